@@ -1,0 +1,100 @@
+# `make` only builds. `make demo` and `make test` first install what is missing.
+#   CUDA=0        build without the CUDA back end (default: with it, where nvcc is found)
+#   NVCC=PATH     another CUDA toolkit
+#   WERROR=1      treat warnings as errors
+#   BUILD=DIR     build somewhere else
+
+BUILD ?= build
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+CUDA ?= $(if $(NVCC),1,0)
+CUDA_ARCHS ?= 80 86 90
+CFLAGS ?= -O3 -g
+
+VERSION := 0.1.0
+COMMIT := $(or $(shell git describe --always --dirty --abbrev=12 2>/dev/null),unknown)
+PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd
+
+PROJECT_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+# A fused multiply-add would change the last bit of calibrated and quantised values.
+PROJECT_CFLAGS := -std=c11 -pthread -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow \
+	-Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
+NVCCFLAGS := -std=c++17 -O3 -lineinfo --fmad=false -Xcompiler -Wall,-Wextra,-fno-exceptions \
+	$(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
+	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -pthread
+
+FOLDERS := common emulator firmware-models pipeline golden reports harness
+MAINS := harness/main.c pipeline/main.c
+SOURCES := $(filter-out $(MAINS),$(sort $(shell find $(FOLDERS) -name '*.c')))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
+SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml)) \
+	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.*))
+
+ifeq ($(CUDA),1)
+SOURCES += $(sort $(shell find pipeline -name '*.cu'))
+CUDA_HOME := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
+# The static runtime loads the driver on first use, so the programs start on a host without one.
+LIBS += $(addprefix -L,$(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/targets/*/lib)) \
+	-lcudart_static -lstdc++ -ldl -lrt
+endif
+
+OBJECTS := $(SOURCES:%=$(BUILD)/obj/%.o)
+ARCHIVE := $(BUILD)/lib/libbeamrig-core.a
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+.PHONY: all unit-tests clean FORCE
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(BUILD)/bin/beamrig $(BUILD)/bin/drp-gpu $(SHARED_FILES)
+unit-tests: $(UNIT_TESTS)
+
+$(BUILD)/bin/beamrig: $(BUILD)/obj/harness/main.c.o $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(LINK)
+
+$(BUILD)/bin/drp-gpu: $(BUILD)/obj/pipeline/main.c.o $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(LINK)
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(LINK)
+
+$(ARCHIVE): $(OBJECTS) $(BUILD)/generated/features.txt
+	@mkdir -p $(@D)
+	@rm -f $@
+	@$(AR) qcs $@ $(OBJECTS)
+
+$(BUILD)/obj/%.c.o: %.c $(BUILD)/generated/features.txt | $(BUILD)/generated/build_version.h
+	@mkdir -p $(@D)
+	@echo "CC   $<"
+	@$(CC) $(PROJECT_CPPFLAGS) -DBEAMRIG_CUDA=$(CUDA) $(CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/%.cu.o: %.cu $(BUILD)/generated/features.txt
+	@mkdir -p $(@D)
+	@echo "NVCC $<"
+	@$(NVCC) -I. $(NVCCFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/share/beamrig/%: fixtures/%
+	@install -D -m 644 $< $@
+
+$(BUILD)/share/beamrig/%: reports/%
+	@install -D -m 644 $< $@
+
+# Rewritten only when their text changes, so that only then is anything rebuilt.
+update = @mkdir -p $(@D); printf '%s\n' $(1) | cmp -s - $@ || printf '%s\n' $(1) > $@
+
+$(BUILD)/generated/features.txt: FORCE
+	$(call update,'$(CC) $(CFLAGS) $(WERROR) $(CUDA) $(NVCC) $(CUDA_ARCHS)')
+
+$(BUILD)/generated/build_version.h: FORCE
+	$(call update,'#define BUILD_VERSION "$(VERSION)"' '#define BUILD_COMMIT "$(COMMIT)"')
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard packaging/*.mk)
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

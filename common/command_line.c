@@ -1,0 +1,148 @@
+/* From a command's words to its options, and its help. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "common/option_table.h"
+#include "common/text.h"
+
+/* Pairs that say the same thing in two ways. A flag replaces the scenario's other half. */
+static const char *const alternatives[][2] = {{"scene", "replay"}, {"events", "duration"}};
+
+struct flag {
+    const struct option_entry *entry;
+    const char *value;
+};
+
+static void print_help(const struct command *command)
+{
+    bool subcommand = !strcmp(program_invocation_short_name, "beamrig");
+    printf("Usage: %s%s %s\n\n%s.\n\n", subcommand ? "beamrig " : "", command->name, command->usage,
+           command->summary);
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        if (!(entry->group & command->groups))
+            continue;
+        int width = printf("  --%s %s", entry->name, entry->value_name ? entry->value_name : "");
+        for (size_t i = 0; entry->choices && entry->choices[i]; i++)
+            width += printf("%s%s", i ? "|" : "", entry->choices[i]);
+        printf("%s%*s%s", width < 28 ? "" : "\n", width < 28 ? 28 - width : 28, "", entry->help);
+        if (entry->fallback)
+            printf(" (default %s)", entry->fallback);
+        putchar('\n');
+    }
+    printf("\nExample: %s\n", command->example);
+}
+
+/* Reads the flag at argv[*at], and its value from after '=' or from the next word. */
+static enum status read_flag(const struct command *command, int argc, char **argv, int *at, struct flag *flag,
+                             struct error *error)
+{
+    const char *names[OPTIONS_MAX];
+    const struct option_entry *entries[OPTIONS_MAX];
+    const char *word = argv[*at] + strspn(argv[*at], "-");
+    const char *equals = strchrnul(word, '=');
+    char name[128];
+    size_t index;
+    snprintf(name, sizeof name, "%.*s", (int)(equals - word), word);
+    options_of_groups(command->groups, names, entries);
+    TRY(name_find(name, names, "option", &index, error));
+    flag->entry = entries[index];
+    if (*equals)
+        flag->value = equals + 1;
+    else if (flag->entry->kind == OPTION_FLAG)
+        flag->value = "true";
+    else if (*at + 1 < argc && strncmp(argv[*at + 1], "--", 2) != 0)
+        flag->value = argv[++*at];
+    else
+        return FAIL(error, STATUS_BAD_INPUT, "--%s needs a value", flag->entry->name);
+    return STATUS_OK;
+}
+
+static enum status split_words(const struct command *command, int argc, char **argv, struct options *options,
+                               const char *values[OPTIONS_MAX], struct error *error)
+{
+    for (int at = 0; at < argc; at++) {
+        if (argv[at][0] == '-') {
+            struct flag flag;
+            TRY(read_flag(command, argc, argv, &at, &flag, error));
+            const char **value = &values[flag.entry - option_table];
+            if (*value && strcmp(*value, flag.value) != 0)
+                return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'",
+                            flag.entry->name, *value, flag.value);
+            *value = flag.value;
+        } else if (options->argument_count < command->most_arguments) {
+            options->arguments[options->argument_count++] = argv[at];
+        } else {
+            return FAIL(error, STATUS_BAD_INPUT, "unexpected '%s'; usage: %s %s", argv[at], command->name,
+                        command->usage);
+        }
+    }
+    if (options->argument_count < command->least_arguments)
+        return FAIL(error, STATUS_BAD_INPUT, "too few arguments; usage: %s %s", command->name,
+                    command->usage);
+    return STATUS_OK;
+}
+
+static size_t index_of(const char *name)
+{
+    size_t index = 0;
+    while (strcmp(option_table[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+static enum status choose_between(struct options *options, const char *const pair[2],
+                                  const char *const values[OPTIONS_MAX], struct error *error)
+{
+    if (!options_given(options, pair[0]) || !options_given(options, pair[1]))
+        return STATUS_OK;
+    bool first_is_flag = values[index_of(pair[0])];
+    if (first_is_flag == (values[index_of(pair[1])] != NULL))
+        return FAIL(error, STATUS_BAD_INPUT, "give either %s or %s, not both", pair[0], pair[1]);
+    option_clear(options, &option_table[index_of(pair[first_is_flag])]);
+    return STATUS_OK;
+}
+
+static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
+                         struct error *error)
+{
+    const char *values[OPTIONS_MAX] = {NULL};
+    options_set_defaults(options);
+    TRY(split_words(command, argc, argv, options, values, error));
+    if (command->takes_scenario && options->argument_count)
+        TRY(options_load_scenario(options, options->arguments[0], error));
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        const char *value = values[entry - option_table];
+        if (!value && entry->group & command->required)
+            return FAIL(error, STATUS_BAD_INPUT, "%s needs --%s %s", command->name, entry->name,
+                        entry->value_name);
+        if (value && option_set(options, entry, value, error)) {
+            error_prefix(error, "--%s", entry->name);
+            return STATUS_BAD_INPUT;
+        }
+    }
+    for (size_t i = 0; i < sizeof alternatives / sizeof *alternatives; i++)
+        TRY(choose_between(options, alternatives[i], values, error));
+    return STATUS_OK;
+}
+
+int command_main(const struct command *command, int argc, char **argv)
+{
+    for (int i = 0; i < argc; i++) {
+        if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
+            print_help(command);
+            return STATUS_OK;
+        }
+    }
+    struct options options;
+    struct error error = {""};
+    enum status status = parse(command, argc, argv, &options, &error);
+    if (!status)
+        status = command->run(&options, &error);
+    if (!status && (fflush(stdout) || ferror(stdout)))
+        status = FAIL(&error, STATUS_HOST, "cannot write to standard output: %s", strerror(errno));
+    if (status && error.message[0])
+        log_line("%s", error.message);
+    return status;
+}

@@ -1,0 +1,97 @@
+#include "common/files.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/text.h"
+
+enum status path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *error)
+{
+    return text_format(path, PATH_MAX, error, "%s/%s", folder, name);
+}
+
+enum status path_installed(char path[PATH_MAX], const char *name, struct error *error)
+{
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return FAIL(error, STATUS_HOST, "/proc/self/exe: %s", strerror(errno));
+    return path_join(path, dirname(dirname(program)), name, error);
+}
+
+bool path_exists(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0;
+}
+
+enum status path_check_writable(const char *path, bool force, struct error *error)
+{
+    if (!force && path_exists(path))
+        return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or replace it with --force",
+                    path);
+    return STATUS_OK;
+}
+
+enum status folder_create(const char *path, struct error *error)
+{
+    char partial[PATH_MAX];
+    TRY(path_join(partial, path, "", error));
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, 0777) && errno != EEXIST)
+            return FAIL(error, STATUS_HOST, "cannot create %s: %s", partial, strerror(errno));
+        *slash = '/';
+    }
+    return STATUS_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+enum status path_remove(const char *path, struct error *error)
+{
+    if (path_exists(path) && nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS))
+        return FAIL(error, STATUS_HOST, "cannot remove %s: %s", path, strerror(errno));
+    return STATUS_OK;
+}
+
+enum status file_read(const char *path, void **bytes, size_t *size, struct error *error)
+{
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
+    struct stat info;
+    enum status status = STATUS_OK;
+    *bytes = NULL;
+    if (fstat(fileno(stream), &info) || !S_ISREG(info.st_mode))
+        status = FAIL(error, STATUS_BAD_INPUT, "%s is not a regular file", path);
+    else if (!(*bytes = malloc((*size = (size_t)info.st_size) + 1)))
+        status = FAIL_NO_MEMORY(error);
+    else if (fread(*bytes, 1, *size, stream) != *size)
+        status = FAIL(error, STATUS_HOST, "cannot read %s: %s", path, strerror(errno));
+    fclose(stream);
+    if (status) {
+        free(*bytes);
+        *bytes = NULL;
+    }
+    return status;
+}
+
+enum status file_write(const char *path, const void *bytes, size_t size, struct error *error)
+{
+    FILE *stream = fopen(path, "wbe");
+    if (!stream)
+        return FAIL(error, STATUS_HOST, "cannot create %s: %s", path, strerror(errno));
+    bool whole = fwrite(bytes, 1, size, stream) == size;
+    if (fclose(stream) || !whole)
+        return FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
+    return STATUS_OK;
+}

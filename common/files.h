@@ -1,0 +1,28 @@
+/* Paths, folders and whole files. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/error.h"
+
+enum status path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *error);
+
+/* A path below the folder that holds bin/ and share/, wherever that has been moved. */
+enum status path_installed(char path[PATH_MAX], const char *name, struct error *error);
+
+bool path_exists(const char *path);
+
+/* Refuses an output path that exists, unless the user gave --force. */
+enum status path_check_writable(const char *path, bool force, struct error *error);
+
+/* With its parents. */
+enum status folder_create(const char *path, struct error *error);
+
+/* A file or a whole folder, if it exists. Follows no link. */
+enum status path_remove(const char *path, struct error *error);
+
+/* The caller frees *bytes. */
+enum status file_read(const char *path, void **bytes, size_t *size, struct error *error);
+enum status file_write(const char *path, const void *bytes, size_t size, struct error *error);

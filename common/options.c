@@ -1,0 +1,233 @@
+#include "common/option_table.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/detector.h"
+#include "common/text.h"
+#include "common/timing.h"
+#include "common/util.h"
+
+const char *const scene_names[] = {"dark", "sfx", NULL};
+const char *const card_names[] = {"c1100", "kcu1500", NULL};
+const char *const link_names[] = {"pcie", "resident", NULL};
+const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
+const char *const sink_names[] = {"file", "hash", NULL};
+static const char *const trigger_names[] = {"none", NULL};
+
+#define OPTION(flag, member, its_group, its_kind, its_default)                                               \
+    .name = (flag), .offset = offsetof(struct options, member), .group = OPTIONS_##its_group,                \
+    .kind = OPTION_##its_kind, .fallback = (its_default)
+
+/* Transitions need up to three free pulses between two triggers. */
+#define HIGHEST_RATE_HZ (TIMING_BASE_RATE_HZ / 4)
+
+const struct option_entry option_table[] = {
+    {OPTION("detector", detector, DETECTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
+     .help = "epixuhr, epixuhr-emu, jungfrau, or a YAML file"},
+    {OPTION("panels", panels, DETECTOR, COUNT, NULL), .value_name = "N",
+     .help = "panels, each with a card (default 1, or a replay's)", .low = 1, .high = DETECTOR_MAX_PANELS},
+    {OPTION("constants", constants, DETECTOR, PATH, NULL), .value_name = "FILE.h5",
+     .help = "pedestals and gains (default: the detector's nominal ones)"},
+
+    {OPTION("scene", scene, SOURCE, CHOICE, "sfx"), .help = "synthetic frames", .choices = scene_names},
+    {OPTION("replay", replay, SOURCE, PATH, NULL), .value_name = "FILE[:DATASET]",
+     .help = "raw u16 frames from HDF5, not a scene"},
+    {OPTION("seed", seed, SOURCE, COUNT, "1"), .value_name = "N", .help = "seed of the scene",
+     .high = 0x1p64},
+    {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F",
+     .help = "share of sfx shots that hit a crystal", .high = 1},
+    {OPTION("events", events, SOURCE, COUNT, NULL), .value_name = "N",
+     .help = "triggers (default: a replay's frames; 30 s when paced into the hash sink; else up to 100)",
+     .low = 1, .high = 1e11},
+    {OPTION("duration", duration, SOURCE, TIME, NULL), .value_name = "TIME",
+     .help = "length of the run in place of --events, as 30s", .low = 1e-6, .high = 1e6},
+    {OPTION("rate", rate, SOURCE, RATE, "lockstep"), .value_name = "RATE",
+     .help = "35kHz (35,714.286 Hz), another rate, or lockstep: 35 kHz in virtual time", .low = 0.1,
+     .high = HIGHEST_RATE_HZ},
+    {OPTION("pool", pool, SOURCE, COUNT, NULL), .value_name = "N",
+     .help = "distinct frames to cycle through (default: up to 256 in a fast run, else one per event)",
+     .low = 1, .high = 1e11},
+    {OPTION("chunk-events", chunk_events, SOURCE, COUNT, NULL), .value_name = "N",
+     .help = "events per XTC2 chunk file (default: 500 GiB of raw frames)", .low = 1, .high = 1e11},
+
+    {OPTION("card", card, READOUT, CHOICE, "c1100"), .help = "card model", .choices = card_names},
+    {OPTION("link", link, READOUT, CHOICE, "pcie"), .help = "resident leaves the pixels in the DMA buffers",
+     .choices = link_names},
+    {OPTION("sink", sink, READOUT, CHOICE, "file"), .help = "hash checks events by checksum and stores none",
+     .choices = sink_names},
+    {OPTION("trigger", trigger, READOUT, CHOICE, "none"), .help = "event selection",
+     .choices = trigger_names},
+    {OPTION("buffers", buffers, READOUT, COUNT, NULL), .value_name = "N",
+     .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
+    {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
+     .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
+    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
+    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
+     .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
+    {OPTION("backend", backend, BACKEND, CHOICE, "auto"), .help = "auto takes cuda where there is a GPU",
+     .choices = backend_names},
+    {OPTION("gpu", gpu, BACKEND, COUNT, "0"), .value_name = "N", .help = "CUDA device", .high = 1023},
+    {OPTION("threads", threads, THREADS, COUNT, NULL), .value_name = "N",
+     .help = "threads for work on the CPU (default: one per core)", .low = 1, .high = 1024},
+
+    {OPTION("out", out, OUT, TEXT, NULL), .value_name = "PATH", .help = "where to write"},
+    {OPTION("json", json, JSON, TEXT, NULL), .value_name = "FILE", .help = "write the result as JSON too"},
+    {OPTION("golden", golden, GOLDEN, TEXT, NULL), .value_name = "FILE.h5", .help = "golden data"},
+    {OPTION("to", to, TO, TEXT, NULL), .value_name = "fibre:NAME", .help = "where frames go"},
+    {OPTION("from", from, FROM, TEXT, NULL), .value_name = "fibre:NAME", .help = "where frames come from"},
+    {OPTION("force", force, FORCE, FLAG, NULL), .help = "replace earlier output"},
+    {OPTION("no-report", no_report, REPORT, FLAG, NULL), .help = "do not draw report.html"},
+    {OPTION("cases", cases, BENCH, TEXT, NULL), .value_name = "LIST",
+     .help = "only these, as resident/pack,pcie or sz3"},
+    {OPTION("find-rate", find_rate, BENCH, FLAG, NULL),
+     .help = "search for the highest rate with no dead time"},
+    {.name = NULL},
+};
+
+_Static_assert(COUNT_OF(option_table) <= OPTIONS_MAX, "options.given has a bit for each");
+_Static_assert(sizeof(enum codec) == sizeof(uint32_t), "choices are stored as 32 bits");
+
+static enum status parse_rate(const char *text, double *rate, struct error *error)
+{
+    static const struct unit units[] = {{"kHz", 1e3}, {"Hz", 1}, {"", 1}, {NULL, 0}};
+    /* The machine's names for its fixed rates, and the pulses between their triggers. */
+    static const struct {
+        double name, pulses;
+    } fixed[] = {{33e3, 28}, {35e3, 26}, {71e3, 13}};
+
+    if (parse_quantity(text, units, rate, error)) {
+        error_prefix(error, "expected lockstep or a rate");
+        return STATUS_BAD_INPUT;
+    }
+    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+        if (*rate == fixed[i].name && strcasestr(text, "kHz"))
+            *rate = TIMING_BASE_RATE_HZ / fixed[i].pulses;
+    return STATUS_OK;
+}
+
+static enum status parse_measure(const struct option_entry *entry, const char *text, double *value,
+                                 struct error *error)
+{
+    static const struct unit times[] = {{"s", 1},    {"ms", 1e-3}, {"us", 1e-6},
+                                        {"min", 60}, {"h", 3600},  {NULL, 0}};
+    bool rate = entry->kind == OPTION_RATE;
+    if (rate && names_equal(text, "lockstep")) {
+        *value = 0;
+        return STATUS_OK;
+    }
+    TRY(rate ? parse_rate(text, value, error) : parse_quantity(text, times, value, error));
+    if (*value < entry->low || *value > entry->high)
+        return FAIL(error, STATUS_BAD_INPUT, "%s is outside %g to %g %s", text, entry->low, entry->high,
+                    rate ? "Hz" : "s");
+    return STATUS_OK;
+}
+
+enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
+                       struct error *error)
+{
+    void *value = (char *)options + entry->offset;
+    size_t choice;
+    if (!*text)
+        return FAIL(error, STATUS_BAD_INPUT, "the value is empty");
+    options->given |= (uint64_t)1 << (entry - option_table);
+    switch (entry->kind) {
+    case OPTION_CHOICE:
+        TRY(name_find(text, entry->choices, entry->name, &choice, error));
+        store_u32(value, (uint32_t)choice);
+        return STATUS_OK;
+    case OPTION_COUNT:
+        return parse_count(text, (uint64_t)entry->low,
+                           entry->high < 0x1p64 ? (uint64_t)entry->high : UINT64_MAX, value, error);
+    case OPTION_REAL:
+        return parse_real(text, entry->low, entry->high, value, error);
+    case OPTION_TIME:
+    case OPTION_RATE:
+        return parse_measure(entry, text, value, error);
+    case OPTION_FLAG:
+        return parse_flag(text, value, error);
+    default:
+        return text_format(value, PATH_MAX, error, "%s", text);
+    }
+}
+
+/* With 15 digits where those give the same number back, so that 0.1 stays 0.1. */
+static void format_real(char text[PATH_MAX], double value, const char *unit)
+{
+    snprintf(text, PATH_MAX, "%.15g%s", value, unit);
+    if (strtod(text, NULL) != value)
+        snprintf(text, PATH_MAX, "%.17g%s", value, unit);
+}
+
+void option_get(const struct options *options, const struct option_entry *entry, char text[PATH_MAX])
+{
+    const char *value = (const char *)options + entry->offset;
+    text[0] = '\0';
+    switch (entry->kind) {
+    case OPTION_CHOICE:
+        snprintf(text, PATH_MAX, "%s", entry->choices[load_u32(value)]);
+        break;
+    case OPTION_COUNT:
+        if (load_u64(value) || entry->fallback)
+            snprintf(text, PATH_MAX, "%" PRIu64, load_u64(value));
+        break;
+    case OPTION_REAL:
+        format_real(text, load_f64(value), "");
+        break;
+    case OPTION_TIME:
+        if (load_f64(value) > 0)
+            format_real(text, load_f64(value), "s");
+        break;
+    case OPTION_RATE:
+        if (load_f64(value) == 0 || load_f64(value) == TIMING_RATE_35KHZ)
+            snprintf(text, PATH_MAX, "%s", load_f64(value) == 0 ? "lockstep" : "35kHz");
+        else
+            format_real(text, load_f64(value), "Hz");
+        break;
+    case OPTION_FLAG:
+        snprintf(text, PATH_MAX, "%s", *value ? "true" : "");
+        break;
+    default:
+        snprintf(text, PATH_MAX, "%s", value);
+    }
+}
+
+void options_of_groups(unsigned groups, const char *names[OPTIONS_MAX],
+                       const struct option_entry *entries[OPTIONS_MAX])
+{
+    size_t count = 0;
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        if (entry->group & groups) {
+            entries[count] = entry;
+            names[count++] = entry->name;
+        }
+    }
+    names[count] = NULL;
+}
+
+void option_clear(struct options *options, const struct option_entry *entry)
+{
+    struct error unused;
+    if (entry->fallback)
+        option_set(options, entry, entry->fallback, &unused);
+    else
+        memset((char *)options + entry->offset, 0,
+               entry->kind == OPTION_FLAG ? sizeof(bool) : sizeof(uint64_t));
+    options->given &= ~((uint64_t)1 << (entry - option_table));
+}
+
+void options_set_defaults(struct options *options)
+{
+    memset(options, 0, sizeof *options);
+    for (const struct option_entry *entry = option_table; entry->name; entry++)
+        option_clear(options, entry);
+}
+
+bool options_given(const struct options *options, const char *name)
+{
+    for (const struct option_entry *entry = option_table; entry->name; entry++)
+        if (!strcmp(entry->name, name))
+            return options->given >> (entry - option_table) & 1;
+    return false;
+}

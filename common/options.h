@@ -1,0 +1,118 @@
+/* Every option of every command. Each is declared once, in options.c, with its flag, scenario key, default
+ * and help. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/codec.h"
+#include "common/error.h"
+
+enum scene_kind {
+    SCENE_DARK,
+    SCENE_SFX
+};
+enum card_kind {
+    CARD_C1100,
+    CARD_KCU1500
+};
+enum link_kind {
+    LINK_PCIE,
+    LINK_RESIDENT
+};
+enum backend_kind {
+    BACKEND_AUTO,
+    BACKEND_CPU,
+    BACKEND_CUDA
+};
+enum sink_kind {
+    SINK_FILE,
+    SINK_HASH
+};
+enum trigger_kind {
+    TRIGGER_NONE
+};
+
+/* NULL-terminated, in the order of the enums. */
+extern const char *const scene_names[], *const card_names[], *const link_names[], *const backend_names[],
+                                                                                      *const sink_names[];
+
+/* A count of 0 or an empty text stands for "not given: choose". */
+struct options {
+    char detector[PATH_MAX];
+    uint64_t panels;
+    char constants[PATH_MAX];
+
+    enum scene_kind scene;
+    char replay[PATH_MAX];
+    uint64_t seed;
+    double hit_fraction;
+    uint64_t events;
+    double duration; /* seconds */
+    double rate;     /* Hz; 0 is lockstep */
+    uint64_t pool;
+    uint64_t chunk_events;
+
+    enum card_kind card;
+    enum link_kind link;
+    enum backend_kind backend;
+    enum sink_kind sink;
+    enum codec codec;
+    double error_bound;
+    enum trigger_kind trigger;
+    uint64_t gpu, threads, buffers, batch;
+
+    char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
+    char cases[PATH_MAX];
+    bool force, no_report, find_rate;
+
+    /* The words of the command line that are no options. */
+    const char *arguments[3];
+    unsigned argument_count;
+
+    uint64_t given; /* ask options_given() */
+};
+
+/* The sets of options that a command can take. */
+enum option_group {
+    OPTIONS_DETECTOR = 1 << 0, /* detector, panels, constants */
+    OPTIONS_SOURCE = 1 << 1,   /* scene, replay, events, rate, ... */
+    OPTIONS_READOUT = 1 << 2,  /* card, link, sink, ... */
+    OPTIONS_CODEC = 1 << 3,    /* codec, error-bound */
+    OPTIONS_BACKEND = 1 << 4,  /* backend, gpu */
+    OPTIONS_THREADS = 1 << 5,
+    OPTIONS_SCENARIO = (1 << 6) - 1, /* all of the above, which are also scenario keys */
+    OPTIONS_OUT = 1 << 6,
+    OPTIONS_JSON = 1 << 7,
+    OPTIONS_GOLDEN = 1 << 8,
+    OPTIONS_TO = 1 << 9,
+    OPTIONS_FROM = 1 << 10,
+    OPTIONS_FORCE = 1 << 11,
+    OPTIONS_REPORT = 1 << 12,
+    OPTIONS_BENCH = 1 << 13,
+};
+
+struct command {
+    const char *name;
+    const char *usage; /* what follows the name */
+    const char *summary;
+    const char *example;
+    unsigned groups;   /* of options that it takes */
+    unsigned required; /* groups whose option must be given */
+    unsigned least_arguments, most_arguments;
+    bool takes_scenario; /* its one argument is a scenario file, which flags override */
+    enum status (*run)(const struct options *options, struct error *error);
+};
+
+void options_set_defaults(struct options *options);
+
+/* Whether the user set this option, by flag or in a scenario. `name` has no dashes in front. */
+bool options_given(const struct options *options, const char *name);
+
+/* Parses the words after the command's name, runs it or prints its help, and logs a failure's message unless
+ * that is empty. Returns the exit status. */
+int command_main(const struct command *command, int argc, char **argv);
+
+/* Writes every scenario key, with absolute paths, so that the file alone repeats the run. */
+enum status options_save_scenario(const struct options *options, const char *path, struct error *error);
