@@ -1,0 +1,29 @@
+/* Where frames come from: a synthetic scene, or a user's file. */
+#pragma once
+
+#include "common/constants.h"
+#include "common/options.h"
+#include "common/truth.h"
+
+struct source;
+
+struct source_extent {
+    uint32_t panels; /* --panels, else the file's, else 1 */
+    uint64_t frames; /* in the file; 0 for a scene, which never runs out */
+};
+
+/* Checks the source options against the detector without making a frame. */
+enum status source_inspect(const struct options *options, const struct detector *detector,
+                           struct source_extent *extent, struct error *error);
+
+/* `detector`, `constants` and `workers` must outlive the source. The panels are those of `constants`. */
+enum status source_open(const struct options *options, const struct detector *detector,
+                        const struct constants *constants, struct workers *workers, struct source **source,
+                        struct error *error);
+
+/* Fills (panels, rows, cols) raw words. A scene's panel depends on seed, frame and panel alone. What `truth`
+ * points to lasts until the next call. */
+enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
+                         struct error *error);
+
+void source_close(struct source *source);

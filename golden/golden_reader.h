@@ -1,0 +1,26 @@
+/* Reads golden.h5 (docs/formats.md) piece by piece. */
+#pragma once
+
+#include "common/detector.h"
+#include "common/truth.h"
+
+struct golden_reader;
+
+struct golden_info {
+    uint64_t frames, events, withheld;
+    uint32_t panels, rows, cols;
+    struct word_layout word;
+};
+
+enum status golden_open(const char *path, struct golden_reader **reader, struct golden_info *info,
+                        struct error *error);
+
+/* Cheap when called in order. The event's frame is below info.frames. */
+enum status golden_read_event(struct golden_reader *reader, uint64_t index, struct event_truth *event,
+                              struct error *error);
+
+/* One panel of /raw and of /calibrated. */
+enum status golden_read_panel(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
+                              float *calibrated, struct error *error);
+
+void golden_reader_close(struct golden_reader *reader);

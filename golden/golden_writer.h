@@ -1,0 +1,26 @@
+/* Writes golden.h5 (docs/formats.md) in constant memory. */
+#pragma once
+
+#include "common/constants.h"
+#include "common/options.h"
+#include "common/truth.h"
+
+struct golden_writer;
+
+/* `detector`, `constants` and `workers` must outlive the writer. `options` says where frames came from. */
+enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
+                          const struct constants *constants, struct workers *workers,
+                          struct golden_writer **writer, struct error *error);
+
+/* Appends a frame's raw words, their reference calibration and their truth. */
+enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
+                             const struct frame_truth *truth, struct error *error);
+
+/* Buffered, and cheap enough to call between two triggers. */
+enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
+                             struct error *error);
+
+/* Records the triggers lost to dead time and marks the file complete; readers refuse one that is not. */
+enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error);
+
+void golden_writer_close(struct golden_writer *writer);

@@ -1,0 +1,45 @@
+/* Judges a folder of XTC2 files against golden data. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "common/codec.h"
+#include "common/error.h"
+#include "common/workers.h"
+
+struct verify_request {
+    const char *xtc_folder, *golden_path;
+    enum codec codec;        /* the file must use this one; CODEC_COUNT: any */
+    float error_bound;       /* judge by this one; 0: by the one that the file states */
+    const char *sample_path; /* HDF5 file for the first wrong panel, else the worst one; or NULL */
+    struct workers *workers;
+};
+
+struct ledger {
+    uint64_t sent, written, vetoed, lost_to_faults, unexplained;
+    uint64_t withheld, damaged;
+};
+
+struct verdict {
+    struct ledger ledger;
+    uint64_t events_decoded, events_checksummed;
+    double ratio, max_error;
+    uint64_t failure_count; /* a pass has none */
+    json_t *failures;       /* the first few: objects with "message", and the place where there is one */
+};
+
+/* Wrong data is a verdict, not an error: this fails only where it cannot judge. Free the verdict always. */
+enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error);
+
+/* Records a failure that was found elsewhere. Also works on a zeroed verdict. */
+void verdict_add_failure(struct verdict *verdict, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The keys of result.json that the verifier knows: verdict, ledger, ratio, max_error, checked, failures. */
+json_t *verdict_to_json(const struct verdict *verdict);
+
+/* Ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */
+void verdict_print(const struct verdict *verdict, FILE *to);
+
+void verdict_free(struct verdict *verdict);

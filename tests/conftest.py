@@ -1,0 +1,43 @@
+"""Fixtures shared by all tests. docs/development.md lists the environment variables."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from rig import SAMPLES, beamrig
+
+
+def unavailable(need, reason):
+    """Skips the test, or fails it where BEAMRIG_REQUIRE names `need`."""
+    if need in os.environ.get("BEAMRIG_REQUIRE", "").split(","):
+        pytest.fail(f"{need} is required: {reason}")
+    pytest.skip(reason)
+
+
+@functools.cache
+def gpu_problem():
+    with tempfile.TemporaryDirectory() as folder:
+        values = Path(folder, "values.f32")
+        values.write_bytes(bytes(4))
+        done = beamrig("codec", "encode", "--backend", "cuda", values, Path(folder, "out"), status=None)
+    # Only a missing device excuses a test; a broken kernel must fail it.
+    return done.stderr.strip() if "no CUDA device" in done.stderr else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and gpu_problem():
+        unavailable("gpu", gpu_problem())
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not (SAMPLES / "frames").is_dir():
+        unavailable("samples", f"no sample data in {SAMPLES}; set BEAMRIG_SAMPLES")
+    return SAMPLES

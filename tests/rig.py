@@ -1,0 +1,36 @@
+"""Runs the built programs."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PREFIX = Path(os.environ.get("BEAMRIG_PREFIX", ROOT / "build")).resolve()
+SAMPLES = Path(os.environ.get("BEAMRIG_SAMPLES", ROOT.parent / "shared" / "data")).resolve()
+FIXTURES = ROOT / "fixtures"
+BEAMRIG = PREFIX / "bin" / "beamrig"
+DRP_GPU = PREFIX / "bin" / "drp-gpu"
+
+
+def flags(**options):
+    """error_bound=3 becomes --error-bound 3, and force=True becomes --force."""
+    words = []
+    for name, value in options.items():
+        words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+    return words
+
+
+def beamrig(*words, status=0, timeout=300, **options):
+    """Runs a command and checks its exit status, unless that is None."""
+    command = [str(word) for word in (BEAMRIG, *words, *flags(**options))]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
+    if status is not None:
+        assert done.returncode == status, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def run(out, *words, status=0, **options):
+    """`beamrig run` without its slow HTML page; returns result.json."""
+    beamrig("run", *words, "--no-report", out=out, status=status, **options)
+    return json.loads((out / "result.json").read_text())
