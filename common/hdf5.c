@@ -1,0 +1,325 @@
+#include "common/hdf5.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/util.h"
+
+bool shapes_equal(const struct shape *a, const struct shape *b)
+{
+    return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(hsize_t));
+}
+
+struct short_text shape_text(const struct shape *shape)
+{
+    struct short_text out = {"("};
+    size_t used = 1;
+    for (int i = 0; i < shape->rank && used < sizeof out.text - 32; i++)
+        used += (size_t)sprintf(out.text + used, "%s%llu", i ? ", " : "", (unsigned long long)shape->dims[i]);
+    out.text[used] = ')';
+    return out;
+}
+
+static herr_t keep_innermost(unsigned depth, const H5E_error2_t *entry, void *cause)
+{
+    if (depth == 0)
+        error_format(cause, "%s", entry->desc);
+    return 0;
+}
+
+/* Must follow the failed call at once: the next HDF5 call clears the library's error stack. */
+static enum status library_failure(enum status status, const char *action, struct error *error)
+{
+    struct error cause = {"unknown cause"};
+    H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
+    /* HDF5 buries the system's message among addresses and time stamps. */
+    static const char marker[] = "error message = '";
+    const char *system = strstr(cause.message, marker);
+    const char *text = system ? system + strlen(marker) : cause.message;
+    return FAIL(error, status, "cannot %s: %.*s", action, (int)strcspn(text, system ? "'" : "\n"), text);
+}
+
+enum status hdf5_locate(hid_t object, enum status status, struct error *error)
+{
+    if (!status)
+        return status;
+    char name[PATH_MAX];
+    if (H5Iget_name(object, name, sizeof name) > 1)
+        error_prefix(error, "%s", name);
+    if (H5Fget_name(object, name, sizeof name) > 0)
+        error_prefix(error, "%s", name);
+    return status;
+}
+
+static enum status object_failure(hid_t object, enum status status, const char *action, struct error *error)
+{
+    return hdf5_locate(object, library_failure(status, action, error), error);
+}
+
+static enum status open_or_create(const char *path, bool create, hid_t *file, struct error *error)
+{
+    /* The library's exit handler crashes on a file that a full disk kept from closing. */
+    H5dont_atexit();
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+    H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
+    *file =
+        create ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access) : H5Fopen(path, H5F_ACC_RDONLY, access);
+    enum status status = STATUS_OK;
+    if (*file < 0) {
+        *file = 0;
+        status = create ? library_failure(STATUS_HOST, "create it", error)
+                        : library_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
+        error_prefix(error, "%s", path);
+    }
+    H5Pclose(access);
+    return status;
+}
+
+enum status hdf5_open(const char *path, hid_t *file, struct error *error)
+{
+    *file = 0;
+    if (access(path, R_OK))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
+    return open_or_create(path, false, file, error);
+}
+
+enum status hdf5_create(const char *path, hid_t *file, struct error *error)
+{
+    return open_or_create(path, true, file, error);
+}
+
+enum status hdf5_flush(hid_t file, struct error *error)
+{
+    return H5Fflush(file, H5F_SCOPE_LOCAL) < 0 ? object_failure(file, STATUS_HOST, "write", error)
+                                               : STATUS_OK;
+}
+
+void hdf5_close(hid_t file)
+{
+    if (file > 0)
+        H5Fclose(file);
+}
+
+bool hdf5_exists(hid_t file, const char *name)
+{
+    return H5Lexists(file, name, H5P_DEFAULT) > 0;
+}
+
+static H5T_class_t number_class(hid_t type)
+{
+    /* h5py stores booleans as an enumeration. */
+    return H5Tget_class(type) == H5T_ENUM ? H5T_INTEGER : H5Tget_class(type);
+}
+
+static bool holds_numbers(hid_t dataset)
+{
+    hid_t type = H5Dget_type(dataset);
+    H5T_class_t class = number_class(type);
+    H5Tclose(type);
+    return class == H5T_INTEGER || class == H5T_FLOAT;
+}
+
+struct short_text dataset_type_text(hid_t dataset)
+{
+    struct short_text out = {"not numbers"};
+    if (!holds_numbers(dataset))
+        return out;
+    hid_t type = H5Dget_type(dataset);
+    const char *kind = number_class(type) == H5T_FLOAT     ? "float"
+                       : H5Tget_sign(type) == H5T_SGN_NONE ? "uint"
+                                                           : "int";
+    snprintf(out.text, sizeof out.text, "%s%zu", kind, 8 * H5Tget_size(type));
+    H5Tclose(type);
+    return out;
+}
+
+static enum status check_filters(hid_t creation, struct error *error)
+{
+    for (int i = 0; i < H5Pget_nfilters(creation); i++) {
+        char name[64] = "";
+        H5Z_filter_t filter =
+            H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, sizeof name, name, NULL);
+        if (H5Zfilter_avail(filter) <= 0)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "needs HDF5 filter %d (%s); set HDF5_PLUGIN_PATH to its folder", filter,
+                        *name ? name : "unnamed");
+    }
+    return STATUS_OK;
+}
+
+static enum status check_chunks(const struct dataset *dataset, hid_t space, hid_t creation,
+                                struct error *error)
+{
+    hsize_t chunk[H5S_MAX_RANK], stored = 0;
+    uint64_t needed = 1;
+    int rank = H5Pget_chunk(creation, H5S_MAX_RANK, chunk);
+    for (int i = 0; i < rank; i++)
+        needed *= divide_up(dataset->shape.dims[i], chunk[i]);
+    if (H5Dget_num_chunks(dataset->id, space, &stored) < 0)
+        return library_failure(STATUS_BAD_INPUT, "read", error);
+    if (stored < needed)
+        return FAIL(error, STATUS_BAD_INPUT, "only %llu of its %llu chunks were ever written",
+                    (unsigned long long)stored, (unsigned long long)needed);
+    return check_filters(creation, error);
+}
+
+static enum status check_stored(const struct dataset *dataset, hid_t space, hid_t creation,
+                                struct error *error)
+{
+    if (!holds_numbers(dataset->id))
+        return FAIL(error, STATUS_BAD_INPUT, "does not hold numbers");
+    if (H5Sget_simple_extent_npoints(space) == 0)
+        return STATUS_OK;
+    if (H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) > 0)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "is virtual or stored outside the file, where missing parts read as zeros; use the file "
+                    "that holds the data");
+    if (H5Pget_layout(creation) == H5D_CHUNKED)
+        return check_chunks(dataset, space, creation, error);
+    return H5Dget_storage_size(dataset->id) ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "was never written");
+}
+
+enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error)
+{
+    if (!hdf5_exists(file, name))
+        return hdf5_locate(file, FAIL(error, STATUS_BAD_INPUT, "no dataset %s", name), error);
+    *dataset = (struct dataset){.id = H5Dopen2(file, name, H5P_DEFAULT)};
+    if (dataset->id < 0) {
+        library_failure(STATUS_BAD_INPUT, "open it as a dataset", error);
+        error_prefix(error, "%s", name);
+        return hdf5_locate(file, STATUS_BAD_INPUT, error);
+    }
+    hid_t space = H5Dget_space(dataset->id), creation = H5Dget_create_plist(dataset->id);
+    dataset->shape.rank = H5Sget_simple_extent_dims(space, dataset->shape.dims, NULL);
+    enum status status = check_stored(dataset, space, creation, error);
+    H5Pclose(creation);
+    H5Sclose(space);
+    return hdf5_locate(dataset->id, status, error);
+}
+
+enum status dataset_create(hid_t file, const char *name, hid_t type, const struct shape *shape,
+                           const struct shape *chunk, struct dataset *dataset, struct error *error)
+{
+    hid_t links = H5Pcreate(H5P_LINK_CREATE), creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_create_intermediate_group(links, 1);
+    /* With no clock in it, the same run gives the same file. */
+    H5Pset_obj_track_times(creation, false);
+    H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
+    struct shape largest = *shape;
+    if (chunk) {
+        H5Pset_chunk(creation, chunk->rank, chunk->dims);
+        largest.dims[0] = H5S_UNLIMITED;
+    }
+    hid_t space = H5Screate_simple(shape->rank, shape->dims, largest.dims);
+    *dataset = (struct dataset){H5Dcreate2(file, name, type, space, links, creation, H5P_DEFAULT), *shape};
+    enum status status =
+        dataset->id < 0 ? object_failure(file, STATUS_HOST, "add a dataset", error) : STATUS_OK;
+    H5Sclose(space);
+    H5Pclose(creation);
+    H5Pclose(links);
+    return status;
+}
+
+enum status dataset_resize(struct dataset *dataset, uint64_t length, struct error *error)
+{
+    dataset->shape.dims[0] = length;
+    if (H5Dset_extent(dataset->id, dataset->shape.dims) < 0)
+        return object_failure(dataset->id, STATUS_HOST, "resize", error);
+    return STATUS_OK;
+}
+
+/* Reads where `to` is given, and otherwise writes. */
+static enum status transfer(const struct dataset *dataset, const struct shape *start, uint64_t count,
+                            hid_t type, void *to, const void *from, struct error *error)
+{
+    struct shape slab = dataset->shape;
+    hsize_t corner[H5S_MAX_RANK] = {0};
+    for (int i = 0; start && i < start->rank; i++) {
+        corner[i] = start->dims[i];
+        slab.dims[i] = i + 1 < start->rank ? 1 : count;
+    }
+    hid_t memory = H5Screate_simple(slab.rank, slab.dims, NULL), stored = H5Dget_space(dataset->id);
+    if (start)
+        H5Sselect_hyperslab(stored, H5S_SELECT_SET, corner, NULL, slab.dims, NULL);
+    enum status status = STATUS_OK;
+    if (to && H5Dread(dataset->id, type, memory, stored, H5P_DEFAULT, to) < 0)
+        status = object_failure(dataset->id, STATUS_BAD_INPUT, "read", error);
+    if (!to && H5Dwrite(dataset->id, type, memory, stored, H5P_DEFAULT, from) < 0)
+        status = object_failure(dataset->id, STATUS_HOST, "write", error);
+    H5Sclose(stored);
+    H5Sclose(memory);
+    return status;
+}
+
+enum status dataset_read(const struct dataset *dataset, const struct shape *start, uint64_t count, hid_t type,
+                         void *values, struct error *error)
+{
+    return transfer(dataset, start, count, type, values, NULL, error);
+}
+
+enum status dataset_write(const struct dataset *dataset, const struct shape *start, uint64_t count,
+                          hid_t type, const void *values, struct error *error)
+{
+    return transfer(dataset, start, count, type, NULL, values, error);
+}
+
+enum status dataset_append(struct dataset *dataset, uint64_t count, hid_t type, const void *values,
+                           struct error *error)
+{
+    if (!count)
+        return STATUS_OK;
+    hsize_t first = dataset->shape.dims[0];
+    TRY(dataset_resize(dataset, first + count, error));
+    return dataset_write(dataset, SHAPE(first), count, type, values, error);
+}
+
+bool attribute_exists(hid_t object, const char *name)
+{
+    return H5Aexists(object, name) > 0;
+}
+
+enum status attribute_read(hid_t object, const char *name, hid_t type, size_t count, void *values,
+                           struct error *error)
+{
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
+    if (attribute < 0)
+        return hdf5_locate(object, FAIL(error, STATUS_BAD_INPUT, "no attribute '%s'", name), error);
+    hid_t space = H5Aget_space(attribute);
+    bool read =
+        H5Sget_simple_extent_npoints(space) == (hssize_t)count && H5Aread(attribute, type, values) >= 0;
+    H5Sclose(space);
+    H5Aclose(attribute);
+    if (read)
+        return STATUS_OK;
+    error_format(error, "attribute '%s' must hold %zu number%s", name, count, count == 1 ? "" : "s");
+    return hdf5_locate(object, STATUS_BAD_INPUT, error);
+}
+
+enum status attribute_write(hid_t object, const char *name, hid_t type, size_t count, const void *values,
+                            struct error *error)
+{
+    if (attribute_exists(object, name))
+        H5Adelete(object, name);
+    hid_t space = H5Screate_simple(count != 1, &(hsize_t){count}, NULL);
+    hid_t attribute = H5Acreate2(object, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
+    enum status status = STATUS_OK;
+    if (attribute < 0 || H5Awrite(attribute, type, values) < 0)
+        status = object_failure(object, STATUS_HOST, "write an attribute", error);
+    H5Aclose(attribute);
+    H5Sclose(space);
+    return status;
+}
+
+enum status attribute_write_text(hid_t object, const char *name, const char *text, struct error *error)
+{
+    hid_t type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    enum status status = attribute_write(object, name, type, 1, (const void *)&text, error);
+    H5Tclose(type);
+    return status;
+}
