@@ -1,0 +1,16 @@
+/* From expected photons to the charge in each pixel: shot noise, and sharing between neighbours. */
+#pragma once
+
+#include "common/random.h"
+
+/* One thread's tables and scratch space. */
+struct absorber;
+
+/* NULL when out of memory. */
+struct absorber *absorber_create(uint32_t cols, double pitch_um);
+void absorber_destroy(struct absorber *absorber);
+
+/* Draws a row's photons, and adds their charge, in photons, to that row and to the ones `stride` floats above
+ * and below it. Columns -1 and `cols` take what leaves the panel. The purpose of `row` is ignored. */
+void absorb_row(struct absorber *absorber, struct random_stream row, const float *expected, float *charge,
+                ptrdiff_t stride);

@@ -1,0 +1,158 @@
+#include "emulator/scenes/crystal.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/random.h"
+#include "common/util.h"
+
+/* Tetragonal lysozyme, P4(3)2(1)2, in angstrom. */
+#define CELL_A 79.15
+#define CELL_C 36.28
+#define B_FACTOR 20.0
+#define FINEST_SPACING 1.2
+
+/* The reflections' widths: from crystal size in 1/angstrom, from mosaic spread and bandwidth as fractions. */
+#define WIDTH_FROM_SIZE 2e-4
+#define MOSAIC_SPREAD 5e-4
+#define BANDWIDTH 1e-3
+
+#define MEAN_SPOT_PHOTONS 2000.0
+#define FAINTEST_SPOT_PHOTONS 1.0
+
+/* In pixels, which is also in sigmas. */
+#define SPOT_REACH 6.0f
+
+/* z runs along the beam. */
+struct vector {
+    double x, y, z;
+};
+
+struct crystal {
+    struct vector a, b, c; /* the reciprocal axes */
+    double photons;
+};
+
+static double square(double value)
+{
+    return value * value;
+}
+
+static struct crystal draw_crystal(uint64_t seed, uint64_t frame, double pulse_scale)
+{
+    /* Four normal variates, as a quaternion, give every rotation the same chance. */
+    float normals[5];
+    random_normals(&(struct random_stream){.seed = seed, .frame = frame, .purpose = RANDOM_CRYSTAL}, normals,
+                   COUNT_OF(normals));
+    double w = normals[0], x = normals[1], y = normals[2], z = normals[3], size = normals[4];
+    double norm = w * w + x * x + y * y + z * z, a = 1 / (CELL_A * norm), c = 1 / (CELL_C * norm);
+    return (struct crystal){
+        .a = {a * (w * w + x * x - y * y - z * z), a * 2 * (x * y + w * z), a * 2 * (x * z - w * y)},
+        .b = {a * 2 * (x * y - w * z), a * (w * w - x * x + y * y - z * z), a * 2 * (y * z + w * x)},
+        .c = {c * 2 * (x * z + w * y), c * 2 * (y * z - w * x), c * (w * w - x * x - y * y + z * z)},
+        .photons = MEAN_SPOT_PHOTONS * exp(size) * pulse_scale};
+}
+
+/* A unit exponential that belongs to the molecule: equal for reflections related by symmetry, whatever the
+ * seed, and 0 where the screw axes forbid one. */
+static double structure_factor(int h, int k, int l)
+{
+    uint32_t major = max_u64(abs(h), abs(k)), minor = min_u64(abs(h), abs(k));
+    if ((major == 0 && (l == 0 || l % 4)) || (minor == 0 && l == 0 && major % 2))
+        return 0;
+    uint32_t word;
+    random_words(&(struct random_stream){.purpose = RANDOM_STRUCTURE_FACTOR,
+                                         .row = major << 20 | minor << 10 | abs(l)},
+                 &word, 1);
+    return -log(uniform_of_word(word));
+}
+
+/* How much of a reflection meets the Ewald sphere, times its fall-off with resolution. */
+static double excitation(struct vector g, double wavelength)
+{
+    double g2 = square(g.x) + square(g.y) + square(g.z);
+    /* To first order the miss is this; nearly all of the lattice ends here, before any root. */
+    if (fabs(g.z + g2 * wavelength / 2) > 0.01 || g2 > 1 / square(FINEST_SPACING))
+        return 0;
+    double miss = sqrt(g2 + 2 * g.z / wavelength + 1 / square(wavelength)) - 1 / wavelength;
+    double width2 =
+        square(WIDTH_FROM_SIZE) + square(MOSAIC_SPREAD) * g2 + square(BANDWIDTH * wavelength * g2 / 2);
+    return square(miss) > 25 * width2 ? 0 : exp(-square(miss) / (2 * width2) - B_FACTOR * g2 / 2);
+}
+
+static enum status append(struct spot_list *list, const struct bragg_spot *spot, struct error *error)
+{
+    if (list->count == list->capacity) {
+        size_t capacity = 2 * list->capacity + 64;
+        struct bragg_spot *spots = realloc(list->spots, capacity * sizeof *spots);
+        if (!spots)
+            return FAIL_NO_MEMORY(error);
+        list->spots = spots;
+        list->capacity = capacity;
+    }
+    list->spots[list->count++] = *spot;
+    return STATUS_OK;
+}
+
+static bool reflect(const struct crystal *crystal, const struct geometry *geometry, int h, int k, int l,
+                    struct bragg_spot *spot)
+{
+    struct vector g = {h * crystal->a.x + k * crystal->b.x + l * crystal->c.x,
+                       h * crystal->a.y + k * crystal->b.y + l * crystal->c.y,
+                       h * crystal->a.z + k * crystal->b.z + l * crystal->c.z};
+    double excited = excitation(g, geometry->wavelength), forward = g.z + 1 / geometry->wavelength;
+    if (excited == 0 || forward <= 0)
+        return false;
+    struct point point = {geometry->distance * g.x / forward, geometry->distance * g.y / forward};
+    if (!geometry_find(geometry, point, &spot->panel, &spot->row, &spot->col))
+        return false;
+    spot->photons = (float)(crystal->photons * structure_factor(h, k, l) * excited);
+    return spot->photons >= FAINTEST_SPOT_PHOTONS;
+}
+
+/* A total order, so that a panel's spots add up alike whatever other panels there are. */
+static int compare_spots(const void *first, const void *second)
+{
+    const struct bragg_spot *a = first, *b = second;
+    if (a->panel != b->panel)
+        return a->panel < b->panel ? -1 : 1;
+    if (a->row != b->row)
+        return a->row < b->row ? -1 : 1;
+    return (a->col > b->col) - (a->col < b->col);
+}
+
+enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
+                             double pulse_scale, struct spot_list *list, struct error *error)
+{
+    struct crystal crystal = draw_crystal(seed, frame, pulse_scale);
+    int hk_limit = (int)(CELL_A / FINEST_SPACING), l_limit = (int)(CELL_C / FINEST_SPACING);
+    list->count = 0;
+    for (int h = -hk_limit; h <= hk_limit; h++) {
+        for (int k = -hk_limit; k <= hk_limit; k++) {
+            for (int l = -l_limit; l <= l_limit; l++) {
+                struct bragg_spot spot;
+                if (reflect(&crystal, geometry, h, k, l, &spot))
+                    TRY(append(list, &spot, error));
+            }
+        }
+    }
+    if (list->count)
+        qsort(list->spots, list->count, sizeof *list->spots, compare_spots);
+    return STATUS_OK;
+}
+
+void crystal_draw_row(const struct spot_list *list, uint32_t panel, uint32_t row, uint32_t cols,
+                      float *photons)
+{
+    for (size_t i = 0; i < list->count && list->spots[i].panel <= panel; i++) {
+        const struct bragg_spot *spot = &list->spots[i];
+        float down = (float)row - spot->row;
+        if (spot->panel != panel || fabsf(down) > SPOT_REACH)
+            continue;
+        uint64_t end = min_u64((uint64_t)(spot->col + SPOT_REACH) + 1, cols);
+        for (uint64_t col = (uint64_t)fmaxf(spot->col - SPOT_REACH, 0); col < end; col++) {
+            float across = (float)col - spot->col;
+            photons[col] += spot->photons * expf(-(down * down + across * across) / 2) / (float)(2 * M_PI);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+/* The Bragg spots of a lysozyme crystal in a still shot. */
+#pragma once
+
+#include "common/truth.h"
+#include "emulator/scenes/geometry.h"
+
+/* The caller frees `spots`. */
+struct spot_list {
+    struct bragg_spot *spots;
+    size_t count, capacity;
+};
+
+/* Replaces the list with the spots, sorted by panel, of a crystal whose size and orientation follow from seed
+ * and frame. */
+enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
+                             double pulse_scale, struct spot_list *list, struct error *error);
+
+/* Adds the spots' expected photons to one row of a panel. */
+void crystal_draw_row(const struct spot_list *list, uint32_t panel, uint32_t row, uint32_t cols,
+                      float *photons);

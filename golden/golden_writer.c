@@ -1,0 +1,211 @@
+#include "golden/golden_writer.h"
+
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "common/version.h"
+#include "golden/calibrate.h"
+#include "golden/golden_format.h"
+#include "golden/table.h"
+
+enum {
+    PIXELS_PER_ITEM = 16384
+};
+
+struct golden_writer {
+    const struct detector *detector;
+    const struct constants *constants;
+    struct workers *workers;
+    hid_t file;
+    struct dataset raw, calibrated;
+    struct table *events, *frames, *spots;
+
+    size_t frame_pixels;
+    const uint16_t *words; /* of the frame being added */
+    float *values;
+};
+
+struct spot_row {
+    uint64_t frame;
+    struct bragg_spot spot;
+};
+
+static enum status write_count(hid_t file, const char *name, uint64_t value, struct error *error)
+{
+    return attribute_write(file, name, H5T_NATIVE_UINT64, 1, &value, error);
+}
+
+static enum status write_origin(hid_t file, const struct options *options, const struct detector *detector,
+                                struct error *error)
+{
+    TRY(attribute_write_text(file, "beamrig_version", beamrig_version, error));
+    TRY(attribute_write_text(file, "detector", detector->name, error));
+    TRY(attribute_write_text(file, "constants", options->constants[0] ? options->constants : "nominal",
+                             error));
+    if (options->replay[0])
+        return attribute_write_text(file, "replay", options->replay, error);
+    TRY(attribute_write_text(file, "scene", scene_names[options->scene], error));
+    TRY(attribute_write(file, "hit_fraction", H5T_NATIVE_DOUBLE, 1, &options->hit_fraction, error));
+    return write_count(file, "seed", options->seed, error);
+}
+
+static enum status write_word_layout(hid_t raw, const struct word_layout *word, struct error *error)
+{
+    TRY(write_count(raw, "adc_shift", word->adc_shift, error));
+    TRY(write_count(raw, "adc_bits", word->adc_bits, error));
+    TRY(write_count(raw, "range_shift", word->range_shift, error));
+    TRY(write_count(raw, "range_bits", word->range_bits, error));
+    return attribute_write(raw, "range_of_code", H5T_NATIVE_INT32, DETECTOR_MAX_RANGES, word->range_of_code,
+                           error);
+}
+
+/* Nothing where `values` is NULL. */
+static enum status write_array(hid_t file, const char *name, hid_t type, const struct shape *shape,
+                               const void *values, struct error *error)
+{
+    if (!values)
+        return STATUS_OK;
+    struct dataset dataset;
+    TRY(dataset_create(file, name, type, shape, NULL, &dataset, error));
+    return dataset_write(&dataset, NULL, 0, type, values, error);
+}
+
+static enum status write_constants(hid_t file, const struct constants *constants, struct error *error)
+{
+    const struct shape *planes =
+        SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols);
+    TRY(write_array(file, "constants/pedestals", H5T_NATIVE_FLOAT, planes, constants->pedestals, error));
+    TRY(write_array(file, "constants/pixel_gain", H5T_NATIVE_FLOAT, planes, constants->pixel_gain, error));
+    TRY(write_array(file, "constants/pixel_offset", H5T_NATIVE_FLOAT, planes, constants->pixel_offset,
+                    error));
+    return write_array(file, "constants/mask", H5T_NATIVE_UINT8,
+                       SHAPE(constants->panels, constants->rows, constants->cols), constants->mask, error);
+}
+
+static enum status create_images(struct golden_writer *writer, struct error *error)
+{
+    const struct constants *constants = writer->constants;
+    const struct shape *empty = SHAPE(0, constants->panels, constants->rows, constants->cols);
+    const struct shape *panel = SHAPE(1, 1, constants->rows, constants->cols);
+    TRY(dataset_create(writer->file, "raw", H5T_NATIVE_UINT16, empty, panel, &writer->raw, error));
+    TRY(write_word_layout(writer->raw.id, &writer->detector->word, error));
+    TRY(dataset_create(writer->file, "calibrated", H5T_NATIVE_FLOAT, empty, panel, &writer->calibrated,
+                       error));
+    return attribute_write_text(writer->calibrated.id, "units", "keV", error);
+}
+
+static enum status create_tables(struct golden_writer *writer, struct error *error)
+{
+    const struct column events[] = {
+        {"events/timestamp", H5T_NATIVE_UINT64, offsetof(struct event_truth, timestamp)},
+        {"events/pulse_id", H5T_NATIVE_UINT64, offsetof(struct event_truth, pulse_id)},
+        {"events/frame", H5T_NATIVE_UINT64, offsetof(struct event_truth, frame)},
+        {"events/hit", H5T_NATIVE_UINT8, offsetof(struct event_truth, hit)},
+        {0},
+    };
+    const struct column frames[] = {
+        {"truth/hit", H5T_NATIVE_UINT8, offsetof(struct frame_truth, hit)},
+        {"truth/pulse_scale", H5T_NATIVE_FLOAT, offsetof(struct frame_truth, pulse_scale)},
+        {0},
+    };
+    const struct column spots[] = {
+        {"truth/spots/frame", H5T_NATIVE_UINT64, offsetof(struct spot_row, frame)},
+        {"truth/spots/panel", H5T_NATIVE_UINT32, offsetof(struct spot_row, spot.panel)},
+        {"truth/spots/row", H5T_NATIVE_FLOAT, offsetof(struct spot_row, spot.row)},
+        {"truth/spots/col", H5T_NATIVE_FLOAT, offsetof(struct spot_row, spot.col)},
+        {"truth/spots/photons", H5T_NATIVE_FLOAT, offsetof(struct spot_row, spot.photons)},
+        {0},
+    };
+    TRY(table_create(writer->file, events, &writer->events, error));
+    TRY(table_create(writer->file, frames, &writer->frames, error));
+    return table_create(writer->file, spots, &writer->spots, error);
+}
+
+static enum status start_file(struct golden_writer *writer, const char *path, const struct options *options,
+                              struct error *error)
+{
+    writer->values = malloc(writer->frame_pixels * sizeof(float));
+    if (!writer->values)
+        return FAIL_NO_MEMORY(error);
+    TRY(hdf5_create(path, &writer->file, error));
+    TRY(write_count(writer->file, "format_version", GOLDEN_FORMAT_VERSION, error));
+    TRY(write_count(writer->file, "complete", 0, error));
+    TRY(write_origin(writer->file, options, writer->detector, error));
+    TRY(write_constants(writer->file, writer->constants, error));
+    TRY(create_images(writer, error));
+    TRY(create_tables(writer, error));
+    /* From here on even a killed writer leaves a file that says it is incomplete. */
+    return hdf5_flush(writer->file, error);
+}
+
+enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
+                          const struct constants *constants, struct workers *workers,
+                          struct golden_writer **created, struct error *error)
+{
+    struct golden_writer *writer = malloc(sizeof *writer);
+    if (!writer)
+        return FAIL_NO_MEMORY(error);
+    *writer = (struct golden_writer){.detector = detector,
+                                     .constants = constants,
+                                     .workers = workers,
+                                     .frame_pixels = constants->panels * detector_pixels(detector)};
+    enum status status = start_file(writer, path, options, error);
+    if (status)
+        golden_writer_close(writer);
+    else
+        *created = writer;
+    return status;
+}
+
+static void calibrate_item(void *context, size_t item, unsigned worker)
+{
+    (void)worker;
+    const struct golden_writer *writer = context;
+    size_t end = min_u64((item + 1) * PIXELS_PER_ITEM, writer->frame_pixels);
+    for (size_t pixel = item * PIXELS_PER_ITEM; pixel < end; pixel++)
+        writer->values[pixel] =
+            reference_calibrate(&writer->detector->word, writer->constants, pixel, writer->words[pixel]);
+}
+
+enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
+                             const struct frame_truth *truth, struct error *error)
+{
+    uint64_t frame = writer->raw.shape.dims[0];
+    writer->words = words;
+    workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item, writer);
+    TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
+    TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
+    for (size_t i = 0; i < truth->spot_count; i++)
+        TRY(table_add(writer->spots, &(struct spot_row){frame, truth->spots[i]}, error));
+    return table_add(writer->frames, truth, error);
+}
+
+enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
+                             struct error *error)
+{
+    return table_add(writer->events, event, error);
+}
+
+enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error)
+{
+    TRY(table_flush(writer->events, error));
+    TRY(table_flush(writer->frames, error));
+    TRY(table_flush(writer->spots, error));
+    TRY(write_count(writer->file, "withheld", withheld, error));
+    /* The mark must not reach the file before the data that it vouches for. */
+    TRY(hdf5_flush(writer->file, error));
+    TRY(write_count(writer->file, "complete", 1, error));
+    return hdf5_flush(writer->file, error);
+}
+
+void golden_writer_close(struct golden_writer *writer)
+{
+    if (!writer)
+        return;
+    hdf5_close(writer->file);
+    free(writer->events);
+    free(writer->frames);
+    free(writer->spots);
+    free(writer->values);
+    free(writer);
+}

@@ -1,0 +1,20 @@
+/* Rows of a struct, buffered and appended to one HDF5 dataset for each member. */
+#pragma once
+
+#include "common/hdf5.h"
+
+struct column {
+    const char *name; /* NULL ends the list */
+    hid_t type;
+    size_t offset;
+};
+
+struct table;
+
+/* A member has at most 8 bytes. The caller frees *table, even after a failure. */
+enum status table_create(hid_t file, const struct column *columns, struct table **table, struct error *error);
+
+enum status table_add(struct table *table, const void *row, struct error *error);
+
+/* Writes the rows that are still buffered. */
+enum status table_flush(struct table *table, struct error *error);
