@@ -1,0 +1,22 @@
+/* `beamrig report`: the page of an earlier run, for instance one on a node without Python. */
+#include <stdio.h>
+
+#include "harness/commands.h"
+#include "harness/report.h"
+
+static enum status run(const struct options *options, struct error *error)
+{
+    TRY(report_write(options->arguments[0], error));
+    printf("%s/report.html\n", options->arguments[0]);
+    return STATUS_OK;
+}
+
+const struct command command_report = {
+    .name = "report",
+    .usage = "DIR",
+    .summary = "Draw a run's report.html again",
+    .example = "beamrig report build/demo",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run,
+};

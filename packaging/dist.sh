@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Usage: dist.sh BUILD OUT
+# Makes OUT/dist/beamrig and its tarball from a build. The libraries' notices come from dpkg.
+set -euo pipefail
+shopt -s nullglob
+source=$(dirname "$0")/..
+build=$1 out=$2
+tree=$out/dist/beamrig
+
+"$source/packaging/system-packages.sh" check dist
+if ! command -v dpkg-query >/dev/null; then
+    echo "The tarball is made on Debian or Ubuntu, whose packages carry the libraries' licence notices." >&2
+    exit 1
+fi
+
+add_notice() {
+    cp "/usr/share/doc/$1/copyright" "$tree/licenses/$1.txt"
+}
+
+# glibc must match the host's loader, so it stays behind.
+add_library() {
+    local package
+    package=$(dpkg-query --search "*/$(basename "$(realpath "$1")")" | sed -n '1s/:.*//p')
+    [[ $package != libc6 ]] || return 0
+    install -m 644 "$1" "$tree/lib"
+    patchelf --force-rpath --set-rpath '$ORIGIN' "$tree/lib/$(basename "$1")"
+    add_notice "$package"
+}
+
+add_program() {
+    install -D --strip "$1" "$tree/$2/$(basename "$1")"
+    patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$tree/$2/$(basename "$1")"
+}
+
+rm -rf "$tree"
+mkdir -p "$tree"/{lib,licenses}
+for folder in bin tests; do
+    for program in "$build/$folder"/*; do
+        add_program "$program" "$folder"
+    done
+done
+ldd "$build"/{bin,tests}/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
+    add_library "$library"
+done
+cp -r "$build/share" "$source/docs" "$source/LICENSE" "$source/packaging/NOTICE" "$tree"
+add_notice librandom123-dev
+cp -rL /usr/share/common-licenses "$tree/licenses"
+
+version=$("$tree/bin/beamrig" --version | cut -d ' ' -f 2)
+tarball=$out/beamrig-$version-linux-$(uname -m).tar.gz
+tar --create --gzip --owner=0 --group=0 --file "$tarball" --directory "$out/dist" beamrig
+echo "$tarball"

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Usage: system-packages.sh check|install GROUP...
+# Names the missing system packages. With `install`, on Debian or Ubuntu, installs them.
+set -euo pipefail
+
+has_header() {
+    "${CC:-cc}" -E -include "$1" -x c /dev/null
+}
+
+# Group, name on Debian and Ubuntu, name on Fedora and RHEL with EPEL, and how to tell that it is there.
+packages() {
+    cat <<'TABLE'
+build   build-essential   gcc-c++           has_header stdio.h
+build   pkg-config        pkgconf           command -v pkg-config
+build   libhdf5-dev       hdf5-devel        pkg-config --exists hdf5
+build   libjansson-dev    jansson-devel     pkg-config --exists jansson
+build   libyaml-dev       libyaml-devel     pkg-config --exists yaml-0.1
+build   libxxhash-dev     xxhash-devel      pkg-config --exists libxxhash
+build   zlib1g-dev        zlib-devel        pkg-config --exists zlib
+build   libzstd-dev       libzstd-devel     pkg-config --exists libzstd
+build   librandom123-dev  Random123-devel   has_header Random123/philox.h
+python  python3-venv      python3           python3 -m ensurepip --version
+psana   openmpi-bin       openmpi           command -v mpirun
+dist    patchelf          patchelf          command -v patchelf
+lint    git               git               command -v git
+lint    clang-format      clang-tools-extra command -v clang-format
+lint    clang-tidy        clang-tools-extra command -v clang-tidy
+TABLE
+}
+
+mode=$1
+shift
+debian=() fedora=()
+while read -r group debian_name fedora_name probe; do
+    if [[ " $* " == *" $group "* ]] && ! $probe </dev/null &>/dev/null; then
+        debian+=("$debian_name")
+        fedora+=("$fedora_name")
+    fi
+done < <(packages)
+((${#debian[@]})) || exit 0
+
+if [[ $mode == install && -f /etc/debian_version ]]; then
+    as_root=(env DEBIAN_FRONTEND=noninteractive)
+    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+    echo "Installing ${debian[*]}"
+    "${as_root[@]}" apt-get update -q &&
+        "${as_root[@]}" apt-get install -q -y --no-install-recommends "${debian[@]}" &&
+        exec "$0" check "$@"
+fi
+cat >&2 <<TEXT
+Some system packages are missing. Install them as root:
+  Debian, Ubuntu:          apt-get install ${debian[*]}
+  Fedora, RHEL with EPEL:  dnf install ${fedora[*]}
+TEXT
+exit 1

@@ -1,0 +1,32 @@
+# The targets that need more than a compiler. Those that install come back through a second make, since the
+# first has already asked pkg-config.
+
+PYTHON := $(or $(BEAMRIG_PYTHON),.venv/bin/python)
+
+.PHONY: demo test dist check-packages
+
+$(BUILD)/generated/features.txt: | check-packages
+check-packages:
+	@packaging/system-packages.sh check build
+
+# How the programs find this checkout's Python, wherever BUILD is.
+all: $(BUILD)/venv
+$(BUILD)/venv: FORCE
+	@mkdir -p $(@D)
+	@ln -sfn "$(CURDIR)/.venv" $@
+
+demo:
+	@packaging/system-packages.sh install build python
+	@packaging/python-packages.sh page
+	@$(MAKE) --no-print-directory all
+	@rm -rf $(BUILD)/demo
+	$(BUILD)/bin/beamrig run --events 200 --out $(BUILD)/demo
+
+test:
+	@packaging/system-packages.sh install build python dist psana
+	@packaging/python-packages.sh page test psana
+	@$(MAKE) --no-print-directory all unit-tests
+	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest
+
+dist: all unit-tests
+	@packaging/dist.sh $(BUILD) $(BUILD)
