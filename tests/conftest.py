@@ -11,7 +11,8 @@ from rig import SAMPLES, beamrig
 
 def unavailable(need, reason):
     """Skips the test, or fails it where BEAMRIG_REQUIRE names `need`."""
-    if need in os.environ.get("BEAMRIG_REQUIRE", "").split(","):
+    required = os.environ.get("BEAMRIG_REQUIRE", "").split(",")
+    if need in required or ("all-but-gpu" in required and need != "gpu"):
         pytest.fail(f"{need} is required: {reason}")
     pytest.skip(reason)
 
