@@ -20,7 +20,9 @@ build   zlib1g-dev        zlib-devel        pkg-config --exists zlib
 build   libzstd-dev       libzstd-devel     pkg-config --exists libzstd
 build   librandom123-dev  Random123-devel   has_header Random123/philox.h
 python  python3-venv      python3           python3 -m ensurepip --version
-psana   openmpi-bin       openmpi           command -v mpirun
+psana   libopenmpi-dev    openmpi-devel     command -v mpicc
+psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
+psana   python3-dev       python3-devel     command -v python3-config
 dist    patchelf          patchelf          command -v patchelf
 lint    git               git               command -v git
 lint    clang-format      clang-tools-extra command -v clang-format
