@@ -7,6 +7,7 @@
 #include "common/util.h"
 
 enum {
+    ROUNDS = 13, /* Threefry-4x32 passes BigCrush from 12 on */
     LANES = 16,
     GROUP_WORDS = 4 * LANES,
     /* The quantile table is indexed by the leading bits of a float: 32 steps to each power of two. */
@@ -27,7 +28,7 @@ static void make_group(const struct random_stream *stream, size_t group, uint32_
     for (uint32_t lane = 0; lane < LANES; lane++) {
         threefry4x32_ctr_t counter = first;
         counter.v[0] += lane;
-        threefry4x32_ctr_t block = threefry4x32(counter, key);
+        threefry4x32_ctr_t block = threefry4x32_R(ROUNDS, counter, key);
         for (uint32_t i = 0; i < 4; i++)
             words[i * LANES + lane] = block.v[i];
     }

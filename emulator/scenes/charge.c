@@ -17,16 +17,37 @@ enum {
     PLACES = 1 << PLACE_BITS,
 };
 
+/* Charge in the row above, the row itself and the row below; the fourth number fills the vector. */
+typedef float three_rows __attribute__((vector_size(4 * sizeof(float))));
+
 struct absorber {
     uint32_t cols;
-    /* What a cloud loses over the nearer edge, by its distance from that edge; and the mean loss to each
-     * side. */
-    float leak[PLACES], mean_leak;
-    uint32_t *count_words; /* by column, in whole LANES */
+    /* By a photon's place across its pixel: how its cloud falls on the rows, and what crosses the nearer
+     * edge. */
+    three_rows row_shares[PLACES], mean_shares;
+    float leak[PLACES];
+
+    three_rows *charge;    /* by column, from -1 to cols */
+    float *expected;       /* by column, in whole LANES */
+    uint32_t *count_words; /* the same */
     int32_t *counts;       /* the same */
     uint32_t *place_words; /* by photon */
     uint16_t *columns;     /* the same */
 };
+
+static void make_tables(struct absorber *absorber, double pitch_um)
+{
+    for (int place = 0; place < PLACES / 2; place++) {
+        double edge_um = (place + 0.5) / PLACES * pitch_um;
+        float leak = (float)(erfc(edge_um / CLOUD_SIGMA_UM * M_SQRT1_2) / 2);
+        int mirrored = PLACES - 1 - place;
+        absorber->leak[place] = absorber->leak[mirrored] = leak;
+        absorber->row_shares[place] = (three_rows){leak, 1 - leak, 0};
+        absorber->row_shares[mirrored] = (three_rows){0, 1 - leak, leak};
+        absorber->mean_shares +=
+            (absorber->row_shares[place] + absorber->row_shares[mirrored]) / (float)PLACES;
+    }
+}
 
 struct absorber *absorber_create(uint32_t cols, double pitch_um)
 {
@@ -35,19 +56,18 @@ struct absorber *absorber_create(uint32_t cols, double pitch_um)
         return NULL;
     size_t padded = round_up(cols, LANES);
     *absorber = (struct absorber){.cols = cols,
+                                  .charge = calloc(cols + 2, sizeof(three_rows)),
+                                  .expected = calloc(padded, sizeof(float)),
                                   .count_words = calloc(padded, sizeof(uint32_t)),
                                   .counts = calloc(padded, sizeof(int32_t)),
                                   .place_words = calloc(padded * MOST_PHOTONS, sizeof(uint32_t)),
                                   .columns = calloc(padded * MOST_PHOTONS, sizeof(uint16_t))};
-    if (!absorber->count_words || !absorber->counts || !absorber->place_words || !absorber->columns) {
+    if (!absorber->charge || !absorber->expected || !absorber->count_words || !absorber->counts ||
+        !absorber->place_words || !absorber->columns) {
         absorber_destroy(absorber);
         return NULL;
     }
-    for (int i = 0; i < PLACES; i++) {
-        double edge_um = (i + 0.5) / PLACES * pitch_um / 2;
-        absorber->leak[i] = (float)(erfc(edge_um / CLOUD_SIGMA_UM * M_SQRT1_2) / 2);
-        absorber->mean_leak += absorber->leak[i] / (2 * PLACES);
-    }
+    make_tables(absorber, pitch_um);
     return absorber;
 }
 
@@ -55,6 +75,8 @@ void absorber_destroy(struct absorber *absorber)
 {
     if (!absorber)
         return;
+    free(absorber->charge);
+    free(absorber->expected);
     free(absorber->count_words);
     free(absorber->counts);
     free(absorber->place_words);
@@ -62,18 +84,28 @@ void absorber_destroy(struct absorber *absorber)
     free(absorber);
 }
 
-/* Inverts the Poisson distribution for neighbouring pixels in step, which spares a branch for each photon. */
-static void count_photons(const float *expected, const uint32_t *words, uint32_t pixels,
-                          int32_t counts[LANES])
+/* exp(-mean) up to BRIGHT_PHOTONS, within 3 parts in a million. Unlike expf(), it vectorises. */
+static float chance_of_none(float mean)
 {
-    float mean[LANES] = {0}, term[LANES] = {0}, left[LANES];
+    float x = -mean / 32, chance = 1;
+    for (int order = 8; order > 0; order--)
+        chance = 1 + chance * (x * (1 / (float)order));
+    for (int i = 0; i < 5; i++)
+        chance *= chance;
+    return chance;
+}
+
+/* Inverts the Poisson distribution for neighbouring pixels in step, which spares a branch for each photon. */
+static void count_photons(const float *expected, const uint32_t *words, int32_t counts[LANES])
+{
+    float mean[LANES], term[LANES], left[LANES];
     int32_t found[LANES] = {0};
-    for (uint32_t i = 0; i < pixels; i++) {
-        mean[i] = expected[i] > BRIGHT_PHOTONS ? 0 : expected[i];
-        term[i] = expf(-mean[i]);
-    }
-    for (uint32_t i = 0; i < LANES; i++)
+#pragma GCC unroll 1
+    for (uint32_t i = 0; i < LANES; i++) {
+        mean[i] = float_of_bits(bits_of_float(expected[i]) & -(uint32_t)(expected[i] <= BRIGHT_PHOTONS));
+        term[i] = chance_of_none(mean[i]);
         left[i] = (float)(int32_t)(words[i] >> 8) * 0x1p-24f;
+    }
     for (int32_t count = 1, unsettled = 1; unsettled && count <= MOST_PHOTONS; count++) {
         float reciprocal = 1 / (float)count;
         unsettled = 0;
@@ -96,10 +128,11 @@ static size_t list_photons(const int32_t *counts, uint32_t cols, uint16_t *colum
     size_t total = 0;
     for (uint32_t col = 0; col < cols; col++) {
         /* Writing too many, which the next pixel overwrites, makes the branch predictable. */
+        uint64_t four_times = col * 0x0001000100010001u;
         int32_t written = 0;
         do {
-            for (int i = 0; i < 8; i++)
-                columns[total + written + i] = (uint16_t)col;
+            store_u64(columns + total + written, four_times);
+            store_u64(columns + total + written + 4, four_times);
             written += 8;
         } while (written < counts[col]);
         total += counts[col];
@@ -107,52 +140,66 @@ static size_t list_photons(const int32_t *counts, uint32_t cols, uint16_t *colum
     return total;
 }
 
-static void share_photons(const struct absorber *absorber, size_t photons, float *charge, ptrdiff_t stride)
+static void share_photons(struct absorber *absorber, size_t photons)
 {
+    const uint32_t *words = absorber->place_words;
+    const uint16_t *columns = absorber->columns;
+    three_rows *charge = absorber->charge;
     for (size_t i = 0; i < photons; i++) {
-        uint32_t word = absorber->place_words[i];
-        float across = absorber->leak[word % PLACES], along = absorber->leak[(word >> PLACE_BITS) % PLACES];
-        ptrdiff_t sideways = (ptrdiff_t)(word >> 29 & 2) - 1,
-                  vertical = ((ptrdiff_t)(word >> 30 & 2) - 1) * stride;
-        float *pixel = charge + absorber->columns[i], diagonal = across * along;
-        pixel[0] += (1 - across) * (1 - along);
-        pixel[sideways] += across - diagonal;
-        pixel[vertical] += along - diagonal;
-        pixel[vertical + sideways] += diagonal;
+        size_t across = words[i] >> (32 - PLACE_BITS), left = columns[i];
+        three_rows cloud = absorber->row_shares[words[i] % PLACES], leaked = cloud * absorber->leak[across];
+        charge[left + 1] += cloud - leaked;
+        charge[left + 2 * (across / (PLACES / 2))] += leaked;
     }
 }
 
-/* The count is a normal variate with Poisson's skew (Cornish-Fisher), and the neighbours get their mean
- * share. */
-static void absorb_bright(const struct absorber *absorber, float expected, uint32_t word, float *pixel,
-                          ptrdiff_t stride)
+/* The count is a normal variate with Poisson's skew (Cornish-Fisher); the neighbours get their mean share. */
+static void absorb_bright_pixels(struct absorber *absorber)
 {
-    float z = normal_of_word(word),
-          photons = fmaxf(rintf(expected + sqrtf(expected) * z + (z * z - 1) / 6), 0);
-    const float shares[] = {absorber->mean_leak, 1 - 2 * absorber->mean_leak, absorber->mean_leak};
-    for (int row = -1; row <= 1; row++)
-        for (int col = -1; col <= 1; col++)
-            pixel[row * stride + col] += photons * shares[row + 1] * shares[col + 1];
+    int any = 0;
+    for (size_t col = 0; col < absorber->cols; col++)
+        any |= absorber->expected[col] > BRIGHT_PHOTONS;
+    for (size_t col = 0; any && col < absorber->cols; col++) {
+        float mean = absorber->expected[col];
+        if (mean <= BRIGHT_PHOTONS)
+            continue;
+        float z = normal_of_word(absorber->count_words[col]);
+        float photons = fmaxf(rintf(mean + sqrtf(mean) * z + (z * z - 1) / 6), 0);
+        for (int side = 0; side < 3; side++)
+            absorber->charge[col + side] += absorber->mean_shares * (photons * absorber->mean_shares[side]);
+    }
 }
 
-VECTORISED static size_t draw_counts(struct absorber *absorber, const float *expected)
+static void deposit(const float *restrict from, size_t cols, float *restrict above, float *restrict row,
+                    float *restrict below)
 {
-    for (uint32_t col = 0; col < absorber->cols; col += LANES)
-        count_photons(expected + col, absorber->count_words + col, min_u64(LANES, absorber->cols - col),
-                      absorber->counts + col);
-    return list_photons(absorber->counts, absorber->cols, absorber->columns);
+    for (size_t col = 0; col < cols; col++) {
+        above[col] += from[4 * col];
+        row[col] += from[4 * col + 1];
+        below[col] += from[4 * col + 2];
+    }
 }
 
-void absorb_row(struct absorber *absorber, struct random_stream row, const float *expected, float *charge,
-                ptrdiff_t stride)
+VECTORISED static void absorb(struct absorber *absorber, struct random_stream row, float *charge)
 {
+    size_t cols = absorber->cols;
     row.purpose = RANDOM_PHOTON_COUNT;
-    random_words(&row, absorber->count_words, absorber->cols);
-    size_t photons = draw_counts(absorber, expected);
+    random_words(&row, absorber->count_words, cols);
+    for (size_t col = 0; col < cols; col += LANES)
+        count_photons(absorber->expected + col, absorber->count_words + col, absorber->counts + col);
+    size_t photons = list_photons(absorber->counts, cols, absorber->columns);
+
     row.purpose = RANDOM_PHOTON_PLACE;
     random_words(&row, absorber->place_words, photons);
-    share_photons(absorber, photons, charge, stride);
-    for (uint32_t col = 0; col < absorber->cols; col++)
-        if (expected[col] > BRIGHT_PHOTONS)
-            absorb_bright(absorber, expected[col], absorber->count_words[col], charge + col, stride);
+    memset(absorber->charge, 0, (cols + 2) * sizeof(three_rows));
+    share_photons(absorber, photons);
+    absorb_bright_pixels(absorber);
+    deposit((const float *)(absorber->charge + 1), cols, charge - cols, charge, charge + cols);
+}
+
+void absorb_row(struct absorber *absorber, const struct random_stream *row, const float *expected,
+                float *charge)
+{
+    memcpy(absorber->expected, expected, absorber->cols * sizeof(float));
+    absorb(absorber, *row, charge);
 }

@@ -10,7 +10,7 @@ struct absorber;
 struct absorber *absorber_create(uint32_t cols, double pitch_um);
 void absorber_destroy(struct absorber *absorber);
 
-/* Draws a row's photons, and adds their charge, in photons, to that row and to the ones `stride` floats above
- * and below it. Columns -1 and `cols` take what leaves the panel. The purpose of `row` is ignored. */
-void absorb_row(struct absorber *absorber, struct random_stream row, const float *expected, float *charge,
-                ptrdiff_t stride);
+/* Draws a row's photons, and adds their charge, in photons, to the image row at `charge` and to the rows
+ * above and below it. The purpose of `row` is ignored. */
+void absorb_row(struct absorber *absorber, const struct random_stream *row, const float *expected,
+                float *charge);

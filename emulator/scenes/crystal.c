@@ -71,9 +71,6 @@ static double structure_factor(int h, int k, int l)
 static double excitation(struct vector g, double wavelength)
 {
     double g2 = square(g.x) + square(g.y) + square(g.z);
-    /* To first order the miss is this; nearly all of the lattice ends here, before any root. */
-    if (fabs(g.z + g2 * wavelength / 2) > 0.01 || g2 > 1 / square(FINEST_SPACING))
-        return 0;
     double miss = sqrt(g2 + 2 * g.z / wavelength + 1 / square(wavelength)) - 1 / wavelength;
     double width2 =
         square(WIDTH_FROM_SIZE) + square(MOSAIC_SPREAD) * g2 + square(BANDWIDTH * wavelength * g2 / 2);
@@ -121,21 +118,34 @@ static int compare_spots(const void *first, const void *second)
     return (a->col > b->col) - (a->col < b->col);
 }
 
+static enum status diffract_line(const struct crystal *crystal, const struct geometry *geometry, int h, int k,
+                                 struct spot_list *list, struct error *error)
+{
+    double line_g2 = (h * h + k * k) / square(CELL_A), line_z = h * crystal->a.z + k * crystal->b.z;
+    double room = 1 / square(FINEST_SPACING) - line_g2;
+    if (room < 0)
+        return STATUS_OK;
+    for (int last = (int)(CELL_C * sqrt(room)), l = -last; l <= last; l++) {
+        /* This is the miss to first order, and it rules out nearly all of the lattice. */
+        double g2 = line_g2 + l * l * (1 / square(CELL_C));
+        if (fabs(line_z + l * crystal->c.z + g2 * geometry->wavelength / 2) > 0.01)
+            continue;
+        struct bragg_spot spot;
+        if (reflect(crystal, geometry, h, k, l, &spot))
+            TRY(append(list, &spot, error));
+    }
+    return STATUS_OK;
+}
+
 enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
                              double pulse_scale, struct spot_list *list, struct error *error)
 {
     struct crystal crystal = draw_crystal(seed, frame, pulse_scale);
-    int hk_limit = (int)(CELL_A / FINEST_SPACING), l_limit = (int)(CELL_C / FINEST_SPACING);
+    int last = (int)(CELL_A / FINEST_SPACING);
     list->count = 0;
-    for (int h = -hk_limit; h <= hk_limit; h++) {
-        for (int k = -hk_limit; k <= hk_limit; k++) {
-            for (int l = -l_limit; l <= l_limit; l++) {
-                struct bragg_spot spot;
-                if (reflect(&crystal, geometry, h, k, l, &spot))
-                    TRY(append(list, &spot, error));
-            }
-        }
-    }
+    for (int h = -last; h <= last; h++)
+        for (int k = -last; k <= last; k++)
+            TRY(diffract_line(&crystal, geometry, h, k, list, error));
     if (list->count)
         qsort(list->spots, list->count, sizeof *list->spots, compare_spots);
     return STATUS_OK;

@@ -9,7 +9,7 @@
 
 /* In units of the read noise. */
 #define COMMON_MODE 0.3f
-#define NOISY_PIXEL_NOISE 5.0f
+#define NOISY_PIXEL_NOISE 5
 
 #define STUCK_BELOW ((uint32_t)(0.0002 * 0x1p32))
 #define NOISY_BELOW ((uint32_t)((0.0002 + 0.001) * 0x1p32))
@@ -22,7 +22,7 @@ enum {
 
 struct scratch {
     struct absorber *absorber;
-    float *charge; /* the band with two more rows above and below, and a column to each side */
+    float *charge; /* the band with two more rows above and below */
     float *expected, *noise, *bank_modes, *row_modes;
     uint32_t *defects;
 };
@@ -45,7 +45,7 @@ struct exposure {
 
 static size_t charge_floats(const struct detector *detector)
 {
-    return (size_t)(BAND_ROWS + 4) * (detector->cols + 2);
+    return (size_t)(BAND_ROWS + 4) * detector->cols;
 }
 
 static bool scratch_allocate(struct scratch *scratch, const struct detector *detector)
@@ -95,8 +95,8 @@ void sensor_destroy(struct sensor *sensor)
 }
 
 /* Leaves a row's noise in units of the read noise, and takes a stuck pixel's charge away. */
-static void draw_noise(const struct detector *detector, struct random_stream row, struct scratch *scratch,
-                       float *charge)
+VECTORISED static void draw_noise(const struct detector *detector, struct random_stream row,
+                                  struct scratch *scratch, float *charge)
 {
     uint32_t cols = detector->cols, banks = divide_up(cols, detector->bank_cols);
     /* Bad pixels belong to the panel, so neither seed nor frame moves them. */
@@ -110,14 +110,15 @@ static void draw_noise(const struct detector *detector, struct random_stream row
     row.row /= detector->bank_rows;
     random_normals(&row, scratch->bank_modes, banks);
 
-    for (uint32_t bank = 0, col = 0; bank < banks; bank++) {
+    const uint32_t *defects = scratch->defects;
+    float *noise = scratch->noise;
+    for (size_t bank = 0, col = 0; bank < banks; bank++) {
         float common_mode = COMMON_MODE * (scratch->bank_modes[bank] + scratch->row_modes[bank]);
-        for (uint32_t end = min_u64(col + detector->bank_cols, cols); col < end; col++) {
-            uint32_t defect = scratch->defects[col];
-            scratch->noise[col] =
-                scratch->noise[col] * (defect < NOISY_BELOW ? NOISY_PIXEL_NOISE : 1) + common_mode;
-            if (defect < STUCK_BELOW)
-                scratch->noise[col] = charge[col] = 0;
+        for (size_t end = min_u64(col + detector->bank_cols, cols); col < end; col++) {
+            int alive = defects[col] >= STUCK_BELOW, noisy = defects[col] < NOISY_BELOW;
+            noise[col] =
+                (noise[col] * (float)(1 + noisy * (NOISY_PIXEL_NOISE - 1)) + common_mode) * (float)alive;
+            charge[col] *= (float)alive;
         }
     }
 }
@@ -168,15 +169,15 @@ static void expose_band(void *context, size_t item, unsigned worker)
     size_t bands = divide_up(detector->rows, BAND_ROWS);
     uint32_t top = item % bands * BAND_ROWS, bottom = min_u64(top + BAND_ROWS, detector->rows);
     struct random_stream line = {.seed = exposure->seed, .frame = exposure->frame, .panel = item / bands};
-    ptrdiff_t stride = (ptrdiff_t)detector->cols + 2;
-    float *top_charge = scratch->charge + 2 * stride + 1;
+    ptrdiff_t stride = detector->cols;
+    float *top_charge = scratch->charge + 2 * stride;
 
     memset(scratch->charge, 0, charge_floats(detector) * sizeof(float));
     for (line.row = top ? top - 1 : 0;
          exposure->scene->expect && line.row <= bottom && line.row < detector->rows; line.row++) {
         exposure->scene->expect(exposure->scene_state, line.panel, line.row, scratch->expected);
-        absorb_row(scratch->absorber, line, scratch->expected,
-                   top_charge + ((ptrdiff_t)line.row - top) * stride, stride);
+        absorb_row(scratch->absorber, &line, scratch->expected,
+                   top_charge + ((ptrdiff_t)line.row - top) * stride);
     }
     for (line.row = top; line.row < bottom; line.row++) {
         size_t pixel = ((size_t)line.panel * detector->rows + line.row) * detector->cols;
