@@ -19,11 +19,15 @@ struct verify_request {
 struct ledger {
     uint64_t sent, written, vetoed, lost_to_faults, unexplained;
     uint64_t withheld, damaged;
+    uint64_t repeated, foreign; /* in the files, but not counted as written */
 };
 
 struct verdict {
     struct ledger ledger;
     uint64_t events_decoded, events_checksummed;
+    const char *codec;  /* NULL where the files do not say */
+    const char *unit;   /* of max_error, once codec is known */
+    double error_bound; /* that the pixels were judged by; 0 is bit for bit */
     double ratio, max_error;
     uint64_t failure_count; /* a pass has none */
     json_t *failures;       /* the first few: objects with "message", and the place where there is one */

@@ -1,0 +1,86 @@
+/* A datagram whose extents and shapes have been checked, and the values in it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/error.h"
+#include "common/timing.h"
+#include "common/xtc2/format.h"
+
+enum {
+    XTC2_MAX_DATAGRAM = 512 << 20,
+    XTC2_MAX_DEPTH = 16,       /* of containers in containers */
+    XTC2_MAX_BLOCKS = 1 << 16, /* Names, and ShapesData, in one datagram */
+};
+
+/* Every text in it ends with a NUL, and has '?' for each byte that is not printable ASCII. */
+struct xtc2_names {
+    uint32_t id;
+    struct xtc2_names_record record;
+    size_t field_count;
+    struct xtc2_field_record fields[];
+};
+
+/* One ShapesData: the values of one detector, segment and algorithm. */
+struct xtc2_block {
+    const struct xtc2_names *names;
+    const uint8_t *start, *shapes, *data;
+    size_t shapes_bytes, data_bytes;
+};
+
+struct xtc2_datagram {
+    const char *file; /* its name, without the folder */
+    uint64_t offset, size;
+    const uint8_t *bytes;
+    struct xtc2_datagram_header header;
+    enum transition transition;
+    uint16_t damage; /* of all its containers together */
+
+    const struct xtc2_names *const *names; /* that the latest Configure declared, in its order */
+    size_t names_count;
+    const struct xtc2_block *blocks;
+    size_t block_count;
+};
+
+struct xtc2_value {
+    const struct xtc2_field_record *field;
+    uint32_t shape[XTC2_MAX_RANK];
+    const uint8_t *data; /* not aligned */
+    uint64_t elements, bytes;
+};
+
+/* Goes through a block's values in order. Start with {.block = block}. */
+struct xtc2_cursor {
+    const struct xtc2_block *block;
+    size_t field, shapes_used, data_used;
+};
+
+static inline enum transition xtc2_transition_of(uint32_t env)
+{
+    return (enum transition)((env >> XTC2_TRANSITION_SHIFT) % TRANSITION_IDS);
+}
+
+/* False after the last field, or at one that the block is too small for; the reader refuses such a block. */
+bool xtc2_next_value(struct xtc2_cursor *cursor, struct xtc2_value *value);
+
+/* False unless the block has this field, with this type and, if `rank` is not negative, this rank. */
+bool xtc2_find_value(const struct xtc2_block *block, const char *name, enum xtc2_data_type type, int rank,
+                     struct xtc2_value *value);
+
+/* The first block of this detector and algorithm, or NULL. */
+const struct xtc2_block *xtc2_find_block(const struct xtc2_datagram *datagram, const char *detector,
+                                         const char *algorithm);
+
+/* Copies a CHARSTR field. False if there is none, or it does not fit. */
+bool xtc2_find_text(const struct xtc2_block *block, const char *name, char text[XTC2_NAME_SIZE]);
+
+/* Says "FILE, byte N: ..." of a place in the datagram. */
+void xtc2_error_at(struct error *error, const struct xtc2_datagram *datagram, const uint8_t *place,
+                   const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+#define XTC2_FAIL_AT(...) (xtc2_error_at(__VA_ARGS__), STATUS_WRONG_DATA)
+
+/* A timestamp as seconds and nanoseconds, for printf. */
+#define XTC2_TIME_FORMAT "%u.%09u"
+#define XTC2_TIME(timestamp) (unsigned)((timestamp) >> 32), (unsigned)((timestamp)&UINT32_MAX)

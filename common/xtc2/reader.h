@@ -1,0 +1,24 @@
+/* Reads any XTC2 file, a datagram at a time. A cut or malformed file is STATUS_WRONG_DATA, with its name and
+ * the byte offset. */
+#pragma once
+
+#include "common/xtc2/datagram.h"
+
+struct xtc2_reader;
+
+enum status xtc2_reader_open(const char *path, struct xtc2_reader **reader, struct error *error);
+
+/* Goes on with another file under the same Configure. */
+enum status xtc2_reader_continue(struct xtc2_reader *reader, const char *path, struct error *error);
+
+/* The datagram holds until the next call; it is NULL at the end. An empty file is a failure. */
+enum status xtc2_reader_next(struct xtc2_reader *reader, const struct xtc2_datagram **datagram,
+                             struct error *error);
+
+/* To where a datagram starts. */
+void xtc2_reader_seek(struct xtc2_reader *reader, uint64_t offset);
+
+/* The bytes after the last datagram that was read without a failure. */
+uint64_t xtc2_reader_remaining(const struct xtc2_reader *reader);
+
+void xtc2_reader_close(struct xtc2_reader *reader);

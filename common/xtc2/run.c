@@ -1,0 +1,122 @@
+#include "common/xtc2/run.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/files.h"
+#include "common/text.h"
+#include "common/xtc2/stream.h"
+
+struct xtc2_run {
+    const char *folder;
+    struct xtc2_first_chunks names;
+    struct xtc2_stream streams[XTC2_MAX_STREAMS];
+    const struct xtc2_datagram *heads[XTC2_MAX_STREAMS]; /* NULL once a stream has ended */
+    bool started;
+    struct xtc2_event event;
+};
+
+/* Of EXP-rRRRR in EXP-rRRRR-sSSS-c000.xtc2. */
+static size_t run_name_length(const char *name)
+{
+    size_t stem = strlen(name) - strlen(XTC2_FIRST_CHUNK_SUFFIX);
+    const char *dash = memrchr(name, '-', stem);
+    return dash ? (size_t)(dash - name) : stem;
+}
+
+static enum status refuse_empty_folder(const char *folder, struct error *error)
+{
+    char inner[PATH_MAX];
+    TRY(path_join(inner, folder, "xtc", error));
+    return FAIL(error, STATUS_BAD_INPUT, "%s holds no file named *%s%s", folder, XTC2_FIRST_CHUNK_SUFFIX,
+                path_exists(inner) ? "; give its folder xtc" : "");
+}
+
+static enum status open_streams(struct xtc2_run *run, struct error *error)
+{
+    TRY(xtc2_first_chunks_list(run->folder, &run->names, error));
+    if (!run->names.count)
+        return refuse_empty_folder(run->folder, error);
+    if (run->names.count > XTC2_MAX_STREAMS)
+        return FAIL(error, STATUS_BAD_INPUT, "%s holds more than %d streams", run->folder, XTC2_MAX_STREAMS);
+    const char *first = xtc2_run_stream_name(run, 0);
+    size_t length = run_name_length(first);
+    for (size_t i = 0; i < run->names.count; i++) {
+        const char *name = xtc2_run_stream_name(run, i);
+        if (run_name_length(name) != length || strncmp(name, first, length) != 0)
+            return FAIL(error, STATUS_BAD_INPUT, "%s holds more than one run: %s and %s", run->folder, first,
+                        name);
+        TRY(xtc2_stream_open(run->folder, name, &run->streams[i], error));
+        run->event.stream_count++;
+    }
+    return STATUS_OK;
+}
+
+enum status xtc2_run_open(const char *folder, struct xtc2_run **opened, struct error *error)
+{
+    struct xtc2_run *run = calloc(1, sizeof *run);
+    if (!run)
+        return FAIL_NO_MEMORY(error);
+    run->folder = folder;
+    enum status status = open_streams(run, error);
+    if (status)
+        xtc2_run_close(run);
+    else
+        *opened = run;
+    return status;
+}
+
+size_t xtc2_run_stream_count(const struct xtc2_run *run)
+{
+    return run->event.stream_count;
+}
+
+const char *xtc2_run_stream_name(const struct xtc2_run *run, size_t stream)
+{
+    return run->names.entries[stream]->d_name;
+}
+
+enum status xtc2_run_smalldata_path(const struct xtc2_run *run, size_t stream, char path[PATH_MAX],
+                                    struct error *error)
+{
+    const char *name = xtc2_run_stream_name(run, stream);
+    return text_format(path, PATH_MAX, error, "%s/smalldata/%.*s.smd.xtc2", run->folder,
+                       (int)(strlen(name) - strlen(".xtc2")), name);
+}
+
+enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **next, struct error *error)
+{
+    struct xtc2_event *event = &run->event;
+    const struct xtc2_datagram *earliest = NULL;
+    *next = NULL;
+    for (size_t i = 0; i < event->stream_count; i++) {
+        if (!run->started || event->parts[i])
+            TRY(xtc2_stream_next(&run->streams[i], &run->heads[i], error));
+        if (run->heads[i] && (!earliest || run->heads[i]->header.timestamp < earliest->header.timestamp))
+            earliest = run->heads[i];
+    }
+    run->started = true;
+    if (!earliest)
+        return STATUS_OK;
+    event->first = earliest;
+    event->timestamp = earliest->header.timestamp;
+    event->transition = earliest->transition;
+    for (size_t i = 0; i < event->stream_count; i++) {
+        const struct xtc2_datagram *head = run->heads[i];
+        bool belongs =
+            head && head->header.timestamp == event->timestamp && head->transition == event->transition;
+        event->parts[i] = belongs ? head : NULL;
+    }
+    *next = event;
+    return STATUS_OK;
+}
+
+void xtc2_run_close(struct xtc2_run *run)
+{
+    if (!run)
+        return;
+    for (size_t i = 0; i < run->event.stream_count; i++)
+        xtc2_stream_close(&run->streams[i]);
+    xtc2_first_chunks_free(&run->names);
+    free(run);
+}

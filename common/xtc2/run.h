@@ -1,0 +1,38 @@
+/* Reads the run in a folder: its streams, merged by timestamp. */
+#pragma once
+
+#include <limits.h>
+
+#include "common/xtc2/datagram.h"
+
+enum {
+    XTC2_MAX_STREAMS = 256
+};
+
+struct xtc2_run;
+
+/* An L1Accept or another transition, with each stream's datagram of it. */
+struct xtc2_event {
+    uint64_t timestamp;
+    enum transition transition;
+    const struct xtc2_datagram *first; /* of the parts */
+    size_t stream_count;
+    const struct xtc2_datagram *parts[XTC2_MAX_STREAMS]; /* NULL where a stream has none */
+};
+
+/* STATUS_BAD_INPUT unless the folder holds exactly one run. `folder` must outlive the reader. */
+enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct error *error);
+
+size_t xtc2_run_stream_count(const struct xtc2_run *run);
+
+/* The name of the stream's first chunk. */
+const char *xtc2_run_stream_name(const struct xtc2_run *run, size_t stream);
+
+/* Where psana looks for the stream's smalldata. */
+enum status xtc2_run_smalldata_path(const struct xtc2_run *run, size_t stream, char path[PATH_MAX],
+                                    struct error *error);
+
+/* The event holds until the next call; it is NULL when all streams have ended. */
+enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **event, struct error *error);
+
+void xtc2_run_close(struct xtc2_run *run);

@@ -1,0 +1,41 @@
+/* A stream: one writer's datagrams, in chunk files that chunkinfo links. */
+#pragma once
+
+#include <dirent.h>
+#include <limits.h>
+
+#include "common/xtc2/reader.h"
+
+#define XTC2_FIRST_CHUNK_SUFFIX "-c000.xtc2"
+
+struct xtc2_stream {
+    struct xtc2_reader *reader;
+    const char *folder;
+    char next_chunk[XTC2_NAME_SIZE]; /* empty until an Enable names it */
+    uint32_t chunk;
+};
+
+/* The files of a folder that begin a stream, sorted by name. */
+struct xtc2_first_chunks {
+    struct dirent **entries;
+    size_t count;
+};
+
+enum status xtc2_first_chunks_list(const char *folder, struct xtc2_first_chunks *list, struct error *error);
+void xtc2_first_chunks_free(struct xtc2_first_chunks *list);
+
+/* `folder` must outlive the stream. */
+enum status xtc2_stream_open(const char *folder, const char *first_chunk, struct xtc2_stream *stream,
+                             struct error *error);
+
+/* As xtc2_reader_next(), through all chunks. */
+enum status xtc2_stream_next(struct xtc2_stream *stream, const struct xtc2_datagram **datagram,
+                             struct error *error);
+
+/* Also safe on a zeroed stream. */
+void xtc2_stream_close(struct xtc2_stream *stream);
+
+/* Opens one file. A later chunk gets the Configure of its first chunk, which `configure_from` then names;
+ * otherwise that is empty. */
+enum status xtc2_open_with_configure(const char *path, struct xtc2_reader **reader,
+                                     char configure_from[NAME_MAX + 1], struct error *error);

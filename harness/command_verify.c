@@ -1,0 +1,52 @@
+#include <errno.h>
+#include <string.h>
+
+#include "common/files.h"
+#include "harness/commands.h"
+#include "harness/verify/verify.h"
+
+static enum status save_json(const struct verdict *verdict, const char *path, struct error *error)
+{
+    json_t *json = verdict_to_json(verdict);
+    enum status status = STATUS_OK;
+    if (json_dump_file(json, path, JSON_INDENT(2)))
+        status = FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
+    json_decref(json);
+    return status;
+}
+
+static enum status run_verify(const struct options *options, struct error *error)
+{
+    struct verify_request request = {
+        .xtc_folder = options->arguments[0],
+        .golden_path = options->golden,
+        .codec = options_given(options, "codec") ? options->codec : CODEC_COUNT,
+        .error_bound = options_given(options, "error-bound") ? (float)options->error_bound : 0,
+    };
+    if (options->json[0])
+        TRY(path_check_writable(options->json, options->force, error));
+    TRY(workers_create((unsigned)options->threads, &request.workers, error));
+    struct verdict verdict;
+    enum status status = verify_run(&request, &verdict, error);
+    if (!status)
+        verdict_print(&verdict, stdout);
+    if (!status && options->json[0])
+        status = save_json(&verdict, options->json, error);
+    if (!status && verdict.failure_count)
+        status = STATUS_WRONG_DATA;
+    verdict_free(&verdict);
+    workers_destroy(request.workers);
+    return status;
+}
+
+const struct command command_verify = {
+    .name = "verify",
+    .usage = "XTC_DIR --golden FILE.h5 [options]",
+    .summary = "Judge XTC2 files against golden data, by the codec and bound that they state unless told",
+    .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
+    .groups = OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_THREADS | OPTIONS_FORCE,
+    .required = OPTIONS_GOLDEN,
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run_verify,
+};

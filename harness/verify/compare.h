@@ -1,0 +1,15 @@
+/* One decoded panel against its golden one. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct comparison {
+    size_t wrong, first_wrong;
+    double max_error; /* over the pixels where both values are finite */
+};
+
+struct comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count);
+
+/* A bound of 0, and any expected value that is not finite, asks for the same bits. */
+struct comparison compare_values(const float *expected, const float *found, size_t count, double bound);

@@ -1,0 +1,75 @@
+/* What the datagram headers must say: order, time, env and damage. */
+#include "common/clock.h"
+#include "harness/verify/verifier.h"
+
+#define AFTER(name) (1u << TRANSITION_##name)
+#define WHILE_ENABLED (AFTER(ENABLE) | AFTER(L1_ACCEPT) | AFTER(SLOW_UPDATE))
+
+/* The timing system's own flags, which vary in SLAC's files. */
+#define ENV_FREE_BITS 0x00FF0000u
+
+static const unsigned may_follow[TRANSITION_IDS] = {
+    [TRANSITION_BEGIN_RUN] = AFTER(CONFIGURE),
+    [TRANSITION_BEGIN_STEP] = AFTER(BEGIN_RUN) | AFTER(END_STEP),
+    [TRANSITION_ENABLE] = AFTER(BEGIN_STEP) | AFTER(DISABLE),
+    [TRANSITION_L1_ACCEPT] = WHILE_ENABLED,
+    [TRANSITION_SLOW_UPDATE] = WHILE_ENABLED,
+    [TRANSITION_DISABLE] = WHILE_ENABLED,
+    [TRANSITION_END_STEP] = AFTER(DISABLE),
+    [TRANSITION_END_RUN] = AFTER(END_STEP),
+    [TRANSITION_UNCONFIGURE] = AFTER(END_RUN),
+};
+
+#define FAIL_DATAGRAM(verifier, check, index, datagram, format, ...)                                         \
+    verifier_fail(verifier, check, index, "%s, byte %" PRIu64 ": %s " format, (datagram)->file,              \
+                  (datagram)->offset, transition_name((datagram)->transition), __VA_ARGS__)
+
+static void check_sequence(struct verifier *verifier, const struct xtc2_event *event, uint64_t index)
+{
+    const struct xtc2_datagram *first = event->first;
+    if (!verifier->begun && event->transition != TRANSITION_CONFIGURE)
+        FAIL_DATAGRAM(verifier, "order", index, first, "comes before %s",
+                      transition_name(TRANSITION_CONFIGURE));
+    if (verifier->begun && !(may_follow[event->transition] >> verifier->last_transition & 1))
+        FAIL_DATAGRAM(verifier, "order", index, first, "follows %s",
+                      transition_name(verifier->last_transition));
+    if (event->timestamp <= verifier->last_timestamp)
+        FAIL_DATAGRAM(verifier, "time", index, first,
+                      "has time " XTC2_TIME_FORMAT ", which is not after " XTC2_TIME_FORMAT,
+                      XTC2_TIME(event->timestamp), XTC2_TIME(verifier->last_timestamp));
+    if ((event->timestamp & UINT32_MAX) >= NS_PER_SECOND)
+        FAIL_DATAGRAM(verifier, "time", index, first, "has %u nanoseconds in its timestamp",
+                      (unsigned)(event->timestamp & UINT32_MAX));
+    verifier->begun = true;
+    verifier->last_transition = event->transition;
+    verifier->last_timestamp = event->timestamp;
+}
+
+void headers_check(struct verifier *verifier, const struct xtc2_event *event, uint64_t index)
+{
+    check_sequence(verifier, event, index);
+    uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
+    bool damaged = false;
+    for (size_t i = 0; i < event->stream_count; i++) {
+        const struct xtc2_datagram *part = event->parts[i];
+        if (!part) {
+            FAIL_DATAGRAM(verifier, "streams", index, event->first, "is not in the stream of %s",
+                          xtc2_run_stream_name(verifier->run, i));
+            continue;
+        }
+        if ((part->header.env & ~ENV_FREE_BITS) != env)
+            FAIL_DATAGRAM(verifier, "env", index, part, "has env 0x%08x, not 0x%08x", part->header.env, env);
+        if (part->damage)
+            FAIL_DATAGRAM(verifier, "damage", index, part, "has damage 0x%x", part->damage);
+        damaged |= part->damage != 0;
+    }
+    verifier->verdict->ledger.damaged += damaged && index != NO_EVENT;
+}
+
+void headers_check_end(struct verifier *verifier)
+{
+    enum transition last = verifier->last_transition;
+    if (last != TRANSITION_END_RUN && last != TRANSITION_UNCONFIGURE)
+        verifier_fail(verifier, "order", NO_EVENT, "the run ends after %s, without EndRun",
+                      transition_name(last));
+}

@@ -1,0 +1,119 @@
+/* Tells written, missing, late, repeated and foreign events apart by their timestamps. */
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "harness/verify/verifier.h"
+
+static enum status is_before(struct verifier *verifier, uint64_t index, uint64_t timestamp, bool *before)
+{
+    struct event_truth truth;
+    TRY(golden_read_event(verifier->golden, index, &truth, verifier->error));
+    *before = truth.timestamp < timestamp;
+    return STATUS_OK;
+}
+
+/* The number of golden events before a time. Steps double away from the last answer, so a run in order
+ * reads the golden file in order, and a wild timestamp costs a few dozen reads. */
+static enum status count_before(struct verifier *verifier, uint64_t timestamp, uint64_t *count)
+{
+    uint64_t low = 0, high = verifier->info.events;
+    uint64_t probe = verifier->search.last_found;
+    for (uint64_t step = 1; low < high; step = min_u64(2 * step, high)) {
+        bool before;
+        if (probe < low || probe >= high)
+            probe = low + (high - low) / 2;
+        TRY(is_before(verifier, probe, timestamp, &before));
+        if (before)
+            low = probe + 1;
+        else
+            high = probe;
+        probe = before ? probe + step : probe - step;
+    }
+    verifier->search.last_found = min_u64(low, verifier->info.events - 1);
+    *count = low;
+    return STATUS_OK;
+}
+
+static enum status mark_missing_before(struct verifier *verifier, uint64_t end)
+{
+    struct event_search *search = &verifier->search;
+    if (end <= search->next)
+        return STATUS_OK;
+    if (!search->missing && !(search->missing = calloc(divide_up(verifier->info.events, 8), 1)))
+        return FAIL_NO_MEMORY(verifier->error);
+    if (end - search->next == 1)
+        verifier_fail(verifier, "missing", search->next, "missing from its place in the run");
+    else
+        verifier_fail(verifier, "missing", search->next, "missing, as are all up to event %" PRIu64, end - 1);
+    for (; search->next < end; search->next++)
+        search->missing[search->next / 8] |= (uint8_t)(1u << search->next % 8);
+    return STATUS_OK;
+}
+
+enum status ledger_reach(struct verifier *verifier, uint64_t timestamp)
+{
+    uint64_t count;
+    TRY(count_before(verifier, timestamp, &count));
+    return mark_missing_before(verifier, count);
+}
+
+static bool take_if_missing(struct event_search *search, uint64_t index)
+{
+    uint8_t bit = (uint8_t)(1u << index % 8);
+    if (!search->missing || !(search->missing[index / 8] & bit))
+        return false;
+    search->missing[index / 8] ^= bit;
+    return true;
+}
+
+/* Sets *index to NO_EVENT if no golden event has this timestamp. */
+static enum status find_event(struct verifier *verifier, uint64_t timestamp, uint64_t *index,
+                              struct event_truth *truth)
+{
+    TRY(count_before(verifier, timestamp, index));
+    bool inside = *index < verifier->info.events;
+    if (inside)
+        TRY(golden_read_event(verifier->golden, *index, truth, verifier->error));
+    if (!inside || truth->timestamp != timestamp)
+        *index = NO_EVENT;
+    return STATUS_OK;
+}
+
+enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *event, uint64_t *index,
+                         uint64_t *frame)
+{
+    struct ledger *ledger = &verifier->verdict->ledger;
+    struct event_search *search = &verifier->search;
+    const struct xtc2_datagram *first = event->first;
+    struct event_truth truth;
+    TRY(find_event(verifier, event->timestamp, index, &truth));
+    if (*index == NO_EVENT) {
+        ledger->foreign++;
+        verifier_fail(verifier, "foreign", NO_EVENT,
+                      "%s, byte %" PRIu64 ": no event was sent at time " XTC2_TIME_FORMAT, first->file,
+                      first->offset, XTC2_TIME(event->timestamp));
+        return STATUS_OK;
+    }
+    if (*index >= search->next) {
+        TRY(mark_missing_before(verifier, *index));
+        search->next = *index + 1;
+    } else if (!take_if_missing(search, *index)) {
+        ledger->repeated++;
+        verifier_fail(verifier, "repeated", *index, "%s, byte %" PRIu64 ": written again", first->file,
+                      first->offset);
+        *index = NO_EVENT;
+        return STATUS_OK;
+    }
+    ledger->written++;
+    *frame = truth.frame;
+    return STATUS_OK;
+}
+
+enum status ledger_close(struct verifier *verifier)
+{
+    struct ledger *ledger = &verifier->verdict->ledger;
+    ledger->sent = verifier->info.events;
+    ledger->withheld = verifier->info.withheld;
+    ledger->unexplained = ledger->sent - ledger->written;
+    return mark_missing_before(verifier, ledger->sent);
+}

@@ -1,0 +1,106 @@
+#include <stdarg.h>
+
+#include "harness/verify/verifier.h"
+
+enum {
+    FAILURES_PRINTED = 5
+};
+
+static json_t *keep_failure(struct verdict *verdict, const char *check, const char *message)
+{
+    if (!verdict->failures)
+        verdict->failures = json_array();
+    json_t *failure = json_pack("{ss}", "check", check);
+    /* Set apart, so that the failure is listed even if a damaged name makes its message invalid UTF-8. */
+    json_object_set_new(failure, "message", json_string(message));
+    return json_array_append_new(verdict->failures, failure) ? NULL : failure;
+}
+
+json_t *verdict_record(struct verdict *verdict, const char *check, uint64_t event, const char *message)
+{
+    if (++verdict->failure_count > FAILURES_KEPT)
+        return NULL;
+    json_t *failure = keep_failure(verdict, check, message);
+    if (event != NO_EVENT)
+        json_object_set_new(failure, "event", json_integer((json_int_t)event));
+    return failure;
+}
+
+void verdict_add_failure(struct verdict *verdict, const char *format, ...)
+{
+    struct error text;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text.message, sizeof text.message, format, arguments);
+    va_end(arguments);
+    verdict->failure_count++;
+    keep_failure(verdict, "run", text.message);
+}
+
+static json_t *ledger_json(const struct ledger *ledger)
+{
+    return json_pack("{sI sI sI sI sI sI sI sI sI}", "sent", (json_int_t)ledger->sent, "written",
+                     (json_int_t)ledger->written, "vetoed", (json_int_t)ledger->vetoed, "lost_to_faults",
+                     (json_int_t)ledger->lost_to_faults, "unexplained", (json_int_t)ledger->unexplained,
+                     "withheld", (json_int_t)ledger->withheld, "damaged", (json_int_t)ledger->damaged,
+                     "repeated", (json_int_t)ledger->repeated, "foreign", (json_int_t)ledger->foreign);
+}
+
+json_t *verdict_to_json(const struct verdict *verdict)
+{
+    json_t *checked = json_pack("{sI sI ss? sf ss?}", "decoded", (json_int_t)verdict->events_decoded,
+                                "checksummed", (json_int_t)verdict->events_checksummed, "codec",
+                                verdict->codec, "error_bound", verdict->error_bound, "unit", verdict->unit);
+    return json_pack("{ss so sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass", "ledger",
+                     ledger_json(&verdict->ledger), "ratio", verdict->ratio, "max_error", verdict->max_error,
+                     "checked", checked, "failure_count", (json_int_t)verdict->failure_count, "failures",
+                     verdict->failures ? json_deep_copy(verdict->failures) : json_array());
+}
+
+static void print_ledger(const struct ledger *ledger, FILE *to)
+{
+    fprintf(to,
+            "ledger     %" PRIu64 " sent = %" PRIu64 " written + %" PRIu64 " vetoed + %" PRIu64
+            " lost to faults + %" PRIu64 " unexplained\n",
+            ledger->sent, ledger->written, ledger->vetoed, ledger->lost_to_faults, ledger->unexplained);
+    fprintf(to,
+            "           %" PRIu64 " withheld, %" PRIu64 " damaged, %" PRIu64 " repeated, %" PRIu64
+            " foreign\n",
+            ledger->withheld, ledger->damaged, ledger->repeated, ledger->foreign);
+}
+
+static void print_failures(const struct verdict *verdict, FILE *to)
+{
+    size_t shown = 0;
+    for (; shown < json_array_size(verdict->failures) && shown < FAILURES_PRINTED; shown++) {
+        const json_t *failure = json_array_get(verdict->failures, shown);
+        const json_t *message = json_object_get(failure, "message");
+        fprintf(to, "failure    %s\n",
+                json_string_value(message ? message : json_object_get(failure, "check")));
+    }
+    if (verdict->failure_count > shown)
+        fprintf(to, "           and %" PRIu64 " more\n", verdict->failure_count - shown);
+}
+
+void verdict_print(const struct verdict *verdict, FILE *to)
+{
+    print_ledger(&verdict->ledger, to);
+    fprintf(to, "checked    %" PRIu64 " events pixel by pixel, %" PRIu64 " by checksum\n",
+            verdict->events_decoded, verdict->events_checksummed);
+    if (verdict->events_decoded) {
+        fprintf(to, "ratio      %.3f with %s\n", verdict->ratio, verdict->codec);
+        fprintf(to, "max error  %.7g %s, ", verdict->max_error, verdict->unit);
+        if (verdict->error_bound > 0)
+            fprintf(to, "bound %.7g\n", verdict->error_bound);
+        else
+            fputs("compared bit for bit\n", to);
+    }
+    print_failures(verdict, to);
+    fputs(verdict->failure_count ? "FAIL\n" : "PASS\n", to);
+}
+
+void verdict_free(struct verdict *verdict)
+{
+    json_decref(verdict->failures);
+    verdict->failures = NULL;
+}
