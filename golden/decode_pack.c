@@ -97,7 +97,7 @@ static void read_bins(const uint8_t *chunk, size_t group, const uint8_t *from, i
 {
     int32_t base = (int16_t)load_u16(chunk + group / BLOCK_GROUPS * 2);
     size_t bits = bits_of_code(group_code(chunk, group));
-    uint32_t mask = (1U << bits) - 1;
+    uint64_t mask = ((uint64_t)1 << bits) - 1;
     /* Each number is cut from the word that ends with it, which lies within the chunk. */
     for (size_t i = 0; i < GROUP_VALUES; i++) {
         size_t end = ((i + 1) * bits + 7) / 8;
