@@ -1,0 +1,46 @@
+"""Makes golden files and their inputs."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+from rig import beamrig
+
+TINY = Path(__file__).resolve().parent / "data" / "tiny.yaml"
+TINY_PANEL = (37, 131)
+
+
+def golden(folder, detector=TINY, **options):
+    """Runs `beamrig golden`; returns its datasets by path, and its attributes as 'path@name'."""
+    path = folder / "golden.h5"
+    beamrig("golden", detector=detector, out=path, force=True, **options)
+    with h5py.File(path) as file:
+        content = {f"@{key}": value for key, value in file.attrs.items()}
+
+        def take(name, node):
+            content.update({f"{name}@{key}": value for key, value in node.attrs.items()})
+            if isinstance(node, h5py.Dataset):
+                content[name] = node[()]
+
+        file.visititems(take)
+    return content
+
+
+def refusal(folder, detector=TINY, **options):
+    """The message with which `beamrig golden` refuses its input, having written nothing."""
+    out = folder / "refused.h5"
+    message = beamrig("golden", detector=detector, out=out, status=2, **options).stderr
+    assert not out.exists()
+    assert len(message.splitlines()) == 1, message
+    return message
+
+
+def write_h5(path, **datasets):
+    with h5py.File(path, "w") as file:
+        for name, values in datasets.items():
+            file[name] = values
+    return path
+
+
+def random_words(*shape):
+    return np.random.default_rng(7).integers(0, 1 << 16, shape, dtype=np.uint16)

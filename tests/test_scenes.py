@@ -1,0 +1,230 @@
+"""The scenes against the recipe in docs/detectors.md, worked out again with NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+from golden_data import TINY_PANEL, golden, write_h5
+
+PHOTON_KEV = 9.5
+WAVELENGTH = 12.39842 / PHOTON_KEV
+DISTANCE_MM = 120
+RING_MM = DISTANCE_MM * math.tan(2 * math.asin(2.0 * WAVELENGTH / (4 * math.pi)))
+SOLVENT_Q = [0.6, 1.0, 1.4, 1.6, 1.8, 2.0, 2.2, 2.4, 2.6, 3.0, 3.4, 4.0]
+SOLVENT = [0.52, 0.51, 0.59, 0.71, 0.88, 1, 0.94, 0.78, 0.66, 0.53, 0.39, 0.34]
+
+
+def position(row, col):
+    """In mm from the beam, on panel 0 of epixuhr."""
+    diagonal = math.hypot(57.6, 33.6)
+    back = (RING_MM - 0.75 * diagonal) / diagonal
+    return 57.6 * back + (col + 0.5) / 10, 33.6 * back + (row + 0.5) / 10
+
+
+def momentum_transfer(x, y):
+    return 4 * np.pi * np.sin(np.arctan2(np.hypot(x, y), DISTANCE_MM) / 2) / WAVELENGTH
+
+
+def solvent_photons(x, y):
+    def intensity(x, y):
+        two_theta, phi = np.arctan2(np.hypot(x, y), DISTANCE_MM), np.arctan2(y, x)
+        polarisation = 1 - (np.sin(two_theta) * np.cos(phi)) ** 2
+        return np.interp(momentum_transfer(x, y), SOLVENT_Q, SOLVENT) * np.cos(two_theta) ** 3 * polarisation
+
+    return 2 * intensity(x, y) / intensity(0, RING_MM)
+
+
+X, Y = position(*np.indices((336, 576)))
+
+
+@pytest.fixture(scope="module")
+def dark(tmp_path_factory):
+    """Noise of a Jungfrau module, in units of its read noise."""
+    data = golden(tmp_path_factory.mktemp("dark"), "jungfrau", scene="dark", events=40)
+    return data["raw"][:, 0], (data["raw"][:, 0] - data["constants/pedestals"][0, 0]) / 24
+
+
+@pytest.fixture(scope="module")
+def blanks(tmp_path_factory):
+    data = golden(tmp_path_factory.mktemp("blanks"), "epixuhr", hit_fraction=0, events=30)
+    return data["calibrated"][:, 0] / PHOTON_KEV, data["truth/pulse_scale"][:, None, None]
+
+
+@pytest.fixture(scope="module")
+def hits(tmp_path_factory):
+    return golden(tmp_path_factory.mktemp("hits"), "epixuhr", hit_fraction=1, events=20, panels=4)
+
+
+def test_dark_has_read_noise_about_the_pedestal(dark):
+    _, noise = dark
+    assert abs(noise.mean()) < 0.03
+    assert np.median(noise.std(axis=0, ddof=1)) == pytest.approx(math.sqrt(1 + 2 * 0.3**2), rel=0.02)
+    assert abs(np.mean(noise[1:] * noise[:-1])) < 0.01
+
+
+def test_common_mode_moves_banks_and_their_rows(dark):
+    rows = dark[1].reshape(40, 2, 256, 16, 64).mean(axis=4)
+    banks = rows.mean(axis=2, keepdims=True)
+    assert banks.std() == pytest.approx(0.3, rel=0.08)
+    assert (rows - banks).std() == pytest.approx(math.sqrt(0.3**2 + 1 / 64), rel=0.02)
+
+
+def test_some_pixels_are_noisy_and_some_stuck(dark):
+    raw, noise = dark
+    assert np.mean(noise.std(axis=0) > 2.5) == pytest.approx(0.001, rel=0.15)
+    assert np.mean(np.ptp(raw, axis=0) == 0) == pytest.approx(0.0002, rel=0.3)
+
+
+def test_solvent_follows_the_profile_with_its_ring_on_panel_0(blanks):
+    photons, scale = blanks
+    mean = photons.sum(axis=0) / scale.sum()
+
+    def blocks(image):
+        return image[1:-15, 1:-15].reshape(10, 32, 14, 40).mean(axis=(1, 3))
+
+    assert blocks(mean) == pytest.approx(blocks(solvent_photons(X, Y)), rel=0.02)
+    shell = np.rint(momentum_transfer(X, Y) * 10).astype(int).ravel()
+    profile = np.bincount(shell, mean.ravel()) / np.maximum(np.bincount(shell), 1)
+    assert np.argmax(profile) == 20
+    assert shell.max() > 22
+
+
+def spectrum_of_simulated_sensor(expected, edges):
+    """Every photon's cloud, integrated over its own pixel and the eight around it."""
+    rng = np.random.default_rng(5)
+    counts = rng.poisson(expected).ravel()
+    rows, cols = (np.repeat(axis.ravel(), counts) for axis in np.indices(expected.shape))
+    erfc = np.vectorize(math.erfc)
+
+    def shares():
+        place = rng.random(len(rows))
+        before, after = (erfc(distance * 100 / 8 / math.sqrt(2)) / 2 for distance in (place, 1 - place))
+        return before, 1 - before - after, after
+
+    charge = np.zeros(np.add(expected.shape, 2))
+    across = shares()
+    for down, row_share in enumerate(shares()):
+        for right, col_share in enumerate(across):
+            np.add.at(charge, (rows + down, cols + right), row_share * col_share)
+    noise_adu = math.sqrt(1.5**2 * (1 + 2 * 0.3**2) + 1 / 12)
+    return np.histogram(rng.normal(charge[1:-1, 1:-1], noise_adu / 3 / PHOTON_KEV), edges)[0]
+
+
+def test_spectrum_is_that_of_poisson_photons_with_shared_charge(blanks):
+    photons, scale = blanks
+    edges = np.arange(-0.125, 5, 0.25)
+    found = np.histogram(photons[0], edges)[0]
+    expected = spectrum_of_simulated_sensor(scale[0] * solvent_photons(X, Y), edges)
+    assert np.abs((found - expected) / np.sqrt(found + expected)).max() < 5
+    valley, one_photon = found[2], found[4]
+    assert one_photon == found[2:7].max()
+    assert 0.15 < valley / one_photon < 0.45
+
+
+def test_charge_crosses_every_row_boundary_alike(blanks):
+    """Threads work on bands of rows, whose seams must not show."""
+    photons, scale = blanks
+    expected = scale * solvent_photons(X, Y)
+    noise = (photons - expected) / np.sqrt(expected)
+    neighbours = (noise[:, 1:] * noise[:, :-1]).mean(axis=(0, 2))
+    # The mean product of a cloud's shares in two rows, and what is left of it within one column.
+    shared = 8 / 100 / math.sqrt(math.pi)
+    assert neighbours.mean() == pytest.approx(shared * (1 - 2 * shared), abs=0.002)
+    assert neighbours[31::32].mean() == pytest.approx(neighbours.mean(), abs=0.008)
+    assert abs(noise[:, 31:-1:32].mean()) < 0.012
+    assert abs(noise[:, 32::32].mean()) < 0.012
+
+
+def test_pulses_vary_and_the_asked_share_of_them_hit(tmp_path):
+    data = golden(tmp_path, events=1000, pool=1000, hit_fraction=0.25)
+    scale, hit = data["truth/pulse_scale"], data["truth/hit"]
+    assert scale.mean() == pytest.approx(1, abs=0.025)
+    assert scale.std() == pytest.approx(0.2, abs=0.02)
+    assert np.corrcoef(scale, np.median(data["calibrated"], axis=(1, 2, 3)))[0, 1] > 0.9
+    assert hit.mean() == pytest.approx(0.25, abs=0.05)
+    assert np.array_equal(data["events/hit"], hit[data["events/frame"]])
+    assert len(data["truth/spots/frame"]) > 0
+    assert hit[data["truth/spots/frame"]].all()
+
+
+def spots_of(data):
+    return (data[f"truth/spots/{name}"] for name in ("frame", "panel", "row", "col", "photons"))
+
+
+def test_spots_have_the_place_and_the_photons_that_the_truth_says(hits):
+    deviations, offsets = [], []
+    for frame, panel, row, col, photons in zip(*spots_of(hits), strict=True):
+        top, left = round(row) - 4, round(col) - 4
+        if photons < 1000 or not (0 < top < 326 and 0 < left < 566):
+            continue
+        box = hits["calibrated"][frame, panel, top : top + 9, left : left + 9] / PHOTON_KEV
+        box = box - (box[0].sum() + box[-1].sum()) / 18
+        deviations.append((box.sum() - photons) / math.sqrt(photons + 800))
+        offsets.append((np.indices((9, 9)) * box).sum(axis=(1, 2)) / box.sum() - (row - top, col - left))
+    assert len(deviations) > 100
+    assert 0.5 < np.median(np.abs(deviations)) < 0.9
+    assert np.percentile(np.abs(offsets), 95) < 0.12
+
+
+def test_nothing_is_bright_but_the_spots_and_they_switch_range(hits):
+    unexplained = hits["calibrated"] > 20 * PHOTON_KEV
+    for frame, panel, row, col, _ in zip(*spots_of(hits), strict=True):
+        unexplained[
+            frame, panel, max(round(row) - 5, 0) : round(row) + 6, max(round(col) - 5, 0) : round(col) + 6
+        ] = 0
+    assert not unexplained.any()
+    switched = hits["raw"] & 1 == 1
+    assert switched.sum() > 1000
+    assert hits["calibrated"][~switched].max() < 470
+    assert np.percentile(hits["calibrated"][switched], 1) > 400
+    assert hits["raw"].max() < 1 << 12
+
+
+def test_spots_lie_on_the_lysozyme_lattice(hits):
+    _, panel, row, col, _ = spots_of(hits)
+    lengths = momentum_transfer(*position(row[panel == 0], col[panel == 0])) / (2 * np.pi)
+    h, k, layer = np.indices((10, 10, 5))
+    lattice = np.sqrt((h**2 + k**2) / 79.15**2 + layer**2 / 36.28**2).ravel()
+    coarse = lengths[lengths < 0.09]
+    assert len(coarse) > 15
+    assert np.abs(coarse[:, None] - lattice).min(axis=1).max() < 8e-5
+
+
+def test_every_range_of_the_tiny_detector_calibrates_back_into_its_span(tmp_path):
+    data = golden(tmp_path, events=3, hit_fraction=0)
+    codes = data["raw"] >> 14
+    assert set(np.unique(codes)) == {0, 1, 3}
+    for code, low, high in [(0, -1, 25), (1, 25, 45), (3, 45, 120)]:
+        lowest, highest = np.percentile(data["calibrated"][codes == code], [5, 95])
+        assert low - 3 < lowest < highest < high + 3
+
+
+def test_panel_depends_on_seed_frame_and_panel_alone(tmp_path):
+    options = {"detector": "epixuhr", "hit_fraction": 0.5}
+    few = golden(tmp_path, events=4, panels=2, threads=1, **options)
+    many = golden(tmp_path, events=5, panels=6, threads=5, **options)["raw"]
+    reseeded = golden(tmp_path, events=4, panels=2, seed=1 + (1 << 32), **options)["raw"]
+    assert few["truth/hit"].any()
+    assert np.array_equal(few["raw"], many[:4, :2])
+    assert np.mean(few["raw"] == reseeded) < 0.1
+
+
+def test_panels_draw_their_own_photons(hits):
+    panels = np.clip(hits["calibrated"][0], 0, 60)
+    noise = np.diff(panels, axis=2).reshape(4, -1)
+    assert np.abs(np.corrcoef(noise) - np.eye(4)).max() < 0.02
+
+
+def test_scene_uses_the_given_constants_and_survives_useless_ones(tmp_path):
+    shape = (3, *TINY_PANEL)
+    pedestals, gains = np.full(shape, 3000.0), np.full(shape, 20.0)
+    gains[:, 0], gains[:, 1], gains[:, 2], pedestals[:, 3] = 0, np.nan, np.inf, np.nan
+    path = write_h5(
+        tmp_path / "c.h5", pedestals=pedestals, pixel_gain=gains, pixel_offset=np.full(shape, 500)
+    )
+    given, nominal = golden(tmp_path, events=3, constants=path), golden(tmp_path, events=3)
+    adc = given["raw"][:, 0] & 0x3FFF
+    assert np.abs(adc[:, 0] - 3500.0).max() < 150
+    assert not adc[:, [1, 3]].any()
+    assert np.array_equal(given["raw"][:, :, 4:] >> 14, nominal["raw"][:, :, 4:] >> 14)
+    assert np.median(np.abs(given["calibrated"] - nominal["calibrated"])[:, :, 4:]) < 0.5
