@@ -17,7 +17,7 @@ PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd
 PROJECT_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 # A fused multiply-add would change the last bit of calibrated and quantised values.
-PROJECT_CFLAGS := -std=c11 -pthread -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow \
+PROJECT_CFLAGS := -std=c11 -pthread -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow \
 	-Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
 NVCCFLAGS := -std=c++17 -O3 -lineinfo --fmad=false -Xcompiler -Wall,-Wextra,-fno-exceptions \
 	$(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
@@ -76,7 +76,7 @@ $(BUILD)/obj/%.c.o: %.c $(BUILD)/generated/features.txt | $(BUILD)/generated/bui
 $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/generated/features.txt
 	@mkdir -p $(@D)
 	@echo "NVCC $<"
-	@$(NVCC) -I. $(NVCCFLAGS) -MMD -MP -c $< -o $@
+	@$(NVCC) -I. -DBEAMRIG_CUDA=1 $(NVCCFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/share/beamrig/%: fixtures/%
 	@install -D -m 644 $< $@

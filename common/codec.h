@@ -17,10 +17,12 @@ enum codec {
 /* NULL-terminated. */
 extern const char *const codec_names[CODEC_COUNT + 1];
 
-/* Written into Configure. SZ3's is the data version in upstream's streams. */
+#define SZ3_DATA_VERSION 0x03030200u /* in upstream's streams */
+
+/* Written into Configure. */
 static inline unsigned codec_stream_version(enum codec codec)
 {
-    return codec == CODEC_SZ3 ? 0x03030200 : 1;
+    return codec == CODEC_SZ3 ? SZ3_DATA_VERSION : 1;
 }
 
 /* Its streams give back raw words; the others' give calibrated values. */

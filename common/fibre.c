@@ -1,0 +1,191 @@
+#include "common/fibre.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/stop.h"
+#include "common/util.h"
+
+#define SCHEME "fibre:"
+#define MAGIC UINT64_C(0x3130524249465242) /* BRFIBR01 */
+#define POOL_OFFSET round_up(sizeof(struct fibre_shared), 64 * KIB)
+
+enum {
+    LONGEST_NAME = 64,
+    POLL_MS = 10,
+    POLLS_BEFORE_NOTICE = 300,
+};
+
+static const struct fibre closed = {.memory = -1, .listener = -1, .peer = -1};
+
+static enum status system_failure(const char *what, struct error *error)
+{
+    return FAIL(error, STATUS_HOST, "fibre: %s: %s", what, strerror(errno));
+}
+
+enum status fibre_check_address(const char *address, struct error *error)
+{
+    size_t length = strlen(address);
+    if (strncmp(address, SCHEME, strlen(SCHEME)) != 0 || length == strlen(SCHEME) ||
+        length > strlen(SCHEME) + LONGEST_NAME)
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is not fibre:NAME with a name of 1 to %d bytes", address,
+                    LONGEST_NAME);
+    return STATUS_OK;
+}
+
+static enum status open_socket(const char *address, struct sockaddr_un *name, int *descriptor,
+                               struct error *error)
+{
+    TRY(fibre_check_address(address, error));
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "beamrig-%u-%s", (unsigned)getuid(), address);
+    *descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return *descriptor < 0 ? system_failure("socket", error) : STATUS_OK;
+}
+
+/* An abstract socket has no permissions of its own. */
+static enum status check_same_user(int peer, struct error *error)
+{
+    struct ucred credentials;
+    socklen_t size = sizeof credentials;
+    if (getsockopt(peer, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
+        return system_failure("getsockopt", error);
+    if (credentials.uid != geteuid())
+        return FAIL(error, STATUS_HOST, "fibre: the other end belongs to user %u", (unsigned)credentials.uid);
+    return STATUS_OK;
+}
+
+static enum status map_memory(struct fibre *fibre, size_t bytes, struct error *error)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fibre->memory, 0);
+    if (memory == MAP_FAILED)
+        return system_failure("mmap", error);
+    fibre->shared = memory;
+    fibre->pool = (uint8_t *)memory + POOL_OFFSET;
+    fibre->pool_bytes = bytes - POOL_OFFSET;
+    return STATUS_OK;
+}
+
+/* Sends or receives the memory's descriptor. */
+static bool pass_memory(struct fibre *fibre, bool send)
+{
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    char byte = 0;
+    struct iovec data = {&byte, 1};
+    struct msghdr message = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct cmsghdr *header = (struct cmsghdr *)control;
+    if (send) {
+        *header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+        memcpy(CMSG_DATA(header), &fibre->memory, sizeof(int));
+        return sendmsg(fibre->peer, &message, MSG_NOSIGNAL) == 1;
+    }
+    if (recvmsg(fibre->peer, &message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
+        return false;
+    memcpy(&fibre->memory, CMSG_DATA(header), sizeof(int));
+    return true;
+}
+
+static enum status await_readable(int descriptor, const char *notice, struct error *error)
+{
+    struct pollfd watch = {descriptor, POLLIN, 0};
+    for (uint64_t polls = 0; poll(&watch, 1, POLL_MS) <= 0; polls++) {
+        TRY(stop_check(error));
+        if (polls == POLLS_BEFORE_NOTICE)
+            log_line("%s", notice);
+    }
+    return STATUS_OK;
+}
+
+enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
+                         struct error *error)
+{
+    struct sockaddr_un name;
+    *fibre = closed;
+    TRY(open_socket(address, &name, &fibre->listener, error));
+    if (bind(fibre->listener, (struct sockaddr *)&name, sizeof name))
+        return errno == EADDRINUSE ? FAIL(error, STATUS_BAD_INPUT, "%s has an emulator already", address)
+                                   : system_failure("bind", error);
+    if (listen(fibre->listener, 1))
+        return system_failure("listen", error);
+
+    size_t bytes =
+        POOL_OFFSET + round_up((size_t)shape->slots * shape->panels * fibre_panel_bytes(shape), 64 * KIB);
+    fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
+    /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
+    if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))
+        return system_failure("shared memory", error);
+    TRY(map_memory(fibre, bytes, error));
+    fibre->shared->magic = MAGIC;
+    fibre->shared->shape = *shape;
+    return STATUS_OK;
+}
+
+enum status fibre_accept(struct fibre *fibre, struct error *error)
+{
+    TRY(await_readable(fibre->listener, "waiting for a consumer", error));
+    if (fibre->peer >= 0)
+        close(fibre->peer);
+    fibre->peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fibre->peer < 0)
+        return system_failure("accept", error);
+    TRY(check_same_user(fibre->peer, error));
+    atomic_store(&fibre->shared->published, 0);
+    atomic_store(&fibre->shared->withheld, 0);
+    atomic_store(&fibre->shared->released, 0);
+    atomic_store(&fibre->shared->pause_depth, 0);
+    return pass_memory(fibre, true) ? STATUS_OK : FAIL(error, STATUS_HOST, "the consumer went away");
+}
+
+enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
+{
+    struct sockaddr_un name;
+    *fibre = closed;
+    TRY(open_socket(address, &name, &fibre->peer, error));
+    for (uint64_t polls = 0; connect(fibre->peer, (struct sockaddr *)&name, sizeof name); polls++) {
+        if (errno != ECONNREFUSED)
+            return system_failure("connect", error);
+        TRY(stop_check(error));
+        if (polls == POLLS_BEFORE_NOTICE)
+            log_line("waiting for an emulator on %s", address);
+        clock_sleep_until(clock_now() + POLL_MS * NS_PER_MS);
+    }
+    TRY(check_same_user(fibre->peer, error));
+    TRY(await_readable(fibre->peer, "waiting for the emulator's frames", error));
+    if (!pass_memory(fibre, false))
+        return FAIL(error, STATUS_HOST, "the emulator went away");
+
+    struct stat info;
+    if (fstat(fibre->memory, &info))
+        return system_failure("fstat", error);
+    TRY(map_memory(fibre, (size_t)info.st_size, error));
+    if (fibre->shared->magic != MAGIC)
+        return FAIL(error, STATUS_BAD_INPUT, "the emulator on %s is of another beamrig version", address);
+    return STATUS_OK;
+}
+
+bool fibre_peer_gone(const struct fibre *fibre)
+{
+    struct pollfd watch = {fibre->peer, POLLRDHUP, 0};
+    return poll(&watch, 1, 0) > 0;
+}
+
+void fibre_close(struct fibre *fibre)
+{
+    if (fibre->shared)
+        munmap(fibre->shared, POOL_OFFSET + fibre->pool_bytes);
+    const int descriptors[] = {fibre->memory, fibre->listener, fibre->peer};
+    for (size_t i = 0; i < COUNT_OF(descriptors); i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    *fibre = closed;
+}

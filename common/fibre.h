@@ -1,0 +1,79 @@
+/* The link from the emulator to the card models: a pool of frames and a ring of descriptors in shared memory.
+ * The memory has no name and is handed over an abstract socket, so nothing outlives the two processes, and
+ * each sees the other die. */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/error.h"
+#include "common/timing.h"
+
+enum {
+    FIBRE_RING = 4096, /* more than any card holds before it pauses */
+    FIBRE_OPENING_TRANSITIONS = 4, /* descriptors before the first event */
+};
+
+struct fibre_shape {
+    uint32_t panels, rows, cols;
+    uint32_t slots;  /* of the pool, each with one event's panels */
+    bool fixed_pool; /* filled before the run and never rewritten; event i uses slot i mod slots */
+    bool paced;
+};
+
+/* One frame from every panel. */
+struct fibre_descriptor {
+    struct timing_header header;
+    uint64_t arrival; /* on the monotonic clock, when paced */
+    uint32_t slot;
+    uint32_t pixel_bytes; /* of each panel; 0 in a transition */
+};
+
+/* The counters run freely; a store releases what the other side's load acquires. */
+struct fibre_shared {
+    uint64_t magic;
+    struct fibre_shape shape;
+    alignas(64) _Atomic uint64_t published; /* by the emulator: descriptors and their pixels */
+    _Atomic uint64_t withheld;
+    alignas(64) _Atomic uint64_t released; /* by the cards: all have moved these */
+    _Atomic uint64_t pause_depth;          /* frames waiting at which the cards pause; 0 until armed */
+    alignas(64) struct fibre_descriptor ring[FIBRE_RING];
+};
+
+struct fibre {
+    struct fibre_shared *shared;
+    uint8_t *pool;
+    size_t pool_bytes;
+    int memory, listener, peer;
+};
+
+/* Checks that `address` is "fibre:NAME". */
+enum status fibre_check_address(const char *address, struct error *error);
+
+/* The emulator's end. Close it after failure too. */
+enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
+                         struct error *error);
+
+/* Waits for a consumer, and starts the counters from 0. */
+enum status fibre_accept(struct fibre *fibre, struct error *error);
+
+/* The consumer's end; waits for the emulator. Close it after failure too. */
+enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error);
+
+/* Costs a system call. */
+bool fibre_peer_gone(const struct fibre *fibre);
+
+void fibre_close(struct fibre *fibre);
+
+static inline size_t fibre_panel_bytes(const struct fibre_shape *shape)
+{
+    return (size_t)shape->rows * shape->cols * sizeof(uint16_t);
+}
+
+static inline uint8_t *fibre_pixels(const struct fibre *fibre, uint32_t slot, uint32_t panel)
+{
+    const struct fibre_shape *shape = &fibre->shared->shape;
+    return fibre->pool + ((size_t)slot * shape->panels + panel) * fibre_panel_bytes(shape);
+}

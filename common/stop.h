@@ -1,0 +1,9 @@
+/* SIGINT, SIGTERM and SIGHUP as a flag that long loops look at, so that they can close their files. */
+#pragma once
+
+#include "common/error.h"
+
+void stop_catch_signals(void);
+
+/* Fails, naming the signal, once one has arrived. */
+enum status stop_check(struct error *error);

@@ -1,0 +1,206 @@
+#include "emulator/emulator.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/fibre.h"
+#include "common/stop.h"
+#include "common/text.h"
+#include "common/util.h"
+#include "emulator/sequence.h"
+
+#define PEER_CHECK_NS (20 * NS_PER_MS)
+
+struct slot {
+    uint64_t frame;
+    uint64_t last_use; /* descriptors that must be released before it may change */
+    bool filled, hit;
+};
+
+struct emulator {
+    struct fibre fibre;
+    bool has_consumer;
+    struct source *source;
+    struct witness witness;
+    uint64_t frames_witnessed;
+    uint64_t published;
+    uint64_t next_peer_check;
+    struct slot slots[];
+};
+
+static enum status check_consumer(struct emulator *emulator, uint64_t now, struct error *error)
+{
+    if (!emulator->has_consumer || now < emulator->next_peer_check)
+        return STATUS_OK;
+    emulator->next_peer_check = now + PEER_CHECK_NS;
+    return fibre_peer_gone(&emulator->fibre) ? FAIL(error, STATUS_HOST, "the consumer went away") : STATUS_OK;
+}
+
+static enum status await_counter(struct emulator *emulator, _Atomic uint64_t *counter, uint64_t value,
+                                 struct error *error)
+{
+    while (emulator->has_consumer && atomic_load_explicit(counter, memory_order_acquire) < value) {
+        TRY(stop_check(error));
+        /* A consumer that finishes releases everything first, so look again after seeing it gone. */
+        if (check_consumer(emulator, clock_now(), error) && atomic_load(counter) < value)
+            return STATUS_HOST;
+        clock_nap();
+    }
+    return STATUS_OK;
+}
+
+static enum status await_backlog(struct emulator *emulator, uint64_t most, struct error *error)
+{
+    return await_counter(emulator, &emulator->fibre.shared->released,
+                         emulator->published - min_u64(most, emulator->published), error);
+}
+
+static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t frame, struct error *error)
+{
+    struct slot *slot = &emulator->slots[index];
+    if (slot->filled && slot->frame == frame)
+        return STATUS_OK;
+    uint16_t *words = (uint16_t *)fibre_pixels(&emulator->fibre, index, 0);
+    struct frame_truth truth;
+    TRY(stop_check(error));
+    TRY(await_counter(emulator, &emulator->fibre.shared->released, slot->last_use, error));
+    TRY(source_frame(emulator->source, frame, words, &truth, error));
+    *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit};
+    if (frame != emulator->frames_witnessed || !emulator->witness.frame)
+        return STATUS_OK;
+    emulator->frames_witnessed++;
+    return emulator->witness.frame(emulator->witness.context, words, &truth, error);
+}
+
+static enum status publish(struct emulator *emulator, const struct timing_header *headers, size_t count,
+                           uint32_t slot, uint64_t arrival, struct error *error)
+{
+    struct fibre_shared *shared = emulator->fibre.shared;
+    TRY(await_backlog(emulator, FIBRE_RING - count, error));
+    for (size_t i = 0; i < count; i++) {
+        bool event = timing_service(&headers[i]) == TRANSITION_L1_ACCEPT;
+        shared->ring[emulator->published++ % FIBRE_RING] = (struct fibre_descriptor){
+            headers[i], arrival, slot, event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
+    }
+    atomic_store_explicit(&shared->published, emulator->published, memory_order_release);
+    return STATUS_OK;
+}
+
+static enum status send_event(struct emulator *emulator, struct sequence *sequence, uint64_t trigger,
+                              uint64_t arrival, struct error *error)
+{
+    uint32_t slot = (uint32_t)(sequence->events % emulator->fibre.shared->shape.slots);
+    uint64_t frame = sequence->events % sequence->plan->frames;
+    TRY(fill_slot(emulator, slot, frame, error));
+
+    struct timing_header headers[SEQUENCE_MOST_HEADERS];
+    size_t count = sequence_trigger(sequence, trigger, headers);
+    TRY(publish(emulator, headers, count, slot, arrival, error));
+    emulator->slots[slot].last_use = emulator->published;
+    if (!emulator->witness.event)
+        return STATUS_OK;
+    const struct timing_header *header = &headers[count - 1];
+    struct event_truth event = {header->timestamp, timing_pulse_id(header), frame, emulator->slots[slot].hit};
+    return emulator->witness.event(emulator->witness.context, &event, error);
+}
+
+static enum status await_deadline(struct emulator *emulator, uint64_t deadline, uint64_t *worst_delay,
+                                  struct error *error)
+{
+    for (;;) {
+        uint64_t now = clock_now();
+        TRY(stop_check(error));
+        TRY(check_consumer(emulator, now, error));
+        if (now >= deadline) {
+            *worst_delay = max_u64(*worst_delay, now - deadline);
+            return STATUS_OK;
+        }
+        clock_sleep_until(min_u64(deadline, now + PEER_CHECK_NS));
+    }
+}
+
+static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
+                                 struct emulator_counts *counts, struct error *error)
+{
+    const struct run_plan *plan = sequence->plan;
+    struct fibre_shared *shared = emulator->fibre.shared;
+    bool paced = plan->paced && emulator->has_consumer;
+    for (uint64_t trigger = 0; trigger < plan->triggers; trigger++) {
+        uint64_t deadline = paced ? start + sequence_trigger_time(plan, trigger) : 0;
+        TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
+        if (!paced) {
+            TRY(await_backlog(emulator, counts->pause_depth - 1, error));
+        } else if (emulator->published - atomic_load(&shared->released) >= counts->pause_depth) {
+            atomic_store_explicit(&shared->withheld, ++counts->withheld, memory_order_relaxed);
+            continue;
+        }
+        TRY(send_event(emulator, sequence, trigger, deadline, error));
+        counts->sent++;
+    }
+    return STATUS_OK;
+}
+
+enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
+                         struct emulator_counts *counts, struct error *error)
+{
+    struct fibre_shared *shared = emulator->fibre.shared;
+    *counts = (struct emulator_counts){0};
+    shared->shape.paced = plan->paced;
+    emulator->published = 0;
+    for (uint32_t i = 0; i < shared->shape.slots; i++)
+        emulator->slots[i].last_use = 0;
+    if (emulator->has_consumer)
+        TRY(fibre_accept(&emulator->fibre, error));
+    TRY(await_counter(emulator, &shared->pause_depth, 1, error));
+    counts->pause_depth = atomic_load(&shared->pause_depth);
+
+    struct sequence sequence;
+    struct timing_header headers[SEQUENCE_MOST_HEADERS];
+    TRY(publish(emulator, headers, sequence_begin(&sequence, plan, headers), 0, 0, error));
+    TRY(await_backlog(emulator, 0, error));
+
+    uint64_t start = clock_now();
+    enum status status = send_triggers(emulator, &sequence, start, counts, error);
+    struct error later;
+    enum status closed =
+        publish(emulator, headers, sequence_end(&sequence, headers), 0, 0, status ? &later : error);
+    if (!status)
+        status = closed ? closed : await_backlog(emulator, 0, error);
+    counts->elapsed = clock_now() - start;
+    return status;
+}
+
+enum status emulator_open(const char *address, const struct run_plan *plan, const struct detector *detector,
+                          struct source *source, const struct witness *witness, struct emulator **opened,
+                          struct error *error)
+{
+    char nowhere[64];
+    TRY(text_format(nowhere, sizeof nowhere, error, "fibre:nowhere-%d", (int)getpid()));
+    struct emulator *emulator = calloc(1, sizeof *emulator + plan->slots * sizeof(struct slot));
+    if (!emulator)
+        return FAIL_NO_MEMORY(error);
+    emulator->has_consumer = address;
+    emulator->source = source;
+    if (witness)
+        emulator->witness = *witness;
+
+    struct fibre_shape shape = {plan->panels, detector->rows, detector->cols, plan->slots,
+                                .fixed_pool = plan->slots == plan->frames};
+    enum status status = fibre_create(&emulator->fibre, address ? address : nowhere, &shape, error);
+    for (uint32_t slot = 0; !status && shape.fixed_pool && slot < shape.slots; slot++)
+        status = fill_slot(emulator, slot, slot, error);
+    if (status)
+        emulator_close(emulator);
+    else
+        *opened = emulator;
+    return status;
+}
+
+void emulator_close(struct emulator *emulator)
+{
+    if (!emulator)
+        return;
+    fibre_close(&emulator->fibre);
+    free(emulator);
+}

@@ -1,0 +1,34 @@
+/* The detector: sends a source's frames down a fibre, on time. */
+#pragma once
+
+#include "emulator/plan.h"
+
+/* Told of each distinct frame, in order and once, and of each event that is sent. */
+struct witness {
+    enum status (*frame)(void *context, const uint16_t *words, const struct frame_truth *truth,
+                         struct error *error);
+    enum status (*event)(void *context, const struct event_truth *event, struct error *error);
+    void *context;
+};
+
+struct emulator_counts {
+    uint64_t sent, withheld;
+    uint64_t elapsed;       /* from the first trigger until the cards had moved the last, ns */
+    uint64_t worst_delay;   /* of a paced trigger behind its deadline, ns */
+    uint64_t pause_depth;
+};
+
+struct emulator;
+
+/* Fills the pool, if that holds all of the plan's frames. A NULL `address` sends nowhere, without waiting; a
+ * NULL `witness` tells no one. `source` must outlive the emulator. */
+enum status emulator_open(const char *address, const struct run_plan *plan, const struct detector *detector,
+                          struct source *source, const struct witness *witness, struct emulator **emulator,
+                          struct error *error);
+
+/* Waits for a consumer and sends it a whole run. Further runs may follow, with plans that differ in
+ * triggers and rate. An interrupted run still gets its closing transitions. */
+enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
+                         struct emulator_counts *counts, struct error *error);
+
+void emulator_close(struct emulator *emulator);

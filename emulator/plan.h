@@ -1,0 +1,18 @@
+/* The numbers of a run, with everything that the options leave open decided. */
+#pragma once
+
+#include "emulator/source.h"
+
+struct run_plan {
+    uint64_t triggers;
+    uint64_t frames; /* distinct; event i carries frame i mod frames */
+    uint64_t chunk_events;
+    uint32_t panels;
+    uint32_t slots; /* frames held in memory */
+    double rate;    /* of the timestamps, Hz */
+    bool paced;
+    bool slow_updates;
+};
+
+enum status plan_run(const struct options *options, const struct detector *detector, struct run_plan *plan,
+                     struct error *error);

@@ -1,0 +1,27 @@
+/* The timing system's part: which transitions and triggers a run has, with their headers. It knows nothing of
+ * real time. */
+#pragma once
+
+#include "common/timing.h"
+#include "emulator/plan.h"
+
+enum {
+    SEQUENCE_MOST_HEADERS = 4 /* that one call gives */
+};
+
+struct sequence {
+    const struct run_plan *plan;
+    uint64_t pulse_id; /* of the last header */
+    uint64_t events;
+    uint64_t second; /* of the run, at the last SlowUpdate */
+    uint32_t counter;
+};
+
+/* Each fills `headers` and returns how many. A withheld trigger is simply never asked for, which leaves a gap
+ * in the pulse IDs and none in the counter. */
+size_t sequence_begin(struct sequence *sequence, const struct run_plan *plan, struct timing_header *headers);
+size_t sequence_trigger(struct sequence *sequence, uint64_t trigger, struct timing_header *headers);
+size_t sequence_end(struct sequence *sequence, struct timing_header *headers);
+
+/* Nanoseconds from the first trigger to this one. It has no error that adds up. */
+uint64_t sequence_trigger_time(const struct run_plan *plan, uint64_t trigger);

@@ -1,0 +1,110 @@
+#include "firmware-models/card_bank.h"
+
+#include <stdlib.h>
+
+#include "common/util.h"
+
+struct lane {
+    uint64_t position; /* the descriptor that this card takes next */
+    struct card_model model;
+};
+
+struct card_bank {
+    struct fibre *fibre;
+    struct fibre_shape shape;
+    struct lane lanes[];
+};
+
+enum status card_bank_create(struct fibre *fibre, enum card_kind kind, struct card_bank **created,
+                             struct error *error)
+{
+    struct fibre_shape shape = fibre->shared->shape;
+    struct card_bank *bank = calloc(1, sizeof *bank + shape.panels * sizeof(struct lane));
+    if (!bank)
+        return FAIL_NO_MEMORY(error);
+    bank->fibre = fibre;
+    bank->shape = shape;
+    for (uint32_t i = 0; i < shape.panels; i++)
+        card_model_reset(&bank->lanes[i].model, card_type_of(kind));
+    *created = bank;
+    return STATUS_OK;
+}
+
+void card_bank_destroy(struct card_bank *bank)
+{
+    free(bank);
+}
+
+struct card *card_bank_card(struct card_bank *bank, uint32_t panel)
+{
+    return &bank->lanes[panel].model.card;
+}
+
+void card_bank_start(struct card_bank *bank)
+{
+    uint64_t frame_bytes = sizeof(struct timing_header) + fibre_panel_bytes(&bank->shape);
+    atomic_store(&bank->fibre->shared->pause_depth, card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
+}
+
+void card_bank_set_time(struct card_bank *bank, uint64_t now)
+{
+    for (uint32_t i = 0; i < bank->shape.panels; i++)
+        bank->lanes[i].model.now = now;
+}
+
+static uint64_t slowest_position(const struct card_bank *bank)
+{
+    uint64_t position = UINT64_MAX;
+    for (uint32_t i = 0; i < bank->shape.panels; i++)
+        position = min_u64(position, bank->lanes[i].position);
+    return position;
+}
+
+/* Offers one descriptor to every card that has come to it. Returns whether any card is past it. */
+static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer **next,
+                  const struct dma_transfer *end)
+{
+    struct fibre_descriptor descriptor = bank->fibre->shared->ring[position % FIBRE_RING];
+    struct card_frame frame = {(uint32_t)sizeof descriptor.header + descriptor.pixel_bytes, bank->shape.paced,
+                               descriptor.arrival};
+    bool passed = false;
+    for (uint32_t i = 0; i < bank->shape.panels && *next < end; i++) {
+        struct lane *lane = &bank->lanes[i];
+        struct card_dma dma;
+        if (lane->position == position && card_model_receive(&lane->model, &frame, &dma)) {
+            lane->position++;
+            const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, i);
+            if (dma.address)
+                *(*next)++ = (struct dma_transfer){descriptor.header, dma.header, dma.address, pixels, i, dma.buffer};
+        }
+        passed |= lane->position > position;
+    }
+    return passed;
+}
+
+size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
+                      uint64_t *position)
+{
+    uint64_t published = atomic_load_explicit(&bank->fibre->shared->published, memory_order_acquire);
+    struct dma_transfer *next = transfers;
+    for (uint64_t at = slowest_position(bank); at < published && offer(bank, at, &next, transfers + capacity);)
+        at++;
+    *position = slowest_position(bank);
+    return (size_t)(next - transfers);
+}
+
+void card_bank_release(struct card_bank *bank, uint64_t position)
+{
+    atomic_store_explicit(&bank->fibre->shared->released, position, memory_order_release);
+}
+
+enum status card_bank_check_link(const struct card_bank *bank, struct error *error)
+{
+    if (!fibre_peer_gone(bank->fibre))
+        return STATUS_OK;
+    const struct fibre_shared *shared = bank->fibre->shared;
+    uint64_t published = atomic_load(&shared->published);
+    if (published && timing_service(&shared->ring[(published - 1) % FIBRE_RING].header) == TRANSITION_UNCONFIGURE)
+        return STATUS_OK;
+    return FAIL(error, STATUS_HOST, "the emulator went away in the middle of the run");
+}

@@ -1,0 +1,27 @@
+/* The card models at the end of one fibre, one for each panel. */
+#pragma once
+
+#include "common/fibre.h"
+#include "firmware-models/card_model.h"
+
+struct card_bank;
+
+enum status card_bank_create(struct fibre *fibre, enum card_kind kind, struct card_bank **bank,
+                             struct error *error);
+void card_bank_destroy(struct card_bank *bank);
+
+struct card *card_bank_card(struct card_bank *bank, uint32_t panel);
+
+/* Lets the emulator begin. Arm the cards first. */
+void card_bank_start(struct card_bank *bank);
+
+void card_bank_set_time(struct card_bank *bank, uint64_t now);
+
+/* Gives the transfers that the cards can make now. Once these and all earlier ones have been carried out, pass
+ * *position to card_bank_release(). */
+size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
+                      uint64_t *position);
+void card_bank_release(struct card_bank *bank, uint64_t position);
+
+/* Fails if the emulator has gone without ending its run. Costs a system call. */
+enum status card_bank_check_link(const struct card_bank *bank, struct error *error);

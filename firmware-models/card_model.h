@@ -1,0 +1,43 @@
+/* One card's registers and DMA state machine. It decides what is written where and when, and moves no bytes.
+ *
+ * A register access that breaks the handshake has the effect that it has on the card, and also fails with a
+ * message that names the register. */
+#pragma once
+
+#include "firmware-models/card.h"
+#include "firmware-models/dma.h"
+
+struct card_model {
+    struct card card;
+    const struct card_type *type;
+    uint64_t now;       /* ns; the owner keeps it up to date */
+    uint64_t link_idle; /* from when the PCIe link is */
+    uint32_t next_buffer, free_count;
+    bool is_free[CARD_MAX_BUFFERS];
+    uint64_t freed_at[CARD_MAX_BUFFERS];
+    uint32_t words[(REG_END - AXI_VERSION) / 4];
+};
+
+struct card_frame {
+    uint32_t bytes;
+    bool timed; /* subject to the card's bandwidth; not in lockstep */
+    uint64_t arrival;
+};
+
+/* The payload goes to address + bus width, and then the header to the address. */
+struct card_dma {
+    uint64_t address;
+    struct dma_header header;
+    uint32_t buffer;
+};
+
+void card_model_reset(struct card_model *model, const struct card_type *type);
+
+/* Offers the oldest frame in the card's buffer. False means that it still waits. */
+bool card_model_receive(struct card_model *model, const struct card_frame *frame, struct card_dma *dma);
+
+/* How many such frames the frame buffer holds when it raises pause. */
+uint32_t card_model_pause_depth(const struct card_model *model, uint64_t frame_bytes);
+
+/* The complaint for a doorbell that was still set when the card came to write it again. */
+enum status card_model_stale_doorbell(uint32_t buffer, struct error *error);

@@ -1,0 +1,22 @@
+/* What a card writes into a buffer. */
+#pragma once
+
+#include "common/timing.h"
+
+/* At the start of the buffer, written after the payload and in one piece. */
+struct dma_header {
+    uint32_t status;
+    uint32_t bytes; /* of the payload; not 0 is the doorbell */
+};
+
+#define DMA_OVERFLOW (1u << 2)
+#define DMA_START_OF_FRAME (0x2u << 24)
+
+/* A frame on its way into a buffer: first the timing header and the pixels, then the doorbell. */
+struct dma_transfer {
+    struct timing_header timing;
+    struct dma_header header;
+    uint64_t address;
+    const uint8_t *pixels; /* header.bytes less the timing header */
+    uint32_t card, buffer;
+};

@@ -1,0 +1,77 @@
+/* BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore version 4. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/options.h"
+
+enum {
+    CARD_MAX_BUFFERS = 1024,
+    CARD_CORE_VERSION = 4,
+    CARD_BUFFER_GRANULE = 64 * 1024, /* the driver pins GPU memory in pages of this size */
+};
+
+enum register_offset {
+    AXI_VERSION = 0x20000,
+    REG_FIRMWARE_VERSION = AXI_VERSION + 0x000,
+    REG_SCRATCH = AXI_VERSION + 0x004,
+    REG_DMA_LANES = AXI_VERSION + 0x400,
+    REG_DMA_CLOCK = AXI_VERSION + 0x410,
+    REG_BUS_SHAPE = AXI_VERSION + 0x41C,
+    REG_HARDWARE_TYPE = AXI_VERSION + 0x424,
+    REG_GPU_PATH = AXI_VERSION + 0x428,
+
+    GPU_ASYNC = 0x28000,
+    REG_MAX_BUFFERS = GPU_ASYNC + 0x00,
+    REG_BUS_SETTINGS = GPU_ASYNC + 0x04,
+    REG_CONTROL = GPU_ASYNC + 0x08,
+    REG_FRAMES_RECEIVED = GPU_ASYNC + 0x10,
+    REG_FRAMES_SENT = GPU_ASYNC + 0x14,
+    REG_WRITE_ERRORS = GPU_ASYNC + 0x18,
+    REG_READ_ERRORS = GPU_ASYNC + 0x1C,
+    REG_CLEAR_COUNTERS = GPU_ASYNC + 0x20,
+    REG_LAST_WRITE_ERROR = GPU_ASYNC + 0x24,
+    REG_LAST_READ_ERROR = GPU_ASYNC + 0x28,
+    REG_CORE_VERSION = GPU_ASYNC + 0x30,
+    REG_WRITE_TIMEOUTS = GPU_ASYNC + 0x34,
+    REG_ROUTE_TO_GPU = GPU_ASYNC + 0x38,
+    REG_FEWEST_FREE = GPU_ASYNC + 0x3C,
+    REG_PAYLOAD_LIMIT = GPU_ASYNC + 0x60,
+    REG_FREE_LIST = GPU_ASYNC + 0x2000,     /* + 4 per buffer */
+    REG_WRITE_ADDRESS = GPU_ASYNC + 0x4000, /* + 8 per buffer */
+    REG_END = GPU_ASYNC + 0x8000,
+};
+
+#define CONTROL_LAST_BUFFER 0x3FFu
+#define CONTROL_WRITE_ENABLE (1u << 15)
+#define BUS_WIDTH_SHIFT 16 /* in REG_BUS_SHAPE and REG_BUS_SETTINGS, 8 bits */
+
+enum register_access {
+    REGISTER_READ = 1,
+    REGISTER_WRITE = 2,
+};
+
+struct register_entry {
+    const char *name;
+    enum register_offset offset;
+    uint32_t words;
+    unsigned access;
+    uint32_t reset;
+    uint32_t writable; /* bits */
+};
+
+/* Ended by an entry without a name. */
+extern const struct register_entry register_table[];
+
+/* NULL where the model has none. */
+const struct register_entry *register_at(uint32_t offset);
+
+struct card_type {
+    uint32_t hardware_type;
+    uint32_t bus_width; /* bytes; the payload starts this far into a buffer */
+    uint32_t lanes;
+    double bytes_per_ns; /* payload ceiling of its PCIe endpoint */
+    uint32_t frame_slots, slot_bytes; /* of one lane's frame buffer */
+};
+
+const struct card_type *card_type_of(enum card_kind kind);

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "pipeline/chunk.h"
+#include "pipeline/device/cuda.cuh"
+
+extern "C" {
+#include "pipeline/calibrate/calibration.h"
+}
+
+/* One thread's pixels. Their constants are four times the size of a frame's words, so the usual range's stay
+ * in registers while the thread walks through the frames of a batch. */
+class Calibrator
+{
+  public:
+    __device__ Calibrator(const calibration &table, size_t first) : table(table), first(first)
+    {
+        load_usual();
+        float sum = 0;
+#pragma unroll
+        for (int i = 0; i < GROUP_VALUES; i++)
+            sum += fabsf(pedestals[i]) + fabsf(factors[i]);
+        may_give_nan = !(sum < 0x1p100f);
+    }
+
+    /* `pairs` holds two words each. */
+    __device__ void operator()(const uint32_t (&pairs)[GROUP_VALUES / 2], float (&values)[GROUP_VALUES])
+    {
+        const uint32_t usual = (table.usual_code << table.range_shift) * BOTH_HALVES;
+        uint32_t unusual = 0;
+#pragma unroll
+        for (uint32_t pair : pairs)
+            unusual |= pair ^ usual;
+        bool rare = (unusual & table.range_mask * BOTH_HALVES) || may_give_nan;
+        if (rare)
+            load_switched(pairs);
+
+        /* Under the exponent of this float the ADC field lands on the units, which is quicker than a
+         * conversion instruction. */
+        const uint32_t carrier = (127 + 23 - table.adc_shift) << 23;
+#pragma unroll
+        for (int i = 0; i < GROUP_VALUES; i++) {
+            uint32_t bits = __byte_perm(pairs[i / 2] & table.adc_mask * BOTH_HALVES, carrier, i % 2 ? 0x7632 : 0x7610);
+            values[i] = (__uint_as_float(bits) - __uint_as_float(carrier) - pedestals[i]) * factors[i];
+        }
+
+        if (rare) {
+#pragma unroll
+            for (float &value : values)
+                value = value == value ? value : __uint_as_float(CALIBRATION_NAN);
+            load_usual();
+        }
+    }
+
+  private:
+    static constexpr uint32_t BOTH_HALVES = 0x10001;
+
+    __device__ static void load_group(const float *from, float (&to)[GROUP_VALUES])
+    {
+#pragma unroll
+        for (int i = 0; i < GROUP_VALUES; i += 4) {
+            float4 four = __ldg(reinterpret_cast<const float4 *>(from + i));
+            to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
+        }
+    }
+
+    __device__ void load_usual()
+    {
+        load_group(table.pedestals + table.usual_code * table.plane + first, pedestals);
+        load_group(table.factors + table.usual_code * table.plane + first, factors);
+    }
+
+    /* Into the same registers, so that all these loads are under way together. */
+    __device__ void load_switched(const uint32_t (&pairs)[GROUP_VALUES / 2])
+    {
+#pragma unroll
+        for (int i = 0; i < GROUP_VALUES; i++) {
+            uint32_t code = (pairs[i / 2] >> (i % 2 * 16) & table.range_mask) >> table.range_shift;
+            if (code != table.usual_code) {
+                pedestals[i] = __ldg(table.pedestals + code * table.plane + first + i);
+                factors[i] = __ldg(table.factors + code * table.plane + first + i);
+            }
+        }
+    }
+
+    const calibration &table;
+    const size_t first;
+    bool may_give_nan;
+    float pedestals[GROUP_VALUES], factors[GROUP_VALUES];
+};

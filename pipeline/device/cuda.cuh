@@ -1,0 +1,21 @@
+/* What the stages' CUDA files need of the runtime. */
+#pragma once
+
+#include <cuda_runtime.h>
+
+extern "C" {
+#include "pipeline/device/device.h"
+}
+
+constexpr unsigned WARP = 32;
+constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
+
+enum status cuda_check(cudaError_t result, const char *what, struct error *error);
+
+template <class... Parameters, class... Arguments>
+enum status cuda_launch(const char *name, void (*kernel)(Parameters...), dim3 blocks, unsigned threads,
+                        size_t shared_bytes, device_queue *queue, struct error *error, Arguments... arguments)
+{
+    kernel<<<blocks, threads, shared_bytes, reinterpret_cast<cudaStream_t>(queue)>>>(arguments...);
+    return cuda_check(cudaGetLastError(), name, error);
+}

@@ -1,0 +1,89 @@
+#include "pipeline/device/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/log.h"
+
+struct holding {
+    struct holding *earlier;
+    enum resource kind;
+    size_t bytes;
+    void *handle;
+};
+
+#if !BEAMRIG_CUDA
+enum status cuda_device_open(struct device *device, bool *absent, struct error *error)
+{
+    (void)device;
+    *absent = true;
+    return FAIL(error, STATUS_HOST, "no CUDA device: this build has no CUDA back end");
+}
+#endif
+
+enum status device_open(struct device *device, const struct options *options, struct workers *workers,
+                        struct error *error)
+{
+    *device = (struct device){.ordinal = (int)options->gpu, .workers = workers};
+    if (options->backend != BACKEND_CPU) {
+        bool absent = false;
+        enum status status = cuda_device_open(device, &absent, error);
+        if (!absent || options->backend == BACKEND_CUDA || options->gpu)
+            return status;
+        log_line("using the cpu back end (%s)", error->message);
+    }
+    device->ops = &cpu_device_ops;
+    device->kind = BACKEND_CPU;
+    unsigned threads = workers_count(workers);
+    snprintf(device->name, sizeof device->name, "%u thread%s", threads, threads == 1 ? "" : "s");
+    return STATUS_OK;
+}
+
+void device_close(struct device *device)
+{
+    struct error unused;
+    if (device->holdings)
+        device->ops->finish(NULL, &unused);
+    while (device->holdings) {
+        struct holding *holding = device->holdings;
+        device->holdings = holding->earlier;
+        device->ops->release(holding->kind, holding->bytes, holding->handle);
+        free(holding);
+    }
+}
+
+enum status device_acquire(struct device *device, enum resource kind, size_t bytes, void *handle,
+                           struct error *error)
+{
+    struct holding *holding = malloc(sizeof *holding);
+    if (!holding)
+        return FAIL_NO_MEMORY(error);
+    *holding = (struct holding){device->holdings, kind, bytes, NULL};
+    if (kind == RESOURCE_SHARED)
+        memcpy(&holding->handle, handle, sizeof(void *));
+    enum status status = device->ops->acquire(kind, bytes, &holding->handle, error);
+    if (status) {
+        free(holding);
+        return status;
+    }
+    device->holdings = holding;
+    memcpy(handle, &holding->handle, sizeof(void *));
+    return STATUS_OK;
+}
+
+enum status device_copy(const struct device *device, struct device_queue *queue, void *to, const void *from,
+                        size_t bytes, struct error *error)
+{
+    TRY(device->ops->copy(queue, &(struct device_copy){to, from, bytes, .rows = 1}, error));
+    return queue ? STATUS_OK : device->ops->finish(NULL, error);
+}
+
+enum status device_upload(struct device *device, const void *from, size_t bytes, void *handle,
+                          struct error *error)
+{
+    void *memory;
+    TRY(device_acquire(device, RESOURCE_MEMORY, bytes, &memory, error));
+    memcpy(handle, &memory, sizeof memory);
+    return device_copy(device, NULL, memory, from, bytes, error);
+}

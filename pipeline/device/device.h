@@ -1,0 +1,82 @@
+/* The thin layer between the stages and the hardware that they run on. The device owns all that it hands out,
+ * until it is closed. On the CPU, queued work is done at once. */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/options.h"
+#include "common/workers.h"
+
+struct device_queue; /* work in order */
+struct device_mark;  /* a point in a queue */
+
+enum resource {
+    RESOURCE_MEMORY,      /* on the device, zeroed */
+    RESOURCE_HOST_MEMORY, /* that copies and kernels can reach */
+    RESOURCE_SHARED,      /* the caller's own host memory, made as reachable */
+    RESOURCE_QUEUE,
+    RESOURCE_URGENT_QUEUE, /* overtakes the others */
+    RESOURCE_MARK,
+};
+
+/* `rows` pieces of `width` bytes, between any two kinds of memory. */
+struct device_copy {
+    void *to;
+    const void *from;
+    size_t width, rows;
+    size_t to_stride, from_stride;
+};
+
+struct device;
+
+struct device_ops {
+    /* Makes the device the calling thread's own. */
+    enum status (*enter)(const struct device *device, struct error *error);
+    enum status (*acquire)(enum resource kind, size_t bytes, void **handle, struct error *error);
+    void (*release)(enum resource kind, size_t bytes, void *handle);
+    enum status (*copy)(struct device_queue *queue, const struct device_copy *copy, struct error *error);
+    enum status (*set_mark)(struct device_queue *queue, struct device_mark *mark, struct error *error);
+    enum status (*await_mark)(struct device_queue *queue, struct device_mark *mark, struct error *error);
+    enum status (*test_mark)(struct device_mark *mark, bool *reached, struct error *error);
+    /* Waits for one queue, or for all if it is NULL. */
+    enum status (*finish)(struct device_queue *queue, struct error *error);
+};
+
+struct device {
+    const struct device_ops *ops;
+    enum backend_kind kind; /* never BACKEND_AUTO */
+    char name[256];
+    int ordinal;
+    uint64_t free_memory;    /* when opened; 0 on the CPU */
+    struct workers *workers; /* the CPU's */
+    struct holding *holdings;
+};
+
+/* With BACKEND_AUTO, says so when it takes the CPU. Close it after failure too. */
+enum status device_open(struct device *device, const struct options *options, struct workers *workers,
+                        struct error *error);
+void device_close(struct device *device);
+
+/* `handle` points to a pointer of the resource's type; for RESOURCE_SHARED it holds the memory already. */
+enum status device_acquire(struct device *device, enum resource kind, size_t bytes, void *handle,
+                           struct error *error);
+
+/* One piece. A NULL queue means now: the copy is over on return. */
+enum status device_copy(const struct device *device, struct device_queue *queue, void *to, const void *from,
+                        size_t bytes, struct error *error);
+
+/* New device memory with a copy of `from`. */
+enum status device_upload(struct device *device, const void *from, size_t bytes, void *handle,
+                          struct error *error);
+
+extern const struct device_ops cpu_device_ops;
+
+/* *absent says that there is no GPU at all, rather than a wrong or broken one. */
+enum status cuda_device_open(struct device *device, bool *absent, struct error *error);
+
+/* Picks a stage's side. A build without CUDA never names the second. */
+#if BEAMRIG_CUDA
+#define DEVICE_CHOOSE(device, cpu, cuda) ((device)->kind == BACKEND_CUDA ? (cuda) : (cpu))
+#else
+#define DEVICE_CHOOSE(device, cpu, cuda) ((void)(device), (cpu))
+#endif

@@ -1,0 +1,27 @@
+/* Judges the headers of one event's frames. */
+#pragma once
+
+#include "pipeline/ingest/doorbells.h"
+
+/* An event or a transition, from all cards. */
+struct arrival {
+    struct timing_header timing;
+    uint16_t damage;
+    bool has_pixels; /* an event whose frames are all whole */
+};
+
+struct ingest_counters {
+    uint64_t dma_errors;    /* frames with a bad status or size */
+    uint64_t header_errors; /* frames with the timing header's error bit, or unlike the first card's */
+    uint64_t counter_jumps;
+    uint64_t out_of_order; /* events whose pulse ID did not advance */
+};
+
+struct arrival_checker {
+    uint32_t cards;
+    uint32_t event_bytes; /* of one frame's payload */
+    struct timing_header last;
+    struct ingest_counters counters;
+};
+
+struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads);

@@ -1,0 +1,42 @@
+#include "common/util.h"
+#include "pipeline/ingest/doorbells.h"
+
+static enum status ring_doorbells(struct device_queue *queue, const struct dma_transfer *transfers, uint32_t count,
+                        uint32_t bus_width, uint32_t *stale, struct error *error)
+{
+    (void)queue, (void)error;
+    for (const struct dma_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+        uint8_t *buffer = (uint8_t *)(uintptr_t)transfer->address; // NOLINT(performance-no-int-to-ptr)
+        struct dma_header *header = (struct dma_header *)buffer;
+        if (header->bytes && transfer->header.bytes)
+            *stale = transfer->buffer + 1;
+        memcpy(buffer + bus_width, &transfer->timing, min_u64(sizeof transfer->timing, transfer->header.bytes));
+        *header = transfer->header;
+    }
+    return STATUS_OK;
+}
+
+static enum status scan(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
+                        uint32_t count, struct frame_head *heads, struct error *error)
+{
+    (void)queue, (void)error;
+    for (uint32_t i = 0; i < count * ring->cards; i++) {
+        const uint8_t *buffer = ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards);
+        memcpy(&heads[i].dma, buffer, sizeof heads[i].dma);
+        if (!heads[i].dma.bytes)
+            break; /* nothing after it counts as ready */
+        memcpy(&heads[i].timing, buffer + ring->bus_width, sizeof heads[i].timing);
+    }
+    return STATUS_OK;
+}
+
+static enum status clear(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
+                         uint32_t count, struct error *error)
+{
+    (void)queue, (void)error;
+    for (uint32_t i = 0; i < count * ring->cards; i++)
+        ((struct dma_header *)ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards))->bytes = 0;
+    return STATUS_OK;
+}
+
+const struct doorbell_ops cpu_doorbell_ops = {ring_doorbells, scan, clear};

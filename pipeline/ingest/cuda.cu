@@ -1,0 +1,97 @@
+/* No kernel waits on a doorbell. Each look is a launch of its own, and the kernels that read the pixels are
+ * launched after it: NVIDIA orders a peer's writes only for work that starts after them. */
+#include "pipeline/device/cuda.cuh"
+
+extern "C" {
+#include "pipeline/ingest/doorbells.h"
+}
+
+namespace
+{
+
+constexpr unsigned THREADS = 128;
+constexpr unsigned TIMING_WORDS = sizeof(timing_header) / sizeof(uint64_t);
+
+unsigned blocks_for(unsigned items)
+{
+    return (items + THREADS - 1) / THREADS;
+}
+
+__device__ volatile uint64_t *words_at(uint8_t *address)
+{
+    return reinterpret_cast<volatile uint64_t *>(address);
+}
+
+__device__ uint8_t *nth_buffer(const buffer_ring &ring, uint32_t first, unsigned n)
+{
+    return ring_buffer(&ring, (first + n / ring.cards) % ring.buffers, n % ring.cards);
+}
+
+__global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, uint32_t bus_width, uint32_t *stale)
+{
+    /* The list is in host memory: read it in whole lines. */
+    __shared__ __align__(16) dma_transfer staged[THREADS];
+    unsigned first = blockIdx.x * THREADS, here = min(THREADS, count - first);
+    for (unsigned i = threadIdx.x; i < here * sizeof(dma_transfer) / sizeof(uint4); i += THREADS)
+        reinterpret_cast<uint4 *>(staged)[i] = reinterpret_cast<const uint4 *>(transfers + first)[i];
+    __syncthreads();
+    if (threadIdx.x >= here)
+        return;
+
+    const dma_transfer &transfer = staged[threadIdx.x];
+    uint8_t *buffer = reinterpret_cast<uint8_t *>(transfer.address);
+    if (*words_at(buffer) >> 32 && transfer.header.bytes)
+        *stale = transfer.buffer + 1;
+    for (unsigned i = 0; i < min(TIMING_WORDS, transfer.header.bytes / 8); i++)
+        words_at(buffer + bus_width)[i] = reinterpret_cast<const uint64_t *>(&transfer.timing)[i];
+    __threadfence(); /* pairs with the one in scan_kernel */
+    *words_at(buffer) = transfer.header.status | static_cast<uint64_t>(transfer.header.bytes) << 32;
+}
+
+__global__ void scan_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t count, frame_head *heads)
+{
+    constexpr unsigned HEAD_WORDS = sizeof(frame_head) / sizeof(uint64_t);
+    __shared__ uint64_t staged[THREADS * HEAD_WORDS];
+    unsigned first = blockIdx.x * THREADS, here = min(THREADS, count - first);
+    if (threadIdx.x < here) {
+        uint8_t *buffer = nth_buffer(ring, first_buffer, first + threadIdx.x);
+        uint64_t *head = staged + threadIdx.x * HEAD_WORDS;
+        head[0] = *words_at(buffer);
+        __threadfence();
+        for (unsigned i = 0; i < TIMING_WORDS; i++)
+            head[1 + i] = words_at(buffer + ring.bus_width)[i];
+    }
+    __syncthreads();
+    for (unsigned i = threadIdx.x; i < here * HEAD_WORDS; i += THREADS)
+        reinterpret_cast<uint64_t *>(heads + first)[i] = staged[i];
+}
+
+__global__ void clear_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t count)
+{
+    unsigned n = blockIdx.x * THREADS + threadIdx.x;
+    if (n < count)
+        reinterpret_cast<dma_header *>(nth_buffer(ring, first_buffer, n))->bytes = 0;
+}
+
+enum status ring_doorbells(device_queue *queue, const dma_transfer *transfers, uint32_t count, uint32_t bus_width,
+                 uint32_t *stale, struct error *error)
+{
+    return cuda_launch("ring", ring_kernel, blocks_for(count), THREADS, 0, queue, error, transfers, count, bus_width, stale);
+}
+
+enum status scan(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count, frame_head *heads,
+                 struct error *error)
+{
+    count *= ring->cards;
+    return cuda_launch("scan", scan_kernel, blocks_for(count), THREADS, 0, queue, error, *ring, first, count, heads);
+}
+
+enum status clear(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count, struct error *error)
+{
+    count *= ring->cards;
+    return cuda_launch("clear", clear_kernel, blocks_for(count), THREADS, 0, queue, error, *ring, first, count);
+}
+
+} // namespace
+
+const doorbell_ops cuda_doorbell_ops = {ring_doorbells, scan, clear};

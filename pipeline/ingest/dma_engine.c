@@ -1,0 +1,140 @@
+#include "pipeline/ingest/dma_engine.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/util.h"
+
+/* Enough that the gap between two copies is lost in their length. */
+#define SUBMISSION_BYTES (32 * MIB)
+
+enum {
+    MOST_TRANSFERS = 8192
+};
+
+static uint8_t *pixels_in(const struct dma_engine *engine, uint32_t buffer, uint32_t card)
+{
+    return ring_buffer(&engine->ring, buffer, card) + engine->ring.bus_width + sizeof(struct timing_header);
+}
+
+static enum status flush_copy(struct dma_engine *engine, struct device_copy *copy, struct error *error)
+{
+    if (copy->rows)
+        TRY(engine->device->ops->copy(engine->copy_queue, copy, error));
+    engine->bytes_moved += copy->rows * copy->width;
+    copy->rows = 0;
+    return STATUS_OK;
+}
+
+/* Frames that follow each other in the pool and in the ring become rows of one copy. */
+static enum status add_copy(struct dma_engine *engine, struct device_copy *copy, uint32_t buffer, uint32_t card,
+                            const uint8_t *pixels, size_t bytes, struct error *error)
+{
+    if (engine->resident) {
+        const uint8_t **held = &engine->resident[(size_t)buffer * engine->ring.cards + card];
+        if (*held == pixels)
+            return STATUS_OK;
+        *held = pixels;
+    }
+    uint8_t *to = pixels_in(engine, buffer, card);
+    if (!copy->rows || bytes != copy->width || to != (uint8_t *)copy->to + copy->rows * copy->to_stride ||
+        pixels != (const uint8_t *)copy->from + copy->rows * bytes) {
+        TRY(flush_copy(engine, copy, error));
+        *copy = (struct device_copy){to, pixels, bytes, 0, engine->ring.stride, bytes};
+    }
+    copy->rows++;
+    return STATUS_OK;
+}
+
+static enum status load_pool(struct dma_engine *engine, const struct fibre *fibre, struct error *error)
+{
+    const struct fibre_shape *shape = &fibre->shared->shape;
+    struct device_copy copy = {0};
+    engine->resident = calloc((size_t)engine->ring.buffers * engine->ring.cards, sizeof *engine->resident);
+    if (!engine->resident)
+        return FAIL_NO_MEMORY(error);
+    for (uint32_t event = 0; event < engine->ring.buffers; event++)
+        for (uint32_t card = 0; card < engine->ring.cards; card++)
+            TRY(add_copy(engine, &copy, (event + FIBRE_OPENING_TRANSITIONS) % engine->ring.buffers, card,
+                         fibre_pixels(fibre, event % shape->slots, card), fibre_panel_bytes(shape), error));
+    TRY(flush_copy(engine, &copy, error));
+    engine->bytes_moved = 0;
+    return engine->device->ops->finish(engine->copy_queue, error);
+}
+
+enum status dma_engine_open(struct dma_engine *engine, struct device *device, struct card_bank *bank,
+                            const struct fibre *fibre, const struct buffer_ring *ring, enum link_kind link,
+                            struct error *error)
+{
+    uint64_t frames = SUBMISSION_BYTES / fibre_panel_bytes(&fibre->shared->shape);
+    *engine = (struct dma_engine){
+        .device = device,
+        .doorbells = DEVICE_CHOOSE(device, &cpu_doorbell_ops, &cuda_doorbell_ops),
+        .bank = bank,
+        .ring = *ring,
+        .capacity = link == LINK_RESIDENT ? MOST_TRANSFERS : clamp_u64(frames, 1, MOST_TRANSFERS),
+    };
+    uint8_t *pool = fibre->pool;
+    TRY(device_acquire(device, RESOURCE_SHARED, fibre->pool_bytes, &pool, error));
+    TRY(device_acquire(device, RESOURCE_QUEUE, 0, &engine->copy_queue, error));
+    TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &engine->doorbell_queue, error));
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof *engine->stale, &engine->stale, error));
+    *engine->stale = 0;
+    for (size_t i = 0; i < DMA_ENGINE_DEPTH; i++) {
+        struct dma_submission *submission = &engine->submissions[i];
+        TRY(device_acquire(device, RESOURCE_HOST_MEMORY, engine->capacity * sizeof(struct dma_transfer),
+                           &submission->transfers, error));
+        TRY(device_acquire(device, RESOURCE_MARK, 0, &submission->copied, error));
+        TRY(device_acquire(device, RESOURCE_MARK, 0, &submission->rung, error));
+    }
+    return link == LINK_RESIDENT ? load_pool(engine, fibre, error) : STATUS_OK;
+}
+
+void dma_engine_close(struct dma_engine *engine)
+{
+    free(engine->resident);
+    engine->resident = NULL;
+}
+
+static enum status submit(struct dma_engine *engine, struct dma_submission *submission, size_t count,
+                          struct error *error)
+{
+    const struct device_ops *ops = engine->device->ops;
+    struct device_copy copy = {0};
+    for (size_t i = 0; i < count; i++) {
+        const struct dma_transfer *transfer = &submission->transfers[i];
+        if (transfer->header.bytes > sizeof transfer->timing)
+            TRY(add_copy(engine, &copy, transfer->buffer, transfer->card, transfer->pixels,
+                         transfer->header.bytes - sizeof transfer->timing, error));
+    }
+    TRY(flush_copy(engine, &copy, error));
+    /* Doorbells have a queue of their own, so that the next copy need not wait for them. */
+    TRY(ops->set_mark(engine->copy_queue, submission->copied, error));
+    TRY(ops->await_mark(engine->doorbell_queue, submission->copied, error));
+    TRY(engine->doorbells->ring(engine->doorbell_queue, submission->transfers, (uint32_t)count,
+                                engine->ring.bus_width, engine->stale, error));
+    engine->bytes_moved += count * sizeof(struct dma_transfer);
+    engine->submitted++;
+    return ops->set_mark(engine->doorbell_queue, submission->rung, error);
+}
+
+enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error *error)
+{
+    card_bank_set_time(engine->bank, clock_now());
+    if (engine->submitted - engine->retired < DMA_ENGINE_DEPTH) {
+        struct dma_submission *next = &engine->submissions[engine->submitted % DMA_ENGINE_DEPTH];
+        size_t count = card_bank_take(engine->bank, next->transfers, engine->capacity, &next->position);
+        if (count)
+            TRY(submit(engine, next, count, error));
+        *busy |= count == engine->capacity;
+    }
+    for (bool rung = true; rung && !dma_engine_idle(engine);) {
+        struct dma_submission *oldest = &engine->submissions[engine->retired % DMA_ENGINE_DEPTH];
+        TRY(engine->device->ops->test_mark(oldest->rung, &rung, error));
+        if (rung) {
+            card_bank_release(engine->bank, oldest->position);
+            engine->retired++;
+        }
+    }
+    return *engine->stale ? card_model_stale_doorbell(*engine->stale - 1, error) : STATUS_OK;
+}

@@ -1,0 +1,40 @@
+/* The three things done to DMA buffers on the device, each for many buffers in one call. */
+#pragma once
+
+#include "common/portable.h"
+#include "common/timing.h"
+#include "firmware-models/dma.h"
+#include "pipeline/device/device.h"
+
+/* All cards' buffers in one allocation, ordered (buffer, card), so that a run of events has a single stride. */
+struct buffer_ring {
+    uint8_t *memory;
+    uint64_t stride;
+    uint32_t buffers, cards;
+    uint32_t bus_width;
+};
+
+PORTABLE uint8_t *ring_buffer(const struct buffer_ring *ring, uint32_t buffer, uint32_t card)
+{
+    return ring->memory + ((uint64_t)buffer * ring->cards + card) * ring->stride;
+}
+
+/* All that the host sees of a frame. */
+struct frame_head {
+    struct dma_header dma;
+    struct timing_header timing; /* only where dma.bytes is not 0 */
+};
+
+struct doorbell_ops {
+    /* The card model's side: writes timing headers, then doorbells. Where one was still set, *stale becomes
+     * that buffer plus 1. */
+    enum status (*ring)(struct device_queue *queue, const struct dma_transfer *transfers, uint32_t count,
+                        uint32_t bus_width, uint32_t *stale, struct error *error);
+    /* Fills heads (count, cards) from `count` buffers in rotation. */
+    enum status (*scan)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
+                        uint32_t count, struct frame_head *heads, struct error *error);
+    enum status (*clear)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
+                         uint32_t count, struct error *error);
+};
+
+extern const struct doorbell_ops cpu_doorbell_ops, cuda_doorbell_ops;

@@ -1,0 +1,74 @@
+#include "pipeline/record/output_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/files.h"
+
+enum status output_open(struct output_file *file, const char *folder, const char *name, struct error *error)
+{
+    TRY(path_join(file->path, folder, name, error));
+    file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file->descriptor < 0)
+        return FAIL(error, STATUS_HOST, "cannot create %s: %s", file->path, strerror(errno));
+    file->is_open = true;
+    file->size = 0;
+    return STATUS_OK;
+}
+
+enum status output_flush(struct output_file *file, struct error *error)
+{
+    struct iovec *piece = file->pieces, *end = piece + file->piece_count;
+    file->piece_count = file->buffered = 0;
+    while (piece < end) {
+        ssize_t result = writev(file->descriptor, piece, (int)(end - piece));
+        if (result < 0)
+            return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
+        size_t written = (size_t)result;
+        for (; piece < end && written >= piece->iov_len; piece++)
+            written -= piece->iov_len;
+        if (piece < end)
+            *piece = (struct iovec){(uint8_t *)piece->iov_base + written, piece->iov_len - written};
+    }
+    return STATUS_OK;
+}
+
+enum status output_borrow(struct output_file *file, const void *bytes, size_t size, struct error *error)
+{
+    struct iovec *last = &file->pieces[file->piece_count ? file->piece_count - 1 : 0];
+    if (file->piece_count && (const uint8_t *)last->iov_base + last->iov_len == bytes)
+        last->iov_len += size;
+    else
+        file->pieces[file->piece_count++] = (struct iovec){(void *)bytes, size};
+    file->size += size;
+    return file->piece_count == OUTPUT_PIECES ? output_flush(file, error) : STATUS_OK;
+}
+
+enum status output_copy(struct output_file *file, const void *bytes, size_t size, struct error *error)
+{
+    if (file->buffered + size > OUTPUT_BUFFER_BYTES) {
+        TRY(output_borrow(file, bytes, size, error));
+        return output_flush(file, error);
+    }
+    uint8_t *copy = memcpy(file->buffer + file->buffered, bytes, size);
+    file->buffered += size;
+    return output_borrow(file, copy, size, error);
+}
+
+enum status output_finish(struct output_file *file, struct error *error)
+{
+    TRY(output_flush(file, error));
+    file->is_open = false;
+    if (close(file->descriptor))
+        return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
+    return STATUS_OK;
+}
+
+void output_close(struct output_file *file)
+{
+    if (file->is_open)
+        close(file->descriptor);
+    file->is_open = false;
+}

@@ -1,0 +1,40 @@
+/* A new file, written with few system calls and without copying the large pieces. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#include "common/error.h"
+
+enum {
+    OUTPUT_PIECES = 1024,
+    OUTPUT_BUFFER_BYTES = 256 * 1024,
+};
+
+/* Starts zeroed. */
+struct output_file {
+    char path[PATH_MAX];
+    bool is_open;
+    int descriptor;
+    uint64_t size; /* with what waits to be written */
+    size_t piece_count, buffered;
+    struct iovec pieces[OUTPUT_PIECES];
+    uint8_t buffer[OUTPUT_BUFFER_BYTES];
+};
+
+enum status output_open(struct output_file *file, const char *folder, const char *name, struct error *error);
+
+enum status output_copy(struct output_file *file, const void *bytes, size_t size, struct error *error);
+
+/* The bytes must stay as they are until the next flush. */
+enum status output_borrow(struct output_file *file, const void *bytes, size_t size, struct error *error);
+
+enum status output_flush(struct output_file *file, struct error *error);
+
+/* Flushes and closes. */
+enum status output_finish(struct output_file *file, struct error *error);
+
+/* Drops what waits, so that nothing follows a write that failed. */
+void output_close(struct output_file *file);

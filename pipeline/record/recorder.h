@@ -1,0 +1,32 @@
+/* The last stage: a thread that writes finished batches, in order, while the next ones are encoded. */
+#pragma once
+
+#include "pipeline/batch.h"
+#include "pipeline/record/sink.h"
+#include "pipeline/stats.h"
+
+struct recorder;
+
+const struct sink *sink_of(enum sink_kind kind);
+
+struct recorder_setup {
+    const char *folder;
+    struct run_description run;
+    struct device *device;
+    const struct batch *batches; /* batch n is in slot n mod BATCH_SLOTS */
+    uint64_t expected_distinct;
+    struct flow_stats *flow; /* the recorder's alone until it is finished */
+};
+
+/* Close it after failure too. */
+enum status recorder_open(const struct recorder_setup *setup, struct recorder **recorder, struct error *error);
+
+/* Hands over the next batch. */
+void recorder_submit(struct recorder *recorder);
+
+/* How many batches have been written, so that their slots are free. Fails if the thread has. */
+enum status recorder_progress(struct recorder *recorder, uint64_t *batches, struct error *error);
+
+/* Writes what has been handed over and closes the files. */
+enum status recorder_finish(struct recorder *recorder, struct error *error);
+void recorder_close(struct recorder *recorder);

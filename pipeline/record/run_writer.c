@@ -1,0 +1,99 @@
+#include "pipeline/record/run_writer.h"
+
+#include <stdio.h>
+
+#include "common/files.h"
+
+enum {
+    NAME_BYTES = 64
+};
+
+static void file_name(char name[NAME_BYTES], uint32_t chunk, const char *kind)
+{
+    snprintf(name, NAME_BYTES, "%s-r%04d-s000-c%03u%s.xtc2", XTC2_EXPERIMENT, XTC2_RUN, chunk, kind);
+}
+
+enum status run_writer_open(struct run_writer *writer, const char *folder, const struct run_description *run,
+                            struct error *error)
+{
+    char small_folder[PATH_MAX], name[NAME_BYTES];
+    writer->run = *run;
+    writer->folder = folder;
+    TRY(path_join(small_folder, folder, "smalldata", error));
+    TRY(folder_create(small_folder, error));
+    file_name(name, 0, "");
+    TRY(output_open(&writer->data, folder, name, error));
+    file_name(name, 0, ".smd");
+    return output_open(&writer->smalldata, small_folder, name, error);
+}
+
+/* The data always go first, so that smalldata never points past them. */
+enum status run_writer_flush(struct run_writer *writer, struct error *error)
+{
+    TRY(output_flush(&writer->data, error));
+    return output_flush(&writer->smalldata, error);
+}
+
+static enum status add_smalldata(struct run_writer *writer, struct error *error)
+{
+    struct xtc2_builder *builder = &writer->builder;
+    TRY(xtc2_build_end(builder, error));
+    if (writer->smalldata.buffered + builder->size > OUTPUT_BUFFER_BYTES)
+        TRY(run_writer_flush(writer, error));
+    return output_copy(&writer->smalldata, builder->bytes, builder->size, error);
+}
+
+enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival, struct error *error)
+{
+    struct xtc2_builder *builder = &writer->builder;
+    struct xtc2_datagram_header header = datagram_header(arrival);
+    enum transition transition = timing_service(&arrival->timing);
+    bool ends_chunk = transition == TRANSITION_ENABLE && writer->chunk_has_events;
+    char next_name[NAME_BYTES];
+    file_name(next_name, writer->chunk + 1, "");
+
+    xtc2_build_begin(builder, &header);
+    if (transition == TRANSITION_CONFIGURE)
+        TRY(datagram_add_configure(builder, &writer->run, error));
+    else if (transition == TRANSITION_BEGIN_RUN)
+        datagram_add_run_info(builder);
+    else if (ends_chunk)
+        datagram_add_chunk_info(builder, next_name, writer->chunk + 1);
+    TRY(xtc2_build_end(builder, error));
+    TRY(output_copy(&writer->data, builder->bytes, builder->size, error));
+    if (transition == TRANSITION_CONFIGURE)
+        datagram_add_offset_names(builder);
+    TRY(add_smalldata(writer, error));
+    TRY(run_writer_flush(writer, error));
+    if (!ends_chunk)
+        return STATUS_OK;
+
+    writer->chunk++;
+    writer->chunk_has_events = false;
+    TRY(output_finish(&writer->data, error));
+    return output_open(&writer->data, writer->folder, next_name, error);
+}
+
+enum status run_writer_index_event(struct run_writer *writer, const struct arrival *arrival, uint64_t offset,
+                                   struct error *error)
+{
+    struct xtc2_datagram_header header = datagram_header(arrival);
+    header.root.damage = 0;
+    writer->chunk_has_events = true;
+    xtc2_build_begin(&writer->builder, &header);
+    datagram_add_offset(&writer->builder, offset, writer->data.size - offset);
+    return add_smalldata(writer, error);
+}
+
+enum status run_writer_finish(struct run_writer *writer, struct error *error)
+{
+    TRY(output_finish(&writer->data, error));
+    return output_finish(&writer->smalldata, error);
+}
+
+void run_writer_close(struct run_writer *writer)
+{
+    output_close(&writer->data);
+    output_close(&writer->smalldata);
+    xtc2_build_free(&writer->builder);
+}

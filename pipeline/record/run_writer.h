@@ -1,0 +1,31 @@
+/* One stream of an XTC2 run: its chunk files and its smalldata. */
+#pragma once
+
+#include "common/checksum.h"
+#include "pipeline/record/datagrams.h"
+#include "pipeline/record/output_file.h"
+
+/* Starts zeroed. */
+struct run_writer {
+    struct run_description run;
+    const char *folder;
+    struct output_file data, smalldata;
+    struct xtc2_builder builder;
+    uint32_t chunk;
+    bool chunk_has_events;
+};
+
+/* Close it after failure too. */
+enum status run_writer_open(struct run_writer *writer, const char *folder, const struct run_description *run,
+                            struct error *error);
+
+/* An Enable that follows events starts the next chunk. */
+enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival, struct error *error);
+
+/* Call it after writing an event to `data` from `offset` on. */
+enum status run_writer_index_event(struct run_writer *writer, const struct arrival *arrival, uint64_t offset,
+                                   struct error *error);
+
+enum status run_writer_flush(struct run_writer *writer, struct error *error);
+enum status run_writer_finish(struct run_writer *writer, struct error *error);
+void run_writer_close(struct run_writer *writer);

@@ -1,0 +1,55 @@
+#include "pipeline/reduce/encode_values.h"
+
+#include <stdlib.h>
+
+#include "pipeline/reduce/reducer.h"
+
+enum {
+    MOST_VALUES = 40000000 /* the GPU keeps a stream's chunk offsets in shared memory */
+};
+
+static enum status encode_on(struct device *device, const struct options *options, const float *values,
+                             size_t count, uint8_t **stream, size_t *bytes, struct error *error)
+{
+    struct reduce_job job;
+    uint8_t *input;
+    reducer_describe(&job, options, 1, (uint32_t)count);
+    TRY(device_acquire(device, RESOURCE_MEMORY, sizeof(float) * CHUNK_VALUES * job.chunks, &input, error));
+    TRY(device_copy(device, NULL, input, values, count * sizeof(float), error));
+    TRY(reducer_allocate(&job, device, 1, error));
+    job.input = input;
+    job.input_is_float = true;
+    job.events = 1;
+    TRY(reducer_ops(device)->encode(device, NULL, &job, error));
+    TRY(reducer_ops(device)->assemble(NULL, &job, error));
+    TRY(device->ops->finish(NULL, error));
+
+    *bytes = job.results->digest.bytes;
+    *stream = malloc(*bytes);
+    if (!*stream)
+        return FAIL_NO_MEMORY(error);
+    enum status status = device_copy(device, NULL, *stream, job.output + job.results->offset, *bytes, error);
+    if (status) {
+        free(*stream);
+        *stream = NULL;
+    }
+    return status;
+}
+
+enum status encode_values(const struct options *options, const float *values, size_t count, uint8_t **stream,
+                          size_t *bytes, struct error *error)
+{
+    if (codec_holds_words(options->codec))
+        return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values", codec_names[options->codec]);
+    if (count < 1 || count > MOST_VALUES)
+        return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, MOST_VALUES);
+    struct workers *workers;
+    struct device device;
+    TRY(workers_create(1, &workers, error));
+    enum status status = device_open(&device, options, workers, error);
+    if (!status)
+        status = encode_on(&device, options, values, count, stream, bytes, error);
+    device_close(&device);
+    workers_destroy(workers);
+    return status;
+}

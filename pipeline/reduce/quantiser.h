@@ -1,0 +1,23 @@
+/* The bins of the lossy codecs. */
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/portable.h"
+
+struct quantiser {
+    float bound, step, inverse_step;
+};
+
+/* LC's rule, which PFPL shares and which also suits SZ3's decoder. False for a value that is not finite, is `radius` bins or more from 0, or would miss the bound. */
+PORTABLE bool quantise(struct quantiser quantiser, float value, float radius, int32_t *bin)
+{
+    float scaled = value * quantiser.inverse_step;
+    bool in_range = fabsf(scaled) < radius - 0.5f;
+    /* roundf: with the float just below a half, no sum rounds up across a whole number. */
+    float nudged = scaled + copysignf(0x1.fffffep-2f, scaled);
+    *bin = (int32_t)(in_range ? nudged : 0);
+    return in_range & (fabsf(value - (float)*bin * quantiser.step) <= quantiser.bound);
+}

@@ -1,0 +1,100 @@
+#include "pipeline/reduce/reducer.h"
+
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "pipeline/reduce/pack_format.h"
+#include "pipeline/reduce/sz3_format.h"
+
+static void pack_head(struct reduce_job *job)
+{
+    bool lossless = job->codec == CODEC_LOSSLESS;
+    memcpy(job->head.prefix, lossless ? "BRL1" : "BRP1", 4);
+    store_u32(job->head.prefix + 4, job->values);
+    store_f32(job->head.prefix + 8, lossless ? 0 : job->quantiser.step);
+    job->head.prefix_bytes = 16;
+    job->head.bytes = (uint32_t)round_up(16 + 2 * (uint64_t)job->chunks, PACK_ALIGNMENT);
+}
+
+static void lc_head(struct reduce_job *job)
+{
+    store_u64(job->head.prefix, job->values * sizeof(float));
+    store_f32(job->head.prefix + 8, job->quantiser.bound);
+    job->head.prefix_bytes = job->codec == CODEC_PFPL ? 16 : 8;
+    job->head.bytes = job->head.prefix_bytes + 2 * job->chunks;
+}
+
+static const struct {
+    void (*make_head)(struct reduce_job *job);
+    uint32_t most_per_chunk, most_besides; /* bytes */
+} codecs[CODEC_COUNT] = {
+    [CODEC_RAW] = {NULL, CHUNK_VALUES * 2, 0},
+    [CODEC_CALIB] = {NULL, CHUNK_VALUES * 4, 0},
+    [CODEC_PACK] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 4, 0},
+    [CODEC_LC] = {lc_head, CHUNK_VALUES * 4, 0},
+    [CODEC_PFPL] = {lc_head, CHUNK_VALUES * 4, 0},
+    [CODEC_SZ3] = {NULL, CHUNK_VALUES * 11 / 2, SZ3_MOST_OVERHEAD},
+    [CODEC_LOSSLESS] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 2, 0},
+};
+
+void reducer_describe(struct reduce_job *job, const struct options *options, uint32_t panels, uint32_t values)
+{
+    float bound = (float)options->error_bound;
+    float step = bound * (options->codec == CODEC_PACK ? PACK_STEP_PER_BOUND : 2);
+    *job = (struct reduce_job){
+        .codec = options->codec,
+        .quantiser = {bound, step, 1 / step},
+        .panels = panels,
+        .values = values,
+        .chunks = (uint32_t)divide_up(values, CHUNK_VALUES),
+    };
+    if (codecs[job->codec].make_head)
+        codecs[job->codec].make_head(job);
+    uint64_t most = job->head.bytes + (uint64_t)job->chunks * codecs[job->codec].most_per_chunk +
+                    codecs[job->codec].most_besides;
+    job->output_stride = round_up(most + STREAM_SLACK, STREAM_ALIGNMENT);
+}
+
+static void fill_stored_order(const struct detector *detector, uint32_t *order)
+{
+    const struct tiling *tiling = &detector->tiling;
+    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++)
+        for (uint32_t row = 0; row < tiling->rows; row++)
+            for (uint32_t col = 0; col < tiling->cols; col++)
+                *order++ = (tile->row + (tile->flip_rows ? tiling->rows - 1 - row : row)) * detector->cols +
+                           tile->col + (tile->flip_cols ? tiling->cols - 1 - col : col);
+}
+
+enum status reducer_upload_tables(struct reduce_job *job, struct device *device, const struct detector *detector,
+                                  const struct constants *constants, struct error *error)
+{
+    if (!codec_holds_words(job->codec))
+        return calibration_upload(&job->calibration, device, detector, constants, error);
+
+    bool raw = job->codec == CODEC_RAW;
+    size_t padded = (size_t)job->chunks * CHUNK_VALUES;
+    size_t bytes = raw ? padded * sizeof(uint32_t) : padded * job->panels * sizeof(uint16_t);
+    void *table = calloc(1, bytes);
+    if (!table)
+        return FAIL_NO_MEMORY(error);
+    if (raw)
+        fill_stored_order(detector, table);
+    for (uint32_t panel = 0; !raw && panel < job->panels; panel++)
+        calibration_predict(constants, panel, (uint16_t *)table + panel * padded);
+    job->calibration.adc_shift = detector->word.adc_shift;
+    enum status status =
+        device_upload(device, table, bytes, raw ? (void *)&job->stored_order : (void *)&job->predicted, error);
+    free(table);
+    return status;
+}
+
+enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events, struct error *error)
+{
+    uint64_t streams = (uint64_t)events * job->panels;
+    uint64_t scratch = reducer_ops(device)->plan_scratch(job, device, streams);
+    if (scratch)
+        TRY(device_acquire(device, RESOURCE_MEMORY, scratch, &job->scratch, error));
+    TRY(device_acquire(device, RESOURCE_MEMORY, streams * job->output_stride, &job->output, error));
+    TRY(device_acquire(device, RESOURCE_MEMORY, sizeof *job->output_used, &job->output_used, error));
+    return device_acquire(device, RESOURCE_HOST_MEMORY, streams * sizeof *job->results, &job->results, error);
+}

@@ -1,0 +1,81 @@
+#include "pipeline/stats.h"
+
+#include <math.h>
+#include <sys/resource.h>
+
+#include "common/clock.h"
+#include "common/statistics.h"
+#include "common/util.h"
+
+enum {
+    STRETCHES = 7
+};
+
+void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint64_t written_at)
+{
+    if (!events)
+        return;
+    if (!flow->events)
+        flow->first_taken = taken_at;
+    flow->last_written = written_at;
+    flow->events += events;
+    double bin = ceil(log2((double)(written_at - taken_at + 1)) * LATENCY_BINS_PER_OCTAVE);
+    flow->latencies[min_u64((uint64_t)bin, LATENCY_BINS - 1)] += events;
+
+    if (flow->batches++ % ((uint64_t)1 << flow->thinning))
+        return;
+    if (flow->point_count == FLOW_POINTS) {
+        flow->point_count /= 2;
+        flow->thinning++;
+        for (size_t i = 0; i < flow->point_count; i++)
+            flow->points[i] = flow->points[2 * i];
+    }
+    flow->points[flow->point_count++] = (struct flow_point){written_at, flow->events};
+}
+
+double flow_latency(const struct flow_stats *flow, double quantile)
+{
+    size_t bin = 0;
+    for (uint64_t below = flow->latencies[0]; (double)below < quantile * (double)flow->events;)
+        below += flow->latencies[++bin];
+    return exp2((double)bin / LATENCY_BINS_PER_OCTAVE) / NS_PER_SECOND;
+}
+
+bool flow_rates(const struct flow_stats *flow, uint64_t warm_up, struct spread *rates)
+{
+    const struct flow_point *first = flow->points, *end = first + flow->point_count;
+    while (first < end && first->events < warm_up)
+        first++;
+    if (end - first < 2)
+        return false;
+    size_t steps = (size_t)(end - first) - 1, stretches = min_u64(steps, STRETCHES);
+    double samples[STRETCHES];
+    for (size_t i = 0; i < stretches; i++) {
+        const struct flow_point *from = first + i * steps / stretches, *to = first + (i + 1) * steps / stretches;
+        samples[i] = (double)(to->events - from->events) / seconds_of(to->time - from->time);
+    }
+    *rates = spread_of(samples, stretches);
+    return true;
+}
+
+json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
+{
+    const struct flow_stats *flow = &stats->flow;
+    const struct ingest_counters *counters = &stats->counters;
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return json_pack("{ss ss si si sI sf sf sf sf sI sI sI s{sI sI sI sI}}",
+                     "backend", backend_names[stats->backend], "device", stats->device,
+                     "buffers", (int)stats->buffers, "batch", (int)stats->batch,
+                     "events", (json_int_t)flow->events,
+                     "seconds", seconds_of(flow->last_written - flow->first_taken),
+                     "latency_p50_ms", 1e3 * flow_latency(flow, 0.5), "latency_p99_ms", 1e3 * flow_latency(flow, 0.99),
+                     "host_cores", (double)stats->processor_time / (double)max_u64(stats->elapsed, 1),
+                     "host_memory_bytes", (json_int_t)usage.ru_maxrss * 1024,
+                     "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
+                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device,
+                     "counters", "dma_errors", (json_int_t)counters->dma_errors,
+                     "header_errors", (json_int_t)counters->header_errors,
+                     "counter_jumps", (json_int_t)counters->counter_jumps,
+                     "out_of_order", (json_int_t)counters->out_of_order);
+}

@@ -1,0 +1,46 @@
+/* What a pipeline measured of itself, in constant memory. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/options.h"
+#include "common/statistics.h"
+#include "pipeline/ingest/arrival.h"
+
+enum {
+    FLOW_POINTS = 512,
+    LATENCY_BINS_PER_OCTAVE = 16,
+    LATENCY_BINS = 40 * LATENCY_BINS_PER_OCTAVE,
+};
+
+/* Events that have been recorded. Starts zeroed. */
+struct flow_stats {
+    uint64_t events, batches;
+    uint64_t first_taken, last_written;
+    uint64_t latencies[LATENCY_BINS];
+    uint32_t point_count, thinning; /* there is a point for every 2^thinning batches */
+    struct flow_point {
+        uint64_t time, events;
+    } points[FLOW_POINTS];
+};
+
+struct pipeline_stats {
+    enum backend_kind backend;
+    char device[256];
+    uint32_t buffers, batch;
+    uint64_t bytes_to_device, bytes_from_device;
+    uint64_t elapsed, processor_time; /* ns, from Configure on; the second of the whole process */
+    struct ingest_counters counters;
+    struct flow_stats flow;
+};
+
+void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint64_t written_at);
+
+/* Seconds from seeing an event's doorbell to having written it, rounded up by at most 4.5%. */
+double flow_latency(const struct flow_stats *flow, double quantile);
+
+/* Events a second over up to 7 consecutive stretches of the run, leaving out the first `warm_up` events. False if it is too
+ * short for one. */
+bool flow_rates(const struct flow_stats *flow, uint64_t warm_up, struct spread *rates);
+
+json_t *pipeline_stats_to_json(const struct pipeline_stats *stats);
