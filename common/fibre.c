@@ -25,8 +25,6 @@ enum {
     POLLS_BEFORE_NOTICE = 300,
 };
 
-static const struct fibre closed = {.memory = -1, .listener = -1, .peer = -1};
-
 static enum status system_failure(const char *what, struct error *error)
 {
     return FAIL(error, STATUS_HOST, "fibre: %s: %s", what, strerror(errno));
@@ -110,7 +108,7 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
                          struct error *error)
 {
     struct sockaddr_un name;
-    *fibre = closed;
+    *fibre = FIBRE_CLOSED;
     TRY(open_socket(address, &name, &fibre->listener, error));
     if (bind(fibre->listener, (struct sockaddr *)&name, sizeof name))
         return errno == EADDRINUSE ? FAIL(error, STATUS_BAD_INPUT, "%s has an emulator already", address)
@@ -128,6 +126,11 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
     fibre->shared->magic = MAGIC;
     fibre->shared->shape = *shape;
     return STATUS_OK;
+}
+
+bool fibre_has_caller(const struct fibre *fibre)
+{
+    return poll(&(struct pollfd){fibre->listener, POLLIN, 0}, 1, POLL_MS) > 0;
 }
 
 enum status fibre_accept(struct fibre *fibre, struct error *error)
@@ -149,7 +152,7 @@ enum status fibre_accept(struct fibre *fibre, struct error *error)
 enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
 {
     struct sockaddr_un name;
-    *fibre = closed;
+    *fibre = FIBRE_CLOSED;
     TRY(open_socket(address, &name, &fibre->peer, error));
     for (uint64_t polls = 0; connect(fibre->peer, (struct sockaddr *)&name, sizeof name); polls++) {
         if (errno != ECONNREFUSED)
@@ -187,5 +190,5 @@ void fibre_close(struct fibre *fibre)
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);
-    *fibre = closed;
+    *fibre = FIBRE_CLOSED;
 }

@@ -12,7 +12,7 @@
 #include "common/timing.h"
 
 enum {
-    FIBRE_RING = 4096, /* more than any card holds before it pauses */
+    FIBRE_RING = 4096,             /* more than any card holds before it pauses */
     FIBRE_OPENING_TRANSITIONS = 4, /* descriptors before the first event */
 };
 
@@ -49,12 +49,17 @@ struct fibre {
     int memory, listener, peer;
 };
 
+#define FIBRE_CLOSED ((struct fibre){.memory = -1, .listener = -1, .peer = -1})
+
 /* Checks that `address` is "fibre:NAME". */
 enum status fibre_check_address(const char *address, struct error *error);
 
 /* The emulator's end. Close it after failure too. */
 enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
                          struct error *error);
+
+/* Whether fibre_accept() would not have to wait. */
+bool fibre_has_caller(const struct fibre *fibre);
 
 /* Waits for a consumer, and starts the counters from 0. */
 enum status fibre_accept(struct fibre *fibre, struct error *error);

@@ -20,9 +20,6 @@ static const char *const trigger_names[] = {"none", NULL};
     .name = (flag), .offset = offsetof(struct options, member), .group = OPTIONS_##its_group,                \
     .kind = OPTION_##its_kind, .fallback = (its_default)
 
-/* Transitions need up to three free pulses between two triggers. */
-#define HIGHEST_RATE_HZ (TIMING_BASE_RATE_HZ / 4)
-
 const struct option_entry option_table[] = {
     {OPTION("detector", detector, DETECTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
      .help = "epixuhr, epixuhr-emu, jungfrau, or a YAML file"},
@@ -35,7 +32,7 @@ const struct option_entry option_table[] = {
     {OPTION("replay", replay, SOURCE, PATH, NULL), .value_name = "FILE[:DATASET]",
      .help = "raw u16 frames from HDF5, not a scene"},
     {OPTION("seed", seed, SOURCE, COUNT, "1"), .value_name = "N", .help = "seed of the scene",
-     .high = 0x1p64},
+     .high = 0x1p53},
     {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F",
      .help = "share of sfx shots that hit a crystal", .high = 1},
     {OPTION("events", events, SOURCE, COUNT, NULL), .value_name = "N",
@@ -45,7 +42,7 @@ const struct option_entry option_table[] = {
      .help = "length of the run in place of --events, as 30s", .low = 1e-6, .high = 1e6},
     {OPTION("rate", rate, SOURCE, RATE, "lockstep"), .value_name = "RATE",
      .help = "35kHz (35,714.286 Hz), another rate, or lockstep: 35 kHz in virtual time", .low = 0.1,
-     .high = HIGHEST_RATE_HZ},
+     .high = TIMING_HIGHEST_RATE_HZ},
     {OPTION("pool", pool, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "distinct frames to cycle through (default: up to 256 in a fast run, else one per event)",
      .low = 1, .high = 1e11},
@@ -138,8 +135,7 @@ enum status option_set(struct options *options, const struct option_entry *entry
         store_u32(value, (uint32_t)choice);
         return STATUS_OK;
     case OPTION_COUNT:
-        return parse_count(text, (uint64_t)entry->low,
-                           entry->high < 0x1p64 ? (uint64_t)entry->high : UINT64_MAX, value, error);
+        return parse_count(text, (uint64_t)entry->low, (uint64_t)entry->high, value, error);
     case OPTION_REAL:
         return parse_real(text, entry->low, entry->high, value, error);
     case OPTION_TIME:

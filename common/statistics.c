@@ -12,5 +12,6 @@ static int compare(const void *a, const void *b)
 struct spread spread_of(double *samples, size_t count)
 {
     qsort(samples, count, sizeof *samples, compare);
-    return (struct spread){samples[0], (samples[(count - 1) / 2] + samples[count / 2]) / 2, samples[count - 1]};
+    return (struct spread){samples[0], (samples[(count - 1) / 2] + samples[count / 2]) / 2,
+                           samples[count - 1]};
 }

@@ -11,14 +11,24 @@ static void remember(int number)
     atomic_store(&caught, number);
 }
 
-void stop_catch_signals(void)
+static void handle_with(void (*handler)(int))
 {
-    struct sigaction action = {.sa_handler = remember, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGHUP, &action, NULL);
-    /* A file size limit then fails the write, which names the file. */
+}
+
+void stop_catch_signals(void)
+{
+    handle_with(remember);
+    /* These then fail the write, and the program still closes its files. */
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+void stop_release_signals(void)
+{
+    handle_with(SIG_DFL);
 }
 
 enum status stop_check(struct error *error)

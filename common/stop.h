@@ -1,9 +1,12 @@
-/* SIGINT, SIGTERM and SIGHUP as a flag that long loops look at, so that they can close their files. */
+/* SIGINT and SIGTERM as a flag that long loops look at, so that they can close their files. */
 #pragma once
 
 #include "common/error.h"
 
 void stop_catch_signals(void);
+
+/* From here on they end the process at once again. */
+void stop_release_signals(void);
 
 /* Fails, naming the signal, once one has arrived. */
 enum status stop_check(struct error *error);

@@ -30,6 +30,8 @@ struct timing_header {
 
 #define TIMING_BASE_RATE_HZ (13e6 / 14)
 #define TIMING_RATE_35KHZ (TIMING_BASE_RATE_HZ / 26)
+/* Transitions need up to three free pulses between two triggers. */
+#define TIMING_HIGHEST_RATE_HZ (TIMING_BASE_RATE_HZ / 4)
 #define TIMING_COUNTER_MASK 0xFFFFFFu
 #define TIMING_READOUT_GROUPS_MASK 0xFFFFu
 

@@ -141,6 +141,11 @@ static enum status send_triggers(struct emulator *emulator, struct sequence *seq
     return STATUS_OK;
 }
 
+bool emulator_has_caller(const struct emulator *emulator)
+{
+    return fibre_has_caller(&emulator->fibre);
+}
+
 enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
                          struct emulator_counts *counts, struct error *error)
 {

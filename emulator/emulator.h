@@ -13,8 +13,8 @@ struct witness {
 
 struct emulator_counts {
     uint64_t sent, withheld;
-    uint64_t elapsed;       /* from the first trigger until the cards had moved the last, ns */
-    uint64_t worst_delay;   /* of a paced trigger behind its deadline, ns */
+    uint64_t elapsed;     /* from the first trigger until the cards had moved the last, ns */
+    uint64_t worst_delay; /* of a paced trigger behind its deadline, ns */
     uint64_t pause_depth;
 };
 
@@ -25,6 +25,9 @@ struct emulator;
 enum status emulator_open(const char *address, const struct run_plan *plan, const struct detector *detector,
                           struct source *source, const struct witness *witness, struct emulator **emulator,
                           struct error *error);
+
+/* Whether a consumer is waiting for a run. Takes a few milliseconds to say no. */
+bool emulator_has_caller(const struct emulator *emulator);
 
 /* Waits for a consumer and sends it a whole run. Further runs may follow, with plans that differ in
  * triggers and rate. An interrupted run still gets its closing transitions. */

@@ -69,8 +69,8 @@ enum status plan_run(const struct options *options, const struct detector *detec
 
     bool cycles = plan->frames < plan->triggers && plan->frames <= USUAL_POOL_BYTES / event_bytes;
     if (!paced && !resident && !cycles) {
-        plan->slots = (uint32_t)min_u64(plan->frames, clamp_u64(FRESH_SLOT_BYTES / event_bytes, FEWEST_SLOTS,
-                                                                USUAL_POOL));
+        plan->slots = (uint32_t)min_u64(plan->frames,
+                                        clamp_u64(FRESH_SLOT_BYTES / event_bytes, FEWEST_SLOTS, USUAL_POOL));
         return STATUS_OK;
     }
     uint64_t half_of_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;

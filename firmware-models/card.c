@@ -11,7 +11,8 @@ enum status card_probe(struct card *card, uint32_t *bus_width, struct error *err
     uint32_t version, settings;
     TRY(card->read(card, REG_CORE_VERSION, &version, error));
     if (version != CARD_CORE_VERSION)
-        return FAIL(error, STATUS_HOST, "CoreVersion is %u; only %d is supported", version, CARD_CORE_VERSION);
+        return FAIL(error, STATUS_HOST, "CoreVersion is %u; only %d is supported", version,
+                    CARD_CORE_VERSION);
     TRY(card->read(card, REG_BUS_SETTINGS, &settings, error));
     *bus_width = settings >> BUS_WIDTH_SHIFT & 0xFF;
     return STATUS_OK;

@@ -43,7 +43,8 @@ struct card *card_bank_card(struct card_bank *bank, uint32_t panel)
 void card_bank_start(struct card_bank *bank)
 {
     uint64_t frame_bytes = sizeof(struct timing_header) + fibre_panel_bytes(&bank->shape);
-    atomic_store(&bank->fibre->shared->pause_depth, card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
+    atomic_store(&bank->fibre->shared->pause_depth,
+                 card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
 }
 
 void card_bank_set_time(struct card_bank *bank, uint64_t now)
@@ -75,7 +76,8 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
             lane->position++;
             const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, i);
             if (dma.address)
-                *(*next)++ = (struct dma_transfer){descriptor.header, dma.header, dma.address, pixels, i, dma.buffer};
+                *(*next)++ =
+                    (struct dma_transfer){descriptor.header, dma.header, dma.address, pixels, i, dma.buffer};
         }
         passed |= lane->position > position;
     }
@@ -87,7 +89,8 @@ size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, si
 {
     uint64_t published = atomic_load_explicit(&bank->fibre->shared->published, memory_order_acquire);
     struct dma_transfer *next = transfers;
-    for (uint64_t at = slowest_position(bank); at < published && offer(bank, at, &next, transfers + capacity);)
+    for (uint64_t at = slowest_position(bank);
+         at < published && offer(bank, at, &next, transfers + capacity);)
         at++;
     *position = slowest_position(bank);
     return (size_t)(next - transfers);
@@ -104,7 +107,8 @@ enum status card_bank_check_link(const struct card_bank *bank, struct error *err
         return STATUS_OK;
     const struct fibre_shared *shared = bank->fibre->shared;
     uint64_t published = atomic_load(&shared->published);
-    if (published && timing_service(&shared->ring[(published - 1) % FIBRE_RING].header) == TRANSITION_UNCONFIGURE)
+    if (published &&
+        timing_service(&shared->ring[(published - 1) % FIBRE_RING].header) == TRANSITION_UNCONFIGURE)
         return STATUS_OK;
     return FAIL(error, STATUS_HOST, "the emulator went away in the middle of the run");
 }

@@ -17,8 +17,8 @@ void card_bank_start(struct card_bank *bank);
 
 void card_bank_set_time(struct card_bank *bank, uint64_t now);
 
-/* Gives the transfers that the cards can make now. Once these and all earlier ones have been carried out, pass
- * *position to card_bank_release(). */
+/* Gives the transfers that the cards can make now. Once these and all earlier ones have been carried out,
+ * pass *position to card_bank_release(). */
 size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
                       uint64_t *position);
 void card_bank_release(struct card_bank *bank, uint64_t position);

@@ -36,7 +36,8 @@ static enum status complain(uint32_t offset, const char *cause, struct error *er
 enum status card_model_stale_doorbell(uint32_t buffer, struct error *error)
 {
     return complain(REG_FREE_LIST + 4 * buffer,
-                    "the buffer was freed before its doorbell was zeroed, and the card has overwritten it", error);
+                    "the buffer was freed before its doorbell was zeroed, and the card has overwritten it",
+                    error);
 }
 
 static enum status free_buffer(struct card_model *model, uint32_t offset, struct error *error)
@@ -64,13 +65,13 @@ static enum status check_set_up(struct card_model *model, struct error *error)
     for (uint32_t i = 0; i < buffer_count(model); i++) {
         uint64_t address = address_of(model, i);
         if (!address || address % model->type->bus_width)
-            return complain(REG_WRITE_ADDRESS + 8 * i,
-                            address ? "not a multiple of the bus width" : "not set when writing was turned on",
-                            error);
+            return complain(
+                REG_WRITE_ADDRESS + 8 * i,
+                address ? "not a multiple of the bus width" : "not set when writing was turned on", error);
     }
     if (!model->is_free[0])
-        return complain(REG_FREE_LIST, "not written before writing was turned on: the card would wait for ever",
-                        error);
+        return complain(REG_FREE_LIST,
+                        "not written before writing was turned on: the card would wait for ever", error);
     return STATUS_OK;
 }
 

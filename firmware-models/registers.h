@@ -70,7 +70,7 @@ struct card_type {
     uint32_t hardware_type;
     uint32_t bus_width; /* bytes; the payload starts this far into a buffer */
     uint32_t lanes;
-    double bytes_per_ns; /* payload ceiling of its PCIe endpoint */
+    double bytes_per_ns;              /* payload ceiling of its PCIe endpoint */
     uint32_t frame_slots, slot_bytes; /* of one lane's frame buffer */
 };
 

@@ -186,6 +186,12 @@ enum status golden_add_event(struct golden_writer *writer, const struct event_tr
     return table_add(writer->events, event, error);
 }
 
+enum status golden_forget_events(struct golden_writer *writer, struct error *error)
+{
+    TRY(write_count(writer->file, "complete", 0, error));
+    return table_clear(writer->events, error);
+}
+
 enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error)
 {
     TRY(table_flush(writer->events, error));

@@ -20,6 +20,9 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
 enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
                              struct error *error);
 
+/* Starts another run over the same frames. */
+enum status golden_forget_events(struct golden_writer *writer, struct error *error);
+
 /* Records the triggers lost to dead time and marks the file complete; readers refuse one that is not. */
 enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error);
 

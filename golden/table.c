@@ -58,3 +58,11 @@ enum status table_flush(struct table *table, struct error *error)
     }
     return STATUS_OK;
 }
+
+enum status table_clear(struct table *table, struct error *error)
+{
+    table->rows = 0;
+    for (size_t i = 0; i < table->column_count; i++)
+        TRY(dataset_resize(&table->columns[i].dataset, 0, error));
+    return STATUS_OK;
+}

@@ -18,3 +18,6 @@ enum status table_add(struct table *table, const void *row, struct error *error)
 
 /* Writes the rows that are still buffered. */
 enum status table_flush(struct table *table, struct error *error);
+
+/* Removes all rows. */
+enum status table_clear(struct table *table, struct error *error);

@@ -1,19 +1,7 @@
-#include <errno.h>
-#include <string.h>
-
 #include "common/files.h"
+#include "common/json_file.h"
 #include "harness/commands.h"
 #include "harness/verify/verify.h"
-
-static enum status save_json(const struct verdict *verdict, const char *path, struct error *error)
-{
-    json_t *json = verdict_to_json(verdict);
-    enum status status = STATUS_OK;
-    if (json_dump_file(json, path, JSON_INDENT(2)))
-        status = FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
-    json_decref(json);
-    return status;
-}
 
 static enum status run_verify(const struct options *options, struct error *error)
 {
@@ -31,7 +19,7 @@ static enum status run_verify(const struct options *options, struct error *error
     if (!status)
         verdict_print(&verdict, stdout);
     if (!status && options->json[0])
-        status = save_json(&verdict, options->json, error);
+        status = json_file_save(verdict_to_json(&verdict), options->json, error);
     if (!status && verdict.failure_count)
         status = STATUS_WRONG_DATA;
     verdict_free(&verdict);

@@ -45,8 +45,9 @@ static enum status open_batch(struct batch *batch, struct device *device, const 
 {
     TRY(reducer_allocate(&batch->job, device, sizing->batch, error));
     if (sizing->fetches)
-        TRY(device_acquire(device, RESOURCE_HOST_MEMORY, batch->job.output_stride * batch->job.panels * sizing->batch,
-                           &batch->fetched, error));
+        TRY(device_acquire(device, RESOURCE_HOST_MEMORY,
+                           batch->job.output_stride * batch->job.panels * sizing->batch, &batch->fetched,
+                           error));
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &batch->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->read, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->assembled, error));
@@ -58,16 +59,19 @@ static enum status open_stages(struct pipeline *pipeline, struct error *error)
     const struct pipeline_setup *setup = &pipeline->setup;
     const struct fibre_shape *shape = &setup->fibre->shared->shape;
     const struct detector *detector = setup->detector;
-    if (shape->panels != setup->constants->panels || shape->rows != detector->rows || shape->cols != detector->cols)
-        return FAIL(error, STATUS_BAD_INPUT, "the emulator sends %u panels of %u x %u, not %u of %u x %u (%s)",
-                    shape->panels, shape->rows, shape->cols, setup->constants->panels, detector->rows, detector->cols,
+    if (shape->panels != setup->constants->panels || shape->rows != detector->rows ||
+        shape->cols != detector->cols)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the emulator sends %u panels of %u x %u, not %u of %u x %u (%s)", shape->panels,
+                    shape->rows, shape->cols, setup->constants->panels, detector->rows, detector->cols,
                     detector->name);
 
     struct sizing sizing;
     TRY(sizing_choose(setup->options, setup->device, shape, &sizing, error));
     pipeline->stats->buffers = sizing.buffers;
     pipeline->stats->batch = sizing.batch;
-    TRY(ingest_open(&pipeline->ingest, setup->device, setup->fibre, setup->options, sizing.buffers, sizing.batch, error));
+    TRY(ingest_open(&pipeline->ingest, setup->device, setup->fibre, setup->options, sizing.buffers,
+                    sizing.batch, error));
 
     struct reduce_job job;
     reducer_describe(&job, setup->options, shape->panels, (uint32_t)detector_pixels(detector));
@@ -79,8 +83,9 @@ static enum status open_stages(struct pipeline *pipeline, struct error *error)
         TRY(open_batch(&pipeline->batches[i], setup->device, &sizing, error));
     }
 
-    struct recorder_setup recorder = {setup->folder, {setup->options, detector, setup->constants}, setup->device,
-                                      pipeline->batches, shape->fixed_pool ? shape->slots : 0, &pipeline->stats->flow};
+    struct recorder_setup recorder = {
+        setup->folder,     {setup->options, detector, setup->constants}, setup->device,
+        pipeline->batches, shape->fixed_pool ? shape->slots : 0,         &pipeline->stats->flow};
     return recorder_open(&recorder, &pipeline->recorder, error);
 }
 
@@ -99,7 +104,8 @@ static enum status launch(struct pipeline *pipeline, struct error *error)
     job->events = 0;
     for (uint32_t i = 0; i < batch->span.count; i++) {
         if (batch->arrivals[i].has_pixels)
-            job->buffer_of_event[job->events++] = (uint16_t)((batch->span.first + i) % pipeline->ingest.ring.buffers);
+            job->buffer_of_event[job->events++] =
+                (uint16_t)((batch->span.first + i) % pipeline->ingest.ring.buffers);
         pipeline->unconfigured |= timing_service(&batch->arrivals[i].timing) == TRANSITION_UNCONFIGURE;
     }
     pipeline->events += job->events;
@@ -116,8 +122,8 @@ static enum status launch(struct pipeline *pipeline, struct error *error)
 }
 
 /* Whether batch `*count`, which must be below `limit`, has reached `mark`; if so, counts it. */
-static enum status passes(struct pipeline *pipeline, uint64_t *count, uint64_t limit, struct device_mark *mark,
-                          bool *passed, struct error *error)
+static enum status passes(struct pipeline *pipeline, uint64_t *count, uint64_t limit,
+                          struct device_mark *mark, bool *passed, struct error *error)
 {
     *passed = false;
     if (*count < limit)
@@ -164,9 +170,11 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     const struct fibre_shared *fibre = pipeline->setup.fibre->shared;
     uint64_t now = clock_now();
     if (pipeline->setup.shows_status && now >= pipeline->last_status + NS_PER_SECOND) {
-        double rate = (double)(pipeline->events - pipeline->events_at_last_status) / seconds_of(now - pipeline->last_status);
+        double rate = (double)(pipeline->events - pipeline->events_at_last_status) /
+                      seconds_of(now - pipeline->last_status);
         log_line("%" PRIu64 " events, %.0f Hz, %.2f GB/s, %" PRIu64 " withheld", pipeline->events, rate,
-                 rate * fibre->shape.panels * (double)fibre_panel_bytes(&fibre->shape) / 1e9, atomic_load(&fibre->withheld));
+                 rate * fibre->shape.panels * (double)fibre_panel_bytes(&fibre->shape) / 1e9,
+                 atomic_load(&fibre->withheld));
         pipeline->last_status = now;
         pipeline->events_at_last_status = pipeline->events;
     }
@@ -182,7 +190,8 @@ static enum status flow(struct pipeline *pipeline, struct error *error)
     struct dma_engine *engine = &pipeline->ingest.engine;
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
     card_bank_start(pipeline->ingest.bank);
-    while (!pipeline->unconfigured || pipeline->handed_over < pipeline->launched || !dma_engine_idle(engine)) {
+    while (!pipeline->unconfigured || pipeline->handed_over < pipeline->launched ||
+           !dma_engine_idle(engine)) {
         pipeline->busy = false;
         TRY(dma_engine_poll(engine, &pipeline->busy, error));
         TRY(advance(pipeline, error));
@@ -194,7 +203,8 @@ static enum status flow(struct pipeline *pipeline, struct error *error)
     return STATUS_OK;
 }
 
-enum status pipeline_run(const struct pipeline_setup *setup, struct pipeline_stats *stats, struct error *error)
+enum status pipeline_run(const struct pipeline_setup *setup, struct pipeline_stats *stats,
+                         struct error *error)
 {
     *stats = (struct pipeline_stats){.backend = setup->device->kind};
     memcpy(stats->device, setup->device->name, sizeof stats->device);

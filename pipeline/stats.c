@@ -15,9 +15,6 @@ void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint6
 {
     if (!events)
         return;
-    if (!flow->events)
-        flow->first_taken = taken_at;
-    flow->last_written = written_at;
     flow->events += events;
     double bin = ceil(log2((double)(written_at - taken_at + 1)) * LATENCY_BINS_PER_OCTAVE);
     flow->latencies[min_u64((uint64_t)bin, LATENCY_BINS - 1)] += events;
@@ -33,7 +30,8 @@ void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint6
     flow->points[flow->point_count++] = (struct flow_point){written_at, flow->events};
 }
 
-double flow_latency(const struct flow_stats *flow, double quantile)
+/* Seconds from seeing an event's doorbell to having written it, rounded up by at most 4.5%. */
+static double flow_latency(const struct flow_stats *flow, double quantile)
 {
     size_t bin = 0;
     for (uint64_t below = flow->latencies[0]; (double)below < quantile * (double)flow->events;)
@@ -41,21 +39,23 @@ double flow_latency(const struct flow_stats *flow, double quantile)
     return exp2((double)bin / LATENCY_BINS_PER_OCTAVE) / NS_PER_SECOND;
 }
 
-bool flow_rates(const struct flow_stats *flow, uint64_t warm_up, struct spread *rates)
+/* Events a second over consecutive stretches of the run, after its first eighth. NULL if it is too short. */
+static json_t *steady_rates(const struct flow_stats *flow)
 {
     const struct flow_point *first = flow->points, *end = first + flow->point_count;
-    while (first < end && first->events < warm_up)
+    while (first < end && first->events < flow->events / 8)
         first++;
     if (end - first < 2)
-        return false;
+        return NULL;
     size_t steps = (size_t)(end - first) - 1, stretches = min_u64(steps, STRETCHES);
     double samples[STRETCHES];
     for (size_t i = 0; i < stretches; i++) {
-        const struct flow_point *from = first + i * steps / stretches, *to = first + (i + 1) * steps / stretches;
+        const struct flow_point *from = first + i * steps / stretches,
+                                *to = first + (i + 1) * steps / stretches;
         samples[i] = (double)(to->events - from->events) / seconds_of(to->time - from->time);
     }
-    *rates = spread_of(samples, stretches);
-    return true;
+    struct spread rates = spread_of(samples, stretches);
+    return json_pack("{sf sf sf}", "lowest", rates.lowest, "median", rates.median, "highest", rates.highest);
 }
 
 json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
@@ -64,18 +64,15 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
     const struct ingest_counters *counters = &stats->counters;
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
-    return json_pack("{ss ss si si sI sf sf sf sf sI sI sI s{sI sI sI sI}}",
-                     "backend", backend_names[stats->backend], "device", stats->device,
-                     "buffers", (int)stats->buffers, "batch", (int)stats->batch,
-                     "events", (json_int_t)flow->events,
-                     "seconds", seconds_of(flow->last_written - flow->first_taken),
-                     "latency_p50_ms", 1e3 * flow_latency(flow, 0.5), "latency_p99_ms", 1e3 * flow_latency(flow, 0.99),
-                     "host_cores", (double)stats->processor_time / (double)max_u64(stats->elapsed, 1),
-                     "host_memory_bytes", (json_int_t)usage.ru_maxrss * 1024,
-                     "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
-                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device,
-                     "counters", "dma_errors", (json_int_t)counters->dma_errors,
-                     "header_errors", (json_int_t)counters->header_errors,
-                     "counter_jumps", (json_int_t)counters->counter_jumps,
-                     "out_of_order", (json_int_t)counters->out_of_order);
+    return json_pack("{ss ss si si sI so? sf sf sf sI sI sI s{sI sI sI sI}}", "backend",
+                     backend_names[stats->backend], "device", stats->device, "buffers", (int)stats->buffers,
+                     "batch", (int)stats->batch, "events", (json_int_t)flow->events, "events_per_second",
+                     steady_rates(flow), "latency_p50_ms", 1e3 * flow_latency(flow, 0.5), "latency_p99_ms",
+                     1e3 * flow_latency(flow, 0.99), "host_cores",
+                     (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
+                     (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
+                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", "dma_errors",
+                     (json_int_t)counters->dma_errors, "header_errors", (json_int_t)counters->header_errors,
+                     "counter_jumps", (json_int_t)counters->counter_jumps, "out_of_order",
+                     (json_int_t)counters->out_of_order);
 }

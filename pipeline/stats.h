@@ -4,7 +4,6 @@
 #include <jansson.h>
 
 #include "common/options.h"
-#include "common/statistics.h"
 #include "pipeline/ingest/arrival.h"
 
 enum {
@@ -16,7 +15,6 @@ enum {
 /* Events that have been recorded. Starts zeroed. */
 struct flow_stats {
     uint64_t events, batches;
-    uint64_t first_taken, last_written;
     uint64_t latencies[LATENCY_BINS];
     uint32_t point_count, thinning; /* there is a point for every 2^thinning batches */
     struct flow_point {
@@ -35,12 +33,5 @@ struct pipeline_stats {
 };
 
 void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint64_t written_at);
-
-/* Seconds from seeing an event's doorbell to having written it, rounded up by at most 4.5%. */
-double flow_latency(const struct flow_stats *flow, double quantile);
-
-/* Events a second over up to 7 consecutive stretches of the run, leaving out the first `warm_up` events. False if it is too
- * short for one. */
-bool flow_rates(const struct flow_stats *flow, uint64_t warm_up, struct spread *rates);
 
 json_t *pipeline_stats_to_json(const struct pipeline_stats *stats);

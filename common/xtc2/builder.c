@@ -24,10 +24,12 @@ static void append(struct xtc2_builder *builder, const void *bytes, size_t size)
 
 static struct xtc2_container container(uint32_t source, enum xtc2_type type, size_t payload)
 {
-    return (struct xtc2_container){source, 0, (uint16_t)type, (uint32_t)(sizeof(struct xtc2_container) + payload)};
+    return (struct xtc2_container){source, 0, (uint16_t)type,
+                                   (uint32_t)(sizeof(struct xtc2_container) + payload)};
 }
 
-static void append_container(struct xtc2_builder *builder, uint32_t source, enum xtc2_type type, size_t payload)
+static void append_container(struct xtc2_builder *builder, uint32_t source, enum xtc2_type type,
+                             size_t payload)
 {
     struct xtc2_container header = container(source, type, payload);
     append(builder, &header, sizeof header);
@@ -63,7 +65,8 @@ void xtc2_build_names(struct xtc2_builder *builder, const struct xtc2_record *re
     snprintf(names.detector_name, XTC2_NAME_SIZE, "%s", record->detector_name);
     snprintf(names.detector_id, XTC2_NAME_SIZE, "%s", record->detector_id);
     snprintf(names.algorithm, XTC2_NAME_SIZE, "%s", record->algorithm);
-    append_container(builder, record->id, XTC2_NAMES, sizeof names + record->count * sizeof(struct xtc2_field_record));
+    append_container(builder, record->id, XTC2_NAMES,
+                     sizeof names + record->count * sizeof(struct xtc2_field_record));
     append(builder, &names, sizeof names);
     for (size_t i = 0; i < record->count; i++) {
         struct xtc2_field_record field = {.type = record->entries[i].type, .rank = record->entries[i].rank};
@@ -77,7 +80,8 @@ void xtc2_build_data(struct xtc2_builder *builder, const struct xtc2_record *rec
     size_t shape_bytes = count_arrays(record) * sizeof record->entries->shape, data_bytes = 0;
     for (size_t i = 0; i < record->count; i++)
         data_bytes += entry_bytes(&record->entries[i]);
-    append_container(builder, record->id, XTC2_SHAPES_DATA, 2 * sizeof(struct xtc2_container) + shape_bytes + data_bytes);
+    append_container(builder, record->id, XTC2_SHAPES_DATA,
+                     2 * sizeof(struct xtc2_container) + shape_bytes + data_bytes);
     append_container(builder, 0, XTC2_SHAPES, shape_bytes);
     for (size_t i = 0; i < record->count; i++)
         if (record->entries[i].rank)

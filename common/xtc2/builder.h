@@ -46,4 +46,5 @@ void xtc2_build_data(struct xtc2_builder *builder, const struct xtc2_record *rec
 enum status xtc2_build_end(struct xtc2_builder *builder, struct error *error);
 void xtc2_build_free(struct xtc2_builder *builder);
 
-struct xtc2_array_head xtc2_build_array_head(uint32_t id, const uint32_t shape[XTC2_MAX_RANK], uint32_t bytes);
+struct xtc2_array_head xtc2_build_array_head(uint32_t id, const uint32_t shape[XTC2_MAX_RANK],
+                                             uint32_t bytes);

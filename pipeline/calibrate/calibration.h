@@ -1,5 +1,5 @@
-/* psana's calibration, (ADC - pedestal) x factor, with the constants arranged for the kernels. It has no pass of
- * its own: cpu.h and cuda.cuh are compiled into the encoders. */
+/* psana's calibration, (ADC - pedestal) x factor, with the constants arranged for the kernels. It has no pass
+ * of its own: cpu.h and cuda.cuh are compiled into the encoders. */
 #pragma once
 
 #include "common/constants.h"
@@ -11,7 +11,7 @@
  * factor of 0, so that whatever word lies there gives 0. */
 struct calibration {
     const float *pedestals, *factors;
-    uint64_t plane; /* values from one code to the next */
+    uint64_t plane;                   /* values from one code to the next */
     uint32_t adc_shift, adc_mask;     /* the mask is in place */
     uint32_t range_shift, range_mask; /* likewise */
     uint32_t usual_code;              /* of the first range, which nearly every pixel is in */

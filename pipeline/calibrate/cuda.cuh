@@ -39,7 +39,8 @@ class Calibrator
         const uint32_t carrier = (127 + 23 - table.adc_shift) << 23;
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES; i++) {
-            uint32_t bits = __byte_perm(pairs[i / 2] & table.adc_mask * BOTH_HALVES, carrier, i % 2 ? 0x7632 : 0x7610);
+            uint32_t bits =
+                __byte_perm(pairs[i / 2] & table.adc_mask * BOTH_HALVES, carrier, i % 2 ? 0x7632 : 0x7610);
             values[i] = (__uint_as_float(bits) - __uint_as_float(carrier) - pedestals[i]) * factors[i];
         }
 

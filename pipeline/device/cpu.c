@@ -60,4 +60,5 @@ static enum status finish(struct device_queue *queue, struct error *error)
     return STATUS_OK;
 }
 
-const struct device_ops cpu_device_ops = {enter, acquire, release, copy, pass_mark, pass_mark, test_mark, finish};
+const struct device_ops cpu_device_ops = {enter,     acquire,   release,   copy,
+                                          pass_mark, pass_mark, test_mark, finish};

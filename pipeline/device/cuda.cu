@@ -31,7 +31,8 @@ enum status enter(const device *device, struct error *error)
 
 enum status finish(device_queue *queue, struct error *error)
 {
-    return cuda_check(queue ? cudaStreamSynchronize(stream_of(queue)) : cudaDeviceSynchronize(), "waiting", error);
+    return cuda_check(queue ? cudaStreamSynchronize(stream_of(queue)) : cudaDeviceSynchronize(), "waiting",
+                      error);
 }
 
 cudaError_t allocate_zeroed(size_t bytes, void **memory)
@@ -46,14 +47,15 @@ cudaError_t create_stream(bool urgent, void **stream)
     int least, greatest;
     cudaError_t result = cudaDeviceGetStreamPriorityRange(&least, &greatest);
     return result ? result
-                  : cudaStreamCreateWithPriority(reinterpret_cast<cudaStream_t *>(stream), cudaStreamNonBlocking,
-                                                 urgent ? greatest : least);
+                  : cudaStreamCreateWithPriority(reinterpret_cast<cudaStream_t *>(stream),
+                                                 cudaStreamNonBlocking, urgent ? greatest : least);
 }
 
 enum status acquire(resource kind, size_t bytes, void **handle, struct error *error)
 {
     char what[80];
-    snprintf(what, sizeof what, "%s %zu bytes of memory", kind == RESOURCE_MEMORY ? "allocating" : "pinning", bytes);
+    snprintf(what, sizeof what, "%s %zu bytes of memory", kind == RESOURCE_MEMORY ? "allocating" : "pinning",
+             bytes);
     switch (kind) {
     case RESOURCE_MEMORY:
         return cuda_check(allocate_zeroed(bytes, handle), what, error);
@@ -62,8 +64,9 @@ enum status acquire(resource kind, size_t bytes, void **handle, struct error *er
     case RESOURCE_SHARED:
         return cuda_check(cudaHostRegister(*handle, bytes, cudaHostRegisterDefault), what, error);
     case RESOURCE_MARK:
-        return cuda_check(cudaEventCreateWithFlags(reinterpret_cast<cudaEvent_t *>(handle), cudaEventDisableTiming),
-                          "creating an event", error);
+        return cuda_check(
+            cudaEventCreateWithFlags(reinterpret_cast<cudaEvent_t *>(handle), cudaEventDisableTiming),
+            "creating an event", error);
     default:
         return cuda_check(create_stream(kind == RESOURCE_URGENT_QUEUE, handle), "creating a stream", error);
     }
@@ -92,9 +95,10 @@ void release(resource kind, size_t, void *handle)
 enum status copy(device_queue *queue, const struct device_copy *copy, struct error *error)
 {
     cudaError_t result =
-        copy->rows == 1 ? cudaMemcpyAsync(copy->to, copy->from, copy->width, cudaMemcpyDefault, stream_of(queue))
-                        : cudaMemcpy2DAsync(copy->to, copy->to_stride, copy->from, copy->from_stride, copy->width,
-                                            copy->rows, cudaMemcpyDefault, stream_of(queue));
+        copy->rows == 1
+            ? cudaMemcpyAsync(copy->to, copy->from, copy->width, cudaMemcpyDefault, stream_of(queue))
+            : cudaMemcpy2DAsync(copy->to, copy->to_stride, copy->from, copy->from_stride, copy->width,
+                                copy->rows, cudaMemcpyDefault, stream_of(queue));
     return cuda_check(result, "copying", error);
 }
 
@@ -131,10 +135,12 @@ enum status cuda_device_open(device *device, bool *absent, struct error *error)
     cudaDriverGetVersion(&driver);
     *absent = result == cudaErrorNoDevice || !driver;
     if (*absent)
-        return FAIL(error, STATUS_HOST, "no CUDA device: %s", driver ? "none is visible" : "no NVIDIA driver");
+        return FAIL(error, STATUS_HOST, "no CUDA device: %s",
+                    driver ? "none is visible" : "no NVIDIA driver");
     TRY(cuda_check(result, "counting devices", error));
     if (device->ordinal >= count)
-        return FAIL(error, STATUS_BAD_INPUT, "--gpu %d: this host has devices 0 to %d", device->ordinal, count - 1);
+        return FAIL(error, STATUS_BAD_INPUT, "--gpu %d: this host has devices 0 to %d", device->ordinal,
+                    count - 1);
 
     cudaDeviceProp properties;
     size_t free_bytes, all_bytes;

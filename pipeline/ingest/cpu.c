@@ -1,8 +1,8 @@
 #include "common/util.h"
 #include "pipeline/ingest/doorbells.h"
 
-static enum status ring_doorbells(struct device_queue *queue, const struct dma_transfer *transfers, uint32_t count,
-                        uint32_t bus_width, uint32_t *stale, struct error *error)
+static enum status ring_doorbells(struct device_queue *queue, const struct dma_transfer *transfers,
+                                  uint32_t count, uint32_t bus_width, uint32_t *stale, struct error *error)
 {
     (void)queue, (void)error;
     for (const struct dma_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
@@ -10,7 +10,8 @@ static enum status ring_doorbells(struct device_queue *queue, const struct dma_t
         struct dma_header *header = (struct dma_header *)buffer;
         if (header->bytes && transfer->header.bytes)
             *stale = transfer->buffer + 1;
-        memcpy(buffer + bus_width, &transfer->timing, min_u64(sizeof transfer->timing, transfer->header.bytes));
+        memcpy(buffer + bus_width, &transfer->timing,
+               min_u64(sizeof transfer->timing, transfer->header.bytes));
         *header = transfer->header;
     }
     return STATUS_OK;
@@ -35,7 +36,8 @@ static enum status clear(struct device_queue *queue, const struct buffer_ring *r
 {
     (void)queue, (void)error;
     for (uint32_t i = 0; i < count * ring->cards; i++)
-        ((struct dma_header *)ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards))->bytes = 0;
+        ((struct dma_header *)ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards))
+            ->bytes = 0;
     return STATUS_OK;
 }
 

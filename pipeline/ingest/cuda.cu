@@ -27,7 +27,8 @@ __device__ uint8_t *nth_buffer(const buffer_ring &ring, uint32_t first, unsigned
     return ring_buffer(&ring, (first + n / ring.cards) % ring.buffers, n % ring.cards);
 }
 
-__global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, uint32_t bus_width, uint32_t *stale)
+__global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, uint32_t bus_width,
+                            uint32_t *stale)
 {
     /* The list is in host memory: read it in whole lines. */
     __shared__ __align__(16) dma_transfer staged[THREADS];
@@ -73,23 +74,27 @@ __global__ void clear_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t c
         reinterpret_cast<dma_header *>(nth_buffer(ring, first_buffer, n))->bytes = 0;
 }
 
-enum status ring_doorbells(device_queue *queue, const dma_transfer *transfers, uint32_t count, uint32_t bus_width,
-                 uint32_t *stale, struct error *error)
+enum status ring_doorbells(device_queue *queue, const dma_transfer *transfers, uint32_t count,
+                           uint32_t bus_width, uint32_t *stale, struct error *error)
 {
-    return cuda_launch("ring", ring_kernel, blocks_for(count), THREADS, 0, queue, error, transfers, count, bus_width, stale);
+    return cuda_launch("ring", ring_kernel, blocks_for(count), THREADS, 0, queue, error, transfers, count,
+                       bus_width, stale);
 }
 
-enum status scan(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count, frame_head *heads,
-                 struct error *error)
+enum status scan(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count,
+                 frame_head *heads, struct error *error)
 {
     count *= ring->cards;
-    return cuda_launch("scan", scan_kernel, blocks_for(count), THREADS, 0, queue, error, *ring, first, count, heads);
+    return cuda_launch("scan", scan_kernel, blocks_for(count), THREADS, 0, queue, error, *ring, first, count,
+                       heads);
 }
 
-enum status clear(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count, struct error *error)
+enum status clear(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count,
+                  struct error *error)
 {
     count *= ring->cards;
-    return cuda_launch("clear", clear_kernel, blocks_for(count), THREADS, 0, queue, error, *ring, first, count);
+    return cuda_launch("clear", clear_kernel, blocks_for(count), THREADS, 0, queue, error, *ring, first,
+                       count);
 }
 
 } // namespace

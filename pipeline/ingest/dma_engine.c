@@ -27,8 +27,8 @@ static enum status flush_copy(struct dma_engine *engine, struct device_copy *cop
 }
 
 /* Frames that follow each other in the pool and in the ring become rows of one copy. */
-static enum status add_copy(struct dma_engine *engine, struct device_copy *copy, uint32_t buffer, uint32_t card,
-                            const uint8_t *pixels, size_t bytes, struct error *error)
+static enum status add_copy(struct dma_engine *engine, struct device_copy *copy, uint32_t buffer,
+                            uint32_t card, const uint8_t *pixels, size_t bytes, struct error *error)
 {
     if (engine->resident) {
         const uint8_t **held = &engine->resident[(size_t)buffer * engine->ring.cards + card];

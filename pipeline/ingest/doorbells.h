@@ -6,7 +6,8 @@
 #include "firmware-models/dma.h"
 #include "pipeline/device/device.h"
 
-/* All cards' buffers in one allocation, ordered (buffer, card), so that a run of events has a single stride. */
+/* All cards' buffers in one allocation, ordered (buffer, card), so that a run of events has a single stride.
+ */
 struct buffer_ring {
     uint8_t *memory;
     uint64_t stride;

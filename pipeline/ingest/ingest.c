@@ -59,7 +59,8 @@ static enum status start_scan(struct ingest *ingest, struct error *error)
     if (!ingest->scanning)
         return STATUS_OK;
     ingest->bytes_fetched += sizeof(struct frame_head) * ingest->scanning * ingest->ring.cards;
-    TRY(ingest->doorbells->scan(ingest->queue, &ingest->ring, ingest->next, ingest->scanning, ingest->heads, error));
+    TRY(ingest->doorbells->scan(ingest->queue, &ingest->ring, ingest->next, ingest->scanning, ingest->heads,
+                                error));
     return ingest->device->ops->set_mark(ingest->queue, ingest->scanned, error);
 }
 

@@ -31,25 +31,33 @@ static void run_info(struct xtc2_builder *builder, record_writer *write)
 {
     const uint32_t run = XTC2_RUN;
     const struct xtc2_entry entries[] = {text("expt", XTC2_EXPERIMENT), scalar("runnum", XTC2_U32, &run)};
-    write(builder, &(struct xtc2_record){ID_RUN_INFO, "runinfo", "runinfo", "", "runinfo", 1, 0, entries, COUNT_OF(entries)});
+    write(builder, &(struct xtc2_record){ID_RUN_INFO, "runinfo", "runinfo", "", "runinfo", 1, 0, entries,
+                                         COUNT_OF(entries)});
 }
 
-static void chunk_info(struct xtc2_builder *builder, record_writer *write, const char *file_name, uint32_t chunk)
+static void chunk_info(struct xtc2_builder *builder, record_writer *write, const char *file_name,
+                       uint32_t chunk)
 {
     const struct xtc2_entry entries[] = {text("filename", file_name), scalar("chunkid", XTC2_U32, &chunk)};
-    write(builder, &(struct xtc2_record){ID_CHUNK_INFO, "chunkinfo", "chunkinfo", "", "chunkinfo", 1, 0, entries, COUNT_OF(entries)});
+    write(builder, &(struct xtc2_record){ID_CHUNK_INFO, "chunkinfo", "chunkinfo", "", "chunkinfo", 1, 0,
+                                         entries, COUNT_OF(entries)});
 }
 
 static void offset_info(struct xtc2_builder *builder, record_writer *write, uint64_t offset, uint64_t bytes)
 {
-    const struct xtc2_entry entries[] = {scalar("intOffset", XTC2_U64, &offset), scalar("intDgramSize", XTC2_U64, &bytes)};
-    write(builder, &(struct xtc2_record){ID_OFFSET, "smdinfo", "offset", "", "offsetAlg", 0, 0, entries, COUNT_OF(entries)});
+    const struct xtc2_entry entries[] = {scalar("intOffset", XTC2_U64, &offset),
+                                         scalar("intDgramSize", XTC2_U64, &bytes)};
+    write(builder, &(struct xtc2_record){ID_OFFSET, "smdinfo", "offset", "", "offsetAlg", 0, 0, entries,
+                                         COUNT_OF(entries)});
 }
 
-static void checksum_info(struct xtc2_builder *builder, record_writer *write, uint64_t checksum, uint64_t bytes)
+static void checksum_info(struct xtc2_builder *builder, record_writer *write, uint64_t checksum,
+                          uint64_t bytes)
 {
-    const struct xtc2_entry entries[] = {scalar("checksum", XTC2_U64, &checksum), scalar("bytes", XTC2_U64, &bytes)};
-    write(builder, &(struct xtc2_record){ID_CHECKSUM, "beamrig", "beamrig", "", XTC2_CHECKSUM_ALGORITHM, 0, 0, entries, COUNT_OF(entries)});
+    const struct xtc2_entry entries[] = {scalar("checksum", XTC2_U64, &checksum),
+                                         scalar("bytes", XTC2_U64, &bytes)};
+    write(builder, &(struct xtc2_record){ID_CHECKSUM, "beamrig", "beamrig", "", XTC2_CHECKSUM_ALGORITHM, 0, 0,
+                                         entries, COUNT_OF(entries)});
 }
 
 static struct xtc2_entry stream_entry(const struct run_description *run, uint32_t bytes)
@@ -83,12 +91,23 @@ static void add_panel(struct xtc2_builder *builder, const struct run_description
         scalar("tile_cols", XTC2_U32, &detector->tiling.cols),
         {"tiles", XTC2_U32, 2, {detector->tiling.count, 4}, detector->tiling.tiles},
         scalar("adc_shift", XTC2_U32, &detector->word.adc_shift),
-        {"predicted", XTC2_U16, 2, {predicted ? detector->rows : 0, predicted ? detector->cols : 0}, predicted},
+        {"predicted",
+         XTC2_U16,
+         2,
+         {predicted ? detector->rows : 0, predicted ? detector->cols : 0},
+         predicted},
     };
     char serial[32];
     snprintf(serial, sizeof serial, "emulated%u", panel);
-    struct xtc2_record record = {panel, detector->xtc2.name, detector->xtc2.type, serial, codec_names[codec],
-                                 codec == CODEC_RAW ? detector->xtc2.raw_version : 0, panel, &stream, 1};
+    struct xtc2_record record = {panel,
+                                 detector->xtc2.name,
+                                 detector->xtc2.type,
+                                 serial,
+                                 codec_names[codec],
+                                 codec == CODEC_RAW ? detector->xtc2.raw_version : 0,
+                                 panel,
+                                 &stream,
+                                 1};
     xtc2_build_names(builder, &record);
 
     record.id = ID_FIRST_LAYOUT + panel;
@@ -125,7 +144,8 @@ struct xtc2_datagram_header datagram_header(const struct arrival *arrival)
     const struct timing_header *timing = &arrival->timing;
     return (struct xtc2_datagram_header){
         .timestamp = timing->timestamp,
-        .env = (uint32_t)timing_service(timing) << XTC2_TRANSITION_SHIFT | (timing->env & TIMING_READOUT_GROUPS_MASK),
+        .env = (uint32_t)timing_service(timing) << XTC2_TRANSITION_SHIFT |
+               (timing->env & TIMING_READOUT_GROUPS_MASK),
         .root = {.damage = arrival->damage, .type = XTC2_PARENT, .extent = sizeof(struct xtc2_container)},
     };
 }

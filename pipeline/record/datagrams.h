@@ -24,4 +24,5 @@ void datagram_add_offset(struct xtc2_builder *builder, uint64_t offset, uint64_t
 void datagram_add_checksum(struct xtc2_builder *builder, uint64_t checksum, uint64_t bytes);
 
 /* What comes before a panel's stream in an event. */
-struct xtc2_array_head datagram_stream_head(const struct run_description *run, uint32_t panel, uint32_t bytes);
+struct xtc2_array_head datagram_stream_head(const struct run_description *run, uint32_t panel,
+                                            uint32_t bytes);

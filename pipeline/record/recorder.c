@@ -29,7 +29,8 @@ const struct sink *sink_of(enum sink_kind kind)
 }
 
 /* An event without pixels leaves its header, with the damage. */
-static enum status write_event(struct recorder *recorder, const struct encoded_event *event, struct error *error)
+static enum status write_event(struct recorder *recorder, const struct encoded_event *event,
+                               struct error *error)
 {
     struct run_writer *writer = &recorder->writer;
     uint64_t offset = writer->data.size;
@@ -97,7 +98,8 @@ enum status recorder_open(const struct recorder_setup *setup, struct recorder **
                               job->panels * (job->output_stride + sizeof(struct xtc2_array_head)),
                               setup->expected_distinct};
     if (sink.most_event_bytes > INT32_MAX)
-        return FAIL(error, STATUS_BAD_INPUT, "an event of %u such panels could pass XTC2's limit of 2 GiB", job->panels);
+        return FAIL(error, STATUS_BAD_INPUT, "an event of %u such panels could pass XTC2's limit of 2 GiB",
+                    job->panels);
     TRY(run_writer_open(&recorder->writer, setup->folder, &setup->run, error));
     if (recorder->sink->open)
         TRY(recorder->sink->open(&sink, &recorder->sink_state, error));

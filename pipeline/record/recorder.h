@@ -19,7 +19,8 @@ struct recorder_setup {
 };
 
 /* Close it after failure too. */
-enum status recorder_open(const struct recorder_setup *setup, struct recorder **recorder, struct error *error);
+enum status recorder_open(const struct recorder_setup *setup, struct recorder **recorder,
+                          struct error *error);
 
 /* Hands over the next batch. */
 void recorder_submit(struct recorder *recorder);

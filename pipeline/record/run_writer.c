@@ -13,6 +13,15 @@ static void file_name(char name[NAME_BYTES], uint32_t chunk, const char *kind)
     snprintf(name, NAME_BYTES, "%s-r%04d-s000-c%03u%s.xtc2", XTC2_EXPERIMENT, XTC2_RUN, chunk, kind);
 }
 
+enum status run_writer_check_folder(const char *folder, struct error *error)
+{
+    char name[NAME_BYTES], path[PATH_MAX];
+    file_name(name, 0, "");
+    TRY(path_join(path, folder, name, error));
+    return path_exists(path) ? FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another folder", path)
+                             : STATUS_OK;
+}
+
 enum status run_writer_open(struct run_writer *writer, const char *folder, const struct run_description *run,
                             struct error *error)
 {
@@ -43,7 +52,8 @@ static enum status add_smalldata(struct run_writer *writer, struct error *error)
     return output_copy(&writer->smalldata, builder->bytes, builder->size, error);
 }
 
-enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival, struct error *error)
+enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival,
+                                  struct error *error)
 {
     struct xtc2_builder *builder = &writer->builder;
     struct xtc2_datagram_header header = datagram_header(arrival);

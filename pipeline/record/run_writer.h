@@ -15,12 +15,16 @@ struct run_writer {
     bool chunk_has_events;
 };
 
+/* Refuses a folder that has a run already. */
+enum status run_writer_check_folder(const char *folder, struct error *error);
+
 /* Close it after failure too. */
 enum status run_writer_open(struct run_writer *writer, const char *folder, const struct run_description *run,
                             struct error *error);
 
 /* An Enable that follows events starts the next chunk. */
-enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival, struct error *error);
+enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival,
+                                  struct error *error);
 
 /* Call it after writing an event to `data` from `offset` on. */
 enum status run_writer_index_event(struct run_writer *writer, const struct arrival *arrival, uint64_t offset,

@@ -7,7 +7,7 @@
 struct encoded_event {
     const struct arrival *arrival;
     const struct stream_result *streams; /* one for each panel */
-    const uint8_t *output;               /* that their offsets count from; on the host if the sink needs that */
+    const uint8_t *output; /* that their offsets count from; on the host if the sink needs that */
 };
 
 struct sink_setup {

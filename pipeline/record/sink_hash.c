@@ -1,5 +1,5 @@
-/* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode. Those
- * wait in memory, since they all come at the start of a run, faster than a file takes them. */
+/* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode.
+ * Those wait in memory, since they all come at the start of a run, faster than a file takes them. */
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -46,7 +46,8 @@ static bool is_new(struct hash_sink *sink, uint64_t checksum)
 static enum status write_kept(struct hash_sink *sink, struct error *error)
 {
     for (size_t i = 0; i < sink->kept; i++) {
-        struct encoded_event event = {&sink->arrivals[i], sink->streams + i * sink->run.constants->panels, sink->store};
+        struct encoded_event event = {&sink->arrivals[i], sink->streams + i * sink->run.constants->panels,
+                                      sink->store};
         TRY(event_write(&sink->run, &event, &sink->distinct, error));
     }
     sink->kept = sink->stored = 0;
@@ -108,8 +109,8 @@ static enum status open_sink(const struct sink_setup *setup, void **state, struc
     if (!sink->streams)
         return FAIL_NO_MEMORY(error);
     sink->store_bytes =
-        max_u64(setup->most_event_bytes,
-                clamp_u64(setup->expected_distinct * setup->most_event_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
+        max_u64(setup->most_event_bytes, clamp_u64(setup->expected_distinct * setup->most_event_bytes,
+                                                   LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(sink->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
     TRY(device_acquire(sink->device, RESOURCE_QUEUE, 0, &sink->queue, error));
     return output_open(&sink->distinct, setup->writer->folder, XTC2_DISTINCT_FILE, error);

@@ -40,7 +40,8 @@ enum status encode_values(const struct options *options, const float *values, si
                           size_t *bytes, struct error *error)
 {
     if (codec_holds_words(options->codec))
-        return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values", codec_names[options->codec]);
+        return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values",
+                    codec_names[options->codec]);
     if (count < 1 || count > MOST_VALUES)
         return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, MOST_VALUES);
     struct workers *workers;

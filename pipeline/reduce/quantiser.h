@@ -11,7 +11,8 @@ struct quantiser {
     float bound, step, inverse_step;
 };
 
-/* LC's rule, which PFPL shares and which also suits SZ3's decoder. False for a value that is not finite, is `radius` bins or more from 0, or would miss the bound. */
+/* LC's rule, which PFPL shares and which also suits SZ3's decoder. False for a value that is not finite, is
+ * `radius` bins or more from 0, or would miss the bound. */
 PORTABLE bool quantise(struct quantiser quantiser, float value, float radius, int32_t *bin)
 {
     float scaled = value * quantiser.inverse_step;

@@ -65,8 +65,9 @@ static void fill_stored_order(const struct detector *detector, uint32_t *order)
                            tile->col + (tile->flip_cols ? tiling->cols - 1 - col : col);
 }
 
-enum status reducer_upload_tables(struct reduce_job *job, struct device *device, const struct detector *detector,
-                                  const struct constants *constants, struct error *error)
+enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
+                                  const struct detector *detector, const struct constants *constants,
+                                  struct error *error)
 {
     if (!codec_holds_words(job->codec))
         return calibration_upload(&job->calibration, device, detector, constants, error);
@@ -82,13 +83,14 @@ enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
     for (uint32_t panel = 0; !raw && panel < job->panels; panel++)
         calibration_predict(constants, panel, (uint16_t *)table + panel * padded);
     job->calibration.adc_shift = detector->word.adc_shift;
-    enum status status =
-        device_upload(device, table, bytes, raw ? (void *)&job->stored_order : (void *)&job->predicted, error);
+    enum status status = device_upload(device, table, bytes,
+                                       raw ? (void *)&job->stored_order : (void *)&job->predicted, error);
     free(table);
     return status;
 }
 
-enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events, struct error *error)
+enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events,
+                             struct error *error)
 {
     uint64_t streams = (uint64_t)events * job->panels;
     uint64_t scratch = reducer_ops(device)->plan_scratch(job, device, streams);

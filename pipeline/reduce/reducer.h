@@ -4,14 +4,17 @@
 #include "pipeline/reduce/job.h"
 
 /* The codec's part of a job, for frames of `values` values. The caller adds the input. */
-void reducer_describe(struct reduce_job *job, const struct options *options, uint32_t panels, uint32_t values);
+void reducer_describe(struct reduce_job *job, const struct options *options, uint32_t panels,
+                      uint32_t values);
 
 /* Puts what the codec needs to know of the detector on the device. */
-enum status reducer_upload_tables(struct reduce_job *job, struct device *device, const struct detector *detector,
-                                  const struct constants *constants, struct error *error);
+enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
+                                  const struct detector *detector, const struct constants *constants,
+                                  struct error *error);
 
 /* Gives a copy of the described job its own scratch, output and results, for up to `events` events. */
-enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events, struct error *error);
+enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events,
+                             struct error *error);
 
 static inline const struct reduce_ops *reducer_ops(const struct device *device)
 {

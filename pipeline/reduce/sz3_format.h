@@ -11,8 +11,8 @@ enum {
     SZ3_RADIUS = 1024,
     SZ3_SYMBOL_BITS = 11,
     SZ3_SYMBOLS = 1 << SZ3_SYMBOL_BITS,
-    SZ3_FEWEST_USES = 5,      /* a leaf costs 18 bytes, a misfit 4 */
-    SZ3_WEIGHT_BITS = 17,     /* weights that add up to little more give codes of at most 24 bits */
+    SZ3_FEWEST_USES = 5,  /* a leaf costs 18 bytes, a misfit 4 */
+    SZ3_WEIGHT_BITS = 17, /* weights that add up to little more give codes of at most 24 bits */
     SZ3_MOST_OVERHEAD = 37000,
 
     SZ3_BODY_OFFSET = 33,     /* SZ3's head and zstd's frame header */
@@ -132,7 +132,8 @@ PORTABLE uint32_t sz3_big_endian(uint32_t value)
     return value << 24 | (value & 0xFF00) << 8 | (value >> 8 & 0xFF00) | value >> 24;
 }
 
-/* The node's symbol and kind, and its place among its parent's children. Nodes may be written in any order. */
+/* The node's symbol and kind, and its place among its parent's children. Nodes may be written in any order.
+ */
 PORTABLE void sz3_write_node(uint8_t *stream, const struct sz3_layout *layout, const struct sz3_tree *tree,
                              uint32_t node)
 {
@@ -140,11 +141,13 @@ PORTABLE void sz3_write_node(uint8_t *stream, const struct sz3_layout *layout, c
     const uint32_t symbols = layout->tree + 2 * side_bytes;
     bool is_leaf = node >= tree->leaves - 1;
     if (node)
-        sz3_put_body(stream, layout->tree + tree->links[node] % 2 * side_bytes + tree->links[node] / 2 * width,
-                     node, width);
+        sz3_put_body(stream,
+                     layout->tree + tree->links[node] % 2 * side_bytes + tree->links[node] / 2 * width, node,
+                     width);
     for (uint32_t side = 0; is_leaf && side < 2; side++)
         sz3_put_body(stream, layout->tree + side * side_bytes + node * width, 0, width);
-    sz3_put_body(stream, symbols + 4 * node, is_leaf ? tree->keys[node - (tree->leaves - 1)] % SZ3_SYMBOLS : 0, 4);
+    sz3_put_body(stream, symbols + 4 * node,
+                 is_leaf ? tree->keys[node - (tree->leaves - 1)] % SZ3_SYMBOLS : 0, 4);
     sz3_put_body(stream, symbols + 4 * layout->nodes + node, is_leaf, 1);
 }
 

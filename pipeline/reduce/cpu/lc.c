@@ -31,7 +31,8 @@ static inline size_t transpose(const uint32_t *words, size_t count, uint8_t *pla
 }
 
 /* Keeps the bytes that differ from zero or, in a bitmap, from the byte before, and flags them. */
-static inline uint8_t *keep_changes(const uint8_t *from, size_t bytes, bool is_bitmap, uint8_t *flags, uint8_t *to)
+static inline uint8_t *keep_changes(const uint8_t *from, size_t bytes, bool is_bitmap, uint8_t *flags,
+                                    uint8_t *to)
 {
     uint64_t previous = 0;
     for (size_t i = 0; i < bytes; i += 8) {

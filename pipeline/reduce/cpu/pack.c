@@ -45,7 +45,8 @@ static inline uint32_t find_misfits(const int32_t *bins, int32_t *base)
     return misfits;
 }
 
-static inline uint8_t *put_block(uint8_t *chunk, size_t block, const int32_t *bins, const float *values, uint8_t *to)
+static inline uint8_t *put_block(uint8_t *chunk, size_t block, const int32_t *bins, const float *values,
+                                 uint8_t *to)
 {
     int32_t base = INT32_MAX, highest = INT32_MIN;
     for (size_t i = 0; i < BLOCK_VALUES; i++) {
@@ -75,7 +76,8 @@ static inline uint8_t *put_block(uint8_t *chunk, size_t block, const int32_t *bi
         to += 2 * (size_t)pack_width_of_code(code);
     }
     for (size_t i = 0; i < PACK_BLOCK_GROUPS / 2; i++)
-        chunk[PACK_CODES_OFFSET + block * PACK_BLOCK_GROUPS / 2 + i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+        chunk[PACK_CODES_OFFSET + block * PACK_BLOCK_GROUPS / 2 + i] =
+            (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
     return to;
 }
 

@@ -18,8 +18,12 @@ VECTORISED static size_t encode_calib(const struct frame *frame, uint8_t *stream
 }
 
 static size_t (*const encoders[CODEC_COUNT])(const struct frame *frame, uint8_t *stream) = {
-    [CODEC_RAW] = encode_raw,   [CODEC_CALIB] = encode_calib, [CODEC_PACK] = cpu_encode_pack,
-    [CODEC_LC] = cpu_encode_lc, [CODEC_PFPL] = cpu_encode_lc, [CODEC_SZ3] = cpu_encode_sz3,
+    [CODEC_RAW] = encode_raw,
+    [CODEC_CALIB] = encode_calib,
+    [CODEC_PACK] = cpu_encode_pack,
+    [CODEC_LC] = cpu_encode_lc,
+    [CODEC_PFPL] = cpu_encode_lc,
+    [CODEC_SZ3] = cpu_encode_sz3,
     [CODEC_LOSSLESS] = cpu_encode_lossless,
 };
 

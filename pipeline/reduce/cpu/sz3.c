@@ -46,7 +46,8 @@ VECTORISED static void quantise_frame(const struct frame *frame, struct workspac
         for (size_t j = 0; j < HISTOGRAMS; j++)
             work->uses[symbol] += histograms[j][symbol];
     }
-    work->uses[SZ3_RADIUS] -= frame->job->chunks * CHUNK_VALUES - frame->job->values; /* the zeros that fill up */
+    work->uses[SZ3_RADIUS] -=
+        frame->job->chunks * CHUNK_VALUES - frame->job->values; /* the zeros that fill up */
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -94,7 +95,8 @@ static inline void put_code(struct code_writer *writer, uint64_t code, uint32_t 
 }
 
 /* Codes go to the workspace, misfits straight into the stream. */
-VECTORISED static void write_symbols(const struct reduce_job *job, const struct workspace *work, uint8_t *stream)
+VECTORISED static void write_symbols(const struct reduce_job *job, const struct workspace *work,
+                                     uint8_t *stream)
 {
     const struct quantiser quantiser = job->quantiser;
     const uint16_t *symbols = work->symbols;
@@ -119,8 +121,9 @@ VECTORISED static void write_symbols(const struct reduce_job *job, const struct 
         uint32_t symbol = symbols[i++], entry = table[symbol];
         put_code(&writer, entry >> SZ3_CODE_SHIFT, entry & SZ3_LENGTH_MASK);
         if (entry & SZ3_AS_MISFIT)
-            misfit_offset = sz3_put_body(stream, misfit_offset,
-                                         symbol ? bits_of_float(sz3_bin_value(quantiser, symbol)) : load_u32(unfit++), 4);
+            misfit_offset =
+                sz3_put_body(stream, misfit_offset,
+                             symbol ? bits_of_float(sz3_bin_value(quantiser, symbol)) : load_u32(unfit++), 4);
     }
 }
 

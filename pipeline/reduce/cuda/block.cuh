@@ -52,7 +52,8 @@ __device__ inline void block_copy(uint8_t *to, const void *from, uint32_t bytes)
 {
 #pragma unroll 1
     for (uint32_t at = threadIdx.x * sizeof(uint4); at < bytes; at += THREADS * sizeof(uint4))
-        *reinterpret_cast<uint4 *>(to + at) = *reinterpret_cast<const uint4 *>(static_cast<const uint8_t *>(from) + at);
+        *reinterpret_cast<uint4 *>(to + at) =
+            *reinterpret_cast<const uint4 *>(static_cast<const uint8_t *>(from) + at);
 }
 
 __device__ inline uint32_t bits_of(float value)
@@ -66,7 +67,8 @@ __device__ inline uint32_t bits_of(uint32_t value)
 }
 
 /* This thread's words, into their place among the block's. */
-template <class Word, unsigned Count> __device__ inline void store_own(void *block, const Word (&words)[Count])
+template <class Word, unsigned Count>
+__device__ inline void store_own(void *block, const Word (&words)[Count])
 {
     uint4 *own = static_cast<uint4 *>(block) + threadIdx.x * (Count / 4);
 #pragma unroll

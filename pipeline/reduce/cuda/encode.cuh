@@ -17,7 +17,8 @@ class WordFeed
     };
 
     __device__ WordFeed(const reduce_job &job, Shared &shared, uint32_t first_event, uint32_t end_event)
-        : job(job), own(shared.stages[0] + warp_id() * 2 * WARP + lane_id()), fetched(first_event), end(end_event)
+        : job(job), own(shared.stages[0] + warp_id() * 2 * WARP + lane_id()), fetched(first_event),
+          end(end_event)
     {
         for (unsigned i = 0; i < STAGES - 1; i++)
             fetch(i);
@@ -68,7 +69,8 @@ class CalibratedInput
     using Shared = WordFeed::Shared;
     using Value = float;
 
-    __device__ CalibratedInput(const reduce_job &job, Shared &shared, uint32_t first_event, uint32_t end_event)
+    __device__ CalibratedInput(const reduce_job &job, Shared &shared, uint32_t first_event,
+                               uint32_t end_event)
         : feed(job, shared, first_event, end_event),
           calibrate(job.calibration, chunk_start(job) + threadIdx.x * GROUP_VALUES)
     {
@@ -126,7 +128,8 @@ __global__ void __launch_bounds__(THREADS, Encoder::BLOCKS_PER_SM)
     if (!(chunk | panel | first | threadIdx.x))
         *job.output_used = 0;
     for (uint32_t i = threadIdx.x; !chunk && i < (end - first) * job.head.prefix_bytes; i += THREADS)
-        stream_scratch(job, (first + i / job.head.prefix_bytes) * job.panels + panel)[i % job.head.prefix_bytes] =
+        stream_scratch(job,
+                       (first + i / job.head.prefix_bytes) * job.panels + panel)[i % job.head.prefix_bytes] =
             job.head.prefix[i % job.head.prefix_bytes];
 
     for (uint32_t event = first; event < end; event++) {
@@ -136,6 +139,7 @@ __global__ void __launch_bounds__(THREADS, Encoder::BLOCKS_PER_SM)
         uint32_t bytes = Encoder::encode(job, encoder_shared, values, job_chunk_values(&job, chunk),
                                          scratch + (scratch_head_bytes(job) + chunk * Encoder::SLOT_BYTES));
         if (threadIdx.x == 0)
-            reinterpret_cast<uint16_t *>(scratch + job.head.prefix_bytes)[chunk] = static_cast<uint16_t>(bytes);
+            reinterpret_cast<uint16_t *>(scratch + job.head.prefix_bytes)[chunk] =
+                static_cast<uint16_t>(bytes);
     }
 }

@@ -22,7 +22,8 @@ class Pieces
     {
         while (offset >= ends[piece])
             piece++;
-        return scratch + (piece ? head_room + (piece - 1) * GATHER_SLOT_BYTES + offset - ends[piece - 1] : offset);
+        return scratch +
+               (piece ? head_room + (piece - 1) * GATHER_SLOT_BYTES + offset - ends[piece - 1] : offset);
     }
 
     __device__ uint4 vector_at(uint32_t offset, uint32_t stream_bytes)
@@ -35,7 +36,8 @@ class Pieces
             return __ldcs(reinterpret_cast<const uint4 *>(from));
         const uint32_t *words = reinterpret_cast<const uint32_t *>(address & ~uintptr_t{3});
         const uint32_t shift = address % 4 * 8;
-        const uint32_t a = __ldg(words), b = __ldg(words + 1), c = __ldg(words + 2), d = __ldg(words + 3), e = __ldg(words + 4);
+        const uint32_t a = __ldg(words), b = __ldg(words + 1), c = __ldg(words + 2), d = __ldg(words + 3),
+                       e = __ldg(words + 4);
         return {__funnelshift_r(a, b, shift), __funnelshift_r(b, c, shift), __funnelshift_r(c, d, shift),
                 __funnelshift_r(d, e, shift)};
     }
@@ -63,7 +65,8 @@ __global__ void __launch_bounds__(GATHER_THREADS, 4) gather_kernel(const __grid_
     __shared__ uint32_t warp_sums[GATHER_THREADS / WARP];
     __shared__ uint64_t place;
 
-    const uint16_t *sizes = reinterpret_cast<const uint16_t *>(stream_scratch(job, blockIdx.x) + job.head.prefix_bytes);
+    const uint16_t *sizes =
+        reinterpret_cast<const uint16_t *>(stream_scratch(job, blockIdx.x) + job.head.prefix_bytes);
     uint32_t bytes = job.head.bytes;
     for (uint32_t first = 0; first < job.chunks; first += GATHER_THREADS) {
         const uint32_t chunk = first + threadIdx.x, size = chunk < job.chunks ? sizes[chunk] : 0;

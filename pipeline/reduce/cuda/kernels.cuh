@@ -1,6 +1,6 @@
 /* Encoding takes two kernels. The first has a block for each chunk of each panel, which walks through the
- * batch's frames and leaves every encoded chunk in a slot of the scratch memory. The second has a block for each
- * stream, and joins its chunks. */
+ * batch's frames and leaves every encoded chunk in a slot of the scratch memory. The second has a block for
+ * each stream, and joins its chunks. */
 #pragma once
 
 #include "pipeline/reduce/cuda/block.cuh"

@@ -23,7 +23,8 @@ __device__ inline uint64_t gather_bytes(const uint32_t *words, uint32_t level)
     uint32_t halves[2];
 #pragma unroll
     for (int i = 0; i < 2; i++, words += 4)
-        halves[i] = __byte_perm(__byte_perm(words[3], words[2], pick), __byte_perm(words[1], words[0], pick), 0x5410);
+        halves[i] =
+            __byte_perm(__byte_perm(words[3], words[2], pick), __byte_perm(words[1], words[0], pick), 0x5410);
     return static_cast<uint64_t>(halves[0]) << 32 | halves[1];
 }
 
@@ -50,7 +51,8 @@ __device__ inline uint32_t transpose(LcShared &shared, const Words &words, uint3
 #pragma unroll
             for (uint32_t bit = 0; bit < 8; bit++, own -= 2 * groups)
                 *own = static_cast<uint16_t>(__byte_perm(static_cast<uint32_t>(back >> bit / 4 * 32),
-                                                         static_cast<uint32_t>(front >> bit / 4 * 32), bit % 4 * 0x11 + 0x40));
+                                                         static_cast<uint32_t>(front >> bit / 4 * 32),
+                                                         bit % 4 * 0x11 + 0x40));
         }
     } else if (group == groups) {
         uint32_t *own = reinterpret_cast<uint32_t *>(shared.record) + threadIdx.x * GROUP_VALUES;
@@ -65,7 +67,8 @@ __device__ inline uint32_t transpose(LcShared &shared, const Words &words, uint3
     return (4 - levels) * 8 * 4 * groups;
 }
 
-template <unsigned Count> __device__ inline void put_flagged(uint8_t *to, const uint32_t (&words)[Count], uint32_t flags)
+template <unsigned Count>
+__device__ inline void put_flagged(uint8_t *to, const uint32_t (&words)[Count], uint32_t flags)
 {
 #pragma unroll
     for (unsigned i = 0; i < 4 * Count; i++)
@@ -151,8 +154,8 @@ template <bool Pfpl> struct LcEncoder {
             words[i] = pfpl_delta(words[i], i ? words[i - 1] : previous);
     }
 
-    __device__ static uint32_t encode(const reduce_job &job, Shared &shared, const float (&values)[GROUP_VALUES],
-                                      uint32_t count, uint8_t *slot)
+    __device__ static uint32_t encode(const reduce_job &job, Shared &shared,
+                                      const float (&values)[GROUP_VALUES], uint32_t count, uint8_t *slot)
     {
         Words words;
 #pragma unroll

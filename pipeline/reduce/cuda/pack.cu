@@ -26,7 +26,8 @@ class ResidualInput
         feed.next(pairs);
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES; i++)
-            bins[i] = lossless_biased_bin(pairs[i / 2] >> i % 2 * 16 & 0xFFFF, adc_shift, predicted[i / 2] >> i % 2 * 16);
+            bins[i] = lossless_biased_bin(pairs[i / 2] >> i % 2 * 16 & 0xFFFF, adc_shift,
+                                          predicted[i / 2] >> i % 2 * 16);
         if (count < GROUP_VALUES) {
 #pragma unroll
             for (int i = 0; i < GROUP_VALUES; i++)
@@ -50,7 +51,8 @@ __device__ inline void put_narrow(uint16_t *to, const Bins &bins, int32_t base, 
     uint32_t fours[4];
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        fours[i] = ((bins[4 * i + 3] * factor + bins[4 * i + 2]) * factor + bins[4 * i + 1]) * factor + bins[4 * i] - bases;
+        fours[i] = ((bins[4 * i + 3] * factor + bins[4 * i + 2]) * factor + bins[4 * i + 1]) * factor +
+                   bins[4 * i] - bases;
     const uint64_t front = fours[0] | static_cast<uint64_t>(fours[1]) << 4 * width;
     const uint64_t back = fours[2] | static_cast<uint64_t>(fours[3]) << 4 * width;
     const uint64_t low = front | back << 4 * width << 4 * width;
@@ -100,7 +102,8 @@ struct PackEncoder {
         uint16_t groups[(CHUNK_VALUES * sizeof(float) + PACK_ALIGNMENT) / sizeof(uint16_t)];
         uint32_t warp_sums[WARPS];
     };
-    static_assert(offsetof(Shared, codes) == PACK_CODES_OFFSET && offsetof(Shared, groups) == PACK_CHUNK_HEAD);
+    static_assert(offsetof(Shared, codes) == PACK_CODES_OFFSET &&
+                  offsetof(Shared, groups) == PACK_CHUNK_HEAD);
 
     struct Span {
         int32_t lowest, highest;
@@ -111,15 +114,18 @@ struct PackEncoder {
         Span span = {min(bins[0], bins[1]), max(bins[0], bins[1])};
 #pragma unroll
         for (int i = 2; i < GROUP_VALUES; i += 2)
-            span = {__vimin3_s32(span.lowest, bins[i], bins[i + 1]), __vimax3_s32(span.highest, bins[i], bins[i + 1])};
+            span = {__vimin3_s32(span.lowest, bins[i], bins[i + 1]),
+                    __vimax3_s32(span.highest, bins[i], bins[i + 1])};
         return span;
     }
 
     /* A group that does not fit has its floats' bits in `bins`. */
-    __device__ static uint32_t put_chunk(Shared &shared, const Bins &bins, Span span, bool fits, uint8_t *slot)
+    __device__ static uint32_t put_chunk(Shared &shared, const Bins &bins, Span span, bool fits,
+                                         uint8_t *slot)
     {
         const int32_t base = __reduce_min_sync(ALL_LANES, fits ? span.lowest : INT32_MAX);
-        const uint32_t code = fits ? pack_code_of_bits(32 - __clz(span.highest - base)) : uint32_t{PACK_CODE_FLOATS};
+        const uint32_t code =
+            fits ? pack_code_of_bits(32 - __clz(span.highest - base)) : uint32_t{PACK_CODE_FLOATS};
         const uint32_t width = pack_width_of_code(code);
         const uint32_t next_code = __shfl_down_sync(ALL_LANES, code, 1);
         const Scan scan = block_scan(width, shared.warp_sums);
@@ -139,13 +145,14 @@ struct PackEncoder {
             put_floats(to, bins);
         __syncthreads();
 
-        const uint32_t bytes = (PACK_CHUNK_HEAD + 2 * scan.total + PACK_ALIGNMENT - 1) & ~(PACK_ALIGNMENT - 1);
+        const uint32_t bytes =
+            (PACK_CHUNK_HEAD + 2 * scan.total + PACK_ALIGNMENT - 1) & ~(PACK_ALIGNMENT - 1);
         block_copy(slot, &shared, bytes);
         return bytes;
     }
 
-    __device__ static uint32_t encode(const reduce_job &job, Shared &shared, const float (&values)[GROUP_VALUES],
-                                      uint32_t, uint8_t *slot)
+    __device__ static uint32_t encode(const reduce_job &job, Shared &shared,
+                                      const float (&values)[GROUP_VALUES], uint32_t, uint8_t *slot)
     {
         Bins bins;
 #pragma unroll
@@ -161,7 +168,8 @@ struct PackEncoder {
         return put_chunk(shared, bins, span, fits, slot);
     }
 
-    __device__ static uint32_t encode(const reduce_job &, Shared &shared, const Bins &bins, uint32_t, uint8_t *slot)
+    __device__ static uint32_t encode(const reduce_job &, Shared &shared, const Bins &bins, uint32_t,
+                                      uint8_t *slot)
     {
         return put_chunk(shared, bins, span_of(bins), true, slot);
     }

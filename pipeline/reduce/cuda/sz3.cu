@@ -22,14 +22,15 @@ struct SymbolEncoder {
     struct Shared {
     };
 
-    __device__ static uint32_t encode(const reduce_job &job, Shared &, const float (&values)[GROUP_VALUES], uint32_t,
-                                      uint8_t *slot)
+    __device__ static uint32_t encode(const reduce_job &job, Shared &, const float (&values)[GROUP_VALUES],
+                                      uint32_t, uint8_t *slot)
     {
         Pairs pairs;
         bool all_fit = true;
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES; i += 2) {
-            uint32_t even = sz3_symbol(job.quantiser, values[i]), odd = sz3_symbol(job.quantiser, values[i + 1]);
+            uint32_t even = sz3_symbol(job.quantiser, values[i]),
+                     odd = sz3_symbol(job.quantiser, values[i + 1]);
             pairs[i / 2] = even | odd << 16;
             all_fit &= even && odd;
         }
@@ -58,7 +59,8 @@ __device__ inline uint32_t symbol_at(const Pairs &pairs, int i)
 
 __device__ inline void count_symbols(const reduce_job &job, const uint8_t *slots, Shared &shared)
 {
-    for (uint32_t symbol = threadIdx.x; symbol < SZ3_SYMBOLS; symbol += THREADS) /* less the zeros that fill up */
+    for (uint32_t symbol = threadIdx.x; symbol < SZ3_SYMBOLS;
+         symbol += THREADS) /* less the zeros that fill up */
         shared.uses[symbol] = symbol == SZ3_RADIUS ? job.values - job.chunks * CHUNK_VALUES : 0;
     if (threadIdx.x == 0)
         shared.tree.leaves = shared.code_bits = 0;
@@ -107,7 +109,8 @@ __device__ inline void build_tree(uint32_t values, Shared &shared)
 __device__ inline void make_table(Shared &shared)
 {
     for (uint32_t leaf = threadIdx.x; leaf < shared.tree.leaves; leaf += THREADS) {
-        const uint32_t symbol = shared.tree.keys[leaf] % SZ3_SYMBOLS, entry = sz3_leaf_code(&shared.tree, leaf);
+        const uint32_t symbol = shared.tree.keys[leaf] % SZ3_SYMBOLS,
+                       entry = sz3_leaf_code(&shared.tree, leaf);
         shared.table[symbol] = entry;
         atomicAdd(&shared.code_bits, shared.uses[symbol] * (entry & SZ3_LENGTH_MASK));
     }
@@ -143,12 +146,14 @@ __device__ __noinline__ void put_misfits(const reduce_job &job, const Shared &sh
         if (shared.table[symbol] & SZ3_AS_MISFIT)
             offset = sz3_put_body(stream, offset,
                                   symbol ? __float_as_uint(sz3_bin_value(job.quantiser, symbol))
-                                         : reinterpret_cast<const uint32_t *>(slot + SYMBOL_BYTES)[i], 4);
+                                         : reinterpret_cast<const uint32_t *>(slot + SYMBOL_BYTES)[i],
+                                  4);
     }
 }
 
 /* Moves the ring's words [first, end) into the stream. */
-__device__ inline void drain(uint32_t *ring, uint32_t first, uint32_t end, const sz3_layout &layout, uint8_t *stream)
+__device__ inline void drain(uint32_t *ring, uint32_t first, uint32_t end, const sz3_layout &layout,
+                             uint8_t *stream)
 {
     for (uint32_t word = first + threadIdx.x; word < end; word += THREADS) {
         const uint32_t offset = layout.codes + 4 * word, bits = ring[word % RING_WORDS];
@@ -184,7 +189,8 @@ __device__ inline void write_symbols(const reduce_job &job, const uint8_t *slot,
             own_bits += entry & SZ3_LENGTH_MASK;
             own_misfits += entry & SZ3_AS_MISFIT;
         }
-        const Scan scan = block_scan(own_bits | own_misfits / SZ3_AS_MISFIT << MISFIT_SHIFT, shared.warp_sums);
+        const Scan scan =
+            block_scan(own_bits | own_misfits / SZ3_AS_MISFIT << MISFIT_SHIFT, shared.warp_sums);
         put_codes(shared.ring, bits + scan.before % (1 << MISFIT_SHIFT), entries);
         if (own_misfits)
             put_misfits(job, shared, slot, count, stream, misfits + (scan.before >> MISFIT_SHIFT));
@@ -235,6 +241,6 @@ __global__ void __launch_bounds__(THREADS, 4) huffman_kernel(const __grid_consta
 
 CodecKernels sz3_kernels()
 {
-    return {encode_kernel<CalibratedInput, SymbolEncoder>, encode_kernel<FloatInput, SymbolEncoder>, huffman_kernel,
-            THREADS, SymbolEncoder::SLOT_BYTES};
+    return {encode_kernel<CalibratedInput, SymbolEncoder>, encode_kernel<FloatInput, SymbolEncoder>,
+            huffman_kernel, THREADS, SymbolEncoder::SLOT_BYTES};
 }

@@ -1,0 +1,20 @@
+/* What this node's memory and PCIe link can move, in GB/s: the median of several runs of plain copies. */
+#pragma once
+
+#include "pipeline/device/device.h"
+
+struct ceiling_probe {
+    struct device *device;
+    struct device_queue *queues[2];
+    uint8_t *memory[2], *host[2];
+};
+
+/* The device keeps the probe's memory until it is closed. */
+enum status ceiling_probe_open(struct ceiling_probe *probe, struct device *device, struct error *error);
+
+/* Bytes read plus bytes written, within the device's memory; on the CPU, by one core. */
+enum status ceiling_of_memory(struct ceiling_probe *probe, double *gb_s, struct error *error);
+
+/* Host to device, while `back` times as much goes the other way. */
+enum status ceiling_to_device(struct ceiling_probe *probe, double back, double *gb_s, struct error *error);
+enum status ceiling_from_device(struct ceiling_probe *probe, double *gb_s, struct error *error);

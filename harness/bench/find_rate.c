@@ -1,0 +1,64 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "common/clock.h"
+#include "common/timing.h"
+#include "harness/bench/bench.h"
+
+#define USUAL_SECONDS 2.0
+#define PRECISION 0.01
+
+enum {
+    MOST_TRIALS = 14
+};
+
+/* The cards' buffers can hide a small excess for many seconds, so a trial must also end without a backlog. */
+static enum status try_rate(struct trials *trials, const struct options *options, double rate, json_t *log,
+                            bool *held, double *reached, struct error *error)
+{
+    struct options paced = *options;
+    struct trial trial;
+    paced.rate = rate;
+    paced.events = (uint64_t)ceil(rate * (options->duration > 0 ? options->duration : USUAL_SECONDS));
+    enum status status = trial_run(trials, &paced, &trial, error);
+    json_decref(trial.pipeline);
+    TRY(status);
+
+    *reached = (double)trial.counts.sent / seconds_of(trial.counts.elapsed);
+    *held = !trial.counts.withheld && *reached >= rate * (1 - PRECISION / 2);
+    printf("  %9.0f Hz  %s (%" PRIu64 " withheld, %.0f Hz moved)\n", rate, *held ? "holds" : "fails",
+           trial.counts.withheld, *reached);
+    fflush(stdout);
+    json_array_append_new(log, json_pack("{sf sb sI sf}", "rate_hz", rate, "holds", *held, "withheld",
+                                         (json_int_t)trial.counts.withheld, "moved_hz", *reached));
+    return STATUS_OK;
+}
+
+enum status bench_find_rate(struct trials *trials, const struct options *options, json_t *report,
+                            struct error *error)
+{
+    json_t *log = json_array();
+    json_object_update_new(report, json_pack("{ss ss ss so}", "card", card_names[options->card], "link",
+                                             link_names[options->link], "codec", codec_names[options->codec],
+                                             "trials", log));
+    printf("\nSearching with the %s model, link %s and codec %s\n", card_names[options->card],
+           link_names[options->link], codec_names[options->codec]);
+
+    double holds = 0, fails = TIMING_HIGHEST_RATE_HZ, rate = fails;
+    for (int trial = 0; trial < MOST_TRIALS && holds < fails * (1 - PRECISION); trial++) {
+        bool held;
+        double reached;
+        TRY(try_rate(trials, options, rate, log, &held, &reached, error));
+        *(held ? &holds : &fails) = rate;
+        /* What an overloaded run moved is a good guess, so look close to it before halving. */
+        rate = holds == 0 ? reached * (1 - 2 * PRECISION)
+                          : fmin((holds + fails) / 2, holds * (1 + 4 * PRECISION));
+    }
+    if (holds == 0)
+        return FAIL(error, STATUS_TOO_SLOW, "no rate held, down to %.0f Hz", fails);
+    double gb_s = holds * (double)trials->event_bytes / 1e9;
+    json_object_update_new(report, json_pack("{sf sf}", "highest_rate_hz", holds, "raw_gb_s", gb_s));
+    printf("Highest rate with no dead time: %.0f Hz, %.2f GB/s raw%s\n", holds, gb_s,
+           holds == fails ? " (the emulator's limit)" : "");
+    return STATUS_OK;
+}

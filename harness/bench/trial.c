@@ -1,0 +1,101 @@
+#include "harness/bench/trial.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/json_file.h"
+#include "common/stop.h"
+#include "common/timing.h"
+#include "harness/process.h"
+#include "harness/run/folder.h"
+#include "harness/run/result.h"
+
+enum status trials_open(struct trials *trials, const struct options *options, struct error *error)
+{
+    char folder[PATH_MAX];
+    const char *temporary = getenv("TMPDIR");
+    TRY(path_join(folder, temporary ? temporary : "/tmp", "beamrig-bench-XXXXXX", error));
+    if (!mkdtemp(folder))
+        return FAIL(error, STATUS_HOST, "cannot create %s: %s", folder, strerror(errno));
+    memcpy(trials->folder, folder, sizeof folder);
+    snprintf(trials->address, sizeof trials->address, "fibre:%.40s", strrchr(folder, '/') + 1);
+    TRY(path_join(trials->golden, folder, "pool.h5", error));
+
+    /* As for a resident link, all frames stay in memory. */
+    struct options pooled = *options;
+    pooled.link = LINK_RESIDENT;
+    pooled.events = UINT32_MAX;
+    TRY(emulation_open(&trials->emulation, &pooled, trials->address, trials->golden, error));
+    trials->event_bytes =
+        trials->emulation.plan.panels * detector_pixels(&trials->emulation.detector) * sizeof(uint16_t);
+    return STATUS_OK;
+}
+
+void trials_close(struct trials *trials)
+{
+    struct error unused;
+    emulation_close(&trials->emulation);
+    if (trials->folder[0])
+        path_remove(trials->folder, &unused);
+}
+
+static enum status send_run(struct trials *trials, const struct options *options,
+                            const struct run_folder *folder, struct emulator_counts *counts,
+                            struct error *error)
+{
+    struct run_plan plan = trials->emulation.plan;
+    plan.triggers = options->events;
+    plan.paced = options->rate > 0;
+    plan.rate = plan.paced ? options->rate : TIMING_RATE_35KHZ;
+    plan.slow_updates = options->link != LINK_RESIDENT;
+    plan.chunk_events = UINT64_MAX;
+
+    const char *words[] = {"drp-gpu", folder->paths[RUN_SCENARIO], "--from", trials->address,
+                           "--out",   folder->paths[RUN_HASH],     "--json", folder->paths[RUN_PIPELINE_JSON],
+                           NULL};
+    struct process pipeline;
+    TRY(process_start(&pipeline, "drp-gpu", words, folder->paths[RUN_PIPELINE_LOG], false, error));
+    enum status status = STATUS_OK;
+    while (!status && process_poll(&pipeline) && !emulator_has_caller(trials->emulation.emulator))
+        status = stop_check(error);
+    if (!status && pipeline.id)
+        status = emulation_run(&trials->emulation, &plan, counts, error);
+    processes_wait(&pipeline, 1, status);
+    if (!pipeline.stopped_by_us)
+        TRY(process_outcome(&pipeline, error));
+    return status;
+}
+
+static enum status verify_trial(struct trials *trials, const struct options *options, const char *recording,
+                                struct trial *trial, struct error *error)
+{
+    struct verify_request request = {recording, trials->golden, options->codec, (float)options->error_bound,
+                                     .workers = trials->emulation.workers};
+    struct verdict verdict;
+    enum status status = verify_run(&request, &verdict, error);
+    result_judge_counters(trial->pipeline, &verdict);
+    if (!status && verdict.failure_count)
+        status = FAIL(error, STATUS_WRONG_DATA, "%s",
+                      json_string_value(json_object_get(json_array_get(verdict.failures, 0), "message")));
+    trial->ratio = verdict.ratio;
+    verdict_free(&verdict);
+    return status;
+}
+
+enum status trial_run(struct trials *trials, const struct options *options, struct trial *trial,
+                      struct error *error)
+{
+    struct options settings = *options;
+    struct run_folder folder;
+    *trial = (struct trial){0};
+    settings.sink = SINK_HASH;
+    settings.duration = 0;
+    settings.force = true;
+    memcpy(settings.out, trials->folder, sizeof settings.out);
+    TRY(run_folder_prepare(&folder, &settings, error));
+    TRY(options_save_scenario(&settings, folder.paths[RUN_SCENARIO], error));
+    TRY(send_run(trials, &settings, &folder, &trial->counts, error));
+    TRY(json_file_load(folder.paths[RUN_PIPELINE_JSON], &trial->pipeline, error));
+    return verify_trial(trials, &settings, folder.paths[RUN_HASH], trial, error);
+}

@@ -1,0 +1,29 @@
+/* Verified runs of drp-gpu into the hash sink, all from one pool of frames and its golden data. */
+#pragma once
+
+#include <jansson.h>
+
+#include "harness/emulation.h"
+
+/* Starts zeroed. */
+struct trials {
+    struct emulation emulation;
+    char folder[PATH_MAX], golden[PATH_MAX];
+    char address[64];
+    uint64_t event_bytes;
+};
+
+struct trial {
+    struct emulator_counts counts;
+    json_t *pipeline; /* drp-gpu's own figures; the caller releases them */
+    double ratio;
+};
+
+/* Makes options->pool frames, in a temporary folder. Close it after failure too. */
+enum status trials_open(struct trials *trials, const struct options *options, struct error *error);
+void trials_close(struct trials *trials);
+
+/* With the events, rate and pipeline settings of `options`. Wrong output is STATUS_WRONG_DATA; dead time is
+ * no failure. */
+enum status trial_run(struct trials *trials, const struct options *options, struct trial *trial,
+                      struct error *error);

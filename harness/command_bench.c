@@ -1,0 +1,106 @@
+#include <inttypes.h>
+
+#include "common/files.h"
+#include "common/json_file.h"
+#include "common/stop.h"
+#include "common/util.h"
+#include "common/version.h"
+#include "firmware-models/registers.h"
+#include "harness/bench/bench.h"
+#include "harness/commands.h"
+
+#define WHOLE_DETECTOR_PIXELS (1 << 24)
+#define INPUT_BYTES 1000000000
+
+struct bench {
+    struct options options;
+    struct workers *one_worker;
+    struct device device;
+    struct trials trials;
+    json_t *report;
+};
+
+/* The cases take a whole detector, and so many distinct frames that no cache holds them. */
+static enum status settle_input(struct options *options, struct error *error)
+{
+    struct detector detector;
+    if (options->rate > 0 || (options_given(options, "sink") && options->sink != SINK_HASH))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "bench sets the rate itself and uses the hash sink; for others, use run");
+    if (options->find_rate ? options->events || options->cases[0] : options->duration > 0)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--events and --cases are for the cases, and --duration for --find-rate");
+    if (options->find_rate || options->replay[0])
+        return STATUS_OK;
+    TRY(detector_load(options->detector, &detector, error));
+    if (!options->panels)
+        options->panels =
+            min_u64(divide_up(WHOLE_DETECTOR_PIXELS, detector_pixels(&detector)), DETECTOR_MAX_PANELS);
+    if (options->pool)
+        return STATUS_OK;
+    uint64_t event_bytes = options->panels * detector_pixels(&detector) * sizeof(uint16_t);
+    for (options->pool = 1; options->pool < CARD_MAX_BUFFERS && options->pool * event_bytes < INPUT_BYTES;)
+        options->pool *= 2;
+    return STATUS_OK;
+}
+
+static void describe(struct bench *bench, const struct device *gpu)
+{
+    const struct options *options = &bench->options;
+    const struct emulation *emulation = &bench->trials.emulation;
+    const char *source = options->replay[0] ? options->replay : scene_names[options->scene];
+    uint64_t bytes = emulation->plan.frames * bench->trials.event_bytes;
+    bench->report =
+        json_pack("{ss? ss s{ss si ss sI sI sf}}", "gpu", gpu ? gpu->name : NULL, "commit", beamrig_commit,
+                  "input", "detector", emulation->detector.name, "panels", (int)emulation->plan.panels,
+                  "source", source, "frames", (json_int_t)emulation->plan.frames, "bytes", (json_int_t)bytes,
+                  "error_bound", options->error_bound);
+    printf("GPU: %s\nInput: %" PRIu64 " distinct frames of %u %s panels (%.2f GB) from %s; bound %g keV\n",
+           gpu ? gpu->name : "none", emulation->plan.frames, emulation->plan.panels, emulation->detector.name,
+           (double)bytes / 1e9, source, options->error_bound);
+}
+
+static enum status perform(struct bench *bench, struct error *error)
+{
+    const struct options *options = &bench->options;
+    if (options->json[0])
+        TRY(path_check_writable(options->json, options->force, error));
+    TRY(settle_input(&bench->options, error));
+    TRY(workers_create(1, &bench->one_worker, error));
+    TRY(device_open(&bench->device, options, bench->one_worker, error));
+    struct device *gpu = bench->device.kind == BACKEND_CUDA ? &bench->device : NULL;
+    TRY(bench_check_cases(options, gpu, error));
+
+    /* --threads is for drp-gpu: making and checking frames may use every core. */
+    struct options input = *options;
+    input.threads = 0;
+    stop_catch_signals();
+    TRY(trials_open(&bench->trials, &input, error));
+    describe(bench, gpu);
+    enum status status = options->find_rate ? bench_find_rate(&bench->trials, options, bench->report, error)
+                                            : bench_cases(&bench->trials, options, gpu, bench->report, error);
+    if (options->json[0] && (!status || status == STATUS_WRONG_DATA))
+        TRY(json_file_save(json_incref(bench->report), options->json, error));
+    return status;
+}
+
+static enum status run_bench(const struct options *options, struct error *error)
+{
+    struct bench bench = {.options = *options};
+    enum status status = perform(&bench, error);
+    json_decref(bench.report);
+    trials_close(&bench.trials);
+    device_close(&bench.device);
+    workers_destroy(bench.one_worker);
+    return status;
+}
+
+const struct command command_bench = {
+    .name = "bench",
+    .usage = "[options]",
+    .summary =
+        "Measure this node's ceilings and every codec's verified rate (default: a whole 16 Mpx detector)",
+    .example = "beamrig bench --cases resident/pack,pcie --json bench.json",
+    .groups = OPTIONS_SCENARIO | OPTIONS_BENCH | OPTIONS_JSON | OPTIONS_FORCE,
+    .run = run_bench,
+};

@@ -1,0 +1,80 @@
+/* `emulate` and `golden`: the emulator with a consumer, and without one. */
+#include <inttypes.h>
+
+#include "common/clock.h"
+#include "common/fibre.h"
+#include "common/files.h"
+#include "common/json_file.h"
+#include "common/log.h"
+#include "common/stop.h"
+#include "harness/commands.h"
+#include "harness/emulation.h"
+#include "harness/inputs.h"
+
+static enum status emulate(const struct options *options, const char *address, const char *golden_path,
+                           struct emulator_counts *counts, struct error *error)
+{
+    if (golden_path) {
+        TRY(path_check_writable(golden_path, options->force, error));
+        TRY(inputs_check_apart(options, golden_path, error));
+    }
+    struct emulation emulation = {0};
+    stop_catch_signals();
+    enum status status = emulation_open(&emulation, options, address, golden_path, error);
+    if (!status)
+        status = emulation_run(&emulation, &emulation.plan, counts, error);
+    emulation_close(&emulation);
+    return status;
+}
+
+static enum status run_emulate(const struct options *options, struct error *error)
+{
+    struct emulator_counts counts;
+    log_set_name("emulator");
+    TRY(fibre_check_address(options->to, error));
+    if (options->json[0])
+        TRY(path_check_writable(options->json, options->force, error));
+    TRY(emulate(options, options->to, options->golden[0] ? options->golden : NULL, &counts, error));
+    if (options->json[0])
+        TRY(json_file_save(json_pack("{sI sI sf sf sI}", "sent", (json_int_t)counts.sent, "withheld",
+                                     (json_int_t)counts.withheld, "seconds", seconds_of(counts.elapsed),
+                                     "worst_delay_ms", 1e3 * seconds_of(counts.worst_delay), "pause_depth",
+                                     (json_int_t)counts.pause_depth),
+                           options->json, error));
+    printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
+           seconds_of(counts.elapsed));
+    return counts.withheld ? STATUS_TOO_SLOW : STATUS_OK;
+}
+
+static enum status run_golden(const struct options *options, struct error *error)
+{
+    struct emulator_counts counts;
+    TRY(emulate(options, NULL, options->out, &counts, error));
+    printf("%s: %" PRIu64 " events\n", options->out, counts.sent);
+    return STATUS_OK;
+}
+
+/* Link and sink decide the pool, and so the frames. */
+const struct command command_emulate = {
+    .name = "emulate",
+    .usage = "[SCENARIO.yaml] --to fibre:NAME [options]",
+    .summary = "Play the detector alone; --golden records what it sends",
+    .example = "beamrig emulate --events 500 --to fibre:det --golden golden.h5",
+    .groups = OPTIONS_SCENARIO | OPTIONS_TO | OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_FORCE,
+    .required = OPTIONS_TO,
+    .most_arguments = 1,
+    .takes_scenario = true,
+    .run = run_emulate,
+};
+
+const struct command command_golden = {
+    .name = "golden",
+    .usage = "[SCENARIO.yaml] --out FILE.h5 [options]",
+    .summary = "Write the golden data of a run without dead time",
+    .example = "beamrig golden --detector jungfrau --events 20 --out golden.h5",
+    .groups = OPTIONS_SCENARIO | OPTIONS_OUT | OPTIONS_FORCE,
+    .required = OPTIONS_OUT,
+    .most_arguments = 1,
+    .takes_scenario = true,
+    .run = run_golden,
+};

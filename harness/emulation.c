@@ -1,0 +1,52 @@
+#include "harness/emulation.h"
+
+static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
+                             struct error *error)
+{
+    return golden_add_frame(golden, words, truth, error);
+}
+
+static enum status add_event(void *golden, const struct event_truth *event, struct error *error)
+{
+    return golden_add_event(golden, event, error);
+}
+
+enum status emulation_open(struct emulation *emulation, const struct options *options, const char *address,
+                           const char *golden_path, struct error *error)
+{
+    const struct detector *detector = &emulation->detector;
+    const struct constants *constants = &emulation->constants;
+    TRY(detector_load(options->detector, &emulation->detector, error));
+    TRY(plan_run(options, detector, &emulation->plan, error));
+    TRY(workers_create((unsigned)options->threads, &emulation->workers, error));
+    TRY(constants_load(options->constants, detector, emulation->plan.panels, emulation->workers,
+                       &emulation->constants, error));
+    TRY(source_open(options, detector, constants, emulation->workers, &emulation->source, error));
+    if (golden_path)
+        TRY(golden_create(golden_path, options, detector, constants, emulation->workers, &emulation->golden,
+                          error));
+    struct witness witness = {add_frame, add_event, emulation->golden};
+    return emulator_open(address, &emulation->plan, detector, emulation->source,
+                         golden_path ? &witness : NULL, &emulation->emulator, error);
+}
+
+enum status emulation_run(struct emulation *emulation, const struct run_plan *plan,
+                          struct emulator_counts *counts, struct error *error)
+{
+    if (!emulation->golden)
+        return emulator_run(emulation->emulator, plan, counts, error);
+    struct error later;
+    TRY(golden_forget_events(emulation->golden, error));
+    enum status status = emulator_run(emulation->emulator, plan, counts, error);
+    enum status finished = golden_finish(emulation->golden, counts->withheld, status ? &later : error);
+    return status ? status : finished;
+}
+
+void emulation_close(struct emulation *emulation)
+{
+    emulator_close(emulation->emulator);
+    golden_writer_close(emulation->golden);
+    source_close(emulation->source);
+    constants_free(&emulation->constants);
+    workers_destroy(emulation->workers);
+}

@@ -1,0 +1,132 @@
+#include "harness/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/stop.h"
+#include "common/util.h"
+
+#define POLL_NS (5 * NS_PER_MS)
+/* A process usually sees its peer go and says why it stops, so it gets a moment before each signal. */
+#define BEFORE_TERM_NS (300 * NS_PER_MS)
+#define BEFORE_KILL_NS (5 * NS_PER_SECOND)
+
+static _Noreturn void become(const char *path, const char *const *words, int log, int messages, pid_t parent)
+{
+    if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && dup2(log, STDOUT_FILENO) >= 0 &&
+        dup2(messages, STDERR_FILENO) >= 0)
+        execv(path, (char *const *)words);
+    _exit(STATUS_HOST);
+}
+
+enum status process_start(struct process *process, const char *name, const char *const *words,
+                          const char *log_path, bool echoes, struct error *error)
+{
+    char folder[PATH_MAX], path[PATH_MAX];
+    int ends[2];
+    *process = (struct process){.name = name, .echoes = echoes, .messages = -1};
+    TRY(path_installed(folder, "bin", error));
+    TRY(path_join(path, folder, words[0], error));
+    if (access(path, X_OK))
+        return FAIL(error, STATUS_HOST, "cannot run %s: %s", path, strerror(errno));
+    process->log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (process->log < 0)
+        return FAIL(error, STATUS_HOST, "cannot create %s: %s", log_path, strerror(errno));
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK)) {
+        close(process->log);
+        return FAIL(error, STATUS_HOST, "cannot start %s: %s", name, strerror(errno));
+    }
+
+    pid_t parent = getpid(), child = fork();
+    if (child == 0)
+        become(path, words, process->log, ends[1], parent);
+    enum status status =
+        child < 0 ? FAIL(error, STATUS_HOST, "cannot start %s: %s", name, strerror(errno)) : STATUS_OK;
+    close(ends[1]);
+    if (status) {
+        close(ends[0]);
+        close(process->log);
+        return status;
+    }
+    process->id = child;
+    process->messages = ends[0];
+    return STATUS_OK;
+}
+
+static void pass_on_messages(struct process *process)
+{
+    char text[sizeof process->tail];
+    for (ssize_t got; (got = read(process->messages, text, sizeof text - 1)) > 0;) {
+        size_t size = (size_t)got, held = strlen(process->tail), kept = min_u64(held, sizeof text - 1 - size);
+        memmove(process->tail, process->tail + held - kept, kept);
+        memcpy(process->tail + kept, text, size);
+        process->tail[kept + size] = '\0';
+        dprintf(process->log, "%.*s", (int)size, text);
+        if (process->echoes)
+            fwrite(text, 1, size, stderr);
+    }
+}
+
+bool process_poll(struct process *process)
+{
+    if (!process->id)
+        return false;
+    bool ended = waitpid(process->id, &process->wait_status, WNOHANG) != 0;
+    pass_on_messages(process);
+    if (ended) {
+        close(process->messages);
+        close(process->log);
+        process->id = 0;
+    }
+    return !ended;
+}
+
+enum status process_outcome(const struct process *process, struct error *error)
+{
+    if (WIFSIGNALED(process->wait_status))
+        return FAIL(error, STATUS_HOST, "%s was killed by SIG%s", process->name,
+                    sigabbrev_np(WTERMSIG(process->wait_status)));
+    int code = WEXITSTATUS(process->wait_status);
+    /* Dead time is a result of the run, and no fault of the process. */
+    if (code == STATUS_OK || code == STATUS_TOO_SLOW)
+        return STATUS_OK;
+    size_t end = strlen(process->tail);
+    end -= end && process->tail[end - 1] == '\n';
+    const char *line = memrchr(process->tail, '\n', end);
+    line = line ? line + 1 : process->tail;
+    enum status status = code < STATUS_HOST ? (enum status)code : STATUS_HOST;
+    if (!end)
+        return FAIL(error, status, "%s ended with status %d", process->name, code);
+    return FAIL(error, status, "%.*s", (int)(process->tail + end - line), line);
+}
+
+void processes_wait(struct process *processes, size_t count, bool failed)
+{
+    struct error unused;
+    uint64_t failed_at = 0;
+    for (size_t running = count; running;) {
+        uint64_t now = clock_now();
+        if (!failed_at && (failed || stop_check(&unused)))
+            failed_at = now;
+        running = 0;
+        for (struct process *process = processes; process < processes + count; process++) {
+            if (!process_poll(process)) {
+                failed |= process_outcome(process, &unused) != STATUS_OK;
+                continue;
+            }
+            running++;
+            if (failed_at && now > failed_at + (process->stopped_by_us ? BEFORE_KILL_NS : BEFORE_TERM_NS)) {
+                kill(process->id, process->stopped_by_us ? SIGKILL : SIGTERM);
+                process->stopped_by_us = true;
+            }
+        }
+        if (running)
+            clock_sleep_until(now + POLL_NS);
+    }
+}

@@ -1,0 +1,29 @@
+/* What a run leaves in its folder. */
+#pragma once
+
+#include "common/options.h"
+
+enum run_entry {
+    RUN_SCENARIO,
+    RUN_LOGS,
+    RUN_GOLDEN,
+    RUN_XTC,
+    RUN_HASH, /* the hash sink's files, kept only after a failure */
+    RUN_SAMPLE,
+    RUN_RESULT,
+    RUN_REPORT,
+    RUN_EMULATOR_LOG,
+    RUN_EMULATOR_JSON,
+    RUN_PIPELINE_LOG,
+    RUN_PIPELINE_JSON,
+    RUN_ENTRIES,
+};
+
+struct run_folder {
+    char paths[RUN_ENTRIES][PATH_MAX];
+};
+
+/* Makes options->out ready. An earlier run there is refused, or with --force removed; other files stay. */
+enum status run_folder_prepare(struct run_folder *folder, const struct options *options, struct error *error);
+
+enum status run_folder_clear(const struct run_folder *folder, struct error *error);

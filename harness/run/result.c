@@ -1,0 +1,142 @@
+#include "harness/run/result.h"
+
+#include <inttypes.h>
+#include <sys/utsname.h>
+#include <time.h>
+
+#include "common/json_file.h"
+#include "common/timing.h"
+#include "common/version.h"
+#include "firmware-models/registers.h"
+
+static double panel_bytes(const struct run_result *result)
+{
+    return (double)(detector_pixels(result->detector) * sizeof(uint16_t));
+}
+
+static double events_per_second(const struct run_result *result)
+{
+    return json_number_at(result->emulator, "sent") / json_number_at(result->emulator, "seconds");
+}
+
+static double raw_gb_s(const struct run_result *result)
+{
+    return events_per_second(result) * (double)result->options->panels * panel_bytes(result) / 1e9;
+}
+
+static double dead_time(const struct run_result *result)
+{
+    return json_number_at(result->emulator, "withheld") / (double)result->options->events;
+}
+
+void result_judge_counters(const json_t *pipeline, struct verdict *verdict)
+{
+    const char *name;
+    json_t *count;
+    json_object_foreach(json_object_get(pipeline, "counters"), name, count)
+    {
+        if (json_integer_value(count))
+            verdict_add_failure(verdict, "drp-gpu counted %lld %s", json_integer_value(count), name);
+    }
+}
+
+void result_judge_dead_time(struct run_result *result)
+{
+    const struct options *options = result->options;
+    double withheld = json_number_at(result->emulator, "withheld");
+    if (withheld == 0)
+        return;
+    double needed = options->rate * (panel_bytes(result) + sizeof(struct timing_header)) / 1e9;
+    double carried = card_type_of(options->card)->bytes_per_ns;
+    double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
+    char cause[160];
+    if (needed > carried)
+        snprintf(cause, sizeof cause, "a panel needs %.2f GB/s and the %s carries %.1f, which implies %.1f%%",
+                 needed, card_names[options->card], carried, 100 * (1 - carried / needed));
+    else if (delay_ms > 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2)
+        snprintf(cause, sizeof cause, "the host is busy: the emulator itself was up to %.0f ms late",
+                 delay_ms);
+    else
+        snprintf(cause, sizeof cause, "the pipeline did not keep up");
+    verdict_add_failure(&result->verdict, "dead time of %.3g%% (%.0f triggers withheld): %s",
+                        100 * dead_time(result), withheld, cause);
+}
+
+static json_t *rate_json(const struct run_result *result)
+{
+    const struct options *options = result->options;
+    json_t *rate = json_pack("{ss sf sI ss ss ss}", "time", options->rate > 0 ? "real" : "virtual",
+                             "requested_hz", options->rate > 0 ? options->rate : TIMING_RATE_35KHZ, "panels",
+                             (json_int_t)options->panels, "card", card_names[options->card], "link",
+                             link_names[options->link], "sink", sink_names[options->sink]);
+    if (!result->emulator || !result->pipeline)
+        return rate;
+    json_object_update_new(rate,
+                           json_pack("{sf sf sf sO sO}", "events_per_second", events_per_second(result),
+                                     "raw_gb_s", raw_gb_s(result), "dead_time", dead_time(result), "seconds",
+                                     json_object_get(result->emulator, "seconds"), "worst_trigger_delay_ms",
+                                     json_object_get(result->emulator, "worst_delay_ms")));
+    static const char *const measured[] = {
+        "backend",    "buffers",           "batch", "latency_p50_ms", "latency_p99_ms",
+        "host_cores", "host_memory_bytes", NULL};
+    for (const char *const *key = measured; *key; key++)
+        json_object_set(rate, *key, json_object_get(result->pipeline, *key));
+    return rate;
+}
+
+static json_t *provenance_json(const struct run_result *result)
+{
+    const struct options *options = result->options;
+    struct utsname host = {0};
+    struct tm now;
+    char date[32];
+    uname(&host);
+    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &now));
+    json_t *provenance =
+        json_pack("{ss sI ss sb ss ss sO? ss ss ss ss ss}", "detector", result->detector->name, "panels",
+                  (json_int_t)options->panels, "source",
+                  options->replay[0] ? options->replay : scene_names[options->scene], "synthetic",
+                  !options->replay[0], "constants", options->constants[0] ? options->constants : "nominal",
+                  "codec", codec_names[options->codec], "device", json_object_get(result->pipeline, "device"),
+                  "card", "software model", "host", host.nodename, "date", date, "version", beamrig_version,
+                  "commit", beamrig_commit);
+    json_object_set_new(provenance, "distinct_frames", json_integer((json_int_t)options->pool));
+    if (!options->replay[0])
+        json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
+    if (codec_is_lossy(options->codec))
+        json_object_set_new(provenance, "error_bound", json_real(options->error_bound));
+    return provenance;
+}
+
+json_t *result_to_json(const struct run_result *result)
+{
+    json_t *json = verdict_to_json(&result->verdict);
+    json_object_set_new(json, "rate", rate_json(result));
+    json_object_set(json, "counters", json_object_get(result->pipeline, "counters"));
+    json_object_set_new(json, "provenance", provenance_json(result));
+    return json;
+}
+
+void result_print(const struct run_result *result, FILE *to)
+{
+    const struct options *options = result->options;
+    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s\n", result->detector->name,
+            options->panels, options->panels == 1 ? "" : "s",
+            options->constants[0] ? options->constants : "nominal");
+    if (options->replay[0])
+        fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", options->replay, options->pool);
+    else
+        fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
+                scene_names[options->scene], options->seed, options->pool);
+    if (result->emulator && result->pipeline) {
+        fprintf(to, "pipeline   %s model, link %s, %s (%s), sink %s\n", card_names[options->card],
+                link_names[options->link], json_string_value(json_object_get(result->pipeline, "backend")),
+                json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
+        fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
+                raw_gb_s(result), json_number_at(result->emulator, "seconds"),
+                options->rate > 0 ? "in real time"
+                                  : "in lockstep (virtual time, as fast as the emulator goes)");
+    }
+    fprintf(to, "output     %s\n", options->out);
+    verdict_print(&result->verdict, to);
+}
