@@ -59,6 +59,16 @@ static enum status object_failure(hid_t object, enum status status, const char *
     return hdf5_locate(object, library_failure(status, action, error), error);
 }
 
+/* Left alone, the cache fills with chunk indices as a file gets longer, at many times its nominal size. */
+static void limit_metadata_cache(hid_t access)
+{
+    H5AC_cache_config_t cache = {.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+    H5Pget_mdc_config(access, &cache);
+    cache.set_initial_size = true;
+    cache.initial_size = cache.min_size = cache.max_size = 128 * KIB;
+    H5Pset_mdc_config(access, &cache);
+}
+
 static enum status open_or_create(const char *path, bool create, hid_t *file, struct error *error)
 {
     /* The library's exit handler crashes on a file that a full disk kept from closing. */
@@ -66,6 +76,7 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
+    limit_metadata_cache(access);
     *file =
         create ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access) : H5Fopen(path, H5F_ACC_RDONLY, access);
     enum status status = STATUS_OK;
