@@ -59,9 +59,10 @@ enum status plan_run(const struct options *options, const struct detector *detec
         .paced = paced,
         /* Each would take a DMA buffer, and so move the frames against the buffers that hold them. */
         .slow_updates = !resident,
-        .chunk_events = options->chunk_events ? options->chunk_events : CHUNK_BYTES / event_bytes,
     };
     plan->triggers = max_u64(1, choose_triggers(options, plan->rate, extent.frames, event_bytes));
+    uint64_t chunk_events = options->sink == SINK_HASH ? plan->triggers : CHUNK_BYTES / event_bytes;
+    plan->chunk_events = options->chunk_events ? options->chunk_events : chunk_events;
 
     bool fast = paced || resident || options->sink == SINK_HASH;
     uint64_t frames = extent.frames ? extent.frames : fast ? usual_pool(event_bytes) : plan->triggers;

@@ -46,8 +46,8 @@ static enum status open_batch(struct batch *batch, struct device *device, const 
     TRY(reducer_allocate(&batch->job, device, sizing->batch, error));
     if (sizing->fetches)
         TRY(device_acquire(device, RESOURCE_HOST_MEMORY,
-                           batch->job.output_stride * batch->job.panels * sizing->batch, &batch->fetched,
-                           error));
+                           batch->job.output_stride * batch->job.frames.panels * sizing->batch,
+                           &batch->fetched, error));
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &batch->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->read, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->assembled, error));
@@ -74,10 +74,12 @@ static enum status open_stages(struct pipeline *pipeline, struct error *error)
                     sizing.batch, error));
 
     struct reduce_job job;
-    reducer_describe(&job, setup->options, shape->panels, (uint32_t)detector_pixels(detector));
+    struct frames frames = frames_of_shape(shape->panels, shape->rows, shape->cols);
+    TRY(calibration_upload(&frames.calibration, setup->device, detector, setup->constants, error));
+    reducer_describe(&job, setup->options->codec, setup->options, &frames);
     TRY(reducer_upload_tables(&job, setup->device, detector, setup->constants, error));
-    job.input = ingest_pixels(&pipeline->ingest);
-    job.input_stride = pipeline->ingest.ring.stride;
+    job.frames.input = ingest_pixels(&pipeline->ingest);
+    job.frames.input_stride = pipeline->ingest.ring.stride;
     for (size_t i = 0; i < BATCH_SLOTS; i++) {
         pipeline->batches[i].job = job;
         TRY(open_batch(&pipeline->batches[i], setup->device, &sizing, error));
@@ -101,22 +103,22 @@ static enum status launch(struct pipeline *pipeline, struct error *error)
         return STATUS_OK;
 
     batch->taken_at = clock_now();
-    job->events = 0;
+    job->frames.events = 0;
     for (uint32_t i = 0; i < batch->span.count; i++) {
         if (batch->arrivals[i].has_pixels)
-            job->buffer_of_event[job->events++] =
+            job->frames.buffer_of_event[job->frames.events++] =
                 (uint16_t)((batch->span.first + i) % pipeline->ingest.ring.buffers);
         pipeline->unconfigured |= timing_service(&batch->arrivals[i].timing) == TRANSITION_UNCONFIGURE;
     }
-    pipeline->events += job->events;
+    pipeline->events += job->frames.events;
     pipeline->launched++;
     pipeline->busy = true;
 
-    if (job->events)
+    if (job->frames.events)
         TRY(reducer_ops(device)->encode(device, batch->queue, job, error));
     TRY(ingest_clear_doorbells(&pipeline->ingest, batch->queue, batch->span, error));
     TRY(device->ops->set_mark(batch->queue, batch->read, error));
-    if (job->events)
+    if (job->frames.events)
         TRY(reducer_ops(device)->assemble(batch->queue, job, error));
     return device->ops->set_mark(batch->queue, batch->assembled, error);
 }
@@ -136,7 +138,7 @@ static enum status passes(struct pipeline *pipeline, uint64_t *count, uint64_t l
 static enum status fetch(struct pipeline *pipeline, struct batch *batch, struct error *error)
 {
     const struct reduce_job *job = &batch->job;
-    uint64_t streams = (uint64_t)job->events * job->panels, bytes = 0;
+    uint64_t streams = (uint64_t)job->frames.events * job->frames.panels, bytes = 0;
     for (uint64_t i = 0; batch->fetched && i < streams; i++)
         bytes = max_u64(bytes, job->results[i].offset + job->results[i].digest.bytes);
     pipeline->bytes_fetched += bytes + streams * sizeof *job->results;

@@ -2,7 +2,10 @@
  * of its own: cpu.h and cuda.cuh are compiled into the encoders. */
 #pragma once
 
+#include <string.h>
+
 #include "common/constants.h"
+#include "common/portable.h"
 #include "pipeline/device/device.h"
 
 #define CALIBRATION_NAN 0x7FC00000u /* processors differ in the NaN that arithmetic gives */
@@ -16,6 +19,23 @@ struct calibration {
     uint32_t range_shift, range_mask; /* likewise */
     uint32_t usual_code;              /* of the first range, which nearly every pixel is in */
 };
+
+PORTABLE float calibrate_adc(uint32_t adc, float pedestal, float factor)
+{
+    const uint32_t nan_bits = CALIBRATION_NAN;
+    float nan, value = ((float)(int32_t)adc - pedestal) * factor;
+    memcpy(&nan, &nan_bits, sizeof nan);
+    return value == value ? value : nan;
+}
+
+/* `pixel` counts within a plane. */
+PORTABLE float calibrate_pixel(const struct calibration *calibration, size_t pixel, uint32_t word)
+{
+    size_t index =
+        ((word & calibration->range_mask) >> calibration->range_shift) * calibration->plane + pixel;
+    return calibrate_adc((word & calibration->adc_mask) >> calibration->adc_shift,
+                         calibration->pedestals[index], calibration->factors[index]);
+}
 
 enum status calibration_upload(struct calibration *calibration, struct device *device,
                                const struct detector *detector, const struct constants *constants,

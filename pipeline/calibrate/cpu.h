@@ -1,14 +1,7 @@
 #pragma once
 
 #include "common/util.h"
-#include "pipeline/calibrate/calibration.h"
-#include "pipeline/chunk.h"
-
-static inline float calibrate_word(uint32_t adc, float pedestal, float factor)
-{
-    float value = ((float)(int32_t)adc - pedestal) * factor;
-    return value == value ? value : float_of_bits(CALIBRATION_NAN);
-}
+#include "pipeline/calibrate/frames.h"
 
 /* One chunk, whose constants start at `first` in each plane. Takes every pixel to be in the usual range,
  * which vectorises, and then mends the few that are not. */
@@ -27,16 +20,25 @@ static inline void calibrate_chunk(const struct calibration *calibration, size_t
     for (size_t start = 0; start < CHUNK_VALUES; start += STRETCH) {
         uint16_t unusual = 0;
         for (size_t i = start; i < start + STRETCH; i++) {
-            values[i] = calibrate_word((words[i] & adc_mask) >> adc_shift, pedestals[i], factors[i]);
+            values[i] = calibrate_adc((words[i] & adc_mask) >> adc_shift, pedestals[i], factors[i]);
             unusual |= words[i] ^ usual;
         }
         for (size_t i = start; unusual & range_mask && i < start + STRETCH; i++) {
-            if ((words[i] & range_mask) == usual)
-                continue;
-            size_t index =
-                ((words[i] & range_mask) >> calibration->range_shift) * calibration->plane + first + i;
-            values[i] = calibrate_word((words[i] & adc_mask) >> adc_shift, calibration->pedestals[index],
-                                       calibration->factors[index]);
+            if ((words[i] & range_mask) != usual)
+                values[i] = calibrate_pixel(calibration, first + i, words[i]);
         }
     }
+}
+
+/* A whole chunk of calibrated values; those past the frame's end are 0. */
+static inline void frames_load_chunk(const struct frames *frames, uint32_t event, uint32_t panel,
+                                     uint32_t chunk, float *values)
+{
+    const uint8_t *pixels = frames_pixels(frames, event, panel);
+    size_t first = (size_t)chunk * CHUNK_VALUES;
+    if (frames->input_is_float)
+        memcpy(values, (const float *)pixels + first, CHUNK_VALUES * sizeof(float));
+    else
+        calibrate_chunk(&frames->calibration, frames_panel_start(frames, panel) + first,
+                        (const uint16_t *)pixels + first, values);
 }

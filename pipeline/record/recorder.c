@@ -53,11 +53,11 @@ static enum status write_batch(struct recorder *recorder, const struct batch *ba
             TRY(write_event(recorder, &event, error));
         else if (service != TRANSITION_UNCONFIGURE)
             TRY(run_writer_transition(&recorder->writer, event.arrival, error));
-        event.streams += event.arrival->has_pixels ? batch->job.panels : 0;
+        event.streams += event.arrival->has_pixels ? batch->job.frames.panels : 0;
     }
     if (sink->end_batch)
         TRY(sink->end_batch(recorder->sink_state, &recorder->writer, error));
-    flow_add(recorder->setup.flow, batch->job.events, batch->taken_at, clock_now());
+    flow_add(recorder->setup.flow, batch->job.frames.events, batch->taken_at, clock_now());
     return STATUS_OK;
 }
 
@@ -95,11 +95,11 @@ enum status recorder_open(const struct recorder_setup *setup, struct recorder **
 
     const struct reduce_job *job = &setup->batches->job;
     struct sink_setup sink = {&recorder->writer, setup->device,
-                              job->panels * (job->output_stride + sizeof(struct xtc2_array_head)),
+                              job->frames.panels * (job->output_stride + sizeof(struct xtc2_array_head)),
                               setup->expected_distinct};
     if (sink.most_event_bytes > INT32_MAX)
         return FAIL(error, STATUS_BAD_INPUT, "an event of %u such panels could pass XTC2's limit of 2 GiB",
-                    job->panels);
+                    job->frames.panels);
     TRY(run_writer_open(&recorder->writer, setup->folder, &setup->run, error));
     if (recorder->sink->open)
         TRY(recorder->sink->open(&sink, &recorder->sink_state, error));

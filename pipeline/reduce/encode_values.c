@@ -13,13 +13,15 @@ static enum status encode_on(struct device *device, const struct options *option
 {
     struct reduce_job job;
     uint8_t *input;
-    reducer_describe(&job, options, 1, (uint32_t)count);
-    TRY(device_acquire(device, RESOURCE_MEMORY, sizeof(float) * CHUNK_VALUES * job.chunks, &input, error));
+    struct frames frames = frames_of_shape(1, 1, (uint32_t)count);
+    reducer_describe(&job, options->codec, options, &frames);
+    TRY(device_acquire(device, RESOURCE_MEMORY, sizeof(float) * CHUNK_VALUES * job.frames.chunks, &input,
+                       error));
     TRY(device_copy(device, NULL, input, values, count * sizeof(float), error));
     TRY(reducer_allocate(&job, device, 1, error));
-    job.input = input;
-    job.input_is_float = true;
-    job.events = 1;
+    job.frames.input = input;
+    job.frames.input_is_float = true;
+    job.frames.events = 1;
     TRY(reducer_ops(device)->encode(device, NULL, &job, error));
     TRY(reducer_ops(device)->assemble(NULL, &job, error));
     TRY(device->ops->finish(NULL, error));

@@ -1,14 +1,11 @@
-/* A batch of frames to encode, as both back ends take it. Stream (event, panel) is number
- * event x panels + panel. */
+/* A batch of frames to encode, as both back ends take it. Streams are numbered as the frames are. */
 #pragma once
 
 #include "common/checksum.h"
-#include "pipeline/calibrate/calibration.h"
-#include "pipeline/chunk.h"
+#include "pipeline/calibrate/frames.h"
 #include "pipeline/reduce/quantiser.h"
 
 enum {
-    BATCH_MAX_EVENTS = 256,
     STREAM_ALIGNMENT = 16, /* in the output */
     STREAM_SLACK = 64,     /* an encoder may scribble this far past a stream's end */
     PREFIX_MAX_BYTES = 16,
@@ -27,16 +24,11 @@ struct stream_result {
 };
 
 struct reduce_job {
+    struct frames frames;
     enum codec codec;
     struct quantiser quantiser;
-    uint32_t panels, values, chunks; /* the last two of one panel */
     struct stream_head head;
 
-    /* Frames are readable to the end of their last chunk. */
-    const uint8_t *input; /* (buffer, panel) */
-    uint64_t input_stride;
-    bool input_is_float; /* calibrated already, and filled up with zeros */
-    struct calibration calibration;
     const uint16_t *predicted;    /* lossless: (panel, padded pixels) */
     const uint32_t *stored_order; /* raw: the pixel at each place of the stream */
 
@@ -46,21 +38,7 @@ struct reduce_job {
     uint64_t output_stride; /* room for one stream */
     unsigned long long *output_used;
     struct stream_result *results; /* host memory */
-
-    uint32_t events;
-    uint16_t buffer_of_event[BATCH_MAX_EVENTS];
 };
-
-PORTABLE const uint8_t *job_frame(const struct reduce_job *job, uint32_t event, uint32_t panel)
-{
-    return job->input + ((uint64_t)job->buffer_of_event[event] * job->panels + panel) * job->input_stride;
-}
-
-PORTABLE uint32_t job_chunk_values(const struct reduce_job *job, uint32_t chunk)
-{
-    uint32_t left = job->values - chunk * CHUNK_VALUES;
-    return left < CHUNK_VALUES ? left : (uint32_t)CHUNK_VALUES;
-}
 
 struct reduce_ops {
     /* Sets scratch_stride, and returns the scratch that a job of so many streams needs. */

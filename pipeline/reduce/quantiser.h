@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "common/portable.h"
 
@@ -19,6 +20,10 @@ PORTABLE bool quantise(struct quantiser quantiser, float value, float radius, in
     bool in_range = fabsf(scaled) < radius - 0.5f;
     /* roundf: with the float just below a half, no sum rounds up across a whole number. */
     float nudged = scaled + copysignf(0x1.fffffep-2f, scaled);
-    *bin = (int32_t)(in_range ? nudged : 0);
+    uint32_t bits;
+    memcpy(&bits, &nudged, sizeof bits);
+    bits &= -(uint32_t)in_range; /* a branch would keep the CPU's loops from vectorising */
+    memcpy(&nudged, &bits, sizeof bits);
+    *bin = (int32_t)nudged;
     return in_range & (fabsf(value - (float)*bin * quantiser.step) <= quantiser.bound);
 }

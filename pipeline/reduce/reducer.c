@@ -10,18 +10,18 @@ static void pack_head(struct reduce_job *job)
 {
     bool lossless = job->codec == CODEC_LOSSLESS;
     memcpy(job->head.prefix, lossless ? "BRL1" : "BRP1", 4);
-    store_u32(job->head.prefix + 4, job->values);
+    store_u32(job->head.prefix + 4, job->frames.values);
     store_f32(job->head.prefix + 8, lossless ? 0 : job->quantiser.step);
     job->head.prefix_bytes = 16;
-    job->head.bytes = (uint32_t)round_up(16 + 2 * (uint64_t)job->chunks, PACK_ALIGNMENT);
+    job->head.bytes = (uint32_t)round_up(16 + 2 * (uint64_t)job->frames.chunks, PACK_ALIGNMENT);
 }
 
 static void lc_head(struct reduce_job *job)
 {
-    store_u64(job->head.prefix, job->values * sizeof(float));
+    store_u64(job->head.prefix, job->frames.values * sizeof(float));
     store_f32(job->head.prefix + 8, job->quantiser.bound);
     job->head.prefix_bytes = job->codec == CODEC_PFPL ? 16 : 8;
-    job->head.bytes = job->head.prefix_bytes + 2 * job->chunks;
+    job->head.bytes = job->head.prefix_bytes + 2 * job->frames.chunks;
 }
 
 static const struct {
@@ -37,20 +37,15 @@ static const struct {
     [CODEC_LOSSLESS] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 2, 0},
 };
 
-void reducer_describe(struct reduce_job *job, const struct options *options, uint32_t panels, uint32_t values)
+void reducer_describe(struct reduce_job *job, enum codec codec, const struct options *options,
+                      const struct frames *frames)
 {
     float bound = (float)options->error_bound;
-    float step = bound * (options->codec == CODEC_PACK ? PACK_STEP_PER_BOUND : 2);
-    *job = (struct reduce_job){
-        .codec = options->codec,
-        .quantiser = {bound, step, 1 / step},
-        .panels = panels,
-        .values = values,
-        .chunks = (uint32_t)divide_up(values, CHUNK_VALUES),
-    };
+    float step = bound * (codec == CODEC_PACK ? PACK_STEP_PER_BOUND : 2);
+    *job = (struct reduce_job){.frames = *frames, .codec = codec, .quantiser = {bound, step, 1 / step}};
     if (codecs[job->codec].make_head)
         codecs[job->codec].make_head(job);
-    uint64_t most = job->head.bytes + (uint64_t)job->chunks * codecs[job->codec].most_per_chunk +
+    uint64_t most = job->head.bytes + (uint64_t)job->frames.chunks * codecs[job->codec].most_per_chunk +
                     codecs[job->codec].most_besides;
     job->output_stride = round_up(most + STREAM_SLACK, STREAM_ALIGNMENT);
 }
@@ -70,19 +65,18 @@ enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
                                   struct error *error)
 {
     if (!codec_holds_words(job->codec))
-        return calibration_upload(&job->calibration, device, detector, constants, error);
+        return STATUS_OK;
 
     bool raw = job->codec == CODEC_RAW;
-    size_t padded = (size_t)job->chunks * CHUNK_VALUES;
-    size_t bytes = raw ? padded * sizeof(uint32_t) : padded * job->panels * sizeof(uint16_t);
+    size_t padded = (size_t)job->frames.chunks * CHUNK_VALUES;
+    size_t bytes = raw ? padded * sizeof(uint32_t) : padded * job->frames.panels * sizeof(uint16_t);
     void *table = calloc(1, bytes);
     if (!table)
         return FAIL_NO_MEMORY(error);
     if (raw)
         fill_stored_order(detector, table);
-    for (uint32_t panel = 0; !raw && panel < job->panels; panel++)
+    for (uint32_t panel = 0; !raw && panel < job->frames.panels; panel++)
         calibration_predict(constants, panel, (uint16_t *)table + panel * padded);
-    job->calibration.adc_shift = detector->word.adc_shift;
     enum status status = device_upload(device, table, bytes,
                                        raw ? (void *)&job->stored_order : (void *)&job->predicted, error);
     free(table);
@@ -92,7 +86,7 @@ enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
 enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events,
                              struct error *error)
 {
-    uint64_t streams = (uint64_t)events * job->panels;
+    uint64_t streams = (uint64_t)events * job->frames.panels;
     uint64_t scratch = reducer_ops(device)->plan_scratch(job, device, streams);
     if (scratch)
         TRY(device_acquire(device, RESOURCE_MEMORY, scratch, &job->scratch, error));

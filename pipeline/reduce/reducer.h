@@ -3,11 +3,11 @@
 
 #include "pipeline/reduce/job.h"
 
-/* The codec's part of a job, for frames of `values` values. The caller adds the input. */
-void reducer_describe(struct reduce_job *job, const struct options *options, uint32_t panels,
-                      uint32_t values);
+/* The codec's part of a job, for frames like these. */
+void reducer_describe(struct reduce_job *job, enum codec codec, const struct options *options,
+                      const struct frames *frames);
 
-/* Puts what the codec needs to know of the detector on the device. */
+/* Puts what the codecs that hold words need to know of the detector on the device. */
 enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
                                   const struct detector *detector, const struct constants *constants,
                                   struct error *error);

@@ -75,7 +75,7 @@ VECTORISED static size_t lc_chunk(const struct frame *frame, uint32_t chunk, uin
     _Alignas(64) uint32_t words[CHUNK_VALUES], deltas[CHUNK_VALUES];
     _Alignas(64) uint8_t planes[LC_CHUNK_BYTES + 8], record[LC_LONGEST_RECORD + 8];
     const struct quantiser quantiser = frame->job->quantiser;
-    const size_t count = job_chunk_values(frame->job, chunk), length = 4 * count;
+    const size_t count = frames_chunk_values(&frame->job->frames, chunk), length = 4 * count;
     const bool pfpl = frame->job->codec == CODEC_PFPL;
 
     frame_load_chunk(frame, chunk, values);

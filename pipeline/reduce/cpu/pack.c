@@ -105,10 +105,12 @@ VECTORISED static size_t pack_chunk(const struct frame *frame, uint32_t chunk, u
 VECTORISED static size_t lossless_chunk(const struct frame *frame, uint32_t chunk, uint8_t *to)
 {
     _Alignas(64) int32_t bins[CHUNK_VALUES];
-    const size_t first = (size_t)chunk * CHUNK_VALUES, count = job_chunk_values(frame->job, chunk);
-    const uint16_t *words = (const uint16_t *)frame->pixels + first;
-    const uint16_t *predicted = frame->job->predicted + frame->first_constant + first;
-    const uint32_t adc_shift = frame->job->calibration.adc_shift;
+    const size_t first = (size_t)chunk * CHUNK_VALUES,
+                 count = frames_chunk_values(&frame->job->frames, chunk);
+    const uint16_t *words = frame_words(frame) + first;
+    const uint16_t *predicted =
+        frame->job->predicted + frames_panel_start(&frame->job->frames, frame->panel) + first;
+    const uint32_t adc_shift = frame->job->frames.calibration.adc_shift;
     for (size_t i = 0; i < CHUNK_VALUES; i++)
         bins[i] = lossless_biased_bin(words[i], adc_shift, predicted[i]);
     for (size_t i = count; i < CHUNK_VALUES; i++)

@@ -3,18 +3,18 @@
 
 static size_t encode_raw(const struct frame *frame, uint8_t *stream)
 {
-    const uint16_t *words = frame->pixels;
+    const uint16_t *words = frame_words(frame);
     uint16_t *stored = (uint16_t *)stream;
-    for (uint32_t i = 0; i < frame->job->values; i++)
+    for (uint32_t i = 0; i < frame->job->frames.values; i++)
         stored[i] = words[frame->job->stored_order[i]];
-    return frame->job->values * sizeof(uint16_t);
+    return frame->job->frames.values * sizeof(uint16_t);
 }
 
 VECTORISED static size_t encode_calib(const struct frame *frame, uint8_t *stream)
 {
-    for (uint32_t chunk = 0; chunk < frame->job->chunks; chunk++)
+    for (uint32_t chunk = 0; chunk < frame->job->frames.chunks; chunk++)
         frame_load_chunk(frame, chunk, (float *)stream + (size_t)chunk * CHUNK_VALUES);
-    return frame->job->values * sizeof(float);
+    return frame->job->frames.values * sizeof(float);
 }
 
 static size_t (*const encoders[CODEC_COUNT])(const struct frame *frame, uint8_t *stream) = {
@@ -31,9 +31,9 @@ static void encode_stream(void *context, size_t item, unsigned worker)
 {
     /* Panel by panel, so that a panel's constants are read from memory once for the batch. */
     const struct reduce_job *job = context;
-    uint32_t panel = (uint32_t)(item / job->events), event = (uint32_t)(item % job->events);
-    size_t number = (size_t)event * job->panels + panel, offset = number * job->output_stride;
-    struct frame frame = {job, job_frame(job, event, panel), (size_t)panel * job->chunks * CHUNK_VALUES,
+    uint32_t panel = (uint32_t)(item / job->frames.events), event = (uint32_t)(item % job->frames.events);
+    size_t number = (size_t)event * job->frames.panels + panel, offset = number * job->output_stride;
+    struct frame frame = {job, event, panel,
                           job->scratch ? job->scratch + worker * job->scratch_stride : NULL};
     size_t bytes = encoders[job->codec](&frame, job->output + offset);
     job->results[number] = (struct stream_result){offset, checksum_stream(job->output + offset, bytes)};
@@ -50,7 +50,7 @@ static enum status encode(struct device *device, struct device_queue *queue, con
                           struct error *error)
 {
     (void)queue, (void)error;
-    workers_run(device->workers, (size_t)job->events * job->panels, encode_stream, (void *)job);
+    workers_run(device->workers, (size_t)job->frames.events * job->frames.panels, encode_stream, (void *)job);
     return STATUS_OK;
 }
 

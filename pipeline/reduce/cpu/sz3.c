@@ -17,7 +17,7 @@ struct workspace {
 
 size_t cpu_sz3_scratch_bytes(const struct reduce_job *job)
 {
-    return (size_t)job->chunks * CHUNK_VALUES * (sizeof(uint16_t) + sizeof(float) + 3) + STREAM_SLACK;
+    return (size_t)job->frames.chunks * CHUNK_VALUES * (sizeof(uint16_t) + sizeof(float) + 3) + STREAM_SLACK;
 }
 
 VECTORISED static void quantise_frame(const struct frame *frame, struct workspace *work)
@@ -26,7 +26,7 @@ VECTORISED static void quantise_frame(const struct frame *frame, struct workspac
     uint32_t histograms[HISTOGRAMS][SZ3_SYMBOLS + 16] = {{0}};
     const struct quantiser quantiser = frame->job->quantiser;
     float *unfit = work->unfit;
-    for (uint32_t chunk = 0; chunk < frame->job->chunks; chunk++) {
+    for (uint32_t chunk = 0; chunk < frame->job->frames.chunks; chunk++) {
         uint16_t *symbols = work->symbols + (size_t)chunk * CHUNK_VALUES;
         uint16_t lowest = UINT16_MAX;
         frame_load_chunk(frame, chunk, values);
@@ -47,7 +47,7 @@ VECTORISED static void quantise_frame(const struct frame *frame, struct workspac
             work->uses[symbol] += histograms[j][symbol];
     }
     work->uses[SZ3_RADIUS] -=
-        frame->job->chunks * CHUNK_VALUES - frame->job->values; /* the zeros that fill up */
+        frame->job->frames.chunks * CHUNK_VALUES - frame->job->frames.values; /* the zeros that fill up */
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -104,7 +104,7 @@ VECTORISED static void write_symbols(const struct reduce_job *job, const struct 
     const float *unfit = work->unfit;
     struct code_writer writer = {.to = work->codes};
     uint32_t misfit_offset = SZ3_MISFITS_OFFSET;
-    for (size_t i = 0, count = job->values; i < count;) {
+    for (size_t i = 0, count = job->frames.values; i < count;) {
         /* Four common symbols at a time, joined before they meet the chain through the writer. */
         for (; i + 4 <= count; i += 4) {
             uint32_t a = table[symbols[i]], b = table[symbols[i + 1]];
@@ -130,14 +130,14 @@ VECTORISED static void write_symbols(const struct reduce_job *job, const struct 
 size_t cpu_encode_sz3(const struct frame *frame, uint8_t *stream)
 {
     const struct reduce_job *job = frame->job;
-    const size_t padded = (size_t)job->chunks * CHUNK_VALUES;
+    const size_t padded = (size_t)job->frames.chunks * CHUNK_VALUES;
     struct workspace work;
     work.symbols = frame->scratch;
     work.unfit = (float *)(work.symbols + padded);
     work.codes = (uint8_t *)(work.unfit + padded);
 
     quantise_frame(frame, &work);
-    struct sz3_layout layout = choose_codes(&work, job->values);
+    struct sz3_layout layout = choose_codes(&work, job->frames.values);
     sz3_write_framing(stream, &layout, job->quantiser.bound);
     for (uint32_t node = 0; node < layout.nodes; node++)
         sz3_write_node(stream, &layout, &work.tree, node);

@@ -68,13 +68,13 @@ __global__ void __launch_bounds__(GATHER_THREADS, 4) gather_kernel(const __grid_
     const uint16_t *sizes =
         reinterpret_cast<const uint16_t *>(stream_scratch(job, blockIdx.x) + job.head.prefix_bytes);
     uint32_t bytes = job.head.bytes;
-    for (uint32_t first = 0; first < job.chunks; first += GATHER_THREADS) {
-        const uint32_t chunk = first + threadIdx.x, size = chunk < job.chunks ? sizes[chunk] : 0;
+    for (uint32_t first = 0; first < job.frames.chunks; first += GATHER_THREADS) {
+        const uint32_t chunk = first + threadIdx.x, size = chunk < job.frames.chunks ? sizes[chunk] : 0;
         const Scan scan = block_scan(size, warp_sums);
-        if (chunk < job.chunks)
+        if (chunk < job.frames.chunks)
             ends[1 + chunk] = bytes + scan.before + size;
         bytes += scan.total;
-        if (threadIdx.x == 0 && first + GATHER_THREADS >= job.chunks) {
+        if (threadIdx.x == 0 && first + GATHER_THREADS >= job.frames.chunks) {
             ends[0] = job.head.bytes;
             place = claim_output(job, bytes);
         }

@@ -14,10 +14,10 @@ class ResidualInput
     using Value = int32_t;
 
     __device__ ResidualInput(const reduce_job &job, Shared &shared, uint32_t first_event, uint32_t end_event)
-        : feed(job, shared, first_event, end_event), adc_shift(job.calibration.adc_shift),
-          count(static_cast<int>(job_chunk_values(&job, blockIdx.x) - threadIdx.x * GROUP_VALUES))
+        : feed(job.frames, shared, first_event, end_event), adc_shift(job.frames.calibration.adc_shift),
+          count(static_cast<int>(frames_chunk_values(&job.frames, blockIdx.x) - threadIdx.x * GROUP_VALUES))
     {
-        load_own(job.predicted + chunk_start(job), predicted);
+        load_own(job.predicted + chunk_start(job.frames), predicted);
     }
 
     __device__ void next(Bins &bins)

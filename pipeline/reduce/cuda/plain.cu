@@ -19,7 +19,8 @@ class StoredOrderInput
 
     __device__ void next(uint32_t (&words)[GROUP_VALUES])
     {
-        const uint16_t *frame = reinterpret_cast<const uint16_t *>(job_frame(&job, event++, blockIdx.y));
+        const uint16_t *frame =
+            reinterpret_cast<const uint16_t *>(frames_pixels(&job.frames, event++, blockIdx.y));
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES; i++)
             words[i] = __ldg(frame + pixels[i]);

@@ -1,13 +1,9 @@
 /* Launches a codec's kernels. */
-#include <algorithm>
-
+#include "pipeline/calibrate/inputs.cuh"
 #include "pipeline/reduce/cuda/kernels.cuh"
 
 namespace
 {
-
-/* Frames are shared out over more blocks until there are this many, a few for each multiprocessor. */
-constexpr uint32_t ENOUGH_BLOCKS = 1024;
 
 CodecKernels kernels_of(enum codec codec)
 {
@@ -21,25 +17,24 @@ CodecKernels kernels_of(enum codec codec)
 uint64_t plan_scratch(reduce_job *job, const device *, uint64_t streams)
 {
     job->scratch_stride =
-        scratch_head_bytes(*job) + uint64_t{job->chunks} * kernels_of(job->codec).slot_bytes;
+        scratch_head_bytes(*job) + uint64_t{job->frames.chunks} * kernels_of(job->codec).slot_bytes;
     return streams * job->scratch_stride;
 }
 
 enum status encode(device *, device_queue *queue, const reduce_job *job, struct error *error)
 {
     const CodecKernels kernels = kernels_of(job->codec);
-    const uint32_t shares = std::max(1u, ENOUGH_BLOCKS / (job->chunks * job->panels));
-    const uint32_t frames_per_block = (job->events + shares - 1) / shares;
-    const dim3 blocks(job->chunks, job->panels, (job->events + frames_per_block - 1) / frames_per_block);
-    return cuda_launch("encode", job->input_is_float ? kernels.from_floats : kernels.from_words, blocks,
-                       THREADS, 0, queue, error, *job, frames_per_block);
+    const FrameGrid grid = frame_grid(job->frames);
+    return cuda_launch("encode", job->frames.input_is_float ? kernels.from_floats : kernels.from_words,
+                       grid.blocks, THREADS, 0, queue, error, *job, grid.events_per_block);
 }
 
 enum status assemble(device_queue *queue, const reduce_job *job, struct error *error)
 {
     const CodecKernels kernels = kernels_of(job->codec);
-    return cuda_launch("assemble", kernels.assemble, job->events * job->panels, kernels.assemble_threads,
-                       (job->chunks + 1) * sizeof(uint32_t) * (job->codec != CODEC_SZ3), queue, error, *job);
+    return cuda_launch(
+        "assemble", kernels.assemble, job->frames.events * job->frames.panels, kernels.assemble_threads,
+        (job->frames.chunks + 1) * sizeof(uint32_t) * (job->codec != CODEC_SZ3), queue, error, *job);
 }
 
 template <class Kernel>

@@ -61,12 +61,12 @@ __device__ inline void count_symbols(const reduce_job &job, const uint8_t *slots
 {
     for (uint32_t symbol = threadIdx.x; symbol < SZ3_SYMBOLS;
          symbol += THREADS) /* less the zeros that fill up */
-        shared.uses[symbol] = symbol == SZ3_RADIUS ? job.values - job.chunks * CHUNK_VALUES : 0;
+        shared.uses[symbol] = symbol == SZ3_RADIUS ? job.frames.values - job.frames.chunks * CHUNK_VALUES : 0;
     if (threadIdx.x == 0)
         shared.tree.leaves = shared.code_bits = 0;
     __syncthreads();
 #pragma unroll 2
-    for (uint32_t chunk = 0; chunk < job.chunks; chunk++) {
+    for (uint32_t chunk = 0; chunk < job.frames.chunks; chunk++) {
         Pairs pairs;
         load_own(slots + chunk * SymbolEncoder::SLOT_BYTES, pairs);
 #pragma unroll
@@ -171,13 +171,13 @@ __device__ inline void write_symbols(const reduce_job &job, const uint8_t *slot,
     uint32_t bits = 0, misfits = 0;
     Pairs pairs;
     load_own(slot, pairs);
-    for (uint32_t chunk = 0; chunk < job.chunks; chunk++, slot += SymbolEncoder::SLOT_BYTES) {
-        const uint32_t count = job_chunk_values(&job, chunk);
+    for (uint32_t chunk = 0; chunk < job.frames.chunks; chunk++, slot += SymbolEncoder::SLOT_BYTES) {
+        const uint32_t count = frames_chunk_values(&job.frames, chunk);
         uint32_t entries[GROUP_VALUES], own_bits = 0, own_misfits = 0;
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES; i++)
             entries[i] = shared.table[symbol_at(pairs, i)];
-        if (chunk + 1 < job.chunks) {
+        if (chunk + 1 < job.frames.chunks) {
             load_own(slot + SymbolEncoder::SLOT_BYTES, pairs);
         } else {
 #pragma unroll
@@ -199,7 +199,8 @@ __device__ inline void write_symbols(const reduce_job &job, const uint8_t *slot,
         const uint32_t drained = bits / 32;
         bits += scan.total % (1 << MISFIT_SHIFT);
         misfits += scan.total >> MISFIT_SHIFT;
-        drain(shared.ring, drained, chunk + 1 < job.chunks ? bits / 32 : (bits + 31) / 32, layout, stream);
+        drain(shared.ring, drained, chunk + 1 < job.frames.chunks ? bits / 32 : (bits + 31) / 32, layout,
+              stream);
     }
 }
 
@@ -208,10 +209,11 @@ __global__ void __launch_bounds__(THREADS, 4) huffman_kernel(const __grid_consta
     __shared__ Shared shared;
     const uint8_t *slots = stream_scratch(job, blockIdx.x) + scratch_head_bytes(job);
     count_symbols(job, slots, shared);
-    build_tree(job.values, shared);
+    build_tree(job.frames.values, shared);
     make_table(shared);
 
-    const sz3_layout layout = sz3_lay_out(job.values, shared.uses[0], shared.tree.leaves, shared.code_bits);
+    const sz3_layout layout =
+        sz3_lay_out(job.frames.values, shared.uses[0], shared.tree.leaves, shared.code_bits);
     if (threadIdx.x == 0)
         shared.place = claim_output(job, layout.stream_bytes);
     __syncthreads();

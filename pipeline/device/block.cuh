@@ -1,14 +1,11 @@
-/* What a thread block of the encoders does together. */
+/* What a thread block does together. */
 #pragma once
 
 #include <math.h>
 #include <string.h>
 
+#include "pipeline/chunk.h"
 #include "pipeline/device/cuda.cuh"
-
-extern "C" {
-#include "pipeline/reduce/job.h"
-}
 
 constexpr unsigned THREADS = CHUNK_GROUPS;
 constexpr unsigned WARPS = THREADS / WARP;
@@ -83,28 +80,5 @@ template <unsigned Count> __device__ inline void load_own(const void *block, uin
     for (unsigned i = 0; i < Count; i += 4) {
         uint4 four = own[i / 4];
         words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
-    }
-}
-
-/* Takes the next free place in the output. Streams land in any order, but without gaps. */
-__device__ inline uint64_t claim_output(const reduce_job &job, uint32_t bytes)
-{
-    return atomicAdd(job.output_used, (bytes + STREAM_ALIGNMENT - 1) / STREAM_ALIGNMENT * STREAM_ALIGNMENT);
-}
-
-/* Adds up the threads' checksum terms and hands the block's stream to the host. */
-template <unsigned Warps>
-__device__ inline void publish_stream(const reduce_job &job, uint64_t offset, uint32_t bytes, uint64_t sum)
-{
-    __shared__ uint64_t warp_sums[Warps];
-    for (unsigned distance = WARP / 2; distance; distance /= 2)
-        sum += __shfl_down_sync(ALL_LANES, sum, distance);
-    if (lane_id() == 0)
-        warp_sums[warp_id()] = sum;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        for (unsigned warp = 1; warp < Warps; warp++)
-            sum += warp_sums[warp];
-        job.results[blockIdx.x] = {offset, {sum, bytes}};
     }
 }
