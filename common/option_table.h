@@ -15,6 +15,7 @@ enum option_kind {
     OPTION_TIME,
     OPTION_RATE,
     OPTION_FLAG,
+    OPTION_COMMON_MODE,
 };
 
 struct option_entry {

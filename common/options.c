@@ -14,7 +14,7 @@ const char *const card_names[] = {"c1100", "kcu1500", NULL};
 const char *const link_names[] = {"pcie", "resident", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
 const char *const sink_names[] = {"file", "hash", NULL};
-static const char *const trigger_names[] = {"none", NULL};
+const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
 
 #define OPTION(flag, member, its_group, its_kind, its_default)                                               \
     .name = (flag), .offset = offsetof(struct options, member), .group = OPTIONS_##its_group,                \
@@ -27,6 +27,8 @@ const struct option_entry option_table[] = {
      .help = "panels, each with a card (default 1, or a replay's)", .low = 1, .high = DETECTOR_MAX_PANELS},
     {OPTION("constants", constants, DETECTOR, PATH, NULL), .value_name = "FILE.h5",
      .help = "pedestals and gains (default: the detector's nominal ones)"},
+    {OPTION("common-mode", common_mode, DETECTOR, COMMON_MODE, "off"), .value_name = "7,MODE,ADU[,N]",
+     .help = "psana's parameters, as 7,3,200,10; MODE adds 1 for rows, 2 for columns, 4 for banks"},
 
     {OPTION("scene", scene, SOURCE, CHOICE, "sfx"), .help = "synthetic frames", .choices = scene_names},
     {OPTION("replay", replay, SOURCE, PATH, NULL), .value_name = "FILE[:DATASET]",
@@ -35,6 +37,12 @@ const struct option_entry option_table[] = {
      .high = 0x1p53},
     {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F",
      .help = "share of sfx shots that hit a crystal", .high = 1},
+    {OPTION("flux", flux, SOURCE, REAL, "1"), .value_name = "F", .help = "scales all photons of a scene",
+     .high = 1e4},
+    {OPTION("background", background, SOURCE, REAL, "1"), .value_name = "F",
+     .help = "scales the solvent's photons", .high = 1e4},
+    {OPTION("crystal-strength", crystal_strength, SOURCE, REAL, "1"), .value_name = "F",
+     .help = "scales the Bragg spots' photons", .high = 1e4},
     {OPTION("events", events, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "triggers (default: a replay's frames; 30 s when paced into the hash sink; else up to 100)",
      .low = 1, .high = 1e11},
@@ -48,6 +56,10 @@ const struct option_entry option_table[] = {
      .low = 1, .high = 1e11},
     {OPTION("chunk-events", chunk_events, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "events per XTC2 chunk file (default: 500 GiB of raw frames)", .low = 1, .high = 1e11},
+    {OPTION("prescale", prescale, SOURCE, COUNT, NULL), .value_name = "N",
+     .help = "keep every Nth event, with its raw pixels, whatever the trigger says", .low = 1, .high = 1e11},
+    {OPTION("ranks", ranks, SOURCE, COUNT, "1"), .value_name = "N",
+     .help = "MPI ranks of drp-gpu that share the panels", .low = 1, .high = RANKS_MAX},
 
     {OPTION("card", card, READOUT, CHOICE, "c1100"), .help = "card model", .choices = card_names},
     {OPTION("link", link, READOUT, CHOICE, "pcie"), .help = "resident leaves the pixels in the DMA buffers",
@@ -56,6 +68,28 @@ const struct option_entry option_table[] = {
      .choices = sink_names},
     {OPTION("trigger", trigger, READOUT, CHOICE, "none"), .help = "event selection",
      .choices = trigger_names},
+    {OPTION("threshold", threshold, READOUT, COUNT, NULL), .value_name = "N",
+     .help =
+         "lowest score that is kept: peaks in the detector, or the network's (default: the trigger's own)",
+     .low = 1, .high = UINT32_MAX},
+    {OPTION("peak-snr", peak_snr, READOUT, REAL, "6"), .value_name = "F",
+     .help = "lowest signal to noise of a peak", .low = 1, .high = 1e6},
+    {OPTION("peak-noise-floor", peak_noise_floor, READOUT, REAL, "5"), .value_name = "KEV",
+     .help = "a pixel's noise is taken as at least this", .low = 1e-3, .high = 1e6},
+    {OPTION("weights", weights, READOUT, PATH, NULL), .value_name = "FILE",
+     .help = "of the cnn trigger (default: the built-in ones)"},
+    {OPTION("teb-latency", teb_latency, READOUT, TIME, "0s"), .value_name = "TIME",
+     .help = "how long the trigger event builder takes to answer", .high = 10},
+    {OPTION("teb-jitter", teb_jitter, READOUT, TIME, "0s"), .value_name = "TIME",
+     .help = "up to this much longer, at random", .high = 10},
+    {OPTION("teb-timeout", teb_timeout, READOUT, TIME, "12s"), .value_name = "TIME",
+     .help = "after which a missing contribution is damage", .low = 1e-3, .high = 3600},
+    {OPTION("hold", hold, READOUT, COUNT, NULL), .value_name = "N",
+     .help = "events that can wait for a decision (default: from rate and latency)", .low = 1, .high = 65535},
+    {OPTION("roi-radius", roi_radius, READOUT, COUNT, "4"), .value_name = "N",
+     .help = "roibin keeps this many pixels on each side of a peak", .high = 15},
+    {OPTION("bin", bin, READOUT, COUNT, "2"), .value_name = "N",
+     .help = "roibin averages the rest over N x N pixels", .low = 1, .high = 16},
     {OPTION("buffers", buffers, READOUT, COUNT, NULL), .value_name = "N",
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
@@ -121,6 +155,30 @@ static enum status parse_measure(const struct option_entry *entry, const char *t
     return STATUS_OK;
 }
 
+static enum status parse_common_mode(const char *text, struct common_mode_settings *settings,
+                                     struct error *error)
+{
+    char copy[128], *rest;
+    const char *words[5] = {NULL, NULL, NULL, "10", NULL};
+    size_t count = 0;
+    uint64_t algorithm, passes, least;
+    double largest;
+    *settings = (struct common_mode_settings){0};
+    if (names_equal(text, "off"))
+        return STATUS_OK;
+    TRY(text_format(copy, sizeof copy, error, "%s", text));
+    for (char *word = strtok_r(copy, "(), ", &rest); word && count < COUNT_OF(words);
+         word = strtok_r(NULL, "(), ", &rest))
+        words[count++] = word;
+    if (count < 3 || count > 4 || parse_count(words[0], 7, 7, &algorithm, error))
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is neither off nor 7,MODE,ADU[,PIXELS] as in psana", text);
+    TRY(parse_count(words[1], 0, COMMON_MODE_ROWS | COMMON_MODE_COLUMNS | COMMON_MODE_BANKS, &passes, error));
+    TRY(parse_real(words[2], 0, 1e9, &largest, error));
+    TRY(parse_count(words[3], 0, DETECTOR_MAX_PIXELS, &least, error));
+    *settings = (struct common_mode_settings){(uint32_t)passes, (uint32_t)least, (float)largest};
+    return STATUS_OK;
+}
+
 enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
                        struct error *error)
 {
@@ -143,6 +201,8 @@ enum status option_set(struct options *options, const struct option_entry *entry
         return parse_measure(entry, text, value, error);
     case OPTION_FLAG:
         return parse_flag(text, value, error);
+    case OPTION_COMMON_MODE:
+        return parse_common_mode(text, value, error);
     default:
         return text_format(value, PATH_MAX, error, "%s", text);
     }
@@ -172,7 +232,7 @@ void option_get(const struct options *options, const struct option_entry *entry,
         format_real(text, load_f64(value), "");
         break;
     case OPTION_TIME:
-        if (load_f64(value) > 0)
+        if (load_f64(value) > 0 || entry->fallback)
             format_real(text, load_f64(value), "s");
         break;
     case OPTION_RATE:
@@ -183,6 +243,12 @@ void option_get(const struct options *options, const struct option_entry *entry,
         break;
     case OPTION_FLAG:
         snprintf(text, PATH_MAX, "%s", *value ? "true" : "");
+        break;
+    case OPTION_COMMON_MODE:
+        snprintf(text, PATH_MAX, "off");
+        if (options->common_mode.passes)
+            snprintf(text, PATH_MAX, "7,%u,%.9g,%u", options->common_mode.passes,
+                     options->common_mode.largest, options->common_mode.least_pixels);
         break;
     default:
         snprintf(text, PATH_MAX, "%s", value);

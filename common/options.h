@@ -31,28 +31,51 @@ enum sink_kind {
     SINK_HASH
 };
 enum trigger_kind {
-    TRIGGER_NONE
+    TRIGGER_NONE,
+    TRIGGER_PEAKS,
+    TRIGGER_CNN
+};
+
+enum {
+    RANKS_MAX = 64 /* the contributors of SLAC's event builder */
 };
 
 /* NULL-terminated, in the order of the enums. */
-extern const char *const scene_names[], *const card_names[], *const link_names[], *const backend_names[],
-                                                                                      *const sink_names[];
+extern const char *const scene_names[],
+    *const card_names[], *const link_names[], *const backend_names[], *const sink_names[],
+                                                                          *const trigger_names[];
+
+/* psana's parameters. */
+struct common_mode_settings {
+    uint32_t passes; /* COMMON_MODE_ bits; 0 is off */
+    uint32_t least_pixels;
+    float largest; /* correction, ADU */
+};
+
+enum {
+    COMMON_MODE_ROWS = 1,
+    COMMON_MODE_COLUMNS = 2,
+    COMMON_MODE_BANKS = 4,
+};
 
 /* A count of 0 or an empty text stands for "not given: choose". */
 struct options {
     char detector[PATH_MAX];
     uint64_t panels;
     char constants[PATH_MAX];
+    struct common_mode_settings common_mode;
 
     enum scene_kind scene;
     char replay[PATH_MAX];
     uint64_t seed;
-    double hit_fraction;
+    double hit_fraction, flux, background, crystal_strength;
     uint64_t events;
     double duration; /* seconds */
     double rate;     /* Hz; 0 is lockstep */
     uint64_t pool;
     uint64_t chunk_events;
+    uint64_t prescale;
+    uint64_t ranks;
 
     enum card_kind card;
     enum link_kind link;
@@ -60,7 +83,13 @@ struct options {
     enum sink_kind sink;
     enum codec codec;
     double error_bound;
+    uint64_t roi_radius, bin;
     enum trigger_kind trigger;
+    uint64_t threshold;
+    double peak_snr, peak_noise_floor;
+    char weights[PATH_MAX];
+    double teb_latency, teb_jitter, teb_timeout; /* seconds */
+    uint64_t hold;
     uint64_t gpu, threads, buffers, batch;
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];

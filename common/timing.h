@@ -34,6 +34,7 @@ struct timing_header {
 #define TIMING_HIGHEST_RATE_HZ (TIMING_BASE_RATE_HZ / 4)
 #define TIMING_COUNTER_MASK 0xFFFFFFu
 #define TIMING_READOUT_GROUPS_MASK 0xFFFFu
+#define TIMING_KEEP_RAW (1u << 22) /* in an event's env: the prescale */
 
 /* The emulated detector is in readout group 0. */
 #define TIMING_READOUT_GROUPS 0x1u

@@ -93,3 +93,6 @@ static inline unsigned xtc2_element_size(enum xtc2_data_type type)
 /* What the hash sink writes in place of an event, and where it keeps each distinct event once. */
 #define XTC2_CHECKSUM_ALGORITHM "checksum"
 #define XTC2_DISTINCT_FILE "distinct.xtc2"
+
+/* The detector whose algorithms hold the trigger's settings, decisions and peaks. */
+#define XTC2_TRIGGER_DETECTOR "trigger"

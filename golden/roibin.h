@@ -1,0 +1,9 @@
+/* What `roibin` promises (docs/codecs.md). */
+#pragma once
+
+#include "common/trigger.h"
+
+/* Fills rows x cols values with what a right stream decodes to, given these peaks: `exact` is 1 where a pixel
+ * must equal `expected` bit for bit, and 0 where it must be within the bound of it. */
+void roibin_promise(const float *image, uint32_t rows, uint32_t cols, const struct peak *peaks, size_t count,
+                    uint32_t roi_radius, uint32_t bin, float *expected, uint8_t *exact);
