@@ -11,6 +11,7 @@ enum codec {
     CODEC_PFPL,
     CODEC_SZ3,
     CODEC_LOSSLESS,
+    CODEC_ROIBIN,
     CODEC_COUNT,
 };
 

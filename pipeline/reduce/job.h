@@ -4,6 +4,7 @@
 #include "common/checksum.h"
 #include "pipeline/calibrate/frames.h"
 #include "pipeline/reduce/quantiser.h"
+#include "pipeline/trigger/trigger.h"
 
 enum {
     STREAM_ALIGNMENT = 16, /* in the output */
@@ -31,6 +32,7 @@ struct reduce_job {
 
     const uint16_t *predicted;    /* lossless: (panel, padded pixels) */
     const uint32_t *stored_order; /* raw: the pixel at each place of the stream */
+    struct peak_lists peaks;      /* roibin: whole when the queue gets to encode() */
 
     uint8_t *scratch; /* per stream on the GPU, per worker on the CPU */
     uint64_t scratch_stride;

@@ -8,8 +8,8 @@ namespace
 CodecKernels kernels_of(enum codec codec)
 {
     /* In the order of enum codec. */
-    static CodecKernels (*const table[])() = {raw_kernels,  calib_kernels, pack_kernels,    lc_kernels,
-                                              pfpl_kernels, sz3_kernels,   lossless_kernels};
+    static CodecKernels (*const table[])() = {raw_kernels,  calib_kernels, pack_kernels,     lc_kernels,
+                                              pfpl_kernels, sz3_kernels,   lossless_kernels, pack_kernels};
     static_assert(sizeof table / sizeof *table == CODEC_COUNT);
     return table[codec]();
 }
