@@ -29,7 +29,7 @@ FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
 SOURCES := $(filter-out $(MAINS),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
-SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml)) \
+SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.*))
 
 ifeq ($(CUDA),1)

@@ -35,6 +35,11 @@ static enum status write_count(hid_t file, const char *name, uint64_t value, str
     return attribute_write(file, name, H5T_NATIVE_UINT64, 1, &value, error);
 }
 
+static enum status write_real(hid_t file, const char *name, double value, struct error *error)
+{
+    return attribute_write(file, name, H5T_NATIVE_DOUBLE, 1, &value, error);
+}
+
 static enum status write_origin(hid_t file, const struct options *options, const struct detector *detector,
                                 struct error *error)
 {
@@ -45,7 +50,10 @@ static enum status write_origin(hid_t file, const struct options *options, const
     if (options->replay[0])
         return attribute_write_text(file, "replay", options->replay, error);
     TRY(attribute_write_text(file, "scene", scene_names[options->scene], error));
-    TRY(attribute_write(file, "hit_fraction", H5T_NATIVE_DOUBLE, 1, &options->hit_fraction, error));
+    TRY(write_real(file, "hit_fraction", options->hit_fraction, error));
+    TRY(write_real(file, "flux", options->flux, error));
+    TRY(write_real(file, "background", options->background, error));
+    TRY(write_real(file, "crystal_strength", options->crystal_strength, error));
     return write_count(file, "seed", options->seed, error);
 }
 

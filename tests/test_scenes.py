@@ -209,6 +209,24 @@ def test_panel_depends_on_seed_frame_and_panel_alone(tmp_path):
     assert np.mean(few["raw"] == reseeded) < 0.1
 
 
+@pytest.mark.parametrize(
+    ("option", "solvent", "spots"), [("flux", 3, 3), ("background", 3, 1), ("crystal_strength", 1, 3)]
+)
+def test_scales_multiply_their_own_photons(tmp_path, option, solvent, spots):
+    plain, scaled = (
+        golden(tmp_path, "epixuhr", events=4, hit_fraction=0.5, **scale) for scale in ({}, {option: 3})
+    )
+    blank = plain["truth/hit"] == 0
+    assert (plain[f"@{option}"], scaled[f"@{option}"]) == (1, 3)
+    assert np.array_equal(plain["truth/hit"], scaled["truth/hit"])
+    assert scaled["calibrated"][blank].mean() == pytest.approx(
+        solvent * plain["calibrated"][blank].mean(), rel=0.01
+    )
+    brightest = [np.sort(data["truth/spots/photons"])[-5:] for data in (plain, scaled)]
+    assert len(brightest[0]) == 5
+    assert brightest[1] == pytest.approx(spots * brightest[0], rel=1e-5)
+
+
 def test_panels_draw_their_own_photons(hits):
     panels = np.clip(hits["calibrated"][0], 0, 60)
     noise = np.diff(panels, axis=2).reshape(4, -1)

@@ -38,7 +38,7 @@ static double square(double value)
     return value * value;
 }
 
-static struct crystal draw_crystal(uint64_t seed, uint64_t frame, double pulse_scale)
+static struct crystal draw_crystal(uint64_t seed, uint64_t frame, double brightness)
 {
     /* Four normal variates, as a quaternion, give every rotation the same chance. */
     float normals[5];
@@ -50,7 +50,7 @@ static struct crystal draw_crystal(uint64_t seed, uint64_t frame, double pulse_s
         .a = {a * (w * w + x * x - y * y - z * z), a * 2 * (x * y + w * z), a * 2 * (x * z - w * y)},
         .b = {a * 2 * (x * y - w * z), a * (w * w - x * x + y * y - z * z), a * 2 * (y * z + w * x)},
         .c = {c * 2 * (x * z + w * y), c * 2 * (y * z - w * x), c * (w * w - x * x - y * y + z * z)},
-        .photons = MEAN_SPOT_PHOTONS * exp(size) * pulse_scale};
+        .photons = MEAN_SPOT_PHOTONS * exp(size) * brightness};
 }
 
 /* A unit exponential that belongs to the molecule: equal for reflections related by symmetry, whatever the
@@ -138,9 +138,9 @@ static enum status diffract_line(const struct crystal *crystal, const struct geo
 }
 
 enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
-                             double pulse_scale, struct spot_list *list, struct error *error)
+                             double brightness, struct spot_list *list, struct error *error)
 {
-    struct crystal crystal = draw_crystal(seed, frame, pulse_scale);
+    struct crystal crystal = draw_crystal(seed, frame, brightness);
     int last = (int)(CELL_A / FINEST_SPACING);
     list->count = 0;
     for (int h = -last; h <= last; h++)

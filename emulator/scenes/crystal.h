@@ -13,7 +13,7 @@ struct spot_list {
 /* Replaces the list with the spots, sorted by panel, of a crystal whose size and orientation follow from seed
  * and frame. */
 enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
-                             double pulse_scale, struct spot_list *list, struct error *error);
+                             double brightness, struct spot_list *list, struct error *error);
 
 /* Adds the spots' expected photons to one row of a panel. */
 void crystal_draw_row(const struct spot_list *list, uint32_t panel, uint32_t row, uint32_t cols,

@@ -18,6 +18,7 @@ struct sfx {
     const struct geometry *geometry;
     uint64_t seed;
     double hit_fraction;
+    double solvent_scale, crystal_scale;
     float *solvent; /* (panels, rows, cols) photons in a mean pulse */
 
     float pulse_scale;
@@ -58,8 +59,8 @@ static void make_solvent_row(void *context, size_t item, unsigned worker)
     const struct geometry *geometry = sfx->geometry;
     struct point first = geometry->first_pixel[item / geometry->rows];
     double y = first.y + (double)(item % geometry->rows) * geometry->pitch;
-    double scale =
-        RING_PHOTONS / solvent_intensity(geometry, 0, geometry_radius_of_q(geometry, SOLVENT_RING_Q));
+    double scale = sfx->solvent_scale * RING_PHOTONS /
+                   solvent_intensity(geometry, 0, geometry_radius_of_q(geometry, SOLVENT_RING_Q));
     for (uint32_t col = 0; col < geometry->cols; col++)
         sfx->solvent[item * geometry->cols + col] =
             (float)(scale * solvent_intensity(geometry, first.x + col * geometry->pitch, y));
@@ -75,6 +76,8 @@ static enum status sfx_open(const struct options *options, const struct geometry
     *sfx = (struct sfx){.geometry = geometry,
                         .seed = options->seed,
                         .hit_fraction = options->hit_fraction,
+                        .solvent_scale = options->flux * options->background,
+                        .crystal_scale = options->flux * options->crystal_strength,
                         .solvent = malloc(lines * geometry->cols * sizeof(float))};
     if (!sfx->solvent)
         return FAIL_NO_MEMORY(error);
@@ -96,7 +99,8 @@ static enum status sfx_shoot(void *state, uint64_t frame, struct frame_truth *tr
     bool hit = uniform_of_word(words[PULSE_SHAPE]) < sfx->hit_fraction;
     sfx->spots.count = 0;
     if (hit)
-        TRY(crystal_diffract(sfx->geometry, sfx->seed, frame, sfx->pulse_scale, &sfx->spots, error));
+        TRY(crystal_diffract(sfx->geometry, sfx->seed, frame, sfx->crystal_scale * sfx->pulse_scale,
+                             &sfx->spots, error));
     *truth = (struct frame_truth){.hit = hit,
                                   .pulse_scale = sfx->pulse_scale,
                                   .spot_count = sfx->spots.count,
