@@ -10,7 +10,7 @@ static enum status acquire_gpu_scratch(struct device *device, struct peaks_job *
                                        size_t groups, struct error *error)
 {
     if (groups > INT32_MAX)
-        return FAIL(error, STATUS_USAGE,
+        return FAIL(error, STATUS_BAD_INPUT,
                     "a batch of %zu frames is too large for the peak finder; lower --batch", frames);
     TRY(device_acquire(device, RESOURCE_MEMORY, groups * sizeof *job->seeded, &job->seeded, error));
     TRY(device_acquire(device, RESOURCE_MEMORY, sizeof *job->seeded_count, &job->seeded_count, error));
