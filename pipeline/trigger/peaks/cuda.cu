@@ -20,8 +20,10 @@ __host__ __device__ uint32_t groups_of_frame(const frames &batch)
     return batch.chunks * CHUNK_GROUPS;
 }
 
-__device__ panel_view view_of(const frames &batch, uint32_t frame)
+/* Knowing the kind of input leaves no branch between the loads. */
+template <bool Floats> __device__ panel_view view_of(const frames &batch, uint32_t frame)
 {
+    __builtin_assume(batch.input_is_float == Floats);
     return {&batch, frame / batch.panels, frame % batch.panels};
 }
 
@@ -43,16 +45,14 @@ __global__ void __launch_bounds__(THREADS, 3)
     }
 }
 
-/* Knowing the kind of input leaves no branch between the loads. */
 template <bool Floats>
 __global__ void __launch_bounds__(CONFIRM_THREADS) confirm_kernel(const __grid_constant__ peaks_job job)
 {
-    __builtin_assume(job.frames.input_is_float == Floats);
     const uint32_t groups = groups_of_frame(job.frames), count = *job.seeded_count;
     for (uint32_t i = blockIdx.x * CONFIRM_THREADS + threadIdx.x; i < count;
          i += gridDim.x * CONFIRM_THREADS) {
         const uint32_t group = job.seeded[i], frame = group / groups;
-        const uint32_t peaks = group_peaks(&job.settings, view_of(job.frames, frame), group % groups);
+        const uint32_t peaks = group_peaks(&job.settings, view_of<Floats>(job.frames, frame), group % groups);
         if (peaks && job.lists)
             job.marks[group] = static_cast<uint16_t>(peaks);
         else if (peaks)
@@ -75,7 +75,6 @@ __global__ void __launch_bounds__(THREADS) count_kernel(const __grid_constant__ 
 template <bool Floats>
 __global__ void __launch_bounds__(THREADS) list_kernel(const __grid_constant__ peaks_job job)
 {
-    __builtin_assume(job.frames.input_is_float == Floats);
     __shared__ uint32_t warp_sums[WARPS], pixels[PEAKS_MAX];
     const uint32_t frame = blockIdx.x, stretch = job.frames.chunks, first = threadIdx.x * stretch;
     uint16_t *const marks = job.marks + frame * groups_of_frame(job.frames);
@@ -96,7 +95,7 @@ __global__ void __launch_bounds__(THREADS) list_kernel(const __grid_constant__ p
     const uint32_t count = min(scan.total, uint32_t{PEAKS_MAX});
     for (uint32_t i = threadIdx.x; i < count; i += THREADS) {
         peak found;
-        measure_peak(&job.settings, view_of(job.frames, frame), pixels[i], &found);
+        measure_peak(&job.settings, view_of<Floats>(job.frames, frame), pixels[i], &found);
         job.lists[size_t{frame} * PEAKS_MAX + i] = found;
     }
     if (threadIdx.x == 0)

@@ -13,6 +13,7 @@ enum {
     CORE_REACH = 1,
     BOX_REACH = 2,
     RING_REACH = 4,
+    BOX_SIDE = 2 * BOX_REACH + 1,
     WINDOW_SIDE = 2 * RING_REACH + 1,
     RING_LEAST_PIXELS = 8,
 };
@@ -71,30 +72,44 @@ PORTABLE uint32_t group_seeds(const struct peak_settings *settings, struct panel
     return seeds;
 }
 
-/* A place before the panel has wrapped round. It always reads a pixel, so that a GPU thread has a whole row's
- * loads under way together. */
-PORTABLE int32_t level_at(struct panel_view view, uint32_t row, uint32_t col)
+PORTABLE int32_t level_of(float kev)
 {
-    bool inside = (row < view.frames->rows) & (col < view.frames->cols);
-    float kev = frames_value(view.frames, view.event, view.panel, inside ? row * view.frames->cols + col : 0);
     float level = kev * LEVELS_PER_KEV;
     level = level < (float)LEVEL_MOST ? level : (float)LEVEL_MOST;
     level = level > (float)-LEVEL_MOST ? level : (float)-LEVEL_MOST;
-    return inside & (fabsf(kev) < INFINITY) ? (int32_t)level : (int32_t)LEVEL_ABSENT;
+    return fabsf(kev) < INFINITY ? (int32_t)level : (int32_t)LEVEL_ABSENT;
+}
+
+/* `count` levels of a row, from `col` on. A place before the panel's first has wrapped round. The first loop
+ * has no branch, so that a GPU thread has all its loads under way together. */
+PORTABLE void read_levels(struct panel_view view, uint32_t row, uint32_t col, uint32_t count, int32_t *levels)
+{
+    const struct frames *frames = view.frames;
+    bool inside[WINDOW_SIDE];
+    float kev[WINDOW_SIDE];
+    for (uint32_t i = 0; i < count; i++) {
+        inside[i] = (row < frames->rows) & (col + i < frames->cols);
+        kev[i] = frames_value(frames, view.event, view.panel, inside[i] ? row * frames->cols + col + i : 0);
+    }
+    for (uint32_t i = 0; i < count; i++)
+        levels[i] = level_of(inside[i] ? kev[i] : NAN);
 }
 
 /* Whether a pixel is the brightest of its box. Of equals, the first is. */
 PORTABLE bool is_summit(struct panel_view view, uint32_t pixel)
 {
     uint32_t row = pixel / view.frames->cols, col = pixel % view.frames->cols;
-    int32_t top = level_at(view, row, col);
-    bool summit = top != LEVEL_ABSENT;
+    int32_t top = LEVEL_ABSENT;
+    bool summit = true;
     /* Rows 0, -1, 1, -2, 2: the nearest are the likeliest to end it. */
-    for (int turn = 0; summit && turn <= 2 * BOX_REACH; turn++) {
+    for (int turn = 0; summit && turn < BOX_SIDE; turn++) {
         int down = turn % 2 ? -(turn + 1) / 2 : turn / 2;
-        for (int across = -BOX_REACH; across <= BOX_REACH; across++) {
-            bool earlier = down * WINDOW_SIDE + across < 0;
-            summit &= level_at(view, row + down, col + across) + earlier <= top;
+        int32_t levels[BOX_SIDE];
+        read_levels(view, row + down, col - BOX_REACH, BOX_SIDE, levels);
+        top = down ? top : levels[BOX_REACH];
+        for (int i = 0; i < BOX_SIDE; i++) {
+            bool earlier = down * BOX_SIDE + i < BOX_REACH;
+            summit &= levels[i] + earlier <= top; /* never so for an absent top */
         }
     }
     return summit;
@@ -108,7 +123,7 @@ struct level_sum {
 struct window {
     struct level_sum core, box, ring;
     int64_t ring_squares;
-    int32_t ring_lowest, ring_highest;
+    int32_t ring_lowest, ring_highest, top;
 };
 
 PORTABLE void level_sum_add(struct level_sum *total, int32_t level, bool counts)
@@ -119,10 +134,13 @@ PORTABLE void level_sum_add(struct level_sum *total, int32_t level, bool counts)
 
 PORTABLE struct window window_sums(struct panel_view view, uint32_t row, uint32_t col)
 {
-    struct window window = {{0, 0}, {0, 0}, {0, 0}, 0, LEVEL_MOST, -LEVEL_MOST};
+    struct window window = {{0, 0}, {0, 0}, {0, 0}, 0, LEVEL_MOST, -LEVEL_MOST, 0};
     for (int down = -RING_REACH; down <= RING_REACH; down++) {
+        int32_t levels[WINDOW_SIDE];
+        read_levels(view, row + down, col - RING_REACH, WINDOW_SIDE, levels);
+        window.top = down ? window.top : levels[RING_REACH];
         for (int across = -RING_REACH; across <= RING_REACH; across++) {
-            int32_t level = level_at(view, row + down, col + across);
+            int32_t level = levels[RING_REACH + across];
             int distance = abs(down) > abs(across) ? abs(down) : abs(across);
             bool present = level != LEVEL_ABSENT, in_ring = present & (distance > BOX_REACH);
             level_sum_add(&window.core, level, present & (distance <= CORE_REACH));
@@ -156,7 +174,7 @@ PORTABLE bool measure_peak(const struct peak_settings *settings, struct panel_vi
 
     double core = window.core.pixels, rest = core - 1;
     double snr = ((double)window.core.sum - core * background) / sqrt(core * variance);
-    double rest_signal = (double)(window.core.sum - level_at(view, row, col)) - rest * background;
+    double rest_signal = (double)(window.core.sum - window.top) - rest * background;
     peak->row = row;
     peak->col = col;
     peak->intensity = (float)(((double)window.box.sum - window.box.pixels * background) / LEVELS_PER_KEV);
