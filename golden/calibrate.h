@@ -6,3 +6,10 @@
 /* In keV. `pixel` counts through (panels, rows, cols). */
 float reference_calibrate(const struct word_layout *layout, const struct constants *constants, size_t pixel,
                           uint16_t word);
+
+/* Its steps, between which the common mode is taken off. The range is -1 for an invalid code. */
+int32_t reference_range(const struct word_layout *layout, uint16_t word);
+float reference_adu(const struct word_layout *layout, const struct constants *constants, size_t pixel,
+                    uint16_t word);
+float reference_kev(const struct word_layout *layout, const struct constants *constants, size_t pixel,
+                    uint16_t word, float adu);

@@ -5,6 +5,7 @@
 #include "common/util.h"
 #include "common/version.h"
 #include "golden/calibrate.h"
+#include "golden/common_mode.h"
 #include "golden/golden_format.h"
 #include "golden/table.h"
 
@@ -23,6 +24,8 @@ struct golden_writer {
     size_t frame_pixels;
     const uint16_t *words; /* of the frame being added */
     float *values;
+    struct common_mode_settings common_mode;
+    float *sorted; /* for its medians: a bank for each worker */
 };
 
 struct spot_row {
@@ -90,6 +93,24 @@ static enum status write_constants(hid_t file, const struct constants *constants
                        SHAPE(constants->panels, constants->rows, constants->cols), constants->mask, error);
 }
 
+static size_t bank_pixels(const struct detector *detector)
+{
+    return (size_t)detector->bank_rows * detector->bank_cols;
+}
+
+static enum status start_common_mode(struct golden_writer *writer, struct error *error)
+{
+    const struct common_mode_settings *settings = &writer->common_mode;
+    if (!settings->passes)
+        return STATUS_OK;
+    writer->sorted = malloc(workers_count(writer->workers) * bank_pixels(writer->detector) * sizeof(float));
+    if (!writer->sorted)
+        return FAIL_NO_MEMORY(error);
+    const double parameters[] = {7, settings->passes, settings->largest, settings->least_pixels};
+    return attribute_write(writer->calibrated.id, "common_mode", H5T_NATIVE_DOUBLE, COUNT_OF(parameters),
+                           parameters, error);
+}
+
 static enum status create_images(struct golden_writer *writer, struct error *error)
 {
     const struct constants *constants = writer->constants;
@@ -141,6 +162,7 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
     TRY(write_origin(writer->file, options, writer->detector, error));
     TRY(write_constants(writer->file, writer->constants, error));
     TRY(create_images(writer, error));
+    TRY(start_common_mode(writer, error));
     TRY(create_tables(writer, error));
     /* From here on even a killed writer leaves a file that says it is incomplete. */
     return hdf5_flush(writer->file, error);
@@ -156,6 +178,7 @@ enum status golden_create(const char *path, const struct options *options, const
     *writer = (struct golden_writer){.detector = detector,
                                      .constants = constants,
                                      .workers = workers,
+                                     .common_mode = options->common_mode,
                                      .frame_pixels = constants->panels * detector_pixels(detector)};
     enum status status = start_file(writer, path, options, error);
     if (status)
@@ -175,12 +198,25 @@ static void calibrate_item(void *context, size_t item, unsigned worker)
             reference_calibrate(&writer->detector->word, writer->constants, pixel, writer->words[pixel]);
 }
 
+static void calibrate_bank(void *context, size_t bank, unsigned worker)
+{
+    const struct golden_writer *writer = context;
+    const struct common_mode_frame frame = {&writer->common_mode, writer->detector, writer->constants,
+                                            writer->words, writer->values};
+    reference_calibrate_bank(&frame, bank, writer->sorted + worker * bank_pixels(writer->detector));
+}
+
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
                              const struct frame_truth *truth, struct error *error)
 {
     uint64_t frame = writer->raw.shape.dims[0];
     writer->words = words;
-    workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item, writer);
+    if (writer->common_mode.passes)
+        workers_run(writer->workers, reference_bank_count(writer->detector, writer->constants->panels),
+                    calibrate_bank, writer);
+    else
+        workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
+                    writer);
     TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
     TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
     for (size_t i = 0; i < truth->spot_count; i++)
@@ -221,5 +257,6 @@ void golden_writer_close(struct golden_writer *writer)
     free(writer->frames);
     free(writer->spots);
     free(writer->values);
+    free(writer->sorted);
     free(writer);
 }

@@ -20,12 +20,17 @@ struct calibration {
     uint32_t usual_code;              /* of the first range, which nearly every pixel is in */
 };
 
-PORTABLE float calibrate_adc(uint32_t adc, float pedestal, float factor)
+PORTABLE float calibration_settle_nan(float value)
 {
     const uint32_t nan_bits = CALIBRATION_NAN;
-    float nan, value = ((float)(int32_t)adc - pedestal) * factor;
+    float nan;
     memcpy(&nan, &nan_bits, sizeof nan);
     return value == value ? value : nan;
+}
+
+PORTABLE float calibrate_adc(uint32_t adc, float pedestal, float factor)
+{
+    return calibration_settle_nan(((float)(int32_t)adc - pedestal) * factor);
 }
 
 /* `pixel` counts within a plane. */

@@ -35,6 +35,13 @@ PORTABLE struct frames frames_of_shape(uint32_t panels, uint32_t rows, uint32_t 
     return frames;
 }
 
+/* For frames that a stage has written one after the other. */
+PORTABLE void frames_number_in_order(struct frames *frames)
+{
+    for (uint32_t event = 0; event < frames->events; event++)
+        frames->buffer_of_event[event] = (uint16_t)event;
+}
+
 PORTABLE const uint8_t *frames_pixels(const struct frames *frames, uint32_t event, uint32_t panel)
 {
     return frames->input +
