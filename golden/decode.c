@@ -88,7 +88,7 @@ static const struct {
     [CODEC_RAW] = {count_plain, decode_raw},      [CODEC_CALIB] = {count_plain, decode_calib},
     [CODEC_PACK] = {count_pack, decode_pack},     [CODEC_LC] = {count_lc, decode_lc},
     [CODEC_PFPL] = {count_lc, decode_lc},         [CODEC_SZ3] = {count_sz3, decode_sz3},
-    [CODEC_LOSSLESS] = {count_pack, decode_pack},
+    [CODEC_LOSSLESS] = {count_pack, decode_pack}, [CODEC_ROIBIN] = {count_roibin, decode_roibin},
 };
 
 static enum status name_codec(enum status status, enum codec codec, struct error *error)

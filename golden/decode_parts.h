@@ -25,8 +25,8 @@ typedef enum status count_function(enum codec codec, struct cursor stream, uint6
 typedef enum status decode_function(const struct stream_layout *layout, struct cursor stream, void *pixels,
                                     struct error *error);
 
-count_function count_pack, count_lc, count_sz3;
-decode_function decode_pack, decode_lc, decode_sz3;
+count_function count_pack, count_lc, count_sz3, count_roibin;
+decode_function decode_pack, decode_lc, decode_sz3, decode_roibin;
 
 static inline size_t layout_pixels(const struct stream_layout *layout)
 {

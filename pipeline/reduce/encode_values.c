@@ -44,6 +44,8 @@ enum status encode_values(const struct options *options, const float *values, si
     if (codec_holds_words(options->codec))
         return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values",
                     codec_names[options->codec]);
+    if (options->codec == CODEC_ROIBIN)
+        return FAIL(error, STATUS_BAD_INPUT, "roibin needs an image's shape and peaks; use 'beamrig run'");
     if (count < 1 || count > MOST_VALUES)
         return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, MOST_VALUES);
     struct workers *workers;

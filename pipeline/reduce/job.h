@@ -28,7 +28,10 @@ struct reduce_job {
     struct frames frames;
     enum codec codec;
     struct quantiser quantiser;
-    struct stream_head head;
+    struct stream_head head; /* roibin: of its `pack` stream */
+    struct {
+        uint32_t radius, bin;
+    } roibin;
 
     const uint16_t *predicted;    /* lossless: (panel, padded pixels) */
     const uint32_t *stored_order; /* raw: the pixel at each place of the stream */
@@ -36,6 +39,7 @@ struct reduce_job {
 
     uint8_t *scratch; /* per stream on the GPU, per worker on the CPU */
     uint64_t scratch_stride;
+    uint64_t preamble_offset; /* GPU: where a stream's scratch has roibin's preamble; 0 for none */
     uint8_t *output;
     uint64_t output_stride; /* room for one stream */
     unsigned long long *output_used;

@@ -4,6 +4,7 @@
 
 #include "common/util.h"
 #include "pipeline/reduce/pack_format.h"
+#include "pipeline/reduce/roibin_format.h"
 #include "pipeline/reduce/sz3_format.h"
 
 static void pack_head(struct reduce_job *job)
@@ -37,8 +38,8 @@ static const struct {
     [CODEC_LOSSLESS] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 2, 0},
 };
 
-void reducer_describe(struct reduce_job *job, enum codec codec, const struct options *options,
-                      const struct frames *frames)
+static void describe(struct reduce_job *job, enum codec codec, const struct options *options,
+                     const struct frames *frames)
 {
     float bound = (float)options->error_bound;
     float step = bound * (codec == CODEC_PACK ? PACK_STEP_PER_BOUND : 2);
@@ -48,6 +49,23 @@ void reducer_describe(struct reduce_job *job, enum codec codec, const struct opt
     uint64_t most = job->head.bytes + (uint64_t)job->frames.chunks * codecs[job->codec].most_per_chunk +
                     codecs[job->codec].most_besides;
     job->output_stride = round_up(most + STREAM_SLACK, STREAM_ALIGNMENT);
+}
+
+void reducer_describe(struct reduce_job *job, enum codec codec, const struct options *options,
+                      const struct frames *frames)
+{
+    if (codec != CODEC_ROIBIN) {
+        describe(job, codec, options, frames);
+        return;
+    }
+    *job = (struct reduce_job){
+        .frames = *frames, .codec = codec, .roibin = {(uint32_t)options->roi_radius, (uint32_t)options->bin}};
+    const struct frames binned = roibin_pack_job(job).frames;
+    struct reduce_job pack;
+    describe(&pack, CODEC_PACK, options, &binned);
+    job->quantiser = pack.quantiser;
+    job->head = pack.head;
+    job->output_stride = roibin_largest_preamble(job) + pack.output_stride;
 }
 
 static void fill_stored_order(const struct detector *detector, uint32_t *order)

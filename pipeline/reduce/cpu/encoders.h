@@ -14,8 +14,10 @@ size_t cpu_encode_pack(const struct frame *frame, uint8_t *stream);
 size_t cpu_encode_lossless(const struct frame *frame, uint8_t *stream);
 size_t cpu_encode_lc(const struct frame *frame, uint8_t *stream); /* and pfpl */
 size_t cpu_encode_sz3(const struct frame *frame, uint8_t *stream);
+size_t cpu_encode_roibin(const struct frame *frame, uint8_t *stream);
 
 size_t cpu_sz3_scratch_bytes(const struct reduce_job *job);
+size_t cpu_roibin_scratch_bytes(const struct reduce_job *job);
 
 static inline void frame_load_chunk(const struct frame *frame, uint32_t chunk, float *values)
 {

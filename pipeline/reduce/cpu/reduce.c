@@ -25,6 +25,7 @@ static size_t (*const encoders[CODEC_COUNT])(const struct frame *frame, uint8_t 
     [CODEC_PFPL] = cpu_encode_lc,
     [CODEC_SZ3] = cpu_encode_sz3,
     [CODEC_LOSSLESS] = cpu_encode_lossless,
+    [CODEC_ROIBIN] = cpu_encode_roibin,
 };
 
 static void encode_stream(void *context, size_t item, unsigned worker)
@@ -42,7 +43,9 @@ static void encode_stream(void *context, size_t item, unsigned worker)
 static uint64_t plan_scratch(struct reduce_job *job, const struct device *device, uint64_t streams)
 {
     (void)streams;
-    job->scratch_stride = job->codec == CODEC_SZ3 ? cpu_sz3_scratch_bytes(job) : 0;
+    job->scratch_stride = job->codec == CODEC_SZ3      ? cpu_sz3_scratch_bytes(job)
+                          : job->codec == CODEC_ROIBIN ? cpu_roibin_scratch_bytes(job)
+                                                       : 0;
     return job->scratch_stride * workers_count(device->workers);
 }
 

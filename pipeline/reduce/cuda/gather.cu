@@ -1,6 +1,10 @@
-/* Joins a stream's head and chunks, and takes its checksum on the way. Threads own aligned vectors of the
- * output, whatever the pieces' sizes. */
+/* Joins a stream's preamble, head and chunks, and takes its checksum on the way. Threads own aligned vectors
+ * of the output, whatever the pieces' sizes. */
 #include "pipeline/reduce/cuda/kernels.cuh"
+
+extern "C" {
+#include "pipeline/reduce/roibin_format.h"
+}
 
 namespace
 {
@@ -65,6 +69,9 @@ __global__ void __launch_bounds__(GATHER_THREADS, 4) gather_kernel(const __grid_
     __shared__ uint32_t warp_sums[GATHER_THREADS / WARP];
     __shared__ uint64_t place;
 
+    const uint8_t *preamble = stream_scratch(job, blockIdx.x) + job.preamble_offset;
+    const uint32_t start =
+        job.preamble_offset ? reinterpret_cast<const roibin_head *>(preamble)->preamble_bytes : 0;
     const uint16_t *sizes =
         reinterpret_cast<const uint16_t *>(stream_scratch(job, blockIdx.x) + job.head.prefix_bytes);
     uint32_t bytes = job.head.bytes;
@@ -76,7 +83,7 @@ __global__ void __launch_bounds__(GATHER_THREADS, 4) gather_kernel(const __grid_
         bytes += scan.total;
         if (threadIdx.x == 0 && first + GATHER_THREADS >= job.frames.chunks) {
             ends[0] = job.head.bytes;
-            place = claim_output(job, bytes);
+            place = claim_output(job, start + bytes);
         }
         __syncthreads();
     }
@@ -84,8 +91,10 @@ __global__ void __launch_bounds__(GATHER_THREADS, 4) gather_kernel(const __grid_
     Pieces pieces(job, ends);
     uint8_t *output = job.output + place;
     uint64_t sum = 0;
+    bytes += start;
     for (uint32_t offset = threadIdx.x * VECTOR; offset < bytes; offset += GATHER_THREADS * VECTOR) {
-        const uint4 vector = pieces.vector_at(offset, bytes);
+        const uint4 vector = offset < start ? __ldcs(reinterpret_cast<const uint4 *>(preamble + offset))
+                                            : pieces.vector_at(offset - start, bytes - start);
         __stcs(reinterpret_cast<uint4 *>(output + offset), vector);
         sum += checksum_term(vector.x, vector.y, offset / 8);
         if (offset + 8 < bytes)

@@ -33,6 +33,17 @@ PORTABLE uint32_t scratch_head_bytes(const reduce_job &job)
     return (PREFIX_MAX_BYTES + 2 * job.frames.chunks + STREAM_SLACK + 255) / 256 * 256;
 }
 
+inline uint64_t chunk_scratch_bytes(const reduce_job &job, uint32_t slot_bytes)
+{
+    return scratch_head_bytes(job) + uint64_t{job.frames.chunks} * slot_bytes;
+}
+
+/* `roibin` first splits each frame, in its scratch, into a preamble and a binned image. The rest is a `pack`
+ * job. */
+uint64_t roibin_scratch_bytes(const reduce_job &job);
+enum status roibin_split(device_queue *queue, const reduce_job &job, struct error *error);
+reduce_job roibin_rest(const reduce_job &job);
+
 __device__ inline uint8_t *stream_scratch(const reduce_job &job, uint32_t stream)
 {
     return job.scratch + stream * job.scratch_stride;

@@ -16,13 +16,19 @@ CodecKernels kernels_of(enum codec codec)
 
 uint64_t plan_scratch(reduce_job *job, const device *, uint64_t streams)
 {
-    job->scratch_stride =
-        scratch_head_bytes(*job) + uint64_t{job->frames.chunks} * kernels_of(job->codec).slot_bytes;
+    job->scratch_stride = job->codec == CODEC_ROIBIN
+                              ? roibin_scratch_bytes(*job)
+                              : chunk_scratch_bytes(*job, kernels_of(job->codec).slot_bytes);
     return streams * job->scratch_stride;
 }
 
-enum status encode(device *, device_queue *queue, const reduce_job *job, struct error *error)
+enum status encode(device *device, device_queue *queue, const reduce_job *job, struct error *error)
 {
+    if (job->codec == CODEC_ROIBIN) {
+        TRY(roibin_split(queue, *job, error));
+        const reduce_job rest = roibin_rest(*job);
+        return encode(device, queue, &rest, error);
+    }
     const CodecKernels kernels = kernels_of(job->codec);
     const FrameGrid grid = frame_grid(job->frames);
     return cuda_launch("encode", job->frames.input_is_float ? kernels.from_floats : kernels.from_words,
@@ -31,6 +37,10 @@ enum status encode(device *, device_queue *queue, const reduce_job *job, struct 
 
 enum status assemble(device_queue *queue, const reduce_job *job, struct error *error)
 {
+    if (job->codec == CODEC_ROIBIN) {
+        const reduce_job rest = roibin_rest(*job);
+        return assemble(queue, &rest, error);
+    }
     const CodecKernels kernels = kernels_of(job->codec);
     return cuda_launch(
         "assemble", kernels.assemble, job->frames.events * job->frames.panels, kernels.assemble_threads,
@@ -60,7 +70,8 @@ enum status cuda_reduce_usage(enum codec codec, kernel_usage *encoding, kernel_u
                               struct error *error)
 {
     const CodecKernels kernels = kernels_of(codec);
-    TRY(describe_kernel(kernels.from_words, THREADS, encoding, error));
+    TRY(describe_kernel(codec == CODEC_ROIBIN ? kernels.from_floats : kernels.from_words, THREADS, encoding,
+                        error));
     return describe_kernel(kernels.assemble, kernels.assemble_threads, assembly, error);
 }
 
