@@ -1,6 +1,7 @@
 # `make` only builds. `make demo` and `make test` first install what is missing.
 #   CUDA=0        build without the CUDA back end (default: with it, where nvcc is found)
 #   NVCC=PATH     another CUDA toolkit
+#   MPI=0         build without MPI (default: with it, where pkg-config finds mpi-c)
 #   WERROR=1      treat warnings as errors
 #   BUILD=DIR     build somewhere else
 
@@ -8,6 +9,7 @@ BUILD ?= build
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(NVCC),1,0)
 CUDA_ARCHS ?= 80 86 90
+MPI ?= $(if $(shell pkg-config --exists mpi-c 2>/dev/null && echo found),1,0)
 CFLAGS ?= -O3 -g
 
 VERSION := 0.1.0
@@ -27,7 +29,8 @@ LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -pthread
 
 FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
-SOURCES := $(filter-out $(MAINS),$(sort $(shell find $(FOLDERS) -name '*.c')))
+MPI_SOURCE := pipeline/teb/mpi_plug_in.c
+SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.*))
@@ -58,6 +61,15 @@ $(BUILD)/bin/beamrig: $(BUILD)/obj/harness/main.c.o $(ARCHIVE)
 $(BUILD)/bin/drp-gpu: $(BUILD)/obj/pipeline/main.c.o $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(LINK)
+
+ifeq ($(MPI),1)
+MPI_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags mpi-c))
+all: $(BUILD)/lib/beamrig-mpi.so
+$(BUILD)/lib/beamrig-mpi.so: $(MPI_SOURCE) pipeline/teb/ranks.h $(BUILD)/generated/features.txt
+	@mkdir -p $(@D)
+	$(CC) $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $< \
+		$(shell pkg-config --libs mpi-c)
+endif
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(ARCHIVE)
 	@mkdir -p $(@D)

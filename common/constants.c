@@ -142,6 +142,19 @@ enum status constants_load(const char *path, const struct detector *detector, ui
     return status;
 }
 
+void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count)
+{
+    size_t pixels = (size_t)constants->rows * constants->cols;
+    float *const planes[] = {constants->pedestals, constants->pixel_gain, constants->pixel_offset};
+    for (size_t i = 0; i < COUNT_OF(planes); i++)
+        for (size_t range = 0; planes[i] && range < constants->ranges; range++)
+            memmove(planes[i] + range * count * pixels,
+                    planes[i] + (range * constants->panels + first) * pixels, count * pixels * sizeof(float));
+    if (constants->mask)
+        memmove(constants->mask, constants->mask + first * pixels, count * pixels);
+    constants->panels = count;
+}
+
 void constants_free(struct constants *constants)
 {
     free(constants->pedestals);

@@ -17,5 +17,8 @@ struct constants {
 enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
                            struct workers *workers, struct constants *constants, struct error *error);
 
+/* Drops all panels but `count` from `first` on. */
+void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count);
+
 /* Also safe on a zeroed struct, and after a failed load. */
 void constants_free(struct constants *constants);

@@ -73,21 +73,20 @@ static enum status map_memory(struct fibre *fibre, size_t bytes, struct error *e
     return STATUS_OK;
 }
 
-/* Sends or receives the memory's descriptor. */
-static bool pass_memory(struct fibre *fibre, bool send)
+/* Sends or receives the memory's descriptor and the number of the consumer's end. */
+static bool pass_memory(struct fibre *fibre, int peer, uint8_t *end, bool send)
 {
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
-    char byte = 0;
-    struct iovec data = {&byte, 1};
+    struct iovec data = {end, 1};
     struct msghdr message = {
         .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     struct cmsghdr *header = (struct cmsghdr *)control;
     if (send) {
         *header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
         memcpy(CMSG_DATA(header), &fibre->memory, sizeof(int));
-        return sendmsg(fibre->peer, &message, MSG_NOSIGNAL) == 1;
+        return sendmsg(peer, &message, MSG_NOSIGNAL) == 1;
     }
-    if (recvmsg(fibre->peer, &message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
+    if (recvmsg(peer, &message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
         return false;
     memcpy(&fibre->memory, CMSG_DATA(header), sizeof(int));
     return true;
@@ -113,7 +112,7 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
     if (bind(fibre->listener, (struct sockaddr *)&name, sizeof name))
         return errno == EADDRINUSE ? FAIL(error, STATUS_BAD_INPUT, "%s has an emulator already", address)
                                    : system_failure("bind", error);
-    if (listen(fibre->listener, 1))
+    if (listen(fibre->listener, RANKS_MAX))
         return system_failure("listen", error);
 
     size_t bytes =
@@ -133,28 +132,40 @@ bool fibre_has_caller(const struct fibre *fibre)
     return poll(&(struct pollfd){fibre->listener, POLLIN, 0}, 1, POLL_MS) > 0;
 }
 
+static void close_peers(struct fibre *fibre)
+{
+    while (fibre->peer_count)
+        close(fibre->peers[--fibre->peer_count]);
+}
+
 enum status fibre_accept(struct fibre *fibre, struct error *error)
 {
-    TRY(await_readable(fibre->listener, "waiting for a consumer", error));
-    if (fibre->peer >= 0)
-        close(fibre->peer);
-    fibre->peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (fibre->peer < 0)
-        return system_failure("accept", error);
-    TRY(check_same_user(fibre->peer, error));
+    close_peers(fibre);
     atomic_store(&fibre->shared->published, 0);
     atomic_store(&fibre->shared->withheld, 0);
-    atomic_store(&fibre->shared->released, 0);
-    atomic_store(&fibre->shared->pause_depth, 0);
-    return pass_memory(fibre, true) ? STATUS_OK : FAIL(error, STATUS_HOST, "the consumer went away");
+    memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
+    for (uint8_t end = 0; end < fibre->shared->shape.consumers; end++) {
+        TRY(await_readable(fibre->listener, "waiting for a consumer", error));
+        int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
+        if (peer < 0)
+            return system_failure("accept", error);
+        fibre->peers[fibre->peer_count++] = peer;
+        TRY(check_same_user(peer, error));
+        if (!pass_memory(fibre, peer, &end, true))
+            return FAIL(error, STATUS_HOST, "a consumer went away");
+    }
+    return STATUS_OK;
 }
 
 enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
 {
     struct sockaddr_un name;
     *fibre = FIBRE_CLOSED;
-    TRY(open_socket(address, &name, &fibre->peer, error));
-    for (uint64_t polls = 0; connect(fibre->peer, (struct sockaddr *)&name, sizeof name); polls++) {
+    int peer;
+    uint8_t end;
+    TRY(open_socket(address, &name, &peer, error));
+    fibre->peers[fibre->peer_count++] = peer;
+    for (uint64_t polls = 0; connect(peer, (struct sockaddr *)&name, sizeof name); polls++) {
         if (errno != ECONNREFUSED)
             return system_failure("connect", error);
         TRY(stop_check(error));
@@ -162,9 +173,9 @@ enum status fibre_connect(struct fibre *fibre, const char *address, struct error
             log_line("waiting for an emulator on %s", address);
         clock_sleep_until(clock_now() + POLL_MS * NS_PER_MS);
     }
-    TRY(check_same_user(fibre->peer, error));
-    TRY(await_readable(fibre->peer, "waiting for the emulator's frames", error));
-    if (!pass_memory(fibre, false))
+    TRY(check_same_user(peer, error));
+    TRY(await_readable(peer, "waiting for the emulator's frames", error));
+    if (!pass_memory(fibre, peer, &end, false))
         return FAIL(error, STATUS_HOST, "the emulator went away");
 
     struct stat info;
@@ -173,22 +184,44 @@ enum status fibre_connect(struct fibre *fibre, const char *address, struct error
     TRY(map_memory(fibre, (size_t)info.st_size, error));
     if (fibre->shared->magic != MAGIC)
         return FAIL(error, STATUS_BAD_INPUT, "the emulator on %s is of another beamrig version", address);
+    fibre->end = &fibre->shared->ends[end];
     return STATUS_OK;
 }
 
 bool fibre_peer_gone(const struct fibre *fibre)
 {
-    struct pollfd watch = {fibre->peer, POLLRDHUP, 0};
-    return poll(&watch, 1, 0) > 0;
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        if (poll(&(struct pollfd){fibre->peers[i], POLLRDHUP, 0}, 1, 0) > 0 &&
+            (fibre->end || !atomic_load(&fibre->shared->ends[i].finished)))
+            return true;
+    return false;
+}
+
+uint64_t fibre_released(const struct fibre *fibre)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        lowest =
+            min_u64(lowest, atomic_load_explicit(&fibre->shared->ends[i].released, memory_order_acquire));
+    return lowest;
+}
+
+uint64_t fibre_pause_depth(const struct fibre *fibre)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        lowest = min_u64(lowest, atomic_load(&fibre->shared->ends[i].pause_depth));
+    return lowest;
 }
 
 void fibre_close(struct fibre *fibre)
 {
     if (fibre->shared)
         munmap(fibre->shared, POOL_OFFSET + fibre->pool_bytes);
-    const int descriptors[] = {fibre->memory, fibre->listener, fibre->peer};
-    for (size_t i = 0; i < COUNT_OF(descriptors); i++)
-        if (descriptors[i] >= 0)
-            close(descriptors[i]);
+    close_peers(fibre);
+    if (fibre->memory >= 0)
+        close(fibre->memory);
+    if (fibre->listener >= 0)
+        close(fibre->listener);
     *fibre = FIBRE_CLOSED;
 }

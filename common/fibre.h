@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "common/error.h"
+#include "common/options.h"
 #include "common/timing.h"
 
 enum {
@@ -21,6 +21,9 @@ struct fibre_shape {
     uint32_t slots;  /* of the pool, each with one event's panels */
     bool fixed_pool; /* filled before the run and never rewritten; event i uses slot i mod slots */
     bool paced;
+    bool prescaled;     /* some events have TIMING_KEEP_RAW */
+    uint32_t consumers; /* each takes its own panels of every descriptor */
+    double rate;        /* of the timestamps, Hz */
 };
 
 /* One frame from every panel. */
@@ -37,8 +40,11 @@ struct fibre_shared {
     struct fibre_shape shape;
     alignas(64) _Atomic uint64_t published; /* by the emulator: descriptors and their pixels */
     _Atomic uint64_t withheld;
-    alignas(64) _Atomic uint64_t released; /* by the cards: all have moved these */
-    _Atomic uint64_t pause_depth;          /* frames waiting at which the cards pause; 0 until armed */
+    struct fibre_end {
+        alignas(64) _Atomic uint64_t released; /* by a consumer: all its cards have moved these */
+        _Atomic uint64_t pause_depth;          /* frames waiting at which they pause; 0 until armed */
+        atomic_bool finished;                  /* it may go now */
+    } ends[RANKS_MAX];
     alignas(64) struct fibre_descriptor ring[FIBRE_RING];
 };
 
@@ -46,10 +52,13 @@ struct fibre {
     struct fibre_shared *shared;
     uint8_t *pool;
     size_t pool_bytes;
-    int memory, listener, peer;
+    struct fibre_end *end; /* a consumer's own */
+    int memory, listener;
+    uint32_t peer_count;
+    int peers[RANKS_MAX];
 };
 
-#define FIBRE_CLOSED ((struct fibre){.memory = -1, .listener = -1, .peer = -1})
+#define FIBRE_CLOSED ((struct fibre){.memory = -1, .listener = -1})
 
 /* Checks that `address` is "fibre:NAME". */
 enum status fibre_check_address(const char *address, struct error *error);
@@ -61,14 +70,18 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
 /* Whether fibre_accept() would not have to wait. */
 bool fibre_has_caller(const struct fibre *fibre);
 
-/* Waits for a consumer, and starts the counters from 0. */
+/* Waits for all consumers, and starts the counters from 0. */
 enum status fibre_accept(struct fibre *fibre, struct error *error);
 
 /* The consumer's end; waits for the emulator. Close it after failure too. */
 enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error);
 
-/* Costs a system call. */
+/* Whether the emulator has gone or, asked by it, a consumer before its time. Costs system calls. */
 bool fibre_peer_gone(const struct fibre *fibre);
+
+/* The lowest of all consumers'. */
+uint64_t fibre_released(const struct fibre *fibre);
+uint64_t fibre_pause_depth(const struct fibre *fibre);
 
 void fibre_close(struct fibre *fibre);
 

@@ -31,20 +31,19 @@ struct emulator {
 
 static enum status check_consumer(struct emulator *emulator, uint64_t now, struct error *error)
 {
-    if (!emulator->has_consumer || now < emulator->next_peer_check)
+    if (now < emulator->next_peer_check)
         return STATUS_OK;
     emulator->next_peer_check = now + PEER_CHECK_NS;
-    return fibre_peer_gone(&emulator->fibre) ? FAIL(error, STATUS_HOST, "the consumer went away") : STATUS_OK;
+    return fibre_peer_gone(&emulator->fibre) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
 }
 
-static enum status await_counter(struct emulator *emulator, _Atomic uint64_t *counter, uint64_t value,
-                                 struct error *error)
+/* Without consumers every counter is at its highest. */
+static enum status await_counter(struct emulator *emulator, uint64_t (*counter)(const struct fibre *fibre),
+                                 uint64_t value, struct error *error)
 {
-    while (emulator->has_consumer && atomic_load_explicit(counter, memory_order_acquire) < value) {
+    while (counter(&emulator->fibre) < value) {
         TRY(stop_check(error));
-        /* A consumer that finishes releases everything first, so look again after seeing it gone. */
-        if (check_consumer(emulator, clock_now(), error) && atomic_load(counter) < value)
-            return STATUS_HOST;
+        TRY(check_consumer(emulator, clock_now(), error));
         clock_nap();
     }
     return STATUS_OK;
@@ -52,8 +51,8 @@ static enum status await_counter(struct emulator *emulator, _Atomic uint64_t *co
 
 static enum status await_backlog(struct emulator *emulator, uint64_t most, struct error *error)
 {
-    return await_counter(emulator, &emulator->fibre.shared->released,
-                         emulator->published - min_u64(most, emulator->published), error);
+    return await_counter(emulator, fibre_released, emulator->published - min_u64(most, emulator->published),
+                         error);
 }
 
 static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t frame, struct error *error)
@@ -64,7 +63,7 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     uint16_t *words = (uint16_t *)fibre_pixels(&emulator->fibre, index, 0);
     struct frame_truth truth;
     TRY(stop_check(error));
-    TRY(await_counter(emulator, &emulator->fibre.shared->released, slot->last_use, error));
+    TRY(await_counter(emulator, fibre_released, slot->last_use, error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
     *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit};
     if (frame != emulator->frames_witnessed || !emulator->witness.frame)
@@ -131,7 +130,7 @@ static enum status send_triggers(struct emulator *emulator, struct sequence *seq
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
         if (!paced) {
             TRY(await_backlog(emulator, counts->pause_depth - 1, error));
-        } else if (emulator->published - atomic_load(&shared->released) >= counts->pause_depth) {
+        } else if (emulator->published - fibre_released(&emulator->fibre) >= counts->pause_depth) {
             atomic_store_explicit(&shared->withheld, ++counts->withheld, memory_order_relaxed);
             continue;
         }
@@ -152,13 +151,14 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     struct fibre_shared *shared = emulator->fibre.shared;
     *counts = (struct emulator_counts){0};
     shared->shape.paced = plan->paced;
+    shared->shape.rate = plan->rate;
     emulator->published = 0;
     for (uint32_t i = 0; i < shared->shape.slots; i++)
         emulator->slots[i].last_use = 0;
     if (emulator->has_consumer)
         TRY(fibre_accept(&emulator->fibre, error));
-    TRY(await_counter(emulator, &shared->pause_depth, 1, error));
-    counts->pause_depth = atomic_load(&shared->pause_depth);
+    TRY(await_counter(emulator, fibre_pause_depth, 1, error));
+    counts->pause_depth = fibre_pause_depth(&emulator->fibre);
 
     struct sequence sequence;
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
@@ -190,8 +190,13 @@ enum status emulator_open(const char *address, const struct run_plan *plan, cons
     if (witness)
         emulator->witness = *witness;
 
-    struct fibre_shape shape = {plan->panels, detector->rows, detector->cols, plan->slots,
-                                .fixed_pool = plan->slots == plan->frames};
+    struct fibre_shape shape = {plan->panels,
+                                detector->rows,
+                                detector->cols,
+                                plan->slots,
+                                .fixed_pool = plan->slots == plan->frames,
+                                .prescaled = plan->prescale,
+                                .consumers = plan->consumers};
     enum status status = fibre_create(&emulator->fibre, address ? address : nowhere, &shape, error);
     for (uint32_t slot = 0; !status && shape.fixed_pool && slot < shape.slots; slot++)
         status = fill_slot(emulator, slot, slot, error);

@@ -50,11 +50,16 @@ enum status plan_run(const struct options *options, const struct detector *detec
     if (extent.frames && options->pool > extent.frames)
         return FAIL(error, STATUS_BAD_INPUT, "--pool %" PRIu64 ": %s has only %" PRIu64 " frames",
                     options->pool, options->replay, extent.frames);
+    if (options->ranks > extent.panels)
+        return FAIL(error, STATUS_BAD_INPUT, "--ranks %" PRIu64 " needs at least as many panels, not %u",
+                    options->ranks, extent.panels);
 
     uint64_t event_bytes = extent.panels * detector_pixels(detector) * sizeof(uint16_t);
     bool paced = options->rate > 0, resident = options->link == LINK_RESIDENT;
     *plan = (struct run_plan){
+        .prescale = options->prescale,
         .panels = extent.panels,
+        .consumers = (uint32_t)options->ranks,
         .rate = paced ? options->rate : TIMING_RATE_35KHZ,
         .paced = paced,
         /* Each would take a DMA buffer, and so move the frames against the buffers that hold them. */

@@ -7,7 +7,8 @@ struct run_plan {
     uint64_t triggers;
     uint64_t frames; /* distinct; event i carries frame i mod frames */
     uint64_t chunk_events;
-    uint32_t panels;
+    uint64_t prescale; /* or 0 */
+    uint32_t panels, consumers;
     uint32_t slots; /* frames held in memory */
     double rate;    /* of the timestamps, Hz */
     bool paced;

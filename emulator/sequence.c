@@ -50,9 +50,11 @@ size_t sequence_trigger(struct sequence *sequence, uint64_t trigger, struct timi
         headers[count++] = next_header(sequence, TRANSITION_ENABLE);
     }
     sequence->pulse_id = FIRST_TRIGGER_PULSE + pulses - 1;
-    headers[count++] = next_header(sequence, TRANSITION_L1_ACCEPT);
+    headers[count] = next_header(sequence, TRANSITION_L1_ACCEPT);
+    if (plan->prescale && sequence->events % plan->prescale == 0)
+        headers[count].env |= TIMING_KEEP_RAW;
     sequence->events++;
-    return count;
+    return count + 1;
 }
 
 size_t sequence_end(struct sequence *sequence, struct timing_header *headers)

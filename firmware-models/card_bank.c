@@ -12,19 +12,21 @@ struct lane {
 struct card_bank {
     struct fibre *fibre;
     struct fibre_shape shape;
+    uint32_t first_panel, cards;
     struct lane lanes[];
 };
 
-enum status card_bank_create(struct fibre *fibre, enum card_kind kind, struct card_bank **created,
-                             struct error *error)
+enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t first_panel, uint32_t cards,
+                             struct card_bank **created, struct error *error)
 {
-    struct fibre_shape shape = fibre->shared->shape;
-    struct card_bank *bank = calloc(1, sizeof *bank + shape.panels * sizeof(struct lane));
+    struct card_bank *bank = calloc(1, sizeof *bank + cards * sizeof(struct lane));
     if (!bank)
         return FAIL_NO_MEMORY(error);
     bank->fibre = fibre;
-    bank->shape = shape;
-    for (uint32_t i = 0; i < shape.panels; i++)
+    bank->shape = fibre->shared->shape;
+    bank->first_panel = first_panel;
+    bank->cards = cards;
+    for (uint32_t i = 0; i < cards; i++)
         card_model_reset(&bank->lanes[i].model, card_type_of(kind));
     *created = bank;
     return STATUS_OK;
@@ -35,28 +37,32 @@ void card_bank_destroy(struct card_bank *bank)
     free(bank);
 }
 
-struct card *card_bank_card(struct card_bank *bank, uint32_t panel)
+struct card *card_bank_card(struct card_bank *bank, uint32_t card)
 {
-    return &bank->lanes[panel].model.card;
+    return &bank->lanes[card].model.card;
 }
 
 void card_bank_start(struct card_bank *bank)
 {
     uint64_t frame_bytes = sizeof(struct timing_header) + fibre_panel_bytes(&bank->shape);
-    atomic_store(&bank->fibre->shared->pause_depth,
-                 card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
+    atomic_store(&bank->fibre->end->pause_depth, card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
+}
+
+void card_bank_finish(struct card_bank *bank)
+{
+    atomic_store(&bank->fibre->end->finished, true);
 }
 
 void card_bank_set_time(struct card_bank *bank, uint64_t now)
 {
-    for (uint32_t i = 0; i < bank->shape.panels; i++)
+    for (uint32_t i = 0; i < bank->cards; i++)
         bank->lanes[i].model.now = now;
 }
 
 static uint64_t slowest_position(const struct card_bank *bank)
 {
     uint64_t position = UINT64_MAX;
-    for (uint32_t i = 0; i < bank->shape.panels; i++)
+    for (uint32_t i = 0; i < bank->cards; i++)
         position = min_u64(position, bank->lanes[i].position);
     return position;
 }
@@ -69,12 +75,12 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
     struct card_frame frame = {(uint32_t)sizeof descriptor.header + descriptor.pixel_bytes, bank->shape.paced,
                                descriptor.arrival};
     bool passed = false;
-    for (uint32_t i = 0; i < bank->shape.panels && *next < end; i++) {
+    for (uint32_t i = 0; i < bank->cards && *next < end; i++) {
         struct lane *lane = &bank->lanes[i];
         struct card_dma dma;
         if (lane->position == position && card_model_receive(&lane->model, &frame, &dma)) {
             lane->position++;
-            const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, i);
+            const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);
             if (dma.address)
                 *(*next)++ =
                     (struct dma_transfer){descriptor.header, dma.header, dma.address, pixels, i, dma.buffer};
@@ -98,7 +104,7 @@ size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, si
 
 void card_bank_release(struct card_bank *bank, uint64_t position)
 {
-    atomic_store_explicit(&bank->fibre->shared->released, position, memory_order_release);
+    atomic_store_explicit(&bank->fibre->end->released, position, memory_order_release);
 }
 
 enum status card_bank_check_link(const struct card_bank *bank, struct error *error)

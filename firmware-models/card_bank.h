@@ -1,4 +1,4 @@
-/* The card models at the end of one fibre, one for each panel. */
+/* The card models at the end of one fibre, one for each of a consumer's panels. */
 #pragma once
 
 #include "common/fibre.h"
@@ -6,14 +6,17 @@
 
 struct card_bank;
 
-enum status card_bank_create(struct fibre *fibre, enum card_kind kind, struct card_bank **bank,
-                             struct error *error);
+enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t first_panel, uint32_t cards,
+                             struct card_bank **bank, struct error *error);
 void card_bank_destroy(struct card_bank *bank);
 
-struct card *card_bank_card(struct card_bank *bank, uint32_t panel);
+struct card *card_bank_card(struct card_bank *bank, uint32_t card);
 
 /* Lets the emulator begin. Arm the cards first. */
 void card_bank_start(struct card_bank *bank);
+
+/* Tells the emulator that the run has arrived whole. */
+void card_bank_finish(struct card_bank *bank);
 
 void card_bank_set_time(struct card_bank *bank, uint64_t now);
 

@@ -67,7 +67,7 @@ static enum status perform(struct bench *bench, struct error *error)
         TRY(path_check_writable(options->json, options->force, error));
     TRY(settle_input(&bench->options, error));
     TRY(workers_create(1, &bench->one_worker, error));
-    TRY(device_open(&bench->device, options, bench->one_worker, error));
+    TRY(device_open(&bench->device, options, bench->one_worker, ALONE_ON_HOST, error));
     struct device *gpu = bench->device.kind == BACKEND_CUDA ? &bench->device : NULL;
     TRY(bench_check_cases(options, gpu, error));
 

@@ -1,20 +1,31 @@
-/* The events that go through the stages together. */
+/* Decided events on their way through the reduce stage to the recorder. */
 #pragma once
 
-#include "pipeline/ingest/ingest.h"
 #include "pipeline/reduce/job.h"
+#include "pipeline/trigger/gate.h"
 
-enum {
-    BATCH_SLOTS = 4 /* being encoded, fetched and written, and one waiting */
+struct encoding {
+    struct reduce_job job;
+    uint8_t *fetched; /* the job's output on the host; NULL where it is not copied there */
 };
 
 struct batch {
-    struct buffer_span span;
-    struct arrival arrivals[BATCH_MAX_EVENTS]; /* one for each buffer; the job has those with pixels */
-    struct reduce_job job;
-    uint8_t *fetched; /* the job's output on the host; NULL where it is not copied there */
-    uint64_t taken_at;
+    uint32_t count;
+    struct arrival arrivals[BATCH_MAX_EVENTS];
+    struct encoding reduced; /* of the arrivals that are written */
+    struct encoding raw;     /* of the prescaled ones among them; without events where the run adds none */
+    struct common_mode *common_mode;
+    void *peak_finder;
 
     struct device_queue *queue;
     struct device_mark *read, *assembled, *copied;
 };
+
+enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *gate, struct error *error);
+
+/* Takes the decided positions from `first` on, as many as fit, and queues the work up to mark `assembled`. */
+enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first, struct error *error);
+
+/* After that mark, queues the copies to the host up to mark `copied`, and adds them to *bytes. */
+enum status batch_fetch(struct batch *batch, const struct device *device, uint64_t *bytes,
+                        struct error *error);

@@ -6,43 +6,92 @@
 #include "pipeline/record/run_writer.h"
 
 struct program {
+    struct ranks ranks;
     struct detector detector;
+    struct trigger_settings trigger;
     struct constants constants;
     struct workers *workers;
     struct device device;
     struct fibre fibre;
     struct pipeline_stats stats;
+    char json[PATH_MAX];
 };
+
+static enum status join_job(struct program *program, const struct options *options, struct error *error)
+{
+    static char name[32];
+    TRY(ranks_join(&program->ranks, options, error));
+    uint32_t rank = program->ranks.rank;
+    snprintf(name, sizeof name, "drp-gpu rank %u", rank);
+    if (program->ranks.count > 1)
+        log_set_name(name);
+    TRY(run_writer_check_folder(options->out, rank, error));
+    if (!options->json[0])
+        return STATUS_OK;
+    TRY(pipeline_stats_path(program->json, options->json, rank, error));
+    return path_exists(program->json)
+               ? FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name", program->json)
+               : STATUS_OK;
+}
+
+/* Loads the constants of this rank's share of the emulator's panels. */
+static enum status take_share(struct program *program, const struct options *options, uint32_t *first_panel,
+                              struct error *error)
+{
+    const struct fibre_shape *shape = &program->fibre.shared->shape;
+    const struct detector *detector = &program->detector;
+    const struct ranks *ranks = &program->ranks;
+    uint32_t panels = options->panels ? (uint32_t)options->panels : shape->panels;
+    if (shape->panels != panels || shape->rows != detector->rows || shape->cols != detector->cols)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the emulator sends %u panels of %u x %u, not %u of %u x %u (%s)", shape->panels,
+                    shape->rows, shape->cols, panels, detector->rows, detector->cols, detector->name);
+    if (ranks->count > panels || shape->consumers > ranks->count)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the emulator has %u panels and --ranks %u, which does not fit %u ranks of drp-gpu",
+                    panels, shape->consumers, ranks->count);
+    TRY(constants_load(options->constants, detector, panels, program->workers, &program->constants, error));
+    *first_panel = panels * ranks->rank / ranks->count;
+    constants_keep_panels(&program->constants, *first_panel,
+                          panels * (ranks->rank + 1) / ranks->count - *first_panel);
+    return STATUS_OK;
+}
 
 static enum status serve(struct program *program, const struct options *options, struct error *error)
 {
+    const struct ranks *ranks = &program->ranks;
+    struct pipeline_run run = {options,
+                               &program->detector,
+                               &program->trigger,
+                               ranks,
+                               &program->constants,
+                               .device = &program->device,
+                               .fibre = &program->fibre,
+                               .folder = options->out};
     TRY(fibre_check_address(options->from, error));
-    TRY(run_writer_check_folder(options->out, error));
-    if (options->json[0] && path_exists(options->json))
-        return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name", options->json);
     TRY(detector_load(options->detector, &program->detector, error));
+    TRY(trigger_settings_load(options, &program->trigger, error));
+    TRY(join_job(program, options, error));
+    stop_catch_signals();
     TRY(workers_create((unsigned)options->threads, &program->workers, error));
-    TRY(device_open(&program->device, options, program->workers, error));
+    TRY(device_open(&program->device, options, program->workers,
+                    (struct host_place){ranks->local_rank, ranks->local_count}, error));
     TRY(fibre_connect(&program->fibre, options->from, error));
-    uint32_t panels = options->panels ? (uint32_t)options->panels : program->fibre.shared->shape.panels;
-    TRY(constants_load(options->constants, &program->detector, panels, program->workers, &program->constants,
-                       error));
-
-    struct pipeline_setup setup = {options,         &program->detector, &program->constants, &program->device,
-                                   &program->fibre, options->out,       .shows_status = true};
-    TRY(pipeline_run(&setup, &program->stats, error));
-    return options->json[0] ? json_file_save(pipeline_stats_to_json(&program->stats), options->json, error)
-                            : STATUS_OK;
+    TRY(take_share(program, options, &run.first_panel, error));
+    TRY(pipeline_serve(&run, &program->stats, error));
+    if (program->json[0])
+        TRY(json_file_save(pipeline_stats_to_json(&program->stats), program->json, error));
+    return ranks->leave ? ranks->leave(error) : STATUS_OK;
 }
 
-static enum status run(const struct options *options, struct error *error)
+static enum status run_program(const struct options *options, struct error *error)
 {
     struct program program = {.fibre = FIBRE_CLOSED};
-    stop_catch_signals();
     enum status status = serve(&program, options, error);
     device_close(&program.device);
     fibre_close(&program.fibre);
     constants_free(&program.constants);
+    trigger_settings_free(&program.trigger);
     workers_destroy(program.workers);
     return status;
 }
@@ -58,7 +107,7 @@ int main(int argc, char **argv)
         .required = OPTIONS_FROM | OPTIONS_OUT,
         .most_arguments = 1,
         .takes_scenario = true,
-        .run = run,
+        .run = run_program,
     };
     log_set_name(command.name);
     return command_main(&command, argc - 1, argv + 1);

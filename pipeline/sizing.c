@@ -1,21 +1,29 @@
 #include "pipeline/sizing.h"
 
+#include <inttypes.h>
+#include <math.h>
+
+#include "common/log.h"
 #include "common/util.h"
-#include "pipeline/batch.h"
+#include "pipeline/ingest/ingest.h"
 #include "pipeline/record/recorder.h"
 
 #define CPU_BUFFER_BYTES (288 * MIB)
 #define GPU_BUFFER_BYTES (9 * GIB)
+#define CPU_HOLD_BYTES (2 * GIB)
 
 /* A batch reads the constants once, and they are four times a frame, so larger is faster. But output that
- * goes to the host needs pinned memory for the worst case, and PCIe is the limit there anyway. */
-#define CPU_BATCH_BYTES (144 * MIB)
-#define FETCHED_BATCH_BYTES (32 * MIB)
+ * goes to the host needs pinned memory for the worst case, and over PCIe the link is the limit anyway. */
+#define PCIE_BATCH_BYTES (32 * MIB)
+#define HOST_BATCH_BYTES (144 * MIB)
 #define RESIDENT_BATCH_BYTES (9 * GIB / 8)
+
+#define HOLD_MARGIN 1.1
 
 enum {
     FEWEST_BUFFERS = 4,
-    GPU_BYTES_PER_BATCH_BYTE = 6 * BATCH_SLOTS, /* scratch and output in the worst case */
+    MOST_HELD = UINT16_MAX,
+    GPU_BYTES_PER_BATCH_BYTE = 8 * BATCH_SLOTS, /* scratch and output in the worst case */
 };
 
 static enum status fit_pool(const struct options *options, const struct fibre_shape *shape, uint32_t *buffers,
@@ -34,26 +42,54 @@ static enum status fit_pool(const struct options *options, const struct fibre_sh
     return STATUS_OK;
 }
 
-enum status sizing_choose(const struct options *options, const struct device *device,
-                          const struct fibre_shape *shape, struct sizing *sizing, struct error *error)
+/* Events wait in their DMA buffers while half of those cover the builder's latency. */
+static uint32_t choose_hold(const struct pipeline_run *run, uint32_t buffers, uint64_t affordable)
 {
-    bool gpu = device->kind == BACKEND_CUDA;
-    uint64_t event_bytes = shape->panels * ingest_buffer_bytes(shape);
-    uint64_t buffer_bytes = gpu ? min_u64(GPU_BUFFER_BYTES, device->free_memory / 4) : CPU_BUFFER_BYTES;
+    const struct options *options = run->options;
+    if (options->hold)
+        return (uint32_t)(run_uses_teb(run) ? options->hold : min_u64(options->hold, buffers));
+    double seconds = options->teb_latency + options->teb_jitter;
+    uint64_t waiting = (uint64_t)ceil(HOLD_MARGIN * seconds * run->fibre->shared->shape.rate);
+    if (waiting <= buffers / 2)
+        return buffers;
+    uint64_t hold = clamp_u64(min_u64(waiting + buffers, affordable), buffers, MOST_HELD);
+    if (hold < waiting && run->fibre->shared->shape.paced)
+        log_line("this latency needs %" PRIu64 " events to wait and there is room for %" PRIu64
+                 ", so there will be dead time",
+                 waiting, hold);
+    return (uint32_t)hold;
+}
+
+static uint32_t choose_batch(const struct options *options, const struct sizing *sizing, uint64_t affordable)
+{
+    uint64_t room = min_u64(sizing->buffers, sizing->hold);
+    return (uint32_t)clamp_u64(options->batch ? options->batch : min_u64(affordable, room / 2), 1,
+                               min_u64(BATCH_MAX_EVENTS, room));
+}
+
+enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error)
+{
+    const struct options *options = run->options;
+    const struct fibre_shape *shape = &run->fibre->shared->shape;
+    bool gpu = run->device->kind == BACKEND_CUDA, resident = options->link == LINK_RESIDENT;
+    uint64_t memory = run->device->free_memory;
+    uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(shape);
+    uint64_t buffers = (gpu ? min_u64(GPU_BUFFER_BYTES, memory / 5) : CPU_BUFFER_BYTES) / event_bytes;
     sizing->buffers = (uint32_t)(options->buffers ? options->buffers
-                                                  : clamp_u64(buffer_bytes / event_bytes, FEWEST_BUFFERS,
-                                                              CARD_MAX_BUFFERS));
-    if (options->link == LINK_RESIDENT)
+                                                  : clamp_u64(buffers, FEWEST_BUFFERS, CARD_MAX_BUFFERS));
+    if (resident)
         TRY(fit_pool(options, shape, &sizing->buffers, error));
+    sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);
 
     /* Over PCIe the output always goes back, so that a rate with the hash sink holds for a file too. */
-    sizing->fetches = gpu && (options->link == LINK_PCIE || sink_of(options->sink)->reads_streams);
-    uint64_t batch_bytes =
-        !gpu              ? CPU_BATCH_BYTES
-        : sizing->fetches ? FETCHED_BATCH_BYTES
-                          : min_u64(RESIDENT_BATCH_BYTES, device->free_memory / 2 / GPU_BYTES_PER_BATCH_BYTE);
-    uint64_t batch = min_u64(batch_bytes / event_bytes, sizing->buffers / 2);
-    sizing->batch = (uint32_t)clamp_u64(options->batch ? options->batch : batch, 1,
-                                        min_u64(BATCH_MAX_EVENTS, sizing->buffers));
+    sizing->fetches = gpu && (!resident || sink_of(options->sink)->reads_streams);
+    uint64_t passes = 1 + run_adds_raw(run) + (options->common_mode.passes != 0);
+    uint64_t bytes = !gpu ? HOST_BATCH_BYTES
+                     : resident
+                         ? min_u64(RESIDENT_BATCH_BYTES, memory / 2 / GPU_BYTES_PER_BATCH_BYTE / passes)
+                         : PCIE_BATCH_BYTES;
+    sizing->intake = choose_batch(options, sizing, bytes / event_bytes);
+    sizing->batch = choose_batch(options, sizing,
+                                 min_u64(bytes, sizing->fetches ? HOST_BATCH_BYTES : bytes) / event_bytes);
     return STATUS_OK;
 }

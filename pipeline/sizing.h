@@ -1,14 +1,18 @@
-/* How many buffers and how large a batch, where the options leave it open. */
+/* How many buffers and how large the batches, where the options leave it open. */
 #pragma once
 
-#include "common/fibre.h"
-#include "pipeline/device/device.h"
+#include "pipeline/run.h"
+
+enum {
+    BATCH_SLOTS = 4 /* of each stage: being encoded, fetched and written, and one waiting */
+};
 
 struct sizing {
     uint32_t buffers; /* of each card */
-    uint32_t batch;   /* most events */
+    uint32_t hold;    /* most events between their doorbell and the end of their encoding */
+    uint32_t intake;  /* most events that are scored together */
+    uint32_t batch;   /* most events that are encoded together */
     bool fetches;     /* the output is copied to the host */
 };
 
-enum status sizing_choose(const struct options *options, const struct device *device,
-                          const struct fibre_shape *shape, struct sizing *sizing, struct error *error);
+enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error);

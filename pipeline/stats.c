@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/statistics.h"
+#include "common/text.h"
 #include "common/util.h"
 
 enum {
@@ -64,15 +65,23 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
     const struct ingest_counters *counters = &stats->counters;
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
-    return json_pack("{ss ss si si sI so? sf sf sf sI sI sI s{sI sI sI sI}}", "backend",
-                     backend_names[stats->backend], "device", stats->device, "buffers", (int)stats->buffers,
-                     "batch", (int)stats->batch, "events", (json_int_t)flow->events, "events_per_second",
+    json_t *counts =
+        json_pack("{sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
+                  (json_int_t)counters->header_errors, "counter_jumps", (json_int_t)counters->counter_jumps,
+                  "out_of_order", (json_int_t)counters->out_of_order);
+    return json_pack("{ss ss si si si sI so? sf sf sf sI sI sI so}", "backend",
+                     backend_names[stats->device->kind], "device", stats->device->name, "buffers",
+                     (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold, "batch",
+                     (int)stats->sizing.batch, "events", (json_int_t)flow->events, "events_per_second",
                      steady_rates(flow), "latency_p50_ms", 1e3 * flow_latency(flow, 0.5), "latency_p99_ms",
                      1e3 * flow_latency(flow, 0.99), "host_cores",
                      (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
                      (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
-                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", "dma_errors",
-                     (json_int_t)counters->dma_errors, "header_errors", (json_int_t)counters->header_errors,
-                     "counter_jumps", (json_int_t)counters->counter_jumps, "out_of_order",
-                     (json_int_t)counters->out_of_order);
+                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts);
+}
+
+enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)
+{
+    return rank ? text_format(path, PATH_MAX, error, "%s.%u", json, rank)
+                : text_format(path, PATH_MAX, error, "%s", json);
 }

@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "common/options.h"
 #include "pipeline/ingest/arrival.h"
+#include "pipeline/sizing.h"
 
 enum {
     FLOW_POINTS = 512,
@@ -23,9 +23,8 @@ struct flow_stats {
 };
 
 struct pipeline_stats {
-    enum backend_kind backend;
-    char device[256];
-    uint32_t buffers, batch;
+    const struct device *device;
+    struct sizing sizing;
     uint64_t bytes_to_device, bytes_from_device;
     uint64_t elapsed, processor_time; /* ns, from Configure on; the second of the whole process */
     struct ingest_counters counters;
@@ -35,3 +34,6 @@ struct pipeline_stats {
 void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint64_t written_at);
 
 json_t *pipeline_stats_to_json(const struct pipeline_stats *stats);
+
+/* Rank 0 writes `json` itself, and rank N that name with ".N" after it. */
+enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error);

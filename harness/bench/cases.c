@@ -246,7 +246,7 @@ enum status bench_cases(struct trials *trials, const struct options *options, st
     struct session session = {.trials = trials, .options = options};
     struct options on_cpu = {.backend = BACKEND_CPU};
     struct device cpu;
-    enum status status = device_open(&cpu, &on_cpu, trials->emulation.workers, error);
+    enum status status = device_open(&cpu, &on_cpu, trials->emulation.workers, ALONE_ON_HOST, error);
     if (!status)
         status = run_session(&session, gpu, &cpu, report, error);
     device_close(&cpu);

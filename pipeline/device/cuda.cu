@@ -123,7 +123,7 @@ const device_ops ops = {enter, acquire, release, copy, set_mark, await_mark, tes
 
 } // namespace
 
-enum status cuda_device_open(device *device, bool *absent, struct error *error)
+enum status cuda_device_open(device *device, host_place place, bool *absent, struct error *error)
 {
     /* Loading a kernel at its first launch would stall the first events of a paced run, and queues that share
      * a connection wait for each other. */
@@ -141,6 +141,7 @@ enum status cuda_device_open(device *device, bool *absent, struct error *error)
     if (device->ordinal >= count)
         return FAIL(error, STATUS_BAD_INPUT, "--gpu %d: this host has devices 0 to %d", device->ordinal,
                     count - 1);
+    device->ordinal = (device->ordinal + static_cast<int>(place.rank)) % count;
 
     cudaDeviceProp properties;
     size_t free_bytes, all_bytes;
@@ -151,7 +152,7 @@ enum status cuda_device_open(device *device, bool *absent, struct error *error)
                     properties.name, properties.major, properties.minor);
     TRY(cuda_check(cudaMemGetInfo(&free_bytes, &all_bytes), "reading its free memory", error));
     snprintf(device->name, sizeof device->name, "%s", properties.name);
-    device->free_memory = free_bytes;
+    device->free_memory = free_bytes / ((place.ranks + count - 1) / count);
     device->kind = BACKEND_CUDA;
     device->ops = &ops;
     return STATUS_OK;

@@ -14,21 +14,22 @@ struct holding {
 };
 
 #if !BEAMRIG_CUDA
-enum status cuda_device_open(struct device *device, bool *absent, struct error *error)
+enum status cuda_device_open(struct device *device, struct host_place place, bool *absent,
+                             struct error *error)
 {
-    (void)device;
+    (void)device, (void)place;
     *absent = true;
     return FAIL(error, STATUS_HOST, "no CUDA device: this build has no CUDA back end");
 }
 #endif
 
 enum status device_open(struct device *device, const struct options *options, struct workers *workers,
-                        struct error *error)
+                        struct host_place place, struct error *error)
 {
     *device = (struct device){.ordinal = (int)options->gpu, .workers = workers};
     if (options->backend != BACKEND_CPU) {
         bool absent = false;
-        enum status status = cuda_device_open(device, &absent, error);
+        enum status status = cuda_device_open(device, place, &absent, error);
         if (!absent || options->backend == BACKEND_CUDA || options->gpu)
             return status;
         log_line("using the cpu back end (%s)", error->message);
@@ -77,6 +78,16 @@ enum status device_copy(const struct device *device, struct device_queue *queue,
 {
     TRY(device->ops->copy(queue, &(struct device_copy){to, from, bytes, .rows = 1}, error));
     return queue ? STATUS_OK : device->ops->finish(NULL, error);
+}
+
+enum status device_advance(const struct device *device, uint64_t *count, uint64_t limit,
+                           struct device_mark *mark, bool *passed, struct error *error)
+{
+    *passed = false;
+    if (*count < limit)
+        TRY(device->ops->test_mark(mark, passed, error));
+    *count += *passed;
+    return STATUS_OK;
 }
 
 enum status device_upload(struct device *device, const void *from, size_t bytes, void *handle,

@@ -47,14 +47,22 @@ struct device {
     enum backend_kind kind; /* never BACKEND_AUTO */
     char name[256];
     int ordinal;
-    uint64_t free_memory;    /* when opened; 0 on the CPU */
+    uint64_t free_memory;    /* this rank's share, when opened; 0 on the CPU */
     struct workers *workers; /* the CPU's */
     struct holding *holdings;
 };
 
-/* With BACKEND_AUTO, says so when it takes the CPU. Close it after failure too. */
+/* Among the ranks of this host. */
+struct host_place {
+    uint32_t rank, ranks;
+};
+
+#define ALONE_ON_HOST ((struct host_place){0, 1})
+
+/* With BACKEND_AUTO, says so when it takes the CPU. The ranks of a host take the GPUs in turn from --gpu on,
+ * and share one's memory where there are too few. Close it after failure too. */
 enum status device_open(struct device *device, const struct options *options, struct workers *workers,
-                        struct error *error);
+                        struct host_place place, struct error *error);
 void device_close(struct device *device);
 
 /* `handle` points to a pointer of the resource's type; for RESOURCE_SHARED it holds the memory already. */
@@ -65,6 +73,11 @@ enum status device_acquire(struct device *device, enum resource kind, size_t byt
 enum status device_copy(const struct device *device, struct device_queue *queue, void *to, const void *from,
                         size_t bytes, struct error *error);
 
+/* Follows work that finishes in order: if piece *count is below `limit` and has reached its mark, counts it.
+ */
+enum status device_advance(const struct device *device, uint64_t *count, uint64_t limit,
+                           struct device_mark *mark, bool *passed, struct error *error);
+
 /* New device memory with a copy of `from`. */
 enum status device_upload(struct device *device, const void *from, size_t bytes, void *handle,
                           struct error *error);
@@ -72,7 +85,8 @@ enum status device_upload(struct device *device, const void *from, size_t bytes,
 extern const struct device_ops cpu_device_ops;
 
 /* *absent says that there is no GPU at all, rather than a wrong or broken one. */
-enum status cuda_device_open(struct device *device, bool *absent, struct error *error);
+enum status cuda_device_open(struct device *device, struct host_place place, bool *absent,
+                             struct error *error);
 
 /* Picks a stage's side. A build without CUDA never names the second. */
 #if BEAMRIG_CUDA

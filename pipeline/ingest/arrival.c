@@ -39,5 +39,6 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
         }
     }
     checker->last = timing;
-    return (struct arrival){timing, (uint16_t)damage, has_pixels};
+    checker->events += service == TRANSITION_L1_ACCEPT;
+    return (struct arrival){timing, (uint16_t)damage, has_pixels, .keep = true};
 }

@@ -8,7 +8,19 @@ struct arrival {
     struct timing_header timing;
     uint16_t damage;
     bool has_pixels; /* an event whose frames are all whole */
+    bool keep;       /* until the event builder says otherwise */
+    uint64_t score, seen_at;
 };
+
+static inline bool arrival_is_prescaled(const struct arrival *arrival)
+{
+    return timing_service(&arrival->timing) == TRANSITION_L1_ACCEPT && arrival->timing.env & TIMING_KEEP_RAW;
+}
+
+static inline bool arrival_is_written(const struct arrival *arrival)
+{
+    return arrival->has_pixels && (arrival->keep || arrival_is_prescaled(arrival));
+}
 
 struct ingest_counters {
     uint64_t dma_errors;    /* frames with a bad status or size */
@@ -21,6 +33,7 @@ struct arrival_checker {
     uint32_t cards;
     uint32_t event_bytes; /* of one frame's payload */
     struct timing_header last;
+    uint64_t events;
     struct ingest_counters counters;
 };
 

@@ -37,8 +37,11 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
         *held = pixels;
     }
     uint8_t *to = pixels_in(engine, buffer, card);
+    const uint8_t *first = copy->from;
+    if (copy->rows == 1 && pixels > first && pixels - first < INT32_MAX)
+        copy->from_stride = (size_t)(pixels - first);
     if (!copy->rows || bytes != copy->width || to != (uint8_t *)copy->to + copy->rows * copy->to_stride ||
-        pixels != (const uint8_t *)copy->from + copy->rows * bytes) {
+        pixels != first + copy->rows * copy->from_stride) {
         TRY(flush_copy(engine, copy, error));
         *copy = (struct device_copy){to, pixels, bytes, 0, engine->ring.stride, bytes};
     }
@@ -46,7 +49,8 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
     return STATUS_OK;
 }
 
-static enum status load_pool(struct dma_engine *engine, const struct fibre *fibre, struct error *error)
+static enum status load_pool(struct dma_engine *engine, const struct fibre *fibre, uint32_t first_panel,
+                             struct error *error)
 {
     const struct fibre_shape *shape = &fibre->shared->shape;
     struct device_copy copy = {0};
@@ -56,23 +60,26 @@ static enum status load_pool(struct dma_engine *engine, const struct fibre *fibr
     for (uint32_t event = 0; event < engine->ring.buffers; event++)
         for (uint32_t card = 0; card < engine->ring.cards; card++)
             TRY(add_copy(engine, &copy, (event + FIBRE_OPENING_TRANSITIONS) % engine->ring.buffers, card,
-                         fibre_pixels(fibre, event % shape->slots, card), fibre_panel_bytes(shape), error));
+                         fibre_pixels(fibre, event % shape->slots, first_panel + card),
+                         fibre_panel_bytes(shape), error));
     TRY(flush_copy(engine, &copy, error));
     engine->bytes_moved = 0;
     return engine->device->ops->finish(engine->copy_queue, error);
 }
 
-enum status dma_engine_open(struct dma_engine *engine, struct device *device, struct card_bank *bank,
-                            const struct fibre *fibre, const struct buffer_ring *ring, enum link_kind link,
-                            struct error *error)
+enum status dma_engine_open(struct dma_engine *engine, const struct pipeline_run *run, struct card_bank *bank,
+                            const struct buffer_ring *ring, struct error *error)
 {
+    struct device *device = run->device;
+    const struct fibre *fibre = run->fibre;
+    bool resident = run->options->link == LINK_RESIDENT;
     uint64_t frames = SUBMISSION_BYTES / fibre_panel_bytes(&fibre->shared->shape);
     *engine = (struct dma_engine){
         .device = device,
         .doorbells = DEVICE_CHOOSE(device, &cpu_doorbell_ops, &cuda_doorbell_ops),
         .bank = bank,
         .ring = *ring,
-        .capacity = link == LINK_RESIDENT ? MOST_TRANSFERS : clamp_u64(frames, 1, MOST_TRANSFERS),
+        .capacity = resident ? MOST_TRANSFERS : clamp_u64(frames, 1, MOST_TRANSFERS),
     };
     uint8_t *pool = fibre->pool;
     TRY(device_acquire(device, RESOURCE_SHARED, fibre->pool_bytes, &pool, error));
@@ -87,7 +94,7 @@ enum status dma_engine_open(struct dma_engine *engine, struct device *device, st
         TRY(device_acquire(device, RESOURCE_MARK, 0, &submission->copied, error));
         TRY(device_acquire(device, RESOURCE_MARK, 0, &submission->rung, error));
     }
-    return link == LINK_RESIDENT ? load_pool(engine, fibre, error) : STATUS_OK;
+    return resident ? load_pool(engine, fibre, run->first_panel, error) : STATUS_OK;
 }
 
 void dma_engine_close(struct dma_engine *engine)

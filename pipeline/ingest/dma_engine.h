@@ -4,6 +4,7 @@
 
 #include "firmware-models/card_bank.h"
 #include "pipeline/ingest/doorbells.h"
+#include "pipeline/run.h"
 
 enum {
     DMA_ENGINE_DEPTH = 4
@@ -31,9 +32,8 @@ struct dma_engine {
 
 /* A resident link loads the fibre's pool into the buffers now, and later copies only pixels that are not
  * where they belong. Close it after failure too. */
-enum status dma_engine_open(struct dma_engine *engine, struct device *device, struct card_bank *bank,
-                            const struct fibre *fibre, const struct buffer_ring *ring, enum link_kind link,
-                            struct error *error);
+enum status dma_engine_open(struct dma_engine *engine, const struct pipeline_run *run, struct card_bank *bank,
+                            const struct buffer_ring *ring, struct error *error);
 void dma_engine_close(struct dma_engine *engine);
 
 /* Never waits. Sets *busy if more work may be waiting. */

@@ -4,11 +4,6 @@
 #include "pipeline/ingest/arrival.h"
 #include "pipeline/ingest/dma_engine.h"
 
-/* Buffers that follow each other in the rotation, on every card. */
-struct buffer_span {
-    uint32_t first, count;
-};
-
 struct ingest {
     struct device *device;
     const struct doorbell_ops *doorbells;
@@ -20,9 +15,9 @@ struct ingest {
     struct device_queue *queue;
     struct device_mark *scanned;
     struct frame_head *heads;
-    uint32_t most;     /* buffers in one scan */
-    uint32_t scanning; /* buffers in the scan under way */
-    uint32_t next, held;
+    uint32_t most;              /* buffers in one scan */
+    uint32_t scanning;          /* buffers in the scan under way */
+    uint64_t taken, given_back; /* frame n of a card is in buffer n mod buffers */
     uint64_t bytes_fetched;
 };
 
@@ -30,20 +25,20 @@ struct ingest {
 uint64_t ingest_buffer_bytes(const struct fibre_shape *shape);
 
 /* Arms the cards; card_bank_start() then lets frames come. Close it after failure too. */
-enum status ingest_open(struct ingest *ingest, struct device *device, struct fibre *fibre,
-                        const struct options *options, uint32_t buffers, uint32_t batch, struct error *error);
+enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
+                        uint32_t batch, struct error *error);
 void ingest_close(struct ingest *ingest);
 
-/* Never waits. Hands over up to a batch of buffers, and an arrival for each; the span is empty if there are
- * none yet. */
-enum status ingest_take(struct ingest *ingest, struct arrival *arrivals, struct buffer_span *span,
+/* Never waits. Hands over the next frames of all cards: up to a batch, and as many as there is room for. The
+ * room may only grow until some are handed over. */
+enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *arrivals, uint32_t *count,
                         struct error *error);
 
-/* Buffers go back in two steps: queue the first after the work that reads them, and call the second, span by
- * span in order, when the queue has got that far. */
-enum status ingest_clear_doorbells(struct ingest *ingest, struct device_queue *queue, struct buffer_span span,
-                                   struct error *error);
-enum status ingest_give_back(struct ingest *ingest, struct buffer_span span, struct error *error);
+/* Buffers go back in two steps: queue the first after the work that reads them, and call the second, in
+ * order, when the queue has got that far. */
+enum status ingest_clear_doorbells(struct ingest *ingest, struct device_queue *queue, uint64_t first,
+                                   uint32_t count, struct error *error);
+enum status ingest_give_back(struct ingest *ingest, uint32_t count, struct error *error);
 
 /* Of buffer 0 of card 0. */
 static inline const uint8_t *ingest_pixels(const struct ingest *ingest)

@@ -6,13 +6,17 @@
 #include "common/util.h"
 #include "pipeline/calibrate/calibration.h"
 
-/* A panel's streams have its number as their NamesId. The last three are the DAQ's own. */
+/* A panel's streams have its number within the rank as their NamesId. 252 to 255 are the DAQ's own. */
 enum names_id {
     ID_CHECKSUM = DETECTOR_MAX_PANELS,
     ID_CHUNK_INFO = 252,
     ID_OFFSET = 254,
     ID_RUN_INFO = 255,
     ID_FIRST_LAYOUT = 256,
+    ID_FIRST_RAW = 512,
+    ID_SETTINGS = 768,
+    ID_DECISION,
+    ID_PEAKS,
 };
 
 typedef void record_writer(struct xtc2_builder *builder, const struct xtc2_record *record);
@@ -51,20 +55,67 @@ static void offset_info(struct xtc2_builder *builder, record_writer *write, uint
                                          COUNT_OF(entries)});
 }
 
-static void checksum_info(struct xtc2_builder *builder, record_writer *write, uint64_t checksum,
-                          uint64_t bytes)
+static void checksum_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment,
+                          uint64_t checksum, uint64_t bytes)
 {
     const struct xtc2_entry entries[] = {scalar("checksum", XTC2_U64, &checksum),
                                          scalar("bytes", XTC2_U64, &bytes)};
-    write(builder, &(struct xtc2_record){ID_CHECKSUM, "beamrig", "beamrig", "", XTC2_CHECKSUM_ALGORITHM, 0, 0,
-                                         entries, COUNT_OF(entries)});
+    write(builder, &(struct xtc2_record){ID_CHECKSUM, "beamrig", "beamrig", "", XTC2_CHECKSUM_ALGORITHM, 0,
+                                         segment, entries, COUNT_OF(entries)});
 }
 
-static struct xtc2_entry stream_entry(const struct run_description *run, uint32_t bytes)
+static void trigger_record(struct xtc2_builder *builder, record_writer *write, enum names_id id,
+                           const char *algorithm, uint32_t segment, const struct xtc2_entry *entries,
+                           size_t count)
+{
+    write(builder, &(struct xtc2_record){id, XTC2_TRIGGER_DETECTOR, XTC2_TRIGGER_DETECTOR, "", algorithm,
+                                         1 << 16, segment, entries, count});
+}
+
+static void settings_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run)
+{
+    const struct trigger_settings *trigger = run->trigger;
+    const uint32_t roi_radius = (uint32_t)run->options->roi_radius, bin = (uint32_t)run->options->bin;
+    const struct xtc2_entry entries[] = {
+        text("trigger", trigger_names[trigger->kind]),
+        scalar("threshold", XTC2_U32, &trigger->threshold),
+        scalar("peak_snr", XTC2_F32, &trigger->peaks.snr),
+        scalar("peak_noise_floor", XTC2_F32, &trigger->peaks.noise_floor),
+        scalar("roi_radius", XTC2_U32, &roi_radius),
+        scalar("bin", XTC2_U32, &bin),
+        {"weights", XTC2_U8, 1, {(uint32_t)trigger->weights_bytes}, trigger->weights},
+    };
+    trigger_record(builder, write, ID_SETTINGS, "settings", run->ranks->rank, entries, COUNT_OF(entries));
+}
+
+static void decision_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment, uint32_t keep,
+                          uint64_t score)
+{
+    const struct xtc2_entry entries[] = {scalar("keep", XTC2_U32, &keep), scalar("score", XTC2_U64, &score)};
+    trigger_record(builder, write, ID_DECISION, "decision", segment, entries, COUNT_OF(entries));
+}
+
+static void peaks_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment,
+                       const uint32_t *columns, uint32_t count)
+{
+    static const char *const names[PEAK_FIELDS] = {"panel", "row", "col", "intensity", "snr"};
+    struct xtc2_entry entries[PEAK_FIELDS];
+    for (size_t i = 0; i < PEAK_FIELDS; i++)
+        entries[i] = (struct xtc2_entry){
+            names[i], i < 3 ? XTC2_U32 : XTC2_F32, 1, {count}, count ? columns + i * count : NULL};
+    trigger_record(builder, write, ID_PEAKS, "peaks", segment, entries, PEAK_FIELDS);
+}
+
+static uint32_t stream_id(const struct pipeline_run *run, enum codec codec, uint32_t panel)
+{
+    return (codec == run->options->codec ? 0 : ID_FIRST_RAW) + panel;
+}
+
+static struct xtc2_entry stream_entry(const struct pipeline_run *run, enum codec codec, uint32_t bytes)
 {
     const struct xtc2_identity *identity = &run->detector->xtc2;
-    struct xtc2_entry entry = {codec_names[run->options->codec], XTC2_U8, 1, {bytes}, NULL};
-    if (run->options->codec == CODEC_RAW) {
+    struct xtc2_entry entry = {codec_names[codec], XTC2_U8, 1, {bytes}, NULL};
+    if (codec == CODEC_RAW) {
         entry.type = XTC2_U16;
         entry.rank = identity->raw_rank;
         memcpy(entry.shape, identity->raw_shape, entry.rank * sizeof *entry.shape);
@@ -72,15 +123,26 @@ static struct xtc2_entry stream_entry(const struct run_description *run, uint32_
     return entry;
 }
 
+static void add_stream_names(struct xtc2_builder *builder, const struct pipeline_run *run, enum codec codec,
+                             uint32_t panel, struct xtc2_record record)
+{
+    const struct xtc2_entry stream = stream_entry(run, codec, 0);
+    record.id = stream_id(run, codec, panel);
+    record.algorithm = codec_names[codec];
+    record.version = codec == CODEC_RAW ? run->detector->xtc2.raw_version : 0;
+    record.entries = &stream;
+    record.count = 1;
+    xtc2_build_names(builder, &record);
+}
+
 /* `predicted` is NULL but for `lossless`. */
-static void add_panel(struct xtc2_builder *builder, const struct run_description *run, uint32_t panel,
+static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *run, uint32_t panel,
                       const uint16_t *predicted)
 {
     const struct detector *detector = run->detector;
     const enum codec codec = run->options->codec;
     const uint32_t version = codec_stream_version(codec);
     const float bound = codec_is_lossy(codec) ? (float)run->options->error_bound : 0;
-    const struct xtc2_entry stream = stream_entry(run, 0);
     const struct xtc2_entry layout[] = {
         text("codec", codec_names[codec]),
         scalar("stream_version", XTC2_U32, &version),
@@ -98,28 +160,20 @@ static void add_panel(struct xtc2_builder *builder, const struct run_description
          predicted},
     };
     char serial[32];
-    snprintf(serial, sizeof serial, "emulated%u", panel);
-    struct xtc2_record record = {panel,
-                                 detector->xtc2.name,
-                                 detector->xtc2.type,
-                                 serial,
-                                 codec_names[codec],
-                                 codec == CODEC_RAW ? detector->xtc2.raw_version : 0,
-                                 panel,
-                                 &stream,
-                                 1};
-    xtc2_build_names(builder, &record);
-
-    record.id = ID_FIRST_LAYOUT + panel;
-    record.algorithm = XTC2_LAYOUT_ALGORITHM;
-    record.version = 1 << 16;
-    record.entries = layout;
-    record.count = COUNT_OF(layout);
+    snprintf(serial, sizeof serial, "emulated%u", run->first_panel + panel);
+    const struct xtc2_record record = {ID_FIRST_LAYOUT + panel,  detector->xtc2.name,
+                                       detector->xtc2.type,      serial,
+                                       XTC2_LAYOUT_ALGORITHM,    1 << 16,
+                                       run->first_panel + panel, layout,
+                                       COUNT_OF(layout)};
+    add_stream_names(builder, run, codec, panel, record);
+    if (run_adds_raw(run))
+        add_stream_names(builder, run, CODEC_RAW, panel, record);
     xtc2_build_names(builder, &record);
     xtc2_build_data(builder, &record);
 }
 
-enum status datagram_add_configure(struct xtc2_builder *builder, const struct run_description *run,
+enum status datagram_add_configure(struct xtc2_builder *builder, const struct pipeline_run *run,
                                    struct error *error)
 {
     uint16_t *predicted = NULL;
@@ -132,20 +186,26 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct ru
         add_panel(builder, run, panel, predicted);
     }
     free(predicted);
+    settings_info(builder, xtc2_build_names, run);
+    settings_info(builder, xtc2_build_data, run);
+    if (run->trigger->kind != TRIGGER_NONE)
+        decision_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
+    if (run_lists_peaks(run))
+        peaks_info(builder, xtc2_build_names, run->ranks->rank, NULL, 0);
     run_info(builder, xtc2_build_names);
     chunk_info(builder, xtc2_build_names, "", 0);
     if (run->options->sink == SINK_HASH)
-        checksum_info(builder, xtc2_build_names, 0, 0);
+        checksum_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
     return STATUS_OK;
 }
 
 struct xtc2_datagram_header datagram_header(const struct arrival *arrival)
 {
     const struct timing_header *timing = &arrival->timing;
+    uint32_t kept_bits = TIMING_READOUT_GROUPS_MASK | (arrival_is_prescaled(arrival) ? TIMING_KEEP_RAW : 0);
     return (struct xtc2_datagram_header){
         .timestamp = timing->timestamp,
-        .env = (uint32_t)timing_service(timing) << XTC2_TRANSITION_SHIFT |
-               (timing->env & TIMING_READOUT_GROUPS_MASK),
+        .env = (uint32_t)timing_service(timing) << XTC2_TRANSITION_SHIFT | (timing->env & kept_bits),
         .root = {.damage = arrival->damage, .type = XTC2_PARENT, .extent = sizeof(struct xtc2_container)},
     };
 }
@@ -172,10 +232,25 @@ void datagram_add_offset(struct xtc2_builder *builder, uint64_t offset, uint64_t
 
 void datagram_add_checksum(struct xtc2_builder *builder, uint64_t checksum, uint64_t bytes)
 {
-    checksum_info(builder, xtc2_build_data, checksum, bytes);
+    checksum_info(builder, xtc2_build_data, 0, checksum, bytes);
 }
 
-struct xtc2_array_head datagram_stream_head(const struct run_description *run, uint32_t panel, uint32_t bytes)
+void datagram_begin_event(struct xtc2_builder *builder, const struct pipeline_run *run,
+                          const struct arrival *arrival)
 {
-    return xtc2_build_array_head(panel, stream_entry(run, bytes).shape, bytes);
+    struct xtc2_datagram_header header = datagram_header(arrival);
+    xtc2_build_begin(builder, &header);
+    if (run->trigger->kind != TRIGGER_NONE)
+        decision_info(builder, xtc2_build_data, 0, arrival->keep, arrival->score);
+}
+
+void datagram_add_peaks(struct xtc2_builder *builder, const uint32_t *columns, uint32_t count)
+{
+    peaks_info(builder, xtc2_build_data, 0, columns, count);
+}
+
+struct xtc2_array_head datagram_stream_head(const struct pipeline_run *run, enum codec codec, uint32_t panel,
+                                            uint32_t bytes)
+{
+    return xtc2_build_array_head(stream_id(run, codec, panel), stream_entry(run, codec, bytes).shape, bytes);
 }

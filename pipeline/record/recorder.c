@@ -4,15 +4,19 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/clock.h"
+#include "common/util.h"
 
 struct recorder {
-    struct recorder_setup setup;
+    const struct pipeline_run *run;
+    const struct batch *batches;
+    struct flow_stats *flow;
     const struct sink *sink;
     void *sink_state;
     struct run_writer writer;
+    struct xtc2_builder head;
+    uint32_t *peak_columns;
 
     pthread_t thread;
     bool running;
@@ -28,48 +32,88 @@ const struct sink *sink_of(enum sink_kind kind)
     return sinks[kind];
 }
 
-/* An event without pixels leaves its header, with the damage. */
-static enum status write_event(struct recorder *recorder, const struct encoded_event *event,
-                               struct error *error)
+static struct stream_set next_streams(const struct encoding *encoding, size_t *event)
+{
+    const struct reduce_job *job = &encoding->job;
+    return (struct stream_set){job->results + (*event)++ * job->frames.panels,
+                               encoding->fetched ? encoding->fetched : job->output};
+}
+
+/* Returns the size of their data. */
+static size_t add_peaks(struct recorder *recorder, const struct reduce_job *job, size_t event)
+{
+    const uint32_t panels = job->frames.panels, *counts = job->peaks.counts + event * panels;
+    size_t count = 0;
+    for (uint32_t panel = 0; panel < panels; panel++)
+        count += counts[panel];
+    uint32_t *row = recorder->peak_columns;
+    for (uint32_t panel = 0; panel < panels; panel++) {
+        const struct peak *peak = job->peaks.peaks + (event * panels + panel) * PEAKS_MAX;
+        for (const struct peak *end = peak + counts[panel]; peak < end; peak++, row++) {
+            const uint32_t fields[PEAK_FIELDS] = {recorder->run->first_panel + panel, peak->row, peak->col,
+                                                  bits_of_float(peak->intensity), bits_of_float(peak->snr)};
+            for (size_t field = 0; field < PEAK_FIELDS; field++)
+                row[field * count] = fields[field];
+        }
+    }
+    datagram_add_peaks(&recorder->head, recorder->peak_columns, (uint32_t)count);
+    return count * PEAK_FIELDS * sizeof(uint32_t);
+}
+
+/* `taken` counts the batch's events so far in each set. A vetoed or damaged event leaves only its head. */
+static enum status write_event(struct recorder *recorder, const struct batch *batch,
+                               const struct arrival *arrival, size_t taken[SETS], struct error *error)
 {
     struct run_writer *writer = &recorder->writer;
+    struct encoded_event event = {.arrival = arrival};
     uint64_t offset = writer->data.size;
-    struct xtc2_datagram_header header = datagram_header(event->arrival);
-    TRY(event->arrival->has_pixels ? recorder->sink->event(recorder->sink_state, writer, event, error)
-                                   : output_copy(&writer->data, &header, sizeof header, error));
-    return run_writer_index_event(writer, event->arrival, offset, error);
+    bool written = arrival_is_written(arrival);
+    datagram_begin_event(&recorder->head, recorder->run, arrival);
+    if (written && run_lists_peaks(recorder->run))
+        event.peak_bytes = add_peaks(recorder, &batch->reduced.job, taken[SET_REDUCED]);
+    if (written)
+        event.sets[SET_REDUCED] = next_streams(&batch->reduced, &taken[SET_REDUCED]);
+    if (written && arrival_is_prescaled(arrival) && run_adds_raw(recorder->run))
+        event.sets[SET_RAW] = next_streams(&batch->raw, &taken[SET_RAW]);
+    TRY(xtc2_build_end(&recorder->head, error));
+    event.head = recorder->head.bytes;
+    event.head_bytes = recorder->head.size;
+    TRY(written ? recorder->sink->event(recorder->sink_state, writer, &event, error)
+                : output_copy(&writer->data, event.head, event.head_bytes, error));
+    return run_writer_index_event(writer, arrival, offset, error);
 }
 
 static enum status write_batch(struct recorder *recorder, const struct batch *batch, struct error *error)
 {
     const struct sink *sink = recorder->sink;
-    struct encoded_event event = {batch->arrivals, batch->job.results,
-                                  batch->fetched ? batch->fetched : batch->job.output};
-    for (; event.arrival < batch->arrivals + batch->span.count; event.arrival++) {
-        enum transition service = timing_service(&event.arrival->timing);
+    size_t taken[SETS] = {0};
+    uint32_t events = 0;
+    for (const struct arrival *arrival = batch->arrivals; arrival < batch->arrivals + batch->count;
+         arrival++) {
+        enum transition service = timing_service(&arrival->timing);
         if (service == TRANSITION_CONFIGURE && sink->configure)
-            TRY(sink->configure(recorder->sink_state, event.arrival, error));
+            TRY(sink->configure(recorder->sink_state, arrival, error));
         if (service == TRANSITION_L1_ACCEPT)
-            TRY(write_event(recorder, &event, error));
+            TRY(write_event(recorder, batch, arrival, taken, error));
         else if (service != TRANSITION_UNCONFIGURE)
-            TRY(run_writer_transition(&recorder->writer, event.arrival, error));
-        event.streams += event.arrival->has_pixels ? batch->job.frames.panels : 0;
+            TRY(run_writer_transition(&recorder->writer, arrival, error));
+        events += service == TRANSITION_L1_ACCEPT;
     }
     if (sink->end_batch)
         TRY(sink->end_batch(recorder->sink_state, &recorder->writer, error));
-    flow_add(recorder->setup.flow, batch->job.frames.events, batch->taken_at, clock_now());
+    flow_add(recorder->flow, events, batch->arrivals[0].seen_at, clock_now());
     return STATUS_OK;
 }
 
 static enum status write_batches(struct recorder *recorder, struct error *error)
 {
-    TRY(recorder->setup.device->ops->enter(recorder->setup.device, error));
+    TRY(recorder->run->device->ops->enter(recorder->run->device, error));
     for (uint64_t batch = 0;; batch++) {
         while (sem_wait(&recorder->news)) {
         }
         if (batch == atomic_load(&recorder->submitted))
             break;
-        TRY(write_batch(recorder, &recorder->setup.batches[batch % BATCH_SLOTS], error));
+        TRY(write_batch(recorder, &recorder->batches[batch % BATCH_SLOTS], error));
         atomic_store(&recorder->written, batch + 1);
     }
     if (recorder->sink->finish)
@@ -84,25 +128,35 @@ static void *record(void *argument)
     return NULL;
 }
 
-enum status recorder_open(const struct recorder_setup *setup, struct recorder **opened, struct error *error)
+static uint64_t most_event_bytes(const struct pipeline_run *run, const struct batch *batch)
+{
+    uint64_t peak_bytes = run_lists_peaks(run) ? sizeof(uint32_t) * PEAK_FIELDS * PEAKS_MAX : 0;
+    uint64_t stream_bytes = batch->reduced.job.output_stride + batch->raw.job.output_stride;
+    return KIB + run->constants->panels * (stream_bytes + SETS * sizeof(struct xtc2_array_head) + peak_bytes);
+}
+
+enum status recorder_open(const struct pipeline_run *run, const struct batch *batches,
+                          struct flow_stats *flow, struct recorder **opened, struct error *error)
 {
     struct recorder *recorder = *opened = calloc(1, sizeof *recorder);
     if (!recorder)
         return FAIL_NO_MEMORY(error);
-    recorder->setup = *setup;
-    recorder->sink = sink_of(setup->run.options->sink);
+    recorder->run = run;
+    recorder->batches = batches;
+    recorder->flow = flow;
+    recorder->sink = sink_of(run->options->sink);
     sem_init(&recorder->news, 0, 0);
-
-    const struct reduce_job *job = &setup->batches->job;
-    struct sink_setup sink = {&recorder->writer, setup->device,
-                              job->frames.panels * (job->output_stride + sizeof(struct xtc2_array_head)),
-                              setup->expected_distinct};
-    if (sink.most_event_bytes > INT32_MAX)
+    recorder->peak_columns =
+        calloc((size_t)run->constants->panels * PEAKS_MAX, PEAK_FIELDS * sizeof(uint32_t));
+    if (!recorder->peak_columns)
+        return FAIL_NO_MEMORY(error);
+    if (most_event_bytes(run, batches) > INT32_MAX)
         return FAIL(error, STATUS_BAD_INPUT, "an event of %u such panels could pass XTC2's limit of 2 GiB",
-                    job->frames.panels);
-    TRY(run_writer_open(&recorder->writer, setup->folder, &setup->run, error));
+                    run->constants->panels);
+    TRY(run_writer_open(&recorder->writer, run, error));
     if (recorder->sink->open)
-        TRY(recorder->sink->open(&sink, &recorder->sink_state, error));
+        TRY(recorder->sink->open(&recorder->writer, most_event_bytes(run, batches), &recorder->sink_state,
+                                 error));
     int failure = pthread_create(&recorder->thread, NULL, record, recorder);
     if (failure)
         return FAIL(error, STATUS_HOST, "cannot start the recorder: %s", strerror(failure));
@@ -145,6 +199,8 @@ void recorder_close(struct recorder *recorder)
     if (recorder->sink_state)
         recorder->sink->close(recorder->sink_state);
     run_writer_close(&recorder->writer);
+    xtc2_build_free(&recorder->head);
+    free(recorder->peak_columns);
     sem_destroy(&recorder->news);
     free(recorder);
 }

@@ -9,18 +9,10 @@ struct recorder;
 
 const struct sink *sink_of(enum sink_kind kind);
 
-struct recorder_setup {
-    const char *folder;
-    struct run_description run;
-    struct device *device;
-    const struct batch *batches; /* batch n is in slot n mod BATCH_SLOTS */
-    uint64_t expected_distinct;
-    struct flow_stats *flow; /* the recorder's alone until it is finished */
-};
-
-/* Close it after failure too. */
-enum status recorder_open(const struct recorder_setup *setup, struct recorder **recorder,
-                          struct error *error);
+/* Batch n is in slot n mod BATCH_SLOTS. `flow` is the recorder's alone until it is finished. Close it after
+ * failure too. */
+enum status recorder_open(const struct pipeline_run *run, const struct batch *batches,
+                          struct flow_stats *flow, struct recorder **recorder, struct error *error);
 
 /* Hands over the next batch. */
 void recorder_submit(struct recorder *recorder);

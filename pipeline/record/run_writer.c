@@ -8,31 +8,30 @@ enum {
     NAME_BYTES = 64
 };
 
-static void file_name(char name[NAME_BYTES], uint32_t chunk, const char *kind)
+static void file_name(char name[NAME_BYTES], uint32_t stream, uint32_t chunk, const char *kind)
 {
-    snprintf(name, NAME_BYTES, "%s-r%04d-s000-c%03u%s.xtc2", XTC2_EXPERIMENT, XTC2_RUN, chunk, kind);
+    snprintf(name, NAME_BYTES, "%s-r%04d-s%03u-c%03u%s.xtc2", XTC2_EXPERIMENT, XTC2_RUN, stream, chunk, kind);
 }
 
-enum status run_writer_check_folder(const char *folder, struct error *error)
+enum status run_writer_check_folder(const char *folder, uint32_t stream, struct error *error)
 {
     char name[NAME_BYTES], path[PATH_MAX];
-    file_name(name, 0, "");
+    file_name(name, stream, 0, "");
     TRY(path_join(path, folder, name, error));
     return path_exists(path) ? FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another folder", path)
                              : STATUS_OK;
 }
 
-enum status run_writer_open(struct run_writer *writer, const char *folder, const struct run_description *run,
-                            struct error *error)
+enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run, struct error *error)
 {
     char small_folder[PATH_MAX], name[NAME_BYTES];
-    writer->run = *run;
-    writer->folder = folder;
+    const char *folder = run->folder;
+    writer->run = run;
     TRY(path_join(small_folder, folder, "smalldata", error));
     TRY(folder_create(small_folder, error));
-    file_name(name, 0, "");
+    file_name(name, run->ranks->rank, 0, "");
     TRY(output_open(&writer->data, folder, name, error));
-    file_name(name, 0, ".smd");
+    file_name(name, run->ranks->rank, 0, ".smd");
     return output_open(&writer->smalldata, small_folder, name, error);
 }
 
@@ -60,11 +59,11 @@ enum status run_writer_transition(struct run_writer *writer, const struct arriva
     enum transition transition = timing_service(&arrival->timing);
     bool ends_chunk = transition == TRANSITION_ENABLE && writer->chunk_has_events;
     char next_name[NAME_BYTES];
-    file_name(next_name, writer->chunk + 1, "");
+    file_name(next_name, writer->run->ranks->rank, writer->chunk + 1, "");
 
     xtc2_build_begin(builder, &header);
     if (transition == TRANSITION_CONFIGURE)
-        TRY(datagram_add_configure(builder, &writer->run, error));
+        TRY(datagram_add_configure(builder, writer->run, error));
     else if (transition == TRANSITION_BEGIN_RUN)
         datagram_add_run_info(builder);
     else if (ends_chunk)
@@ -81,7 +80,7 @@ enum status run_writer_transition(struct run_writer *writer, const struct arriva
     writer->chunk++;
     writer->chunk_has_events = false;
     TRY(output_finish(&writer->data, error));
-    return output_open(&writer->data, writer->folder, next_name, error);
+    return output_open(&writer->data, writer->run->folder, next_name, error);
 }
 
 enum status run_writer_index_event(struct run_writer *writer, const struct arrival *arrival, uint64_t offset,

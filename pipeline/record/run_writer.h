@@ -7,20 +7,18 @@
 
 /* Starts zeroed. */
 struct run_writer {
-    struct run_description run;
-    const char *folder;
+    const struct pipeline_run *run;
     struct output_file data, smalldata;
     struct xtc2_builder builder;
     uint32_t chunk;
     bool chunk_has_events;
 };
 
-/* Refuses a folder that has a run already. */
-enum status run_writer_check_folder(const char *folder, struct error *error);
+/* Refuses a folder that has this stream already. */
+enum status run_writer_check_folder(const char *folder, uint32_t stream, struct error *error);
 
 /* Close it after failure too. */
-enum status run_writer_open(struct run_writer *writer, const char *folder, const struct run_description *run,
-                            struct error *error);
+enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run, struct error *error);
 
 /* An Enable that follows events starts the next chunk. */
 enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival,

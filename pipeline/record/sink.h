@@ -1,26 +1,33 @@
-/* Where encoded events go. */
+/* Where written events go. */
 #pragma once
 
 #include "pipeline/record/run_writer.h"
 #include "pipeline/reduce/job.h"
 
-struct encoded_event {
-    const struct arrival *arrival;
-    const struct stream_result *streams; /* one for each panel */
+struct stream_set {
+    const struct stream_result *streams; /* one for each panel; NULL where the event has no such set */
     const uint8_t *output; /* that their offsets count from; on the host if the sink needs that */
 };
 
-struct sink_setup {
-    struct run_writer *writer; /* open; the transitions are written for the sink */
-    struct device *device;
-    uint64_t most_event_bytes;
-    uint64_t expected_distinct; /* events, in a run that cycles through a pool; else 0 */
+enum {
+    SET_REDUCED,
+    SET_RAW, /* of a prescaled event */
+    SETS,
 };
 
-/* All but `event` may be NULL. */
+struct encoded_event {
+    const struct arrival *arrival;
+    const uint8_t *head; /* a datagram with all but the streams */
+    size_t head_bytes;
+    size_t peak_bytes; /* the end of the head that is the peaks' data */
+    struct stream_set sets[SETS];
+};
+
+/* All but `event` may be NULL. The writer is open, and the transitions are written for the sink. */
 struct sink {
     bool reads_streams;
-    enum status (*open)(const struct sink_setup *setup, void **state, struct error *error);
+    enum status (*open)(struct run_writer *writer, uint64_t most_event_bytes, void **state,
+                        struct error *error);
     enum status (*configure)(void *state, const struct arrival *arrival, struct error *error);
     enum status (*event)(void *state, struct run_writer *writer, const struct encoded_event *event,
                          struct error *error);
@@ -33,8 +40,8 @@ struct sink {
 extern const struct sink sink_file, sink_hash;
 
 /* The size of the event's datagram. */
-uint64_t event_bytes(const struct run_description *run, const struct encoded_event *event);
+uint64_t event_bytes(const struct pipeline_run *run, const struct encoded_event *event);
 
 /* Writes that datagram. Its streams, which must be on the host, are only borrowed. */
-enum status event_write(const struct run_description *run, const struct encoded_event *event,
+enum status event_write(const struct pipeline_run *run, const struct encoded_event *event,
                         struct output_file *file, struct error *error);

@@ -1,24 +1,30 @@
 #include "pipeline/record/sink.h"
 
-uint64_t event_bytes(const struct run_description *run, const struct encoded_event *event)
+uint64_t event_bytes(const struct pipeline_run *run, const struct encoded_event *event)
 {
-    uint64_t bytes = sizeof(struct xtc2_datagram_header);
-    for (uint32_t panel = 0; panel < run->constants->panels; panel++)
-        bytes += sizeof(struct xtc2_array_head) + event->streams[panel].digest.bytes;
+    uint64_t bytes = event->head_bytes;
+    for (size_t set = 0; set < SETS; set++)
+        for (uint32_t panel = 0; event->sets[set].streams && panel < run->constants->panels; panel++)
+            bytes += sizeof(struct xtc2_array_head) + event->sets[set].streams[panel].digest.bytes;
     return bytes;
 }
 
-enum status event_write(const struct run_description *run, const struct encoded_event *event,
+enum status event_write(const struct pipeline_run *run, const struct encoded_event *event,
                         struct output_file *file, struct error *error)
 {
     struct xtc2_datagram_header header = datagram_header(event->arrival);
     header.root.extent += (uint32_t)(event_bytes(run, event) - sizeof header);
     TRY(output_copy(file, &header, sizeof header, error));
-    for (uint32_t panel = 0; panel < run->constants->panels; panel++) {
-        const struct stream_result *stream = &event->streams[panel];
-        struct xtc2_array_head head = datagram_stream_head(run, panel, (uint32_t)stream->digest.bytes);
-        TRY(output_copy(file, &head, sizeof head, error));
-        TRY(output_borrow(file, event->output + stream->offset, stream->digest.bytes, error));
+    TRY(output_copy(file, event->head + sizeof header, event->head_bytes - sizeof header, error));
+    for (size_t set = 0; set < SETS; set++) {
+        enum codec codec = set == SET_RAW ? CODEC_RAW : run->options->codec;
+        for (uint32_t panel = 0; event->sets[set].streams && panel < run->constants->panels; panel++) {
+            const struct stream_result *stream = &event->sets[set].streams[panel];
+            struct xtc2_array_head head =
+                datagram_stream_head(run, codec, panel, (uint32_t)stream->digest.bytes);
+            TRY(output_copy(file, &head, sizeof head, error));
+            TRY(output_borrow(file, event->sets[set].output + stream->offset, stream->digest.bytes, error));
+        }
     }
     return STATUS_OK;
 }
@@ -27,7 +33,7 @@ static enum status write_event(void *state, struct run_writer *writer, const str
                                struct error *error)
 {
     (void)state;
-    return event_write(&writer->run, event, &writer->data, error);
+    return event_write(writer->run, event, &writer->data, error);
 }
 
 static enum status end_batch(void *state, struct run_writer *writer, struct error *error)

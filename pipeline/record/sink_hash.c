@@ -1,5 +1,6 @@
 /* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode.
  * Those wait in memory, since they all come at the start of a run, faster than a file takes them. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -14,8 +15,7 @@ enum {
 };
 
 struct hash_sink {
-    struct run_description run;
-    struct device *device;
+    const struct pipeline_run *run;
     struct device_queue *queue;
     struct output_file distinct;
     struct xtc2_builder builder;
@@ -24,7 +24,8 @@ struct hash_sink {
     uint64_t store_bytes, stored;
     size_t kept;
     struct arrival arrivals[MOST_KEPT];
-    struct stream_result *streams; /* (kept event, panel) */
+    struct encoded_event events[MOST_KEPT];
+    struct stream_result *streams; /* (kept event, set, panel) */
 
     size_t seen_count;
     uint64_t seen[SEEN_SLOTS];
@@ -45,45 +46,67 @@ static bool is_new(struct hash_sink *sink, uint64_t checksum)
 
 static enum status write_kept(struct hash_sink *sink, struct error *error)
 {
-    for (size_t i = 0; i < sink->kept; i++) {
-        struct encoded_event event = {&sink->arrivals[i], sink->streams + i * sink->run.constants->panels,
-                                      sink->store};
-        TRY(event_write(&sink->run, &event, &sink->distinct, error));
-    }
+    for (size_t i = 0; i < sink->kept; i++)
+        TRY(event_write(sink->run, &sink->events[i], &sink->distinct, error));
     sink->kept = sink->stored = 0;
     return output_flush(&sink->distinct, error);
 }
 
-static enum status keep(struct hash_sink *sink, const struct encoded_event *event, struct error *error)
+static enum status keep_streams(struct hash_sink *sink, struct stream_set *set, struct stream_result *copies,
+                                struct error *error)
 {
-    uint32_t panels = sink->run.constants->panels;
-    if (sink->kept == MOST_KEPT || sink->stored + event_bytes(&sink->run, event) > sink->store_bytes)
-        TRY(write_kept(sink, error));
-    for (uint32_t panel = 0; panel < panels; panel++) {
-        const struct stream_result *stream = &event->streams[panel];
-        TRY(device_copy(sink->device, sink->queue, sink->store + sink->stored, event->output + stream->offset,
-                        stream->digest.bytes, error));
-        sink->streams[sink->kept * panels + panel] = (struct stream_result){sink->stored, stream->digest};
+    for (uint32_t panel = 0; panel < sink->run->constants->panels; panel++) {
+        const struct stream_result *stream = &set->streams[panel];
+        TRY(device_copy(sink->run->device, sink->queue, sink->store + sink->stored,
+                        set->output + stream->offset, stream->digest.bytes, error));
+        copies[panel] = (struct stream_result){sink->stored, stream->digest};
         sink->stored += stream->digest.bytes;
     }
-    sink->arrivals[sink->kept++] = *event->arrival;
-    return sink->device->ops->finish(sink->queue, error);
+    *set = (struct stream_set){copies, sink->store};
+    return STATUS_OK;
+}
+
+static enum status keep(struct hash_sink *sink, const struct encoded_event *event, struct error *error)
+{
+    if (sink->kept == MOST_KEPT || sink->stored + event_bytes(sink->run, event) > sink->store_bytes)
+        TRY(write_kept(sink, error));
+    struct encoded_event *copy = &sink->events[sink->kept];
+    sink->arrivals[sink->kept] = *event->arrival;
+    *copy = *event;
+    copy->arrival = &sink->arrivals[sink->kept];
+    copy->head = memcpy(sink->store + sink->stored, event->head, event->head_bytes);
+    sink->stored += event->head_bytes;
+    for (size_t set = 0; set < SETS; set++)
+        if (event->sets[set].streams)
+            TRY(keep_streams(sink, &copy->sets[set],
+                             sink->streams + (sink->kept * SETS + set) * sink->run->constants->panels,
+                             error));
+    sink->kept++;
+    return sink->run->device->ops->finish(sink->queue, error);
+}
+
+static uint64_t checksum_of(const struct pipeline_run *run, const struct encoded_event *event)
+{
+    struct stream_digest digests[SETS * DETECTOR_MAX_PANELS + 1];
+    size_t count = 0;
+    for (size_t set = 0; set < SETS; set++)
+        for (uint32_t panel = 0; event->sets[set].streams && panel < run->constants->panels; panel++)
+            digests[count++] = event->sets[set].streams[panel].digest;
+    if (run_lists_peaks(run))
+        digests[count++] =
+            checksum_stream(event->head + event->head_bytes - event->peak_bytes, event->peak_bytes);
+    return checksum_event(digests, count);
 }
 
 static enum status record_event(void *state, struct run_writer *writer, const struct encoded_event *event,
                                 struct error *error)
 {
     struct hash_sink *sink = state;
-    struct stream_digest digests[DETECTOR_MAX_PANELS];
-    for (uint32_t panel = 0; panel < sink->run.constants->panels; panel++)
-        digests[panel] = event->streams[panel].digest;
-    uint64_t checksum = checksum_event(digests, sink->run.constants->panels);
+    uint64_t checksum = checksum_of(sink->run, event);
     if (is_new(sink, checksum))
         TRY(keep(sink, event, error));
-
-    struct xtc2_datagram_header header = datagram_header(event->arrival);
-    xtc2_build_begin(&sink->builder, &header);
-    datagram_add_checksum(&sink->builder, checksum, event_bytes(&sink->run, event));
+    datagram_begin_event(&sink->builder, sink->run, event->arrival);
+    datagram_add_checksum(&sink->builder, checksum, event_bytes(sink->run, event));
     TRY(xtc2_build_end(&sink->builder, error));
     return output_copy(&writer->data, sink->builder.bytes, sink->builder.size, error);
 }
@@ -93,27 +116,33 @@ static enum status configure(void *state, const struct arrival *arrival, struct 
     struct hash_sink *sink = state;
     struct xtc2_datagram_header header = datagram_header(arrival);
     xtc2_build_begin(&sink->builder, &header);
-    TRY(datagram_add_configure(&sink->builder, &sink->run, error));
+    TRY(datagram_add_configure(&sink->builder, sink->run, error));
     TRY(xtc2_build_end(&sink->builder, error));
     return output_copy(&sink->distinct, sink->builder.bytes, sink->builder.size, error);
 }
 
-static enum status open_sink(const struct sink_setup *setup, void **state, struct error *error)
+static enum status open_sink(struct run_writer *writer, uint64_t most_event_bytes, void **state,
+                             struct error *error)
 {
+    const struct pipeline_run *run = writer->run;
+    const struct fibre_shape *shape = &run->fibre->shared->shape;
     struct hash_sink *sink = *state = calloc(1, sizeof *sink);
     if (!sink)
         return FAIL_NO_MEMORY(error);
-    sink->run = setup->writer->run;
-    sink->device = setup->device;
-    sink->streams = calloc((size_t)MOST_KEPT * sink->run.constants->panels, sizeof *sink->streams);
+    sink->run = run;
+    sink->streams = calloc((size_t)MOST_KEPT * SETS * run->constants->panels, sizeof *sink->streams);
     if (!sink->streams)
         return FAIL_NO_MEMORY(error);
-    sink->store_bytes =
-        max_u64(setup->most_event_bytes, clamp_u64(setup->expected_distinct * setup->most_event_bytes,
-                                                   LEAST_STORE_BYTES, MOST_STORE_BYTES));
-    TRY(device_acquire(sink->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
-    TRY(device_acquire(sink->device, RESOURCE_QUEUE, 0, &sink->queue, error));
-    return output_open(&sink->distinct, setup->writer->folder, XTC2_DISTINCT_FILE, error);
+
+    /* A lockstep run only waits while the store is written out, but a paced one would have dead time. */
+    uint64_t pool_bytes = shape->paced ? shape->slots * most_event_bytes : 0;
+    sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
+    TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
+    TRY(device_acquire(run->device, RESOURCE_QUEUE, 0, &sink->queue, error));
+    char name[32] = XTC2_DISTINCT_FILE;
+    if (run->ranks->rank)
+        snprintf(name, sizeof name, "distinct-%u.xtc2", run->ranks->rank);
+    return output_open(&sink->distinct, run->folder, name, error);
 }
 
 static enum status finish(void *state, struct error *error)

@@ -51,7 +51,7 @@ enum status encode_values(const struct options *options, const float *values, si
     struct workers *workers;
     struct device device;
     TRY(workers_create(1, &workers, error));
-    enum status status = device_open(&device, options, workers, error);
+    enum status status = device_open(&device, options, workers, ALONE_ON_HOST, error);
     if (!status)
         status = encode_on(&device, options, values, count, stream, bytes, error);
     device_close(&device);

@@ -1,0 +1,126 @@
+#include "pipeline/batch.h"
+
+#include "common/util.h"
+#include "pipeline/reduce/reducer.h"
+
+static enum status describe(struct reduce_job *job, enum codec codec, const struct gate *gate,
+                            struct error *error)
+{
+    const struct pipeline_run *run = gate->run;
+    reducer_describe(job, codec, run->options, &gate->frames);
+    return reducer_upload_tables(job, run->device, run->detector, run->constants, error);
+}
+
+static enum status open_encoding(struct encoding *encoding, const struct reduce_job *job,
+                                 const struct gate *gate, struct error *error)
+{
+    struct device *device = gate->run->device;
+    encoding->job = *job;
+    TRY(reducer_allocate(&encoding->job, device, gate->sizing.batch, error));
+    if (!gate->sizing.fetches)
+        return STATUS_OK;
+    return device_acquire(device, RESOURCE_HOST_MEMORY,
+                          job->output_stride * job->frames.panels * gate->sizing.batch, &encoding->fetched,
+                          error);
+}
+
+static enum status open_stages(struct batch *batch, const struct gate *gate, struct error *error)
+{
+    const struct pipeline_run *run = gate->run;
+    struct device *device = run->device;
+    if (run->options->common_mode.passes && (run_lists_peaks(run) || !codec_holds_words(run->options->codec)))
+        TRY(common_mode_open(device, &run->options->common_mode, run->detector, run->constants,
+                             gate->sizing.batch, &batch->common_mode, error));
+    if (run_lists_peaks(run))
+        TRY(trigger_peaks.open(device, run->trigger, &gate->frames, gate->sizing.batch, &batch->peak_finder,
+                               error));
+    TRY(device_acquire(device, RESOURCE_QUEUE, 0, &batch->queue, error));
+    TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->read, error));
+    TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->assembled, error));
+    return device_acquire(device, RESOURCE_MARK, 0, &batch->copied, error);
+}
+
+enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *gate, struct error *error)
+{
+    struct reduce_job reduced, raw;
+    bool adds_raw = run_adds_raw(gate->run);
+    TRY(describe(&reduced, gate->run->options->codec, gate, error));
+    if (adds_raw)
+        TRY(describe(&raw, CODEC_RAW, gate, error));
+    for (struct batch *batch = batches; batch < batches + BATCH_SLOTS; batch++) {
+        TRY(open_encoding(&batch->reduced, &reduced, gate, error));
+        if (adds_raw)
+            TRY(open_encoding(&batch->raw, &raw, gate, error));
+        TRY(open_stages(batch, gate, error));
+    }
+    return STATUS_OK;
+}
+
+static void select_events(struct batch *batch, const struct gate *gate, uint64_t first)
+{
+    struct frames *written = &batch->reduced.job.frames, *prescaled = &batch->raw.job.frames;
+    uint64_t end = min_u64(gate->decided, first + BATCH_MAX_EVENTS);
+    *written = *prescaled = gate->frames;
+    batch->count = 0;
+    for (uint64_t position = first; position < end && written->events < gate->sizing.batch; position++) {
+        const struct arrival *arrival = gate_arrival(gate, position);
+        batch->arrivals[batch->count++] = *arrival;
+        if (arrival_is_written(arrival))
+            gate_select(gate, position, written);
+        if (arrival_is_written(arrival) && arrival_is_prescaled(arrival) && run_adds_raw(gate->run))
+            gate_select(gate, position, prescaled);
+    }
+}
+
+/* The trigger's own pass left only scores. Repeating it on the few kept events costs less than storing its
+ * results for every event that waits. */
+static enum status encode(struct batch *batch, struct device *device, struct error *error)
+{
+    struct reduce_job *job = &batch->reduced.job;
+    struct frames values = job->frames;
+    if (batch->common_mode)
+        TRY(common_mode_apply(batch->common_mode, batch->queue, &job->frames, &values, error));
+    if (batch->peak_finder)
+        TRY(peaks_list(batch->peak_finder, batch->queue, &values, &job->peaks, error));
+    if (!codec_holds_words(job->codec))
+        job->frames = values;
+    TRY(reducer_ops(device)->encode(device, batch->queue, job, error));
+    return batch->raw.job.frames.events
+               ? reducer_ops(device)->encode(device, batch->queue, &batch->raw.job, error)
+               : STATUS_OK;
+}
+
+enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first, struct error *error)
+{
+    struct device *device = gate->run->device;
+    const struct reduce_job *jobs[] = {&batch->reduced.job, &batch->raw.job};
+    select_events(batch, gate, first);
+    if (batch->reduced.job.frames.events)
+        TRY(encode(batch, device, error));
+    TRY(gate_end_reading(gate, batch->queue, first, batch->count, error));
+    TRY(device->ops->set_mark(batch->queue, batch->read, error));
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        if (jobs[i]->frames.events)
+            TRY(reducer_ops(device)->assemble(batch->queue, jobs[i], error));
+    return device->ops->set_mark(batch->queue, batch->assembled, error);
+}
+
+static enum status fetch(struct batch *batch, const struct encoding *encoding, const struct device *device,
+                         uint64_t *total, struct error *error)
+{
+    const struct reduce_job *job = &encoding->job;
+    uint64_t streams = (uint64_t)job->frames.events * job->frames.panels, bytes = 0;
+    for (uint64_t i = 0; encoding->fetched && i < streams; i++)
+        bytes = max_u64(bytes, job->results[i].offset + job->results[i].digest.bytes);
+    *total += bytes + streams * sizeof *job->results;
+    return bytes ? device_copy(device, batch->queue, encoding->fetched, job->output, bytes, error)
+                 : STATUS_OK;
+}
+
+enum status batch_fetch(struct batch *batch, const struct device *device, uint64_t *bytes,
+                        struct error *error)
+{
+    TRY(fetch(batch, &batch->reduced, device, bytes, error));
+    TRY(fetch(batch, &batch->raw, device, bytes, error));
+    return device->ops->set_mark(batch->queue, batch->copied, error);
+}

@@ -1,0 +1,80 @@
+/* Built alone into lib/beamrig-mpi.so: the only code that is linked with MPI. */
+#include <mpi.h>
+#include <stdio.h>
+
+#include "pipeline/teb/ranks.h"
+
+enum {
+    TAG = 1
+};
+
+/* Buffered sends never wait for a slow rank. This holds all that can be under way to 64 of them for seconds.
+ */
+static char send_buffer[64 << 20];
+
+static enum status check(int result, const char *what, struct error *error)
+{
+    char cause[MPI_MAX_ERROR_STRING];
+    int length;
+    if (result == MPI_SUCCESS)
+        return STATUS_OK;
+    MPI_Error_string(result, cause, &length);
+    snprintf(error->message, sizeof error->message, "MPI: %s: %s", what, cause);
+    return STATUS_HOST;
+}
+
+static enum status send(uint32_t to, const void *message, size_t bytes, struct error *error)
+{
+    return check(MPI_Bsend(message, (int)bytes, MPI_BYTE, (int)to, TAG, MPI_COMM_WORLD), "sending", error);
+}
+
+static enum status receive(void *message, size_t *bytes, uint32_t *from, struct error *error)
+{
+    MPI_Status status;
+    int waiting, count;
+    *bytes = 0;
+    TRY(check(MPI_Iprobe(MPI_ANY_SOURCE, TAG, MPI_COMM_WORLD, &waiting, &status), "probing", error));
+    if (!waiting)
+        return STATUS_OK;
+    TRY(check(MPI_Recv(message, MESSAGE_MAX_BYTES, MPI_BYTE, status.MPI_SOURCE, TAG, MPI_COMM_WORLD, &status),
+              "receiving", error));
+    TRY(check(MPI_Get_count(&status, MPI_BYTE, &count), "receiving", error));
+    *bytes = (size_t)count;
+    *from = (uint32_t)status.MPI_SOURCE;
+    return STATUS_OK;
+}
+
+/* Messages that came too late are taken until all ranks are done, or their senders could not finish. */
+static enum status leave(struct error *error)
+{
+    MPI_Request barrier;
+    TRY(check(MPI_Ibarrier(MPI_COMM_WORLD, &barrier), "leaving", error));
+    char message[MESSAGE_MAX_BYTES];
+    size_t bytes = 0;
+    uint32_t from;
+    for (int passed = 0; !passed || bytes;) {
+        TRY(check(MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), "leaving", error));
+        TRY(receive(message, &bytes, &from, error));
+    }
+    return check(MPI_Finalize(), "leaving", error);
+}
+
+static enum status find_place(MPI_Comm group, uint32_t *rank, uint32_t *count, struct error *error)
+{
+    TRY(check(MPI_Comm_rank(group, (int *)rank), "starting", error));
+    return check(MPI_Comm_size(group, (int *)count), "starting", error);
+}
+
+enum status beamrig_mpi_join(struct ranks *ranks, struct error *error)
+{
+    MPI_Comm host;
+    int provided;
+    *ranks = (struct ranks){.send = send, .receive = receive, .leave = leave};
+    TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided), "starting", error));
+    TRY(check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN), "starting", error));
+    TRY(check(MPI_Buffer_attach(send_buffer, sizeof send_buffer), "starting", error));
+    TRY(check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host), "starting",
+              error));
+    TRY(find_place(MPI_COMM_WORLD, &ranks->rank, &ranks->count, error));
+    return find_place(host, &ranks->local_rank, &ranks->local_count, error);
+}

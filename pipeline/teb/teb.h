@@ -1,0 +1,26 @@
+/* A rank's link to the trigger event builder, which runs in rank 0. */
+#pragma once
+
+#include "pipeline/teb/builder.h"
+#include "pipeline/teb/ranks.h"
+
+struct teb {
+    const struct ranks *ranks;
+    struct event_builder builder;
+    struct fifo decisions;
+    uint64_t patience; /* after which even the builder counts as missing */
+};
+
+/* Close it after failure too. */
+enum status teb_open(struct teb *teb, const struct ranks *ranks, const struct options *options,
+                     uint64_t threshold, struct error *error);
+void teb_close(struct teb *teb);
+
+enum status teb_contribute(struct teb *teb, const struct contribution *contributions, size_t count,
+                           uint64_t now, struct error *error);
+
+/* Moves messages, and in rank 0 builds. Never waits. */
+enum status teb_poll(struct teb *teb, uint64_t now, struct error *error);
+
+/* Ask for events in order. False while the one that was contributed at `since` is undecided. */
+bool teb_decide(struct teb *teb, uint64_t pulse_id, uint64_t since, uint64_t now, struct decision *decision);
