@@ -67,7 +67,8 @@ MPI_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags mpi-c))
 all: $(BUILD)/lib/beamrig-mpi.so
 $(BUILD)/lib/beamrig-mpi.so: $(MPI_SOURCE) pipeline/teb/ranks.h $(BUILD)/generated/features.txt
 	@mkdir -p $(@D)
-	$(CC) $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $< \
+	@echo "CC   $<"
+	@$(CC) $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $< \
 		$(shell pkg-config --libs mpi-c)
 endif
 

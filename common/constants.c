@@ -4,6 +4,7 @@
 
 #include "common/hdf5.h"
 #include "common/random.h"
+#include "common/util.h"
 
 static size_t plane_pixels(const struct constants *constants)
 {

@@ -5,17 +5,18 @@
 #include "common/json_file.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "common/trigger.h"
 #include "common/util.h"
 #include "emulator/plan.h"
 #include "harness/commands.h"
-#include "harness/process.h"
 #include "harness/report.h"
-#include "harness/run/folder.h"
+#include "harness/run/drp.h"
 #include "harness/run/result.h"
 
 struct run {
     struct options options;
     struct detector detector;
+    struct trigger_settings trigger;
     struct workers *workers;
     struct run_folder folder;
     struct run_result result;
@@ -29,6 +30,8 @@ static enum status settle_options(struct run *run, struct error *error)
     TRY(detector_load(options->detector, &run->detector, error));
     TRY(plan_run(options, &run->detector, &plan, error));
     TRY(workers_create((unsigned)options->threads, &run->workers, error));
+    TRY(trigger_settings_load(options, &run->trigger, error));
+    options->threshold = run->trigger.threshold;
     options->panels = plan.panels;
     options->events = plan.triggers;
     options->duration = 0;
@@ -41,11 +44,6 @@ static enum status settle_options(struct run *run, struct error *error)
         constants_load(options->constants, &run->detector, plan.panels, run->workers, &constants, error);
     constants_free(&constants);
     return status;
-}
-
-static const char *recording_of(const struct run *run)
-{
-    return run->folder.paths[run->options.sink == SINK_HASH ? RUN_HASH : RUN_XTC];
 }
 
 /* Records each process's own failure in the verdict, and returns the status that says most. */
@@ -70,18 +68,15 @@ static enum status judge_processes(struct run *run, const struct process *proces
 static enum status run_processes(struct run *run, enum status *outcome, struct error *error)
 {
     char(*paths)[PATH_MAX] = run->folder.paths;
-    char address[64];
+    char address[64], program[PATH_MAX];
     snprintf(address, sizeof address, "fibre:run-%d-%llx", (int)getpid(), (unsigned long long)clock_now());
+    TRY(path_installed(program, "bin/beamrig", error));
     const char *emulator[] = {
-        "beamrig",         "emulate", paths[RUN_SCENARIO],      "--to", address, "--golden",
+        program,           "emulate", paths[RUN_SCENARIO],      "--to", address, "--golden",
         paths[RUN_GOLDEN], "--json",  paths[RUN_EMULATOR_JSON], NULL};
-    const char *pipeline[] = {"drp-gpu", paths[RUN_SCENARIO], "--from", address,
-                              "--out",   recording_of(run),   "--json", paths[RUN_PIPELINE_JSON],
-                              NULL};
-    struct process processes[2];
+    struct process processes[2] = {0};
     TRY(process_start(&processes[0], "the emulator", emulator, paths[RUN_EMULATOR_LOG], true, error));
-    enum status status =
-        process_start(&processes[1], "drp-gpu", pipeline, paths[RUN_PIPELINE_LOG], true, error);
+    enum status status = drp_start(&processes[1], &run->options, &run->folder, address, true, error);
     processes_wait(processes, COUNT_OF(processes), status);
     *outcome = judge_processes(run, processes, COUNT_OF(processes));
     return status;
@@ -92,7 +87,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     char(*paths)[PATH_MAX] = run->folder.paths;
     struct run_result *result = &run->result;
     struct verify_request request = {
-        .xtc_folder = recording_of(run),
+        .xtc_folder = drp_recording(&run->options, &run->folder),
         .golden_path = paths[RUN_GOLDEN],
         .codec = run->options.codec,
         .error_bound = (float)run->options.error_bound,
@@ -100,7 +95,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
         .workers = run->workers,
     };
     TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
-    TRY(json_file_load(paths[RUN_PIPELINE_JSON], &result->pipeline, error));
+    TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_counters(result->pipeline, &result->verdict);
     bool wrong = result->verdict.failure_count;
@@ -143,6 +138,7 @@ static enum status run_run(const struct options *options, struct error *error)
     json_decref(run.result.emulator);
     json_decref(run.result.pipeline);
     verdict_free(&run.result.verdict);
+    trigger_settings_free(&run.trigger);
     workers_destroy(run.workers);
     return status;
 }

@@ -17,24 +17,25 @@
 #define BEFORE_TERM_NS (300 * NS_PER_MS)
 #define BEFORE_KILL_NS (5 * NS_PER_SECOND)
 
-static _Noreturn void become(const char *path, const char *const *words, int log, int messages, pid_t parent)
+enum {
+    KILLED_RANK = 128 /* mpirun exits with this plus the signal */
+};
+
+static _Noreturn void become(const char *const *words, int log, int messages, pid_t parent)
 {
     if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && dup2(log, STDOUT_FILENO) >= 0 &&
-        dup2(messages, STDERR_FILENO) >= 0)
-        execv(path, (char *const *)words);
+        dup2(messages, STDERR_FILENO) >= 0 &&
+        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
+        execvp(words[0], (char *const *)words);
+    dprintf(messages, "cannot run %s: %s\n", words[0], strerror(errno));
     _exit(STATUS_HOST);
 }
 
 enum status process_start(struct process *process, const char *name, const char *const *words,
                           const char *log_path, bool echoes, struct error *error)
 {
-    char folder[PATH_MAX], path[PATH_MAX];
     int ends[2];
     *process = (struct process){.name = name, .echoes = echoes, .messages = -1};
-    TRY(path_installed(folder, "bin", error));
-    TRY(path_join(path, folder, words[0], error));
-    if (access(path, X_OK))
-        return FAIL(error, STATUS_HOST, "cannot run %s: %s", path, strerror(errno));
     process->log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (process->log < 0)
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", log_path, strerror(errno));
@@ -45,7 +46,7 @@ enum status process_start(struct process *process, const char *name, const char 
 
     pid_t parent = getpid(), child = fork();
     if (child == 0)
-        become(path, words, process->log, ends[1], parent);
+        become(words, process->log, ends[1], parent);
     enum status status =
         child < 0 ? FAIL(error, STATUS_HOST, "cannot start %s: %s", name, strerror(errno)) : STATUS_OK;
     close(ends[1]);
@@ -93,6 +94,9 @@ enum status process_outcome(const struct process *process, struct error *error)
         return FAIL(error, STATUS_HOST, "%s was killed by SIG%s", process->name,
                     sigabbrev_np(WTERMSIG(process->wait_status)));
     int code = WEXITSTATUS(process->wait_status);
+    if (code > KILLED_RANK && sigabbrev_np(code - KILLED_RANK))
+        return FAIL(error, STATUS_HOST, "a rank of %s was killed by SIG%s", process->name,
+                    sigabbrev_np(code - KILLED_RANK));
     /* Dead time is a result of the run, and no fault of the process. */
     if (code == STATUS_OK || code == STATUS_TOO_SLOW)
         return STATUS_OK;

@@ -1,4 +1,4 @@
-/* beamrig's own programs as child processes. What they say goes to a log file. */
+/* Child processes. What they say goes to a log file. */
 #pragma once
 
 #include <sys/types.h>
@@ -16,7 +16,7 @@ struct process {
     char tail[1024]; /* of its messages */
 };
 
-/* words[0] is a program beside this one. The child gets SIGTERM if this process dies. */
+/* words[0] is a path, or a name on PATH. The child gets SIGTERM if this process dies. */
 enum status process_start(struct process *process, const char *name, const char *const *words,
                           const char *log_path, bool echoes, struct error *error);
 

@@ -4,11 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/json_file.h"
 #include "common/stop.h"
 #include "common/timing.h"
-#include "harness/process.h"
-#include "harness/run/folder.h"
+#include "harness/run/drp.h"
 #include "harness/run/result.h"
 
 enum status trials_open(struct trials *trials, const struct options *options, struct error *error)
@@ -51,11 +49,8 @@ static enum status send_run(struct trials *trials, const struct options *options
     plan.slow_updates = options->link != LINK_RESIDENT;
     plan.chunk_events = UINT64_MAX;
 
-    const char *words[] = {"drp-gpu", folder->paths[RUN_SCENARIO], "--from", trials->address,
-                           "--out",   folder->paths[RUN_HASH],     "--json", folder->paths[RUN_PIPELINE_JSON],
-                           NULL};
     struct process pipeline;
-    TRY(process_start(&pipeline, "drp-gpu", words, folder->paths[RUN_PIPELINE_LOG], false, error));
+    TRY(drp_start(&pipeline, options, folder, trials->address, false, error));
     enum status status = STATUS_OK;
     while (!status && process_poll(&pipeline) && !emulator_has_caller(trials->emulation.emulator))
         status = stop_check(error);
@@ -96,6 +91,6 @@ enum status trial_run(struct trials *trials, const struct options *options, stru
     TRY(run_folder_prepare(&folder, &settings, error));
     TRY(options_save_scenario(&settings, folder.paths[RUN_SCENARIO], error));
     TRY(send_run(trials, &settings, &folder, &trial->counts, error));
-    TRY(json_file_load(folder.paths[RUN_PIPELINE_JSON], &trial->pipeline, error));
+    TRY(drp_load_figures(&settings, &folder, &trial->pipeline, error));
     return verify_trial(trials, &settings, folder.paths[RUN_HASH], trial, error);
 }

@@ -69,6 +69,7 @@ static json_t *rate_json(const struct run_result *result)
                              "requested_hz", options->rate > 0 ? options->rate : TIMING_RATE_35KHZ, "panels",
                              (json_int_t)options->panels, "card", card_names[options->card], "link",
                              link_names[options->link], "sink", sink_names[options->sink]);
+    json_object_set_new(rate, "ranks", json_integer((json_int_t)options->ranks));
     if (!result->emulator || !result->pipeline)
         return rate;
     json_object_update_new(rate,
@@ -76,9 +77,9 @@ static json_t *rate_json(const struct run_result *result)
                                      "raw_gb_s", raw_gb_s(result), "dead_time", dead_time(result), "seconds",
                                      json_object_get(result->emulator, "seconds"), "worst_trigger_delay_ms",
                                      json_object_get(result->emulator, "worst_delay_ms")));
-    static const char *const measured[] = {
-        "backend",    "buffers",           "batch", "latency_p50_ms", "latency_p99_ms",
-        "host_cores", "host_memory_bytes", NULL};
+    static const char *const measured[] = {"backend",    "buffers",           "hold",
+                                           "batch",      "latency_p50_ms",    "latency_p99_ms",
+                                           "host_cores", "host_memory_bytes", NULL};
     for (const char *const *key = measured; *key; key++)
         json_object_set(rate, *key, json_object_get(result->pipeline, *key));
     return rate;
@@ -101,6 +102,7 @@ static json_t *provenance_json(const struct run_result *result)
                   "card", "software model", "host", host.nodename, "date", date, "version", beamrig_version,
                   "commit", beamrig_commit);
     json_object_set_new(provenance, "distinct_frames", json_integer((json_int_t)options->pool));
+    json_object_set_new(provenance, "trigger", json_string(trigger_names[options->trigger]));
     if (!options->replay[0])
         json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
     if (codec_is_lossy(options->codec))
@@ -129,8 +131,9 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[options->scene], options->seed, options->pool);
     if (result->emulator && result->pipeline) {
-        fprintf(to, "pipeline   %s model, link %s, %s (%s), sink %s\n", card_names[options->card],
-                link_names[options->link], json_string_value(json_object_get(result->pipeline, "backend")),
+        fprintf(to, "pipeline   %s model, link %s, %" PRIu64 " x %s (%s), sink %s\n",
+                card_names[options->card], link_names[options->link], options->ranks,
+                json_string_value(json_object_get(result->pipeline, "backend")),
                 json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
         fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
                 raw_gb_s(result), json_number_at(result->emulator, "seconds"),
