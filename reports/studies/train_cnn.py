@@ -67,7 +67,7 @@ def pool(kev: Array) -> Array:
 
 
 def patches_of(cells: Array) -> Array:
-    return sliding_window_view(cells, (PATCH, PATCH), axis=(-2, -1))  # type: ignore[call-overload,no-any-return]
+    return sliding_window_view(cells, (PATCH, PATCH), axis=(-2, -1))
 
 
 def spot_patches(cells: Array, spots: dict[str, Array]) -> Array:
@@ -103,7 +103,7 @@ def forward(layers: list[Layer], cells: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def gradients(layers: list[Layer], patches: Array, labels: Array) -> list[Array]:
-    """Of the logistic loss. On a patch, every layer but the first has one output, so going back is a reshape."""
+    """Of the logistic loss. On a patch the later layers have one place each, so going back is a reshape."""
     passes = list(forward(layers, patches))
     slope = ((1 + np.tanh(passes[-1][1].ravel() / 2)) / 2 - labels)[:, None] / len(labels)
     found: list[Array] = []
@@ -136,9 +136,9 @@ def fit(layers: list[Layer], spots: Array, blanks: Array, steps: int, random: np
         for value, mean, square, slope in zip(
             values, means, squares, gradients(layers, patches, labels), strict=True
         ):
-            mean += 0.1 * (slope - mean)
-            square += 0.01 * (slope**2 - square)
-            value -= rate * (mean / (np.sqrt(square) + 1e-8) + 0.002 * value)  # noqa: PLW2901
+            mean[...] += 0.1 * (slope - mean)
+            square[...] += 0.01 * (slope**2 - square)
+            value[...] -= rate * (mean / (np.sqrt(square) + 1e-8) + 0.002 * value)
 
 
 def hardest(layers: list[Layer], panels: Array, share: float) -> tuple[Array, Array]:
