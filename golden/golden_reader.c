@@ -83,7 +83,7 @@ static enum status open_columns(struct golden_reader *reader, struct error *erro
 
 static enum status read_word_layout(hid_t raw, struct word_layout *word, struct error *error)
 {
-    *word = (struct word_layout){.adc_bits = 16};
+    *word = (struct word_layout){.adc_bits = 16, .range_of_code = {-1}};
     if (!attribute_exists(raw, "range_bits"))
         return STATUS_OK;
     TRY(attribute_read(raw, "adc_shift", H5T_NATIVE_UINT32, 1, &word->adc_shift, error));

@@ -1,4 +1,4 @@
-"""Takes XTC2 files apart and puts them together again, so that tests can plant faults. Shares nothing with the C."""
+"""Takes XTC2 files apart and puts them together again, so that tests can plant faults."""
 
 import struct
 from dataclasses import dataclass, field

@@ -1,0 +1,118 @@
+"""The real psana reads our runs, and agrees with our calibration."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import xtc
+from conftest import unavailable
+from golden_data import write_h5
+from rig import ROOT, beamrig, run
+
+JUNGFRAU_GAINS = np.float32([41.0, -1.439, -0.1145]).reshape(3, 1, 1, 1)
+
+
+@pytest.fixture(autouse=True)
+def _needs_psana():
+    if not importlib.util.find_spec("psana"):
+        unavailable("psana", "psana is not installed; see packaging/requirements-psana.txt")
+
+
+def psana_read(folder, by, **request):
+    sources = {
+        "files": {"files": f"xtc/{xtc.FIRST_CHUNK}"},
+        "exp": {"exp": "beamrig", "run": 1, "dir": "xtc"},
+    }
+    words = [json.dumps({"source": sources[by], **request}, default=str), "psana.npz"]
+    # From inside the folder, since psana cuts paths at 200 characters.
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests" / "psana_child.py", *words],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return dict(np.load(folder / "psana.npz"))
+
+
+def real_module(samples, name, dtype):
+    return np.fromfile(samples / "frames" / f"mod5_{name}.bin", dtype).reshape(1, 512, 1024)
+
+
+def golden(folder, dataset):
+    with h5py.File(folder / "golden.h5") as file:
+        return file[dataset][:][file["events/frame"][:]], list(file["events/timestamp"])
+
+
+@pytest.mark.parametrize("by", ["files", "exp"])
+@pytest.mark.parametrize(
+    ("detector", "name"), [("epixuhr", "epixuhr"), ("epixuhr-emu", "epixuhr_emu"), ("jungfrau", "jungfrau")]
+)
+def test_raw_gives_the_emulators_pixels(tmp_path, detector, name, by):
+    folder = tmp_path / "run"
+    run(folder, detector=detector, panels=2, events=3, codec="raw")
+    found = psana_read(folder, by, name=name, codec="raw")
+    words, timestamps = golden(folder, "raw")
+    assert (found["experiment"], found["run"]) == ("beamrig", 1)
+    assert list(found["timestamps"]) == timestamps
+    assert found["raw"].dtype == np.uint16
+    assert np.array_equal(found["raw"], words)
+
+
+def test_chunks_and_slow_updates_are_followed(tmp_path):
+    folder = tmp_path / "run"
+    run(folder, events=7, chunk_events=3, rate="5Hz", codec="raw")
+    assert len(list((folder / "xtc").glob("*.xtc2"))) == 3
+    assert xtc.first(xtc.read(folder / "xtc" / xtc.SMALLDATA), xtc.SLOW_UPDATE)
+    found = psana_read(folder, "exp", name="epixuhr", codec="raw")
+    words, timestamps = golden(folder, "raw")
+    assert list(found["timestamps"]) == timestamps
+    assert np.array_equal(found["raw"], words)
+
+
+@pytest.mark.parametrize(("codec", "by"), [("pack", "exp"), ("lc", "files")])
+def test_reduced_arrays_decode_to_the_golden_frames(tmp_path, codec, by):
+    folder = tmp_path / "run"
+    run(folder, panels=2, events=2, codec=codec)
+    found = psana_read(folder, by, name="epixuhr", codec=codec)
+    calibrated, timestamps = golden(folder, "calibrated")
+    assert list(found["timestamps"]) == timestamps
+    for event, panel in np.ndindex(2, 2):
+        assert json.loads(str(found[f"layout {panel}"])) == [codec, 336, 576, 3]
+        found[f"stream {event} {panel}"].tofile(tmp_path / "stream")
+        decoded = tmp_path / f"values-{event}-{panel}"
+        beamrig("codec", "decode", tmp_path / "stream", decoded, codec=codec)
+        values = np.fromfile(decoded, "f4").astype("f8")
+        assert np.abs(values - calibrated[event, panel].ravel()).max() <= 3
+
+
+@pytest.mark.parametrize("with_offset", [False, True])
+def test_calib_of_real_frames_is_psanas_bit_for_bit(samples, tmp_path, backend, with_offset):
+    words = np.stack([real_module(samples, f"raw{frame}", "u2") for frame in range(2)])
+    pedestals = np.stack([real_module(samples, f"pedeG{plane}", "f4") for plane in range(3)])
+    spread, offset = np.random.default_rng(5).standard_normal((2, *pedestals.shape), "f4")
+    constants = {"pedestals": pedestals, "pixel_gain": JUNGFRAU_GAINS * (1 + 0.03 * spread)}
+    if with_offset:
+        constants["pixel_offset"] = offset
+    source = {
+        "detector": "jungfrau",
+        "replay": write_h5(tmp_path / "frames.h5", frames=words),
+        "constants": write_h5(tmp_path / "constants.h5", **constants),
+    }
+    for codec in ("raw", "calib"):
+        run(tmp_path / codec, codec=codec, backend=backend, **source)
+    theirs = psana_read(
+        tmp_path / "raw", "files", name="jungfrau", codec="raw", constants=source["constants"]
+    )
+    beamrig("export", tmp_path / "calib" / "xtc", out=tmp_path / "ours.h5")
+    with h5py.File(tmp_path / "ours.h5") as file:
+        ours = file["entry/data/data"][:]
+    assert ours.shape == (2, 1, 512, 1024)
+    assert theirs["calib"].dtype == np.float32
+    assert np.array_equal(ours.view("u4"), theirs["calib"].view("u4"))
