@@ -10,6 +10,12 @@ namespace
 {
 
 constexpr unsigned GATHER_THREADS = 512;
+/* As many as fit: sm_86 holds only 1536 threads, and ptxas refuses a bound beyond that. */
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+#define GATHER_BLOCKS_PER_SM 4
+#else
+#define GATHER_BLOCKS_PER_SM 3
+#endif
 constexpr uint32_t VECTOR = sizeof(uint4);
 
 /* Piece 0 is the head. */
@@ -63,7 +69,8 @@ class Pieces
     uint32_t piece = 0;
 };
 
-__global__ void __launch_bounds__(GATHER_THREADS, 4) gather_kernel(const __grid_constant__ reduce_job job)
+__global__ void __launch_bounds__(GATHER_THREADS, GATHER_BLOCKS_PER_SM)
+    gather_kernel(const __grid_constant__ reduce_job job)
 {
     extern __shared__ uint32_t ends[];
     __shared__ uint32_t warp_sums[GATHER_THREADS / WARP];
