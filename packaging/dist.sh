@@ -42,6 +42,10 @@ done
 ldd "$build"/{bin,tests}/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
     add_library "$library"
 done
+# A plug-in loads the host's own MPI, which has to match the host's mpirun.
+for plug_in in "$build"/lib/*.so; do
+    install --strip "$plug_in" "$tree/lib"
+done
 cp -r "$build/share" "$source/docs" "$source/LICENSE" "$source/packaging/NOTICE" "$tree"
 add_notice librandom123-dev
 cp -rL /usr/share/common-licenses "$tree/licenses"

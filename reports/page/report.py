@@ -108,7 +108,7 @@ def draw_sample(sample: Sample) -> str:
         axes.set(title=title, xlabel="column", ylabel="row")
         bar = figure.colorbar(image, location="bottom", aspect=35, format="%g")
         # Evenly spaced along the bar, whatever its scale.
-        bar.set_ticks([float(f"{tick:.2g}") for tick in scale.inverse(np.linspace(0.04, 0.96, 7))])
+        bar.set_ticks([float(f"{tick:.2g}") for tick in scale.inverse(np.arange(1, 8) / 8)])
         bar.minorticks_off()
         bar.set_label(sample.unit, parse_math=False)
     png = io.BytesIO()
