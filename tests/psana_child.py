@@ -45,7 +45,7 @@ def supply_constants(run, name, path):
         run.dsparms.calibconst[name] = {key: (file[key][:], origin) for key in file}
 
 
-def read(psana, source, name, codec, constants=None):
+def read(psana, source, name, codec, constants=None, calib_options=None):
     run = next(psana.DataSource(**source, skip_calib_load="all").runs())
     if constants:
         supply_constants(run, name, constants)
@@ -56,7 +56,7 @@ def read(psana, source, name, codec, constants=None):
         if detector:
             found.setdefault("raw", []).append(np.array(detector.raw.raw(event)))
         if constants:
-            found.setdefault("calib", []).append(np.array(detector.raw.calib(event)))
+            found.setdefault("calib", []).append(np.array(detector.raw.calib(event, **calib_options or {})))
         for panel, segment in event._det_segments[name, codec].items():
             found[f"stream {index} {panel}"] = np.array(getattr(segment, codec))
     for panel, segment in getattr(run.configs[0], name).items():

@@ -116,3 +116,30 @@ def test_calib_of_real_frames_is_psanas_bit_for_bit(samples, tmp_path, backend, 
     assert ours.shape == (2, 1, 512, 1024)
     assert theirs["calib"].dtype == np.float32
     assert np.array_equal(ours.view("u4"), theirs["calib"].view("u4"))
+
+
+@pytest.mark.parametrize("cmpars", [(7, 3, 200, 10), (7, 7, 600, 55)])
+def test_common_mode_of_real_frames_is_psanas_bit_for_bit(samples, tmp_path, cmpars):
+    words = np.stack([real_module(samples, f"raw{frame}", "u2") for frame in range(2)])
+    pedestals = np.stack([real_module(samples, f"pedeG{plane}", "f4") for plane in range(3)])
+    good = np.uint8(np.random.default_rng(5).random(words.shape[1:]) < 0.9)
+    constants = {"pedestals": pedestals, "pixel_gain": JUNGFRAU_GAINS * np.ones_like(pedestals)}
+    source = {
+        "detector": "jungfrau",
+        "replay": write_h5(tmp_path / "frames.h5", frames=words),
+        "constants": write_h5(tmp_path / "ours.h5", mask=good, **constants),
+    }
+    folder = tmp_path / "run"
+    run(folder, codec="raw", common_mode=",".join(map(str, cmpars)), **source)
+    theirs = psana_read(
+        folder,
+        "files",
+        name="jungfrau",
+        codec="raw",
+        constants=write_h5(tmp_path / "theirs.h5", pixel_status=np.uint64([1 - good] * 3), **constants),
+        calib_options={"cversion": 0, "cmpars": cmpars},
+    )
+    ours, _ = golden(folder, "calibrated")
+    assert np.array_equal(ours.view("u4"), theirs["calib"].view("u4"))
+    uncorrected = (np.float32(words) - pedestals[0]) * (1 / JUNGFRAU_GAINS[0])
+    assert (ours != uncorrected)[(words >> 14 == 0) & (good == 1)].mean() > 0.1
