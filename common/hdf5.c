@@ -247,6 +247,8 @@ enum status dataset_resize(struct dataset *dataset, uint64_t length, struct erro
 static enum status transfer(const struct dataset *dataset, const struct shape *start, uint64_t count,
                             hid_t type, void *to, const void *from, struct error *error)
 {
+    /* Each thread has its own setting. */
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     struct shape slab = dataset->shape;
     hsize_t corner[H5S_MAX_RANK] = {0};
     for (int i = 0; start && i < start->rank; i++) {

@@ -8,8 +8,6 @@
 enum {
     HEAD_BYTES = 24,
     ALIGNMENT = 16,
-    RADIUS_MAX = 15,
-    BIN_MAX = 16,
 };
 
 struct head {
@@ -26,9 +24,9 @@ static enum status read_head(struct cursor *stream, struct head *head, struct er
                           load_u16(bytes + 16), load_u16(bytes + 18), load_u32(bytes + 20)};
     if (!head->rows || !head->cols || (uint64_t)head->rows * head->cols > DETECTOR_MAX_PIXELS)
         return MALFORMED(error, "the shape at byte 8 is %u x %u", head->rows, head->cols);
-    if (head->radius > RADIUS_MAX)
+    if (head->radius > ROIBIN_RADIUS_MAX)
         return MALFORMED(error, "the radius at byte 16 is %u", head->radius);
-    if (head->bin < 1 || head->bin > BIN_MAX)
+    if (head->bin < 1 || head->bin > ROIBIN_BIN_MAX)
         return MALFORMED(error, "the bin at byte 18 is %u", head->bin);
     if (head->boxes > PEAKS_MAX)
         return MALFORMED(error, "the number of boxes at byte 20 is %u", head->boxes);

@@ -1,6 +1,7 @@
 #include "golden/golden_reader.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "common/hdf5.h"
@@ -19,6 +20,7 @@ static const char *const column_names[COLUMNS] = {"/events/timestamp", "/events/
                                                   "/events/hit"};
 
 struct golden_reader {
+    pthread_mutex_t lock;
     hid_t file;
     struct dataset raw, calibrated, columns[COLUMNS];
     uint64_t first_buffered, buffered;
@@ -116,6 +118,8 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
                                  .rows = dims[2],
                                  .cols = dims[3]};
     TRY(read_optional(reader->file, "withheld", H5T_NATIVE_UINT64, &info->withheld, error));
+    TRY(read_optional(reader->file, "prescale", H5T_NATIVE_UINT64, &info->prescale, error));
+    info->replayed = attribute_exists(reader->file, "replay");
     return read_word_layout(reader->raw.id, &info->word, error);
 }
 
@@ -125,6 +129,7 @@ enum status golden_open(const char *path, struct golden_reader **opened, struct 
     struct golden_reader *reader = calloc(1, sizeof *reader);
     if (!reader)
         return FAIL_NO_MEMORY(error);
+    pthread_mutex_init(&reader->lock, NULL);
     enum status status = open_file(reader, path, info, error);
     if (status)
         golden_reader_close(reader);
@@ -169,11 +174,25 @@ enum status golden_read_event(struct golden_reader *reader, uint64_t index, stru
     return STATUS_OK;
 }
 
-enum status golden_read_panel(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
-                              float *calibrated, struct error *error)
+static enum status read_panel(struct golden_reader *reader, const struct dataset *images,
+                              const struct shape *place, hid_t type, void *pixels, struct error *error)
 {
-    TRY(dataset_read(&reader->raw, SHAPE(frame, panel), 1, H5T_NATIVE_UINT16, words, error));
-    return dataset_read(&reader->calibrated, SHAPE(frame, panel), 1, H5T_NATIVE_FLOAT, calibrated, error);
+    pthread_mutex_lock(&reader->lock);
+    enum status status = dataset_read(images, place, 1, type, pixels, error);
+    pthread_mutex_unlock(&reader->lock);
+    return status;
+}
+
+enum status golden_read_words(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
+                              struct error *error)
+{
+    return read_panel(reader, &reader->raw, SHAPE(frame, panel), H5T_NATIVE_UINT16, words, error);
+}
+
+enum status golden_read_values(struct golden_reader *reader, uint64_t frame, uint32_t panel, float *values,
+                               struct error *error)
+{
+    return read_panel(reader, &reader->calibrated, SHAPE(frame, panel), H5T_NATIVE_FLOAT, values, error);
 }
 
 void golden_reader_close(struct golden_reader *reader)
@@ -181,5 +200,6 @@ void golden_reader_close(struct golden_reader *reader)
     if (!reader)
         return;
     hdf5_close(reader->file);
+    pthread_mutex_destroy(&reader->lock);
     free(reader);
 }

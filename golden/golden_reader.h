@@ -8,6 +8,8 @@ struct golden_reader;
 
 struct golden_info {
     uint64_t frames, events, withheld;
+    uint64_t prescale; /* or 0 */
+    bool replayed;     /* so that nobody knows which events are hits */
     uint32_t panels, rows, cols;
     struct word_layout word;
 };
@@ -19,8 +21,11 @@ enum status golden_open(const char *path, struct golden_reader **reader, struct 
 enum status golden_read_event(struct golden_reader *reader, uint64_t index, struct event_truth *event,
                               struct error *error);
 
-/* One panel of /raw and of /calibrated. */
-enum status golden_read_panel(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
-                              float *calibrated, struct error *error);
+/* One panel of /raw, and of /calibrated. Threads may call these two at once, while none uses HDF5 otherwise.
+ */
+enum status golden_read_words(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
+                              struct error *error);
+enum status golden_read_values(struct golden_reader *reader, uint64_t frame, uint32_t panel, float *values,
+                               struct error *error);
 
 void golden_reader_close(struct golden_reader *reader);

@@ -159,6 +159,7 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
     TRY(hdf5_create(path, &writer->file, error));
     TRY(write_count(writer->file, "format_version", GOLDEN_FORMAT_VERSION, error));
     TRY(write_count(writer->file, "complete", 0, error));
+    TRY(write_count(writer->file, "prescale", options->prescale, error));
     TRY(write_origin(writer->file, options, writer->detector, error));
     TRY(write_constants(writer->file, writer->constants, error));
     TRY(create_images(writer, error));

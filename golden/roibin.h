@@ -3,6 +3,11 @@
 
 #include "common/trigger.h"
 
+enum {
+    ROIBIN_RADIUS_MAX = 15,
+    ROIBIN_BIN_MAX = 16,
+};
+
 /* Fills rows x cols values with what a right stream decodes to, given these peaks: `exact` is 1 where a pixel
  * must equal `expected` bit for bit, and 0 where it must be within the bound of it. */
 void roibin_promise(const float *image, uint32_t rows, uint32_t cols, const struct peak *peaks, size_t count,

@@ -86,11 +86,13 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
 {
     char(*paths)[PATH_MAX] = run->folder.paths;
     struct run_result *result = &run->result;
+    const struct selection selection = selection_of(&run->trigger, &run->options);
     struct verify_request request = {
         .xtc_folder = drp_recording(&run->options, &run->folder),
         .golden_path = paths[RUN_GOLDEN],
         .codec = run->options.codec,
         .error_bound = (float)run->options.error_bound,
+        .selection = &selection,
         .sample_path = paths[RUN_SAMPLE],
         .workers = run->workers,
     };

@@ -3,8 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/cnn_weights.h"
 #include "common/text.h"
 #include "common/util.h"
+#include "golden/roibin.h"
 
 static enum status require(const struct xtc2_block *block, const char *name, enum xtc2_data_type type,
                            int rank, struct xtc2_value *value, struct error *error)
@@ -58,39 +60,56 @@ static enum status read_prediction(const struct xtc2_block *block, struct stream
     return STATUS_OK;
 }
 
-static enum status read_bound(const struct xtc2_block *block, struct stream_layout *layout,
-                              struct error *error)
+static enum status read_positive(const struct xtc2_block *block, const char *name, float *number,
+                                 struct error *error)
 {
-    struct xtc2_value bound;
-    TRY(require(block, "error_bound", XTC2_F32, 0, &bound, error));
-    layout->error_bound = load_f32(bound.data);
-    if (!isfinite(layout->error_bound) || layout->error_bound <= 0)
-        return FAIL(error, STATUS_WRONG_DATA, "error_bound is %g", layout->error_bound);
+    struct xtc2_value value;
+    TRY(require(block, name, XTC2_F32, 0, &value, error));
+    *number = load_f32(value.data);
+    if (!isfinite(*number) || *number <= 0)
+        return FAIL(error, STATUS_WRONG_DATA, "%s is %g", name, *number);
     return STATUS_OK;
 }
 
-static enum status read_layout(const struct xtc2_block *block, struct stream_layout *layout,
-                               struct error *error)
+static enum status read_choice(const struct xtc2_block *block, const char *field, const char *const *names,
+                               size_t *index, struct error *error)
 {
     char name[XTC2_NAME_SIZE];
+    if (!xtc2_find_text(block, field, name))
+        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or is no name", field);
+    return name_find(name, names, field, index, error) ? STATUS_WRONG_DATA : STATUS_OK;
+}
+
+static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct stream_layout *layout,
+                               struct error *error)
+{
     size_t codec;
-    if (!xtc2_find_text(block, "codec", name))
-        return FAIL(error, STATUS_WRONG_DATA, "field 'codec' is missing, or is no name");
-    if (name_find(name, codec_names, "codec", &codec, error))
-        return STATUS_WRONG_DATA;
+    TRY(read_choice(block, "codec", codec_names, &codec, error));
     layout->codec = (enum codec)codec;
     uint32_t version = codec_stream_version(layout->codec);
     TRY(read_number(block, "stream_version", version, version, &version, error));
     TRY(read_number(block, "rows", 1, DETECTOR_MAX_PIXELS, &layout->rows, error));
     TRY(read_number(block, "cols", 1, DETECTOR_MAX_PIXELS / layout->rows, &layout->cols, error));
-    if (layout->codec == CODEC_RAW)
-        return read_tiling(block, layout, error);
+    if (with_raw || layout->codec == CODEC_RAW)
+        TRY(read_tiling(block, layout, error));
     if (layout->codec == CODEC_LOSSLESS)
         return read_prediction(block, layout, error);
-    return codec_is_lossy(layout->codec) ? read_bound(block, layout, error) : STATUS_OK;
+    return codec_is_lossy(layout->codec) ? read_positive(block, "error_bound", &layout->error_bound, error)
+                                         : STATUS_OK;
 }
 
-static enum status add_panel(struct recording *recording, const struct xtc2_block *block, struct error *error)
+static bool declares_raw(const struct xtc2_datagram *configure, const char *detector)
+{
+    for (size_t i = 0; i < configure->names_count; i++) {
+        const struct xtc2_names_record *record = &configure->names[i]->record;
+        if (!strcmp(record->detector_name, detector) && !strcmp(record->algorithm, codec_names[CODEC_RAW]))
+            return true;
+    }
+    return false;
+}
+
+static enum status add_panel(struct recording *recording, const struct xtc2_datagram *configure,
+                             const struct xtc2_block *block, struct error *error)
 {
     const struct xtc2_names_record *record = &block->names->record;
     if (record->segment >= DETECTOR_MAX_PANELS)
@@ -98,7 +117,7 @@ static enum status add_panel(struct recording *recording, const struct xtc2_bloc
     struct stream_layout *layout = &recording->layouts[record->segment];
     if (layout->rows)
         return FAIL(error, STATUS_WRONG_DATA, "it is declared twice");
-    TRY(read_layout(block, layout, error));
+    TRY(read_layout(block, declares_raw(configure, record->detector_name), layout, error));
     if (!recording->panels) {
         memcpy(recording->detector, record->detector_name, sizeof recording->detector);
         recording->codec = layout->codec;
@@ -115,17 +134,118 @@ static enum status add_panel(struct recording *recording, const struct xtc2_bloc
 }
 
 static enum status add_panels(struct recording *recording, const struct xtc2_datagram *configure,
-                              struct error *error)
+                              size_t stream, struct error *error)
 {
     for (size_t i = 0; i < configure->block_count; i++) {
         const struct xtc2_block *block = &configure->blocks[i];
         if (strcmp(block->names->record.algorithm, XTC2_LAYOUT_ALGORITHM) != 0)
             continue;
         struct error cause;
-        enum status status = add_panel(recording, block, &cause);
+        enum status status = add_panel(recording, configure, block, &cause);
         if (status) {
             xtc2_error_at(error, configure, block->start, "Configure of panel %u: %s",
                           block->names->record.segment, cause.message);
+            return status;
+        }
+        recording->stream_of_panel[block->names->record.segment] = stream;
+    }
+    return STATUS_OK;
+}
+
+static enum status read_weights(const struct xtc2_block *block, struct trigger_settings *trigger,
+                                struct error *error)
+{
+    struct xtc2_value file;
+    struct cnn_weights weights;
+    TRY(require(block, "weights", XTC2_U8, 1, &file, error));
+    if (cnn_weights_parse(file.data, file.bytes, &weights, error)) {
+        error_prefix(error, "weights");
+        return STATUS_WRONG_DATA;
+    }
+    if (!(trigger->weights = malloc(file.bytes)))
+        return FAIL_NO_MEMORY(error);
+    memcpy(trigger->weights, file.data, file.bytes);
+    trigger->weights_bytes = file.bytes;
+    return STATUS_OK;
+}
+
+/* Only the settings that matter to the run. A file with no use for any need not have them. */
+static enum status read_selection(const struct xtc2_datagram *configure, enum codec codec,
+                                  struct selection *selection, struct error *error)
+{
+    const struct xtc2_block *block = xtc2_find_block(configure, XTC2_TRIGGER_DETECTOR, "settings");
+    struct trigger_settings *trigger = &selection->trigger;
+    size_t kind;
+    if (!block)
+        return codec == CODEC_ROIBIN ? FAIL(error, STATUS_WRONG_DATA, "roibin needs them") : STATUS_OK;
+    TRY(read_choice(block, "trigger", trigger_names, &kind, error));
+    trigger->kind = (enum trigger_kind)kind;
+    if (trigger->kind != TRIGGER_NONE)
+        TRY(read_number(block, "threshold", 0, UINT32_MAX, &trigger->threshold, error));
+    if (selection_lists_peaks(selection, codec)) {
+        TRY(read_positive(block, "peak_snr", &trigger->peaks.snr, error));
+        TRY(read_positive(block, "peak_noise_floor", &trigger->peaks.noise_floor, error));
+    }
+    if (codec == CODEC_ROIBIN) {
+        TRY(read_number(block, "roi_radius", 0, ROIBIN_RADIUS_MAX, &selection->roi_radius, error));
+        TRY(read_number(block, "bin", 1, ROIBIN_BIN_MAX, &selection->bin, error));
+    }
+    return trigger->kind == TRIGGER_CNN ? read_weights(block, trigger, error) : STATUS_OK;
+}
+
+static enum status compare_setting(const char *name, double found, double wanted, struct error *error)
+{
+    return found == wanted ? STATUS_OK
+                           : FAIL(error, STATUS_WRONG_DATA, "%s is %.10g, not %.10g", name, found, wanted);
+}
+
+enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
+                              struct error *error)
+{
+    const struct trigger_settings *a = &found->trigger, *b = &wanted->trigger;
+    if (a->kind != b->kind)
+        return FAIL(error, STATUS_WRONG_DATA, "trigger is %s, not %s", trigger_names[a->kind],
+                    trigger_names[b->kind]);
+    if (a->kind != TRIGGER_NONE)
+        TRY(compare_setting("threshold", a->threshold, b->threshold, error));
+    if (selection_lists_peaks(found, codec)) {
+        TRY(compare_setting("peak_snr", a->peaks.snr, b->peaks.snr, error));
+        TRY(compare_setting("peak_noise_floor", a->peaks.noise_floor, b->peaks.noise_floor, error));
+    }
+    if (codec == CODEC_ROIBIN) {
+        TRY(compare_setting("roi_radius", found->roi_radius, wanted->roi_radius, error));
+        TRY(compare_setting("bin", found->bin, wanted->bin, error));
+    }
+    if (a->kind == TRIGGER_CNN &&
+        (a->weights_bytes != b->weights_bytes || memcmp(a->weights, b->weights, a->weights_bytes) != 0))
+        return FAIL(error, STATUS_WRONG_DATA, "weights is another file");
+    return STATUS_OK;
+}
+
+static enum status match_selection(const struct recording *recording, const struct xtc2_datagram *configure,
+                                   struct error *error)
+{
+    struct selection other = {0};
+    enum status status = read_selection(configure, recording->codec, &other, error);
+    if (!status && (status = selection_compare(&other, &recording->selection, recording->codec, error)))
+        error_prefix(error, "the streams disagree");
+    trigger_settings_free(&other.trigger);
+    return status;
+}
+
+static enum status read_selections(struct recording *recording, const struct xtc2_event *configure,
+                                   struct error *error)
+{
+    for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_datagram *part = configure->parts[i];
+        if (!part)
+            continue;
+        struct error cause;
+        enum status status = part == configure->first
+                                 ? read_selection(part, recording->codec, &recording->selection, &cause)
+                                 : match_selection(recording, part, &cause);
+        if (status) {
+            xtc2_error_at(error, part, part->bytes, "Configure's trigger settings: %s", cause.message);
             return status;
         }
     }
@@ -140,7 +260,7 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
         return FAIL_NO_MEMORY(error);
     for (size_t i = 0; i < configure->stream_count; i++)
         if (configure->parts[i])
-            TRY(add_panels(recording, configure->parts[i], error));
+            TRY(add_panels(recording, configure->parts[i], i, error));
     const struct xtc2_datagram *first = configure->first;
     if (!recording->panels)
         return XTC2_FAIL_AT(error, first, first->bytes,
@@ -150,7 +270,7 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
         if (!recording->layouts[panel].rows)
             return XTC2_FAIL_AT(error, first, first->bytes, "no stream declares panel %u of %u", panel,
                                 recording->panels);
-    return STATUS_OK;
+    return read_selections(recording, configure, error);
 }
 
 void recording_free(struct recording *recording)
@@ -158,46 +278,5 @@ void recording_free(struct recording *recording)
     for (size_t panel = 0; recording->layouts && panel < DETECTOR_MAX_PANELS; panel++)
         free((void *)recording->layouts[panel].predicted);
     free(recording->layouts);
-}
-
-static enum status add_streams(const struct recording *recording, const struct xtc2_datagram *datagram,
-                               struct panel_stream *streams, struct error *error)
-{
-    const char *codec = codec_names[recording->codec];
-    bool raw = recording->codec == CODEC_RAW;
-    for (size_t i = 0; i < datagram->block_count; i++) {
-        const struct xtc2_block *block = &datagram->blocks[i];
-        const struct xtc2_names_record *record = &block->names->record;
-        if (strcmp(record->detector_name, recording->detector) != 0 || strcmp(record->algorithm, codec) != 0)
-            continue;
-        uint32_t panel = record->segment;
-        struct xtc2_value array;
-        if (panel >= recording->panels)
-            return XTC2_FAIL_AT(error, datagram, block->start, "Configure does not describe panel %u", panel);
-        if (streams[panel].bytes)
-            return XTC2_FAIL_AT(error, datagram, block->start, "panel %u is there twice", panel);
-        if (!xtc2_find_value(block, codec, raw ? XTC2_U16 : XTC2_U8, raw ? -1 : 1, &array))
-            return XTC2_FAIL_AT(error, datagram, block->start, "panel %u has no %s array '%s'", panel,
-                                raw ? "u16" : "u8", codec);
-        streams[panel] = (struct panel_stream){array.data, array.bytes};
-    }
-    return STATUS_OK;
-}
-
-enum status recording_find_streams(const struct recording *recording, const struct xtc2_event *event,
-                                   struct panel_stream streams[DETECTOR_MAX_PANELS], struct error *error)
-{
-    memset(streams, 0, recording->panels * sizeof *streams);
-    for (size_t i = 0; i < event->stream_count; i++)
-        if (event->parts[i])
-            TRY(add_streams(recording, event->parts[i], streams, error));
-    for (uint32_t panel = 0; panel < recording->panels; panel++)
-        if (!streams[panel].bytes)
-            return XTC2_FAIL_AT(error, event->first, event->first->bytes, "panel %u is missing", panel);
-    return STATUS_OK;
-}
-
-const struct xtc2_block *recording_find_checksum(const struct xtc2_event *event)
-{
-    return xtc2_find_block(event->first, XTC2_EXPERIMENT, XTC2_CHECKSUM_ALGORITHM);
+    trigger_settings_free(&recording->selection.trigger);
 }

@@ -1,21 +1,25 @@
-/* The detector in an XTC2 run (docs/formats.md): what Configure says about its panels, and each event's
- * streams. Whatever the files get wrong is STATUS_WRONG_DATA. */
+/* What an XTC2 run's Configure says about its panels and its trigger (docs/formats.md). Whatever the files
+ * get wrong is STATUS_WRONG_DATA. */
 #pragma once
 
+#include "common/trigger.h"
 #include "common/xtc2/run.h"
 #include "golden/decode.h"
+
+/* Which events and pixels a run keeps. */
+struct selection {
+    struct trigger_settings trigger;
+    uint32_t roi_radius, bin;
+};
 
 struct recording {
     char detector[XTC2_NAME_SIZE];
     enum codec codec;
     uint32_t panels, rows, cols;
     float error_bound;
-    struct stream_layout *layouts; /* by panel */
-};
-
-struct panel_stream {
-    const uint8_t *bytes;
-    size_t size;
+    struct selection selection;    /* zero where Configure has no settings */
+    struct stream_layout *layouts; /* by panel; with a tiling wherever raw words can come */
+    size_t stream_of_panel[DETECTOR_MAX_PANELS];
 };
 
 /* Starts from a zeroed recording; free it always. */
@@ -23,12 +27,31 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
                                struct error *error);
 void recording_free(struct recording *recording);
 
-/* Fails unless every panel is there once. The streams hold as long as the event. */
-enum status recording_find_streams(const struct recording *recording, const struct xtc2_event *event,
-                                   struct panel_stream streams[DETECTOR_MAX_PANELS], struct error *error);
+/* Fails with "NAME is FOUND, not WANTED" at the first setting that differs and matters to the run. */
+enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
+                              struct error *error);
 
-/* What the hash sink wrote in place of the event's streams, or NULL. */
-const struct xtc2_block *recording_find_checksum(const struct xtc2_event *event);
+/* Points into `trigger`'s weights. */
+static inline struct selection selection_of(const struct trigger_settings *trigger,
+                                            const struct options *options)
+{
+    return (struct selection){*trigger, (uint32_t)options->roi_radius, (uint32_t)options->bin};
+}
+
+static inline bool selection_lists_peaks(const struct selection *selection, enum codec codec)
+{
+    return selection->trigger.kind == TRIGGER_PEAKS || codec == CODEC_ROIBIN;
+}
+
+static inline bool recording_lists_peaks(const struct recording *recording)
+{
+    return selection_lists_peaks(&recording->selection, recording->codec);
+}
+
+static inline bool recording_has_trigger(const struct recording *recording)
+{
+    return recording->selection.trigger.kind != TRIGGER_NONE;
+}
 
 static inline size_t recording_pixels(const struct recording *recording)
 {

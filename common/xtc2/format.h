@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <stdio.h>
 
 enum xtc2_type {
     XTC2_PARENT,
@@ -92,7 +93,14 @@ static inline unsigned xtc2_element_size(enum xtc2_data_type type)
 
 /* What the hash sink writes in place of an event, and where it keeps each distinct event once. */
 #define XTC2_CHECKSUM_ALGORITHM "checksum"
-#define XTC2_DISTINCT_FILE "distinct.xtc2"
+
+static inline void xtc2_distinct_name(unsigned stream, char *name, size_t size)
+{
+    if (stream)
+        snprintf(name, size, "distinct-%u.xtc2", stream);
+    else
+        snprintf(name, size, "distinct.xtc2");
+}
 
 /* The detector whose algorithms hold the trigger's settings, decisions and peaks. */
 #define XTC2_TRIGGER_DETECTOR "trigger"

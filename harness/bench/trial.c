@@ -65,10 +65,16 @@ static enum status send_run(struct trials *trials, const struct options *options
 static enum status verify_trial(struct trials *trials, const struct options *options, const char *recording,
                                 struct trial *trial, struct error *error)
 {
-    struct verify_request request = {recording, trials->golden, options->codec, (float)options->error_bound,
-                                     .workers = trials->emulation.workers};
-    struct verdict verdict;
-    enum status status = verify_run(&request, &verdict, error);
+    struct trigger_settings trigger;
+    struct verdict verdict = {0};
+    enum status status = trigger_settings_load(options, &trigger, error);
+    const struct selection selection = selection_of(&trigger, options);
+    struct verify_request request = {recording,      trials->golden,
+                                     options->codec, (float)options->error_bound,
+                                     &selection,     .workers = trials->emulation.workers};
+    if (!status)
+        status = verify_run(&request, &verdict, error);
+    trigger_settings_free(&trigger);
     result_judge_counters(trial->pipeline, &verdict);
     if (!status && verdict.failure_count)
         status = FAIL(error, STATUS_WRONG_DATA, "%s",

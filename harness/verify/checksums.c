@@ -1,5 +1,5 @@
-/* The hash sink's files. A golden frame is compared once with the stored event that has its checksum; after
- * that, the frame's events need only carry that checksum. */
+/* The hash sink's files, stream by stream. A golden frame is compared once with the stored event that has its
+ * checksum; after that, the frame's events need only carry that checksum. */
 #include <stdlib.h>
 
 #include "common/checksum.h"
@@ -19,20 +19,24 @@ struct stored_event {
 };
 
 struct frame_state {
-    enum {
-        FRAME_UNSEEN,
-        FRAME_VERIFIED,
-        FRAME_WRONG
-    } outcome;
+    bool seen;
+    bool wrong; /* known only once the pixels are flushed */
     struct fingerprint print;
-    uint64_t event; /* that settled the outcome */
+    uint64_t event; /* that was compared */
 };
 
 struct checksum_check {
+    size_t stream;
+    char name[32];
     struct xtc2_reader *reader;
+    uint64_t unread; /* offset of the first event that is not yet among `stored`; 0 when no more come */
     struct stored_event *stored; /* by rising timestamp */
     size_t stored_count, stored_capacity;
-    struct frame_state frames[];
+
+    struct event_part part; /* of the datagram that the reader holds */
+    uint64_t part_offset;   /* or 0 */
+
+    struct frame_state frames[][2]; /* as an ordinary and as a prescaled event */
 };
 
 static bool same_print(struct fingerprint a, struct fingerprint b)
@@ -40,26 +44,57 @@ static bool same_print(struct fingerprint a, struct fingerprint b)
     return a.checksum == b.checksum && a.bytes == b.bytes;
 }
 
-static enum status streams_of(struct verifier *verifier, const struct xtc2_datagram *datagram,
-                              struct panel_stream *streams)
+/* *datagram is NULL at the end of the file. */
+static enum status read_at(struct verifier *verifier, struct checksum_check *check, uint64_t offset,
+                           const struct xtc2_datagram **datagram)
 {
-    struct xtc2_event event = {.first = datagram, .stream_count = 1, .parts = {datagram}};
-    return recording_find_streams(&verifier->recording, &event, streams, verifier->error);
+    check->part_offset = 0;
+    xtc2_reader_seek(check->reader, offset);
+    TRY(xtc2_reader_next(check->reader, datagram, verifier->error));
+    if (!*datagram)
+        return STATUS_OK;
+    struct xtc2_event event = {.first = *datagram, .stream_count = check->stream + 1};
+    event.parts[check->stream] = *datagram;
+    TRY(event_read_part(&verifier->recording, &event, check->stream, &check->part, verifier->error));
+    check->part_offset = offset;
+    return STATUS_OK;
 }
 
-static enum status store(struct verifier *verifier, const struct xtc2_datagram *datagram)
+static size_t digest_streams(const struct panel_stream *streams, size_t count, struct stream_digest *digests)
 {
-    struct checksum_check *check = verifier->checksums;
-    uint64_t previous = check->stored_count ? check->stored[check->stored_count - 1].timestamp : 0;
+    size_t present = 0;
+    for (size_t i = 0; i < count; i++)
+        if (streams[i].bytes)
+            digests[present++] = checksum_stream(streams[i].bytes, streams[i].size);
+    return present;
+}
+
+static uint64_t checksum_of(const struct event_part *part, uint32_t panels)
+{
+    struct stream_digest digests[2 * DETECTOR_MAX_PANELS + 1];
+    size_t count = digest_streams(part->reduced, panels, digests);
+    count += digest_streams(part->raw, panels, digests + count);
+    count += digest_streams(&part->peak_data, 1, digests + count);
+    return checksum_event(digests, count);
+}
+
+static uint64_t latest_time(const struct checksum_check *check)
+{
+    return check->stored_count ? check->stored[check->stored_count - 1].timestamp : 0;
+}
+
+static enum status store_next(struct verifier *verifier, struct checksum_check *check)
+{
+    const struct xtc2_datagram *datagram;
+    uint64_t offset = check->unread;
+    check->unread = 0;
+    TRY(read_at(verifier, check, offset, &datagram));
+    if (!datagram)
+        return STATUS_OK;
     if (datagram->transition != TRANSITION_L1_ACCEPT || datagram->damage ||
-        datagram->header.timestamp <= previous)
+        datagram->header.timestamp <= latest_time(check))
         return XTC2_FAIL_AT(verifier->error, datagram, datagram->bytes,
                             "not an undamaged L1Accept that is later than the one before");
-    struct panel_stream streams[DETECTOR_MAX_PANELS];
-    struct stream_digest digests[DETECTOR_MAX_PANELS];
-    TRY(streams_of(verifier, datagram, streams));
-    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
-        digests[panel] = checksum_stream(streams[panel].bytes, streams[panel].size);
     if (check->stored_count == check->stored_capacity) {
         check->stored_capacity = 2 * check->stored_capacity + 1;
         struct stored_event *larger = reallocarray(check->stored, check->stored_capacity, sizeof *larger);
@@ -68,43 +103,49 @@ static enum status store(struct verifier *verifier, const struct xtc2_datagram *
         check->stored = larger;
     }
     check->stored[check->stored_count++] = (struct stored_event){
-        .print = {checksum_event(digests, verifier->recording.panels), datagram->size},
+        .print = {checksum_of(&check->part, verifier->recording.panels), datagram->size},
         .timestamp = datagram->header.timestamp,
-        .offset = datagram->offset,
+        .offset = offset,
     };
+    check->unread = offset + datagram->size;
     return STATUS_OK;
 }
 
-static enum status index_stored_events(struct verifier *verifier)
+/* Keeping in step with the run reads each stored event only once. */
+static enum status store_until(struct verifier *verifier, struct checksum_check *check, uint64_t timestamp)
 {
-    struct checksum_check *check = verifier->checksums;
+    while (check->unread && latest_time(check) < timestamp)
+        TRY(verifier_absorb(verifier, "checksum", NO_EVENT, store_next(verifier, check)));
+    return STATUS_OK;
+}
+
+static enum status open_stored_events(struct verifier *verifier, struct checksum_check *check)
+{
+    const struct stream_check *stream = &verifier->streams[check->stream];
     struct error *error = verifier->error;
     char path[PATH_MAX];
-    TRY(path_join(path, verifier->request->xtc_folder, XTC2_DISTINCT_FILE, error));
+    TRY(path_join(path, verifier->request->xtc_folder, check->name, error));
     if (!path_exists(path))
-        return FAIL(error, STATUS_WRONG_DATA, "the events are checksums, but %s is missing",
-                    XTC2_DISTINCT_FILE);
+        return FAIL(error, STATUS_WRONG_DATA, "the events are checksums, but %s is missing", check->name);
     TRY(xtc2_reader_open(path, &check->reader, error));
     const struct xtc2_datagram *datagram;
     TRY(xtc2_reader_next(check->reader, &datagram, error));
-    if (datagram->size != verifier->configure_size ||
-        memcmp(datagram->bytes, verifier->configure, datagram->size) != 0)
+    if (datagram->size != stream->configure_size ||
+        memcmp(datagram->bytes, stream->configure, datagram->size) != 0)
         return XTC2_FAIL_AT(error, datagram, datagram->bytes, "not the run's Configure");
-    for (;;) {
-        TRY(xtc2_reader_next(check->reader, &datagram, error));
-        if (!datagram)
-            return STATUS_OK;
-        TRY(store(verifier, datagram));
-    }
+    check->unread = datagram->size;
+    return STATUS_OK;
 }
 
-static enum status create(struct verifier *verifier)
+static enum status create(struct verifier *verifier, size_t stream)
 {
-    verifier->checksums =
-        calloc(1, sizeof(struct checksum_check) + verifier->info.frames * sizeof(struct frame_state));
-    if (!verifier->checksums)
+    struct checksum_check *check = verifier->streams[stream].checksums =
+        calloc(1, sizeof *check + verifier->info.frames * sizeof *check->frames);
+    if (!check)
         return FAIL_NO_MEMORY(verifier->error);
-    return verifier_absorb(verifier, "checksum", NO_EVENT, index_stored_events(verifier));
+    check->stream = stream;
+    xtc2_distinct_name((unsigned)stream, check->name, sizeof check->name);
+    return verifier_absorb(verifier, "checksum", NO_EVENT, open_stored_events(verifier, check));
 }
 
 static int compare_time(const void *timestamp, const void *entry)
@@ -128,90 +169,87 @@ static const struct stored_event *find_by_print(const struct checksum_check *che
     return NULL;
 }
 
-static enum status compare_stored(struct verifier *verifier, const struct stored_event *stored,
-                                  uint64_t index, uint64_t frame)
-{
-    const struct xtc2_datagram *datagram;
-    struct panel_stream streams[DETECTOR_MAX_PANELS];
-    xtc2_reader_seek(verifier->checksums->reader, stored->offset);
-    TRY(xtc2_reader_next(verifier->checksums->reader, &datagram, verifier->error));
-    TRY(streams_of(verifier, datagram, streams));
-    TRY(pixels_queue(verifier, streams, index, frame));
-    pixels_flush(verifier);
-    return STATUS_OK;
-}
-
 #define PRINT_FORMAT "checksum %016" PRIx64 " and %" PRIu64 " bytes"
 
-/* For an event that is stored itself (`own`), or that claims something new of its frame. */
-static enum status judge_by_pixels(struct verifier *verifier, const struct stored_event *own,
-                                   struct fingerprint print, uint64_t index, uint64_t frame)
+static enum status compare_stored(struct verifier *verifier, struct checksum_check *check,
+                                  const struct stored_event *stored, struct fingerprint print,
+                                  const struct sent_event *sent, bool *wrong)
 {
-    struct frame_state *state = &verifier->checksums->frames[frame];
-    const struct stored_event *stored = own ? own : find_by_print(verifier->checksums, print);
-    pixels_flush(verifier);
-    uint64_t failures_before = verifier->verdict->failure_count;
-    if (stored)
-        TRY(compare_stored(verifier, stored, index, frame));
-    else
-        verifier_fail(verifier, "checksum", index, "no event in %s has its " PRINT_FORMAT, XTC2_DISTINCT_FILE,
+    const struct xtc2_datagram *datagram;
+    *wrong = !stored || !same_print(stored->print, print);
+    if (!stored) {
+        verifier_fail(verifier, "checksum", sent->index, "no event in %s has its " PRINT_FORMAT, check->name,
                       print.checksum, print.bytes);
-    if (stored && !same_print(stored->print, print))
-        verifier_fail(verifier, "checksum", index, "has " PRINT_FORMAT ", but its copy in %s " PRINT_FORMAT,
-                      print.checksum, print.bytes, XTC2_DISTINCT_FILE, stored->print.checksum,
-                      stored->print.bytes);
-    bool right = verifier->verdict->failure_count == failures_before;
-    if (state->outcome != FRAME_VERIFIED)
-        *state = (struct frame_state){right ? FRAME_VERIFIED : FRAME_WRONG, print, index};
+        return STATUS_OK;
+    }
+    if (check->part_offset != stored->offset)
+        TRY(read_at(verifier, check, stored->offset, &datagram));
+    TRY(contents_check_part(verifier, &check->part, sent, wrong));
+    if (!same_print(stored->print, print))
+        verifier_fail(verifier, "checksum", sent->index,
+                      "has " PRINT_FORMAT ", but its copy in %s " PRINT_FORMAT, print.checksum, print.bytes,
+                      check->name, stored->print.checksum, stored->print.bytes);
     return STATUS_OK;
 }
 
-static enum status judge(struct verifier *verifier, uint64_t timestamp, struct fingerprint print,
-                         uint64_t index, uint64_t frame)
+static enum status judge(struct verifier *verifier, struct checksum_check *check, struct stored_event *own,
+                         struct fingerprint print, const struct sent_event *sent, enum check_depth *depth)
 {
-    const struct frame_state *state = &verifier->checksums->frames[frame];
-    struct stored_event *own = find_by_time(verifier->checksums, timestamp);
-    if (own)
-        own->met = true;
-    bool settled = state->outcome == FRAME_VERIFIED ||
-                   (state->outcome == FRAME_WRONG && same_print(state->print, print));
-    if (own || !settled)
-        TRY(judge_by_pixels(verifier, own, print, index, frame));
-    else
-        verifier->verdict->events_checksummed++;
-    if (state->outcome == FRAME_VERIFIED && !same_print(state->print, print))
-        verifier_fail(verifier, "checksum", index,
+    struct frame_state *state = &check->frames[sent->frame][sent->prescaled];
+    if (state->seen)
+        pixels_flush(verifier);
+    bool verified = state->seen && !state->wrong, same = state->seen && same_print(state->print, print);
+    *depth = CHECKED_BY_CHECKSUM;
+    if (own || (!verified && !same)) {
+        const struct stored_event *stored = own ? own : find_by_print(check, print);
+        *depth = stored ? CHECKED_BY_PIXELS : NOT_CHECKED;
+        if (!verified)
+            *state = (struct frame_state){.seen = true, .print = print, .event = sent->index};
+        TRY(compare_stored(verifier, check, stored, print, sent,
+                           verified ? &verifier->wrong_unheeded : &state->wrong));
+    } else if (!verified) {
+        verifier_fail(verifier, "checksum", sent->index, "repeats the wrong event %" PRIu64, state->event);
+    }
+    if (verified && !same)
+        verifier_fail(verifier, "checksum", sent->index,
                       "has " PRINT_FORMAT ", but event %" PRIu64 " of the same frame " PRINT_FORMAT,
                       print.checksum, print.bytes, state->event, state->print.checksum, state->print.bytes);
-    if (state->outcome == FRAME_WRONG && state->event != index)
-        verifier_fail(verifier, "checksum", index, "repeats the wrong event %" PRIu64, state->event);
     return STATUS_OK;
 }
 
-enum status checksums_check(struct verifier *verifier, const struct xtc2_event *event,
-                            const struct xtc2_block *block, uint64_t index, uint64_t frame)
+enum status checksums_check(struct verifier *verifier, size_t stream, const struct xtc2_datagram *datagram,
+                            const struct sent_event *sent, enum check_depth *depth)
 {
-    if (!verifier->checksums)
-        TRY(create(verifier));
+    if (!verifier->streams[stream].checksums)
+        TRY(create(verifier, stream));
+    struct checksum_check *check = verifier->streams[stream].checksums;
+    const struct xtc2_block *block = event_find_checksum(datagram);
     struct xtc2_value checksum, bytes;
     if (!xtc2_find_value(block, "checksum", XTC2_U64, 0, &checksum) ||
         !xtc2_find_value(block, "bytes", XTC2_U64, 0, &bytes)) {
-        verifier_fail(verifier, "checksum", index, "lacks the u64 fields 'checksum' and 'bytes'");
+        verifier_fail(verifier, "checksum", sent->index, "lacks the u64 fields 'checksum' and 'bytes'");
         return STATUS_OK;
     }
     struct fingerprint print = {load_u64(checksum.data), load_u64(bytes.data)};
-    verifier->file_bytes += print.bytes - event->first->size;
-    return judge(verifier, event->timestamp, print, index, frame);
+    verifier->file_bytes += print.bytes - datagram->size;
+    TRY(store_until(verifier, check, datagram->header.timestamp));
+    struct stored_event *own = find_by_time(check, datagram->header.timestamp);
+    if (own)
+        own->met = true;
+    return judge(verifier, check, own, print, sent, depth);
 }
 
-void checksums_check_end(struct verifier *verifier)
+enum status checksums_check_end(struct verifier *verifier, struct checksum_check *check)
 {
-    const struct checksum_check *check = verifier->checksums;
-    for (size_t i = 0; check && i < check->stored_count; i++)
+    if (!check)
+        return STATUS_OK;
+    TRY(store_until(verifier, check, UINT64_MAX));
+    for (size_t i = 0; i < check->stored_count; i++)
         if (!check->stored[i].met)
             verifier_fail(verifier, "checksum", NO_EVENT,
-                          "%s, byte %" PRIu64 ": the run has no event at time " XTC2_TIME_FORMAT,
-                          XTC2_DISTINCT_FILE, check->stored[i].offset, XTC2_TIME(check->stored[i].timestamp));
+                          "%s, byte %" PRIu64 ": the run has no event at time " XTC2_TIME_FORMAT, check->name,
+                          check->stored[i].offset, XTC2_TIME(check->stored[i].timestamp));
+    return STATUS_OK;
 }
 
 void checksums_destroy(struct checksum_check *check)

@@ -6,32 +6,49 @@
 
 #include "common/util.h"
 
-static inline void tally(struct comparison *result, size_t pixel, bool right, double error)
-{
-    if (!right && !result->wrong++)
-        result->first_wrong = pixel;
-    if (error > result->max_error && isfinite(error))
-        result->max_error = error;
-}
-
 struct comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count)
 {
     struct comparison result = {0};
     if (!memcmp(expected, found, count * sizeof *found))
         return result;
-    for (size_t i = 0; i < count; i++)
-        tally(&result, i, expected[i] == found[i], abs(expected[i] - found[i]));
+    for (size_t i = 0; i < count; i++) {
+        if (expected[i] != found[i] && !result.wrong++)
+            result.first_wrong = i;
+        result.max_error = fmax(result.max_error, abs(expected[i] - found[i]));
+    }
     return result;
 }
 
-struct comparison compare_values(const float *expected, const float *found, size_t count, double bound)
+/* Magnitudes rise as their bits do, with infinity and then NaN on top, and an integer maximum vectorises. */
+static inline int64_t rank_of(double value)
 {
-    struct comparison result = {0};
+    return (int64_t)(load_u64(&value) & INT64_MAX);
+}
+
+static inline int64_t error_rank(float expected, float found)
+{
+    return rank_of((double)found - (double)expected);
+}
+
+static inline bool is_wrong(float expected, float found, uint8_t exact, int64_t limit)
+{
+    bool differs = bits_of_float(found) != bits_of_float(expected);
+    return differs & ((exact != 0) | (error_rank(expected, found) > limit));
+}
+
+VECTORISED struct comparison compare_values(const float *expected, const float *found, const uint8_t *exact,
+                                            size_t count, double bound)
+{
+    const int64_t limit = bound > 0 ? rank_of(bound) : -1;
+    int64_t largest = 0;
+    size_t wrong = 0, first = 0;
     for (size_t i = 0; i < count; i++) {
-        /* Infinite or NaN, and so within no bound, unless both values are finite. */
-        double error = fabs((double)found[i] - (double)expected[i]);
-        bool right = (bound > 0 && error <= bound) || bits_of_float(found[i]) == bits_of_float(expected[i]);
-        tally(&result, i, right, error);
+        int64_t error = error_rank(expected[i], found[i]);
+        int64_t finite = error & -(int64_t)(error < rank_of(INFINITY));
+        largest = finite > largest ? finite : largest;
+        wrong += is_wrong(expected[i], found[i], exact[i], limit);
     }
-    return result;
+    while (wrong && !is_wrong(expected[first], found[first], exact[first], limit))
+        first++;
+    return (struct comparison){wrong, first, load_f64(&largest)};
 }

@@ -11,5 +11,7 @@ struct comparison {
 
 struct comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count);
 
-/* A bound of 0, and any expected value that is not finite, asks for the same bits. */
-struct comparison compare_values(const float *expected, const float *found, size_t count, double bound);
+/* A bound of 0, a pixel that `exact` marks and any expected value that is not finite ask for the same bits.
+ */
+struct comparison compare_values(const float *expected, const float *found, const uint8_t *exact,
+                                 size_t count, double bound);

@@ -1,5 +1,6 @@
 /* What the datagram headers must say: order, time, env and damage. */
 #include "common/clock.h"
+#include "common/util.h"
 #include "harness/verify/verifier.h"
 
 #define AFTER(name) (1u << TRANSITION_##name)
@@ -45,8 +46,21 @@ static void check_sequence(struct verifier *verifier, const struct xtc2_event *e
     verifier->last_timestamp = event->timestamp;
 }
 
-void headers_check(struct verifier *verifier, const struct xtc2_event *event, uint64_t index)
+static void report_damage(struct verifier *verifier, const struct xtc2_datagram *part, uint64_t index)
 {
+    static const char *const names[] = {"Truncated",           "OutOfOrder",  "OutOfSynch", "Corrupted",
+                                        "DroppedContribution", "MissingData", "TimedOut"};
+    char list[128] = "";
+    int used = 0;
+    for (size_t bit = 0; bit < COUNT_OF(names); bit++)
+        if (part->damage >> bit & 1)
+            used += sprintf(list + used, ", %s", names[bit]);
+    FAIL_DATAGRAM(verifier, "damage", index, part, "has damage 0x%x%s", part->damage, list);
+}
+
+bool headers_check(struct verifier *verifier, const struct xtc2_event *event, const struct sent_event *sent)
+{
+    uint64_t index = sent->index;
     check_sequence(verifier, event, index);
     uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
     bool damaged = false;
@@ -59,11 +73,16 @@ void headers_check(struct verifier *verifier, const struct xtc2_event *event, ui
         }
         if ((part->header.env & ~ENV_FREE_BITS) != env)
             FAIL_DATAGRAM(verifier, "env", index, part, "has env 0x%08x, not 0x%08x", part->header.env, env);
+        if (index != NO_EVENT && sent->prescaled != !!(part->header.env & TIMING_KEEP_RAW))
+            FAIL_DATAGRAM(verifier, "prescale", index, part, "%s",
+                          sent->prescaled ? "is prescaled, but lacks bit 22 of env"
+                                          : "is not prescaled, but has bit 22 of env");
         if (part->damage)
-            FAIL_DATAGRAM(verifier, "damage", index, part, "has damage 0x%x", part->damage);
+            report_damage(verifier, part, index);
         damaged |= part->damage != 0;
     }
     verifier->verdict->ledger.damaged += damaged && index != NO_EVENT;
+    return damaged;
 }
 
 void headers_check_end(struct verifier *verifier)

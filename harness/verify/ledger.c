@@ -79,33 +79,32 @@ static enum status find_event(struct verifier *verifier, uint64_t timestamp, uin
     return STATUS_OK;
 }
 
-enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *event, uint64_t *index,
-                         uint64_t *frame)
+enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *event, struct sent_event *sent)
 {
     struct ledger *ledger = &verifier->verdict->ledger;
     struct event_search *search = &verifier->search;
     const struct xtc2_datagram *first = event->first;
     struct event_truth truth;
-    TRY(find_event(verifier, event->timestamp, index, &truth));
-    if (*index == NO_EVENT) {
+    uint64_t index, prescale = verifier->info.prescale;
+    TRY(find_event(verifier, event->timestamp, &index, &truth));
+    if (index == NO_EVENT) {
         ledger->foreign++;
         verifier_fail(verifier, "foreign", NO_EVENT,
                       "%s, byte %" PRIu64 ": no event was sent at time " XTC2_TIME_FORMAT, first->file,
                       first->offset, XTC2_TIME(event->timestamp));
         return STATUS_OK;
     }
-    if (*index >= search->next) {
-        TRY(mark_missing_before(verifier, *index));
-        search->next = *index + 1;
-    } else if (!take_if_missing(search, *index)) {
+    if (index >= search->next) {
+        TRY(mark_missing_before(verifier, index));
+        search->next = index + 1;
+    } else if (!take_if_missing(search, index)) {
         ledger->repeated++;
-        verifier_fail(verifier, "repeated", *index, "%s, byte %" PRIu64 ": written again", first->file,
+        verifier_fail(verifier, "repeated", index, "%s, byte %" PRIu64 ": written again", first->file,
                       first->offset);
-        *index = NO_EVENT;
         return STATUS_OK;
     }
-    ledger->written++;
-    *frame = truth.frame;
+    search->found++;
+    *sent = (struct sent_event){index, truth.frame, truth.hit, prescale && index % prescale == 0};
     return STATUS_OK;
 }
 
@@ -114,6 +113,7 @@ enum status ledger_close(struct verifier *verifier)
     struct ledger *ledger = &verifier->verdict->ledger;
     ledger->sent = verifier->info.events;
     ledger->withheld = verifier->info.withheld;
-    ledger->unexplained = ledger->sent - ledger->written;
+    ledger->written = verifier->search.found - ledger->vetoed;
+    ledger->unexplained = ledger->sent - verifier->search.found;
     return mark_missing_before(verifier, ledger->sent);
 }

@@ -1,9 +1,11 @@
-/* Decodes and compares panels on the workers, a queue at a time. Only the calling thread touches HDF5. */
+/* Decodes and compares panels on the workers, a queue at a time. Each worker reads its own golden panel, so
+ * that one reads while the others compute. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/hdf5.h"
 #include "common/util.h"
+#include "golden/roibin.h"
 #include "harness/verify/compare.h"
 #include "harness/verify/verifier.h"
 
@@ -14,62 +16,53 @@ enum {
 };
 
 struct job {
-    uint64_t event;
+    uint64_t event, frame;
     uint32_t panel;
+    bool prescaled; /* the raw words that come besides the codec's stream */
+    bool *wrong;
     uint8_t *stream; /* a copy, since the reader moves on */
     size_t stream_size, stream_capacity;
-    uint16_t *words;
-    float *calibrated;
-    void *decoded;
 
     enum status status;
     struct error error;
     struct comparison result;
+    uint32_t expected, found; /* the first wrong pixel's word, or its value's bits */
+};
+
+/* A worker's images, of words or of values. */
+struct images {
+    void *expected, *decoded;
+    float *calibrated; /* what roibin's promise is made from */
+    uint8_t *exact;    /* all 0 but for roibin */
 };
 
 struct pixel_check {
-    const struct recording *recording;
-    double bound;
-    enum status status; /* of a decoder that could not work */
+    enum status status; /* of a job that could not be done */
     struct error error;
     struct job sample;
-    bool has_sample;
+    struct images *images; /* by worker */
+    unsigned workers;
     size_t queued, job_count;
     struct job jobs[];
 };
 
-static bool job_allocate(struct job *job, size_t pixels)
-{
-    job->words = malloc(pixels * sizeof *job->words);
-    job->calibrated = malloc(pixels * sizeof *job->calibrated);
-    job->decoded = malloc(pixels * sizeof(float));
-    return job->words && job->calibrated && job->decoded;
-}
-
-static void job_free(struct job *job)
-{
-    free(job->stream);
-    free(job->words);
-    free(job->calibrated);
-    free(job->decoded);
-}
-
 enum status pixels_create(struct verifier *verifier)
 {
     size_t pixels = recording_pixels(&verifier->recording);
-    uint64_t job_bytes = pixels * (sizeof(uint16_t) + 3 * sizeof(float));
-    size_t count = clamp_u64(QUEUE_BYTES / job_bytes, 1,
-                             (uint64_t)JOBS_PER_WORKER * workers_count(verifier->request->workers));
+    unsigned workers = workers_count(verifier->request->workers);
+    size_t count = clamp_u64(QUEUE_BYTES / (pixels * sizeof(float)), 1, (uint64_t)JOBS_PER_WORKER * workers);
     struct pixel_check *check = verifier->pixels = calloc(1, sizeof *check + count * sizeof *check->jobs);
-    if (!check)
+    if (!check || !(check->images = calloc(workers, sizeof *check->images)))
         return FAIL_NO_MEMORY(verifier->error);
-    check->recording = &verifier->recording;
-    check->bound = verifier->verdict->error_bound;
     check->job_count = count;
-    bool allocated = job_allocate(&check->sample, pixels);
-    for (size_t i = 0; i < count; i++)
-        allocated &= job_allocate(&check->jobs[i], pixels);
-    return allocated ? STATUS_OK : FAIL_NO_MEMORY(verifier->error);
+    check->workers = workers;
+    for (struct images *images = check->images; images < check->images + workers; images++) {
+        *images = (struct images){malloc(pixels * sizeof(float)), malloc(pixels * sizeof(float)),
+                                  malloc(pixels * sizeof(float)), calloc(pixels, 1)};
+        if (!images->expected || !images->decoded || !images->calibrated || !images->exact)
+            return FAIL_NO_MEMORY(verifier->error);
+    }
+    return STATUS_OK;
 }
 
 void pixels_destroy(struct pixel_check *check)
@@ -77,24 +70,65 @@ void pixels_destroy(struct pixel_check *check)
     if (!check)
         return;
     for (size_t i = 0; i < check->job_count; i++)
-        job_free(&check->jobs[i]);
-    job_free(&check->sample);
+        free(check->jobs[i].stream);
+    for (unsigned i = 0; i < check->workers; i++) {
+        free(check->images[i].expected);
+        free(check->images[i].decoded);
+        free(check->images[i].calibrated);
+        free(check->images[i].exact);
+    }
+    free(check->sample.stream);
+    free(check->images);
     free(check);
+}
+
+static bool holds_words(const struct verifier *verifier, const struct job *job)
+{
+    return job->prescaled || codec_holds_words(verifier->recording.codec);
+}
+
+static enum status make_images(const struct verifier *verifier, const struct job *job,
+                               const struct images *images, struct error *error)
+{
+    const struct recording *recording = &verifier->recording;
+    if (job->prescaled)
+        TRY(event_decode_raw(recording, job->panel, &(struct panel_stream){job->stream, job->stream_size},
+                             images->decoded, error));
+    else
+        TRY(decode_stream(&recording->layouts[job->panel], job->stream, job->stream_size, images->decoded,
+                          error));
+    if (holds_words(verifier, job))
+        return golden_read_words(verifier->golden, job->frame, job->panel, images->expected, error);
+    if (recording->codec != CODEC_ROIBIN)
+        return golden_read_values(verifier->golden, job->frame, job->panel, images->expected, error);
+    TRY(golden_read_values(verifier->golden, job->frame, job->panel, images->calibrated, error));
+    const struct twin_panel *twin = &twins_of(verifier, job->frame)[job->panel];
+    roibin_promise(images->calibrated, recording->rows, recording->cols, twin->peaks, twin->peak_count,
+                   recording->selection.roi_radius, recording->selection.bin, images->expected,
+                   images->exact);
+    return STATUS_OK;
+}
+
+static uint32_t pixel_bits(const void *image, size_t pixel, bool words)
+{
+    return words ? ((const uint16_t *)image)[pixel] : bits_of_float(((const float *)image)[pixel]);
 }
 
 static void run_job(void *context, size_t item, unsigned worker)
 {
-    (void)worker;
-    struct pixel_check *check = context;
-    struct job *job = &check->jobs[item];
-    const struct stream_layout *layout = &check->recording->layouts[job->panel];
-    size_t pixels = recording_pixels(check->recording);
-    job->status = decode_stream(layout, job->stream, job->stream_size, job->decoded, &job->error);
+    const struct verifier *verifier = context;
+    struct job *job = &verifier->pixels->jobs[item];
+    const struct images *images = &verifier->pixels->images[worker];
+    job->status = make_images(verifier, job, images, &job->error);
     if (job->status)
         return;
-    job->result = codec_holds_words(layout->codec)
-                      ? compare_words(job->words, job->decoded, pixels)
-                      : compare_values(job->calibrated, job->decoded, pixels, check->bound);
+    size_t pixels = recording_pixels(&verifier->recording);
+    bool words = holds_words(verifier, job);
+    job->result = words ? compare_words(images->expected, images->decoded, pixels)
+                        : compare_values(images->expected, images->decoded, images->exact, pixels,
+                                         verifier->verdict->error_bound);
+    job->expected = pixel_bits(images->expected, job->result.first_wrong, words);
+    job->found = pixel_bits(images->decoded, job->result.first_wrong, words);
 }
 
 struct pixel_value {
@@ -102,37 +136,34 @@ struct pixel_value {
     json_t *json;
 };
 
-static struct pixel_value describe_word(uint16_t word)
-{
-    struct pixel_value value = {.json = json_integer(word)};
-    snprintf(value.text, sizeof value.text, "word 0x%04x", word);
-    return value;
-}
-
 /* JSON has no number for NaN or infinity, and their bits matter. */
-static struct pixel_value describe_energy(float energy)
+static struct pixel_value describe_pixel(uint32_t bits, bool word)
 {
     struct pixel_value value;
-    if (isfinite(energy))
+    float energy = float_of_bits(bits);
+    if (word) {
+        snprintf(value.text, sizeof value.text, "word 0x%04x", bits);
+        value.json = json_integer(bits);
+    } else if (isfinite(energy)) {
         snprintf(value.text, sizeof value.text, "%.9g keV", energy);
-    else
-        snprintf(value.text, sizeof value.text, "%g (0x%08x)", energy, bits_of_float(energy));
-    value.json = isfinite(energy) ? json_real(energy) : json_string(value.text);
+        value.json = json_real(energy);
+    } else {
+        snprintf(value.text, sizeof value.text, "%g (0x%08x)", energy, bits);
+        value.json = json_string(value.text);
+    }
     return value;
 }
 
-static void report_wrong_pixel(struct verifier *verifier, const struct job *job)
+static enum status report_wrong_pixel(struct verifier *verifier, struct job *job)
 {
     const struct word_layout *layout = &verifier->info.word;
+    uint16_t *words = verifier->pixels->images[0].expected;
+    TRY(golden_read_words(verifier->golden, job->frame, job->panel, words, &job->error));
     size_t at = job->result.first_wrong;
     int row = (int)(at / verifier->info.cols), column = (int)(at % verifier->info.cols);
-    int range =
-        layout->range_of_code[job->words[at] >> layout->range_shift & ((1u << layout->range_bits) - 1)];
-    bool words = codec_holds_words(verifier->recording.codec);
-    struct pixel_value expected =
-        words ? describe_word(job->words[at]) : describe_energy(job->calibrated[at]);
-    struct pixel_value found = words ? describe_word(((const uint16_t *)job->decoded)[at])
-                                     : describe_energy(((const float *)job->decoded)[at]);
+    int range = layout->range_of_code[words[at] >> layout->range_shift & ((1u << layout->range_bits) - 1)];
+    struct pixel_value expected = describe_pixel(job->expected, holds_words(verifier, job));
+    struct pixel_value found = describe_pixel(job->found, holds_words(verifier, job));
     struct error text;
     error_format(&text,
                  "event %" PRIu64 ", panel %u, row %d, column %d, range %d: expected %s, found %s (wrong "
@@ -142,6 +173,7 @@ static void report_wrong_pixel(struct verifier *verifier, const struct job *job)
                            json_pack("{si si si si so so sI}", "panel", (int)job->panel, "row", row, "column",
                                      column, "range", range, "expected", expected.json, "found", found.json,
                                      "wrong_pixels", (json_int_t)job->result.wrong));
+    return STATUS_OK;
 }
 
 static void report_undecodable(struct verifier *verifier, struct job *job)
@@ -151,17 +183,34 @@ static void report_undecodable(struct verifier *verifier, struct job *job)
                         json_integer(job->panel));
 }
 
-/* The job and the sample trade their buffers, so nothing is copied. */
+/* The job and the sample trade their streams, so nothing is copied. */
 static void offer_as_sample(struct pixel_check *check, struct job *job)
 {
     const struct comparison *kept = &check->sample.result;
-    if (check->has_sample &&
+    if (check->sample.stream &&
         (kept->wrong || (!job->result.wrong && job->result.max_error <= kept->max_error)))
         return;
     struct job spare = check->sample;
     check->sample = *job;
     *job = spare;
-    check->has_sample = true;
+}
+
+/* A failure has its message in the job. */
+static enum status judge_job(struct verifier *verifier, struct job *job)
+{
+    *job->wrong |= job->status || job->result.wrong;
+    if (job->status == STATUS_WRONG_DATA) {
+        report_undecodable(verifier, job);
+        return STATUS_OK;
+    }
+    TRY(job->status);
+    if (job->result.wrong)
+        TRY(report_wrong_pixel(verifier, job));
+    if (!job->prescaled)
+        verifier->verdict->max_error = fmax(verifier->verdict->max_error, job->result.max_error);
+    if (!job->prescaled || job->result.wrong)
+        offer_as_sample(verifier->pixels, job);
+    return STATUS_OK;
 }
 
 void pixels_flush(struct verifier *verifier)
@@ -169,87 +218,89 @@ void pixels_flush(struct verifier *verifier)
     struct pixel_check *check = verifier->pixels;
     if (!check || !check->queued)
         return;
-    workers_run(verifier->request->workers, check->queued, run_job, check);
-    for (struct job *job = check->jobs; job < check->jobs + check->queued; job++) {
-        if (job->status == STATUS_WRONG_DATA) {
-            report_undecodable(verifier, job);
-        } else if (job->status) {
-            check->status = job->status;
+    workers_run(verifier->request->workers, check->queued, run_job, verifier);
+    for (struct job *job = check->jobs; !check->status && job < check->jobs + check->queued; job++)
+        if ((check->status = judge_job(verifier, job)))
             check->error = job->error;
-        } else {
-            verifier->verdict->max_error = fmax(verifier->verdict->max_error, job->result.max_error);
-            if (job->result.wrong)
-                report_wrong_pixel(verifier, job);
-            offer_as_sample(check, job);
-        }
-    }
     check->queued = 0;
 }
 
-static enum status copy_stream(struct job *job, const struct panel_stream *stream, struct error *error)
+static enum status queue_stream(struct verifier *verifier, const struct panel_stream *stream)
 {
+    struct pixel_check *check = verifier->pixels;
+    struct job *job = &check->jobs[check->queued];
     if (stream->size >= job->stream_capacity) {
         free(job->stream);
         job->stream = malloc(stream->size + 1);
         job->stream_capacity = job->stream ? stream->size + 1 : 0;
         if (!job->stream)
-            return FAIL_NO_MEMORY(error);
+            return FAIL_NO_MEMORY(verifier->error);
     }
     memcpy(job->stream, stream->bytes, stream->size);
     job->stream_size = stream->size;
+    if (++check->queued == check->job_count)
+        pixels_flush(verifier);
     return STATUS_OK;
 }
 
-enum status pixels_queue(struct verifier *verifier, const struct panel_stream *streams, uint64_t event,
-                         uint64_t frame)
+static enum status halt_on_failure(struct verifier *verifier)
 {
-    struct pixel_check *check = verifier->pixels;
-    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++) {
-        struct job *job = &check->jobs[check->queued];
-        job->event = event;
-        job->panel = panel;
-        TRY(copy_stream(job, &streams[panel], verifier->error));
-        TRY(golden_read_panel(verifier->golden, frame, panel, job->words, job->calibrated, verifier->error));
-        if (++check->queued == check->job_count)
-            pixels_flush(verifier);
-    }
-    verifier->verdict->events_decoded++;
-    return STATUS_OK;
+    const struct pixel_check *check = verifier->pixels;
+    if (check->status)
+        *verifier->error = check->error;
+    return check->status;
 }
 
-static enum status write_image(hid_t file, const char *name, const struct recording *recording,
-                               const void *pixels, struct error *error)
+enum status pixels_queue(struct verifier *verifier, const struct event_part *part,
+                         const struct sent_event *sent, bool *wrong)
 {
+    for (int prescaled = 0; prescaled <= part->has_raw; prescaled++)
+        for (uint32_t panel = 0; panel < verifier->recording.panels; panel++) {
+            const struct panel_stream *stream = prescaled ? &part->raw[panel] : &part->reduced[panel];
+            if (!stream->bytes)
+                continue;
+            struct job *job = &verifier->pixels->jobs[verifier->pixels->queued];
+            job->event = sent->index;
+            job->frame = sent->frame;
+            job->panel = panel;
+            job->prescaled = prescaled;
+            job->wrong = wrong;
+            TRY(queue_stream(verifier, stream));
+        }
+    return halt_on_failure(verifier);
+}
+
+static enum status write_image(const struct verifier *verifier, hid_t file, const char *name,
+                               const void *pixels)
+{
+    const struct recording *recording = &verifier->recording;
+    hid_t type = holds_words(verifier, &verifier->pixels->sample) ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT;
     struct dataset image;
     TRY(dataset_create(file, name, H5T_IEEE_F32LE, SHAPE(recording->rows, recording->cols), NULL, &image,
-                       error));
-    return dataset_write(&image, NULL, 0,
-                         codec_holds_words(recording->codec) ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT, pixels,
-                         error);
+                       verifier->error));
+    return dataset_write(&image, NULL, 0, type, pixels, verifier->error);
 }
 
 static enum status write_sample(const struct verifier *verifier, hid_t file, struct error *error)
 {
-    const struct recording *recording = &verifier->recording;
     const struct job *sample = &verifier->pixels->sample;
-    const void *expected = codec_holds_words(recording->codec) ? (void *)sample->words : sample->calibrated;
-    TRY(write_image(file, "expected", recording, expected, error));
-    TRY(write_image(file, "decoded", recording, sample->decoded, error));
+    const struct images *images = &verifier->pixels->images[0];
+    TRY(make_images(verifier, sample, images, error));
+    TRY(write_image(verifier, file, "expected", images->expected));
+    TRY(write_image(verifier, file, "decoded", images->decoded));
     TRY(attribute_write(file, "event", H5T_NATIVE_UINT64, 1, &sample->event, error));
     TRY(attribute_write(file, "panel", H5T_NATIVE_UINT32, 1, &sample->panel, error));
-    TRY(attribute_write_text(file, "unit", verifier->verdict->unit, error));
+    TRY(attribute_write_text(file, "unit", verdict_unit(holds_words(verifier, sample)), error));
     return hdf5_flush(file, error);
 }
 
 enum status pixels_finish(struct verifier *verifier)
 {
-    const struct pixel_check *check = verifier->pixels;
+    if (!verifier->pixels)
+        return STATUS_OK;
     pixels_flush(verifier);
-    if (check && check->status) {
-        *verifier->error = check->error;
-        return check->status;
-    }
-    if (!check || !check->has_sample || !verifier->request->sample_path)
+    TRY(halt_on_failure(verifier));
+    if (!verifier->pixels->sample.stream || !verifier->request->sample_path)
         return STATUS_OK;
     hid_t file;
     TRY(hdf5_create(verifier->request->sample_path, &file, verifier->error));

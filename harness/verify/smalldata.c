@@ -13,7 +13,7 @@ enum status smalldata_open(struct verifier *verifier)
         char path[PATH_MAX];
         TRY(xtc2_run_smalldata_path(verifier->run, i, path, verifier->error));
         if (path_exists(path))
-            TRY(xtc2_reader_open(path, &verifier->smalldata[i], verifier->error));
+            TRY(xtc2_reader_open(path, &verifier->streams[i].smalldata, verifier->error));
         else
             verifier_fail(verifier, "smalldata", NO_EVENT, "smalldata/%s is missing", basename(path));
     }
@@ -85,14 +85,14 @@ static enum status check_next(struct xtc2_reader *reader, const struct xtc2_data
 enum status smalldata_check(struct verifier *verifier, const struct xtc2_event *event, uint64_t index)
 {
     for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++) {
-        if (!verifier->smalldata[i] || (event && !event->parts[i]))
+        if (!verifier->streams[i].smalldata || (event && !event->parts[i]))
             continue;
         enum status status =
-            check_next(verifier->smalldata[i], event ? event->parts[i] : NULL, verifier->error);
+            check_next(verifier->streams[i].smalldata, event ? event->parts[i] : NULL, verifier->error);
         if (status) {
             /* Out of step, every later entry would fail too and bury the other failures. */
-            xtc2_reader_close(verifier->smalldata[i]);
-            verifier->smalldata[i] = NULL;
+            xtc2_reader_close(verifier->streams[i].smalldata);
+            verifier->streams[i].smalldata = NULL;
         }
         TRY(verifier_absorb(verifier, "smalldata", index, status));
     }

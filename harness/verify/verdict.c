@@ -6,6 +6,11 @@ enum {
     FAILURES_PRINTED = 5
 };
 
+const char *verdict_unit(bool words)
+{
+    return words ? "raw word" : "keV";
+}
+
 static json_t *keep_failure(struct verdict *verdict, const char *check, const char *message)
 {
     if (!verdict->failures)
@@ -46,14 +51,32 @@ static json_t *ledger_json(const struct ledger *ledger)
                      "repeated", (json_int_t)ledger->repeated, "foreign", (json_int_t)ledger->foreign);
 }
 
+static json_t *count_or_null(uint64_t count, bool known)
+{
+    return known ? json_integer((json_int_t)count) : json_null();
+}
+
+static json_t *trigger_json(const struct trigger_outcome *trigger)
+{
+    bool known = trigger->has_truth;
+    return json_pack(
+        "{ss? so so so so so}", "name", trigger->name, "threshold",
+        count_or_null(trigger->threshold, trigger->decides), "hits", count_or_null(trigger->hits, known),
+        "hits_lost", count_or_null(trigger->hits_lost, known), "blanks",
+        count_or_null(trigger->blanks, known), "blanks_kept", count_or_null(trigger->blanks_kept, known));
+}
+
 json_t *verdict_to_json(const struct verdict *verdict)
 {
-    json_t *checked = json_pack("{sI sI ss? sf ss?}", "decoded", (json_int_t)verdict->events_decoded,
-                                "checksummed", (json_int_t)verdict->events_checksummed, "codec",
-                                verdict->codec, "error_bound", verdict->error_bound, "unit", verdict->unit);
-    return json_pack("{ss so sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass", "ledger",
-                     ledger_json(&verdict->ledger), "ratio", verdict->ratio, "max_error", verdict->max_error,
-                     "checked", checked, "failure_count", (json_int_t)verdict->failure_count, "failures",
+    json_t *checked = json_pack("{sI sI sI ss? sf ss? ss}", "decoded", (json_int_t)verdict->events_decoded,
+                                "checksummed", (json_int_t)verdict->events_checksummed, "decisions",
+                                (json_int_t)verdict->decisions_compared, "codec", verdict->codec,
+                                "error_bound", verdict->error_bound, "unit", verdict->unit, "against",
+                                verdict->against_promise ? "promise" : "golden");
+    return json_pack("{ss so so sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass",
+                     "ledger", ledger_json(&verdict->ledger), "trigger", trigger_json(&verdict->trigger),
+                     "ratio", verdict->ratio, "max_error", verdict->max_error, "checked", checked,
+                     "failure_count", (json_int_t)verdict->failure_count, "failures",
                      verdict->failures ? json_deep_copy(verdict->failures) : json_array());
 }
 
@@ -82,19 +105,48 @@ static void print_failures(const struct verdict *verdict, FILE *to)
         fprintf(to, "           and %" PRIu64 " more\n", verdict->failure_count - shown);
 }
 
+static void print_trigger(const struct trigger_outcome *trigger, FILE *to)
+{
+    fprintf(to, "trigger    %s, threshold %u: ", trigger->name, trigger->threshold);
+    if (trigger->has_truth)
+        fprintf(to, "lost %" PRIu64 " of %" PRIu64 " hits, kept %" PRIu64 " of %" PRIu64 " blanks\n",
+                trigger->hits_lost, trigger->hits, trigger->blanks_kept, trigger->blanks);
+    else
+        fputs("a replay does not say which events are hits\n", to);
+}
+
+static void print_checks(const struct verdict *verdict, FILE *to)
+{
+    fputs("checked    ", to);
+    if (verdict->trigger.decides)
+        fprintf(to, "%" PRIu64 " decisions; ", verdict->decisions_compared);
+    if (verdict->ledger.vetoed && !verdict->ledger.written)
+        fputs("no pixels, since every event was vetoed\n", to);
+    else
+        fprintf(to, "%" PRIu64 " events pixel by pixel, %" PRIu64 " by checksum\n", verdict->events_decoded,
+                verdict->events_checksummed);
+}
+
+static void print_error(const struct verdict *verdict, FILE *to)
+{
+    fprintf(to, "max error  %.7g %s%s, ", verdict->max_error, verdict->unit,
+            verdict->against_promise ? " against roibin's promise (exact boxes, means elsewhere)" : "");
+    if (verdict->error_bound > 0)
+        fprintf(to, "bound %.7g\n", verdict->error_bound);
+    else
+        fputs("compared bit for bit\n", to);
+}
+
 void verdict_print(const struct verdict *verdict, FILE *to)
 {
     print_ledger(&verdict->ledger, to);
-    fprintf(to, "checked    %" PRIu64 " events pixel by pixel, %" PRIu64 " by checksum\n",
-            verdict->events_decoded, verdict->events_checksummed);
-    if (verdict->events_decoded) {
+    if (verdict->trigger.decides)
+        print_trigger(&verdict->trigger, to);
+    print_checks(verdict, to);
+    if (verdict->events_decoded || verdict->decisions_compared)
         fprintf(to, "ratio      %.3f with %s\n", verdict->ratio, verdict->codec);
-        fprintf(to, "max error  %.7g %s, ", verdict->max_error, verdict->unit);
-        if (verdict->error_bound > 0)
-            fprintf(to, "bound %.7g\n", verdict->error_bound);
-        else
-            fputs("compared bit for bit\n", to);
-    }
+    if (verdict->events_decoded)
+        print_error(verdict, to);
     print_failures(verdict, to);
     fputs(verdict->failure_count ? "FAIL\n" : "PASS\n", to);
 }

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "golden/golden_reader.h"
-#include "harness/recording.h"
+#include "harness/recorded_event.h"
 #include "harness/verify/verify.h"
 
 #define NO_EVENT UINT64_MAX
@@ -17,8 +17,35 @@ enum {
 /* Places the files' events among the golden ones. */
 struct event_search {
     uint64_t next;       /* every event before it has been seen, or found missing */
+    uint64_t found;      /* events, each counted once */
     uint64_t last_found; /* where the next search starts */
     uint8_t *missing;    /* a bit for each event; NULL until one is missing */
+};
+
+/* What the golden data says of an event. */
+struct sent_event {
+    uint64_t index; /* NO_EVENT for a transition, and for a foreign or repeated event */
+    uint64_t frame;
+    bool hit, prescaled;
+};
+
+/* What the triggers' twins make of one golden panel. */
+struct twin_panel {
+    uint32_t score, peak_count;
+    struct peak *peaks;
+};
+
+enum check_depth {
+    NOT_CHECKED,
+    CHECKED_BY_CHECKSUM,
+    CHECKED_BY_PIXELS,
+};
+
+struct stream_check {
+    void *configure; /* a copy */
+    size_t configure_size;
+    struct checksum_check *checksums;
+    struct xtc2_reader *smalldata; /* NULL after its first failure */
 };
 
 struct verifier {
@@ -37,15 +64,15 @@ struct verifier {
     enum transition last_transition;
     bool begun;
 
-    void *configure; /* a copy of the first stream's */
-    size_t configure_size;
-
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
-    struct checksum_check *checksums;
-    struct xtc2_reader *smalldata[XTC2_MAX_STREAMS]; /* NULL after its first failure */
+    struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
+    bool wrong_unheeded;        /* the `wrong` of callers that need no answer */
+    struct stream_check streams[XTC2_MAX_STREAMS];
 };
 
 /* verdict.c */
+
+const char *verdict_unit(bool words);
 
 /* Counts a failure. Returns its object, to add keys to, or NULL if enough are kept already. */
 json_t *verdict_record(struct verdict *verdict, const char *check, uint64_t event, const char *message);
@@ -61,9 +88,8 @@ enum status verifier_absorb(struct verifier *verifier, const char *check, uint64
 
 /* ledger.c */
 
-/* Books an event. *index is NO_EVENT for a foreign or repeated one. */
-enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *event, uint64_t *index,
-                         uint64_t *frame);
+/* Books an event, and says which it is. */
+enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *event, struct sent_event *sent);
 
 /* Reports the events before this time that have not come. */
 enum status ledger_reach(struct verifier *verifier, uint64_t timestamp);
@@ -73,7 +99,8 @@ enum status ledger_close(struct verifier *verifier);
 
 /* headers.c */
 
-void headers_check(struct verifier *verifier, const struct xtc2_event *event, uint64_t index);
+/* Returns whether the event is damaged. */
+bool headers_check(struct verifier *verifier, const struct xtc2_event *event, const struct sent_event *sent);
 void headers_check_end(struct verifier *verifier);
 
 /* smalldata.c */
@@ -83,13 +110,31 @@ enum status smalldata_open(struct verifier *verifier);
 /* A NULL event is the end of the run. */
 enum status smalldata_check(struct verifier *verifier, const struct xtc2_event *event, uint64_t index);
 
+/* twins.c */
+
+enum status twins_create(struct verifier *verifier);
+
+/* A frame's panels. */
+const struct twin_panel *twins_of(const struct verifier *verifier, uint64_t frame);
+void twins_destroy(struct verifier *verifier);
+
+/* contents.c */
+
+/* Checks an event's decision and all that it holds, and books a veto. */
+enum status contents_check(struct verifier *verifier, const struct xtc2_event *event,
+                           const struct sent_event *sent, bool damaged);
+
+/* Sets *wrong on a failure, at the latest in the next pixels_flush(). */
+enum status contents_check_part(struct verifier *verifier, const struct event_part *part,
+                                const struct sent_event *sent, bool *wrong);
+
 /* pixels.c */
 
 enum status pixels_create(struct verifier *verifier);
 
-/* Queues every panel of an event, to be decoded and compared with a golden frame. */
-enum status pixels_queue(struct verifier *verifier, const struct panel_stream *streams, uint64_t event,
-                         uint64_t frame);
+/* Queues a part's streams and raw words, to be decoded and compared with the event's golden frame. */
+enum status pixels_queue(struct verifier *verifier, const struct event_part *part,
+                         const struct sent_event *sent, bool *wrong);
 
 /* Judges what is queued. */
 void pixels_flush(struct verifier *verifier);
@@ -100,7 +145,8 @@ void pixels_destroy(struct pixel_check *check);
 
 /* checksums.c */
 
-enum status checksums_check(struct verifier *verifier, const struct xtc2_event *event,
-                            const struct xtc2_block *block, uint64_t index, uint64_t frame);
-void checksums_check_end(struct verifier *verifier);
+/* For a datagram that holds a checksum. */
+enum status checksums_check(struct verifier *verifier, size_t stream, const struct xtc2_datagram *datagram,
+                            const struct sent_event *sent, enum check_depth *depth);
+enum status checksums_check_end(struct verifier *verifier, struct checksum_check *check);
 void checksums_destroy(struct checksum_check *check);

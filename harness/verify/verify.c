@@ -28,59 +28,69 @@ enum status verifier_absorb(struct verifier *verifier, const char *check, uint64
     return STATUS_OK;
 }
 
-static enum status prepare_pixels(struct verifier *verifier, const struct xtc2_event *configure)
+static void adopt_configure(struct verifier *verifier)
 {
     const struct verify_request *request = verifier->request;
-    const struct golden_info *info = &verifier->info;
-    struct recording *recording = &verifier->recording;
+    const struct recording *recording = &verifier->recording;
+    const struct trigger_settings *trigger = &recording->selection.trigger;
     struct verdict *verdict = verifier->verdict;
-    TRY(recording_describe(recording, configure, verifier->error));
     verdict->codec = codec_names[recording->codec];
-    verdict->unit = codec_holds_words(recording->codec) ? "raw word" : "keV";
+    verdict->unit = verdict_unit(codec_holds_words(recording->codec));
+    verdict->against_promise = recording->codec == CODEC_ROIBIN;
+    verdict->trigger =
+        (struct trigger_outcome){trigger_names[trigger->kind], trigger->threshold,
+                                 recording_has_trigger(recording), .has_truth = !verifier->info.replayed};
     if (codec_is_lossy(recording->codec))
         verdict->error_bound = request->error_bound > 0 ? request->error_bound : recording->error_bound;
     if (request->codec != CODEC_COUNT && request->codec != recording->codec)
         verifier_fail(verifier, "configure", NO_EVENT, "the files use codec %s, not %s", verdict->codec,
                       codec_names[request->codec]);
+    struct error cause;
+    if (request->selection &&
+        selection_compare(&recording->selection, request->selection, recording->codec, &cause))
+        verifier_fail(verifier, "configure", NO_EVENT, "in the files, %s", cause.message);
+}
+
+static enum status prepare_contents(struct verifier *verifier, const struct xtc2_event *configure)
+{
+    const struct golden_info *info = &verifier->info;
+    struct recording *recording = &verifier->recording;
+    TRY(recording_describe(recording, configure, verifier->error));
+    adopt_configure(verifier);
     if (recording->panels != info->panels || recording->rows != info->rows || recording->cols != info->cols)
         return FAIL(verifier->error, STATUS_WRONG_DATA,
                     "the files' panels, rows and columns are (%u, %u, %u), the golden data's (%u, %u, %u)",
                     recording->panels, recording->rows, recording->cols, info->panels, info->rows,
                     info->cols);
-    verifier->configure_size = configure->first->size;
-    if (!(verifier->configure = malloc(verifier->configure_size)))
-        return FAIL_NO_MEMORY(verifier->error);
-    memcpy(verifier->configure, configure->first->bytes, verifier->configure_size);
+    for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_datagram *part = configure->parts[i];
+        struct stream_check *stream = &verifier->streams[i];
+        if (!part)
+            continue;
+        if (!(stream->configure = malloc(part->size)))
+            return FAIL_NO_MEMORY(verifier->error);
+        memcpy(stream->configure, part->bytes, part->size);
+        stream->configure_size = part->size;
+    }
+    TRY(twins_create(verifier));
     return pixels_create(verifier);
-}
-
-static enum status check_contents(struct verifier *verifier, const struct xtc2_event *event, uint64_t index,
-                                  uint64_t frame)
-{
-    const struct xtc2_block *checksum = recording_find_checksum(event);
-    if (checksum && event->stream_count == 1)
-        return checksums_check(verifier, event, checksum, index, frame);
-    struct panel_stream streams[DETECTOR_MAX_PANELS];
-    enum status status = recording_find_streams(&verifier->recording, event, streams, verifier->error);
-    return status ? verifier_absorb(verifier, "panels", index, status)
-                  : pixels_queue(verifier, streams, index, frame);
 }
 
 static enum status check_event(struct verifier *verifier, const struct xtc2_event *event)
 {
-    uint64_t index = NO_EVENT, frame = 0;
+    struct sent_event sent = {.index = NO_EVENT};
     for (size_t i = 0; i < event->stream_count; i++)
         verifier->file_bytes += event->parts[i] ? event->parts[i]->size : 0;
     if (event->transition == TRANSITION_CONFIGURE && !verifier->begun)
-        TRY(verifier_absorb(verifier, "configure", NO_EVENT, prepare_pixels(verifier, event)));
+        TRY(verifier_absorb(verifier, "configure", NO_EVENT, prepare_contents(verifier, event)));
     if (event->transition == TRANSITION_L1_ACCEPT)
-        TRY(ledger_enter(verifier, event, &index, &frame));
+        TRY(ledger_enter(verifier, event, &sent));
     if (event->transition == TRANSITION_DISABLE)
         TRY(ledger_reach(verifier, event->timestamp));
-    headers_check(verifier, event, index);
-    if (index != NO_EVENT && verifier->pixels)
-        TRY(check_contents(verifier, event, index, frame));
-    return smalldata_check(verifier, event, index);
+    bool damaged = headers_check(verifier, event, &sent);
+    if (sent.index != NO_EVENT && verifier->pixels)
+        TRY(contents_check(verifier, event, &sent, damaged));
+    return smalldata_check(verifier, event, sent.index);
 }
 
 /* Nothing after a cut or malformed datagram can be trusted, so reading stops there. */
@@ -96,7 +106,8 @@ static enum status check_files(struct verifier *verifier)
         TRY(check_event(verifier, event));
     }
     headers_check_end(verifier);
-    checksums_check_end(verifier);
+    for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++)
+        TRY(checksums_check_end(verifier, verifier->streams[i].checksums));
     return smalldata_check(verifier, NULL, NO_EVENT);
 }
 
@@ -111,10 +122,10 @@ static enum status judge(struct verifier *verifier)
     TRY(ledger_close(verifier));
     TRY(pixels_finish(verifier));
 
-    if (!verdict->events_decoded)
+    if (!verdict->events_decoded && !verdict->decisions_compared)
         verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");
     double raw_bytes =
-        (double)verdict->ledger.written * info->panels * info->rows * info->cols * sizeof(uint16_t);
+        (double)verdict->ledger.sent * info->panels * info->rows * info->cols * sizeof(uint16_t);
     verdict->ratio = verifier->file_bytes ? raw_bytes / (double)verifier->file_bytes : 0;
     return STATUS_OK;
 }
@@ -124,11 +135,13 @@ enum status verify_run(const struct verify_request *request, struct verdict *ver
     *verdict = (struct verdict){0};
     struct verifier verifier = {.request = request, .verdict = verdict, .error = error};
     enum status status = judge(&verifier);
-    for (size_t i = 0; i < XTC2_MAX_STREAMS; i++)
-        xtc2_reader_close(verifier.smalldata[i]);
-    checksums_destroy(verifier.checksums);
+    for (size_t i = 0; i < XTC2_MAX_STREAMS; i++) {
+        xtc2_reader_close(verifier.streams[i].smalldata);
+        checksums_destroy(verifier.streams[i].checksums);
+        free(verifier.streams[i].configure);
+    }
     pixels_destroy(verifier.pixels);
-    free(verifier.configure);
+    twins_destroy(&verifier);
     free(verifier.search.missing);
     recording_free(&verifier.recording);
     xtc2_run_close(verifier.run);

@@ -5,15 +5,15 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "common/codec.h"
-#include "common/error.h"
 #include "common/workers.h"
+#include "harness/recording.h"
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
-    enum codec codec;        /* the file must use this one; CODEC_COUNT: any */
-    float error_bound;       /* judge by this one; 0: by the one that the file states */
-    const char *sample_path; /* HDF5 file for the first wrong panel, else the worst one; or NULL */
+    enum codec codec;                  /* the file must use this one; CODEC_COUNT: any */
+    float error_bound;                 /* judge by this one; 0: by the one that the file states */
+    const struct selection *selection; /* the files must state these settings; NULL: any */
+    const char *sample_path;           /* HDF5 file for the first wrong panel, else the worst one; or NULL */
     struct workers *workers;
 };
 
@@ -23,12 +23,22 @@ struct ledger {
     uint64_t repeated, foreign; /* in the files, but not counted as written */
 };
 
+/* The files' decisions against the scene's truth. */
+struct trigger_outcome {
+    const char *name; /* NULL where the files do not say */
+    uint32_t threshold;
+    bool decides, has_truth;
+    uint64_t hits, hits_lost, blanks, blanks_kept;
+};
+
 struct verdict {
     struct ledger ledger;
-    uint64_t events_decoded, events_checksummed;
-    const char *codec;  /* NULL where the files do not say */
-    const char *unit;   /* of max_error, once codec is known */
-    double error_bound; /* that the pixels were judged by; 0 is bit for bit */
+    struct trigger_outcome trigger;
+    uint64_t events_decoded, events_checksummed, decisions_compared;
+    const char *codec;    /* NULL where the files do not say */
+    const char *unit;     /* of max_error, once codec is known */
+    double error_bound;   /* that the pixels were judged by; 0 is bit for bit */
+    bool against_promise; /* roibin's, in place of the golden values */
     double ratio, max_error;
     uint64_t failure_count; /* a pass has none */
     json_t *failures;       /* the first few: objects with "message", and the place where there is one */
@@ -41,7 +51,8 @@ enum status verify_run(const struct verify_request *request, struct verdict *ver
 void verdict_add_failure(struct verdict *verdict, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* The keys of result.json that the verifier knows: verdict, ledger, ratio, max_error, checked, failures. */
+/* The keys of result.json that the verifier knows: verdict, ledger, trigger, ratio, max_error, checked,
+ * failures. */
 json_t *verdict_to_json(const struct verdict *verdict);
 
 /* Ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */

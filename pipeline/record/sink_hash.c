@@ -1,6 +1,5 @@
 /* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode.
  * Those wait in memory, since they all come at the start of a run, faster than a file takes them. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -139,9 +138,8 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
     sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
     TRY(device_acquire(run->device, RESOURCE_QUEUE, 0, &sink->queue, error));
-    char name[32] = XTC2_DISTINCT_FILE;
-    if (run->ranks->rank)
-        snprintf(name, sizeof name, "distinct-%u.xtc2", run->ranks->rank);
+    char name[32];
+    xtc2_distinct_name(run->ranks->rank, name, sizeof name);
     return output_open(&sink->distinct, run->folder, name, error);
 }
 

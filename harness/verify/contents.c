@@ -1,0 +1,136 @@
+/* What an event must hold: the twins' decision, and then either nothing, or its pixels, raw words and peaks.
+ */
+#include "common/util.h"
+#include "harness/verify/verifier.h"
+
+static void compare_decision(struct verifier *verifier, const struct sent_event *sent,
+                             const struct decision *found)
+{
+    const struct twin_panel *twins = twins_of(verifier, sent->frame);
+    uint32_t threshold = verifier->recording.selection.trigger.threshold;
+    uint64_t score = 0;
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        score += twins[panel].score;
+    verifier->verdict->decisions_compared++;
+    bool keep = score >= threshold;
+    if (found->keep == keep && found->score == score)
+        return;
+    const char *fault = found->keep ? "wrongly kept" : "wrongly dropped";
+    verifier_fail(verifier, "decision", sent->index,
+                  "%s: expected score %" PRIu64 ", found %" PRIu64 " (threshold %u)",
+                  found->keep == keep ? "wrong score" : fault, score, found->score, threshold);
+}
+
+static void count_against_truth(struct trigger_outcome *trigger, bool hit, bool keep)
+{
+    trigger->hits += hit;
+    trigger->hits_lost += hit && !keep;
+    trigger->blanks += !hit;
+    trigger->blanks_kept += !hit && keep;
+}
+
+static bool same_peak(const struct listed_peak *a, const struct listed_peak *b)
+{
+    return a->panel == b->panel && a->peak.row == b->peak.row && a->peak.col == b->peak.col &&
+           bits_of_float(a->peak.intensity) == bits_of_float(b->peak.intensity) &&
+           bits_of_float(a->peak.snr) == bits_of_float(b->peak.snr);
+}
+
+#define PEAK_FORMAT "panel %u, row %u, column %u, %.9g keV, snr %.9g"
+#define PEAK(listed)                                                                                         \
+    (listed).panel, (listed).peak.row, (listed).peak.col, (listed).peak.intensity, (listed).peak.snr
+
+static enum status compare_peaks(const struct verifier *verifier, const struct event_part *part,
+                                 const struct twin_panel *twins)
+{
+    size_t at = 0;
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        for (uint32_t i = 0; part->reduced[panel].bytes && i < twins[panel].peak_count; i++, at++) {
+            struct listed_peak expected = {panel, twins[panel].peaks[i]};
+            if (at == part->peak_count)
+                return FAIL(verifier->error, STATUS_WRONG_DATA, "the peak list ends before " PEAK_FORMAT,
+                            PEAK(expected));
+            struct listed_peak found = event_part_peak(part, at);
+            if (!same_peak(&expected, &found))
+                return FAIL(verifier->error, STATUS_WRONG_DATA,
+                            "expected the peak at " PEAK_FORMAT "; found " PEAK_FORMAT, PEAK(expected),
+                            PEAK(found));
+        }
+    if (at == part->peak_count)
+        return STATUS_OK;
+    struct listed_peak surplus = event_part_peak(part, at);
+    return FAIL(verifier->error, STATUS_WRONG_DATA, "the peak list goes on with " PEAK_FORMAT, PEAK(surplus));
+}
+
+static enum status check_raw_presence(const struct verifier *verifier, const struct event_part *part,
+                                      bool prescaled)
+{
+    if (part->has_raw && !prescaled)
+        return FAIL(verifier->error, STATUS_WRONG_DATA, "is not prescaled, but holds raw words");
+    if (part->has_raw || !prescaled || verifier->recording.codec == CODEC_RAW)
+        return STATUS_OK;
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        if (part->reduced[panel].bytes)
+            return FAIL(verifier->error, STATUS_WRONG_DATA, "is prescaled, but has no raw words of panel %u",
+                        panel);
+    return STATUS_OK;
+}
+
+enum status contents_check_part(struct verifier *verifier, const struct event_part *part,
+                                const struct sent_event *sent, bool *wrong)
+{
+    TRY(pixels_queue(verifier, part, sent, wrong));
+    enum status status = check_raw_presence(verifier, part, sent->prescaled);
+    *wrong |= status != STATUS_OK;
+    TRY(verifier_absorb(verifier, "prescale", sent->index, status));
+    if (!part->peak_data.bytes)
+        return STATUS_OK;
+    status = compare_peaks(verifier, part, twins_of(verifier, sent->frame));
+    *wrong |= status != STATUS_OK;
+    return verifier_absorb(verifier, "peaks", sent->index, status);
+}
+
+static enum status check_stream(struct verifier *verifier, const struct xtc2_event *event, size_t stream,
+                                const struct sent_event *sent, enum check_depth *depth)
+{
+    const struct xtc2_datagram *datagram = event->parts[stream];
+    if (datagram && event_find_checksum(datagram))
+        return checksums_check(verifier, stream, datagram, sent, depth);
+    struct event_part part;
+    enum status status = event_read_part(&verifier->recording, event, stream, &part, verifier->error);
+    *depth = status ? NOT_CHECKED : CHECKED_BY_PIXELS;
+    return status ? verifier_absorb(verifier, "panels", sent->index, status)
+                  : contents_check_part(verifier, &part, sent, &verifier->wrong_unheeded);
+}
+
+static enum status check_written(struct verifier *verifier, const struct xtc2_event *event,
+                                 const struct sent_event *sent)
+{
+    enum check_depth least = CHECKED_BY_PIXELS;
+    for (size_t stream = 0; stream < event->stream_count; stream++) {
+        enum check_depth depth = NOT_CHECKED;
+        TRY(check_stream(verifier, event, stream, sent, &depth));
+        least = depth < least ? depth : least;
+    }
+    verifier->verdict->events_decoded += least == CHECKED_BY_PIXELS;
+    verifier->verdict->events_checksummed += least == CHECKED_BY_CHECKSUM;
+    return STATUS_OK;
+}
+
+enum status contents_check(struct verifier *verifier, const struct xtc2_event *event,
+                           const struct sent_event *sent, bool damaged)
+{
+    const struct recording *recording = &verifier->recording;
+    struct decision decision;
+    enum status status = event_read_decision(recording, event, &decision, verifier->error);
+    /* A damaged event has failed already, and the event builder keeps it whatever its score. */
+    if (!status && !damaged && recording_has_trigger(recording))
+        compare_decision(verifier, sent, &decision);
+    TRY(verifier_absorb(verifier, "decision", sent->index, status));
+    count_against_truth(&verifier->verdict->trigger, sent->hit, decision.keep);
+    if (!decision_is_veto(&decision))
+        return check_written(verifier, event, sent);
+    verifier->verdict->ledger.vetoed++;
+    return verifier_absorb(verifier, "veto", sent->index,
+                           event_check_vetoed(recording, event, verifier->error));
+}
