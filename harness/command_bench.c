@@ -69,7 +69,8 @@ static enum status perform(struct bench *bench, struct error *error)
     TRY(workers_create(1, &bench->one_worker, error));
     TRY(device_open(&bench->device, options, bench->one_worker, ALONE_ON_HOST, error));
     struct device *gpu = bench->device.kind == BACKEND_CUDA ? &bench->device : NULL;
-    TRY(bench_check_cases(options, gpu, error));
+    struct choice choice;
+    TRY(choice_make(options, gpu, &choice, error));
 
     /* --threads is for drp-gpu: making and checking frames may use every core. */
     struct options input = *options;
@@ -78,7 +79,7 @@ static enum status perform(struct bench *bench, struct error *error)
     TRY(trials_open(&bench->trials, &input, error));
     describe(bench, gpu);
     enum status status = options->find_rate ? bench_find_rate(&bench->trials, options, bench->report, error)
-                                            : bench_cases(&bench->trials, options, gpu, bench->report, error);
+                                            : bench_cases(&bench->trials, options, &choice, gpu, bench->report, error);
     if (options->json[0] && (!status || status == STATUS_WRONG_DATA))
         TRY(json_file_save(json_incref(bench->report), options->json, error));
     return status;

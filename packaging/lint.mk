@@ -2,7 +2,7 @@
 
 TRACKED = $(shell git ls-files --cached --others --exclude-standard $(1))
 # One process for each file: clang-tidy 14 carries analyser state from one file into the next.
-TIDY_CHECKS := $(addprefix tidy/,$(filter %.c,$(SOURCES)) $(MAINS) $(wildcard tests/unit/*.c))
+TIDY_CHECKS := $(addprefix tidy/,$(filter %.c,$(SOURCES)) $(MAINS) $(if $(MPI_CPPFLAGS),$(MPI_SOURCE)) $(wildcard tests/unit/*.c))
 
 .PHONY: lint $(TIDY_CHECKS)
 
@@ -14,4 +14,4 @@ lint: $(TIDY_CHECKS)
 
 $(TIDY_CHECKS): tidy/%: $(BUILD)/generated/build_version.h
 	@echo "TIDY $*"
-	@clang-tidy --quiet $* -- $(PROJECT_CPPFLAGS) -DBEAMRIG_CUDA=$(CUDA) -std=c11 -fno-caret-diagnostics
+	@clang-tidy --quiet $* -- $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) -DBEAMRIG_CUDA=$(CUDA) -std=c11 -fno-caret-diagnostics

@@ -20,7 +20,8 @@ build   zlib1g-dev        zlib-devel        pkg-config --exists zlib
 build   libzstd-dev       libzstd-devel     pkg-config --exists libzstd
 build   librandom123-dev  Random123-devel   has_header Random123/philox.h
 python  python3-venv      python3           python3 -m ensurepip --version
-psana   libopenmpi-dev    openmpi-devel     command -v mpicc
+mpi     libopenmpi-dev    openmpi-devel     command -v mpicc
+mpi     iproute2          iproute           command -v ip
 psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config
 dist    patchelf          patchelf          command -v patchelf

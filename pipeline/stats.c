@@ -59,6 +59,16 @@ static json_t *steady_rates(const struct flow_stats *flow)
     return json_pack("{sf sf sf}", "lowest", rates.lowest, "median", rates.median, "highest", rates.highest);
 }
 
+static json_t *kernels_json(const struct device *device)
+{
+    struct kernel_usage usages[KERNELS_MAX];
+    json_t *kernels = json_array();
+    for (size_t i = 0, count = device->ops->list_kernels(usages); i < count; i++)
+        json_array_append_new(kernels, json_pack("{ss si si si sf}", "name", usages[i].name, "registers", (int)usages[i].registers, "spill_bytes",
+                                                     (int)usages[i].spill_bytes, "shared_bytes", (int)usages[i].shared_bytes, "occupancy", usages[i].occupancy));
+    return kernels;
+}
+
 json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
 {
     const struct flow_stats *flow = &stats->flow;
@@ -69,7 +79,7 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
         json_pack("{sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
                   (json_int_t)counters->header_errors, "counter_jumps", (json_int_t)counters->counter_jumps,
                   "out_of_order", (json_int_t)counters->out_of_order);
-    return json_pack("{ss ss si si si sI so? sf sf sf sI sI sI so}", "backend",
+    return json_pack("{ss ss si si si sI so? sf sf sf sI sI sI so so}", "backend",
                      backend_names[stats->device->kind], "device", stats->device->name, "buffers",
                      (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold, "batch",
                      (int)stats->sizing.batch, "events", (json_int_t)flow->events, "events_per_second",
@@ -77,7 +87,7 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
                      1e3 * flow_latency(flow, 0.99), "host_cores",
                      (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
                      (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
-                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts);
+                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts, "kernels", kernels_json(stats->device));
 }
 
 enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)

@@ -1,15 +1,13 @@
 /* The two jobs of `beamrig bench`. Each prints as it goes and adds its keys to `report`. */
 #pragma once
 
+#include "harness/bench/choice.h"
 #include "harness/bench/trial.h"
 #include "pipeline/device/device.h"
 
-/* Checks --cases before any frame is made. */
-enum status bench_check_cases(const struct options *options, bool has_gpu, struct error *error);
-
 /* A case with wrong output gets no figure, and the status after all cases is STATUS_WRONG_DATA. `gpu` is NULL
  * without one. */
-enum status bench_cases(struct trials *trials, const struct options *options, struct device *gpu,
+enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice, struct device *gpu,
                         json_t *report, struct error *error);
 
 enum status bench_find_rate(struct trials *trials, const struct options *options, json_t *report,

@@ -1,11 +1,9 @@
 #include <math.h>
 
 #include "common/json_file.h"
-#include "common/text.h"
 #include "common/util.h"
 #include "harness/bench/bench.h"
 #include "harness/bench/ceilings.h"
-#include "pipeline/reduce/job.h"
 
 enum {
     BAR_WIDTH = 20,
@@ -13,77 +11,15 @@ enum {
     FEWEST_EVENTS = 64,
 };
 
-enum path {
-    PATH_RESIDENT,
-    PATH_PCIE,
-    PATH_CPU,
-    PATHS
-};
-
-static const char *const path_names[] = {"resident", "pcie", "cpu", NULL};
-
-/* Raw bytes for a case: about a second's worth. */
-static const double path_bytes[PATHS] = {1e12, 5e10, 2e9};
+/* Raw bytes for a case: under a second's worth on a GPU. */
+static const double path_bytes[PATHS] = {5e11, 3e10, 2e9};
 
 struct session {
     struct trials *trials;
     const struct options *options;
-    struct ceiling_probe gpu, cpu;
-    json_t *ceilings;
+    struct ceiling_probe gpu;
+    json_t *ceilings, *cases, *kernels;
 };
-
-/* An item of --cases is a path, a codec, or PATH/CODEC. */
-static enum status choose_item(char *item, bool chosen[PATHS][CODEC_COUNT], struct error *error)
-{
-    size_t path = PATHS, codec = CODEC_COUNT;
-    char *slash = strchr(item, '/');
-    if (slash) {
-        *slash = '\0';
-        TRY(name_find(item, path_names, "link", &path, error));
-        TRY(name_find(slash + 1, codec_names, "codec", &codec, error));
-    } else if (name_find(item, path_names, "link", &path, error)) {
-        TRY(name_find(item, codec_names, "codec or link", &codec, error));
-    }
-    for (size_t i = 0; i < PATHS; i++)
-        for (size_t j = 0; j < CODEC_COUNT; j++)
-            chosen[i][j] |= (path == PATHS || path == i) && (codec == CODEC_COUNT || codec == j);
-    return STATUS_OK;
-}
-
-static enum status choose_cases(const struct options *options, bool has_gpu, bool chosen[PATHS][CODEC_COUNT],
-                                struct error *error)
-{
-    char list[PATH_MAX], *rest;
-    memset(chosen, !options->cases[0], sizeof(bool[PATHS][CODEC_COUNT]));
-    memcpy(list, options->cases, sizeof list);
-    for (char *item = strtok_r(list, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest)) {
-        bool names_gpu = !strncasecmp(item, "resident", 8) || !strncasecmp(item, "pcie", 4);
-        if (names_gpu && !has_gpu)
-            return FAIL(error, STATUS_HOST, "--cases %s needs a GPU", item);
-        if (choose_item(item, chosen, error)) {
-            error_prefix(error, "--cases");
-            return STATUS_BAD_INPUT;
-        }
-    }
-    bool any = false;
-    for (size_t path = 0; path < PATHS; path++) {
-        enum link_kind link = path == PATH_PCIE ? LINK_PCIE : LINK_RESIDENT;
-        bool wanted = path == PATH_CPU
-                          ? options->backend != BACKEND_CUDA
-                          : has_gpu && (!options_given(options, "link") || options->link == link);
-        for (size_t codec = 0; codec < CODEC_COUNT; codec++) {
-            chosen[path][codec] &= wanted && (!options_given(options, "codec") || options->codec == codec);
-            any |= chosen[path][codec];
-        }
-    }
-    return any ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
-}
-
-enum status bench_check_cases(const struct options *options, bool has_gpu, struct error *error)
-{
-    bool chosen[PATHS][CODEC_COUNT];
-    return choose_cases(options, has_gpu, chosen, error);
-}
 
 static void note_ceiling(struct session *session, const char *key, const char *label, double gb_s)
 {
@@ -91,14 +27,17 @@ static void note_ceiling(struct session *session, const char *key, const char *l
     printf("  %-46s %7.1f GB/s\n", label, gb_s);
 }
 
-static enum status measure_ceilings(struct session *session, struct error *error)
+static enum status measure_ceilings(struct session *session, struct device *cpu, struct device *gpu, struct error *error)
 {
     double gb_s;
     puts("\nCeilings");
-    TRY(ceiling_of_memory(&session->cpu, &gb_s, error));
+    struct ceiling_probe host;
+    TRY(ceiling_probe_open(&host, cpu, error));
+    TRY(ceiling_of_memory(&host, &gb_s, error));
     note_ceiling(session, "host_memory_gb_s", "one core's copy, read plus written", gb_s);
-    if (!session->gpu.device)
+    if (!gpu)
         return STATUS_OK;
+    TRY(ceiling_probe_open(&session->gpu, gpu, error));
     TRY(ceiling_of_memory(&session->gpu, &gb_s, error));
     note_ceiling(session, "gpu_memory_gb_s", "GPU memory copy, read plus written", gb_s);
     TRY(ceiling_to_device(&session->gpu, 0, &gb_s, error));
@@ -115,7 +54,7 @@ static enum status ceiling_at(struct session *session, enum path path, double ra
                               struct error *error)
 {
     if (path == PATH_PCIE)
-        return ceiling_to_device(&session->gpu, 1 / ratio, gb_s, error);
+        return ceiling_to_device(&session->gpu, fmin(1 / ratio, CEILING_MOST_BACK), gb_s, error);
     *gb_s = json_number_at(session->ceilings, path == PATH_CPU ? "host_memory_gb_s" : "gpu_memory_gb_s") /
             (1 + 1 / ratio);
     return STATUS_OK;
@@ -160,23 +99,39 @@ static void print_case(const json_t *figures)
     fflush(stdout);
 }
 
-static enum status run_case(struct session *session, enum path path, enum codec codec, json_t *cases,
-                            struct error *error)
+/* A kernel that several cases share is listed under the first. */
+static void note_kernels(json_t *kernels, const json_t *launched, const char *work)
+{
+    for (size_t i = 0; i < json_array_size(launched); i++) {
+        json_t *kernel = json_array_get(launched, i);
+        bool known = false;
+        for (size_t j = 0; j < json_array_size(kernels) && !known; j++) {
+            json_object_set(kernel, "case", json_object_get(json_array_get(kernels, j), "case"));
+            known = json_equal(kernel, json_array_get(kernels, j));
+        }
+        json_object_set_new(kernel, "case", json_string(work));
+        if (!known)
+            json_array_append(kernels, kernel);
+    }
+}
+
+static enum status run_case(struct session *session, enum path path, size_t work, struct error *error)
 {
     struct options options = *session->options;
     uint64_t events = (uint64_t)(path_bytes[path] / (double)session->trials->event_bytes);
-    options.codec = codec;
+    work_apply(work, &options);
     options.backend = path == PATH_CPU ? BACKEND_CPU : BACKEND_CUDA;
     options.link = path == PATH_PCIE ? LINK_PCIE : LINK_RESIDENT;
     options.threads = path == PATH_CPU && !options.threads ? 1 : options.threads;
     options.events = options.events ? options.events : clamp_u64(events, FEWEST_EVENTS, MOST_EVENTS);
 
-    json_t *figures = json_pack("{ss++}", "name", path_names[path], "/", codec_names[codec]);
-    json_array_append_new(cases, figures);
+    json_t *figures = json_pack("{ss++}", "name", path_names[path], "/", work_name(work));
+    json_array_append_new(session->cases, figures);
     struct trial trial;
     enum status status = trial_run(session->trials, &options, &trial, error);
     if (!status)
         status = add_figures(session, path, &trial, figures, error);
+    note_kernels(session->kernels, json_object_get(trial.pipeline, "kernels"), work_name(work));
     json_decref(trial.pipeline);
     json_object_set_new(figures, "verified", json_boolean(!status));
     if (status == STATUS_WRONG_DATA)
@@ -186,69 +141,44 @@ static enum status run_case(struct session *session, enum path path, enum codec 
     return status;
 }
 
-static enum status list_kernels(bool chosen[PATHS][CODEC_COUNT], json_t *kernels, struct error *error)
+static void print_kernels(const json_t *kernels)
 {
-    printf("\n%-18s%9s %11s %12s %9s\n", "Kernel", "registers", "spill bytes", "shared bytes", "occupancy");
-    for (enum codec codec = 0; codec < CODEC_COUNT; codec++) {
-        struct kernel_usage usages[2];
-        if (!chosen[PATH_RESIDENT][codec] && !chosen[PATH_PCIE][codec])
-            continue;
-        TRY(cuda_reduce_usage(codec, &usages[0], &usages[1], error));
-        for (size_t i = 0; i < COUNT_OF(usages); i++) {
-            char name[32];
-            snprintf(name, sizeof name, "%s/%s", codec_names[codec], i ? "assemble" : "encode");
-            printf("%-18s%9u %11u %12u %8.0f%%\n", name, usages[i].registers, usages[i].spill_bytes,
-                   usages[i].shared_bytes, 100 * usages[i].occupancy);
-            json_array_append_new(
-                kernels, json_pack("{ss si si si sf}", "name", name, "registers", (int)usages[i].registers,
-                                   "spill_bytes", (int)usages[i].spill_bytes, "shared_bytes",
-                                   (int)usages[i].shared_bytes, "occupancy", usages[i].occupancy));
-        }
+    printf("\n%-24s%9s %11s %12s %9s\n", "Kernel", "registers", "spill bytes", "shared bytes", "occupancy");
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        const json_t *kernel = json_array_get(kernels, i);
+        printf("%-9s%-15s%9.0f %11.0f %12.0f %8.0f%%\n", json_string_value(json_object_get(kernel, "case")), json_string_value(json_object_get(kernel, "name")),
+               json_number_at(kernel, "registers"), json_number_at(kernel, "spill_bytes"), json_number_at(kernel, "shared_bytes"), 100 * json_number_at(kernel, "occupancy"));
     }
-    return STATUS_OK;
 }
 
-static enum status run_session(struct session *session, struct device *gpu, struct device *cpu,
-                               json_t *report, struct error *error)
+static enum status run_cases(struct session *session, const struct choice *choice, struct error *error)
 {
-    bool chosen[PATHS][CODEC_COUNT], all_right = true;
-    json_t *cases = json_array(), *kernels = json_array();
-    session->ceilings = json_object();
-    json_object_update_new(
-        report, json_pack("{so so so}", "ceilings", session->ceilings, "cases", cases, "kernels", kernels));
-    TRY(choose_cases(session->options, gpu, chosen, error));
-    TRY(ceiling_probe_open(&session->cpu, cpu, error));
-    if (gpu)
-        TRY(ceiling_probe_open(&session->gpu, gpu, error));
-    TRY(measure_ceilings(session, error));
-
-    printf("\n%-18s%8s %6s %6s %7s %7s %5s  %s\n", "Case", "raw GB/s", "spread", "ratio", "p50 ms", "p99 ms",
-           "cores", "against its ceiling");
+    bool all_right = true;
+    printf("\n%-18s%8s %6s %6s %7s %7s %5s  %s\n", "Case", "raw GB/s", "spread", "ratio", "p50 ms", "p99 ms", "cores", "against its ceiling");
     for (enum path path = 0; path < PATHS; path++) {
-        for (enum codec codec = 0; codec < CODEC_COUNT; codec++) {
-            enum status status =
-                chosen[path][codec] ? run_case(session, path, codec, cases, error) : STATUS_OK;
+        for (size_t work = 0; work < WORKS; work++) {
+            enum status status = choice->cases[path][work] ? run_case(session, path, work, error) : STATUS_OK;
             if (status && status != STATUS_WRONG_DATA)
                 return status;
             all_right &= !status;
         }
     }
-    if (BEAMRIG_CUDA && gpu) {
+    if (json_array_size(session->kernels)) {
         puts("A resident figure leaves PCIe out.");
-        TRY(list_kernels(chosen, kernels, error));
+        print_kernels(session->kernels);
     }
     return all_right ? STATUS_OK : FAIL(error, STATUS_WRONG_DATA, "a case's output was wrong");
 }
 
-enum status bench_cases(struct trials *trials, const struct options *options, struct device *gpu,
-                        json_t *report, struct error *error)
+enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice, struct device *gpu, json_t *report, struct error *error)
 {
-    struct session session = {.trials = trials, .options = options};
+    struct session session = {trials, options, .ceilings = json_object(), .cases = json_array(), .kernels = json_array()};
+    json_object_update_new(report, json_pack("{so so so}", "ceilings", session.ceilings, "cases", session.cases, "kernels", session.kernels));
     struct options on_cpu = {.backend = BACKEND_CPU};
     struct device cpu;
     enum status status = device_open(&cpu, &on_cpu, trials->emulation.workers, ALONE_ON_HOST, error);
     if (!status)
-        status = run_session(&session, gpu, &cpu, report, error);
+        status = measure_ceilings(&session, &cpu, gpu, error);
     device_close(&cpu);
-    return status;
+    return status ? status : run_cases(&session, choice, error);
 }

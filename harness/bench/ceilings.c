@@ -5,6 +5,8 @@
 #include "common/util.h"
 
 #define PROBE_BYTES (512 * MIB) /* several times any cache */
+#define PIECE_BYTES (64 * MIB)
+#define PCIE_BYTES GIB
 
 enum {
     RUNS = 7
@@ -13,12 +15,13 @@ enum {
 struct flow {
     uint8_t *to;
     const uint8_t *from;
-    double share; /* of PROBE_BYTES */
+    double share; /* of the first flow's bytes */
 };
 
 enum status ceiling_probe_open(struct ceiling_probe *probe, struct device *device, struct error *error)
 {
     *probe = (struct ceiling_probe){.device = device};
+    TRY(device_acquire(device, RESOURCE_MARK, 0, &probe->mark, error));
     for (size_t i = 0; i < 2; i++) {
         TRY(device_acquire(device, RESOURCE_QUEUE, 0, &probe->queues[i], error));
         TRY(device_acquire(device, RESOURCE_MEMORY, PROBE_BYTES, &probe->memory[i], error));
@@ -31,23 +34,25 @@ enum status ceiling_probe_open(struct ceiling_probe *probe, struct device *devic
     return STATUS_OK;
 }
 
-/* The rate of `rounds` times PROBE_BYTES, with the flows running side by side. The first run only warms up.
- */
-static enum status time_flows(struct ceiling_probe *probe, const struct flow *flows, size_t count,
-                              unsigned rounds, double *gb_s, struct error *error)
+/* The rate of the first flow. The second, if any, follows it piece by piece, as a pipeline's output does. The first
+ * run only warms up. */
+static enum status time_flows(struct ceiling_probe *probe, const struct flow flows[2], uint64_t piece, uint64_t bytes, double *gb_s, struct error *error)
 {
+    const struct device *device = probe->device;
     double samples[1 + RUNS];
     for (size_t run = 0; run < COUNT_OF(samples); run++) {
-        uint64_t start = clock_now();
-        for (size_t i = 0; i < count; i++) {
-            uint64_t left = (uint64_t)(flows[i].share * rounds * PROBE_BYTES);
-            for (uint64_t piece; left; left -= piece) {
-                piece = min_u64(left, PROBE_BYTES);
-                TRY(device_copy(probe->device, probe->queues[i], flows[i].to, flows[i].from, piece, error));
-            }
+        uint64_t start = clock_now(), back = (uint64_t)(flows[1].share * (double)piece);
+        for (uint64_t done = 0; done < bytes; done += piece) {
+            uint64_t at = done % PROBE_BYTES;
+            TRY(device->ops->set_mark(probe->queues[0], probe->mark, error));
+            TRY(device->ops->await_mark(probe->queues[1], probe->mark, error));
+            TRY(device_copy(device, probe->queues[0], flows[0].to + at, flows[0].from + at, piece, error));
+            at = min_u64(at, PROBE_BYTES - back);
+            if (back)
+                TRY(device_copy(device, probe->queues[1], flows[1].to + at, flows[1].from + at, back, error));
         }
-        TRY(probe->device->ops->finish(NULL, error));
-        samples[run] = (double)(rounds * PROBE_BYTES) / (double)(clock_now() - start);
+        TRY(device->ops->finish(NULL, error));
+        samples[run] = (double)bytes / (double)(clock_now() - start);
     }
     *gb_s = spread_of(samples + 1, RUNS).median;
     return STATUS_OK;
@@ -55,8 +60,8 @@ static enum status time_flows(struct ceiling_probe *probe, const struct flow *fl
 
 enum status ceiling_of_memory(struct ceiling_probe *probe, double *gb_s, struct error *error)
 {
-    struct flow copy = {probe->memory[1], probe->memory[0], 1};
-    TRY(time_flows(probe, &copy, 1, probe->device->kind == BACKEND_CUDA ? 32 : 1, gb_s, error));
+    const struct flow flows[2] = {{probe->memory[1], probe->memory[0], 1}};
+    TRY(time_flows(probe, flows, PROBE_BYTES, PROBE_BYTES * (probe->device->kind == BACKEND_CUDA ? 32 : 1), gb_s, error));
     *gb_s *= 2;
     return STATUS_OK;
 }
@@ -65,10 +70,11 @@ enum status ceiling_to_device(struct ceiling_probe *probe, double back, double *
 {
     const struct flow flows[] = {{probe->memory[0], probe->host[0], 1},
                                  {probe->host[1], probe->memory[1], back}};
-    return time_flows(probe, flows, COUNT_OF(flows), 2, gb_s, error);
+    return time_flows(probe, flows, PIECE_BYTES, PCIE_BYTES, gb_s, error);
 }
 
 enum status ceiling_from_device(struct ceiling_probe *probe, double *gb_s, struct error *error)
 {
-    return time_flows(probe, &(struct flow){probe->host[1], probe->memory[1], 1}, 1, 2, gb_s, error);
+    const struct flow flows[2] = {{probe->host[1], probe->memory[1], 1}};
+    return time_flows(probe, flows, PIECE_BYTES, PCIE_BYTES, gb_s, error);
 }

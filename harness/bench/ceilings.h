@@ -3,9 +3,12 @@
 
 #include "pipeline/device/device.h"
 
+#define CEILING_MOST_BACK 4.0 /* more than any codec gives, but for frames of a few pixels */
+
 struct ceiling_probe {
     struct device *device;
     struct device_queue *queues[2];
+    struct device_mark *mark;
     uint8_t *memory[2], *host[2];
 };
 

@@ -60,5 +60,10 @@ static enum status finish(struct device_queue *queue, struct error *error)
     return STATUS_OK;
 }
 
-const struct device_ops cpu_device_ops = {enter,     acquire,   release,   copy,
-                                          pass_mark, pass_mark, test_mark, finish};
+static size_t list_kernels(struct kernel_usage usages[KERNELS_MAX])
+{
+    (void)usages;
+    return 0;
+}
+
+const struct device_ops cpu_device_ops = {enter, acquire, release, copy, pass_mark, pass_mark, test_mark, finish, list_kernels};

@@ -119,9 +119,42 @@ enum status test_mark(device_mark *mark, bool *reached, struct error *error)
     return result == cudaErrorNotReady ? STATUS_OK : cuda_check(result, "queued work", error);
 }
 
-const device_ops ops = {enter, acquire, release, copy, set_mark, await_mark, test_mark, finish};
+struct Launch {
+    const char *name;
+    const void *kernel;
+    unsigned threads;
+    size_t shared_bytes;
+} launches[KERNELS_MAX];
+
+size_t list_kernels(kernel_usage usages[KERNELS_MAX])
+{
+    size_t count = 0;
+    for (const Launch &launch : launches) {
+        cudaFuncAttributes attributes;
+        int device, blocks, most_threads;
+        if (!launch.kernel || cudaFuncGetAttributes(&attributes, launch.kernel) || cudaGetDevice(&device) ||
+            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, launch.kernel, launch.threads, launch.shared_bytes) ||
+            cudaDeviceGetAttribute(&most_threads, cudaDevAttrMaxThreadsPerMultiProcessor, device))
+            break;
+        usages[count++] = {launch.name, static_cast<unsigned>(attributes.numRegs), static_cast<unsigned>(attributes.localSizeBytes),
+              static_cast<unsigned>(attributes.sharedSizeBytes + launch.shared_bytes), static_cast<double>(blocks) * launch.threads / most_threads};
+    }
+    return count;
+}
+
+const device_ops ops = {enter, acquire, release, copy, set_mark, await_mark, test_mark, finish, list_kernels};
 
 } // namespace
+
+void cuda_note_kernel(const char *name, const void *kernel, unsigned threads, size_t shared_bytes)
+{
+    for (Launch &launch : launches) {
+        if (!launch.kernel || launch.kernel == kernel) {
+            launch = {name, kernel, threads, shared_bytes};
+            return;
+        }
+    }
+}
 
 enum status cuda_device_open(device *device, host_place place, bool *absent, struct error *error)
 {

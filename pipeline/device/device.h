@@ -27,6 +27,17 @@ struct device_copy {
     size_t to_stride, from_stride;
 };
 
+enum {
+    KERNELS_MAX = 32
+};
+
+struct kernel_usage {
+    const char *name;
+    unsigned registers, spill_bytes; /* of a thread */
+    unsigned shared_bytes;
+    double occupancy;
+};
+
 struct device;
 
 struct device_ops {
@@ -40,6 +51,8 @@ struct device_ops {
     enum status (*test_mark)(struct device_mark *mark, bool *reached, struct error *error);
     /* Waits for one queue, or for all if it is NULL. */
     enum status (*finish)(struct device_queue *queue, struct error *error);
+    /* Those that this process has launched. */
+    size_t (*list_kernels)(struct kernel_usage usages[KERNELS_MAX]);
 };
 
 struct device {

@@ -57,13 +57,3 @@ struct reduce_ops {
 };
 
 extern const struct reduce_ops cpu_reduce_ops, cuda_reduce_ops;
-
-struct kernel_usage {
-    unsigned registers, spill_bytes; /* of a thread */
-    unsigned shared_bytes;
-    double occupancy;
-};
-
-/* On the calling thread's device. */
-enum status cuda_reduce_usage(enum codec codec, struct kernel_usage *encoding, struct kernel_usage *assembly,
-                              struct error *error);

@@ -47,32 +47,6 @@ enum status assemble(device_queue *queue, const reduce_job *job, struct error *e
         (job->frames.chunks + 1) * sizeof(uint32_t) * (job->codec != CODEC_SZ3), queue, error, *job);
 }
 
-template <class Kernel>
-enum status describe_kernel(Kernel kernel, unsigned threads, kernel_usage *usage, struct error *error)
-{
-    cudaFuncAttributes attributes;
-    int device, blocks, most_threads;
-    TRY(cuda_check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's attributes", error));
-    TRY(cuda_check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, 0), "occupancy",
-                   error));
-    TRY(cuda_check(cudaGetDevice(&device), "occupancy", error));
-    TRY(cuda_check(cudaDeviceGetAttribute(&most_threads, cudaDevAttrMaxThreadsPerMultiProcessor, device),
-                   "occupancy", error));
-    *usage = {static_cast<unsigned>(attributes.numRegs), static_cast<unsigned>(attributes.localSizeBytes),
-              static_cast<unsigned>(attributes.sharedSizeBytes),
-              static_cast<double>(blocks) * threads / most_threads};
-    return STATUS_OK;
-}
-
 } // namespace
-
-enum status cuda_reduce_usage(enum codec codec, kernel_usage *encoding, kernel_usage *assembly,
-                              struct error *error)
-{
-    const CodecKernels kernels = kernels_of(codec);
-    TRY(describe_kernel(codec == CODEC_ROIBIN ? kernels.from_floats : kernels.from_words, THREADS, encoding,
-                        error));
-    return describe_kernel(kernels.assemble, kernels.assemble_threads, assembly, error);
-}
 
 const reduce_ops cuda_reduce_ops = {plan_scratch, encode, assemble};
