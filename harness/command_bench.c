@@ -78,8 +78,9 @@ static enum status perform(struct bench *bench, struct error *error)
     stop_catch_signals();
     TRY(trials_open(&bench->trials, &input, error));
     describe(bench, gpu);
-    enum status status = options->find_rate ? bench_find_rate(&bench->trials, options, bench->report, error)
-                                            : bench_cases(&bench->trials, options, &choice, gpu, bench->report, error);
+    enum status status = options->find_rate
+                             ? bench_find_rate(&bench->trials, options, bench->report, error)
+                             : bench_cases(&bench->trials, options, &choice, gpu, bench->report, error);
     if (options->json[0] && (!status || status == STATUS_WRONG_DATA))
         TRY(json_file_save(json_incref(bench->report), options->json, error));
     return status;

@@ -64,8 +64,11 @@ static json_t *kernels_json(const struct device *device)
     struct kernel_usage usages[KERNELS_MAX];
     json_t *kernels = json_array();
     for (size_t i = 0, count = device->ops->list_kernels(usages); i < count; i++)
-        json_array_append_new(kernels, json_pack("{ss si si si sf}", "name", usages[i].name, "registers", (int)usages[i].registers, "spill_bytes",
-                                                     (int)usages[i].spill_bytes, "shared_bytes", (int)usages[i].shared_bytes, "occupancy", usages[i].occupancy));
+        json_array_append_new(kernels,
+                              json_pack("{ss si si si sf}", "name", usages[i].name, "registers",
+                                        (int)usages[i].registers, "spill_bytes", (int)usages[i].spill_bytes,
+                                        "shared_bytes", (int)usages[i].shared_bytes, "occupancy",
+                                        usages[i].occupancy));
     return kernels;
 }
 
@@ -87,7 +90,8 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
                      1e3 * flow_latency(flow, 0.99), "host_cores",
                      (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
                      (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
-                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts, "kernels", kernels_json(stats->device));
+                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts, "kernels",
+                     kernels_json(stats->device));
 }
 
 enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)

@@ -32,7 +32,11 @@ def members(session):
 def started(*words):
     """A process in a session of its own, which ends with the block."""
     with subprocess.Popen(
-        [str(word) for word in words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+        [str(word) for word in words],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
     ) as process:
         try:
             yield process
@@ -60,4 +64,6 @@ def flowing_run(out, **options):
 
 def ids_of(run, program):
     """The run's own processes of `program`: emulate or drp-gpu."""
-    return sorted(pid for pid, words in members(run.pid).items() if program in [Path(word).name for word in words[:2]])
+    return sorted(
+        pid for pid, words in members(run.pid).items() if program in [Path(word).name for word in words[:2]]
+    )

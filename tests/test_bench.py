@@ -20,10 +20,17 @@ def _temporary_folder(tmp_path, monkeypatch):
 
 def test_each_case_has_its_figures(tmp_path, backend):
     names = ["cpu/pack", "cpu/peaks"] if backend == "cpu" else ["resident/lc", "pcie/pack"]
-    done = beamrig("bench", cases=",".join(names), events=4000, backend=backend, json=tmp_path / "b.json", **SMALL)
+    done = beamrig(
+        "bench", cases=",".join(names), events=4000, backend=backend, json=tmp_path / "b.json", **SMALL
+    )
     report = json.loads((tmp_path / "b.json").read_text())
     assert [case["name"] for case in report["cases"]] == names
-    assert (report["gpu"] is None) == (backend == "cpu") == (not report["kernels"]) == ("pcie_duplex_gb_s" not in report["ceilings"])
+    assert (
+        (report["gpu"] is None)
+        == (backend == "cpu")
+        == (not report["kernels"])
+        == ("pcie_duplex_gb_s" not in report["ceilings"])
+    )
     assert report["commit"] in beamrig("--version").stdout
     for case in report["cases"]:
         assert case["verified"]
@@ -44,7 +51,15 @@ def test_wrong_output_gets_no_figure(tmp_path, monkeypatch):
     (planted / "bin" / "drp-gpu").write_text(f'#!/bin/sh\nexec "{DRP_GPU}" "$@" --error-bound 4\n')
     (planted / "bin" / "drp-gpu").chmod(0o755)
     monkeypatch.setattr("rig.BEAMRIG", shutil.copy(BEAMRIG, planted / "bin"))
-    done = beamrig("bench", cases="cpu/pack,cpu/calib", events=4000, json=tmp_path / "b.json", backend="cpu", status=1, **SMALL)
+    done = beamrig(
+        "bench",
+        cases="cpu/pack,cpu/calib",
+        events=4000,
+        json=tmp_path / "b.json",
+        backend="cpu",
+        status=1,
+        **SMALL,
+    )
     right, wrong = json.loads((tmp_path / "b.json").read_text())["cases"]
     assert "raw_gb_s" in right
     assert "raw_gb_s" not in wrong
@@ -55,13 +70,17 @@ def test_wrong_output_gets_no_figure(tmp_path, monkeypatch):
 def test_find_rate_brackets_the_highest_rate(tmp_path):
     # With one buffer and this latency at most 1000 events pass in a second, on any host.
     limits = {"buffers": 1, "hold": 1, "teb_latency": "1ms", "card": "kcu1500"}
-    beamrig("bench", find_rate=True, duration="0.4s", json=tmp_path / "b.json", backend="cpu", **limits, **SMALL)
+    beamrig(
+        "bench", find_rate=True, duration="0.4s", json=tmp_path / "b.json", backend="cpu", **limits, **SMALL
+    )
     report = json.loads((tmp_path / "b.json").read_text())
     held = [trial["rate_hz"] for trial in report["trials"] if trial["holds"]]
     assert report["highest_rate_hz"] == max(held) < 1000
     assert report["trials"][0]["withheld"] > 0
 
 
-@pytest.mark.parametrize(("cases", "status", "message"), [("cpu/pak", 2, "nearest is 'pack'"), ("pcie", 4, "needs a GPU")])
+@pytest.mark.parametrize(
+    ("cases", "status", "message"), [("cpu/pak", 2, "nearest is 'pack'"), ("pcie", 4, "needs a GPU")]
+)
 def test_a_case_that_cannot_run_is_refused(cases, status, message):
     assert message in beamrig("bench", cases=cases, backend="cpu", status=status).stderr

@@ -31,7 +31,11 @@ def exported(out):
     beamrig("export", out / "xtc", out=out / "frames.h5")
     arrays = {}
     with h5py.File(out / "frames.h5") as file:
-        file.visititems(lambda name, item: arrays.update({name: item[...].tobytes()} if isinstance(item, h5py.Dataset) else {}))
+        file.visititems(
+            lambda name, item: arrays.update(
+                {name: item[...].tobytes()} if isinstance(item, h5py.Dataset) else {}
+            )
+        )
     return arrays
 
 
@@ -59,16 +63,24 @@ def two_hosts(tmp_path):
     first, second = names.values()
     with contextlib.ExitStack() as cleanup:
         for name in names.values():
-            if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name], capture_output=True, check=False).returncode:
+            if (
+                not shutil.which("ip")
+                or subprocess.run(["ip", "netns", "add", name], capture_output=True, check=False).returncode
+            ):
                 unavailable("namespaces", "network namespaces need root and iproute2")
             cleanup.callback(subprocess.run, ["ip", "netns", "delete", name], check=True)
         steps = [f"-n {first} link add wire type veth peer name wire netns {second}"]
         for address, name in names.items():
-            steps += [f"-n {name} {step}" for step in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up")]
+            steps += [
+                f"-n {name} {step}"
+                for step in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up")
+            ]
         for step in steps:
             subprocess.run(["ip", *step.split()], check=True)
         shell = tmp_path / "enter"
-        shell.write_text(f'#!/bin/sh\nshift\nexec ip netns exec {second} unshare --uts sh -c "hostname second; $*"\n')
+        shell.write_text(
+            f'#!/bin/sh\nshift\nexec ip netns exec {second} unshare --uts sh -c "hostname second; $*"\n'
+        )
         shell.chmod(0o755)
         yield names, shell
 
@@ -81,12 +93,23 @@ def test_ranks_on_two_hosts_export_the_same(one_rank, two_hosts, tmp_path, ranks
     scenario.write_text((one_rank[0] / "scenario.yaml").read_text().replace("ranks: 1\n", ""))
     launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", ranks]
     launcher += ["--host", ",".join(f"{address}:{ranks // 2}" for address in names)]
-    for name, value in {"plm_rsh_agent": shell, "pml": "ob1", "btl": "self,tcp", "btl_tcp_if_include": "wire", "oob_tcp_if_include": "wire"}.items():
+    for name, value in {
+        "plm_rsh_agent": shell,
+        "pml": "ob1",
+        "btl": "self,tcp",
+        "btl_tcp_if_include": "wire",
+        "oob_tcp_if_include": "wire",
+    }.items():
         launcher += ["--mca", name, value]
     with contextlib.ExitStack() as stack:
         inside = [["ip", "netns", "exec", name] for name in names.values()]
-        commands = [[*host, BEAMRIG, "emulate", scenario, "--ranks", ranks // 2, "--to", "fibre:det"] for host in inside]
-        commands.append([*inside[0], *launcher, DRP_GPU, scenario, "--from", "fibre:det", "--out", tmp_path / "xtc"])
+        commands = [
+            [*host, BEAMRIG, "emulate", scenario, "--ranks", ranks // 2, "--to", "fibre:det"]
+            for host in inside
+        ]
+        commands.append(
+            [*inside[0], *launcher, DRP_GPU, scenario, "--from", "fibre:det", "--out", tmp_path / "xtc"]
+        )
         for process in reversed([stack.enter_context(started(*command)) for command in commands]):
             assert process.wait(120) == 0, process.stdout.read()
     beamrig("verify", tmp_path / "xtc", golden=one_rank[0] / "golden.h5")
@@ -96,7 +119,9 @@ def test_ranks_on_two_hosts_export_the_same(one_rank, two_hosts, tmp_path, ranks
 @pytest.mark.usefixtures("_mpi")
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_dead_rank_ends_the_job_and_every_file_parses(tmp_path, rank):
-    with flowing_run(tmp_path, rate="1kHz", duration="10min", trigger="peaks", prescale=2, **SMALL) as process:
+    with flowing_run(
+        tmp_path, rate="1kHz", duration="10min", trigger="peaks", prescale=2, **SMALL
+    ) as process:
         os.kill(ids_of(process, "drp-gpu")[rank], signal.SIGKILL)
         assert process.wait(20) == 4
         wait_until(lambda: not members(process.pid), 20)
@@ -109,7 +134,9 @@ def test_a_dead_rank_ends_the_job_and_every_file_parses(tmp_path, rank):
 @pytest.mark.usefixtures("_mpi")
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_missing_contribution_times_out_as_damage(tmp_path, rank):
-    with flowing_run(tmp_path, rate="200Hz", events=800, trigger="peaks", teb_timeout="300ms", **SMALL) as process:
+    with flowing_run(
+        tmp_path, rate="200Hz", events=800, trigger="peaks", teb_timeout="300ms", **SMALL
+    ) as process:
         paused = ids_of(process, "drp-gpu")[rank]
         os.kill(paused, signal.SIGSTOP)
         time.sleep(1.5)
@@ -117,7 +144,11 @@ def test_a_missing_contribution_times_out_as_damage(tmp_path, rank):
         assert process.wait(60) == 1
     ledger = json.loads((tmp_path / "result.json").read_text())["ledger"]
     assert 0 < ledger["damaged"] < ledger["sent"] == 800
-    events = [each for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK.replace("s000", "s001")) if each.transition == xtc.L1_ACCEPT]
+    events = [
+        each
+        for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK.replace("s000", "s001"))
+        if each.transition == xtc.L1_ACCEPT
+    ]
     assert len(events) == 800
     assert any(event.root.damage & 1 << 4 for event in events)
 
@@ -130,8 +161,15 @@ def test_frames_wait_out_the_latency_in_a_ring_sized_for_it(tmp_path, backend):
 
 
 def test_too_few_buffers_show_as_dead_time_and_never_as_loss(tmp_path, backend):
-    common = {"detector": TINY, "card": "kcu1500", "rate": "5kHz", "events": 2500, "pool": 5, "backend": backend}
-    ledger = run(tmp_path, teb_latency="50ms", hold=40, status=3, **common)["ledger"]
+    common = {
+        "detector": TINY,
+        "card": "kcu1500",
+        "rate": "5kHz",
+        "events": 2500,
+        "pool": 5,
+        "backend": backend,
+    }
+    ledger = run(tmp_path, teb_latency="50ms", buffers=20, hold=40, status=3, **common)["ledger"]
     assert ledger["withheld"] > 1000
     assert ledger["written"] == ledger["sent"] == 2500 - ledger["withheld"]
     with h5py.File(tmp_path / "golden.h5") as golden:

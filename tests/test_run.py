@@ -41,7 +41,9 @@ def test_the_defaults_pass_and_leave_the_contracts_files(tmp_path):
     result = json.loads((tmp_path / "result.json").read_text())
     assert_all_written(result, 100)
     assert 2.9 < result["max_error"] <= 3
-    assert result["ratio"] == pytest.approx(100 * 387072 / (tmp_path / "xtc" / xtc.FIRST_CHUNK).stat().st_size)
+    assert result["ratio"] == pytest.approx(
+        100 * 387072 / (tmp_path / "xtc" / xtc.FIRST_CHUNK).stat().st_size
+    )
     assert result["rate"]["time"] == "virtual"
     assert done.stdout.endswith("PASS\n")
     assert len(done.stdout.splitlines()) <= 24
@@ -58,7 +60,9 @@ def test_real_frames_pass(real_jungfrau, tmp_path, backend, codec):
         assert result["ratio"] >= 3.3
     if codec == "lossless":
         # Configure holds the pedestals once, which two events would not pay off.
-        events = [each for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK) if each.transition == xtc.L1_ACCEPT]
+        events = [
+            each for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK) if each.transition == xtc.L1_ACCEPT
+        ]
         assert 2 * 2**20 / sum(len(bytes(event)) for event in events) > 1.29
 
 
@@ -72,13 +76,26 @@ def test_bytes_depend_on_neither_back_end_nor_batching(tmp_path, backend, codec)
     rng = np.random.default_rng(7)
     beamrig("golden", detector=TINY, panels=3, events=9, out=tmp_path / "scene.h5")
     with h5py.File(tmp_path / "scene.h5") as scene:
-        words, pedestals, gains = (scene[name][...] for name in ["raw", "constants/pedestals", "constants/pixel_gain"])
+        words, pedestals, gains = (
+            scene[name][...] for name in ["raw", "constants/pedestals", "constants/pixel_gain"]
+        )
     words[1], words[2], words[3] = 0, 0xFFFF, rng.integers(0, 1 << 16, words[3].shape)
     for plane, odd_values in [(pedestals, [np.nan, np.inf, 1e30]), (gains, [0, np.nan, 1e-42, np.inf])]:
         plane.flat[rng.choice(plane.size, 60)] = rng.choice(odd_values, 60)
     write_h5(tmp_path / "in.h5", data=words)
-    write_h5(tmp_path / "c.h5", pedestals=pedestals, pixel_gain=gains, mask=np.uint8(rng.random(words[0].shape) > 0.01))
-    common = {"detector": TINY, "replay": tmp_path / "in.h5", "constants": tmp_path / "c.h5", "codec": codec, "events": 70}
+    write_h5(
+        tmp_path / "c.h5",
+        pedestals=pedestals,
+        pixel_gain=gains,
+        mask=np.uint8(rng.random(words[0].shape) > 0.01),
+    )
+    common = {
+        "detector": TINY,
+        "replay": tmp_path / "in.h5",
+        "constants": tmp_path / "c.h5",
+        "codec": codec,
+        "events": 70,
+    }
 
     assert_all_written(run(tmp_path / "plain", backend="cpu", buffers=1, threads=1, **common), 70)
     assert_all_written(run(tmp_path / "batched", backend=backend, buffers=23, card="kcu1500", **common), 70)
@@ -101,21 +118,31 @@ def test_the_hash_sink_checks_every_event_and_stores_none(tmp_path, backend):
 
 
 def test_a_paced_run_takes_its_time_and_shows_its_status(tmp_path):
-    done = beamrig("run", detector=TINY, rate="120 Hz", duration="1.5s", out=tmp_path, no_report=True, backend="cpu")
+    done = beamrig(
+        "run", detector=TINY, rate="120 Hz", duration="1.5s", out=tmp_path, no_report=True, backend="cpu"
+    )
     result = json.loads((tmp_path / "result.json").read_text())
     assert_all_written(result, 180)
     assert result["rate"]["time"] == "real"
     assert result["rate"]["seconds"] >= 179 / 120
     assert "0 withheld" in done.stderr
-    assert [each.transition for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK)].count(xtc.SLOW_UPDATE) == 1
+    assert [each.transition for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK)].count(
+        xtc.SLOW_UPDATE
+    ) == 1
 
 
 def test_a_card_too_slow_for_the_panel_gives_dead_time_and_no_loss(tmp_path, backend):
-    result = run(tmp_path, card="kcu1500", rate="35kHz", events=8000, pool=2, sink="hash", backend=backend, status=3)
+    result = run(
+        tmp_path, card="kcu1500", rate="35kHz", events=8000, pool=2, sink="hash", backend=backend, status=3
+    )
     ledger = result["ledger"]
     assert result["verdict"] == "fail"
     assert ledger["sent"] + ledger["withheld"] == 8000
-    assert ledger["sent"] == ledger["written"] <= 8000 * 7.2 / 13.82 + 512 + 1000 * result["rate"]["worst_trigger_delay_ms"] / 28
+    assert (
+        ledger["sent"]
+        == ledger["written"]
+        <= 8000 * 7.2 / 13.82 + 512 + 1000 * result["rate"]["worst_trigger_delay_ms"] / 28
+    )
     assert "kcu1500 carries 7.2, which implies 47.9%" in result["failures"][0]["message"]
     with h5py.File(tmp_path / "golden.h5") as golden:
         steps = np.diff(golden["events/pulse_id"])
@@ -134,8 +161,12 @@ def test_the_saved_scenario_repeats_the_run(tmp_path):
 def test_the_two_programs_work_by_hand(tmp_path, detector, status):
     fibre, golden = f"fibre:{abs(hash(tmp_path))}", tmp_path / "golden.h5"
     with (
-        started(DRP_GPU, "--from", fibre, "--out", tmp_path / "xtc", "--detector", detector, "--backend", "cpu") as pipeline,
-        started(BEAMRIG, "emulate", "--to", fibre, "--detector", TINY, "--panels", 2, "--golden", golden) as emulator,
+        started(
+            DRP_GPU, "--from", fibre, "--out", tmp_path / "xtc", "--detector", detector, "--backend", "cpu"
+        ) as pipeline,
+        started(
+            BEAMRIG, "emulate", "--to", fibre, "--detector", TINY, "--panels", 2, "--golden", golden
+        ) as emulator,
     ):
         assert pipeline.wait(60) == status
         assert emulator.wait(60) == (4 if status else 0)

@@ -70,16 +70,25 @@ def test_a_scenario_as_people_save_it_gives_the_same_run(tmp_path):
     (folder / "my tiny.yaml").write_text(TINY.read_text())
     text = "\ufeff# mine\r\nDetector: my tiny.yaml\r\n\r\nEVENTS: '4'\r\nerror_bound: \"0.5\"\r\ncodec: LC # yes\r\nrate: 35 khz\r\n"
     (folder / "s.yaml").write_bytes(text.encode())
-    assert run(folder / "out", folder / "s.yaml", backend="cpu")["rate"]["requested_hz"] == pytest.approx(35714.286)
+    assert run(folder / "out", folder / "s.yaml", backend="cpu")["rate"]["requested_hz"] == pytest.approx(
+        35714.286
+    )
     run(tmp_path / "clean", detector=TINY, events=4, error_bound=0.5, codec="lc", backend="cpu")
-    assert (folder / "out/xtc" / xtc.FIRST_CHUNK).read_bytes() == (tmp_path / "clean/xtc" / xtc.FIRST_CHUNK).read_bytes()
+    assert (folder / "out/xtc" / xtc.FIRST_CHUNK).read_bytes() == (
+        tmp_path / "clean/xtc" / xtc.FIRST_CHUNK
+    ).read_bytes()
 
 
 def test_an_earlier_run_is_replaced_only_when_forced(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     first = run(tmp_path, **QUICK)
     assert "--force" in beamrig("run", out=tmp_path, seed=2, status=2, **QUICK).stderr
-    assert "is an input" in beamrig("run", out=tmp_path, replay=f"{tmp_path}/golden.h5:raw", force=True, status=2, **QUICK).stderr
+    assert (
+        "is an input"
+        in beamrig(
+            "run", out=tmp_path, replay=f"{tmp_path}/golden.h5:raw", force=True, status=2, **QUICK
+        ).stderr
+    )
     assert json.loads((tmp_path / "result.json").read_text()) == first
     assert run(tmp_path, seed=2, force=True, **QUICK)["provenance"]["seed"] == 2
     assert (tmp_path / "notes.txt").read_text() == "mine"
@@ -87,20 +96,33 @@ def test_an_earlier_run_is_replaced_only_when_forced(tmp_path):
 
 def test_cuda_is_never_replaced_silently(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "no CUDA device" in run(tmp_path / "cuda", detector=TINY, backend="cuda", status=4)["failures"][0]["message"]
-    assert "using the cpu back end" in beamrig("run", detector=TINY, out=tmp_path / "auto", no_report=True).stderr
+    assert (
+        "no CUDA device"
+        in run(tmp_path / "cuda", detector=TINY, backend="cuda", status=4)["failures"][0]["message"]
+    )
+    assert (
+        "using the cpu back end"
+        in beamrig("run", detector=TINY, out=tmp_path / "auto", no_report=True).stderr
+    )
 
 
 @pytest.mark.gpu
 def test_a_gpu_that_is_not_there_is_named(tmp_path):
-    assert "--gpu 99: this host has devices 0 to" in beamrig("run", detector=TINY, gpu=99, out=tmp_path, status=2).stderr
+    assert (
+        "--gpu 99: this host has devices 0 to"
+        in beamrig("run", detector=TINY, gpu=99, out=tmp_path, status=2).stderr
+    )
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name
+)
 @pytest.mark.parametrize("victim", ["emulate", "drp-gpu", "run"])
 def test_one_death_ends_everything_and_the_files_parse(tmp_path, victim, number):
     shared_memory = set(Path("/dev/shm").glob("*beamrig*"))
-    with flowing_run(tmp_path, detector=TINY, rate="1kHz", duration="10min", pool=4, backend="cpu") as process:
+    with flowing_run(
+        tmp_path, detector=TINY, rate="1kHz", duration="10min", pool=4, backend="cpu"
+    ) as process:
         os.kill(ids_of(process, victim)[0], number)
         process.wait(20)
         wait_until(lambda: not members(process.pid), 20)
@@ -119,7 +141,24 @@ def test_a_write_that_fails_exits_4_and_names_the_file(tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
 
-    command = [BEAMRIG, "run", "--detector", TINY, "--events", "5000", "--pool", "2", "--codec", "calib", "--backend", "cpu", "--out", tmp_path]
-    done = subprocess.run(command, preexec_fn=limit_files, capture_output=True, text=True, timeout=60, check=False)
+    command = [
+        BEAMRIG,
+        "run",
+        "--detector",
+        TINY,
+        "--events",
+        "5000",
+        "--pool",
+        "2",
+        "--codec",
+        "calib",
+        "--backend",
+        "cpu",
+        "--out",
+        tmp_path,
+    ]
+    done = subprocess.run(
+        command, preexec_fn=limit_files, capture_output=True, text=True, timeout=60, check=False
+    )
     assert done.returncode == 4
     assert f"{xtc.FIRST_CHUNK}: File too large" in done.stdout

@@ -9,8 +9,16 @@ NAMES = sorted(source.stem for source in (ROOT / "tests" / "unit").glob("*.c"))
 
 
 @pytest.mark.parametrize(
-    "command", [*([name] for name in NAMES), pytest.param(["doorbells", "cuda"], marks=pytest.mark.gpu)], ids="-".join
+    "command",
+    [*([name] for name in NAMES), pytest.param(["doorbells", "cuda"], marks=pytest.mark.gpu)],
+    ids="-".join,
 )
 def test_unit(command):
-    done = subprocess.run([PREFIX / "tests" / command[0], *command[1:]], capture_output=True, text=True, timeout=100, check=False)
+    done = subprocess.run(
+        [PREFIX / "tests" / command[0], *command[1:]],
+        capture_output=True,
+        text=True,
+        timeout=100,
+        check=False,
+    )
     assert done.returncode == 0, done.stdout + done.stderr

@@ -7,8 +7,8 @@
 
 /* A case with wrong output gets no figure, and the status after all cases is STATUS_WRONG_DATA. `gpu` is NULL
  * without one. */
-enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice, struct device *gpu,
-                        json_t *report, struct error *error);
+enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice,
+                        struct device *gpu, json_t *report, struct error *error);
 
 enum status bench_find_rate(struct trials *trials, const struct options *options, json_t *report,
                             struct error *error);

@@ -27,7 +27,8 @@ static void note_ceiling(struct session *session, const char *key, const char *l
     printf("  %-46s %7.1f GB/s\n", label, gb_s);
 }
 
-static enum status measure_ceilings(struct session *session, struct device *cpu, struct device *gpu, struct error *error)
+static enum status measure_ceilings(struct session *session, struct device *cpu, struct device *gpu,
+                                    struct error *error)
 {
     double gb_s;
     puts("\nCeilings");
@@ -146,15 +147,18 @@ static void print_kernels(const json_t *kernels)
     printf("\n%-24s%9s %11s %12s %9s\n", "Kernel", "registers", "spill bytes", "shared bytes", "occupancy");
     for (size_t i = 0; i < json_array_size(kernels); i++) {
         const json_t *kernel = json_array_get(kernels, i);
-        printf("%-9s%-15s%9.0f %11.0f %12.0f %8.0f%%\n", json_string_value(json_object_get(kernel, "case")), json_string_value(json_object_get(kernel, "name")),
-               json_number_at(kernel, "registers"), json_number_at(kernel, "spill_bytes"), json_number_at(kernel, "shared_bytes"), 100 * json_number_at(kernel, "occupancy"));
+        printf("%-9s%-15s%9.0f %11.0f %12.0f %8.0f%%\n", json_string_value(json_object_get(kernel, "case")),
+               json_string_value(json_object_get(kernel, "name")), json_number_at(kernel, "registers"),
+               json_number_at(kernel, "spill_bytes"), json_number_at(kernel, "shared_bytes"),
+               100 * json_number_at(kernel, "occupancy"));
     }
 }
 
 static enum status run_cases(struct session *session, const struct choice *choice, struct error *error)
 {
     bool all_right = true;
-    printf("\n%-18s%8s %6s %6s %7s %7s %5s  %s\n", "Case", "raw GB/s", "spread", "ratio", "p50 ms", "p99 ms", "cores", "against its ceiling");
+    printf("\n%-18s%8s %6s %6s %7s %7s %5s  %s\n", "Case", "raw GB/s", "spread", "ratio", "p50 ms", "p99 ms",
+           "cores", "against its ceiling");
     for (enum path path = 0; path < PATHS; path++) {
         for (size_t work = 0; work < WORKS; work++) {
             enum status status = choice->cases[path][work] ? run_case(session, path, work, error) : STATUS_OK;
@@ -170,10 +174,13 @@ static enum status run_cases(struct session *session, const struct choice *choic
     return all_right ? STATUS_OK : FAIL(error, STATUS_WRONG_DATA, "a case's output was wrong");
 }
 
-enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice, struct device *gpu, json_t *report, struct error *error)
+enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice,
+                        struct device *gpu, json_t *report, struct error *error)
 {
-    struct session session = {trials, options, .ceilings = json_object(), .cases = json_array(), .kernels = json_array()};
-    json_object_update_new(report, json_pack("{so so so}", "ceilings", session.ceilings, "cases", session.cases, "kernels", session.kernels));
+    struct session session = {trials, options, .ceilings = json_object(), .cases = json_array(),
+                              .kernels = json_array()};
+    json_object_update_new(report, json_pack("{so so so}", "ceilings", session.ceilings, "cases",
+                                             session.cases, "kernels", session.kernels));
     struct options on_cpu = {.backend = BACKEND_CPU};
     struct device cpu;
     enum status status = device_open(&cpu, &on_cpu, trials->emulation.workers, ALONE_ON_HOST, error);

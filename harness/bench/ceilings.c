@@ -34,9 +34,10 @@ enum status ceiling_probe_open(struct ceiling_probe *probe, struct device *devic
     return STATUS_OK;
 }
 
-/* The rate of the first flow. The second, if any, follows it piece by piece, as a pipeline's output does. The first
- * run only warms up. */
-static enum status time_flows(struct ceiling_probe *probe, const struct flow flows[2], uint64_t piece, uint64_t bytes, double *gb_s, struct error *error)
+/* The rate of the first flow. The second, if any, follows it piece by piece, as a pipeline's output does. The
+ * first run only warms up. */
+static enum status time_flows(struct ceiling_probe *probe, const struct flow flows[2], uint64_t piece,
+                              uint64_t bytes, double *gb_s, struct error *error)
 {
     const struct device *device = probe->device;
     double samples[1 + RUNS];
@@ -61,7 +62,8 @@ static enum status time_flows(struct ceiling_probe *probe, const struct flow flo
 enum status ceiling_of_memory(struct ceiling_probe *probe, double *gb_s, struct error *error)
 {
     const struct flow flows[2] = {{probe->memory[1], probe->memory[0], 1}};
-    TRY(time_flows(probe, flows, PROBE_BYTES, PROBE_BYTES * (probe->device->kind == BACKEND_CUDA ? 32 : 1), gb_s, error));
+    TRY(time_flows(probe, flows, PROBE_BYTES, PROBE_BYTES * (probe->device->kind == BACKEND_CUDA ? 32 : 1),
+                   gb_s, error));
     *gb_s *= 2;
     return STATUS_OK;
 }

@@ -46,11 +46,12 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
     return STATUS_OK;
 }
 
-/* Without --cases, --link, --codec and --trigger narrow the choice. The CPU's cases are slow, so beside a GPU only
- * two are run. */
+/* Without --cases, --link, --codec and --trigger narrow the choice. The CPU's cases are slow, so beside a GPU
+ * only two are run. */
 static bool is_usual(const struct options *options, bool has_gpu, enum path path, size_t work)
 {
-    if (options_given(options, "link") && has_gpu && path != (options->link == LINK_PCIE ? PATH_PCIE : PATH_RESIDENT))
+    if (options_given(options, "link") && has_gpu &&
+        path != (options->link == LINK_PCIE ? PATH_PCIE : PATH_RESIDENT))
         return false;
     if (options->trigger != TRIGGER_NONE)
         return trigger_of(work) == options->trigger;
@@ -59,7 +60,8 @@ static bool is_usual(const struct options *options, bool has_gpu, enum path path
     return path != PATH_CPU || !has_gpu || work == CODEC_PACK || work == CODEC_SZ3;
 }
 
-enum status choice_make(const struct options *options, bool has_gpu, struct choice *choice, struct error *error)
+enum status choice_make(const struct options *options, bool has_gpu, struct choice *choice,
+                        struct error *error)
 {
     char list[PATH_MAX], *rest;
     memset(choice, 0, sizeof *choice);

@@ -1,9 +1,16 @@
 /* Which cases the options ask for. A case is PATH/WORK. */
 #pragma once
 
+#include <stddef.h>
+
 #include "common/options.h"
 
-enum path { PATH_RESIDENT, PATH_PCIE, PATH_CPU, PATHS };
+enum path {
+    PATH_RESIDENT,
+    PATH_PCIE,
+    PATH_CPU,
+    PATHS
+};
 
 /* The codecs, without a trigger; then the triggers, with --codec for the events that they keep. */
 enum {
@@ -23,4 +30,5 @@ const char *work_name(size_t work);
 /* Sets the codec and the trigger. */
 void work_apply(size_t work, struct options *options);
 
-enum status choice_make(const struct options *options, bool has_gpu, struct choice *choice, struct error *error);
+enum status choice_make(const struct options *options, bool has_gpu, struct choice *choice,
+                        struct error *error);

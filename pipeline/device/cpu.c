@@ -66,4 +66,5 @@ static size_t list_kernels(struct kernel_usage usages[KERNELS_MAX])
     return 0;
 }
 
-const struct device_ops cpu_device_ops = {enter, acquire, release, copy, pass_mark, pass_mark, test_mark, finish, list_kernels};
+const struct device_ops cpu_device_ops = {enter,     acquire,   release, copy,        pass_mark,
+                                          pass_mark, test_mark, finish,  list_kernels};

@@ -133,11 +133,14 @@ size_t list_kernels(kernel_usage usages[KERNELS_MAX])
         cudaFuncAttributes attributes;
         int device, blocks, most_threads;
         if (!launch.kernel || cudaFuncGetAttributes(&attributes, launch.kernel) || cudaGetDevice(&device) ||
-            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, launch.kernel, launch.threads, launch.shared_bytes) ||
+            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, launch.kernel, launch.threads,
+                                                          launch.shared_bytes) ||
             cudaDeviceGetAttribute(&most_threads, cudaDevAttrMaxThreadsPerMultiProcessor, device))
             break;
-        usages[count++] = {launch.name, static_cast<unsigned>(attributes.numRegs), static_cast<unsigned>(attributes.localSizeBytes),
-              static_cast<unsigned>(attributes.sharedSizeBytes + launch.shared_bytes), static_cast<double>(blocks) * launch.threads / most_threads};
+        usages[count++] = {launch.name, static_cast<unsigned>(attributes.numRegs),
+                           static_cast<unsigned>(attributes.localSizeBytes),
+                           static_cast<unsigned>(attributes.sharedSizeBytes + launch.shared_bytes),
+                           static_cast<double>(blocks) * launch.threads / most_threads};
     }
     return count;
 }

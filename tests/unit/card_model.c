@@ -35,7 +35,8 @@ static bool refuses(uint32_t offset, uint32_t value, const char *name)
 static void arm(enum card_kind kind)
 {
     card_model_reset(&model, card_type_of(kind));
-    CHECK(!card_arm(&model.card, &(struct card_buffers){FIRST_ADDRESS, STRIDE, BUFFERS, PANEL_FRAME}, &error));
+    CHECK(
+        !card_arm(&model.card, &(struct card_buffers){FIRST_ADDRESS, STRIDE, BUFFERS, PANEL_FRAME}, &error));
 }
 
 static bool receives(uint32_t bytes)
@@ -115,11 +116,15 @@ static void names_the_register_that_is_misused(enum card_kind kind)
 
     card_model_reset(&model, card_type_of(kind));
     CHECK(refuses(REG_CONTROL, on, "PayloadLimit"));
-    CHECK(!set(REG_CONTROL, 0) && !set(REG_PAYLOAD_LIMIT, 100) && refuses(REG_CONTROL, on, "WriteAddress[0]"));
-    CHECK(!set(REG_CONTROL, 0) && !set(REG_WRITE_ADDRESS, 0x1008) && refuses(REG_CONTROL, CONTROL_WRITE_ENABLE, "bus width"));
-    CHECK(!set(REG_CONTROL, 0) && !set(REG_WRITE_ADDRESS, 0x1000) && refuses(REG_CONTROL, CONTROL_WRITE_ENABLE, "FreeList[0]"));
+    CHECK(!set(REG_CONTROL, 0) && !set(REG_PAYLOAD_LIMIT, 100) &&
+          refuses(REG_CONTROL, on, "WriteAddress[0]"));
+    CHECK(!set(REG_CONTROL, 0) && !set(REG_WRITE_ADDRESS, 0x1008) &&
+          refuses(REG_CONTROL, CONTROL_WRITE_ENABLE, "bus width"));
+    CHECK(!set(REG_CONTROL, 0) && !set(REG_WRITE_ADDRESS, 0x1000) &&
+          refuses(REG_CONTROL, CONTROL_WRITE_ENABLE, "FreeList[0]"));
     CHECK(!set(REG_CONTROL, 0) && !set(REG_ROUTE_TO_GPU, 0) && refuses(REG_CONTROL, on, "RouteToGpu"));
-    CHECK(card_arm(&model.card, &(struct card_buffers){.count = 1025}, &error) && strstr(error.message, "MaxBuffers"));
+    CHECK(card_arm(&model.card, &(struct card_buffers){.count = 1025}, &error) &&
+          strstr(error.message, "MaxBuffers"));
 }
 
 /* However seldom it is polled, a card with waiting frames and free buffers moves its bandwidth. */

@@ -1,6 +1,7 @@
-/* Ingest against the card model, with frames and mistakes that the emulator never makes. The argument is the back
- * end. */
+/* Ingest against the card model, with frames and mistakes that the emulator never makes. The argument is the
+ * back end. */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -21,7 +22,8 @@ static struct error error;
 static void send(enum transition service, uint64_t pulse_id, uint32_t counter, uint32_t pixel_bytes)
 {
     uint64_t position = atomic_load(&fibre.shared->published);
-    fibre.shared->ring[position] = (struct fibre_descriptor){timing_header_make(service, pulse_id, counter), .pixel_bytes = pixel_bytes};
+    fibre.shared->ring[position] =
+        (struct fibre_descriptor){timing_header_make(service, pulse_id, counter), .pixel_bytes = pixel_bytes};
     atomic_store(&fibre.shared->published, position + 1);
 }
 
@@ -58,11 +60,13 @@ static void judges_each_frame(void)
     CHECK(damage_of(TRANSITION_L1_ACCEPT, 312, 3, PIXEL_BYTES - 2) == DAMAGE_MISSING_DATA);
     CHECK(damage_of(TRANSITION_L1_ACCEPT, 338, 4, PIXEL_BYTES + 2) == DAMAGE_TRUNCATED);
     CHECK(damage_of(TRANSITION_L1_ACCEPT, 338, 5, PIXEL_BYTES) == DAMAGE_OUT_OF_ORDER);
-    CHECK(counters->dma_errors == 2 * (uint64_t)PANELS && counters->out_of_order == 1 && counters->header_errors == 0);
+    CHECK(counters->dma_errors == 2 * (uint64_t)PANELS && counters->out_of_order == 1 &&
+          counters->header_errors == 0);
 
     struct frame_head heads[PANELS] = {{{0, 32}, timing_header_make(TRANSITION_DISABLE, 400, 6)},
                                        {{0, 32}, timing_header_make(TRANSITION_DISABLE, 401, 6)}};
-    CHECK(arrival_check(&ingest.checker, heads).damage == DAMAGE_OUT_OF_SYNCH && counters->header_errors == 1);
+    CHECK(arrival_check(&ingest.checker, heads).damage == DAMAGE_OUT_OF_SYNCH &&
+          counters->header_errors == 1);
 }
 
 static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
@@ -74,7 +78,8 @@ static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
     CHECK(!take(&arrival) && !ingest_give_back(&ingest, 1, &error));
     for (uint64_t end = clock_now() + 20 * NS_PER_SECOND; !status && clock_now() < end;)
         status = dma_engine_poll(&ingest.engine, &(bool){false}, &error);
-    CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[1]") && strstr(error.message, "doorbell"));
+    CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[1]") &&
+          strstr(error.message, "doorbell"));
 }
 
 int main(int argc, char **argv)
@@ -83,11 +88,13 @@ int main(int argc, char **argv)
     char address[64];
     struct workers *workers = NULL;
     struct device device = {0};
-    struct pipeline_run run = {&options, .constants = &(struct constants){.panels = PANELS}, .device = &device, .fibre = &fibre};
+    struct pipeline_run run = {&options, .constants = &(struct constants){.panels = PANELS},
+                               .device = &device, .fibre = &fibre};
     options.backend = argc > 1 && !strcmp(argv[1], "cuda") ? BACKEND_CUDA : BACKEND_CPU;
     snprintf(address, sizeof address, "fibre:unit-%d", (int)getpid());
     if (fibre_create(&fibre, address, &(struct fibre_shape){PANELS, 3, 5, .slots = 1}, &error) ||
-        workers_create(1, &workers, &error) || device_open(&device, &options, workers, ALONE_ON_HOST, &error) ||
+        workers_create(1, &workers, &error) ||
+        device_open(&device, &options, workers, ALONE_ON_HOST, &error) ||
         ingest_open(&ingest, &run, BUFFERS, 1, &error)) {
         puts(error.message);
         return 1;

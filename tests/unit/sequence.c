@@ -5,7 +5,8 @@
 
 static void headers_have_the_firmwares_bytes(void)
 {
-    struct run_plan plan = {.rate = TIMING_RATE_35KHZ, .chunk_events = 2, .prescale = 2, .slow_updates = true};
+    struct run_plan plan = {
+        .rate = TIMING_RATE_35KHZ, .chunk_events = 2, .prescale = 2, .slow_updates = true};
     struct sequence sequence;
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
     const uint8_t *bytes = (const uint8_t *)headers;
@@ -24,7 +25,8 @@ static void headers_have_the_firmwares_bytes(void)
     CHECK(headers->counter == 5 && !(headers->env & 1 << 22));
 
     CHECK(sequence_trigger(&sequence, 35715, headers) == 4);
-    CHECK(bytes[7] == 10 && bytes[32 + 7] == 9 && bytes[64 + 7] == 8 && bytes[96 + 7] == 12 && headers[3].counter == 9);
+    CHECK(bytes[7] == 10 && bytes[32 + 7] == 9 && bytes[64 + 7] == 8 && bytes[96 + 7] == 12 &&
+          headers[3].counter == 9);
     CHECK(headers[0].timestamp < headers[1].timestamp && headers[2].timestamp < headers[3].timestamp);
 
     sequence.counter = TIMING_COUNTER_MASK;
@@ -33,7 +35,8 @@ static void headers_have_the_firmwares_bytes(void)
 
 static void triggers_keep_time(void)
 {
-    CHECK(sequence_trigger_time(&(struct run_plan){.rate = TIMING_RATE_35KHZ}, 100000000000) == 2800000000000000);
+    CHECK(sequence_trigger_time(&(struct run_plan){.rate = TIMING_RATE_35KHZ}, 100000000000) ==
+          2800000000000000);
     uint64_t day = sequence_trigger_time(&(struct run_plan){.rate = 120}, UINT64_C(120) * 86400);
     CHECK(day > 86400000000000 - 1077 && day < 86400000000000 + 1077); /* within a pulse */
 }
