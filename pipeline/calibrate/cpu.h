@@ -9,7 +9,8 @@ static inline void calibrate_chunk(const struct calibration *calibration, size_t
                                    const uint16_t *restrict words, float *restrict values)
 {
     enum {
-        STRETCH = 128
+        STRETCH = 128,
+        AHEAD = 512,
     };
     const uint32_t adc_mask = calibration->adc_mask, adc_shift = calibration->adc_shift;
     const uint16_t range_mask = (uint16_t)calibration->range_mask;
@@ -19,6 +20,14 @@ static inline void calibrate_chunk(const struct calibration *calibration, size_t
 
     for (size_t start = 0; start < CHUNK_VALUES; start += STRETCH) {
         uint16_t unusual = 0;
+        /* The processor's own prefetcher stops at every page. */
+        for (size_t i = start + AHEAD; i < start + AHEAD + STRETCH; i += 32) {
+            __builtin_prefetch(words + i);
+            for (size_t half = 0; half < 32; half += 16) {
+                __builtin_prefetch(pedestals + i + half);
+                __builtin_prefetch(factors + i + half);
+            }
+        }
         for (size_t i = start; i < start + STRETCH; i++) {
             values[i] = calibrate_adc((words[i] & adc_mask) >> adc_shift, pedestals[i], factors[i]);
             unusual |= words[i] ^ usual;

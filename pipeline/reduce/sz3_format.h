@@ -44,7 +44,8 @@ struct sz3_layout {
 PORTABLE uint32_t sz3_symbol(struct quantiser quantiser, float value)
 {
     int32_t bin;
-    return quantise(quantiser, value, SZ3_RADIUS, &bin) ? (uint32_t)(bin + SZ3_RADIUS) : 0;
+    uint32_t fits = quantise(quantiser, value, SZ3_RADIUS, &bin);
+    return (uint32_t)(bin + SZ3_RADIUS) & -fits;
 }
 
 PORTABLE float sz3_bin_value(struct quantiser quantiser, uint32_t symbol)

@@ -2,25 +2,42 @@
 #include "pipeline/reduce/pack_format.h"
 
 enum {
-    BLOCK_VALUES = PACK_BLOCK_GROUPS * GROUP_VALUES
+    BLOCK_VALUES = PACK_BLOCK_GROUPS * GROUP_VALUES,
+    BLOCK_EIGHTS = BLOCK_VALUES / 8,
+};
+
+/* A block's numbers, packed: each eight of them take as many bytes as they have bits. */
+struct packed_block {
+    uint64_t codes[PACK_BLOCK_GROUPS];
+    uint64_t low[BLOCK_EIGHTS], high[BLOCK_EIGHTS];
 };
 
 /* Four numbers, 16 bits apart, moved together to `width` bits apart. */
-static inline uint64_t squeeze_four(uint64_t numbers, uint32_t width)
+static inline uint64_t squeeze_four(uint64_t numbers, uint64_t width)
 {
     numbers = (numbers & 0x0000FFFF0000FFFF) | (numbers >> 16 & 0x0000FFFF0000FFFF) << width;
     return (numbers & UINT32_MAX) | numbers >> 32 << 2 * width;
 }
 
-/* Eight numbers take `width` bytes. Stores run on into room that is written later. */
-static inline void put_group(uint8_t *to, const uint16_t *numbers, uint32_t width)
+/* Every loop here vectorises, with a group or half of one in each lane. */
+static inline void pack_block(const uint16_t *numbers, struct packed_block *packed)
 {
-    for (size_t half = 0; half < 2; half++, numbers += 8, to += width) {
-        uint64_t first = squeeze_four(load_u64(numbers), width);
-        uint64_t second = squeeze_four(load_u64(numbers + 4), width);
-        store_u64(to, first | second << 2 * width << 2 * width);
-        if (width > 8)
-            store_u64(to + 8, second >> (64 - 4 * width));
+    uint64_t widths[BLOCK_EIGHTS];
+    for (size_t group = 0; group < PACK_BLOCK_GROUPS; group++) {
+        const uint16_t *own = numbers + group * GROUP_VALUES;
+        uint64_t any = load_u64(own) | load_u64(own + 4) | load_u64(own + 8) | load_u64(own + 12);
+        any |= any >> 32;
+        /* A float's exponent counts the bits. */
+        uint32_t bits = (bits_of_float((float)(int32_t)(2 * ((any | any >> 16) & 0xFFFF) + 1)) >> 23) - 127;
+        packed->codes[group] = pack_code_of_bits(bits);
+        widths[2 * group] = widths[2 * group + 1] = pack_width_of_code(pack_code_of_bits(bits));
+    }
+    for (size_t i = 0; i < BLOCK_EIGHTS; i++) {
+        uint64_t width = widths[i];
+        uint64_t first = squeeze_four(load_u64(numbers + 8 * i), width),
+                 second = squeeze_four(load_u64(numbers + 8 * i + 4), width);
+        packed->low[i] = first | second << 2 * width << 2 * width;
+        packed->high[i] = second >> (32 - 2 * width) >> (32 - 2 * width);
     }
 }
 
@@ -60,20 +77,22 @@ static inline uint8_t *put_block(uint8_t *chunk, size_t block, const int32_t *bi
     for (size_t i = 0; i < BLOCK_VALUES; i++)
         numbers[i] = (uint16_t)((uint32_t)bins[i] - (uint32_t)base);
 
-    uint8_t codes[PACK_BLOCK_GROUPS];
+    struct packed_block packed;
+    uint64_t *codes = packed.codes;
+    pack_block(numbers, &packed);
     for (size_t group = 0; group < PACK_BLOCK_GROUPS; group++) {
-        const uint16_t *own = numbers + group * GROUP_VALUES;
-        uint64_t any = load_u64(own) | load_u64(own + 4) | load_u64(own + 8) | load_u64(own + 12);
-        any |= any >> 32;
-        uint32_t code = pack_code_of_bits(31 - (uint32_t)__builtin_clz(2 * (uint16_t)(any | any >> 16) + 1));
+        size_t width = pack_width_of_code((uint32_t)codes[group]);
         if (values && misfits >> group & 1) {
-            code = PACK_CODE_FLOATS;
+            codes[group] = PACK_CODE_FLOATS;
             memcpy(to, values + group * GROUP_VALUES, GROUP_VALUES * sizeof(float));
-        } else {
-            put_group(to, own, pack_width_of_code(code));
+            to += GROUP_VALUES * sizeof(float);
+            continue;
         }
-        codes[group] = (uint8_t)code;
-        to += 2 * (size_t)pack_width_of_code(code);
+        /* The stores run on into room that is written later. */
+        for (size_t i = 2 * group; i < 2 * group + 2; i++, to += width) {
+            store_u64(to, packed.low[i]);
+            store_u64(to + 8, packed.high[i]);
+        }
     }
     for (size_t i = 0; i < PACK_BLOCK_GROUPS / 2; i++)
         chunk[PACK_CODES_OFFSET + block * PACK_BLOCK_GROUPS / 2 + i] =
