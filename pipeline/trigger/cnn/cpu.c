@@ -1,5 +1,6 @@
 /* A worker takes a frame, and goes down it in strips narrow enough for the last rows of each map to stay in
- * the first cache. Channels are planes, so that every loop runs along a row. */
+ * the first cache. Channels are planes, so that every loop runs along a row. Floats multiply faster than
+ * integers, and hold these sums exactly in any order: all are whole and below 2^21. */
 #include "pipeline/calibrate/cpu.h"
 #include "pipeline/trigger/cnn/network.h"
 
@@ -11,8 +12,8 @@ enum {
 
 /* Row r of a map is at r % CNN_KERNEL. Columns past the panel's edge hold leftovers, which reach no score. */
 struct recent_rows {
-    int32_t cells[CNN_KERNEL][STRIP_ROOM];
-    int32_t first[CNN_KERNEL][CNN_FIRST_CHANNELS][STRIP_ROOM];
+    float cells[CNN_KERNEL][STRIP_ROOM];
+    float first[CNN_KERNEL][CNN_FIRST_CHANNELS][STRIP_ROOM];
 };
 
 struct job {
@@ -43,44 +44,49 @@ static void quantise(const struct job *job, size_t frame, uint8_t *restrict leve
 }
 
 static void pool_row(const struct cnn_weights *weights, const uint8_t *upper, const uint8_t *lower,
-                     size_t count, int32_t *restrict cells)
+                     size_t count, float *restrict cells)
 {
+    int32_t sums[STRIP_ROOM];
     for (size_t x = 0; x < count; x++)
-        cells[x] = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1];
+        sums[x] = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1];
     for (size_t x = 0; x < count; x++)
-        cells[x] = weights->curve[cells[x]];
+        cells[x] = weights->curve[sums[x]];
+}
+
+/* One row of a kernel, whose weights lie `stride` apart, along one row of a map. */
+static void add_taps(float *restrict sums, size_t count, const float *restrict values, const int8_t *taps,
+                     size_t stride)
+{
+    const float left = taps[0], middle = taps[stride], right = taps[2 * stride];
+    for (size_t x = 0; x < count; x++)
+        sums[x] += left * values[x] + middle * values[x + 1] + right * values[x + 2];
 }
 
 static void first_row(const struct cnn_weights *weights, struct recent_rows *recent, uint32_t row)
 {
     for (size_t channel = 0; channel < CNN_FIRST_CHANNELS; channel++) {
-        int32_t *restrict out = recent->first[row % CNN_KERNEL][channel];
-        for (size_t x = 0; x < FIRST_COLS; x++) {
-            int32_t sum = weights->first_biases[channel];
-            for (uint32_t down = 0; down < CNN_KERNEL; down++)
-                for (size_t across = 0; across < CNN_KERNEL; across++)
-                    sum += weights->first[channel][down][across] *
-                           recent->cells[(row + down) % CNN_KERNEL][x + across];
-            out[x] = activate(sum, weights->shifts[0]);
-        }
+        float sums[FIRST_COLS] = {0};
+        /* As a loop, GCC fuses these and no longer vectorises them. */
+        add_taps(sums, FIRST_COLS, recent->cells[row % CNN_KERNEL], weights->first[channel][0], 1);
+        add_taps(sums, FIRST_COLS, recent->cells[(row + 1) % CNN_KERNEL], weights->first[channel][1], 1);
+        add_taps(sums, FIRST_COLS, recent->cells[(row + 2) % CNN_KERNEL], weights->first[channel][2], 1);
+        for (size_t x = 0; x < FIRST_COLS; x++)
+            recent->first[row % CNN_KERNEL][channel][x] =
+                (float)activate((int32_t)sums[x] + weights->first_biases[channel], weights->shifts[0]);
     }
 }
 
 static void add_second_channel(const struct cnn_weights *weights, const struct recent_rows *recent,
                                uint32_t row, size_t channel, int32_t *restrict last)
 {
-    int32_t sums[STRIP];
+    float sums[STRIP] = {0};
+    for (uint32_t down = 0; down < CNN_KERNEL; down++)
+        for (size_t plane = 0; plane < CNN_FIRST_CHANNELS; plane++)
+            add_taps(sums, STRIP, recent->first[(row + down) % CNN_KERNEL][plane],
+                     (const int8_t *)&weights->second[channel][down] + plane, CNN_FIRST_CHANNELS);
     for (size_t x = 0; x < STRIP; x++)
-        sums[x] = weights->second_biases[channel];
-    for (uint32_t down = 0; down < CNN_KERNEL; down++) {
-        const int32_t(*planes)[STRIP_ROOM] = recent->first[(row + down) % CNN_KERNEL];
-        for (size_t x = 0; x < STRIP; x++)
-            for (size_t across = 0; across < CNN_KERNEL; across++)
-                for (size_t plane = 0; plane < CNN_FIRST_CHANNELS; plane++)
-                    sums[x] += weights->second[channel][down][across][plane] * planes[plane][x + across];
-    }
-    for (size_t x = 0; x < STRIP; x++)
-        last[x] += weights->last[channel] * activate(sums[x], weights->shifts[1]);
+        last[x] += weights->last[channel] *
+                   activate((int32_t)sums[x] + weights->second_biases[channel], weights->shifts[1]);
 }
 
 static uint32_t row_evidence(const struct cnn_weights *weights, const struct recent_rows *recent,
