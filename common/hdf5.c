@@ -194,6 +194,23 @@ static enum status check_stored(const struct dataset *dataset, hid_t space, hid_
     return H5Dget_storage_size(dataset->id) ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "was never written");
 }
 
+/* Unfiltered chunks of whole images can be read straight into the caller's memory; the cache would only add a
+ * copy. */
+static void bypass_chunk_cache(hid_t file, const char *name, struct dataset *dataset, hid_t creation)
+{
+    hsize_t chunk[H5S_MAX_RANK];
+    int image = dataset->shape.rank - 2;
+    if (image < 1 || H5Pget_layout(creation) != H5D_CHUNKED || H5Pget_nfilters(creation) ||
+        H5Pget_chunk(creation, H5S_MAX_RANK, chunk) < 0 ||
+        memcmp(chunk + image, dataset->shape.dims + image, 2 * sizeof *chunk) != 0)
+        return;
+    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
+    H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
+    H5Dclose(dataset->id);
+    dataset->id = H5Dopen2(file, name, access);
+    H5Pclose(access);
+}
+
 enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error)
 {
     if (!hdf5_exists(file, name))
@@ -207,6 +224,8 @@ enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, 
     hid_t space = H5Dget_space(dataset->id), creation = H5Dget_create_plist(dataset->id);
     dataset->shape.rank = H5Sget_simple_extent_dims(space, dataset->shape.dims, NULL);
     enum status status = check_stored(dataset, space, creation, error);
+    if (!status)
+        bypass_chunk_cache(file, name, dataset, creation);
     H5Pclose(creation);
     H5Sclose(space);
     return hdf5_locate(dataset->id, status, error);

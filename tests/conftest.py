@@ -2,11 +2,12 @@
 
 import functools
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
-from rig import SAMPLES, beamrig
+from rig import PREFIX, SAMPLES, beamrig
 
 
 def unavailable(need, reason):
@@ -35,6 +36,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def _mpi():
+    if not shutil.which("mpirun") or not (PREFIX / "lib" / "beamrig-mpi.so").exists():
+        unavailable("mpi", "needs mpirun and a build with MPI")
 
 
 @pytest.fixture(scope="session")

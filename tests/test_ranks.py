@@ -15,16 +15,10 @@ import xtc
 from conftest import unavailable
 from golden_data import TINY
 from processes import flowing_run, ids_of, members, started, wait_until
-from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, run
+from rig import BEAMRIG, DRP_GPU, beamrig, run
 
 SCENE = {"panels": 5, "events": 8, "hit_fraction": 0.5, "trigger": "peaks", "codec": "roibin", "prescale": 5}
 SMALL = {"detector": TINY, "panels": 2, "pool": 4, "backend": "cpu", "ranks": 2}
-
-
-@pytest.fixture
-def _mpi():
-    if not shutil.which("mpirun") or not (PREFIX / "lib" / "beamrig-mpi.so").exists():
-        unavailable("mpi", "needs mpirun and a build with MPI")
 
 
 def exported(out):

@@ -73,6 +73,18 @@ def test_the_page_shows_the_result_and_stands_alone(tmp_path):
     assert imread(io.BytesIO(base64.b64decode(link.removeprefix("data:image/png;base64,")))).std() > 0.1
 
 
+@pytest.mark.parametrize(
+    ("hits", "text"),
+    [(12, "lost 1 of 12 hits and kept 3 of 108 blanks"), (None, "does not say which events are hits")],
+)
+def test_the_page_shows_the_trigger_and_what_the_error_is_against(tmp_path, hits, text):
+    trigger = {"name": "peaks", "threshold": 5, "hits": hits, "hits_lost": 1, "blanks": 108, "blanks_kept": 3}
+    write_result(tmp_path, trigger=trigger, checked={"against": "promise"})
+    page = Page(tmp_path)
+    for expected in ("Trigger: peaks, threshold 5", text, "against what roibin promises"):
+        assert expected in page.text
+
+
 def test_names_stay_text(tmp_path):
     folder = tmp_path / "run $(false); 'é'"
     write_result(folder, failures=[{"message": HOSTILE}], provenance={HOSTILE: HOSTILE})
