@@ -30,10 +30,6 @@ struct option_entry {
     const char *const *choices;
 };
 
-enum {
-    OPTIONS_MAX = 64 /* the bits of options.given */
-};
-
 /* Ended by an entry without a name. */
 extern const struct option_entry option_table[];
 

@@ -55,7 +55,8 @@ const struct option_entry option_table[] = {
      .help = "distinct frames to cycle through (default: up to 256 in a fast run, else one per event)",
      .low = 1, .high = 1e11},
     {OPTION("chunk-events", chunk_events, SOURCE, COUNT, NULL), .value_name = "N",
-     .help = "events per XTC2 chunk file (default: 500 GiB of raw frames)", .low = 1, .high = 1e11},
+     .help = "events per XTC2 chunk file (default: 500 GiB of raw frames; all into the hash sink)", .low = 1,
+     .high = 1e11},
     {OPTION("prescale", prescale, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "keep every Nth event, with its raw pixels, whatever the trigger says", .low = 1, .high = 1e11},
     {OPTION("ranks", ranks, SOURCE, COUNT, "1"), .value_name = "N",
@@ -118,7 +119,7 @@ const struct option_entry option_table[] = {
     {.name = NULL},
 };
 
-_Static_assert(COUNT_OF(option_table) <= OPTIONS_MAX, "options.given has a bit for each");
+_Static_assert(COUNT_OF(option_table) <= OPTIONS_MAX, "options.given has room for each");
 _Static_assert(sizeof(enum codec) == sizeof(uint32_t), "choices are stored as 32 bits");
 
 static enum status parse_rate(const char *text, double *rate, struct error *error)
@@ -187,7 +188,7 @@ enum status option_set(struct options *options, const struct option_entry *entry
     size_t choice;
     if (!*text)
         return FAIL(error, STATUS_BAD_INPUT, "the value is empty");
-    options->given |= (uint64_t)1 << (entry - option_table);
+    options->given[entry - option_table] = true;
     switch (entry->kind) {
     case OPTION_CHOICE:
         TRY(name_find(text, entry->choices, entry->name, &choice, error));
@@ -277,7 +278,7 @@ void option_clear(struct options *options, const struct option_entry *entry)
     else
         memset((char *)options + entry->offset, 0,
                entry->kind == OPTION_FLAG ? sizeof(bool) : sizeof(uint64_t));
-    options->given &= ~((uint64_t)1 << (entry - option_table));
+    options->given[entry - option_table] = false;
 }
 
 void options_set_defaults(struct options *options)
@@ -291,6 +292,6 @@ bool options_given(const struct options *options, const char *name)
 {
     for (const struct option_entry *entry = option_table; entry->name; entry++)
         if (!strcmp(entry->name, name))
-            return options->given >> (entry - option_table) & 1;
+            return options->given[entry - option_table];
     return false;
 }

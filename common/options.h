@@ -37,7 +37,8 @@ enum trigger_kind {
 };
 
 enum {
-    RANKS_MAX = 64 /* the contributors of SLAC's event builder */
+    RANKS_MAX = 64, /* the contributors of SLAC's event builder */
+    OPTIONS_MAX = 128,
 };
 
 /* NULL-terminated, in the order of the enums. */
@@ -100,7 +101,7 @@ struct options {
     const char *arguments[3];
     unsigned argument_count;
 
-    uint64_t given; /* ask options_given() */
+    bool given[OPTIONS_MAX]; /* ask options_given() */
 };
 
 /* The sets of options that a command can take. */
