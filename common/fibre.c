@@ -144,7 +144,8 @@ enum status fibre_accept(struct fibre *fibre, struct error *error)
     atomic_store(&fibre->shared->published, 0);
     atomic_store(&fibre->shared->withheld, 0);
     memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
-    for (uint8_t end = 0; end < fibre->shared->shape.consumers; end++) {
+    for (uint32_t place = 0; place < fibre->shared->shape.consumers; place++) {
+        uint8_t end = (uint8_t)place;
         TRY(await_readable(fibre->listener, "waiting for a consumer", error));
         int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
         if (peer < 0)

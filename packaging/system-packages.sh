@@ -4,7 +4,7 @@
 set -euo pipefail
 
 has_header() {
-    "${CC:-cc}" -E -include "$1" -x c /dev/null
+    ${CC:-cc} -E -include "$1" -x c /dev/null
 }
 
 # Group, name on Debian and Ubuntu, name on Fedora and RHEL with EPEL, and how to tell that it is there.
