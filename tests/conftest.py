@@ -3,11 +3,15 @@
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from rig import PREFIX, SAMPLES, beamrig
+
+# A moved tarball does not know the checkout's Python.
+os.environ.setdefault("BEAMRIG_PYTHON", sys.executable)
 
 
 def unavailable(need, reason):

@@ -10,9 +10,18 @@ import h5py
 import numpy as np
 import pytest
 import xtc
-from golden_data import TINY, TINY_PANEL, words_with_peaks, write_h5
+from golden_data import TINY, TINY_PANEL, write_h5
 from rig import BEAMRIG, DRP_GPU, FIXTURES, PREFIX, beamrig, flags, run
 from verify_case import Case, place, record
+
+
+def words_with_peaks(peaks, shape):
+    """Noise in the tiny detector's first range, with a spot of 300 keV at each place."""
+    words = np.random.default_rng(3).normal(2500, 12, shape)
+    for frame, panel, row, col in peaks:
+        words[frame, panel, row - 1 : row + 2, col - 1 : col + 2] += 3000 * np.outer([1, 2, 1], [1, 2, 1])
+    return words.astype(np.uint16)
+
 
 # As (frame, panel, row, column). Event e shows frame e % 4.
 PEAKS = [(1, 0, 10, 20), (1, 0, 25, 100), (1, 1, 18, 60), (2, 1, 9, 9), (3, 0, 30, 40), (3, 1, 6, 120)]
@@ -138,7 +147,9 @@ def test_wrong_score_is_named_with_the_right_one(make, trigger, event):
     keep, score = struct.unpack("<IQ", stream.blocks(stream.events[event], "decision")[0].data)
     stream.decide(event, keep, score + 2**32)
     assert case.save().failures() == [("decision", event)]
-    assert f"wrong score: expected score {score}, found {score + 2**32}" in case.result["failures"][0]["message"]
+    assert (
+        f"wrong score: expected score {score}, found {score + 2**32}" in case.result["failures"][0]["message"]
+    )
 
 
 @pytest.mark.parametrize("score", [1, 2])
@@ -146,7 +157,9 @@ def test_wrongly_dropped_event_fails_and_counts_as_vetoed(case, score):
     (stream,) = case.streams
     stream.events[7].root.children = stream.blocks(stream.events[7], "decision")
     stream.decide(7, keep=0, score=score)
-    assert case.first_failure()[2] == f"event 7: wrongly dropped: expected score 2, found {score} (threshold 2)"
+    assert (
+        case.first_failure()[2] == f"event 7: wrongly dropped: expected score 2, found {score} (threshold 2)"
+    )
     assert (case.result["failure_count"], case.ledger["vetoed"]) == (1, 5)
 
 
@@ -390,7 +403,9 @@ def test_run_holds_the_files_to_its_weights(source, tmp_path):
     weights = bytearray(WEIGHTS.read_bytes())
     weights[-1] ^= 1
     (tmp_path / "other.cnn").write_bytes(weights)
-    failures = failures_of_disobedient_pipeline(tmp_path, source | {"trigger": "cnn"}, {"weights": "other.cnn"})
+    failures = failures_of_disobedient_pipeline(
+        tmp_path, source | {"trigger": "cnn"}, {"weights": "other.cnn"}
+    )
     assert failures == ["in the files, weights is another file"]
 
 
@@ -434,7 +449,9 @@ def test_decisions_are_counted_against_the_scenes_truth(case):
 def export(folder):
     beamrig("export", folder / "xtc", out=folder / "frames.h5")
     with h5py.File(folder / "frames.h5") as file:
-        return {name: {key: values[:] for key, values in group.items()} for name, group in file["entry"].items()}
+        return {
+            name: {key: values[:] for key, values in group.items()} for name, group in file["entry"].items()
+        }
 
 
 @pytest.mark.parametrize("codec", ["calib", "raw"])
@@ -455,7 +472,7 @@ def test_export_has_written_frames_all_decisions_peaks_and_raw_words(source, tmp
     assert list(zip(*(peaks[key] for key in ("event", "panel", "row", "col")), strict=True)) == [
         (index, *peak) for index, event in enumerate(WRITTEN) for frame, *peak in PEAKS if frame == event % 4
     ]
-    assert peaks["intensity"] == pytest.approx((9 * 2400 + 1600) / 40, rel=0.1)
+    assert peaks["intensity"] == pytest.approx(16 * 3000 / 40, rel=0.03)
     assert peaks["snr"] == pytest.approx((9 * 2400 + 1600) / 40 / 30, rel=0.1)
 
 

@@ -1,12 +1,17 @@
 """Records good runs for the verifier's tests to spoil."""
 
 import json
-import os
 import subprocess
 import uuid
 
 import xtc
 from rig import DRP_GPU, beamrig, flags
+
+# On this host alone, and off the network.
+MPIRUN = (
+    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader "
+    "--mca plm isolated --mca oob_tcp_if_include lo"
+).split()
 
 
 class Case:
@@ -57,9 +62,21 @@ class Case:
 def record(folder, **options):
     """The two ends alone, since `beamrig run` removes the hash sink's files after a pass."""
     fibre = f"fibre:test-{uuid.uuid4().hex}"
-    shared = {key: options[key] for key in ("detector", "panels", "codec", "sink")}
+    of_source = (
+        "replay",
+        "scene",
+        "seed",
+        "events",
+        "pool",
+        "chunk_events",
+        "prescale",
+        "ranks",
+        "hit_fraction",
+    )
+    shared = {key: value for key, value in options.items() if key not in of_source}
+    launcher = [*MPIRUN, "-n", str(options["ranks"])] if "ranks" in options else []
     words = flags(out=folder / "xtc", backend="cpu", **shared)
-    with subprocess.Popen([DRP_GPU, "--from", fibre, *words]) as pipeline:
+    with subprocess.Popen([*launcher, DRP_GPU, "--from", fibre, *words]) as pipeline:
         try:
             beamrig("emulate", to=fibre, golden=folder / "golden.h5", timeout=30, **options)
             assert pipeline.wait(timeout=60) == 0

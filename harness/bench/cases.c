@@ -11,8 +11,8 @@ enum {
     FEWEST_EVENTS = 64,
 };
 
-/* Raw bytes for a case: under a second's worth on a GPU. */
-static const double path_bytes[PATHS] = {5e11, 3e10, 2e9};
+/* Raw bytes for a case: a second or two on a GPU, and many times what its buffers hold. */
+static const double path_bytes[PATHS] = {1e12, 8e10, 2e9};
 
 struct session {
     struct trials *trials;

@@ -1,16 +1,26 @@
 /* Built alone into lib/beamrig-mpi.so: the only code that is linked with MPI. */
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "pipeline/teb/ranks.h"
 
 enum {
-    TAG = 1
+    TAG = 1,
+    OUTBOX_BYTES = 64 << 20,
+    OUTBOX_MESSAGES = 1 << 20,
 };
 
-/* Buffered sends never wait for a slow rank. This holds all that can be under way to 64 of them for seconds.
- */
-static char send_buffer[64 << 20];
+/* Messages under way, oldest first. Even MPI_Bsend waits for a rank that has stalled, and then nothing would
+ * time out. */
+static struct {
+    char bytes[OUTBOX_BYTES];
+    MPI_Request requests[OUTBOX_MESSAGES];
+    uint32_t starts[OUTBOX_MESSAGES];
+    uint64_t sent, delivered;
+    uint32_t end;
+} outbox;
 
 static enum status check(int result, const char *what, struct error *error)
 {
@@ -23,9 +33,39 @@ static enum status check(int result, const char *what, struct error *error)
     return STATUS_HOST;
 }
 
+static enum status forget_delivered(struct error *error)
+{
+    for (int done = 1; done && outbox.delivered < outbox.sent; outbox.delivered += done != 0)
+        TRY(check(MPI_Test(&outbox.requests[outbox.delivered % OUTBOX_MESSAGES], &done, MPI_STATUS_IGNORE),
+                  "sending", error));
+    if (outbox.delivered == outbox.sent)
+        outbox.end = 0;
+    return STATUS_OK;
+}
+
+static bool outbox_has_room(void)
+{
+    uint32_t oldest = outbox.starts[outbox.delivered % OUTBOX_MESSAGES];
+    uint64_t waiting = outbox.sent - outbox.delivered;
+    return !waiting ||
+           (waiting < OUTBOX_MESSAGES && (oldest < outbox.end || oldest - outbox.end >= MESSAGE_MAX_BYTES));
+}
+
 static enum status send(uint32_t to, const void *message, size_t bytes, struct error *error)
 {
-    return check(MPI_Bsend(message, (int)bytes, MPI_BYTE, (int)to, TAG, MPI_COMM_WORLD), "sending", error);
+    if (outbox.end > OUTBOX_BYTES - MESSAGE_MAX_BYTES)
+        outbox.end = 0;
+    TRY(forget_delivered(error));
+    if (!outbox_has_room()) {
+        snprintf(error->message, sizeof error->message, "MPI: a rank has stopped taking messages");
+        return STATUS_HOST;
+    }
+    size_t slot = outbox.sent++ % OUTBOX_MESSAGES;
+    const void *copy = memcpy(outbox.bytes + outbox.end, message, bytes);
+    outbox.starts[slot] = outbox.end;
+    outbox.end += (uint32_t)bytes;
+    return check(MPI_Isend(copy, (int)bytes, MPI_BYTE, (int)to, TAG, MPI_COMM_WORLD, &outbox.requests[slot]),
+                 "sending", error);
 }
 
 static enum status receive(void *message, size_t *bytes, uint32_t *from, struct error *error)
@@ -47,11 +87,15 @@ static enum status receive(void *message, size_t *bytes, uint32_t *from, struct 
 /* Messages that came too late are taken until all ranks are done, or their senders could not finish. */
 static enum status leave(struct error *error)
 {
-    MPI_Request barrier;
-    TRY(check(MPI_Ibarrier(MPI_COMM_WORLD, &barrier), "leaving", error));
     char message[MESSAGE_MAX_BYTES];
     size_t bytes = 0;
     uint32_t from;
+    while (outbox.delivered < outbox.sent) {
+        TRY(forget_delivered(error));
+        TRY(receive(message, &bytes, &from, error));
+    }
+    MPI_Request barrier;
+    TRY(check(MPI_Ibarrier(MPI_COMM_WORLD, &barrier), "leaving", error));
     for (int passed = 0; !passed || bytes;) {
         TRY(check(MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), "leaving", error));
         TRY(receive(message, &bytes, &from, error));
@@ -72,7 +116,6 @@ enum status beamrig_mpi_join(struct ranks *ranks, struct error *error)
     *ranks = (struct ranks){.send = send, .receive = receive, .leave = leave};
     TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided), "starting", error));
     TRY(check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN), "starting", error));
-    TRY(check(MPI_Buffer_attach(send_buffer, sizeof send_buffer), "starting", error));
     TRY(check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host), "starting",
               error));
     TRY(find_place(MPI_COMM_WORLD, &ranks->rank, &ranks->count, error));
