@@ -100,7 +100,7 @@ static enum status configure(struct exporter *exporter, const struct xtc2_event 
         return XTC2_FAIL_AT(error, event->first, event->first->bytes,
                             "the run does not begin with Configure");
     TRY(recording_describe(recording, event, error));
-    if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
+    if (!(exporter->pixels = malloc(recording->panels * recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(error);
     TRY(create_stack(exporter, "/entry/data/data", "/entry/data/timestamp",
                      codec_holds_words(recording->codec) ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT,
