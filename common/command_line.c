@@ -6,9 +6,13 @@
 #include "common/log.h"
 #include "common/option_table.h"
 #include "common/text.h"
+#include "common/util.h"
 
 /* Pairs that say the same thing in two ways. A flag replaces the scenario's other half. */
 static const char *const alternatives[][2] = {{"scene", "replay"}, {"events", "duration"}};
+
+/* Settings that mean something else to each trigger, so that a scenario's do not outlive its trigger. */
+static const char *const of_the_trigger[] = {"threshold", "weights"};
 
 struct flag {
     const struct option_entry *entry;
@@ -104,6 +108,30 @@ static enum status choose_between(struct options *options, const char *const pai
     return STATUS_OK;
 }
 
+/* Called before the flags are set. */
+static void forget_replaced_trigger(struct options *options, const char *const values[OPTIONS_MAX])
+{
+    const char *trigger = values[index_of("trigger")];
+    for (size_t i = 0; i < COUNT_OF(of_the_trigger); i++)
+        if (trigger && !names_equal(trigger, trigger_names[options->trigger]))
+            option_clear(options, &option_table[index_of(of_the_trigger[i])]);
+}
+
+static enum status settle_scene_settings(struct options *options, const char *const values[OPTIONS_MAX],
+                                         struct error *error)
+{
+    for (const struct option_entry *entry = option_table; entry->name && options->replay[0]; entry++) {
+        size_t index = (size_t)(entry - option_table);
+        if (!entry->of_scene || !options->given[index])
+            continue;
+        if (values[index] || !values[index_of("replay")])
+            return FAIL(error, STATUS_BAD_INPUT, "%s is for a scene, and does nothing to a replay",
+                        entry->name);
+        option_clear(options, entry);
+    }
+    return STATUS_OK;
+}
+
 static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
                          struct error *error)
 {
@@ -112,6 +140,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     TRY(split_words(command, argc, argv, options, values, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));
+    forget_replaced_trigger(options, values);
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         const char *value = values[entry - option_table];
         if (!value && entry->group & command->required)
@@ -122,9 +151,9 @@ static enum status parse(const struct command *command, int argc, char **argv, s
             return STATUS_BAD_INPUT;
         }
     }
-    for (size_t i = 0; i < sizeof alternatives / sizeof *alternatives; i++)
+    for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], values, error));
-    return STATUS_OK;
+    return settle_scene_settings(options, values, error);
 }
 
 int command_main(const struct command *command, int argc, char **argv)

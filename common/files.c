@@ -29,14 +29,6 @@ bool path_exists(const char *path)
     return lstat(path, &info) == 0;
 }
 
-enum status path_check_writable(const char *path, bool force, struct error *error)
-{
-    if (!force && path_exists(path))
-        return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or replace it with --force",
-                    path);
-    return STATUS_OK;
-}
-
 enum status folder_create(const char *path, struct error *error)
 {
     char partial[PATH_MAX];

@@ -14,9 +14,6 @@ enum status path_installed(char path[PATH_MAX], const char *name, struct error *
 
 bool path_exists(const char *path);
 
-/* Refuses an output path that exists, unless the user gave --force. */
-enum status path_check_writable(const char *path, bool force, struct error *error);
-
 /* With its parents. */
 enum status folder_create(const char *path, struct error *error);
 

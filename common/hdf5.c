@@ -346,11 +346,31 @@ enum status attribute_write(hid_t object, const char *name, hid_t type, size_t c
     return status;
 }
 
-enum status attribute_write_text(hid_t object, const char *name, const char *text, struct error *error)
+static hid_t text_type(void)
 {
     hid_t type = H5Tcopy(H5T_C_S1);
     H5Tset_size(type, H5T_VARIABLE);
     H5Tset_cset(type, H5T_CSET_UTF8);
+    return type;
+}
+
+enum status attribute_read_text(hid_t object, const char *name, char *text, size_t size, struct error *error)
+{
+    hid_t type = text_type();
+    char *stored = NULL;
+    bool fits = !attribute_read(object, name, type, 1, (void *)&stored, error) && stored &&
+                (size_t)snprintf(text, size, "%s", stored) < size;
+    H5free_memory(stored);
+    H5Tclose(type);
+    if (fits)
+        return STATUS_OK;
+    error_format(error, "attribute '%s' must hold a text of under %zu bytes", name, size);
+    return hdf5_locate(object, STATUS_BAD_INPUT, error);
+}
+
+enum status attribute_write_text(hid_t object, const char *name, const char *text, struct error *error)
+{
+    hid_t type = text_type();
     enum status status = attribute_write(object, name, type, 1, (const void *)&text, error);
     H5Tclose(type);
     return status;

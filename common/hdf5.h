@@ -77,4 +77,5 @@ enum status attribute_read(hid_t object, const char *name, hid_t type, size_t co
                            struct error *error);
 enum status attribute_write(hid_t object, const char *name, hid_t type, size_t count, const void *values,
                             struct error *error);
+enum status attribute_read_text(hid_t object, const char *name, char *text, size_t size, struct error *error);
 enum status attribute_write_text(hid_t object, const char *name, const char *text, struct error *error);

@@ -28,6 +28,7 @@ struct option_entry {
     const char *help;
     double low, high;
     const char *const *choices;
+    bool of_scene; /* a replay has no use for it */
 };
 
 /* Ended by an entry without a name. */

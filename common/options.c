@@ -30,18 +30,19 @@ const struct option_entry option_table[] = {
     {OPTION("common-mode", common_mode, DETECTOR, COMMON_MODE, "off"), .value_name = "7,MODE,ADU[,N]",
      .help = "psana's parameters, as 7,3,200,10; MODE adds 1 for rows, 2 for columns, 4 for banks"},
 
-    {OPTION("scene", scene, SOURCE, CHOICE, "sfx"), .help = "synthetic frames", .choices = scene_names},
+    {OPTION("scene", scene, SOURCE, CHOICE, "sfx"), .of_scene = true, .help = "synthetic frames",
+     .choices = scene_names},
     {OPTION("replay", replay, SOURCE, PATH, NULL), .value_name = "FILE[:DATASET]",
      .help = "raw u16 frames from HDF5, not a scene"},
     {OPTION("seed", seed, SOURCE, COUNT, "1"), .value_name = "N", .help = "seed of the scene",
      .high = 0x1p53},
-    {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F",
+    {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F", .of_scene = true,
      .help = "share of sfx shots that hit a crystal", .high = 1},
-    {OPTION("flux", flux, SOURCE, REAL, "1"), .value_name = "F", .help = "scales all photons of a scene",
-     .high = 1e4},
-    {OPTION("background", background, SOURCE, REAL, "1"), .value_name = "F",
+    {OPTION("flux", flux, SOURCE, REAL, "1"), .value_name = "F", .of_scene = true,
+     .help = "scales all photons of a scene", .high = 1e4},
+    {OPTION("background", background, SOURCE, REAL, "1"), .value_name = "F", .of_scene = true,
      .help = "scales the solvent's photons", .high = 1e4},
-    {OPTION("crystal-strength", crystal_strength, SOURCE, REAL, "1"), .value_name = "F",
+    {OPTION("crystal-strength", crystal_strength, SOURCE, REAL, "1"), .value_name = "F", .of_scene = true,
      .help = "scales the Bragg spots' photons", .high = 1e4},
     {OPTION("events", events, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "triggers (default: a replay's frames; 30 s when paced into the hash sink; else up to 100)",
@@ -67,18 +68,18 @@ const struct option_entry option_table[] = {
      .choices = link_names},
     {OPTION("sink", sink, READOUT, CHOICE, "file"), .help = "hash checks events by checksum and stores none",
      .choices = sink_names},
-    {OPTION("trigger", trigger, READOUT, CHOICE, "none"), .help = "event selection",
+    {OPTION("trigger", trigger, SELECTION, CHOICE, "none"), .help = "event selection",
      .choices = trigger_names},
-    {OPTION("threshold", threshold, READOUT, COUNT, NULL), .value_name = "N",
+    {OPTION("threshold", threshold, SELECTION, COUNT, NULL), .value_name = "N",
      .help =
          "lowest score that is kept: peaks in the detector, or the network's (default: the trigger's own)",
      .low = 1, .high = UINT32_MAX},
-    {OPTION("peak-snr", peak_snr, READOUT, REAL, "6"), .value_name = "F",
+    {OPTION("peak-snr", peak_snr, SELECTION, REAL, "6"), .value_name = "F",
      .help = "lowest signal to noise of a peak", .low = 1, .high = 1e6},
-    {OPTION("peak-noise-floor", peak_noise_floor, READOUT, REAL, "10"), .value_name = "KEV",
+    {OPTION("peak-noise-floor", peak_noise_floor, SELECTION, REAL, "10"), .value_name = "KEV",
      .help = "about one photon: the least noise that the peak finder gives a pixel", .low = 1e-3,
      .high = 1e6},
-    {OPTION("weights", weights, READOUT, PATH, NULL), .value_name = "FILE",
+    {OPTION("weights", weights, SELECTION, PATH, NULL), .value_name = "FILE",
      .help = "of the cnn trigger (default: the built-in ones)"},
     {OPTION("teb-latency", teb_latency, READOUT, TIME, "0s"), .value_name = "TIME",
      .help = "how long the trigger event builder takes to answer", .high = 10},
@@ -88,9 +89,9 @@ const struct option_entry option_table[] = {
      .help = "after which a missing contribution is damage", .low = 1e-3, .high = 3600},
     {OPTION("hold", hold, READOUT, COUNT, NULL), .value_name = "N",
      .help = "events that can wait for a decision (default: from rate and latency)", .low = 1, .high = 65535},
-    {OPTION("roi-radius", roi_radius, READOUT, COUNT, "4"), .value_name = "N",
+    {OPTION("roi-radius", roi_radius, SELECTION, COUNT, "4"), .value_name = "N",
      .help = "roibin keeps this many pixels on each side of a peak", .high = 15},
-    {OPTION("bin", bin, READOUT, COUNT, "2"), .value_name = "N",
+    {OPTION("bin", bin, SELECTION, COUNT, "2"), .value_name = "N",
      .help = "roibin averages the rest over N x N pixels", .low = 1, .high = 16},
     {OPTION("buffers", buffers, READOUT, COUNT, NULL), .value_name = "N",
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
@@ -294,4 +295,12 @@ bool options_given(const struct options *options, const char *name)
         if (!strcmp(entry->name, name))
             return options->given[entry - option_table];
     return false;
+}
+
+const char *options_first_given(const struct options *options, unsigned groups)
+{
+    for (const struct option_entry *entry = option_table; entry->name; entry++)
+        if (entry->group & groups && options->given[entry - option_table])
+            return entry->name;
+    return NULL;
 }

@@ -112,15 +112,16 @@ enum option_group {
     OPTIONS_CODEC = 1 << 3,    /* codec, error-bound */
     OPTIONS_BACKEND = 1 << 4,  /* backend, gpu */
     OPTIONS_THREADS = 1 << 5,
-    OPTIONS_SCENARIO = (1 << 6) - 1, /* all of the above, which are also scenario keys */
-    OPTIONS_OUT = 1 << 6,
-    OPTIONS_JSON = 1 << 7,
-    OPTIONS_GOLDEN = 1 << 8,
-    OPTIONS_TO = 1 << 9,
-    OPTIONS_FROM = 1 << 10,
-    OPTIONS_FORCE = 1 << 11,
-    OPTIONS_REPORT = 1 << 12,
-    OPTIONS_BENCH = 1 << 13,
+    OPTIONS_SELECTION = 1 << 6,      /* the trigger's and roibin's settings */
+    OPTIONS_SCENARIO = (1 << 7) - 1, /* all of the above, which are also scenario keys */
+    OPTIONS_OUT = 1 << 7,
+    OPTIONS_JSON = 1 << 8,
+    OPTIONS_GOLDEN = 1 << 9,
+    OPTIONS_TO = 1 << 10,
+    OPTIONS_FROM = 1 << 11,
+    OPTIONS_FORCE = 1 << 12,
+    OPTIONS_REPORT = 1 << 13,
+    OPTIONS_BENCH = 1 << 14,
 };
 
 struct command {
@@ -139,6 +140,9 @@ void options_set_defaults(struct options *options);
 
 /* Whether the user set this option, by flag or in a scenario. `name` has no dashes in front. */
 bool options_given(const struct options *options, const char *name);
+
+/* The name of the first option of `groups` that the user set, or NULL. */
+const char *options_first_given(const struct options *options, unsigned groups);
 
 /* Parses the words after the command's name, runs it or prints its help, and logs a failure's message unless
  * that is empty. Returns the exit status. */

@@ -57,7 +57,7 @@ static enum status add_keys(yaml_document_t *document, const struct options *opt
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         char text[PATH_MAX], path[PATH_MAX];
         option_get(options, entry, text);
-        bool replaced = options->replay[0] && entry->offset == offsetof(struct options, scene);
+        bool replaced = options->replay[0] && entry->of_scene;
         if (!(entry->group & OPTIONS_SCENARIO) || !text[0] || replaced)
             continue;
         bool relative = is_relative_path(entry, text);

@@ -43,6 +43,8 @@ enum status trigger_settings_load(const struct options *options, struct trigger_
         return FAIL(error, STATUS_BAD_INPUT, "--weights needs --trigger cnn");
     if (options->trigger == TRIGGER_PEAKS)
         settings->threshold = PEAKS_DEFAULT_THRESHOLD;
+    if (options->threshold && options->trigger == TRIGGER_NONE)
+        return FAIL(error, STATUS_BAD_INPUT, "--threshold needs --trigger peaks or cnn");
     if (options->threshold)
         settings->threshold = (uint32_t)options->threshold;
     return STATUS_OK;

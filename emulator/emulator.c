@@ -165,7 +165,7 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     TRY(publish(emulator, headers, sequence_begin(&sequence, plan, headers), 0, 0, error));
     TRY(await_backlog(emulator, 0, error));
 
-    uint64_t start = clock_now();
+    uint64_t start = counts->started_at = clock_now();
     enum status status = send_triggers(emulator, &sequence, start, counts, error);
     struct error later;
     enum status closed =

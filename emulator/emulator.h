@@ -13,7 +13,8 @@ struct witness {
 
 struct emulator_counts {
     uint64_t sent, withheld;
-    uint64_t elapsed;     /* from the first trigger until the cards had moved the last, ns */
+    uint64_t started_at;  /* clock_now() of the first trigger */
+    uint64_t elapsed;     /* from then until the cards had moved the last, ns */
     uint64_t worst_delay; /* of a paced trigger behind its deadline, ns */
     uint64_t pause_depth;
 };

@@ -100,6 +100,16 @@ static enum status read_word_layout(hid_t raw, struct word_layout *word, struct 
     return STATUS_OK;
 }
 
+static enum status read_identity(hid_t raw, struct xtc2_identity *xtc2, struct error *error)
+{
+    if (attribute_exists(raw, "xtc2_name"))
+        TRY(attribute_read_text(raw, "xtc2_name", xtc2->name, sizeof xtc2->name, error));
+    if (attribute_exists(raw, "xtc2_shape"))
+        TRY(attribute_read(raw, "xtc2_shape", H5T_NATIVE_UINT32, COUNT_OF(xtc2->raw_shape), xtc2->raw_shape,
+                           error));
+    return STATUS_OK;
+}
+
 static enum status open_file(struct golden_reader *reader, const char *path, struct golden_info *info,
                              struct error *error)
 {
@@ -120,6 +130,7 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
     TRY(read_optional(reader->file, "withheld", H5T_NATIVE_UINT64, &info->withheld, error));
     TRY(read_optional(reader->file, "prescale", H5T_NATIVE_UINT64, &info->prescale, error));
     info->replayed = attribute_exists(reader->file, "replay");
+    TRY(read_identity(reader->raw.id, &info->xtc2, error));
     return read_word_layout(reader->raw.id, &info->word, error);
 }
 

@@ -12,6 +12,7 @@ struct golden_info {
     bool replayed;     /* so that nobody knows which events are hits */
     uint32_t panels, rows, cols;
     struct word_layout word;
+    struct xtc2_identity xtc2; /* only name and raw_shape, each zero where the file does not say */
 };
 
 enum status golden_open(const char *path, struct golden_reader **reader, struct golden_info *info,

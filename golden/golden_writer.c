@@ -118,6 +118,10 @@ static enum status create_images(struct golden_writer *writer, struct error *err
     const struct shape *panel = SHAPE(1, 1, constants->rows, constants->cols);
     TRY(dataset_create(writer->file, "raw", H5T_NATIVE_UINT16, empty, panel, &writer->raw, error));
     TRY(write_word_layout(writer->raw.id, &writer->detector->word, error));
+    const struct xtc2_identity *xtc2 = &writer->detector->xtc2;
+    TRY(attribute_write_text(writer->raw.id, "xtc2_name", xtc2->name, error));
+    TRY(attribute_write(writer->raw.id, "xtc2_shape", H5T_NATIVE_UINT32, COUNT_OF(xtc2->raw_shape),
+                        xtc2->raw_shape, error));
     TRY(dataset_create(writer->file, "calibrated", H5T_NATIVE_FLOAT, empty, panel, &writer->calibrated,
                        error));
     return attribute_write_text(writer->calibrated.id, "units", "keV", error);

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "common/files.h"
 #include "common/json_file.h"
 #include "common/stop.h"
 #include "common/util.h"
@@ -8,6 +7,7 @@
 #include "firmware-models/registers.h"
 #include "harness/bench/bench.h"
 #include "harness/commands.h"
+#include "harness/outputs.h"
 
 #define WHOLE_DETECTOR_PIXELS (1 << 24)
 #define INPUT_BYTES 1000000000
@@ -64,7 +64,7 @@ static enum status perform(struct bench *bench, struct error *error)
 {
     const struct options *options = &bench->options;
     if (options->json[0])
-        TRY(path_check_writable(options->json, options->force, error));
+        TRY(output_check_file(options, options->json, error));
     TRY(settle_input(&bench->options, error));
     TRY(workers_create(1, &bench->one_worker, error));
     TRY(device_open(&bench->device, options, bench->one_worker, ALONE_ON_HOST, error));

@@ -3,21 +3,18 @@
 
 #include "common/clock.h"
 #include "common/fibre.h"
-#include "common/files.h"
 #include "common/json_file.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "harness/commands.h"
 #include "harness/emulation.h"
-#include "harness/inputs.h"
+#include "harness/outputs.h"
 
 static enum status emulate(const struct options *options, const char *address, const char *golden_path,
                            struct emulator_counts *counts, struct error *error)
 {
-    if (golden_path) {
-        TRY(path_check_writable(golden_path, options->force, error));
-        TRY(inputs_check_apart(options, golden_path, error));
-    }
+    if (golden_path)
+        TRY(output_check_file(options, golden_path, error));
     struct emulation emulation = {0};
     stop_catch_signals();
     enum status status = emulation_open(&emulation, options, address, golden_path, error);
@@ -33,12 +30,13 @@ static enum status run_emulate(const struct options *options, struct error *erro
     log_set_name("emulator");
     TRY(fibre_check_address(options->to, error));
     if (options->json[0])
-        TRY(path_check_writable(options->json, options->force, error));
+        TRY(output_check_file(options, options->json, error));
     TRY(emulate(options, options->to, options->golden[0] ? options->golden : NULL, &counts, error));
     if (options->json[0])
-        TRY(json_file_save(json_pack("{sI sI sf sf sI}", "sent", (json_int_t)counts.sent, "withheld",
-                                     (json_int_t)counts.withheld, "seconds", seconds_of(counts.elapsed),
-                                     "worst_delay_ms", 1e3 * seconds_of(counts.worst_delay), "pause_depth",
+        TRY(json_file_save(json_pack("{sI sI sf sf sf sI}", "sent", (json_int_t)counts.sent, "withheld",
+                                     (json_int_t)counts.withheld, "started_at", seconds_of(counts.started_at),
+                                     "seconds", seconds_of(counts.elapsed), "worst_delay_ms",
+                                     1e3 * seconds_of(counts.worst_delay), "pause_depth",
                                      (json_int_t)counts.pause_depth),
                            options->json, error));
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,

@@ -12,6 +12,7 @@
 #include "common/workers.h"
 #include "golden/table.h"
 #include "harness/commands.h"
+#include "harness/outputs.h"
 #include "harness/recorded_event.h"
 
 enum {
@@ -244,7 +245,7 @@ static enum status write_file(struct exporter *exporter, const char *path, struc
 static enum status export_run(struct exporter *exporter, const struct options *options, struct error *error)
 {
     const struct recording *recording = &exporter->recording;
-    TRY(path_check_writable(options->out, options->force, error));
+    TRY(output_check_file(options, options->out, error));
     TRY(xtc2_run_open(options->arguments[0], &exporter->run, error));
     TRY(workers_create((unsigned)options->threads, &exporter->workers, error));
     TRY(write_file(exporter, options->out, error));

@@ -35,13 +35,14 @@ static enum status settle_options(struct run *run, struct error *error)
     options->panels = plan.panels;
     options->events = plan.triggers;
     options->duration = 0;
-    options->pool = plan.frames;
-    options->chunk_events = plan.chunk_events;
+    run->result.distinct_frames = plan.frames;
     if (!options->constants[0])
         return STATUS_OK;
     struct constants constants = {0};
     enum status status =
         constants_load(options->constants, &run->detector, plan.panels, run->workers, &constants, error);
+    run->result.has_offset = constants.pixel_offset;
+    run->result.has_mask = constants.mask;
     constants_free(&constants);
     return status;
 }
@@ -65,6 +66,18 @@ static enum status judge_processes(struct run *run, const struct process *proces
     return worst;
 }
 
+/* Once drp-gpu has made its folder, both processes have accepted their input. */
+static bool await_recording(const struct run *run, struct process processes[2])
+{
+    struct error unused;
+    while (!stop_check(&unused) && process_poll(&processes[0]) && process_poll(&processes[1])) {
+        if (path_exists(drp_recording(&run->options, &run->folder)))
+            return true;
+        clock_sleep_until(clock_now() + NS_PER_MS);
+    }
+    return false;
+}
+
 static enum status run_processes(struct run *run, enum status *outcome, struct error *error)
 {
     char(*paths)[PATH_MAX] = run->folder.paths;
@@ -77,6 +90,8 @@ static enum status run_processes(struct run *run, enum status *outcome, struct e
     struct process processes[2] = {0};
     TRY(process_start(&processes[0], "the emulator", emulator, paths[RUN_EMULATOR_LOG], true, error));
     enum status status = drp_start(&processes[1], &run->options, &run->folder, address, true, error);
+    if (!status && await_recording(run, processes))
+        status = run_folder_drop_earlier(&run->folder, error);
     processes_wait(processes, COUNT_OF(processes), status);
     *outcome = judge_processes(run, processes, COUNT_OF(processes));
     return status;
@@ -101,7 +116,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_counters(result->pipeline, &result->verdict);
     bool wrong = result->verdict.failure_count;
-    result_judge_dead_time(result);
+    result_judge_rate(result);
     *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
     return wrong ? STATUS_OK : path_remove(paths[RUN_HASH], error);
 }
@@ -118,9 +133,10 @@ static enum status perform(struct run *run, struct error *error)
     stop_release_signals();
     if (outcome == STATUS_BAD_INPUT) {
         /* The process has said why. Nothing stays that would stand in the way of the corrected command. */
-        TRY(run_folder_clear(&run->folder, error));
+        TRY(run_folder_undo(&run->folder, error));
         return outcome;
     }
+    TRY(run_folder_drop_earlier(&run->folder, error));
     bool completed = !outcome;
     if (completed)
         TRY(judge_recording(run, &outcome, error));

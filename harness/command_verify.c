@@ -1,18 +1,20 @@
-#include "common/files.h"
 #include "common/json_file.h"
 #include "harness/commands.h"
+#include "harness/outputs.h"
 #include "harness/verify/verify.h"
 
-static enum status run_verify(const struct options *options, struct error *error)
+static enum status verify(const struct options *options, const struct selection *selection,
+                          struct error *error)
 {
     struct verify_request request = {
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
         .codec = options_given(options, "codec") ? options->codec : CODEC_COUNT,
         .error_bound = options_given(options, "error-bound") ? (float)options->error_bound : 0,
+        .selection = selection,
     };
     if (options->json[0])
-        TRY(path_check_writable(options->json, options->force, error));
+        TRY(output_check_file(options, options->json, error));
     TRY(workers_create((unsigned)options->threads, &request.workers, error));
     struct verdict verdict;
     enum status status = verify_run(&request, &verdict, error);
@@ -27,12 +29,31 @@ static enum status run_verify(const struct options *options, struct error *error
     return status;
 }
 
+static enum status run_verify(const struct options *options, struct error *error)
+{
+    const char *setting = options_first_given(options, OPTIONS_SELECTION);
+    if (!setting)
+        return verify(options, NULL, error);
+    if (!options_given(options, "trigger"))
+        return FAIL(error, STATUS_BAD_INPUT, "--%s needs --trigger, as the settings are checked together",
+                    setting);
+    struct trigger_settings trigger;
+    enum status status = trigger_settings_load(options, &trigger, error);
+    const struct selection selection = selection_of(&trigger, options);
+    if (!status)
+        status = verify(options, &selection, error);
+    trigger_settings_free(&trigger);
+    return status;
+}
+
 const struct command command_verify = {
     .name = "verify",
     .usage = "XTC_DIR --golden FILE.h5 [options]",
-    .summary = "Judge XTC2 files against golden data, by the codec and bound that they state unless told",
+    .summary =
+        "Judge XTC2 files against golden data, by the codec, bound and trigger that they state unless told",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
-    .groups = OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_THREADS | OPTIONS_FORCE,
+    .groups =
+        OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_THREADS | OPTIONS_FORCE,
     .required = OPTIONS_GOLDEN,
     .least_arguments = 1,
     .most_arguments = 1,

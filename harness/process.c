@@ -125,7 +125,9 @@ void processes_wait(struct process *processes, size_t count, bool failed)
                 continue;
             }
             running++;
-            if (failed_at && now > failed_at + (process->stopped_by_us ? BEFORE_KILL_NS : BEFORE_TERM_NS)) {
+            uint64_t grace =
+                process->extra_grace + (process->stopped_by_us ? BEFORE_KILL_NS : BEFORE_TERM_NS);
+            if (failed_at && now > failed_at + grace) {
                 kill(process->id, process->stopped_by_us ? SIGKILL : SIGTERM);
                 process->stopped_by_us = true;
             }

@@ -1,6 +1,7 @@
 /* Child processes. What they say goes to a log file. */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "common/files.h"
@@ -12,6 +13,7 @@ struct process {
     bool echoes;  /* its standard error is ours too */
     int messages; /* that pipe; -1 at its end */
     int wait_status;
+    uint64_t extra_grace; /* ns that it needs to end by itself once another has failed */
     bool stopped_by_us;
     char tail[1024]; /* of its messages */
 };

@@ -4,6 +4,19 @@
 
 #include "common/util.h"
 
+/* Readers would disagree on which of two to take. */
+static enum status check_single(const struct xtc2_datagram *datagram, const struct xtc2_block *first,
+                                struct error *error)
+{
+    const struct xtc2_names_record *wanted = &first->names->record;
+    for (const struct xtc2_block *block = first + 1; block < datagram->blocks + datagram->block_count;
+         block++)
+        if (!strcmp(block->names->record.algorithm, wanted->algorithm) &&
+            !strcmp(block->names->record.detector_name, wanted->detector_name))
+            return XTC2_FAIL_AT(error, datagram, block->start, "'%s' is there twice", wanted->algorithm);
+    return STATUS_OK;
+}
+
 static enum status read_decision(const struct xtc2_datagram *datagram, struct decision *decision,
                                  struct error *error)
 {
@@ -15,7 +28,7 @@ static enum status read_decision(const struct xtc2_datagram *datagram, struct de
     if (load_u32(keep.data) > 1)
         return XTC2_FAIL_AT(error, datagram, block->start, "keep is %u, not 0 or 1", load_u32(keep.data));
     *decision = (struct decision){.score = load_u64(score.data), .keep = load_u32(keep.data)};
-    return STATUS_OK;
+    return check_single(datagram, block, error);
 }
 
 enum status event_read_decision(const struct recording *recording, const struct xtc2_event *event,
@@ -71,6 +84,25 @@ enum status event_check_vetoed(const struct recording *recording, const struct x
     return STATUS_OK;
 }
 
+enum status event_check_transition(const struct recording *recording, const struct xtc2_event *event,
+                                   struct error *error)
+{
+    bool has_run_info = false;
+    for (size_t i = 0; i < event->stream_count; i++) {
+        const struct xtc2_datagram *part = event->parts[i];
+        if (!part)
+            continue;
+        has_run_info |= xtc2_find_block(part, "runinfo", "runinfo") != NULL;
+        if (xtc2_find_block(part, recording->detector, codec_names[recording->codec]) ||
+            xtc2_find_block(part, recording->detector, codec_names[CODEC_RAW]))
+            return XTC2_FAIL_AT(error, part, part->bytes, "%s holds pixels",
+                                transition_name(event->transition));
+    }
+    if (event->transition == TRANSITION_BEGIN_RUN && !has_run_info)
+        return XTC2_FAIL_AT(error, event->first, event->first->bytes, "BeginRun has no 'runinfo'");
+    return STATUS_OK;
+}
+
 static enum status find_streams(const struct recording *recording, const struct xtc2_datagram *datagram,
                                 size_t stream, enum codec codec, struct panel_stream *streams,
                                 struct error *error)
@@ -91,6 +123,12 @@ static enum status find_streams(const struct recording *recording, const struct 
         if (!xtc2_find_value(block, name, raw ? XTC2_U16 : XTC2_U8, raw ? -1 : 1, &array))
             return XTC2_FAIL_AT(error, datagram, block->start, "panel %u has no %s array '%s'", panel,
                                 raw ? "u16" : "u8", name);
+        const uint32_t *wanted = recording->raw_shape, *found = array.shape;
+        if (raw && wanted[0] && memcmp(found, wanted, sizeof array.shape) != 0)
+            return XTC2_FAIL_AT(error, datagram, block->start,
+                                "panel %u has raw words of shape (%u, %u, %u, %u), not (%u, %u, %u, %u)",
+                                panel, found[0], found[1], found[2], found[3], wanted[0], wanted[1],
+                                wanted[2], wanted[3]);
         streams[panel] = (struct panel_stream){array.data, array.bytes};
     }
     return STATUS_OK;
@@ -114,7 +152,7 @@ static enum status read_peaks(const struct xtc2_datagram *datagram, struct event
         part->peak_count = column.elements;
     }
     part->peak_data = (struct panel_stream){block->data, block->data_bytes};
-    return STATUS_OK;
+    return check_single(datagram, block, error);
 }
 
 enum status event_read_part(const struct recording *recording, const struct xtc2_event *event, size_t stream,

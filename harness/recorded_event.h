@@ -44,6 +44,10 @@ static inline bool decision_is_veto(const struct decision *decision)
 enum status event_check_vetoed(const struct recording *recording, const struct xtc2_event *event,
                                struct error *error);
 
+/* For any but an L1Accept. */
+enum status event_check_transition(const struct recording *recording, const struct xtc2_event *event,
+                                   struct error *error);
+
 /* Fails unless each panel of the stream is there once, and the peaks if the run lists them. */
 enum status event_read_part(const struct recording *recording, const struct xtc2_event *event, size_t stream,
                             struct event_part *part, struct error *error);

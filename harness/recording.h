@@ -17,8 +17,9 @@ struct recording {
     enum codec codec;
     uint32_t panels, rows, cols;
     float error_bound;
-    struct selection selection;    /* zero where Configure has no settings */
-    struct stream_layout *layouts; /* by panel; with a tiling wherever raw words can come */
+    uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
+    struct selection selection;        /* zero where Configure has no settings */
+    struct stream_layout *layouts;     /* by panel; with a tiling wherever raw words can come */
     size_t stream_of_panel[DETECTOR_MAX_PANELS];
 };
 

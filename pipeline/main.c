@@ -46,10 +46,10 @@ static enum status take_share(struct program *program, const struct options *opt
         return FAIL(error, STATUS_BAD_INPUT,
                     "the emulator sends %u panels of %u x %u, not %u of %u x %u (%s)", shape->panels,
                     shape->rows, shape->cols, panels, detector->rows, detector->cols, detector->name);
-    if (ranks->count > panels || shape->consumers > ranks->count)
+    if (ranks->count > panels || shape->consumers != ranks->local_count)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "the emulator has %u panels and --ranks %u, which does not fit %u ranks of drp-gpu",
-                    panels, shape->consumers, ranks->count);
+                    "the emulator has %u panels and --ranks %u, but drp-gpu has %u ranks, %u on this host",
+                    panels, shape->consumers, ranks->count, ranks->local_count);
     TRY(constants_load(options->constants, detector, panels, program->workers, &program->constants, error));
     *first_panel = panels * ranks->rank / ranks->count;
     constants_keep_panels(&program->constants, *first_panel,

@@ -9,7 +9,8 @@
 #include "common/util.h"
 
 enum {
-    STRETCHES = 7
+    STRETCHES = 7,
+    FEWEST_STRETCHES = 3, /* that give a spread */
 };
 
 void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint64_t written_at)
@@ -17,6 +18,7 @@ void flow_add(struct flow_stats *flow, uint32_t events, uint64_t taken_at, uint6
     if (!events)
         return;
     flow->events += events;
+    flow->last_written_at = written_at;
     double bin = ceil(log2((double)(written_at - taken_at + 1)) * LATENCY_BINS_PER_OCTAVE);
     flow->latencies[min_u64((uint64_t)bin, LATENCY_BINS - 1)] += events;
 
@@ -46,7 +48,7 @@ static json_t *steady_rates(const struct flow_stats *flow)
     const struct flow_point *first = flow->points, *end = first + flow->point_count;
     while (first < end && first->events < flow->events / 8)
         first++;
-    if (end - first < 2)
+    if (end - first <= FEWEST_STRETCHES)
         return NULL;
     size_t steps = (size_t)(end - first) - 1, stretches = min_u64(steps, STRETCHES);
     double samples[STRETCHES];
@@ -82,16 +84,16 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
         json_pack("{sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
                   (json_int_t)counters->header_errors, "counter_jumps", (json_int_t)counters->counter_jumps,
                   "out_of_order", (json_int_t)counters->out_of_order);
-    return json_pack("{ss ss si si si sI so? sf sf sf sI sI sI so so}", "backend",
-                     backend_names[stats->device->kind], "device", stats->device->name, "buffers",
-                     (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold, "batch",
-                     (int)stats->sizing.batch, "events", (json_int_t)flow->events, "events_per_second",
-                     steady_rates(flow), "latency_p50_ms", 1e3 * flow_latency(flow, 0.5), "latency_p99_ms",
-                     1e3 * flow_latency(flow, 0.99), "host_cores",
-                     (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
-                     (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
-                     "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts, "kernels",
-                     kernels_json(stats->device));
+    return json_pack(
+        "{ss ss si si si sI so? sf sf sf sf sI sI sI so so}", "backend", backend_names[stats->device->kind],
+        "device", stats->device->name, "buffers", (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold,
+        "batch", (int)stats->sizing.batch, "events", (json_int_t)flow->events, "events_per_second",
+        steady_rates(flow), "finished_at", seconds_of(flow->last_written_at), "latency_p50_ms",
+        1e3 * flow_latency(flow, 0.5), "latency_p99_ms", 1e3 * flow_latency(flow, 0.99), "host_cores",
+        (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
+        (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
+        "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts, "kernels",
+        kernels_json(stats->device));
 }
 
 enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)

@@ -15,6 +15,7 @@ enum {
 /* Events that have been recorded. Starts zeroed. */
 struct flow_stats {
     uint64_t events, batches;
+    uint64_t last_written_at;
     uint64_t latencies[LATENCY_BINS];
     uint32_t point_count, thinning; /* there is a point for every 2^thinning batches */
     struct flow_point {

@@ -53,6 +53,7 @@ def read(psana, source, name, codec, constants=None, calib_options=None):
     found = {"experiment": run.expt, "run": run.runnum, "timestamps": []}
     for index, event in enumerate(run.events()):
         found["timestamps"].append(event.timestamp)
+        found.setdefault("keepraw", []).append(bool(event.keepraw()))
         if detector:
             found.setdefault("raw", []).append(np.array(detector.raw.raw(event)))
         if constants:

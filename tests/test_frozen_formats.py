@@ -53,3 +53,16 @@ def test_v1_run_exports_its_known_values(tmp_path, codec, known, bound):
     with h5py.File(tmp_path / "frames.h5") as file:
         np.testing.assert_allclose(file["entry/data/data"][:].astype("f8"), known(), rtol=0, atol=bound)
         assert list(file["entry/data/timestamp"]) == TIMESTAMPS
+
+
+@pytest.mark.parametrize("trigger", ["peaks", "cnn"])
+def test_v1_triggered_run_verifies_and_exports(tmp_path, trigger):
+    folder = V1 / "triggered"
+    beamrig("verify", folder / trigger, golden=folder / "golden.h5")
+    beamrig("export", folder / trigger, out=tmp_path / "frames.h5")
+    with h5py.File(tmp_path / "frames.h5") as file:
+        entry = file["entry"]
+        assert list(entry["trigger/keep"]) == [0, 1, 0]
+        assert (entry["prescaled/data"][:] == 1000).all()
+        assert entry["data/data"][1, 1, 8, 7:10].tolist() == [100, 200, 100]
+        assert [entry["peaks"][column][0] for column in ("event", "panel", "row", "col")] == [1, 1, 8, 8]

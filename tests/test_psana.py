@@ -143,3 +143,15 @@ def test_common_mode_of_real_frames_is_psanas_bit_for_bit(samples, tmp_path, cmp
     assert np.array_equal(ours.view("u4"), theirs["calib"].view("u4"))
     uncorrected = (np.float32(words) - pedestals[0]) * (1 / JUNGFRAU_GAINS[0])
     assert (ours != uncorrected)[(words >> 14 == 0) & (good == 1)].mean() > 0.1
+
+
+@pytest.mark.usefixtures("_mpi")
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_whole_events_are_built_from_the_ranks_streams(tmp_path, ranks):
+    folder = tmp_path / "run"
+    run(folder, panels=5, events=4, codec="raw", ranks=ranks, prescale=3, backend="cpu")
+    found = psana_read(folder, "exp", name="epixuhr", codec="raw")
+    words, timestamps = golden(folder, "raw")
+    assert list(found["timestamps"]) == timestamps
+    assert np.array_equal(found["raw"], words)
+    assert list(found["keepraw"]) == [True, False, False, True]

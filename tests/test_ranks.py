@@ -16,6 +16,7 @@ from conftest import unavailable
 from golden_data import TINY
 from processes import flowing_run, ids_of, members, started, wait_until
 from rig import BEAMRIG, DRP_GPU, beamrig, run
+from verify_case import MPIRUN
 
 SCENE = {"panels": 5, "events": 8, "hit_fraction": 0.5, "trigger": "peaks", "codec": "roibin", "prescale": 5}
 SMALL = {"detector": TINY, "panels": 2, "pool": 4, "backend": "cpu", "ranks": 2}
@@ -119,6 +120,7 @@ def test_a_dead_rank_ends_the_job_and_every_file_parses(tmp_path, rank):
         os.kill(ids_of(process, "drp-gpu")[rank], signal.SIGKILL)
         assert process.wait(20) == 4
         wait_until(lambda: not members(process.pid), 20)
+    assert "a rank of drp-gpu was killed by SIGKILL" in (tmp_path / "result.json").read_text()
     files = list((tmp_path / "xtc").rglob("*.xtc2"))
     assert len(files) == 4
     for path in files:
@@ -168,3 +170,11 @@ def test_too_few_buffers_show_as_dead_time_and_never_as_loss(tmp_path, backend):
     assert ledger["written"] == ledger["sent"] == 2500 - ledger["withheld"]
     with h5py.File(tmp_path / "golden.h5") as golden:
         assert np.diff(golden["events/pulse_id"]).max() > 2 * 186
+
+
+@pytest.mark.usefixtures("_mpi")
+def test_an_emulator_that_expects_other_ranks_is_named(tmp_path):
+    fibre = f"fibre:ranks-{os.getpid()}"
+    with started(*MPIRUN, "-n", 2, DRP_GPU, "--from", fibre, "--out", tmp_path, "--detector", TINY) as job:
+        beamrig("emulate", to=fibre, detector=TINY, panels=2, status=4)
+        assert "--ranks 1, but drp-gpu has 2 ranks" in job.communicate(timeout=60)[0]

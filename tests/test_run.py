@@ -60,10 +60,8 @@ def test_real_frames_pass(real_jungfrau, tmp_path, backend, codec):
         assert result["ratio"] >= 3.3
     if codec == "lossless":
         # Configure holds the pedestals once, which two events would not pay off.
-        events = [
-            each for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK) if each.transition == xtc.L1_ACCEPT
-        ]
-        assert 2 * 2**20 / sum(len(bytes(event)) for event in events) > 1.29
+        events = xtc.events(xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK))
+        assert result["event_ratio"] == 2 * 2**20 / sum(len(bytes(event)) for event in events) > 1.29
 
 
 def test_the_whole_detector_passes(tmp_path, backend):
@@ -174,3 +172,38 @@ def test_the_two_programs_work_by_hand(tmp_path, detector, status):
             assert "sends 2 panels of 37 x 131, not 2 of 512 x 1024" in pipeline.stdout.read()
     if not status:
         assert "100 written" in beamrig("verify", tmp_path / "xtc", golden=golden).stdout
+
+
+def test_the_rate_counts_the_time_that_events_wait_in_buffers(tmp_path):
+    # All 20 fit the DMA buffers at once, but only 2 can wait for a decision at a time.
+    slow = {"detector": TINY, "events": 20, "pool": 2, "hold": 2, "teb_latency": "20ms", "backend": "cpu"}
+    rate = run(tmp_path, **slow)["rate"]
+    assert rate["seconds"] >= 9 * 0.02
+    assert rate["events_per_second"] == pytest.approx(20 / rate["seconds"])
+
+
+def test_a_backlog_that_buffers_hide_is_named(tmp_path):
+    slow = {"detector": TINY, "rate": "5kHz", "pool": 2, "hold": 1, "teb_latency": "20ms", "backend": "cpu"}
+    done = beamrig("run", events=3, out=tmp_path / "short", no_report=True, **slow)
+    assert "does not show that 5000 Hz can be sustained" in done.stdout
+    result = run(tmp_path / "long", events=60, status=3, **slow)
+    assert (result["ledger"]["withheld"], result["rate"]["sustained"]) == (0, False)
+    assert "s behind the triggers" in result["failures"][0]["message"]
+
+
+def test_flags_replace_what_a_saved_scenario_settled(tmp_path):
+    common = {"detector": TINY, "events": 3, "backend": "cpu"}
+    run(tmp_path / "first", trigger="peaks", sink="hash", flux=2, **common)
+    scenario = tmp_path / "first" / "scenario.yaml"
+    assert run(tmp_path / "cnn", scenario, trigger="cnn")["trigger"]["threshold"] == 200
+    run(tmp_path / "longer", scenario, trigger="none", sink="file", events=5)
+    assert len(recorded(tmp_path / "longer")) == 2
+    assert not run(tmp_path / "replay", scenario, replay=tmp_path / "first/golden.h5")["provenance"][
+        "synthetic"
+    ]
+
+
+def test_the_summary_says_which_constants_are_absent(real_jungfrau, tmp_path):
+    summary = beamrig("run", out=tmp_path, codec="lossless", no_report=True, **real_jungfrau).stdout
+    assert "constants.h5, no mask, no pixel_offset" in summary
+    assert "for the events alone" in summary

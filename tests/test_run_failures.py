@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import xtc
 from golden_data import TINY
 from processes import flowing_run, ids_of, members, wait_until
-from rig import BEAMRIG, beamrig, run
+from rig import BEAMRIG, FIXTURES, beamrig, run
 
 QUICK = {"detector": TINY, "events": 3, "backend": "cpu"}
 
@@ -37,6 +38,8 @@ QUICK = {"detector": TINY, "events": 3, "backend": "cpu"}
         (["--replay", "absent.h5"], "absent.h5"),
         (["--constants", "absent.h5"], "absent.h5"),
         (["absent.yaml"], "absent.yaml: No such file"),
+        (["--threshold", "3"], "--threshold needs --trigger"),
+        (["--replay", "f.h5", "--flux", "2"], "flux is for a scene"),
         (["--ranks", "2"], "at least as many panels"),
         (["--common-mode", "7,9,100"], "--common-mode: 9 is outside 0 to 7"),
         (["--detector", TINY, "--link", "resident", "--pool", "3", "--buffers", "4"], "multiple of --pool"),
@@ -68,7 +71,8 @@ def test_a_scenario_as_people_save_it_gives_the_same_run(tmp_path):
     folder = tmp_path / "mes données"
     folder.mkdir()
     (folder / "my tiny.yaml").write_text(TINY.read_text())
-    text = "\ufeff# mine\r\nDetector: my tiny.yaml\r\n\r\nEVENTS: '4'\r\nerror_bound: \"0.5\"\r\ncodec: LC # yes\r\nrate: 35 khz\r\n"
+    text = "\ufeff# mine\r\nDetector: my tiny.yaml\r\n\r\nEVENTS: '4'\r\n"
+    text += 'error_bound: "0.5"\r\ncodec: LC # yes\r\nrate: 35 khz\r\n'
     (folder / "s.yaml").write_bytes(text.encode())
     assert run(folder / "out", folder / "s.yaml", backend="cpu")["rate"]["requested_hz"] == pytest.approx(
         35714.286
@@ -89,9 +93,33 @@ def test_an_earlier_run_is_replaced_only_when_forced(tmp_path):
             "run", out=tmp_path, replay=f"{tmp_path}/golden.h5:raw", force=True, status=2, **QUICK
         ).stderr
     )
+    beamrig("run", out=tmp_path, link="resident", pool=2, buffers=3, force=True, status=2, **QUICK)
     assert json.loads((tmp_path / "result.json").read_text()) == first
+    beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
     assert run(tmp_path, seed=2, force=True, **QUICK)["provenance"]["seed"] == 2
     assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert not list(tmp_path.glob("earlier*"))
+
+
+def test_force_never_replaces_an_input(tmp_path):
+    run(tmp_path, **QUICK)
+    golden, folder = tmp_path / "golden.h5", tmp_path / "xtc"
+    weights = shutil.copy(FIXTURES / "weights" / "sfx.cnn", tmp_path / "logs")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for words in (
+        ["run", "--trigger", "cnn", "--weights", weights, "--out", tmp_path],
+        ["verify", folder, "--golden", golden, "--json", golden],
+        ["verify", folder, "--golden", golden, "--json", folder / xtc.SMALLDATA],
+        ["export", folder, "--out", folder / xtc.FIRST_CHUNK],
+    ):
+        beamrig(*words, force=True, status=2)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_a_missing_output_folder_is_named_before_the_work(tmp_path):
+    done = beamrig("bench", json=tmp_path / "absent" / "b.json", status=2)
+    assert "absent/b.json: No such file" in done.stderr
+    assert not done.stdout
 
 
 def test_cuda_is_never_replaced_silently(tmp_path, monkeypatch):
@@ -130,7 +158,7 @@ def test_one_death_ends_everything_and_the_files_parse(tmp_path, victim, number)
     if (victim, number) != ("run", signal.SIGKILL):
         assert process.returncode == 4
         result = json.loads((tmp_path / "result.json").read_text())
-        assert result["verdict"] == "fail"
+        assert (result["verdict"], result["ledger"]) == ("fail", None)
         assert any(number.name in failure["message"] for failure in result["failures"])
     stat = json.loads(beamrig("xtc", "stat", tmp_path / "xtc" / xtc.FIRST_CHUNK, status=None).stdout)
     assert stat["transitions"]["L1Accept"] > 10
@@ -162,3 +190,7 @@ def test_a_write_that_fails_exits_4_and_names_the_file(tmp_path):
     )
     assert done.returncode == 4
     assert f"{xtc.FIRST_CHUNK}: File too large" in done.stdout
+    for name in (xtc.FIRST_CHUNK, xtc.SMALLDATA):
+        assert json.loads(beamrig("xtc", "stat", tmp_path / "xtc" / name).stdout)["trailing_bytes"] == 0
+    beamrig("report", tmp_path)
+    assert "were not checked" in (tmp_path / "report.html").read_text()

@@ -409,6 +409,40 @@ def test_run_holds_the_files_to_its_weights(source, tmp_path):
     assert failures == ["in the files, weights is another file"]
 
 
+def test_verify_holds_the_files_to_a_trigger_that_it_is_told(case):
+    case.verify(status=0, trigger="peaks", threshold=2)
+    assert case.failure(trigger="peaks")["message"] == "in the files, threshold is 2, not 5"
+    assert "--bin needs --trigger" in beamrig("verify", case.xtc, golden=case.golden, bin=2, status=2).stderr
+
+
+@pytest.mark.parametrize("algorithm", ["decision", "peaks"])
+def test_a_second_decision_or_peak_list_fails(case, algorithm):
+    case.whole_event(1).root.children += case.blocks(1, algorithm)
+    if algorithm == "decision":
+        case.streams[0].events[1].root.children += case.blocks(1, algorithm)[:1]
+    assert f"'{algorithm}' is there twice" in case.first_failure()[2]
+
+
+def test_raw_words_need_the_shape_that_readers_expect(case):
+    shapes = case.blocks(0, "raw")[1].child(xtc.SHAPES)
+    shapes.payload[:12] = struct.pack("<3I", 1, *reversed(TINY_PANEL))
+    assert "shape (1, 131, 37, 0), not (1, 37, 131, 0)" in case.first_failure()[2]
+
+
+def test_transitions_hold_run_info_and_no_pixels(case):
+    datagrams = case.streams[0].datagrams
+    xtc.first(datagrams, xtc.DISABLE).root.children += case.blocks(1, "roibin")
+    assert case.first_failure()[2].endswith("Disable holds pixels")
+    xtc.first(datagrams, xtc.BEGIN_RUN).root.children.clear()
+    assert case.first_failure()[2].endswith("BeginRun has no 'runinfo'")
+
+
+def test_golden_data_of_another_detector_fails(case):
+    with h5py.File(case.golden, "r+") as golden:
+        golden["raw"].attrs["xtc2_name"] = "other"
+    assert case.first_failure()[2] == "the files' detector is tiny, the golden data's other"
+
+
 # The result
 
 
@@ -473,7 +507,8 @@ def test_export_has_written_frames_all_decisions_peaks_and_raw_words(source, tmp
         (index, *peak) for index, event in enumerate(WRITTEN) for frame, *peak in PEAKS if frame == event % 4
     ]
     assert peaks["intensity"] == pytest.approx(16 * 3000 / 40, rel=0.03)
-    assert peaks["snr"] == pytest.approx((9 * 2400 + 1600) / 40 / 30, rel=0.1)
+    # All of it lies in the core, whose 9 pixels each have the noise floor of 10 keV.
+    assert peaks["snr"] == pytest.approx(16 * 3000 / 40 / 30, rel=0.03)
 
 
 def test_export_of_a_run_that_vetoed_everything_has_its_decisions(source, tmp_path):

@@ -1,6 +1,7 @@
 """Records good runs for the verifier's tests to spoil."""
 
 import json
+import shlex
 import subprocess
 import uuid
 
@@ -8,10 +9,10 @@ import xtc
 from rig import DRP_GPU, beamrig, flags
 
 # On this host alone, and off the network.
-MPIRUN = (
+MPIRUN = shlex.split(
     "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader "
     "--mca plm isolated --mca oob_tcp_if_include lo"
-).split()
+)
 
 
 class Case:

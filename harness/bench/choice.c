@@ -19,6 +19,10 @@ const char *work_name(size_t work)
 void work_apply(size_t work, struct options *options)
 {
     options->trigger = trigger_of(work);
+    if (options->trigger == TRIGGER_NONE)
+        options->threshold = 0;
+    if (options->trigger != TRIGGER_CNN)
+        options->weights[0] = '\0';
     if (work < CODEC_COUNT)
         options->codec = (enum codec)work;
 }

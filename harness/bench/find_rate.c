@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/timing.h"
 #include "harness/bench/bench.h"
+#include "harness/run/result.h"
 
 #define USUAL_SECONDS 2.0
 #define PRECISION 0.01
@@ -12,7 +13,6 @@ enum {
     MOST_TRIALS = 14
 };
 
-/* The cards' buffers can hide a small excess for many seconds, so a trial must also end without a backlog. */
 static enum status try_rate(struct trials *trials, const struct options *options, double rate, json_t *log,
                             bool *held, double *reached, struct error *error)
 {
@@ -21,11 +21,12 @@ static enum status try_rate(struct trials *trials, const struct options *options
     paced.rate = rate;
     paced.events = (uint64_t)ceil(rate * (options->duration > 0 ? options->duration : USUAL_SECONDS));
     enum status status = trial_run(trials, &paced, &trial, error);
+    double seconds = result_seconds(&paced, seconds_of(trial.counts.started_at), trial.pipeline);
     json_decref(trial.pipeline);
     TRY(status);
 
-    *reached = (double)trial.counts.sent / seconds_of(trial.counts.elapsed);
-    *held = !trial.counts.withheld && *reached >= rate * (1 - PRECISION / 2);
+    *reached = (double)trial.counts.sent / fmax(seconds, seconds_of(trial.counts.elapsed));
+    *held = !trial.counts.withheld && result_kept_pace(&paced, seconds);
     printf("  %9.0f Hz  %s (%" PRIu64 " withheld, %.0f Hz moved)\n", rate, *held ? "holds" : "fails",
            trial.counts.withheld, *reached);
     fflush(stdout);

@@ -95,6 +95,7 @@ enum status trial_run(struct trials *trials, const struct options *options, stru
     settings.force = true;
     memcpy(settings.out, trials->folder, sizeof settings.out);
     TRY(run_folder_prepare(&folder, &settings, error));
+    TRY(run_folder_drop_earlier(&folder, error));
     TRY(options_save_scenario(&settings, folder.paths[RUN_SCENARIO], error));
     TRY(send_run(trials, &settings, &folder, &trial->counts, error));
     TRY(drp_load_figures(&settings, &folder, &trial->pipeline, error));

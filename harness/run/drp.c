@@ -3,9 +3,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/json_file.h"
 #include "common/util.h"
 #include "pipeline/stats.h"
+
+/* A signal during its own abort crashes mpirun, which then never says which rank died. */
+#define MPIRUN_ABORT_NS (4 * NS_PER_SECOND)
 
 /* Open MPI on this host alone and off the network, with any number of ranks, for root too. The user's own
  * settings come first. */
@@ -55,8 +59,10 @@ enum status drp_start(struct process *process, const struct options *options, co
                            NULL};
     if (options->ranks > 1)
         prepare_mpi();
-    return process_start(process, "drp-gpu", words + (options->ranks > 1 ? 0 : LAUNCHER_WORDS),
-                         folder->paths[RUN_PIPELINE_LOG], echoes, error);
+    TRY(process_start(process, "drp-gpu", words + (options->ranks > 1 ? 0 : LAUNCHER_WORDS),
+                      folder->paths[RUN_PIPELINE_LOG], echoes, error));
+    process->extra_grace = options->ranks > 1 ? MPIRUN_ABORT_NS : 0;
+    return STATUS_OK;
 }
 
 static void add_figure(json_t *total, const json_t *own, const char *key)
@@ -83,6 +89,8 @@ enum status drp_load_figures(const struct options *options, const struct run_fol
             add_figure(*figures, own, summed[i]);
         for (void *at = json_object_iter(counters); at; at = json_object_iter_next(counters, at))
             add_figure(counters, json_object_get(own, "counters"), json_object_iter_key(at));
+        if (json_number_at(own, "finished_at") > json_number_at(*figures, "finished_at"))
+            json_object_set(*figures, "finished_at", json_object_get(own, "finished_at"));
         json_decref(own);
     }
     return STATUS_OK;

@@ -1,7 +1,13 @@
 #include "harness/run/folder.h"
 
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "common/files.h"
-#include "harness/inputs.h"
+#include "common/text.h"
+#include "harness/outputs.h"
 
 static const char *const names[RUN_ENTRIES] = {
     [RUN_SCENARIO] = "scenario.yaml",
@@ -18,20 +24,44 @@ static const char *const names[RUN_ENTRIES] = {
     [RUN_PIPELINE_JSON] = "logs/drp-gpu.json",
 };
 
-enum status run_folder_clear(const struct run_folder *folder, struct error *error)
+static enum status move(const char *from, const char *to, struct error *error)
 {
-    for (size_t i = 0; i < RUN_ENTRIES; i++)
-        TRY(path_remove(folder->paths[i], error));
+    if (rename(from, to) && errno != ENOENT)
+        return FAIL(error, STATUS_HOST, "cannot move %s to %s: %s", from, to, strerror(errno));
     return STATUS_OK;
 }
 
 enum status run_folder_prepare(struct run_folder *folder, const struct options *options, struct error *error)
 {
+    char aside[PATH_MAX];
     for (size_t i = 0; i < RUN_ENTRIES; i++) {
         TRY(path_join(folder->paths[i], options->out, names[i], error));
-        TRY(path_check_writable(folder->paths[i], options->force, error));
-        TRY(inputs_check_apart(options, folder->paths[i], error));
+        TRY(output_check(options, folder->paths[i], error));
     }
-    TRY(run_folder_clear(folder, error));
+    TRY(text_format(folder->earlier, PATH_MAX, error, "%s/earlier-run-%d", options->out, (int)getpid()));
+    for (size_t i = 0; i < RUN_ENTRIES; i++) {
+        if (!path_exists(folder->paths[i]))
+            continue;
+        TRY(folder_create(folder->earlier, error));
+        TRY(path_join(aside, folder->earlier, names[i], error));
+        TRY(move(folder->paths[i], aside, error));
+    }
     return folder_create(folder->paths[RUN_LOGS], error);
+}
+
+enum status run_folder_drop_earlier(const struct run_folder *folder, struct error *error)
+{
+    return path_remove(folder->earlier, error);
+}
+
+enum status run_folder_undo(const struct run_folder *folder, struct error *error)
+{
+    char aside[PATH_MAX];
+    for (size_t i = 0; i < RUN_ENTRIES; i++)
+        TRY(path_remove(folder->paths[i], error));
+    for (size_t i = 0; i < RUN_ENTRIES; i++) {
+        TRY(path_join(aside, folder->earlier, names[i], error));
+        TRY(move(aside, folder->paths[i], error));
+    }
+    return run_folder_drop_earlier(folder, error);
 }

@@ -21,9 +21,13 @@ enum run_entry {
 
 struct run_folder {
     char paths[RUN_ENTRIES][PATH_MAX];
+    char earlier[PATH_MAX];
 };
 
-/* Makes options->out ready. An earlier run there is refused, or with --force removed; other files stay. */
+/* Makes options->out ready. An earlier run there is refused, or with --force set aside; other files stay. */
 enum status run_folder_prepare(struct run_folder *folder, const struct options *options, struct error *error);
 
-enum status run_folder_clear(const struct run_folder *folder, struct error *error);
+enum status run_folder_drop_earlier(const struct run_folder *folder, struct error *error);
+
+/* Removes this run, and puts back the earlier one unless it has been dropped. */
+enum status run_folder_undo(const struct run_folder *folder, struct error *error);

@@ -1,6 +1,7 @@
 #include "harness/run/result.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sys/utsname.h>
 #include <time.h>
 
@@ -9,6 +10,32 @@
 #include "common/version.h"
 #include "firmware-models/registers.h"
 
+#define PACE_TOLERANCE 0.005
+/* No burst that buffers are meant to absorb takes this long to work off. */
+#define MOST_SECONDS_BEHIND 1.0
+
+double result_seconds(const struct options *options, double started_at, const json_t *pipeline)
+{
+    return json_number_at(pipeline, "finished_at") - started_at - options->teb_latency;
+}
+
+static double seconds_behind(const struct options *options, double seconds)
+{
+    return seconds - (double)options->events / options->rate - options->teb_jitter;
+}
+
+bool result_kept_pace(const struct options *options, double seconds)
+{
+    return seconds_behind(options, seconds) <= PACE_TOLERANCE * seconds;
+}
+
+static double run_seconds(const struct run_result *result)
+{
+    return fmax(
+        json_number_at(result->emulator, "seconds"),
+        result_seconds(result->options, json_number_at(result->emulator, "started_at"), result->pipeline));
+}
+
 static double panel_bytes(const struct run_result *result)
 {
     return (double)(detector_pixels(result->detector) * sizeof(uint16_t));
@@ -16,7 +43,7 @@ static double panel_bytes(const struct run_result *result)
 
 static double events_per_second(const struct run_result *result)
 {
-    return json_number_at(result->emulator, "sent") / json_number_at(result->emulator, "seconds");
+    return json_number_at(result->emulator, "sent") / run_seconds(result);
 }
 
 static double raw_gb_s(const struct run_result *result)
@@ -40,10 +67,16 @@ void result_judge_counters(const json_t *pipeline, struct verdict *verdict)
     }
 }
 
-void result_judge_dead_time(struct run_result *result)
+void result_judge_rate(struct run_result *result)
 {
     const struct options *options = result->options;
     double withheld = json_number_at(result->emulator, "withheld");
+    double behind = options->rate > 0 ? seconds_behind(options, run_seconds(result)) : 0;
+    if (withheld == 0 && behind > MOST_SECONDS_BEHIND)
+        verdict_add_failure(
+            &result->verdict,
+            "the pipeline ended %.1f s behind the triggers, which a longer run would show as dead time",
+            behind);
     if (withheld == 0)
         return;
     double needed = options->rate * (panel_bytes(result) + sizeof(struct timing_header)) / 1e9;
@@ -72,11 +105,14 @@ static json_t *rate_json(const struct run_result *result)
     json_object_set_new(rate, "ranks", json_integer((json_int_t)options->ranks));
     if (!result->emulator || !result->pipeline)
         return rate;
-    json_object_update_new(rate,
-                           json_pack("{sf sf sf sO sO}", "events_per_second", events_per_second(result),
-                                     "raw_gb_s", raw_gb_s(result), "dead_time", dead_time(result), "seconds",
-                                     json_object_get(result->emulator, "seconds"), "worst_trigger_delay_ms",
-                                     json_object_get(result->emulator, "worst_delay_ms")));
+    json_object_update_new(rate, json_pack("{sf sf sf sf sO}", "events_per_second", events_per_second(result),
+                                           "raw_gb_s", raw_gb_s(result), "dead_time", dead_time(result),
+                                           "seconds", run_seconds(result), "worst_trigger_delay_ms",
+                                           json_object_get(result->emulator, "worst_delay_ms")));
+    if (options->rate > 0)
+        json_object_set_new(
+            rate, "sustained",
+            json_boolean(dead_time(result) == 0 && result_kept_pace(options, run_seconds(result))));
     static const char *const measured[] = {"backend",    "buffers",           "hold",
                                            "batch",      "latency_p50_ms",    "latency_p99_ms",
                                            "host_cores", "host_memory_bytes", NULL};
@@ -101,7 +137,7 @@ static json_t *provenance_json(const struct run_result *result)
                   "codec", codec_names[options->codec], "device", json_object_get(result->pipeline, "device"),
                   "card", "software model", "host", host.nodename, "date", date, "version", beamrig_version,
                   "commit", beamrig_commit);
-    json_object_set_new(provenance, "distinct_frames", json_integer((json_int_t)options->pool));
+    json_object_set_new(provenance, "distinct_frames", json_integer((json_int_t)result->distinct_frames));
     json_object_set_new(provenance, "trigger", json_string(trigger_names[options->trigger]));
     if (!options->replay[0])
         json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
@@ -122,23 +158,29 @@ json_t *result_to_json(const struct run_result *result)
 void result_print(const struct run_result *result, FILE *to)
 {
     const struct options *options = result->options;
-    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s\n", result->detector->name,
+    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s%s%s\n", result->detector->name,
             options->panels, options->panels == 1 ? "" : "s",
-            options->constants[0] ? options->constants : "nominal");
+            options->constants[0] ? options->constants : "nominal",
+            options->constants[0] && !result->has_mask ? ", no mask" : "",
+            options->constants[0] && !result->has_offset ? ", no pixel_offset" : "");
     if (options->replay[0])
-        fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", options->replay, options->pool);
+        fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", options->replay, result->distinct_frames);
     else
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
-                scene_names[options->scene], options->seed, options->pool);
+                scene_names[options->scene], options->seed, result->distinct_frames);
     if (result->emulator && result->pipeline) {
         fprintf(to, "pipeline   %s model, link %s, %" PRIu64 " x %s (%s), sink %s\n",
                 card_names[options->card], link_names[options->link], options->ranks,
                 json_string_value(json_object_get(result->pipeline, "backend")),
                 json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
         fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
-                raw_gb_s(result), json_number_at(result->emulator, "seconds"),
+                raw_gb_s(result), run_seconds(result),
                 options->rate > 0 ? "in real time"
                                   : "in lockstep (virtual time, as fast as the emulator goes)");
+        if (options->rate > 0 && dead_time(result) == 0 && !result_kept_pace(options, run_seconds(result)))
+            fprintf(to,
+                    "           ended %.3g ms behind, so it does not show that %.0f Hz can be sustained\n",
+                    1e3 * seconds_behind(options, run_seconds(result)), options->rate);
     }
     fprintf(to, "output     %s\n", options->out);
     verdict_print(&result->verdict, to);

@@ -6,17 +6,26 @@
 #include "harness/verify/verify.h"
 
 struct run_result {
-    const struct options *options; /* with nothing left open */
+    const struct options *options; /* with panels and events settled */
     const struct detector *detector;
     json_t *emulator, *pipeline; /* what the two measured; NULL where one failed */
+    uint64_t distinct_frames;
+    bool has_offset, has_mask; /* among the user's constants */
     struct verdict verdict;
 };
 
 /* Fails the verdict for each of the pipeline's error counters that is not 0. */
 void result_judge_counters(const json_t *pipeline, struct verdict *verdict);
 
-/* Fails the verdict, with the likely cause, if triggers were withheld. */
-void result_judge_dead_time(struct run_result *result);
+/* Seconds from the first trigger, at `started_at` on the host's clock, until the last event was written,
+ * without the one wait for the event builder that any length of run has. */
+double result_seconds(const struct options *options, double started_at, const json_t *pipeline);
+
+/* Whether a paced run that took `seconds` ended without a backlog, which buffers can hide for long. */
+bool result_kept_pace(const struct options *options, double seconds);
+
+/* Fails the verdict, with the likely cause, if triggers were withheld or the pipeline fell far behind. */
+void result_judge_rate(struct run_result *result);
 
 json_t *result_to_json(const struct run_result *result);
 void result_print(const struct run_result *result, FILE *to);

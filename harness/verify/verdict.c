@@ -2,6 +2,8 @@
 
 #include "harness/verify/verifier.h"
 
+#define NOTABLE_OVERHEAD 1.05
+
 enum {
     FAILURES_PRINTED = 5
 };
@@ -73,11 +75,17 @@ json_t *verdict_to_json(const struct verdict *verdict)
                                 (json_int_t)verdict->decisions_compared, "codec", verdict->codec,
                                 "error_bound", verdict->error_bound, "unit", verdict->unit, "against",
                                 verdict->against_promise ? "promise" : "golden");
-    return json_pack("{ss so so sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass",
-                     "ledger", ledger_json(&verdict->ledger), "trigger", trigger_json(&verdict->trigger),
-                     "ratio", verdict->ratio, "max_error", verdict->max_error, "checked", checked,
-                     "failure_count", (json_int_t)verdict->failure_count, "failures",
-                     verdict->failures ? json_deep_copy(verdict->failures) : json_array());
+    json_t *json =
+        json_pack("{ss so so sf sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass",
+                  "ledger", ledger_json(&verdict->ledger), "trigger", trigger_json(&verdict->trigger),
+                  "ratio", verdict->ratio, "event_ratio", verdict->event_ratio, "max_error",
+                  verdict->max_error, "checked", checked, "failure_count", (json_int_t)verdict->failure_count,
+                  "failures", verdict->failures ? json_deep_copy(verdict->failures) : json_array());
+    static const char *const from_files[] = {"ledger",    "trigger", "ratio", "event_ratio",
+                                             "max_error", "checked", NULL};
+    for (const char *const *key = from_files; *key && !verdict->files_read; key++)
+        json_object_set_new(json, *key, json_null());
+    return json;
 }
 
 static void print_ledger(const struct ledger *ledger, FILE *to)
@@ -137,7 +145,7 @@ static void print_error(const struct verdict *verdict, FILE *to)
         fputs("compared bit for bit\n", to);
 }
 
-void verdict_print(const struct verdict *verdict, FILE *to)
+static void print_findings(const struct verdict *verdict, FILE *to)
 {
     print_ledger(&verdict->ledger, to);
     if (verdict->trigger.decides)
@@ -145,8 +153,18 @@ void verdict_print(const struct verdict *verdict, FILE *to)
     print_checks(verdict, to);
     if (verdict->events_decoded || verdict->decisions_compared)
         fprintf(to, "ratio      %.3f with %s\n", verdict->ratio, verdict->codec);
+    if (verdict->events_decoded && verdict->event_ratio > NOTABLE_OVERHEAD * verdict->ratio)
+        fprintf(to, "           %.3f for the events alone, without Configure\n", verdict->event_ratio);
     if (verdict->events_decoded)
         print_error(verdict, to);
+}
+
+void verdict_print(const struct verdict *verdict, FILE *to)
+{
+    if (verdict->files_read)
+        print_findings(verdict, to);
+    else
+        fputs("checked    nothing, as the run did not finish; 'beamrig verify' judges what it left\n", to);
     print_failures(verdict, to);
     fputs(verdict->failure_count ? "FAIL\n" : "PASS\n", to);
 }

@@ -57,7 +57,7 @@ struct verifier {
     struct golden_info info;
     struct xtc2_run *run;
     struct recording recording;
-    uint64_t file_bytes;
+    uint64_t file_bytes, transition_bytes;
 
     struct event_search search;
     uint64_t last_timestamp;

@@ -62,6 +62,10 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
                     "the files' panels, rows and columns are (%u, %u, %u), the golden data's (%u, %u, %u)",
                     recording->panels, recording->rows, recording->cols, info->panels, info->rows,
                     info->cols);
+    if (info->xtc2.name[0] && strcmp(info->xtc2.name, recording->detector) != 0)
+        verifier_fail(verifier, "configure", NO_EVENT, "the files' detector is %s, the golden data's %s",
+                      recording->detector, info->xtc2.name);
+    memcpy(recording->raw_shape, info->xtc2.raw_shape, sizeof info->xtc2.raw_shape);
     for (size_t i = 0; i < configure->stream_count; i++) {
         const struct xtc2_datagram *part = configure->parts[i];
         struct stream_check *stream = &verifier->streams[i];
@@ -79,8 +83,11 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
 static enum status check_event(struct verifier *verifier, const struct xtc2_event *event)
 {
     struct sent_event sent = {.index = NO_EVENT};
+    uint64_t bytes = 0;
     for (size_t i = 0; i < event->stream_count; i++)
-        verifier->file_bytes += event->parts[i] ? event->parts[i]->size : 0;
+        bytes += event->parts[i] ? event->parts[i]->size : 0;
+    verifier->file_bytes += bytes;
+    verifier->transition_bytes += event->transition == TRANSITION_L1_ACCEPT ? 0 : bytes;
     if (event->transition == TRANSITION_CONFIGURE && !verifier->begun)
         TRY(verifier_absorb(verifier, "configure", NO_EVENT, prepare_contents(verifier, event)));
     if (event->transition == TRANSITION_L1_ACCEPT)
@@ -90,6 +97,9 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
     bool damaged = headers_check(verifier, event, &sent);
     if (sent.index != NO_EVENT && verifier->pixels)
         TRY(contents_check(verifier, event, &sent, damaged));
+    if (event->transition != TRANSITION_L1_ACCEPT && verifier->pixels)
+        TRY(verifier_absorb(verifier, "transition", NO_EVENT,
+                            event_check_transition(&verifier->recording, event, verifier->error)));
     return smalldata_check(verifier, event, sent.index);
 }
 
@@ -127,12 +137,14 @@ static enum status judge(struct verifier *verifier)
     double raw_bytes =
         (double)verdict->ledger.sent * info->panels * info->rows * info->cols * sizeof(uint16_t);
     verdict->ratio = verifier->file_bytes ? raw_bytes / (double)verifier->file_bytes : 0;
+    uint64_t event_bytes = verifier->file_bytes - verifier->transition_bytes;
+    verdict->event_ratio = event_bytes ? raw_bytes / (double)event_bytes : 0;
     return STATUS_OK;
 }
 
 enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error)
 {
-    *verdict = (struct verdict){0};
+    *verdict = (struct verdict){.files_read = true};
     struct verifier verifier = {.request = request, .verdict = verdict, .error = error};
     enum status status = judge(&verifier);
     for (size_t i = 0; i < XTC2_MAX_STREAMS; i++) {

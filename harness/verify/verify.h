@@ -32,6 +32,7 @@ struct trigger_outcome {
 };
 
 struct verdict {
+    bool files_read; /* else only the failures mean anything */
     struct ledger ledger;
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, decisions_compared;
@@ -40,6 +41,7 @@ struct verdict {
     double error_bound;   /* that the pixels were judged by; 0 is bit for bit */
     bool against_promise; /* roibin's, in place of the golden values */
     double ratio, max_error;
+    double event_ratio;     /* without Configure and the other transitions */
     uint64_t failure_count; /* a pass has none */
     json_t *failures;       /* the first few: objects with "message", and the place where there is one */
 };

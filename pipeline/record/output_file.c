@@ -14,7 +14,7 @@ enum status output_open(struct output_file *file, const char *folder, const char
     if (file->descriptor < 0)
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", file->path, strerror(errno));
     file->is_open = true;
-    file->size = 0;
+    file->size = file->whole = file->whole_written = 0;
     return STATUS_OK;
 }
 
@@ -24,14 +24,19 @@ enum status output_flush(struct output_file *file, struct error *error)
     file->piece_count = file->buffered = 0;
     while (piece < end) {
         ssize_t result = writev(file->descriptor, piece, (int)(end - piece));
-        if (result < 0)
-            return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
+        if (result < 0) {
+            int cause = errno;
+            bool cut = ftruncate(file->descriptor, (off_t)file->whole_written) != 0;
+            return FAIL(error, STATUS_HOST, "cannot write %s: %s%s", file->path, strerror(cause),
+                        cut ? "; its last datagram may be cut" : "");
+        }
         size_t written = (size_t)result;
         for (; piece < end && written >= piece->iov_len; piece++)
             written -= piece->iov_len;
         if (piece < end)
             *piece = (struct iovec){(uint8_t *)piece->iov_base + written, piece->iov_len - written};
     }
+    file->whole_written = file->whole;
     return STATUS_OK;
 }
 

@@ -18,7 +18,8 @@ struct output_file {
     char path[PATH_MAX];
     bool is_open;
     int descriptor;
-    uint64_t size; /* with what waits to be written */
+    uint64_t size;                 /* with what waits to be written */
+    uint64_t whole, whole_written; /* sizes at the end of a datagram */
     size_t piece_count, buffered;
     struct iovec pieces[OUTPUT_PIECES];
     uint8_t buffer[OUTPUT_BUFFER_BYTES];
@@ -31,6 +32,12 @@ enum status output_copy(struct output_file *file, const void *bytes, size_t size
 /* The bytes must stay as they are until the next flush. */
 enum status output_borrow(struct output_file *file, const void *bytes, size_t size, struct error *error);
 
+static inline void output_end_datagram(struct output_file *file)
+{
+    file->whole = file->size;
+}
+
+/* A failure cuts the file back to a whole datagram. */
 enum status output_flush(struct output_file *file, struct error *error);
 
 /* Flushes and closes. */

@@ -46,9 +46,12 @@ static enum status add_smalldata(struct run_writer *writer, struct error *error)
 {
     struct xtc2_builder *builder = &writer->builder;
     TRY(xtc2_build_end(builder, error));
+    output_end_datagram(&writer->data);
     if (writer->smalldata.buffered + builder->size > OUTPUT_BUFFER_BYTES)
         TRY(run_writer_flush(writer, error));
-    return output_copy(&writer->smalldata, builder->bytes, builder->size, error);
+    TRY(output_copy(&writer->smalldata, builder->bytes, builder->size, error));
+    output_end_datagram(&writer->smalldata);
+    return STATUS_OK;
 }
 
 enum status run_writer_transition(struct run_writer *writer, const struct arrival *arrival,

@@ -26,6 +26,7 @@ enum status event_write(const struct pipeline_run *run, const struct encoded_eve
             TRY(output_borrow(file, event->sets[set].output + stream->offset, stream->digest.bytes, error));
         }
     }
+    output_end_datagram(file);
     return STATUS_OK;
 }
 

@@ -36,7 +36,7 @@ class Shot:
 
 
 def places(table: h5py.Group, key: str, number: int) -> Floats:
-    return np.column_stack([table["row"], table["col"]])[table[key][:] == number].astype(np.float64)
+    return np.asarray(np.column_stack([table["row"], table["col"]])[table[key][:] == number], np.float64)
 
 
 def record(beamrig: Path, out: Path, *options: str | Path) -> list[Shot]:
