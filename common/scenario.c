@@ -43,7 +43,9 @@ enum status options_load_scenario(struct options *options, const char *path, str
     struct yaml_file file;
     TRY(text_format(copy, sizeof copy, error, "%s", path));
     TRY(yaml_file_open(&file, path, error));
-    enum status status = load_keys(options, &file, dirname(copy), error);
+    /* Else a scenario that was lost in saving would pass with the defaults. */
+    enum status status = file.root ? load_keys(options, &file, dirname(copy), error)
+                                   : FAIL(error, STATUS_BAD_INPUT, "%s: the scenario is empty", path);
     yaml_file_close(&file);
     return status;
 }

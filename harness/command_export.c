@@ -45,7 +45,7 @@ struct exporter {
     uint64_t events;
 
     /* Of the event in hand. */
-    uint8_t *pixels;
+    void *pixels;
     size_t panel_bytes;
     bool decoding_raw;
     struct panel_stream reduced[DETECTOR_MAX_PANELS], raw[DETECTOR_MAX_PANELS];
@@ -101,7 +101,7 @@ static enum status configure(struct exporter *exporter, const struct xtc2_event 
         return XTC2_FAIL_AT(error, event->first, event->first->bytes,
                             "the run does not begin with Configure");
     TRY(recording_describe(recording, event, error));
-    if (!(exporter->pixels = malloc(recording->panels * recording_pixels(recording) * sizeof(float))))
+    if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(error);
     TRY(create_stack(exporter, "/entry/data/data", "/entry/data/timestamp",
                      codec_holds_words(recording->codec) ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT,
@@ -115,7 +115,7 @@ static void decode_panel(void *context, size_t panel, unsigned worker)
     struct exporter *exporter = context;
     const struct recording *recording = &exporter->recording;
     const struct panel_stream *reduced = &exporter->reduced[panel];
-    void *pixels = exporter->pixels + panel * exporter->panel_bytes;
+    void *pixels = (uint8_t *)exporter->pixels + panel * exporter->panel_bytes;
     struct error *error = &exporter->errors[panel];
     exporter->statuses[panel] =
         exporter->decoding_raw

@@ -59,6 +59,7 @@ def test_bad_usage_is_named_and_leaves_nothing(tmp_path, words, message):
         ("events: many\n", "s.yaml:1: events: 'many'"),
         ("events: 3\n---\nseed: 2\n", "s.yaml:2: a second YAML document"),
         ("events: 3\n  seed: 2\n", "s.yaml:2: "),
+        ("# nothing\n", "s.yaml: the scenario is empty"),
         ("- events\n", "s.yaml:1: expected lines of the form"),
     ],
 )

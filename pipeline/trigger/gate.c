@@ -97,7 +97,7 @@ static enum status begin_scoring(struct gate *gate, uint64_t first, uint32_t cou
             gate_select(gate, position, &words);
     if (words.events && scoring->common_mode)
         TRY(common_mode_apply(scoring->common_mode, scoring->queue, &words, &corrected, error));
-    if (words.events)
+    if (words.events && gate->trigger)
         TRY(gate->trigger->score(scoring->trigger_state, scoring->queue,
                                  scoring->common_mode ? &corrected : &words, scoring->scores, error));
     return ops->set_mark(scoring->queue, scoring->scored, error);
