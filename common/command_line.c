@@ -112,9 +112,10 @@ static enum status choose_between(struct options *options, const char *const pai
 static void forget_replaced_trigger(struct options *options, const char *const values[OPTIONS_MAX])
 {
     const char *trigger = values[index_of("trigger")];
+    if (!trigger || names_equal(trigger, trigger_names[options->trigger]))
+        return;
     for (size_t i = 0; i < COUNT_OF(of_the_trigger); i++)
-        if (trigger && !names_equal(trigger, trigger_names[options->trigger]))
-            option_clear(options, &option_table[index_of(of_the_trigger[i])]);
+        option_clear(options, &option_table[index_of(of_the_trigger[i])]);
 }
 
 static enum status settle_scene_settings(struct options *options, const char *const values[OPTIONS_MAX],

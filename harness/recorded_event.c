@@ -8,12 +8,10 @@
 static enum status check_single(const struct xtc2_datagram *datagram, const struct xtc2_block *first,
                                 struct error *error)
 {
-    const struct xtc2_names_record *wanted = &first->names->record;
-    for (const struct xtc2_block *block = first + 1; block < datagram->blocks + datagram->block_count;
-         block++)
-        if (!strcmp(block->names->record.algorithm, wanted->algorithm) &&
-            !strcmp(block->names->record.detector_name, wanted->detector_name))
-            return XTC2_FAIL_AT(error, datagram, block->start, "'%s' is there twice", wanted->algorithm);
+    const struct xtc2_block *second = xtc2_find_next_block(datagram, first);
+    if (second)
+        return XTC2_FAIL_AT(error, datagram, second->start, "'%s' is there twice",
+                            first->names->record.algorithm);
     return STATUS_OK;
 }
 

@@ -39,15 +39,29 @@ bool xtc2_find_value(const struct xtc2_block *block, const char *name, enum xtc2
     return false;
 }
 
-const struct xtc2_block *xtc2_find_block(const struct xtc2_datagram *datagram, const char *detector,
-                                         const char *algorithm)
+static const struct xtc2_block *find_block_from(const struct xtc2_datagram *datagram, size_t first,
+                                                const char *detector, const char *algorithm)
 {
-    for (size_t i = 0; i < datagram->block_count; i++) {
+    for (size_t i = first; i < datagram->block_count; i++) {
         const struct xtc2_names_record *record = &datagram->blocks[i].names->record;
         if (!strcmp(record->detector_name, detector) && !strcmp(record->algorithm, algorithm))
             return &datagram->blocks[i];
     }
     return NULL;
+}
+
+const struct xtc2_block *xtc2_find_block(const struct xtc2_datagram *datagram, const char *detector,
+                                         const char *algorithm)
+{
+    return find_block_from(datagram, 0, detector, algorithm);
+}
+
+const struct xtc2_block *xtc2_find_next_block(const struct xtc2_datagram *datagram,
+                                              const struct xtc2_block *block)
+{
+    const struct xtc2_names_record *record = &block->names->record;
+    return find_block_from(datagram, (size_t)(block - datagram->blocks) + 1, record->detector_name,
+                           record->algorithm);
 }
 
 bool xtc2_find_text(const struct xtc2_block *block, const char *name, char text[XTC2_NAME_SIZE])

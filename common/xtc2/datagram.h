@@ -72,6 +72,10 @@ bool xtc2_find_value(const struct xtc2_block *block, const char *name, enum xtc2
 const struct xtc2_block *xtc2_find_block(const struct xtc2_datagram *datagram, const char *detector,
                                          const char *algorithm);
 
+/* The next one with `block`'s detector and algorithm, or NULL. */
+const struct xtc2_block *xtc2_find_next_block(const struct xtc2_datagram *datagram,
+                                              const struct xtc2_block *block);
+
 /* Copies a CHARSTR field. False if there is none, or it does not fit. */
 bool xtc2_find_text(const struct xtc2_block *block, const char *name, char text[XTC2_NAME_SIZE]);
 

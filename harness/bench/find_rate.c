@@ -21,12 +21,13 @@ static enum status try_rate(struct trials *trials, const struct options *options
     paced.rate = rate;
     paced.events = (uint64_t)ceil(rate * (options->duration > 0 ? options->duration : USUAL_SECONDS));
     enum status status = trial_run(trials, &paced, &trial, error);
-    double seconds = result_seconds(&paced, seconds_of(trial.counts.started_at), trial.pipeline);
+    double seconds = result_seconds(&paced, seconds_of(trial.counts.started_at),
+                                    seconds_of(trial.counts.elapsed), trial.pipeline);
     json_decref(trial.pipeline);
     TRY(status);
 
-    *reached = (double)trial.counts.sent / fmax(seconds, seconds_of(trial.counts.elapsed));
-    *held = !trial.counts.withheld && result_kept_pace(&paced, seconds);
+    *reached = (double)trial.counts.sent / seconds;
+    *held = result_sustained(&paced, trial.counts.withheld, seconds);
     printf("  %9.0f Hz  %s (%" PRIu64 " withheld, %.0f Hz moved)\n", rate, *held ? "holds" : "fails",
            trial.counts.withheld, *reached);
     fflush(stdout);

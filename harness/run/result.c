@@ -14,9 +14,10 @@
 /* No burst that buffers are meant to absorb takes this long to work off. */
 #define MOST_SECONDS_BEHIND 1.0
 
-double result_seconds(const struct options *options, double started_at, const json_t *pipeline)
+double result_seconds(const struct options *options, double started_at, double sending,
+                      const json_t *pipeline)
 {
-    return json_number_at(pipeline, "finished_at") - started_at - options->teb_latency;
+    return fmax(sending, json_number_at(pipeline, "finished_at") - started_at - options->teb_latency);
 }
 
 static double seconds_behind(const struct options *options, double seconds)
@@ -24,16 +25,15 @@ static double seconds_behind(const struct options *options, double seconds)
     return seconds - (double)options->events / options->rate - options->teb_jitter;
 }
 
-bool result_kept_pace(const struct options *options, double seconds)
+bool result_sustained(const struct options *options, bool withheld, double seconds)
 {
-    return seconds_behind(options, seconds) <= PACE_TOLERANCE * seconds;
+    return !withheld && seconds_behind(options, seconds) <= PACE_TOLERANCE * seconds;
 }
 
 static double run_seconds(const struct run_result *result)
 {
-    return fmax(
-        json_number_at(result->emulator, "seconds"),
-        result_seconds(result->options, json_number_at(result->emulator, "started_at"), result->pipeline));
+    return result_seconds(result->options, json_number_at(result->emulator, "started_at"),
+                          json_number_at(result->emulator, "seconds"), result->pipeline);
 }
 
 static double panel_bytes(const struct run_result *result)
@@ -54,6 +54,11 @@ static double raw_gb_s(const struct run_result *result)
 static double dead_time(const struct run_result *result)
 {
     return json_number_at(result->emulator, "withheld") / (double)result->options->events;
+}
+
+static bool sustained(const struct run_result *result)
+{
+    return result_sustained(result->options, dead_time(result) > 0, run_seconds(result));
 }
 
 void result_judge_counters(const json_t *pipeline, struct verdict *verdict)
@@ -110,9 +115,7 @@ static json_t *rate_json(const struct run_result *result)
                                            "seconds", run_seconds(result), "worst_trigger_delay_ms",
                                            json_object_get(result->emulator, "worst_delay_ms")));
     if (options->rate > 0)
-        json_object_set_new(
-            rate, "sustained",
-            json_boolean(dead_time(result) == 0 && result_kept_pace(options, run_seconds(result))));
+        json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
     static const char *const measured[] = {"backend",    "buffers",           "hold",
                                            "batch",      "latency_p50_ms",    "latency_p99_ms",
                                            "host_cores", "host_memory_bytes", NULL};
@@ -177,7 +180,7 @@ void result_print(const struct run_result *result, FILE *to)
                 raw_gb_s(result), run_seconds(result),
                 options->rate > 0 ? "in real time"
                                   : "in lockstep (virtual time, as fast as the emulator goes)");
-        if (options->rate > 0 && dead_time(result) == 0 && !result_kept_pace(options, run_seconds(result)))
+        if (options->rate > 0 && dead_time(result) == 0 && !sustained(result))
             fprintf(to,
                     "           ended %.3g ms behind, so it does not show that %.0f Hz can be sustained\n",
                     1e3 * seconds_behind(options, run_seconds(result)), options->rate);

@@ -18,11 +18,14 @@ struct run_result {
 void result_judge_counters(const json_t *pipeline, struct verdict *verdict);
 
 /* Seconds from the first trigger, at `started_at` on the host's clock, until the last event was written,
- * without the one wait for the event builder that any length of run has. */
-double result_seconds(const struct options *options, double started_at, const json_t *pipeline);
+ * without the one wait for the event builder that any length of run has. At least the emulator's `sending`.
+ */
+double result_seconds(const struct options *options, double started_at, double sending,
+                      const json_t *pipeline);
 
-/* Whether a paced run that took `seconds` ended without a backlog, which buffers can hide for long. */
-bool result_kept_pace(const struct options *options, double seconds);
+/* Whether a paced run that took `seconds` had no dead time and ended without a backlog, which buffers can
+ * hide for long. */
+bool result_sustained(const struct options *options, bool withheld, double seconds);
 
 /* Fails the verdict, with the likely cause, if triggers were withheld or the pipeline fell far behind. */
 void result_judge_rate(struct run_result *result);
