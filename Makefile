@@ -19,9 +19,9 @@ PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd
 PROJECT_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 # A fused multiply-add would change the last bit of calibrated and quantised values.
-PROJECT_CFLAGS := -std=c11 -pthread -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow \
+PROJECT_CFLAGS := -std=c11 -pthread -fPIC -fno-semantic-interposition -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow \
 	-Wstrict-prototypes -Wmissing-prototypes $(if $(WERROR),-Werror)
-NVCCFLAGS := -std=c++17 -O3 -lineinfo --fmad=false -Xcompiler -Wall,-Wextra,-fno-exceptions \
+NVCCFLAGS := -std=c++17 -O3 -lineinfo --fmad=false -Xcompiler -Wall,-Wextra,-fno-exceptions,-fPIC \
 	$(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
