@@ -12,6 +12,7 @@ enum codec {
     CODEC_SZ3,
     CODEC_LOSSLESS,
     CODEC_ROIBIN,
+    CODEC_DITHER,
     CODEC_COUNT,
 };
 
@@ -35,4 +36,10 @@ static inline bool codec_holds_words(enum codec codec)
 static inline bool codec_is_lossy(enum codec codec)
 {
     return !codec_holds_words(codec) && codec != CODEC_CALIB;
+}
+
+/* Two events with the same frame may have different streams, so one cannot vouch for the other. */
+static inline bool codec_varies_by_event(enum codec codec)
+{
+    return codec == CODEC_DITHER;
 }

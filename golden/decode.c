@@ -89,6 +89,7 @@ static const struct {
     [CODEC_PACK] = {count_pack, decode_pack},     [CODEC_LC] = {count_lc, decode_lc},
     [CODEC_PFPL] = {count_lc, decode_lc},         [CODEC_SZ3] = {count_sz3, decode_sz3},
     [CODEC_LOSSLESS] = {count_pack, decode_pack}, [CODEC_ROIBIN] = {count_roibin, decode_roibin},
+    [CODEC_DITHER] = {count_pack, decode_pack},
 };
 
 static enum status name_codec(enum status status, enum codec codec, struct error *error)

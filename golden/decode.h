@@ -22,3 +22,12 @@ enum status decode_stream(const struct stream_layout *layout, const uint8_t *str
 /* How many values a stream of calibrated values says it holds. */
 enum status decode_count_values(enum codec codec, const uint8_t *stream, size_t bytes, uint64_t *values,
                                 struct error *error);
+
+/* What a `dither` stream says that its random numbers were drawn for. */
+struct dither_key {
+    uint64_t timestamp;
+    uint32_t panel;
+};
+
+enum status decode_dither_key(const uint8_t *stream, size_t bytes, struct dither_key *key,
+                              struct error *error);

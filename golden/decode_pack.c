@@ -1,4 +1,5 @@
-/* `pack`, and `lossless`, which has the same layout. */
+/* `pack`, and `dither` and `lossless`, which have the same layout. */
+#include <Random123/philox.h>
 #include <math.h>
 
 #include "common/util.h"
@@ -6,6 +7,8 @@
 
 enum {
     HEAD_BYTES = 16,
+    DITHER_HEAD_BYTES = 24,
+    DITHER_ROUNDS = 7,
     ALIGNMENT = 16,
     CHUNK_VALUES = 4096,
     GROUP_VALUES = 16,
@@ -20,6 +23,8 @@ enum {
 struct head {
     uint32_t values;
     float step;
+    bool dithered;
+    struct dither_key key;
     const uint8_t *chunk_sizes;
 };
 
@@ -32,22 +37,27 @@ static bool all_zero(const uint8_t *from, const uint8_t *end)
 
 static enum status read_head(enum codec codec, struct cursor *stream, struct head *head, struct error *error)
 {
-    const char *magic = codec == CODEC_PACK ? "BRP1" : "BRL1";
+    const char *magic = codec == CODEC_PACK ? "BRP1" : codec == CODEC_DITHER ? "BRD1" : "BRL1";
     const uint8_t *bytes;
-    TRY(cursor_take(stream, HEAD_BYTES, "the head", &bytes, error));
+    *head = (struct head){.dithered = codec == CODEC_DITHER};
+    size_t head_bytes = head->dithered ? DITHER_HEAD_BYTES : HEAD_BYTES;
+    TRY(cursor_take(stream, head_bytes, "the head", &bytes, error));
     if (memcmp(bytes, magic, 4) != 0)
         return MALFORMED(error, "it does not begin with %s", magic);
     head->values = load_u32(bytes + 4);
     head->step = load_f32(bytes + 8);
-    if (codec == CODEC_PACK ? !(head->step > 0 && isfinite(head->step)) : head->step != 0)
+    if (codec != CODEC_LOSSLESS ? !(head->step > 0 && isfinite(head->step)) : head->step != 0)
         return MALFORMED(error, "the step at byte 8 is %g", head->step);
-    if (load_u32(bytes + 12))
+    if (head->dithered)
+        head->key = (struct dither_key){load_u64(bytes + 16), load_u32(bytes + 12)};
+    else if (load_u32(bytes + 12))
         return MALFORMED(error, "the word at byte 12 is not 0");
 
     size_t table = 2 * divide_up(head->values, CHUNK_VALUES);
-    TRY(cursor_take(stream, round_up(table, ALIGNMENT), "the size table", &head->chunk_sizes, error));
+    TRY(cursor_take(stream, round_up(head_bytes + table, ALIGNMENT) - head_bytes, "the size table",
+                    &head->chunk_sizes, error));
     if (!all_zero(head->chunk_sizes + table, stream->bytes + stream->at))
-        return MALFORMED(error, "the padding at byte %zu is not zero", HEAD_BYTES + table);
+        return MALFORMED(error, "the padding at byte %zu is not zero", head_bytes + table);
     return STATUS_OK;
 }
 
@@ -56,6 +66,15 @@ enum status count_pack(enum codec codec, struct cursor stream, uint64_t *values,
     struct head head;
     TRY(read_head(codec, &stream, &head, error));
     *values = head.values;
+    return STATUS_OK;
+}
+
+enum status decode_dither_key(const uint8_t *stream, size_t bytes, struct dither_key *key,
+                              struct error *error)
+{
+    struct head head;
+    TRY(read_head(CODEC_DITHER, &(struct cursor){stream, bytes, 0}, &head, error));
+    *key = head.key;
     return STATUS_OK;
 }
 
@@ -106,7 +125,20 @@ static void read_bins(const uint8_t *chunk, size_t group, const uint8_t *from, i
     }
 }
 
-static void decode_values(const uint8_t *chunk, float step, float *values, size_t count)
+/* Of the group that starts at this place in the stream's values, in steps. */
+static void make_dither(struct dither_key key, size_t place, double dither[GROUP_VALUES])
+{
+    for (size_t first = 0; first < GROUP_VALUES; first += 8) {
+        philox4x32_ctr_t words = philox4x32_R(
+            DITHER_ROUNDS, (philox4x32_ctr_t){{(uint32_t)((place + first) / 8), key.panel, 0, 0}},
+            (philox4x32_key_t){{(uint32_t)key.timestamp, (uint32_t)(key.timestamp >> 32)}});
+        for (size_t i = 0; i < 8; i++)
+            dither[first + i] = ((words.v[i / 2] >> (i % 2 * 16) & 0xFFFF) + 0.5) / 65536 - 0.5;
+    }
+}
+
+static void decode_values(const uint8_t *chunk, const struct head *head, size_t place, float *values,
+                          size_t count)
 {
     const uint8_t *from = chunk + GROUPS_OFFSET;
     for (size_t group = 0, first = 0; first < count; group++, first += GROUP_VALUES) {
@@ -114,11 +146,18 @@ static void decode_values(const uint8_t *chunk, float step, float *values, size_
         size_t wanted = min_u64(GROUP_VALUES, count - first);
         if (code == CODE_FLOATS) {
             memcpy(values + first, from, wanted * sizeof *values);
+        } else if (head->dithered) {
+            int32_t bins[GROUP_VALUES];
+            double dither[GROUP_VALUES];
+            read_bins(chunk, group, from, bins);
+            make_dither(head->key, place + first, dither);
+            for (size_t i = 0; i < wanted; i++)
+                values[first + i] = (float)((bins[i] - dither[i]) * head->step);
         } else {
             int32_t bins[GROUP_VALUES];
             read_bins(chunk, group, from, bins);
             for (size_t i = 0; i < wanted; i++)
-                values[first + i] = (float)bins[i] * step;
+                values[first + i] = (float)bins[i] * head->step;
         }
         from += group_bytes(code);
     }
@@ -155,8 +194,8 @@ enum status decode_pack(const struct stream_layout *layout, struct cursor stream
             error_prefix(error, "chunk %zu at byte %zu", index, stream.at - size);
             return STATUS_WRONG_DATA;
         }
-        if (layout->codec == CODEC_PACK)
-            decode_values(chunk, head.step, (float *)pixels + first, count);
+        if (layout->codec != CODEC_LOSSLESS)
+            decode_values(chunk, &head, first, (float *)pixels + first, count);
         else
             decode_words(chunk, layout->predicted + first, layout->adc_shift, (uint16_t *)pixels + first,
                          count);

@@ -157,7 +157,7 @@ enum status event_read_part(const struct recording *recording, const struct xtc2
                             struct event_part *part, struct error *error)
 {
     const struct xtc2_datagram *datagram = event->parts[stream], *place = datagram ? datagram : event->first;
-    *part = (struct event_part){0};
+    *part = (struct event_part){.timestamp = place->header.timestamp};
     if (datagram)
         TRY(find_streams(recording, datagram, stream, recording->codec, part->reduced, error));
     if (datagram && recording->codec != CODEC_RAW)

@@ -22,6 +22,7 @@ struct listed_peak {
 /* One stream's share of a written event, which holds as long as its datagram. The other streams' panels have
  * no bytes. */
 struct event_part {
+    uint64_t timestamp;
     struct panel_stream reduced[DETECTOR_MAX_PANELS];
     struct panel_stream raw[DETECTOR_MAX_PANELS]; /* besides; none with codec `raw` */
     bool has_raw;                                 /* of all its panels, or else of none */

@@ -8,6 +8,7 @@ static enum status describe(struct reduce_job *job, enum codec codec, const stru
 {
     const struct pipeline_run *run = gate->run;
     reducer_describe(job, codec, run->options, &gate->frames);
+    job->first_panel = run->first_panel;
     return reducer_upload_tables(job, run->device, run->detector, run->constants, error);
 }
 
@@ -49,6 +50,7 @@ enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *g
         TRY(describe(&raw, CODEC_RAW, gate, error));
     for (struct batch *batch = batches; batch < batches + BATCH_SLOTS; batch++) {
         TRY(open_encoding(&batch->reduced, &reduced, gate, error));
+        batch->reduced.job.timestamps = batch->timestamps;
         if (adds_raw)
             TRY(open_encoding(&batch->raw, &raw, gate, error));
         TRY(open_stages(batch, gate, error));
@@ -65,9 +67,11 @@ static void select_events(struct batch *batch, const struct gate *gate, uint64_t
     for (uint64_t position = first; position < end && written->events < gate->sizing.batch; position++) {
         const struct arrival *arrival = gate_arrival(gate, position);
         batch->arrivals[batch->count++] = *arrival;
-        if (arrival_is_written(arrival))
-            gate_select(gate, position, written);
-        if (arrival_is_written(arrival) && arrival_is_prescaled(arrival) && run_adds_raw(gate->run))
+        if (!arrival_is_written(arrival))
+            continue;
+        batch->timestamps[written->events] = arrival->timing.timestamp;
+        gate_select(gate, position, written);
+        if (arrival_is_prescaled(arrival) && run_adds_raw(gate->run))
             gate_select(gate, position, prescaled);
     }
 }

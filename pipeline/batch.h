@@ -12,8 +12,9 @@ struct encoding {
 struct batch {
     uint32_t count;
     struct arrival arrivals[BATCH_MAX_EVENTS];
-    struct encoding reduced; /* of the arrivals that are written */
-    struct encoding raw;     /* of the prescaled ones among them; without events where the run adds none */
+    uint64_t timestamps[BATCH_MAX_EVENTS]; /* of those that are written */
+    struct encoding reduced;               /* of the arrivals that are written */
+    struct encoding raw; /* of the prescaled ones among them; without events where the run adds none */
     struct common_mode *common_mode;
     void *peak_finder;
 

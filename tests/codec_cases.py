@@ -1,4 +1,4 @@
-"""Inputs that are hard for a codec, and a reading of `pack` from docs/codecs.md alone."""
+"""Inputs that are hard for a codec, and a reading of `pack` and `dither` from docs/codecs.md alone."""
 
 import functools
 
@@ -69,6 +69,7 @@ def largest_size(codec, count):
     return {
         "calib": 4 * count,
         "pack": 32 + 16530 * chunks,
+        "dither": 40 + 16530 * chunks,
         "lc": 8 + 2 * chunks + 4 * count,
         "pfpl": 16 + 2 * chunks + 4 * count,
         "sz3": 37_000 + 5.5 * count,
@@ -79,12 +80,28 @@ def padded(data):
     return data + bytes(-len(data) % 16)
 
 
-def pack_block(values, step):
+def philox(counter, key):
+    """Philox-4x32-7, on four integers or arrays of uint64."""
+    a, b, c, d = counter
+    for done in range(7):
+        low, high = (key + done * 0x9E3779B9) % 2**32, ((key >> 32) + done * 0xBB67AE85) % 2**32
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = second >> 32 ^ b ^ low, second % 2**32, first >> 32 ^ d ^ high, first % 2**32
+    return [a, b, c, d]
+
+
+def dither_of(count, key, panel=0):
+    """In steps, for a multiple of 8 values."""
+    words = np.stack(philox([np.arange(count // 8, dtype="u8"), panel, 0, 0], key), axis=1)
+    return np.float32((words.astype("u4").view("u2").ravel() + 0.5) / 65536 - 0.5)
+
+
+def pack_block(values, dither, step):
     """Base, codes, bytes and decoded values of 32 groups of 16."""
     with np.errstate(all="ignore"):
-        bins = np.rint(values * (np.float32(1) / step))
+        bins = np.rint(values * (np.float32(1) / step) + dither)
         fits = ((bins >= -32768) & (bins <= 32767)).all(axis=1)
-        decoded = np.where(fits[:, None], (bins + np.float32(0)) * step, values)
+        decoded = np.where(fits[:, None], np.float32((np.float64(bins) - dither + 0) * step), values)
     base = int(bins[fits].min()) if fits.any() else 0
     codes, data = [], b""
     for group, group_bins, group_fits in zip(values, bins, fits, strict=True):
@@ -99,17 +116,21 @@ def pack_block(values, step):
     return base, codes, data, decoded
 
 
-def reference_pack(values, bound):
-    """The stream, and what it decodes to."""
+def reference_pack(values, bound, key=None):
+    """The stream, and what it decodes to. With a key it is `dither`'s, for panel 0."""
     step = np.float32(bound) * np.float32(1.96875)
     chunks, decoded = [], []
-    for chunk in np.pad(values, (0, -values.size % 4096)).reshape(-1, 8, 32, 16):
-        bases, codes, groups, blocks = zip(*(pack_block(block, step) for block in chunk), strict=True)
+    filled = np.pad(values, (0, -values.size % 4096)).reshape(-1, 8, 32, 16)
+    dither = np.zeros_like(filled) if key is None else dither_of(filled.size, key).reshape(filled.shape)
+    for chunk in np.stack([filled, dither], axis=2):
+        bases, codes, groups, blocks = zip(*(pack_block(*block, step) for block in chunk), strict=True)
         codes = np.uint8(codes).ravel()
         chunks.append(
             padded(np.int16(bases).tobytes() + bytes(codes[::2] | codes[1::2] << 4) + b"".join(groups))
         )
         decoded += blocks
     head = b"BRP1" + np.uint32(values.size).tobytes() + step.tobytes() + bytes(4)
+    if key is not None:
+        head = b"BRD1" + head[4:] + key.to_bytes(8, "little")
     sizes = np.uint16([len(chunk) for chunk in chunks]).tobytes()
     return padded(head + sizes) + b"".join(chunks), np.ravel(decoded)[: values.size]

@@ -7,11 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from codec_cases import hard_cases, largest_size, reference_pack
+from codec_cases import hard_cases, largest_size, philox, reference_pack
 from conftest import unavailable
 from rig import FIXTURES, beamrig, run
 
-LOSSY = ["pack", "lc", "pfpl", "sz3"]
+LOSSY = ["pack", "dither", "lc", "pfpl", "sz3"]
 VECTORS = {"tiny": 3, "zeros": 3, "frame": 3, "special": 3, "special01": 0.1, "raw": 3}
 # A CUDA process takes a second to start, so that back end gets the long cases as one input.
 SHORT_CASES = ["1-value", "31-zeros", "33-values", "4097-random-words"]
@@ -166,6 +166,40 @@ def test_pack_is_what_its_specification_says(backend, case, bound):
     assert_same_bytes(decode(stream, "pack", bound), values)
 
 
+@pytest.mark.parametrize(("case", "bound"), BOTH_BACKENDS)
+def test_dither_is_what_its_specification_says(backend, case, bound):
+    ours = case_stream(case, "dither", bound, backend)
+    stream, values = reference_pack(hard_cases(bound)[case], bound, key=int.from_bytes(ours[16:24], "little"))
+    assert_same_bytes(ours, stream)
+    assert_same_bytes(decode(stream, "dither", bound), values)
+
+
+def test_the_references_generator_gives_random123s_known_answer():
+    words = philox([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344], 0x299F31D0_A4093822)
+    assert words == [0x4DFCCABA, 0x190A87F0, 0xC47362BA, 0xB6B5242A]
+
+
+def test_dither_has_no_bias_where_pack_has_the_most():
+    levels, count = np.float32([0, 0.01, 1, 2.9, 3, -4.4, 10, 1000.3]), 100_000
+    values = np.repeat(levels, count)
+    errors = {
+        codec: np.float64(decode(encode(values, codec), codec) - values).reshape(-1, count)
+        for codec in ("pack", "dither")
+    }
+    sigma = 3 * 1.96875 / 12**0.5
+    assert np.abs(errors["pack"].mean(axis=1)).max() > 2.8
+    assert np.abs(errors["dither"].mean(axis=1)).max() < 4 * sigma / count**0.5
+    assert errors["dither"].std(axis=1) == pytest.approx(sigma, rel=0.01)
+    flat = errors["dither"].ravel()
+    for lag in (1, 2, 8, 16, 576, 4096):
+        assert abs(np.corrcoef(flat[lag:], flat[:-lag])[0, 1]) < 4 / flat.size**0.5
+
+
+def test_files_that_differ_get_different_dither():
+    one, other = (decode(encode(np.float32([first] + [0] * 9999), "dither"), "dither") for first in (0, 1))
+    assert abs(np.corrcoef(one, other)[0, 1]) < 0.04
+
+
 def test_pack_reaches_its_ratio_on_real_frames(real_frames):
     for frame in real_frames:
         assert 2 * frame.size / len(encode(frame, "pack")) >= 3.3
@@ -210,6 +244,9 @@ def test_upstreams_predictors_are_refused_by_name(pysz):
         ("pack", 12, 1, "byte 12 is not 0"),
         ("pack", 31, 1, "padding at byte 18"),
         ("pack", 60, 0xEE, "chunk 0 at byte 32: its size"),
+        ("dither", 2, ord("P"), "does not begin with BRD1"),
+        ("dither", 11, 0xFF, "the step at byte 8"),
+        ("dither", 31, 1, "padding at byte 26"),
         ("lc", 0, 0x85, "no whole number of float32"),
         ("lc", -2, 0, "does not end with its length"),
         ("lc", -3, 0xFF, "chunk 0 at byte 10"),

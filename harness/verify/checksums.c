@@ -1,9 +1,11 @@
 /* The hash sink's files, stream by stream. A golden frame is compared once with the stored event that has its
- * checksum; after that, the frame's events need only carry that checksum. */
+ * checksum; after that, the frame's events need only carry that checksum. Where streams vary by event, only
+ * the sink's sample can be compared. */
 #include <stdlib.h>
 
 #include "common/checksum.h"
 #include "common/files.h"
+#include "common/sample.h"
 #include "common/util.h"
 #include "common/xtc2/reader.h"
 #include "harness/verify/verifier.h"
@@ -25,6 +27,11 @@ struct frame_state {
     uint64_t event; /* that was compared */
 };
 
+struct sample_state {
+    uint64_t written;
+    bool stretch_has_one;
+};
+
 struct checksum_check {
     size_t stream;
     char name[32];
@@ -36,7 +43,9 @@ struct checksum_check {
     struct event_part part; /* of the datagram that the reader holds */
     uint64_t part_offset;   /* or 0 */
 
-    struct frame_state frames[][2]; /* as an ordinary and as a prescaled event */
+    /* For ordinary and for prescaled events. */
+    struct sample_state samples[2];
+    struct frame_state frames[][2];
 };
 
 static bool same_print(struct fingerprint a, struct fingerprint b)
@@ -217,6 +226,25 @@ static enum status judge(struct verifier *verifier, struct checksum_check *check
     return STATUS_OK;
 }
 
+static enum status judge_sampled(struct verifier *verifier, struct checksum_check *check,
+                                 const struct stored_event *own, struct fingerprint print,
+                                 const struct sent_event *sent, enum check_depth *depth)
+{
+    struct sample_state *state = &check->samples[sent->prescaled];
+    struct stretch stretch = sample_stretch_of(state->written++);
+    state->stretch_has_one |= own != NULL;
+    if (state->written == stretch.first + stretch.length) {
+        if (!state->stretch_has_one)
+            verifier_fail(verifier, "checksum", sent->index,
+                          "ends a stretch of %" PRIu64 " events, none of which is in the sample in %s",
+                          stretch.length, check->name);
+        state->stretch_has_one = false;
+    }
+    *depth = own ? CHECKED_BY_PIXELS : CHECKED_BY_HEADER;
+    bool *wrong = &verifier->wrong_unheeded;
+    return own ? compare_stored(verifier, check, own, print, sent, wrong) : STATUS_OK;
+}
+
 enum status checksums_check(struct verifier *verifier, size_t stream, const struct xtc2_datagram *datagram,
                             const struct sent_event *sent, enum check_depth *depth)
 {
@@ -236,6 +264,8 @@ enum status checksums_check(struct verifier *verifier, size_t stream, const stru
     struct stored_event *own = find_by_time(check, datagram->header.timestamp);
     if (own)
         own->met = true;
+    if (codec_varies_by_event(verifier->recording.codec))
+        return judge_sampled(verifier, check, own, print, sent, depth);
     return judge(verifier, check, own, print, sent, depth);
 }
 

@@ -76,10 +76,29 @@ static enum status check_raw_presence(const struct verifier *verifier, const str
     return STATUS_OK;
 }
 
+/* Dither that repeats from event to event keeps the bound, and brings the bias back. */
+static enum status check_dither_keys(const struct verifier *verifier, const struct event_part *part)
+{
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++) {
+        const struct panel_stream *stream = &part->reduced[panel];
+        struct dither_key key;
+        struct error reported_by_pixels;
+        if (!stream->bytes || decode_dither_key(stream->bytes, stream->size, &key, &reported_by_pixels))
+            continue;
+        if (key.timestamp != part->timestamp || key.panel != panel)
+            return FAIL(verifier->error, STATUS_WRONG_DATA,
+                        "panel %u has the dither of panel %u at time " XTC2_TIME_FORMAT ", not its own",
+                        panel, key.panel, XTC2_TIME(key.timestamp));
+    }
+    return STATUS_OK;
+}
+
 enum status contents_check_part(struct verifier *verifier, const struct event_part *part,
                                 const struct sent_event *sent, bool *wrong)
 {
     TRY(pixels_queue(verifier, part, sent, wrong));
+    if (verifier->recording.codec == CODEC_DITHER)
+        TRY(verifier_absorb(verifier, "stream", sent->index, check_dither_keys(verifier, part)));
     enum status status = check_raw_presence(verifier, part, sent->prescaled);
     *wrong |= status != STATUS_OK;
     TRY(verifier_absorb(verifier, "prescale", sent->index, status));
@@ -114,6 +133,7 @@ static enum status check_written(struct verifier *verifier, const struct xtc2_ev
     }
     verifier->verdict->events_decoded += least == CHECKED_BY_PIXELS;
     verifier->verdict->events_checksummed += least == CHECKED_BY_CHECKSUM;
+    verifier->verdict->events_unsampled += least == CHECKED_BY_HEADER;
     return STATUS_OK;
 }
 

@@ -75,6 +75,8 @@ json_t *verdict_to_json(const struct verdict *verdict)
                                 (json_int_t)verdict->decisions_compared, "codec", verdict->codec,
                                 "error_bound", verdict->error_bound, "unit", verdict->unit, "against",
                                 verdict->against_promise ? "promise" : "golden");
+    if (verdict->events_unsampled)
+        json_object_set_new(checked, "header_only", json_integer((json_int_t)verdict->events_unsampled));
     json_t *json =
         json_pack("{ss so so sf sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass",
                   "ledger", ledger_json(&verdict->ledger), "trigger", trigger_json(&verdict->trigger),
@@ -130,6 +132,10 @@ static void print_checks(const struct verdict *verdict, FILE *to)
         fprintf(to, "%" PRIu64 " decisions; ", verdict->decisions_compared);
     if (verdict->ledger.vetoed && !verdict->ledger.written)
         fputs("no pixels, since every event was vetoed\n", to);
+    else if (verdict->events_unsampled)
+        fprintf(to,
+                "%" PRIu64 " events pixel by pixel (a seeded sample), %" PRIu64 " by their headers alone\n",
+                verdict->events_decoded, verdict->events_unsampled);
     else
         fprintf(to, "%" PRIu64 " events pixel by pixel, %" PRIu64 " by checksum\n", verdict->events_decoded,
                 verdict->events_checksummed);

@@ -37,6 +37,7 @@ struct twin_panel {
 
 enum check_depth {
     NOT_CHECKED,
+    CHECKED_BY_HEADER, /* outside the hash sink's sample */
     CHECKED_BY_CHECKSUM,
     CHECKED_BY_PIXELS,
 };

@@ -35,7 +35,7 @@ struct verdict {
     bool files_read; /* else only the failures mean anything */
     struct ledger ledger;
     struct trigger_outcome trigger;
-    uint64_t events_decoded, events_checksummed, decisions_compared;
+    uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
     const char *codec;    /* NULL where the files do not say */
     const char *unit;     /* of max_error, once codec is known */
     double error_bound;   /* that the pixels were judged by; 0 is bit for bit */

@@ -1,7 +1,10 @@
-/* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode.
- * Those wait in memory, since they all come at the start of a run, faster than a file takes them. */
+/* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode,
+ * or a sample where all checksums differ. Those wait in memory, since they all come at the start of a run,
+ * faster than a file takes them. */
 #include <stdlib.h>
+#include <xxhash.h>
 
+#include "common/sample.h"
 #include "common/util.h"
 #include "pipeline/record/sink.h"
 
@@ -11,6 +14,7 @@
 enum {
     SEEN_SLOTS = 1 << 18, /* with half in use, further events are kept every time */
     MOST_KEPT = 1024,
+    USUAL_SAMPLE = 256,
 };
 
 struct hash_sink {
@@ -26,6 +30,7 @@ struct hash_sink {
     struct encoded_event events[MOST_KEPT];
     struct stream_result *streams; /* (kept event, set, panel) */
 
+    uint64_t written[2]; /* ordinary and prescaled events, which are sampled apart */
     size_t seen_count;
     uint64_t seen[SEEN_SLOTS];
 };
@@ -41,6 +46,14 @@ static bool is_new(struct hash_sink *sink, uint64_t checksum)
         sink->seen_count++;
     }
     return true;
+}
+
+static bool is_sampled(struct hash_sink *sink, const struct arrival *arrival)
+{
+    uint64_t number = sink->written[arrival_is_prescaled(arrival)]++;
+    struct stretch stretch = sample_stretch_of(number);
+    uint64_t draw = XXH3_64bits_withSeed(&stretch.first, sizeof stretch.first, sink->run->options->seed);
+    return number == stretch.first + draw % stretch.length;
 }
 
 static enum status write_kept(struct hash_sink *sink, struct error *error)
@@ -102,7 +115,8 @@ static enum status record_event(void *state, struct run_writer *writer, const st
 {
     struct hash_sink *sink = state;
     uint64_t checksum = checksum_of(sink->run, event);
-    if (is_new(sink, checksum))
+    if (codec_varies_by_event(sink->run->options->codec) ? is_sampled(sink, event->arrival)
+                                                         : is_new(sink, checksum))
         TRY(keep(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
     datagram_add_checksum(&sink->builder, checksum, event_bytes(sink->run, event));
@@ -134,7 +148,8 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
         return FAIL_NO_MEMORY(error);
 
     /* A lockstep run only waits while the store is written out, but a paced one would have dead time. */
-    uint64_t pool_bytes = shape->paced ? shape->slots * most_event_bytes : 0;
+    uint64_t expected = codec_varies_by_event(run->options->codec) ? USUAL_SAMPLE : shape->slots;
+    uint64_t pool_bytes = shape->paced ? expected * most_event_bytes : 0;
     sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
     TRY(device_acquire(run->device, RESOURCE_QUEUE, 0, &sink->queue, error));

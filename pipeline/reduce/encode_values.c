@@ -1,6 +1,7 @@
 #include "pipeline/reduce/encode_values.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "pipeline/reduce/reducer.h"
 
@@ -22,6 +23,9 @@ static enum status encode_on(struct device *device, const struct options *option
     job.frames.input = input;
     job.frames.input_is_float = true;
     job.frames.events = 1;
+    /* Bare values have no time, and different frames must still get different dither. */
+    const uint64_t timestamp = XXH3_64bits(values, count * sizeof(float));
+    job.timestamps = &timestamp;
     TRY(reducer_ops(device)->encode(device, NULL, &job, error));
     TRY(reducer_ops(device)->assemble(NULL, &job, error));
     TRY(device->ops->finish(NULL, error));

@@ -9,7 +9,7 @@
 enum {
     STREAM_ALIGNMENT = 16, /* in the output */
     STREAM_SLACK = 64,     /* an encoder may scribble this far past a stream's end */
-    PREFIX_MAX_BYTES = 16,
+    PREFIX_MAX_BYTES = 24,
 };
 
 /* The start of a chunked stream: a fixed prefix, and then each chunk's size as a u16. */
@@ -32,6 +32,9 @@ struct reduce_job {
     struct {
         uint32_t radius, bin;
     } roibin;
+
+    uint32_t first_panel;       /* of the frames, in the whole detector */
+    const uint64_t *timestamps; /* of the events; host memory, read only during encode() */
 
     const uint16_t *predicted;    /* lossless: (panel, padded pixels) */
     const uint32_t *stored_order; /* raw: the pixel at each place of the stream */

@@ -3,18 +3,19 @@
 #include <stdlib.h>
 
 #include "common/util.h"
-#include "pipeline/reduce/pack_format.h"
+#include "pipeline/reduce/dither_format.h"
 #include "pipeline/reduce/roibin_format.h"
 #include "pipeline/reduce/sz3_format.h"
 
 static void pack_head(struct reduce_job *job)
 {
-    bool lossless = job->codec == CODEC_LOSSLESS;
-    memcpy(job->head.prefix, lossless ? "BRL1" : "BRP1", 4);
+    bool lossless = job->codec == CODEC_LOSSLESS, dither = job->codec == CODEC_DITHER;
+    memcpy(job->head.prefix, lossless ? "BRL1" : dither ? "BRD1" : "BRP1", 4);
     store_u32(job->head.prefix + 4, job->frames.values);
     store_f32(job->head.prefix + 8, lossless ? 0 : job->quantiser.step);
-    job->head.prefix_bytes = 16;
-    job->head.bytes = (uint32_t)round_up(16 + 2 * (uint64_t)job->frames.chunks, PACK_ALIGNMENT);
+    job->head.prefix_bytes = dither ? DITHER_PREFIX_BYTES : 16;
+    job->head.bytes =
+        (uint32_t)round_up(job->head.prefix_bytes + 2 * (uint64_t)job->frames.chunks, PACK_ALIGNMENT);
 }
 
 static void lc_head(struct reduce_job *job)
@@ -36,13 +37,14 @@ static const struct {
     [CODEC_PFPL] = {lc_head, CHUNK_VALUES * 4, 0},
     [CODEC_SZ3] = {NULL, CHUNK_VALUES * 11 / 2, SZ3_MOST_OVERHEAD},
     [CODEC_LOSSLESS] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 2, 0},
+    [CODEC_DITHER] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 4, 0},
 };
 
 static void describe(struct reduce_job *job, enum codec codec, const struct options *options,
                      const struct frames *frames)
 {
     float bound = (float)options->error_bound;
-    float step = bound * (codec == CODEC_PACK ? PACK_STEP_PER_BOUND : 2);
+    float step = bound * (codec == CODEC_PACK || codec == CODEC_DITHER ? PACK_STEP_PER_BOUND : 2);
     *job = (struct reduce_job){.frames = *frames, .codec = codec, .quantiser = {bound, step, 1 / step}};
     if (codecs[job->codec].make_head)
         codecs[job->codec].make_head(job);

@@ -11,6 +11,7 @@ struct frame {
 };
 
 size_t cpu_encode_pack(const struct frame *frame, uint8_t *stream);
+size_t cpu_encode_dither(const struct frame *frame, uint8_t *stream);
 size_t cpu_encode_lossless(const struct frame *frame, uint8_t *stream);
 size_t cpu_encode_lc(const struct frame *frame, uint8_t *stream); /* and pfpl */
 size_t cpu_encode_sz3(const struct frame *frame, uint8_t *stream);

@@ -26,6 +26,7 @@ static size_t (*const encoders[CODEC_COUNT])(const struct frame *frame, uint8_t 
     [CODEC_SZ3] = cpu_encode_sz3,
     [CODEC_LOSSLESS] = cpu_encode_lossless,
     [CODEC_ROIBIN] = cpu_encode_roibin,
+    [CODEC_DITHER] = cpu_encode_dither,
 };
 
 static void encode_stream(void *context, size_t item, unsigned worker)

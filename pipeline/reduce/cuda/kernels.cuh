@@ -22,6 +22,9 @@ struct CodecKernels {
 CodecKernels raw_kernels(), calib_kernels(), pack_kernels(), lossless_kernels(), lc_kernels(), pfpl_kernels(),
     sz3_kernels();
 
+/* `dither` has a first kernel of its own, and the second of `pack`. */
+enum status dither_encode(device_queue *queue, const reduce_job &job, struct error *error);
+
 /* For chunks that are joined byte by byte, after the stream's head. */
 CodecKernels with_gather(EncodeKernel from_words, EncodeKernel from_floats);
 

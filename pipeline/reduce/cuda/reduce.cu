@@ -8,8 +8,9 @@ namespace
 CodecKernels kernels_of(enum codec codec)
 {
     /* In the order of enum codec. */
-    static CodecKernels (*const table[])() = {raw_kernels,  calib_kernels, pack_kernels,     lc_kernels,
-                                              pfpl_kernels, sz3_kernels,   lossless_kernels, pack_kernels};
+    static CodecKernels (*const table[])() = {raw_kernels,      calib_kernels, pack_kernels,
+                                              lc_kernels,       pfpl_kernels,  sz3_kernels,
+                                              lossless_kernels, pack_kernels,  pack_kernels};
     static_assert(sizeof table / sizeof *table == CODEC_COUNT);
     return table[codec]();
 }
@@ -29,6 +30,8 @@ enum status encode(device *device, device_queue *queue, const reduce_job *job, s
         const reduce_job rest = roibin_rest(*job);
         return encode(device, queue, &rest, error);
     }
+    if (job->codec == CODEC_DITHER)
+        return dither_encode(queue, *job, error);
     const CodecKernels kernels = kernels_of(job->codec);
     const FrameGrid grid = frame_grid(job->frames);
     return cuda_launch("encode", job->frames.input_is_float ? kernels.from_floats : kernels.from_words,
