@@ -9,7 +9,7 @@
 #include "common/timing.h"
 #include "common/util.h"
 
-const char *const scene_names[] = {"dark", "sfx", NULL};
+const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", NULL};
 const char *const card_names[] = {"c1100", "kcu1500", NULL};
 const char *const link_names[] = {"pcie", "resident", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
@@ -44,6 +44,21 @@ const struct option_entry option_table[] = {
      .help = "scales the solvent's photons", .high = 1e4},
     {OPTION("crystal-strength", crystal_strength, SOURCE, REAL, "1"), .value_name = "F", .of_scene = true,
      .help = "scales the Bragg spots' photons", .high = 1e4},
+    {OPTION("pump-signal", pump_signal, SOURCE, REAL, "0.01"), .value_name = "F", .of_scene = true,
+     .help = "largest relative change that the pump makes in saxs", .high = 1},
+    {OPTION("delays", delays, SOURCE, COUNT, "1"), .value_name = "N", .of_scene = true,
+     .help = "pump-probe delays that saxs cycles through", .low = 1, .high = 1000},
+    {OPTION("speckle-modes", speckle_modes, SOURCE, COUNT, "3"), .value_name = "N", .of_scene = true,
+     .help = "the speckle's contrast is 1 / N", .low = 1, .high = 32},
+    {OPTION("speckle-time", speckle_time, SOURCE, REAL, "10"), .value_name = "FRAMES", .of_scene = true,
+     .help = "correlation time of the speckle's field", .low = 0.01, .high = 1e6},
+    {OPTION("photon-energy", photon_kev, SOURCE, REAL, NULL), .value_name = "KEV",
+     .help = "of the beam (default: 9.5 in a scene, unknown in a replay)", .low = 0.1, .high = 100},
+    {OPTION("distance", distance, SOURCE, REAL, NULL), .value_name = "MM",
+     .help = "from sample to detector (default: 120 in a scene, unknown in a replay)", .low = 10,
+     .high = 1e5},
+    {OPTION("beam-pixel", beam_pixel, SOURCE, TEXT, NULL), .value_name = "ROW,COL",
+     .help = "where the beam meets the plane of panel 0 (default: the scene's layout)"},
     {OPTION("events", events, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "triggers (default: a replay's frames; 30 s when paced into the hash sink; else up to 100)",
      .low = 1, .high = 1e11},
@@ -232,7 +247,8 @@ void option_get(const struct options *options, const struct option_entry *entry,
             snprintf(text, PATH_MAX, "%" PRIu64, load_u64(value));
         break;
     case OPTION_REAL:
-        format_real(text, load_f64(value), "");
+        if (load_f64(value) != 0 || entry->fallback)
+            format_real(text, load_f64(value), "");
         break;
     case OPTION_TIME:
         if (load_f64(value) > 0 || entry->fallback)

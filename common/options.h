@@ -11,7 +11,9 @@
 
 enum scene_kind {
     SCENE_DARK,
-    SCENE_SFX
+    SCENE_SFX,
+    SCENE_SAXS,
+    SCENE_SPECKLE
 };
 enum card_kind {
     CARD_C1100,
@@ -70,6 +72,10 @@ struct options {
     char replay[PATH_MAX];
     uint64_t seed;
     double hit_fraction, flux, background, crystal_strength;
+    double photon_kev, distance; /* mm; 0 is "not given" */
+    char beam_pixel[PATH_MAX];
+    double pump_signal, speckle_time;
+    uint64_t delays, speckle_modes;
     uint64_t events;
     double duration; /* seconds */
     double rate;     /* Hz; 0 is lockstep */

@@ -17,6 +17,7 @@ enum random_purpose {
     RANDOM_PULSE,
     RANDOM_CRYSTAL,
     RANDOM_STRUCTURE_FACTOR,
+    RANDOM_SPECKLE,
 };
 
 struct random_stream {

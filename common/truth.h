@@ -4,19 +4,51 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
+/* Its expected photons are the frame's crystal_scale x intensity x partiality. */
 struct bragg_spot {
     uint32_t panel;
     float row, col; /* of its centre; pixel centres are whole numbers */
     float photons;  /* expected */
+    int16_t h, k, l;
+    float resolution; /* 1/d, in 1/angstrom */
+    float intensity;  /* of the whole reflection, the same in every shot and for all its symmetry mates */
+    float partiality;
+};
+
+/* The same for all reflections that the crystal's Laue group, 4/mmm, makes equivalent. */
+static inline uint32_t reflection_key(int h, int k, int l)
+{
+    uint32_t major = abs(h) > abs(k) ? abs(h) : abs(k), minor = abs(h) + abs(k) - major;
+    return major << 20 | minor << 10 | abs(l);
+}
+
+enum {
+    TRUTH_MOST_PHOTONS = UINT8_MAX
 };
 
 /* All zero for a replayed frame. */
 struct frame_truth {
-    bool hit;
-    float pulse_scale;
+    bool hit, pumped;
+    uint16_t delay; /* the bin of a pumped shot */
+    float pulse_scale, crystal_scale;
+    float pump_scale; /* how much of the scene's pump_change this shot has */
     size_t spot_count;
     const struct bragg_spot *spots;
+    const uint8_t
+        *photons; /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
+};
+
+/* What all frames of a source share. Images are (panels, rows, cols). What is not known is 0 or NULL. */
+struct source_truth {
+    double photon_kev;
+    double distance, pitch;    /* mm */
+    const double *first_pixel; /* (panels, 2): x and y of each panel's pixel (0, 0) from the beam, mm */
+    const float *q;            /* 1/angstrom; NaN behind a beam stop */
+    const float *correction;   /* solid angle times polarisation, 1 on the beam */
+    const float *mean;         /* photons in a mean pulse, without spots, pump or speckle */
+    const float *pump_change;  /* relative */
 };
 
 struct event_truth {

@@ -21,6 +21,10 @@ enum status source_open(const struct options *options, const struct detector *de
                         const struct constants *constants, struct workers *workers, struct source **source,
                         struct error *error);
 
+/* What the frames share; it lasts as long as the source. Call it once at most: from then on a scene's frames
+ * come with their photons. */
+enum status source_describe(struct source *source, const struct source_truth **truth, struct error *error);
+
 /* Fills (panels, rows, cols) raw words. A scene's panel depends on seed, frame and panel alone. What `truth`
  * points to lasts until the next call. */
 enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,

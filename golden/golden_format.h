@@ -1,7 +1,22 @@
 /* What the writer and the reader of golden.h5 share (docs/formats.md). */
 #pragma once
 
+#include "common/hdf5.h"
+
 enum {
     GOLDEN_FORMAT_VERSION = 1,
     GOLDEN_BLOCK_ROWS = 4096, /* of a table, written or read at once */
 };
+
+#define REFUSE(object, error, ...)                                                                           \
+    (error_format(error, __VA_ARGS__), hdf5_locate(object, STATUS_BAD_INPUT, error), STATUS_BAD_INPUT)
+
+/* Leaves *value alone where the attribute is absent, as in a file that another program wrote. */
+static inline enum status read_optional(hid_t object, const char *name, hid_t type, void *value,
+                                        struct error *error)
+{
+    return attribute_exists(object, name) ? attribute_read(object, name, type, 1, value, error) : STATUS_OK;
+}
+
+struct golden_reader;
+hid_t golden_reader_file(const struct golden_reader *reader);

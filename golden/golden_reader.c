@@ -27,15 +27,6 @@ struct golden_reader {
     uint64_t values[COLUMNS][GOLDEN_BLOCK_ROWS];
 };
 
-#define REFUSE(object, error, ...)                                                                           \
-    (error_format(error, __VA_ARGS__), hdf5_locate(object, STATUS_BAD_INPUT, error), STATUS_BAD_INPUT)
-
-/* Leaves *value alone where the attribute is absent, as in a file that another program wrote. */
-static enum status read_optional(hid_t object, const char *name, hid_t type, void *value, struct error *error)
-{
-    return attribute_exists(object, name) ? attribute_read(object, name, type, 1, value, error) : STATUS_OK;
-}
-
 static enum status check_kind(hid_t file, struct error *error)
 {
     if (!attribute_exists(file, "format_version"))
@@ -204,6 +195,11 @@ enum status golden_read_values(struct golden_reader *reader, uint64_t frame, uin
                                struct error *error)
 {
     return read_panel(reader, &reader->calibrated, SHAPE(frame, panel), H5T_NATIVE_FLOAT, values, error);
+}
+
+hid_t golden_reader_file(const struct golden_reader *reader)
+{
+    return reader->file;
 }
 
 void golden_reader_close(struct golden_reader *reader)

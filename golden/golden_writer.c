@@ -1,5 +1,6 @@
 #include "golden/golden_writer.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -7,7 +8,7 @@
 #include "golden/calibrate.h"
 #include "golden/common_mode.h"
 #include "golden/golden_format.h"
-#include "golden/table.h"
+#include "golden/truth_columns.h"
 
 enum {
     PIXELS_PER_ITEM = 16384
@@ -18,7 +19,7 @@ struct golden_writer {
     const struct constants *constants;
     struct workers *workers;
     hid_t file;
-    struct dataset raw, calibrated;
+    struct dataset raw, calibrated, photons;
     struct table *events, *frames, *spots;
 
     size_t frame_pixels;
@@ -26,11 +27,6 @@ struct golden_writer {
     float *values;
     struct common_mode_settings common_mode;
     float *sorted; /* for its medians: a bank for each worker */
-};
-
-struct spot_row {
-    uint64_t frame;
-    struct bragg_spot spot;
 };
 
 static enum status write_count(hid_t file, const char *name, uint64_t value, struct error *error)
@@ -57,6 +53,14 @@ static enum status write_origin(hid_t file, const struct options *options, const
     TRY(write_real(file, "flux", options->flux, error));
     TRY(write_real(file, "background", options->background, error));
     TRY(write_real(file, "crystal_strength", options->crystal_strength, error));
+    if (options->scene == SCENE_SAXS) {
+        TRY(write_real(file, "pump_signal", options->pump_signal, error));
+        TRY(write_count(file, "delays", options->delays, error));
+    }
+    if (options->scene == SCENE_SPECKLE) {
+        TRY(write_real(file, "speckle_contrast", 1 / (double)options->speckle_modes, error));
+        TRY(write_real(file, "speckle_decay_rate", 1 / options->speckle_time, error));
+    }
     return write_count(file, "seed", options->seed, error);
 }
 
@@ -93,6 +97,32 @@ static enum status write_constants(hid_t file, const struct constants *constants
                        SHAPE(constants->panels, constants->rows, constants->cols), constants->mask, error);
 }
 
+static enum status write_source(hid_t file, const struct constants *constants,
+                                const struct source_truth *truth, struct error *error)
+{
+    const struct shape *image = SHAPE(constants->panels, constants->rows, constants->cols);
+    if (truth->photon_kev > 0)
+        TRY(write_real(file, "photon_kev", truth->photon_kev, error));
+    if (truth->first_pixel) {
+        TRY(write_real(file, "distance_mm", truth->distance, error));
+        TRY(write_real(file, "pitch_mm", truth->pitch, error));
+    }
+    TRY(write_array(file, "geometry/first_pixel", H5T_NATIVE_DOUBLE, SHAPE(constants->panels, 2),
+                    truth->first_pixel, error));
+    TRY(write_array(file, "geometry/q", H5T_NATIVE_FLOAT, image, truth->q, error));
+    TRY(write_array(file, "geometry/correction", H5T_NATIVE_FLOAT, image, truth->correction, error));
+    TRY(write_array(file, "truth/mean", H5T_NATIVE_FLOAT, image, truth->mean, error));
+    return write_array(file, "truth/pump_change", H5T_NATIVE_FLOAT, image, truth->pump_change, error);
+}
+
+static enum status write_noise(hid_t calibrated, const struct detector *detector, struct error *error)
+{
+    double kev[DETECTOR_MAX_RANGES] = {0};
+    for (uint32_t range = 0; range < detector->range_count; range++)
+        kev[range] = detector->ranges[range].noise / fabs(detector->ranges[range].gain);
+    return attribute_write(calibrated, "read_noise", H5T_NATIVE_DOUBLE, COUNT_OF(kev), kev, error);
+}
+
 static size_t bank_pixels(const struct detector *detector)
 {
     return (size_t)detector->bank_rows * detector->bank_cols;
@@ -111,7 +141,7 @@ static enum status start_common_mode(struct golden_writer *writer, struct error 
                            parameters, error);
 }
 
-static enum status create_images(struct golden_writer *writer, struct error *error)
+static enum status create_images(struct golden_writer *writer, bool synthetic, struct error *error)
 {
     const struct constants *constants = writer->constants;
     const struct shape *empty = SHAPE(0, constants->panels, constants->rows, constants->cols);
@@ -124,6 +154,10 @@ static enum status create_images(struct golden_writer *writer, struct error *err
                         xtc2->raw_shape, error));
     TRY(dataset_create(writer->file, "calibrated", H5T_NATIVE_FLOAT, empty, panel, &writer->calibrated,
                        error));
+    if (synthetic)
+        TRY(dataset_create(writer->file, "truth/photons", H5T_NATIVE_UINT8, empty, panel, &writer->photons,
+                           error));
+    TRY(write_noise(writer->calibrated.id, writer->detector, error));
     return attribute_write_text(writer->calibrated.id, "units", "keV", error);
 }
 
@@ -136,26 +170,13 @@ static enum status create_tables(struct golden_writer *writer, struct error *err
         {"events/hit", H5T_NATIVE_UINT8, offsetof(struct event_truth, hit)},
         {0},
     };
-    const struct column frames[] = {
-        {"truth/hit", H5T_NATIVE_UINT8, offsetof(struct frame_truth, hit)},
-        {"truth/pulse_scale", H5T_NATIVE_FLOAT, offsetof(struct frame_truth, pulse_scale)},
-        {0},
-    };
-    const struct column spots[] = {
-        {"truth/spots/frame", H5T_NATIVE_UINT64, offsetof(struct spot_row, frame)},
-        {"truth/spots/panel", H5T_NATIVE_UINT32, offsetof(struct spot_row, spot.panel)},
-        {"truth/spots/row", H5T_NATIVE_FLOAT, offsetof(struct spot_row, spot.row)},
-        {"truth/spots/col", H5T_NATIVE_FLOAT, offsetof(struct spot_row, spot.col)},
-        {"truth/spots/photons", H5T_NATIVE_FLOAT, offsetof(struct spot_row, spot.photons)},
-        {0},
-    };
     TRY(table_create(writer->file, events, &writer->events, error));
-    TRY(table_create(writer->file, frames, &writer->frames, error));
-    return table_create(writer->file, spots, &writer->spots, error);
+    TRY(table_create(writer->file, shot_columns().columns, &writer->frames, error));
+    return table_create(writer->file, spot_columns().columns, &writer->spots, error);
 }
 
 static enum status start_file(struct golden_writer *writer, const char *path, const struct options *options,
-                              struct error *error)
+                              const struct source_truth *truth, struct error *error)
 {
     writer->values = malloc(writer->frame_pixels * sizeof(float));
     if (!writer->values)
@@ -166,7 +187,8 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
     TRY(write_count(writer->file, "prescale", options->prescale, error));
     TRY(write_origin(writer->file, options, writer->detector, error));
     TRY(write_constants(writer->file, writer->constants, error));
-    TRY(create_images(writer, error));
+    TRY(write_source(writer->file, writer->constants, truth, error));
+    TRY(create_images(writer, !options->replay[0], error));
     TRY(start_common_mode(writer, error));
     TRY(create_tables(writer, error));
     /* From here on even a killed writer leaves a file that says it is incomplete. */
@@ -174,8 +196,8 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
 }
 
 enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
-                          const struct constants *constants, struct workers *workers,
-                          struct golden_writer **created, struct error *error)
+                          const struct constants *constants, const struct source_truth *truth,
+                          struct workers *workers, struct golden_writer **created, struct error *error)
 {
     struct golden_writer *writer = malloc(sizeof *writer);
     if (!writer)
@@ -185,7 +207,7 @@ enum status golden_create(const char *path, const struct options *options, const
                                      .workers = workers,
                                      .common_mode = options->common_mode,
                                      .frame_pixels = constants->panels * detector_pixels(detector)};
-    enum status status = start_file(writer, path, options, error);
+    enum status status = start_file(writer, path, options, truth, error);
     if (status)
         golden_writer_close(writer);
     else
@@ -224,6 +246,8 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
                     writer);
     TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
     TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
+    if (truth->photons)
+        TRY(dataset_append(&writer->photons, 1, H5T_NATIVE_UINT8, truth->photons, error));
     for (size_t i = 0; i < truth->spot_count; i++)
         TRY(table_add(writer->spots, &(struct spot_row){frame, truth->spots[i]}, error));
     return table_add(writer->frames, truth, error);

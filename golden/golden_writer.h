@@ -9,8 +9,8 @@ struct golden_writer;
 
 /* `detector`, `constants` and `workers` must outlive the writer. `options` says where frames came from. */
 enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
-                          const struct constants *constants, struct workers *workers,
-                          struct golden_writer **writer, struct error *error);
+                          const struct constants *constants, const struct source_truth *truth,
+                          struct workers *workers, struct golden_writer **writer, struct error *error);
 
 /* Appends a frame's raw words, their reference calibration and their truth. */
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,

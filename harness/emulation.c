@@ -22,9 +22,12 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
     TRY(constants_load(options->constants, detector, emulation->plan.panels, emulation->workers,
                        &emulation->constants, error));
     TRY(source_open(options, detector, constants, emulation->workers, &emulation->source, error));
-    if (golden_path)
-        TRY(golden_create(golden_path, options, detector, constants, emulation->workers, &emulation->golden,
-                          error));
+    if (golden_path) {
+        const struct source_truth *truth;
+        TRY(source_describe(emulation->source, &truth, error));
+        TRY(golden_create(golden_path, options, detector, constants, truth, emulation->workers,
+                          &emulation->golden, error));
+    }
     struct witness witness = {add_frame, add_event, emulation->golden};
     return emulator_open(address, &emulation->plan, detector, emulation->source,
                          golden_path ? &witness : NULL, &emulation->emulator, error);

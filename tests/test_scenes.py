@@ -1,10 +1,12 @@
-"""The scenes against the recipe in docs/detectors.md, worked out again with NumPy."""
+"""The scenes against the recipe in docs/scenes.md, worked out again with NumPy."""
 
 import math
+import zlib
 
 import numpy as np
 import pytest
-from golden_data import TINY_PANEL, golden, write_h5
+from golden_data import TINY, TINY_PANEL, golden, random_words, refusal, write_h5
+from rig import run
 
 PHOTON_KEV = 9.5
 WAVELENGTH = 12.39842 / PHOTON_KEV
@@ -246,3 +248,158 @@ def test_scene_uses_the_given_constants_and_survives_useless_ones(tmp_path):
     assert not adc[:, [1, 3]].any()
     assert np.array_equal(given["raw"][:, :, 4:] >> 14, nominal["raw"][:, :, 4:] >> 14)
     assert np.median(np.abs(given["calibrated"] - nominal["calibrated"])[:, :, 4:]) < 0.5
+
+
+@pytest.mark.parametrize(("scene", "crc"), [("sfx", 2581778919), ("dark", 2438078879)])
+def test_frames_stay_those_that_the_network_was_trained_on(tmp_path, scene, crc):
+    assert zlib.crc32(golden(tmp_path, scene=scene, events=20, hit_fraction=0.5)["raw"]) == crc
+
+
+def scattering_vectors(data, panel, row, col):
+    """In 1/angstrom without the 2 pi, from the geometry that the file states."""
+    x, y = (data["geometry/first_pixel"][panel] + np.stack([col, row], axis=-1) * data["@pitch_mm"]).T
+    ray = np.stack([x, y, np.full_like(x, data["@distance_mm"])], axis=-1)
+    return (ray / np.linalg.norm(ray, axis=-1, keepdims=True) - (0, 0, 1)) * data["@photon_kev"] / 12.39842
+
+
+@pytest.mark.parametrize("beam", [{}, {"photon_energy": 7, "distance": 80, "beam_pixel": "100.5, 200"}])
+def test_one_rotation_takes_a_frames_indices_to_its_spots(tmp_path, beam):
+    data = golden(tmp_path, "epixuhr", hit_fraction=1, events=2, panels=2, **beam)
+    frame, panel, row, col, _ = spots_of(data)
+    lattice = np.stack([data[f"truth/spots/{index}"] for index in "hkl"], axis=-1) / (79.15, 79.15, 36.28)
+    assert data["truth/spots/resolution"] == pytest.approx(np.linalg.norm(lattice, axis=1), rel=1e-6)
+    for shot in (frame == 0, frame == 1):
+        assert shot.sum() > 30
+        seen = scattering_vectors(data, panel[shot], row[shot], col[shot])
+        left, _, right = np.linalg.svd(lattice[shot].T @ seen)
+        assert np.linalg.det(left @ right) > 0
+        assert np.abs(lattice[shot] @ left @ right - seen).max() < 2e-3
+
+
+def test_symmetry_mates_share_the_true_intensity_that_makes_their_photons(hits):
+    frame, *_, photons = spots_of(hits)
+    h, k, layer, intensity, partiality = (
+        np.abs(hits[f"truth/spots/{name}"]) for name in ("h", "k", "l", "intensity", "partiality")
+    )
+    assert photons == pytest.approx(hits["truth/crystal_scale"][frame] * intensity * partiality, rel=1e-5)
+    assert 0.99 < partiality.max() <= 1
+    indices = np.stack([np.maximum(h, k), np.minimum(h, k), layer], axis=-1)
+    _, first, mate = np.unique(indices, axis=0, return_index=True, return_inverse=True)
+    assert len(first) < 0.8 * len(indices)
+    assert intensity == pytest.approx(intensity[first][mate.ravel()], rel=1e-6)
+
+
+def test_drawn_photons_are_the_ones_in_the_frame(hits):
+    drawn, seen = hits["truth/photons"][:3], hits["calibrated"][:3] / PHOTON_KEV
+    counted = drawn < 255
+    assert seen[~counted].min() > 200
+    assert seen[drawn < 10].sum() == pytest.approx(drawn[drawn < 10].sum(), rel=0.01)
+    assert np.median(np.abs(seen - drawn)[counted]) < 0.3
+
+
+def test_photon_energy_sets_the_signal_and_leaves_the_panels_in_place(tmp_path):
+    usual, soft = (
+        golden(tmp_path, scene="speckle", events=8, flux=10, **o) for o in ({}, {"photon_energy": 4})
+    )
+    assert soft["@photon_kev"] == 4
+    assert np.median(soft["calibrated"][soft["truth/photons"] == 1]) == pytest.approx(4, rel=0.08)
+    assert soft["geometry/q"] == pytest.approx(usual["geometry/q"] * 4 / 9.5, rel=1e-6)
+
+
+def test_every_event_has_fresh_noise_and_photons(tmp_path):
+    data = golden(tmp_path, scene="saxs", events=300)
+    assert np.array_equal(data["events/frame"], np.arange(300))
+    expected = data["truth/pulse_scale"][:, None] * data["truth/mean"].ravel() + 1e-9
+    noise = (data["truth/photons"].reshape(300, -1) - expected) / np.sqrt(expected)
+    assert np.abs(np.corrcoef(noise[:, data["truth/mean"].ravel() < 50]) - np.eye(300)).max() < 0.09
+
+
+def test_saxs_is_spheres_over_solvent_around_a_beam_stop(tmp_path):
+    data = golden(tmp_path, "epixuhr", scene="saxs", events=1, beam_pixel="150,250")
+    y, x = (np.indices((336, 576)) - np.reshape([150, 250], (2, 1, 1))) / 10
+    radii = np.linspace(20, 80, 601)[:, None]
+
+    def spheres(q):
+        angle = radii * q
+        weights = np.exp(-(((radii - 50) / 5) ** 2) / 2)
+        return (weights * (np.sin(angle) - angle * np.cos(angle)) ** 2).sum(axis=0) / q**6
+
+    stop = np.hypot(x, y) < 1.499
+    assert np.isnan(data["geometry/q"][0][stop]).all()
+    assert not data["truth/photons"][0, 0][stop].any()
+    lit = (np.hypot(x, y) > 1.501) & (np.indices(x.shape).sum(axis=0) % 97 == 0)
+    q = momentum_transfer(x[lit], y[lit])
+    assert data["geometry/q"][0][lit] == pytest.approx(q, rel=1e-5)
+    over_solvent = (
+        1000 * spheres(q) / spheres(momentum_transfer(0, 1.5)) * data["geometry/correction"][0][lit]
+    )
+    expected = over_solvent + 5 * solvent_photons(x[lit], y[lit])
+    assert data["truth/mean"][0][lit] == pytest.approx(expected, rel=1e-3)
+    assert (data["raw"] & 1).sum() > 500
+
+
+@pytest.mark.parametrize("signal", [0, 0.01])
+def test_pumped_frames_carry_the_planted_difference_at_each_delay(tmp_path, signal):
+    data = golden(tmp_path, scene="saxs", events=400, delays=2, pump_signal=signal, flux=10)
+    assert list(data["truth/pumped"][:6]) == [0, 1] * 3
+    q, lit = data["geometry/q"].ravel(), data["geometry/q"].ravel() > 0.15
+    frames = data["calibrated"].reshape(400, -1)[:, lit] / data["truth/pulse_scale"][:, None]
+    pumped = data["truth/pumped"] == 1
+    for delay, strength in enumerate([1, math.exp(-1 / 2)]):
+        on, off = frames[pumped & (data["truth/delay"] == delay)].mean(axis=0), frames[~pumped].mean(axis=0)
+        slope, _ = np.polyfit(np.cos(10 * q[lit]), on / off - 1, 1)
+        assert slope == pytest.approx(signal * strength, abs=0.001)
+
+
+@pytest.mark.parametrize(("modes", "time"), [(3, 10), (1, 4)])
+def test_speckle_has_the_asked_contrast_and_correlation_time(tmp_path, modes, time):
+    options = {} if modes == 3 else {"speckle_modes": modes, "speckle_time": time}
+    data = golden(tmp_path, scene="speckle", events=200, panels=2, flux=200, **options)
+    assert (data["@speckle_contrast"], data["@speckle_decay_rate"]) == (1 / modes, 1 / time)
+    assert data["truth/mean"] == pytest.approx(2 * data["geometry/correction"])
+    expected = data["truth/pulse_scale"][:, None, None, None] * data["truth/mean"]
+    counts = data["truth/photons"].astype(float)
+    light = counts / expected
+    assert light[0].mean() == pytest.approx(1, abs=0.07)
+    assert light.mean() == pytest.approx(1, abs=0.01)
+    assert np.mean(light * (counts - 1) / expected) - 1 == pytest.approx(1 / modes, rel=0.05)
+    for lag in (1, 3, 10):
+        g2 = np.mean(light[lag:] * light[:-lag]) / light.mean() ** 2
+        assert (g2 - 1) * modes == pytest.approx(math.exp(-2 * lag / time), abs=0.02)
+    same_grain, next_grain = (
+        np.mean(light[..., 1:-1:2] * other) for other in (light[..., :-1:2], light[..., 2::2])
+    )
+    assert (same_grain, next_grain) == pytest.approx((1 + 1 / modes, 1), rel=0.03)
+    assert abs(np.corrcoef(light[:, 0].ravel(), light[:, 1].ravel())[0, 1]) < 0.01
+
+
+@pytest.mark.parametrize("scene", ["saxs", "speckle"])
+def test_other_scenes_too_depend_on_seed_frame_and_panel_alone(tmp_path, scene):
+    few = golden(tmp_path, scene=scene, events=3, panels=2, threads=1, flux=50)
+    many = golden(tmp_path, scene=scene, events=5, panels=5, threads=3, flux=50)
+    assert np.array_equal(few["raw"], many["raw"][:3, :2])
+
+
+def test_a_replay_has_only_the_beam_and_geometry_that_it_is_given(tmp_path):
+    frames = write_h5(tmp_path / "f.h5", data=random_words(2, *TINY_PANEL))
+    assert not {"@photon_kev", "geometry/q", "truth/mean", "truth/photons"} & set(
+        golden(tmp_path, replay=frames)
+    )
+    assert "geometry/q" not in golden(tmp_path, replay=frames, photon_energy=12)
+    beam = {"photon_energy": 9.5, "distance": 120, "beam_pixel": "(-3, 20)"}
+    row, col = np.indices(TINY_PANEL)
+    q = golden(tmp_path, replay=frames, **beam)["geometry/q"][0]
+    assert q == pytest.approx(momentum_transfer((col - 20) / 10, (row + 3) / 10), rel=1e-5)
+    assert "needs all of" in refusal(tmp_path, replay=frames, distance=100)
+    assert "places one panel" in refusal(tmp_path, replay=frames, panels=2, **beam)
+
+
+def test_a_saved_scenario_gives_a_replay_no_beam(tmp_path):
+    frames = write_h5(tmp_path / "f.h5", data=random_words(2, *TINY_PANEL))
+    run(tmp_path / "first", detector=TINY, replay=frames, backend="cpu")
+    assert "photon-energy" not in (tmp_path / "first" / "scenario.yaml").read_text()
+
+
+@pytest.mark.parametrize("text", ["12", "1,2,3", "1,x", "nan,2", ","])
+def test_a_malformed_beam_pixel_is_refused(tmp_path, text):
+    assert "--beam-pixel" in refusal(tmp_path, beam_pixel=text)

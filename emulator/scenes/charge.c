@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/truth.h"
 #include "common/util.h"
 
 #define CLOUD_SIGMA_UM 8.0
@@ -165,6 +166,7 @@ static void absorb_bright_pixels(struct absorber *absorber)
             continue;
         float z = normal_of_word(absorber->count_words[col]);
         float photons = fmaxf(rintf(mean + sqrtf(mean) * z + (z * z - 1) / 6), 0);
+        absorber->counts[col] = (int32_t)fminf(photons, TRUTH_MOST_PHOTONS);
         for (int side = 0; side < 3; side++)
             absorber->charge[col + side] += absorber->mean_shares * (photons * absorber->mean_shares[side]);
     }
@@ -202,4 +204,11 @@ void absorb_row(struct absorber *absorber, const struct random_stream *row, cons
 {
     memcpy(absorber->expected, expected, absorber->cols * sizeof(float));
     absorb(absorber, *row, charge);
+}
+
+void absorber_drawn(const struct absorber *absorber, uint8_t *photons)
+{
+    const int32_t *counts = absorber->counts;
+    for (size_t col = 0, cols = absorber->cols; col < cols; col++)
+        photons[col] = (uint8_t)counts[col];
 }

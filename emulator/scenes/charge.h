@@ -14,3 +14,6 @@ void absorber_destroy(struct absorber *absorber);
  * above and below it. The purpose of `row` is ignored. */
 void absorb_row(struct absorber *absorber, const struct random_stream *row, const float *expected,
                 float *charge);
+
+/* The photons that the last row drew, up to TRUTH_MOST_PHOTONS in a pixel. */
+void absorber_drawn(const struct absorber *absorber, uint8_t *photons);

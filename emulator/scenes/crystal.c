@@ -61,8 +61,7 @@ static double structure_factor(int h, int k, int l)
     if ((major == 0 && (l == 0 || l % 4)) || (minor == 0 && l == 0 && major % 2))
         return 0;
     uint32_t word;
-    random_words(&(struct random_stream){.purpose = RANDOM_STRUCTURE_FACTOR,
-                                         .row = major << 20 | minor << 10 | abs(l)},
+    random_words(&(struct random_stream){.purpose = RANDOM_STRUCTURE_FACTOR, .row = reflection_key(h, k, l)},
                  &word, 1);
     return -log(uniform_of_word(word));
 }
@@ -97,13 +96,20 @@ static bool reflect(const struct crystal *crystal, const struct geometry *geomet
     struct vector g = {h * crystal->a.x + k * crystal->b.x + l * crystal->c.x,
                        h * crystal->a.y + k * crystal->b.y + l * crystal->c.y,
                        h * crystal->a.z + k * crystal->b.z + l * crystal->c.z};
-    double excited = excitation(g, geometry->wavelength), forward = g.z + 1 / geometry->wavelength;
+    double excited = excitation(g, geometry->beam.wavelength), forward = g.z + 1 / geometry->beam.wavelength;
     if (excited == 0 || forward <= 0)
         return false;
-    struct point point = {geometry->distance * g.x / forward, geometry->distance * g.y / forward};
+    struct point point = {geometry->beam.distance * g.x / forward, geometry->beam.distance * g.y / forward};
     if (!geometry_find(geometry, point, &spot->panel, &spot->row, &spot->col))
         return false;
     spot->photons = (float)(crystal->photons * structure_factor(h, k, l) * excited);
+    double g2 = square(g.x) + square(g.y) + square(g.z), fall_off = exp(-B_FACTOR * g2 / 2);
+    spot->h = (int16_t)h;
+    spot->k = (int16_t)k;
+    spot->l = (int16_t)l;
+    spot->resolution = (float)sqrt(g2);
+    spot->intensity = (float)(structure_factor(h, k, l) * fall_off);
+    spot->partiality = (float)(excited / fall_off);
     return spot->photons >= FAINTEST_SPOT_PHOTONS;
 }
 
@@ -128,7 +134,7 @@ static enum status diffract_line(const struct crystal *crystal, const struct geo
     for (int last = (int)(CELL_C * sqrt(room)), l = -last; l <= last; l++) {
         /* This is the miss to first order, and it rules out nearly all of the lattice. */
         double g2 = line_g2 + l * l * (1 / square(CELL_C));
-        if (fabs(line_z + l * crystal->c.z + g2 * geometry->wavelength / 2) > 0.01)
+        if (fabs(line_z + l * crystal->c.z + g2 * geometry->beam.wavelength / 2) > 0.01)
             continue;
         struct bragg_spot spot;
         if (reflect(crystal, geometry, h, k, l, &spot))
@@ -143,6 +149,7 @@ enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uin
     struct crystal crystal = draw_crystal(seed, frame, brightness);
     int last = (int)(CELL_A / FINEST_SPACING);
     list->count = 0;
+    list->crystal_scale = (float)crystal.photons;
     for (int h = -last; h <= last; h++)
         for (int k = -last; k <= last; k++)
             TRY(diffract_line(&crystal, geometry, h, k, list, error));

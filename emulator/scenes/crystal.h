@@ -8,6 +8,7 @@
 struct spot_list {
     struct bragg_spot *spots;
     size_t count, capacity;
+    float crystal_scale; /* photons of a whole reflection of intensity 1 */
 };
 
 /* Replaces the list with the spots, sorted by panel, of a crystal whose size and orientation follow from seed

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "common/detector.h"
+#include "common/options.h"
+#include "common/workers.h"
 
 /* Of the solvent ring, in 1/angstrom. */
 #define SOLVENT_RING_Q 2.0
@@ -10,19 +12,44 @@ struct point {
     double x, y; /* from the beam */
 };
 
-struct geometry {
+struct beam {
     double photon_kev, wavelength; /* angstrom */
-    double distance, pitch;
+    double distance;               /* to the detector */
+};
+
+/* Layouts and photon levels are set in this beam, so that another one moves neither panels nor scales. */
+extern const struct beam usual_beam;
+
+struct geometry {
+    struct beam beam;
+    double pitch;
     uint32_t panels, rows, cols;
     struct point first_pixel[DETECTOR_MAX_PANELS]; /* the centre of each panel's pixel (0, 0) */
 };
 
-/* A panel's place does not depend on how many there are. */
-void geometry_init(struct geometry *geometry, const struct detector *detector, uint32_t panels);
+enum layout {
+    LAYOUT_WIDE_ANGLE,  /* the solvent ring crosses panel 0 */
+    LAYOUT_SMALL_ANGLE, /* the panels close in on the beam */
+};
 
-/* The distance from the beam at which photons with this momentum transfer land. */
-double geometry_radius_of_q(const struct geometry *geometry, double q);
+/* A panel's place does not depend on how many there are. */
+enum status geometry_init(struct geometry *geometry, const struct options *options,
+                          const struct detector *detector, uint32_t panels, enum layout layout,
+                          struct error *error);
+
+/* The momentum transfer of photons that land at `point`, and the distance from the beam at which they do. */
+double beam_q(const struct beam *beam, struct point point);
+double beam_radius_of_q(const struct beam *beam, double q);
+
+/* `intensity` times a pixel's solid angle and the polarisation factor, both 1 on the beam. */
+double beam_attenuate(const struct beam *beam, struct point point, double intensity);
 
 /* The panel under `point`, and the point in its pixels. False in a gap. */
 bool geometry_find(const struct geometry *geometry, struct point point, uint32_t *panel, float *row,
                    float *col);
+
+typedef double pixel_function(const void *context, struct point point);
+
+/* Allocates (panels, rows, cols) values of `function`, which the caller frees. */
+enum status geometry_map(const struct geometry *geometry, pixel_function *function, const void *context,
+                         struct workers *workers, float **image, struct error *error);

@@ -6,11 +6,16 @@
 #include "common/workers.h"
 #include "emulator/scenes/geometry.h"
 
-/* One without functions is dark. */
+/* One without `shoot` and `expect` is dark. */
 struct scene {
-    /* `geometry` outlives the state. The state is closed even after a failure. */
+    enum layout layout;
+    double beam_stop; /* its radius in mm, or 0 */
+
+    /* Gives `truth` its mean image, and any other that is the scene's own. `geometry` outlives the state,
+     * which is closed even after a failure. */
     enum status (*open)(const struct options *options, const struct geometry *geometry,
-                        struct workers *workers, void **state, struct error *error);
+                        struct workers *workers, void **state, struct source_truth *truth,
+                        struct error *error);
 
     /* Decides what the panels of a frame share. */
     enum status (*shoot)(void *state, uint64_t frame, struct frame_truth *truth, struct error *error);
@@ -21,4 +26,4 @@ struct scene {
     void (*close)(void *state);
 };
 
-extern const struct scene scene_sfx;
+extern const struct scene scene_dark, scene_sfx, scene_saxs, scene_speckle;

@@ -41,6 +41,7 @@ struct exposure {
     const void *scene_state;
     uint64_t seed, frame;
     uint16_t *words;
+    uint8_t *photons;
 };
 
 static size_t charge_floats(const struct detector *detector)
@@ -178,6 +179,9 @@ static void expose_band(void *context, size_t item, unsigned worker)
         exposure->scene->expect(exposure->scene_state, line.panel, line.row, scratch->expected);
         absorb_row(scratch->absorber, &line, scratch->expected,
                    top_charge + ((ptrdiff_t)line.row - top) * stride);
+        if (exposure->photons && line.row >= top && line.row < bottom)
+            absorber_drawn(scratch->absorber,
+                           exposure->photons + ((size_t)line.panel * detector->rows + line.row) * stride);
     }
     for (line.row = top; line.row < bottom; line.row++) {
         size_t pixel = ((size_t)line.panel * detector->rows + line.row) * detector->cols;
@@ -188,8 +192,8 @@ static void expose_band(void *context, size_t item, unsigned worker)
 }
 
 void sensor_expose(struct sensor *sensor, const struct scene *scene, const void *scene_state, uint64_t seed,
-                   uint64_t frame, uint16_t *words)
+                   uint64_t frame, uint16_t *words, uint8_t *photons)
 {
     workers_run(sensor->workers, sensor->constants->panels * divide_up(sensor->detector->rows, BAND_ROWS),
-                expose_band, &(struct exposure){sensor, scene, scene_state, seed, frame, words});
+                expose_band, &(struct exposure){sensor, scene, scene_state, seed, frame, words, photons});
 }

@@ -1,0 +1,15 @@
+/* No beam: the sensor's noise alone. */
+#include <stdlib.h>
+
+#include "emulator/scenes/scene.h"
+
+static enum status dark_open(const struct options *options, const struct geometry *geometry,
+                             struct workers *workers, void **state, struct source_truth *truth,
+                             struct error *error)
+{
+    (void)options, (void)workers;
+    truth->mean = *state = calloc((size_t)geometry->panels * geometry->rows * geometry->cols, sizeof(float));
+    return *state ? STATUS_OK : FAIL_NO_MEMORY(error);
+}
+
+const struct scene scene_dark = {.open = dark_open, .close = free};
