@@ -7,15 +7,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/batcher.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "common/tiling.h"
 #include "common/util.h"
 #include "common/yaml_section.h"
 
 enum {
     LONGEST_SIDE = 65535,
-    MOST_BUILT_INS = 64,
+    MOST_SIDE_BYTES = 4096,
 };
+
+const char *const packing_names[] = {"words", "uhr12", NULL};
 
 static enum status open_subsection(struct section *section, const struct section *parent, const char *key,
                                    const char *const *keys)
@@ -156,6 +160,46 @@ static enum status read_tile(const struct section *parent, const yaml_node_t *no
     return STATUS_OK;
 }
 
+static enum status read_packing(const struct section *section, struct detector *detector)
+{
+    struct tiling *tiling = &detector->tiling;
+    const struct word_layout *word = &detector->word;
+    char name[DETECTOR_NAME_SIZE] = "words";
+    size_t packing;
+    TRY(section_text(section, "packing", name, sizeof name));
+    if (name_find(name, packing_names, "packing", &packing, section->error)) {
+        section_locate(section, "packing");
+        return STATUS_BAD_INPUT;
+    }
+    tiling->packing = (enum packing)packing;
+    if (tiling->packing == PACKING_WORDS)
+        return STATUS_OK;
+    if (tiling->rows != UHR12_ROWS || tiling->cols != UHR12_COLS)
+        return SECTION_FAIL(section, "packing", "uhr12 is for tiles of %d x %d, not %u x %u", UHR12_ROWS,
+                            UHR12_COLS, tiling->rows, tiling->cols);
+    if (max_u64(word->adc_shift + word->adc_bits, word->range_shift + word->range_bits) > UHR12_BITS)
+        return SECTION_FAIL(section, "packing", "uhr12 holds bits 0 to 11, but the word's fields go higher");
+    if (!detector->framing.line_bytes)
+        return SECTION_FAIL(section, "packing",
+                            "uhr12 needs a batcher, since plain framing sends 16-bit words");
+    return STATUS_OK;
+}
+
+static enum status read_batcher(const struct section *top, struct framing *framing)
+{
+    static const char *const keys[] = {"line-bytes", "first-stream", "side-bytes", NULL};
+    struct section section;
+    if (!section_value(top, "batcher"))
+        return STATUS_OK;
+    TRY(section_open(&section, top->file, section_value(top, "batcher"), keys, 2, top->error));
+    TRY(section_count(&section, "line-bytes", 8, BATCHER_LONGEST_LINE, &framing->line_bytes));
+    if (framing->line_bytes & (framing->line_bytes - 1))
+        return SECTION_FAIL(&section, "line-bytes", "%u is not 8, 16, 32 or 64", framing->line_bytes);
+    TRY(section_count(&section, "first-stream", BATCHER_TRANSITION_STREAM + 1,
+                      BATCHER_STREAMS - DETECTOR_MAX_TILES, &framing->first_stream));
+    return section_count(&section, "side-bytes", 0, MOST_SIDE_BYTES, &framing->side_bytes);
+}
+
 static enum status read_tiling(const struct section *top, struct detector *detector)
 {
     struct tiling *tiling = &detector->tiling;
@@ -163,7 +207,7 @@ static enum status read_tiling(const struct section *top, struct detector *detec
     if (!section_value(top, "tiling"))
         return STATUS_OK;
 
-    static const char *const keys[] = {"rows", "cols", "tiles", NULL};
+    static const char *const keys[] = {"rows", "cols", "tiles", "packing", NULL};
     struct section section;
     const yaml_node_t *items[DETECTOR_MAX_TILES];
     TRY(section_open(&section, top->file, section_value(top, "tiling"), keys, 3, top->error));
@@ -176,7 +220,7 @@ static enum status read_tiling(const struct section *top, struct detector *detec
     if (covered != detector_pixels(detector))
         return SECTION_FAIL(&section, "tiles", "they cover %zu of the panel's %zu pixels", covered,
                             detector_pixels(detector));
-    return STATUS_OK;
+    return read_packing(&section, detector);
 }
 
 static const char xtc2_letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
@@ -210,8 +254,16 @@ static enum status read_version(const struct section *section, uint32_t *version
     return STATUS_OK;
 }
 
-static enum status read_raw_shape(const struct section *section, size_t pixels, struct xtc2_identity *xtc2)
+static enum status read_raw_shape(const struct section *section, struct detector *detector)
 {
+    struct xtc2_identity *xtc2 = &detector->xtc2;
+    const struct tiling *tiling = &detector->tiling;
+    const bool packed = tiling->packing != PACKING_WORDS;
+    if (packed) {
+        xtc2->raw_rank = 2;
+        memcpy(xtc2->raw_shape, (uint32_t[4]){tiling->count, tiling_tile_bytes(tiling)},
+               sizeof xtc2->raw_shape);
+    }
     if (!section_value(section, "shape"))
         return STATUS_OK;
     const yaml_node_t *items[COUNT_OF(xtc2->raw_shape)];
@@ -227,8 +279,13 @@ static enum status read_raw_shape(const struct section *section, size_t pixels, 
         xtc2->raw_shape[i] = (uint32_t)length;
         elements *= (double)length;
     }
-    if (elements != (double)pixels)
-        return SECTION_FAIL(section, "shape", "holds %.0f words, but the panel has %zu pixels", elements,
+    const uint32_t pixels = (uint32_t)detector_pixels(detector),
+                   bytes = packing_bytes(tiling->packing, pixels);
+    if (packed && elements != bytes)
+        return SECTION_FAIL(section, "shape", "holds %.0f bytes, but the packed panel has %u", elements,
+                            bytes);
+    if (!packed && elements != pixels)
+        return SECTION_FAIL(section, "shape", "holds %.0f words, but the panel has %u pixels", elements,
                             pixels);
     return STATUS_OK;
 }
@@ -247,13 +304,13 @@ static enum status read_xtc2(const struct section *top, struct detector *detecto
     TRY(read_xtc2_name(&section, "name", xtc2->name));
     TRY(read_xtc2_name(&section, "type", xtc2->type));
     TRY(read_version(&section, &xtc2->raw_version));
-    return read_raw_shape(&section, detector_pixels(detector), xtc2);
+    return read_raw_shape(&section, detector);
 }
 
 static enum status read_detector(struct yaml_file *file, struct detector *detector, struct error *error)
 {
-    static const char *const keys[] = {"name", "rows", "cols",   "ranges", "pitch-um",
-                                       "bank", "word", "tiling", "xtc2",   NULL};
+    static const char *const keys[] = {"name", "rows",   "cols", "ranges",  "pitch-um", "bank",
+                                       "word", "tiling", "xtc2", "batcher", NULL};
     struct section top;
     TRY(section_open(&top, file, file->root, keys, 4, error));
     memset(detector, 0, sizeof *detector);
@@ -267,6 +324,7 @@ static enum status read_detector(struct yaml_file *file, struct detector *detect
     TRY(section_real(&top, "pitch-um", 1, 1e4, &detector->pitch_um));
     TRY(read_ranges(&top, detector));
     TRY(read_bank(&top, detector));
+    TRY(read_batcher(&top, &detector->framing));
     TRY(read_tiling(&top, detector));
     return read_xtc2(&top, detector);
 }
@@ -276,39 +334,45 @@ static int is_description(const struct dirent *entry)
     return !fnmatch("*.yaml", entry->d_name, FNM_PERIOD);
 }
 
-static enum status find_built_in(const char *name, char path[PATH_MAX], struct error *error)
+enum status detector_list_built_ins(struct built_in_detectors *list, struct error *error)
 {
-    char folder[PATH_MAX];
-    TRY(path_installed(folder, "share/beamrig/detectors", error));
+    TRY(path_installed(list->folder, "share/beamrig/detectors", error));
     struct dirent **entries;
-    int count = scandir(folder, &entries, is_description, alphasort);
+    int count = scandir(list->folder, &entries, is_description, alphasort);
     if (count < 0)
-        return FAIL(error, STATUS_HOST, "cannot list the built-in detectors in %s: %s", folder,
+        return FAIL(error, STATUS_HOST, "cannot list the built-in detectors in %s: %s", list->folder,
                     strerror(errno));
-    const char *names[MOST_BUILT_INS + 1] = {0};
-    for (int i = 0; i < count && i < MOST_BUILT_INS; i++) {
-        char *file_name = entries[i]->d_name;
-        file_name[strlen(file_name) - strlen(".yaml")] = '\0';
-        names[i] = file_name;
-    }
-    size_t index;
-    enum status status = name_find(name, names, "detector", &index, error);
-    if (!status)
-        status = text_format(path, PATH_MAX, error, "%s/%s.yaml", folder, names[index]);
-    for (int i = 0; i < count; i++)
+    memset((void *)list->names, 0, sizeof list->names);
+    for (int i = 0; i < count; i++) {
+        const char *file_name = entries[i]->d_name;
+        if (i < DETECTOR_MAX_BUILT_INS) {
+            snprintf(list->text[i], sizeof list->text[i], "%.*s", (int)(strlen(file_name) - strlen(".yaml")),
+                     file_name);
+            list->names[i] = list->text[i];
+        }
         free(entries[i]);
+    }
     free((void *)entries);
-    return status;
+    return STATUS_OK;
+}
+
+enum status detector_find(const char *name_or_path, char path[PATH_MAX], struct error *error)
+{
+    if (strpbrk(name_or_path, "./"))
+        return text_format(path, PATH_MAX, error, "%s", name_or_path);
+    struct built_in_detectors list;
+    size_t index;
+    TRY(detector_list_built_ins(&list, error));
+    TRY(name_find(name_or_path, list.names, "detector", &index, error));
+    return text_format(path, PATH_MAX, error, "%s/%s.yaml", list.folder, list.names[index]);
 }
 
 enum status detector_load(const char *name_or_path, struct detector *detector, struct error *error)
 {
-    char built_in[PATH_MAX];
-    bool is_path = strpbrk(name_or_path, "./");
-    if (!is_path)
-        TRY(find_built_in(name_or_path, built_in, error));
+    char path[PATH_MAX];
     struct yaml_file file;
-    TRY(yaml_file_open(&file, is_path ? name_or_path : built_in, error));
+    TRY(detector_find(name_or_path, path, error));
+    TRY(yaml_file_open(&file, path, error));
     enum status status = read_detector(&file, detector, error);
     yaml_file_close(&file);
     return status;

@@ -1,6 +1,7 @@
 /* A detector as its YAML file describes it. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -38,17 +39,32 @@ struct tile {
     uint32_t flip_rows, flip_cols;
 };
 
-/* The order of a panel's raw words in XTC2: tile after tile, each row by row. */
+enum packing {
+    PACKING_WORDS, /* 16 bits each, row by row */
+    PACKING_UHR12, /* 12 bits each, in the order of the ePixUHR's serial lanes */
+};
+
+extern const char *const packing_names[];
+
+/* How a panel's raw words lie in XTC2 and in a batch: tile after tile. */
 struct tiling {
     uint32_t count, rows, cols; /* of one tile; a panel stored as it looks is one tile */
     struct tile tiles[DETECTOR_MAX_TILES];
+    enum packing packing;
+};
+
+/* All 0 for plain framing, where the image follows the timing header. Otherwise a frame is a batch. */
+struct framing {
+    uint32_t line_bytes;
+    uint32_t first_stream; /* of the tiles, which have one each */
+    uint32_t side_bytes;   /* that the emulator sends on each stream between 0 and that one */
 };
 
 /* What psana needs to choose its class for raw data. */
 struct xtc2_identity {
     char name[DETECTOR_NAME_SIZE], type[DETECTOR_NAME_SIZE];
-    uint32_t raw_version; /* major << 16 | minor << 8 | micro */
-    uint32_t raw_rank, raw_shape[4];
+    uint32_t raw_version;            /* major << 16 | minor << 8 | micro */
+    uint32_t raw_rank, raw_shape[4]; /* in words, or in bytes where they are packed */
 };
 
 struct detector {
@@ -60,11 +76,27 @@ struct detector {
     uint32_t range_count;
     struct gain_range ranges[DETECTOR_MAX_RANGES];
     struct tiling tiling;
+    struct framing framing;
     struct xtc2_identity xtc2;
 };
 
 /* A built-in detector by name, or a YAML file by path. */
 enum status detector_load(const char *name_or_path, struct detector *detector, struct error *error);
+
+enum {
+    DETECTOR_MAX_BUILT_INS = 64
+};
+
+struct built_in_detectors {
+    char folder[PATH_MAX];
+    const char *names[DETECTOR_MAX_BUILT_INS + 1]; /* sorted, and ended by NULL */
+    char text[DETECTOR_MAX_BUILT_INS][NAME_MAX + 1];
+};
+
+enum status detector_list_built_ins(struct built_in_detectors *list, struct error *error);
+
+/* The file that detector_load() reads. */
+enum status detector_find(const char *name_or_path, char path[PATH_MAX], struct error *error);
 
 static inline size_t detector_pixels(const struct detector *detector)
 {

@@ -115,8 +115,8 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
     if (listen(fibre->listener, RANKS_MAX))
         return system_failure("listen", error);
 
-    size_t bytes =
-        POOL_OFFSET + round_up((size_t)shape->slots * shape->panels * fibre_panel_bytes(shape), 64 * KIB);
+    size_t slots = (size_t)shape->slots + (shape->body_bytes != 0);
+    size_t bytes = POOL_OFFSET + round_up(slots * shape->panels * fibre_panel_bytes(shape), 64 * KIB);
     fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
     /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
     if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))
@@ -213,6 +213,21 @@ uint64_t fibre_pause_depth(const struct fibre *fibre)
     for (uint32_t i = 0; i < fibre->peer_count; i++)
         lowest = min_u64(lowest, atomic_load(&fibre->shared->ends[i].pause_depth));
     return lowest;
+}
+
+size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
+                     uint8_t *to, size_t room)
+{
+    const uint32_t line = fibre->shared->shape.framing.line_bytes;
+    uint8_t start[BATCHER_LONGEST_LINE + sizeof descriptor->header] = {0};
+    size_t start_bytes = line + sizeof descriptor->header;
+    store_u64(start, batcher_head(line, &descriptor->header)); /* without a line, the header replaces it */
+    memcpy(start + line, &descriptor->header, sizeof descriptor->header);
+    memcpy(to, start, min_u64(room, start_bytes));
+    if (room > start_bytes)
+        memcpy(to + start_bytes, fibre_pixels(fibre, descriptor->slot, panel),
+               min_u64(room - start_bytes, descriptor->pixel_bytes));
+    return start_bytes + descriptor->pixel_bytes;
 }
 
 void fibre_close(struct fibre *fibre)

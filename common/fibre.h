@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/batcher.h"
 #include "common/options.h"
 #include "common/timing.h"
 
@@ -24,6 +25,8 @@ struct fibre_shape {
     bool prescaled;     /* some events have TIMING_KEEP_RAW */
     uint32_t consumers; /* each takes its own panels of every descriptor */
     double rate;        /* of the timestamps, Hz */
+    struct framing framing;
+    uint32_t body_bytes; /* of an event's batch; the slot after the last then has a transition's body */
 };
 
 /* One frame from every panel. */
@@ -31,7 +34,7 @@ struct fibre_descriptor {
     struct timing_header header;
     uint64_t arrival; /* on the monotonic clock, when paced */
     uint32_t slot;
-    uint32_t pixel_bytes; /* of each panel; 0 in a transition */
+    uint32_t pixel_bytes; /* of each panel's body: all that follows the timing header */
 };
 
 /* The counters run freely; a store releases what the other side's load acquires. */
@@ -85,9 +88,32 @@ uint64_t fibre_pause_depth(const struct fibre *fibre);
 
 void fibre_close(struct fibre *fibre);
 
+/* Copies up to `room` bytes of a panel's frame as a card gets it. Returns the size of the whole. */
+size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
+                     uint8_t *to, size_t room);
+
+static inline void fibre_shape_frame(struct fibre_shape *shape, const struct detector *detector)
+{
+    shape->framing = detector->framing;
+    shape->body_bytes = detector->framing.line_bytes ? batcher_event_body_bytes(detector) : 0;
+}
+
+/* Of an event's body. */
 static inline size_t fibre_panel_bytes(const struct fibre_shape *shape)
 {
-    return (size_t)shape->rows * shape->cols * sizeof(uint16_t);
+    return shape->body_bytes ? shape->body_bytes : (size_t)shape->rows * shape->cols * sizeof(uint16_t);
+}
+
+static inline uint32_t fibre_payload_bytes(const struct fibre_shape *shape, size_t body_bytes)
+{
+    return (uint32_t)(shape->framing.line_bytes + sizeof(struct timing_header) + body_bytes);
+}
+
+/* For a card. A camera's side streams may be longer than the emulator's. */
+static inline uint32_t fibre_payload_limit(const struct fibre_shape *shape)
+{
+    return fibre_payload_bytes(shape,
+                               fibre_panel_bytes(shape) + (shape->body_bytes ? BATCHER_SPARE_BYTES : 0));
 }
 
 static inline uint8_t *fibre_pixels(const struct fibre *fibre, uint32_t slot, uint32_t panel)

@@ -8,6 +8,7 @@
 #include "common/stop.h"
 #include "common/text.h"
 #include "common/util.h"
+#include "emulator/framer.h"
 #include "emulator/sequence.h"
 
 #define PEER_CHECK_NS (20 * NS_PER_MS)
@@ -20,6 +21,7 @@ struct slot {
 
 struct emulator {
     struct fibre fibre;
+    struct framer framer;
     bool has_consumer;
     struct source *source;
     struct witness witness;
@@ -60,11 +62,12 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     struct slot *slot = &emulator->slots[index];
     if (slot->filled && slot->frame == frame)
         return STATUS_OK;
-    uint16_t *words = (uint16_t *)fibre_pixels(&emulator->fibre, index, 0);
+    uint16_t *words = framer_images(&emulator->framer, &emulator->fibre, index);
     struct frame_truth truth;
     TRY(stop_check(error));
     TRY(await_counter(emulator, fibre_released, slot->last_use, error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
+    TRY(framer_fill(&emulator->framer, &emulator->fibre, index, error));
     *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit};
     if (frame != emulator->frames_witnessed || !emulator->witness.frame)
         return STATUS_OK;
@@ -77,11 +80,9 @@ static enum status publish(struct emulator *emulator, const struct timing_header
 {
     struct fibre_shared *shared = emulator->fibre.shared;
     TRY(await_backlog(emulator, FIBRE_RING - count, error));
-    for (size_t i = 0; i < count; i++) {
-        bool event = timing_service(&headers[i]) == TRANSITION_L1_ACCEPT;
-        shared->ring[emulator->published++ % FIBRE_RING] = (struct fibre_descriptor){
-            headers[i], arrival, slot, event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
-    }
+    for (size_t i = 0; i < count; i++)
+        shared->ring[emulator->published++ % FIBRE_RING] =
+            framer_describe(&shared->shape, &headers[i], arrival, slot);
     atomic_store_explicit(&shared->published, emulator->published, memory_order_release);
     return STATUS_OK;
 }
@@ -197,7 +198,10 @@ enum status emulator_open(const char *address, const struct run_plan *plan, cons
                                 .fixed_pool = plan->slots == plan->frames,
                                 .prescaled = plan->prescale,
                                 .consumers = plan->consumers};
+    fibre_shape_frame(&shape, detector);
     enum status status = fibre_create(&emulator->fibre, address ? address : nowhere, &shape, error);
+    if (!status)
+        status = framer_open(&emulator->framer, detector, &emulator->fibre, error);
     for (uint32_t slot = 0; !status && shape.fixed_pool && slot < shape.slots; slot++)
         status = fill_slot(emulator, slot, slot, error);
     if (status)
@@ -211,6 +215,7 @@ void emulator_close(struct emulator *emulator)
 {
     if (!emulator)
         return;
+    framer_close(&emulator->framer);
     fibre_close(&emulator->fibre);
     free(emulator);
 }

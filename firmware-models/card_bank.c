@@ -44,7 +44,7 @@ struct card *card_bank_card(struct card_bank *bank, uint32_t card)
 
 void card_bank_start(struct card_bank *bank)
 {
-    uint64_t frame_bytes = sizeof(struct timing_header) + fibre_panel_bytes(&bank->shape);
+    uint64_t frame_bytes = fibre_payload_bytes(&bank->shape, fibre_panel_bytes(&bank->shape));
     atomic_store(&bank->fibre->end->pause_depth, card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
 }
 
@@ -72,7 +72,7 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
                   const struct dma_transfer *end)
 {
     struct fibre_descriptor descriptor = bank->fibre->shared->ring[position % FIBRE_RING];
-    struct card_frame frame = {(uint32_t)sizeof descriptor.header + descriptor.pixel_bytes, bank->shape.paced,
+    struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), bank->shape.paced,
                                descriptor.arrival};
     bool passed = false;
     for (uint32_t i = 0; i < bank->cards && *next < end; i++) {

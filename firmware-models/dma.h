@@ -17,6 +17,6 @@ struct dma_transfer {
     struct timing_header timing;
     struct dma_header header;
     uint64_t address;
-    const uint8_t *pixels; /* header.bytes less the timing header */
+    const uint8_t *pixels; /* header.bytes less the timing header and any batcher line before it */
     uint32_t card, buffer;
 };

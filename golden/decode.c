@@ -81,6 +81,35 @@ static enum status decode_raw(const struct stream_layout *layout, struct cursor 
     return STATUS_OK;
 }
 
+/* docs/framing.md has these steps. */
+static uint16_t uhr12_word(const uint8_t *tile, size_t row, size_t col)
+{
+    size_t r = 167 - row, y = r % 12, u = col % 6;
+    size_t group = 14 * (u < 3 ? 3 * y + u : 41 + 3 * y - u) + r / 12;
+    uint64_t number = 0;
+    for (size_t j = 0; j < 6; j++)
+        number |= (uint64_t)tile[8 * (6 * group + j) + col / 24] << 8 * j;
+    return number >> 12 * (col % 24 / 6) & 0xFFF;
+}
+
+static enum status decode_uhr12(const struct stream_layout *layout, struct cursor stream, uint16_t *pixels,
+                                struct error *error)
+{
+    TRY(check_tiling(layout, error));
+    const struct tiling *tiling = &layout->tiling;
+    if (tiling->rows != 168 || tiling->cols != 192)
+        return MALFORMED(error, "uhr12 has no tiles of %u x %u", tiling->rows, tiling->cols);
+    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++) {
+        const uint8_t *stored;
+        TRY(cursor_take(&stream, 168 * 192 * 12 / 8, "a tile", &stored, error));
+        for (size_t row = 0; row < 168; row++)
+            for (size_t col = 0; col < 192; col++)
+                pixels[(tile->row + row) * layout->cols + tile->col + col] =
+                    uhr12_word(stored, tile->flip_rows ? 167 - row : row, tile->flip_cols ? 191 - col : col);
+    }
+    return cursor_check_end(&stream, error);
+}
+
 static const struct {
     count_function *count;
     decode_function *decode;
@@ -111,6 +140,9 @@ enum status decode_count_values(enum codec codec, const uint8_t *stream, size_t 
 enum status decode_stream(const struct stream_layout *layout, const uint8_t *stream, size_t bytes,
                           void *pixels, struct error *error)
 {
+    if (layout->codec == CODEC_RAW && layout->tiling.packing == PACKING_UHR12)
+        return name_codec(decode_uhr12(layout, (struct cursor){stream, bytes, 0}, pixels, error), CODEC_RAW,
+                          error);
     uint64_t values;
     TRY(decode_count_values(layout->codec, stream, bytes, &values, error));
     enum status status =

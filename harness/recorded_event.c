@@ -118,9 +118,10 @@ static enum status find_streams(const struct recording *recording, const struct 
             return XTC2_FAIL_AT(error, datagram, block->start, "Configure does not describe panel %u", panel);
         if (streams[panel].bytes)
             return XTC2_FAIL_AT(error, datagram, block->start, "panel %u is there twice", panel);
-        if (!xtc2_find_value(block, name, raw ? XTC2_U16 : XTC2_U8, raw ? -1 : 1, &array))
+        bool words = raw && recording->layouts[panel].tiling.packing == PACKING_WORDS;
+        if (!xtc2_find_value(block, name, words ? XTC2_U16 : XTC2_U8, raw ? -1 : 1, &array))
             return XTC2_FAIL_AT(error, datagram, block->start, "panel %u has no %s array '%s'", panel,
-                                raw ? "u16" : "u8", name);
+                                words ? "u16" : "u8", name);
         const uint32_t *wanted = recording->raw_shape, *found = array.shape;
         if (raw && wanted[0] && memcmp(found, wanted, sizeof array.shape) != 0)
             return XTC2_FAIL_AT(error, datagram, block->start,

@@ -28,6 +28,15 @@ static enum status read_number(const struct xtc2_block *block, const char *name,
     return STATUS_OK;
 }
 
+static enum status read_choice(const struct xtc2_block *block, const char *field, const char *const *names,
+                               size_t *index, struct error *error)
+{
+    char name[XTC2_NAME_SIZE];
+    if (!xtc2_find_text(block, field, name))
+        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or is no name", field);
+    return name_find(name, names, field, index, error) ? STATUS_WRONG_DATA : STATUS_OK;
+}
+
 static enum status read_tiling(const struct xtc2_block *block, struct stream_layout *layout,
                                struct error *error)
 {
@@ -41,6 +50,10 @@ static enum status read_tiling(const struct xtc2_block *block, struct stream_lay
         return FAIL(error, STATUS_WRONG_DATA, "tiles has the shape (%u, %u), not (1 to %d, 4)",
                     tiles.shape[0], tiles.shape[1], DETECTOR_MAX_TILES);
     memcpy(tiling->tiles, tiles.data, tiles.bytes);
+    size_t packing = PACKING_WORDS;
+    if (xtc2_find_value(block, "packing", XTC2_CHARSTR, 1, &(struct xtc2_value){0}))
+        TRY(read_choice(block, "packing", packing_names, &packing, error));
+    tiling->packing = (enum packing)packing;
     return STATUS_OK;
 }
 
@@ -69,15 +82,6 @@ static enum status read_positive(const struct xtc2_block *block, const char *nam
     if (!isfinite(*number) || *number <= 0)
         return FAIL(error, STATUS_WRONG_DATA, "%s is %g", name, *number);
     return STATUS_OK;
-}
-
-static enum status read_choice(const struct xtc2_block *block, const char *field, const char *const *names,
-                               size_t *index, struct error *error)
-{
-    char name[XTC2_NAME_SIZE];
-    if (!xtc2_find_text(block, field, name))
-        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or is no name", field);
-    return name_find(name, names, field, index, error) ? STATUS_WRONG_DATA : STATUS_OK;
 }
 
 static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct stream_layout *layout,

@@ -46,6 +46,11 @@ static enum status take_share(struct program *program, const struct options *opt
         return FAIL(error, STATUS_BAD_INPUT,
                     "the emulator sends %u panels of %u x %u, not %u of %u x %u (%s)", shape->panels,
                     shape->rows, shape->cols, panels, detector->rows, detector->cols, detector->name);
+    if (shape->framing.line_bytes != detector->framing.line_bytes)
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "the emulator's batcher has lines of %u bytes and that of %s has %u, where 0 is no batcher",
+            shape->framing.line_bytes, detector->name, detector->framing.line_bytes);
     if (ranks->count > panels || shape->consumers != ranks->local_count)
         return FAIL(error, STATUS_BAD_INPUT,
                     "the emulator has %u panels and --ranks %u, but drp-gpu has %u ranks, %u on this host",

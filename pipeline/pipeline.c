@@ -86,7 +86,8 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
         double rate =
             (double)(events - pipeline->events_at_last_status) / seconds_of(now - pipeline->last_status);
         log_line("%" PRIu64 " events, %.0f Hz, %.2f GB/s, %" PRIu64 " withheld", events, rate,
-                 rate * fibre->shape.panels * (double)fibre_panel_bytes(&fibre->shape) / 1e9,
+                 rate * fibre->shape.panels *
+                     (double)(detector_pixels(pipeline->run->detector) * sizeof(uint16_t)) / 1e9,
                  atomic_load(&fibre->withheld));
         pipeline->last_status = now;
         pipeline->events_at_last_status = events;

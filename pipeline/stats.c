@@ -81,9 +81,10 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     json_t *counts =
-        json_pack("{sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
+        json_pack("{sI sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
                   (json_int_t)counters->header_errors, "counter_jumps", (json_int_t)counters->counter_jumps,
-                  "out_of_order", (json_int_t)counters->out_of_order);
+                  "out_of_order", (json_int_t)counters->out_of_order, "framing_errors",
+                  (json_int_t)counters->framing_errors);
     return json_pack(
         "{ss ss si si si sI so? sf sf sf sf sI sI sI so so}", "backend", backend_names[stats->device->kind],
         "device", stats->device->name, "buffers", (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold,

@@ -4,13 +4,13 @@
 
 #include "common/xtc2/format.h"
 
-static unsigned transfer_damage(const struct dma_header *dma, uint32_t expected_bytes)
+static unsigned transfer_damage(const struct dma_header *dma, uint32_t least_bytes, uint32_t most_bytes)
 {
-    if (dma->status & DMA_OVERFLOW || dma->bytes > expected_bytes)
+    if (dma->status & DMA_OVERFLOW || dma->bytes > most_bytes)
         return DAMAGE_TRUNCATED;
     if (dma->status & ~DMA_START_OF_FRAME)
         return DAMAGE_CORRUPTED;
-    return dma->bytes < expected_bytes ? DAMAGE_MISSING_DATA : 0;
+    return dma->bytes < least_bytes ? DAMAGE_MISSING_DATA : 0;
 }
 
 struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads)
@@ -18,10 +18,12 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     struct ingest_counters *counters = &checker->counters;
     struct timing_header timing = heads[0].timing;
     enum transition service = timing_service(&timing);
-    uint32_t expected_bytes = service == TRANSITION_L1_ACCEPT ? checker->event_bytes : sizeof timing;
+    uint32_t most_bytes =
+        service == TRANSITION_L1_ACCEPT || checker->line_bytes ? checker->event_bytes : sizeof timing;
+    uint32_t least_bytes = checker->line_bytes ? checker->line_bytes + sizeof timing : most_bytes;
     unsigned damage = 0;
     for (uint32_t card = 0; card < checker->cards; card++) {
-        unsigned transfer = transfer_damage(&heads[card].dma, expected_bytes);
+        unsigned transfer = transfer_damage(&heads[card].dma, least_bytes, most_bytes);
         bool unlike = memcmp(&heads[card].timing, &timing, sizeof timing) != 0;
         counters->dma_errors += transfer != 0;
         counters->header_errors += unlike || timing_error_bit(&heads[card].timing);

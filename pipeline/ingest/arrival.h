@@ -26,12 +26,14 @@ struct ingest_counters {
     uint64_t dma_errors;    /* frames with a bad status or size */
     uint64_t header_errors; /* frames with the timing header's error bit, or unlike the first card's */
     uint64_t counter_jumps;
-    uint64_t out_of_order; /* events whose pulse ID did not advance */
+    uint64_t out_of_order;   /* events whose pulse ID did not advance */
+    uint64_t framing_errors; /* batches that are malformed, or lack a whole tile */
 };
 
 struct arrival_checker {
     uint32_t cards;
-    uint32_t event_bytes; /* of one frame's payload */
+    uint32_t event_bytes; /* of one frame's payload; of a batch at most */
+    uint32_t line_bytes;  /* not 0 for batches, whose size the unpack stage judges */
     struct timing_header last;
     uint64_t events;
     struct ingest_counters counters;

@@ -1,8 +1,10 @@
+#include "common/batcher.h"
 #include "common/util.h"
 #include "pipeline/ingest/doorbells.h"
 
 static enum status ring_doorbells(struct device_queue *queue, const struct dma_transfer *transfers,
-                                  uint32_t count, uint32_t bus_width, uint32_t *stale, struct error *error)
+                                  uint32_t count, const struct buffer_ring *ring, uint32_t *stale,
+                                  struct error *error)
 {
     (void)queue, (void)error;
     for (const struct dma_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
@@ -10,7 +12,10 @@ static enum status ring_doorbells(struct device_queue *queue, const struct dma_t
         struct dma_header *header = (struct dma_header *)buffer;
         if (header->bytes && transfer->header.bytes)
             *stale = transfer->buffer + 1;
-        memcpy(buffer + bus_width, &transfer->timing,
+        for (uint32_t at = 0; transfer->header.bytes && at < ring->line_bytes; at += sizeof(uint64_t))
+            store_u64(buffer + ring->bus_width + at,
+                      at ? 0 : batcher_head(ring->line_bytes, &transfer->timing));
+        memcpy(buffer + ring->bus_width + ring->line_bytes, &transfer->timing,
                min_u64(sizeof transfer->timing, transfer->header.bytes));
         *header = transfer->header;
     }
@@ -26,7 +31,7 @@ static enum status scan(struct device_queue *queue, const struct buffer_ring *ri
         memcpy(&heads[i].dma, buffer, sizeof heads[i].dma);
         if (!heads[i].dma.bytes)
             break; /* nothing after it counts as ready */
-        memcpy(&heads[i].timing, buffer + ring->bus_width, sizeof heads[i].timing);
+        memcpy(&heads[i].timing, buffer + ring->bus_width + ring->line_bytes, sizeof heads[i].timing);
     }
     return STATUS_OK;
 }

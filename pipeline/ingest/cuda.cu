@@ -3,6 +3,7 @@
 #include "pipeline/device/cuda.cuh"
 
 extern "C" {
+#include "common/batcher.h"
 #include "pipeline/ingest/doorbells.h"
 }
 
@@ -27,8 +28,7 @@ __device__ uint8_t *nth_buffer(const buffer_ring &ring, uint32_t first, unsigned
     return ring_buffer(&ring, (first + n / ring.cards) % ring.buffers, n % ring.cards);
 }
 
-__global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, uint32_t bus_width,
-                            uint32_t *stale)
+__global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, buffer_ring ring, uint32_t *stale)
 {
     /* The list is in host memory: read it in whole lines. */
     __shared__ __align__(16) dma_transfer staged[THREADS];
@@ -43,8 +43,11 @@ __global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, uint3
     uint8_t *buffer = reinterpret_cast<uint8_t *>(transfer.address);
     if (*words_at(buffer) >> 32 && transfer.header.bytes)
         *stale = transfer.buffer + 1;
+    for (unsigned i = 0; transfer.header.bytes && i < ring.line_bytes / 8; i++)
+        words_at(buffer + ring.bus_width)[i] = i ? 0 : batcher_head(ring.line_bytes, &transfer.timing);
     for (unsigned i = 0; i < min(TIMING_WORDS, transfer.header.bytes / 8); i++)
-        words_at(buffer + bus_width)[i] = reinterpret_cast<const uint64_t *>(&transfer.timing)[i];
+        words_at(buffer + ring.bus_width + ring.line_bytes)[i] =
+            reinterpret_cast<const uint64_t *>(&transfer.timing)[i];
     __threadfence(); /* pairs with the one in scan_kernel */
     *words_at(buffer) = transfer.header.status | static_cast<uint64_t>(transfer.header.bytes) << 32;
 }
@@ -60,7 +63,7 @@ __global__ void scan_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t co
         head[0] = *words_at(buffer);
         __threadfence();
         for (unsigned i = 0; i < TIMING_WORDS; i++)
-            head[1 + i] = words_at(buffer + ring.bus_width)[i];
+            head[1 + i] = words_at(buffer + ring.bus_width + ring.line_bytes)[i];
     }
     __syncthreads();
     for (unsigned i = threadIdx.x; i < here * HEAD_WORDS; i += THREADS)
@@ -75,10 +78,10 @@ __global__ void clear_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t c
 }
 
 enum status ring_doorbells(device_queue *queue, const dma_transfer *transfers, uint32_t count,
-                           uint32_t bus_width, uint32_t *stale, struct error *error)
+                           const buffer_ring *ring, uint32_t *stale, struct error *error)
 {
     return cuda_launch("ring", ring_kernel, blocks_for(count), THREADS, 0, queue, error, transfers, count,
-                       bus_width, stale);
+                       *ring, stale);
 }
 
 enum status scan(device_queue *queue, const buffer_ring *ring, uint32_t first, uint32_t count,

@@ -14,7 +14,8 @@ enum {
 
 static uint8_t *pixels_in(const struct dma_engine *engine, uint32_t buffer, uint32_t card)
 {
-    return ring_buffer(&engine->ring, buffer, card) + engine->ring.bus_width + sizeof(struct timing_header);
+    return ring_buffer(&engine->ring, buffer, card) + engine->ring.bus_width + engine->ring.line_bytes +
+           sizeof(struct timing_header);
 }
 
 static enum status flush_copy(struct dma_engine *engine, struct device_copy *copy, struct error *error)
@@ -108,18 +109,19 @@ static enum status submit(struct dma_engine *engine, struct dma_submission *subm
 {
     const struct device_ops *ops = engine->device->ops;
     struct device_copy copy = {0};
+    const size_t before_body = engine->ring.line_bytes + sizeof(struct timing_header);
     for (size_t i = 0; i < count; i++) {
         const struct dma_transfer *transfer = &submission->transfers[i];
-        if (transfer->header.bytes > sizeof transfer->timing)
+        if (transfer->header.bytes > before_body)
             TRY(add_copy(engine, &copy, transfer->buffer, transfer->card, transfer->pixels,
-                         transfer->header.bytes - sizeof transfer->timing, error));
+                         transfer->header.bytes - before_body, error));
     }
     TRY(flush_copy(engine, &copy, error));
     /* Doorbells have a queue of their own, so that the next copy need not wait for them. */
     TRY(ops->set_mark(engine->copy_queue, submission->copied, error));
     TRY(ops->await_mark(engine->doorbell_queue, submission->copied, error));
-    TRY(engine->doorbells->ring(engine->doorbell_queue, submission->transfers, (uint32_t)count,
-                                engine->ring.bus_width, engine->stale, error));
+    TRY(engine->doorbells->ring(engine->doorbell_queue, submission->transfers, (uint32_t)count, &engine->ring,
+                                engine->stale, error));
     engine->bytes_moved += count * sizeof(struct dma_transfer);
     engine->submitted++;
     return ops->set_mark(engine->doorbell_queue, submission->rung, error);

@@ -13,6 +13,7 @@ struct buffer_ring {
     uint64_t stride;
     uint32_t buffers, cards;
     uint32_t bus_width;
+    uint32_t line_bytes; /* of a batcher, whose head line comes before the timing header; else 0 */
 };
 
 PORTABLE uint8_t *ring_buffer(const struct buffer_ring *ring, uint32_t buffer, uint32_t card)
@@ -30,7 +31,7 @@ struct doorbell_ops {
     /* The card model's side: writes timing headers, then doorbells. Where one was still set, *stale becomes
      * that buffer plus 1. */
     enum status (*ring)(struct device_queue *queue, const struct dma_transfer *transfers, uint32_t count,
-                        uint32_t bus_width, uint32_t *stale, struct error *error);
+                        const struct buffer_ring *ring, uint32_t *stale, struct error *error);
     /* Fills heads (count, cards) from `count` buffers in rotation. */
     enum status (*scan)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
                         uint32_t count, struct frame_head *heads, struct error *error);

@@ -11,7 +11,9 @@ uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)
 {
     /* Kernels read whole chunks. */
     uint64_t pixel_bytes = round_up(fibre_panel_bytes(shape), CHUNK_VALUES * sizeof(uint16_t));
-    return HEADER_ROOM + round_up(sizeof(struct timing_header) + pixel_bytes, CARD_BUFFER_GRANULE);
+    return HEADER_ROOM +
+           round_up(max_u64(fibre_payload_bytes(shape, pixel_bytes), fibre_payload_limit(shape)),
+                    CARD_BUFFER_GRANULE);
 }
 
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
@@ -23,9 +25,12 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
     *ingest = (struct ingest){
         .device = device,
         .doorbells = DEVICE_CHOOSE(device, &cpu_doorbell_ops, &cuda_doorbell_ops),
-        .ring = {.stride = ingest_buffer_bytes(shape), .buffers = buffers, .cards = run->constants->panels},
-        .checker = {run->constants->panels,
-                    (uint32_t)(sizeof(struct timing_header) + fibre_panel_bytes(shape))},
+        .ring = {.stride = ingest_buffer_bytes(shape),
+                 .buffers = buffers,
+                 .cards = run->constants->panels,
+                 .line_bytes = shape->framing.line_bytes},
+        .checker = {run->constants->panels, fibre_payload_limit(shape),
+                    .line_bytes = shape->framing.line_bytes},
         .most = batch,
     };
     TRY(device_acquire(device, RESOURCE_MEMORY, ring->stride * buffers * ring->cards, &ring->memory, error));

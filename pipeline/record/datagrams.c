@@ -116,7 +116,7 @@ static struct xtc2_entry stream_entry(const struct pipeline_run *run, enum codec
     const struct xtc2_identity *identity = &run->detector->xtc2;
     struct xtc2_entry entry = {codec_names[codec], XTC2_U8, 1, {bytes}, NULL};
     if (codec == CODEC_RAW) {
-        entry.type = XTC2_U16;
+        entry.type = run->detector->tiling.packing == PACKING_WORDS ? XTC2_U16 : XTC2_U8;
         entry.rank = identity->raw_rank;
         memcpy(entry.shape, identity->raw_shape, entry.rank * sizeof *entry.shape);
     }
@@ -158,14 +158,21 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
          2,
          {predicted ? detector->rows : 0, predicted ? detector->cols : 0},
          predicted},
+        text("packing", packing_names[detector->tiling.packing]),
     };
+    /* Only packed tiles say so. */
+    const size_t fields = COUNT_OF(layout) - (detector->tiling.packing == PACKING_WORDS);
     char serial[32];
     snprintf(serial, sizeof serial, "emulated%u", run->first_panel + panel);
-    const struct xtc2_record record = {ID_FIRST_LAYOUT + panel,  detector->xtc2.name,
-                                       detector->xtc2.type,      serial,
-                                       XTC2_LAYOUT_ALGORITHM,    1 << 16,
-                                       run->first_panel + panel, layout,
-                                       COUNT_OF(layout)};
+    const struct xtc2_record record = {ID_FIRST_LAYOUT + panel,
+                                       detector->xtc2.name,
+                                       detector->xtc2.type,
+                                       serial,
+                                       XTC2_LAYOUT_ALGORITHM,
+                                       1 << 16,
+                                       run->first_panel + panel,
+                                       layout,
+                                       fields};
     add_stream_names(builder, run, codec, panel, record);
     if (run_adds_raw(run))
         add_stream_names(builder, run, CODEC_RAW, panel, record);

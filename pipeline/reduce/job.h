@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/checksum.h"
+#include "common/tiling.h"
 #include "pipeline/calibrate/frames.h"
 #include "pipeline/reduce/quantiser.h"
 #include "pipeline/trigger/trigger.h"
@@ -38,6 +39,7 @@ struct reduce_job {
 
     const uint16_t *predicted;    /* lossless: (panel, padded pixels) */
     const uint32_t *stored_order; /* raw: the pixel at each place of the stream */
+    enum packing packing;         /* raw */
     struct peak_lists peaks;      /* roibin: whole when the queue gets to encode() */
 
     uint8_t *scratch; /* per stream on the GPU, per worker on the CPU */

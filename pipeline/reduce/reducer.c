@@ -70,16 +70,6 @@ void reducer_describe(struct reduce_job *job, enum codec codec, const struct opt
     job->output_stride = roibin_largest_preamble(job) + pack.output_stride;
 }
 
-static void fill_stored_order(const struct detector *detector, uint32_t *order)
-{
-    const struct tiling *tiling = &detector->tiling;
-    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++)
-        for (uint32_t row = 0; row < tiling->rows; row++)
-            for (uint32_t col = 0; col < tiling->cols; col++)
-                *order++ = (tile->row + (tile->flip_rows ? tiling->rows - 1 - row : row)) * detector->cols +
-                           tile->col + (tile->flip_cols ? tiling->cols - 1 - col : col);
-}
-
 enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
                                   const struct detector *detector, const struct constants *constants,
                                   struct error *error)
@@ -93,8 +83,9 @@ enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
     void *table = calloc(1, bytes);
     if (!table)
         return FAIL_NO_MEMORY(error);
+    job->packing = detector->tiling.packing;
     if (raw)
-        fill_stored_order(detector, table);
+        tiling_stored_order(detector, table);
     for (uint32_t panel = 0; !raw && panel < job->frames.panels; panel++)
         calibration_predict(constants, panel, (uint16_t *)table + panel * padded);
     enum status status = device_upload(device, table, bytes,

@@ -7,7 +7,19 @@
 static const struct trigger *const triggers[] = {
     [TRIGGER_PEAKS] = &trigger_peaks, [TRIGGER_CNN] = &trigger_cnn};
 
-static enum status open_scoring(struct gate *gate, struct scoring *scoring, struct error *error)
+static bool unpacks(const struct gate *gate)
+{
+    return gate->run->detector->framing.line_bytes;
+}
+
+/* Otherwise frames are decided as they come. */
+static bool has_scorings(const struct gate *gate)
+{
+    return unpacks(gate) || run_uses_teb(gate->run);
+}
+
+static enum status open_scoring(struct gate *gate, struct scoring *scoring, const struct unpack_job *unpack,
+                                struct error *error)
 {
     const struct pipeline_run *run = gate->run;
     struct device *device = run->device;
@@ -15,6 +27,9 @@ static enum status open_scoring(struct gate *gate, struct scoring *scoring, stru
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &scoring->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &scoring->moved, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &scoring->scored, error));
+    scoring->unpack = *unpack;
+    if (unpacks(gate))
+        TRY(unpack_allocate(&scoring->unpack, device, events, error));
     if (!gate->trigger)
         return STATUS_OK;
     if (run->options->common_mode.passes)
@@ -40,7 +55,7 @@ enum status gate_open(struct gate *gate, const struct pipeline_run *run, const s
     TRY(calibration_upload(&frames->calibration, run->device, run->detector, run->constants, error));
     frames->input = ingest_pixels(&gate->ingest);
     frames->input_stride = gate->ingest.ring.stride;
-    if (gate->places > sizing->buffers) {
+    if (gate->places > sizing->buffers || unpacks(gate)) {
         frames->input_stride = sizeof(uint16_t) * CHUNK_VALUES * frames->chunks;
         TRY(device_acquire(run->device, RESOURCE_MEMORY, frames->input_stride * frames->panels * gate->places,
                            &gate->long_ring, error));
@@ -49,10 +64,14 @@ enum status gate_open(struct gate *gate, const struct pipeline_run *run, const s
     gate->arrivals = calloc(gate->places, sizeof *gate->arrivals);
     if (!gate->arrivals)
         return FAIL_NO_MEMORY(error);
+    struct unpack_job unpack = {0};
+    if (unpacks(gate))
+        TRY(unpack_describe(&unpack, run, &gate->ingest, gate->long_ring, frames->input_stride, gate->places,
+                            error));
+    for (size_t i = 0; has_scorings(gate) && i < BATCH_SLOTS; i++)
+        TRY(open_scoring(gate, &gate->scorings[i], &unpack, error));
     if (!run_uses_teb(run))
         return STATUS_OK;
-    for (size_t i = 0; i < BATCH_SLOTS; i++)
-        TRY(open_scoring(gate, &gate->scorings[i], error));
     return teb_open(&gate->teb, run->ranks, run->options, gate->trigger ? run->trigger->threshold : 0, error);
 }
 
@@ -63,7 +82,7 @@ void gate_close(struct gate *gate)
     ingest_close(&gate->ingest);
 }
 
-static enum status move_to_long_ring(struct gate *gate, const struct scoring *scoring, struct error *error)
+static enum status copy_to_long_ring(struct gate *gate, const struct scoring *scoring, struct error *error)
 {
     const struct buffer_ring *ring = &gate->ingest.ring;
     const uint64_t stride = gate->frames.input_stride, end = scoring->first + scoring->count;
@@ -78,7 +97,7 @@ static enum status move_to_long_ring(struct gate *gate, const struct scoring *sc
                                    ring->stride};
         TRY(gate->run->device->ops->copy(scoring->queue, &copy, error));
     }
-    return ingest_clear_doorbells(&gate->ingest, scoring->queue, scoring->first, scoring->count, error);
+    return STATUS_OK;
 }
 
 static enum status begin_scoring(struct gate *gate, uint64_t first, uint32_t count, struct error *error)
@@ -87,8 +106,12 @@ static enum status begin_scoring(struct gate *gate, uint64_t first, uint32_t cou
     struct scoring *scoring = &gate->scorings[gate->scorings_begun++ % BATCH_SLOTS];
     scoring->first = first;
     scoring->count = count;
-    if (gate->long_ring)
-        TRY(move_to_long_ring(gate, scoring, error));
+    if (gate->long_ring) {
+        TRY(unpacks(gate)
+                ? unpack_launch(&scoring->unpack, gate->run->device, scoring->queue, first, count, error)
+                : copy_to_long_ring(gate, scoring, error));
+        TRY(ingest_clear_doorbells(&gate->ingest, scoring->queue, first, count, error));
+    }
     TRY(ops->set_mark(scoring->queue, scoring->moved, error));
 
     struct frames words = gate->frames, corrected;
@@ -119,7 +142,7 @@ static enum status admit(struct gate *gate, bool *busy, struct error *error)
         gate->unconfigured |= timing_service(&arrival->timing) == TRANSITION_UNCONFIGURE;
     }
     *busy = true;
-    if (run_uses_teb(gate->run))
+    if (has_scorings(gate))
         return begin_scoring(gate, first, count, error);
     gate->contributed = gate->decided = gate->admitted;
     return STATUS_OK;
@@ -138,14 +161,19 @@ static enum status contribute(struct gate *gate, const struct scoring *scoring, 
     const uint32_t *scores = scoring->scores;
     size_t count = 0;
     for (; gate->contributed < scoring->first + scoring->count; gate->contributed++) {
-        const struct arrival *arrival = gate_arrival(gate, gate->contributed);
+        struct arrival *arrival = gate_arrival(gate, gate->contributed);
         uint64_t score = 0;
         for (uint32_t panel = 0; scores && arrival->has_pixels && panel < gate->frames.panels; panel++)
             score += *scores++;
+        if (unpacks(gate))
+            unpack_judge(&scoring->unpack, (uint32_t)(gate->contributed - scoring->first), arrival,
+                         &gate->ingest.checker.counters);
+        /* A frame that could not be unpacked left an older one's image to be scored. */
         if (needs_decision(arrival))
-            contributions[count++] = (struct contribution){timing_pulse_id(&arrival->timing), score};
+            contributions[count++] =
+                (struct contribution){timing_pulse_id(&arrival->timing), arrival->has_pixels ? score : 0};
     }
-    return teb_contribute(&gate->teb, contributions, count, now, error);
+    return run_uses_teb(gate->run) ? teb_contribute(&gate->teb, contributions, count, now, error) : STATUS_OK;
 }
 
 static enum status decide(struct gate *gate, bool *busy, struct error *error)
@@ -165,6 +193,10 @@ static enum status decide(struct gate *gate, bool *busy, struct error *error)
         TRY(contribute(gate, scoring, now, error));
     *busy |= passed;
 
+    if (!run_uses_teb(gate->run)) {
+        gate->decided = gate->contributed;
+        return STATUS_OK;
+    }
     TRY(teb_poll(&gate->teb, now, error));
     for (; gate->decided < gate->contributed; gate->decided++) {
         struct arrival *arrival = gate_arrival(gate, gate->decided);
@@ -184,7 +216,7 @@ enum status gate_poll(struct gate *gate, bool *busy, struct error *error)
 {
     TRY(dma_engine_poll(&gate->ingest.engine, busy, error));
     TRY(admit(gate, busy, error));
-    return run_uses_teb(gate->run) ? decide(gate, busy, error) : STATUS_OK;
+    return has_scorings(gate) ? decide(gate, busy, error) : STATUS_OK;
 }
 
 enum status gate_end_reading(struct gate *gate, struct device_queue *queue, uint64_t first, uint32_t count,

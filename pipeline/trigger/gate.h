@@ -1,6 +1,7 @@
 /* Takes events from the ingest stage, has them scored, and keeps them until the event builder has decided.
  * Events and transitions are numbered by position. Their frames wait in the DMA buffers or, where a card has
- * too few, in a longer ring. When either is full the cards stall, which is dead time and never loss. */
+ * too few or the frames must be unpacked, in a ring of the gate's own. When either is full the cards stall,
+ * which is dead time and never loss. */
 #pragma once
 
 #include "pipeline/calibrate/common_mode.h"
@@ -8,10 +9,12 @@
 #include "pipeline/sizing.h"
 #include "pipeline/teb/teb.h"
 #include "pipeline/trigger/trigger.h"
+#include "pipeline/unpack/unpack.h"
 
 struct scoring {
     uint64_t first;
     uint32_t count;
+    struct unpack_job unpack;
     void *trigger_state;
     struct common_mode *common_mode;
     uint32_t *scores;

@@ -3,11 +3,8 @@
 
 static size_t encode_raw(const struct frame *frame, uint8_t *stream)
 {
-    const uint16_t *words = frame_words(frame);
-    uint16_t *stored = (uint16_t *)stream;
-    for (uint32_t i = 0; i < frame->job->frames.values; i++)
-        stored[i] = words[frame->job->stored_order[i]];
-    return frame->job->frames.values * sizeof(uint16_t);
+    const struct reduce_job *job = frame->job;
+    return tiling_store(job->packing, job->stored_order, job->frames.values, frame_words(frame), stream);
 }
 
 VECTORISED static size_t encode_calib(const struct frame *frame, uint8_t *stream)

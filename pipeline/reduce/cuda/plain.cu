@@ -45,9 +45,15 @@ struct PlainEncoder {
         return count * sizeof(float);
     }
 
-    __device__ static uint32_t encode(const reduce_job &, Shared &, const uint32_t (&words)[GROUP_VALUES],
+    __device__ static uint32_t encode(const reduce_job &job, Shared &, const uint32_t (&words)[GROUP_VALUES],
                                       uint32_t count, uint8_t *slot)
     {
+        static_assert(2 * GROUP_VALUES == UHR12_GROUP_SAMPLES);
+        if (job.packing == PACKING_UHR12) {
+            uhr12_pack_half(words, reinterpret_cast<uint32_t *>(slot + threadIdx.x / 2 * UHR12_GROUP_BYTES) +
+                                       threadIdx.x % 2);
+            return packing_bytes(PACKING_UHR12, count);
+        }
         uint32_t pairs[GROUP_VALUES / 2];
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES / 2; i++)

@@ -1,0 +1,85 @@
+#include "pipeline/unpack/unpack.h"
+
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "common/xtc2/format.h"
+
+_Static_assert((uint64_t)DETECTOR_MAX_PIXELS *SOURCE_WORD_STEP <= 1u << SOURCE_PLACE_BITS &&
+                   DETECTOR_MAX_TILES <= 1u << (32 - SOURCE_PLACE_BITS),
+               "a source fits 32 bits");
+
+static uint32_t place_of(enum packing packing, uint32_t sample)
+{
+    if (packing == PACKING_WORDS)
+        return sample * SOURCE_WORD_STEP;
+    uint32_t lane = sample / UHR12_LANE_SAMPLES % UHR12_LANES, bit = sample % UHR12_LANE_SAMPLES * UHR12_BITS;
+    uint32_t byte = sample / UHR12_GROUP_SAMPLES * UHR12_GROUP_BYTES + bit / 8 * UHR12_LANES + lane;
+    return 2 * byte + bit % 8 / 4;
+}
+
+static enum status upload_sources(struct unpack_job *job, const struct pipeline_run *run, struct error *error)
+{
+    const uint32_t tile_pixels = job->pixels / job->layout.tiles;
+    const size_t padded = round_up(job->pixels, UNPACK_GROUP);
+    uint32_t *sources = calloc(2 * padded, sizeof *sources);
+    if (!sources)
+        return FAIL_NO_MEMORY(error);
+    uint32_t *order = sources + padded;
+    tiling_stored_order(run->detector, order);
+    for (uint32_t i = 0; i < job->pixels; i++)
+        sources[order[i]] = i / tile_pixels << SOURCE_PLACE_BITS | place_of(job->packing, i % tile_pixels);
+    enum status status =
+        device_upload(run->device, sources, padded * sizeof *sources, (void *)&job->sources, error);
+    free(sources);
+    return status;
+}
+
+enum status unpack_describe(struct unpack_job *job, const struct pipeline_run *run,
+                            const struct ingest *ingest, uint8_t *images, uint64_t image_stride,
+                            uint32_t places, struct error *error)
+{
+    *job = (struct unpack_job){
+        .layout = batcher_layout_of(run->detector),
+        .packing = run->detector->tiling.packing,
+        .ring = ingest->ring,
+        .most_bytes = ingest->checker.event_bytes,
+        .pixels = (uint32_t)detector_pixels(run->detector),
+        .image_stride = image_stride,
+        .places = places,
+    };
+    job->images = images;
+    return upload_sources(job, run, error);
+}
+
+enum status unpack_allocate(struct unpack_job *job, struct device *device, uint32_t positions,
+                            struct error *error)
+{
+    size_t frames = (size_t)positions * job->ring.cards;
+    TRY(device_acquire(device, RESOURCE_MEMORY, frames * job->layout.tiles * sizeof *job->tile_starts,
+                       &job->tile_starts, error));
+    return device_acquire(device, RESOURCE_HOST_MEMORY, frames, &job->verdicts, error);
+}
+
+enum status unpack_launch(struct unpack_job *job, struct device *device, struct device_queue *queue,
+                          uint64_t first, uint32_t count, struct error *error)
+{
+    job->first_buffer = (uint32_t)(first % job->ring.buffers);
+    job->first_place = (uint32_t)(first % job->places);
+    job->frames = count * job->ring.cards;
+    return DEVICE_CHOOSE(device, cpu_unpack, cuda_unpack)(device, queue, job, error);
+}
+
+void unpack_judge(const struct unpack_job *job, uint32_t index, struct arrival *arrival,
+                  struct ingest_counters *counters)
+{
+    const bool is_event = timing_service(&arrival->timing) == TRANSITION_L1_ACCEPT;
+    const uint8_t *verdicts = job->verdicts + (size_t)index * job->ring.cards;
+    for (uint32_t card = 0; card < job->ring.cards; card++) {
+        if (verdicts[card] == BATCHER_WHOLE || (verdicts[card] == BATCHER_INCOMPLETE && !is_event))
+            continue;
+        counters->framing_errors++;
+        arrival->damage |= verdicts[card] == BATCHER_MALFORMED ? DAMAGE_CORRUPTED : DAMAGE_MISSING_DATA;
+        arrival->has_pixels = false;
+    }
+}
