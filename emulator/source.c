@@ -60,13 +60,6 @@ enum status source_inspect(const struct options *options, const struct detector 
     return status;
 }
 
-static enum status open_replay(struct source *source, const struct options *options,
-                               const struct detector *detector, struct error *error)
-{
-    TRY(replay_open(options->replay, detector, &source->replay, error));
-    return place_replay(source, options, detector, error);
-}
-
 static enum status open_scene(struct source *source, const struct options *options,
                               const struct detector *detector, const struct constants *constants,
                               struct error *error)
@@ -91,7 +84,7 @@ enum status source_open(const struct options *options, const struct detector *de
         return FAIL_NO_MEMORY(error);
     source->panels = constants->panels;
     source->workers = workers;
-    enum status status = options->replay[0] ? open_replay(source, options, detector, error)
+    enum status status = options->replay[0] ? replay_open(options->replay, detector, &source->replay, error)
                                             : open_scene(source, options, detector, constants, error);
     if (status)
         source_close(source);
@@ -112,13 +105,16 @@ static double pixel_correction(const void *beam, struct point point)
     return beam_attenuate(beam, point, 1);
 }
 
-enum status source_describe(struct source *source, const struct source_truth **described, struct error *error)
+enum status source_describe(struct source *source, const struct options *options,
+                            const struct detector *detector, const struct source_truth **described,
+                            struct error *error)
 {
     const struct geometry *geometry = &source->geometry;
     struct source_truth *truth = &source->truth;
     *described = truth;
-    if (source->scene &&
-        !(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
+    if (!source->scene)
+        TRY(place_replay(source, options, detector, error));
+    else if (!(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
         return FAIL_NO_MEMORY(error);
     if (!source->placed)
         return STATUS_OK;

@@ -23,7 +23,9 @@ enum status source_open(const struct options *options, const struct detector *de
 
 /* What the frames share; it lasts as long as the source. Call it once at most: from then on a scene's frames
  * come with their photons. */
-enum status source_describe(struct source *source, const struct source_truth **truth, struct error *error);
+enum status source_describe(struct source *source, const struct options *options,
+                            const struct detector *detector, const struct source_truth **truth,
+                            struct error *error);
 
 /* Fills (panels, rows, cols) raw words. A scene's panel depends on seed, frame and panel alone. What `truth`
  * points to lasts until the next call. */

@@ -24,7 +24,7 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
     TRY(source_open(options, detector, constants, emulation->workers, &emulation->source, error));
     if (golden_path) {
         const struct source_truth *truth;
-        TRY(source_describe(emulation->source, &truth, error));
+        TRY(source_describe(emulation->source, options, detector, &truth, error));
         TRY(golden_create(golden_path, options, detector, constants, truth, emulation->workers,
                           &emulation->golden, error));
     }

@@ -35,7 +35,7 @@ static enum status write_file(struct rig *rig, const char *path, struct error *e
     const struct source_truth *shared;
     struct golden_writer *writer;
     TRY(source_open(&rig->options, &rig->detector, &rig->constants, rig->workers, &rig->source, error));
-    TRY(source_describe(rig->source, &shared, error));
+    TRY(source_describe(rig->source, &rig->options, &rig->detector, &shared, error));
     TRY(golden_create(path, &rig->options, &rig->detector, &rig->constants, shared, rig->workers, &writer,
                       error));
     for (uint64_t frame = 0; frame < FRAMES; frame++) {

@@ -1,0 +1,163 @@
+#include "harness/run/run.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/json_file.h"
+#include "common/stop.h"
+#include "common/text.h"
+#include "common/util.h"
+#include "emulator/plan.h"
+#include "harness/run/drp.h"
+
+void run_init(struct run *run, const struct options *options)
+{
+    *run = (struct run){.options = *options};
+    run->result = (struct run_result){.options = &run->options, .detector = &run->detector};
+}
+
+enum status run_settle(struct run *run, struct error *error)
+{
+    struct options *options = &run->options;
+    struct run_plan plan;
+    TRY(detector_load(options->detector, &run->detector, error));
+    TRY(plan_run(options, &run->detector, &plan, error));
+    TRY(workers_create((unsigned)options->threads, &run->workers, error));
+    TRY(trigger_settings_load(options, &run->trigger, error));
+    options->threshold = run->trigger.threshold;
+    options->panels = plan.panels;
+    options->events = plan.triggers;
+    options->duration = 0;
+    run->result.distinct_frames = plan.frames;
+    if (!options->constants[0])
+        return STATUS_OK;
+    struct constants constants = {0};
+    enum status status =
+        constants_load(options->constants, &run->detector, plan.panels, run->workers, &constants, error);
+    run->result.has_offset = constants.pixel_offset;
+    run->result.has_mask = constants.mask;
+    constants_free(&constants);
+    return status;
+}
+
+/* Records each process's own failure in the verdict, and returns the status that says most. */
+static enum status judge_processes(struct run *run, const struct process *processes, size_t count)
+{
+    struct error cause;
+    enum status worst = stop_check(&cause);
+    if (worst) {
+        verdict_add_failure(&run->result.verdict, "%s", cause.message);
+        return worst;
+    }
+    for (size_t i = 0; i < count; i++) {
+        enum status status = process_outcome(&processes[i], &cause);
+        if (!status || processes[i].stopped_by_us)
+            continue;
+        verdict_add_failure(&run->result.verdict, "%s", cause.message);
+        worst = !worst || status < worst ? status : worst;
+    }
+    return worst;
+}
+
+/* Once drp-gpu has made its folder, both processes have accepted their input. */
+static bool await_recording(const struct run *run, struct process processes[2])
+{
+    struct error unused;
+    while (!stop_check(&unused) && process_poll(&processes[0]) && process_poll(&processes[1])) {
+        if (path_exists(drp_recording(&run->options, &run->folder)))
+            return true;
+        clock_sleep_until(clock_now() + NS_PER_MS);
+    }
+    return false;
+}
+
+static enum status start_emulator(const struct run *run, const char *address, struct process *process,
+                                  struct error *error)
+{
+    const char(*paths)[PATH_MAX] = run->folder.paths;
+    char program[PATH_MAX], frames[PATH_MAX], pool[32];
+    TRY(path_installed(program, "bin/beamrig", error));
+    const char *source[] = {"--golden", paths[RUN_GOLDEN]};
+    if (run->shared_golden) {
+        TRY(text_format(frames, sizeof frames, error, "--replay=%s:/raw", run->shared_golden));
+        snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->result.distinct_frames);
+        source[0] = frames;
+        source[1] = pool;
+    }
+    const char *words[] = {program,   "emulate", paths[RUN_SCENARIO],      "--to",
+                           address,   "--json",  paths[RUN_EMULATOR_JSON], source[0],
+                           source[1], NULL};
+    return process_start(process, "the emulator", words, paths[RUN_EMULATOR_LOG], true, error);
+}
+
+static enum status run_processes(struct run *run, enum status *outcome, struct error *error)
+{
+    char address[64];
+    snprintf(address, sizeof address, "fibre:run-%d-%llx", (int)getpid(), (unsigned long long)clock_now());
+    struct process processes[2] = {0};
+    TRY(start_emulator(run, address, &processes[0], error));
+    enum status status = drp_start(&processes[1], &run->options, &run->folder, address, true, error);
+    if (!status && await_recording(run, processes))
+        status = run_folder_drop_earlier(&run->folder, error);
+    processes_wait(processes, COUNT_OF(processes), status);
+    *outcome = judge_processes(run, processes, COUNT_OF(processes));
+    return status;
+}
+
+const char *run_golden(const struct run *run)
+{
+    return run->shared_golden ? run->shared_golden : run->folder.paths[RUN_GOLDEN];
+}
+
+static enum status judge_recording(struct run *run, enum status *outcome, struct error *error)
+{
+    char(*paths)[PATH_MAX] = run->folder.paths;
+    struct run_result *result = &run->result;
+    const struct selection selection = selection_of(&run->trigger, &run->options);
+    struct verify_request request = {
+        .xtc_folder = drp_recording(&run->options, &run->folder),
+        .golden_path = run_golden(run),
+        .codec = run->options.codec,
+        .error_bound = (float)run->options.error_bound,
+        .selection = &selection,
+        .sample_path = paths[RUN_SAMPLE],
+        .workers = run->workers,
+    };
+    TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
+    TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
+    TRY(verify_run(&request, &result->verdict, error));
+    result_judge_counters(result->pipeline, &result->verdict);
+    bool wrong = result->verdict.failure_count;
+    result_judge_rate(result);
+    *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
+    return wrong ? STATUS_OK : path_remove(paths[RUN_HASH], error);
+}
+
+enum status run_perform(struct run *run, enum status *outcome, struct error *error)
+{
+    TRY(run_folder_prepare(&run->folder, &run->options, error));
+    TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
+    stop_catch_signals();
+    TRY(run_processes(run, outcome, error));
+    stop_release_signals();
+    if (*outcome == STATUS_BAD_INPUT) {
+        /* The process has said why. Nothing stays that would stand in the way of the corrected command. */
+        TRY(run_folder_undo(&run->folder, error));
+        return *outcome;
+    }
+    TRY(run_folder_drop_earlier(&run->folder, error));
+    if (!*outcome)
+        TRY(judge_recording(run, outcome, error));
+    return json_file_save(result_to_json(&run->result), run->folder.paths[RUN_RESULT], error);
+}
+
+void run_free(struct run *run)
+{
+    json_decref(run->result.emulator);
+    json_decref(run->result.pipeline);
+    verdict_free(&run->result.verdict);
+    trigger_settings_free(&run->trigger);
+    workers_destroy(run->workers);
+}

@@ -1,0 +1,28 @@
+/* One run, from its options to result.json: what `run` does once and `sweep` for each setting. */
+#pragma once
+
+#include "common/trigger.h"
+#include "harness/run/folder.h"
+#include "harness/run/result.h"
+
+struct run {
+    struct options options;
+    const char *shared_golden; /* of these options, made before: its frames are sent; or NULL */
+    struct detector detector;
+    struct trigger_settings trigger;
+    struct workers *workers;
+    struct run_folder folder;
+    struct run_result result;
+};
+
+void run_init(struct run *run, const struct options *options);
+
+/* Finds what is wrong with the input before anything is written, and settles what the options leave open. */
+enum status run_settle(struct run *run, struct error *error);
+
+/* Fails only where it leaves no result.json. Otherwise `outcome` is the run's exit status. */
+enum status run_perform(struct run *run, enum status *outcome, struct error *error);
+
+const char *run_golden(const struct run *run);
+
+void run_free(struct run *run);
