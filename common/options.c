@@ -13,7 +13,7 @@ const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", NULL};
 const char *const card_names[] = {"c1100", "kcu1500", NULL};
 const char *const link_names[] = {"pcie", "resident", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
-const char *const sink_names[] = {"file", "hash", NULL};
+const char *const sink_names[] = {"file", "hash", "cufile", NULL};
 const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
 
 #define OPTION(flag, member, its_group, its_kind, its_default)                                               \

@@ -30,7 +30,8 @@ enum backend_kind {
 };
 enum sink_kind {
     SINK_FILE,
-    SINK_HASH
+    SINK_HASH,
+    SINK_CUFILE
 };
 enum trigger_kind {
     TRIGGER_NONE,

@@ -82,7 +82,8 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);
 
     /* Over PCIe the output always goes back, so that a rate with the hash sink holds for a file too. */
-    sizing->fetches = gpu && (!resident || sink_of(options->sink)->reads_streams);
+    const struct sink *sink = sink_of(options->sink);
+    sizing->fetches = gpu && !sink->writes_from_device && (!resident || sink->reads_streams);
     uint64_t passes = 1 + run_adds_raw(run) + (options->common_mode.passes != 0);
     uint64_t bytes = !gpu ? HOST_BATCH_BYTES
                      : resident

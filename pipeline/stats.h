@@ -16,6 +16,7 @@ enum {
 struct flow_stats {
     uint64_t events, batches;
     uint64_t last_written_at;
+    const char *sink_path; /* or NULL */
     uint64_t latencies[LATENCY_BINS];
     uint32_t point_count, thinning; /* there is a point for every 2^thinning batches */
     struct flow_point {

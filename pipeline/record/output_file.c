@@ -6,6 +6,22 @@
 #include <unistd.h>
 
 #include "common/files.h"
+#include "pipeline/record/staging.h"
+
+static enum status fail_and_cut(struct output_file *file, struct error *error)
+{
+    const struct error cause = *error;
+    if (file->staging)
+        staging_detach(file->staging);
+    bool cut = ftruncate(file->descriptor, (off_t)file->whole_written) != 0;
+    return FAIL(error, STATUS_HOST, "cannot write %s: %s%s", file->path, cause.message,
+                cut ? "; its last datagram may be cut" : "");
+}
+
+static enum status check(struct output_file *file, enum status status, struct error *error)
+{
+    return status ? fail_and_cut(file, error) : STATUS_OK;
+}
 
 enum status output_open(struct output_file *file, const char *folder, const char *name, struct error *error)
 {
@@ -15,44 +31,53 @@ enum status output_open(struct output_file *file, const char *folder, const char
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", file->path, strerror(errno));
     file->is_open = true;
     file->size = file->whole = file->whole_written = 0;
-    return STATUS_OK;
+    return file->staging ? check(file, staging_attach(file->staging, file->descriptor, error), error)
+                         : STATUS_OK;
 }
 
-enum status output_flush(struct output_file *file, struct error *error)
+static enum status write_pieces(struct output_file *file, struct error *error)
 {
     struct iovec *piece = file->pieces, *end = piece + file->piece_count;
     file->piece_count = file->buffered = 0;
     while (piece < end) {
         ssize_t result = writev(file->descriptor, piece, (int)(end - piece));
-        if (result < 0) {
-            int cause = errno;
-            bool cut = ftruncate(file->descriptor, (off_t)file->whole_written) != 0;
-            return FAIL(error, STATUS_HOST, "cannot write %s: %s%s", file->path, strerror(cause),
-                        cut ? "; its last datagram may be cut" : "");
-        }
+        if (result < 0)
+            return FAIL(error, STATUS_HOST, "%s", strerror(errno));
         size_t written = (size_t)result;
         for (; piece < end && written >= piece->iov_len; piece++)
             written -= piece->iov_len;
         if (piece < end)
             *piece = (struct iovec){(uint8_t *)piece->iov_base + written, piece->iov_len - written};
     }
+    return STATUS_OK;
+}
+
+enum status output_flush(struct output_file *file, struct error *error)
+{
+    TRY(check(file, file->staging ? staging_flush(file->staging, error) : write_pieces(file, error), error));
     file->whole_written = file->whole;
     return STATUS_OK;
 }
 
 enum status output_borrow(struct output_file *file, const void *bytes, size_t size, struct error *error)
 {
+    file->size += size;
+    if (file->staging)
+        return check(file, staging_add_device(file->staging, bytes, size, error), error);
     struct iovec *last = &file->pieces[file->piece_count ? file->piece_count - 1 : 0];
     if (file->piece_count && (const uint8_t *)last->iov_base + last->iov_len == bytes)
         last->iov_len += size;
     else
         file->pieces[file->piece_count++] = (struct iovec){(void *)bytes, size};
-    file->size += size;
     return file->piece_count == OUTPUT_PIECES ? output_flush(file, error) : STATUS_OK;
 }
 
 enum status output_copy(struct output_file *file, const void *bytes, size_t size, struct error *error)
 {
+    if (file->staging) {
+        file->size += size;
+        return check(file, staging_add_host(file->staging, bytes, size, error), error);
+    }
     if (file->buffered + size > OUTPUT_BUFFER_BYTES) {
         TRY(output_borrow(file, bytes, size, error));
         return output_flush(file, error);
@@ -65,6 +90,8 @@ enum status output_copy(struct output_file *file, const void *bytes, size_t size
 enum status output_finish(struct output_file *file, struct error *error)
 {
     TRY(output_flush(file, error));
+    if (file->staging)
+        staging_detach(file->staging);
     file->is_open = false;
     if (close(file->descriptor))
         return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
@@ -73,6 +100,8 @@ enum status output_finish(struct output_file *file, struct error *error)
 
 void output_close(struct output_file *file)
 {
+    staging_close(file->staging);
+    file->staging = NULL;
     if (file->is_open)
         close(file->descriptor);
     file->is_open = false;

@@ -18,7 +18,8 @@ struct output_file {
     char path[PATH_MAX];
     bool is_open;
     int descriptor;
-    uint64_t size;                 /* with what waits to be written */
+    struct staging *staging; /* or NULL; with it, borrowed bytes are the device's, and cuFile writes them */
+    uint64_t size;           /* with what waits to be written */
     uint64_t whole, whole_written; /* sizes at the end of a datagram */
     size_t piece_count, buffered;
     struct iovec pieces[OUTPUT_PIECES];
@@ -43,5 +44,5 @@ enum status output_flush(struct output_file *file, struct error *error);
 /* Flushes and closes. */
 enum status output_finish(struct output_file *file, struct error *error);
 
-/* Drops what waits, so that nothing follows a write that failed. */
+/* Drops what waits, so that nothing follows a write that failed, and closes the staging. */
 void output_close(struct output_file *file);

@@ -28,7 +28,8 @@ struct recorder {
 
 const struct sink *sink_of(enum sink_kind kind)
 {
-    static const struct sink *const sinks[] = {[SINK_FILE] = &sink_file, [SINK_HASH] = &sink_hash};
+    static const struct sink *const sinks[] = {
+        [SINK_FILE] = &sink_file, [SINK_HASH] = &sink_hash, [SINK_CUFILE] = &sink_cufile};
     return sinks[kind];
 }
 
@@ -157,6 +158,8 @@ enum status recorder_open(const struct pipeline_run *run, const struct batch *ba
     if (recorder->sink->open)
         TRY(recorder->sink->open(&recorder->writer, most_event_bytes(run, batches), &recorder->sink_state,
                                  error));
+    if (recorder->sink->describe)
+        flow->sink_path = recorder->sink->describe(&recorder->writer);
     int failure = pthread_create(&recorder->thread, NULL, record, recorder);
     if (failure)
         return FAIL(error, STATUS_HOST, "cannot start the recorder: %s", strerror(failure));

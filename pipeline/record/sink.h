@@ -25,9 +25,12 @@ struct encoded_event {
 
 /* All but `event` may be NULL. The writer is open, and the transitions are written for the sink. */
 struct sink {
-    bool reads_streams;
+    bool reads_streams;      /* on the host */
+    bool writes_from_device; /* so that nothing need be fetched */
     enum status (*open)(struct run_writer *writer, uint64_t most_event_bytes, void **state,
                         struct error *error);
+    /* The way that the bytes take, where the sink had a choice. */
+    const char *(*describe)(const struct run_writer *writer);
     enum status (*configure)(void *state, const struct arrival *arrival, struct error *error);
     enum status (*event)(void *state, struct run_writer *writer, const struct encoded_event *event,
                          struct error *error);
@@ -37,11 +40,15 @@ struct sink {
     void (*close)(void *state);
 };
 
-extern const struct sink sink_file, sink_hash;
+extern const struct sink sink_file, sink_hash, sink_cufile;
+
+/* The `event` of the sinks that keep all bytes. */
+enum status sink_write_event(void *state, struct run_writer *writer, const struct encoded_event *event,
+                             struct error *error);
 
 /* The size of the event's datagram. */
 uint64_t event_bytes(const struct pipeline_run *run, const struct encoded_event *event);
 
-/* Writes that datagram. Its streams, which must be on the host, are only borrowed. */
+/* Writes that datagram. Its streams are only borrowed. */
 enum status event_write(const struct pipeline_run *run, const struct encoded_event *event,
                         struct output_file *file, struct error *error);

@@ -30,8 +30,8 @@ enum status event_write(const struct pipeline_run *run, const struct encoded_eve
     return STATUS_OK;
 }
 
-static enum status write_event(void *state, struct run_writer *writer, const struct encoded_event *event,
-                               struct error *error)
+enum status sink_write_event(void *state, struct run_writer *writer, const struct encoded_event *event,
+                             struct error *error)
 {
     (void)state;
     return event_write(writer->run, event, &writer->data, error);
@@ -43,4 +43,4 @@ static enum status end_batch(void *state, struct run_writer *writer, struct erro
     return run_writer_flush(writer, error);
 }
 
-const struct sink sink_file = {.reads_streams = true, .event = write_event, .end_batch = end_batch};
+const struct sink sink_file = {.reads_streams = true, .event = sink_write_event, .end_batch = end_batch};
