@@ -14,7 +14,7 @@ CFLAGS ?= -O3 -g
 
 VERSION := 0.1.0
 COMMIT := $(or $(shell git describe --always --dirty --abbrev=12 2>/dev/null),unknown)
-PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd
+PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd fftw3f
 
 PROJECT_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
@@ -32,8 +32,8 @@ MAINS := harness/main.c pipeline/main.c
 MPI_SOURCE := pipeline/teb/mpi_plug_in.c
 SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
-SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/weights/*)) \
-	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.*))
+SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/limits/*.yaml fixtures/weights/*)) \
+	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py))
 
 ifeq ($(CUDA),1)
 SOURCES += $(sort $(shell find pipeline -name '*.cu'))

@@ -115,6 +115,8 @@ const struct option_entry option_table[] = {
     {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
     {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
+    {OPTION("limits", limits, LIMITS, DETECTOR, NULL), .value_name = "FILE",
+     .help = "fidelity gates: a YAML file, or general, dark, sfx, saxs, speckle or imaging"},
     {OPTION("backend", backend, BACKEND, CHOICE, "auto"), .help = "auto takes cuda where there is a GPU",
      .choices = backend_names},
     {OPTION("gpu", gpu, BACKEND, COUNT, "0"), .value_name = "N", .help = "CUDA device", .high = 1023},

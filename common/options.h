@@ -91,6 +91,7 @@ struct options {
     enum codec codec;
     double error_bound;
     uint64_t roi_radius, bin;
+    char limits[PATH_MAX];
     enum trigger_kind trigger;
     uint64_t threshold;
     double peak_snr, peak_noise_floor;
@@ -119,7 +120,8 @@ enum option_group {
     OPTIONS_BACKEND = 1 << 4,  /* backend, gpu */
     OPTIONS_THREADS = 1 << 5,
     OPTIONS_SELECTION = 1 << 6,      /* the trigger's and roibin's settings */
-    OPTIONS_SCENARIO = (1 << 7) - 1, /* all of the above, which are also scenario keys */
+    OPTIONS_LIMITS = 1 << 24,
+    OPTIONS_SCENARIO = ((1 << 7) - 1) | OPTIONS_LIMITS, /* all of the above, which are also scenario keys */
     OPTIONS_OUT = 1 << 7,
     OPTIONS_JSON = 1 << 8,
     OPTIONS_GOLDEN = 1 << 9,

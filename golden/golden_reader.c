@@ -2,11 +2,16 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/hdf5.h"
 #include "common/util.h"
 #include "golden/golden_format.h"
+
+/* Holds the emulator's usual pool, raw and calibrated. */
+#define MOST_BYTES_KEPT (4 * GIB)
 
 enum event_column {
     COLUMN_TIMESTAMP,
@@ -19,10 +24,30 @@ enum event_column {
 static const char *const column_names[COLUMNS] = {"/events/timestamp", "/events/pulse_id", "/events/frame",
                                                   "/events/hit"};
 
+enum {
+    READS_BEFORE_KEEPING = 2 /* so many even a run that never repeats a frame may need */
+};
+
+/* The panels of a pool stay in memory, where threads need no lock to read them. */
+struct kept_panel {
+    _Atomic(void *) pixels;
+    unsigned reads;
+};
+
+struct images {
+    struct dataset dataset;
+    hid_t type;
+    size_t panel_bytes;
+    struct kept_panel *kept; /* by frame and panel; NULL unless the events repeat the frames */
+    size_t panel_count;
+};
+
 struct golden_reader {
     pthread_mutex_t lock;
     hid_t file;
-    struct dataset raw, calibrated, columns[COLUMNS];
+    struct images raw, calibrated;
+    uint64_t bytes_to_keep;
+    struct dataset columns[COLUMNS];
     uint64_t first_buffered, buffered;
     uint64_t values[COLUMNS][GOLDEN_BLOCK_ROWS];
 };
@@ -101,18 +126,31 @@ static enum status read_identity(hid_t raw, struct xtc2_identity *xtc2, struct e
     return STATUS_OK;
 }
 
+static enum status prepare_images(struct images *images, const struct golden_info *info, hid_t type,
+                                  struct error *error)
+{
+    images->type = type;
+    images->panel_bytes = (size_t)info->rows * info->cols * H5Tget_size(type);
+    if (!info->frames || info->events / READS_BEFORE_KEEPING <= info->frames)
+        return STATUS_OK;
+    if (!(images->kept = calloc(info->frames * info->panels, sizeof *images->kept)))
+        return FAIL_NO_MEMORY(error);
+    images->panel_count = info->frames * info->panels;
+    return STATUS_OK;
+}
+
 static enum status open_file(struct golden_reader *reader, const char *path, struct golden_info *info,
                              struct error *error)
 {
     TRY(hdf5_open(path, &reader->file, error));
     TRY(check_kind(reader->file, error));
-    TRY(open_images(reader->file, "/raw", "uint16", &reader->raw, error));
-    TRY(open_images(reader->file, "/calibrated", "float32", &reader->calibrated, error));
-    if (!shapes_equal(&reader->raw.shape, &reader->calibrated.shape))
-        return REFUSE(reader->calibrated.id, error, "has shape %s, but /raw has %s",
-                      shape_text(&reader->calibrated.shape).text, shape_text(&reader->raw.shape).text);
+    TRY(open_images(reader->file, "/raw", "uint16", &reader->raw.dataset, error));
+    TRY(open_images(reader->file, "/calibrated", "float32", &reader->calibrated.dataset, error));
+    if (!shapes_equal(&reader->raw.dataset.shape, &reader->calibrated.dataset.shape))
+        return REFUSE(reader->calibrated.dataset.id, error, "has shape %s, but /raw has %s",
+                      shape_text(&reader->calibrated.dataset.shape).text, shape_text(&reader->raw.dataset.shape).text);
     TRY(open_columns(reader, error));
-    const hsize_t *dims = reader->raw.shape.dims;
+    const hsize_t *dims = reader->raw.dataset.shape.dims;
     *info = (struct golden_info){.frames = dims[0],
                                  .events = reader->columns[0].shape.dims[0],
                                  .panels = dims[1],
@@ -121,8 +159,11 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
     TRY(read_optional(reader->file, "withheld", H5T_NATIVE_UINT64, &info->withheld, error));
     TRY(read_optional(reader->file, "prescale", H5T_NATIVE_UINT64, &info->prescale, error));
     info->replayed = attribute_exists(reader->file, "replay");
-    TRY(read_identity(reader->raw.id, &info->xtc2, error));
-    return read_word_layout(reader->raw.id, &info->word, error);
+    reader->bytes_to_keep = min_u64(MOST_BYTES_KEPT, (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 4);
+    TRY(prepare_images(&reader->raw, info, H5T_NATIVE_UINT16, error));
+    TRY(prepare_images(&reader->calibrated, info, H5T_NATIVE_FLOAT, error));
+    TRY(read_identity(reader->raw.dataset.id, &info->xtc2, error));
+    return read_word_layout(reader->raw.dataset.id, &info->word, error);
 }
 
 enum status golden_open(const char *path, struct golden_reader **opened, struct golden_info *info,
@@ -168,7 +209,7 @@ enum status golden_read_event(struct golden_reader *reader, uint64_t index, stru
                                   .pulse_id = reader->values[COLUMN_PULSE_ID][row],
                                   .frame = reader->values[COLUMN_FRAME][row],
                                   .hit = reader->values[COLUMN_HIT][row] != 0};
-    uint64_t frames = reader->raw.shape.dims[0];
+    uint64_t frames = reader->raw.dataset.shape.dims[0];
     if (event->frame >= frames)
         return REFUSE(reader->columns[COLUMN_FRAME].id, error,
                       "event %" PRIu64 " names frame %" PRId64 ", but /raw has %" PRIu64 " frames", index,
@@ -176,11 +217,32 @@ enum status golden_read_event(struct golden_reader *reader, uint64_t index, stru
     return STATUS_OK;
 }
 
-static enum status read_panel(struct golden_reader *reader, const struct dataset *images,
-                              const struct shape *place, hid_t type, void *pixels, struct error *error)
+/* Under the lock. A panel that finds no room is read from the file again. */
+static void keep_panel(struct golden_reader *reader, struct kept_panel *kept, const void *pixels, size_t bytes)
 {
+    if (kept->reads++ != READS_BEFORE_KEEPING || reader->bytes_to_keep < bytes)
+        return;
+    void *copy = malloc(bytes);
+    if (!copy)
+        return;
+    reader->bytes_to_keep -= bytes;
+    atomic_store(&kept->pixels, memcpy(copy, pixels, bytes));
+}
+
+static enum status read_panel(struct golden_reader *reader, const struct images *images, uint64_t frame,
+                              uint32_t panel, void *pixels, struct error *error)
+{
+    size_t index = frame * images->dataset.shape.dims[1] + panel;
+    struct kept_panel *kept = index < images->panel_count ? &images->kept[index] : NULL;
+    const void *copy = kept ? atomic_load(&kept->pixels) : NULL;
+    if (copy) {
+        memcpy(pixels, copy, images->panel_bytes);
+        return STATUS_OK;
+    }
     pthread_mutex_lock(&reader->lock);
-    enum status status = dataset_read(images, place, 1, type, pixels, error);
+    enum status status = dataset_read(&images->dataset, SHAPE(frame, panel), 1, images->type, pixels, error);
+    if (!status && kept)
+        keep_panel(reader, kept, pixels, images->panel_bytes);
     pthread_mutex_unlock(&reader->lock);
     return status;
 }
@@ -188,13 +250,13 @@ static enum status read_panel(struct golden_reader *reader, const struct dataset
 enum status golden_read_words(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
                               struct error *error)
 {
-    return read_panel(reader, &reader->raw, SHAPE(frame, panel), H5T_NATIVE_UINT16, words, error);
+    return read_panel(reader, &reader->raw, frame, panel, words, error);
 }
 
 enum status golden_read_values(struct golden_reader *reader, uint64_t frame, uint32_t panel, float *values,
                                struct error *error)
 {
-    return read_panel(reader, &reader->calibrated, SHAPE(frame, panel), H5T_NATIVE_FLOAT, values, error);
+    return read_panel(reader, &reader->calibrated, frame, panel, values, error);
 }
 
 hid_t golden_reader_file(const struct golden_reader *reader)
@@ -202,10 +264,19 @@ hid_t golden_reader_file(const struct golden_reader *reader)
     return reader->file;
 }
 
+static void forget_panels(const struct images *images)
+{
+    for (size_t i = 0; i < images->panel_count; i++)
+        free(atomic_load(&images->kept[i].pixels));
+    free(images->kept);
+}
+
 void golden_reader_close(struct golden_reader *reader)
 {
     if (!reader)
         return;
+    forget_panels(&reader->raw);
+    forget_panels(&reader->calibrated);
     hdf5_close(reader->file);
     pthread_mutex_destroy(&reader->lock);
     free(reader);

@@ -103,6 +103,6 @@ const struct command command_bench = {
     .summary =
         "Measure this node's ceilings and every codec's verified rate (default: a whole 16 Mpx detector)",
     .example = "beamrig bench --cases resident/pack,pcie --json bench.json",
-    .groups = OPTIONS_SCENARIO | OPTIONS_BENCH | OPTIONS_JSON | OPTIONS_FORCE,
+    .groups = (OPTIONS_SCENARIO & ~OPTIONS_LIMITS) | OPTIONS_BENCH | OPTIONS_JSON | OPTIONS_FORCE,
     .run = run_bench,
 };

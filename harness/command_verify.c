@@ -15,6 +15,12 @@ static enum status verify(const struct options *options, const struct selection 
     };
     if (options->json[0])
         TRY(output_check_file(options, options->json, error));
+    struct limits limits;
+    if (options->limits[0]) {
+        TRY(verify_load_limits(options, &limits, error));
+        request.limits = &limits;
+        request.gated = true;
+    }
     TRY(workers_create((unsigned)options->threads, &request.workers, error));
     struct verdict verdict;
     enum status status = verify_run(&request, &verdict, error);
@@ -53,7 +59,7 @@ const struct command command_verify = {
         "Judge XTC2 files against golden data, by the codec, bound and trigger that they state unless told",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
     .groups =
-        OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_THREADS | OPTIONS_FORCE,
+        OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_THREADS | OPTIONS_FORCE,
     .required = OPTIONS_GOLDEN,
     .least_arguments = 1,
     .most_arguments = 1,

@@ -10,7 +10,7 @@
 #include "common/files.h"
 #include "common/text.h"
 
-static enum status find_python(char python[PATH_MAX], struct error *error)
+enum status find_python(char python[PATH_MAX], struct error *error)
 {
     const char *chosen = getenv("BEAMRIG_PYTHON");
     if (chosen && *chosen)

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <limits.h>
+
 #include "common/error.h"
+
+enum status find_python(char python[PATH_MAX], struct error *error);
 
 /* Draws report.html from a run folder's result.json and sample.h5. STATUS_HOST where there is no Python with
  * the page's packages. */

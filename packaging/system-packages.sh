@@ -18,6 +18,7 @@ build   libyaml-dev       libyaml-devel     pkg-config --exists yaml-0.1
 build   libxxhash-dev     xxhash-devel      pkg-config --exists libxxhash
 build   zlib1g-dev        zlib-devel        pkg-config --exists zlib
 build   libzstd-dev       libzstd-devel     pkg-config --exists libzstd
+build   libfftw3-dev      fftw-devel        pkg-config --exists fftw3f
 build   librandom123-dev  Random123-devel   has_header Random123/philox.h
 python  python3-venv      python3           python3 -m ensurepip --version
 mpi     libopenmpi-dev    openmpi-devel     command -v mpicc

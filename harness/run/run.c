@@ -26,6 +26,11 @@ enum status run_settle(struct run *run, struct error *error)
     TRY(plan_run(options, &run->detector, &plan, error));
     TRY(workers_create((unsigned)options->threads, &run->workers, error));
     TRY(trigger_settings_load(options, &run->trigger, error));
+    bool rate_run = plan.paced || options->sink == SINK_HASH || options->link == LINK_RESIDENT;
+    run->gated |= options->limits[0] != '\0';
+    run->measures = run->gated || !rate_run;
+    if (run->measures)
+        TRY(verify_load_limits(options, &run->limits, error));
     options->threshold = run->trigger.threshold;
     options->panels = plan.panels;
     options->events = plan.triggers;
@@ -123,6 +128,8 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
         .error_bound = (float)run->options.error_bound,
         .selection = &selection,
         .sample_path = paths[RUN_SAMPLE],
+        .limits = run->measures ? &run->limits : NULL,
+        .gated = run->gated,
         .workers = run->workers,
     };
     TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));

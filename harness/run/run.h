@@ -10,6 +10,8 @@ struct run {
     const char *shared_golden; /* of these options, made before: its frames are sent; or NULL */
     struct detector detector;
     struct trigger_settings trigger;
+    struct limits limits;
+    bool measures, gated; /* the fidelity metrics; and whether the limits decide the verdict */
     struct workers *workers;
     struct run_folder folder;
     struct run_result result;

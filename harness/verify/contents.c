@@ -148,8 +148,11 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
         compare_decision(verifier, sent, &decision);
     TRY(verifier_absorb(verifier, "decision", sent->index, status));
     count_against_truth(&verifier->verdict->trigger, sent->hit, decision.keep);
-    if (!decision_is_veto(&decision))
-        return check_written(verifier, event, sent);
+    TRY(fidelity_begin_event(verifier, sent, &decision));
+    if (!decision_is_veto(&decision)) {
+        TRY(check_written(verifier, event, sent));
+        return fidelity_end_event(verifier);
+    }
     verifier->verdict->ledger.vetoed++;
     return verifier_absorb(verifier, "veto", sent->index,
                            event_check_vetoed(recording, event, verifier->error));

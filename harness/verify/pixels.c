@@ -129,6 +129,9 @@ static void run_job(void *context, size_t item, unsigned worker)
                                          verifier->verdict->error_bound);
     job->expected = pixel_bits(images->expected, job->result.first_wrong, words);
     job->found = pixel_bits(images->decoded, job->result.first_wrong, words);
+    const void *original = verifier->recording.codec == CODEC_ROIBIN ? images->calibrated : images->expected;
+    if (!job->prescaled)
+        job->status = fidelity_take_panel(verifier, job->event, job->panel, original, images->decoded, images->exact, &job->error);
 }
 
 struct pixel_value {
@@ -291,6 +294,7 @@ static enum status write_sample(const struct verifier *verifier, hid_t file, str
     TRY(attribute_write(file, "event", H5T_NATIVE_UINT64, 1, &sample->event, error));
     TRY(attribute_write(file, "panel", H5T_NATIVE_UINT32, 1, &sample->panel, error));
     TRY(attribute_write_text(file, "unit", verdict_unit(holds_words(verifier, sample)), error));
+    TRY(fidelity_write_worst(verifier, file));
     return hdf5_flush(file, error);
 }
 

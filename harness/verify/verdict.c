@@ -83,6 +83,10 @@ json_t *verdict_to_json(const struct verdict *verdict)
                   "ratio", verdict->ratio, "event_ratio", verdict->event_ratio, "max_error",
                   verdict->max_error, "checked", checked, "failure_count", (json_int_t)verdict->failure_count,
                   "failures", verdict->failures ? json_deep_copy(verdict->failures) : json_array());
+    if (verdict->metrics) {
+        json_object_set(json, "metrics", verdict->metrics);
+        json_object_set(json, "fidelity", verdict->fidelity);
+    }
     static const char *const from_files[] = {"ledger",    "trigger", "ratio", "event_ratio",
                                              "max_error", "checked", NULL};
     for (const char *const *key = from_files; *key && !verdict->files_read; key++)
@@ -163,6 +167,8 @@ static void print_findings(const struct verdict *verdict, FILE *to)
         fprintf(to, "           %.3f for the events alone, without Configure\n", verdict->event_ratio);
     if (verdict->events_decoded)
         print_error(verdict, to);
+    if (verdict->metrics)
+        gates_print(verdict, to);
 }
 
 void verdict_print(const struct verdict *verdict, FILE *to)
@@ -178,5 +184,7 @@ void verdict_print(const struct verdict *verdict, FILE *to)
 void verdict_free(struct verdict *verdict)
 {
     json_decref(verdict->failures);
-    verdict->failures = NULL;
+    json_decref(verdict->metrics);
+    json_decref(verdict->fidelity);
+    verdict->failures = verdict->metrics = verdict->fidelity = NULL;
 }

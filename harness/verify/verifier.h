@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "common/hdf5.h"
 #include "golden/golden_reader.h"
 #include "harness/recorded_event.h"
 #include "harness/verify/verify.h"
@@ -67,6 +68,7 @@ struct verifier {
 
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
     struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
+    struct fidelity *fidelity; /* NULL unless there are pixels and limits */
     bool wrong_unheeded;        /* the `wrong` of callers that need no answer */
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
@@ -143,6 +145,32 @@ void pixels_flush(struct verifier *verifier);
 /* Flushes, and writes the sample if one is asked for. */
 enum status pixels_finish(struct verifier *verifier);
 void pixels_destroy(struct pixel_check *check);
+
+/* fidelity.c */
+
+enum status fidelity_create(struct verifier *verifier);
+
+/* Books the decision, and chooses whether this event is to be measured. */
+enum status fidelity_begin_event(struct verifier *verifier, const struct sent_event *sent,
+                                 const struct decision *decision);
+
+/* Workers call this for every panel that decodes. The images are words where the codec holds words. */
+enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event, uint32_t panel,
+                                const void *original, const void *decoded, const uint8_t *boxes,
+                                struct error *error);
+
+/* Measures the event, if it was chosen and all its panels decode. */
+enum status fidelity_end_event(struct verifier *verifier);
+
+/* Gives the verdict its metrics, and the gates' failures. */
+void fidelity_finish(struct verifier *verifier);
+enum status fidelity_write_worst(const struct verifier *verifier, hid_t file);
+void fidelity_destroy(struct fidelity *fidelity);
+
+/* gates.c */
+
+void gates_record_failures(struct verdict *verdict);
+void gates_print(const struct verdict *verdict, FILE *to);
 
 /* checksums.c */
 

@@ -77,7 +77,8 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
         stream->configure_size = part->size;
     }
     TRY(twins_create(verifier));
-    return pixels_create(verifier);
+    TRY(pixels_create(verifier));
+    return fidelity_create(verifier);
 }
 
 static enum status check_event(struct verifier *verifier, const struct xtc2_event *event)
@@ -139,6 +140,7 @@ static enum status judge(struct verifier *verifier)
     verdict->ratio = verifier->file_bytes ? raw_bytes / (double)verifier->file_bytes : 0;
     uint64_t event_bytes = verifier->file_bytes - verifier->transition_bytes;
     verdict->event_ratio = event_bytes ? raw_bytes / (double)event_bytes : 0;
+    fidelity_finish(verifier);
     return STATUS_OK;
 }
 
@@ -152,6 +154,7 @@ enum status verify_run(const struct verify_request *request, struct verdict *ver
         checksums_destroy(verifier.streams[i].checksums);
         free(verifier.streams[i].configure);
     }
+    fidelity_destroy(verifier.fidelity);
     pixels_destroy(verifier.pixels);
     twins_destroy(&verifier);
     free(verifier.search.missing);

@@ -7,6 +7,7 @@
 
 #include "common/workers.h"
 #include "harness/recording.h"
+#include "reports/metrics/limits.h"
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
@@ -14,6 +15,8 @@ struct verify_request {
     float error_bound;                 /* judge by this one; 0: by the one that the file states */
     const struct selection *selection; /* the files must state these settings; NULL: any */
     const char *sample_path;           /* HDF5 file for the first wrong panel, else the worst one; or NULL */
+    const struct limits *limits; /* measure the fidelity metrics against these; NULL: none */
+    bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only report */
     struct workers *workers;
 };
 
@@ -42,9 +45,14 @@ struct verdict {
     bool against_promise; /* roibin's, in place of the golden values */
     double ratio, max_error;
     double event_ratio;     /* without Configure and the other transitions */
+    json_t *metrics, *fidelity; /* NULL where none were measured */
+    uint64_t gate_failures; /* those of the failures that are no wrong data */
     uint64_t failure_count; /* a pass has none */
     json_t *failures;       /* the first few: objects with "message", and the place where there is one */
 };
+
+/* --limits, or else the scene's default set. Finds out whether the site's metrics load. */
+enum status verify_load_limits(const struct options *options, struct limits *limits, struct error *error);
 
 /* Wrong data is a verdict, not an error: this fails only where it cannot judge. Free the verdict always. */
 enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error);
@@ -54,7 +62,7 @@ void verdict_add_failure(struct verdict *verdict, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* The keys of result.json that the verifier knows: verdict, ledger, trigger, ratio, max_error, checked,
- * failures. */
+ * failures, and where measured metrics and fidelity. */
 json_t *verdict_to_json(const struct verdict *verdict);
 
 /* Ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */

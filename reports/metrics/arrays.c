@@ -1,0 +1,88 @@
+#include "common/util.h"
+#include "reports/metrics/family.h"
+
+/* Separate sums, which the compiler may keep in vectors without reordering any addition. */
+enum {
+    LANES = 16
+};
+
+static double sum_of_lanes(const double lanes[LANES])
+{
+    double sum = 0;
+    for (size_t lane = 0; lane < LANES; lane++)
+        sum += lanes[lane];
+    return sum;
+}
+
+VECTORISED double array_sum(const float *values, size_t count)
+{
+    double lanes[LANES] = {0};
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < LANES; lane++)
+            lanes[lane] += values[i + lane];
+    double sum = sum_of_lanes(lanes);
+    for (; i < count; i++)
+        sum += values[i];
+    return sum;
+}
+
+VECTORISED double array_dot(const float *a, const float *b, size_t count)
+{
+    double lanes[LANES] = {0};
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < LANES; lane++)
+            lanes[lane] += (double)a[i + lane] * b[i + lane];
+    double sum = sum_of_lanes(lanes);
+    for (; i < count; i++)
+        sum += (double)a[i] * b[i];
+    return sum;
+}
+
+VECTORISED double array_count_both(const uint8_t *a, const uint8_t *b, size_t count)
+{
+    uint32_t both = 0;
+    for (size_t i = 0; i < count; i++)
+        both += a[i] & b[i];
+    return both;
+}
+
+void moments_add(struct moments *moments, double a, double b)
+{
+    moments->count++;
+    moments->a += a;
+    moments->b += b;
+    moments->aa += a * a;
+    moments->bb += b * b;
+    moments->ab += a * b;
+}
+
+static struct moments central(const struct moments *raw)
+{
+    return (struct moments){.count = raw->count,
+                            .aa = raw->aa - raw->a * raw->a / raw->count,
+                            .bb = raw->bb - raw->b * raw->b / raw->count,
+                            .ab = raw->ab - raw->a * raw->b / raw->count};
+}
+
+double moments_pearson(const struct moments *moments)
+{
+    struct moments about_mean = central(moments);
+    return about_mean.ab / sqrt(about_mean.aa * about_mean.bb);
+}
+
+double moments_slope(const struct moments *moments)
+{
+    struct moments about_mean = central(moments);
+    return moments->count > 2 ? about_mean.ab / about_mean.aa : NAN;
+}
+
+double moments_slope_error(const struct moments *moments)
+{
+    struct moments about_mean = central(moments);
+    double residue = fmax(about_mean.bb - square(about_mean.ab) / about_mean.aa, 0);
+    return sqrt(residue / (moments->count - 2) / about_mean.aa);
+}

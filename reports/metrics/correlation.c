@@ -1,0 +1,125 @@
+/* Whether a pixel's error says anything about its neighbours', or about its own in later events. */
+#include "common/util.h"
+#include "reports/metrics/family.h"
+
+enum {
+    LAGS = 8
+};
+
+enum direction {
+    ALONG_ROWS,
+    ALONG_COLUMNS,
+    IN_TIME,
+    DIRECTIONS,
+};
+
+struct products {
+    double sum, pairs;
+};
+
+struct sums {
+    double pixels, errors, squares;
+    struct products products[DIRECTIONS][LAGS];
+};
+
+/* The last frames written, whatever was vetoed between them. */
+struct state {
+    float *errors;
+    uint8_t *valid;
+};
+
+static void open_family(struct experiment *experiment, void *own)
+{
+    struct state *state = own;
+    size_t count = experiment->pixels * experiment->panel_count * LAGS;
+    state->errors = experiment_allocate(experiment, count, sizeof(float));
+    state->valid = experiment_allocate(experiment, count, 1);
+}
+
+static void multiply(struct products *products, const struct panel *panel, size_t first, const float *errors,
+                     const uint8_t *valid, size_t count)
+{
+    products->sum += array_dot(panel->error + first, errors, count);
+    products->pairs += array_count_both(panel->valid + first, valid, count);
+}
+
+/* As one long row, less the pairs that reach from the end of a row into the next. */
+static void multiply_along_rows(struct products *products, const struct experiment *experiment,
+                                const struct panel *panel, size_t lag)
+{
+    multiply(products, panel, 0, panel->error + lag, panel->valid + lag, experiment->pixels - lag);
+    for (size_t start = experiment->cols; start < experiment->pixels; start += experiment->cols)
+        for (size_t i = start; i < start + lag; i++) {
+            products->sum -= (double)panel->error[i - lag] * panel->error[i];
+            products->pairs -= panel->valid[i - lag] & panel->valid[i];
+        }
+}
+
+static size_t place_of(const struct experiment *experiment, const struct panel *panel, uint64_t frame)
+{
+    return (frame % LAGS * experiment->panel_count + panel->index) * experiment->pixels;
+}
+
+static void add_panel(const struct experiment *experiment, const struct panel *panel, struct state *state,
+                      struct sums *sums)
+{
+    const size_t pixels = experiment->pixels;
+    sums->pixels += panel->valid_count;
+    sums->errors += array_sum(panel->error, pixels);
+    sums->squares += array_dot(panel->error, panel->error, pixels);
+    for (size_t lag = 1; lag <= LAGS; lag++) {
+        size_t down = lag * experiment->cols, then = place_of(experiment, panel, experiment->frames - lag);
+        if (lag < experiment->cols)
+            multiply_along_rows(&sums->products[ALONG_ROWS][lag - 1], experiment, panel, lag);
+        if (lag < experiment->rows)
+            multiply(&sums->products[ALONG_COLUMNS][lag - 1], panel, 0, panel->error + down, panel->valid + down,
+                     pixels - down);
+        if (lag <= experiment->frames)
+            multiply(&sums->products[IN_TIME][lag - 1], panel, 0, state->errors + then, state->valid + then,
+                     pixels);
+    }
+    size_t now = place_of(experiment, panel, experiment->frames);
+    memcpy(state->errors + now, panel->error, pixels * sizeof(float));
+    memcpy(state->valid + now, panel->valid, pixels);
+}
+
+static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
+{
+    (void)error;
+    for (uint32_t i = 0; i < experiment->panel_count; i++)
+        add_panel(experiment, &experiment->panels[i], state, sums);
+    return STATUS_OK;
+}
+
+static double correlation(const struct sums *sums, enum direction direction, size_t lag)
+{
+    const struct products *products = &sums->products[direction][lag];
+    double mean_squared = square(sums->errors / sums->pixels);
+    if (products->pairs > 0 && sums->squares == 0)
+        return 0;
+    return (products->sum / products->pairs - mean_squared) / (sums->squares / sums->pixels - mean_squared);
+}
+
+ESTIMATOR(lag, (double)at + 1)
+ESTIMATOR(along_rows, correlation(sums, ALONG_ROWS, at))
+ESTIMATOR(along_columns, correlation(sums, ALONG_COLUMNS, at))
+/* A lag that only one frame reaches would have no uncertainty. */
+ESTIMATOR(in_time, !at || 2 * at < experiment->frames - 1 ? correlation(sums, IN_TIME, at) : NAN)
+
+static void draw(const struct tally *tally, json_t *fidelity)
+{
+    tally_draw(tally, fidelity, "autocorrelation", LAGS,
+               SERIES({"lag", lag}, {"rows", along_rows}, {"columns", along_columns}, {"time", in_time}));
+}
+
+static const struct metric metrics[] = {
+    {"autocorrelation_rows", "Correlation of errors along a row", "", along_rows, .elements = LAGS,
+     .element_name = "lag"},
+    {"autocorrelation_columns", "Correlation of errors along a column", "", along_columns, .elements = LAGS,
+     .element_name = "lag"},
+    {"autocorrelation_time", "Correlation of errors in time", "", in_time, .elements = LAGS,
+     .element_name = "lag", .undefined = "it takes two frames"},
+    {0},
+};
+
+const struct family family_correlation = {"pointwise", metrics, FAMILY_SIZES, .open = open_family, .add = add, .draw = draw};

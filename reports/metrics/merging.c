@@ -1,0 +1,241 @@
+/* Merged intensities of the even and the odd frames, at the spots that the truth predicts. Here the groups that
+ * are resampled are groups of reflections, since a merged intensity is no sum over frames. */
+#include <search.h>
+#include <stdlib.h>
+
+#include "reports/metrics/family.h"
+
+/* Fainter observations would be scaled up into mostly noise. */
+#define LEAST_PARTIALITY 0.1
+#define MEANINGFUL_CC 0.3
+
+enum {
+    SHELLS = 10,
+    FEWEST_PAIRS = 10,
+};
+
+struct reflection {
+    uint32_t key;
+    float resolution, truth;
+    double weight[2], weighed[SIDES][2]; /* by half */
+    double observations, i_over_sigma[SIDES];
+};
+
+struct shell {
+    double reflections, resolution, observations, i_over_sigma[SIDES];
+    struct moments halves[SIDES], with_truth[SIDES];
+    double disagreement[SIDES];
+};
+
+struct sums {
+    struct shell shells[SHELLS + 1]; /* the last is all together */
+};
+
+struct state {
+    void *by_key, *by_resolution; /* two trees of the same reflections */
+    size_t count;
+    bool has_pairs, meaningful[SHELLS];
+};
+
+static int compare_keys(const void *first, const void *second)
+{
+    const struct reflection *a = first, *b = second;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
+static int compare_resolutions(const void *first, const void *second)
+{
+    const struct reflection *a = first, *b = second;
+    if (a->resolution != b->resolution)
+        return a->resolution < b->resolution ? -1 : 1;
+    return compare_keys(a, b);
+}
+
+static struct reflection *find_or_add(struct state *state, const struct bragg_spot *spot)
+{
+    struct reflection wanted = {.key = reflection_key(spot->h, spot->k, spot->l),
+                                .resolution = spot->resolution,
+                                .truth = spot->intensity};
+    struct reflection **found = tfind(&wanted, &state->by_key, compare_keys);
+    if (found)
+        return *found;
+    struct reflection *added = malloc(sizeof *added);
+    if (!added)
+        return NULL;
+    *added = wanted;
+    if (!tsearch(added, &state->by_key, compare_keys)) {
+        free(added);
+        return NULL;
+    }
+    state->count++;
+    return tsearch(added, &state->by_resolution, compare_resolutions) ? added : NULL;
+}
+
+/* Least squares with the true scales and partialities, so that only noise is left between the halves. */
+static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
+{
+    (void)sums;
+    const struct frame_truth *shot = &experiment->shot;
+    const size_t half = experiment->pair->frame % 2;
+    for (const struct bragg_spot *spot = shot->spots; spot < shot->spots + shot->spot_count; spot++) {
+        if (spot->partiality < LEAST_PARTIALITY || spot->panel >= experiment->panel_count)
+            continue;
+        struct integral found[SIDES];
+        for (int side = X; side < SIDES; side++)
+            found[side] = integrate_spot(experiment, &experiment->panels[spot->panel], side,
+                                         (int)lrintf(spot->row), (int)lrintf(spot->col));
+        if (!(found[X].sigma > 0))
+            continue;
+        struct reflection *reflection = find_or_add(state, spot);
+        if (!reflection)
+            return FAIL_NO_MEMORY(error);
+        double scale = (double)shot->crystal_scale * spot->partiality;
+        reflection->weight[half] += scale * scale;
+        reflection->observations++;
+        for (int side = X; side < SIDES; side++) {
+            reflection->weighed[side][half] += scale * found[side].intensity;
+            reflection->i_over_sigma[side] += found[side].sigma > 0 ? found[side].intensity / found[side].sigma : 0;
+        }
+    }
+    return STATUS_OK;
+}
+
+static void add_to_shell(struct shell *shell, const struct reflection *reflection)
+{
+    const double *weight = reflection->weight;
+    shell->reflections++;
+    shell->resolution += reflection->resolution;
+    shell->observations += reflection->observations;
+    for (int side = X; side < SIDES; side++) {
+        const double *weighed = reflection->weighed[side];
+        shell->i_over_sigma[side] += reflection->i_over_sigma[side];
+        moments_add(&shell->with_truth[side], reflection->truth, (weighed[0] + weighed[1]) / (weight[0] + weight[1]));
+        if (weight[0] > 0 && weight[1] > 0) {
+            moments_add(&shell->halves[side], weighed[0] / weight[0], weighed[1] / weight[1]);
+            shell->disagreement[side] += fabs(weighed[0] / weight[0] - weighed[1] / weight[1]);
+        }
+    }
+}
+
+struct walk {
+    struct state *state;
+    struct sums *groups, total;
+    size_t placed;
+};
+
+static void place(const void *node, VISIT visit, void *context)
+{
+    struct walk *walk = context;
+    if (visit != postorder && visit != leaf)
+        return;
+    const struct reflection *reflection = *(struct reflection *const *)node;
+    struct shell *shells = walk->groups[walk->placed % GROUPS].shells;
+    size_t shell = walk->placed++ * SHELLS / walk->state->count;
+    add_to_shell(&shells[shell], reflection);
+    add_to_shell(&shells[SHELLS], reflection);
+    add_to_shell(&walk->total.shells[shell], reflection);
+}
+
+static double cc_half(const struct sums *sums, enum side side, size_t shell)
+{
+    const struct moments *halves = &sums->shells[shell].halves[side];
+    return halves->count > 2 ? moments_pearson(halves) : NAN;
+}
+
+static void finish(const struct experiment *experiment, void *own, void *groups)
+{
+    (void)experiment;
+    struct state *state = own;
+    struct walk walk = {.state = state, .groups = groups};
+    twalk_r(state->by_resolution, place, &walk);
+    double pairs = 0;
+    for (size_t i = 0; i < SHELLS; i++) {
+        double count = walk.total.shells[i].halves[X].count;
+        state->meaningful[i] = count >= FEWEST_PAIRS && cc_half(&walk.total, X, i) > MEANINGFUL_CC;
+        pairs += count;
+    }
+    state->has_pairs = pairs >= FEWEST_PAIRS;
+}
+
+static void keep(void *reflection)
+{
+    (void)reflection;
+}
+
+static void close_family(void *own)
+{
+    struct state *state = own;
+    tdestroy(state->by_resolution, keep);
+    tdestroy(state->by_key, free);
+}
+
+static double rsplit(const struct sums *sums, enum side side, size_t index)
+{
+    const struct shell *shell = &sums->shells[index];
+    return M_SQRT2 * shell->disagreement[side] / (shell->halves[side].a + shell->halves[side].b);
+}
+
+static double cc_star(double cc)
+{
+    return cc < 0 ? NAN : sqrt(2 * cc / (1 + cc));
+}
+
+static double cc_true(const struct sums *sums, enum side side)
+{
+    const struct moments *moments = &sums->shells[SHELLS].with_truth[side];
+    return moments->count > 2 ? moments_pearson(moments) : NAN;
+}
+
+ESTIMATOR(resolution, sums->shells[at].resolution / sums->shells[at].reflections)
+ESTIMATOR(reflections, sums->shells[at].reflections)
+ESTIMATOR(rsplit_x, rsplit(sums, X, at))
+ESTIMATOR(rsplit_y, rsplit(sums, Y, at))
+ESTIMATOR(cc_half_x, cc_half(sums, X, at))
+ESTIMATOR(cc_half_y, cc_half(sums, Y, at))
+ESTIMATOR(cc_star_x, cc_star(cc_half(sums, X, at)))
+ESTIMATOR(cc_star_y, cc_star(cc_half(sums, Y, at)))
+ESTIMATOR(i_over_sigma_x, sums->shells[at].i_over_sigma[X] / sums->shells[at].observations)
+ESTIMATOR(i_over_sigma_y, sums->shells[at].i_over_sigma[Y] / sums->shells[at].observations)
+
+ESTIMATOR(i_over_sigma_ratio, i_over_sigma_y(tally, at) / i_over_sigma_x(tally, at))
+ESTIMATOR(whole_rsplit, rsplit(sums, Y, SHELLS))
+ESTIMATOR(whole_cc_half, cc_half(sums, Y, SHELLS))
+ESTIMATOR(whole_cc_star, cc_star(cc_half(sums, Y, SHELLS)))
+ESTIMATOR(whole_cc_true, cc_true(sums, Y))
+ESTIMATOR(rsplit_rise, state->has_pairs ? rsplit(sums, Y, SHELLS) / rsplit(sums, X, SHELLS) - 1 : NAN)
+ESTIMATOR(cc_half_drop, state->has_pairs ? cc_half(sums, X, SHELLS) - cc_half(sums, Y, SHELLS) : NAN)
+ESTIMATOR(shell_drop, state->meaningful[at] ? cc_half(sums, X, at) - cc_half(sums, Y, at) : NAN)
+ESTIMATOR(cc_true_drop, cc_true(sums, X) - cc_true(sums, Y))
+
+static void draw(const struct tally *tally, json_t *fidelity)
+{
+    tally_draw(tally, fidelity, "shells", SHELLS,
+               SERIES({"resolution", resolution}, {"reflections", reflections}, {"rsplit_original", rsplit_x},
+                      {"rsplit_decoded", rsplit_y}, {"cc_half_original", cc_half_x}, {"cc_half_decoded", cc_half_y},
+                      {"cc_star_original", cc_star_x}, {"cc_star_decoded", cc_star_y},
+                      {"i_over_sigma_original", i_over_sigma_x}, {"i_over_sigma_decoded", i_over_sigma_y}));
+}
+
+#define NO_PAIRS .undefined = "too few reflections were seen in both even and odd frames"
+#define NO_SPOTS .undefined = "too few reflections were seen"
+
+static const struct metric metrics[] = {
+    {"i_over_sigma_ratio", "I/sigma, decoded over original", "", i_over_sigma_ratio, .sense = LIMITS_BOTH,
+     .elements = SHELLS, .element_name = "shell", .ideal = 1, NO_SPOTS},
+    {"rsplit_rise", "Relative rise of Rsplit", "", rsplit_rise, .sense = LIMITS_ABOVE, NO_PAIRS},
+    {"cc_half_drop", "Fall of CC1/2", "", cc_half_drop, .sense = LIMITS_ABOVE, NO_PAIRS},
+    {"cc_half_shell_drop", "Fall of CC1/2 in a shell", "", shell_drop, .sense = LIMITS_ABOVE, .elements = SHELLS,
+     .element_name = "shell",
+     .undefined = "no shell has 10 reflections in both halves and a CC1/2 above 0.3"},
+    {"cc_true_drop", "Fall of the correlation with the true intensities", "", cc_true_drop, .sense = LIMITS_ABOVE,
+     NO_SPOTS},
+    {"rsplit", "Rsplit, decoded", "", whole_rsplit, .sense = LIMITS_ABOVE, .own = true, NO_PAIRS},
+    {"cc_half", "CC1/2, decoded", "", whole_cc_half, .sense = LIMITS_BELOW, .own = true, NO_PAIRS},
+    {"cc_star", "CC*, decoded", "", whole_cc_star, .sense = LIMITS_BELOW, .own = true,
+     .undefined = "CC1/2 is unknown or below 0"},
+    {"cc_true", "Correlation with the true intensities, decoded", "", whole_cc_true, .sense = LIMITS_BELOW,
+     .own = true, NO_SPOTS},
+    {0},
+};
+
+const struct family family_merging = {"merging", metrics, NEEDS_CRYSTALS | NEEDS_INDICES, FAMILY_SIZES, .add = add, .finish = finish, .draw = draw, .close = close_family};

@@ -1,0 +1,237 @@
+/* Takes each frame through the families, and their sums to a verdict. */
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "reports/metrics/experiment.h"
+#include "reports/metrics/judge.h"
+#include "reports/metrics/site.h"
+
+struct member {
+    bool wanted, runs;
+    void *state;
+    size_t width;    /* of its sums, in doubles */
+    double *groups;  /* GROUPS sets of sums */
+    double *results; /* the total, and then the total without each group */
+    enum status status;
+    struct error error;
+};
+
+struct worst_panel {
+    uint64_t event;
+    uint32_t panel;
+    double rmse; /* below 0 until there is one */
+    float *images[SIDES];
+};
+
+struct metrics {
+    struct experiment experiment;
+    struct golden_truth *truth;
+    struct member members[FAMILIES];
+    uint64_t group_frames;
+    struct worst_panel worst;
+};
+
+static bool has_gate(const struct limits *limits, const struct family *family)
+{
+    for (const struct metric *metric = family->metrics; metric->name; metric++)
+        if (limits->of_metric[catalogue_index(metric)].set)
+            return true;
+    return false;
+}
+
+static void open_member(struct experiment *experiment, const struct family *family, struct member *member)
+{
+    const struct limits *limits = experiment->setup.limits;
+    member->wanted = family == &family_site ? limits->site_count > 0 : !limits->gates_only || has_gate(limits, family);
+    member->width = family->sums_size / sizeof(double);
+    member->state = experiment_allocate(experiment, 1, family->state_size);
+    member->groups = experiment_allocate(experiment, GROUPS, family->sums_size);
+    member->results = experiment_allocate(experiment, GROUPS + 1, family->sums_size);
+    member->runs = member->wanted && !experiment->out_of_memory && experiment_has(experiment, family->needs);
+    if (member->runs && family->open)
+        family->open(experiment, member->state);
+}
+
+enum status metrics_create(const struct metrics_setup *setup, struct metrics **created, struct error *error)
+{
+    struct metrics *metrics = *created = calloc(1, sizeof *metrics);
+    if (!metrics)
+        return FAIL_NO_MEMORY(error);
+    struct experiment *experiment = &metrics->experiment;
+    experiment->setup = *setup;
+    TRY(golden_truth_open(setup->golden, setup->info, &metrics->truth, &experiment->truth, error));
+    TRY(experiment_open(experiment, metrics->truth, error));
+    metrics->group_frames = 1;
+    metrics->worst.rmse = -1;
+    for (int side = X; side < SIDES; side++)
+        metrics->worst.images[side] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
+    for (size_t i = 0; i < FAMILIES; i++)
+        open_member(experiment, families[i], &metrics->members[i]);
+    return experiment->out_of_memory ? FAIL_NO_MEMORY(error) : STATUS_OK;
+}
+
+static void add_to_member(void *context, size_t item, unsigned worker)
+{
+    (void)worker;
+    struct metrics *metrics = context;
+    struct member *member = &metrics->members[item];
+    double *sums = member->groups + metrics->experiment.frames / metrics->group_frames * member->width;
+    if (member->runs && families[item]->add)
+        member->status = families[item]->add(&metrics->experiment, member->state, sums, &member->error);
+}
+
+static void keep_if_worst(struct worst_panel *worst, const struct experiment *experiment,
+                          const struct panel *panel)
+{
+    const struct frame_pair *pair = experiment->pair;
+    size_t pixels = experiment->pixels;
+    double rmse = sqrt(array_dot(panel->error, panel->error, pixels) / panel->valid_count);
+    if (!(rmse > worst->rmse))
+        return;
+    worst->event = pair->event;
+    worst->panel = panel->index;
+    worst->rmse = rmse;
+    memcpy(worst->images[X], pair->original + panel->index * pixels, pixels * sizeof(float));
+    memcpy(worst->images[Y], pair->decoded + panel->index * pixels, pixels * sizeof(float));
+}
+
+/* Halves the number of groups, so that any number of frames fits. */
+static void join_groups(const struct member *member)
+{
+    const size_t width = member->width;
+    double *groups = member->groups;
+    for (size_t group = 0; group < GROUPS / 2; group++)
+        for (size_t i = 0; i < width; i++)
+            groups[group * width + i] = groups[2 * group * width + i] + groups[(2 * group + 1) * width + i];
+    memset(groups + GROUPS / 2 * width, 0, GROUPS / 2 * width * sizeof *groups);
+}
+
+enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error)
+{
+    struct experiment *experiment = &metrics->experiment;
+    if (experiment->frames == GROUPS * metrics->group_frames) {
+        for (size_t i = 0; i < FAMILIES; i++)
+            join_groups(&metrics->members[i]);
+        metrics->group_frames *= 2;
+    }
+    TRY(experiment_load(experiment, metrics->truth, pair, error));
+    workers_run(experiment->setup.workers, FAMILIES, add_to_member, metrics);
+    for (const struct member *member = metrics->members; member < metrics->members + FAMILIES; member++)
+        if (member->status)
+            return FAIL(error, member->status, "%s", member->error.message);
+    for (uint32_t i = 0; i < experiment->panel_count; i++)
+        keep_if_worst(&metrics->worst, experiment, &experiment->panels[i]);
+    experiment->frames++;
+    return STATUS_OK;
+}
+
+enum status metrics_add_decision(struct metrics *metrics, uint64_t frame, bool hit, bool keep,
+                                 struct error *error)
+{
+    TRY(golden_read_shot(metrics->truth, frame, &metrics->experiment.shot, error));
+    for (size_t i = 0; i < FAMILIES; i++)
+        if (metrics->members[i].runs && families[i]->decide)
+            families[i]->decide(&metrics->experiment, metrics->members[i].state, hit, keep);
+    return STATUS_OK;
+}
+
+/* Added up afresh each time: taking a group off the total would leave rounding where a count should be 0. */
+static void add_groups(const struct member *member, size_t left_out, double *sums)
+{
+    for (size_t group = 0; group < GROUPS; group++)
+        for (size_t i = 0; group != left_out && i < member->width; i++)
+            sums[i] += member->groups[group * member->width + i];
+}
+
+static bool holds_anything(const struct member *member, size_t group)
+{
+    for (size_t i = 0; i < member->width; i++)
+        if (member->groups[group * member->width + i] != 0)
+            return true;
+    return false;
+}
+
+static struct tally make_tally(const struct experiment *experiment, const struct member *member,
+                               struct tally without[GROUPS])
+{
+    struct tally tally = {experiment, member->state, member->results, without, 0};
+    add_groups(member, GROUPS, member->results);
+    for (size_t group = 0; group < GROUPS; group++) {
+        double *sums = member->results + (group + 1) * member->width;
+        if (!holds_anything(member, group))
+            continue;
+        add_groups(member, group, sums);
+        without[tally.groups++] = (struct tally){experiment, member->state, sums, NULL, 0};
+    }
+    return tally;
+}
+
+static json_t *describe(const struct metrics *metrics)
+{
+    const struct experiment *experiment = &metrics->experiment;
+    const struct worst_panel *worst = &metrics->worst;
+    const struct limits *limits = experiment->setup.limits;
+    json_t *files = json_array();
+    for (uint32_t i = 0; i < limits->path_count; i++)
+        json_array_append_new(files, json_string(limits->paths[i]));
+    json_t *fidelity = json_pack(
+        "{sn so? so sI sI so sf s{} s{}}", "verdict", "limits", json_string(limits->name), "limits_files", files,
+        "frames", (json_int_t)experiment->frames, "planned_events", (json_int_t)planned_events(experiment),
+        "photon_kev", json_finite(experiment_has(experiment, NEEDS_PHOTON) ? experiment->truth.photon_kev : NAN),
+        "error_bound", experiment->setup.error_bound, "splits", "curves");
+    if (worst->rmse >= 0)
+        json_object_set_new(fidelity, "worst_frame",
+                            json_pack("{sI si so}", "event", (json_int_t)worst->event, "panel", (int)worst->panel,
+                                      "rmse", json_finite(worst->rmse)));
+    return fidelity;
+}
+
+void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judged, json_t **fidelity)
+{
+    struct experiment *experiment = &metrics->experiment;
+    const struct limit *limits = experiment->setup.limits->of_metric;
+    experiment->size = size;
+    *judged = json_object();
+    *fidelity = describe(metrics);
+    for (size_t i = 0; i < FAMILIES; i++) {
+        const struct family *family = families[i];
+        const struct member *member = &metrics->members[i];
+        struct tally without[GROUPS];
+        if (!member->wanted)
+            continue;
+        if (member->runs && family->finish)
+            family->finish(experiment, member->state, member->groups);
+        struct tally tally = make_tally(experiment, member, without);
+        for (const struct metric *metric = family->metrics; metric->name; metric++)
+            judge_metric(&tally, family, metric, limits[catalogue_index(metric)], *judged);
+        if (family == &family_site)
+            site_judge(&tally, *judged);
+        if (member->runs && family->draw && (experiment->frames || !family->add))
+            family->draw(&tally, *fidelity);
+    }
+    json_object_set_new(*fidelity, "verdict", json_string(judge_all(*judged)));
+}
+
+enum status metrics_write_worst(const struct metrics *metrics, hid_t file, struct error *error)
+{
+    static const char *const names[SIDES] = {"worst/original", "worst/decoded"};
+    for (int side = X; side < SIDES && metrics->worst.rmse >= 0; side++) {
+        struct dataset image;
+        TRY(dataset_create(file, names[side], H5T_IEEE_F32LE,
+                           SHAPE(metrics->experiment.rows, metrics->experiment.cols), NULL, &image, error));
+        TRY(dataset_write(&image, NULL, 0, H5T_NATIVE_FLOAT, metrics->worst.images[side], error));
+    }
+    return STATUS_OK;
+}
+
+void metrics_destroy(struct metrics *metrics)
+{
+    if (!metrics)
+        return;
+    for (size_t i = 0; i < FAMILIES; i++)
+        if (metrics->members[i].runs && families[i]->close)
+            families[i]->close(metrics->members[i].state);
+    experiment_free(&metrics->experiment);
+    golden_truth_close(metrics->truth);
+    free(metrics);
+}

@@ -1,0 +1,91 @@
+/* Photon counting: each value rounded to the nearest whole number of photons. */
+#include "common/util.h"
+#include "reports/metrics/family.h"
+
+enum {
+    COUNTS = 9, /* the last is "or more" */
+    JUDGED_COUNTS = 4,
+};
+
+struct sums {
+    double pixels, miscounts;
+    double photons[SIDES], wrong[SIDES], histogram[SIDES][COUNTS];
+};
+
+VECTORISED static uint32_t count_different(const uint16_t *a, const uint16_t *b, size_t count)
+{
+    uint32_t different = 0;
+    for (size_t i = 0; i < count; i++)
+        different += a[i] != b[i];
+    return different;
+}
+
+VECTORISED static void add_side(const struct panel *panel, size_t pixels, enum side side, struct sums *sums)
+{
+    const uint16_t *photons = panel->photons[side];
+    uint64_t total = 0;
+    uint32_t wrong = 0;
+    for (size_t i = 0; i < pixels; i++) {
+        total += photons[i];
+        wrong += panel->valid[i] & (panel->drawn[i] < TRUTH_MOST_PHOTONS) & (photons[i] != panel->drawn[i]);
+    }
+    sums->photons[side] += (double)total;
+    sums->wrong[side] += wrong;
+    double at_least = panel->valid_count;
+    for (unsigned count = 0; count + 1 < COUNTS; count++) {
+        uint32_t more = 0;
+        for (size_t i = 0; i < pixels; i++)
+            more += photons[i] > (uint16_t)count;
+        sums->histogram[side][count] += at_least - more;
+        at_least = more;
+    }
+    sums->histogram[side][COUNTS - 1] += at_least;
+}
+
+static enum status add(const struct experiment *experiment, void *state, void *to, struct error *error)
+{
+    (void)state, (void)error;
+    struct sums *sums = to;
+    for (uint32_t i = 0; i < experiment->panel_count; i++) {
+        const struct panel *panel = &experiment->panels[i];
+        sums->pixels += panel->valid_count;
+        sums->miscounts += count_different(panel->photons[X], panel->photons[Y], experiment->pixels);
+        add_side(panel, experiment->pixels, X, sums);
+        add_side(panel, experiment->pixels, Y, sums);
+    }
+    return STATUS_OK;
+}
+
+static double growth(double before, double after)
+{
+    return after == before ? 0 : after / before - 1;
+}
+
+ESTIMATOR(miscount_rate, sums->miscounts / sums->pixels)
+ESTIMATOR(miscount_growth, growth(sums->wrong[X], sums->wrong[Y]))
+ESTIMATOR(total_error, sums->photons[Y] / sums->photons[X] - 1)
+ESTIMATOR(histogram_error, (sums->histogram[Y][at] - sums->histogram[X][at]) / fmax(sums->histogram[X][at], 1))
+ESTIMATOR(photon_count, (double)at)
+ESTIMATOR(original_share, sums->histogram[X][at] / sums->pixels)
+ESTIMATOR(decoded_share, sums->histogram[Y][at] / sums->pixels)
+
+static void draw(const struct tally *tally, json_t *fidelity)
+{
+    tally_draw(tally, fidelity, "photon_histogram", COUNTS,
+               SERIES({"photons", photon_count}, {"original", original_share}, {"decoded", decoded_share}));
+}
+
+static const struct metric metrics[] = {
+    {"miscount_rate", "Pixels whose photon count changes", "", miscount_rate, .sense = LIMITS_ABOVE,
+     .or_else = "miscount_growth"},
+    {"miscount_growth", "Growth of counting errors against the truth", "", miscount_growth, .needs = NEEDS_DRAWN,
+     .sense = LIMITS_ABOVE, .or_else = "miscount_rate", .vacuous = true,
+     .undefined = "the original frames have no counting error"},
+    {"photon_total_error", "Error in the number of photons", "", total_error, .needs = NEEDS_SIGNAL,
+     .undefined = "the frames hold no photon"},
+    {"photon_histogram_error", "Error in the photon histogram", "", histogram_error, .elements = JUDGED_COUNTS,
+     .element_names = (const char *const[]){"0 photons", "1 photon", "2 photons", "3 photons"}},
+    {0},
+};
+
+const struct family family_photons = {"photons", metrics, NEEDS_PHOTON, .sums_size = sizeof(struct sums), .add = add, .draw = draw};

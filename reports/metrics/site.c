@@ -1,0 +1,157 @@
+/* A site's own metrics: Python functions in a child process, which site_metrics.py runs. */
+#include "reports/metrics/site.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/files.h"
+#include "reports/metrics/judge.h"
+
+/* As the child sends it for one event. */
+struct site_sum {
+    double values, events;
+};
+
+struct sums {
+    struct site_sum of[SITE_METRICS_MAX];
+};
+
+struct state {
+    pid_t child; /* 0 until the first frame */
+    int socket;
+};
+
+static bool receive(const struct state *state, void *bytes, size_t size)
+{
+    return recv(state->socket, bytes, size, MSG_WAITALL) == (ssize_t)size;
+}
+
+static bool transmit(const struct state *state, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t sent = send(state->socket, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
+        if (sent < 0)
+            return false;
+        done += (size_t)sent;
+    }
+    return true;
+}
+
+static int spawn(struct state *state, const char *const *words)
+{
+    int ends[2];
+    posix_spawn_file_actions_t actions;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+        return errno;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    /* What a function prints must not pass for a line of the verdict. */
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    pid_t child;
+    int problem = posix_spawnp(&child, words[0], &actions, NULL, (char *const *)words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    if (problem)
+        close(ends[0]);
+    else
+        *state = (struct state){child, ends[0]};
+    return problem;
+}
+
+/* The child answers with one byte once it has every function. */
+static enum status start(struct state *state, const struct limits *limits, const struct golden_info *info,
+                         struct error *error)
+{
+    char script[PATH_MAX], shape[64], ready;
+    TRY(path_installed(script, "share/beamrig/metrics/site_metrics.py", error));
+    snprintf(shape, sizeof shape, "%u,%u,%u", info->panels, info->rows, info->cols);
+    const char *words[4 + 2 * SITE_METRICS_MAX] = {limits->python, script, shape};
+    for (uint32_t i = 0; i < limits->site_count; i++) {
+        words[3 + 2 * i] = limits->site[i].file;
+        words[4 + 2 * i] = limits->site[i].function;
+    }
+    int problem = spawn(state, words);
+    if (problem)
+        return FAIL(error, STATUS_HOST, "site metrics need Python, and %s does not start: %s", limits->python,
+                    strerror(problem));
+    if (!receive(state, &ready, sizeof ready))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s could not load the site metrics", limits->name, limits->python);
+    return STATUS_OK;
+}
+
+static void stop(void *own)
+{
+    const struct state *state = own;
+    if (!state->child)
+        return;
+    close(state->socket);
+    waitpid(state->child, NULL, 0);
+}
+
+enum status site_check(const struct limits *limits, struct error *error)
+{
+    struct state state = {0};
+    const struct golden_info any = {.panels = 1, .rows = 1, .cols = 1};
+    enum status status = limits->site_count ? start(&state, limits, &any, error) : STATUS_OK;
+    stop(&state);
+    return status;
+}
+
+static bool transmit_frame(const struct experiment *experiment, const struct state *state)
+{
+    size_t bytes = experiment->pixels * experiment->panel_count * sizeof(float);
+    bool sent = transmit(state, experiment->pair->original, bytes) && transmit(state, experiment->pair->decoded, bytes);
+    for (uint32_t i = 0; sent && i < experiment->panel_count; i++)
+        sent = transmit(state, experiment->panels[i].valid, experiment->pixels);
+    return sent;
+}
+
+static enum status add(const struct experiment *experiment, void *own, void *to, struct error *error)
+{
+    const struct limits *limits = experiment->setup.limits;
+    struct state *state = own;
+    struct sums *sums = to, answer;
+    if (!state->child)
+        TRY(start(state, limits, experiment->setup.info, error));
+    if (!transmit_frame(experiment, state) || !receive(state, &answer, limits->site_count * sizeof *answer.of))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: a site metric failed on event %" PRIu64, limits->name,
+                    experiment->pair->event);
+    for (uint32_t i = 0; i < limits->site_count; i++) {
+        sums->of[i].values += answer.of[i].values;
+        sums->of[i].events += answer.of[i].events;
+    }
+    return STATUS_OK;
+}
+
+static double mean(const struct tally *tally, size_t element)
+{
+    (void)element;
+    const struct site_sum *sum = tally->sums;
+    return sum->values / sum->events;
+}
+
+/* Each gets a tally of its own, of the groups in which it had a value. */
+void site_judge(const struct tally *tally, json_t *judged)
+{
+    const struct limits *limits = tally->experiment->setup.limits;
+    const struct sums *total = tally->sums;
+    for (uint32_t i = 0; i < limits->site_count; i++) {
+        const struct site_metric *site = &limits->site[i];
+        struct tally without[GROUPS], own = {tally->experiment, NULL, &total->of[i], without, 0};
+        for (size_t group = 0; group < tally->groups; group++) {
+            const struct sums *rest = tally->without[group].sums;
+            if (rest->of[i].events < total->of[i].events)
+                without[own.groups++] = (struct tally){.sums = &rest->of[i]};
+        }
+        const struct metric metric = {site->name, site->title, site->unit, mean, .own = true,
+                                      .undefined = "its function gave no value, or one that is not finite"};
+        judge_metric(&own, &family_site, &metric, site->limit, judged);
+    }
+}
+
+const struct family family_site = {"site", (const struct metric[]){{0}}, FAMILY_SIZES, .add = add, .close = stop};

@@ -1,0 +1,270 @@
+/* Speckle contrast and g2, from photon counts. Each is taken in the narrow rings, so that the slope of I(q) does
+ * not pass for speckle, and pooled into bands of equal population. */
+#include "common/util.h"
+#include "reports/metrics/family.h"
+
+/* Photons a pixel, up to which the contrast is also taken from P(0), P(1) and P(2). */
+#define SPARSE 0.1
+
+enum {
+    BANDS = 8,
+    LAGS = 8,
+    HISTORY = 17, /* events: the longest lag, and the one at hand */
+};
+
+static const unsigned lags[LAGS] = {1, 2, 3, 4, 6, 8, 12, 16};
+
+/* Over a ring's pixels and all pairs of events that are one lag apart; each event over its monitor. */
+struct correlator {
+    double pairs, products, earlier, later;
+};
+
+struct sums {
+    double same_pixel[SIDES][BANDS], other_pixel[SIDES][BANDS]; /* pairs of photons, per pixel pair */
+    double zeros_and_twos[SIDES][BANDS], ones_and_ones[SIDES][BANDS]; /* pairs of pixels, per pixel */
+    struct correlator correlators[SIDES][RINGS][LAGS];
+};
+
+struct past_event {
+    uint64_t after; /* its number plus 1; 0 for none */
+    double monitor, photons[SIDES][RINGS];
+    uint16_t *counts[SIDES]; /* ring by ring */
+};
+
+struct state {
+    size_t start[RINGS + 1];
+    uint8_t band[RINGS];
+    double photons[BANDS], pixels[BANDS]; /* of the originals */
+    struct past_event history[HISTORY];
+};
+
+static void open_family(struct experiment *experiment, void *own)
+{
+    struct state *state = own;
+    for (size_t ring = 0; ring < RINGS; ring++)
+        state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
+    size_t pixels = state->start[RINGS];
+    for (size_t ring = 0; ring < RINGS; ring++)
+        state->band[ring] = (uint8_t)(BANDS * (state->start[ring] + state->start[ring + 1]) / (2 * pixels + 1));
+    for (size_t i = 0; i < HISTORY; i++)
+        for (int side = X; side < SIDES; side++)
+            state->history[i].counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
+}
+
+static void sort_into_rings(const struct experiment *experiment, const struct state *state,
+                            struct past_event *event, double valid[RINGS])
+{
+    size_t next[RINGS + 1], invalid[RINGS] = {0};
+    memcpy(next, state->start, sizeof next);
+    memset(event->photons, 0, sizeof event->photons);
+    for (uint32_t index = 0; index < experiment->panel_count; index++) {
+        const struct panel *panel = &experiment->panels[index];
+        for (size_t i = 0; i < experiment->pixels; i++) {
+            size_t ring = panel->ring[i];
+            if (ring == NO_RING)
+                continue;
+            invalid[ring] += !panel->valid[i];
+            event->counts[X][next[ring]] = panel->photons[X][i];
+            event->counts[Y][next[ring]++] = panel->photons[Y][i];
+        }
+    }
+    for (size_t ring = 0; ring < RINGS; ring++)
+        valid[ring] = experiment->ring_pixels[ring] - (double)invalid[ring];
+}
+
+VECTORISED static double sum_of(const uint16_t *counts, size_t count)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += counts[i];
+    return (double)sum;
+}
+
+VECTORISED static double dot_of(const uint16_t *a, const uint16_t *b, size_t count)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (uint32_t)a[i] * b[i];
+    return (double)sum;
+}
+
+VECTORISED static double count_equal(const uint16_t *counts, size_t count, uint16_t wanted)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += counts[i] == wanted;
+    return (double)found;
+}
+
+static void add_ring(struct state *state, struct past_event *now, enum side side, size_t ring, double valid,
+                     struct sums *sums)
+{
+    const size_t first = state->start[ring], count = state->start[ring + 1] - first;
+    const uint16_t *counts = now->counts[side] + first;
+    double photons = now->photons[side][ring] = sum_of(counts, count), squares = dot_of(counts, counts, count);
+    if (valid > 1) {
+        /* Within one frame, so that pulses of different energy add no contrast. */
+        sums->same_pixel[side][state->band[ring]] += squares - photons;
+        sums->other_pixel[side][state->band[ring]] += (photons * photons - squares) / (valid - 1);
+        double zeros = count_equal(counts, count, 0) - ((double)count - valid), ones = count_equal(counts, count, 1);
+        sums->zeros_and_twos[side][state->band[ring]] += zeros * count_equal(counts, count, 2) / valid;
+        sums->ones_and_ones[side][state->band[ring]] += ones * (ones - 1) / valid;
+    }
+    if (side == X) {
+        state->photons[state->band[ring]] += photons;
+        state->pixels[state->band[ring]] += valid;
+    }
+    for (size_t i = 0; i < LAGS && lags[i] < now->after; i++) {
+        const struct past_event *then = &state->history[(now->after - lags[i]) % HISTORY];
+        struct correlator *correlator = &sums->correlators[side][ring][i];
+        if (then->after != now->after - lags[i])
+            continue;
+        correlator->pairs += valid;
+        correlator->products += dot_of(counts, then->counts[side] + first, count) / (now->monitor * then->monitor);
+        correlator->earlier += then->photons[side][ring] / then->monitor;
+        correlator->later += photons / now->monitor;
+    }
+}
+
+static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
+{
+    (void)error;
+    struct state *state = own;
+    struct past_event *now = &state->history[(experiment->pair->event + 1) % HISTORY];
+    double valid[RINGS];
+    now->after = experiment->pair->event + 1;
+    now->monitor = shot_monitor(experiment);
+    sort_into_rings(experiment, state, now, valid);
+    for (int side = X; side < SIDES; side++)
+        for (size_t ring = 0; ring < RINGS; ring++)
+            add_ring(state, now, side, ring, valid[ring], sums);
+    return STATUS_OK;
+}
+
+static double contrast(const struct sums *sums, enum side side, size_t band)
+{
+    return sums->same_pixel[side][band] / sums->other_pixel[side][band] - 1;
+}
+
+static double sparse_contrast(const struct sums *sums, enum side side, size_t band)
+{
+    return 2 * sums->zeros_and_twos[side][band] / sums->ones_and_ones[side][band] - 1;
+}
+
+static double g2(const struct tally *tally, enum side side, size_t band, size_t lag)
+{
+    const struct state *state = tally->state;
+    double products = 0, if_uncorrelated = 0;
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        const struct correlator *sum = &((const struct sums *)tally->sums)->correlators[side][ring][lag];
+        if (state->band[ring] != band || sum->pairs == 0)
+            continue;
+        products += sum->products;
+        if_uncorrelated += sum->earlier * sum->later / sum->pairs;
+    }
+    return products / if_uncorrelated;
+}
+
+struct decay {
+    double contrast, rate, explained;
+};
+
+/* The best contrast for this rate. */
+static struct decay try_rate(const double excess[LAGS], double log_rate)
+{
+    double overlap = 0, norm = 0, rate = exp(log_rate);
+    for (size_t i = 0; i < LAGS; i++) {
+        double shape = exp(-2 * rate * lags[i]);
+        overlap += excess[i] * shape;
+        norm += shape * shape;
+    }
+    return (struct decay){overlap / norm, rate, overlap / sqrt(norm)};
+}
+
+/* 1 + contrast exp(-2 rate lag) by least squares. NaN where these lags see no decay. */
+static struct decay fit_decay(const struct tally *tally, enum side side, size_t band)
+{
+    const double slowest = log(1e-4), fastest = log(2);
+    double excess[LAGS], low = slowest, high = fastest;
+    for (size_t i = 0; i < LAGS; i++)
+        excess[i] = g2(tally, side, band, i) - 1;
+    while (high - low > 1e-6) {
+        double third = (high - low) / 3;
+        if (try_rate(excess, low + third).explained < try_rate(excess, high - third).explained)
+            low += third;
+        else
+            high -= third;
+    }
+    struct decay decay = try_rate(excess, low);
+    if (!(decay.contrast > 0))
+        decay.contrast = NAN;
+    if (isnan(decay.contrast) || low == slowest || high == fastest)
+        decay.rate = NAN;
+    return decay;
+}
+
+static double mean_q(const struct experiment *experiment, const struct state *state, size_t band)
+{
+    double sum = 0, pixels = 0;
+    for (size_t ring = 0; ring < RINGS; ring++)
+        if (state->band[ring] == band) {
+            sum += experiment->ring_pixels[ring] * ring_q(experiment, ring);
+            pixels += experiment->ring_pixels[ring];
+        }
+    return sum / pixels;
+}
+
+ESTIMATOR(q, mean_q(experiment, state, at))
+ESTIMATOR(original_contrast, contrast(sums, X, at))
+ESTIMATOR(decoded_contrast, contrast(sums, Y, at))
+ESTIMATOR(contrast_error, contrast(sums, Y, at) - contrast(sums, X, at))
+ESTIMATOR(sparse_error, state->photons[at] <= SPARSE * state->pixels[at] ? sparse_contrast(sums, Y, at) - sparse_contrast(sums, X, at) : NAN)
+ESTIMATOR(g2_error, (g2(tally, Y, at / LAGS, at % LAGS) - g2(tally, X, at / LAGS, at % LAGS)) / fit_decay(tally, X, at / LAGS).contrast)
+ESTIMATOR(rate_error, fit_decay(tally, Y, at).rate / fit_decay(tally, X, at).rate - 1)
+
+static json_t *g2_curves(const struct tally *tally, enum side side)
+{
+    json_t *bands = json_array();
+    for (size_t band = 0; band < BANDS; band++) {
+        if (isnan(q(tally, band)))
+            continue;
+        json_t *curve = json_array();
+        for (size_t i = 0; i < LAGS; i++)
+            json_array_append_new(curve, json_finite(g2(tally, side, band, i)));
+        json_array_append_new(bands, curve);
+    }
+    return bands;
+}
+
+ESTIMATOR(original_rate, fit_decay(tally, X, at).rate)
+ESTIMATOR(decoded_rate, fit_decay(tally, Y, at).rate)
+
+static void draw(const struct tally *tally, json_t *fidelity)
+{
+    tally_draw(tally, fidelity, "contrast", BANDS,
+               SERIES({"q", q}, {"original", original_contrast}, {"decoded", decoded_contrast}));
+    json_t *curve = tally_draw(tally, fidelity, "g2", BANDS,
+                               SERIES({"q", q}, {"rate_original", original_rate}, {"rate_decoded", decoded_rate}));
+    json_t *times = json_array();
+    for (size_t i = 0; i < LAGS; i++)
+        json_array_append_new(times, json_integer(lags[i]));
+    json_object_set_new(curve, "lag", times);
+    json_object_set_new(curve, "original", g2_curves(tally, X));
+    json_object_set_new(curve, "decoded", g2_curves(tally, Y));
+}
+
+#define NO_DECAY .undefined = "no decay shows in lags of 1 to 16 events"
+
+static const struct metric metrics[] = {
+    {"contrast_error", "Change of speckle contrast", "", contrast_error, .elements = BANDS, .element_name = "band",
+     .undefined = "no ring holds two photons"},
+    {"sparse_contrast_error", "Change of speckle contrast from P(0), P(1) and P(2)", "", sparse_error, .elements = BANDS, .element_name = "band", .vacuous = true,
+     .undefined = "no band has some photons, and under 0.1 a pixel"},
+    {"g2_error", "Error of g2 over its contrast", "", g2_error, .elements = BANDS * LAGS, .element_name = "band", .elements_per_name = LAGS,
+     NO_DECAY},
+    {"g2_rate_error", "Error in the decay rate of g2", "", rate_error, .elements = BANDS, .element_name = "band",
+     NO_DECAY},
+    {0},
+};
+
+const struct family family_speckle = {"speckle", metrics, NEEDS_SPECKLE | NEEDS_GEOMETRY | NEEDS_PHOTON, FAMILY_SIZES, .open = open_family, .add = add, .draw = draw};
