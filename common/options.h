@@ -119,7 +119,7 @@ enum option_group {
     OPTIONS_CODEC = 1 << 3,    /* codec, error-bound */
     OPTIONS_BACKEND = 1 << 4,  /* backend, gpu */
     OPTIONS_THREADS = 1 << 5,
-    OPTIONS_SELECTION = 1 << 6,      /* the trigger's and roibin's settings */
+    OPTIONS_SELECTION = 1 << 6, /* the trigger's and roibin's settings */
     OPTIONS_LIMITS = 1 << 24,
     OPTIONS_SCENARIO = ((1 << 7) - 1) | OPTIONS_LIMITS, /* all of the above, which are also scenario keys */
     OPTIONS_OUT = 1 << 7,

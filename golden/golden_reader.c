@@ -148,7 +148,8 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
     TRY(open_images(reader->file, "/calibrated", "float32", &reader->calibrated.dataset, error));
     if (!shapes_equal(&reader->raw.dataset.shape, &reader->calibrated.dataset.shape))
         return REFUSE(reader->calibrated.dataset.id, error, "has shape %s, but /raw has %s",
-                      shape_text(&reader->calibrated.dataset.shape).text, shape_text(&reader->raw.dataset.shape).text);
+                      shape_text(&reader->calibrated.dataset.shape).text,
+                      shape_text(&reader->raw.dataset.shape).text);
     TRY(open_columns(reader, error));
     const hsize_t *dims = reader->raw.dataset.shape.dims;
     *info = (struct golden_info){.frames = dims[0],
@@ -159,7 +160,8 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
     TRY(read_optional(reader->file, "withheld", H5T_NATIVE_UINT64, &info->withheld, error));
     TRY(read_optional(reader->file, "prescale", H5T_NATIVE_UINT64, &info->prescale, error));
     info->replayed = attribute_exists(reader->file, "replay");
-    reader->bytes_to_keep = min_u64(MOST_BYTES_KEPT, (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 4);
+    reader->bytes_to_keep =
+        min_u64(MOST_BYTES_KEPT, (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 4);
     TRY(prepare_images(&reader->raw, info, H5T_NATIVE_UINT16, error));
     TRY(prepare_images(&reader->calibrated, info, H5T_NATIVE_FLOAT, error));
     TRY(read_identity(reader->raw.dataset.id, &info->xtc2, error));
@@ -218,7 +220,8 @@ enum status golden_read_event(struct golden_reader *reader, uint64_t index, stru
 }
 
 /* Under the lock. A panel that finds no room is read from the file again. */
-static void keep_panel(struct golden_reader *reader, struct kept_panel *kept, const void *pixels, size_t bytes)
+static void keep_panel(struct golden_reader *reader, struct kept_panel *kept, const void *pixels,
+                       size_t bytes)
 {
     if (kept->reads++ != READS_BEFORE_KEEPING || reader->bytes_to_keep < bytes)
         return;

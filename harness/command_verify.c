@@ -58,8 +58,8 @@ const struct command command_verify = {
     .summary =
         "Judge XTC2 files against golden data, by the codec, bound and trigger that they state unless told",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
-    .groups =
-        OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_THREADS | OPTIONS_FORCE,
+    .groups = OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS |
+              OPTIONS_THREADS | OPTIONS_FORCE,
     .required = OPTIONS_GOLDEN,
     .least_arguments = 1,
     .most_arguments = 1,

@@ -1,5 +1,5 @@
-/* Gathers the decoded panels of an event for the fidelity metrics. Each golden frame counts once, since a frame
- * that comes again brings the same noise. */
+/* Gathers the decoded panels of an event for the fidelity metrics. Each golden frame counts once, since a
+ * frame that comes again brings the same noise. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -157,15 +157,17 @@ void fidelity_finish(struct verifier *verifier)
     const struct run_size size = {(double)verdict->ledger.sent, (double)verdict->ledger.written,
                                   (double)verifier->file_bytes};
     metrics_finish(fidelity->metrics, size, &verdict->metrics, &verdict->fidelity);
-    json_object_update_new(verdict->fidelity, json_pack("{sb sI}", "gated", verifier->request->gated, "frames_left_out",
-                                                        (json_int_t)fidelity->frames_left_out));
+    json_object_update_new(verdict->fidelity,
+                           json_pack("{sb sI}", "gated", verifier->request->gated, "frames_left_out",
+                                     (json_int_t)fidelity->frames_left_out));
     if (verifier->request->gated)
         gates_record_failures(verdict);
 }
 
 enum status fidelity_write_worst(const struct verifier *verifier, hid_t file)
 {
-    return verifier->fidelity ? metrics_write_worst(verifier->fidelity->metrics, file, verifier->error) : STATUS_OK;
+    return verifier->fidelity ? metrics_write_worst(verifier->fidelity->metrics, file, verifier->error)
+                              : STATUS_OK;
 }
 
 void fidelity_destroy(struct fidelity *fidelity)

@@ -44,8 +44,8 @@ static void describe(const char *name, const json_t *metric, struct error *text)
     else if (has_number(metric, "value"))
         snprintf(value, sizeof value, "%.7g", json_number_at(metric, "value"));
     error_format(text, "%s is %s%s%s%s%s, and must be %s%s%s", name, value, *unit ? " " : "", unit,
-                 *where ? " in " : "", where, describe_limit(metric).text, undecided ? "; too little data: " : "",
-                 undecided ? text_at(metric, "reason") : "");
+                 *where ? " in " : "", where, describe_limit(metric).text,
+                 undecided ? "; too little data: " : "", undecided ? text_at(metric, "reason") : "");
 }
 
 static void record(struct verdict *verdict, const char *name, const char *message)
@@ -100,7 +100,8 @@ void gates_print(const struct verdict *verdict, FILE *to)
 {
     const json_t *fidelity = verdict->fidelity;
     bool gated = json_is_true(json_object_get(fidelity, "gated"));
-    fprintf(to, "fidelity   limits %s on %s%.0f distinct frames: %zu pass, %zu fail, %zu with too little data\n",
+    fprintf(to,
+            "fidelity   limits %s on %s%.0f distinct frames: %zu pass, %zu fail, %zu with too little data\n",
             text_at(fidelity, "limits"), json_number_at(fidelity, "frames_left_out") > 0 ? "the first " : "",
             json_number_at(fidelity, "frames"), count_gates(verdict->metrics, "pass"),
             count_gates(verdict->metrics, "fail"), count_gates(verdict->metrics, "too_little_data"));

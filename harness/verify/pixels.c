@@ -131,7 +131,8 @@ static void run_job(void *context, size_t item, unsigned worker)
     job->found = pixel_bits(images->decoded, job->result.first_wrong, words);
     const void *original = verifier->recording.codec == CODEC_ROIBIN ? images->calibrated : images->expected;
     if (!job->prescaled)
-        job->status = fidelity_take_panel(verifier, job->event, job->panel, original, images->decoded, images->exact, &job->error);
+        job->status = fidelity_take_panel(verifier, job->event, job->panel, original, images->decoded,
+                                          images->exact, &job->error);
 }
 
 struct pixel_value {

@@ -68,7 +68,7 @@ struct verifier {
 
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
     struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
-    struct fidelity *fidelity; /* NULL unless there are pixels and limits */
+    struct fidelity *fidelity;  /* NULL unless there are pixels and limits */
     bool wrong_unheeded;        /* the `wrong` of callers that need no answer */
     struct stream_check streams[XTC2_MAX_STREAMS];
 };

@@ -15,8 +15,9 @@ struct verify_request {
     float error_bound;                 /* judge by this one; 0: by the one that the file states */
     const struct selection *selection; /* the files must state these settings; NULL: any */
     const char *sample_path;           /* HDF5 file for the first wrong panel, else the worst one; or NULL */
-    const struct limits *limits; /* measure the fidelity metrics against these; NULL: none */
-    bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only report */
+    const struct limits *limits;       /* measure the fidelity metrics against these; NULL: none */
+    bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only
+                   report */
     struct workers *workers;
 };
 
@@ -44,11 +45,11 @@ struct verdict {
     double error_bound;   /* that the pixels were judged by; 0 is bit for bit */
     bool against_promise; /* roibin's, in place of the golden values */
     double ratio, max_error;
-    double event_ratio;     /* without Configure and the other transitions */
+    double event_ratio;         /* without Configure and the other transitions */
     json_t *metrics, *fidelity; /* NULL where none were measured */
-    uint64_t gate_failures; /* those of the failures that are no wrong data */
-    uint64_t failure_count; /* a pass has none */
-    json_t *failures;       /* the first few: objects with "message", and the place where there is one */
+    uint64_t gate_failures;     /* those of the failures that are no wrong data */
+    uint64_t failure_count;     /* a pass has none */
+    json_t *failures;           /* the first few: objects with "message", and the place where there is one */
 };
 
 /* --limits, or else the scene's default set. Finds out whether the site's metrics load. */

@@ -72,8 +72,8 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
         if (lag < experiment->cols)
             multiply_along_rows(&sums->products[ALONG_ROWS][lag - 1], experiment, panel, lag);
         if (lag < experiment->rows)
-            multiply(&sums->products[ALONG_COLUMNS][lag - 1], panel, 0, panel->error + down, panel->valid + down,
-                     pixels - down);
+            multiply(&sums->products[ALONG_COLUMNS][lag - 1], panel, 0, panel->error + down,
+                     panel->valid + down, pixels - down);
         if (lag <= experiment->frames)
             multiply(&sums->products[IN_TIME][lag - 1], panel, 0, state->errors + then, state->valid + then,
                      pixels);
@@ -122,4 +122,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_correlation = {"pointwise", metrics, FAMILY_SIZES, .open = open_family, .add = add, .draw = draw};
+const struct family family_correlation = {"pointwise",         metrics,    FAMILY_SIZES,
+                                          .open = open_family, .add = add, .draw = draw};

@@ -58,7 +58,8 @@ struct estimate tally_estimate(const struct tally *tally, const struct metric *m
     double value = metric->estimate(tally, element);
     if (!isfinite(value))
         return (struct estimate){NAN, NAN, NAN, NAN};
-    struct jackknife spread = metric->exact ? (struct jackknife){0} : jackknife(tally, metric->estimate, element);
+    struct jackknife spread =
+        metric->exact ? (struct jackknife){0} : jackknife(tally, metric->estimate, element);
     double margin = spread.standard_error * margin_in_standard_errors(spread.groups);
     struct estimate estimate = {value, spread.standard_error, value - margin, value + margin};
     if (metric->refine)
@@ -66,8 +67,8 @@ struct estimate tally_estimate(const struct tally *tally, const struct metric *m
     if (!metric->squared)
         return estimate;
     double least = value < 0 ? 0 : value;
-    return (struct estimate){root(value), root(least + estimate.uncertainty) - root(least), root(estimate.low),
-                             root(estimate.high)};
+    return (struct estimate){root(value), root(least + estimate.uncertainty) - root(least),
+                             root(estimate.low), root(estimate.high)};
 }
 
 json_t *json_finite(double value)
@@ -84,9 +85,8 @@ json_t *tally_draw(const struct tally *tally, json_t *fidelity, const char *name
         bool spread = !strcmp(one->name, "uncertainty");
         for (size_t i = 0; i < elements; i++)
             if (isfinite(series->estimate(tally, i)))
-                json_array_append_new(values,
-                                      json_finite(spread ? tally_uncertainty(tally, one->estimate, i)
-                                                                   : one->estimate(tally, i)));
+                json_array_append_new(values, json_finite(spread ? tally_uncertainty(tally, one->estimate, i)
+                                                                 : one->estimate(tally, i)));
         json_object_set_new(curve, one->name, values);
     }
     bool empty = !json_array_size(json_object_get(curve, series->name));

@@ -71,8 +71,9 @@ static unsigned needs_met(const struct metrics_setup *setup, const struct truth_
            (photon ? NEEDS_PHOTON : 0) | (photon && truth->noise_kev[0] > 0 ? NEEDS_NOISE : 0) |
            (truth->has_geometry ? NEEDS_GEOMETRY : 0) | (truth->has_expected ? NEEDS_EXPECTED : 0) |
            (truth->has_photons ? NEEDS_DRAWN : 0) | (truth->delays ? NEEDS_PUMP : 0) |
-           (truth->pump_signal == 0 ? NEEDS_IDLE_PUMP : 0) | (truth->has_indices ? NEEDS_INDICES : 0) | (sfx ? NEEDS_HITS : 0) | (dark ? 0 : NEEDS_SIGNAL) |
-           (sfx || !known ? NEEDS_CRYSTALS : 0) | (truth->contrast > 0 || !known ? NEEDS_SPECKLE : 0);
+           (truth->pump_signal == 0 ? NEEDS_IDLE_PUMP : 0) | (truth->has_indices ? NEEDS_INDICES : 0) |
+           (sfx ? NEEDS_HITS : 0) | (dark ? 0 : NEEDS_SIGNAL) | (sfx || !known ? NEEDS_CRYSTALS : 0) |
+           (truth->contrast > 0 || !known ? NEEDS_SPECKLE : 0);
 }
 
 static void allocate_panel(struct experiment *experiment, struct panel *panel)

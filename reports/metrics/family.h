@@ -1,6 +1,6 @@
 /* What the families of metrics share. A family adds each frame to a struct of sums, all doubles, and its
- * metrics are functions of those. Consecutive frames form up to GROUPS groups, and leaving out one group at a time
- * gives any metric a standard error that holds also where neighbouring frames are alike. */
+ * metrics are functions of those. Consecutive frames form up to GROUPS groups, and leaving out one group at a
+ * time gives any metric a standard error that holds also where neighbouring frames are alike. */
 #pragma once
 
 #include <math.h>
@@ -65,11 +65,11 @@ struct experiment {
     size_t pixels; /* of a panel */
     struct panel *panels;
     double ring_edges[RINGS + 1], ring_pixels[RINGS]; /* the last rings may be unused, and empty */
-    struct run_size size; /* known at the end */
+    struct run_size size;                             /* known at the end */
 
     uint64_t frames; /* measured before this one */
     double valid_pixels;
-    bool identical;  /* all of them, bit for bit */
+    bool identical; /* all of them, bit for bit */
     const struct frame_pair *pair;
     struct frame_truth shot;
 
@@ -77,7 +77,8 @@ struct experiment {
     bool out_of_memory;
 };
 
-/* Zeroed, and freed with the experiment. A failure sets `out_of_memory`, which the caller of open() checks. */
+/* Zeroed, and freed with the experiment. A failure sets `out_of_memory`, which the caller of open() checks.
+ */
 void *experiment_allocate(struct experiment *experiment, size_t count, size_t size);
 
 static inline bool experiment_has(const struct experiment *experiment, unsigned needs)
@@ -115,14 +116,14 @@ struct tally {
 typedef double estimator(const struct tally *tally, size_t element);
 
 /* Defines one from an expression in `experiment`, the element `at`, and its file's `sums` and `state`. */
-#define ESTIMATOR(name, expression) \
-    static double name(const struct tally *tally, size_t at) \
-    { \
-        const struct experiment *experiment = tally->experiment; \
-        const struct sums *sums = tally->sums; \
-        const struct state *state = tally->state; \
-        (void)experiment, (void)sums, (void)state, (void)at; \
-        return expression; \
+#define ESTIMATOR(name, expression)                                                                          \
+    static double name(const struct tally *tally, size_t at)                                                 \
+    {                                                                                                        \
+        const struct experiment *experiment = tally->experiment;                                             \
+        const struct sums *sums = tally->sums;                                                               \
+        const struct state *state = tally->state;                                                            \
+        (void)experiment, (void)sums, (void)state, (void)at;                                                 \
+        return expression;                                                                                   \
     }
 
 struct estimate {
@@ -211,8 +212,8 @@ struct series {
 
 #define SERIES(...) ((const struct series[]){__VA_ARGS__, {0}})
 
-/* Adds a curve to `fidelity` and returns it. Elements at which the first series has no value are left out; with
- * none left there is no curve. */
+/* Adds a curve to `fidelity` and returns it. Elements at which the first series has no value are left out;
+ * with none left there is no curve. */
 json_t *tally_draw(const struct tally *tally, json_t *fidelity, const char *name, size_t elements,
                    const struct series *series);
 

@@ -19,9 +19,9 @@ struct state {
     float *image;
     fftwf_complex *spectra[2];
     size_t terms;
-    uint8_t *shell;           /* by term of a spectrum */
-    uint8_t *multiplicity;    /* 2 where the term stands for its mirror image too */
-    float *halves[SIDES][2];  /* (panels, rows, cols) */
+    uint8_t *shell;          /* by term of a spectrum */
+    uint8_t *multiplicity;   /* 2 where the term stands for its mirror image too */
+    float *halves[SIDES][2]; /* (panels, rows, cols) */
     struct moments between_halves[SIDES][SHELLS + 1];
 };
 
@@ -30,7 +30,8 @@ static void assign_shells(const struct experiment *experiment, struct state *sta
     size_t rows = experiment->rows, cols = experiment->cols, term = 0;
     for (size_t row = 0; row < rows; row++)
         for (size_t col = 0; col <= cols / 2; col++, term++) {
-            double frequency = hypot((double)min_u64(row, rows - row) / (double)rows, (double)col / (double)cols);
+            double frequency =
+                hypot((double)min_u64(row, rows - row) / (double)rows, (double)col / (double)cols);
             state->shell[term] = term ? (uint8_t)fmin(2 * SHELLS * frequency, NO_SHELL) : NO_SHELL;
             state->multiplicity[term] = col && 2 * col != cols ? 2 : 1;
         }
@@ -108,7 +109,8 @@ static void finish(const struct experiment *experiment, void *own, void *groups)
     (void)groups;
     struct state *state = own;
     for (int side = X; side < SIDES; side++)
-        for (size_t first = 0; first < experiment->pixels * experiment->panel_count; first += experiment->pixels)
+        for (size_t first = 0; first < experiment->pixels * experiment->panel_count;
+             first += experiment->pixels)
             correlate(experiment, state, state->halves[side][0] + first, state->halves[side][1] + first,
                       state->between_halves[side]);
 }
@@ -175,4 +177,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_fourier = {"imaging", metrics, FAMILY_SIZES, .open = open_family, .add = add, .finish = finish, .draw = draw, .close = close_family};
+const struct family family_fourier = {"imaging",  metrics,          FAMILY_SIZES, .open = open_family,
+                                      .add = add, .finish = finish, .draw = draw, .close = close_family};

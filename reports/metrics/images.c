@@ -117,4 +117,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_images = {"averages", metrics, .state_size = sizeof(struct state), .open = open_family, .add = add, .finish = finish};
+const struct family family_images = {"averages",          metrics,    .state_size = sizeof(struct state),
+                                     .open = open_family, .add = add, .finish = finish};

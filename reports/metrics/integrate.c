@@ -29,6 +29,8 @@ struct integral integrate_spot(const struct experiment *experiment, const struct
         return (struct integral){NAN, NAN, NAN};
     double background = ring.a / ring.count, variance = fmax(ring.aa / ring.count - square(background), 0);
     double intensity = disc.a - disc.count * background;
-    return (struct integral){intensity, sqrt(experiment->truth.photon_kev * fmax(intensity, 0) +
-                                             disc.count * variance * (1 + disc.count / ring.count)), background};
+    return (struct integral){intensity,
+                             sqrt(experiment->truth.photon_kev * fmax(intensity, 0) +
+                                  disc.count * variance * (1 + disc.count / ring.count)),
+                             background};
 }

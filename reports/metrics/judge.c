@@ -55,20 +55,21 @@ static struct finding find_worst(const struct tally *tally, const struct metric 
     }
     if (worst.outcome == TOO_LITTLE_DATA && !worst.reason)
         worst.reason = isnan(worst.estimate.uncertainty) ? "too few frames to tell its uncertainty"
-                                                      : "its uncertainty reaches across the limit";
+                                                         : "its uncertainty reaches across the limit";
     return worst;
 }
 
-static struct finding find(const struct tally *tally, const struct family *family, const struct metric *metric,
-                           struct limit limit)
+static struct finding find(const struct tally *tally, const struct family *family,
+                           const struct metric *metric, struct limit limit)
 {
     const struct experiment *experiment = tally->experiment;
     const char *lack = experiment_lack(experiment, family->needs | metric->needs);
     if (lack)
         return (struct finding){{NAN, NAN, NAN, NAN}, NOT_APPLICABLE, .reason = lack};
     if (experiment->valid_pixels == 0 && family->add)
-        return (struct finding){
-            {NAN, NAN, NAN, NAN}, limit.set ? TOO_LITTLE_DATA : REPORTED, .reason = "no valid pixel was written"};
+        return (struct finding){{NAN, NAN, NAN, NAN},
+                                limit.set ? TOO_LITTLE_DATA : REPORTED,
+                                .reason = "no valid pixel was written"};
     struct finding finding = find_worst(tally, metric, limit);
     if (finding.outcome != TOO_LITTLE_DATA || metric->own || !experiment->identical)
         return finding;
@@ -99,13 +100,13 @@ void judge_metric(const struct tally *tally, const struct family *family, const 
     if (unbounded)
         finding.reason = "the codec bounds only the pixels round peaks";
     double low = limit.set ? limit.low : NAN, high = limit.set ? limit.high : NAN;
-    json_t *json = json_pack(
-        "{ss ss ss so so s[oo] so so so ss ss*}", "title", metric->title, "group", family->name, "unit",
-        metric->unit ? metric->unit : "", "value", json_finite(finding.estimate.value), "uncertainty",
-        json_finite(finding.estimate.uncertainty), "interval", json_finite(finding.estimate.low),
-        json_finite(finding.estimate.high), "limit", json_finite(isfinite(high) ? high : low), "low",
-        json_finite(low), "high", json_finite(high), "verdict", outcome_names[finding.outcome], "reason",
-        finding.reason);
+    json_t *json =
+        json_pack("{ss ss ss so so s[oo] so so so ss ss*}", "title", metric->title, "group", family->name,
+                  "unit", metric->unit ? metric->unit : "", "value", json_finite(finding.estimate.value),
+                  "uncertainty", json_finite(finding.estimate.uncertainty), "interval",
+                  json_finite(finding.estimate.low), json_finite(finding.estimate.high), "limit",
+                  json_finite(isfinite(high) ? high : low), "low", json_finite(low), "high",
+                  json_finite(high), "verdict", outcome_names[finding.outcome], "reason", finding.reason);
     add_place(json, metric, &finding);
     json_object_set_new(judged, metric->name, json);
 }

@@ -65,7 +65,8 @@ static enum status read_limit(struct yaml_file *file, const yaml_node_t *node, c
     struct section range;
     if (node->type == YAML_SEQUENCE_NODE)
         return yaml_file_locate(file, node, metric->name,
-                                FAIL(error, STATUS_BAD_INPUT, "write a range as {min: ..., max: ...}"), error);
+                                FAIL(error, STATUS_BAD_INPUT, "write a range as {min: ..., max: ...}"),
+                                error);
     if (node->type != YAML_MAPPING_NODE) {
         TRY(yaml_file_text(file, node, metric->name, &text, error));
         return yaml_file_locate(file, node, metric->name, parse_limit(metric, text, limit, error), error);
@@ -153,7 +154,8 @@ struct chain {
 
 static enum status open_chain(struct chain *chain, struct error *error)
 {
-    static const char *const keys[] = {"extends", "planned-events", "gates-only", "limits", "site-metrics", NULL};
+    static const char *const keys[] = {"extends", "planned-events", "gates-only",
+                                       "limits",  "site-metrics",   NULL};
     for (struct link *link = chain->links;; link++) {
         char parent[PATH_MAX] = "", copy[PATH_MAX];
         TRY(yaml_file_open(&link->file, link->path, error));

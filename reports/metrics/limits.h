@@ -32,7 +32,7 @@ struct limits {
     char paths[LIMITS_FILES_MAX][PATH_MAX]; /* its file, and those that it extends */
     uint32_t path_count;
     uint64_t planned_events;             /* 0: as many as were measured */
-    bool gates_only; /* measure nothing that no limit needs */
+    bool gates_only;                     /* measure nothing that no limit needs */
     struct limit of_metric[METRICS_MAX]; /* in the catalogue's order */
     struct site_metric site[SITE_METRICS_MAX];
     uint32_t site_count;

@@ -1,5 +1,5 @@
-/* Merged intensities of the even and the odd frames, at the spots that the truth predicts. Here the groups that
- * are resampled are groups of reflections, since a merged intensity is no sum over frames. */
+/* Merged intensities of the even and the odd frames, at the spots that the truth predicts. Here the groups
+ * that are resampled are groups of reflections, since a merged intensity is no sum over frames. */
 #include <search.h>
 #include <stdlib.h>
 
@@ -94,7 +94,8 @@ static enum status add(const struct experiment *experiment, void *state, void *s
         reflection->observations++;
         for (int side = X; side < SIDES; side++) {
             reflection->weighed[side][half] += scale * found[side].intensity;
-            reflection->i_over_sigma[side] += found[side].sigma > 0 ? found[side].intensity / found[side].sigma : 0;
+            reflection->i_over_sigma[side] +=
+                found[side].sigma > 0 ? found[side].intensity / found[side].sigma : 0;
         }
     }
     return STATUS_OK;
@@ -109,7 +110,8 @@ static void add_to_shell(struct shell *shell, const struct reflection *reflectio
     for (int side = X; side < SIDES; side++) {
         const double *weighed = reflection->weighed[side];
         shell->i_over_sigma[side] += reflection->i_over_sigma[side];
-        moments_add(&shell->with_truth[side], reflection->truth, (weighed[0] + weighed[1]) / (weight[0] + weight[1]));
+        moments_add(&shell->with_truth[side], reflection->truth,
+                    (weighed[0] + weighed[1]) / (weight[0] + weight[1]));
         if (weight[0] > 0 && weight[1] > 0) {
             moments_add(&shell->halves[side], weighed[0] / weight[0], weighed[1] / weight[1]);
             shell->disagreement[side] += fabs(weighed[0] / weight[0] - weighed[1] / weight[1]);
@@ -211,9 +213,10 @@ static void draw(const struct tally *tally, json_t *fidelity)
 {
     tally_draw(tally, fidelity, "shells", SHELLS,
                SERIES({"resolution", resolution}, {"reflections", reflections}, {"rsplit_original", rsplit_x},
-                      {"rsplit_decoded", rsplit_y}, {"cc_half_original", cc_half_x}, {"cc_half_decoded", cc_half_y},
-                      {"cc_star_original", cc_star_x}, {"cc_star_decoded", cc_star_y},
-                      {"i_over_sigma_original", i_over_sigma_x}, {"i_over_sigma_decoded", i_over_sigma_y}));
+                      {"rsplit_decoded", rsplit_y}, {"cc_half_original", cc_half_x},
+                      {"cc_half_decoded", cc_half_y}, {"cc_star_original", cc_star_x},
+                      {"cc_star_decoded", cc_star_y}, {"i_over_sigma_original", i_over_sigma_x},
+                      {"i_over_sigma_decoded", i_over_sigma_y}));
 }
 
 #define NO_PAIRS .undefined = "too few reflections were seen in both even and odd frames"
@@ -224,11 +227,11 @@ static const struct metric metrics[] = {
      .elements = SHELLS, .element_name = "shell", .ideal = 1, NO_SPOTS},
     {"rsplit_rise", "Relative rise of Rsplit", "", rsplit_rise, .sense = LIMITS_ABOVE, NO_PAIRS},
     {"cc_half_drop", "Fall of CC1/2", "", cc_half_drop, .sense = LIMITS_ABOVE, NO_PAIRS},
-    {"cc_half_shell_drop", "Fall of CC1/2 in a shell", "", shell_drop, .sense = LIMITS_ABOVE, .elements = SHELLS,
-     .element_name = "shell",
+    {"cc_half_shell_drop", "Fall of CC1/2 in a shell", "", shell_drop, .sense = LIMITS_ABOVE,
+     .elements = SHELLS, .element_name = "shell",
      .undefined = "no shell has 10 reflections in both halves and a CC1/2 above 0.3"},
-    {"cc_true_drop", "Fall of the correlation with the true intensities", "", cc_true_drop, .sense = LIMITS_ABOVE,
-     NO_SPOTS},
+    {"cc_true_drop", "Fall of the correlation with the true intensities", "", cc_true_drop,
+     .sense = LIMITS_ABOVE, NO_SPOTS},
     {"rsplit", "Rsplit, decoded", "", whole_rsplit, .sense = LIMITS_ABOVE, .own = true, NO_PAIRS},
     {"cc_half", "CC1/2, decoded", "", whole_cc_half, .sense = LIMITS_BELOW, .own = true, NO_PAIRS},
     {"cc_star", "CC*, decoded", "", whole_cc_star, .sense = LIMITS_BELOW, .own = true,
@@ -238,4 +241,6 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_merging = {"merging", metrics, NEEDS_CRYSTALS | NEEDS_INDICES, FAMILY_SIZES, .add = add, .finish = finish, .draw = draw, .close = close_family};
+const struct family family_merging = {
+    "merging",        metrics,      NEEDS_CRYSTALS | NEEDS_INDICES, FAMILY_SIZES, .add = add,
+    .finish = finish, .draw = draw, .close = close_family};

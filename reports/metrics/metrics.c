@@ -42,7 +42,8 @@ static bool has_gate(const struct limits *limits, const struct family *family)
 static void open_member(struct experiment *experiment, const struct family *family, struct member *member)
 {
     const struct limits *limits = experiment->setup.limits;
-    member->wanted = family == &family_site ? limits->site_count > 0 : !limits->gates_only || has_gate(limits, family);
+    member->wanted =
+        family == &family_site ? limits->site_count > 0 : !limits->gates_only || has_gate(limits, family);
     member->width = family->sums_size / sizeof(double);
     member->state = experiment_allocate(experiment, 1, family->state_size);
     member->groups = experiment_allocate(experiment, GROUPS, family->sums_size);
@@ -174,15 +175,16 @@ static json_t *describe(const struct metrics *metrics)
     json_t *files = json_array();
     for (uint32_t i = 0; i < limits->path_count; i++)
         json_array_append_new(files, json_string(limits->paths[i]));
-    json_t *fidelity = json_pack(
-        "{sn so? so sI sI so sf s{} s{}}", "verdict", "limits", json_string(limits->name), "limits_files", files,
-        "frames", (json_int_t)experiment->frames, "planned_events", (json_int_t)planned_events(experiment),
-        "photon_kev", json_finite(experiment_has(experiment, NEEDS_PHOTON) ? experiment->truth.photon_kev : NAN),
-        "error_bound", experiment->setup.error_bound, "splits", "curves");
+    json_t *fidelity =
+        json_pack("{sn so? so sI sI so sf s{} s{}}", "verdict", "limits", json_string(limits->name),
+                  "limits_files", files, "frames", (json_int_t)experiment->frames, "planned_events",
+                  (json_int_t)planned_events(experiment), "photon_kev",
+                  json_finite(experiment_has(experiment, NEEDS_PHOTON) ? experiment->truth.photon_kev : NAN),
+                  "error_bound", experiment->setup.error_bound, "splits", "curves");
     if (worst->rmse >= 0)
         json_object_set_new(fidelity, "worst_frame",
-                            json_pack("{sI si so}", "event", (json_int_t)worst->event, "panel", (int)worst->panel,
-                                      "rmse", json_finite(worst->rmse)));
+                            json_pack("{sI si so}", "event", (json_int_t)worst->event, "panel",
+                                      (int)worst->panel, "rmse", json_finite(worst->rmse)));
     return fidelity;
 }
 

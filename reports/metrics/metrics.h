@@ -34,7 +34,7 @@ struct frame_pair {
     uint64_t event, frame;
     const uint16_t *words;
     const float *original, *decoded;
-    const uint8_t *boxes;      /* with bound_in_boxes: 1 inside them */
+    const uint8_t *boxes; /* with bound_in_boxes: 1 inside them */
 };
 
 /* Destroy it after failure too. */

@@ -17,7 +17,8 @@ struct state {
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
-    size_t count = experiment_has(experiment, NEEDS_EXPECTED) ? 0 : experiment->pixels * experiment->panel_count;
+    size_t count =
+        experiment_has(experiment, NEEDS_EXPECTED) ? 0 : experiment->pixels * experiment->panel_count;
     for (int side = X; side < SIDES; side++)
         state->previous[side] = experiment_allocate(experiment, count, sizeof(float));
     state->was_valid = experiment_allocate(experiment, count, 1);
@@ -49,8 +50,8 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     const uint8_t *base_valid = has_truth ? panel->valid : state->was_valid + first;
     sums->pixels += array_count_both(panel->valid, base_valid, pixels);
     for (int side = X; side < SIDES; side++) {
-        subtract(panel->values[side], has_truth ? panel->expected : state->previous[side] + first, panel->valid,
-                 base_valid, pixels, state->scratch);
+        subtract(panel->values[side], has_truth ? panel->expected : state->previous[side] + first,
+                 panel->valid, base_valid, pixels, state->scratch);
         sums->residuals[side] += array_sum(state->scratch, pixels);
         sums->squares[side] += array_dot(state->scratch, state->scratch, pixels);
         if (!has_truth)

@@ -57,7 +57,8 @@ static bool find_centroid(const struct experiment *experiment, const struct pane
     double weight = 0, moment[2] = {0};
     for (int down = -CENTROID_RADIUS; down <= CENTROID_RADIUS; down++)
         for (int across = -CENTROID_RADIUS; across <= CENTROID_RADIUS; across++) {
-            size_t at = (size_t)((int)peak->row + down) * experiment->cols + (size_t)((int)peak->col + across);
+            size_t at =
+                (size_t)((int)peak->row + down) * experiment->cols + (size_t)((int)peak->col + across);
             double value = panel->valid[at] ? panel->values[side][at] - background : 0;
             weight += value;
             moment[0] += value * down;
@@ -79,7 +80,8 @@ static void measure(const struct experiment *experiment, const struct panel *pan
     sums->weighed++;
     sums->weighed_squares += square((y.intensity - x.intensity) / x.sigma);
     if (x.intensity >= LEAST_I_OVER_SIGMA * x.sigma) {
-        struct intensities *bin = &sums->bins[(size_t)fmin(fmax(BINS_PER_OCTAVE * log2(x.intensity), 0), BINS - 1)];
+        struct intensities *bin =
+            &sums->bins[(size_t)fmin(fmax(BINS_PER_OCTAVE * log2(x.intensity), 0), BINS - 1)];
         bin->peaks++;
         bin->sum[X] += x.intensity;
         bin->sum[Y] += y.intensity;
@@ -95,8 +97,8 @@ static void measure(const struct experiment *experiment, const struct panel *pan
     }
 }
 
-static enum status add_panel(const struct experiment *experiment, const struct panel *panel, struct list *lists,
-                             struct sums *sums, struct error *error)
+static enum status add_panel(const struct experiment *experiment, const struct panel *panel,
+                             struct list *lists, struct sums *sums, struct error *error)
 {
     const struct peak_settings *settings = &experiment->setup.peaks;
     for (int side = X; side < SIDES; side++) {
@@ -190,12 +192,12 @@ static void draw(const struct tally *tally, json_t *fidelity)
 #define NO_PEAK .undefined = "no such peak was found"
 
 static const struct metric metrics[] = {
-    {"peak_recall", "Strong peaks that are found again", "", recall, .sense = LIMITS_BELOW, .refine = refine_recall,
-     .ideal = 1, NO_PEAK},
+    {"peak_recall", "Strong peaks that are found again", "", recall, .sense = LIMITS_BELOW,
+     .refine = refine_recall, .ideal = 1, NO_PEAK},
     {"peak_precision", "Strong decoded peaks that were there", "", precision, .sense = LIMITS_BELOW,
      .refine = refine_precision, .ideal = 1, NO_PEAK},
-    {"weak_peak_recall", "Weak peaks that are found again", "", weak_recall, .sense = LIMITS_BELOW, .ideal = 1,
-     NO_PEAK},
+    {"weak_peak_recall", "Weak peaks that are found again", "", weak_recall, .sense = LIMITS_BELOW,
+     .ideal = 1, NO_PEAK},
     {"weak_peak_precision", "Weak decoded peaks that were there", "", weak_precision, .sense = LIMITS_BELOW,
      .ideal = 1, NO_PEAK},
     {"centroid_rms", "RMS shift of peak centroids", "pixel", centroid_rms, .sense = LIMITS_ABOVE, NO_PEAK},
@@ -208,4 +210,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_peaks = {"peaks", metrics, NEEDS_CRYSTALS, FAMILY_SIZES, .add = add, .finish = finish, .draw = draw};
+const struct family family_peaks = {"peaks",    metrics,          NEEDS_CRYSTALS, FAMILY_SIZES,
+                                    .add = add, .finish = finish, .draw = draw};

@@ -64,7 +64,8 @@ static double growth(double before, double after)
 ESTIMATOR(miscount_rate, sums->miscounts / sums->pixels)
 ESTIMATOR(miscount_growth, growth(sums->wrong[X], sums->wrong[Y]))
 ESTIMATOR(total_error, sums->photons[Y] / sums->photons[X] - 1)
-ESTIMATOR(histogram_error, (sums->histogram[Y][at] - sums->histogram[X][at]) / fmax(sums->histogram[X][at], 1))
+ESTIMATOR(histogram_error,
+          (sums->histogram[Y][at] - sums->histogram[X][at]) / fmax(sums->histogram[X][at], 1))
 ESTIMATOR(photon_count, (double)at)
 ESTIMATOR(original_share, sums->histogram[X][at] / sums->pixels)
 ESTIMATOR(decoded_share, sums->histogram[Y][at] / sums->pixels)
@@ -78,14 +79,16 @@ static void draw(const struct tally *tally, json_t *fidelity)
 static const struct metric metrics[] = {
     {"miscount_rate", "Pixels whose photon count changes", "", miscount_rate, .sense = LIMITS_ABOVE,
      .or_else = "miscount_growth"},
-    {"miscount_growth", "Growth of counting errors against the truth", "", miscount_growth, .needs = NEEDS_DRAWN,
-     .sense = LIMITS_ABOVE, .or_else = "miscount_rate", .vacuous = true,
+    {"miscount_growth", "Growth of counting errors against the truth", "", miscount_growth,
+     .needs = NEEDS_DRAWN, .sense = LIMITS_ABOVE, .or_else = "miscount_rate", .vacuous = true,
      .undefined = "the original frames have no counting error"},
     {"photon_total_error", "Error in the number of photons", "", total_error, .needs = NEEDS_SIGNAL,
      .undefined = "the frames hold no photon"},
-    {"photon_histogram_error", "Error in the photon histogram", "", histogram_error, .elements = JUDGED_COUNTS,
+    {"photon_histogram_error", "Error in the photon histogram", "", histogram_error,
+     .elements = JUDGED_COUNTS,
      .element_names = (const char *const[]){"0 photons", "1 photon", "2 photons", "3 photons"}},
     {0},
 };
 
-const struct family family_photons = {"photons", metrics, NEEDS_PHOTON, .sums_size = sizeof(struct sums), .add = add, .draw = draw};
+const struct family family_photons = {"photons",  metrics,     NEEDS_PHOTON, .sums_size = sizeof(struct sums),
+                                      .add = add, .draw = draw};

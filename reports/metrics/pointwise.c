@@ -46,7 +46,8 @@ static struct errors errors_of(const struct panel *panel, const float *error, si
 static void sort_pixels(const struct experiment *experiment, const struct panel *panel, struct state *state,
                         struct sums *sums)
 {
-    const double bound = experiment->setup.error_bound, bins_per_kev = bound > 0 ? FINE_BINS / (2 * bound) : 0;
+    const double bound = experiment->setup.error_bound,
+                 bins_per_kev = bound > 0 ? FINE_BINS / (2 * bound) : 0;
     struct errors cells[DETECTOR_MAX_RANGES][LEVELS] = {0};
     for (size_t i = 0; i < experiment->pixels; i++) {
         if (!panel->valid[i])
@@ -158,9 +159,10 @@ static json_t *split(const struct errors *parts, size_t count, const char *const
     for (size_t i = 0; i < count; i++)
         if (parts[i].pixels > 0)
             json_array_append_new(rows, json_pack("{so sI so so}", "label",
-                                                  labels ? json_string(labels[i]) : json_sprintf("%zu", i), "pixels",
-                                                  (json_int_t)parts[i].pixels, "bias", json_finite(mean_of(&parts[i])),
-                                                  "rmse", json_finite(rms_of(&parts[i]))));
+                                                  labels ? json_string(labels[i]) : json_sprintf("%zu", i),
+                                                  "pixels", (json_int_t)parts[i].pixels, "bias",
+                                                  json_finite(mean_of(&parts[i])), "rmse",
+                                                  json_finite(rms_of(&parts[i]))));
     return rows;
 }
 
@@ -193,7 +195,8 @@ static const struct metric metrics[] = {
     {"pearson", "Pearson correlation", "", pearson, .sense = LIMITS_BELOW, .ideal = 1},
     {"error_uniformity", "Distance of the errors from uniform", "", ks_distance, .needs = NEEDS_BOUND,
      .sense = LIMITS_ABOVE, .own = true},
-    {"original_bias", "Original less truth, mean", "keV", original_bias, .needs = NEEDS_EXPECTED, .own = true},
+    {"original_bias", "Original less truth, mean", "keV", original_bias, .needs = NEEDS_EXPECTED,
+     .own = true},
     {"original_rmse", "Original less truth, RMS", "keV", original_rmse, .needs = NEEDS_EXPECTED,
      .sense = LIMITS_ABOVE, .own = true},
     {"decoded_bias", "Decoded less truth, mean", "keV", decoded_bias, .needs = NEEDS_EXPECTED, .own = true},
@@ -202,4 +205,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_pointwise = {"pointwise", metrics, FAMILY_SIZES, .open = open_family, .add = add, .draw = draw};
+const struct family family_pointwise = {"pointwise",         metrics,    FAMILY_SIZES,
+                                        .open = open_family, .add = add, .draw = draw};

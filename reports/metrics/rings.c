@@ -16,9 +16,9 @@ struct ring {
 
 struct sums {
     double frames;
-    struct ring rings[2][RINGS];             /* of unpumped and pumped shots */
-    double exposure[2][RINGS];               /* correction times the monitor */
-    double errors[RINGS], squares[RINGS];    /* of each frame's I(q) */
+    struct ring rings[2][RINGS];          /* of unpumped and pumped shots */
+    double exposure[2][RINGS];            /* correction times the monitor */
+    double errors[RINGS], squares[RINGS]; /* of each frame's I(q) */
 };
 
 /* Errors of I(q), averaged over blocks of 1, 2, 4, ... frames. */
@@ -111,8 +111,8 @@ ESTIMATOR(population, experiment->ring_pixels[at])
 ESTIMATOR(original, intensity(sums, X, at))
 ESTIMATOR(decoded, intensity(sums, Y, at))
 ESTIMATOR(change, intensity(sums, Y, at) - intensity(sums, X, at))
-ESTIMATOR(tolerance, fmax(TOLERATED_SHARE * fabs(state->total[at].signal[X]) / state->total[at].correction,
-                          TOLERATED_STANDARD_ERRORS * standard_error(state, at)))
+ESTIMATOR(tolerance, fmax(TOLERATED_SHARE *fabs(state->total[at].signal[X]) / state->total[at].correction,
+                          TOLERATED_STANDARD_ERRORS *standard_error(state, at)))
 ESTIMATOR(iq_error, change(tally, at) / tolerance(tally, at))
 
 /* The mean over rings of a squared error, each in units of the variance of one frame's I(q). */
@@ -135,7 +135,8 @@ static double floor_squared(const struct tally *tally)
     const struct sums *sums = tally->sums;
     double products[RINGS];
     for (size_t ring = 0; ring < RINGS; ring++)
-        products[ring] = (square(sums->errors[ring]) - sums->squares[ring]) / (sums->frames * (sums->frames - 1));
+        products[ring] =
+            (square(sums->errors[ring]) - sums->squares[ring]) / (sums->frames * (sums->frames - 1));
     return mean_in_frame_noise(tally, products);
 }
 
@@ -168,19 +169,21 @@ static double regress_differences(const struct experiment *experiment, const str
 ESTIMATOR(original_difference, difference(sums, X, at))
 ESTIMATOR(decoded_difference, difference(sums, Y, at))
 /* Counting statistics miss a common mode, and the scatter of few frames can be small by chance. */
-ESTIMATOR(difference_error, fmax(difference_noise(sums, at), tally_uncertainty(tally, decoded_difference, at)))
+ESTIMATOR(difference_error,
+          fmax(difference_noise(sums, at), tally_uncertainty(tally, decoded_difference, at)))
 ESTIMATOR(difference_slope, regress_differences(experiment, sums))
 ESTIMATOR(false_difference, difference(sums, Y, at) / difference_error(tally, at))
 
 static void draw(const struct tally *tally, json_t *fidelity)
 {
     tally_draw(tally, fidelity, "iq", RINGS,
-               SERIES({"q", q}, {"q_low", q_low}, {"q_high", q_high}, {"pixels", population}, {"original", original}, {"decoded", decoded},
-                      {"difference", change}, {"uncertainty", change}, {"tolerance", tolerance}));
+               SERIES({"q", q}, {"q_low", q_low}, {"q_high", q_high}, {"pixels", population},
+                      {"original", original}, {"decoded", decoded}, {"difference", change},
+                      {"uncertainty", change}, {"tolerance", tolerance}));
     if (!experiment_has(tally->experiment, NEEDS_NOISE))
         return;
-    json_t *curve =
-        tally_draw(tally, fidelity, "survival", OCTAVES, SERIES({"frames", block_frames}, {"rms", block_rms}));
+    json_t *curve = tally_draw(tally, fidelity, "survival", OCTAVES,
+                               SERIES({"frames", block_frames}, {"rms", block_rms}));
     double b_squared = fmax(floor_squared(tally), 0);
     json_object_set_new(curve, "a", json_finite(sqrt(fmax(square(block_rms(tally, 0)) - b_squared, 0))));
     json_object_set_new(curve, "b", json_finite(sqrt(b_squared)));
@@ -195,12 +198,14 @@ static const struct metric metrics[] = {
      .element_name = "ring"},
     {"bias_survival", "Bias of I(q) that survives averaging", "sigma", survival, .needs = NEEDS_NOISE,
      .sense = LIMITS_ABOVE, .squared = true, .undefined = "it takes two frames"},
-    {"difference_slope", "Difference signal, decoded over original", "", difference_slope, .needs = NEEDS_PUMP,
-     .sense = LIMITS_BOTH, .ideal = 1, .undefined = "it takes pumped and unpumped shots"},
-    {"false_difference", "Difference signal where none is planted", "sigma", false_difference,
-     .needs = NEEDS_PUMP | NEEDS_IDLE_PUMP | NEEDS_NOISE, .exact = true, .elements = RINGS, .element_name = "ring",
+    {"difference_slope", "Difference signal, decoded over original", "", difference_slope,
+     .needs = NEEDS_PUMP, .sense = LIMITS_BOTH, .ideal = 1,
      .undefined = "it takes pumped and unpumped shots"},
+    {"false_difference", "Difference signal where none is planted", "sigma", false_difference,
+     .needs = NEEDS_PUMP | NEEDS_IDLE_PUMP | NEEDS_NOISE, .exact = true, .elements = RINGS,
+     .element_name = "ring", .undefined = "it takes pumped and unpumped shots"},
     {0},
 };
 
-const struct family family_rings = {"averages", metrics, NEEDS_GEOMETRY, FAMILY_SIZES, .add = add, .draw = draw};
+const struct family family_rings = {"averages",   metrics,    NEEDS_GEOMETRY,
+                                    FAMILY_SIZES, .add = add, .draw = draw};

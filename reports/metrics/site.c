@@ -80,7 +80,8 @@ static enum status start(struct state *state, const struct limits *limits, const
         return FAIL(error, STATUS_HOST, "site metrics need Python, and %s does not start: %s", limits->python,
                     strerror(problem));
     if (!receive(state, &ready, sizeof ready))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: %s could not load the site metrics", limits->name, limits->python);
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s could not load the site metrics", limits->name,
+                    limits->python);
     return STATUS_OK;
 }
 
@@ -105,7 +106,8 @@ enum status site_check(const struct limits *limits, struct error *error)
 static bool transmit_frame(const struct experiment *experiment, const struct state *state)
 {
     size_t bytes = experiment->pixels * experiment->panel_count * sizeof(float);
-    bool sent = transmit(state, experiment->pair->original, bytes) && transmit(state, experiment->pair->decoded, bytes);
+    bool sent = transmit(state, experiment->pair->original, bytes) &&
+                transmit(state, experiment->pair->decoded, bytes);
     for (uint32_t i = 0; sent && i < experiment->panel_count; i++)
         sent = transmit(state, experiment->panels[i].valid, experiment->pixels);
     return sent;
@@ -118,7 +120,8 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
     struct sums *sums = to, answer;
     if (!state->child)
         TRY(start(state, limits, experiment->setup.info, error));
-    if (!transmit_frame(experiment, state) || !receive(state, &answer, limits->site_count * sizeof *answer.of))
+    if (!transmit_frame(experiment, state) ||
+        !receive(state, &answer, limits->site_count * sizeof *answer.of))
         return FAIL(error, STATUS_BAD_INPUT, "%s: a site metric failed on event %" PRIu64, limits->name,
                     experiment->pair->event);
     for (uint32_t i = 0; i < limits->site_count; i++) {
@@ -148,10 +151,12 @@ void site_judge(const struct tally *tally, json_t *judged)
             if (rest->of[i].events < total->of[i].events)
                 without[own.groups++] = (struct tally){.sums = &rest->of[i]};
         }
-        const struct metric metric = {site->name, site->title, site->unit, mean, .own = true,
-                                      .undefined = "its function gave no value, or one that is not finite"};
+        const struct metric metric = {
+            site->name, site->title, site->unit,
+            mean,       .own = true, .undefined = "its function gave no value, or one that is not finite"};
         judge_metric(&own, &family_site, &metric, site->limit, judged);
     }
 }
 
-const struct family family_site = {"site", (const struct metric[]){{0}}, FAMILY_SIZES, .add = add, .close = stop};
+const struct family family_site = {"site", (const struct metric[]){{0}}, FAMILY_SIZES, .add = add,
+                                   .close = stop};

@@ -1,7 +1,7 @@
-"""Runs a site's metrics for site.c. Usage: site_metrics.py PANELS,ROWS,COLS FILE FUNCTION [FILE FUNCTION ...]
+"""Runs a site's metrics for site.c. Arguments: PANELS,ROWS,COLS FILE FUNCTION [FILE FUNCTION ...]
 
-Standard input is a socket. For each event it brings the original and the decoded frame and the valid pixels, and takes
-two float64 for each function: its value, and 1; or 0 and 0 where it gave None.
+Standard input is a socket. For each event it brings the original and the decoded frame and the valid pixels,
+and takes two float64 for each function: its value and 1, or 0 and 0 where it gave None.
 """
 
 import functools
@@ -45,7 +45,9 @@ def main() -> None:
             original, decoded = np.frombuffer(event, np.float32, 2 * pixels).reshape(2, *shape)
             valid = np.frombuffer(event, np.bool_, offset=8 * pixels).reshape(shape)
             values = [metric(original, decoded, valid) for metric in metrics]
-            parent.sendall(np.array([(0, 0) if v is None else (float(v), 1) for v in values], np.float64).tobytes())
+            parent.sendall(
+                np.array([(0, 0) if v is None else (float(v), 1) for v in values], np.float64).tobytes()
+            )
 
 
 if __name__ == "__main__":

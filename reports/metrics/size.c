@@ -4,7 +4,8 @@
 #define FLOAT_OVER_WORD ((double)sizeof(float) / sizeof(uint16_t))
 
 ESTIMATOR(bytes_per_event, experiment->size.file_bytes / experiment->size.sent)
-ESTIMATOR(ratio, (double)(experiment->pixels * experiment->panel_count * sizeof(uint16_t)) / bytes_per_event(tally, at))
+ESTIMATOR(ratio, (double)(experiment->pixels * experiment->panel_count * sizeof(uint16_t)) /
+                     bytes_per_event(tally, at))
 ESTIMATOR(float_ratio, ratio(tally, at) * FLOAT_OVER_WORD)
 ESTIMATOR(codec_ratio, ratio(tally, at) * experiment->size.written / experiment->size.sent)
 ESTIMATOR(codec_float_ratio, codec_ratio(tally, at) * FLOAT_OVER_WORD)
@@ -18,7 +19,8 @@ static const struct metric metrics[] = {
      OF_THE_FILES},
     {"ratio_float32_without_veto", "Calibrated bytes of the written events over file bytes", "",
      codec_float_ratio, NEEDS_TRIGGER, OF_THE_FILES},
-    {"bytes_per_event", "File bytes for each event sent", "bytes", bytes_per_event, .sense = LIMITS_ABOVE, .exact = true, .own = true},
+    {"bytes_per_event", "File bytes for each event sent", "bytes", bytes_per_event, .sense = LIMITS_ABOVE,
+     .exact = true, .own = true},
     {0},
 };
 

@@ -1,5 +1,5 @@
-/* Speckle contrast and g2, from photon counts. Each is taken in the narrow rings, so that the slope of I(q) does
- * not pass for speckle, and pooled into bands of equal population. */
+/* Speckle contrast and g2, from photon counts. Each is taken in the narrow rings, so that the slope of I(q)
+ * does not pass for speckle, and pooled into bands of equal population. */
 #include "common/util.h"
 #include "reports/metrics/family.h"
 
@@ -20,7 +20,7 @@ struct correlator {
 };
 
 struct sums {
-    double same_pixel[SIDES][BANDS], other_pixel[SIDES][BANDS]; /* pairs of photons, per pixel pair */
+    double same_pixel[SIDES][BANDS], other_pixel[SIDES][BANDS];       /* pairs of photons, per pixel pair */
     double zeros_and_twos[SIDES][BANDS], ones_and_ones[SIDES][BANDS]; /* pairs of pixels, per pixel */
     struct correlator correlators[SIDES][RINGS][LAGS];
 };
@@ -45,7 +45,8 @@ static void open_family(struct experiment *experiment, void *own)
         state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
     size_t pixels = state->start[RINGS];
     for (size_t ring = 0; ring < RINGS; ring++)
-        state->band[ring] = (uint8_t)(BANDS * (state->start[ring] + state->start[ring + 1]) / (2 * pixels + 1));
+        state->band[ring] =
+            (uint8_t)(BANDS * (state->start[ring] + state->start[ring + 1]) / (2 * pixels + 1));
     for (size_t i = 0; i < HISTORY; i++)
         for (int side = X; side < SIDES; side++)
             state->history[i].counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
@@ -101,12 +102,14 @@ static void add_ring(struct state *state, struct past_event *now, enum side side
 {
     const size_t first = state->start[ring], count = state->start[ring + 1] - first;
     const uint16_t *counts = now->counts[side] + first;
-    double photons = now->photons[side][ring] = sum_of(counts, count), squares = dot_of(counts, counts, count);
+    double photons = now->photons[side][ring] = sum_of(counts, count),
+           squares = dot_of(counts, counts, count);
     if (valid > 1) {
         /* Within one frame, so that pulses of different energy add no contrast. */
         sums->same_pixel[side][state->band[ring]] += squares - photons;
         sums->other_pixel[side][state->band[ring]] += (photons * photons - squares) / (valid - 1);
-        double zeros = count_equal(counts, count, 0) - ((double)count - valid), ones = count_equal(counts, count, 1);
+        double zeros = count_equal(counts, count, 0) - ((double)count - valid),
+               ones = count_equal(counts, count, 1);
         sums->zeros_and_twos[side][state->band[ring]] += zeros * count_equal(counts, count, 2) / valid;
         sums->ones_and_ones[side][state->band[ring]] += ones * (ones - 1) / valid;
     }
@@ -120,7 +123,8 @@ static void add_ring(struct state *state, struct past_event *now, enum side side
         if (then->after != now->after - lags[i])
             continue;
         correlator->pairs += valid;
-        correlator->products += dot_of(counts, then->counts[side] + first, count) / (now->monitor * then->monitor);
+        correlator->products +=
+            dot_of(counts, then->counts[side] + first, count) / (now->monitor * then->monitor);
         correlator->earlier += then->photons[side][ring] / then->monitor;
         correlator->later += photons / now->monitor;
     }
@@ -218,8 +222,11 @@ ESTIMATOR(q, mean_q(experiment, state, at))
 ESTIMATOR(original_contrast, contrast(sums, X, at))
 ESTIMATOR(decoded_contrast, contrast(sums, Y, at))
 ESTIMATOR(contrast_error, contrast(sums, Y, at) - contrast(sums, X, at))
-ESTIMATOR(sparse_error, state->photons[at] <= SPARSE * state->pixels[at] ? sparse_contrast(sums, Y, at) - sparse_contrast(sums, X, at) : NAN)
-ESTIMATOR(g2_error, (g2(tally, Y, at / LAGS, at % LAGS) - g2(tally, X, at / LAGS, at % LAGS)) / fit_decay(tally, X, at / LAGS).contrast)
+ESTIMATOR(sparse_error, state->photons[at] <= SPARSE * state->pixels[at]
+                            ? sparse_contrast(sums, Y, at) - sparse_contrast(sums, X, at)
+                            : NAN)
+ESTIMATOR(g2_error, (g2(tally, Y, at / LAGS, at % LAGS) - g2(tally, X, at / LAGS, at % LAGS)) /
+                        fit_decay(tally, X, at / LAGS).contrast)
 ESTIMATOR(rate_error, fit_decay(tally, Y, at).rate / fit_decay(tally, X, at).rate - 1)
 
 static json_t *g2_curves(const struct tally *tally, enum side side)
@@ -243,8 +250,9 @@ static void draw(const struct tally *tally, json_t *fidelity)
 {
     tally_draw(tally, fidelity, "contrast", BANDS,
                SERIES({"q", q}, {"original", original_contrast}, {"decoded", decoded_contrast}));
-    json_t *curve = tally_draw(tally, fidelity, "g2", BANDS,
-                               SERIES({"q", q}, {"rate_original", original_rate}, {"rate_decoded", decoded_rate}));
+    json_t *curve =
+        tally_draw(tally, fidelity, "g2", BANDS,
+                   SERIES({"q", q}, {"rate_original", original_rate}, {"rate_decoded", decoded_rate}));
     json_t *times = json_array();
     for (size_t i = 0; i < LAGS; i++)
         json_array_append_new(times, json_integer(lags[i]));
@@ -256,15 +264,18 @@ static void draw(const struct tally *tally, json_t *fidelity)
 #define NO_DECAY .undefined = "no decay shows in lags of 1 to 16 events"
 
 static const struct metric metrics[] = {
-    {"contrast_error", "Change of speckle contrast", "", contrast_error, .elements = BANDS, .element_name = "band",
-     .undefined = "no ring holds two photons"},
-    {"sparse_contrast_error", "Change of speckle contrast from P(0), P(1) and P(2)", "", sparse_error, .elements = BANDS, .element_name = "band", .vacuous = true,
+    {"contrast_error", "Change of speckle contrast", "", contrast_error, .elements = BANDS,
+     .element_name = "band", .undefined = "no ring holds two photons"},
+    {"sparse_contrast_error", "Change of speckle contrast from P(0), P(1) and P(2)", "", sparse_error,
+     .elements = BANDS, .element_name = "band", .vacuous = true,
      .undefined = "no band has some photons, and under 0.1 a pixel"},
-    {"g2_error", "Error of g2 over its contrast", "", g2_error, .elements = BANDS * LAGS, .element_name = "band", .elements_per_name = LAGS,
-     NO_DECAY},
-    {"g2_rate_error", "Error in the decay rate of g2", "", rate_error, .elements = BANDS, .element_name = "band",
-     NO_DECAY},
+    {"g2_error", "Error of g2 over its contrast", "", g2_error, .elements = BANDS * LAGS,
+     .element_name = "band", .elements_per_name = LAGS, NO_DECAY},
+    {"g2_rate_error", "Error in the decay rate of g2", "", rate_error, .elements = BANDS,
+     .element_name = "band", NO_DECAY},
     {0},
 };
 
-const struct family family_speckle = {"speckle", metrics, NEEDS_SPECKLE | NEEDS_GEOMETRY | NEEDS_PHOTON, FAMILY_SIZES, .open = open_family, .add = add, .draw = draw};
+const struct family family_speckle = {
+    "speckle",  metrics,     NEEDS_SPECKLE | NEEDS_GEOMETRY | NEEDS_PHOTON, FAMILY_SIZES, .open = open_family,
+    .add = add, .draw = draw};

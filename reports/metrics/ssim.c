@@ -31,7 +31,8 @@ static void open_family(struct experiment *experiment, void *own)
 }
 
 VECTORISED static void sum_columns(const float *x, const float *y, size_t cols, double *restrict sum_x,
-                                   double *restrict sum_y, double *restrict squares, double *restrict products)
+                                   double *restrict sum_y, double *restrict squares,
+                                   double *restrict products)
 {
     for (size_t col = 0; col < cols; col++) {
         double sums[MOMENTS] = {0};
@@ -78,8 +79,9 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     double *columns = state->columns;
     for (size_t top = 0; top + WINDOW <= experiment->rows; top++) {
         const uint8_t *centres = panel->valid + (top + WINDOW / 2) * cols + WINDOW / 2;
-        sum_columns(panel->values[X] + top * cols, panel->values[Y] + top * cols, cols, columns + SUM_X * cols,
-                    columns + SUM_Y * cols, columns + SUM_SQUARES * cols, columns + SUM_PRODUCTS * cols);
+        sum_columns(panel->values[X] + top * cols, panel->values[Y] + top * cols, cols,
+                    columns + SUM_X * cols, columns + SUM_Y * cols, columns + SUM_SQUARES * cols,
+                    columns + SUM_PRODUCTS * cols);
         compare_windows(columns, cols, (double)panel->highest - panel->lowest, centres, state->similarity);
         sums->similarity += array_sum(state->similarity, windows);
         sums->windows += array_count_both(centres, centres, windows);

@@ -124,4 +124,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_veto = {"veto", metrics, NEEDS_TRIGGER, .state_size = sizeof(struct state), .decide = decide, .draw = draw};
+const struct family family_veto = {
+    "veto", metrics, NEEDS_TRIGGER, .state_size = sizeof(struct state), .decide = decide, .draw = draw};
