@@ -30,11 +30,15 @@ static enum status system_failure(const char *what, struct error *error)
     return FAIL(error, STATUS_HOST, "fibre: %s: %s", what, strerror(errno));
 }
 
+bool fibre_is_address(const char *address)
+{
+    return !strncmp(address, SCHEME, strlen(SCHEME));
+}
+
 enum status fibre_check_address(const char *address, struct error *error)
 {
     size_t length = strlen(address);
-    if (strncmp(address, SCHEME, strlen(SCHEME)) != 0 || length == strlen(SCHEME) ||
-        length > strlen(SCHEME) + LONGEST_NAME)
+    if (!fibre_is_address(address) || length == strlen(SCHEME) || length > strlen(SCHEME) + LONGEST_NAME)
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is not fibre:NAME with a name of 1 to %d bytes", address,
                     LONGEST_NAME);
     return STATUS_OK;
@@ -103,6 +107,20 @@ static enum status await_readable(int descriptor, const char *notice, struct err
     return STATUS_OK;
 }
 
+static enum status create_memory(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
+{
+    size_t bytes =
+        POOL_OFFSET + round_up((size_t)shape->slots * shape->panels * fibre_panel_bytes(shape), 64 * KIB);
+    fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
+    /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
+    if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))
+        return system_failure("shared memory", error);
+    TRY(map_memory(fibre, bytes, error));
+    fibre->shared->magic = MAGIC;
+    fibre->shared->shape = *shape;
+    return STATUS_OK;
+}
+
 enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
                          struct error *error)
 {
@@ -114,16 +132,14 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
                                    : system_failure("bind", error);
     if (listen(fibre->listener, RANKS_MAX))
         return system_failure("listen", error);
+    return create_memory(fibre, shape, error);
+}
 
-    size_t bytes =
-        POOL_OFFSET + round_up((size_t)shape->slots * shape->panels * fibre_panel_bytes(shape), 64 * KIB);
-    fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
-    /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
-    if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))
-        return system_failure("shared memory", error);
-    TRY(map_memory(fibre, bytes, error));
-    fibre->shared->magic = MAGIC;
-    fibre->shared->shape = *shape;
+enum status fibre_create_local(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
+{
+    *fibre = FIBRE_CLOSED;
+    TRY(create_memory(fibre, shape, error));
+    fibre->end = fibre->shared->ends;
     return STATUS_OK;
 }
 

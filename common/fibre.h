@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/detector.h"
 #include "common/options.h"
 #include "common/timing.h"
 
@@ -60,12 +61,19 @@ struct fibre {
 
 #define FIBRE_CLOSED ((struct fibre){.memory = -1, .listener = -1})
 
+/* Whether it begins with "fibre:". */
+bool fibre_is_address(const char *address);
+
 /* Checks that `address` is "fibre:NAME". */
 enum status fibre_check_address(const char *address, struct error *error);
 
 /* The emulator's end. Close it after failure too. */
 enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
                          struct error *error);
+
+/* A fibre within one process, which holds both ends. The shape may have no slots. Close it after failure too.
+ */
+enum status fibre_create_local(struct fibre *fibre, const struct fibre_shape *shape, struct error *error);
 
 /* Whether fibre_accept() would not have to wait. */
 bool fibre_has_caller(const struct fibre *fibre);
@@ -84,6 +92,12 @@ uint64_t fibre_released(const struct fibre *fibre);
 uint64_t fibre_pause_depth(const struct fibre *fibre);
 
 void fibre_close(struct fibre *fibre);
+
+/* The rest is 0. */
+static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)
+{
+    return (struct fibre_shape){.panels = panels, .rows = detector->rows, .cols = detector->cols};
+}
 
 static inline size_t fibre_panel_bytes(const struct fibre_shape *shape)
 {

@@ -120,6 +120,7 @@ enum option_group {
     OPTIONS_THREADS = 1 << 5,
     OPTIONS_SELECTION = 1 << 6,      /* the trigger's and roibin's settings */
     OPTIONS_SCENARIO = (1 << 7) - 1, /* all of the above, which are also scenario keys */
+    OPTIONS_TIMING = 1 << 24,        /* those of the source that drp-gpu needs when it has no emulator */
     OPTIONS_OUT = 1 << 7,
     OPTIONS_JSON = 1 << 8,
     OPTIONS_GOLDEN = 1 << 9,

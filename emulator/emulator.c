@@ -1,16 +1,19 @@
 #include "emulator/emulator.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/fibre.h"
 #include "common/stop.h"
-#include "common/text.h"
 #include "common/util.h"
 #include "emulator/sequence.h"
+#include "emulator/target.h"
 
 #define PEER_CHECK_NS (20 * NS_PER_MS)
+
+enum {
+    TARGET_PAUSE_DEPTH = 64 /* triggers by which a target may fall behind */
+};
 
 struct slot {
     uint64_t frame;
@@ -21,6 +24,8 @@ struct slot {
 struct emulator {
     struct fibre fibre;
     bool has_consumer;
+    const struct target *target; /* or NULL */
+    void *target_state;
     struct source *source;
     struct witness witness;
     uint64_t frames_witnessed;
@@ -79,8 +84,11 @@ static enum status publish(struct emulator *emulator, const struct timing_header
     TRY(await_backlog(emulator, FIBRE_RING - count, error));
     for (size_t i = 0; i < count; i++) {
         bool event = timing_service(&headers[i]) == TRANSITION_L1_ACCEPT;
-        shared->ring[emulator->published++ % FIBRE_RING] = (struct fibre_descriptor){
-            headers[i], arrival, slot, event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
+        struct fibre_descriptor descriptor = {headers[i], arrival, slot,
+                                              event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
+        if (emulator->target)
+            TRY(emulator->target->send(emulator->target_state, &descriptor, error));
+        shared->ring[emulator->published++ % FIBRE_RING] = descriptor;
     }
     atomic_store_explicit(&shared->published, emulator->published, memory_order_release);
     return STATUS_OK;
@@ -119,18 +127,26 @@ static enum status await_deadline(struct emulator *emulator, uint64_t deadline, 
     }
 }
 
+static bool is_paused(const struct emulator *emulator, const struct run_plan *plan, uint64_t deadline,
+                      uint64_t depth)
+{
+    if (emulator->target && seconds_of(clock_now() - deadline) * plan->rate >= TARGET_PAUSE_DEPTH)
+        return true;
+    return emulator->has_consumer && emulator->published - fibre_released(&emulator->fibre) >= depth;
+}
+
 static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
                                  struct emulator_counts *counts, struct error *error)
 {
     const struct run_plan *plan = sequence->plan;
     struct fibre_shared *shared = emulator->fibre.shared;
-    bool paced = plan->paced && emulator->has_consumer;
+    bool paced = plan->paced && (emulator->target ? !emulator->target->is_file : emulator->has_consumer);
     for (uint64_t trigger = 0; trigger < plan->triggers; trigger++) {
         uint64_t deadline = paced ? start + sequence_trigger_time(plan, trigger) : 0;
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
         if (!paced) {
             TRY(await_backlog(emulator, counts->pause_depth - 1, error));
-        } else if (emulator->published - fibre_released(&emulator->fibre) >= counts->pause_depth) {
+        } else if (is_paused(emulator, plan, deadline, counts->pause_depth)) {
             atomic_store_explicit(&shared->withheld, ++counts->withheld, memory_order_relaxed);
             continue;
         }
@@ -158,7 +174,10 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     if (emulator->has_consumer)
         TRY(fibre_accept(&emulator->fibre, error));
     TRY(await_counter(emulator, fibre_pause_depth, 1, error));
-    counts->pause_depth = fibre_pause_depth(&emulator->fibre);
+    counts->pause_depth = emulator->has_consumer ? fibre_pause_depth(&emulator->fibre) : TARGET_PAUSE_DEPTH;
+    const struct target *target = emulator->target;
+    if (target && target->begin)
+        TRY(target->begin(emulator->target_state, error));
 
     struct sequence sequence;
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
@@ -173,33 +192,45 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     if (!status)
         status = closed ? closed : await_backlog(emulator, 0, error);
     counts->elapsed = clock_now() - start;
+    if (!status && target && target->end)
+        status = target->end(emulator->target_state, error);
     return status;
 }
 
-enum status emulator_open(const char *address, const struct run_plan *plan, const struct detector *detector,
-                          struct source *source, const struct witness *witness, struct emulator **opened,
-                          struct error *error)
+static enum status open_ends(struct emulator *emulator, const struct options *options, const char *address,
+                             const struct run_plan *plan, const struct detector *detector,
+                             struct error *error)
 {
-    char nowhere[64];
-    TRY(text_format(nowhere, sizeof nowhere, error, "fibre:nowhere-%d", (int)getpid()));
+    struct fibre_shape shape = fibre_shape_of(detector, plan->panels);
+    shape.slots = plan->slots;
+    shape.fixed_pool = plan->slots == plan->frames;
+    shape.prescaled = plan->prescale;
+    shape.consumers = plan->consumers;
+    if (address)
+        TRY(target_find(options, address, &emulator->target, error));
+    emulator->has_consumer = address && fibre_is_address(address);
+    TRY(emulator->has_consumer ? fibre_create(&emulator->fibre, address, &shape, error)
+                               : fibre_create_local(&emulator->fibre, &shape, error));
+    struct target_request request = {options, address, detector, &emulator->fibre};
+    if (emulator->target)
+        TRY(emulator->target->open(&request, &emulator->target_state, error));
+    for (uint32_t slot = 0; shape.fixed_pool && slot < shape.slots; slot++)
+        TRY(fill_slot(emulator, slot, slot, error));
+    return STATUS_OK;
+}
+
+enum status emulator_open(const struct options *options, const char *address, const struct run_plan *plan,
+                          const struct detector *detector, struct source *source,
+                          const struct witness *witness, struct emulator **opened, struct error *error)
+{
     struct emulator *emulator = calloc(1, sizeof *emulator + plan->slots * sizeof(struct slot));
     if (!emulator)
         return FAIL_NO_MEMORY(error);
-    emulator->has_consumer = address;
+    emulator->fibre = FIBRE_CLOSED;
     emulator->source = source;
     if (witness)
         emulator->witness = *witness;
-
-    struct fibre_shape shape = {plan->panels,
-                                detector->rows,
-                                detector->cols,
-                                plan->slots,
-                                .fixed_pool = plan->slots == plan->frames,
-                                .prescaled = plan->prescale,
-                                .consumers = plan->consumers};
-    enum status status = fibre_create(&emulator->fibre, address ? address : nowhere, &shape, error);
-    for (uint32_t slot = 0; !status && shape.fixed_pool && slot < shape.slots; slot++)
-        status = fill_slot(emulator, slot, slot, error);
+    enum status status = open_ends(emulator, options, address, plan, detector, error);
     if (status)
         emulator_close(emulator);
     else
@@ -211,6 +242,8 @@ void emulator_close(struct emulator *emulator)
 {
     if (!emulator)
         return;
+    if (emulator->target_state)
+        emulator->target->close(emulator->target_state);
     fibre_close(&emulator->fibre);
     free(emulator);
 }

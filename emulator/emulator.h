@@ -1,4 +1,4 @@
-/* The detector: sends a source's frames down a fibre, on time. */
+/* The detector: sends a source's frames down a fibre or to a target, on time. */
 #pragma once
 
 #include "emulator/plan.h"
@@ -22,10 +22,10 @@ struct emulator_counts {
 struct emulator;
 
 /* Fills the pool, if that holds all of the plan's frames. A NULL `address` sends nowhere, without waiting; a
- * NULL `witness` tells no one. `source` must outlive the emulator. */
-enum status emulator_open(const char *address, const struct run_plan *plan, const struct detector *detector,
-                          struct source *source, const struct witness *witness, struct emulator **emulator,
-                          struct error *error);
+ * NULL `witness` tells no one. All but `plan` and `witness` must outlive the emulator. */
+enum status emulator_open(const struct options *options, const char *address, const struct run_plan *plan,
+                          const struct detector *detector, struct source *source,
+                          const struct witness *witness, struct emulator **emulator, struct error *error);
 
 /* Whether a consumer is waiting for a run. Takes a few milliseconds to say no. */
 bool emulator_has_caller(const struct emulator *emulator);

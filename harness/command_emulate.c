@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
-#include "common/fibre.h"
 #include "common/json_file.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "emulator/target.h"
 #include "harness/commands.h"
 #include "harness/emulation.h"
 #include "harness/outputs.h"
@@ -27,8 +27,9 @@ static enum status emulate(const struct options *options, const char *address, c
 static enum status run_emulate(const struct options *options, struct error *error)
 {
     struct emulator_counts counts;
+    const struct target *target;
     log_set_name("emulator");
-    TRY(fibre_check_address(options->to, error));
+    TRY(target_find(options, options->to, &target, error));
     if (options->json[0])
         TRY(output_check_file(options, options->json, error));
     TRY(emulate(options, options->to, options->golden[0] ? options->golden : NULL, &counts, error));
@@ -55,7 +56,7 @@ static enum status run_golden(const struct options *options, struct error *error
 /* Link and sink decide the pool, and so the frames. */
 const struct command command_emulate = {
     .name = "emulate",
-    .usage = "[SCENARIO.yaml] --to fibre:NAME [options]",
+    .usage = "[SCENARIO.yaml] --to TARGET [options]",
     .summary = "Play the detector alone; --golden records what it sends",
     .example = "beamrig emulate --events 500 --to fibre:det --golden golden.h5",
     .groups = OPTIONS_SCENARIO | OPTIONS_TO | OPTIONS_GOLDEN | OPTIONS_JSON | OPTIONS_FORCE,

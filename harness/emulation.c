@@ -29,7 +29,7 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
                           &emulation->golden, error));
     }
     struct witness witness = {add_frame, add_event, emulation->golden};
-    return emulator_open(address, &emulation->plan, detector, emulation->source,
+    return emulator_open(options, address, &emulation->plan, detector, emulation->source,
                          golden_path ? &witness : NULL, &emulation->emulator, error);
 }
 

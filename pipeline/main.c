@@ -2,6 +2,7 @@
 #include "common/json_file.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "pipeline/front_end.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/record/run_writer.h"
 
@@ -12,6 +13,8 @@ struct program {
     struct constants constants;
     struct workers *workers;
     struct device device;
+    const struct front_end *front_end;
+    void *front_end_state;
     struct fibre fibre;
     struct pipeline_stats stats;
     char json[PATH_MAX];
@@ -57,6 +60,21 @@ static enum status take_share(struct program *program, const struct options *opt
     return STATUS_OK;
 }
 
+static enum status record(struct program *program, const struct pipeline_run *run, struct error *error)
+{
+    enum status status = pipeline_serve(run, &program->stats, error);
+    json_t *figures = status ? NULL : pipeline_stats_to_json(&program->stats);
+    if (program->front_end->finish)
+        status = program->front_end->finish(program->front_end_state, status, figures, error);
+    /* Also where the front end has found fault with the run, since they say why. */
+    struct error later;
+    enum status saved = figures && program->json[0]
+                            ? json_file_save(json_incref(figures), program->json, status ? &later : error)
+                            : STATUS_OK;
+    json_decref(figures);
+    return status ? status : saved;
+}
+
 static enum status serve(struct program *program, const struct options *options, struct error *error)
 {
     const struct ranks *ranks = &program->ranks;
@@ -68,7 +86,7 @@ static enum status serve(struct program *program, const struct options *options,
                                .device = &program->device,
                                .fibre = &program->fibre,
                                .folder = options->out};
-    TRY(fibre_check_address(options->from, error));
+    TRY(front_end_find(options, &program->front_end, error));
     TRY(detector_load(options->detector, &program->detector, error));
     TRY(trigger_settings_load(options, &program->trigger, error));
     TRY(join_job(program, options, error));
@@ -76,11 +94,10 @@ static enum status serve(struct program *program, const struct options *options,
     TRY(workers_create((unsigned)options->threads, &program->workers, error));
     TRY(device_open(&program->device, options, program->workers,
                     (struct host_place){ranks->local_rank, ranks->local_count}, error));
-    TRY(fibre_connect(&program->fibre, options->from, error));
+    struct front_end_request request = {options, &program->detector, ranks, &program->fibre};
+    TRY(program->front_end->open(&request, &program->front_end_state, error));
     TRY(take_share(program, options, &run.first_panel, error));
-    TRY(pipeline_serve(&run, &program->stats, error));
-    if (program->json[0])
-        TRY(json_file_save(pipeline_stats_to_json(&program->stats), program->json, error));
+    TRY(record(program, &run, error));
     return ranks->leave ? ranks->leave(error) : STATUS_OK;
 }
 
@@ -89,6 +106,8 @@ static enum status run_program(const struct options *options, struct error *erro
     struct program program = {.fibre = FIBRE_CLOSED};
     enum status status = serve(&program, options, error);
     device_close(&program.device);
+    if (program.front_end_state)
+        program.front_end->close(program.front_end_state);
     fibre_close(&program.fibre);
     constants_free(&program.constants);
     trigger_settings_free(&program.trigger);
@@ -103,8 +122,9 @@ int main(int argc, char **argv)
         .usage = "[SCENARIO.yaml] --from fibre:NAME --out XTC_DIR [options]",
         .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
-        .groups = (OPTIONS_SCENARIO & ~OPTIONS_SOURCE) | OPTIONS_FROM | OPTIONS_OUT | OPTIONS_JSON,
-        .required = OPTIONS_FROM | OPTIONS_OUT,
+        .groups =
+            (OPTIONS_SCENARIO & ~OPTIONS_SOURCE) | OPTIONS_TIMING | OPTIONS_FROM | OPTIONS_OUT | OPTIONS_JSON,
+        .required = OPTIONS_OUT,
         .most_arguments = 1,
         .takes_scenario = true,
         .run = run_program,

@@ -1,0 +1,32 @@
+/* Where the emulator's frames go, when that is not a card model at the end of its fibre. */
+#pragma once
+
+#include "common/detector.h"
+#include "common/fibre.h"
+
+/* All of it outlives the target. */
+struct target_request {
+    const struct options *options;
+    const char *address;
+    const struct detector *detector;
+    const struct fibre *fibre; /* has the shape and the pool */
+};
+
+/* The emulator's own thread calls these. `begin` and `end` may be NULL. */
+struct target {
+    bool (*claims)(const struct options *options, const char *address);
+    /* Before any frame is made. Whatever it leaves in *state is closed, after failure too. */
+    enum status (*open)(const struct target_request *request, void **state, struct error *error);
+    /* Before a run's first descriptor, once the fibre's consumers are ready. */
+    enum status (*begin)(void *state, struct error *error);
+    /* Gets every descriptor, transitions too, and is done with its pixels on return. It may wait: a paced run
+     * that falls behind by that withholds triggers. */
+    enum status (*send)(void *state, const struct fibre_descriptor *descriptor, struct error *error);
+    enum status (*end)(void *state, struct error *error);
+    void (*close)(void *state);
+    bool is_file; /* never paced */
+};
+
+/* *target is NULL for a plain fibre. */
+enum status target_find(const struct options *options, const char *address, const struct target **target,
+                        struct error *error);

@@ -1,0 +1,32 @@
+/* What gives drp-gpu its fibre: the emulator's own, or a local one where frames come by another way. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/detector.h"
+#include "common/fibre.h"
+#include "pipeline/teb/ranks.h"
+
+/* All of it outlives the front end. */
+struct front_end_request {
+    const struct options *options;
+    const struct detector *detector;
+    const struct ranks *ranks;
+    struct fibre *fibre; /* closed; for `open` to connect or create */
+};
+
+/* `finish` and `close` may be NULL. */
+struct front_end {
+    bool (*claims)(const struct options *options);
+    enum status (*open)(const struct front_end_request *request, void **state, struct error *error);
+    /* After the pipeline has ended with `status`; gives the run's. `figures` is NULL after a failure. */
+    enum status (*finish)(void *state, enum status status, json_t *figures, struct error *error);
+    /* Of whatever `open` left in *state, after failure too. */
+    void (*close)(void *state);
+};
+
+enum status front_end_find(const struct options *options, const struct front_end **front_end,
+                           struct error *error);
+
+/* The shape that the options give where no emulator tells it. It has no slots. */
+struct fibre_shape front_end_shape(const struct front_end_request *request);
