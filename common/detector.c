@@ -67,11 +67,15 @@ static enum status read_code(const struct section *section, uint32_t index, stru
     return STATUS_OK;
 }
 
-static enum status read_switch(const struct section *section, uint32_t index, double largest_adc,
-                               struct detector *detector)
+double detector_full_scale(const struct detector *detector, const struct gain_range *range)
+{
+    return ((range->gain > 0 ? (1u << detector->word.adc_bits) - 1 : 0) - range->pedestal) / range->gain;
+}
+
+static enum status read_switch(const struct section *section, uint32_t index, struct detector *detector)
 {
     struct gain_range *range = &detector->ranges[index];
-    double full_scale = ((range->gain > 0 ? largest_adc : 0) - range->pedestal) / range->gain;
+    double full_scale = detector_full_scale(detector, range);
     if (full_scale <= 0)
         return SECTION_FAIL(section, "pedestal", "%g leaves no room for a signal at a gain of %g",
                             range->pedestal, range->gain);
@@ -105,7 +109,7 @@ static enum status read_range(const struct section *top, const yaml_node_t *node
     TRY(section_real(&section, "pedestal", 0, largest_adc, &range->pedestal));
     TRY(section_real(&section, "pedestal-spread", 0, largest_adc, &range->pedestal_spread));
     TRY(section_real(&section, "noise", 0, largest_adc, &range->noise));
-    return read_switch(&section, index, largest_adc, detector);
+    return read_switch(&section, index, detector);
 }
 
 static enum status read_ranges(const struct section *top, struct detector *detector)
@@ -356,7 +360,7 @@ enum status detector_list_built_ins(struct built_in_detectors *list, struct erro
     return STATUS_OK;
 }
 
-enum status detector_find(const char *name_or_path, char path[PATH_MAX], struct error *error)
+static enum status find_description(const char *name_or_path, char path[PATH_MAX], struct error *error)
 {
     if (strpbrk(name_or_path, "./"))
         return text_format(path, PATH_MAX, error, "%s", name_or_path);
@@ -371,7 +375,7 @@ enum status detector_load(const char *name_or_path, struct detector *detector, s
 {
     char path[PATH_MAX];
     struct yaml_file file;
-    TRY(detector_find(name_or_path, path, error));
+    TRY(find_description(name_or_path, path, error));
     TRY(yaml_file_open(&file, path, error));
     enum status status = read_detector(&file, detector, error);
     yaml_file_close(&file);

@@ -95,8 +95,8 @@ struct built_in_detectors {
 
 enum status detector_list_built_ins(struct built_in_detectors *list, struct error *error);
 
-/* The file that detector_load() reads. */
-enum status detector_find(const char *name_or_path, char path[PATH_MAX], struct error *error);
+/* In keV, at the nominal pedestal and gain. */
+double detector_full_scale(const struct detector *detector, const struct gain_range *range);
 
 static inline size_t detector_pixels(const struct detector *detector)
 {

@@ -4,4 +4,4 @@
 #include "common/options.h"
 
 extern const struct command command_run, command_emulate, command_golden, command_verify, command_export,
-    command_xtc, command_codec, command_report, command_bench;
+    command_xtc, command_detector, command_codec, command_report, command_bench;

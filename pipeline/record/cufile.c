@@ -37,6 +37,16 @@ static enum status check(const char *call, long code, struct error *error)
 
 #define CALL(cufile, name, ...) check(#name, (cufile)->name(__VA_ARGS__).code, error)
 
+/* Without NVIDIA's driver, cuFileDriverOpen() never returns. */
+static enum status check_driver(struct error *error)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    int (*start)(unsigned flags) = driver ? dlsym(driver, "cuInit") : NULL;
+    if (!start || start(0))
+        return FAIL(error, STATUS_HOST, "cuFile needs a GPU and NVIDIA's driver, with either back end");
+    return STATUS_OK;
+}
+
 /* The library starts threads of its own, so it is never unloaded. */
 static enum status load(struct cufile *cufile, struct error *error)
 {
@@ -123,6 +133,7 @@ enum status cufile_open(struct cufile *cufile, const uint8_t *memory, size_t byt
     cufile->memory = memory;
     cufile->memory_bytes = bytes;
     TRY(load(cufile, error));
+    TRY(check_driver(error));
     if (!try_path(cufile, true, descriptor, &cufile->why_not_direct))
         return STATUS_OK;
     cufile_close(cufile);

@@ -1,5 +1,5 @@
 /* Stands in for libcufile.so.0. Where the real one would leave its direct path, this one fails.
- *   STAND_IN_HOST   gds (the default), compatibility, forced or no-udev: the host that it pretends to be on
+ *   STAND_IN_HOST   gds (the default), compatibility, forced, no-udev or no-gpu: the host that it plays
  *   STAND_IN_ROOM   bytes after which a file's disk is full
  *   STAND_IN_TRACE  a file that gets a line for each write: file offset, bytes, memory offset */
 #include <dlfcn.h>
@@ -37,6 +37,13 @@ static bool host_is(const char *kind)
 static struct cufile_result result(int code)
 {
     return (struct cufile_result){code, 0};
+}
+
+/* Under the name libcuda.so.1 it is also enough of a driver for the CPU back end. */
+int cuInit(unsigned flags);
+int cuInit(unsigned flags)
+{
+    return flags || host_is("no-gpu");
 }
 
 struct cufile_result cuFileSetParameterBool(int parameter, bool value)

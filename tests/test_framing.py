@@ -1,0 +1,153 @@
+"""Batcher framing. The tests read and rewrite the emulator's pool, so each end meets only tests/wire.py."""
+
+import contextlib
+import json
+import mmap
+import os
+import struct
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import wire
+import xtc
+from golden_data import write_h5
+from processes import started, wait_until
+from rig import BEAMRIG, DRP_GPU, ROOT, beamrig, flags, run
+
+TINY = ROOT / "tests" / "data" / "tiny-batcher.yaml"
+CORRUPTED, MISSING_DATA = 1 << 3, 1 << 5
+
+
+def tiny_with_lines(folder, line):
+    path = folder / "tiny.yaml"
+    path.write_text(TINY.read_text().replace("line-bytes: 8", f"line-bytes: {line}"))
+    return path
+
+
+def random_images(seed, *shape):
+    return np.random.default_rng(seed).integers(0, 4096, shape, "u2")
+
+
+def pool_file(emulator):
+    for link in Path(f"/proc/{emulator.pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if "beamrig-fibre" in os.readlink(link) and link.stat().st_size:
+                return link
+    return None
+
+
+def send_instead(folder, detector, images, bodies, others, prescale=None, **options):
+    """Finds `bodies` in the pool of an emulator that replays `images`, and has drp-gpu take `others`."""
+    fibre = f"fibre:framing-{os.getpid()}"
+    source = flags(replay=write_h5(folder / "frames.h5", frames=images), events=len(images) + 1)
+    source += flags(prescale=prescale) if prescale else []
+    with started(BEAMRIG, "emulate", "--to", fibre, "--detector", detector, *source) as emulator:
+        wait_until(lambda: pool_file(emulator))
+        with pool_file(emulator).open("r+b") as file, mmap.mmap(file.fileno(), 0) as pool:
+            wait_until(lambda: pool.find(b"".join(bodies)) >= 0, 20)
+            at = pool.find(b"".join(bodies))
+            pool[at : at + sum(map(len, bodies))] = b"".join(others)
+        output = flags(out=folder / "xtc", json=folder / "pipeline.json", codec="raw", **options)
+        with started(DRP_GPU, "--from", fibre, "--detector", detector, *output) as pipeline:
+            assert pipeline.wait(60) == 0, pipeline.stdout.read()
+        assert emulator.wait(60) == 0
+    return json.loads((folder / "pipeline.json").read_text())["counters"]
+
+
+def exported(folder):
+    beamrig("export", folder / "xtc", out=folder / "exported.h5")
+    with h5py.File(folder / "exported.h5") as file:
+        return file["entry/data/data"][:]
+
+
+@pytest.mark.parametrize(
+    ("detector", "line", "shape", "streams"),
+    [
+        ("epixuhr-batcher", 16, (336, 576), wire.streams_3x2),
+        ("epixuhr-2x2", 16, (336, 384), wire.streams_2x2),
+        *((None, line, (26, 86), wire.streams_tiny) for line in (8, 32, 64)),
+    ],
+)
+def test_both_ends_agree_with_an_independent_packer(tmp_path, backend, detector, line, shape, streams):
+    sent, taken = random_images(1, 2, 3, 2, *shape)
+    bodies = [wire.body(line, streams(image)) for image in sent.reshape(-1, *shape)]
+    # Only the tails say which stream is which, so the order must not matter.
+    others = [wire.body(line, streams(image)[::-1]) for image in taken.reshape(-1, *shape)]
+    detector = detector or tiny_with_lines(tmp_path, line)
+    counters = send_instead(tmp_path, detector, sent, bodies, others, backend=backend, buffers=3)
+    assert not any(counters.values())
+    assert np.array_equal(exported(tmp_path), taken[[0, 1, 2, 0]])
+
+
+def with_last_tail(body, **changes):
+    fields = dict(zip(["size", "stream", "first", "last", "width"], struct.unpack("<IBBBB", body[-8:]), strict=True))
+    return body[:-8] + struct.pack("<IBBBB", *{**fields, **changes}.values())
+
+
+@pytest.mark.parametrize("options", [{}, {"trigger": "peaks", "threshold": 1, "prescale": 1}], ids=["alone", "triggered"])
+def test_a_malformed_batch_is_damage_and_spares_its_neighbours(tmp_path, backend, options):
+    faults = [
+        ({"size": 0}, CORRUPTED),
+        ({"size": 0xFFFFFFFF}, CORRUPTED),
+        ({"size": 0x7FFFFFF8}, CORRUPTED),
+        ({"size": 13 * 43 * 2 + 2}, CORRUPTED),
+        ({"size": 13 * 43 * 2 - 2}, MISSING_DATA),
+        ({"stream": 4}, CORRUPTED),
+        ({"stream": 200}, MISSING_DATA),
+        ({"last": 1}, CORRUPTED),
+        ({"width": 3}, CORRUPTED),
+    ]
+    images = random_images(2, 2 * len(faults) + 1, 2, 26, 86)
+    bodies = [wire.body(8, wire.streams_tiny(image)) for image in images.reshape(-1, 26, 86)]
+    others, damage = list(bodies), [0] * (len(images) + 1)
+    for number, (changes, kind) in enumerate(faults):
+        event = 2 * number + 1
+        others[2 * event + number % 2] = with_last_tail(bodies[2 * event + number % 2], **changes)
+        damage[event] = kind
+    counters = send_instead(tmp_path, TINY, images, bodies, others, backend=backend, **options)
+    assert {name: count for name, count in counters.items() if count} == {"framing_errors": len(faults)}
+    events = xtc.events(xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK))
+    assert [event.root.damage for event in events] == damage
+    for event, image, kind in zip(events, [*images, images[0]], damage, strict=True):
+        stored = [b"".join(data for _, data in wire.streams_tiny(panel)[3:]) for panel in image]
+        assert [panel in bytes(event) for panel in stored] == [not kind] * 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"codec": "pack", "buffers": 4, "chunk_events": 9},
+        {"codec": "lossless", "link": "resident", "pool": 4, "buffers": 8},
+        {"codec": "lc", "trigger": "peaks", "prescale": 3, "teb_latency": "1ms", "buffers": 4, "hold": 11},
+    ],
+    ids=lambda options: options["codec"],
+)
+def test_framing_leaves_no_trace_in_the_files(tmp_path, backend, options):
+    plain = tmp_path / "plain.yaml"
+    plain.write_text(TINY.read_text().partition("batcher: {")[0])
+    files = []
+    for name, detector, side in [("plain", plain, "cpu"), ("batcher", TINY, backend)]:
+        run(tmp_path / name, detector=detector, backend=side, panels=3, events=30, **options)
+        files.append({path.name: path.read_bytes() for path in (tmp_path / name / "xtc").rglob("*.xtc2")})
+    assert files[0]
+    assert files[0] == files[1]
+
+
+def test_words_too_wide_for_the_packing_are_refused(tmp_path):
+    images = random_images(3, 1, 336, 384)
+    images[0, 5, 7] = 0x1000
+    frames = write_h5(tmp_path / "frames.h5", frames=images)
+    done = beamrig("run", detector="epixuhr-2x2", replay=frames, out=tmp_path / "run", status=2)
+    assert "0x1000 at panel 0, row 5, col 7, but epixuhr-2x2 sends only 12 bits" in done.stderr
+
+
+def test_a_pipeline_that_expects_other_framing_says_so(tmp_path):
+    fibre = f"fibre:framing-{os.getpid()}"
+    with (
+        started(BEAMRIG, "emulate", "--to", fibre, "--detector", TINY),
+        started(DRP_GPU, "--from", fibre, *flags(detector=tiny_with_lines(tmp_path, 16), out=tmp_path / "xtc")) as pipeline,
+    ):
+        assert pipeline.wait(60) == 2
+        assert "lines of 8 bytes" in pipeline.stdout.read()

@@ -1,0 +1,52 @@
+"""What cameras send, packed from SLAC's descriptions with no code of beamrig's."""
+
+import struct
+
+import numpy as np
+
+
+def width_code(line):
+    return line.bit_length() - 2
+
+
+def head(line, sequence):
+    return bytes([width_code(line) << 4 | 1, sequence % 256]).ljust(line, b"\0")
+
+
+def sub_frame(line, stream, data):
+    tail = struct.pack("<IBBBB", len(data), stream, 2, 0, width_code(line))
+    return data + bytes(-len(data) % line) + tail.ljust(line, b"\0")
+
+
+def body(line, streams, first=0):
+    """What follows the timing header, which is on stream `first`. `streams` are (number, data)."""
+    return sub_frame(line, first, bytes(32))[32:] + b"".join(sub_frame(line, *stream) for stream in streams)
+
+
+def scrambled(asic):
+    """168 x 192 words as the 48,384 bytes of the ePixUHR's eight lanes."""
+    row, col = np.indices(asic.shape)
+    n, y = np.divmod(167 - row, 12)
+    c, x = np.divmod(col, 12)
+    group = 14 * np.where(x % 6 < 3, 3 * y + x % 6, 41 + 3 * y - x % 6) + n
+    numbers = np.zeros((1008, 8), "<u8")
+    np.add.at(numbers, (group, c // 2), np.uint64(asic) << np.uint64(12 * (2 * (c % 2) + x // 6)))
+    return numbers.view("u1").reshape(1008, 8, 8)[..., :6].transpose(0, 2, 1).tobytes()
+
+
+def asics_2x2(image):
+    return [image[168:, :192], image[:168, :192], image[168:, 192:], image[:168, 192:]]
+
+
+def streams_2x2(image):
+    return list(enumerate(map(scrambled, asics_2x2(image)), 2))
+
+
+def streams_3x2(image):
+    asics = [*(a[:, ::-1] for a in np.hsplit(image[:168], 3)), *(a[::-1] for a in np.hsplit(image[168:], 3))]
+    return list(enumerate([bytes(32), bytes(32), *(asic.tobytes() for asic in asics)], 1))
+
+
+def streams_tiny(image):
+    tiles = [image[13:, 43:], image[:13, 42::-1], image[:12:-1, :43], image[12::-1, :42:-1]]
+    return list(enumerate([bytes(5)] * 3 + [tile.tobytes() for tile in tiles], 1))
