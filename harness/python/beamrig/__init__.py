@@ -1,0 +1,1 @@
+"""beamrig's Python side. Importing it needs nothing but the standard library."""

@@ -1,0 +1,28 @@
+"""Finds the installed programs and their data."""
+
+import os
+import shutil
+from pathlib import Path
+
+
+def prefix() -> Path:
+    """The folder with bin/, lib/ and share/: BEAMRIG_PREFIX, the one around this package, or PATH's."""
+    if chosen := os.environ.get("BEAMRIG_PREFIX"):
+        if not Path(chosen, "bin", "beamrig").is_file():
+            raise FileNotFoundError(f"BEAMRIG_PREFIX is {chosen}, which has no bin/beamrig")
+        return Path(chosen).resolve()
+    package = Path(__file__).resolve().parent
+    if package.match("share/beamrig/python/beamrig"):
+        return package.parents[3]
+    if found := shutil.which("beamrig"):
+        return Path(found).resolve().parent.parent
+    raise FileNotFoundError("beamrig is not on PATH; put it there, or set BEAMRIG_PREFIX to its folder")
+
+
+def program(name: str = "beamrig") -> Path:
+    return prefix() / "bin" / name
+
+
+def shared(name: str) -> Path:
+    """A file or folder of share/beamrig, such as "detectors"."""
+    return prefix() / "share" / "beamrig" / name
