@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "common/option_table.h"
+#include "common/plug_in.h"
 #include "common/text.h"
 #include "common/util.h"
 
@@ -133,12 +134,35 @@ static enum status settle_scene_settings(struct options *options, const char *co
     return STATUS_OK;
 }
 
+/* Before any option is read, since plug-ins add choices. What the flag names is what the user wants tested. */
+static enum status load_plug_ins(const struct command *command, const char *list, struct options *options,
+                                 struct error *error)
+{
+    if (command->groups & OPTIONS_PLUG_IN)
+        TRY(plug_ins_load(list, error));
+    if (list && codec_plug_ins[CODEC_FIRST_PLUG_IN])
+        options->codec = CODEC_FIRST_PLUG_IN;
+    if (list && stage_plug_ins[1] && command->groups & OPTIONS_READOUT)
+        options->stage = 1;
+    return STATUS_OK;
+}
+
+static enum status check_plug_in_use(const struct options *options, struct error *error)
+{
+    if (options->codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
+        return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
+    if (options->stage_settings[0] && !stage_plug_ins[1])
+        return FAIL(error, STATUS_BAD_INPUT, "stage-settings is for a plug-in's stage, and none is loaded");
+    return STATUS_OK;
+}
+
 static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
                          struct error *error)
 {
     const char *values[OPTIONS_MAX] = {NULL};
     options_set_defaults(options);
     TRY(split_words(command, argc, argv, options, values, error));
+    TRY(load_plug_ins(command, values[index_of("plug-in")], options, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));
     forget_replaced_trigger(options, values);
@@ -154,11 +178,15 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     }
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], values, error));
+    TRY(check_plug_in_use(options, error));
     return settle_scene_settings(options, values, error);
 }
 
 int command_main(const struct command *command, int argc, char **argv)
 {
+    struct command whole = *command;
+    whole.groups |= whole.groups & OPTIONS_CODEC ? OPTIONS_PLUG_IN : 0;
+    command = &whole;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
             print_help(command);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/detector.h"
+#include "common/plug_in.h"
 #include "common/text.h"
 #include "common/timing.h"
 #include "common/util.h"
@@ -115,6 +116,14 @@ const struct option_entry option_table[] = {
     {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
     {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
+    {OPTION("codec-settings", codec_settings, CODEC, TEXT, NULL), .value_name = "TEXT",
+     .help = "for a plug-in's codec"},
+    {OPTION("stage", stage, READOUT, CHOICE, "none"), .help = "a plug-in's stage, before the codec",
+     .choices = stage_names},
+    {OPTION("stage-settings", stage_settings, READOUT, TEXT, NULL), .value_name = "TEXT",
+     .help = "for that stage"},
+    {OPTION("plug-in", plug_in, PLUG_IN, TEXT, NULL), .value_name = "FILE.so,...",
+     .help = "load codecs and stages of your own; the first of each becomes the default"},
     {OPTION("backend", backend, BACKEND, CHOICE, "auto"), .help = "auto takes cuda where there is a GPU",
      .choices = backend_names},
     {OPTION("gpu", gpu, BACKEND, COUNT, "0"), .value_name = "N", .help = "CUDA device", .high = 1023},
@@ -207,7 +216,7 @@ enum status option_set(struct options *options, const struct option_entry *entry
     options->given[entry - option_table] = true;
     switch (entry->kind) {
     case OPTION_CHOICE:
-        TRY(name_find(text, entry->choices, entry->name, &choice, error));
+        TRY(plug_in_find_name(text, entry->choices, entry->name, &choice, error));
         store_u32(value, (uint32_t)choice);
         return STATUS_OK;
     case OPTION_COUNT:

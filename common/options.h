@@ -90,6 +90,8 @@ struct options {
     enum sink_kind sink;
     enum codec codec;
     double error_bound;
+    uint32_t stage; /* in stage_names; 0 is none */
+    char codec_settings[PATH_MAX], stage_settings[PATH_MAX], plug_in[PATH_MAX];
     uint64_t roi_radius, bin;
     enum trigger_kind trigger;
     uint64_t threshold;
@@ -128,6 +130,7 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
+    OPTIONS_PLUG_IN = 1 << 24, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
 };
 
 struct command {

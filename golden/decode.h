@@ -4,6 +4,7 @@
 
 #include "common/codec.h"
 #include "common/detector.h"
+#include "common/plug_in.h"
 
 /* What a run's Configure says about one panel's streams. */
 struct stream_layout {
@@ -13,7 +14,12 @@ struct stream_layout {
     struct tiling tiling;      /* raw */
     uint32_t adc_shift;        /* lossless */
     const uint16_t *predicted; /* lossless: rows x cols rounded pedestals */
+    struct plug_in plug_in;    /* a plug-in's codec */
 };
+
+/* For a plug-in's codec, opens its decoder; do it last. plug_in_close() ends it. */
+enum status decode_open(struct stream_layout *layout, uint32_t panel, const char *settings,
+                        struct error *error);
 
 /* Fills rows x cols values in image order: uint16_t where codec_holds_words(), else float. */
 enum status decode_stream(const struct stream_layout *layout, const uint8_t *stream, size_t bytes,

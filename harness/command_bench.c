@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "common/json_file.h"
+#include "common/plug_in.h"
 #include "common/stop.h"
 #include "common/util.h"
 #include "common/version.h"
@@ -58,6 +59,10 @@ static void describe(struct bench *bench, const struct device *gpu)
     printf("GPU: %s\nInput: %" PRIu64 " distinct frames of %u %s panels (%.2f GB) from %s; bound %g keV\n",
            gpu ? gpu->name : "none", emulation->plan.frames, emulation->plan.panels, emulation->detector.name,
            (double)bytes / 1e9, source, options->error_bound);
+    if (options->stage) {
+        json_object_set_new(bench->report, "stage", json_string(stage_names[options->stage]));
+        printf("Every case includes stage %s\n", stage_names[options->stage]);
+    }
 }
 
 static enum status perform(struct bench *bench, struct error *error)

@@ -37,7 +37,10 @@ static enum status decode_values(const struct options *options, struct buffer in
                                    .rows = 1,
                                    .cols = (uint32_t)count,
                                    .error_bound = (float)options->error_bound};
-    return decode_stream(&layout, in.bytes, in.size, out->bytes, error);
+    TRY(decode_open(&layout, 0, options->codec_settings, error));
+    enum status status = decode_stream(&layout, in.bytes, in.size, out->bytes, error);
+    plug_in_close(&layout.plug_in);
+    return status;
 }
 
 static enum status decode(const struct options *options, struct buffer in, struct buffer *out,

@@ -71,23 +71,48 @@ static enum status read_positive(const struct xtc2_block *block, const char *nam
     return STATUS_OK;
 }
 
+static enum status read_text(const struct xtc2_block *block, const char *field, char text[XTC2_NAME_SIZE],
+                             struct error *error)
+{
+    if (!xtc2_find_text(block, field, text))
+        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or is no name", field);
+    return STATUS_OK;
+}
+
 static enum status read_choice(const struct xtc2_block *block, const char *field, const char *const *names,
                                size_t *index, struct error *error)
 {
     char name[XTC2_NAME_SIZE];
-    if (!xtc2_find_text(block, field, name))
-        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or is no name", field);
+    TRY(read_text(block, field, name, error));
     return name_find(name, names, field, index, error) ? STATUS_WRONG_DATA : STATUS_OK;
+}
+
+static const struct xtc2_block *find_plug_ins(const struct xtc2_datagram *configure)
+{
+    return xtc2_find_block(configure, PLUG_IN_XTC2_NAME, "settings");
+}
+
+/* A plug-in that the user has not loaded is no fault of the files. */
+static enum status read_codec(const struct xtc2_block *block, bool with_plug_ins, enum codec *codec,
+                              struct error *error)
+{
+    char name[XTC2_NAME_SIZE];
+    size_t index;
+    uint32_t version;
+    TRY(read_text(block, "codec", name, error));
+    if (name_find(name, codec_names, "codec", &index, error))
+        return with_plug_ins ? plug_in_missing("codec", name, error) : STATUS_WRONG_DATA;
+    *codec = (enum codec)index;
+    if (!codec_plug_ins[index])
+        return read_number(block, "stream_version", codec_stream_version(*codec), codec_stream_version(*codec),
+                           &version, error);
+    TRY(read_number(block, "stream_version", 0, UINT32_MAX, &version, error));
+    return plug_in_check_version(&codec_plug_ins[index]->plug_in, version, error);
 }
 
 static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct stream_layout *layout,
                                struct error *error)
 {
-    size_t codec;
-    TRY(read_choice(block, "codec", codec_names, &codec, error));
-    layout->codec = (enum codec)codec;
-    uint32_t version = codec_stream_version(layout->codec);
-    TRY(read_number(block, "stream_version", version, version, &version, error));
     TRY(read_number(block, "rows", 1, DETECTOR_MAX_PIXELS, &layout->rows, error));
     TRY(read_number(block, "cols", 1, DETECTOR_MAX_PIXELS / layout->rows, &layout->cols, error));
     if (with_raw || layout->codec == CODEC_RAW)
@@ -117,7 +142,9 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
     struct stream_layout *layout = &recording->layouts[record->segment];
     if (layout->rows)
         return FAIL(error, STATUS_WRONG_DATA, "it is declared twice");
+    TRY(read_codec(block, find_plug_ins(configure), &layout->codec, error));
     TRY(read_layout(block, declares_raw(configure, record->detector_name), layout, error));
+    TRY(decode_open(layout, record->segment, recording->plug_ins.codec_settings, error));
     if (!recording->panels) {
         memcpy(recording->detector, record->detector_name, sizeof recording->detector);
         recording->codec = layout->codec;
@@ -252,15 +279,44 @@ static enum status read_selections(struct recording *recording, const struct xtc
     return STATUS_OK;
 }
 
+static enum status read_plug_ins(const struct xtc2_block *block, struct recorded_plug_ins *plug_ins,
+                                 struct error *error)
+{
+    TRY(read_text(block, "codec_settings", plug_ins->codec_settings, error));
+    TRY(read_text(block, "stage", plug_ins->stage, error));
+    TRY(read_text(block, "stage_settings", plug_ins->stage_settings, error));
+    if (!strcmp(plug_ins->stage, stage_names[0]))
+        memset(plug_ins->stage, 0, sizeof plug_ins->stage);
+    return read_number(block, "stage_version", 0, UINT32_MAX, &plug_ins->stage_version, error);
+}
+
+static enum status adopt_plug_ins(struct recording *recording, const struct xtc2_datagram *part, bool first,
+                                  struct error *error)
+{
+    const struct xtc2_block *block = find_plug_ins(part);
+    struct recorded_plug_ins own = {0};
+    struct error cause;
+    if (block && read_plug_ins(block, &own, &cause))
+        return XTC2_FAIL_AT(error, part, block->start, "Configure's plug-in settings: %s", cause.message);
+    if (!first && memcmp(&own, &recording->plug_ins, sizeof own) != 0)
+        return XTC2_FAIL_AT(error, part, part->bytes, "the streams disagree on their plug-in settings");
+    recording->plug_ins = own;
+    return STATUS_OK;
+}
+
 enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
                                struct error *error)
 {
     recording->layouts = calloc(DETECTOR_MAX_PANELS, sizeof *recording->layouts);
     if (!recording->layouts)
         return FAIL_NO_MEMORY(error);
-    for (size_t i = 0; i < configure->stream_count; i++)
-        if (configure->parts[i])
-            TRY(add_panels(recording, configure->parts[i], i, error));
+    for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_datagram *part = configure->parts[i];
+        if (!part)
+            continue;
+        TRY(adopt_plug_ins(recording, part, part == configure->first, error));
+        TRY(add_panels(recording, part, i, error));
+    }
     const struct xtc2_datagram *first = configure->first;
     if (!recording->panels)
         return XTC2_FAIL_AT(error, first, first->bytes,
@@ -275,8 +331,10 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
 
 void recording_free(struct recording *recording)
 {
-    for (size_t panel = 0; recording->layouts && panel < DETECTOR_MAX_PANELS; panel++)
+    for (size_t panel = 0; recording->layouts && panel < DETECTOR_MAX_PANELS; panel++) {
         free((void *)recording->layouts[panel].predicted);
+        plug_in_close(&recording->layouts[panel].plug_in);
+    }
     free(recording->layouts);
     trigger_settings_free(&recording->selection.trigger);
 }

@@ -12,6 +12,13 @@ struct selection {
     uint32_t roi_radius, bin;
 };
 
+/* What a run's plug-ins were told. A file only names them: the user loads them. */
+struct recorded_plug_ins {
+    char codec_settings[XTC2_NAME_SIZE];
+    char stage[XTC2_NAME_SIZE], stage_settings[XTC2_NAME_SIZE]; /* no name for no stage */
+    uint32_t stage_version;
+};
+
 struct recording {
     char detector[XTC2_NAME_SIZE];
     enum codec codec;
@@ -19,6 +26,7 @@ struct recording {
     float error_bound;
     uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
     struct selection selection;        /* zero where Configure has no settings */
+    struct recorded_plug_ins plug_ins;
     struct stream_layout *layouts;     /* by panel; with a tiling wherever raw words can come */
     size_t stream_of_panel[DETECTOR_MAX_PANELS];
 };
@@ -52,6 +60,11 @@ static inline bool recording_lists_peaks(const struct recording *recording)
 static inline bool recording_has_trigger(const struct recording *recording)
 {
     return recording->selection.trigger.kind != TRIGGER_NONE;
+}
+
+static inline bool recording_has_stage(const struct recording *recording)
+{
+    return recording->plug_ins.stage[0];
 }
 
 static inline size_t recording_pixels(const struct recording *recording)

@@ -46,16 +46,23 @@ enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *g
     struct reduce_job reduced, raw;
     bool adds_raw = run_adds_raw(gate->run);
     TRY(describe(&reduced, gate->run->options->codec, gate, error));
+    TRY(plug_ins_open(&batches->plug_ins, gate->run->device, gate->run->options, &reduced, gate->sizing.batch, error));
     if (adds_raw)
         TRY(describe(&raw, CODEC_RAW, gate, error));
     for (struct batch *batch = batches; batch < batches + BATCH_SLOTS; batch++) {
         TRY(open_encoding(&batch->reduced, &reduced, gate, error));
         batch->reduced.job.timestamps = batch->timestamps;
+        batch->plug_ins = batches->plug_ins;
         if (adds_raw)
             TRY(open_encoding(&batch->raw, &raw, gate, error));
         TRY(open_stages(batch, gate, error));
     }
     return STATUS_OK;
+}
+
+void batches_close(struct batch batches[BATCH_SLOTS])
+{
+    plug_ins_close(batches->plug_ins);
 }
 
 static void select_events(struct batch *batch, const struct gate *gate, uint64_t first)
@@ -88,7 +95,8 @@ static enum status encode(struct batch *batch, struct device *device, struct err
         TRY(peaks_list(batch->peak_finder, batch->queue, &values, &job->peaks, error));
     if (!codec_holds_words(job->codec))
         job->frames = values;
-    TRY(reducer_ops(device)->encode(device, batch->queue, job, error));
+    TRY(batch->plug_ins ? plug_ins_encode(batch->plug_ins, batch->queue, job, error)
+                        : reducer_ops(device)->encode(device, batch->queue, job, error));
     return batch->raw.job.frames.events
                ? reducer_ops(device)->encode(device, batch->queue, &batch->raw.job, error)
                : STATUS_OK;
@@ -124,6 +132,7 @@ static enum status fetch(struct batch *batch, const struct encoding *encoding, c
 enum status batch_fetch(struct batch *batch, const struct device *device, uint64_t *bytes,
                         struct error *error)
 {
+    TRY(plug_ins_check_streams(batch->plug_ins, &batch->reduced.job, error));
     TRY(fetch(batch, &batch->reduced, device, bytes, error));
     TRY(fetch(batch, &batch->raw, device, bytes, error));
     return device->ops->set_mark(batch->queue, batch->copied, error);

@@ -1,7 +1,7 @@
 /* Decided events on their way through the reduce stage to the recorder. */
 #pragma once
 
-#include "pipeline/reduce/job.h"
+#include "pipeline/reduce/plug_ins.h"
 #include "pipeline/trigger/gate.h"
 
 struct encoding {
@@ -17,12 +17,15 @@ struct batch {
     struct encoding raw; /* of the prescaled ones among them; without events where the run adds none */
     struct common_mode *common_mode;
     void *peak_finder;
+    struct plug_ins *plug_ins; /* one for all batches; NULL without any */
 
     struct device_queue *queue;
     struct device_mark *read, *assembled, *copied;
 };
 
+/* Close them after failure too, and before the device. */
 enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *gate, struct error *error);
+void batches_close(struct batch batches[BATCH_SLOTS]);
 
 /* Takes the decided positions from `first` on, as many as fit, and queues the work up to mark `assembled`. */
 enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first, struct error *error);

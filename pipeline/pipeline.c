@@ -148,6 +148,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     pipeline->run = run;
     enum status status = serve(pipeline, stats, error);
     recorder_close(pipeline->recorder);
+    batches_close(pipeline->batches);
     gate_close(&pipeline->gate);
     free(pipeline);
     return status;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/plug_in.h"
 #include "common/text.h"
 
 const char *const path_names[] = {"resident", "pcie", "cpu", NULL};
@@ -31,8 +32,12 @@ void work_apply(size_t work, struct options *options)
 static enum status add_item(char *item, bool has_gpu, struct choice *choice, struct error *error)
 {
     const char *work_names[WORKS + 1] = {NULL};
-    for (size_t i = 0; i < WORKS; i++)
-        work_names[i] = work_name(i);
+    size_t works[WORKS], count = 0;
+    for (size_t i = 0; i < WORKS; i++) {
+        works[count] = i;
+        work_names[count] = work_name(i);
+        count += work_name(i) != NULL;
+    }
     size_t path = PATHS, work = WORKS;
     char *slash = strchr(item, '/');
     if (slash) {
@@ -46,7 +51,7 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
         return FAIL(error, STATUS_HOST, "%s needs a GPU", item);
     for (size_t i = 0; i < PATHS; i++)
         for (size_t j = 0; j < WORKS; j++)
-            choice->cases[i][j] |= (path == PATHS || path == i) && (work == WORKS || work == j);
+            choice->cases[i][j] |= (path == PATHS || path == i) && (work == WORKS || works[work] == j);
     return STATUS_OK;
 }
 
@@ -59,7 +64,7 @@ static bool is_usual(const struct options *options, bool has_gpu, enum path path
         return false;
     if (options->trigger != TRIGGER_NONE)
         return trigger_of(work) == options->trigger;
-    if (options_given(options, "codec"))
+    if (options_given(options, "codec") || options_use_plug_ins(options))
         return work == options->codec;
     return path != PATH_CPU || !has_gpu || work == CODEC_PACK || work == CODEC_SZ3;
 }
@@ -83,6 +88,7 @@ enum status choice_make(const struct options *options, bool has_gpu, struct choi
             bool *chosen = &choice->cases[path][work];
             *chosen = options->cases[0] ? *chosen : is_usual(options, has_gpu, path, work);
             *chosen &= path == PATH_CPU ? options->backend != BACKEND_CUDA : has_gpu;
+            *chosen &= work_name(work) != NULL;
             any |= *chosen;
         }
     }

@@ -25,6 +25,7 @@ struct choice {
 
 extern const char *const path_names[];
 
+/* NULL for the place of a plug-in that is not loaded. */
 const char *work_name(size_t work);
 
 /* Sets the codec and the trigger. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/plug_in.h"
 #include "common/util.h"
 #include "pipeline/calibrate/calibration.h"
 
@@ -17,6 +18,7 @@ enum names_id {
     ID_SETTINGS = 768,
     ID_DECISION,
     ID_PEAKS,
+    ID_PLUG_INS,
 };
 
 typedef void record_writer(struct xtc2_builder *builder, const struct xtc2_record *record);
@@ -86,6 +88,20 @@ static void settings_info(struct xtc2_builder *builder, record_writer *write, co
         {"weights", XTC2_U8, 1, {(uint32_t)trigger->weights_bytes}, trigger->weights},
     };
     trigger_record(builder, write, ID_SETTINGS, "settings", run->ranks->rank, entries, COUNT_OF(entries));
+}
+
+static void plug_in_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run)
+{
+    const struct options *options = run->options;
+    const uint32_t version = options->stage ? stage_plug_ins[options->stage]->plug_in.version : 0;
+    const struct xtc2_entry entries[] = {
+        text("codec_settings", codec_plug_ins[options->codec] ? options->codec_settings : ""),
+        text("stage", stage_names[options->stage]),
+        scalar("stage_version", XTC2_U32, &version),
+        text("stage_settings", options->stage ? options->stage_settings : ""),
+    };
+    write(builder, &(struct xtc2_record){ID_PLUG_INS, PLUG_IN_XTC2_NAME, PLUG_IN_XTC2_NAME, "", "settings", 1 << 16,
+                                         run->ranks->rank, entries, COUNT_OF(entries)});
 }
 
 static void decision_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment, uint32_t keep,
@@ -188,6 +204,10 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
     free(predicted);
     settings_info(builder, xtc2_build_names, run);
     settings_info(builder, xtc2_build_data, run);
+    if (options_use_plug_ins(run->options)) {
+        plug_in_info(builder, xtc2_build_names, run);
+        plug_in_info(builder, xtc2_build_data, run);
+    }
     if (run->trigger->kind != TRIGGER_NONE)
         decision_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
     if (run_lists_peaks(run))

@@ -48,6 +48,11 @@ static bool is_new(struct hash_sink *sink, uint64_t checksum)
     return true;
 }
 
+static bool streams_vary(const struct options *options)
+{
+    return codec_varies_by_event(options->codec) || options->stage;
+}
+
 static bool is_sampled(struct hash_sink *sink, const struct arrival *arrival)
 {
     uint64_t number = sink->written[arrival_is_prescaled(arrival)]++;
@@ -115,7 +120,7 @@ static enum status record_event(void *state, struct run_writer *writer, const st
 {
     struct hash_sink *sink = state;
     uint64_t checksum = checksum_of(sink->run, event);
-    if (codec_varies_by_event(sink->run->options->codec) ? is_sampled(sink, event->arrival)
+    if (streams_vary(sink->run->options) ? is_sampled(sink, event->arrival)
                                                          : is_new(sink, checksum))
         TRY(keep(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
@@ -148,7 +153,7 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
         return FAIL_NO_MEMORY(error);
 
     /* A lockstep run only waits while the store is written out, but a paced one would have dead time. */
-    uint64_t expected = codec_varies_by_event(run->options->codec) ? USUAL_SAMPLE : shape->slots;
+    uint64_t expected = streams_vary(run->options) ? USUAL_SAMPLE : shape->slots;
     uint64_t pool_bytes = shape->paced ? expected * most_event_bytes : 0;
     sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));

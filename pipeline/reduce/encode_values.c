@@ -3,19 +3,21 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "pipeline/reduce/plug_ins.h"
 #include "pipeline/reduce/reducer.h"
 
 enum {
     MOST_VALUES = 40000000 /* the GPU keeps a stream's chunk offsets in shared memory */
 };
 
-static enum status encode_on(struct device *device, const struct options *options, const float *values,
+static enum status encode_on(struct device *device, struct plug_ins **plug_ins, const struct options *options, const float *values,
                              size_t count, uint8_t **stream, size_t *bytes, struct error *error)
 {
     struct reduce_job job;
     uint8_t *input;
     struct frames frames = frames_of_shape(1, 1, (uint32_t)count);
     reducer_describe(&job, options->codec, options, &frames);
+    TRY(plug_ins_open(plug_ins, device, options, &job, 1, error));
     TRY(device_acquire(device, RESOURCE_MEMORY, sizeof(float) * CHUNK_VALUES * job.frames.chunks, &input,
                        error));
     TRY(device_copy(device, NULL, input, values, count * sizeof(float), error));
@@ -26,9 +28,10 @@ static enum status encode_on(struct device *device, const struct options *option
     /* Bare values have no time, and different frames must still get different dither. */
     const uint64_t timestamp = XXH3_64bits(values, count * sizeof(float));
     job.timestamps = &timestamp;
-    TRY(reducer_ops(device)->encode(device, NULL, &job, error));
+    TRY(*plug_ins ? plug_ins_encode(*plug_ins, NULL, &job, error) : reducer_ops(device)->encode(device, NULL, &job, error));
     TRY(reducer_ops(device)->assemble(NULL, &job, error));
     TRY(device->ops->finish(NULL, error));
+    TRY(plug_ins_check_streams(*plug_ins, &job, error));
 
     *bytes = job.results->digest.bytes;
     *stream = malloc(*bytes);
@@ -54,10 +57,12 @@ enum status encode_values(const struct options *options, const float *values, si
         return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, MOST_VALUES);
     struct workers *workers;
     struct device device;
+    struct plug_ins *plug_ins = NULL;
     TRY(workers_create(1, &workers, error));
     enum status status = device_open(&device, options, workers, ALONE_ON_HOST, error);
     if (!status)
-        status = encode_on(&device, options, values, count, stream, bytes, error);
+        status = encode_on(&device, &plug_ins, options, values, count, stream, bytes, error);
+    plug_ins_close(plug_ins);
     device_close(&device);
     workers_destroy(workers);
     return status;

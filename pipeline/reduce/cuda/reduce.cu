@@ -11,7 +11,7 @@ CodecKernels kernels_of(enum codec codec)
     static CodecKernels (*const table[])() = {raw_kernels,      calib_kernels, pack_kernels,
                                               lc_kernels,       pfpl_kernels,  sz3_kernels,
                                               lossless_kernels, pack_kernels,  pack_kernels};
-    static_assert(sizeof table / sizeof *table == CODEC_COUNT);
+    static_assert(sizeof table / sizeof *table == CODEC_FIRST_PLUG_IN);
     return table[codec]();
 }
 
@@ -40,6 +40,8 @@ enum status encode(device *device, device_queue *queue, const reduce_job *job, s
 
 enum status assemble(device_queue *queue, const reduce_job *job, struct error *error)
 {
+    if (codec_plug_ins[job->codec])
+        return STATUS_OK; /* plug_ins_encode() has done it */
     if (job->codec == CODEC_ROIBIN) {
         const reduce_job rest = roibin_rest(*job);
         return assemble(queue, &rest, error);
