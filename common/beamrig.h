@@ -32,7 +32,7 @@ enum beamrig_status {
 struct beamrig_card;
 
 /* The library's release, such as "0.1.0". */
-const char *beamrig_version(void);
+const char *beamrig_release(void);
 
 /* Why this thread's last call that did not give BEAMRIG_OK did not. Valid until its next such call. */
 const char *beamrig_last_error(void);

@@ -12,6 +12,7 @@ static enum status verify(const struct options *options, const struct selection 
         .codec = options_given(options, "codec") ? options->codec : CODEC_COUNT,
         .error_bound = options_given(options, "error-bound") ? (float)options->error_bound : 0,
         .selection = selection,
+        .codec_settings = options->codec_settings[0] ? options->codec_settings : NULL,
     };
     if (options->json[0])
         TRY(output_check_file(options, options->json, error));

@@ -126,6 +126,7 @@ static enum status check_written(struct verifier *verifier, const struct xtc2_ev
                                  const struct sent_event *sent)
 {
     enum check_depth least = CHECKED_BY_PIXELS;
+    stage_note_written(verifier, sent->frame, event->timestamp);
     for (size_t stream = 0; stream < event->stream_count; stream++) {
         enum check_depth depth = NOT_CHECKED;
         TRY(check_stream(verifier, event, stream, sent, &depth));

@@ -20,6 +20,7 @@ struct job {
     uint32_t panel;
     bool prescaled; /* the raw words that come besides the codec's stream */
     bool *wrong;
+    struct stage_window window;
     uint8_t *stream; /* a copy, since the reader moves on */
     size_t stream_size, stream_capacity;
 
@@ -99,6 +100,8 @@ static enum status make_images(const struct verifier *verifier, const struct job
                           error));
     if (holds_words(verifier, job))
         return golden_read_words(verifier->golden, job->frame, job->panel, images->expected, error);
+    if (verifier->stage)
+        return stage_expect(verifier, &job->window, job->panel, images->expected, error);
     if (recording->codec != CODEC_ROIBIN)
         return golden_read_values(verifier->golden, job->frame, job->panel, images->expected, error);
     TRY(golden_read_values(verifier->golden, job->frame, job->panel, images->calibrated, error));
@@ -265,6 +268,7 @@ enum status pixels_queue(struct verifier *verifier, const struct event_part *par
             job->panel = panel;
             job->prescaled = prescaled;
             job->wrong = wrong;
+            job->window = verifier->stage_window;
             TRY(queue_stream(verifier, stream));
         }
     return halt_on_failure(verifier);

@@ -75,6 +75,9 @@ json_t *verdict_to_json(const struct verdict *verdict)
                                 (json_int_t)verdict->decisions_compared, "codec", verdict->codec,
                                 "error_bound", verdict->error_bound, "unit", verdict->unit, "against",
                                 verdict->against_promise ? "promise" : "golden");
+    if (verdict->stage)
+        json_object_update_new(checked, json_pack("{ss ss sf}", "against", "stage", "stage", verdict->stage,
+                                                  "stage_tolerance", verdict->stage_tolerance));
     if (verdict->events_unsampled)
         json_object_set_new(checked, "header_only", json_integer((json_int_t)verdict->events_unsampled));
     json_t *json =
@@ -149,6 +152,9 @@ static void print_error(const struct verdict *verdict, FILE *to)
         fprintf(to, "bound %.7g\n", verdict->error_bound);
     else
         fputs("compared bit for bit\n", to);
+    if (verdict->stage)
+        fprintf(to, "           against the reference of stage %s, which adds %.7g keV to the bound\n",
+                verdict->stage, verdict->stage_tolerance);
 }
 
 static void print_findings(const struct verdict *verdict, FILE *to)

@@ -35,6 +35,13 @@ struct twin_panel {
     struct peak *peaks;
 };
 
+/* The written events on which a plug-in stage's result for the last of them depends. */
+struct stage_window {
+    uint32_t events;
+    uint64_t first_number;
+    uint64_t frames[BEAMRIG_MOST_WINDOW], timestamps[BEAMRIG_MOST_WINDOW];
+};
+
 enum check_depth {
     NOT_CHECKED,
     CHECKED_BY_HEADER, /* outside the hash sink's sample */
@@ -67,6 +74,8 @@ struct verifier {
 
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
     struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
+    struct stage_check *stage;  /* NULL without one */
+    struct stage_window stage_window;
     bool wrong_unheeded;        /* the `wrong` of callers that need no answer */
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
@@ -118,6 +127,18 @@ enum status twins_create(struct verifier *verifier);
 /* A frame's panels. */
 const struct twin_panel *twins_of(const struct verifier *verifier, uint64_t frame);
 void twins_destroy(struct verifier *verifier);
+
+/* stage.c */
+
+enum status stage_create(struct verifier *verifier);
+void stage_destroy(struct stage_check *check);
+
+/* Moves the verifier's window on to this event. */
+void stage_note_written(struct verifier *verifier, uint64_t frame, uint64_t timestamp);
+
+/* Workers may call it at once. */
+enum status stage_expect(const struct verifier *verifier, const struct stage_window *window, uint32_t panel,
+                         float *expected, struct error *error);
 
 /* contents.c */
 

@@ -45,6 +45,9 @@ static void adopt_configure(struct verifier *verifier)
     if (request->codec != CODEC_COUNT && request->codec != recording->codec)
         verifier_fail(verifier, "configure", NO_EVENT, "the files use codec %s, not %s", verdict->codec,
                       codec_names[request->codec]);
+    if (request->codec_settings && strcmp(request->codec_settings, recording->plug_ins.codec_settings) != 0)
+        verifier_fail(verifier, "configure", NO_EVENT, "the files' codec-settings are '%s', not '%s'",
+                      recording->plug_ins.codec_settings, request->codec_settings);
     struct error cause;
     if (request->selection &&
         selection_compare(&recording->selection, request->selection, recording->codec, &cause))
@@ -77,6 +80,7 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
         stream->configure_size = part->size;
     }
     TRY(twins_create(verifier));
+    TRY(stage_create(verifier));
     return pixels_create(verifier);
 }
 
@@ -154,6 +158,7 @@ enum status verify_run(const struct verify_request *request, struct verdict *ver
     }
     pixels_destroy(verifier.pixels);
     twins_destroy(&verifier);
+    stage_destroy(verifier.stage);
     free(verifier.search.missing);
     recording_free(&verifier.recording);
     xtc2_run_close(verifier.run);

@@ -15,6 +15,7 @@ struct verify_request {
     const struct selection *selection; /* the files must state these settings; NULL: any */
     const char *sample_path;           /* HDF5 file for the first wrong panel, else the worst one; or NULL */
     struct workers *workers;
+    const char *codec_settings; /* the files must state these; NULL: any */
 };
 
 struct ledger {
@@ -40,6 +41,8 @@ struct verdict {
     const char *unit;     /* of max_error, once codec is known */
     double error_bound;   /* that the pixels were judged by; 0 is bit for bit */
     bool against_promise; /* roibin's, in place of the golden values */
+    const char *stage;    /* whose reference stands in for the golden values; or NULL */
+    double stage_tolerance; /* part of error_bound */
     double ratio, max_error;
     double event_ratio;     /* without Configure and the other transitions */
     uint64_t failure_count; /* a pass has none */

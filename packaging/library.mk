@@ -1,0 +1,20 @@
+# libbeamrig, its header and its pkg-config file (docs/library.md).
+
+SONAME := libbeamrig.so.1
+EXPORTS := pipeline/api/exports.map
+
+all: $(BUILD)/lib/libbeamrig.so $(BUILD)/include/beamrig.h $(BUILD)/lib/pkgconfig/beamrig.pc
+
+$(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/pipeline/api/%,$(OBJECTS)) $(ARCHIVE) $(EXPORTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=$(EXPORTS),--no-undefined,--as-needed \
+		-o $@ $(filter-out $(EXPORTS),$^) $(LIBS)
+
+$(BUILD)/lib/libbeamrig.so: $(BUILD)/lib/$(SONAME)
+	@ln -sf $(SONAME) $@
+
+$(BUILD)/include/beamrig.h: common/beamrig.h
+	@install -D -m 644 $< $@
+
+$(BUILD)/lib/pkgconfig/beamrig.pc: pipeline/api/beamrig.pc.in Makefile
+	@mkdir -p $(@D)
+	@sed 's/@VERSION@/$(VERSION)/' $< > $@
