@@ -44,8 +44,14 @@ ldd "$build"/{bin,tests}/* | awk '$2 == "=>" { print $3 }' | sort -u | while rea
 done
 # A plug-in loads the host's own MPI, which has to match the host's mpirun.
 for plug_in in "$build"/lib/*.so; do
-    install --strip "$plug_in" "$tree/lib"
+    [[ -L $plug_in ]] || install --strip "$plug_in" "$tree/lib"
 done
+for library in "$build"/lib/libbeamrig.so.*; do
+    add_program "$library" lib
+    ln -s "$(basename "$library")" "$tree/lib/libbeamrig.so"
+done
+cp -r "$build/lib/pkgconfig" "$tree/lib"
+cp -r "$build/include" "$tree"
 cp -r "$build/share" "$source/docs" "$source/LICENSE" "$source/packaging/NOTICE" "$tree"
 add_notice librandom123-dev
 cp -rL /usr/share/common-licenses "$tree/licenses"
