@@ -146,12 +146,12 @@ struct beamrig_setup {
     uint32_t first_panel, panels; /* that this state serves, in the whole detector */
     uint32_t most_events;         /* in a batch of the pipeline */
     float error_bound;            /* keV */
-    const char *settings;         /* --codec-settings or --stage-settings; never NULL, and gone after open() */
+    const char *settings; /* --codec-settings or --stage-settings; never NULL, and gone after open() */
 };
 
 /* Calibrated frames in keV, each rows x cols values, row by row. Panel p of event e starts at
- * values + (e * panels + p) * stride; leave alone what lies between frames. All is gone after the call, or for
- * the GPU's memory after the work that the call has queued. */
+ * values + (e * panels + p) * stride; leave alone what lies between frames. All is gone after the call, or
+ * for the GPU's memory after the work that the call has queued. */
 struct beamrig_batch {
     uint32_t size;
     uint32_t events;

@@ -134,7 +134,8 @@ static enum status settle_scene_settings(struct options *options, const char *co
     return STATUS_OK;
 }
 
-/* Before any option is read, since plug-ins add choices. What the flag names is what the user wants tested. */
+/* Before any option is read, since plug-ins add choices. What the flag names is what the user wants tested.
+ */
 static enum status load_plug_ins(const struct command *command, const char *list, struct options *options,
                                  struct error *error)
 {

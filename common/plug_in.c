@@ -30,8 +30,8 @@ static enum status check_head(const struct beamrig_plug_in *head, const char *co
                     head->table_version, BEAMRIG_PLUG_IN_VERSION);
     const char *name = head->name ? head->name : "";
     if (!strspn(name, LETTERS) || name[strspn(name, LETTERS "0123456789_")] || strlen(name) > LONGEST_NAME)
-        return FAIL(error, STATUS_BAD_INPUT, "its name '%s' is not 1 to %d of a-z, 0-9 and _ with a letter first",
-                    name, LONGEST_NAME);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "its name '%s' is not 1 to %d of a-z, 0-9 and _ with a letter first", name, LONGEST_NAME);
     /* Files and the benchmark use these beside the codecs' names. */
     if (!name_find(name, names, "", place, error) || !name_find(name, trigger_names, "", place, error) ||
         !strcmp(name, XTC2_LAYOUT_ALGORITHM))
@@ -84,7 +84,8 @@ static enum status load(const char *typed, struct error *error)
     const struct beamrig_codec *codec = dlsym(object, "beamrig_codec_plug_in");
     const struct beamrig_stage *stage = dlsym(object, "beamrig_stage_plug_in");
     if (!codec && !stage)
-        return FAIL(error, STATUS_BAD_INPUT, "it exports neither beamrig_codec_plug_in nor beamrig_stage_plug_in");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "it exports neither beamrig_codec_plug_in nor beamrig_stage_plug_in");
     if (codec)
         TRY(add_codec(codec, error));
     return stage ? add_stage(stage, error) : STATUS_OK;
@@ -118,12 +119,14 @@ enum status plug_in_find_name(const char *name, const char *const *names, const 
                 names == codec_names || names == stage_names ? "; --plug-in FILE.so adds your own" : "");
 }
 
-enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_t recorded, struct error *error)
+enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_t recorded,
+                                  struct error *error)
 {
     if (recorded == plug_in->version)
         return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "the files come from version %u of '%s', and the plug-in is version %u",
-                recorded, plug_in->name, plug_in->version);
+    return FAIL(error, STATUS_BAD_INPUT,
+                "the files come from version %u of '%s', and the plug-in is version %u", recorded,
+                plug_in->name, plug_in->version);
 }
 
 static enum status check_settings(const char *kind, const struct beamrig_setup *setup, struct error *error)

@@ -1,5 +1,5 @@
-/* Loads and opens a site's own codecs and stages (docs/plug-ins.md). Loaded code belongs to the process, and so
- * do the lists of it; they are filled while the command line is read, before any thread starts. */
+/* Loads and opens a site's own codecs and stages (docs/plug-ins.md). Loaded code belongs to the process, and
+ * so do the lists of it; they are filled while the command line is read, before any thread starts. */
 #pragma once
 
 #include <string.h>
@@ -22,8 +22,10 @@ enum status plug_in_find_name(const char *name, const char *const *names, const 
 
 /* For what a recording asks for. */
 #define plug_in_missing(what, name, error)                                                                   \
-    FAIL(error, STATUS_BAD_INPUT, "%s '%s' comes from a plug-in; name its shared object with --plug-in", what, name)
-enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_t recorded, struct error *error);
+    FAIL(error, STATUS_BAD_INPUT, "%s '%s' comes from a plug-in; name its shared object with --plug-in",     \
+         what, name)
+enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_t recorded,
+                                  struct error *error);
 
 /* An open codec or stage. All zero is a closed one. */
 struct plug_in {

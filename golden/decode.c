@@ -96,7 +96,8 @@ static enum status count_plug_in(enum codec codec, const uint8_t *stream, size_t
                                  struct error *error)
 {
     if (!codec_plug_ins[codec]->count_values)
-        return FAIL(error, STATUS_BAD_INPUT, "the plug-in has no count_values, so it decodes only whole runs");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the plug-in has no count_values, so it decodes only whole runs");
     *values = 0;
     const char *complaint = codec_plug_ins[codec]->count_values(stream, bytes, values);
     return complaint ? MALFORMED(error, "%s", complaint) : STATUS_OK;
@@ -106,7 +107,8 @@ static enum status decode_plug_in(const struct stream_layout *layout, const uint
                                   float *values, struct error *error)
 {
     plug_in_blank(values, layout_pixels(layout));
-    const char *complaint = codec_plug_ins[layout->codec]->decode(layout->plug_in.state, stream, bytes, values);
+    const char *complaint =
+        codec_plug_ins[layout->codec]->decode(layout->plug_in.state, stream, bytes, values);
     return complaint ? MALFORMED(error, "%s", complaint) : STATUS_OK;
 }
 
@@ -115,8 +117,9 @@ enum status decode_open(struct stream_layout *layout, uint32_t panel, const char
 {
     if (!codec_plug_ins[layout->codec])
         return STATUS_OK;
-    const struct beamrig_setup setup = {sizeof setup, BEAMRIG_USE_TO_CHECK, layout->rows, layout->cols, panel, 1, 1,
-                                        layout->error_bound, settings};
+    const struct beamrig_setup setup = {
+        sizeof setup, BEAMRIG_USE_TO_CHECK, layout->rows, layout->cols, panel, 1, 1, layout->error_bound,
+        settings};
     return plug_in_open_codec(&layout->plug_in, layout->codec, &setup, error);
 }
 
@@ -130,7 +133,9 @@ static enum status name_codec(enum status status, enum codec codec, struct error
 enum status decode_count_values(enum codec codec, const uint8_t *stream, size_t bytes, uint64_t *values,
                                 struct error *error)
 {
-    enum status status = codec_plug_ins[codec] ? count_plug_in(codec, stream, bytes, values, error) : decoders[codec].count(codec, (struct cursor){stream, bytes, 0}, values, error);
+    enum status status = codec_plug_ins[codec]
+                             ? count_plug_in(codec, stream, bytes, values, error)
+                             : decoders[codec].count(codec, (struct cursor){stream, bytes, 0}, values, error);
     if (!status && (*values == 0 || *values > UINT32_MAX))
         status = MALFORMED(error, "it claims %" PRIu64 " values, outside 1 to %u", *values, UINT32_MAX);
     return name_codec(status, codec, error);

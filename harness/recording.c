@@ -104,8 +104,8 @@ static enum status read_codec(const struct xtc2_block *block, bool with_plug_ins
         return with_plug_ins ? plug_in_missing("codec", name, error) : STATUS_WRONG_DATA;
     *codec = (enum codec)index;
     if (!codec_plug_ins[index])
-        return read_number(block, "stream_version", codec_stream_version(*codec), codec_stream_version(*codec),
-                           &version, error);
+        return read_number(block, "stream_version", codec_stream_version(*codec),
+                           codec_stream_version(*codec), &version, error);
     TRY(read_number(block, "stream_version", 0, UINT32_MAX, &version, error));
     return plug_in_check_version(&codec_plug_ins[index]->plug_in, version, error);
 }

@@ -27,7 +27,7 @@ struct recording {
     uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
     struct selection selection;        /* zero where Configure has no settings */
     struct recorded_plug_ins plug_ins;
-    struct stream_layout *layouts;     /* by panel; with a tiling wherever raw words can come */
+    struct stream_layout *layouts; /* by panel; with a tiling wherever raw words can come */
     size_t stream_of_panel[DETECTOR_MAX_PANELS];
 };
 

@@ -46,7 +46,8 @@ enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *g
     struct reduce_job reduced, raw;
     bool adds_raw = run_adds_raw(gate->run);
     TRY(describe(&reduced, gate->run->options->codec, gate, error));
-    TRY(plug_ins_open(&batches->plug_ins, gate->run->device, gate->run->options, &reduced, gate->sizing.batch, error));
+    TRY(plug_ins_open(&batches->plug_ins, gate->run->device, gate->run->options, &reduced, gate->sizing.batch,
+                      error));
     if (adds_raw)
         TRY(describe(&raw, CODEC_RAW, gate, error));
     for (struct batch *batch = batches; batch < batches + BATCH_SLOTS; batch++) {

@@ -10,7 +10,7 @@ from rig import PREFIX, ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
 LIBRARY = PREFIX / "lib"
-NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+NVCC = shutil.which(os.environ.get("NVCC", "nvcc")) or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
 def package_flags(*which, prefix=PREFIX):
@@ -29,7 +29,16 @@ def build(source, out, *words, cuda=False):
     if cuda:
         command = [NVCC, "-x", "cu", "-arch=sm_80", "-Werror", "all-warnings", "-Xcompiler", "-fPIC"]
     else:
-        command = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fPIC", "-fvisibility=hidden"]
+        command = [
+            "cc",
+            "-std=c99",
+            "-pedantic",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-fPIC",
+            "-fvisibility=hidden",
+        ]
     command += ["-O1", source, "-o", out, *words, "-lm"]
     if plug_in:
         command += ["-shared", *package_flags("--cflags")]

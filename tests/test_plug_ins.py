@@ -43,7 +43,9 @@ def golden_values(run_folder):
 
 
 def running_mean(frames, window):
-    return np.stack([frames[max(0, i + 1 - window) : i + 1].mean(axis=0, dtype="f8") for i in range(len(frames))])
+    return np.stack(
+        [frames[max(0, i + 1 - window) : i + 1].mean(axis=0, dtype="f8") for i in range(len(frames))]
+    )
 
 
 def files_of(run_folder):
@@ -57,7 +59,9 @@ def test_the_example_codec_is_run_judged_and_exported(tmp_path, example, backend
     values, step = golden_values(tmp_path), np.float32(1.99) * np.float32(0.1)
     bins = np.rint(values / step)
     assert 0 < (abs(bins) > 127).mean() < 0.9
-    np.testing.assert_array_equal(exported(tmp_path, plug_in=codec), np.where(abs(bins) > 127, values, bins * step))
+    np.testing.assert_array_equal(
+        exported(tmp_path, plug_in=codec), np.where(abs(bins) > 127, values, bins * step)
+    )
 
 
 @pytest.mark.parametrize("codec", ["calib", "dither"])
@@ -66,7 +70,9 @@ def test_the_example_stage_averages(tmp_path, example, backend, codec):
     checked = run(tmp_path, plug_in=example("average_stage"), **options, **SMALL)["checked"]
     assert (checked["against"], checked["stage"], checked["decoded"]) == ("stage", "average", 7)
     bound = 0.5 * (codec == "dither") + 1e-3
-    np.testing.assert_allclose(exported(tmp_path), running_mean(golden_values(tmp_path), 3), rtol=1e-6, atol=bound)
+    np.testing.assert_allclose(
+        exported(tmp_path), running_mean(golden_values(tmp_path), 3), rtol=1e-6, atol=bound
+    )
 
 
 @pytest.mark.gpu
@@ -74,7 +80,9 @@ def test_the_example_stage_averages(tmp_path, example, backend, codec):
 def test_the_back_ends_write_the_same_files(tmp_path, plug_in, stage_on_gpu, codec_on_gpu):
     both = f"{plug_in('average_stage', cuda=stage_on_gpu)},{plug_in('bytes_codec', cuda=codec_on_gpu)}"
     for backend in ("cpu", "cuda"):
-        run(tmp_path / backend, plug_in=both, backend=backend, error_bound=0.1, common_mode="7,3,200", **SMALL)
+        run(
+            tmp_path / backend, plug_in=both, backend=backend, error_bound=0.1, common_mode="7,3,200", **SMALL
+        )
     assert files_of(tmp_path / "cpu") == files_of(tmp_path / "cuda")
     log = "".join(path.read_text() for path in (tmp_path / "cuda").rglob("*.log"))
     assert ("runs on the host" in log) == (not stage_on_gpu or not codec_on_gpu)
@@ -88,7 +96,9 @@ def test_the_examples_built_for_cuda_still_serve_a_host_without_a_gpu(tmp_path, 
 
 def test_a_stage_sees_only_the_written_events(tmp_path, example, backend):
     options = {"events": 6, "hit_fraction": 0.5, "trigger": "peaks", "prescale": 5, "backend": backend}
-    ledger = run(tmp_path, plug_in=example("average_stage"), stage_settings=2, codec="calib", **options)["ledger"]
+    ledger = run(tmp_path, plug_in=example("average_stage"), stage_settings=2, codec="calib", **options)[
+        "ledger"
+    ]
     assert ledger["vetoed"] > 0
     assert ledger["written"] > 2
 
@@ -102,12 +112,20 @@ def test_the_hash_sink_vouches_by_checksum_unless_streams_vary(tmp_path, example
     options = SMALL | {"events": 64, "pool": 4, "sink": "hash", "backend": backend}
     checked = run(tmp_path / "codec", plug_in=example("bytes_codec"), **options)["checked"]
     assert (checked["decoded"], checked["checksummed"]) == (4, 60)
-    checked = run(tmp_path / "stage", plug_in=example("average_stage"), stage_settings=3, **options)["checked"]
+    checked = run(tmp_path / "stage", plug_in=example("average_stage"), stage_settings=3, **options)[
+        "checked"
+    ]
     assert (checked["decoded"], checked["header_only"]) == (48, 16)
 
 
 def test_a_codec_that_varies_by_event_must_say_so(tmp_path, plug_in):
-    options = SMALL | {"pool": 2, "sink": "hash", "stage": "none", "codec_settings": "varies", "backend": "cpu"}
+    options = SMALL | {
+        "pool": 2,
+        "sink": "hash",
+        "stage": "none",
+        "codec_settings": "varies",
+        "backend": "cpu",
+    }
     result = run(tmp_path / "silent", plug_in=plug_in("faulty"), status=1, **options)
     assert result["failures"][0]["check"] == "checksum"
     run(tmp_path / "frank", plug_in=plug_in("faulty", "FLAGS=BEAMRIG_CODEC_VARIES_BY_EVENT"), **options)
@@ -140,7 +158,10 @@ def test_the_benchmark_takes_it(tmp_path, plug_in):
         ({"codec_settings": "skips-a-pixel"}, "event 0, panel 0, row 36, column 130"),
         ({"codec_settings": "refuses"}, "event 0, panel 0: faulty stream: not mine"),
         ({"codec_settings": "gives-up"}, "codec faulty failed in the batch from written event"),
-        ({"codec_settings": "too-long"}, "gave panel 1 a stream whose size is not 1 to its most_bytes, 19389"),
+        (
+            {"codec_settings": "too-long"},
+            "gave panel 1 a stream whose size is not 1 to its most_bytes, 19389",
+        ),
         ({"stage_settings": "drifts", "codec": "calib"}, "event 0, panel 0, row 0, column 0"),
         ({"stage_settings": "gives-up"}, "stage faulty failed in the batch from written event 0 on: no luck"),
     ],
@@ -200,10 +221,14 @@ def test_no_file_loads_code_that_the_user_did_not_name(tmp_path, plug_in):
     assert "with --plug-in" in beamrig("export", out / "xtc", out=tmp_path / "frames.h5", status=2).stderr
     done = verify(plug_in=plug_in("faulty", "VERSION=8"), status=2)
     assert "from version 7 of 'faulty', and the plug-in is version 8" in done.stderr
-    assert "codec-settings are '', not 'fast'" in verify(plug_in=faulty, codec_settings="fast", status=1).stdout
+    assert (
+        "codec-settings are '', not 'fast'" in verify(plug_in=faulty, codec_settings="fast", status=1).stdout
+    )
 
     scenario = out / "scenario.yaml"
-    assert "--plug-in FILE.so adds your own" in beamrig("run", scenario, out=tmp_path / "again", status=2).stderr
+    assert (
+        "--plug-in FILE.so adds your own" in beamrig("run", scenario, out=tmp_path / "again", status=2).stderr
+    )
     run(tmp_path / "again", scenario, plug_in=faulty)
     assert files_of(tmp_path / "again") == files_of(out)
     scenario.write_text(f"plug-in: {faulty}\n")
@@ -216,4 +241,6 @@ def test_the_frozen_run_verifies_and_exports_its_known_values(tmp_path, plug_in)
     assert "stage 'average' comes from a plug-in" in done.stderr
     beamrig("verify", frozen, golden=V1 / "golden.h5", plug_in=f"{codec},{plug_in('average_stage')}")
     shutil.copytree(frozen, tmp_path / "xtc")
-    np.testing.assert_allclose(exported(tmp_path, plug_in=codec), running_mean(v1_energies(), 2), rtol=0, atol=BOUND)
+    np.testing.assert_allclose(
+        exported(tmp_path, plug_in=codec), running_mean(v1_energies(), 2), rtol=0, atol=BOUND
+    )

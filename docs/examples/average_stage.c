@@ -32,7 +32,8 @@ static void close_stage(void *opened)
     free(state);
 }
 
-static const char *open_stage(const struct beamrig_setup *setup, void **opened, struct beamrig_promise *promise)
+static const char *open_stage(const struct beamrig_setup *setup, void **opened,
+                              struct beamrig_promise *promise)
 {
     char *end;
     long window = strtol(setup->settings[0] ? setup->settings : "4", &end, 10);
@@ -67,7 +68,8 @@ ANYWHERE static void average_pixel(const struct state *state, const struct beamr
     float *past = state->past + panel * state->pixels + pixel;
     for (uint32_t event = 0; event < batch->events; event++) {
         float *value = batch->values + ((size_t)event * batch->panels + panel) * batch->stride + pixel;
-        const uint64_t end = batch->first_number + event + 1, count = end < state->window ? end : state->window;
+        const uint64_t end = batch->first_number + event + 1,
+                       count = end < state->window ? end : state->window;
         past[(end - 1) % state->window * place_stride] = *value;
         float sum = 0;
         for (uint64_t number = end - count; number < end; number++)

@@ -47,7 +47,8 @@ ANYWHERE static int8_t bin_of(float value, float step)
     return fabsf(bin) <= 127 ? (int8_t)bin : (int8_t)ESCAPE;
 }
 
-static const char *encode(const void *opened, const struct beamrig_batch *frame, uint8_t *stream, size_t *bytes)
+static const char *encode(const void *opened, const struct beamrig_batch *frame, uint8_t *stream,
+                          size_t *bytes)
 {
     const struct state *state = (const struct state *)opened;
     int8_t *bins = (int8_t *)stream + HEAD;
@@ -65,8 +66,8 @@ static const char *encode(const void *opened, const struct beamrig_batch *frame,
 
 #ifdef __CUDACC__
 /* A warp for each frame, which keeps the escaped values in order. */
-__global__ static void encode_frames(struct state state, struct beamrig_batch batch, uint8_t *streams, size_t stride,
-                                     uint64_t *bytes)
+__global__ static void encode_frames(struct state state, struct beamrig_batch batch, uint8_t *streams,
+                                     size_t stride, uint64_t *bytes)
 {
     const float *values = batch.values + blockIdx.x * batch.stride;
     uint8_t *stream = streams + blockIdx.x * stride;
@@ -78,7 +79,8 @@ __global__ static void encode_frames(struct state state, struct beamrig_batch ba
         if (i < state.count)
             stream[HEAD + i] = (uint8_t)bin;
         if (bin == ESCAPE)
-            memcpy(stream + size + sizeof(float) * __popc(escapes & ((1u << threadIdx.x) - 1)), &values[i], sizeof(float));
+            memcpy(stream + size + sizeof(float) * __popc(escapes & ((1u << threadIdx.x) - 1)), &values[i],
+                   sizeof(float));
         size += sizeof(float) * __popc(escapes);
     }
     if (threadIdx.x == 0) {
@@ -87,8 +89,8 @@ __global__ static void encode_frames(struct state state, struct beamrig_batch ba
     }
 }
 
-static const char *encode_gpu(void *opened, const struct beamrig_batch *batch, uint8_t *streams, size_t stride,
-                              uint64_t *bytes)
+static const char *encode_gpu(void *opened, const struct beamrig_batch *batch, uint8_t *streams,
+                              size_t stride, uint64_t *bytes)
 {
     encode_frames<<<batch->events * batch->panels, 32, 0, (cudaStream_t)batch->cuda_stream>>>(
         *(struct state *)opened, *batch, streams, stride, bytes);

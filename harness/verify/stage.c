@@ -28,8 +28,15 @@ enum status stage_create(struct verifier *verifier)
     if (!check)
         return FAIL_NO_MEMORY(error);
     check->table = stage_plug_ins[number];
-    const struct beamrig_setup setup = {sizeof setup, BEAMRIG_USE_TO_CHECK, recording->rows, recording->cols, 0,
-                                        recording->panels, 1, recording->error_bound, recorded->stage_settings};
+    const struct beamrig_setup setup = {sizeof setup,
+                                        BEAMRIG_USE_TO_CHECK,
+                                        recording->rows,
+                                        recording->cols,
+                                        0,
+                                        recording->panels,
+                                        1,
+                                        recording->error_bound,
+                                        recorded->stage_settings};
     TRY(plug_in_open_stage(&check->plug_in, (uint32_t)number, &setup, error));
     verdict->stage = stage_names[number];
     verdict->stage_tolerance = check->plug_in.promise.tolerance;
@@ -64,11 +71,13 @@ static enum status apply_reference(const struct verifier *verifier, const uint64
 {
     const struct stage_check *check = verifier->stage;
     for (uint32_t i = 0; i < batch->events; i++)
-        TRY(golden_read_values(verifier->golden, frames[i], batch->first_panel, batch->values + i * batch->stride, error));
+        TRY(golden_read_values(verifier->golden, frames[i], batch->first_panel,
+                               batch->values + i * batch->stride, error));
     plug_in_blank(expected, batch->stride);
     const char *complaint = check->table->reference(check->plug_in.state, batch, expected);
     if (complaint)
-        return FAIL(error, STATUS_WRONG_DATA, "the reference of stage %s failed: %s", check->table->plug_in.name, complaint);
+        return FAIL(error, STATUS_WRONG_DATA, "the reference of stage %s failed: %s",
+                    check->table->plug_in.name, complaint);
     return STATUS_OK;
 }
 
@@ -76,8 +85,15 @@ enum status stage_expect(const struct verifier *verifier, const struct stage_win
                          float *expected, struct error *error)
 {
     const size_t pixels = recording_pixels(&verifier->recording);
-    const struct beamrig_batch batch = {sizeof batch, window->events, panel, 1, malloc(sizeof(float) * pixels * window->events),
-                                        pixels, window->first_number, window->timestamps, NULL};
+    const struct beamrig_batch batch = {sizeof batch,
+                                        window->events,
+                                        panel,
+                                        1,
+                                        malloc(sizeof(float) * pixels * window->events),
+                                        pixels,
+                                        window->first_number,
+                                        window->timestamps,
+                                        NULL};
     if (!batch.values)
         return FAIL_NO_MEMORY(error);
     enum status status = apply_reference(verifier, window->frames, &batch, expected, error);

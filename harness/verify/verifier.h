@@ -76,7 +76,7 @@ struct verifier {
     struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
     struct stage_check *stage;  /* NULL without one */
     struct stage_window stage_window;
-    bool wrong_unheeded;        /* the `wrong` of callers that need no answer */
+    bool wrong_unheeded; /* the `wrong` of callers that need no answer */
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
 

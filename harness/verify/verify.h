@@ -37,11 +37,11 @@ struct verdict {
     struct ledger ledger;
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
-    const char *codec;    /* NULL where the files do not say */
-    const char *unit;     /* of max_error, once codec is known */
-    double error_bound;   /* that the pixels were judged by; 0 is bit for bit */
-    bool against_promise; /* roibin's, in place of the golden values */
-    const char *stage;    /* whose reference stands in for the golden values; or NULL */
+    const char *codec;      /* NULL where the files do not say */
+    const char *unit;       /* of max_error, once codec is known */
+    double error_bound;     /* that the pixels were judged by; 0 is bit for bit */
+    bool against_promise;   /* roibin's, in place of the golden values */
+    const char *stage;      /* whose reference stands in for the golden values; or NULL */
     double stage_tolerance; /* part of error_bound */
     double ratio, max_error;
     double event_ratio;     /* without Configure and the other transitions */

@@ -100,8 +100,8 @@ static void plug_in_info(struct xtc2_builder *builder, record_writer *write, con
         scalar("stage_version", XTC2_U32, &version),
         text("stage_settings", options->stage ? options->stage_settings : ""),
     };
-    write(builder, &(struct xtc2_record){ID_PLUG_INS, PLUG_IN_XTC2_NAME, PLUG_IN_XTC2_NAME, "", "settings", 1 << 16,
-                                         run->ranks->rank, entries, COUNT_OF(entries)});
+    write(builder, &(struct xtc2_record){ID_PLUG_INS, PLUG_IN_XTC2_NAME, PLUG_IN_XTC2_NAME, "", "settings",
+                                         1 << 16, run->ranks->rank, entries, COUNT_OF(entries)});
 }
 
 static void decision_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment, uint32_t keep,

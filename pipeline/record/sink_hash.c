@@ -120,8 +120,7 @@ static enum status record_event(void *state, struct run_writer *writer, const st
 {
     struct hash_sink *sink = state;
     uint64_t checksum = checksum_of(sink->run, event);
-    if (streams_vary(sink->run->options) ? is_sampled(sink, event->arrival)
-                                                         : is_new(sink, checksum))
+    if (streams_vary(sink->run->options) ? is_sampled(sink, event->arrival) : is_new(sink, checksum))
         TRY(keep(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
     datagram_add_checksum(&sink->builder, checksum, event_bytes(sink->run, event));

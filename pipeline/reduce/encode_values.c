@@ -10,8 +10,9 @@ enum {
     MOST_VALUES = 40000000 /* the GPU keeps a stream's chunk offsets in shared memory */
 };
 
-static enum status encode_on(struct device *device, struct plug_ins **plug_ins, const struct options *options, const float *values,
-                             size_t count, uint8_t **stream, size_t *bytes, struct error *error)
+static enum status encode_on(struct device *device, struct plug_ins **plug_ins, const struct options *options,
+                             const float *values, size_t count, uint8_t **stream, size_t *bytes,
+                             struct error *error)
 {
     struct reduce_job job;
     uint8_t *input;
@@ -28,7 +29,8 @@ static enum status encode_on(struct device *device, struct plug_ins **plug_ins, 
     /* Bare values have no time, and different frames must still get different dither. */
     const uint64_t timestamp = XXH3_64bits(values, count * sizeof(float));
     job.timestamps = &timestamp;
-    TRY(*plug_ins ? plug_ins_encode(*plug_ins, NULL, &job, error) : reducer_ops(device)->encode(device, NULL, &job, error));
+    TRY(*plug_ins ? plug_ins_encode(*plug_ins, NULL, &job, error)
+                  : reducer_ops(device)->encode(device, NULL, &job, error));
     TRY(reducer_ops(device)->assemble(NULL, &job, error));
     TRY(device->ops->finish(NULL, error));
     TRY(plug_ins_check_streams(*plug_ins, &job, error));

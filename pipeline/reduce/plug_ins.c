@@ -19,7 +19,7 @@ struct plug_ins {
     struct beamrig_batch batch;
     struct loose_streams streams;
     uint64_t stream_stride;
-    struct device_mark *done;         /* with the buffers */
+    struct device_mark *done;        /* with the buffers */
     _Atomic(const char *) complaint; /* of a worker's encode() */
 };
 
@@ -28,21 +28,25 @@ static enum status choose_use(const struct device *device, const char *kind, con
 {
     bool gpu = device->kind == BACKEND_CUDA;
     if (!gpu && !has_host)
-        return FAIL(error, STATUS_BAD_INPUT, "%s %s runs only on a GPU, and this is the cpu back end", kind, name);
+        return FAIL(error, STATUS_BAD_INPUT, "%s %s runs only on a GPU, and this is the cpu back end", kind,
+                    name);
     if (gpu && !has_gpu)
-        log_line("%s %s has no function for the GPU, so it runs on the host and its frames cross PCIe", kind, name);
+        log_line("%s %s has no function for the GPU, so it runs on the host and its frames cross PCIe", kind,
+                 name);
     setup->use = gpu && has_gpu ? BEAMRIG_USE_ON_GPU : BEAMRIG_USE_ON_HOST;
     return STATUS_OK;
 }
 
-static enum status open_stage(struct plug_ins *plug_ins, const struct options *options, struct beamrig_setup setup,
-                              struct error *error)
+static enum status open_stage(struct plug_ins *plug_ins, const struct options *options,
+                              struct beamrig_setup setup, struct error *error)
 {
     const struct beamrig_stage *table = plug_ins->stage_table;
     if (!codec_can_follow_stage(options->codec))
-        return FAIL(error, STATUS_BAD_INPUT, "stage %s changes calibrated values, so codec %s cannot follow it",
-                    table->plug_in.name, codec_names[options->codec]);
-    TRY(choose_use(plug_ins->device, "stage", table->plug_in.name, table->process, table->process_gpu, &setup, error));
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "stage %s changes calibrated values, so codec %s cannot follow it", table->plug_in.name,
+                    codec_names[options->codec]);
+    TRY(choose_use(plug_ins->device, "stage", table->plug_in.name, table->process, table->process_gpu, &setup,
+                   error));
     plug_ins->stage_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
     setup.settings = options->stage_settings;
     return plug_in_open_stage(&plug_ins->stage, options->stage, &setup, error);
@@ -53,17 +57,19 @@ static enum resource memory_for(bool on_gpu)
     return on_gpu ? RESOURCE_MEMORY : RESOURCE_HOST_MEMORY;
 }
 
-static enum status open_codec(struct plug_ins *plug_ins, const struct options *options, struct beamrig_setup setup,
-                              struct reduce_job *job, struct error *error)
+static enum status open_codec(struct plug_ins *plug_ins, const struct options *options,
+                              struct beamrig_setup setup, struct reduce_job *job, struct error *error)
 {
     const struct beamrig_codec *table = plug_ins->codec_table;
     struct loose_streams *streams = &plug_ins->streams;
-    TRY(choose_use(plug_ins->device, "codec", table->plug_in.name, table->encode, table->encode_gpu, &setup, error));
+    TRY(choose_use(plug_ins->device, "codec", table->plug_in.name, table->encode, table->encode_gpu, &setup,
+                   error));
     plug_ins->codec_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
     setup.settings = options->codec_settings;
     TRY(plug_in_open_codec(&plug_ins->codec, options->codec, &setup, error));
     streams->most_bytes = plug_ins->codec.most_bytes;
-    plug_ins->stream_stride = job->output_stride = round_up(streams->most_bytes + STREAM_SLACK, STREAM_ALIGNMENT);
+    plug_ins->stream_stride = job->output_stride =
+        round_up(streams->most_bytes + STREAM_SLACK, STREAM_ALIGNMENT);
 
     const uint64_t count = (uint64_t)setup.most_events * setup.panels;
     const enum resource memory = memory_for(plug_ins->codec_on_gpu);
@@ -97,14 +103,17 @@ enum status plug_ins_open(struct plug_ins **opened, struct device *device, const
                                         .first_panel = job->first_panel,
                                         .panels = frames->panels,
                                         .most_events = most_events,
-                                        .error_bound = codec_is_lossy(options->codec) ? (float)options->error_bound : 0};
+                                        .error_bound =
+                                            codec_is_lossy(options->codec) ? (float)options->error_bound : 0};
     if (plug_ins->stage_table)
         TRY(open_stage(plug_ins, options, setup, error));
     if (plug_ins->codec_table)
         TRY(open_codec(plug_ins, options, setup, job, error));
 
-    const bool on_gpu = (!plug_ins->stage_table || plug_ins->stage_on_gpu) && (!plug_ins->codec_table || plug_ins->codec_on_gpu);
-    TRY(device_acquire(device, memory_for(on_gpu), sizeof(float) * plug_ins->batch.stride * frames->panels * most_events,
+    const bool on_gpu = (!plug_ins->stage_table || plug_ins->stage_on_gpu) &&
+                        (!plug_ins->codec_table || plug_ins->codec_on_gpu);
+    TRY(device_acquire(device, memory_for(on_gpu),
+                       sizeof(float) * plug_ins->batch.stride * frames->panels * most_events,
                        &plug_ins->batch.values, error));
     return device_acquire(device, RESOURCE_MARK, 0, &plug_ins->done, error);
 }
@@ -120,13 +129,13 @@ void plug_ins_close(struct plug_ins *plug_ins)
     free(plug_ins);
 }
 
-static enum status judge_call(const struct plug_ins *plug_ins, const char *kind, const struct beamrig_plug_in *head,
-                              const char *complaint, struct error *error)
+static enum status judge_call(const struct plug_ins *plug_ins, const char *kind,
+                              const struct beamrig_plug_in *head, const char *complaint, struct error *error)
 {
     if (!complaint)
         return STATUS_OK;
-    return FAIL(error, STATUS_WRONG_DATA, "%s %s failed in the batch from written event %" PRIu64 " on: %s", kind,
-                head->name, plug_ins->batch.first_number, complaint);
+    return FAIL(error, STATUS_WRONG_DATA, "%s %s failed in the batch from written event %" PRIu64 " on: %s",
+                kind, head->name, plug_ins->batch.first_number, complaint);
 }
 
 static enum status run_stage(struct plug_ins *plug_ins, struct device_queue *queue, struct error *error)
@@ -134,8 +143,8 @@ static enum status run_stage(struct plug_ins *plug_ins, struct device_queue *que
     const struct beamrig_stage *table = plug_ins->stage_table;
     if (!plug_ins->stage_on_gpu)
         TRY(plug_ins->device->ops->finish(queue, error));
-    const char *complaint =
-        (plug_ins->stage_on_gpu ? table->process_gpu : table->process)(plug_ins->stage.state, &plug_ins->batch);
+    const char *complaint = (plug_ins->stage_on_gpu ? table->process_gpu : table->process)(
+        plug_ins->stage.state, &plug_ins->batch);
     return judge_call(plug_ins, "stage", &table->plug_in, complaint, error);
 }
 
@@ -158,8 +167,8 @@ static void encode_on_host(void *context, size_t number, unsigned worker)
         atomic_store(&plug_ins->complaint, complaint);
 }
 
-static enum status run_codec(struct plug_ins *plug_ins, struct device_queue *queue, const struct reduce_job *job,
-                             struct error *error)
+static enum status run_codec(struct plug_ins *plug_ins, struct device_queue *queue,
+                             const struct reduce_job *job, struct error *error)
 {
     const struct beamrig_codec *table = plug_ins->codec_table;
     struct device *device = plug_ins->device;
@@ -171,14 +180,15 @@ static enum status run_codec(struct plug_ins *plug_ins, struct device_queue *que
                                                 plug_ins->stream_stride, streams->sizes);
     } else {
         TRY(device->ops->finish(queue, error));
-        workers_run(device->workers, (size_t)job->frames.events * job->frames.panels, encode_on_host, plug_ins);
+        workers_run(device->workers, (size_t)job->frames.events * job->frames.panels, encode_on_host,
+                    plug_ins);
     }
     TRY(judge_call(plug_ins, "codec", &table->plug_in, plug_ins->complaint, error));
     return plug_ins->ops->collect(device, queue, job, streams, error);
 }
 
-static enum status run_own_codec(const struct plug_ins *plug_ins, struct device_queue *queue, struct reduce_job job,
-                                 struct error *error)
+static enum status run_own_codec(const struct plug_ins *plug_ins, struct device_queue *queue,
+                                 struct reduce_job job, struct error *error)
 {
     job.frames.input = (const uint8_t *)plug_ins->batch.values;
     job.frames.input_stride = plug_ins->batch.stride * sizeof(float);
@@ -187,8 +197,8 @@ static enum status run_own_codec(const struct plug_ins *plug_ins, struct device_
     return reducer_ops(plug_ins->device)->encode(plug_ins->device, queue, &job, error);
 }
 
-enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue, const struct reduce_job *job,
-                            struct error *error)
+enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue,
+                            const struct reduce_job *job, struct error *error)
 {
     struct device *device = plug_ins->device;
     struct beamrig_batch *batch = &plug_ins->batch;
@@ -200,7 +210,8 @@ enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queu
     TRY(plug_ins->ops->calibrate(device, queue, &job->frames, batch->values, error));
     if (plug_ins->stage_table)
         TRY(run_stage(plug_ins, queue, error));
-    TRY(plug_ins->codec_table ? run_codec(plug_ins, queue, job, error) : run_own_codec(plug_ins, queue, *job, error));
+    TRY(plug_ins->codec_table ? run_codec(plug_ins, queue, job, error)
+                              : run_own_codec(plug_ins, queue, *job, error));
     return device->ops->set_mark(queue, plug_ins->done, error);
 }
 

@@ -14,8 +14,8 @@ enum status plug_ins_open(struct plug_ins **plug_ins, struct device *device, con
 void plug_ins_close(struct plug_ins *plug_ins);
 
 /* In place of reduce_ops.encode(): the stage, if any, and then the codec, whether ours or a plug-in's. */
-enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue, const struct reduce_job *job,
-                            struct error *error);
+enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue,
+                            const struct reduce_job *job, struct error *error);
 
 /* Once the job's results are whole. Takes NULL too. */
 enum status plug_ins_check_streams(const struct plug_ins *plug_ins, const struct reduce_job *job,

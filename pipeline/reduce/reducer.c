@@ -107,7 +107,8 @@ enum status reducer_allocate(struct reduce_job *job, struct device *device, uint
                              struct error *error)
 {
     uint64_t streams = (uint64_t)events * job->frames.panels;
-    uint64_t scratch = codec_plug_ins[job->codec] ? 0 : reducer_ops(device)->plan_scratch(job, device, streams);
+    uint64_t scratch =
+        codec_plug_ins[job->codec] ? 0 : reducer_ops(device)->plan_scratch(job, device, streams);
     if (scratch)
         TRY(device_acquire(device, RESOURCE_MEMORY, scratch, &job->scratch, error));
     TRY(device_acquire(device, RESOURCE_MEMORY, streams * job->output_stride, &job->output, error));

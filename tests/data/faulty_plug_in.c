@@ -51,7 +51,8 @@ static const char *open_codec(const struct beamrig_setup *setup, void **state, s
     return NULL;
 }
 
-static const char *encode(const void *state, const struct beamrig_batch *frame, uint8_t *stream, size_t *bytes)
+static const char *encode(const void *state, const struct beamrig_batch *frame, uint8_t *stream,
+                          size_t *bytes)
 {
     const int struck = frame->first_number == 2 && frame->first_panel == 1;
     *bytes = pixels_of(state) * sizeof(float);
@@ -65,13 +66,15 @@ static const char *encode(const void *state, const struct beamrig_batch *frame, 
     return struck && has(state, "gives-up") ? "no luck" : NULL;
 }
 
-__attribute__((unused)) static const char *decode(const void *state, const uint8_t *stream, size_t bytes, float *values)
+__attribute__((unused)) static const char *decode(const void *state, const uint8_t *stream, size_t bytes,
+                                                  float *values)
 {
     memcpy(values, stream, bytes - 1 - (has(state, "skips-a-pixel") ? sizeof(float) : 0));
     return has(state, "refuses") ? "not mine" : NULL;
 }
 
-static const char *open_stage(const struct beamrig_setup *setup, void **state, struct beamrig_promise *promise)
+static const char *open_stage(const struct beamrig_setup *setup, void **state,
+                              struct beamrig_promise *promise)
 {
     open_either(setup, state);
     promise->window = has(*state, "wide") ? BEAMRIG_MOST_WINDOW + 1 : 1;
@@ -81,7 +84,8 @@ static const char *open_stage(const struct beamrig_setup *setup, void **state, s
 
 static float offset_of(const struct beamrig_batch *batch, uint32_t event, uint32_t panel)
 {
-    return (float)(batch->first_number + event + 100 * (batch->first_panel + panel) + batch->timestamps[event] % 7);
+    return (float)(batch->first_number + event + 100 * (batch->first_panel + panel) +
+                   batch->timestamps[event] % 7);
 }
 
 static const char *process(void *state, const struct beamrig_batch *batch)
@@ -89,7 +93,8 @@ static const char *process(void *state, const struct beamrig_batch *batch)
     const float drift = has(state, "drifts") || has(state, "admits-drift") ? 0.25f : 0;
     for (uint32_t i = 0; i < batch->events * batch->panels; i++)
         for (size_t pixel = 0; pixel < pixels_of(state); pixel++)
-            batch->values[i * batch->stride + pixel] += offset_of(batch, i / batch->panels, i % batch->panels) + drift;
+            batch->values[i * batch->stride + pixel] +=
+                offset_of(batch, i / batch->panels, i % batch->panels) + drift;
     return has(state, "gives-up") ? "no luck" : NULL;
 }
 
@@ -102,4 +107,5 @@ static const char *reference(const void *state, const struct beamrig_batch *wind
 
 const struct beamrig_codec beamrig_codec_plug_in = {
     {TABLE_VERSION, VERSION, NAME}, FLAGS, open_codec, free, encode, NULL, DECODE, NULL};
-const struct beamrig_stage beamrig_stage_plug_in = {{TABLE_VERSION, VERSION, NAME}, open_stage, free, process, NULL, reference};
+const struct beamrig_stage beamrig_stage_plug_in = {
+    {TABLE_VERSION, VERSION, NAME}, open_stage, free, process, NULL, reference};

@@ -19,8 +19,8 @@ VECTORISED static void calibrate_frame(void *context, size_t number, unsigned wo
     const struct calibrating *work = context;
     const struct frames *frames = work->frames;
     for (uint32_t chunk = 0; chunk < frames->chunks; chunk++)
-        frames_load_chunk(frames, (uint32_t)(number / frames->panels), (uint32_t)(number % frames->panels), chunk,
-                          work->values + (number * frames->chunks + chunk) * CHUNK_VALUES);
+        frames_load_chunk(frames, (uint32_t)(number / frames->panels), (uint32_t)(number % frames->panels),
+                          chunk, work->values + (number * frames->chunks + chunk) * CHUNK_VALUES);
 }
 
 static enum status calibrate(struct device *device, struct device_queue *queue, const struct frames *frames,

@@ -49,17 +49,19 @@ __global__ void __launch_bounds__(THREADS)
 enum status calibrate(device *, device_queue *queue, const frames *batch, float *values, struct error *error)
 {
     const FrameGrid grid = frame_grid(*batch);
-    return cuda_launch("calibrate", batch->input_is_float ? calibrate_kernel<FloatInput> : calibrate_kernel<CalibratedInput>,
-                       grid.blocks, THREADS, 0, queue, error, *batch, grid.events_per_block, values);
+    return cuda_launch(
+        "calibrate", batch->input_is_float ? calibrate_kernel<FloatInput> : calibrate_kernel<CalibratedInput>,
+        grid.blocks, THREADS, 0, queue, error, *batch, grid.events_per_block, values);
 }
 
 enum status collect(device *, device_queue *queue, const reduce_job *job, const loose_streams *streams,
                     struct error *error)
 {
-    TRY(cuda_check(cudaMemsetAsync(job->output_used, 0, sizeof *job->output_used, reinterpret_cast<cudaStream_t>(queue)),
-                   "emptying the output", error));
-    return cuda_launch("collect", collect_kernel, job->frames.events * job->frames.panels, THREADS, 0, queue, error,
-                       *job, *streams);
+    TRY(cuda_check(
+        cudaMemsetAsync(job->output_used, 0, sizeof *job->output_used, reinterpret_cast<cudaStream_t>(queue)),
+        "emptying the output", error));
+    return cuda_launch("collect", collect_kernel, job->frames.events * job->frames.panels, THREADS, 0, queue,
+                       error, *job, *streams);
 }
 
 } // namespace
