@@ -93,6 +93,7 @@ struct options {
     uint32_t stage; /* in stage_names; 0 is none */
     char codec_settings[PATH_MAX], stage_settings[PATH_MAX], plug_in[PATH_MAX];
     uint64_t roi_radius, bin;
+    char limits[PATH_MAX];
     enum trigger_kind trigger;
     uint64_t threshold;
     double peak_snr, peak_noise_floor;
@@ -120,8 +121,10 @@ enum option_group {
     OPTIONS_CODEC = 1 << 3,    /* codec, error-bound */
     OPTIONS_BACKEND = 1 << 4,  /* backend, gpu */
     OPTIONS_THREADS = 1 << 5,
-    OPTIONS_SELECTION = 1 << 6,      /* the trigger's and roibin's settings */
-    OPTIONS_SCENARIO = (1 << 7) - 1, /* all of the above, which are also scenario keys */
+    OPTIONS_SELECTION = 1 << 6, /* the trigger's and roibin's settings */
+    OPTIONS_LIMITS = 1 << 24,
+    OPTIONS_SCENARIO = ((1 << 7) - 1) | OPTIONS_LIMITS, /* all of the above, which are also scenario keys */
+    OPTIONS_TIMING = 1 << 25, /* those of the source that drp-gpu needs when it has no emulator */
     OPTIONS_OUT = 1 << 7,
     OPTIONS_JSON = 1 << 8,
     OPTIONS_GOLDEN = 1 << 9,
