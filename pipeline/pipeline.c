@@ -93,7 +93,7 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     }
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
-        TRY(card_bank_check_link(pipeline->gate.ingest.bank, error));
+        TRY(readout_check_link(pipeline->gate.ingest.readout, error));
     }
     return stop_check(error);
 }
@@ -102,13 +102,13 @@ static bool is_finished(const struct pipeline *pipeline)
 {
     const struct gate *gate = &pipeline->gate;
     return gate->unconfigured && pipeline->position == gate->admitted &&
-           pipeline->handed_over == pipeline->launched && dma_engine_idle(&gate->ingest.engine);
+           pipeline->handed_over == pipeline->launched && readout_is_idle(gate->ingest.readout);
 }
 
 static enum status flow(struct pipeline *pipeline, struct error *error)
 {
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-    card_bank_start(pipeline->gate.ingest.bank);
+    readout_start(pipeline->gate.ingest.readout);
     while (!is_finished(pipeline)) {
         pipeline->busy = false;
         TRY(gate_poll(&pipeline->gate, &pipeline->busy, error));
@@ -118,7 +118,7 @@ static enum status flow(struct pipeline *pipeline, struct error *error)
         if (!pipeline->busy)
             clock_nap();
     }
-    card_bank_finish(pipeline->gate.ingest.bank);
+    readout_finish(pipeline->gate.ingest.readout);
     return STATUS_OK;
 }
 
@@ -133,7 +133,7 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
     stats->sizing = pipeline->gate.sizing;
     stats->counters = ingest->checker.counters;
     if (stats->device->kind == BACKEND_CUDA) {
-        stats->bytes_to_device = ingest->engine.bytes_moved;
+        stats->bytes_to_device = ingest->readout->bytes_moved;
         stats->bytes_from_device = pipeline->bytes_fetched + ingest->bytes_fetched;
     }
     return recorder_finish(pipeline->recorder, error);

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "common/clock.h"
 #include "common/util.h"
+#include "firmware-models/card_model.h"
 
 /* Enough that the gap between two copies is lost in their length. */
 #define SUBMISSION_BYTES (32 * MIB)
@@ -21,7 +21,7 @@ static enum status flush_copy(struct dma_engine *engine, struct device_copy *cop
 {
     if (copy->rows)
         TRY(engine->device->ops->copy(engine->copy_queue, copy, error));
-    engine->bytes_moved += copy->rows * copy->width;
+    engine->readout->bytes_moved += copy->rows * copy->width;
     copy->rows = 0;
     return STATUS_OK;
 }
@@ -49,9 +49,10 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
     return STATUS_OK;
 }
 
-static enum status load_pool(struct dma_engine *engine, const struct fibre *fibre, uint32_t first_panel,
-                             struct error *error)
+enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error)
 {
+    const struct fibre *fibre = engine->readout->settings.fibre;
+    const uint32_t first_panel = engine->readout->settings.first_panel;
     const struct fibre_shape *shape = &fibre->shared->shape;
     struct device_copy copy = {0};
     engine->resident = calloc((size_t)engine->ring.buffers * engine->ring.cards, sizeof *engine->resident);
@@ -63,26 +64,22 @@ static enum status load_pool(struct dma_engine *engine, const struct fibre *fibr
                          fibre_pixels(fibre, event % shape->slots, first_panel + card),
                          fibre_panel_bytes(shape), error));
     TRY(flush_copy(engine, &copy, error));
-    engine->bytes_moved = 0;
+    engine->readout->bytes_moved = 0;
     return engine->device->ops->finish(engine->copy_queue, error);
 }
 
-enum status dma_engine_open(struct dma_engine *engine, const struct pipeline_run *run, struct card_bank *bank,
-                            const struct buffer_ring *ring, struct error *error)
+enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, const struct dma_feed *feed,
+                            struct error *error)
 {
-    struct device *device = run->device;
-    const struct fibre *fibre = run->fibre;
-    bool resident = run->options->link == LINK_RESIDENT;
-    uint64_t frames = SUBMISSION_BYTES / fibre_panel_bytes(&fibre->shared->shape);
+    struct device *device = readout->settings.device;
+    uint64_t frames = SUBMISSION_BYTES / readout->frame_bytes;
     *engine = (struct dma_engine){
+        .readout = readout,
+        .feed = feed,
         .device = device,
-        .doorbells = DEVICE_CHOOSE(device, &cpu_doorbell_ops, &cuda_doorbell_ops),
-        .bank = bank,
-        .ring = *ring,
-        .capacity = resident ? MOST_TRANSFERS : clamp_u64(frames, 1, MOST_TRANSFERS),
+        .ring = readout->ring,
+        .capacity = readout->settings.resident ? MOST_TRANSFERS : clamp_u64(frames, 1, MOST_TRANSFERS),
     };
-    uint8_t *pool = fibre->pool;
-    TRY(device_acquire(device, RESOURCE_SHARED, fibre->pool_bytes, &pool, error));
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &engine->copy_queue, error));
     TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &engine->doorbell_queue, error));
     TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof *engine->stale, &engine->stale, error));
@@ -94,7 +91,7 @@ enum status dma_engine_open(struct dma_engine *engine, const struct pipeline_run
         TRY(device_acquire(device, RESOURCE_MARK, 0, &submission->copied, error));
         TRY(device_acquire(device, RESOURCE_MARK, 0, &submission->rung, error));
     }
-    return resident ? load_pool(engine, fibre, run->first_panel, error) : STATUS_OK;
+    return STATUS_OK;
 }
 
 void dma_engine_close(struct dma_engine *engine)
@@ -118,19 +115,20 @@ static enum status submit(struct dma_engine *engine, struct dma_submission *subm
     /* Doorbells have a queue of their own, so that the next copy need not wait for them. */
     TRY(ops->set_mark(engine->copy_queue, submission->copied, error));
     TRY(ops->await_mark(engine->doorbell_queue, submission->copied, error));
-    TRY(engine->doorbells->ring(engine->doorbell_queue, submission->transfers, (uint32_t)count,
-                                engine->ring.bus_width, engine->stale, error));
-    engine->bytes_moved += count * sizeof(struct dma_transfer);
+    TRY(engine->readout->doorbells->ring(engine->doorbell_queue, submission->transfers, (uint32_t)count,
+                                         engine->ring.bus_width, engine->stale, error));
+    engine->readout->bytes_moved += count * sizeof(struct dma_transfer);
     engine->submitted++;
     return ops->set_mark(engine->doorbell_queue, submission->rung, error);
 }
 
 enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error *error)
 {
-    card_bank_set_time(engine->bank, clock_now());
     if (engine->submitted - engine->retired < DMA_ENGINE_DEPTH) {
         struct dma_submission *next = &engine->submissions[engine->submitted % DMA_ENGINE_DEPTH];
-        size_t count = card_bank_take(engine->bank, next->transfers, engine->capacity, &next->position);
+        size_t count;
+        TRY(engine->feed->take(engine->readout, next->transfers, engine->capacity, &count, &next->position,
+                               error));
         if (count)
             TRY(submit(engine, next, count, error));
         *busy |= count == engine->capacity;
@@ -139,7 +137,7 @@ enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error 
         struct dma_submission *oldest = &engine->submissions[engine->retired % DMA_ENGINE_DEPTH];
         TRY(engine->device->ops->test_mark(oldest->rung, &rung, error));
         if (rung) {
-            card_bank_release(engine->bank, oldest->position);
+            TRY(engine->feed->release(engine->readout, oldest->position, error));
             engine->retired++;
         }
     }

@@ -1,10 +1,8 @@
-/* Carries out the card models' transfers with the device's copy engines. It lives in the consumer because a
- * second process can write into a busy GPU at only a few GB/s. */
+/* Copies frames from host memory into the ring with the device's copy engines, and rings their doorbells. It
+ * lives in the consumer because a second process can write into a busy GPU at only a few GB/s. */
 #pragma once
 
-#include "firmware-models/card_bank.h"
-#include "pipeline/ingest/doorbells.h"
-#include "pipeline/run.h"
+#include "pipeline/ingest/readout.h"
 
 enum {
     DMA_ENGINE_DEPTH = 4
@@ -16,10 +14,18 @@ struct dma_submission {
     uint64_t position;
 };
 
+/* Where the frames come from. release() is told take()'s position once those and all earlier ones are copied.
+ */
+struct dma_feed {
+    enum status (*take)(struct readout *readout, struct dma_transfer *transfers, size_t capacity,
+                        size_t *count, uint64_t *position, struct error *error);
+    enum status (*release)(struct readout *readout, uint64_t position, struct error *error);
+};
+
 struct dma_engine {
+    struct readout *readout;
+    const struct dma_feed *feed;
     struct device *device;
-    const struct doorbell_ops *doorbells;
-    struct card_bank *bank;
     struct buffer_ring ring;
     struct device_queue *copy_queue, *doorbell_queue;
     struct dma_submission submissions[DMA_ENGINE_DEPTH];
@@ -27,14 +33,16 @@ struct dma_engine {
     size_t capacity; /* of a submission */
     uint32_t *stale;
     const uint8_t **resident; /* (buffer, card): the pixels that lie there; NULL over PCIe */
-    uint64_t bytes_moved;
 };
 
-/* A resident link loads the fibre's pool into the buffers now, and later copies only pixels that are not
- * where they belong. Close it after failure too. */
-enum status dma_engine_open(struct dma_engine *engine, const struct pipeline_run *run, struct card_bank *bank,
-                            const struct buffer_ring *ring, struct error *error);
+/* Close it after failure too. */
+enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, const struct dma_feed *feed,
+                            struct error *error);
 void dma_engine_close(struct dma_engine *engine);
+
+/* For a resident link: loads the fibre's pool into the buffers now. Later only pixels that are not where they
+ * belong are copied. */
+enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error);
 
 /* Never waits. Sets *busy if more work may be waiting. */
 enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error *error);

@@ -3,15 +3,11 @@
 #include "common/util.h"
 #include "pipeline/chunk.h"
 
-enum {
-    HEADER_ROOM = 256 /* at least a bus width, and keeps the buffers aligned */
-};
-
 uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)
 {
     /* Kernels read whole chunks. */
     uint64_t pixel_bytes = round_up(fibre_panel_bytes(shape), CHUNK_VALUES * sizeof(uint16_t));
-    return HEADER_ROOM + round_up(sizeof(struct timing_header) + pixel_bytes, CARD_BUFFER_GRANULE);
+    return readout_stride(sizeof(struct timing_header) + pixel_bytes);
 }
 
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
@@ -19,40 +15,35 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
 {
     const struct fibre_shape *shape = &run->fibre->shared->shape;
     struct device *device = run->device;
-    struct buffer_ring *ring = &ingest->ring;
+    const struct readout_settings settings = {
+        .device = device,
+        .first_panel = run->first_panel,
+        .cards = run->constants->panels,
+        .model = run->options->card,
+        .fibre = run->fibre,
+        .resident = run->options->link == LINK_RESIDENT,
+    };
     *ingest = (struct ingest){
         .device = device,
-        .doorbells = DEVICE_CHOOSE(device, &cpu_doorbell_ops, &cuda_doorbell_ops),
-        .ring = {.stride = ingest_buffer_bytes(shape), .buffers = buffers, .cards = run->constants->panels},
         .checker = {run->constants->panels,
                     (uint32_t)(sizeof(struct timing_header) + fibre_panel_bytes(shape))},
         .most = batch,
     };
-    TRY(device_acquire(device, RESOURCE_MEMORY, ring->stride * buffers * ring->cards, &ring->memory, error));
-    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(struct frame_head) * batch * ring->cards,
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(struct frame_head) * batch * settings.cards,
                        &ingest->heads, error));
     TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &ingest->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &ingest->scanned, error));
-    TRY(card_bank_create(run->fibre, run->options->card, run->first_panel, ring->cards, &ingest->bank,
+    TRY(readout_open(&settings, &ingest->readout, error));
+    TRY(readout_allocate(ingest->readout, buffers, ingest_buffer_bytes(shape), ingest->checker.event_bytes,
                          error));
-    for (uint32_t i = 0; i < ring->cards; i++) {
-        struct card *card = card_bank_card(ingest->bank, i);
-        struct card_buffers own = {(uintptr_t)ring_buffer(ring, 0, i), ring->stride * ring->cards, buffers,
-                                   ingest->checker.event_bytes};
-        TRY(card_probe(card, &ring->bus_width, error));
-        TRY(card_arm(card, &own, error));
-    }
-    return dma_engine_open(&ingest->engine, run, ingest->bank, ring, error);
+    ingest->ring = ingest->readout->ring;
+    return readout_arm(ingest->readout, error);
 }
 
 void ingest_close(struct ingest *ingest)
 {
-    struct error unused;
-    for (uint32_t i = 0; ingest->bank && i < ingest->ring.cards; i++)
-        card_disarm(card_bank_card(ingest->bank, i), ingest->ring.buffers, &unused);
-    dma_engine_close(&ingest->engine);
-    card_bank_destroy(ingest->bank);
-    ingest->bank = NULL;
+    readout_close(ingest->readout);
+    ingest->readout = NULL;
 }
 
 static enum status start_scan(struct ingest *ingest, uint32_t room, struct error *error)
@@ -63,9 +54,9 @@ static enum status start_scan(struct ingest *ingest, uint32_t room, struct error
     if (!ingest->scanning)
         return STATUS_OK;
     ingest->bytes_fetched += sizeof(struct frame_head) * ingest->scanning * ingest->ring.cards;
-    TRY(ingest->doorbells->scan(ingest->queue, &ingest->ring,
-                                (uint32_t)(ingest->taken % ingest->ring.buffers), ingest->scanning,
-                                ingest->heads, error));
+    TRY(ingest->readout->doorbells->scan(ingest->queue, &ingest->ring,
+                                         (uint32_t)(ingest->taken % ingest->ring.buffers), ingest->scanning,
+                                         ingest->heads, error));
     return ingest->device->ops->set_mark(ingest->queue, ingest->scanned, error);
 }
 
@@ -100,18 +91,12 @@ enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *ar
 enum status ingest_clear_doorbells(struct ingest *ingest, struct device_queue *queue, uint64_t first,
                                    uint32_t count, struct error *error)
 {
-    return ingest->doorbells->clear(queue, &ingest->ring, (uint32_t)(first % ingest->ring.buffers), count,
-                                    error);
+    return readout_clear(ingest->readout, queue, (uint32_t)(first % ingest->ring.buffers), count, error);
 }
 
 enum status ingest_give_back(struct ingest *ingest, uint32_t count, struct error *error)
 {
     uint32_t first = (uint32_t)(ingest->given_back % ingest->ring.buffers);
-    for (uint32_t card = 0; card < ingest->ring.cards; card++) {
-        struct card *owner = card_bank_card(ingest->bank, card);
-        for (uint32_t i = 0; i < count; i++)
-            TRY(card_free_buffer(owner, (first + i) % ingest->ring.buffers, error));
-    }
     ingest->given_back += count;
-    return STATUS_OK;
+    return readout_free(ingest->readout, first, count, error);
 }

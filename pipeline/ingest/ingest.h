@@ -2,14 +2,13 @@
 #pragma once
 
 #include "pipeline/ingest/arrival.h"
-#include "pipeline/ingest/dma_engine.h"
+#include "pipeline/ingest/readout.h"
+#include "pipeline/run.h"
 
 struct ingest {
     struct device *device;
-    const struct doorbell_ops *doorbells;
-    struct card_bank *bank;
-    struct dma_engine engine;
-    struct buffer_ring ring;
+    struct readout *readout;
+    struct buffer_ring ring; /* the readout's */
     struct arrival_checker checker;
 
     struct device_queue *queue;
@@ -24,7 +23,7 @@ struct ingest {
 /* The room that one card's buffer takes. */
 uint64_t ingest_buffer_bytes(const struct fibre_shape *shape);
 
-/* Arms the cards; card_bank_start() then lets frames come. Close it after failure too. */
+/* Arms the cards; readout_start() then lets frames come. Close it after failure too. */
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
                         uint32_t batch, struct error *error);
 void ingest_close(struct ingest *ingest);

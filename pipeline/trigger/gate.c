@@ -182,7 +182,7 @@ static enum status decide(struct gate *gate, bool *busy, struct error *error)
 
 enum status gate_poll(struct gate *gate, bool *busy, struct error *error)
 {
-    TRY(dma_engine_poll(&gate->ingest.engine, busy, error));
+    TRY(readout_poll(gate->ingest.readout, busy, error));
     TRY(admit(gate, busy, error));
     return run_uses_teb(gate->run) ? decide(gate, busy, error) : STATUS_OK;
 }

@@ -32,7 +32,7 @@ static enum status take(struct arrival *arrival)
     uint32_t count = 0;
     for (uint64_t end = clock_now() + 20 * NS_PER_SECOND; !count && clock_now() < end;) {
         bool busy = false;
-        TRY(dma_engine_poll(&ingest.engine, &busy, &error));
+        TRY(readout_poll(ingest.readout, &busy, &error));
         TRY(ingest_take(&ingest, 1, arrival, &count, &error));
     }
     return count ? STATUS_OK : STATUS_TOO_SLOW;
@@ -77,7 +77,7 @@ static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
         send(TRANSITION_L1_ACCEPT, 500 + i, 7 + i, PIXEL_BYTES);
     CHECK(!take(&arrival) && !ingest_give_back(&ingest, 1, &error));
     for (uint64_t end = clock_now() + 20 * NS_PER_SECOND; !status && clock_now() < end;)
-        status = dma_engine_poll(&ingest.engine, &(bool){false}, &error);
+        status = readout_poll(ingest.readout, &(bool){false}, &error);
     CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[1]") &&
           strstr(error.message, "doorbell"));
 }

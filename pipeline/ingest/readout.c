@@ -1,0 +1,73 @@
+#include "pipeline/ingest/readout.h"
+
+#include "common/util.h"
+
+enum {
+    HEADER_ROOM = 256 /* at least a bus width, and keeps the buffers aligned */
+};
+
+struct readout readout_of(const struct readout_ops *ops, const struct readout_settings *settings)
+{
+    return (struct readout){
+        .ops = ops,
+        .settings = *settings,
+        .doorbells = DEVICE_CHOOSE(settings->device, &cpu_doorbell_ops, &cuda_doorbell_ops),
+        .ring.cards = settings->cards,
+        .most_buffers = CARD_MAX_BUFFERS,
+    };
+}
+
+struct card_buffers readout_buffers(const struct readout *readout, uint32_t card)
+{
+    const struct buffer_ring *ring = &readout->ring;
+    return (struct card_buffers){(uintptr_t)ring_buffer(ring, 0, card), ring->stride * ring->cards,
+                                 ring->buffers, readout->frame_bytes};
+}
+
+enum status readout_open(const struct readout_settings *settings, struct readout **readout,
+                         struct error *error)
+{
+    *readout = NULL;
+    return readout_open_models(settings, readout, error);
+}
+
+void readout_close(struct readout *readout)
+{
+    if (readout)
+        readout->ops->close(readout);
+}
+
+uint64_t readout_stride(uint64_t frame_bytes)
+{
+    return HEADER_ROOM + round_up(frame_bytes, CARD_BUFFER_GRANULE);
+}
+
+enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t stride, uint32_t frame_bytes,
+                             struct error *error)
+{
+    struct buffer_ring *ring = &readout->ring;
+    if (buffers < 1 || buffers > readout->most_buffers)
+        return FAIL(error, STATUS_BAD_INPUT, "%u buffers: MaxBuffers allows 1 to %u", buffers,
+                    readout->most_buffers);
+    ring->buffers = buffers;
+    ring->stride = stride;
+    readout->frame_bytes = frame_bytes;
+    /* The driver pins whole granules, and of the last buffer too. */
+    uint64_t bytes = stride * buffers * ring->cards + 2 * (uint64_t)CARD_BUFFER_GRANULE;
+    TRY(device_acquire(readout->settings.device, RESOURCE_MEMORY, bytes, &ring->memory, error));
+    return readout->ops->attach(readout, error);
+}
+
+enum status readout_clear(struct readout *readout, struct device_queue *queue, uint32_t first, uint32_t count,
+                          struct error *error)
+{
+    return readout->doorbells->clear(queue, &readout->ring, first, count, error);
+}
+
+enum status readout_free(struct readout *readout, uint32_t first, uint32_t count, struct error *error)
+{
+    for (uint32_t card = 0; card < readout->ring.cards; card++)
+        for (uint32_t i = 0; i < count; i++)
+            TRY(readout->ops->free(readout, card, (first + i) % readout->ring.buffers, error));
+    return STATUS_OK;
+}
