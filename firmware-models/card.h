@@ -6,16 +6,26 @@
 struct card {
     enum status (*read)(struct card *card, uint32_t offset, uint32_t *value, struct error *error);
     enum status (*write)(struct card *card, uint32_t offset, uint32_t value, struct error *error);
+    /* From card_probe(). */
+    struct core_layout layout; /* version 0: the firmware has no GPU path */
+    uint32_t max_buffers;
+    uint32_t bus_width; /* the payload lies this far into a buffer */
 };
 
 struct card_buffers {
-    uint64_t first_address, stride;
+    uint64_t first_address, stride; /* 0 where the driver has set the addresses */
     uint32_t count;
     uint32_t payload_limit;
 };
 
-/* Checks that the card has a GPU path that we can drive. The payload lies *bus_width bytes into a buffer. */
-enum status card_probe(struct card *card, uint32_t *bus_width, struct error *error);
+/* Gives 0 where the firmware has no GPU path. */
+enum status card_core_version(struct card *card, uint32_t *version, struct error *error);
+
+/* Learns the card's layout, and refuses a version that we do not know. */
+enum status card_probe(struct card *card, struct error *error);
+
+/* Sends the stream to the GPU or to the driver's host buffers, on cores that have the switch. */
+enum status card_route(struct card *card, bool to_gpu, struct error *error);
 
 /* Starts writing into `buffers`, whose doorbells must be zero. */
 enum status card_arm(struct card *card, const struct card_buffers *buffers, struct error *error);
@@ -23,8 +33,8 @@ enum status card_arm(struct card *card, const struct card_buffers *buffers, stru
 /* Zero the buffer's doorbell first: the other order can erase the next frame's. */
 static inline enum status card_free_buffer(struct card *card, uint32_t buffer, struct error *error)
 {
-    return card->write(card, REG_FREE_LIST + 4 * buffer, 1, error);
+    return card->write(card, card->layout.free_list + 4 * buffer, 1, error);
 }
 
-/* Turns writing off and leaves no address behind. */
+/* Turns writing off and clears the first `buffers` addresses. The stream goes to the host from then on, since a core that is off still writes to address 0. */
 enum status card_disarm(struct card *card, uint32_t buffers, struct error *error);

@@ -2,112 +2,111 @@
 
 #include "common/util.h"
 
-static uint32_t *word(struct card_model *model, uint32_t offset)
+static uint32_t address_register(const struct card_model *model, uint32_t buffer)
 {
-    return &model->words[(offset - AXI_VERSION) / 4];
+    return model->card.layout.write_address + model->card.layout.address_stride * buffer;
 }
 
-static bool is_writing(struct card_model *model)
+static uint32_t limit_register(const struct card_model *model, uint32_t buffer)
 {
-    return *word(model, REG_CONTROL) & CONTROL_WRITE_ENABLE;
-}
-
-static uint32_t buffer_count(struct card_model *model)
-{
-    return (*word(model, REG_CONTROL) & CONTROL_LAST_BUFFER) + 1;
+    return model->card.layout.payload_limit + model->card.layout.limit_stride * buffer;
 }
 
 static uint64_t address_of(struct card_model *model, uint32_t buffer)
 {
-    return load_u64(word(model, REG_WRITE_ADDRESS + 8 * buffer));
+    return load_u64(card_model_word(model, address_register(model, buffer)));
 }
 
-static enum status complain(uint32_t offset, const char *cause, struct error *error)
+static enum status complain(uint32_t version, uint32_t offset, const char *cause, struct error *error)
 {
-    const struct register_entry *entry = register_at(offset);
+    const struct register_entry *entry = register_at(version, offset);
     if (!entry)
         return FAIL(error, STATUS_WRONG_DATA, "register 0x%05X: %s", offset, cause);
-    if (entry->words == 1)
+    if (entry->count == 1)
         return FAIL(error, STATUS_WRONG_DATA, "register %s (0x%05X): %s", entry->name, offset, cause);
-    uint32_t buffer = (offset - entry->offset) / (4 * entry->words / CARD_MAX_BUFFERS);
+    uint32_t buffer = (offset - entry->offset) / entry->stride;
     return FAIL(error, STATUS_WRONG_DATA, "register %s[%u] (0x%05X): %s", entry->name, buffer, offset, cause);
+}
+
+static uint32_t version_of(const struct card_model *model)
+{
+    return model->card.layout.version;
 }
 
 enum status card_model_stale_doorbell(uint32_t buffer, struct error *error)
 {
-    return complain(REG_FREE_LIST + 4 * buffer,
+    return complain(CARD_CORE_VERSION, REG_FREE_LIST + 4 * buffer,
                     "the buffer was freed before its doorbell was zeroed, and the card has overwritten it",
                     error);
 }
 
 static enum status free_buffer(struct card_model *model, uint32_t offset, struct error *error)
 {
-    uint32_t buffer = (offset - REG_FREE_LIST) / 4;
+    uint32_t buffer = (offset - model->card.layout.free_list) / 4;
     bool was_free = model->is_free[buffer];
     if (!was_free) {
         model->is_free[buffer] = true;
         model->freed_at[buffer] = model->now;
         model->free_count++;
     }
-    if (is_writing(model) && was_free)
-        return complain(offset, "the buffer is free already", error);
-    if (is_writing(model) && buffer >= buffer_count(model))
-        return complain(offset, "Control counts fewer buffers", error);
+    if (card_model_is_writing(model) && was_free)
+        return complain(version_of(model), offset, "the buffer is free already", error);
+    if (card_model_is_writing(model) && buffer >= card_model_buffer_count(model))
+        return complain(version_of(model), offset, "Control counts fewer buffers", error);
     return STATUS_OK;
 }
 
 static enum status check_set_up(struct card_model *model, struct error *error)
 {
-    if (*word(model, REG_PAYLOAD_LIMIT) == 1)
-        return complain(REG_PAYLOAD_LIMIT, "not set when writing was turned on", error);
-    if (!*word(model, REG_ROUTE_TO_GPU))
-        return complain(REG_ROUTE_TO_GPU, "frames go to the CPU, but writing to the GPU is on", error);
-    for (uint32_t i = 0; i < buffer_count(model); i++) {
+    if (!*card_model_word(model, REG_ROUTE_TO_GPU))
+        return complain(version_of(model), REG_ROUTE_TO_GPU, "frames go to the CPU, but writing to the GPU is on", error);
+    for (uint32_t i = 0; i < card_model_buffer_count(model); i++) {
         uint64_t address = address_of(model, i);
-        if (!address || address % model->type->bus_width)
-            return complain(
-                REG_WRITE_ADDRESS + 8 * i,
+        if (*card_model_word(model, limit_register(model, i)) <= 1)
+            return complain(version_of(model), limit_register(model, i), "not set when writing was turned on", error);
+        if (!address || address % model->type.bus_width)
+            return complain(version_of(model), address_register(model, i),
                 address ? "not a multiple of the bus width" : "not set when writing was turned on", error);
     }
     if (!model->is_free[0])
-        return complain(REG_FREE_LIST,
+        return complain(version_of(model), model->card.layout.free_list,
                         "not written before writing was turned on: the card would wait for ever", error);
     return STATUS_OK;
 }
 
 static enum status control_written(struct card_model *model, uint32_t before, struct error *error)
 {
-    if (!is_writing(model)) {
+    if (!card_model_is_writing(model)) {
         model->next_buffer = 0;
         return STATUS_OK;
     }
-    if (!(before & CONTROL_WRITE_ENABLE))
+    if (!(before & model->card.layout.write_enable))
         return check_set_up(model, error);
-    if ((before & CONTROL_LAST_BUFFER) + 1 != buffer_count(model))
-        return complain(REG_CONTROL, "the buffer count changed while writing was on", error);
+    if ((before & model->card.layout.last_buffer) + 1 != card_model_buffer_count(model))
+        return complain(version_of(model), REG_CONTROL, "the buffer count changed while writing was on", error);
     return STATUS_OK;
 }
 
 static void clear_counters(struct card_model *model)
 {
-    *word(model, REG_FRAMES_RECEIVED) = 0;
-    *word(model, REG_WRITE_ERRORS) = 0;
-    *word(model, REG_LAST_WRITE_ERROR) = 0;
-    *word(model, REG_FEWEST_FREE) = model->free_count;
+    *card_model_word(model, REG_FRAMES_RECEIVED) = 0;
+    *card_model_word(model, REG_WRITE_ERRORS) = 0;
+    *card_model_word(model, REG_LAST_WRITE_ERROR) = 0;
+    *card_model_word(model, REG_FEWEST_FREE) = model->free_count;
 }
 
-static enum status write_register(struct card *card, uint32_t offset, uint32_t value, struct error *error)
+enum status card_model_write(struct card_model *model, uint32_t offset, uint32_t value, struct error *error)
 {
-    struct card_model *model = (struct card_model *)card;
+    const struct core_layout *layout = &model->card.layout;
     /* The one register that is written for every frame comes before the table. */
-    if (offset - REG_FREE_LIST < 4 * CARD_MAX_BUFFERS && offset % 4 == 0)
+    if (offset - layout->free_list < 4 * layout->most_buffers && offset % 4 == 0)
         return free_buffer(model, offset, error);
 
-    const struct register_entry *entry = register_at(offset);
+    const struct register_entry *entry = register_at(version_of(model), offset);
     if (!entry || !(entry->access & REGISTER_WRITE))
-        return complain(offset, entry ? "it is read-only" : "bus decode error", error);
-    uint32_t before = *word(model, offset);
-    *word(model, offset) = (before & ~entry->writable) | (value & entry->writable);
+        return complain(version_of(model), offset, entry ? "it is read-only" : "bus decode error", error);
+    uint32_t before = *card_model_word(model, offset);
+    *card_model_word(model, offset) = (before & ~entry->writable) | (value & entry->writable);
     switch (entry->offset) {
     case REG_CONTROL:
         return control_written(model, before, error);
@@ -116,38 +115,56 @@ static enum status write_register(struct card *card, uint32_t offset, uint32_t v
             clear_counters(model);
         return STATUS_OK;
     case REG_PAYLOAD_LIMIT:
-        *word(model, offset) = value ? value : 1;
+        *card_model_word(model, offset) = value ? value : 1;
         return STATUS_OK;
     case REG_ROUTE_TO_GPU:
     case REG_WRITE_ADDRESS:
-        if (is_writing(model) && *word(model, offset) != before)
-            return complain(offset, "changed while writing was on", error);
+    case REG_OLD_WRITE_ADDRESS:
+        if (card_model_is_writing(model) && *card_model_word(model, offset) != before)
+            return complain(version_of(model), offset, "changed while writing was on", error);
         return STATUS_OK;
     default:
         return STATUS_OK;
     }
 }
 
+static enum status write_register(struct card *card, uint32_t offset, uint32_t value, struct error *error)
+{
+    return card_model_write((struct card_model *)card, offset, value, error);
+}
+
 static enum status read_register(struct card *card, uint32_t offset, uint32_t *value, struct error *error)
 {
-    const struct register_entry *entry = register_at(offset);
+    struct card_model *model = (struct card_model *)card;
+    const struct register_entry *entry = register_at(version_of(model), offset);
     if (!entry || !(entry->access & REGISTER_READ))
-        return complain(offset, entry ? "it is write-only" : "bus decode error", error);
-    *value = *word((struct card_model *)card, offset);
+        return complain(version_of(model), offset, entry ? "it is write-only" : "bus decode error", error);
+    *value = *card_model_word(model, offset);
     return STATUS_OK;
+}
+
+void card_model_load(struct card_model *model, const struct card_type *type, struct card_firmware firmware)
+{
+    const struct core_layout layout = core_layout_of(firmware.version);
+    memset(model, 0, sizeof *model);
+    model->card = (struct card){read_register, write_register, layout, firmware.max_buffers, type->bus_width};
+    model->type = *type;
+    for (const struct register_entry *entry = register_table; entry->name; entry++)
+        if (register_exists(entry, firmware.version))
+            *card_model_word(model, entry->offset) = entry->reset;
+    *card_model_word(model, REG_GPU_PATH) = firmware.version != 0;
+    *card_model_word(model, REG_CORE_VERSION) = firmware.version;
+    *card_model_word(model, REG_ROUTE_TO_GPU) = firmware.version && firmware.routes_to_gpu;
+    *card_model_word(model, layout.max_buffers) |= firmware.max_buffers << layout.max_buffers_shift;
+    *card_model_word(model, REG_DMA_LANES) = type->lanes;
+    *card_model_word(model, REG_HARDWARE_TYPE) = type->hardware_type;
+    *card_model_word(model, REG_BUS_SHAPE) |= type->bus_width << BUS_WIDTH_SHIFT;
+    *card_model_word(model, REG_BUS_SETTINGS) |= type->bus_width << BUS_WIDTH_SHIFT;
 }
 
 void card_model_reset(struct card_model *model, const struct card_type *type)
 {
-    memset(model, 0, sizeof *model);
-    model->card = (struct card){read_register, write_register};
-    model->type = type;
-    for (const struct register_entry *entry = register_table; entry->name; entry++)
-        *word(model, entry->offset) = entry->reset;
-    *word(model, REG_DMA_LANES) = type->lanes;
-    *word(model, REG_HARDWARE_TYPE) = type->hardware_type;
-    *word(model, REG_BUS_SHAPE) |= type->bus_width << BUS_WIDTH_SHIFT;
-    *word(model, REG_BUS_SETTINGS) |= type->bus_width << BUS_WIDTH_SHIFT;
+    card_model_load(model, type, (struct card_firmware){CARD_CORE_VERSION, CARD_MAX_BUFFERS, true});
 }
 
 /* The transfer is timed from when the real card could have begun it, so the model loses no bandwidth when its
@@ -155,7 +172,7 @@ void card_model_reset(struct card_model *model, const struct card_type *type)
 static bool transfer_is_over(struct card_model *model, const struct card_frame *frame)
 {
     uint64_t start = max_u64(max_u64(model->link_idle, frame->arrival), model->freed_at[model->next_buffer]);
-    uint64_t end = start + (uint64_t)(frame->bytes / model->type->bytes_per_ns) + 1;
+    uint64_t end = start + (uint64_t)(frame->bytes / model->type.bytes_per_ns) + 1;
     if (end > model->now)
         return false;
     model->link_idle = end;
@@ -164,8 +181,8 @@ static bool transfer_is_over(struct card_model *model, const struct card_frame *
 
 bool card_model_receive(struct card_model *model, const struct card_frame *frame, struct card_dma *dma)
 {
-    if (!is_writing(model)) {
-        ++*word(model, REG_FRAMES_RECEIVED);
+    if (!card_model_is_writing(model)) {
+        ++*card_model_word(model, REG_FRAMES_RECEIVED);
         *dma = (struct card_dma){.address = address_of(model, 0)};
         return true;
     }
@@ -173,21 +190,22 @@ bool card_model_receive(struct card_model *model, const struct card_frame *frame
     if (!model->is_free[buffer] || (frame->timed && !transfer_is_over(model, frame)))
         return false;
     model->is_free[buffer] = false;
-    model->next_buffer = buffer + 1 < buffer_count(model) ? buffer + 1 : 0;
-    *word(model, REG_FEWEST_FREE) = (uint32_t)min_u64(*word(model, REG_FEWEST_FREE), --model->free_count);
-    ++*word(model, REG_FRAMES_RECEIVED);
+    model->next_buffer = buffer + 1 < card_model_buffer_count(model) ? buffer + 1 : 0;
+    *card_model_word(model, REG_FEWEST_FREE) = (uint32_t)min_u64(*card_model_word(model, REG_FEWEST_FREE), --model->free_count);
+    ++*card_model_word(model, REG_FRAMES_RECEIVED);
 
     *dma = (struct card_dma){address_of(model, buffer), {DMA_START_OF_FRAME, frame->bytes}, buffer};
-    if (frame->bytes > *word(model, REG_PAYLOAD_LIMIT)) {
+    uint32_t limit = *card_model_word(model, limit_register(model, buffer));
+    if (frame->bytes > limit) {
         dma->header.status |= DMA_OVERFLOW;
-        dma->header.bytes = *word(model, REG_PAYLOAD_LIMIT);
-        *word(model, REG_WRITE_ERRORS) += *word(model, REG_WRITE_ERRORS) != UINT32_MAX;
-        *word(model, REG_LAST_WRITE_ERROR) = DMA_OVERFLOW;
+        dma->header.bytes = limit;
+        *card_model_word(model, REG_WRITE_ERRORS) += *card_model_word(model, REG_WRITE_ERRORS) != UINT32_MAX;
+        *card_model_word(model, REG_LAST_WRITE_ERROR) = DMA_OVERFLOW;
     }
     return true;
 }
 
 uint32_t card_model_pause_depth(const struct card_model *model, uint64_t frame_bytes)
 {
-    return (uint32_t)divide_up(model->type->frame_slots / 2, divide_up(frame_bytes, model->type->slot_bytes));
+    return (uint32_t)divide_up(model->type.frame_slots / 2, divide_up(frame_bytes, model->type.slot_bytes));
 }

@@ -8,8 +8,8 @@
 #include "firmware-models/dma.h"
 
 struct card_model {
-    struct card card;
-    const struct card_type *type;
+    struct card card; /* probed already. Its functions are all that ties a model to one process */
+    struct card_type type;
     uint64_t now;       /* ns; the owner keeps it up to date */
     uint64_t link_idle; /* from when the PCIe link is */
     uint32_t next_buffer, free_count;
@@ -31,7 +31,33 @@ struct card_dma {
     uint32_t buffer;
 };
 
+/* What is chosen when firmware is built. */
+struct card_firmware {
+    uint32_t version, max_buffers;
+    bool routes_to_gpu; /* after reset */
+};
+
+void card_model_load(struct card_model *model, const struct card_type *type, struct card_firmware firmware);
+
+/* With the newest firmware. */
 void card_model_reset(struct card_model *model, const struct card_type *type);
+
+enum status card_model_write(struct card_model *model, uint32_t offset, uint32_t value, struct error *error);
+
+static inline uint32_t *card_model_word(struct card_model *model, uint32_t offset)
+{
+    return &model->words[(offset - AXI_VERSION) / 4];
+}
+
+static inline bool card_model_is_writing(struct card_model *model)
+{
+    return *card_model_word(model, REG_CONTROL) & model->card.layout.write_enable;
+}
+
+static inline uint32_t card_model_buffer_count(struct card_model *model)
+{
+    return (*card_model_word(model, REG_CONTROL) & model->card.layout.last_buffer) + 1;
+}
 
 /* Offers the oldest frame in the card's buffer. False means that it still waits. */
 bool card_model_receive(struct card_model *model, const struct card_frame *frame, struct card_dma *dma);

@@ -1,4 +1,4 @@
-/* BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore version 4. */
+/* BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore, versions 1 to 4. */
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +7,8 @@
 
 enum {
     CARD_MAX_BUFFERS = 1024,
-    CARD_CORE_VERSION = 4,
+    CARD_OLD_MAX_BUFFERS = 16, /* before version 4 */
+    CARD_CORE_VERSION = 4,     /* the newest */
     CARD_BUFFER_GRANULE = 64 * 1024, /* the driver pins GPU memory in pages of this size */
 };
 
@@ -39,12 +40,29 @@ enum register_offset {
     REG_PAYLOAD_LIMIT = GPU_ASYNC + 0x60,
     REG_FREE_LIST = GPU_ASYNC + 0x2000,     /* + 4 per buffer */
     REG_WRITE_ADDRESS = GPU_ASYNC + 0x4000, /* + 8 per buffer */
+    REG_OLD_WRITE_ADDRESS = GPU_ASYNC + 0x100, /* + 16 per buffer */
+    REG_OLD_PAYLOAD_LIMIT = GPU_ASYNC + 0x108, /* + 16 per buffer */
+    REG_OLD_FREE_LIST = GPU_ASYNC + 0x300,     /* + 4 per buffer */
     REG_END = GPU_ASYNC + 0x8000,
 };
 
-#define CONTROL_LAST_BUFFER 0x3FFu
-#define CONTROL_WRITE_ENABLE (1u << 15)
+#define CONTROL_WRITE_ENABLE (1u << 15) /* from version 4 */
 #define BUS_WIDTH_SHIFT 16 /* in REG_BUS_SHAPE and REG_BUS_SETTINGS, 8 bits */
+
+/* What differs between the versions of GpuAsyncCore. */
+struct core_layout {
+    uint32_t version;
+    uint32_t most_buffers; /* that any firmware of this version has */
+    uint32_t max_buffers, max_buffers_shift, max_buffers_mask;
+    uint32_t last_buffer, write_enable; /* bits of Control */
+    uint32_t free_list;
+    uint32_t write_address, address_stride;
+    uint32_t payload_limit, limit_stride; /* a stride of 0: one for all buffers */
+    bool has_route;
+};
+
+/* Later versions than the newest get its layout. */
+struct core_layout core_layout_of(uint32_t version);
 
 enum register_access {
     REGISTER_READ = 1,
@@ -54,7 +72,8 @@ enum register_access {
 struct register_entry {
     const char *name;
     enum register_offset offset;
-    uint32_t words;
+    uint32_t count, stride, words; /* a table has `count` entries of `words` each, `stride` bytes apart */
+    uint32_t first_version, last_version; /* of the core; 0 is none */
     unsigned access;
     uint32_t reset;
     uint32_t writable; /* bits */
@@ -63,8 +82,13 @@ struct register_entry {
 /* Ended by an entry without a name. */
 extern const struct register_entry register_table[];
 
+static inline bool register_exists(const struct register_entry *entry, uint32_t version)
+{
+    return entry->first_version <= version && version <= entry->last_version;
+}
+
 /* NULL where the model has none. */
-const struct register_entry *register_at(uint32_t offset);
+const struct register_entry *register_at(uint32_t version, uint32_t offset);
 
 struct card_type {
     uint32_t hardware_type;

@@ -106,7 +106,7 @@ enum status readout_open_models(const struct readout_settings *settings, struct 
     *readout = &models->readout;
     snprintf(models->readout.route, sizeof models->readout.route, "the %s model",
              card_names[settings->model]);
-    TRY(card_bank_create(settings->fibre, settings->model, settings->first_panel, settings->cards,
-                         &models->bank, error));
-    return card_probe(card_bank_card(models->bank, 0), &models->readout.ring.bus_width, error);
+    models->readout.ring.bus_width = card_type_of(settings->model)->bus_width;
+    return card_bank_create(settings->fibre, settings->model, settings->first_panel, settings->cards,
+                         &models->bank, error);
 }

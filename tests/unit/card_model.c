@@ -46,9 +46,8 @@ static bool receives(uint32_t bytes)
 
 static void identifies_itself(enum card_kind kind, uint32_t hardware_type, uint32_t width)
 {
-    uint32_t probed = 0;
     card_model_reset(&model, card_type_of(kind));
-    CHECK(!card_probe(&model.card, &probed, &error) && probed == width);
+    CHECK(!card_probe(&model.card, &error) && model.card.bus_width == width);
     CHECK(value_of(0x20424) == hardware_type && value_of(0x20428) == 1);
     CHECK(value_of(0x28000) == 1024 && value_of(0x28004) == width << 16 && value_of(0x28030) == 4);
     CHECK(value_of(0x28038) == 1 && value_of(0x28060) == 1);

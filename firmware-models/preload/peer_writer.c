@@ -1,0 +1,179 @@
+#include "firmware-models/preload/peer_writer.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/util.h"
+
+enum {
+    CUDA_POINTER_CONTEXT = 1,
+    CUDA_STREAM_NON_BLOCKING = 1,
+};
+
+/* Of the driver that the program has loaded, if it has. All return 0 for success. */
+static struct {
+    int (*get_attribute)(void *value, int attribute, uint64_t address);
+    int (*push_context)(void *context);
+    int (*pop_context)(void **context);
+    int (*create_stream)(void **stream, unsigned flags);
+    int (*destroy_stream)(void *stream);
+    int (*allocate)(void **memory, size_t bytes, unsigned flags);
+    int (*free)(void *memory);
+    int (*copy)(uint64_t to, const void *from, size_t bytes, void *stream);
+    int (*finish)(void *stream);
+} cuda;
+
+static void *context_of(uint64_t address)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), *context = NULL;
+    if (!library)
+        return NULL;
+    cuda.get_attribute = dlsym(library, "cuPointerGetAttribute");
+    cuda.push_context = dlsym(library, "cuCtxPushCurrent_v2");
+    cuda.pop_context = dlsym(library, "cuCtxPopCurrent_v2");
+    cuda.create_stream = dlsym(library, "cuStreamCreate");
+    cuda.destroy_stream = dlsym(library, "cuStreamDestroy_v2");
+    cuda.allocate = dlsym(library, "cuMemHostAlloc");
+    cuda.free = dlsym(library, "cuMemFreeHost");
+    cuda.copy = dlsym(library, "cuMemcpyHtoDAsync_v2");
+    cuda.finish = dlsym(library, "cuStreamSynchronize");
+    return cuda.get_attribute(&context, CUDA_POINTER_CONTEXT, address) ? NULL : context;
+}
+
+static uint8_t *pointer_to(uint64_t address)
+{
+    return (uint8_t *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool is_mapped(const struct datadev_gpu_buffer *buffer)
+{
+    uint64_t within = buffer->address % (uint64_t)getpagesize();
+    return !msync(pointer_to(buffer->address - within), within + buffer->bytes, MS_ASYNC);
+}
+
+/* The payload, and then the header in one piece. */
+static bool write_frame(const struct peer_writer *writer, const struct card_dma *dma, const uint8_t *payload)
+{
+    uint64_t payload_address = dma->address + writer->card->state->model.type.bus_width;
+    if (!writer->context) {
+        memcpy(pointer_to(payload_address), payload, dma->header.bytes);
+        __atomic_store_n((uint64_t *)pointer_to(dma->address), load_u64(&dma->header), __ATOMIC_RELEASE);
+        return true;
+    }
+    uint8_t *staged = (uint8_t *)writer->staging + sizeof dma->header;
+    memcpy(writer->staging, &dma->header, sizeof dma->header);
+    memcpy(staged, payload, dma->header.bytes);
+    return !(dma->header.bytes && cuda.copy(payload_address, staged, dma->header.bytes, writer->stream)) &&
+           !cuda.copy(dma->address, writer->staging, sizeof dma->header, writer->stream) && !cuda.finish(writer->stream);
+}
+
+static bool move_frame(const struct peer_writer *writer)
+{
+    struct served_card *card = writer->card;
+    struct served_state *state = card->state;
+    const struct served_buffer *frame = &state->buffers[state->inbound.first];
+    struct card_dma dma;
+    if (!state->inbound.count || !served_routes_to_gpu(card) ||
+        !card_model_receive(&state->model, &(struct card_frame){.bytes = frame->bytes}, &dma))
+        return false;
+    if (dma.header.bytes)
+        dma.header.status = (dma.header.status & DMA_OVERFLOW) | dma_user_bytes(frame->flags);
+    if (!dma.address || dma.address != state->gpu.addresses[dma.buffer])
+        served_complain(card, "a frame is lost: its WriteAddress is not that of the buffer that was added");
+    else if (!write_frame(writer, &dma, served_buffer(card, state->inbound.first)))
+        served_complain(card, "a frame is lost: CUDA cannot copy to its buffer");
+    served_recycle(card, served_pop(card, &state->inbound));
+    return true;
+}
+
+static void *write_frames(void *argument)
+{
+    const struct peer_writer *writer = argument;
+    if (writer->context)
+        cuda.push_context(writer->context);
+    for (bool ours = true; ours;) {
+        served_card_lock(writer->card);
+        ours = writer->card->state->gpu.process == writer->process;
+        bool moved = ours && move_frame(writer);
+        served_card_unlock(writer->card);
+        if (!moved)
+            clock_nap();
+    }
+    return NULL;
+}
+
+static void free_cuda(struct peer_writer *writer)
+{
+    if (writer->context && !cuda.push_context(writer->context)) {
+        if (writer->stream)
+            cuda.destroy_stream(writer->stream);
+        cuda.free(writer->staging);
+        cuda.pop_context(&writer->context);
+    }
+    *writer = (struct peer_writer){0};
+}
+
+/* The thread ends by itself once the buffers are no longer this process's. */
+static void retire(struct peer_writer *writer)
+{
+    if (writer->process == getpid()) {
+        pthread_join(writer->thread, NULL);
+        free_cuda(writer);
+    }
+    *writer = (struct peer_writer){0};
+}
+
+static bool start(struct peer_writer *writer, struct served_card *card, void *context)
+{
+    *writer = (struct peer_writer){.card = card, .process = getpid(), .context = context};
+    bool ready = !context;
+    if (context && !cuda.push_context(context)) {
+        ready = !cuda.create_stream(&writer->stream, CUDA_STREAM_NON_BLOCKING) &&
+                !cuda.allocate(&writer->staging, sizeof(struct dma_header) + card->state->settings.buffer_bytes, 0);
+        cuda.pop_context(&context);
+    }
+    /* Signals are the program's. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    ready = ready && !pthread_create(&writer->thread, NULL, write_frames, writer);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!ready)
+        free_cuda(writer);
+    return ready;
+}
+
+long peer_writer_add(struct peer_writer *writer, struct served_card *card, struct datadev_gpu_buffer *buffer)
+{
+    void *context = buffer ? context_of(buffer->address) : NULL;
+    served_card_lock(card);
+    bool first = card->state->gpu.process != getpid();
+    served_card_unlock(card);
+    if (first)
+        retire(writer);
+    if (buffer && ((!context && !is_mapped(buffer)) || (!first && context != writer->context)))
+        return -EPERM;
+
+    served_card_lock(card);
+    long result = served_gpu_ioctl(card, DATADEV_GPU_ADD, buffer);
+    if (!result && first && !start(writer, card, context)) {
+        served_gpu_ioctl(card, DATADEV_GPU_REMOVE_ALL, NULL);
+        result = -ENOMEM;
+    }
+    served_card_unlock(card);
+    return result;
+}
+
+long peer_writer_remove(struct peer_writer *writer, struct served_card *card)
+{
+    served_card_lock(card);
+    long result = served_gpu_ioctl(card, DATADEV_GPU_REMOVE_ALL, NULL);
+    served_card_unlock(card);
+    if (!result)
+        retire(writer);
+    return result;
+}

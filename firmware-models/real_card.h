@@ -1,0 +1,35 @@
+/* A card behind the datadev driver, and the driver's side of its GPU path. */
+#pragma once
+
+#include "common/datadev.h"
+#include "firmware-models/card.h"
+
+/* Starts zeroed. */
+struct real_card {
+    struct card card; /* each access is a system call */
+    struct datadev device;
+    uint32_t *core; /* GpuAsyncCore's registers, mapped once there are GPU buffers */
+    uint32_t added; /* GPU buffers */
+};
+
+enum {
+    CORE_BYTES = REG_END - GPU_ASYNC
+};
+
+/* Changes nothing in the card. Close it after failure too. */
+enum status real_card_open(struct real_card *card, const char *list, uint32_t panel, struct error *error);
+void real_card_close(struct real_card *card);
+
+/* Pins the buffers and gives the card their bus addresses; writing is off afterwards. *refused says that the
+ * failure is one of GPUDirect alone, so that the host's buffers may still serve. */
+enum status real_card_add_buffers(struct real_card *card, const struct card_buffers *buffers, bool *refused,
+                                  struct error *error);
+
+/* Turns writing off and leaves no address behind. */
+void real_card_remove_buffers(struct real_card *card);
+
+/* Where buffer 0's word lies in a mapping of the core. */
+static inline uint32_t *real_card_free_list(const struct real_card *card, uint32_t *core)
+{
+    return core + (card->card.layout.free_list - GPU_ASYNC) / 4;
+}
