@@ -1,0 +1,47 @@
+#include "firmware-models/served/feed.h"
+
+static bool all_have_listeners(const struct served_feed *feed)
+{
+    bool all = true;
+    for (uint32_t i = 0; all && i < feed->fibre->shared->shape.panels; i++) {
+        served_card_lock(&feed->cards[i]);
+        all = served_has_listener(&feed->cards[i]);
+        served_card_unlock(&feed->cards[i]);
+    }
+    return all;
+}
+
+static bool pass_on(const struct served_feed *feed, const struct fibre_descriptor *descriptor)
+{
+    struct served_card *card = &feed->cards[feed->panel];
+    struct served_state *state = card->state;
+    served_card_lock(card);
+    bool has_room = state->free_link.count;
+    if (has_room) {
+        uint32_t index = served_pop(card, &state->free_link);
+        state->buffers[index].flags = DATADEV_START_OF_FRAME;
+        state->buffers[index].bytes = (uint32_t)fibre_payload(feed->fibre, descriptor, feed->panel, served_buffer(card, index), state->settings.buffer_bytes);
+        served_push(card, &state->inbound, index);
+    }
+    served_card_unlock(card);
+    return has_room;
+}
+
+bool served_feed_poll(struct served_feed *feed)
+{
+    struct fibre_shared *shared = feed->fibre->shared;
+    struct fibre_end *end = feed->fibre->end;
+    if (!feed->has_begun && (feed->has_begun = all_have_listeners(feed)))
+        atomic_store(&end->pause_depth, card_model_pause_depth(&feed->cards->state->model, fibre_payload_bytes(&shared->shape, fibre_panel_bytes(&shared->shape))));
+    if (feed->position == atomic_load_explicit(&shared->published, memory_order_acquire))
+        return false;
+    const struct fibre_descriptor *descriptor = &shared->ring[feed->position % FIBRE_RING];
+    for (; feed->panel < shared->shape.panels; feed->panel++)
+        if (!pass_on(feed, descriptor))
+            return false;
+    if (timing_service(&descriptor->header) == TRANSITION_UNCONFIGURE)
+        atomic_store(&end->finished, true);
+    feed->panel = 0;
+    atomic_store_explicit(&end->released, ++feed->position, memory_order_release);
+    return true;
+}

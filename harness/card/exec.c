@@ -1,0 +1,217 @@
+/* Makes the served cards, runs the program beside them, and passes the emulator's frames to them. */
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/files.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "common/util.h"
+#include "firmware-models/served/feed.h"
+#include "harness/card/card.h"
+#include "harness/emulation.h"
+#include "harness/outputs.h"
+
+#define LEAST_BUFFER_BYTES (2 * MIB)
+#define CHORES_NS (10 * NS_PER_MS)
+#define FEED_NAP_NS (NS_PER_MS / 5)
+
+enum {
+    KILLED = 128, /* plus the signal, as a shell has it */
+    FILE_NAME_BYTES = 32,
+};
+
+struct session {
+    const struct options *options;
+    struct emulation emulation;
+    pthread_t emulator;
+    bool emulator_runs;
+    enum status emulator_status;
+    struct error emulator_error;
+    struct emulator_counts counts;
+    struct fibre fibre;
+    uint32_t panels;
+    struct served_card cards[DETECTOR_MAX_PANELS];
+};
+
+static volatile sig_atomic_t program_id;
+
+static enum status check_options(const struct options *options, struct error *error)
+{
+    const char *of_source = options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE);
+    uint64_t most = core_layout_of((uint32_t)options->core_version).most_buffers;
+    if (options->card_paths[0])
+        return FAIL(error, STATUS_BAD_INPUT, "--card names the model to serve here: c1100 or kcu1500");
+    if (options->loopback && options->from[0])
+        return FAIL(error, STATUS_BAD_INPUT, "give either --loopback or --from, not both");
+    if (of_source && (options->loopback || options->from[0]))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is for card exec's own emulator, which does not run with --%s", of_source, options->loopback ? "loopback" : "from");
+    if (options->ranks > 1)
+        return FAIL(error, STATUS_BAD_INPUT, "--ranks is for the program; the emulator feeds the cards alone");
+    if (options->buffers > most)
+        return FAIL(error, STATUS_BAD_INPUT, "--buffers %" PRIu64 ": core version %" PRIu64 " has at most %" PRIu64, options->buffers, options->core_version, most);
+    if (options->host_buffer_bytes % (4 * KIB))
+        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes must be a multiple of 4096");
+    return options->golden[0] ? output_check_file(options, options->golden, error) : STATUS_OK;
+}
+
+static void *emulate(void *argument)
+{
+    struct session *session = argument;
+    session->emulator_status = emulation_run(&session->emulation, &session->emulation.plan, &session->counts, &session->emulator_error);
+    return NULL;
+}
+
+static enum status connect_emulator(struct session *session, struct error *error)
+{
+    const struct options *options = session->options;
+    char address[64];
+    if (options->from[0])
+        return fibre_connect(&session->fibre, options->from, error);
+    snprintf(address, sizeof address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
+    TRY(emulation_open(&session->emulation, options, address, options->golden[0] ? options->golden : NULL, error));
+    session->emulator_runs = !pthread_create(&session->emulator, NULL, emulate, session);
+    if (!session->emulator_runs)
+        return FAIL(error, STATUS_HOST, "cannot start the emulator's thread");
+    return fibre_connect(&session->fibre, address, error);
+}
+
+static enum status find_shape(struct session *session, struct fibre_shape *shape, struct error *error)
+{
+    const struct options *options = session->options;
+    if (options->loopback) {
+        TRY(detector_load(options->detector, &session->emulation.detector, error));
+        *shape = fibre_shape_of(&session->emulation.detector, (uint32_t)max_u64(options->panels, 1));
+        return STATUS_OK;
+    }
+    TRY(connect_emulator(session, error));
+    *shape = session->fibre.shared->shape;
+    return STATUS_OK;
+}
+
+static enum status create_cards(struct session *session, struct error *error)
+{
+    const struct options *options = session->options;
+    struct fibre_shape shape;
+    TRY(find_shape(session, &shape, error));
+    uint32_t version = (uint32_t)options->core_version, frame_bytes = fibre_payload_limit(&shape);
+    struct served_settings settings = {
+        .kind = options->card,
+        .firmware = {version, options->buffers ? (uint32_t)options->buffers : core_layout_of(version).most_buffers, options->stream_to_gpu},
+        .driver = options->driver,
+        .loopback = options->loopback,
+        .buffer_bytes = (uint32_t)(options->host_buffer_bytes ? options->host_buffer_bytes : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
+    };
+    if (!options->loopback && frame_bytes > settings.buffer_bytes)
+        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes %u: a frame has up to %u bytes", settings.buffer_bytes, frame_bytes);
+    while (session->panels < shape.panels)
+        TRY(served_card_create(&session->cards[session->panels++], &settings, error));
+    return STATUS_OK;
+}
+
+/* Paths in /proc reach the cards also from behind a launcher that closes descriptors, and hold no space or colon
+ * for LD_PRELOAD to split at. */
+static enum status set_environment(const struct session *session, FILE **library, struct error *error)
+{
+    char path[PATH_MAX], files[DETECTOR_MAX_PANELS * FILE_NAME_BYTES], preload[2 * PATH_MAX];
+    const char *others = getenv("LD_PRELOAD");
+    int length = 0;
+    for (uint32_t i = 0; i < session->panels; i++)
+        length += snprintf(files + length, FILE_NAME_BYTES, "%s/proc/%d/fd/%d", i ? "," : "", (int)getpid(), session->cards[i].file);
+    TRY(path_installed(path, "lib/beamrig-card.so", error));
+    if (!(*library = fopen(path, "re")))
+        return FAIL(error, STATUS_HOST, "cannot open %s: %s", path, strerror(errno));
+    if (strpbrk(path, " :"))
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fileno(*library));
+    TRY(text_format(preload, sizeof preload, error, "%s%s%s", others ? others : "", others ? ":" : "", path));
+    if (setenv(SERVED_CARDS_VARIABLE, files, 1) || setenv("LD_PRELOAD", preload, 1))
+        return FAIL_NO_MEMORY(error);
+    return STATUS_OK;
+}
+
+/* A terminal signals the program itself. */
+static void forward_signal(int signal, siginfo_t *info, void *context)
+{
+    (void)context;
+    if (program_id > 0 && info->si_code <= 0)
+        kill(program_id, signal);
+}
+
+static enum status start_program(char *const *words, struct error *error)
+{
+    pid_t parent = getpid(), child = fork();
+    if (child == 0) {
+        if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent)
+            execvp(words[0], words);
+        dprintf(STDERR_FILENO, "beamrig: cannot run %s: %s\n", words[0], strerror(errno));
+        _exit(STATUS_BAD_INPUT);
+    }
+    if (child < 0)
+        return FAIL(error, STATUS_HOST, "cannot start %s: %s", words[0], strerror(errno));
+    program_id = child;
+    struct sigaction action = {.sa_sigaction = forward_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    return STATUS_OK;
+}
+
+static int serve_program(struct session *session)
+{
+    struct served_feed feed = {.fibre = &session->fibre, .cards = session->cards};
+    int status = 0;
+    while (!waitpid(program_id, &status, WNOHANG)) {
+        for (uint32_t i = 0; i < session->panels; i++) {
+            served_card_lock(&session->cards[i]);
+            served_reap_handles(&session->cards[i]);
+            served_card_unlock(&session->cards[i]);
+        }
+        for (uint64_t next = clock_now() + CHORES_NS; clock_now() < next;) {
+            bool feeds = session->fibre.shared && !atomic_load(&session->fibre.end->finished);
+            if (!feeds || !served_feed_poll(&feed))
+                clock_sleep_until(feeds && feed.has_begun ? clock_now() + FEED_NAP_NS : next);
+        }
+    }
+    program_id = 0;
+    return WIFSIGNALED(status) ? KILLED + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+/* A program may stop reading whenever it likes, which is no failure of the emulator's. */
+static enum status end_emulator(struct session *session, struct error *error)
+{
+    bool was_left = session->fibre.shared && !atomic_load(&session->fibre.end->finished);
+    fibre_close(&session->fibre);
+    if (!session->emulator_runs)
+        return STATUS_OK;
+    pthread_join(session->emulator, NULL);
+    if (session->counts.withheld)
+        log_line("%" PRIu64 " events sent and %" PRIu64 " withheld", session->counts.sent, session->counts.withheld);
+    if (was_left || !session->emulator_status)
+        return STATUS_OK;
+    *error = session->emulator_error;
+    return session->emulator_status;
+}
+
+enum status card_exec(const struct options *options, struct error *error)
+{
+    TRY(check_options(options, error));
+    struct session session = {.options = options, .fibre = FIBRE_CLOSED};
+    FILE *library = NULL;
+    struct error later;
+    enum status status = create_cards(&session, error);
+    status = status ? status : set_environment(&session, &library, error);
+    status = status ? status : start_program(options->program, error);
+    status = status ? status : (enum status)serve_program(&session);
+    enum status ended = end_emulator(&session, status ? &later : error);
+    emulation_close(&session.emulation);
+    for (uint32_t i = 0; i < session.panels; i++)
+        served_card_close(&session.cards[i]);
+    if (library)
+        fclose(library);
+    return status ? status : ended;
+}
