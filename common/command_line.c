@@ -157,8 +157,43 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     return settle_scene_settings(options, values, error);
 }
 
+static const struct command *choose_part(const struct command *command, const char *word)
+{
+    for (const struct command *const *part = command->parts; word && part && *part; part++)
+        if (names_equal(word, strchr((*part)->name, ' ') + 1))
+            return *part;
+    return command;
+}
+
+static int list_parts(const struct command *command, const char *word)
+{
+    bool asked = word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
+    for (const struct command *const *part = command->parts; *part; part++)
+        fprintf(asked ? stdout : stderr, "Usage: beamrig %s %s\n  %s.\n  Example: %s\n", (*part)->name, (*part)->usage, (*part)->summary, (*part)->example);
+    return asked ? STATUS_OK : STATUS_BAD_INPUT;
+}
+
+/* Cuts the words at "--", and gives those after it. */
+static char **split_program(int *argc, char **argv)
+{
+    for (int i = 0; i < *argc; i++) {
+        if (!strcmp(argv[i], "--")) {
+            *argc = i;
+            return argv + i + 1;
+        }
+    }
+    return argv + *argc;
+}
+
 int command_main(const struct command *command, int argc, char **argv)
 {
+    if (command->parts) {
+        command = choose_part(command, argv[0]);
+        if (command->parts)
+            return list_parts(command, argv[0]);
+        argc--, argv++;
+    }
+    char **program = command->takes_program ? split_program(&argc, argv) : NULL;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
             print_help(command);
@@ -167,7 +202,8 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     struct options options;
     struct error error = {""};
-    enum status status = parse(command, argc, argv, &options, &error);
+    enum status status = program && !*program ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s", command->name, command->usage) : parse(command, argc, argv, &options, &error);
+    options.program = program;
     if (!status)
         status = command->run(&options, &error);
     if (!status && (fflush(stdout) || ferror(stdout)))

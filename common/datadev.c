@@ -12,10 +12,6 @@
 #include "common/text.h"
 #include "common/util.h"
 
-enum {
-    CHANNELS_PER_LANE = 256
-};
-
 static enum status parse_destination(char *text, uint32_t *destination, struct error *error)
 {
     uint64_t lane, channel;
@@ -23,9 +19,9 @@ static enum status parse_destination(char *text, uint32_t *destination, struct e
     if (!dot)
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is not LANE.VC", text);
     *dot = '\0';
-    TRY(parse_count(text, 0, DATADEV_DESTINATIONS / CHANNELS_PER_LANE - 1, &lane, error));
-    TRY(parse_count(dot + 1, 0, CHANNELS_PER_LANE - 1, &channel, error));
-    *destination = (uint32_t)(lane * CHANNELS_PER_LANE + channel);
+    TRY(parse_count(text, 0, DATADEV_DESTINATIONS / DATADEV_CHANNELS - 1, &lane, error));
+    TRY(parse_count(dot + 1, 0, DATADEV_CHANNELS - 1, &channel, error));
+    *destination = (uint32_t)(lane * DATADEV_CHANNELS + channel);
     return STATUS_OK;
 }
 
@@ -104,7 +100,7 @@ enum status datadev_claim(struct datadev *card, struct error *error)
     bitmap[card->destination / 8] = (uint8_t)(1 << card->destination % 8);
     if (ioctl(card->descriptor, DATADEV_CLAIM_BITMAP, bitmap))
         return FAIL(error, STATUS_HOST, "%s: lane %u, virtual channel %u has another reader", card->path,
-                    card->destination / CHANNELS_PER_LANE, card->destination % CHANNELS_PER_LANE);
+                    card->destination / DATADEV_CHANNELS, card->destination % DATADEV_CHANNELS);
     return STATUS_OK;
 }
 

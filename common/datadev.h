@@ -7,6 +7,9 @@
 
 #include "common/error.h"
 
+/* Set by `beamrig card exec`: the files behind /dev/datadev_0, 1, ..., with commas between. */
+#define SERVED_CARDS_VARIABLE "BEAMRIG_SERVED_CARDS"
+
 /* Plain numbers, without direction or size bits. Answers come in the return value. */
 enum datadev_call {
     DATADEV_BUFFER_COUNT = 0x1001,
@@ -48,7 +51,8 @@ enum datadev_call {
 
 enum {
     DATADEV_API_VERSION = 6,
-    DATADEV_DESTINATIONS = 4096, /* lane * 256 + virtual channel */
+    DATADEV_CHANNELS = 256, /* of a lane */
+    DATADEV_DESTINATIONS = 4096, /* lane * DATADEV_CHANNELS + virtual channel */
     DATADEV_START_OF_FRAME = 0x2, /* in flags: the first user byte, below the last one */
     DATADEV_CONTINUES = 1 << 16,  /* in flags */
     DATADEV_TOO_LONG = 0x4,       /* in error */

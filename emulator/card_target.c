@@ -1,4 +1,4 @@
-/* Sends each panel's frames out through a real card. */
+/* Sends each panel's frames out through a real card. With a fibre too, its consumer reads them from its own cards. */
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -18,8 +18,7 @@ struct sender {
 
 static bool claims(const struct options *options, const char *address)
 {
-    (void)options;
-    return datadev_is_address(address);
+    return datadev_is_address(address) || (fibre_is_address(address) && options->card_paths[0]);
 }
 
 static enum status open_cards(const struct target_request *request, void **state, struct error *error)
@@ -28,10 +27,12 @@ static enum status open_cards(const struct target_request *request, void **state
     struct sender *sender = *state = calloc(1, sizeof *sender + shape->panels * sizeof(struct datadev));
     if (!sender)
         return FAIL_NO_MEMORY(error);
+    const struct options *options = request->options;
+    const char *cards = datadev_is_address(request->address) ? request->address : options->send_card[0] ? options->send_card : options->card_paths;
     sender->fibre = request->fibre;
     sender->count = shape->panels;
     for (uint32_t i = 0; i < sender->count; i++) {
-        TRY(datadev_open(&sender->cards[i], request->address, i, error));
+        TRY(datadev_open(&sender->cards[i], cards, i, error));
         TRY(datadev_map_buffers(&sender->cards[i], fibre_payload_bytes(shape, fibre_panel_bytes(shape)), error));
     }
     return STATUS_OK;

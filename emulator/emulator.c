@@ -6,6 +6,7 @@
 #include "common/fibre.h"
 #include "common/stop.h"
 #include "common/util.h"
+#include "emulator/framer.h"
 #include "emulator/sequence.h"
 #include "emulator/target.h"
 
@@ -23,6 +24,7 @@ struct slot {
 
 struct emulator {
     struct fibre fibre;
+    struct framer framer;
     bool has_consumer;
     const struct target *target; /* or NULL */
     void *target_state;
@@ -65,11 +67,12 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     struct slot *slot = &emulator->slots[index];
     if (slot->filled && slot->frame == frame)
         return STATUS_OK;
-    uint16_t *words = (uint16_t *)fibre_pixels(&emulator->fibre, index, 0);
+    uint16_t *words = framer_images(&emulator->framer, &emulator->fibre, index);
     struct frame_truth truth;
     TRY(stop_check(error));
     TRY(await_counter(emulator, fibre_released, slot->last_use, error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
+    TRY(framer_fill(&emulator->framer, &emulator->fibre, index, error));
     *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit};
     if (frame != emulator->frames_witnessed || !emulator->witness.frame)
         return STATUS_OK;
@@ -83,9 +86,7 @@ static enum status publish(struct emulator *emulator, const struct timing_header
     struct fibre_shared *shared = emulator->fibre.shared;
     TRY(await_backlog(emulator, FIBRE_RING - count, error));
     for (size_t i = 0; i < count; i++) {
-        bool event = timing_service(&headers[i]) == TRANSITION_L1_ACCEPT;
-        struct fibre_descriptor descriptor = {headers[i], arrival, slot,
-                                              event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
+        struct fibre_descriptor descriptor = framer_describe(&shared->shape, &headers[i], arrival, slot);
         if (emulator->target)
             TRY(emulator->target->send(emulator->target_state, &descriptor, error));
         shared->ring[emulator->published++ % FIBRE_RING] = descriptor;
@@ -132,7 +133,7 @@ static bool is_paused(const struct emulator *emulator, const struct run_plan *pl
 {
     if (emulator->target && seconds_of(clock_now() - deadline) * plan->rate >= TARGET_PAUSE_DEPTH)
         return true;
-    return emulator->has_consumer && emulator->published - fibre_released(&emulator->fibre) >= depth;
+    return emulator->published - min_u64(emulator->published, fibre_released(&emulator->fibre)) >= depth;
 }
 
 static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
@@ -211,6 +212,7 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
     emulator->has_consumer = address && fibre_is_address(address);
     TRY(emulator->has_consumer ? fibre_create(&emulator->fibre, address, &shape, error)
                                : fibre_create_local(&emulator->fibre, &shape, error));
+    TRY(framer_open(&emulator->framer, detector, &emulator->fibre, error));
     struct target_request request = {options, address, detector, &emulator->fibre};
     if (emulator->target)
         TRY(emulator->target->open(&request, &emulator->target_state, error));
@@ -244,6 +246,7 @@ void emulator_close(struct emulator *emulator)
         return;
     if (emulator->target_state)
         emulator->target->close(emulator->target_state);
+    framer_close(&emulator->framer);
     fibre_close(&emulator->fibre);
     free(emulator);
 }

@@ -204,8 +204,3 @@ bool card_model_receive(struct card_model *model, const struct card_frame *frame
     }
     return true;
 }
-
-uint32_t card_model_pause_depth(const struct card_model *model, uint64_t frame_bytes)
-{
-    return (uint32_t)divide_up(model->type.frame_slots / 2, divide_up(frame_bytes, model->type.slot_bytes));
-}

@@ -62,8 +62,5 @@ static inline uint32_t card_model_buffer_count(struct card_model *model)
 /* Offers the oldest frame in the card's buffer. False means that it still waits. */
 bool card_model_receive(struct card_model *model, const struct card_frame *frame, struct card_dma *dma);
 
-/* How many such frames the frame buffer holds when it raises pause. */
-uint32_t card_model_pause_depth(const struct card_model *model, uint64_t frame_bytes);
-
 /* The complaint for a doorbell that was still set when the card came to write it again. */
 enum status card_model_stale_doorbell(uint32_t buffer, struct error *error);

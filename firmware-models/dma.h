@@ -12,11 +12,17 @@ struct dma_header {
 #define DMA_OVERFLOW (1u << 2)
 #define DMA_START_OF_FRAME (0x2u << 24)
 
+/* The status bits for a frame's first and last user byte, which the driver's flags have in that order. */
+static inline uint32_t dma_user_bytes(uint32_t flags)
+{
+    return (flags & 0xFF) << 24 | (flags & 0xFF00) << 8;
+}
+
 /* A frame on its way into a buffer: first the timing header and the pixels, then the doorbell. */
 struct dma_transfer {
     struct timing_header timing;
     struct dma_header header;
     uint64_t address;
-    const uint8_t *pixels; /* header.bytes less the timing header */
+    const uint8_t *pixels; /* header.bytes less the timing header and any batcher line before it */
     uint32_t card, buffer;
 };

@@ -1,6 +1,6 @@
 #include "firmware-models/registers.h"
 
-#include <stddef.h>
+#include "common/util.h"
 
 #define ONE 1, 4, 1
 #define FROM(version) (version), UINT32_MAX
@@ -100,4 +100,9 @@ const struct card_type *card_type_of(enum card_kind kind)
                           .slot_bytes = 2 << 20},
     };
     return &types[kind];
+}
+
+uint32_t card_pause_depth(const struct card_type *type, uint64_t frame_bytes)
+{
+    return (uint32_t)divide_up(type->frame_slots / 2, divide_up(frame_bytes, type->slot_bytes));
 }

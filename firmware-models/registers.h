@@ -99,3 +99,6 @@ struct card_type {
 };
 
 const struct card_type *card_type_of(enum card_kind kind);
+
+/* How many such frames the frame buffer holds when it raises pause. */
+uint32_t card_pause_depth(const struct card_type *type, uint64_t frame_bytes);

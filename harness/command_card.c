@@ -1,3 +1,5 @@
+#include <stddef.h>
+
 #include "harness/card/card.h"
 #include "harness/commands.h"
 

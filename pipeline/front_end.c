@@ -12,6 +12,7 @@ static enum status connect_emulator(const struct front_end_request *request, voi
 static const struct front_end emulator = {.open = connect_emulator};
 
 static const struct front_end *const front_ends[] = {
+    &card_front_end,
     NULL,
 };
 

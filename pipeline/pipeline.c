@@ -2,10 +2,12 @@
 #include "pipeline/pipeline.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
 #include "common/clock.h"
+#include "common/datadev.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "pipeline/record/recorder.h"
@@ -28,6 +30,7 @@ struct pipeline {
     bool busy; /* something moved on in this round */
 
     uint64_t bytes_fetched;
+    uint64_t quiet_since, taken_at_last_check;
     uint64_t next_link_check, last_status, events_at_last_status;
 };
 
@@ -78,6 +81,20 @@ static enum status advance(struct pipeline *pipeline, struct error *error)
     return recorder_progress(pipeline->recorder, &pipeline->written, error);
 }
 
+/* Real cards can lose frames without a word, as when a fibre is unplugged. */
+static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struct error *error)
+{
+    const struct options *options = pipeline->run->options;
+    const struct ingest *ingest = &pipeline->gate.ingest;
+    uint64_t sent = atomic_load(&pipeline->run->fibre->shared->published);
+    if (!pipeline->quiet_since || ingest->taken != pipeline->taken_at_last_check || ingest->taken >= sent || ingest->taken > ingest->given_back)
+        pipeline->quiet_since = now;
+    pipeline->taken_at_last_check = ingest->taken;
+    if (!options->card_paths[0] || seconds_of(now - pipeline->quiet_since) < options->card_timeout)
+        return STATUS_OK;
+    return FAIL(error, STATUS_HOST, "the emulator has sent %" PRIu64 " frames, but %s has delivered %" PRIu64 " and no more for %g s; is its fibre connected, and the stream routed to us?", sent, options->card_paths, ingest->taken, options->card_timeout);
+}
+
 static enum status look_around(struct pipeline *pipeline, struct error *error)
 {
     const struct fibre_shared *fibre = pipeline->run->fibre->shared;
@@ -86,7 +103,8 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
         double rate =
             (double)(events - pipeline->events_at_last_status) / seconds_of(now - pipeline->last_status);
         log_line("%" PRIu64 " events, %.0f Hz, %.2f GB/s, %" PRIu64 " withheld", events, rate,
-                 rate * fibre->shape.panels * (double)fibre_panel_bytes(&fibre->shape) / 1e9,
+                 rate * fibre->shape.panels *
+                     (double)(detector_pixels(pipeline->run->detector) * sizeof(uint16_t)) / 1e9,
                  atomic_load(&fibre->withheld));
         pipeline->last_status = now;
         pipeline->events_at_last_status = events;
@@ -94,6 +112,7 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
         TRY(readout_check_link(pipeline->gate.ingest.readout, error));
+        TRY(check_delivery(pipeline, now, error));
     }
     return stop_check(error);
 }
@@ -126,6 +145,11 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
 {
     const struct ingest *ingest = &pipeline->gate.ingest;
     TRY(open_stages(pipeline, &stats->flow, error));
+    if (pipeline->run->options->card_paths[0]) {
+        snprintf(stats->route, sizeof stats->route, "%s%s", ingest->readout->route,
+                 getenv(SERVED_CARDS_VARIABLE) ? "; served by the model under card exec" : "");
+        log_line("reading %s: %s", pipeline->run->options->card_paths, stats->route);
+    }
     uint64_t start = pipeline->last_status = clock_now(), processor_start = clock_process_time();
     TRY(flow(pipeline, error));
     stats->elapsed = clock_now() - start;

@@ -5,10 +5,6 @@
 #include "common/util.h"
 #include "firmware-models/served/served_card.h"
 
-enum {
-    CHANNELS_PER_LANE = 256
-};
-
 long served_read(struct served_card *card, uint32_t handle, struct datadev_read *records, size_t bytes)
 {
     struct served_handle *own = &card->state->handles[handle];
@@ -43,7 +39,7 @@ long served_write(struct served_card *card, const struct datadev_write *record, 
 {
     struct served_state *state = card->state;
     if (bytes != sizeof *record || !record || record->bytes > state->settings.buffer_bytes ||
-        record->destination >= state->model.type.lanes * CHANNELS_PER_LANE)
+        record->destination >= state->model.type.lanes * DATADEV_CHANNELS)
         return -EPERM;
     uint32_t index = record->index;
     if (record->data) {

@@ -32,7 +32,7 @@ bool served_feed_poll(struct served_feed *feed)
     struct fibre_shared *shared = feed->fibre->shared;
     struct fibre_end *end = feed->fibre->end;
     if (!feed->has_begun && (feed->has_begun = all_have_listeners(feed)))
-        atomic_store(&end->pause_depth, card_model_pause_depth(&feed->cards->state->model, fibre_payload_bytes(&shared->shape, fibre_panel_bytes(&shared->shape))));
+        atomic_store(&end->pause_depth, card_pause_depth(&feed->cards->state->model.type, fibre_payload_bytes(&shared->shape, fibre_panel_bytes(&shared->shape))));
     if (feed->position == atomic_load_explicit(&shared->published, memory_order_acquire))
         return false;
     const struct fibre_descriptor *descriptor = &shared->ring[feed->position % FIBRE_RING];

@@ -10,9 +10,6 @@
 #include "common/datadev.h"
 #include "firmware-models/card_model.h"
 
-/* The files of /dev/datadev_0, 1, ..., with commas between. */
-#define SERVED_CARDS_VARIABLE "BEAMRIG_SERVED_CARDS"
-
 enum {
     SERVED_TX_BUFFERS = 1024, /* the driver's defaults; TX indices come first */
     SERVED_RX_BUFFERS = 1024,

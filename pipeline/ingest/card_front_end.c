@@ -1,4 +1,4 @@
-/* With real cards no emulator tells the run's shape, so the options do. */
+/* With real cards the options give the run's shape, or else an emulator that sends through the cards. */
 #include "pipeline/front_end.h"
 
 static bool claims(const struct options *options)
@@ -11,11 +11,11 @@ static enum status open_shape(const struct front_end_request *request, void **st
     const struct options *options = request->options;
     struct fibre_shape shape = front_end_shape(request);
     (void)state;
-    if (options->from[0])
-        return FAIL(error, STATUS_BAD_INPUT, "frames come from --card %s, so give no --from", options->card_paths);
     if (options->link != LINK_PCIE)
         return FAIL(error, STATUS_BAD_INPUT, "--link %s is for the card models; %s takes --link pcie",
                     link_names[options->link], options->card_paths);
+    if (options->from[0])
+        return fibre_connect(request->fibre, options->from, error);
     return fibre_create_local(request->fibre, &shape, error);
 }
 

@@ -17,11 +17,10 @@ static enum status receive(struct host_route *route, const struct datadev *devic
     return STATUS_OK;
 }
 
-/* What GpuAsyncCore would have written: the errors, and the user bytes the other way round. */
+/* What GpuAsyncCore would have written. */
 static uint32_t status_of(const struct datadev_read *frame)
 {
-    return (frame->error & 0xFF) | (frame->flags & DATADEV_CONTINUES ? DMA_OVERFLOW : 0) |
-           (frame->flags & 0xFF00) << 8 | (frame->flags & 0xFF) << 24;
+    return (frame->error & 0xFF) | (frame->flags & DATADEV_CONTINUES ? DMA_OVERFLOW : 0) | dma_user_bytes(frame->flags);
 }
 
 enum status host_route_take(struct host_route *route, const struct datadev *device, uint32_t card,

@@ -7,7 +7,31 @@ uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)
 {
     /* Kernels read whole chunks. */
     uint64_t pixel_bytes = round_up(fibre_panel_bytes(shape), CHUNK_VALUES * sizeof(uint16_t));
-    return readout_stride(sizeof(struct timing_header) + pixel_bytes);
+    return readout_stride(max_u64(fibre_payload_bytes(shape, pixel_bytes), fibre_payload_limit(shape)));
+}
+
+static enum status open_readout(const struct pipeline_run *run, struct readout **readout, struct error *error)
+{
+    const struct readout_settings settings = {
+        .device = run->device,
+        .paths = run->options->card_paths,
+        .first_panel = run->first_panel,
+        .cards = run->constants->panels,
+        .fibre = run->fibre,
+        .route = run->options->route,
+        .model = run->options->card,
+        .resident = run->options->link == LINK_RESIDENT,
+    };
+    return readout_open(&settings, readout, error);
+}
+
+enum status ingest_most_buffers(const struct pipeline_run *run, uint32_t *most, struct error *error)
+{
+    struct readout *readout;
+    enum status status = open_readout(run, &readout, error);
+    *most = status ? 0 : readout->most_buffers;
+    readout_close(readout);
+    return status;
 }
 
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
@@ -15,25 +39,17 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
 {
     const struct fibre_shape *shape = &run->fibre->shared->shape;
     struct device *device = run->device;
-    const struct readout_settings settings = {
-        .device = device,
-        .first_panel = run->first_panel,
-        .cards = run->constants->panels,
-        .model = run->options->card,
-        .fibre = run->fibre,
-        .resident = run->options->link == LINK_RESIDENT,
-    };
     *ingest = (struct ingest){
         .device = device,
-        .checker = {run->constants->panels,
-                    (uint32_t)(sizeof(struct timing_header) + fibre_panel_bytes(shape))},
+        .checker = {run->constants->panels, fibre_payload_limit(shape),
+                    .line_bytes = shape->framing.line_bytes},
         .most = batch,
     };
-    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(struct frame_head) * batch * settings.cards,
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(struct frame_head) * batch * run->constants->panels,
                        &ingest->heads, error));
     TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &ingest->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &ingest->scanned, error));
-    TRY(readout_open(&settings, &ingest->readout, error));
+    TRY(open_readout(run, &ingest->readout, error));
     TRY(readout_allocate(ingest->readout, buffers, ingest_buffer_bytes(shape), ingest->checker.event_bytes,
                          error));
     ingest->ring = ingest->readout->ring;

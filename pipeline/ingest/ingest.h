@@ -23,6 +23,9 @@ struct ingest {
 /* The room that one card's buffer takes. */
 uint64_t ingest_buffer_bytes(const struct fibre_shape *shape);
 
+/* Asks the cards. */
+enum status ingest_most_buffers(const struct pipeline_run *run, uint32_t *most, struct error *error);
+
 /* Arms the cards; readout_start() then lets frames come. Close it after failure too. */
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
                         uint32_t batch, struct error *error);

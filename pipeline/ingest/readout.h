@@ -13,10 +13,11 @@ struct readout_settings {
     struct device *device; /* holds the buffers; close it after the readout */
     const char *paths;     /* of real cards, as --card takes them; NULL or empty for models */
     uint32_t first_panel, cards;
+    struct fibre *fibre; /* feeds models. Real cards need none, but follow an emulator that sends through them */
+    enum route_kind route; /* of real cards */
 
     /* Of models. */
     enum card_kind model;
-    struct fibre *fibre;
     bool resident;
 };
 
@@ -34,12 +35,10 @@ struct readout {
 struct readout_ops {
     enum status (*attach)(struct readout *readout, struct error *error); /* the ring has been allocated */
     enum status (*arm)(struct readout *readout, struct error *error);
-    void (*start)(struct readout *readout);
     enum status (*poll)(struct readout *readout, bool *busy, struct error *error);
     enum status (*free)(struct readout *readout, uint32_t card, uint32_t buffer, struct error *error);
-    enum status (*check_link)(struct readout *readout, struct error *error);
+    enum status (*check)(struct readout *readout, struct error *error); /* may be NULL */
     bool (*is_idle)(const struct readout *readout);
-    void (*finish)(struct readout *readout);
     void (*close)(struct readout *readout);
 };
 
@@ -62,11 +61,8 @@ static inline enum status readout_arm(struct readout *readout, struct error *err
     return readout->ops->arm(readout, error);
 }
 
-/* Lets the models' emulator begin. */
-static inline void readout_start(struct readout *readout)
-{
-    readout->ops->start(readout);
-}
+/* Lets the fibre's emulator begin. */
+void readout_start(struct readout *readout);
 
 /* Moves frames on the routes that need the host for it. Sets *busy if more work may be waiting. */
 static inline enum status readout_poll(struct readout *readout, bool *busy, struct error *error)
@@ -81,10 +77,7 @@ enum status readout_clear(struct readout *readout, struct device_queue *queue, u
 enum status readout_free(struct readout *readout, uint32_t first, uint32_t count, struct error *error);
 
 /* Fails if the emulator has gone without ending its run, or a card has stopped. Costs system calls. */
-static inline enum status readout_check_link(struct readout *readout, struct error *error)
-{
-    return readout->ops->check_link(readout, error);
-}
+enum status readout_check_link(struct readout *readout, struct error *error);
 
 /* No copy into the ring is under way. */
 static inline bool readout_is_idle(const struct readout *readout)
@@ -92,11 +85,8 @@ static inline bool readout_is_idle(const struct readout *readout)
     return readout->ops->is_idle(readout);
 }
 
-/* Tells the models' emulator that the run has arrived whole. */
-static inline void readout_finish(struct readout *readout)
-{
-    readout->ops->finish(readout);
-}
+/* Tells the fibre's emulator that the run has arrived whole. */
+void readout_finish(struct readout *readout);
 
 /* The two kinds, and what they share. */
 enum status readout_open_models(const struct readout_settings *settings, struct readout **readout,

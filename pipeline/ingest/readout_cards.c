@@ -105,7 +105,9 @@ static enum status attach_to_host(struct readout *readout, struct error *error)
     }
     snprintf(readout->route, sizeof readout->route, "copied from the driver's host buffers, without GPUDirect (%.190s)",
              cards->why_not.message);
-    return dma_engine_open(&cards->engine, readout, &feed, error);
+    TRY(dma_engine_open(&cards->engine, readout, &feed, error));
+    cards->engine.ring.line_bytes = 0; /* a batcher's head line is in the payload already */
+    return STATUS_OK;
 }
 
 static enum status attach(struct readout *readout, struct error *error)
@@ -142,11 +144,6 @@ static enum status arm(struct readout *readout, struct error *error)
     return STATUS_OK;
 }
 
-static void tell_no_one(struct readout *readout)
-{
-    (void)readout;
-}
-
 static enum status poll_cards(struct readout *readout, bool *busy, struct error *error)
 {
     struct cards *cards = cards_of(readout);
@@ -174,7 +171,7 @@ static enum status check_still_on(struct card *card, struct error *error)
     return STATUS_OK;
 }
 
-static enum status check_link(struct readout *readout, struct error *error)
+static enum status check(struct readout *readout, struct error *error)
 {
     struct cards *cards = cards_of(readout);
     for (uint32_t i = 0; cards->direct && i < readout->ring.cards; i++)
@@ -228,14 +225,16 @@ static enum status open_port(struct cards *cards, uint32_t index, struct error *
 
 enum status readout_open_cards(const struct readout_settings *settings, struct readout **readout, struct error *error)
 {
-    static const struct readout_ops ops = {attach, arm, tell_no_one, poll_cards, free_buffer,
-                                           check_link, is_idle, tell_no_one, close_cards};
+    static const struct readout_ops ops = {attach, arm, poll_cards, free_buffer, check, is_idle, close_cards};
     struct cards *cards = calloc(1, sizeof *cards + settings->cards * sizeof(struct port));
     if (!cards)
         return FAIL_NO_MEMORY(error);
     cards->readout = readout_of(&ops, settings);
     *readout = &cards->readout;
     cards->direct = true;
+    /* An emulator that sends through the cards is done with each frame at once, and need not wait for us. */
+    if (settings->fibre)
+        atomic_store(&settings->fibre->end->released, UINT64_MAX);
     if (settings->route == ROUTE_HOST)
         rule_out_direct(cards, "as asked");
     for (uint32_t i = 0; i < settings->cards; i++)

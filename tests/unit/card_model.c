@@ -136,7 +136,7 @@ static void keeps_its_bandwidth(enum card_kind kind, uint32_t frames_in_ten_ms, 
         for (; card_model_receive(&model, &frame, &dma); moved++)
             CHECK(!card_free_buffer(&model.card, dma.buffer, &error));
     CHECK(moved == frames_in_ten_ms);
-    CHECK(card_model_pause_depth(&model, PANEL_FRAME) == pause_depth);
+    CHECK(card_pause_depth(&model.type, PANEL_FRAME) == pause_depth);
 }
 
 static void gains_nothing_from_time_spent_waiting(void)
@@ -151,7 +151,7 @@ static void gains_nothing_from_time_spent_waiting(void)
     CHECK(!card_model_receive(&model, &frame, &dma));
     model.now += 1000;
     CHECK(card_model_receive(&model, &frame, &dma));
-    CHECK(card_model_pause_depth(&model, (1 << 20) + 32) == 1024); /* a Jungfrau frame takes two slots */
+    CHECK(card_pause_depth(&model.type, (1 << 20) + 32) == 1024); /* a Jungfrau frame takes two slots */
 }
 
 int main(void)
