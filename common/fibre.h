@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "common/batcher.h"
+#include "common/detector.h"
 #include "common/options.h"
 #include "common/timing.h"
 
