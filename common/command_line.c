@@ -169,7 +169,8 @@ static int list_parts(const struct command *command, const char *word)
 {
     bool asked = word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
     for (const struct command *const *part = command->parts; *part; part++)
-        fprintf(asked ? stdout : stderr, "Usage: beamrig %s %s\n  %s.\n  Example: %s\n", (*part)->name, (*part)->usage, (*part)->summary, (*part)->example);
+        fprintf(asked ? stdout : stderr, "Usage: beamrig %s %s\n  %s.\n  Example: %s\n", (*part)->name,
+                (*part)->usage, (*part)->summary, (*part)->example);
     return asked ? STATUS_OK : STATUS_BAD_INPUT;
 }
 
@@ -202,7 +203,10 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     struct options options;
     struct error error = {""};
-    enum status status = program && !*program ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s", command->name, command->usage) : parse(command, argc, argv, &options, &error);
+    enum status status = program && !*program
+                             ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s",
+                                    command->name, command->usage)
+                             : parse(command, argc, argv, &options, &error);
     options.program = program;
     if (!status)
         status = command->run(&options, &error);

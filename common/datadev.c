@@ -108,7 +108,8 @@ enum status datadev_map_buffers(struct datadev *card, uint64_t frame_bytes, stru
 {
     if (frame_bytes > card->buffer_bytes)
         return FAIL(error, STATUS_HOST,
-                    "%s: the driver's buffers hold %u bytes and a frame has %" PRIu64 "; load it with cfgSize=%" PRIu64,
+                    "%s: the driver's buffers hold %u bytes and a frame has %" PRIu64
+                    "; load it with cfgSize=%" PRIu64,
                     card->path, card->buffer_bytes, frame_bytes, round_up(frame_bytes, 4 * KIB));
     /* The driver maps one buffer in a call. Side by side, neighbours can be rows of one copy. */
     void *room = mmap(NULL, all_buffer_bytes(card), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

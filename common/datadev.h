@@ -51,8 +51,8 @@ enum datadev_call {
 
 enum {
     DATADEV_API_VERSION = 6,
-    DATADEV_CHANNELS = 256, /* of a lane */
-    DATADEV_DESTINATIONS = 4096, /* lane * DATADEV_CHANNELS + virtual channel */
+    DATADEV_CHANNELS = 256,       /* of a lane */
+    DATADEV_DESTINATIONS = 4096,  /* lane * DATADEV_CHANNELS + virtual channel */
     DATADEV_START_OF_FRAME = 0x2, /* in flags: the first user byte, below the last one */
     DATADEV_CONTINUES = 1 << 16,  /* in flags */
     DATADEV_TOO_LONG = 0x4,       /* in error */
@@ -101,7 +101,8 @@ static inline bool datadev_is_address(const char *text)
     return text[0] == '/';
 }
 
-/* `list` is PATH[:LANE.VC] for each panel, with commas between; or one that ends in a number, which counts up. Close it after failure too. */
+/* `list` is PATH[:LANE.VC] for each panel, with commas between; or one that ends in a number, which counts
+ * up. Close it after failure too. */
 enum status datadev_open(struct datadev *card, const char *list, uint32_t panel, struct error *error);
 void datadev_close(struct datadev *card);
 

@@ -162,8 +162,8 @@ struct command {
     unsigned groups;   /* of options that it takes */
     unsigned required; /* groups whose option must be given */
     unsigned least_arguments, most_arguments;
-    bool takes_scenario; /* its one argument is a scenario file, which flags override */
-    bool takes_program;  /* after "--" */
+    bool takes_scenario;                /* its one argument is a scenario file, which flags override */
+    bool takes_program;                 /* after "--" */
     const struct command *const *parts; /* ended by NULL; the first word picks one, named "NAME WORD" */
     enum status (*run)(const struct options *options, struct error *error);
 };

@@ -23,7 +23,8 @@ enum status card_probe(struct card *card, struct error *error)
     uint32_t version, most, settings;
     TRY(card_core_version(card, &version, error));
     if (version > CARD_CORE_VERSION)
-        return FAIL(error, STATUS_HOST, "CoreVersion is %u; only 1 to %d are known", version, CARD_CORE_VERSION);
+        return FAIL(error, STATUS_HOST, "CoreVersion is %u; only 1 to %d are known", version,
+                    CARD_CORE_VERSION);
     card->layout = core_layout_of(version);
     if (!version)
         return STATUS_OK;
@@ -32,10 +33,11 @@ enum status card_probe(struct card *card, struct error *error)
     card->max_buffers = most >> layout->max_buffers_shift & layout->max_buffers_mask;
     card->bus_width = settings >> BUS_WIDTH_SHIFT & 0xFF;
     if (card->max_buffers < 1 || card->max_buffers > layout->most_buffers)
-        return FAIL(error, STATUS_HOST, "MaxBuffers is %u; version %u has 1 to %u", card->max_buffers, version,
-                    layout->most_buffers);
+        return FAIL(error, STATUS_HOST, "MaxBuffers is %u; version %u has 1 to %u", card->max_buffers,
+                    version, layout->most_buffers);
     if (card->bus_width < 16 || card->bus_width % 16)
-        return FAIL(error, STATUS_HOST, "BusSettings gives a bus width of %u bytes, not a multiple of 16", card->bus_width);
+        return FAIL(error, STATUS_HOST, "BusSettings gives a bus width of %u bytes, not a multiple of 16",
+                    card->bus_width);
     return STATUS_OK;
 }
 
@@ -48,10 +50,12 @@ enum status card_arm(struct card *card, const struct card_buffers *buffers, stru
 {
     const struct core_layout *layout = &card->layout;
     if (buffers->count < 1 || buffers->count > card->max_buffers)
-        return FAIL(error, STATUS_BAD_INPUT, "%u buffers: MaxBuffers allows 1 to %u", buffers->count, card->max_buffers);
+        return FAIL(error, STATUS_BAD_INPUT, "%u buffers: MaxBuffers allows 1 to %u", buffers->count,
+                    card->max_buffers);
     TRY(card->write(card, REG_CONTROL, 0, error));
     for (uint32_t i = 0; i < (layout->limit_stride ? buffers->count : 1); i++)
-        TRY(card->write(card, layout->payload_limit + layout->limit_stride * i, buffers->payload_limit, error));
+        TRY(card->write(card, layout->payload_limit + layout->limit_stride * i, buffers->payload_limit,
+                        error));
     for (uint32_t i = 0; buffers->first_address && i < buffers->count; i++)
         TRY(set_address(card, i, buffers->first_address + i * buffers->stride, error));
     TRY(card->write(card, REG_CONTROL, buffers->count - 1, error));

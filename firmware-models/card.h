@@ -36,5 +36,6 @@ static inline enum status card_free_buffer(struct card *card, uint32_t buffer, s
     return card->write(card, card->layout.free_list + 4 * buffer, 1, error);
 }
 
-/* Turns writing off and clears the first `buffers` addresses. The stream goes to the host from then on, since a core that is off still writes to address 0. */
+/* Turns writing off and clears the first `buffers` addresses. The stream goes to the host from then on, since
+ * a core that is off still writes to address 0. */
 enum status card_disarm(struct card *card, uint32_t buffers, struct error *error);

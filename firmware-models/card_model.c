@@ -59,13 +59,16 @@ static enum status free_buffer(struct card_model *model, uint32_t offset, struct
 static enum status check_set_up(struct card_model *model, struct error *error)
 {
     if (!*card_model_word(model, REG_ROUTE_TO_GPU))
-        return complain(version_of(model), REG_ROUTE_TO_GPU, "frames go to the CPU, but writing to the GPU is on", error);
+        return complain(version_of(model), REG_ROUTE_TO_GPU,
+                        "frames go to the CPU, but writing to the GPU is on", error);
     for (uint32_t i = 0; i < card_model_buffer_count(model); i++) {
         uint64_t address = address_of(model, i);
         if (*card_model_word(model, limit_register(model, i)) <= 1)
-            return complain(version_of(model), limit_register(model, i), "not set when writing was turned on", error);
+            return complain(version_of(model), limit_register(model, i), "not set when writing was turned on",
+                            error);
         if (!address || address % model->type.bus_width)
-            return complain(version_of(model), address_register(model, i),
+            return complain(
+                version_of(model), address_register(model, i),
                 address ? "not a multiple of the bus width" : "not set when writing was turned on", error);
     }
     if (!model->is_free[0])
@@ -83,7 +86,8 @@ static enum status control_written(struct card_model *model, uint32_t before, st
     if (!(before & model->card.layout.write_enable))
         return check_set_up(model, error);
     if ((before & model->card.layout.last_buffer) + 1 != card_model_buffer_count(model))
-        return complain(version_of(model), REG_CONTROL, "the buffer count changed while writing was on", error);
+        return complain(version_of(model), REG_CONTROL, "the buffer count changed while writing was on",
+                        error);
     return STATUS_OK;
 }
 
@@ -191,7 +195,8 @@ bool card_model_receive(struct card_model *model, const struct card_frame *frame
         return false;
     model->is_free[buffer] = false;
     model->next_buffer = buffer + 1 < card_model_buffer_count(model) ? buffer + 1 : 0;
-    *card_model_word(model, REG_FEWEST_FREE) = (uint32_t)min_u64(*card_model_word(model, REG_FEWEST_FREE), --model->free_count);
+    *card_model_word(model, REG_FEWEST_FREE) =
+        (uint32_t)min_u64(*card_model_word(model, REG_FEWEST_FREE), --model->free_count);
     ++*card_model_word(model, REG_FRAMES_RECEIVED);
 
     *dma = (struct card_dma){address_of(model, buffer), {DMA_START_OF_FRAME, frame->bytes}, buffer};

@@ -7,7 +7,8 @@
 #include "common/clock.h"
 #include "common/util.h"
 
-/* The released driver unpins at once, so we wait for a transfer that is under way as the pre-release one does. */
+/* The released driver unpins at once, so we wait for a transfer that is under way as the pre-release one
+ * does. */
 #define DRAIN_NS (50 * NS_PER_MS)
 
 static enum status read_register(struct card *card, uint32_t offset, uint32_t *value, struct error *error)
@@ -44,7 +45,8 @@ void real_card_close(struct real_card *card)
 }
 
 /* The released driver keeps an earlier process's buffers until it is told to remove them. The pre-release one
- * refuses that call to all but their owner, so its old limit, which would make it refuse ours, is cleared here. */
+ * refuses that call to all but their owner, so its old limit, which would make it refuse ours, is cleared
+ * here. */
 static enum status forget_earlier_buffers(struct real_card *real, struct error *error)
 {
     struct card *card = &real->card;
@@ -68,7 +70,8 @@ static enum status check_mapping(struct card *card, uint32_t buffer, uint32_t by
     if (!low && !high)
         return FAIL(error, STATUS_HOST, "WriteAddress[%u] is 0: the card cannot reach this GPU", buffer);
     if (limit != bytes)
-        return FAIL(error, STATUS_HOST, "only %u of buffer %u's %u bytes are contiguous on the bus", limit, buffer, bytes);
+        return FAIL(error, STATUS_HOST, "only %u of buffer %u's %u bytes are contiguous on the bus", limit,
+                    buffer, bytes);
     return STATUS_OK;
 }
 
@@ -83,7 +86,8 @@ enum status real_card_add_buffers(struct real_card *real, const struct card_buff
         struct datadev_gpu_buffer buffer = {true, buffers->first_address + i * buffers->stride, bytes};
         if (ioctl(real->device.descriptor, DATADEV_GPU_ADD, &buffer)) {
             *refused = errno != EBUSY;
-            return *refused ? FAIL(error, STATUS_HOST, "the driver cannot pin buffer %u of %u: %s", i, buffers->count, strerror(errno))
+            return *refused ? FAIL(error, STATUS_HOST, "the driver cannot pin buffer %u of %u: %s", i,
+                                   buffers->count, strerror(errno))
                             : FAIL(error, STATUS_HOST, "another process owns its GPU path");
         }
         real->added++;

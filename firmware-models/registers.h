@@ -7,8 +7,8 @@
 
 enum {
     CARD_MAX_BUFFERS = 1024,
-    CARD_OLD_MAX_BUFFERS = 16, /* before version 4 */
-    CARD_CORE_VERSION = 4,     /* the newest */
+    CARD_OLD_MAX_BUFFERS = 16,       /* before version 4 */
+    CARD_CORE_VERSION = 4,           /* the newest */
     CARD_BUFFER_GRANULE = 64 * 1024, /* the driver pins GPU memory in pages of this size */
 };
 
@@ -38,8 +38,8 @@ enum register_offset {
     REG_ROUTE_TO_GPU = GPU_ASYNC + 0x38,
     REG_FEWEST_FREE = GPU_ASYNC + 0x3C,
     REG_PAYLOAD_LIMIT = GPU_ASYNC + 0x60,
-    REG_FREE_LIST = GPU_ASYNC + 0x2000,     /* + 4 per buffer */
-    REG_WRITE_ADDRESS = GPU_ASYNC + 0x4000, /* + 8 per buffer */
+    REG_FREE_LIST = GPU_ASYNC + 0x2000,        /* + 4 per buffer */
+    REG_WRITE_ADDRESS = GPU_ASYNC + 0x4000,    /* + 8 per buffer */
     REG_OLD_WRITE_ADDRESS = GPU_ASYNC + 0x100, /* + 16 per buffer */
     REG_OLD_PAYLOAD_LIMIT = GPU_ASYNC + 0x108, /* + 16 per buffer */
     REG_OLD_FREE_LIST = GPU_ASYNC + 0x300,     /* + 4 per buffer */
@@ -47,7 +47,7 @@ enum register_offset {
 };
 
 #define CONTROL_WRITE_ENABLE (1u << 15) /* from version 4 */
-#define BUS_WIDTH_SHIFT 16 /* in REG_BUS_SHAPE and REG_BUS_SETTINGS, 8 bits */
+#define BUS_WIDTH_SHIFT 16              /* in REG_BUS_SHAPE and REG_BUS_SETTINGS, 8 bits */
 
 /* What differs between the versions of GpuAsyncCore. */
 struct core_layout {

@@ -8,8 +8,8 @@ static const struct command exec = {
     .usage = "[SCENARIO.yaml] [options] -- PROGRAM [ARGS]",
     .summary = "Run a program with /dev/datadev_N served by the card model, and fed by the emulator",
     .example = "beamrig card exec --events 10 -- pgpread -d /dev/datadev_0 -v",
-    .groups = OPTIONS_DETECTOR | OPTIONS_SOURCE | OPTIONS_THREADS | OPTIONS_CARD | OPTIONS_SERVED | OPTIONS_FROM |
-              OPTIONS_GOLDEN | OPTIONS_FORCE,
+    .groups = OPTIONS_DETECTOR | OPTIONS_SOURCE | OPTIONS_THREADS | OPTIONS_CARD | OPTIONS_SERVED |
+              OPTIONS_FROM | OPTIONS_GOLDEN | OPTIONS_FORCE,
     .most_arguments = 1,
     .takes_scenario = true,
     .takes_program = true,

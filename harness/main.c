@@ -9,8 +9,7 @@
 
 static const struct command *const commands[] = {
     &command_run, &command_emulate, &command_golden, &command_verify, &command_export,
-    &command_xtc, &command_codec,   &command_report, &command_bench,
-    &command_card,
+    &command_xtc, &command_codec,   &command_report, &command_bench,  &command_card,
 };
 
 static void print_help(FILE *to)

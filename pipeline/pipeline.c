@@ -87,12 +87,16 @@ static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struc
     const struct options *options = pipeline->run->options;
     const struct ingest *ingest = &pipeline->gate.ingest;
     uint64_t sent = atomic_load(&pipeline->run->fibre->shared->published);
-    if (!pipeline->quiet_since || ingest->taken != pipeline->taken_at_last_check || ingest->taken >= sent || ingest->taken > ingest->given_back)
+    if (!pipeline->quiet_since || ingest->taken != pipeline->taken_at_last_check || ingest->taken >= sent ||
+        ingest->taken > ingest->given_back)
         pipeline->quiet_since = now;
     pipeline->taken_at_last_check = ingest->taken;
     if (!options->card_paths[0] || seconds_of(now - pipeline->quiet_since) < options->card_timeout)
         return STATUS_OK;
-    return FAIL(error, STATUS_HOST, "the emulator has sent %" PRIu64 " frames, but %s has delivered %" PRIu64 " and no more for %g s; is its fibre connected, and the stream routed to us?", sent, options->card_paths, ingest->taken, options->card_timeout);
+    return FAIL(error, STATUS_HOST,
+                "the emulator has sent %" PRIu64 " frames, but %s has delivered %" PRIu64
+                " and no more for %g s; is its fibre connected, and the stream routed to us?",
+                sent, options->card_paths, ingest->taken, options->card_timeout);
 }
 
 static enum status look_around(struct pipeline *pipeline, struct error *error)

@@ -77,7 +77,8 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     uint64_t buffers = (gpu ? min_u64(GPU_BUFFER_BYTES, memory / 5) : CPU_BUFFER_BYTES) / event_bytes;
     uint32_t most;
     TRY(ingest_most_buffers(run, &most, error));
-    sizing->buffers = (uint32_t)(options->buffers ? options->buffers : clamp_u64(buffers, FEWEST_BUFFERS, most));
+    sizing->buffers =
+        (uint32_t)(options->buffers ? options->buffers : clamp_u64(buffers, FEWEST_BUFFERS, most));
     if (resident)
         TRY(fit_pool(options, shape, &sizing->buffers, error));
     sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);

@@ -24,7 +24,11 @@ def answer(result):
 
 
 def ioctl(fd, call, argument=0):
-    return answer(LIBC.ioctl(fd, ctypes.c_ulong(call), ctypes.c_ulong(argument) if isinstance(argument, int) else argument))
+    return answer(
+        LIBC.ioctl(
+            fd, ctypes.c_ulong(call), ctypes.c_ulong(argument) if isinstance(argument, int) else argument
+        )
+    )
 
 
 def record(layout, *values):
@@ -33,7 +37,9 @@ def record(layout, *values):
 
 def send(fd, payload, destination=0):
     data = ctypes.create_string_buffer(payload)
-    return answer(LIBC.write(fd, record("Q6I", ctypes.addressof(data), destination, 2, 0, len(payload), 0, 0), 32))
+    return answer(
+        LIBC.write(fd, record("Q6I", ctypes.addressof(data), destination, 2, 0, len(payload), 0, 0), 32)
+    )
 
 
 def receive(fd, room):
@@ -71,7 +77,11 @@ def host_buffers():
     assert ioctl(reader, 0x1004, 2) == ioctl(writer, 0x1004, 1) == -errno.EPERM
     assert receive(reader, 8)[0] == 0
     assert select.select([reader], [writer], [], 0.01) == ([], [writer], [])
-    assert [send(writer, b"abc"), send(writer, b"too long"), send(writer, b"x", 2 * 256)] == [3, 8, -errno.EPERM]
+    assert [send(writer, b"abc"), send(writer, b"too long"), send(writer, b"x", 2 * 256)] == [
+        3,
+        8,
+        -errno.EPERM,
+    ]
     watch = select.poll()
     watch.register(reader, select.POLLIN)
     assert watch.poll(1000) == [(reader, select.POLLIN)]

@@ -52,7 +52,9 @@ def over_the_model(tmp_path_factory):
 
 @pytest.mark.parametrize("model", ["c1100", "kcu1500"])
 def test_contract_on_the_model(backend, model):
-    done = subprocess.run([CONTRACT, backend, model], capture_output=True, text=True, timeout=100, check=False)
+    done = subprocess.run(
+        [CONTRACT, backend, model], capture_output=True, text=True, timeout=100, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -79,13 +81,17 @@ def test_contract_over_the_preload_library(backend, options, route, said):
         assert "the GPU frees" in done.stdout
 
 
-@pytest.mark.skipif("BEAMRIG_CARD" not in os.environ, reason="set BEAMRIG_CARD to a real card that is looped back")
+@pytest.mark.skipif(
+    "BEAMRIG_CARD" not in os.environ, reason="set BEAMRIG_CARD to a real card that is looped back"
+)
 @pytest.mark.parametrize("route", ["auto", "host"])
 def test_contract_on_a_real_card(backend, route):
     subprocess.run([CONTRACT, backend, os.environ["BEAMRIG_CARD"], route], timeout=100, check=True)
 
 
-@pytest.mark.parametrize(("route", "said"), [("direct", "GPUDirect,"), ("direct-no-root", "GPUDirect,"), ("host", COPIED)])
+@pytest.mark.parametrize(
+    ("route", "said"), [("direct", "GPUDirect,"), ("direct-no-root", "GPUDirect,"), ("host", COPIED)]
+)
 def test_a_looped_back_run_gives_the_models_frames(tmp_path, over_the_model, backend, route, said):
     done = looped_run(tmp_path / "run", {}, backend=backend, route=route, buffers=6)
     rate = json.loads((tmp_path / "run" / "result.json").read_text())["rate"]
@@ -118,7 +124,9 @@ def test_a_long_paced_run_through_listed_cards(tmp_path, backend, route):
     """More frames than the driver has buffers. A busy host may withhold some, but none is lost."""
     options = {"events": 3000, "rate": "5kHz", "pool": 4, "panels": 2, "sink": "hash", "teb_latency": "2ms"}
     cards = "/dev/datadev_1:1.2,/dev/datadev_0"
-    done = looped_run(tmp_path / "run", {"panels": 2}, status=None, **options, card=cards, backend=backend, route=route)
+    done = looped_run(
+        tmp_path / "run", {"panels": 2}, status=None, **options, card=cards, backend=backend, route=route
+    )
     assert done.returncode in (0, 3), done.stdout + done.stderr
     ledger = json.loads((tmp_path / "run" / "result.json").read_text())["ledger"]
     assert ledger["written"] == ledger["sent"] == 3000 - ledger["withheld"] > 0
@@ -172,7 +180,9 @@ def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, s
         until grep -qs reading "$4.log"; do kill -0 $! || exit 9; sleep 0.02; done
         "$1" card regs control,writeaddress,routetogpu; {disturbance}; wait $!
         "$1" card regs control,writeaddress,routetogpu"""
-    done = looped("sh", "-c", script, "sh", BEAMRIG, DRP_GPU, SOURCE["detector"], tmp_path / "xtc", sys.executable, stop)
+    done = looped(
+        "sh", "-c", script, "sh", BEAMRIG, DRP_GPU, SOURCE["detector"], tmp_path / "xtc", sys.executable, stop
+    )
     values = [int(line.split()[-1]) for line in done.stdout.splitlines()]
     assert values[:2] == [0x8001, 1]
     assert all(values[2:4])
@@ -180,9 +190,15 @@ def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, s
     assert said in (tmp_path / "xtc.log").read_text()
 
 
-@pytest.mark.parametrize("words", [["host_buffers"], ["sudden_death"], ["gpu_calls", "released"], ["gpu_calls", "pre-release"]], ids="-".join)
+@pytest.mark.parametrize(
+    "words",
+    [["host_buffers"], ["sudden_death"], ["gpu_calls", "released"], ["gpu_calls", "pre-release"]],
+    ids="-".join,
+)
 def test_the_drivers_calls(words):
-    done = looped(sys.executable, ROOT / "tests" / "datadev_client.py", *words, driver=[*words, "released"][1])
+    done = looped(
+        sys.executable, ROOT / "tests" / "datadev_client.py", *words, driver=[*words, "released"][1]
+    )
     assert done.stdout == "held\n"
     assert ("FreeList[1] (0x2A004): Control counts fewer buffers" in done.stderr) == (len(words) > 1)
 
@@ -210,7 +226,10 @@ def test_regs_traces_changes(tmp_path):
 
 
 def test_exec_passes_on_words_status_and_signals():
-    assert served(SOURCE, "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "--", status=7).stdout == "--help --\n"
+    assert (
+        served(SOURCE, "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "--", status=7).stdout
+        == "--help --\n"
+    )
     command = [BEAMRIG, "card", "exec", "--loopback", "--", "sh", "-c", "echo up; exec sleep 100"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()

@@ -50,7 +50,9 @@ def test_loop_test(mode):
     def has_looped(text):
         return re.search(r"RxCount: +[1-9]\d\d+ +[1-9]\d\d+\n(.*\n)+TotRate", text)
 
-    text = output_until(has_looped, {"loopback": True}, program("dmaLoopTest"), "-m", "0,257", "-t", "1000", *mode)
+    text = output_until(
+        has_looped, {"loopback": True}, program("dmaLoopTest"), "-m", "0,257", "-t", "1000", *mode
+    )
     assert has_looped(text), text
     assert set(" ".join(re.findall(r"PrbErr:(.*)", text)).split()) == {"0"}
     assert "Error" not in text
@@ -59,7 +61,9 @@ def test_loop_test(mode):
 @pytest.mark.parametrize(("detector", "framing"), [("epixuhr", []), ("epixuhr-batcher", ["-r"])])
 def test_pgpread_prints_our_timing_headers(tmp_path, detector, framing):
     options = {"detector": detector, "scene": "dark", "events": 5, "golden": tmp_path / "golden.h5"}
-    text = output_until(lambda text: "Transition id 3 " in text, options, program("pgpread"), "-d", CARD, "-v", *framing)
+    text = output_until(
+        lambda text: "Transition id 3 " in text, options, program("pgpread"), "-d", CARD, "-v", *framing
+    )
     pattern = r"Transition id (\d+) \| pulse id (\d+) \| TimeStamp (\d+)\.(\d+) \| event counter (\d+)"
     headers = [tuple(map(int, found)) for found in re.findall(pattern, text)]
     assert [header[0] for header in headers] == [2, 4, 6, 8, *[12] * 5, 9, 7, 5, 3]
@@ -74,5 +78,7 @@ def test_pgpread_prints_our_timing_headers(tmp_path, detector, framing):
 def test_rdma_test():
     options = flags(scene="dark", events=40, stream_to_gpu=True)
     done = beamrig("card", "exec", *options, "--", program("rdmaTest"), "-b", 4, "-c", 48, "-vv", timeout=15)
-    sizes = re.findall(r"hdr\{size=(\d+), firstUser=2, lastUser=0, cont=0, overflow=0, result=0\}", done.stdout)
+    sizes = re.findall(
+        r"hdr\{size=(\d+), firstUser=2, lastUser=0, cont=0, overflow=0, result=0\}", done.stdout
+    )
     assert sizes == ["32"] * 4 + ["387104"] * 40 + ["32"] * 4

@@ -1,4 +1,5 @@
-/* open, read, write, ioctl, dup and close. A card's descriptor is one of its memory file, so mmap needs no help. */
+/* open, read, write, ioctl, dup and close. A card's descriptor is one of its memory file, so mmap needs no
+ * help. */
 #undef _FORTIFY_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -24,9 +25,11 @@ enum {
 int serve_open(const char *path, int flags, ...) REPLACES(open);
 int serve_open64(const char *path, int flags, ...) REPLACES(open64) __attribute__((alias("open")));
 int serve_open_checked(const char *path, int flags, ...) REPLACES(__open_2) __attribute__((alias("open")));
-int serve_open64_checked(const char *path, int flags, ...) REPLACES(__open64_2) __attribute__((alias("open")));
+int serve_open64_checked(const char *path, int flags, ...) REPLACES(__open64_2)
+    __attribute__((alias("open")));
 int serve_openat(int folder, const char *path, int flags, ...) REPLACES(openat);
-int serve_openat64(int folder, const char *path, int flags, ...) REPLACES(openat64) __attribute__((alias("openat")));
+int serve_openat64(int folder, const char *path, int flags, ...) REPLACES(openat64)
+    __attribute__((alias("openat")));
 ssize_t serve_read(int descriptor, void *to, size_t bytes) REPLACES(read);
 ssize_t serve_read_checked(int descriptor, void *to, size_t bytes, size_t room) REPLACES(__read_chk);
 ssize_t serve_write(int descriptor, const void *from, size_t bytes) REPLACES(write);
@@ -146,7 +149,8 @@ ssize_t serve_read(int descriptor, void *to, size_t bytes)
 
 ssize_t serve_read_checked(int descriptor, void *to, size_t bytes, size_t room)
 {
-    return bytes <= room ? serve_read(descriptor, to, bytes) : NEXT(serve_read_checked, __read_chk)(descriptor, to, bytes, room);
+    return bytes <= room ? serve_read(descriptor, to, bytes)
+                         : NEXT(serve_read_checked, __read_chk)(descriptor, to, bytes, room);
 }
 
 ssize_t serve_write(int descriptor, const void *from, size_t bytes)

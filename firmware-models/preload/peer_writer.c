@@ -68,7 +68,8 @@ static bool write_frame(const struct peer_writer *writer, const struct card_dma 
     memcpy(writer->staging, &dma->header, sizeof dma->header);
     memcpy(staged, payload, dma->header.bytes);
     return !(dma->header.bytes && cuda.copy(payload_address, staged, dma->header.bytes, writer->stream)) &&
-           !cuda.copy(dma->address, writer->staging, sizeof dma->header, writer->stream) && !cuda.finish(writer->stream);
+           !cuda.copy(dma->address, writer->staging, sizeof dma->header, writer->stream) &&
+           !cuda.finish(writer->stream);
 }
 
 static bool move_frame(const struct peer_writer *writer)
@@ -133,7 +134,8 @@ static bool start(struct peer_writer *writer, struct served_card *card, void *co
     bool ready = !context;
     if (context && !cuda.push_context(context)) {
         ready = !cuda.create_stream(&writer->stream, CUDA_STREAM_NON_BLOCKING) &&
-                !cuda.allocate(&writer->staging, sizeof(struct dma_header) + card->state->settings.buffer_bytes, 0);
+                !cuda.allocate(&writer->staging,
+                               sizeof(struct dma_header) + card->state->settings.buffer_bytes, 0);
         cuda.pop_context(&context);
     }
     /* Signals are the program's. */

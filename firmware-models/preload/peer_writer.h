@@ -1,5 +1,5 @@
-/* Plays the card's writes into GPU buffers. Only the process that added them can reach them, so it gets a thread
- * for that. They may be CUDA memory or, as with SLAC's own emulator, host memory. */
+/* Plays the card's writes into GPU buffers. Only the process that added them can reach them, so it gets a
+ * thread for that. They may be CUDA memory or, as with SLAC's own emulator, host memory. */
 #pragma once
 
 #include "firmware-models/served/served_card.h"
@@ -15,4 +15,3 @@ struct peer_writer {
 /* The driver's call that adds a buffer, and the one that removes all. Both take the card's lock. */
 long peer_writer_add(struct peer_writer *writer, struct served_card *card, struct datadev_gpu_buffer *buffer);
 long peer_writer_remove(struct peer_writer *writer, struct served_card *card);
-

@@ -9,12 +9,12 @@
 #define REPLACES(symbol) __asm__(#symbol)
 
 /* The function that `function` takes the place of. */
-#define NEXT(function, symbol) \
-    __extension__({ \
-        static __typeof__(function) *_Atomic next; \
-        if (!next) \
-            next = dlsym(RTLD_NEXT, #symbol); \
-        next; \
+#define NEXT(function, symbol)                                                                               \
+    __extension__({                                                                                          \
+        static __typeof__(function) *_Atomic next;                                                           \
+        if (!next)                                                                                           \
+            next = dlsym(RTLD_NEXT, #symbol);                                                                \
+        next;                                                                                                \
     })
 
 struct open_card {

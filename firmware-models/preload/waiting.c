@@ -13,8 +13,10 @@
 #define NS_PER_US UINT64_C(1000)
 
 int serve_poll(struct pollfd *watches, nfds_t count, int timeout_ms) REPLACES(poll);
-int serve_poll_checked(struct pollfd *watches, nfds_t count, int timeout_ms, size_t room) REPLACES(__poll_chk);
-int serve_select(int limit, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *timeout) REPLACES(select);
+int serve_poll_checked(struct pollfd *watches, nfds_t count, int timeout_ms, size_t room)
+    REPLACES(__poll_chk);
+int serve_select(int limit, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *timeout)
+    REPLACES(select);
 
 /* A card's file is always ready, so it is hidden from the kernel in `others`. */
 static int look(struct pollfd *watches, struct pollfd *others, nfds_t count, uint64_t nanoseconds)
@@ -53,14 +55,16 @@ int serve_poll(struct pollfd *watches, nfds_t count, int timeout_ms)
 {
     for (nfds_t i = 0; i < count; i++)
         if (preload_find(watches[i].fd).card)
-            return await(watches, count, timeout_ms < 0 ? UINT64_MAX : clock_now() + (uint64_t)timeout_ms * NS_PER_MS);
+            return await(watches, count,
+                         timeout_ms < 0 ? UINT64_MAX : clock_now() + (uint64_t)timeout_ms * NS_PER_MS);
     return NEXT(serve_poll, poll)(watches, count, timeout_ms);
 }
 
 int serve_poll_checked(struct pollfd *watches, nfds_t count, int timeout_ms, size_t room)
 {
-    return count <= room / sizeof *watches ? serve_poll(watches, count, timeout_ms)
-                                           : NEXT(serve_poll_checked, __poll_chk)(watches, count, timeout_ms, room);
+    return count <= room / sizeof *watches
+               ? serve_poll(watches, count, timeout_ms)
+               : NEXT(serve_poll_checked, __poll_chk)(watches, count, timeout_ms, room);
 }
 
 static short wanted(const fd_set *set, int descriptor, short event)
@@ -82,7 +86,8 @@ int serve_select(int limit, fd_set *reads, fd_set *writes, fd_set *errors, struc
     nfds_t count = 0;
     bool has_card = false;
     for (int i = 0; i < limit && limit <= FD_SETSIZE; i++) {
-        short events = (short)(wanted(reads, i, POLLIN) | wanted(writes, i, POLLOUT) | wanted(errors, i, POLLPRI));
+        short events =
+            (short)(wanted(reads, i, POLLIN) | wanted(writes, i, POLLOUT) | wanted(errors, i, POLLPRI));
         if (events) {
             watches[count++] = (struct pollfd){i, events, 0};
             has_card |= preload_find(i).card != NULL;
@@ -91,12 +96,15 @@ int serve_select(int limit, fd_set *reads, fd_set *writes, fd_set *errors, struc
     if (!has_card)
         return NEXT(serve_select, select)(limit, reads, writes, errors, timeout);
 
-    uint64_t deadline = timeout ? clock_now() + (uint64_t)timeout->tv_sec * NS_PER_SECOND + (uint64_t)timeout->tv_usec * NS_PER_US : UINT64_MAX;
+    uint64_t deadline = timeout ? clock_now() + (uint64_t)timeout->tv_sec * NS_PER_SECOND +
+                                      (uint64_t)timeout->tv_usec * NS_PER_US
+                                : UINT64_MAX;
     if (await(watches, count, deadline) < 0)
         return -1;
     uint64_t left = deadline - min_u64(deadline, clock_now());
     if (timeout)
-        *timeout = (struct timeval){(time_t)(left / NS_PER_SECOND), (suseconds_t)(left % NS_PER_SECOND / NS_PER_US)};
+        *timeout =
+            (struct timeval){(time_t)(left / NS_PER_SECOND), (suseconds_t)(left % NS_PER_SECOND / NS_PER_US)};
     int ready = 0;
     for (const struct pollfd *watch = watches; watch < watches + count; watch++) {
         if (watch->revents & POLLNVAL) {

@@ -1,4 +1,5 @@
-/* The datadev driver's calls on its host buffers. Most of its refusals are a bare -1, which reads as EPERM. */
+/* The datadev driver's calls on its host buffers. Most of its refusals are a bare -1, which reads as EPERM.
+ */
 #include <errno.h>
 #include <poll.h>
 
@@ -50,7 +51,8 @@ long served_write(struct served_card *card, const struct datadev_write *record, 
     } else if (index >= SERVED_HOST_BUFFERS || !state->buffers[index].holder) {
         return -EPERM; /* the driver would send a buffer that no one holds, and corrupt its lists */
     }
-    state->buffers[index] = (struct served_buffer){.destination = record->destination, .flags = record->flags, .bytes = record->bytes};
+    state->buffers[index] = (struct served_buffer){
+        .destination = record->destination, .flags = record->flags, .bytes = record->bytes};
     if (state->settings.loopback)
         served_push(card, &state->inbound, index);
     else
@@ -62,7 +64,8 @@ short served_poll(struct served_card *card, uint32_t handle, short events)
 {
     struct served_handle *own = &card->state->handles[handle];
     own->has_listened |= (events & (POLLIN | POLLRDNORM)) != 0;
-    return (short)(events & ((own->received.count ? POLLIN | POLLRDNORM : 0) | (card->state->free_tx.count ? POLLOUT | POLLWRNORM : 0)));
+    return (short)(events & ((own->received.count ? POLLIN | POLLRDNORM : 0) |
+                             (card->state->free_tx.count ? POLLOUT | POLLWRNORM : 0)));
 }
 
 static long claim(struct served_card *card, uint32_t handle, const uint8_t *bitmap, uint32_t destinations)
@@ -187,7 +190,8 @@ long served_ioctl(struct served_card *card, uint32_t handle, uint32_t call, void
     case DATADEV_RX_IN_CARD:
         return state->free_rx.count;
     case DATADEV_RX_QUEUED:
-        return SERVED_RX_BUFFERS - state->free_rx.count - count_held(state, SERVED_TX_BUFFERS, SERVED_RX_BUFFERS);
+        return SERVED_RX_BUFFERS - state->free_rx.count -
+               count_held(state, SERVED_TX_BUFFERS, SERVED_RX_BUFFERS);
     case DATADEV_DRIVER_NAME:
         return copy_name(argument);
     case DATADEV_AXI_VERSION:

@@ -20,7 +20,8 @@ static bool pass_on(const struct served_feed *feed, const struct fibre_descripto
     if (has_room) {
         uint32_t index = served_pop(card, &state->free_link);
         state->buffers[index].flags = DATADEV_START_OF_FRAME;
-        state->buffers[index].bytes = (uint32_t)fibre_payload(feed->fibre, descriptor, feed->panel, served_buffer(card, index), state->settings.buffer_bytes);
+        state->buffers[index].bytes = (uint32_t)fibre_payload(
+            feed->fibre, descriptor, feed->panel, served_buffer(card, index), state->settings.buffer_bytes);
         served_push(card, &state->inbound, index);
     }
     served_card_unlock(card);
@@ -32,7 +33,10 @@ bool served_feed_poll(struct served_feed *feed)
     struct fibre_shared *shared = feed->fibre->shared;
     struct fibre_end *end = feed->fibre->end;
     if (!feed->has_begun && (feed->has_begun = all_have_listeners(feed)))
-        atomic_store(&end->pause_depth, card_pause_depth(&feed->cards->state->model.type, fibre_payload_bytes(&shared->shape, fibre_panel_bytes(&shared->shape))));
+        atomic_store(
+            &end->pause_depth,
+            card_pause_depth(&feed->cards->state->model.type,
+                             fibre_payload_bytes(&shared->shape, fibre_panel_bytes(&shared->shape))));
     if (feed->position == atomic_load_explicit(&shared->published, memory_order_acquire))
         return false;
     const struct fibre_descriptor *descriptor = &shared->ring[feed->position % FIBRE_RING];

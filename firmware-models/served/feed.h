@@ -1,4 +1,5 @@
-/* The fibre side of served cards, one for each of an emulator's panels. Frames go to lane 0, virtual channel 0. */
+/* The fibre side of served cards, one for each of an emulator's panels. Frames go to lane 0, virtual channel
+ * 0. */
 #pragma once
 
 #include "common/fibre.h"

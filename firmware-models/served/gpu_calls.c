@@ -54,11 +54,13 @@ static long add_buffer(struct served_card *card, const struct datadev_gpu_buffer
         return -EBUSY;
     uint32_t *count = buffer->card_writes ? &gpu->write_count : &gpu->read_count;
     uint32_t limit = layout->limit_stride ? 0 : *served_register(card, layout->payload_limit);
-    if (*count >= card->state->settings.firmware.max_buffers || (buffer->card_writes && limit > 1 && limit != buffer->bytes))
+    if (*count >= card->state->settings.firmware.max_buffers ||
+        (buffer->card_writes && limit > 1 && limit != buffer->bytes))
         return -EINVAL;
     if (buffer->card_writes) {
         set_address(card, *count, buffer->address);
-        served_write_register(card, layout->payload_limit + layout->limit_stride * *count, buffer->bytes, true);
+        served_write_register(card, layout->payload_limit + layout->limit_stride * *count, buffer->bytes,
+                              true);
     }
     ++*count;
     gpu->process = getpid();
@@ -110,7 +112,8 @@ long served_gpu_ioctl(struct served_card *card, uint32_t call, void *argument)
     const struct served_settings *settings = &card->state->settings;
     uint32_t version = settings->firmware.version, newest = CARD_CORE_VERSION + is_pre_release(card);
     bool present = settings->driver != DRIVER_NO_GPU && version && version <= newest;
-    if (call < DATADEV_GPU_ADD || call > (is_pre_release(card) ? DATADEV_GPU_ENABLE_READS : DATADEV_GPU_MAX_BUFFERS))
+    if (call < DATADEV_GPU_ADD ||
+        call > (is_pre_release(card) ? DATADEV_GPU_ENABLE_READS : DATADEV_GPU_MAX_BUFFERS))
         return -EPERM;
     if (call == DATADEV_GPU_PRESENT)
         return present;
@@ -131,6 +134,10 @@ long served_gpu_ioctl(struct served_card *card, uint32_t call, void *argument)
     case DATADEV_GPU_FREE:
         return is_anothers(card) ? -EBUSY : free_buffer(card, argument);
     default:
-        return is_anothers(card) ? -EBUSY : enable(card, call == DATADEV_GPU_ENABLE_WRITES ? layout_of(card)->write_enable : read_enable(card), argument);
+        return is_anothers(card) ? -EBUSY
+                                 : enable(card,
+                                          call == DATADEV_GPU_ENABLE_WRITES ? layout_of(card)->write_enable
+                                                                            : read_enable(card),
+                                          argument);
     }
 }

@@ -43,8 +43,9 @@ void served_write_register(struct served_card *card, uint32_t offset, uint32_t v
 static void take_store(struct served_card *card, uint32_t offset, uint32_t stored)
 {
     write_model(card, offset, stored, false);
-    __atomic_compare_exchange_n(served_register(card, offset), &stored, *card_model_word(&card->state->model, offset),
-                                false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    __atomic_compare_exchange_n(served_register(card, offset), &stored,
+                                *card_model_word(&card->state->model, offset), false, __ATOMIC_RELAXED,
+                                __ATOMIC_RELAXED);
 }
 
 static void take_stores_to(struct served_card *card, const struct register_entry *entry)
@@ -61,7 +62,8 @@ static void take_stores_to(struct served_card *card, const struct register_entry
             if (readable)
                 take_store(card, entry->offset + 4 * at, stored);
             else
-                write_model(card, entry->offset + 4 * at, __atomic_exchange_n(&mapped[at], UNWRITTEN, __ATOMIC_ACQUIRE), false);
+                write_model(card, entry->offset + 4 * at,
+                            __atomic_exchange_n(&mapped[at], UNWRITTEN, __ATOMIC_ACQUIRE), false);
         }
     }
 }
@@ -76,7 +78,8 @@ void served_take_stores(struct served_card *card)
     if (changed && !on)
         take_store(card, REG_CONTROL, control);
     for (const struct register_entry *entry = register_table; entry->name; entry++)
-        if (entry->access & REGISTER_WRITE && entry->offset != REG_CONTROL && register_exists(entry, version_of(card)))
+        if (entry->access & REGISTER_WRITE && entry->offset != REG_CONTROL &&
+            register_exists(entry, version_of(card)))
             take_stores_to(card, entry);
     if (changed && on)
         take_store(card, REG_CONTROL, control);
@@ -95,6 +98,7 @@ void served_reset_registers(struct served_card *card)
     memcpy(served_register(card, BUILD_STRING), build, sizeof build);
     for (const struct register_entry *entry = register_table; entry->name; entry++)
         for (uint32_t i = 0; register_exists(entry, version_of(card)) && i < entry->count; i++)
-            *served_register(card, entry->offset + i * entry->stride) = entry->access & REGISTER_READ
-                ? *card_model_word(&card->state->model, entry->offset) : UNWRITTEN;
+            *served_register(card, entry->offset + i * entry->stride) =
+                entry->access & REGISTER_READ ? *card_model_word(&card->state->model, entry->offset)
+                                              : UNWRITTEN;
 }

@@ -13,7 +13,8 @@
 
 uint8_t *served_buffer(const struct served_card *card, uint32_t index)
 {
-    return card->memory + (size_t)index * card->state->settings.buffer_bytes + (index < SERVED_HOST_BUFFERS ? 0 : BAR_BYTES);
+    return card->memory + (size_t)index * card->state->settings.buffer_bytes +
+           (index < SERVED_HOST_BUFFERS ? 0 : BAR_BYTES);
 }
 
 uint32_t *served_register(const struct served_card *card, uint32_t offset)
@@ -39,8 +40,9 @@ void served_push(struct served_card *card, struct buffer_queue *queue, uint32_t 
 void served_recycle(struct served_card *card, uint32_t index)
 {
     struct served_state *state = card->state;
-    struct buffer_queue *queue = index < SERVED_TX_BUFFERS ? &state->free_tx
-                                 : index < SERVED_HOST_BUFFERS ? &state->free_rx : &state->free_link;
+    struct buffer_queue *queue = index < SERVED_TX_BUFFERS     ? &state->free_tx
+                                 : index < SERVED_HOST_BUFFERS ? &state->free_rx
+                                                               : &state->free_link;
     state->buffers[index] = (struct served_buffer){.next = queue->first};
     queue->first = index;
     queue->count++;
@@ -57,7 +59,8 @@ static enum status map_file(struct served_card *card, size_t bytes, struct error
     return STATUS_OK;
 }
 
-enum status served_card_create(struct served_card *card, const struct served_settings *settings, struct error *error)
+enum status served_card_create(struct served_card *card, const struct served_settings *settings,
+                               struct error *error)
 {
     size_t bytes = (size_t)SERVED_BUFFERS * settings->buffer_bytes + BAR_BYTES + STATE_BYTES;
     card->file = memfd_create("beamrig-card", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -87,7 +90,8 @@ enum status served_card_attach(struct served_card *card, const char *path, struc
     struct stat info;
     card->file = open(path, O_RDWR | O_CLOEXEC);
     if (card->file < 0 || fstat(card->file, &info))
-        return FAIL(error, STATUS_HOST, "cannot open %s: %s; has 'beamrig card exec' ended?", path, strerror(errno));
+        return FAIL(error, STATUS_HOST, "cannot open %s: %s; has 'beamrig card exec' ended?", path,
+                    strerror(errno));
     if ((size_t)info.st_size > STATE_BYTES)
         TRY(map_file(card, (size_t)info.st_size, error));
     if (!card->state || card->state->magic != MAGIC)
@@ -119,7 +123,8 @@ static bool deliver(struct served_card *card, uint32_t index)
     /* The process that has added GPU buffers fills them. Without one, frames can only be discarded. */
     if (served_routes_to_gpu(card))
         return !state->gpu.write_count && !card_model_is_writing(&state->model) &&
-               card_model_receive(&state->model, &(struct card_frame){.bytes = frame->bytes}, &(struct card_dma){0});
+               card_model_receive(&state->model, &(struct card_frame){.bytes = frame->bytes},
+                                  &(struct card_dma){0});
     uint32_t reader = state->readers[frame->destination];
     if (!reader || !state->free_rx.count)
         return !reader;
@@ -163,7 +168,8 @@ void served_reap_handles(struct served_card *card)
     for (uint32_t handle = 1; handle <= SERVED_HANDLES; handle++) {
         struct flock lock = byte_of(handle);
         lock.l_type = F_WRLCK;
-        if (card->state->handles[handle].is_open && !fcntl(card->file, F_OFD_GETLK, &lock) && lock.l_type == F_UNLCK)
+        if (card->state->handles[handle].is_open && !fcntl(card->file, F_OFD_GETLK, &lock) &&
+            lock.l_type == F_UNLCK)
             release_handle(card, handle);
     }
     served_reap_gpu(card);

@@ -1,7 +1,9 @@
-/* A card and its datadev driver in shared memory, for the preload library to serve to any number of processes.
+/* A card and its datadev driver in shared memory, for the preload library to serve to any number of
+ * processes.
  *
- * The memory is a file laid out as the driver's mmap is: host buffers, then BAR0. After those come the card's own
- * frame buffer and this state. Nothing runs by itself: whoever takes the lock moves the frames that can move. */
+ * The memory is a file laid out as the driver's mmap is: host buffers, then BAR0. After those come the card's
+ * own frame buffer and this state. Nothing runs by itself: whoever takes the lock moves the frames that can
+ * move. */
 #pragma once
 
 #include <pthread.h>
@@ -71,12 +73,13 @@ struct served_card {
 };
 
 /* Each starts from a zeroed card. Close it after failure too. */
-enum status served_card_create(struct served_card *card, const struct served_settings *settings, struct error *error);
+enum status served_card_create(struct served_card *card, const struct served_settings *settings,
+                               struct error *error);
 enum status served_card_attach(struct served_card *card, const char *path, struct error *error);
 void served_card_close(struct served_card *card);
 
-/* Locking takes in what has been stored to the mapped registers; unlocking moves frames to the host's buffers.
- * All that follows needs the lock. */
+/* Locking takes in what has been stored to the mapped registers; unlocking moves frames to the host's
+ * buffers. All that follows needs the lock. */
 void served_card_lock(struct served_card *card);
 void served_card_unlock(struct served_card *card);
 
@@ -109,7 +112,8 @@ void served_show_registers(struct served_card *card);
 void served_write_register(struct served_card *card, uint32_t offset, uint32_t value, bool by_driver);
 void served_complain(struct served_card *card, const char *message);
 
-/* served/driver.c and served/gpu_calls.c. They return what the driver does: a negative errno for a refusal. */
+/* served/driver.c and served/gpu_calls.c. They return what the driver does: a negative errno for a refusal.
+ */
 long served_read(struct served_card *card, uint32_t handle, struct datadev_read *records, size_t bytes);
 long served_write(struct served_card *card, const struct datadev_write *record, size_t bytes);
 long served_ioctl(struct served_card *card, uint32_t handle, uint32_t call, void *argument);

@@ -51,11 +51,16 @@ static enum status check_options(const struct options *options, struct error *er
     if (options->loopback && options->from[0])
         return FAIL(error, STATUS_BAD_INPUT, "give either --loopback or --from, not both");
     if (of_source && (options->loopback || options->from[0]))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is for card exec's own emulator, which does not run with --%s", of_source, options->loopback ? "loopback" : "from");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s is for card exec's own emulator, which does not run with --%s", of_source,
+                    options->loopback ? "loopback" : "from");
     if (options->ranks > 1)
-        return FAIL(error, STATUS_BAD_INPUT, "--ranks is for the program; the emulator feeds the cards alone");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--ranks is for the program; the emulator feeds the cards alone");
     if (options->buffers > most)
-        return FAIL(error, STATUS_BAD_INPUT, "--buffers %" PRIu64 ": core version %" PRIu64 " has at most %" PRIu64, options->buffers, options->core_version, most);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--buffers %" PRIu64 ": core version %" PRIu64 " has at most %" PRIu64, options->buffers,
+                    options->core_version, most);
     if (options->host_buffer_bytes % (4 * KIB))
         return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes must be a multiple of 4096");
     return options->golden[0] ? output_check_file(options, options->golden, error) : STATUS_OK;
@@ -64,7 +69,8 @@ static enum status check_options(const struct options *options, struct error *er
 static void *emulate(void *argument)
 {
     struct session *session = argument;
-    session->emulator_status = emulation_run(&session->emulation, &session->emulation.plan, &session->counts, &session->emulator_error);
+    session->emulator_status = emulation_run(&session->emulation, &session->emulation.plan, &session->counts,
+                                             &session->emulator_error);
     return NULL;
 }
 
@@ -75,7 +81,8 @@ static enum status connect_emulator(struct session *session, struct error *error
     if (options->from[0])
         return fibre_connect(&session->fibre, options->from, error);
     snprintf(address, sizeof address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
-    TRY(emulation_open(&session->emulation, options, address, options->golden[0] ? options->golden : NULL, error));
+    TRY(emulation_open(&session->emulation, options, address, options->golden[0] ? options->golden : NULL,
+                       error));
     session->emulator_runs = !pthread_create(&session->emulator, NULL, emulate, session);
     if (!session->emulator_runs)
         return FAIL(error, STATUS_HOST, "cannot start the emulator's thread");
@@ -103,27 +110,32 @@ static enum status create_cards(struct session *session, struct error *error)
     uint32_t version = (uint32_t)options->core_version, frame_bytes = fibre_payload_limit(&shape);
     struct served_settings settings = {
         .kind = options->card,
-        .firmware = {version, options->buffers ? (uint32_t)options->buffers : core_layout_of(version).most_buffers, options->stream_to_gpu},
+        .firmware = {version,
+                     options->buffers ? (uint32_t)options->buffers : core_layout_of(version).most_buffers,
+                     options->stream_to_gpu},
         .driver = options->driver,
         .loopback = options->loopback,
-        .buffer_bytes = (uint32_t)(options->host_buffer_bytes ? options->host_buffer_bytes : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
+        .buffer_bytes = (uint32_t)(options->host_buffer_bytes ? options->host_buffer_bytes
+                                                              : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
     };
     if (!options->loopback && frame_bytes > settings.buffer_bytes)
-        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes %u: a frame has up to %u bytes", settings.buffer_bytes, frame_bytes);
+        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes %u: a frame has up to %u bytes",
+                    settings.buffer_bytes, frame_bytes);
     while (session->panels < shape.panels)
         TRY(served_card_create(&session->cards[session->panels++], &settings, error));
     return STATUS_OK;
 }
 
-/* Paths in /proc reach the cards also from behind a launcher that closes descriptors, and hold no space or colon
- * for LD_PRELOAD to split at. */
+/* Paths in /proc reach the cards also from behind a launcher that closes descriptors, and hold no space or
+ * colon for LD_PRELOAD to split at. */
 static enum status set_environment(const struct session *session, FILE **library, struct error *error)
 {
     char path[PATH_MAX], files[DETECTOR_MAX_PANELS * FILE_NAME_BYTES], preload[2 * PATH_MAX];
     const char *others = getenv("LD_PRELOAD");
     int length = 0;
     for (uint32_t i = 0; i < session->panels; i++)
-        length += snprintf(files + length, FILE_NAME_BYTES, "%s/proc/%d/fd/%d", i ? "," : "", (int)getpid(), session->cards[i].file);
+        length += snprintf(files + length, FILE_NAME_BYTES, "%s/proc/%d/fd/%d", i ? "," : "", (int)getpid(),
+                           session->cards[i].file);
     TRY(path_installed(path, "lib/beamrig-card.so", error));
     if (!(*library = fopen(path, "re")))
         return FAIL(error, STATUS_HOST, "cannot open %s: %s", path, strerror(errno));
@@ -190,7 +202,8 @@ static enum status end_emulator(struct session *session, struct error *error)
         return STATUS_OK;
     pthread_join(session->emulator, NULL);
     if (session->counts.withheld)
-        log_line("%" PRIu64 " events sent and %" PRIu64 " withheld", session->counts.sent, session->counts.withheld);
+        log_line("%" PRIu64 " events sent and %" PRIu64 " withheld", session->counts.sent,
+                 session->counts.withheld);
     if (was_left || !session->emulator_status)
         return STATUS_OK;
     *error = session->emulator_error;

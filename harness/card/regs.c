@@ -52,7 +52,8 @@ static enum status choose(struct viewer *viewer, const char *list, struct error 
 }
 
 /* Prints the entries that have changed. The first look counts from 0, and prints every single register. */
-static enum status look_at(struct viewer *viewer, size_t index, const char *stamp, bool first, struct error *error)
+static enum status look_at(struct viewer *viewer, size_t index, const char *stamp, bool first,
+                           struct error *error)
 {
     const struct register_entry *entry = viewer->entries[index];
     for (uint32_t i = 0; i < entry->count; i++) {
@@ -76,7 +77,8 @@ static enum status view(struct viewer *viewer, const struct options *options, st
         card_model_reset(&viewer->model, card_type_of(options->card));
         viewer->card = &viewer->model.card;
     } else {
-        TRY(real_card_open(&viewer->real, options->card_paths[0] ? options->card_paths : DEFAULT_CARD, 0, error));
+        TRY(real_card_open(&viewer->real, options->card_paths[0] ? options->card_paths : DEFAULT_CARD, 0,
+                           error));
         viewer->card = &viewer->real.card;
     }
     TRY(choose(viewer, options->arguments[0], error));

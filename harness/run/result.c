@@ -116,9 +116,9 @@ static json_t *rate_json(const struct run_result *result)
                                            json_object_get(result->emulator, "worst_delay_ms")));
     if (options->rate > 0)
         json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
-    static const char *const measured[] = {"backend",    "buffers",           "hold",
-                                           "batch",      "latency_p50_ms",    "latency_p99_ms",
-                                           "host_cores", "host_memory_bytes", "route", NULL};
+    static const char *const measured[] = {
+        "backend",    "buffers",           "hold",  "batch", "latency_p50_ms", "latency_p99_ms",
+        "host_cores", "host_memory_bytes", "route", NULL};
     for (const char *const *key = measured; *key; key++)
         json_object_set(rate, *key, json_object_get(result->pipeline, *key));
     return rate;
@@ -172,8 +172,8 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[options->scene], options->seed, result->distinct_frames);
     if (result->emulator && result->pipeline) {
-        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s\n",
-                options_card_name(options), options->card_paths[0] ? "" : " model", link_names[options->link], options->ranks,
+        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s\n", options_card_name(options),
+                options->card_paths[0] ? "" : " model", link_names[options->link], options->ranks,
                 json_string_value(json_object_get(result->pipeline, "backend")),
                 json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
         if (options->card_paths[0])

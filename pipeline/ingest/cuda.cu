@@ -125,12 +125,14 @@ void leave(uint32_t *registers)
     cudaHostUnregister(registers);
 }
 
-/* A real card's registers are IO memory, which only root may register. A served card's are ordinary memory. */
+/* A real card's registers are IO memory, which only root may register. A served card's are ordinary memory.
+ */
 uint32_t *reach(uint32_t *registers, size_t bytes)
 {
     void *address = nullptr;
-    bool registered = !cudaHostRegister(registers, bytes, cudaHostRegisterMapped | cudaHostRegisterIoMemory) ||
-                      !cudaHostRegister(registers, bytes, cudaHostRegisterMapped);
+    bool registered =
+        !cudaHostRegister(registers, bytes, cudaHostRegisterMapped | cudaHostRegisterIoMemory) ||
+        !cudaHostRegister(registers, bytes, cudaHostRegisterMapped);
     if (registered && cudaHostGetDevicePointer(&address, registers, 0))
         leave(registers);
     cudaGetLastError(); /* or the next launch would report it */

@@ -13,7 +13,7 @@ struct buffer_ring {
     uint64_t stride;
     uint32_t buffers, cards;
     uint32_t bus_width;
-    uint32_t line_bytes; /* of a batcher, whose head line comes before the timing header; else 0 */
+    uint32_t line_bytes;         /* of a batcher, whose head line comes before the timing header; else 0 */
     uint32_t *const *free_lists; /* on the device, one for each card, where clear() frees the buffers too */
 };
 
@@ -39,7 +39,8 @@ struct doorbell_ops {
     enum status (*clear)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
                          uint32_t count, struct error *error);
 
-    /* For real cards; NULL on the CPU. The first readies memory for a peer's writes. The second gives the device's address of mapped registers, or NULL if it may not have one. */
+    /* For real cards; NULL on the CPU. The first readies memory for a peer's writes. The second gives the
+     * device's address of mapped registers, or NULL if it may not have one. */
     enum status (*admit_peers)(void *memory, struct error *error);
     uint32_t *(*reach)(uint32_t *registers, size_t bytes);
     void (*leave)(uint32_t *registers);

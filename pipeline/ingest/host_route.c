@@ -8,7 +8,8 @@
 static enum status receive(struct host_route *route, const struct datadev *device, struct error *error)
 {
     uint64_t at = route->received % HOST_ROUTE_WINDOW;
-    uint64_t room = min_u64(HOST_ROUTE_WINDOW - max_u64(at, route->received - route->returned), device->buffer_count);
+    uint64_t room =
+        min_u64(HOST_ROUTE_WINDOW - max_u64(at, route->received - route->returned), device->buffer_count);
     /* The driver gives a number of frames, not of bytes. */
     ssize_t frames = room ? read(device->descriptor, &route->frames[at], room * sizeof *route->frames) : 0;
     if (frames < 0)
@@ -20,11 +21,13 @@ static enum status receive(struct host_route *route, const struct datadev *devic
 /* What GpuAsyncCore would have written. */
 static uint32_t status_of(const struct datadev_read *frame)
 {
-    return (frame->error & 0xFF) | (frame->flags & DATADEV_CONTINUES ? DMA_OVERFLOW : 0) | dma_user_bytes(frame->flags);
+    return (frame->error & 0xFF) | (frame->flags & DATADEV_CONTINUES ? DMA_OVERFLOW : 0) |
+           dma_user_bytes(frame->flags);
 }
 
 enum status host_route_take(struct host_route *route, const struct datadev *device, uint32_t card,
-                            struct dma_transfer *transfers, size_t capacity, size_t *count, struct error *error)
+                            struct dma_transfer *transfers, size_t capacity, size_t *count,
+                            struct error *error)
 {
     if (route->placed == route->received)
         TRY(receive(route, device, error));

@@ -1,5 +1,5 @@
-/* Frames from the driver's host buffers, for a DMA engine to copy into the ring. A card model keeps the ring's
- * rotation and limit, so that its reader sees no difference from GPUDirect. */
+/* Frames from the driver's host buffers, for a DMA engine to copy into the ring. A card model keeps the
+ * ring's rotation and limit, so that its reader sees no difference from GPUDirect. */
 #pragma once
 
 #include "common/datadev.h"
@@ -19,7 +19,8 @@ struct host_route {
 
 /* Adds to the *count transfers that there are. */
 enum status host_route_take(struct host_route *route, const struct datadev *device, uint32_t card,
-                            struct dma_transfer *transfers, size_t capacity, size_t *count, struct error *error);
+                            struct dma_transfer *transfers, size_t capacity, size_t *count,
+                            struct error *error);
 
 /* Gives the driver its buffers back, up to an earlier value of `placed`. */
 enum status host_route_release(struct host_route *route, const struct datadev *device, uint64_t placed,

@@ -45,8 +45,8 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
                     .line_bytes = shape->framing.line_bytes},
         .most = batch,
     };
-    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(struct frame_head) * batch * run->constants->panels,
-                       &ingest->heads, error));
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY,
+                       sizeof(struct frame_head) * batch * run->constants->panels, &ingest->heads, error));
     TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &ingest->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &ingest->scanned, error));
     TRY(open_readout(run, &ingest->readout, error));

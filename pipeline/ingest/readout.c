@@ -12,7 +12,8 @@ struct readout readout_of(const struct readout_ops *ops, const struct readout_se
         .ops = ops,
         .settings = *settings,
         .doorbells = DEVICE_CHOOSE(settings->device, &cpu_doorbell_ops, &cuda_doorbell_ops),
-        .ring = {.cards = settings->cards, .line_bytes = settings->fibre ? settings->fibre->shared->shape.framing.line_bytes : 0},
+        .ring = {.cards = settings->cards,
+                 .line_bytes = settings->fibre ? settings->fibre->shared->shape.framing.line_bytes : 0},
         .most_buffers = CARD_MAX_BUFFERS,
     };
 }
@@ -66,7 +67,9 @@ void readout_start(struct readout *readout)
     if (!fibre)
         return;
     const struct fibre_shape *shape = &fibre->shared->shape;
-    atomic_store(&fibre->end->pause_depth, card_pause_depth(card_type_of(readout->settings.model), fibre_payload_bytes(shape, fibre_panel_bytes(shape))));
+    atomic_store(&fibre->end->pause_depth,
+                 card_pause_depth(card_type_of(readout->settings.model),
+                                  fibre_payload_bytes(shape, fibre_panel_bytes(shape))));
 }
 
 void readout_finish(struct readout *readout)

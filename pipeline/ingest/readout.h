@@ -13,7 +13,8 @@ struct readout_settings {
     struct device *device; /* holds the buffers; close it after the readout */
     const char *paths;     /* of real cards, as --card takes them; NULL or empty for models */
     uint32_t first_panel, cards;
-    struct fibre *fibre; /* feeds models. Real cards need none, but follow an emulator that sends through them */
+    struct fibre
+        *fibre; /* feeds models. Real cards need none, but follow an emulator that sends through them */
     enum route_kind route; /* of real cards */
 
     /* Of models. */

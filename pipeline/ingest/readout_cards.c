@@ -33,8 +33,8 @@ static enum status of_card(const struct port *port, enum status status, struct e
     return status;
 }
 
-static enum status take(struct readout *readout, struct dma_transfer *transfers, size_t capacity, size_t *count,
-                        uint64_t *position, struct error *error)
+static enum status take(struct readout *readout, struct dma_transfer *transfers, size_t capacity,
+                        size_t *count, uint64_t *position, struct error *error)
 {
     struct cards *cards = cards_of(readout);
     *count = 0;
@@ -52,7 +52,8 @@ static enum status release(struct readout *readout, uint64_t position, struct er
 {
     for (uint32_t i = 0; i < readout->ring.cards; i++) {
         struct port *port = &cards_of(readout)->ports[i];
-        TRY(host_route_release(&port->host, &port->real.device, port->placed_by[position % DMA_ENGINE_DEPTH], error));
+        TRY(host_route_release(&port->host, &port->real.device, port->placed_by[position % DMA_ENGINE_DEPTH],
+                               error));
     }
     return STATUS_OK;
 }
@@ -71,7 +72,8 @@ static enum status let_gpu_free(struct readout *readout, struct error *error)
             return STATUS_OK;
         lists[i] = real_card_free_list(&port->real, core);
     }
-    return device_upload(readout->settings.device, lists, readout->ring.cards * sizeof *lists, &readout->ring.free_lists, error);
+    return device_upload(readout->settings.device, lists, readout->ring.cards * sizeof *lists,
+                         &readout->ring.free_lists, error);
 }
 
 static enum status attach_directly(struct readout *readout, bool *refused, struct error *error)
@@ -84,8 +86,9 @@ static enum status attach_directly(struct readout *readout, bool *refused, struc
         TRY(of_card(&ports[i], real_card_add_buffers(&ports[i].real, &own, refused, error), error));
     }
     TRY(let_gpu_free(readout, error));
-    snprintf(readout->route, sizeof readout->route, "GPUDirect, core version %u; %s", ports->real.card.layout.version,
-             readout->ring.free_lists ? "the GPU frees the buffers"
+    snprintf(readout->route, sizeof readout->route, "GPUDirect, core version %u; %s",
+             ports->real.card.layout.version,
+             readout->ring.free_lists    ? "the GPU frees the buffers"
              : readout->doorbells->reach ? "the host frees the buffers, as the GPU needs root for that"
                                          : "the host frees the buffers");
     return STATUS_OK;
@@ -103,8 +106,8 @@ static enum status attach_to_host(struct readout *readout, struct error *error)
         TRY(datadev_map_buffers(&port->real.device, readout->frame_bytes, error));
         card_model_reset(&port->host.rotation, &(struct card_type){.bus_width = readout->ring.bus_width});
     }
-    snprintf(readout->route, sizeof readout->route, "copied from the driver's host buffers, without GPUDirect (%.190s)",
-             cards->why_not.message);
+    snprintf(readout->route, sizeof readout->route,
+             "copied from the driver's host buffers, without GPUDirect (%.190s)", cards->why_not.message);
     TRY(dma_engine_open(&cards->engine, readout, &feed, error));
     cards->engine.ring.line_bytes = 0; /* a batcher's head line is in the payload already */
     return STATUS_OK;
@@ -139,7 +142,8 @@ static enum status arm(struct readout *readout, struct error *error)
             own.first_address = 0;
         else
             TRY(of_card(port, card_route(&port->real.card, false, error), error));
-        TRY(of_card(port, card_arm(cards->direct ? &port->real.card : &port->host.rotation.card, &own, error), error));
+        TRY(of_card(port, card_arm(cards->direct ? &port->real.card : &port->host.rotation.card, &own, error),
+                    error));
     }
     return STATUS_OK;
 }
@@ -167,7 +171,8 @@ static enum status check_still_on(struct card *card, struct error *error)
     if (control == UINT32_MAX)
         return FAIL(error, STATUS_HOST, "Control reads as all ones: the card has left the bus");
     if (!(control & card->layout.write_enable))
-        return FAIL(error, STATUS_HOST, "Control has writing off: another program or a reset has stopped the card");
+        return FAIL(error, STATUS_HOST,
+                    "Control has writing off: another program or a reset has stopped the card");
     return STATUS_OK;
 }
 
@@ -223,7 +228,8 @@ static enum status open_port(struct cards *cards, uint32_t index, struct error *
     return STATUS_OK;
 }
 
-enum status readout_open_cards(const struct readout_settings *settings, struct readout **readout, struct error *error)
+enum status readout_open_cards(const struct readout_settings *settings, struct readout **readout,
+                               struct error *error)
 {
     static const struct readout_ops ops = {attach, arm, poll_cards, free_buffer, check, is_idle, close_cards};
     struct cards *cards = calloc(1, sizeof *cards + settings->cards * sizeof(struct port));
@@ -239,7 +245,8 @@ enum status readout_open_cards(const struct readout_settings *settings, struct r
         rule_out_direct(cards, "as asked");
     for (uint32_t i = 0; i < settings->cards; i++)
         TRY(open_port(cards, i, error));
-    cards->readout.ring.bus_width = cards->direct ? cards->ports->real.card.bus_width : card_type_of(CARD_C1100)->bus_width;
+    cards->readout.ring.bus_width =
+        cards->direct ? cards->ports->real.card.bus_width : card_type_of(CARD_C1100)->bus_width;
     for (uint32_t i = 0; cards->direct && i < settings->cards; i++)
         if (cards->ports[i].real.card.max_buffers < cards->readout.most_buffers)
             cards->readout.most_buffers = cards->ports[i].real.card.max_buffers;

@@ -82,7 +82,8 @@ static void close_models(struct readout *readout)
 enum status readout_open_models(const struct readout_settings *settings, struct readout **readout,
                                 struct error *error)
 {
-    static const struct readout_ops ops = {attach, arm, poll_models, free_buffer, NULL, is_idle, close_models};
+    static const struct readout_ops ops = {attach, arm,     poll_models, free_buffer,
+                                           NULL,   is_idle, close_models};
     struct models *models = calloc(1, sizeof *models);
     if (!models)
         return FAIL_NO_MEMORY(error);
@@ -92,5 +93,5 @@ enum status readout_open_models(const struct readout_settings *settings, struct 
              card_names[settings->model]);
     models->readout.ring.bus_width = card_type_of(settings->model)->bus_width;
     return card_bank_create(settings->fibre, settings->model, settings->first_panel, settings->cards,
-                         &models->bank, error);
+                            &models->bank, error);
 }

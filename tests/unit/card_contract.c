@@ -1,5 +1,5 @@
-/* What every readout promises. The arguments are the back end, and a looped-back card with its route; without a
- * card it is the model. */
+/* What every readout promises. The arguments are the back end, and a looped-back card with its route; without
+ * a card it is the model. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -42,7 +42,8 @@ static uint32_t send(uint32_t bytes)
     uint32_t frame = frames_sent++;
     fill(payload, frame);
     if (options.card_paths[0]) {
-        struct datadev_write record = {payload, far_end.device.destination, DATADEV_START_OF_FRAME, .bytes = bytes};
+        struct datadev_write record = {payload, far_end.device.destination, DATADEV_START_OF_FRAME,
+                                       .bytes = bytes};
         CHECK(write(far_end.device.descriptor, &record, sizeof record) == bytes);
         return frame;
     }
@@ -60,7 +61,9 @@ static struct dma_header doorbell(uint32_t buffer, uint64_t patience)
     enum status status = STATUS_OK;
     for (uint64_t end = clock_now() + patience; !status && !header.bytes && clock_now() < end; clock_nap()) {
         status = readout_poll(readout, &(bool){false}, &error);
-        status = status ? status : device_copy(&device, NULL, &header, ring_buffer(&readout->ring, buffer, 0), sizeof header, &error);
+        status = status ? status
+                        : device_copy(&device, NULL, &header, ring_buffer(&readout->ring, buffer, 0),
+                                      sizeof header, &error);
     }
     CHECK(!status);
     return header;
@@ -71,8 +74,10 @@ static bool holds(uint32_t buffer, uint32_t frame, uint32_t bytes, uint32_t stat
     uint8_t expected[LONGEST], found[LONGEST];
     struct dma_header header = doorbell(buffer, PATIENCE_NS);
     fill(expected, frame);
-    CHECK(!device_copy(&device, NULL, found, ring_buffer(&readout->ring, buffer, 0) + readout->ring.bus_width, LONGEST, &error));
-    return header.bytes == bytes && header.status == status && !memcmp(found, expected, bytes) && !found[LIMIT];
+    CHECK(!device_copy(&device, NULL, found, ring_buffer(&readout->ring, buffer, 0) + readout->ring.bus_width,
+                       LONGEST, &error));
+    return header.bytes == bytes && header.status == status && !memcmp(found, expected, bytes) &&
+           !found[LIMIT];
 }
 
 static void give_back(uint32_t first, uint32_t count)
@@ -148,8 +153,10 @@ static enum status keep_the_contract(void)
     if (!options.card_paths[0])
         atomic_store(&fibre.shared->published, 0);
     TRY(readout_open(&settings, &readout, &error));
-    CHECK(readout_allocate(readout, 0, stride, LIMIT, &error) && strstr(error.message, "0 buffers: MaxBuffers"));
-    CHECK(readout_allocate(readout, 1025, stride, LIMIT, &error) && strstr(error.message, "1025 buffers: MaxBuffers"));
+    CHECK(readout_allocate(readout, 0, stride, LIMIT, &error) &&
+          strstr(error.message, "0 buffers: MaxBuffers"));
+    CHECK(readout_allocate(readout, 1025, stride, LIMIT, &error) &&
+          strstr(error.message, "1025 buffers: MaxBuffers"));
     TRY(readout_allocate(readout, BUFFERS, stride, LIMIT, &error));
     TRY(readout_arm(readout, &error));
     readout_start(readout);
@@ -178,7 +185,8 @@ static enum status set_up(int argc, char **argv)
     struct workers *workers;
     TRY(workers_create(1, &workers, &error));
     TRY(device_open(&device, &options, workers, ALONE_ON_HOST, &error));
-    settings = (struct readout_settings){&device, options.card_paths, .cards = 1, .route = options.route, .model = options.card};
+    settings = (struct readout_settings){&device, options.card_paths, .cards = 1, .route = options.route,
+                                         .model = options.card};
     if (options.card_paths[0]) {
         TRY(real_card_open(&far_end, options.card_paths, 0, &error));
         return card_probe(&far_end.card, &error);
