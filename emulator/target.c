@@ -1,6 +1,7 @@
 #include "emulator/target.h"
 
 static const struct target *const targets[] = {
+    &card_target,
     NULL,
 };
 
