@@ -25,12 +25,13 @@ NVCCFLAGS := -std=c++17 -O3 -lineinfo --fmad=false -Xcompiler -Wall,-Wextra,-fno
 	$(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
-LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -pthread
+LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -ldl -pthread
 
 FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
 MPI_SOURCE := pipeline/teb/mpi_plug_in.c
-SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE),$(sort $(shell find $(FOLDERS) -name '*.c')))
+PRELOAD_SOURCES := $(wildcard firmware-models/preload/*.c)
+SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(PRELOAD_SOURCES),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/limits/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py))

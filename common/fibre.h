@@ -96,20 +96,17 @@ uint64_t fibre_pause_depth(const struct fibre *fibre);
 
 void fibre_close(struct fibre *fibre);
 
-/* The rest is 0. */
-static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)
-{
-    return (struct fibre_shape){.panels = panels, .rows = detector->rows, .cols = detector->cols};
-}
-
 /* Copies up to `room` bytes of a panel's frame as a card gets it. Returns the size of the whole. */
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
                      uint8_t *to, size_t room);
 
-static inline void fibre_shape_frame(struct fibre_shape *shape, const struct detector *detector)
+/* The rest is 0. */
+static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)
 {
-    shape->framing = detector->framing;
-    shape->body_bytes = detector->framing.line_bytes ? batcher_event_body_bytes(detector) : 0;
+    struct fibre_shape shape = {.panels = panels, .rows = detector->rows, .cols = detector->cols};
+    shape.framing = detector->framing;
+    shape.body_bytes = detector->framing.line_bytes ? batcher_event_body_bytes(detector) : 0;
+    return shape;
 }
 
 /* Of an event's body. */

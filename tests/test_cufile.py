@@ -49,18 +49,28 @@ def test_the_files_are_those_of_the_file_sink(tmp_path, backend, options):
     data_bytes = sum(len(data) for name, data in theirs.items() if ".smd." not in name)
     assert data_bytes <= sum(size for _, size, _ in writes) <= data_bytes + 4096 * len(writes)
     if options["codec"] == "raw":
-        assert {(at // (16 * MIB), memory // (16 * MIB)) for at, _, memory in writes} == {(0, 0), (1, 1), (2, 0)}
+        assert {(at // (16 * MIB), memory // (16 * MIB)) for at, _, memory in writes} == {
+            (0, 0),
+            (1, 1),
+            (2, 0),
+        }
 
 
-@pytest.mark.parametrize(("host", "reason"), [("compatibility", "nvidia-fs driver"), ("forced", "settings force")])
+@pytest.mark.parametrize(
+    ("host", "reason"), [("compatibility", "nvidia-fs driver"), ("forced", "settings force")]
+)
 def test_compatibility_mode_is_named_with_its_reason(tmp_path, monkeypatch, backend, host, reason):
     monkeypatch.setenv("STAND_IN_HOST", host)
-    done = beamrig("run", no_report=True, out=tmp_path / "run", detector=TINY, events=2, sink="cufile", backend=backend)
+    done = beamrig(
+        "run", no_report=True, out=tmp_path / "run", detector=TINY, events=2, sink="cufile", backend=backend
+    )
     assert "sink cufile, compatibility mode" in done.stdout
     assert reason in done.stderr
 
 
-@pytest.mark.parametrize(("host", "reason"), [("no-udev", "error 5027"), ("no-gpu", "needs a GPU"), ("broken", "libcufile.so.0")])
+@pytest.mark.parametrize(
+    ("host", "reason"), [("no-udev", "error 5027"), ("no-gpu", "needs a GPU"), ("broken", "libcufile.so.0")]
+)
 def test_where_cufile_cannot_work_the_run_exits_4(tmp_path, monkeypatch, stand_in, backend, host, reason):
     if host == "no-gpu" and backend == "cuda":
         pytest.skip("this host has one")
@@ -69,7 +79,10 @@ def test_where_cufile_cannot_work_the_run_exits_4(tmp_path, monkeypatch, stand_i
         (stand_in / "libcufile.so.0").write_text("no library")
     monkeypatch.setenv("STAND_IN_HOST", host)
     result = run(tmp_path / "run", detector=TINY, events=2, sink="cufile", backend=backend, status=4)
-    assert any("--sink cufile cannot write" in str(failure) and reason in str(failure) for failure in result["failures"])
+    assert any(
+        "--sink cufile cannot write" in str(failure) and reason in str(failure)
+        for failure in result["failures"]
+    )
     assert not recorded(tmp_path / "run")
 
 

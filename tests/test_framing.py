@@ -82,11 +82,15 @@ def test_both_ends_agree_with_an_independent_packer(tmp_path, backend, detector,
 
 
 def with_last_tail(body, **changes):
-    fields = dict(zip(["size", "stream", "first", "last", "width"], struct.unpack("<IBBBB", body[-8:]), strict=True))
+    fields = dict(
+        zip(["size", "stream", "first", "last", "width"], struct.unpack("<IBBBB", body[-8:]), strict=True)
+    )
     return body[:-8] + struct.pack("<IBBBB", *{**fields, **changes}.values())
 
 
-@pytest.mark.parametrize("options", [{}, {"trigger": "peaks", "threshold": 1, "prescale": 1}], ids=["alone", "triggered"])
+@pytest.mark.parametrize(
+    "options", [{}, {"trigger": "peaks", "threshold": 1, "prescale": 1}], ids=["alone", "triggered"]
+)
 def test_a_malformed_batch_is_damage_and_spares_its_neighbours(tmp_path, backend, options):
     faults = [
         ({"size": 0}, CORRUPTED),
@@ -147,7 +151,9 @@ def test_a_pipeline_that_expects_other_framing_says_so(tmp_path):
     fibre = f"fibre:framing-{os.getpid()}"
     with (
         started(BEAMRIG, "emulate", "--to", fibre, "--detector", TINY),
-        started(DRP_GPU, "--from", fibre, *flags(detector=tiny_with_lines(tmp_path, 16), out=tmp_path / "xtc")) as pipeline,
+        started(
+            DRP_GPU, "--from", fibre, *flags(detector=tiny_with_lines(tmp_path, 16), out=tmp_path / "xtc")
+        ) as pipeline,
     ):
         assert pipeline.wait(60) == 2
         assert "lines of 8 bytes" in pipeline.stdout.read()

@@ -46,4 +46,4 @@ static enum status clear(struct device_queue *queue, const struct buffer_ring *r
     return STATUS_OK;
 }
 
-const struct doorbell_ops cpu_doorbell_ops = {ring_doorbells, scan, clear};
+const struct doorbell_ops cpu_doorbell_ops = {.ring = ring_doorbells, .scan = scan, .clear = clear};
