@@ -1,20 +1,17 @@
-/* The timing system's part: which transitions and triggers a run has, with their headers. It knows nothing of
- * real time. */
+/* The triggers and transitions of a planned run, with their headers. It knows nothing of real time. */
 #pragma once
 
-#include "common/timing.h"
+#include "common/timing_system.h"
 #include "emulator/plan.h"
 
 enum {
-    SEQUENCE_MOST_HEADERS = 4 /* that one call gives */
+    SEQUENCE_MOST_HEADERS = TIMING_MOST_HEADERS
 };
 
 struct sequence {
     const struct run_plan *plan;
-    uint64_t pulse_id; /* of the last header */
     uint64_t events;
-    uint64_t second; /* of the run, at the last SlowUpdate */
-    uint32_t counter;
+    struct timing_system timing;
 };
 
 /* Each fills `headers` and returns how many. A withheld trigger is simply never asked for, which leaves a gap

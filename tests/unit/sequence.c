@@ -29,7 +29,7 @@ static void headers_have_the_firmwares_bytes(void)
           headers[3].counter == 9);
     CHECK(headers[0].timestamp < headers[1].timestamp && headers[2].timestamp < headers[3].timestamp);
 
-    sequence.counter = TIMING_COUNTER_MASK;
+    sequence.timing.counter = TIMING_COUNTER_MASK;
     CHECK(sequence_end(&sequence, headers) == 4 && headers[0].counter == 0 && bytes[96 + 7] == 3);
 }
 
