@@ -2,6 +2,7 @@
 #   CUDA=0        build without the CUDA back end (default: with it, where nvcc is found)
 #   NVCC=PATH     another CUDA toolkit
 #   MPI=0         build without MPI (default: with it, where pkg-config finds mpi-c)
+#   DPDK=0        build without DPDK (default: with it, where pkg-config finds libdpdk)
 #   WERROR=1      treat warnings as errors
 #   BUILD=DIR     build somewhere else
 
@@ -14,7 +15,7 @@ CFLAGS ?= -O3 -g
 
 VERSION := 0.1.0
 COMMIT := $(or $(shell git describe --always --dirty --abbrev=12 2>/dev/null),unknown)
-PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd
+PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd libpcap
 
 PROJECT_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
@@ -30,7 +31,8 @@ LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -pthread
 FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
 MPI_SOURCE := pipeline/teb/mpi_plug_in.c
-SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE),$(sort $(shell find $(FOLDERS) -name '*.c')))
+DPDK_SOURCE := common/network/dpdk_plug_in.c
+SOURCES := $(filter-out $(MAINS) $(DPDK_SOURCE) $(MPI_SOURCE),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.*))

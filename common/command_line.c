@@ -38,6 +38,12 @@ static void print_help(const struct command *command)
     printf("\nExample: %s\n", command->example);
 }
 
+/* A quoted list of another program's flags, as for --eal, is none. */
+static bool is_flag(const char *word)
+{
+    return !strncmp(word, "--", 2) && word[strcspn(word, " =")] != ' ';
+}
+
 /* Reads the flag at argv[*at], and its value from after '=' or from the next word. */
 static enum status read_flag(const struct command *command, int argc, char **argv, int *at, struct flag *flag,
                              struct error *error)
@@ -56,7 +62,7 @@ static enum status read_flag(const struct command *command, int argc, char **arg
         flag->value = equals + 1;
     else if (flag->entry->kind == OPTION_FLAG)
         flag->value = "true";
-    else if (*at + 1 < argc && strncmp(argv[*at + 1], "--", 2) != 0)
+    else if (*at + 1 < argc && !is_flag(argv[*at + 1]))
         flag->value = argv[++*at];
     else
         return FAIL(error, STATUS_BAD_INPUT, "--%s needs a value", flag->entry->name);

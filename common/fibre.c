@@ -211,7 +211,7 @@ bool fibre_peer_gone(const struct fibre *fibre)
         if (poll(&(struct pollfd){fibre->peers[i], POLLRDHUP, 0}, 1, 0) > 0 &&
             (fibre->end || !atomic_load(&fibre->shared->ends[i].finished)))
             return true;
-    return false;
+    return atomic_load(&fibre->shared->cut);
 }
 
 uint64_t fibre_released(const struct fibre *fibre)

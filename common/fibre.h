@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "common/detector.h"
+#include "common/network/flow.h"
 #include "common/options.h"
 #include "common/timing.h"
 
@@ -41,11 +42,13 @@ struct fibre_shared {
     struct fibre_shape shape;
     alignas(64) _Atomic uint64_t published; /* by the emulator: descriptors and their pixels */
     _Atomic uint64_t withheld;
+    atomic_bool cut; /* the thread that feeds a local fibre has failed */
     struct fibre_end {
         alignas(64) _Atomic uint64_t released; /* by a consumer: all its cards have moved these */
         _Atomic uint64_t pause_depth;          /* frames waiting at which they pause; 0 until armed */
         atomic_bool finished;                  /* it may go now */
     } ends[RANKS_MAX];
+    struct packet_flow packets; /* where the pixels go as packets, and the fibre carries the timing */
     alignas(64) struct fibre_descriptor ring[FIBRE_RING];
 };
 

@@ -11,7 +11,8 @@
 
 const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", NULL};
 const char *const card_names[] = {"c1100", "kcu1500", NULL};
-const char *const link_names[] = {"pcie", "resident", NULL};
+const char *const link_names[] = {"pcie", "resident", "udp", "dpdk", NULL};
+const char *const interfaces_names[] = {"1", "2", "2-swapped", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
 const char *const sink_names[] = {"file", "hash", NULL};
 const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
@@ -33,7 +34,7 @@ const struct option_entry option_table[] = {
     {OPTION("scene", scene, SOURCE, CHOICE, "sfx"), .of_scene = true, .help = "synthetic frames",
      .choices = scene_names},
     {OPTION("replay", replay, SOURCE, PATH, NULL), .value_name = "FILE[:DATASET]",
-     .help = "raw u16 frames from HDF5, not a scene"},
+     .help = "raw u16 frames from HDF5, or Jungfrau's from pcap or pcapng, not a scene"},
     {OPTION("seed", seed, SOURCE, COUNT, "1"), .value_name = "N", .help = "seed of the scene",
      .high = 0x1p53},
     {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F", .of_scene = true,
@@ -79,7 +80,8 @@ const struct option_entry option_table[] = {
      .help = "MPI ranks of drp-gpu that share the panels", .low = 1, .high = RANKS_MAX},
 
     {OPTION("card", card, READOUT, CHOICE, "c1100"), .help = "card model", .choices = card_names},
-    {OPTION("link", link, READOUT, CHOICE, "pcie"), .help = "resident leaves the pixels in the DMA buffers",
+    {OPTION("link", link, READOUT, CHOICE, "pcie"),
+     .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry Jungfrau's packets",
      .choices = link_names},
     {OPTION("sink", sink, READOUT, CHOICE, "file"), .help = "hash checks events by checksum and stores none",
      .choices = sink_names},
@@ -121,12 +123,28 @@ const struct option_entry option_table[] = {
     {OPTION("threads", threads, THREADS, COUNT, NULL), .value_name = "N",
      .help = "threads for work on the CPU (default: one per core)", .low = 1, .high = 1024},
 
+    {OPTION("interfaces", interfaces, READOUT, CHOICE, NULL), .choices = interfaces_names,
+     .help = "UDP ports of a Jungfrau module (default 1); swapped: the second has rows 0 to 255"},
+    {OPTION("address", address, READOUT, TEXT, NULL), .value_name = "HOST:PORT",
+     .help = "of the first panel's packets (default 127.0.0.1:50001; free ports in a run)"},
+    {OPTION("packet-window", packet_window, READOUT, COUNT, "4"), .value_name = "N",
+     .help = "frames that wait for packets at once", .low = 1, .high = 512},
+    {OPTION("packet-timeout", packet_timeout, READOUT, TIME, "3s"), .value_name = "TIME",
+     .help = "silence after which awaited packets are lost", .low = 1e-3, .high = 1e6},
+    {OPTION("socket-buffer", socket_buffer, READOUT, COUNT, "67108864"), .value_name = "BYTES",
+     .help = "of each receiving socket, up to twice net.core.rmem_max", .low = 32768, .high = INT32_MAX},
+    {OPTION("eal", eal, READOUT, TEXT, NULL), .value_name = "'ARGS'",
+     .help = "DPDK's EAL arguments (default in a run: memif without hugepages)"},
+    {OPTION("emulator-eal", emulator_eal, READOUT, TEXT, NULL), .value_name = "'ARGS'",
+     .help = "the emulator's, where they differ"},
+
     {OPTION("out", out, OUT, TEXT, NULL), .value_name = "PATH", .help = "where to write"},
     {OPTION("json", json, JSON, TEXT, NULL), .value_name = "FILE", .help = "write the result as JSON too"},
     {OPTION("golden", golden, GOLDEN, TEXT, NULL), .value_name = "FILE.h5", .help = "golden data"},
     {OPTION("to", to, TO, TEXT, NULL), .value_name = "TARGET",
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N"},
-    {OPTION("from", from, FROM, TEXT, NULL), .value_name = "fibre:NAME", .help = "where frames come from"},
+    {OPTION("from", from, FROM, TEXT, NULL), .value_name = "SOURCE",
+     .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE or dpdk:PORT"},
     {OPTION("force", force, FORCE, FLAG, NULL), .help = "replace earlier output"},
     {OPTION("no-report", no_report, REPORT, FLAG, NULL), .help = "do not draw report.html"},
     {OPTION("cases", cases, BENCH, TEXT, NULL), .value_name = "LIST",
@@ -241,7 +259,8 @@ void option_get(const struct options *options, const struct option_entry *entry,
     text[0] = '\0';
     switch (entry->kind) {
     case OPTION_CHOICE:
-        snprintf(text, PATH_MAX, "%s", entry->choices[load_u32(value)]);
+        if (entry->fallback || options->given[entry - option_table])
+            snprintf(text, PATH_MAX, "%s", entry->choices[load_u32(value)]);
         break;
     case OPTION_COUNT:
         if (load_u64(value) || entry->fallback)
@@ -293,6 +312,8 @@ void option_clear(struct options *options, const struct option_entry *entry)
     struct error unused;
     if (entry->fallback)
         option_set(options, entry, entry->fallback, &unused);
+    else if (entry->kind == OPTION_CHOICE)
+        store_u32((char *)options + entry->offset, 0);
     else
         memset((char *)options + entry->offset, 0,
                entry->kind == OPTION_FLAG ? sizeof(bool) : sizeof(uint64_t));

@@ -21,7 +21,14 @@ enum card_kind {
 };
 enum link_kind {
     LINK_PCIE,
-    LINK_RESIDENT
+    LINK_RESIDENT,
+    LINK_UDP,
+    LINK_DPDK
+};
+enum interfaces_kind {
+    INTERFACES_ONE,
+    INTERFACES_TWO,
+    INTERFACES_TWO_SWAPPED
 };
 enum backend_kind {
     BACKEND_AUTO,
@@ -47,6 +54,13 @@ enum {
 extern const char *const scene_names[],
     *const card_names[], *const link_names[], *const backend_names[], *const sink_names[],
                                                                           *const trigger_names[];
+
+extern const char *const interfaces_names[];
+
+static inline bool link_has_packets(enum link_kind link)
+{
+    return link == LINK_UDP || link == LINK_DPDK;
+}
 
 /* psana's parameters. */
 struct common_mode_settings {
@@ -98,6 +112,11 @@ struct options {
     double teb_latency, teb_jitter, teb_timeout; /* seconds */
     uint64_t hold;
     uint64_t gpu, threads, buffers, batch;
+
+    enum interfaces_kind interfaces;
+    char address[PATH_MAX], eal[PATH_MAX], emulator_eal[PATH_MAX];
+    uint64_t packet_window, socket_buffer;
+    double packet_timeout; /* seconds */
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX];

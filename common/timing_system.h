@@ -24,7 +24,8 @@ struct timing_system {
     uint32_t counter;
 };
 
-/* Each fills `headers` and returns how many. `event` counts the run's events from 0, and its header is last. */
+/* Each fills `headers` and returns how many. `event` counts the run's events from 0, and its header is last.
+ */
 size_t timing_begin_run(struct timing_system *timing, struct timing_header *headers);
 size_t timing_event(struct timing_system *timing, uint64_t event, uint64_t pulse_id,
                     struct timing_header *headers);

@@ -31,7 +31,8 @@ enum {
 /* All zero for a replayed frame. */
 struct frame_truth {
     bool hit, pumped;
-    uint16_t delay; /* the bin of a pumped shot */
+    bool incomplete; /* a capture lacks some of its packets */
+    uint16_t delay;  /* the bin of a pumped shot */
     float pulse_scale, crystal_scale;
     float pump_scale; /* how much of the scene's pump_change this shot has */
     size_t spot_count;

@@ -18,7 +18,7 @@ enum {
 struct slot {
     uint64_t frame;
     uint64_t last_use; /* descriptors that must be released before it may change */
-    bool filled, hit;
+    bool filled, hit, incomplete;
 };
 
 struct emulator {
@@ -70,7 +70,7 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     TRY(stop_check(error));
     TRY(await_counter(emulator, fibre_released, slot->last_use, error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
-    *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit};
+    *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit, .incomplete = truth.incomplete};
     if (frame != emulator->frames_witnessed || !emulator->witness.frame)
         return STATUS_OK;
     emulator->frames_witnessed++;
@@ -86,6 +86,8 @@ static enum status publish(struct emulator *emulator, const struct timing_header
         bool event = timing_service(&headers[i]) == TRANSITION_L1_ACCEPT;
         struct fibre_descriptor descriptor = {headers[i], arrival, slot,
                                               event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
+        if (event && emulator->slots[slot].incomplete)
+            descriptor.pixel_bytes = 0;
         if (emulator->target)
             TRY(emulator->target->send(emulator->target_state, &descriptor, error));
         shared->ring[emulator->published++ % FIBRE_RING] = descriptor;

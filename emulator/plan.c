@@ -4,7 +4,8 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "common/timing.h"
+#include "common/network/packet.h"
+#include "common/timing_system.h"
 #include "common/util.h"
 
 enum {
@@ -17,7 +18,6 @@ enum {
 #define USUAL_RUN_BYTES (256 * MIB)
 #define USUAL_POOL_BYTES (5 * GIB / 4)
 #define FRESH_SLOT_BYTES (32 * MIB)
-#define CHUNK_BYTES (500 * GIB)
 
 static uint64_t choose_triggers(const struct options *options, double rate, uint64_t file_frames,
                                 uint64_t event_bytes)
@@ -53,6 +53,8 @@ enum status plan_run(const struct options *options, const struct detector *detec
     if (options->ranks > extent.panels)
         return FAIL(error, STATUS_BAD_INPUT, "--ranks %" PRIu64 " needs at least as many panels, not %u",
                     options->ranks, extent.panels);
+    if (link_has_packets(options->link))
+        TRY(packet_check_link(detector, options->ranks, error));
 
     uint64_t event_bytes = extent.panels * detector_pixels(detector) * sizeof(uint16_t);
     bool paced = options->rate > 0, resident = options->link == LINK_RESIDENT;
@@ -64,9 +66,11 @@ enum status plan_run(const struct options *options, const struct detector *detec
         .paced = paced,
         /* Each would take a DMA buffer, and so move the frames against the buffers that hold them. */
         .slow_updates = !resident,
+        .replayed_packets = extent.packets,
     };
     plan->triggers = max_u64(1, choose_triggers(options, plan->rate, extent.frames, event_bytes));
-    uint64_t chunk_events = options->sink == SINK_HASH ? plan->triggers : CHUNK_BYTES / event_bytes;
+    uint64_t chunk_events =
+        options->sink == SINK_HASH ? plan->triggers : TIMING_USUAL_CHUNK_BYTES / event_bytes;
     plan->chunk_events = options->chunk_events ? options->chunk_events : chunk_events;
 
     bool fast = paced || resident || options->sink == SINK_HASH;

@@ -13,6 +13,7 @@ struct run_plan {
     double rate;    /* of the timestamps, Hz */
     bool paced;
     bool slow_updates;
+    struct packet_counts replayed_packets;
 };
 
 enum status plan_run(const struct options *options, const struct detector *detector, struct run_plan *plan,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/files.h"
+#include "common/network/link.h"
 #include "common/text.h"
 #include "common/util.h"
 
@@ -109,13 +110,19 @@ static enum status open_named(const char *name, const struct detector *detector,
     return refuse(dataset->id, detector, found.message, error);
 }
 
-enum status replay_open(const char *place, const struct detector *detector, struct replay *replay,
+enum status replay_open(const struct options *options, const struct detector *detector, struct replay *replay,
                         struct error *error)
 {
     char path[PATH_MAX];
     const char *name;
     *replay = (struct replay){.pixels = detector_pixels(detector)};
-    TRY(split_place(place, path, &name, error));
+    if (path_is_capture(options->replay)) {
+        TRY(capture_replay_open(options, detector, &replay->capture, &replay->panels, &replay->packets,
+                                error));
+        replay->frames = packet_counts_frames(&replay->packets);
+        return STATUS_OK;
+    }
+    TRY(split_place(options->replay, path, &name, error));
     TRY(hdf5_open(path, &replay->file, error));
     TRY(*name ? open_named(name, detector, replay, error) : open_only_candidate(detector, replay, error));
 
@@ -130,12 +137,13 @@ enum status replay_open(const char *place, const struct detector *detector, stru
 }
 
 enum status replay_read(const struct replay *replay, uint64_t frame, uint32_t panels, uint16_t *words,
-                        struct error *error)
+                        bool *incomplete, struct error *error)
 {
     frame %= replay->frames;
     uint64_t stored = min_u64(panels, replay->panels);
     const struct shape *start = replay->dataset.shape.rank == 4 ? SHAPE(frame, 0) : SHAPE(frame);
-    TRY(dataset_read(&replay->dataset, start, stored, H5T_NATIVE_UINT16, words, error));
+    TRY(replay->capture ? capture_replay_read(replay->capture, frame, stored, words, incomplete, error)
+                        : dataset_read(&replay->dataset, start, stored, H5T_NATIVE_UINT16, words, error));
     for (uint64_t panel = stored; panel < panels; panel++)
         memcpy(words + panel * replay->pixels, words + (panel - stored) * replay->pixels,
                replay->pixels * sizeof *words);
@@ -146,4 +154,6 @@ void replay_close(struct replay *replay)
 {
     hdf5_close(replay->file);
     replay->file = 0;
+    capture_replay_close(replay->capture);
+    replay->capture = NULL;
 }

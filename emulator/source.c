@@ -52,11 +52,11 @@ enum status source_inspect(const struct options *options, const struct detector 
                            struct source_extent *extent, struct error *error)
 {
     struct replay replay = {.panels = 1};
-    enum status status =
-        options->replay[0] ? replay_open(options->replay, detector, &replay, error) : STATUS_OK;
+    enum status status = options->replay[0] ? replay_open(options, detector, &replay, error) : STATUS_OK;
     replay_close(&replay);
     *extent = (struct source_extent){.panels = options->panels ? options->panels : replay.panels,
-                                     .frames = replay.frames};
+                                     .frames = replay.frames,
+                                     .packets = replay.packets};
     return status;
 }
 
@@ -84,7 +84,7 @@ enum status source_open(const struct options *options, const struct detector *de
         return FAIL_NO_MEMORY(error);
     source->panels = constants->panels;
     source->workers = workers;
-    enum status status = options->replay[0] ? replay_open(options->replay, detector, &source->replay, error)
+    enum status status = options->replay[0] ? replay_open(options, detector, &source->replay, error)
                                             : open_scene(source, options, detector, constants, error);
     if (status)
         source_close(source);
@@ -134,7 +134,7 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
 {
     *truth = (struct frame_truth){0};
     if (!source->scene)
-        return replay_read(&source->replay, frame, source->panels, words, error);
+        return replay_read(&source->replay, frame, source->panels, words, &truth->incomplete, error);
     if (source->scene->shoot)
         TRY(source->scene->shoot(source->scene_state, frame, truth, error));
     sensor_expose(source->sensor, source->scene, source->scene_state, source->seed, frame, words,

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "common/constants.h"
+#include "common/network/counts.h"
 #include "common/options.h"
 #include "common/truth.h"
 
 struct source;
 
 struct source_extent {
-    uint32_t panels; /* --panels, else the file's, else 1 */
-    uint64_t frames; /* in the file; 0 for a scene, which never runs out */
+    uint32_t panels;              /* --panels, else the file's, else 1 */
+    uint64_t frames;              /* in the file; 0 for a scene, which never runs out */
+    struct packet_counts packets; /* of a capture; else none is placed */
 };
 
 /* Checks the source options against the detector without making a frame. */

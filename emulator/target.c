@@ -1,6 +1,10 @@
 #include "emulator/target.h"
 
+#include "emulator/network/sender.h"
+
 static const struct target *const targets[] = {
+    &target_network,
+    &target_capture,
     NULL,
 };
 

@@ -30,6 +30,8 @@ static enum status settle_input(struct options *options, struct error *error)
     if (options->find_rate ? options->events || options->cases[0] : options->duration > 0)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--events and --cases are for the cases, and --duration for --find-rate");
+    if (options->find_rate && link_has_packets(options->link))
+        return FAIL(error, STATUS_BAD_INPUT, "--find-rate is for --link pcie and resident");
     if (options->find_rate || options->replay[0])
         return STATUS_OK;
     TRY(detector_load(options->detector, &detector, error));
@@ -50,14 +52,27 @@ static void describe(struct bench *bench, const struct device *gpu)
     const struct emulation *emulation = &bench->trials.emulation;
     const char *source = options->replay[0] ? options->replay : scene_names[options->scene];
     uint64_t bytes = emulation->plan.frames * bench->trials.event_bytes;
-    bench->report =
-        json_pack("{ss? ss s{ss si ss sI sI sf}}", "gpu", gpu ? gpu->name : NULL, "commit", beamrig_commit,
-                  "input", "detector", emulation->detector.name, "panels", (int)emulation->plan.panels,
-                  "source", source, "frames", (json_int_t)emulation->plan.frames, "bytes", (json_int_t)bytes,
-                  "error_bound", options->error_bound);
+    json_object_set_new(bench->report, "input",
+                        json_pack("{ss si ss sI sI sf}", "detector", emulation->detector.name, "panels",
+                                  (int)emulation->plan.panels, "source", source, "frames",
+                                  (json_int_t)emulation->plan.frames, "bytes", (json_int_t)bytes,
+                                  "error_bound", options->error_bound));
     printf("GPU: %s\nInput: %" PRIu64 " distinct frames of %u %s panels (%.2f GB) from %s; bound %g keV\n",
            gpu ? gpu->name : "none", emulation->plan.frames, emulation->plan.panels, emulation->detector.name,
            (double)bytes / 1e9, source, options->error_bound);
+}
+
+static enum status run_trials(struct bench *bench, const struct choice *choice, struct device *gpu,
+                              struct error *error)
+{
+    const struct options *options = &bench->options;
+    /* --threads is for drp-gpu: making and checking frames may use every core. */
+    struct options input = *options;
+    input.threads = 0;
+    TRY(trials_open(&bench->trials, &input, error));
+    describe(bench, gpu);
+    return options->find_rate ? bench_find_rate(&bench->trials, options, bench->report, error)
+                              : bench_cases(&bench->trials, options, choice, gpu, bench->report, error);
 }
 
 static enum status perform(struct bench *bench, struct error *error)
@@ -71,16 +86,11 @@ static enum status perform(struct bench *bench, struct error *error)
     struct device *gpu = bench->device.kind == BACKEND_CUDA ? &bench->device : NULL;
     struct choice choice;
     TRY(choice_make(options, gpu, &choice, error));
-
-    /* --threads is for drp-gpu: making and checking frames may use every core. */
-    struct options input = *options;
-    input.threads = 0;
     stop_catch_signals();
-    TRY(trials_open(&bench->trials, &input, error));
-    describe(bench, gpu);
-    enum status status = options->find_rate
-                             ? bench_find_rate(&bench->trials, options, bench->report, error)
-                             : bench_cases(&bench->trials, options, &choice, gpu, bench->report, error);
+    bench->report = json_pack("{ss? ss}", "gpu", gpu ? gpu->name : NULL, "commit", beamrig_commit);
+    enum status status = choice.any_case ? run_trials(bench, &choice, gpu, error) : STATUS_OK;
+    if (!status && choice.any_link)
+        status = bench_network(options, &choice, bench->report, error);
     if (options->json[0] && (!status || status == STATUS_WRONG_DATA))
         TRY(json_file_save(json_incref(bench->report), options->json, error));
     return status;

@@ -1,5 +1,6 @@
 /* `emulate` and `golden`: the emulator with a consumer, and without one. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/json_file.h"
@@ -11,35 +12,60 @@
 #include "harness/outputs.h"
 
 static enum status emulate(const struct options *options, const char *address, const char *golden_path,
-                           struct emulator_counts *counts, struct error *error)
+                           struct emulator_counts *counts, struct packet_counts *packets, struct error *error)
 {
     if (golden_path)
         TRY(output_check_file(options, golden_path, error));
     struct emulation emulation = {0};
     stop_catch_signals();
     enum status status = emulation_open(&emulation, options, address, golden_path, error);
+    *packets = emulation.plan.replayed_packets;
     if (!status)
         status = emulation_run(&emulation, &emulation.plan, counts, error);
     emulation_close(&emulation);
     return status;
 }
 
+static json_t *counts_to_json(const struct emulator_counts *counts, const struct packet_counts *packets)
+{
+    return json_pack("{sI sI sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
+                     (json_int_t)counts->withheld, "started_at", seconds_of(counts->started_at), "seconds",
+                     seconds_of(counts->elapsed), "worst_delay_ms", 1e3 * seconds_of(counts->worst_delay),
+                     "pause_depth", (json_int_t)counts->pause_depth, "packets",
+                     packets->placed ? packet_counts_to_json(packets) : NULL);
+}
+
+/* Not on standard error, where a run would show it twice. */
+static void print_replayed(const struct packet_counts *counts)
+{
+    json_t *packets = packet_counts_to_json(counts);
+    if (counts->placed)
+        printf("replayed packets: %s\n", packet_report_summary(packets).text);
+    json_decref(packets);
+}
+
+static enum status check_target(const struct options *options, struct error *error)
+{
+    const struct target *target;
+    TRY(target_find(options, options->to, &target, error));
+    const char *path = target && target->is_file ? strchr(options->to, ':') + 1 : "";
+    if (*path && (!strcmp(path, options->golden) || !strcmp(path, options->json)))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is named for two outputs", path);
+    return *path ? output_check_file(options, path, error) : STATUS_OK;
+}
+
 static enum status run_emulate(const struct options *options, struct error *error)
 {
     struct emulator_counts counts;
-    const struct target *target;
+    struct packet_counts packets;
     log_set_name("emulator");
-    TRY(target_find(options, options->to, &target, error));
+    TRY(check_target(options, error));
     if (options->json[0])
         TRY(output_check_file(options, options->json, error));
-    TRY(emulate(options, options->to, options->golden[0] ? options->golden : NULL, &counts, error));
+    TRY(emulate(options, options->to, options->golden[0] ? options->golden : NULL, &counts, &packets, error));
+    print_replayed(&packets);
     if (options->json[0])
-        TRY(json_file_save(json_pack("{sI sI sf sf sf sI}", "sent", (json_int_t)counts.sent, "withheld",
-                                     (json_int_t)counts.withheld, "started_at", seconds_of(counts.started_at),
-                                     "seconds", seconds_of(counts.elapsed), "worst_delay_ms",
-                                     1e3 * seconds_of(counts.worst_delay), "pause_depth",
-                                     (json_int_t)counts.pause_depth),
-                           options->json, error));
+        TRY(json_file_save(counts_to_json(&counts, &packets), options->json, error));
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
            seconds_of(counts.elapsed));
     return counts.withheld ? STATUS_TOO_SLOW : STATUS_OK;
@@ -48,7 +74,9 @@ static enum status run_emulate(const struct options *options, struct error *erro
 static enum status run_golden(const struct options *options, struct error *error)
 {
     struct emulator_counts counts;
-    TRY(emulate(options, NULL, options->out, &counts, error));
+    struct packet_counts packets;
+    TRY(emulate(options, NULL, options->out, &counts, &packets, error));
+    print_replayed(&packets);
     printf("%s: %" PRIu64 " events\n", options->out, counts.sent);
     return STATUS_OK;
 }

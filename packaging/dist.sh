@@ -42,7 +42,7 @@ done
 ldd "$build"/{bin,tests}/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
     add_library "$library"
 done
-# A plug-in loads the host's own MPI, which has to match the host's mpirun.
+# A plug-in loads the host's own MPI, which has to match the host's mpirun, or its own DPDK.
 for plug_in in "$build"/lib/*.so; do
     install --strip "$plug_in" "$tree/lib"
 done

@@ -18,10 +18,15 @@ build   libyaml-dev       libyaml-devel     pkg-config --exists yaml-0.1
 build   libxxhash-dev     xxhash-devel      pkg-config --exists libxxhash
 build   zlib1g-dev        zlib-devel        pkg-config --exists zlib
 build   libzstd-dev       libzstd-devel     pkg-config --exists libzstd
+build   libpcap-dev       libpcap-devel     pkg-config --exists libpcap
 build   librandom123-dev  Random123-devel   has_header Random123/philox.h
 python  python3-venv      python3           python3 -m ensurepip --version
 mpi     libopenmpi-dev    openmpi-devel     command -v mpicc
 mpi     iproute2          iproute           command -v ip
+network libdpdk-dev       dpdk-devel        pkg-config --exists libdpdk
+network dpdk-dev          dpdk              command -v dpdk-testpmd
+network tshark            wireshark-cli     command -v tshark
+network iproute2          iproute           command -v ip
 psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config
 dist    patchelf          patchelf          command -v patchelf

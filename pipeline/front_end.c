@@ -1,17 +1,33 @@
 #include "pipeline/front_end.h"
 
 #include "common/util.h"
+#include "pipeline/network/packet_front_end.h"
+
+enum status front_end_check_link(const struct options *options, const struct fibre *fibre,
+                                 struct error *error)
+{
+    const struct packet_flow *flow = &fibre->shared->packets;
+    if (flow->link != options->link && (link_has_packets(flow->link) || link_has_packets(options->link)))
+        return FAIL(error, STATUS_BAD_INPUT, "give --link %s to both the emulator and drp-gpu, or to neither",
+                    link_names[link_has_packets(flow->link) ? flow->link : options->link]);
+    if (link_has_packets(flow->link) && flow->interfaces != options->interfaces)
+        return FAIL(error, STATUS_BAD_INPUT, "the emulator has --interfaces %s, not %s",
+                    interfaces_names[flow->interfaces], interfaces_names[options->interfaces]);
+    return STATUS_OK;
+}
 
 static enum status connect_emulator(const struct front_end_request *request, void **state,
                                     struct error *error)
 {
     (void)state;
-    return fibre_connect(request->fibre, request->options->from, error);
+    TRY(fibre_connect(request->fibre, request->options->from, error));
+    return front_end_check_link(request->options, request->fibre, error);
 }
 
 static const struct front_end emulator = {.open = connect_emulator};
 
 static const struct front_end *const front_ends[] = {
+    &front_end_packets,
     NULL,
 };
 
@@ -22,8 +38,9 @@ enum status front_end_find(const struct options *options, const struct front_end
         if ((*entry)->claims(options))
             return STATUS_OK;
     *front_end = &emulator;
-    if (!options->from[0])
-        return FAIL(error, STATUS_BAD_INPUT, "drp-gpu needs --from fibre:NAME");
+    if (!fibre_is_address(options->from))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "drp-gpu needs --from fibre:NAME, udp://HOST:PORT, pcap:FILE or dpdk:PORT");
     return fibre_check_address(options->from, error);
 }
 

@@ -28,5 +28,9 @@ struct front_end {
 enum status front_end_find(const struct options *options, const struct front_end **front_end,
                            struct error *error);
 
+/* Refuses an emulator whose pixels take another way than these options expect. */
+enum status front_end_check_link(const struct options *options, const struct fibre *fibre,
+                                 struct error *error);
+
 /* The shape that the options give where no emulator tells it. It has no slots. */
 struct fibre_shape front_end_shape(const struct front_end_request *request);

@@ -46,8 +46,8 @@ static enum status take_share(struct program *program, const struct options *opt
     const struct ranks *ranks = &program->ranks;
     uint32_t panels = options->panels ? (uint32_t)options->panels : shape->panels;
     if (shape->panels != panels || shape->rows != detector->rows || shape->cols != detector->cols)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "the emulator sends %u panels of %u x %u, not %u of %u x %u (%s)", shape->panels,
+        return FAIL(error, STATUS_BAD_INPUT, "%s sends %u panels of %u x %u, not %u of %u x %u (%s)",
+                    fibre_is_address(options->from) ? "the emulator" : options->from, shape->panels,
                     shape->rows, shape->cols, panels, detector->rows, detector->cols, detector->name);
     if (ranks->count > panels || shape->consumers != ranks->local_count)
         return FAIL(error, STATUS_BAD_INPUT,
@@ -119,7 +119,7 @@ int main(int argc, char **argv)
 {
     static const struct command command = {
         .name = "drp-gpu",
-        .usage = "[SCENARIO.yaml] --from fibre:NAME --out XTC_DIR [options]",
+        .usage = "[SCENARIO.yaml] --from SOURCE --out XTC_DIR [options]",
         .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
         .groups =

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/network/flow.h"
 #include "common/util.h"
 
 enum {
@@ -31,7 +32,8 @@ enum status assembler_create(const struct assembler_settings *settings, struct a
                              struct error *error)
 {
     uint32_t frame_packets = settings->layout.panels * MODULE_PACKETS;
-    struct assembler *assembler = *created = calloc(1, sizeof *assembler + (size_t)REMEMBERED * frame_packets / 8);
+    struct assembler *assembler = *created =
+        calloc(1, sizeof *assembler + (size_t)REMEMBERED * frame_packets / 8);
     if (!assembler)
         return FAIL_NO_MEMORY(error);
     assembler->settings = *settings;
@@ -74,14 +76,15 @@ static void find_first(struct assembler *assembler, uint64_t number)
     if (!assembler->begun)
         assembler->first = assembler->oldest = assembler->end = number;
     assembler->begun = true;
-    if (assembler->settings.knows_first || assembler->oldest > assembler->first || number >= assembler->first ||
-        assembler->end - number > assembler->settings.window)
+    if (assembler->settings.knows_first || assembler->oldest > assembler->first ||
+        number >= assembler->first || assembler->end - number > assembler->settings.window)
         return;
     assembler->first = assembler->oldest = number;
     assembler->end = min_u64(assembler->end, end_of_run(assembler));
 }
 
-static const char *flaw_of(struct assembler *assembler, const struct packet *packet, struct packet_header *header)
+static const char *flaw_of(struct assembler *assembler, const struct packet *packet,
+                           struct packet_header *header)
 {
     const char *flaw = packet_flaw(packet, assembler->settings.layout.interfaces);
     if (flaw)
@@ -126,7 +129,8 @@ static void place_pixels(struct assembler *assembler, const struct packet *packe
     if (!record->placed++)
         record->bunch_id = header->bunch_id;
     if (settings->pool)
-        memcpy(settings->pool + (header->frame % settings->slots * assembler->frame_packets + place) * PACKET_PIXEL_BYTES,
+        memcpy(settings->pool +
+                   (header->frame % settings->slots * assembler->frame_packets + place) * PACKET_PIXEL_BYTES,
                packet->payload + sizeof *header, PACKET_PIXEL_BYTES);
 }
 
@@ -160,7 +164,8 @@ bool assembler_has_any(const struct assembler *assembler)
 bool assembler_has_whole(const struct assembler *assembler)
 {
     const struct frame_record *record = &assembler->frames[assembler->oldest % REMEMBERED];
-    return assembler_has_any(assembler) && record->number == assembler->oldest && record->placed == assembler->frame_packets;
+    return assembler_has_any(assembler) && record->number == assembler->oldest &&
+           record->placed == assembler->frame_packets;
 }
 
 struct assembled_frame assembler_close(struct assembler *assembler)
@@ -173,7 +178,8 @@ struct assembled_frame assembler_close(struct assembler *assembler)
     counts->whole_frames += !missing;
     counts->partial_frames += missing && record->placed;
     counts->absent_frames += !record->placed;
-    return (struct assembled_frame){record->bunch_id, (uint32_t)(record->number % assembler->settings.slots), !missing};
+    return (struct assembled_frame){record->bunch_id, (uint32_t)(record->number % assembler->settings.slots),
+                                    !missing};
 }
 
 void assembler_write_off(struct assembler *assembler)

@@ -29,7 +29,8 @@ struct packet_summary packet_report_summary(const json_t *packets)
     const char *foreign = json_string_value(json_object_get(packets, "first_foreign"));
     if (json_is_integer(json_object_get(packets, "dropped_by_host")))
         snprintf(drops, sizeof drops, "%.0f dropped by the host", json_number_at(packets, "dropped_by_host"));
-    snprintf(summary.text, sizeof summary.text, "%.0f placed, %.0f lost, %.0f late, %s, %.0f repeated, %.0f foreign%s%s",
+    snprintf(summary.text, sizeof summary.text,
+             "%.0f placed, %.0f lost, %.0f late, %s, %.0f repeated, %.0f foreign%s%s",
              json_number_at(packets, "placed"), json_number_at(packets, "lost"),
              json_number_at(packets, "late"), drops, json_number_at(packets, "repeated"),
              json_number_at(packets, "foreign"), foreign ? "; the first " : "", foreign ? foreign : "");

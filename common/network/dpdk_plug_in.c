@@ -31,8 +31,8 @@ static rte_cpuset_t main_cores;
 static enum status start(int count, char **arguments, struct error *error)
 {
     if (rte_eal_init(count, arguments) < 0)
-        return REFUSE(error, rte_errno == EINVAL ? STATUS_BAD_INPUT : STATUS_HOST, "DPDK's EAL did not start: %s",
-                      rte_strerror(rte_errno));
+        return REFUSE(error, rte_errno == EINVAL ? STATUS_BAD_INPUT : STATUS_HOST,
+                      "DPDK's EAL did not start: %s", rte_strerror(rte_errno));
     rte_thread_get_affinity(&main_cores);
     return STATUS_OK;
 }
@@ -58,7 +58,8 @@ static enum status configure(struct dpdk_port *port, struct error *error)
     struct rte_eth_dev_info info;
     struct rte_eth_conf settings = {.rxmode.mtu = PACKET_MTU};
     TRY(check(rte_eth_dev_info_get(port->id, &info), "ask about the port", error));
-    int mtu = RTE_MIN((int64_t)info.max_mtu, (int64_t)info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+    int mtu =
+        RTE_MIN((int64_t)info.max_mtu, (int64_t)info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
     /* memif claims the standard MTU, and carries whatever it is given. */
     if (!strcmp(info.driver_name, "net_memif"))
         settings.rxmode.mtu = 0;
@@ -78,8 +79,8 @@ static enum status open_port(const char *name, struct dpdk_port **opened, struct
     TRY(configure(port, error));
     int node = rte_eth_dev_socket_id(port->id);
     snprintf(pool_name, sizeof pool_name, "beamrig-%u", port->id);
-    port->pool =
-        rte_pktmbuf_pool_create(pool_name, BUFFERS, CACHED_BUFFERS, 0, RTE_PKTMBUF_HEADROOM + FRAME_ROOM, node);
+    port->pool = rte_pktmbuf_pool_create(pool_name, BUFFERS, CACHED_BUFFERS, 0,
+                                         RTE_PKTMBUF_HEADROOM + FRAME_ROOM, node);
     TRY(check(port->pool ? 0 : -rte_errno, "make 20 MB of packet buffers", error));
     TRY(check(rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &receiving, &sending), "size the queues", error));
     TRY(check(rte_eth_rx_queue_setup(port->id, 0, receiving, (unsigned)node, NULL, port->pool),
@@ -133,7 +134,8 @@ static uint32_t transmit(struct dpdk_port *port)
     return port->end_held - port->first_held;
 }
 
-static uint32_t receive(struct dpdk_port *port, const uint8_t *frames[PACKET_BURST], uint32_t sizes[PACKET_BURST])
+static uint32_t receive(struct dpdk_port *port, const uint8_t *frames[PACKET_BURST],
+                        uint32_t sizes[PACKET_BURST])
 {
     let_go(port);
     port->end_held = rte_eth_rx_burst(port->id, 0, port->held, PACKET_BURST);

@@ -18,7 +18,8 @@ struct dpdk_plug_in {
     /* Offers the reserved frames to the device, and returns how many still wait. */
     uint32_t (*transmit)(struct dpdk_port *port);
     /* Ethernet frames, which last until the next call. */
-    uint32_t (*receive)(struct dpdk_port *port, const uint8_t *frames[PACKET_BURST], uint32_t sizes[PACKET_BURST]);
+    uint32_t (*receive)(struct dpdk_port *port, const uint8_t *frames[PACKET_BURST],
+                        uint32_t sizes[PACKET_BURST]);
     bool (*count_drops)(struct dpdk_port *port, uint64_t *drops);
     void (*close)(struct dpdk_port *port);
 };

@@ -1,9 +1,9 @@
 #include "common/network/endpoint.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <netdb.h>
 #include <sched.h>
-#include <ctype.h>
 #include <stdio.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -77,11 +77,12 @@ static enum status begin_eal(struct endpoint *endpoint, const char *own, struct 
 }
 
 /* The two ends of a `key` meet on an abstract socket. */
-static enum status add_memif(struct endpoint *endpoint, enum direction end, const char *key, struct error *error)
+static enum status add_memif(struct endpoint *endpoint, enum direction end, const char *key,
+                             struct error *error)
 {
     char words[160];
-    snprintf(words, sizeof words, "--vdev %s,role=%s,socket=/beamrig-%u-%llx,bsize=16384,rsize=8", memif_ports[end],
-             end == SENDING ? "client" : "server", (unsigned)getuid(),
+    snprintf(words, sizeof words, "--vdev %s,role=%s,socket=/beamrig-%u-%llx,bsize=16384,rsize=8",
+             memif_ports[end], end == SENDING ? "client" : "server", (unsigned)getuid(),
              (unsigned long long)XXH3_64bits(key, strlen(key)));
     return add_words(endpoint, words, error);
 }
@@ -96,19 +97,26 @@ static enum status name_dpdk_port(struct endpoint *endpoint, const char *port, s
 static enum status settle_dpdk(const struct options *options, const char *place, struct endpoint *endpoint,
                                struct error *error)
 {
-    const char *own = endpoint->direction == SENDING && options->emulator_eal[0] ? options->emulator_eal : options->eal;
+    const char *own =
+        endpoint->direction == SENDING && options->emulator_eal[0] ? options->emulator_eal : options->eal;
     const char *port = after(place, DPDK_SCHEME);
     bool joined = endpoint->has_fibre && !names_device(options->eal);
     if (endpoint->has_fibre && joined == names_device(options->emulator_eal))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--eal and --emulator-eal must each name the device at their end of the link, or neither");
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "--eal and --emulator-eal must each name the device at their end of the link, or neither");
     if (!endpoint->has_fibre && !*own)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "DPDK needs a device; name it in --eal, as in --eal '--no-huge -m 256 --no-pci --vdev net_null0'");
+                    "DPDK needs a device; name it in --eal, as in --eal '--no-huge -m 256 --no-pci --vdev "
+                    "net_null0'");
     TRY(begin_eal(endpoint, own, error));
     if (joined)
         TRY(add_memif(endpoint, endpoint->direction, place, error));
-    return name_dpdk_port(endpoint, joined ? memif_ports[endpoint->direction] : port && *port ? port : "0", error);
+    return name_dpdk_port(endpoint,
+                          joined          ? memif_ports[endpoint->direction]
+                          : port && *port ? port
+                                          : "0",
+                          error);
 }
 
 static enum status settle_socket(const char *place, struct endpoint *endpoint, struct error *error)
@@ -128,7 +136,8 @@ static enum status settle_socket(const char *place, struct endpoint *endpoint, s
 static enum status begin(const struct options *options, enum endpoint_kind kind, enum direction direction,
                          struct endpoint *endpoint, struct error *error)
 {
-    *endpoint = (struct endpoint){kind, direction, .address = {AF_INET, htons(PACKET_FIRST_PORT), {htonl(INADDR_LOOPBACK)}, {0}}};
+    *endpoint = (struct endpoint){
+        kind, direction, .address = {AF_INET, htons(PACKET_FIRST_PORT), {htonl(INADDR_LOOPBACK)}, {0}}};
     return parse_address(options->address, endpoint, error);
 }
 
@@ -161,26 +170,31 @@ enum status endpoint_parse(const struct options *options, const char *place, enu
 {
     enum endpoint_kind kind = endpoint_kind_of(options, place), linked = kind_of_link(options->link);
     if (options->link == LINK_RESIDENT || (linked && kind != linked && kind != ENDPOINT_CAPTURE))
-        return FAIL(error, STATUS_BAD_INPUT, "%s does not go with --link %s", place, link_names[options->link]);
+        return FAIL(error, STATUS_BAD_INPUT, "%s does not go with --link %s", place,
+                    link_names[options->link]);
     if (kind == ENDPOINT_CAPTURE)
         return endpoint_of_capture(options, after(place, CAPTURE_SCHEME), direction, endpoint, error);
     TRY(begin(options, kind, direction, endpoint, error));
     endpoint->has_fibre = fibre_is_address(place);
     if (endpoint->has_fibre)
         TRY(fibre_check_address(place, error));
-    return kind == ENDPOINT_DPDK ? settle_dpdk(options, place, endpoint, error) : settle_socket(place, endpoint, error);
+    return kind == ENDPOINT_DPDK ? settle_dpdk(options, place, endpoint, error)
+                                 : settle_socket(place, endpoint, error);
 }
 
-enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending, struct endpoint *receiving,
-                               struct error *error)
+enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending,
+                               struct endpoint *receiving, struct error *error)
 {
     char key[48];
     bool joined = !names_device(options->eal);
     snprintf(key, sizeof key, "%d-%llx", (int)getpid(), (unsigned long long)clock_now());
     TRY(begin(options, ENDPOINT_DPDK, RECEIVING, receiving, error));
     TRY(begin_eal(receiving, options->eal, error));
-    for (enum direction end = SENDING; joined && end <= RECEIVING; end++)
-        TRY(add_memif(receiving, end, key, error));
+    if (joined) {
+        /* The socket listens only if its first port is the server. */
+        TRY(add_memif(receiving, RECEIVING, key, error));
+        TRY(add_memif(receiving, SENDING, key, error));
+    }
     receiving->pins = false;
     *sending = *receiving;
     sending->direction = SENDING;

@@ -40,5 +40,5 @@ enum status endpoint_of_capture(const struct options *options, const char *path,
                                 struct endpoint *endpoint, struct error *error);
 
 /* Two memif ports of this process, joined to each other; or ports 0 and 1, if --eal names devices. */
-enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending, struct endpoint *receiving,
-                               struct error *error);
+enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending,
+                               struct endpoint *receiving, struct error *error);

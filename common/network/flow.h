@@ -4,7 +4,12 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#include "common/network/packet.h"
+#include "common/detector.h"
+#include "common/options.h"
+
+enum {
+    STREAMS_MAX = 2 * DETECTOR_MAX_PANELS
+};
 
 struct packet_flow {
     /* By the sender, before the receiver comes. */
@@ -12,7 +17,7 @@ struct packet_flow {
     enum interfaces_kind interfaces;
     /* By the receiver, before the first packet. */
     uint32_t room; /* packets that may be under way */
-    in_port_t ports[STREAMS_MAX];
+    uint16_t ports[STREAMS_MAX]; /* in network order */
 
     alignas(64) _Atomic uint64_t sent;
     alignas(64) _Atomic uint64_t heard; /* or no longer waited for */

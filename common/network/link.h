@@ -3,6 +3,7 @@
 
 #include "common/network/endpoint.h"
 #include "common/network/flow.h"
+#include "common/network/packet.h"
 
 struct link;
 

@@ -1,7 +1,7 @@
 /* Capture files: pcap is written, and pcap or pcapng is read. */
 #include <errno.h>
-#include <inttypes.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
@@ -22,7 +22,8 @@ static const struct link_type {
     int code;
     struct link_header header;
 } link_types[] = {
-    {DLT_EN10MB, {14, 12}}, {DLT_LINUX_SLL, {16, 14}}, {DLT_LINUX_SLL2, {20, 0}}, {DLT_RAW, {0, 0}}, {DLT_IPV4, {0, 0}},
+    {DLT_EN10MB, {14, 12}}, {DLT_LINUX_SLL, {16, 14}}, {DLT_LINUX_SLL2, {20, 0}},
+    {DLT_RAW, {0, 0}},      {DLT_IPV4, {0, 0}},
 };
 
 struct capture {
@@ -111,8 +112,8 @@ static enum status read_packet(struct link *link, struct packet *packet, struct 
     if (link->ended)
         return STATUS_OK;
     if (result != 1)
-        return FAIL(error, STATUS_BAD_INPUT, "%s, packet %" PRIu64 ": %s", link->endpoint.name, capture->packets,
-                    pcap_geterr(capture->pcap));
+        return FAIL(error, STATUS_BAD_INPUT, "%s, packet %" PRIu64 ": %s", link->endpoint.name,
+                    capture->packets, pcap_geterr(capture->pcap));
     *packet = packet_unwrap(capture->header, bytes, record->caplen, to);
     return STATUS_OK;
 }
@@ -129,7 +130,8 @@ static int compare_addresses(const void *first, const void *second)
 static uint32_t stream_at(const struct link *link, const struct sockaddr_in *to)
 {
     const struct capture *capture = link->state;
-    const struct sockaddr_in *found = bsearch(to, link->addresses, capture->streams, sizeof *to, compare_addresses);
+    const struct sockaddr_in *found =
+        bsearch(to, link->addresses, capture->streams, sizeof *to, compare_addresses);
     return found ? (uint32_t)(found - link->addresses) : STREAMS_MAX;
 }
 
@@ -161,8 +163,8 @@ static enum status survey_packet(struct link *link, struct survey *survey, const
     if (stream_at(link, to) < STREAMS_MAX)
         return STATUS_OK;
     if (capture->streams == DETECTOR_MAX_PANELS * streams_per_module(link->layout.interfaces))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: packets go to more ports than %d panels have", link->endpoint.name,
-                    DETECTOR_MAX_PANELS);
+        return FAIL(error, STATUS_BAD_INPUT, "%s: packets go to more ports than %d panels have",
+                    link->endpoint.name, DETECTOR_MAX_PANELS);
     link->addresses[capture->streams++] = *to;
     qsort(link->addresses, capture->streams, sizeof *to, compare_addresses);
     return STATUS_OK;
@@ -176,14 +178,19 @@ static enum status judge_survey(struct link *link, const struct survey *survey, 
     if (!survey->counts.heard && !survey->counts.foreign)
         return FAIL(error, STATUS_BAD_INPUT, "%s holds no packets", name);
     if (!survey->counts.heard)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: all %" PRIu64 " packets are foreign, not Jungfrau's; the first %s",
-                    name, survey->counts.foreign, survey->counts.first_foreign);
-    if (capture->streams % streams_per_module(interfaces))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: --interfaces %s needs two ports for each panel, and the capture has %u",
-                    name, interfaces_names[interfaces], capture->streams);
-    if (!options_given(link->options, "interfaces") && capture->streams % 2 == 0 && survey->highest_number == MODULE_PACKETS / 2 - 1)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2 or 2-swapped", name);
+                    "%s: all %" PRIu64 " packets are foreign, not Jungfrau's; the first %s", name,
+                    survey->counts.foreign, survey->counts.first_foreign);
+    if (capture->streams % streams_per_module(interfaces))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: --interfaces %s needs two ports for each panel, and the capture has %u", name,
+                    interfaces_names[interfaces], capture->streams);
+    if (!options_given(link->options, "interfaces") && capture->streams % 2 == 0 &&
+        survey->highest_number == MODULE_PACKETS / 2 - 1)
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2 or 2-swapped",
+            name);
     link->layout.panels = capture->streams / streams_per_module(interfaces);
     return STATUS_OK;
 }
@@ -223,9 +230,10 @@ static enum status send_burst(struct link *link, const struct burst *burst, stru
 {
     const struct capture *capture = link->state;
     uint64_t time = timing_header_make(TRANSITION_L1_ACCEPT, burst->first.bunch_id, 0).timestamp;
-    struct pcap_pkthdr record = {{(time_t)(time >> 32) + SECONDS_TO_1990, (suseconds_t)(time & UINT32_MAX) / 1000},
-                                 PACKET_WIRE_BYTES,
-                                 PACKET_WIRE_BYTES};
+    struct pcap_pkthdr record = {
+        {(time_t)(time >> 32) + SECONDS_TO_1990, (suseconds_t)(time & UINT32_MAX) / 1000},
+        PACKET_WIRE_BYTES,
+        PACKET_WIRE_BYTES};
     uint8_t wire[PACKET_WIRE_BYTES];
     for (uint32_t i = 0; i < burst->count; i++) {
         packet_wrap(wire, burst, i, &link->addresses[burst->stream]);

@@ -75,7 +75,8 @@ static enum status enter(struct link *link, struct error *error)
         error_prefix(error, "%s", link->endpoint.name);
         return STATUS_HOST;
     }
-    for (uint64_t notice = clock_now() + NOTICE_NS; link->endpoint.direction == SENDING && !dpdk->is_up(link->state);) {
+    for (uint64_t notice = clock_now() + NOTICE_NS;
+         link->endpoint.direction == SENDING && !dpdk->is_up(link->state);) {
         TRY(link_may_wait(link, error));
         if (clock_now() > notice) {
             log_line("waiting for the link of %s to come up", link->endpoint.name);
@@ -111,8 +112,7 @@ static enum status send_burst(struct link *link, const struct burst *burst, stru
 /* Closing a port loses what its queue still holds, and few drivers say when that is empty. */
 static enum status flush(struct link *link, struct error *error)
 {
-    for (uint64_t end = clock_now() + LINGER_NS;
-         clock_now() < end && dpdk->is_up(link->state);) {
+    for (uint64_t end = clock_now() + LINGER_NS; clock_now() < end && dpdk->is_up(link->state);) {
         TRY(link_may_wait(link, error));
         clock_sleep_until(clock_now() + NS_PER_MS);
     }

@@ -33,7 +33,8 @@ static enum status system_failure(const struct link *link, const char *what, str
 
 static enum status check_mtu(const struct link *link, int mtu, struct error *error)
 {
-    return mtu >= PACKET_MTU ? STATUS_OK : FAIL(error, STATUS_HOST, PACKET_MTU_REFUSAL, link->endpoint.name, mtu);
+    return mtu >= PACKET_MTU ? STATUS_OK
+                             : FAIL(error, STATUS_HOST, PACKET_MTU_REFUSAL, link->endpoint.name, mtu);
 }
 
 static enum status add_socket(struct link *link, int *descriptor, struct error *error)
@@ -119,7 +120,8 @@ static enum status send_burst(struct link *link, const struct burst *burst, stru
     for (uint32_t i = 0; i < burst->count; i++) {
         headers[i] = burst_header(burst, i);
         parts[i][0] = (struct iovec){&headers[i], sizeof headers[i]};
-        parts[i][1] = (struct iovec){(void *)(burst->pixels + (size_t)i * PACKET_PIXEL_BYTES), PACKET_PIXEL_BYTES};
+        parts[i][1] =
+            (struct iovec){(void *)(burst->pixels + (size_t)i * PACKET_PIXEL_BYTES), PACKET_PIXEL_BYTES};
         messages[i].msg_hdr = (struct msghdr){&link->addresses[burst->stream], sizeof link->addresses[0],
                                               parts[i], .msg_iovlen = 2};
     }
@@ -141,13 +143,13 @@ static enum status receive(struct link *link, struct packet packets[PACKET_BURST
     for (uint32_t tries = 0; tries < sockets->count && !*count; tries++) {
         uint32_t stream = sockets->next;
         sockets->next = (stream + 1) % sockets->count;
-        int got = recvmmsg(sockets->watches[stream].fd, sockets->messages, PACKET_BURST, MSG_DONTWAIT | MSG_TRUNC,
-                           NULL);
+        int got = recvmmsg(sockets->watches[stream].fd, sockets->messages, PACKET_BURST,
+                           MSG_DONTWAIT | MSG_TRUNC, NULL);
         if (got < 0 && errno != EAGAIN)
             return system_failure(link, "receive", error);
         for (int i = 0; i < got; i++)
-            packets[(*count)++] = (struct packet){sockets->payloads[i], sockets->messages[i].msg_len,
-                                                  .stream = stream};
+            packets[(*count)++] =
+                (struct packet){sockets->payloads[i], sockets->messages[i].msg_len, .stream = stream};
     }
     if (!*count)
         poll(sockets->watches, sockets->count, 1);
@@ -175,5 +177,8 @@ static void close_sockets(struct link *link)
     free(sockets);
 }
 
-const struct link_ops link_socket = {
-    .open = open_sockets, .send = send_burst, .receive = receive, .count_drops = count_drops, .close = close_sockets};
+const struct link_ops link_socket = {.open = open_sockets,
+                                     .send = send_burst,
+                                     .receive = receive,
+                                     .count_drops = count_drops,
+                                     .close = close_sockets};

@@ -14,13 +14,21 @@ enum {
     VLAN_TAG_BYTES = 4,
 };
 
-enum status packet_check_detector(const struct detector *detector, struct error *error)
+enum status packet_check_shape(const struct detector *detector, struct error *error)
 {
     if (detector->rows == MODULE_ROWS && detector->cols == MODULE_COLS)
         return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT,
-                "the packets are Jungfrau's, for panels of %d x %d, and %s has %u x %u; give --detector jungfrau",
-                MODULE_ROWS, MODULE_COLS, detector->name, detector->rows, detector->cols);
+    return FAIL(
+        error, STATUS_BAD_INPUT,
+        "the packets are Jungfrau's, for panels of %d x %d, and %s has %u x %u; give --detector jungfrau",
+        MODULE_ROWS, MODULE_COLS, detector->name, detector->rows, detector->cols);
+}
+
+enum status packet_check_link(const struct detector *detector, uint64_t ranks, struct error *error)
+{
+    if (ranks > 1)
+        return FAIL(error, STATUS_BAD_INPUT, "packets go to one drp-gpu, not to %u ranks", (unsigned)ranks);
+    return packet_check_shape(detector, error);
 }
 
 const char *packet_flaw(const struct packet *packet, enum interfaces_kind interfaces)
@@ -89,7 +97,8 @@ VECTORISED void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t i
     store_u16(udp_at + offsetof(struct udphdr, check), checksum ? checksum : 0xFFFF); /* 0 means "none" */
 }
 
-struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size, struct sockaddr_in *to)
+struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size,
+                            struct sockaddr_in *to)
 {
     struct iphdr ip;
     struct udphdr udp;

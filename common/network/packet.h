@@ -35,7 +35,6 @@ enum {
     MODULE_COLS = 1024,
     MODULE_PACKETS = 128,
     MODULE_BYTES = MODULE_PACKETS * PACKET_PIXEL_BYTES,
-    STREAMS_MAX = 2 * DETECTOR_MAX_PANELS,
 };
 
 /* A stream is one interface of one module, and has a UDP port of its own. */
@@ -67,7 +66,10 @@ struct link_header {
 
 #define ETHERNET_HEADER ((struct link_header){14, 12})
 
-enum status packet_check_detector(const struct detector *detector, struct error *error);
+enum status packet_check_shape(const struct detector *detector, struct error *error);
+
+/* For a link, which takes plain pixels to one process. */
+enum status packet_check_link(const struct detector *detector, uint64_t ranks, struct error *error);
 
 /* Why this is no packet of a Jungfrau with these interfaces; NULL if it is one. */
 const char *packet_flaw(const struct packet *packet, enum interfaces_kind interfaces);
@@ -75,9 +77,10 @@ const char *packet_flaw(const struct packet *packet, enum interfaces_kind interf
 /* Writes packet `index` of a burst as PACKET_WIRE_BYTES of Ethernet, with both checksums. */
 void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t index, const struct sockaddr_in *to);
 
-/* Finds the UDP payload and its address, and leaves the stream to the caller. It tests no checksum, since a host
- * captures its own packets before they get theirs. */
-struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size, struct sockaddr_in *to);
+/* Finds the UDP payload and its address, and leaves the stream to the caller. It tests no checksum, since a
+ * host captures its own packets before they get theirs. */
+struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size,
+                            struct sockaddr_in *to);
 
 static inline uint32_t streams_per_module(enum interfaces_kind interfaces)
 {

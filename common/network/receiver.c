@@ -23,7 +23,8 @@ enum status receiver_poll(struct receiver *receiver, enum reception *reception, 
         receiver->next = 0;
         TRY(link->ops->receive(link, receiver->packets, &receiver->count, error));
     }
-    while (receiver->next < receiver->count && assembler_add(receiver->assembler, &receiver->packets[receiver->next]))
+    while (receiver->next < receiver->count &&
+           assembler_add(receiver->assembler, &receiver->packets[receiver->next]))
         receiver->next++;
     *reception = assembler_has_whole(receiver->assembler) ? RECEPTION_WHOLE
                  : receiver->next < receiver->count       ? RECEPTION_OVERTAKEN
@@ -31,9 +32,12 @@ enum status receiver_poll(struct receiver *receiver, enum reception *reception, 
     return STATUS_OK;
 }
 
-void receiver_reject(struct receiver *receiver)
+bool receiver_reject(struct receiver *receiver, uint64_t newest)
 {
-    receiver->packets[receiver->next].flaw = "its frame has not been triggered";
+    struct packet *packet = &receiver->packets[receiver->next];
+    if (load_u64(packet->payload + offsetof(struct packet_header, frame)) > newest)
+        packet->flaw = "its frame has not been triggered";
+    return packet->flaw;
 }
 
 struct packet_counts receiver_counts(struct receiver *receiver)

@@ -19,13 +19,15 @@ struct receiver {
 };
 
 /* Layout and window are the link's, and so is a capture's first frame. */
-enum status receiver_start(struct receiver *receiver, struct assembler_settings settings, struct error *error);
+enum status receiver_start(struct receiver *receiver, struct assembler_settings settings,
+                           struct error *error);
 
 /* Asks the link once at most. */
 enum status receiver_poll(struct receiver *receiver, enum reception *reception, struct error *error);
 
-/* Counts the packet that has overtaken as foreign, where no such frame can have been sent. */
-void receiver_reject(struct receiver *receiver);
+/* Takes the packet that has overtaken for foreign, if its frame is after the `newest` that can have been
+ * sent. */
+bool receiver_reject(struct receiver *receiver, uint64_t newest);
 
 /* With the host's drops taken out of the lost ones. */
 struct packet_counts receiver_counts(struct receiver *receiver);

@@ -40,8 +40,8 @@ static enum status next_frame(struct capture_replay *replay, bool *found, struct
 }
 
 enum status capture_replay_open(const struct options *options, const struct detector *detector,
-                                struct capture_replay **opened, uint64_t *panels, struct packet_counts *counts,
-                                struct error *error)
+                                struct capture_replay **opened, uint64_t *panels,
+                                struct packet_counts *counts, struct error *error)
 {
     struct capture_replay *replay = *opened = calloc(1, sizeof *replay);
     if (!replay)
@@ -50,24 +50,29 @@ enum status capture_replay_open(const struct options *options, const struct dete
     TRY(endpoint_of_capture(options, options->replay, RECEIVING, &link->endpoint, error));
     TRY(link_open(link, options, 0, error));
     TRY(packet_check_shape(detector, error));
-    replay->settings = (struct assembler_settings){.slots = (uint32_t)options->packet_window, .frames = options->events ? max_u64(options->events, options->pool) : 0};
+    replay->settings =
+        (struct assembler_settings){.slots = (uint32_t)options->packet_window,
+                                    .frames = options->events ? max_u64(options->events, options->pool) : 0};
     TRY(start(replay, error));
     for (bool found = true; found;) {
         TRY(next_frame(replay, &found, error));
         if (assembler_counts(replay->receiver.assembler)->absent_frames > MOST_ABSENT_FRAMES)
             return FAIL(error, STATUS_BAD_INPUT,
-                        "%s: more than %d frames are absent before frame number %" PRIu64 "; replay its parts one by one",
+                        "%s: more than %d frames are absent before frame number %" PRIu64
+                        "; replay its parts one by one",
                         options->replay, MOST_ABSENT_FRAMES, link->first_frame + replay->closed);
     }
     *panels = link->layout.panels;
     *counts = receiver_counts(&replay->receiver);
     if (!counts->placed)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: no packet belongs to its first frames; the first foreign one %s", options->replay, counts->first_foreign);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: no packet belongs to its first frames; the first foreign one %s", options->replay,
+                    counts->first_foreign);
     return STATUS_OK;
 }
 
-enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, uint64_t panels, uint16_t *words,
-                                bool *incomplete, struct error *error)
+enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, uint64_t panels,
+                                uint16_t *words, bool *incomplete, struct error *error)
 {
     struct assembler_settings *settings = &replay->settings;
     const struct link *link = &replay->receiver.link;
@@ -80,7 +85,8 @@ enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, u
     for (bool found; replay->closed <= frame;) {
         TRY(next_frame(replay, &found, error));
         if (!found)
-            return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened", link->endpoint.name);
+            return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
+                        link->endpoint.name);
     }
     *incomplete = !replay->last.whole;
     if (*incomplete)

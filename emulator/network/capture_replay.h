@@ -6,14 +6,15 @@
 
 struct capture_replay;
 
-/* Reads --replay through, and counts the packets of its frames, or of the first --events. `options` must outlive it.
- * Close it after failure too. */
+/* Reads --replay through, and counts the packets of its frames, or of the first --events. `options` must
+ * outlive it. Close it after failure too. */
 enum status capture_replay_open(const struct options *options, const struct detector *detector,
-                                struct capture_replay **replay, uint64_t *panels, struct packet_counts *counts,
-                                struct error *error);
+                                struct capture_replay **replay, uint64_t *panels,
+                                struct packet_counts *counts, struct error *error);
 
-/* The first `panels` of a frame; zeros for one that is incomplete. Going back reads the file from its start. */
-enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, uint64_t panels, uint16_t *words,
-                                bool *incomplete, struct error *error);
+/* The first `panels` of a frame; zeros for one that is incomplete. Going back reads the file from its start.
+ */
+enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, uint64_t panels,
+                                uint16_t *words, bool *incomplete, struct error *error);
 
 void capture_replay_close(struct capture_replay *replay);

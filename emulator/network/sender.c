@@ -85,7 +85,7 @@ static enum status open_target(const struct target_request *request, void **stat
     shared->packets.link = request->options->link;
     shared->packets.interfaces = request->options->interfaces;
     TRY(endpoint_parse(request->options, request->address, SENDING, &link->endpoint, error));
-    TRY(packet_check_detector(request->detector, error));
+    TRY(packet_check_link(request->detector, shared->shape.consumers, error));
     return link_open(link, request->options, shared->shape.panels, error);
 }
 
@@ -98,13 +98,15 @@ static enum status begin_run(void *state, struct error *error)
 }
 
 /* Transitions have no packets. */
-static enum status send_descriptor(void *state, const struct fibre_descriptor *descriptor, struct error *error)
+static enum status send_descriptor(void *state, const struct fibre_descriptor *descriptor,
+                                   struct error *error)
 {
     struct packet_target *target = state;
     if (timing_service(&descriptor->header) != TRANSITION_L1_ACCEPT)
         return STATUS_OK;
     return sender_send(&target->sender, timing_pulse_id(&descriptor->header),
-                       descriptor->pixel_bytes ? fibre_pixels(target->fibre, descriptor->slot, 0) : NULL, error);
+                       descriptor->pixel_bytes ? fibre_pixels(target->fibre, descriptor->slot, 0) : NULL,
+                       error);
 }
 
 static enum status end_run(void *state, struct error *error)
@@ -130,5 +132,7 @@ static bool is_capture(const struct options *options, const char *address)
     return endpoint_kind_of(options, address) == ENDPOINT_CAPTURE;
 }
 
-const struct target target_network = {is_network, open_target, begin_run, send_descriptor, end_run, close_target, .is_file = false};
-const struct target target_capture = {is_capture, open_target, begin_run, send_descriptor, end_run, close_target, .is_file = true};
+const struct target target_network = {is_network, open_target,  begin_run,       send_descriptor,
+                                      end_run,    close_target, .is_file = false};
+const struct target target_capture = {is_capture, open_target,  begin_run,      send_descriptor,
+                                      end_run,    close_target, .is_file = true};

@@ -11,7 +11,8 @@ struct sender {
     uint64_t frames;
 };
 
-/* Takes the ports from the receiver's `flow`, if there is one, and if it `waits` never sends more than that has room for. */
+/* Takes the ports from the receiver's `flow`, if there is one, and if it `waits` never sends more than that
+ * has room for. */
 enum status sender_start(struct sender *sender, struct packet_flow *flow, bool waits, struct error *error);
 
 /* NULL `panels` skip a frame number. */

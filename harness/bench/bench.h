@@ -1,4 +1,4 @@
-/* The two jobs of `beamrig bench`. Each prints as it goes and adds its keys to `report`. */
+/* The jobs of `beamrig bench`. Each prints as it goes and adds its keys to `report`. */
 #pragma once
 
 #include "harness/bench/choice.h"
@@ -9,6 +9,10 @@
  * without one. */
 enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice,
                         struct device *gpu, json_t *report, struct error *error);
+
+/* The same for the packet links. DPDK may be missing, unless it was asked for by name. */
+enum status bench_network(const struct options *options, const struct choice *choice, json_t *report,
+                          struct error *error);
 
 enum status bench_find_rate(struct trials *trials, const struct options *options, json_t *report,
                             struct error *error);

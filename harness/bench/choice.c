@@ -34,6 +34,12 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
     for (size_t i = 0; i < WORKS; i++)
         work_names[i] = work_name(i);
     size_t path = PATHS, work = WORKS;
+    for (enum link_kind link = LINK_UDP; link <= LINK_DPDK; link++) {
+        if (names_equal(item, link_names[link])) {
+            choice->packet_links[link - LINK_UDP] = true;
+            return STATUS_OK;
+        }
+    }
     char *slash = strchr(item, '/');
     if (slash) {
         *slash = '\0';
@@ -54,6 +60,8 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
  * only two are run. */
 static bool is_usual(const struct options *options, bool has_gpu, enum path path, size_t work)
 {
+    if (link_has_packets(options->link))
+        return false;
     if (options_given(options, "link") && has_gpu &&
         path != (options->link == LINK_PCIE ? PATH_PCIE : PATH_RESIDENT))
         return false;
@@ -77,14 +85,21 @@ enum status choice_make(const struct options *options, bool has_gpu, struct choi
             return status;
         }
     }
-    bool any = false;
+    bool narrowed = options->cases[0] || options->find_rate || options->trigger != TRIGGER_NONE ||
+                    options_given(options, "codec") || options_given(options, "link");
+    for (enum link_kind link = LINK_UDP; link <= LINK_DPDK; link++) {
+        choice->packet_links[link - LINK_UDP] |= !narrowed || (!options->cases[0] && options->link == link);
+        choice->any_link |= choice->packet_links[link - LINK_UDP];
+    }
     for (enum path path = 0; path < PATHS; path++) {
         for (size_t work = 0; work < WORKS; work++) {
             bool *chosen = &choice->cases[path][work];
             *chosen = options->cases[0] ? *chosen : is_usual(options, has_gpu, path, work);
             *chosen &= path == PATH_CPU ? options->backend != BACKEND_CUDA : has_gpu;
-            any |= *chosen;
+            choice->any_case |= *chosen;
         }
     }
-    return any ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
+    return choice->any_case || choice->any_link
+               ? STATUS_OK
+               : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
 }

@@ -1,4 +1,4 @@
-/* Which cases the options ask for. A case is PATH/WORK. */
+/* Which cases the options ask for. A case is PATH/WORK, or a packet link. */
 #pragma once
 
 #include <stddef.h>
@@ -21,6 +21,8 @@ enum {
 
 struct choice {
     bool cases[PATHS][WORKS];
+    bool packet_links[2]; /* udp and dpdk, which have no work */
+    bool any_case, any_link;
 };
 
 extern const char *const path_names[];

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "common/json_file.h"
+#include "common/network/counts.h"
 #include "common/timing.h"
 #include "common/version.h"
 #include "firmware-models/registers.h"
@@ -70,6 +71,23 @@ void result_judge_counters(const json_t *pipeline, struct verdict *verdict)
         if (json_integer_value(count))
             verdict_add_failure(verdict, "drp-gpu counted %lld %s", json_integer_value(count), name);
     }
+}
+
+static void judge_packets(const json_t *figures, const char *place, struct verdict *verdict)
+{
+    struct error cause;
+    if (!packet_report_check(json_object_get(figures, "packets"), &cause))
+        return;
+    verdict_add_failure(verdict, "%s: %s", place, cause.message);
+    size_t last = json_array_size(verdict->failures) - 1;
+    json_array_insert(verdict->failures, 0, json_array_get(verdict->failures, last));
+    json_array_remove(verdict->failures, last + 1);
+}
+
+void result_judge_packets(struct run_result *result)
+{
+    judge_packets(result->pipeline, link_names[result->options->link], &result->verdict);
+    judge_packets(result->emulator, result->options->replay, &result->verdict);
 }
 
 void result_judge_rate(struct run_result *result)
@@ -154,6 +172,10 @@ json_t *result_to_json(const struct run_result *result)
     json_t *json = verdict_to_json(&result->verdict);
     json_object_set_new(json, "rate", rate_json(result));
     json_object_set(json, "counters", json_object_get(result->pipeline, "counters"));
+    json_t *linked = json_object_get(result->pipeline, "packets");
+    json_object_set(json, "packets", linked);
+    json_object_set(json, linked ? "replayed_packets" : "packets",
+                    json_object_get(result->emulator, "packets"));
     json_object_set_new(json, "provenance", provenance_json(result));
     return json;
 }
@@ -185,6 +207,12 @@ void result_print(const struct run_result *result, FILE *to)
                     "           ended %.3g ms behind, so it does not show that %.0f Hz can be sustained\n",
                     1e3 * seconds_behind(options, run_seconds(result)), options->rate);
     }
+    const json_t *replayed = json_object_get(result->emulator, "packets");
+    const json_t *linked = json_object_get(result->pipeline, "packets");
+    if (replayed)
+        fprintf(to, "capture    packets: %s\n", packet_report_summary(replayed).text);
+    if (linked)
+        fprintf(to, "packets    %s\n", packet_report_summary(linked).text);
     fprintf(to, "output     %s\n", options->out);
     verdict_print(&result->verdict, to);
 }

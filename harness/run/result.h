@@ -17,6 +17,9 @@ struct run_result {
 /* Fails the verdict for each of the pipeline's error counters that is not 0. */
 void result_judge_counters(const json_t *pipeline, struct verdict *verdict);
 
+/* Fails the verdict, before all its other failures, if the link or the replayed capture lacks packets. */
+void result_judge_packets(struct run_result *result);
+
 /* Seconds from the first trigger, at `started_at` on the host's clock, until the last event was written,
  * without the one wait for the event builder that any length of run has. At least the emulator's `sending`.
  */

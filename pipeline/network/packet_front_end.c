@@ -48,7 +48,8 @@ static enum status look_around(struct intake *intake, struct error *error)
     return intake->told_to_end ? FAIL(error, STATUS_HOST, "the pipeline has ended") : STATUS_OK;
 }
 
-static enum status await_cards(struct intake *intake, _Atomic uint64_t *counter, uint64_t value, struct error *error)
+static enum status await_cards(struct intake *intake, _Atomic uint64_t *counter, uint64_t value,
+                               struct error *error)
 {
     for (; *counter < value; clock_nap())
         TRY(look_around(intake, error));
@@ -66,8 +67,8 @@ static enum status publish(struct intake *intake, struct fibre_descriptor descri
     return STATUS_OK;
 }
 
-static enum status publish_transitions(struct intake *intake, const struct timing_header *headers, size_t count,
-                                       struct error *error)
+static enum status publish_transitions(struct intake *intake, const struct timing_header *headers,
+                                       size_t count, struct error *error)
 {
     for (size_t i = 0; i < count; i++)
         TRY(publish(intake, (struct fibre_descriptor){.header = headers[i]}, error));
@@ -79,13 +80,16 @@ static enum status publish_frame(struct intake *intake, const struct timing_head
                                  const struct assembled_frame *frame, struct error *error)
 {
     uint64_t opened = (frame->slot + intake->options->packet_window) % intake->cards->shared->shape.slots;
-    TRY(publish(intake, (struct fibre_descriptor){*header, .slot = frame->slot, .pixel_bytes = frame->whole ? MODULE_BYTES : 0}, error));
+    TRY(publish(intake,
+                (struct fibre_descriptor){*header, .slot = frame->slot,
+                                          .pixel_bytes = frame->whole ? MODULE_BYTES : 0},
+                error));
     intake->last_use[frame->slot] = intake->published;
     return await_cards(intake, &intake->cards->end->released, intake->last_use[opened], error);
 }
 
-/* *expired if packets have been `awaited` for the whole time-out and the link still has none. The time is taken first,
- * so that a thread that was held up is not misled. */
+/* *expired if packets have been `awaited` for the whole time-out and the link still has none. The time is
+ * taken first, so that a thread that was held up is not misled. */
 static enum status receive(struct intake *intake, bool awaited, enum reception *reception, bool *expired,
                            struct error *error)
 {
@@ -94,7 +98,8 @@ static enum status receive(struct intake *intake, bool awaited, enum reception *
     TRY(look_around(intake, error));
     TRY(receiver_poll(&intake->receiver, reception, error));
     if (counts->foreign && !foreign)
-        log_line("%s: ignoring foreign packets; the first %s", intake->receiver.link.endpoint.name, counts->first_foreign);
+        log_line("%s: ignoring foreign packets; the first %s", intake->receiver.link.endpoint.name,
+                 counts->first_foreign);
     if (intake->timing.shared && counts->heard > heard)
         intake->timing.shared->packets.heard += counts->heard - heard;
     if (counts->heard > heard || !awaited || *reception != RECEPTION_OPEN)
@@ -113,7 +118,8 @@ static enum status check_emulator(struct intake *intake, struct error *error)
     return STATUS_OK;
 }
 
-/* The emulator publishes an event's header after its packets, and frame n belongs to event n - 1. `header` is NULL until then. */
+/* The emulator publishes an event's header after its packets, and frame n belongs to event n - 1. `header` is
+ * NULL until then. */
 static enum status match_frame(struct intake *intake, const struct timing_header *header, struct error *error)
 {
     struct fibre_shared *timing = intake->timing.shared;
@@ -123,14 +129,13 @@ static enum status match_frame(struct intake *intake, const struct timing_header
     TRY(receive(intake, header || sent > timing->packets.heard, &reception, &expired, error));
     if (expired)
         timing->packets.heard = sent;
+    uint64_t newest = packet_counts_frames(counts_of(intake)) + (timing->published - intake->published) + 1;
+    if (reception == RECEPTION_OVERTAKEN && receiver_reject(&intake->receiver, newest))
+        return STATUS_OK;
     if (header && (reception != RECEPTION_OPEN || expired)) {
         struct assembled_frame frame = assembler_close(intake->receiver.assembler);
         return publish_frame(intake, header, &frame, error);
     }
-    if (header || timing->published > intake->published)
-        return STATUS_OK;
-    if (reception == RECEPTION_OVERTAKEN)
-        receiver_reject(&intake->receiver);
     if (reception == RECEPTION_WHOLE)
         clock_nap();
     return check_emulator(intake, error);
@@ -141,8 +146,9 @@ static enum status follow_emulator(struct intake *intake, struct error *error)
     const struct fibre_shared *timing = intake->timing.shared;
     intake->timing.end->pause_depth = intake->cards->end->pause_depth;
     for (enum transition service = TRANSITION_RESET; service != TRANSITION_UNCONFIGURE;) {
-        const struct timing_header *header =
-            timing->published > intake->published ? &timing->ring[intake->published % FIBRE_RING].header : NULL;
+        const struct timing_header *header = timing->published > intake->published
+                                                 ? &timing->ring[intake->published % FIBRE_RING].header
+                                                 : NULL;
         service = header ? timing_service(header) : TRANSITION_L1_ACCEPT;
         TRY(service == TRANSITION_L1_ACCEPT ? match_frame(intake, header, error)
                                             : publish_transitions(intake, header, 1, error));
@@ -152,7 +158,8 @@ static enum status follow_emulator(struct intake *intake, struct error *error)
     return STATUS_OK;
 }
 
-/* The bunch ID is the pulse ID where it can be one. Else the frame comes one trigger of --rate after the last. */
+/* The bunch ID is the pulse ID where it can be one. Else the frame comes one trigger of --rate after the
+ * last. */
 static enum status time_frame(struct intake *intake, struct timing_system *timing, struct error *error)
 {
     struct timing_header headers[TIMING_MOST_HEADERS];
@@ -161,7 +168,8 @@ static enum status time_frame(struct intake *intake, struct timing_system *timin
     uint64_t earliest = event ? timing->pulse_id + TIMING_MOST_HEADERS : TIMING_FIRST_TRIGGER_PULSE;
     uint64_t step = (uint64_t)llround(TIMING_BASE_RATE_HZ / intake->cards->shared->shape.rate);
     uint64_t pulse_id = frame.bunch_id >= earliest && frame.bunch_id < HIGHEST_PULSE_ID ? frame.bunch_id
-                        : event ? timing->pulse_id + step : earliest;
+                        : event ? timing->pulse_id + step
+                                : earliest;
     size_t count = timing_event(timing, event, pulse_id, headers);
     TRY(publish_transitions(intake, headers, count - 1, error));
     return publish_frame(intake, &headers[count - 1], &frame, error);
@@ -173,16 +181,20 @@ static enum status follow_packets(struct intake *intake, struct error *error)
     const struct options *options = intake->options;
     struct receiver *receiver = &intake->receiver;
     struct timing_header headers[TIMING_MOST_HEADERS];
-    uint64_t chunk_events = options->sink == SINK_HASH ? UINT64_MAX : TIMING_USUAL_CHUNK_BYTES / MODULE_BYTES / receiver->link.layout.panels;
-    struct timing_system timing = {options->chunk_events ? options->chunk_events : chunk_events, options->prescale,
-                                   .slow_updates = true};
+    uint64_t chunk_events = options->sink == SINK_HASH
+                                ? UINT64_MAX
+                                : TIMING_USUAL_CHUNK_BYTES / MODULE_BYTES / receiver->link.layout.panels;
+    struct timing_system timing = {options->chunk_events ? options->chunk_events : chunk_events,
+                                   options->prescale, .slow_updates = true};
     TRY(publish_transitions(intake, headers, timing_begin_run(&timing, headers), error));
     if (receiver->link.endpoint.kind != ENDPOINT_CAPTURE)
         log_line("listening on %s", receiver->link.endpoint.name);
     uint64_t frames = options->events ? options->events : UINT64_MAX;
-    for (bool expired = false; !expired && !receiver->link.ended && packet_counts_frames(counts_of(intake)) < frames;) {
+    for (bool expired = false;
+         !expired && !receiver->link.ended && packet_counts_frames(counts_of(intake)) < frames;) {
         enum reception reception;
-        TRY(receive(intake, counts_of(intake)->heard && receiver->link.endpoint.kind != ENDPOINT_CAPTURE, &reception, &expired, error));
+        TRY(receive(intake, counts_of(intake)->heard && receiver->link.endpoint.kind != ENDPOINT_CAPTURE,
+                    &reception, &expired, error));
         if (reception != RECEPTION_OPEN)
             TRY(time_frame(intake, &timing, error));
     }
@@ -209,14 +221,13 @@ static void *run_thread(void *state)
     return NULL;
 }
 
-static enum status open_link(struct intake *intake, const struct front_end_request *request, struct fibre_shape *shape,
-                             struct error *error)
+static enum status open_link(struct intake *intake, const struct front_end_request *request,
+                             struct fibre_shape *shape, struct error *error)
 {
     const struct options *options = request->options;
     struct link *link = &intake->receiver.link;
     TRY(endpoint_parse(options, options->from, RECEIVING, &link->endpoint, error));
-    TRY(packet_check_detector(request->detector, error));
-    TRY(packet_check_ranks(request->ranks->count, error));
+    TRY(packet_check_link(request->detector, request->ranks->count, error));
     *shape = front_end_shape(request);
     if (link->endpoint.has_fibre) {
         TRY(fibre_connect(&intake->timing, options->from, error));
@@ -245,7 +256,8 @@ static enum status open_intake(const struct front_end_request *request, void **s
 
     bool source_waits = link->endpoint.has_fibre ? !shape.paced : link->endpoint.kind == ENDPOINT_CAPTURE;
     if (!source_waits && link->room < packets_per_stream(options->interfaces))
-        log_line("%s holds less than a frame, so the host may drop packets; raise --socket-buffer and net.core.rmem_max",
+        log_line("%s holds less than a frame, so the host may drop packets; raise --socket-buffer and "
+                 "net.core.rmem_max",
                  link->endpoint.name);
     uint64_t spare = source_waits ? 0 : BACKLOG_BYTES / MODULE_BYTES / shape.panels;
     shape.slots = (uint32_t)(options->packet_window + max_u64(spare, FEWEST_SPARE_SLOTS));
@@ -255,8 +267,11 @@ static enum status open_intake(const struct front_end_request *request, void **s
     TRY(fibre_create_local(intake->cards, &shape, error));
     /* Its pages are mapped now, and not while packets wait. */
     memset(intake->cards->pool, 0, intake->cards->pool_bytes);
-    struct assembler_settings settings = {.slots = shape.slots, .pool = intake->cards->pool, .knows_first = link->endpoint.has_fibre,
-                                          .first_frame = 1, .frames = link->endpoint.has_fibre ? 0 : options->events};
+    struct assembler_settings settings = {.slots = shape.slots,
+                                          .pool = intake->cards->pool,
+                                          .knows_first = link->endpoint.has_fibre,
+                                          .first_frame = 1,
+                                          .frames = link->endpoint.has_fibre ? 0 : options->events};
     TRY(receiver_start(&intake->receiver, settings, error));
     int result = pthread_create(&intake->thread, NULL, run_thread, intake);
     intake->runs = !result;
@@ -284,7 +299,8 @@ static enum status finish(void *state, enum status status, json_t *figures, stru
     json_t *packets = packet_counts_to_json(&counts);
     json_object_set(figures, "packets", packets);
     if (!intake->timing.shared) {
-        log_line("%" PRIu64 " frames; packets: %s", packet_counts_frames(&counts), packet_report_summary(packets).text);
+        log_line("%" PRIu64 " frames; packets: %s", packet_counts_frames(&counts),
+                 packet_report_summary(packets).text);
         status = status ? status : packet_report_check(packets, error);
     }
     json_decref(packets);
