@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -21,7 +22,9 @@ from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, flags, run
 JUNGFRAU = {"detector": "jungfrau"}
 RAW = {**JUNGFRAU, "codec": "raw", "backend": "cpu"}
 SEEDED = {"seed": 7, "events": 3, "panels": 2}
-EAL = "--no-huge -m 128 --no-pci --no-shconf --no-telemetry --lcores 0@{0},1@{0}".format(min(os.sched_getaffinity(0)))
+EAL = "--no-huge -m 128 --no-pci --no-shconf --no-telemetry --lcores 0@{0},1@{0}".format(
+    min(os.sched_getaffinity(0))
+)
 KINDS = ("placed", "lost", "late", "dropped_by_host", "repeated", "foreign")
 
 
@@ -81,8 +84,7 @@ def listening(folder, **options):
         assert any("listening on" in line for line in process.stdout)
 
         def drained():
-            with open("/proc/net/udp") as table:
-                rows = [line.split() for line in table]
+            rows = [line.split() for line in Path("/proc/net/udp").read_text().splitlines()]
             return all(row[4].endswith(":00000000") for row in rows if row[1] == f"0100007F:{port:04X}")
 
         def send(datagrams, *, patient=True):
@@ -139,7 +141,12 @@ def test_drp_gpu_alone_makes_the_emulators_timing(tmp_path, reference, capture, 
     options = {"from": f"pcap:{capture}"}
     if way == "dpdk":
         need("dpdk")
-        options = {"link": "dpdk", "panels": 2, "events": 3, "eal": f"{EAL} --vdev net_pcap0,rx_pcap={capture}"}
+        options = {
+            "link": "dpdk",
+            "panels": 2,
+            "events": 3,
+            "eal": f"{EAL} --vdev net_pcap0,rx_pcap={capture}",
+        }
     subprocess.run(drp_words(tmp_path, **options), check=True, timeout=100)
     beamrig("verify", tmp_path / "xtc", golden=capture.with_suffix(".h5"))
     assert_same(exported(tmp_path / "xtc"), reference)
@@ -167,7 +174,9 @@ def test_packets_have_jungfraus_layout(tmp_path, interfaces, first_rows):
         seen.add((frame, row))
     assert len(seen) == 256
     if interfaces != "1":
-        assert "give --interfaces 2" in beamrig("run", replay=path, out=tmp_path / "run", status=2, **RAW).stderr
+        assert (
+            "give --interfaces 2" in beamrig("run", replay=path, out=tmp_path / "run", status=2, **RAW).stderr
+        )
     run(tmp_path / "run", replay=path, interfaces=interfaces, **RAW)
     assert np.array_equal(replayed_words(tmp_path / "run"), frames)
 
@@ -191,7 +200,17 @@ def test_tshark_finds_lengths_and_checksums_right(tmp_path, capture):
     path = tmp_path / "planted.pcap"
     path.write_bytes(capture.read_bytes() + packets.write_pcap(path, [planted]).read_bytes()[24:])
     fields = ["frame.len", "ip.len", "udp.length", "ip.checksum.status", "udp.checksum.status", "ip.dst"]
-    words = ["tshark", "-n", "-r", path, "-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", "-Tfields"]
+    words = [
+        "tshark",
+        "-n",
+        "-r",
+        path,
+        "-o",
+        "ip.check_checksum:TRUE",
+        "-o",
+        "udp.check_checksum:TRUE",
+        "-Tfields",
+    ]
     lines = subprocess.check_output([*words, *(f"-e{field}" for field in fields)], text=True).splitlines()
     assert lines == ["8282\t8268\t8248\t1\t1\t127.0.0.1"] * 768 + ["8282\t8268\t8248\t1\t0\t127.0.0.1"]
 
@@ -201,7 +220,8 @@ def test_testpmd_forwards_what_dpdk_sent(tmp_path, capture):
     sent, forwarded = tmp_path / "sent.pcap", tmp_path / "forwarded.pcap"
     beamrig("emulate", to="dpdk:0", eal=f"{EAL} --vdev net_pcap0,tx_pcap={sent}", **JUNGFRAU, **SEEDED)
     device = f"net_pcap0,rx_pcap={sent},tx_pcap={forwarded}"
-    own = "--total-num-mbufs=2048 --mbuf-size=9344 --no-mlockall --no-flush-rx --port-topology=loop --stats-period=100"
+    own = "--total-num-mbufs=2048 --mbuf-size=9344 --no-mlockall --no-flush-rx"
+    own += " --port-topology=loop --stats-period=100"
     with started("dpdk-testpmd", *EAL.split(), "--vdev", device, "--", *own.split()):
         wait_until(lambda: forwarded.exists() and forwarded.stat().st_size == capture.stat().st_size)
     assert packets.read_pcap(forwarded) == packets.read_pcap(capture)
@@ -209,7 +229,12 @@ def test_testpmd_forwards_what_dpdk_sent(tmp_path, capture):
 
 @pytest.mark.parametrize(
     ("link", "order", "vlan"),
-    [(packets.ETHERNET, ">", True), (packets.RAW_IP, "<", False), (packets.COOKED, "<", False), (packets.COOKED2, "<", False)],
+    [
+        (packets.ETHERNET, ">", True),
+        (packets.RAW_IP, "<", False),
+        (packets.COOKED, "<", False),
+        (packets.COOKED2, "<", False),
+    ],
 )
 def test_packets_are_placed_by_number(tmp_path, link, order, vlan):
     frames = packets.random_frames(3)
@@ -249,7 +274,15 @@ def test_repeated_and_foreign_packets_change_no_pixel(tmp_path):
 def test_each_mishap_is_counted_apart(tmp_path, way):
     good = packets.datagrams_of(packets.random_frames(6))
     # Frame 1 lacks two packets, frame 2 has one that comes after frame 4, and frame 5 never comes.
-    mixed = [*good[:100], *good[102:130], *good[131:512], good[130], *[good[400]] * 3, *foreign_datagrams(), *good[640:]]
+    mixed = [
+        *good[:100],
+        *good[102:130],
+        *good[131:512],
+        good[130],
+        *[good[400]] * 3,
+        *foreign_datagrams(),
+        *good[640:],
+    ]
     expected = {"placed": 637, "lost": 130, "late": 1, "repeated": 3, "foreign": 8}
     if way == "replay":
         path = packets.write_pcap(tmp_path / "in.pcap", map(packets.wrap, mixed))
@@ -288,7 +321,9 @@ def test_lockstep_outlives_a_link_that_loses_everything(tmp_path):
     need("dpdk")
     nothing = packets.write_pcap(tmp_path / "nothing.pcap", [])
     ends = {"emulator_eal": f"{EAL} --vdev net_null0", "eal": f"{EAL} --vdev net_pcap0,rx_pcap={nothing}"}
-    result = run(tmp_path / "run", link="dpdk", scene="dark", events=6, packet_timeout="50ms", status=1, **ends, **RAW)
+    result = run(
+        tmp_path / "run", link="dpdk", scene="dark", events=6, packet_timeout="50ms", status=1, **ends, **RAW
+    )
     assert counted(result) == {"lost": 768}
     assert result["ledger"]["damaged"] == 6
 
@@ -383,5 +418,7 @@ def test_the_benchmark_gives_packets_a_second(tmp_path, link):
 def test_the_benchmark_gives_no_figure_for_lost_packets():
     need("dpdk")
     devices = f"{EAL} --vdev net_null0 --vdev net_null1,no-rx=1"
-    done = beamrig("bench", link="dpdk", events=8, backend="cpu", eal=devices, packet_timeout="50ms", status=1)
+    done = beamrig(
+        "bench", link="dpdk", events=8, backend="cpu", eal=devices, packet_timeout="50ms", status=1
+    )
     assert "WRONG OUTPUT: frame 0 lacks packets" in done.stdout

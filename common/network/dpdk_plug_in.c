@@ -20,7 +20,7 @@ enum {
 
 struct dpdk_port {
     uint16_t id;
-    bool started;
+    bool started, is_memif;
     struct rte_mempool *pool;
     struct rte_mbuf *held[PACKET_BURST];
     uint16_t first_held, end_held;
@@ -61,7 +61,8 @@ static enum status configure(struct dpdk_port *port, struct error *error)
     int mtu =
         RTE_MIN((int64_t)info.max_mtu, (int64_t)info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
     /* memif claims the standard MTU, and carries whatever it is given. */
-    if (!strcmp(info.driver_name, "net_memif"))
+    port->is_memif = !strcmp(info.driver_name, "net_memif");
+    if (port->is_memif)
         settings.rxmode.mtu = 0;
     else if (mtu < PACKET_MTU)
         return REFUSE(error, STATUS_HOST, PACKET_MTU_REFUSAL, info.driver_name, mtu);
@@ -160,11 +161,15 @@ static bool count_drops(struct dpdk_port *port, uint64_t *drops)
 static void close_port(struct dpdk_port *port)
 {
     let_go(port);
-    if (port->started) {
-        rte_eth_dev_stop(port->id);
-        rte_eth_dev_close(port->id);
+    /* memif is left to the end of the process: stopping it while DPDK's own thread sees the peer go corrupts
+     * the heap. */
+    if (!port->is_memif) {
+        if (port->started) {
+            rte_eth_dev_stop(port->id);
+            rte_eth_dev_close(port->id);
+        }
+        rte_mempool_free(port->pool);
     }
-    rte_mempool_free(port->pool);
     free(port);
 }
 

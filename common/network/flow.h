@@ -16,7 +16,7 @@ struct packet_flow {
     enum link_kind link;
     enum interfaces_kind interfaces;
     /* By the receiver, before the first packet. */
-    uint32_t room; /* packets that may be under way */
+    uint32_t room;               /* packets that may be under way */
     uint16_t ports[STREAMS_MAX]; /* in network order */
 
     alignas(64) _Atomic uint64_t sent;
