@@ -6,6 +6,7 @@
 #include "common/fibre.h"
 #include "common/stop.h"
 #include "common/util.h"
+#include "emulator/framer.h"
 #include "emulator/sequence.h"
 #include "emulator/target.h"
 
@@ -23,6 +24,7 @@ struct slot {
 
 struct emulator {
     struct fibre fibre;
+    struct framer framer;
     bool has_consumer;
     const struct target *target; /* or NULL */
     void *target_state;
@@ -65,11 +67,12 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     struct slot *slot = &emulator->slots[index];
     if (slot->filled && slot->frame == frame)
         return STATUS_OK;
-    uint16_t *words = (uint16_t *)fibre_pixels(&emulator->fibre, index, 0);
+    uint16_t *words = framer_images(&emulator->framer, &emulator->fibre, index);
     struct frame_truth truth;
     TRY(stop_check(error));
     TRY(await_counter(emulator, fibre_released, slot->last_use, error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
+    TRY(framer_fill(&emulator->framer, &emulator->fibre, index, error));
     *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit, .incomplete = truth.incomplete};
     if (frame != emulator->frames_witnessed || !emulator->witness.frame)
         return STATUS_OK;
@@ -83,10 +86,8 @@ static enum status publish(struct emulator *emulator, const struct timing_header
     struct fibre_shared *shared = emulator->fibre.shared;
     TRY(await_backlog(emulator, FIBRE_RING - count, error));
     for (size_t i = 0; i < count; i++) {
-        bool event = timing_service(&headers[i]) == TRANSITION_L1_ACCEPT;
-        struct fibre_descriptor descriptor = {headers[i], arrival, slot,
-                                              event ? (uint32_t)fibre_panel_bytes(&shared->shape) : 0};
-        if (event && emulator->slots[slot].incomplete)
+        struct fibre_descriptor descriptor = framer_describe(&shared->shape, &headers[i], arrival, slot);
+        if (timing_service(&headers[i]) == TRANSITION_L1_ACCEPT && emulator->slots[slot].incomplete)
             descriptor.pixel_bytes = 0;
         if (emulator->target)
             TRY(emulator->target->send(emulator->target_state, &descriptor, error));
@@ -204,6 +205,7 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
                              struct error *error)
 {
     struct fibre_shape shape = fibre_shape_of(detector, plan->panels);
+    fibre_shape_frame(&shape, detector);
     shape.slots = plan->slots;
     shape.fixed_pool = plan->slots == plan->frames;
     shape.prescaled = plan->prescale;
@@ -213,6 +215,7 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
     emulator->has_consumer = address && fibre_is_address(address);
     TRY(emulator->has_consumer ? fibre_create(&emulator->fibre, address, &shape, error)
                                : fibre_create_local(&emulator->fibre, &shape, error));
+    TRY(framer_open(&emulator->framer, detector, &emulator->fibre, error));
     struct target_request request = {options, address, detector, &emulator->fibre};
     if (emulator->target)
         TRY(emulator->target->open(&request, &emulator->target_state, error));
@@ -246,6 +249,7 @@ void emulator_close(struct emulator *emulator)
         return;
     if (emulator->target_state)
         emulator->target->close(emulator->target_state);
+    framer_close(&emulator->framer);
     fibre_close(&emulator->fibre);
     free(emulator);
 }

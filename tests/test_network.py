@@ -422,3 +422,31 @@ def test_the_benchmark_gives_no_figure_for_lost_packets():
         "bench", link="dpdk", events=8, backend="cpu", eal=devices, packet_timeout="50ms", status=1
     )
     assert "WRONG OUTPUT: frame 0 lacks packets" in done.stdout
+
+
+def test_a_stray_frame_number_does_not_derail_a_run(tmp_path):
+    port = free_port()
+    options = {"link": "udp", "address": f"127.0.0.1:{port}", "scene": "dark", "events": 60, "pool": 2, **RAW}
+    words = flags(out=tmp_path, no_report=True, **options)
+    with started(BEAMRIG, "run", *words) as process, socket.socket(type=socket.SOCK_DGRAM) as sender:
+
+        def bound():
+            return f"0100007F:{port:04X}" in Path("/proc/net/udp").read_text()
+
+        wait_until(bound)
+        sender.sendto(packets.datagram(5000, 0, bytes(8192)), ("127.0.0.1", port))
+        said = process.communicate(timeout=60)[0]
+        assert process.returncode == 0, said
+    assert "7680 placed, 0 lost, 0 late, 0 dropped by the host, 0 repeated, 1 foreign" in said
+    assert "its frame has not been triggered" in said
+
+
+def test_a_sender_that_falls_behind_withholds_triggers(tmp_path):
+    # 75 GB/s is beyond any host's sockets.
+    options = {"scene": "dark", "rate": "71kHz", "events": 2000, "pool": 1, **JUNGFRAU}
+    with socket.socket(type=socket.SOCK_DGRAM) as receiver:
+        receiver.bind(("127.0.0.1", 0))
+        to = f"udp://127.0.0.1:{receiver.getsockname()[1]}"
+        beamrig("emulate", to=to, json=tmp_path / "sent.json", status=3, **options)
+    counts = json.loads((tmp_path / "sent.json").read_text())
+    assert counts["withheld"] == 2000 - counts["sent"] > 0

@@ -28,7 +28,11 @@ enum status packet_check_link(const struct detector *detector, uint64_t ranks, s
 {
     if (ranks > 1)
         return FAIL(error, STATUS_BAD_INPUT, "packets go to one drp-gpu, not to %u ranks", (unsigned)ranks);
-    return packet_check_shape(detector, error);
+    TRY(packet_check_shape(detector, error));
+    if (detector->framing.line_bytes)
+        return FAIL(error, STATUS_BAD_INPUT, "packets carry plain pixels, and %s has batcher framing",
+                    detector->name);
+    return STATUS_OK;
 }
 
 const char *packet_flaw(const struct packet *packet, enum interfaces_kind interfaces)
