@@ -425,20 +425,24 @@ def test_the_benchmark_gives_no_figure_for_lost_packets():
 
 
 def test_a_stray_frame_number_does_not_derail_a_run(tmp_path):
-    port = free_port()
-    options = {"link": "udp", "address": f"127.0.0.1:{port}", "scene": "dark", "events": 60, "pool": 2, **RAW}
-    words = flags(out=tmp_path, no_report=True, **options)
-    with started(BEAMRIG, "run", *words) as process, socket.socket(type=socket.SOCK_DGRAM) as sender:
-
-        def bound():
-            return f"0100007F:{port:04X}" in Path("/proc/net/udp").read_text()
-
-        wait_until(bound)
-        sender.sendto(packets.datagram(5000, 0, bytes(8192)), ("127.0.0.1", port))
-        said = process.communicate(timeout=60)[0]
-        assert process.returncode == 0, said
-    assert "7680 placed, 0 lost, 0 late, 0 dropped by the host, 0 repeated, 1 foreign" in said
-    assert "its frame has not been triggered" in said
+    port, fibre = free_port(), f"fibre:stray-{os.getpid()}"
+    link = {"link": "udp", "address": f"127.0.0.1:{port}", "sink": "hash"}
+    source = flags(
+        to=fibre, scene="dark", events=10**5, pool=2, golden=tmp_path / "golden.h5", **link, **JUNGFRAU
+    )
+    with (
+        started(BEAMRIG, "emulate", *source) as emulator,
+        started(*drp_words(tmp_path, **{"from": fibre}, **link)) as pipeline,
+        socket.socket(type=socket.SOCK_DGRAM) as sender,
+    ):
+        assert any(" events, " in line and " 0 events" not in line for line in pipeline.stdout)
+        sender.sendto(packets.datagram(10**6, 0, bytes(8192)), ("127.0.0.1", port))
+        assert any("its frame has not been triggered" in line for line in pipeline.stdout)
+        emulator.send_signal(signal.SIGINT)
+        assert pipeline.wait(60) == 0
+        emulator.wait(60)
+    assert counted(figures_in(tmp_path)).keys() == {"placed", "foreign"}
+    beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
 
 
 def test_a_sender_that_falls_behind_withholds_triggers(tmp_path):
