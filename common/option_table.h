@@ -10,6 +10,7 @@ enum option_kind {
     OPTION_PATH,     /* in a scenario, relative to that file */
     OPTION_DETECTOR, /* a built-in name, or a path */
     OPTION_CHOICE,
+    OPTION_CARD, /* a choice, or paths */
     OPTION_COUNT,
     OPTION_REAL,
     OPTION_TIME,

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/datadev.h"
 #include "common/detector.h"
+#include "common/plug_in.h"
 #include "common/text.h"
 #include "common/timing.h"
 #include "common/util.h"
@@ -16,6 +18,9 @@ const char *const interfaces_names[] = {"1", "2", "2-swapped", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
 const char *const sink_names[] = {"file", "hash", NULL};
 const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
+
+static const char *const route_names[] = {"auto", "direct", "direct-no-root", "host", NULL};
+static const char *const driver_names[] = {"released", "pre-release", "no-gpu", NULL};
 
 #define OPTION(flag, member, its_group, its_kind, its_default)                                               \
     .name = (flag), .offset = offsetof(struct options, member), .group = OPTIONS_##its_group,                \
@@ -79,7 +84,14 @@ const struct option_entry option_table[] = {
     {OPTION("ranks", ranks, SOURCE, COUNT, "1"), .value_name = "N",
      .help = "MPI ranks of drp-gpu that share the panels", .low = 1, .high = RANKS_MAX},
 
-    {OPTION("card", card, READOUT, CHOICE, "c1100"), .help = "card model", .choices = card_names},
+    {OPTION("route", route, READOUT, CHOICE, "auto"), .choices = route_names,
+     .help = "from a real card: GPUDirect or the driver's host buffers; auto says which it takes"},
+    {OPTION("send-card", send_card, READOUT, TEXT, NULL), .value_name = "/dev/datadev_N",
+     .help = "the card through which a run's emulator sends (default: --card, looped back)"},
+    {OPTION("card-timeout", card_timeout, READOUT, TIME, "10s"), .value_name = "TIME",
+     .help = "after which frames that a real card has not delivered fail the run", .low = 1e-3, .high = 1e6},
+    {OPTION("card", card, READOUT | OPTIONS_CARD, CARD, "c1100"), .value_name = "/dev/datadev_N|",
+     .choices = card_names, .help = "a real card, or a model"},
     {OPTION("link", link, READOUT, CHOICE, "pcie"),
      .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry Jungfrau's packets",
      .choices = link_names},
@@ -110,13 +122,21 @@ const struct option_entry option_table[] = {
      .help = "roibin keeps this many pixels on each side of a peak", .high = 15},
     {OPTION("bin", bin, SELECTION, COUNT, "2"), .value_name = "N",
      .help = "roibin averages the rest over N x N pixels", .low = 1, .high = 16},
-    {OPTION("buffers", buffers, READOUT, COUNT, NULL), .value_name = "N",
+    {OPTION("buffers", buffers, READOUT | OPTIONS_SERVED, COUNT, NULL), .value_name = "N",
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
      .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
     {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
     {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
+    {OPTION("codec-settings", codec_settings, CODEC, TEXT, NULL), .value_name = "TEXT",
+     .help = "for a plug-in's codec"},
+    {OPTION("stage", stage, READOUT, CHOICE, "none"), .help = "a plug-in's stage, before the codec",
+     .choices = stage_names},
+    {OPTION("stage-settings", stage_settings, READOUT, TEXT, NULL), .value_name = "TEXT",
+     .help = "for that stage"},
+    {OPTION("plug-in", plug_in, PLUG_IN, TEXT, NULL), .value_name = "FILE.so,...",
+     .help = "load codecs and stages of your own; the first of each becomes the default"},
     {OPTION("limits", limits, LIMITS, DETECTOR, NULL), .value_name = "FILE",
      .help = "fidelity gates: a YAML file, or general, dark, sfx, saxs, speckle or imaging"},
     {OPTION("backend", backend, BACKEND, CHOICE, "auto"), .help = "auto takes cuda where there is a GPU",
@@ -147,6 +167,17 @@ const struct option_entry option_table[] = {
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N"},
     {OPTION("from", from, FROM, TEXT, NULL), .value_name = "SOURCE",
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE or dpdk:PORT"},
+    {OPTION("loopback", loopback, SERVED, FLAG, NULL),
+     .help = "the card receives what it sends, and no emulator runs"},
+    {OPTION("driver", driver, SERVED, CHOICE, "released"), .help = "which datadev driver to be",
+     .choices = driver_names},
+    {OPTION("core-version", core_version, SERVED, COUNT, "4"), .value_name = "N",
+     .help = "of GpuAsyncCore; 0 is firmware without one", .high = 255},
+    {OPTION("stream-to-gpu", stream_to_gpu, SERVED, FLAG, NULL), .help = "RouteToGpu is 1 after reset"},
+    {OPTION("host-buffer-bytes", host_buffer_bytes, SERVED, COUNT, NULL), .value_name = "N",
+     .help = "the driver's cfgSize (default 2 MiB, or what a frame needs)", .low = 4096, .high = 1 << 28},
+    {OPTION("trace", trace, TRACE, TIME, NULL), .value_name = "TIME",
+     .help = "go on printing changes for this long", .low = 1e-3, .high = 1e9},
     {OPTION("force", force, FORCE, FLAG, NULL), .help = "replace earlier output"},
     {OPTION("no-report", no_report, REPORT, FLAG, NULL), .help = "do not draw report.html"},
     {OPTION("cases", cases, BENCH, TEXT, NULL), .value_name = "LIST",
@@ -218,6 +249,21 @@ static enum status parse_common_mode(const char *text, struct common_mode_settin
     return STATUS_OK;
 }
 
+static enum status parse_card(const char *text, struct options *options, struct error *error)
+{
+    size_t choice = CARD_C1100;
+    bool real = datadev_is_address(text);
+    if (!real)
+        TRY(name_find(text, card_names, "card", &choice, error));
+    options->card = (enum card_kind)choice;
+    return text_format(options->card_paths, PATH_MAX, error, "%s", real ? text : "");
+}
+
+const char *options_card_name(const struct options *options)
+{
+    return options->card_paths[0] ? options->card_paths : card_names[options->card];
+}
+
 enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
                        struct error *error)
 {
@@ -227,8 +273,10 @@ enum status option_set(struct options *options, const struct option_entry *entry
         return FAIL(error, STATUS_BAD_INPUT, "the value is empty");
     options->given[entry - option_table] = true;
     switch (entry->kind) {
+    case OPTION_CARD:
+        return parse_card(text, options, error);
     case OPTION_CHOICE:
-        TRY(name_find(text, entry->choices, entry->name, &choice, error));
+        TRY(plug_in_find_name(text, entry->choices, entry->name, &choice, error));
         store_u32(value, (uint32_t)choice);
         return STATUS_OK;
     case OPTION_COUNT:
@@ -260,6 +308,9 @@ void option_get(const struct options *options, const struct option_entry *entry,
     const char *value = (const char *)options + entry->offset;
     text[0] = '\0';
     switch (entry->kind) {
+    case OPTION_CARD:
+        snprintf(text, PATH_MAX, "%s", options_card_name(options));
+        break;
     case OPTION_CHOICE:
         if (entry->fallback || options->given[entry - option_table])
             snprintf(text, PATH_MAX, "%s", entry->choices[load_u32(value)]);

@@ -3,6 +3,7 @@
 #include "emulator/network/sender.h"
 
 static const struct target *const targets[] = {
+    &card_target,
     &target_network,
     &target_capture,
     NULL,

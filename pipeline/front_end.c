@@ -27,6 +27,7 @@ static enum status connect_emulator(const struct front_end_request *request, voi
 static const struct front_end emulator = {.open = connect_emulator};
 
 static const struct front_end *const front_ends[] = {
+    &card_front_end,
     &front_end_packets,
     NULL,
 };

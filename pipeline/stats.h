@@ -26,6 +26,7 @@ struct flow_stats {
 struct pipeline_stats {
     const struct device *device;
     struct sizing sizing;
+    char route[320]; /* of real cards */
     uint64_t bytes_to_device, bytes_from_device;
     uint64_t elapsed, processor_time; /* ns, from Configure on; the second of the whole process */
     struct ingest_counters counters;
