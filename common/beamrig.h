@@ -42,7 +42,7 @@ enum beamrig_memory {
     BEAMRIG_GPU_MEMORY = 1,
 };
 
-/* Zero is every field's default. */
+/* Zero is the default of every field but `size` and `source`. */
 struct beamrig_settings {
     uint32_t size;
     uint32_t memory;     /* enum beamrig_memory: where the buffers are */
@@ -51,7 +51,7 @@ struct beamrig_settings {
     uint32_t panel;      /* which of the emulator's panels the model receives */
     uint32_t gpu;        /* the CUDA device, for GPU memory */
     uint32_t timeout_ms; /* how long to wait for the emulator; the default is 60 s */
-    uint32_t reserved;
+    uint32_t line_bytes; /* 8, 16, 32 or 64 where a real card's camera sends batches; a model knows it */
 };
 
 /* On failure *card is NULL. */
@@ -60,10 +60,11 @@ enum beamrig_status beamrig_open(const struct beamrig_settings *settings, struct
 struct beamrig_info {
     uint32_t size;
     uint32_t most_buffers;
-    uint32_t frame_bytes; /* of an event; 0 from a real card, which does not know its detector */
+    uint32_t frame_bytes; /* that an event needs; 0 from a real card, which does not know its detector */
     uint32_t rows, cols;  /* of a panel; 0 likewise */
-    uint32_t reserved;
-    const char *path; /* in words, how frames reach the buffers; valid until the card is closed */
+    uint32_t line_bytes;  /* of a batch; 0 for plain frames */
+    /* In words, how frames reach the buffers. Settled once they are allocated, and valid until closing. */
+    const char *route;
 };
 
 enum beamrig_status beamrig_get_info(struct beamrig_card *card, struct beamrig_info *info);
@@ -81,10 +82,12 @@ enum beamrig_status beamrig_start(struct beamrig_card *card);
 
 enum beamrig_frame_flag {
     BEAMRIG_FRAME_TRUNCATED = 1 << 0, /* it did not fit its buffer */
-    BEAMRIG_FRAME_CORRUPTED = 1 << 1, /* the card reports another error */
+    BEAMRIG_FRAME_CORRUPTED = 1 << 1, /* the card or the timing header reports an error, or there is no header */
 };
 
-#define BEAMRIG_L1_ACCEPT 12 /* the service of an event; the others are transitions */
+/* Two of LCLS-II's services. Every one but L1Accept is a transition. */
+#define BEAMRIG_UNCONFIGURE 3 /* the last frame of a run */
+#define BEAMRIG_L1_ACCEPT 12  /* an event */
 
 struct beamrig_frame {
     uint32_t size;
@@ -93,9 +96,10 @@ struct beamrig_frame {
     uint32_t bytes;
     uint32_t flags; /* enum beamrig_frame_flag */
 
-    /* What follows the LCLS-II timing header in `data`; NULL and 0 for nothing. */
-    void *pixels;
-    uint32_t pixel_bytes;
+    /* What follows the timing header in `data`: the u16 pixels row by row, or the rest of a batch. NULL and 0
+     * for nothing. */
+    void *body;
+    uint32_t body_bytes;
 
     /* From that header; 0 if the frame is too short for one. */
     uint32_t service;

@@ -92,14 +92,19 @@ static bool pass_memory(struct fibre *fibre, int peer, uint8_t *end, bool send)
     return true;
 }
 
-static enum status await_readable(int descriptor, const char *notice, struct error *error)
+/* Between two looks. Only a wait without an end gives notice. */
+static enum status keep_waiting(uint64_t polls, uint64_t deadline, const char *notice, struct error *error)
+{
+    if (polls == POLLS_BEFORE_NOTICE && deadline == FIBRE_NO_DEADLINE)
+        log_line("%s", notice);
+    return clock_now() < deadline ? stop_check(error) : FAIL(error, STATUS_TOO_SLOW, "timed out %s", notice);
+}
+
+static enum status await_readable(int descriptor, uint64_t deadline, const char *notice, struct error *error)
 {
     struct pollfd watch = {descriptor, POLLIN, 0};
-    for (uint64_t polls = 0; poll(&watch, 1, POLL_MS) <= 0; polls++) {
-        TRY(stop_check(error));
-        if (polls == POLLS_BEFORE_NOTICE)
-            log_line("%s", notice);
-    }
+    for (uint64_t polls = 0; poll(&watch, 1, POLL_MS) <= 0; polls++)
+        TRY(keep_waiting(polls, deadline, notice, error));
     return STATUS_OK;
 }
 
@@ -146,7 +151,7 @@ enum status fibre_accept(struct fibre *fibre, struct error *error)
     memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
     for (uint32_t place = 0; place < fibre->shared->shape.consumers; place++) {
         uint8_t end = (uint8_t)place;
-        TRY(await_readable(fibre->listener, "waiting for a consumer", error));
+        TRY(await_readable(fibre->listener, FIBRE_NO_DEADLINE, "waiting for a consumer", error));
         int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
         if (peer < 0)
             return system_failure("accept", error);
@@ -158,8 +163,10 @@ enum status fibre_accept(struct fibre *fibre, struct error *error)
     return STATUS_OK;
 }
 
-enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
+enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error)
 {
+    struct error notice;
+    error_format(&notice, "waiting for an emulator on %s", address);
     struct sockaddr_un name;
     *fibre = FIBRE_CLOSED;
     int peer;
@@ -169,13 +176,11 @@ enum status fibre_connect(struct fibre *fibre, const char *address, struct error
     for (uint64_t polls = 0; connect(peer, (struct sockaddr *)&name, sizeof name); polls++) {
         if (errno != ECONNREFUSED)
             return system_failure("connect", error);
-        TRY(stop_check(error));
-        if (polls == POLLS_BEFORE_NOTICE)
-            log_line("waiting for an emulator on %s", address);
+        TRY(keep_waiting(polls, deadline, notice.message, error));
         clock_sleep_until(clock_now() + POLL_MS * NS_PER_MS);
     }
     TRY(check_same_user(peer, error));
-    TRY(await_readable(peer, "waiting for the emulator's frames", error));
+    TRY(await_readable(peer, deadline, "waiting for the emulator's frames", error));
     if (!pass_memory(fibre, peer, &end, false))
         return FAIL(error, STATUS_HOST, "the emulator went away");
 

@@ -74,7 +74,14 @@ bool fibre_has_caller(const struct fibre *fibre);
 enum status fibre_accept(struct fibre *fibre, struct error *error);
 
 /* The consumer's end; waits for the emulator. Close it after failure too. */
-enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error);
+enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error);
+
+#define FIBRE_NO_DEADLINE UINT64_MAX /* past any other, it fails with STATUS_TOO_SLOW */
+
+static inline enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
+{
+    return fibre_connect_by(fibre, address, FIBRE_NO_DEADLINE, error);
+}
 
 /* Whether the emulator has gone or, asked by it, a consumer before its time. Costs system calls. */
 bool fibre_peer_gone(const struct fibre *fibre);

@@ -3,7 +3,7 @@
 SONAME := libbeamrig.so.1
 EXPORTS := pipeline/api/exports.map
 
-all: $(BUILD)/include/beamrig.h $(BUILD)/lib/pkgconfig/beamrig.pc
+all: $(BUILD)/lib/libbeamrig.so $(BUILD)/include/beamrig.h $(BUILD)/lib/pkgconfig/beamrig.pc
 
 $(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/pipeline/api/%,$(OBJECTS)) $(ARCHIVE) $(EXPORTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=$(EXPORTS),--no-undefined,--as-needed \

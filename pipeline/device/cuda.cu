@@ -1,7 +1,6 @@
 #include "pipeline/device/cuda.cuh"
 
 #include <cstdio>
-#include <cstdlib>
 
 enum status cuda_check(cudaError_t result, const char *what, struct error *error)
 {
@@ -161,11 +160,6 @@ void cuda_note_kernel(const char *name, const void *kernel, unsigned threads, si
 
 enum status cuda_device_open(device *device, host_place place, bool *absent, struct error *error)
 {
-    /* Loading a kernel at its first launch would stall the first events of a paced run, and queues that share
-     * a connection wait for each other. */
-    setenv("CUDA_MODULE_LOADING", "EAGER", 0);
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
-
     int count = 0, driver = 0;
     cudaError_t result = cudaGetDeviceCount(&count);
     cudaDriverGetVersion(&driver);

@@ -26,6 +26,11 @@ enum status cuda_device_open(struct device *device, struct host_place place, boo
 enum status device_open(struct device *device, const struct options *options, struct workers *workers,
                         struct host_place place, struct error *error)
 {
+    /* Loading a kernel at its first launch would stall the first events of a paced run, and queues that share
+     * a connection wait for each other. */
+    setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
+
     *device = (struct device){.ordinal = (int)options->gpu, .workers = workers};
     if (options->backend != BACKEND_CPU) {
         bool absent = false;
