@@ -13,11 +13,11 @@ LIBRARY = PREFIX / "lib"
 NVCC = shutil.which(os.environ.get("NVCC", "nvcc")) or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
-def package_flags(*which, prefix=PREFIX):
+def package_flags(*which):
     if not shutil.which("pkg-config"):  # as on a bare GPU node
-        plain = {"--cflags": [f"-I{prefix}/include"], "--libs": [f"-L{prefix}/lib", "-lbeamrig"]}
+        plain = {"--cflags": [f"-I{PREFIX}/include"], "--libs": [f"-L{LIBRARY}", "-lbeamrig"]}
         return [flag for kind in which for flag in plain[kind]]
-    environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
+    environment = os.environ | {"PKG_CONFIG_PATH": str(LIBRARY / "pkgconfig")}
     return shlex.split(subprocess.check_output(["pkg-config", *which, "beamrig"], env=environment, text=True))
 
 

@@ -114,8 +114,8 @@ static enum status open_card(struct beamrig_card *card, const struct beamrig_set
         TRY(find_emulator(card, &settings, &readout, error));
     else
         readout.paths = settings.source;
-    readout.line_bytes = card->info.line_bytes;
     TRY(readout_open(&readout, &card->readout, error));
+    card->readout->ring.line_bytes = card->info.line_bytes;
     card->info.most_buffers = card->readout->most_buffers;
     card->info.route = card->readout->route;
     TRY(device_acquire(&card->device, RESOURCE_HOST_MEMORY, MOST_SCANNED * sizeof *card->heads, &card->heads, error));
