@@ -42,17 +42,6 @@ struct card *card_bank_card(struct card_bank *bank, uint32_t card)
     return &bank->lanes[card].model.card;
 }
 
-void card_bank_start(struct card_bank *bank)
-{
-    uint64_t frame_bytes = sizeof(struct timing_header) + fibre_panel_bytes(&bank->shape);
-    atomic_store(&bank->fibre->end->pause_depth, card_model_pause_depth(&bank->lanes[0].model, frame_bytes));
-}
-
-void card_bank_finish(struct card_bank *bank)
-{
-    atomic_store(&bank->fibre->end->finished, true);
-}
-
 void card_bank_set_time(struct card_bank *bank, uint64_t now)
 {
     for (uint32_t i = 0; i < bank->cards; i++)
@@ -72,7 +61,7 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
                   const struct dma_transfer *end)
 {
     struct fibre_descriptor descriptor = bank->fibre->shared->ring[position % FIBRE_RING];
-    struct card_frame frame = {(uint32_t)sizeof descriptor.header + descriptor.pixel_bytes, bank->shape.paced,
+    struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), bank->shape.paced,
                                descriptor.arrival};
     bool passed = false;
     for (uint32_t i = 0; i < bank->cards && *next < end; i++) {
@@ -105,16 +94,4 @@ size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, si
 void card_bank_release(struct card_bank *bank, uint64_t position)
 {
     atomic_store_explicit(&bank->fibre->end->released, position, memory_order_release);
-}
-
-enum status card_bank_check_link(const struct card_bank *bank, struct error *error)
-{
-    if (!fibre_peer_gone(bank->fibre))
-        return STATUS_OK;
-    const struct fibre_shared *shared = bank->fibre->shared;
-    uint64_t published = atomic_load(&shared->published);
-    if (published &&
-        timing_service(&shared->ring[(published - 1) % FIBRE_RING].header) == TRANSITION_UNCONFIGURE)
-        return STATUS_OK;
-    return FAIL(error, STATUS_HOST, "the emulator went away in the middle of the run");
 }

@@ -40,10 +40,10 @@ enum status bench_find_rate(struct trials *trials, const struct options *options
                             struct error *error)
 {
     json_t *log = json_array();
-    json_object_update_new(report, json_pack("{ss ss ss so}", "card", card_names[options->card], "link",
+    json_object_update_new(report, json_pack("{ss ss ss so}", "card", options_card_name(options), "link",
                                              link_names[options->link], "codec", codec_names[options->codec],
                                              "trials", log));
-    printf("\nSearching with the %s model, link %s and codec %s\n", card_names[options->card],
+    printf("\nSearching with card %s, link %s and codec %s\n", options_card_name(options),
            link_names[options->link], codec_names[options->codec]);
 
     double holds = 0, fails = TIMING_HIGHEST_RATE_HZ, rate = fails;

@@ -1,4 +1,4 @@
-/* The three things done to DMA buffers on the device, each for many buffers in one call. */
+/* The things done to DMA buffers on the device, each for many buffers in one call. */
 #pragma once
 
 #include "common/portable.h"
@@ -13,6 +13,8 @@ struct buffer_ring {
     uint64_t stride;
     uint32_t buffers, cards;
     uint32_t bus_width;
+    uint32_t line_bytes;         /* of a batcher, whose head line comes before the timing header; else 0 */
+    uint32_t *const *free_lists; /* on the device, one for each card, where clear() frees the buffers too */
 };
 
 PORTABLE uint8_t *ring_buffer(const struct buffer_ring *ring, uint32_t buffer, uint32_t card)
@@ -30,12 +32,18 @@ struct doorbell_ops {
     /* The card model's side: writes timing headers, then doorbells. Where one was still set, *stale becomes
      * that buffer plus 1. */
     enum status (*ring)(struct device_queue *queue, const struct dma_transfer *transfers, uint32_t count,
-                        uint32_t bus_width, uint32_t *stale, struct error *error);
+                        const struct buffer_ring *ring, uint32_t *stale, struct error *error);
     /* Fills heads (count, cards) from `count` buffers in rotation. */
     enum status (*scan)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
                         uint32_t count, struct frame_head *heads, struct error *error);
     enum status (*clear)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
                          uint32_t count, struct error *error);
+
+    /* For real cards; NULL on the CPU. The first readies memory for a peer's writes. The second gives the
+     * device's address of mapped registers, or NULL if it may not have one. */
+    enum status (*admit_peers)(void *memory, struct error *error);
+    uint32_t *(*reach)(uint32_t *registers, size_t bytes);
+    void (*leave)(uint32_t *registers);
 };
 
 extern const struct doorbell_ops cpu_doorbell_ops, cuda_doorbell_ops;

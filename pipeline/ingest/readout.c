@@ -12,7 +12,8 @@ struct readout readout_of(const struct readout_ops *ops, const struct readout_se
         .ops = ops,
         .settings = *settings,
         .doorbells = DEVICE_CHOOSE(settings->device, &cpu_doorbell_ops, &cuda_doorbell_ops),
-        .ring.cards = settings->cards,
+        .ring = {.cards = settings->cards,
+                 .line_bytes = settings->fibre ? settings->fibre->shared->shape.framing.line_bytes : 0},
         .most_buffers = CARD_MAX_BUFFERS,
     };
 }
@@ -28,6 +29,8 @@ enum status readout_open(const struct readout_settings *settings, struct readout
                          struct error *error)
 {
     *readout = NULL;
+    if (settings->paths && settings->paths[0])
+        return readout_open_cards(settings, readout, error);
     return readout_open_models(settings, readout, error);
 }
 
@@ -56,6 +59,43 @@ enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t
     uint64_t bytes = stride * buffers * ring->cards + 2 * (uint64_t)CARD_BUFFER_GRANULE;
     TRY(device_acquire(readout->settings.device, RESOURCE_MEMORY, bytes, &ring->memory, error));
     return readout->ops->attach(readout, error);
+}
+
+void readout_start(struct readout *readout)
+{
+    struct fibre *fibre = readout->settings.fibre;
+    if (!fibre)
+        return;
+    const struct fibre_shape *shape = &fibre->shared->shape;
+    atomic_store(&fibre->end->pause_depth,
+                 card_pause_depth(card_type_of(readout->settings.model),
+                                  fibre_payload_bytes(shape, fibre_panel_bytes(shape))));
+}
+
+void readout_finish(struct readout *readout)
+{
+    struct fibre *fibre = readout->settings.fibre;
+    if (!fibre)
+        return;
+    atomic_store(&fibre->end->finished, true);
+}
+
+static enum status check_emulator(const struct fibre *fibre, struct error *error)
+{
+    if (!fibre || !fibre_peer_gone(fibre))
+        return STATUS_OK;
+    const struct fibre_shared *shared = fibre->shared;
+    uint64_t published = atomic_load(&shared->published);
+    if (published &&
+        timing_service(&shared->ring[(published - 1) % FIBRE_RING].header) == TRANSITION_UNCONFIGURE)
+        return STATUS_OK;
+    return FAIL(error, STATUS_HOST, "the emulator went away in the middle of the run");
+}
+
+enum status readout_check_link(struct readout *readout, struct error *error)
+{
+    TRY(check_emulator(readout->settings.fibre, error));
+    return readout->ops->check ? readout->ops->check(readout, error) : STATUS_OK;
 }
 
 enum status readout_clear(struct readout *readout, struct device_queue *queue, uint32_t first, uint32_t count,

@@ -52,11 +52,6 @@ static enum status arm(struct readout *readout, struct error *error)
     return STATUS_OK;
 }
 
-static void start(struct readout *readout)
-{
-    card_bank_start(bank_of(readout));
-}
-
 static enum status poll_models(struct readout *readout, bool *busy, struct error *error)
 {
     card_bank_set_time(bank_of(readout), clock_now());
@@ -68,19 +63,9 @@ static enum status free_buffer(struct readout *readout, uint32_t card, uint32_t 
     return card_free_buffer(card_bank_card(bank_of(readout), card), buffer, error);
 }
 
-static enum status check_link(struct readout *readout, struct error *error)
-{
-    return card_bank_check_link(bank_of(readout), error);
-}
-
 static bool is_idle(const struct readout *readout)
 {
     return dma_engine_idle(&((const struct models *)readout)->engine);
-}
-
-static void finish(struct readout *readout)
-{
-    card_bank_finish(bank_of(readout));
 }
 
 static void close_models(struct readout *readout)
@@ -97,8 +82,8 @@ static void close_models(struct readout *readout)
 enum status readout_open_models(const struct readout_settings *settings, struct readout **readout,
                                 struct error *error)
 {
-    static const struct readout_ops ops = {attach,     arm,     start,  poll_models, free_buffer,
-                                           check_link, is_idle, finish, close_models};
+    static const struct readout_ops ops = {attach, arm,     poll_models, free_buffer,
+                                           NULL,   is_idle, close_models};
     struct models *models = calloc(1, sizeof *models);
     if (!models)
         return FAIL_NO_MEMORY(error);
@@ -106,7 +91,7 @@ enum status readout_open_models(const struct readout_settings *settings, struct 
     *readout = &models->readout;
     snprintf(models->readout.route, sizeof models->readout.route, "the %s model",
              card_names[settings->model]);
-    TRY(card_bank_create(settings->fibre, settings->model, settings->first_panel, settings->cards,
-                         &models->bank, error));
-    return card_probe(card_bank_card(models->bank, 0), &models->readout.ring.bus_width, error);
+    models->readout.ring.bus_width = card_type_of(settings->model)->bus_width;
+    return card_bank_create(settings->fibre, settings->model, settings->first_panel, settings->cards,
+                            &models->bank, error);
 }
