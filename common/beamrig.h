@@ -82,7 +82,8 @@ enum beamrig_status beamrig_start(struct beamrig_card *card);
 
 enum beamrig_frame_flag {
     BEAMRIG_FRAME_TRUNCATED = 1 << 0, /* it did not fit its buffer */
-    BEAMRIG_FRAME_CORRUPTED = 1 << 1, /* the card or the timing header reports an error, or there is no header */
+    BEAMRIG_FRAME_CORRUPTED =
+        1 << 1, /* the card or the timing header reports an error, or there is no header */
 };
 
 /* Two of LCLS-II's services. Every one but L1Accept is a transition. */

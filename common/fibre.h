@@ -85,7 +85,8 @@ bool fibre_has_caller(const struct fibre *fibre);
 enum status fibre_accept(struct fibre *fibre, struct error *error);
 
 /* The consumer's end; waits for the emulator. Close it after failure too. */
-enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error);
+enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline,
+                             struct error *error);
 
 #define FIBRE_NO_DEADLINE UINT64_MAX /* past any other, it fails with STATUS_TOO_SLOW */
 

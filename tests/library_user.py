@@ -22,7 +22,11 @@ def struct(*runs):
     return lambda **values: made(**{"size": sizeof(made)} | values)
 
 
-SETTINGS = [(c_uint32, "size memory"), (c_char_p, "source model"), (c_uint32, "panel gpu timeout_ms line_bytes")]
+SETTINGS = [
+    (c_uint32, "size memory"),
+    (c_char_p, "source model"),
+    (c_uint32, "panel gpu timeout_ms line_bytes"),
+]
 INFO = [(c_uint32, "size most_buffers frame_bytes rows cols line_bytes"), (c_char_p, "route")]
 Settings, Info = struct(*SETTINGS), struct(*INFO)
 NewerSettings, NewerInfo = struct(*SETTINGS, (c_uint64, "added")), struct(*INFO, (c_uint64, "added"))
@@ -97,7 +101,9 @@ def mistakes():
     card, info = opened(NewerSettings), NewerInfo(added=1)
     call("get_info", card, byref(info))
     assert (info.size, info.added, info.most_buffers) == (sizeof(info), 0, 1024)
-    assert (info.frame_bytes, info.rows, info.cols) == ((32 + PIXEL_BYTES, 37, 131) if IS_MODEL else (0, 0, 0))
+    assert (info.frame_bytes, info.rows, info.cols) == (
+        (32 + PIXEL_BYTES, 37, 131) if IS_MODEL else (0, 0, 0)
+    )
     refused("has no buffers yet", "start", card)
     refused("0 buffers", "allocate", card, 0, 99999)
     refused("1025 buffers", "allocate", card, 1025, 99999)
@@ -183,7 +189,9 @@ def two_panels():
         for card in cards:
             frame = wait(card)
             if (service := frame.service) == L1_ACCEPT:
-                print(frame.timestamp, sum(memoryview(ctypes.string_at(frame.body, frame.body_bytes)).cast("H")))
+                print(
+                    frame.timestamp, sum(memoryview(ctypes.string_at(frame.body, frame.body_bytes)).cast("H"))
+                )
             call("give_back", card, byref(frame))
     for card in cards:
         library.beamrig_close(card)

@@ -45,7 +45,9 @@ def test_it_runs_when_moved(moved, tmp_path):
 def test_a_program_builds_against_its_library(moved, tmp_path):
     words = ["docs/examples/reader.c", "-Iinclude", "-Llib", "-lbeamrig", "-Wl,-rpath,lib"]
     subprocess.run(["cc", *words, "-o", tmp_path / "reader"], cwd=moved, check=True)
-    done = subprocess.run([tmp_path / "reader", "nowhere"], cwd=moved, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [tmp_path / "reader", "nowhere"], cwd=moved, capture_output=True, text=True, check=False
+    )
     assert "source 'nowhere' is neither" in done.stderr
     assert (moved / "lib" / "pkgconfig" / "beamrig.pc").exists()
 

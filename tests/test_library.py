@@ -78,7 +78,9 @@ def test_the_reader_example_sees_every_event(tmp_path, reader, route):
 def test_the_timing_header_is_found_in_a_batch(tmp_path, reader):
     source = {"detector": "epixuhr-batcher", "scene": "dark", "events": 2}
     output = fed("model", lambda address: [reader, address], **source)
-    assert [int(line.split()[0]) for line in output.splitlines()] == list(golden_events(tmp_path, **source)[0])
+    assert [int(line.split()[0]) for line in output.splitlines()] == list(
+        golden_events(tmp_path, **source)[0]
+    )
     assert b"damaged" not in output
 
 
@@ -125,7 +127,9 @@ def test_one_program_reads_two_cards(tmp_path):
 
 
 def test_it_exports_the_headers_functions_alone_under_its_soname():
-    declared = re.findall(r"^\w.*\b(beamrig_\w+)\(", (PREFIX / "include" / "beamrig.h").read_text(), re.MULTILINE)
+    declared = re.findall(
+        r"^\w.*\b(beamrig_\w+)\(", (PREFIX / "include" / "beamrig.h").read_text(), re.MULTILINE
+    )
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY / "libbeamrig.so"], text=True)
     assert {line.split()[-1].split("@")[0] for line in symbols.splitlines()} == {*declared, "BEAMRIG_1"}
     dynamic = subprocess.check_output(["readelf", "-d", LIBRARY / "libbeamrig.so"], text=True)

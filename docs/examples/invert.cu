@@ -23,7 +23,8 @@ static cudaError_t process(const beamrig_frame &frame)
     invert<<<(result.size() + 255) / 256, 256>>>(static_cast<uint16_t *>(frame.body), result.size());
     cudaError_t error = cudaGetLastError();
     if (!error)
-        error = cudaMemcpy(result.data(), frame.body, result.size() * sizeof(uint16_t), cudaMemcpyDeviceToHost);
+        error =
+            cudaMemcpy(result.data(), frame.body, result.size() * sizeof(uint16_t), cudaMemcpyDeviceToHost);
     if (!error)
         fwrite(result.data(), sizeof(uint16_t), result.size(), stdout);
     return error;

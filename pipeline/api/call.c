@@ -41,7 +41,8 @@ enum status call_check_struct(const void *theirs, size_t first_size, const char 
     if (!theirs)
         return FAIL(error, STATUS_BAD_INPUT, "%s is NULL", name);
     if (load_u32(theirs) < first_size || load_u32(theirs) > LARGEST_STRUCT)
-        return FAIL(error, STATUS_BAD_INPUT, "%s->size is %u; set it to the struct's sizeof", name, load_u32(theirs));
+        return FAIL(error, STATUS_BAD_INPUT, "%s->size is %u; set it to the struct's sizeof", name,
+                    load_u32(theirs));
     return STATUS_OK;
 }
 

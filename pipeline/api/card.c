@@ -37,7 +37,8 @@ struct beamrig_card {
 
     bool posted[CARD_MAX_BUFFERS]; /* until its frame is handed over */
     uint32_t next_buffer;
-    struct frame_head *heads; /* of the last scan; those from `handed` to `found` are still to be handed over */
+    struct frame_head
+        *heads; /* of the last scan; those from `handed` to `found` are still to be handed over */
     uint32_t handed, found;
 };
 
@@ -46,7 +47,8 @@ static uint64_t deadline_after(uint32_t timeout_ms)
     return clock_now() + (timeout_ms == BEAMRIG_FOREVER ? UINT64_MAX / 2 : timeout_ms * NS_PER_MS);
 }
 
-static enum status enter(const struct beamrig_card *card, enum phase first, enum phase last, struct error *error)
+static enum status enter(const struct beamrig_card *card, enum phase first, enum phase last,
+                         struct error *error)
 {
     static const char *const states[] = {"has no buffers yet", "has its buffers, and has not been started",
                                          "has been started", "has failed, and can only be closed"};
@@ -58,7 +60,8 @@ static enum status enter(const struct beamrig_card *card, enum phase first, enum
 }
 
 /* Not by device_open(), which logs, and sets up CUDA as our own programs want it. */
-static enum status open_device(struct device *device, const struct beamrig_settings *settings, struct error *error)
+static enum status open_device(struct device *device, const struct beamrig_settings *settings,
+                               struct error *error)
 {
     bool absent;
     if (settings->memory == BEAMRIG_HOST_MEMORY) {
@@ -66,7 +69,8 @@ static enum status open_device(struct device *device, const struct beamrig_setti
         return STATUS_OK;
     }
     if (settings->memory != BEAMRIG_GPU_MEMORY)
-        return FAIL(error, STATUS_BAD_INPUT, "memory is %u, neither the host's nor a GPU's", settings->memory);
+        return FAIL(error, STATUS_BAD_INPUT, "memory is %u, neither the host's nor a GPU's",
+                    settings->memory);
     device->ordinal = (int)min_u64(settings->gpu, INT_MAX);
     return cuda_device_open(device, ALONE_ON_HOST, &absent, error);
 }
@@ -79,14 +83,15 @@ static enum status find_emulator(struct beamrig_card *card, const struct beamrig
         TRY(name_find(settings->model, card_names, "model", &model, error));
     TRY(fibre_check_address(settings->source, error));
     TRY(fibre_connect_by(&card->fibre, settings->source,
-                         deadline_after(settings->timeout_ms ? settings->timeout_ms : USUAL_CONNECT_MS), error));
+                         deadline_after(settings->timeout_ms ? settings->timeout_ms : USUAL_CONNECT_MS),
+                         error));
     const struct fibre_shape *shape = &card->fibre.shared->shape;
     if (settings->panel >= shape->panels)
         return FAIL(error, STATUS_BAD_INPUT, "panel %u: the emulator sends panels 0 to %u", settings->panel,
                     shape->panels - 1);
     if (settings->line_bytes && settings->line_bytes != shape->framing.line_bytes)
-        return FAIL(error, STATUS_BAD_INPUT, "line_bytes is %u, and the emulator's is %u", settings->line_bytes,
-                    shape->framing.line_bytes);
+        return FAIL(error, STATUS_BAD_INPUT, "line_bytes is %u, and the emulator's is %u",
+                    settings->line_bytes, shape->framing.line_bytes);
     card->info = (struct beamrig_info){.frame_bytes = fibre_payload_limit(shape),
                                        .rows = shape->rows,
                                        .cols = shape->cols,
@@ -97,7 +102,8 @@ static enum status find_emulator(struct beamrig_card *card, const struct beamrig
     return STATUS_OK;
 }
 
-static enum status open_card(struct beamrig_card *card, const struct beamrig_settings *theirs, struct error *error)
+static enum status open_card(struct beamrig_card *card, const struct beamrig_settings *theirs,
+                             struct error *error)
 {
     struct beamrig_settings settings = {0};
     TRY(call_read_struct(&settings, sizeof settings, FIRST_SETTINGS_SIZE, theirs, "settings", error));
@@ -118,7 +124,8 @@ static enum status open_card(struct beamrig_card *card, const struct beamrig_set
     card->readout->ring.line_bytes = card->info.line_bytes;
     card->info.most_buffers = card->readout->most_buffers;
     card->info.route = card->readout->route;
-    TRY(device_acquire(&card->device, RESOURCE_HOST_MEMORY, MOST_SCANNED * sizeof *card->heads, &card->heads, error));
+    TRY(device_acquire(&card->device, RESOURCE_HOST_MEMORY, MOST_SCANNED * sizeof *card->heads, &card->heads,
+                       error));
     return device_acquire(&card->device, RESOURCE_URGENT_QUEUE, 0, &card->queue, error);
 }
 
@@ -154,9 +161,9 @@ void beamrig_close(struct beamrig_card *card)
 enum beamrig_status beamrig_get_info(struct beamrig_card *card, struct beamrig_info *info)
 {
     struct error error;
-    enum status status = enter(card, OPENED, BROKEN, &error);
-    if (!status)
-        status = call_check_struct(info, FIRST_INFO_SIZE, "info", &error);
+    if (!card)
+        return call_end_with(BEAMRIG_BAD_INPUT, "the card is NULL");
+    enum status status = call_check_struct(info, FIRST_INFO_SIZE, "info", &error);
     if (!status)
         call_write_struct(info, &card->info, sizeof card->info);
     return call_end(status, &error);
@@ -167,14 +174,16 @@ static uint32_t head_bytes(const struct beamrig_card *card)
     return card->info.line_bytes + (uint32_t)sizeof(struct timing_header);
 }
 
-static enum status allocate(struct beamrig_card *card, uint32_t count, uint32_t frame_bytes, struct error *error)
+static enum status allocate(struct beamrig_card *card, uint32_t count, uint32_t frame_bytes,
+                            struct error *error)
 {
     TRY(enter(card, OPENED, OPENED, error));
     frame_bytes = frame_bytes ? frame_bytes : card->info.frame_bytes;
     if (frame_bytes < head_bytes(card) || frame_bytes > GIB)
-        return FAIL(error, STATUS_BAD_INPUT, "frame_bytes is %u, outside %u to 1 GiB%s", frame_bytes, head_bytes(card),
-                    frame_bytes ? "" : "; a real card does not know its detector");
-    enum status status = readout_allocate(card->readout, count, readout_stride(frame_bytes), frame_bytes, error);
+        return FAIL(error, STATUS_BAD_INPUT, "frame_bytes is %u, outside %u to 1 GiB%s", frame_bytes,
+                    head_bytes(card), frame_bytes ? "" : "; a real card does not know its detector");
+    enum status status =
+        readout_allocate(card->readout, count, readout_stride(frame_bytes), frame_bytes, error);
     card->phase = !status ? ALLOCATED : card->readout->ring.memory ? BROKEN : OPENED;
     return status;
 }
@@ -188,7 +197,8 @@ enum beamrig_status beamrig_allocate(struct beamrig_card *card, uint32_t count, 
 static enum status post_one(struct beamrig_card *card, uint32_t buffer, struct error *error)
 {
     if (buffer >= card->readout->ring.buffers)
-        return FAIL(error, STATUS_BAD_INPUT, "buffer %u: the card has 0 to %u", buffer, card->readout->ring.buffers - 1);
+        return FAIL(error, STATUS_BAD_INPUT, "buffer %u: the card has 0 to %u", buffer,
+                    card->readout->ring.buffers - 1);
     if (card->posted[buffer])
         return FAIL(error, STATUS_BAD_INPUT, "buffer %u is with the card already", buffer);
     /* Arming frees them all. */
@@ -227,7 +237,8 @@ enum beamrig_status beamrig_give_back(struct beamrig_card *card, const struct be
     if (status)
         return call_end(status, &error);
     const struct buffer_ring *ring = &card->readout->ring;
-    if (frame->buffer >= ring->buffers || frame->data != ring_buffer(ring, frame->buffer, 0) + ring->bus_width)
+    if (frame->buffer >= ring->buffers ||
+        frame->data != ring_buffer(ring, frame->buffer, 0) + ring->bus_width)
         return call_end_with(BEAMRIG_BAD_INPUT, "the frame does not come from this card");
     return call_end(post_one(card, frame->buffer, &error), &error);
 }
@@ -264,7 +275,8 @@ static enum status look(struct beamrig_card *card, struct error *error)
     while (count < min_u64(MOST_SCANNED, buffers) && card->posted[(card->next_buffer + count) % buffers])
         count++;
     if (count) {
-        TRY(readout->doorbells->scan(card->queue, &readout->ring, card->next_buffer, count, card->heads, error));
+        TRY(readout->doorbells->scan(card->queue, &readout->ring, card->next_buffer, count, card->heads,
+                                     error));
         TRY(card->device.ops->finish(card->queue, error));
     }
     for (card->handed = card->found = 0; card->found < count && card->heads[card->found].dma.bytes;)
@@ -285,7 +297,8 @@ static struct beamrig_frame describe(const struct beamrig_card *card, const stru
     const bool has_header = frame.bytes >= head_bytes(card);
     if (head->dma.status & DMA_OVERFLOW || head->dma.bytes > frame.bytes)
         frame.flags |= BEAMRIG_FRAME_TRUNCATED;
-    if (head->dma.status & ~(DMA_OVERFLOW | DMA_START_OF_FRAME) || !has_header || timing_error_bit(&head->timing))
+    if (head->dma.status & ~(DMA_OVERFLOW | DMA_START_OF_FRAME) || !has_header ||
+        timing_error_bit(&head->timing))
         frame.flags |= BEAMRIG_FRAME_CORRUPTED;
     if (!has_header)
         return frame;
