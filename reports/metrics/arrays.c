@@ -50,6 +50,21 @@ VECTORISED double array_count_both(const uint8_t *a, const uint8_t *b, size_t co
     return both;
 }
 
+VECTORISED void array_add_pairs(struct pairs *pairs, const float *a, const uint8_t *a_valid, const float *b,
+                                const uint8_t *b_valid, size_t count)
+{
+    /* A piece at a time, which stays in the cache. */
+    float sums[1024];
+    for (size_t first = 0; first < count; first += COUNT_OF(sums)) {
+        size_t size = min_u64(COUNT_OF(sums), count - first);
+        for (size_t i = first; i < first + size; i++)
+            sums[i - first] = (float)(a_valid[i] & b_valid[i]) * (a[i] + b[i]);
+        pairs->count += array_count_both(a_valid + first, b_valid + first, size);
+        pairs->sums += array_sum(sums, size);
+        pairs->products += array_dot(a + first, b + first, size);
+    }
+}
+
 void moments_add(struct moments *moments, double a, double b)
 {
     moments->count++;

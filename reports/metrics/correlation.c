@@ -13,13 +13,9 @@ enum direction {
     DIRECTIONS,
 };
 
-struct products {
-    double sum, pairs;
-};
-
 struct sums {
     double pixels, errors, squares;
-    struct products products[DIRECTIONS][LAGS];
+    struct pairs pairs[DIRECTIONS][LAGS];
 };
 
 /* The last frames written, whatever was vetoed between them. */
@@ -36,23 +32,25 @@ static void open_family(struct experiment *experiment, void *own)
     state->valid = experiment_allocate(experiment, count, 1);
 }
 
-static void multiply(struct products *products, const struct panel *panel, size_t first, const float *errors,
-                     const uint8_t *valid, size_t count)
+static void pair_up(struct pairs *pairs, const struct panel *panel, const float *errors, const uint8_t *valid,
+                    size_t count)
 {
-    products->sum += array_dot(panel->error + first, errors, count);
-    products->pairs += array_count_both(panel->valid + first, valid, count);
+    array_add_pairs(pairs, panel->error, panel->valid, errors, valid, count);
 }
 
 /* As one long row, less the pairs that reach from the end of a row into the next. */
-static void multiply_along_rows(struct products *products, const struct experiment *experiment,
-                                const struct panel *panel, size_t lag)
+static void pair_along_rows(struct pairs *pairs, const struct experiment *experiment, const struct panel *panel,
+                            size_t lag)
 {
-    multiply(products, panel, 0, panel->error + lag, panel->valid + lag, experiment->pixels - lag);
+    const float *error = panel->error;
+    pair_up(pairs, panel, error + lag, panel->valid + lag, experiment->pixels - lag);
     for (size_t start = experiment->cols; start < experiment->pixels; start += experiment->cols)
-        for (size_t i = start; i < start + lag; i++) {
-            products->sum -= (double)panel->error[i - lag] * panel->error[i];
-            products->pairs -= panel->valid[i - lag] & panel->valid[i];
-        }
+        for (size_t i = start; i < start + lag; i++)
+            if (panel->valid[i - lag] && panel->valid[i]) {
+                pairs->count--;
+                pairs->sums -= error[i - lag] + error[i];
+                pairs->products -= (double)error[i - lag] * error[i];
+            }
 }
 
 static size_t place_of(const struct experiment *experiment, const struct panel *panel, uint64_t frame)
@@ -70,12 +68,12 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     for (size_t lag = 1; lag <= LAGS; lag++) {
         size_t down = lag * experiment->cols, then = place_of(experiment, panel, experiment->frames - lag);
         if (lag < experiment->cols)
-            multiply_along_rows(&sums->products[ALONG_ROWS][lag - 1], experiment, panel, lag);
+            pair_along_rows(&sums->pairs[ALONG_ROWS][lag - 1], experiment, panel, lag);
         if (lag < experiment->rows)
-            multiply(&sums->products[ALONG_COLUMNS][lag - 1], panel, 0, panel->error + down,
+            pair_up(&sums->pairs[ALONG_COLUMNS][lag - 1], panel, panel->error + down,
                      panel->valid + down, pixels - down);
         if (lag <= experiment->frames)
-            multiply(&sums->products[IN_TIME][lag - 1], panel, 0, state->errors + then, state->valid + then,
+            pair_up(&sums->pairs[IN_TIME][lag - 1], panel, state->errors + then, state->valid + then,
                      pixels);
     }
     size_t now = place_of(experiment, panel, experiment->frames);
@@ -93,11 +91,11 @@ static enum status add(const struct experiment *experiment, void *state, void *s
 
 static double correlation(const struct sums *sums, enum direction direction, size_t lag)
 {
-    const struct products *products = &sums->products[direction][lag];
-    double mean_squared = square(sums->errors / sums->pixels);
-    if (products->pairs > 0 && sums->squares == 0)
+    const struct pairs *pairs = &sums->pairs[direction][lag];
+    double mean = sums->errors / sums->pixels, variance = sums->squares / sums->pixels - square(mean);
+    if (pairs->count > 0 && sums->squares == 0)
         return 0;
-    return (products->sum / products->pairs - mean_squared) / (sums->squares / sums->pixels - mean_squared);
+    return ((pairs->products - mean * pairs->sums) / pairs->count + square(mean)) / variance;
 }
 
 ESTIMATOR(lag, (double)at + 1)

@@ -228,6 +228,14 @@ double array_dot(const float *a, const float *b, size_t count);
 /* Of places at which both are 1. */
 double array_count_both(const uint8_t *a, const uint8_t *b, size_t count);
 
+struct pairs {
+    double count, sums, products;
+};
+
+/* Of the places at which both are valid; elsewhere the invalid one must be 0. */
+void array_add_pairs(struct pairs *pairs, const float *a, const uint8_t *a_valid, const float *b,
+                     const uint8_t *b_valid, size_t count);
+
 /* Of pairs of numbers. */
 struct moments {
     double count, a, b, aa, bb, ab;

@@ -173,6 +173,8 @@ static enum status open_chain(struct chain *chain, struct error *error)
             section_locate(&link->root, "extends");
             return STATUS_BAD_INPUT;
         }
+        if (!path_exists(link[1].path))
+            return SECTION_FAIL(&link->root, "extends", "%s does not exist", link[1].path);
     }
 }
 

@@ -50,7 +50,8 @@ static void match(struct list *a, struct list *b)
             }
 }
 
-/* Relative to the peak's pixel, and above the background that integration found. */
+/* Relative to the peak's pixel, of what is above the background that integration found. Negative weights could
+ * cancel the others, and throw it anywhere. */
 static bool find_centroid(const struct experiment *experiment, const struct panel *panel, enum side side,
                           const struct peak *peak, double background, double centroid[2])
 {
@@ -59,7 +60,7 @@ static bool find_centroid(const struct experiment *experiment, const struct pane
         for (int across = -CENTROID_RADIUS; across <= CENTROID_RADIUS; across++) {
             size_t at =
                 (size_t)((int)peak->row + down) * experiment->cols + (size_t)((int)peak->col + across);
-            double value = panel->valid[at] ? panel->values[side][at] - background : 0;
+            double value = panel->valid[at] ? fmax(panel->values[side][at] - background, 0) : 0;
             weight += value;
             moment[0] += value * down;
             moment[1] += value * across;
