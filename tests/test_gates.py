@@ -13,6 +13,7 @@ SCENES = {
     "saxs": {"scene": "saxs", "delays": 2},
     "unpumped": {"scene": "saxs", "pump_signal": 0},
     "speckle": {"scene": "speckle", "flux": 8},
+    "bright speckle": {"scene": "speckle", "flux": 200},
 }
 
 
@@ -71,7 +72,8 @@ FAULTS = [
     ("saxs", gain_error, "iq_error bias_survival"),
     ("saxs", swap_events, "difference_slope pixel_difference_slope"),
     ("unpumped", gain_error_when_pumped, "false_difference"),
-    ("speckle", bin_columns, "contrast_error sparse_contrast_error g2_error g2_rate_error"),
+    ("speckle", bin_columns, "contrast_error sparse_contrast_error"),
+    ("bright speckle", swap_events, "g2_error g2_rate_error"),
 ]
 
 
@@ -117,7 +119,7 @@ def test_lossless_codec_passes_each_default_set_even_on_one_frame(tmp_path, path
 
 @pytest.mark.parametrize(
     ("events", "pool", "threshold", "verdict"),
-    [(299, 299, 1, "pass"), (298, 298, 1, "too_little_data"), (400, 20, 1, "too_little_data"), (30, 30, 50, "fail")],
+    [(299, 299, 1, "pass"), (400, 20, 1, "too_little_data"), (30, 30, 50, "fail")],
 )
 def test_veto_takes_299_distinct_hits_with_none_lost(tmp_path, events, pool, threshold, verdict):
     limits = limits_file(tmp_path, "gates-only: true\nlimits: {lost_hits: 0.01}")

@@ -137,7 +137,7 @@ ESTIMATOR(half_bit, half_bit_curve(&state->between_halves[X][at]))
 static double jitter(const struct tally *tally, size_t at)
 {
     const struct moments *shell = &((const struct sums *)tally->sums)->shells[at];
-    const struct moments *halves = &((const struct state *)tally->state)->between_halves[X][at];
+    const struct moments *halves = &((const struct state *)tally->state)->between_halves[Y][at];
     double error_power = fmax(shell->aa + shell->bb - 2 * shell->ab, 0);
     return sqrt(error_power / sqrt(halves->aa * halves->bb) / (halves->count / 2));
 }
