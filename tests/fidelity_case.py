@@ -22,7 +22,9 @@ def limits_file(folder, text, name="limits.yaml"):
 
 def default_gates():
     """Every default set's lines, by metric."""
-    return dict(line for path in DEFAULT_SETS for line in re.findall(r"^  (\w+): (.*)", path.read_text(), re.M))
+    return dict(
+        line for path in DEFAULT_SETS for line in re.findall(r"^  (\w+): (.*)", path.read_text(), re.M)
+    )
 
 
 def with_verdict(result, verdict):
@@ -58,7 +60,14 @@ class Recorded:
         path = self.folder / "verdict.json"
         golden = self.folder / "golden.h5"
         self.done = beamrig(
-            "verify", self.folder / folder, golden=golden, limits=limits, json=path, force=True, status=status, **options
+            "verify",
+            self.folder / folder,
+            golden=golden,
+            limits=limits,
+            json=path,
+            force=True,
+            status=status,
+            **options,
         )
         return json.loads(path.read_text()) if self.done.returncode < 2 else None
 

@@ -40,8 +40,8 @@ def swap_events(run):
 def drop_peaks(run):
     """Every fifth."""
     frames = run.x.copy()
-    for frame, row, col in zip(*(run.golden(f"truth/spots/{key}")[::5] for key in ("frame", "row", "col")), strict=True):
-        row, col = round(row), round(col)
+    places = np.rint([run.golden(f"truth/spots/{key}")[::5] for key in ("frame", "row", "col")])
+    for frame, row, col in np.int64(places.T):
         frames[frame, 0, max(row - 3, 0) : row + 4, max(col - 3, 0) : col + 4] = np.median(frames[frame])
     return frames
 
@@ -54,6 +54,11 @@ def fixed_pattern(run):
     return run.x + np.random.default_rng(1).normal(0, 3, run.x.shape[1:])
 
 
+def blank_the_outer_rings(run):
+    q = run.golden("geometry/q")
+    return np.where(q > np.nanquantile(q, 0.5), 0, run.x)
+
+
 def lose_a_pixel(run):
     frames = run.x.copy()
     frames[5, 0, 6, 7] = np.nan
@@ -62,7 +67,11 @@ def lose_a_pixel(run):
 
 FAULTS = [
     ("sfx", truncate, "max_error bound_violations mean_intensity_error noise_relative_error miscount_rate"),
-    ("sfx", gain_error, "mean_intensity_error photon_total_error autocorrelation_rows autocorrelation_columns"),
+    (
+        "sfx",
+        gain_error,
+        "mean_intensity_error photon_total_error autocorrelation_rows autocorrelation_columns",
+    ),
     ("sfx", shift, "centroid_rms centroid_bias peak_intensity_noise variance_inflation frc"),
     ("sfx", swap_events, "peak_precision i_over_sigma_ratio cc_half_drop cc_half_shell_drop cc_true_drop"),
     ("sfx", drop_peaks, "peak_recall peak_intensity_error rsplit_rise"),
@@ -73,6 +82,7 @@ FAULTS = [
     ("saxs", swap_events, "difference_slope pixel_difference_slope"),
     ("unpumped", gain_error_when_pumped, "false_difference"),
     ("speckle", bin_columns, "contrast_error sparse_contrast_error"),
+    ("bright speckle", blank_the_outer_rings, "contrast_error g2_error g2_rate_error"),
     ("bright speckle", swap_events, "g2_error g2_rate_error"),
 ]
 
@@ -123,7 +133,13 @@ def test_lossless_codec_passes_each_default_set_even_on_one_frame(tmp_path, path
 )
 def test_veto_takes_299_distinct_hits_with_none_lost(tmp_path, events, pool, threshold, verdict):
     limits = limits_file(tmp_path, "gates-only: true\nlimits: {lost_hits: 0.01}")
-    options = {"events": events, "pool": pool, "threshold": threshold, "hit_fraction": 1, "crystal_strength": 100}
+    options = {
+        "events": events,
+        "pool": pool,
+        "threshold": threshold,
+        "hit_fraction": 1,
+        "crystal_strength": 100,
+    }
     run = Recorded(tmp_path / "run", status=int(verdict != "pass"), trigger="peaks", limits=limits, **options)
     assert run.metrics["lost_hits"]["verdict"] == verdict
 
@@ -147,14 +163,20 @@ def sparse_run(folder, noise, frames=32, **options):
     rng, pixels = np.random.default_rng(3), 256 * 256
     words = np.uint16(np.rint(16384 + 512 * sparse_kev(rng, noise, 32 * pixels)))
     starts = np.linspace(0, 31 * pixels, frames, dtype=int)
-    replay = write_h5(folder / "sparse.h5", frames=[words[at : at + pixels].reshape(256, 256) for at in starts])
+    replay = write_h5(
+        folder / "sparse.h5", frames=[words[at : at + pixels].reshape(256, 256) for at in starts]
+    )
     detector = limits_file(folder, SPARSE_DETECTOR, "sparse.yaml")
     return Recorded(folder / "run", detector=detector, replay=replay, photon_energy=10, **options)
 
 
 def known_answers(result):
     lag_1 = result["fidelity"]["curves"]["autocorrelation"]["rows"][0]
-    return result["metrics"]["mean_intensity_error"]["value"], lag_1, result["metrics"]["miscount_rate"]["value"]
+    return (
+        result["metrics"]["mean_intensity_error"]["value"],
+        lag_1,
+        result["metrics"]["miscount_rate"]["value"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -193,7 +215,11 @@ def test_known_answer_of_upstreams_sz3(tmp_path):
 
     decoded, intensity = round_trip(run.x)
     result = run.verify_planted(decoded.reshape(run.x.shape), "general")
-    assert known_answers(result) == (pytest.approx(intensity, rel=1e-5), pytest.approx(0.30, abs=0.03), pytest.approx(0, abs=1e-5))
+    assert known_answers(result) == (
+        pytest.approx(intensity, rel=1e-5),
+        pytest.approx(0.30, abs=0.03),
+        pytest.approx(0, abs=1e-5),
+    )
     # A few pixels on SZ3's coarsest grid set the bias of all, so it scatters from one image to the next.
     others = [round_trip(sparse_kev(np.random.default_rng(seed), 0.5, run.x.size))[1] for seed in range(5)]
     assert np.mean(others) < -0.02
@@ -203,14 +229,22 @@ def test_known_answer_of_upstreams_sz3(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("codec", "frames", "verdict"), [("lc", 32, "fail"), ("dither", 16, "too_little_data"), ("dither", 1536, "pass")]
+    ("codec", "frames", "verdict"),
+    [("lc", 32, "fail"), ("dither", 16, "too_little_data"), ("dither", 1536, "pass")],
 )
 def test_dither_passes_the_gate_that_lc_fails_given_enough_frames(tmp_path, codec, frames, verdict):
-    limits = limits_file(tmp_path, f"gates-only: true\nlimits: {{mean_intensity_error: {default_gates()['mean_intensity_error']}}}")
-    run = sparse_run(tmp_path, 0.5, frames, codec=codec, error_bound=3, limits=limits, status=int(verdict != "pass"))
+    limits = limits_file(
+        tmp_path,
+        f"gates-only: true\nlimits: {{mean_intensity_error: {default_gates()['mean_intensity_error']}}}",
+    )
+    run = sparse_run(
+        tmp_path, 0.5, frames, codec=codec, error_bound=3, limits=limits, status=int(verdict != "pass")
+    )
     metric = run.metrics["mean_intensity_error"]
     shutil.rmtree(tmp_path)
     assert metric["verdict"] == verdict
-    assert [(f["check"], f["metric"]) for f in run.result["failures"]] == [("limits", "mean_intensity_error")] * (verdict != "pass")
+    assert [(f["check"], f["metric"]) for f in run.result["failures"]] == [
+        ("limits", "mean_intensity_error")
+    ] * (verdict != "pass")
     if codec == "dither":
         assert metric["uncertainty"] == pytest.approx(3 / np.sqrt(3 * frames * 256**2), rel=0.4)

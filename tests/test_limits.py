@@ -1,10 +1,12 @@
 """Limits files, what they do to a verdict, and a site's own metrics."""
 
+import json
+
 import numpy as np
 import pytest
 from fidelity_case import Recorded, limits_file, with_verdict
 from golden_data import TINY
-from rig import ROOT, beamrig, run
+from rig import FIXTURES, ROOT, beamrig, run
 
 CLEAN = "extends: dark\nplanned-events: 1000\nlimits:\n  mean_intensity_error: 0.5\n  rmse: {max: 2}\n"
 
@@ -31,11 +33,22 @@ def test_rate_run_measures_only_when_told(tmp_path, options):
     assert run(tmp_path / "gated", limits="sfx", **options)["fidelity"]["frames"] == 4
 
 
-@pytest.mark.parametrize(("errors", "verdict"), [(3.1, "pass"), (2.9, "too_little_data"), (-2.9, "too_little_data"), (-3.1, "fail")])
+@pytest.mark.parametrize(
+    ("errors", "verdict"),
+    [(3.1, "pass"), (2.9, "too_little_data"), (-2.9, "too_little_data"), (-3.1, "fail")],
+)
 def test_verdict_turns_three_standard_errors_from_the_limit(packed, tmp_path, errors, verdict):
     limit = packed.value("rmse") + errors * packed.metrics["rmse"]["uncertainty"]
     result = packed.verify(limits_file(tmp_path, f"limits: {{rmse: {limit}}}"), status=int(verdict != "pass"))
     assert (result["metrics"]["rmse"]["verdict"], result["metrics"]["rmse"]["limit"]) == (verdict, limit)
+
+
+def test_golden_file_without_truth_is_judged_as_far_as_it_goes(tmp_path):
+    frozen, path = FIXTURES / "formats" / "v1", tmp_path / "verdict.json"
+    beamrig("verify", frozen / "calib", golden=frozen / "golden.h5", limits="saxs", json=path)
+    metrics = json.loads(path.read_text())["metrics"]
+    assert metrics["mean_intensity_error"]["verdict"] == "pass"
+    assert metrics["iq_error"]["reason"] == "the golden data has no geometry"
 
 
 def test_limits_that_judge_nothing_are_no_pass(packed, tmp_path):
@@ -44,7 +57,9 @@ def test_limits_that_judge_nothing_are_no_pass(packed, tmp_path):
 
 
 def test_run_that_writes_no_frame_has_too_little_data(tmp_path):
-    vetoed = Recorded(tmp_path, status=1, detector=TINY, events=4, scene="dark", trigger="peaks", limits="dark")
+    vetoed = Recorded(
+        tmp_path, status=1, detector=TINY, events=4, scene="dark", trigger="peaks", limits="dark"
+    )
     assert vetoed.metrics["max_error"]["verdict"] == vetoed.result["fidelity"]["verdict"] == "too_little_data"
 
 
@@ -61,7 +76,10 @@ def test_run_that_writes_no_frame_has_too_little_data(tmp_path):
 )
 def test_file_reads_the_same_however_it_was_saved(packed, tmp_path, text):
     clean = packed.verify(limits_file(tmp_path, CLEAN))
-    assert (clean["metrics"]["mean_intensity_error"]["low"], clean["fidelity"]["planned_events"]) == (-0.5, 1000)
+    assert (clean["metrics"]["mean_intensity_error"]["low"], clean["fidelity"]["planned_events"]) == (
+        -0.5,
+        1000,
+    )
     assert packed.verify(limits_file(tmp_path, text)) == clean
 
 
@@ -97,7 +115,10 @@ def test_later_file_overrides_and_a_scenario_finds_it(tmp_path):
         ("extends: lost.yaml", ":1: extends: "),
         ("# nothing", " sets no limit"),
         ("site-metrics:\n- {file: lost.py, function: f}", ":2: file: "),
-        ("site-metrics:\n- {file: limits.yaml, function: rmse}", ":2: name: there is a metric 'rmse' already"),
+        (
+            "site-metrics:\n- {file: limits.yaml, function: rmse}",
+            ":2: name: there is a metric 'rmse' already",
+        ),
     ],
 )
 def test_mistake_is_refused_before_the_run(tmp_path, text, message):
@@ -135,7 +156,9 @@ def broken(original, decoded):
 
 def site_limits(folder, *metrics):
     (folder / "our site.py").write_text(SITE)
-    return limits_file(folder, "site-metrics:\n" + "".join(f"- {{file: our site.py, {line}}}\n" for line in metrics))
+    return limits_file(
+        folder, "site-metrics:\n" + "".join(f"- {{file: our site.py, {line}}}\n" for line in metrics)
+    )
 
 
 def test_site_metrics_are_judged_like_the_others(packed, tmp_path):
@@ -147,7 +170,9 @@ def test_site_metrics_are_judged_like_the_others(packed, tmp_path):
     )
     metrics = packed.verify(limits, status=1)["metrics"]
     corner = np.abs(packed.y - packed.x)[:, 1, :5, :7].mean(axis=(1, 2))
-    assert (metrics["corner"]["value"], metrics["corner"]["uncertainty"]) == pytest.approx((corner.mean(), corner.std(ddof=1) / np.sqrt(20)))
+    assert (metrics["corner"]["value"], metrics["corner"]["uncertainty"]) == pytest.approx(
+        (corner.mean(), corner.std(ddof=1) / np.sqrt(20))
+    )
     assert (metrics["corner"]["verdict"], metrics["corner"]["title"]) == ("fail", "<b>")
     assert metrics["brightest"]["value"] == pytest.approx(packed.y[::2].max(axis=(1, 2, 3)).mean())
     assert metrics["once_nan"]["verdict"] == "too_little_data"
@@ -158,7 +183,9 @@ def test_site_metric_that_breaks_is_bad_input(packed, tmp_path):
     packed.verify(site_limits(tmp_path, "function: broken, max: 1"), status=2)
     assert "no ring found" in packed.done.stderr
     assert "failed on event 0" in packed.done.stderr
-    done = beamrig("run", out=tmp_path / "run", limits=site_limits(tmp_path, "function: lost, max: 1"), status=2)
+    done = beamrig(
+        "run", out=tmp_path / "run", limits=site_limits(tmp_path, "function: lost, max: 1"), status=2
+    )
     assert "has no function 'lost'" in done.stderr
     assert not (tmp_path / "run").exists()
 

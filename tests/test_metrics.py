@@ -30,10 +30,6 @@ def photons(kev):
     return np.maximum(np.floor(kev / PHOTON + 0.5), 0)
 
 
-def worst(values):
-    return max(values, key=abs)
-
-
 @pytest.fixture(scope="module")
 def sfx(tmp_path_factory):
     return Recorded(tmp_path_factory.mktemp("sfx"), events=40, hit_fraction=1, error_bound=5)
@@ -41,7 +37,15 @@ def sfx(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def saxs(tmp_path_factory):
-    return Recorded(tmp_path_factory.mktemp("saxs"), events=24, scene="saxs", delays=2, panels=2, codec="lc", error_bound=8)
+    return Recorded(
+        tmp_path_factory.mktemp("saxs"),
+        events=24,
+        scene="saxs",
+        delays=2,
+        panels=2,
+        codec="lc",
+        error_bound=8,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +58,10 @@ def test_pointwise_metrics_match_scikit_image(sfx):
     assert sfx.value("rmse") ** 2 == close(skimage.mean_squared_error(x, y))
     assert sfx.value("nrmse") == close(skimage.normalized_root_mse(x, y, normalization="min-max"))
     assert sfx.value("psnr") == close(skimage.peak_signal_noise_ratio(x, y, data_range=np.ptp(x)))
-    similarity = [skimage.structural_similarity(a, b, data_range=np.ptp(a)) for a, b in zip(x[:, 0], y[:, 0], strict=True)]
+    similarity = [
+        skimage.structural_similarity(a, b, data_range=np.ptp(a))
+        for a, b in zip(x[:, 0], y[:, 0], strict=True)
+    ]
     assert 1 - sfx.value("ssim") == close(1 - np.mean(similarity), 1e-4)
 
 
@@ -65,7 +72,9 @@ def test_pointwise_metrics_match_scipy(sfx):
     assert 1 - sfx.value("pearson") == close(1 - stats.pearsonr(sfx.x.ravel(), sfx.y.ravel())[0])
     distance = stats.kstest(error.ravel(), "uniform", (-5, 10)).statistic
     assert sfx.value("error_uniformity") == pytest.approx(distance, abs=1e-3) != 0
-    assert sfx.curves["error_histogram"]["counts"] == pytest.approx(np.histogram(error, 64, (-5, 5))[0], abs=2)
+    assert sfx.curves["error_histogram"]["counts"] == pytest.approx(
+        np.histogram(error, 64, (-5, 5))[0], abs=2
+    )
     centred = error[:, 0] - error.mean()
     products = signal.correlate(centred, centred, method="fft")
     for axis, name in enumerate(("time", "columns", "rows")):
@@ -93,7 +102,9 @@ def test_worst_frame_and_splits(saxs):
     for name, of_pixel in classes.items():
         parts = [error[of_pixel == label] for label in np.unique(of_pixel)]
         assert len(parts) > 1
-        assert [(row["pixels"], row["bias"]) for row in fidelity["splits"][name]] == [(part.size, close(part.mean(), 1e-4)) for part in parts]
+        assert [(row["pixels"], row["bias"]) for row in fidelity["splits"][name]] == [
+            (part.size, close(part.mean(), 1e-4)) for part in parts
+        ]
 
 
 def expected_signal(run):
@@ -116,7 +127,9 @@ def test_noise_and_photon_counting_match_numpy(saxs):
     wrong = [np.sum((counted != drawn) & (drawn < 255)) for counted in (before, after)]
     assert saxs.value("miscount_growth") == close(wrong[1] / wrong[0] - 1)
     assert saxs.value("photon_total_error") == close(after.sum() / before.sum() - 1)
-    assert saxs.value("photon_histogram_error") in [close(np.sum(after == k) / np.sum(before == k) - 1) for k in range(4)]
+    assert saxs.value("photon_histogram_error") in [
+        close(np.sum(after == k) / np.sum(before == k) - 1) for k in range(4)
+    ]
 
 
 def test_photon_histogram_is_poissons_and_dither_inflates_the_variance_as_it_should(tmp_path):
@@ -162,7 +175,9 @@ def test_iq_matches_pyfai_with_its_own_geometry_and_corrections(sfx):
             method=("no", "histogram", "cython"),
         )
         assert list(np.add.reduceat(theirs.count, starts)) == curve["pixels"]
-        joined = np.add.reduceat(theirs.sum_signal, starts) / np.add.reduceat(theirs.sum_normalization, starts)
+        joined = np.add.reduceat(theirs.sum_signal, starts) / np.add.reduceat(
+            theirs.sum_normalization, starts
+        )
         assert curve[name] == close(joined, 1e-5)
     assert min(curve["pixels"]) >= sum(curve["pixels"]) / 128
 
@@ -177,7 +192,9 @@ def test_iq_error_and_survival_match_numpy(saxs):
     at_one, at_all = np.mean(in_noise**2), np.mean(in_noise.mean(axis=0) ** 2)
     _, floor = np.polyfit([1, 1 / frames], [at_one, at_all], 1)
     assert saxs.value("bias_survival") == close(np.sqrt(floor * frames), 1e-4)
-    assert saxs.curves["survival"]["rms"][3] == close(np.sqrt(np.mean(in_noise.reshape(3, 8, -1).mean(axis=1) ** 2)), 1e-4)
+    assert saxs.curves["survival"]["rms"][3] == close(
+        np.sqrt(np.mean(in_noise.reshape(3, 8, -1).mean(axis=1) ** 2)), 1e-4
+    )
     per_pixel = (saxs.y - saxs.x) / np.sqrt(noise_variance(saxs).mean(axis=0))
     _, floor = np.polyfit([1, 1 / frames], [np.mean(per_pixel**2), np.mean(per_pixel.mean(axis=0) ** 2)], 1)
     assert saxs.value("pixel_bias_survival") == close(np.sqrt(floor * frames), 1e-4)
@@ -185,7 +202,11 @@ def test_iq_error_and_survival_match_numpy(saxs):
 
 def test_difference_signals_match_scipy(saxs):
     linregress = library("scipy.stats").linregress
-    pumped, pulse, delay = saxs.golden("truth/pumped") > 0, saxs.golden("truth/pulse_scale").astype(float), saxs.golden("truth/delay")
+    pumped, pulse, delay = (
+        saxs.golden("truth/pumped") > 0,
+        saxs.golden("truth/pulse_scale").astype(float),
+        saxs.golden("truth/delay"),
+    )
 
     def mean(frames, chosen):
         return frames[chosen].sum(axis=0) / pulse[chosen].sum()
@@ -210,25 +231,56 @@ def integrate(frame, row, col):
     distance = np.hypot(rows + top - row, cols + left - col)
     disc, ring = patch[distance <= 4], patch[(distance >= 5) & (distance <= 7)]
     intensity = disc.sum() - disc.size * ring.mean()
-    return intensity, np.sqrt(PHOTON * max(intensity, 0) + disc.size * ring.var() * (1 + disc.size / ring.size))
+    return intensity, np.sqrt(
+        PHOTON * max(intensity, 0) + disc.size * ring.var() * (1 + disc.size / ring.size)
+    )
+
+
+WHOLE_KEV_DETECTOR = """
+name: whole
+rows: 120
+cols: 150
+word: {adc-bits: 16, range-bits: 0}
+ranges: [{gain: 1, pedestal: 100, gain-spread: 0, pedestal-spread: 0}]
+"""
 
 
 def pipeline_peaks(folder, frames):
     """(event, row, col, snr) as the pipeline's finder lists them in frames of whole keV."""
-    detector = limits_file(folder, "{name: d, rows: 120, cols: 150, word: {adc-bits: 16, range-bits: 0}, ranges: [{gain: 1, pedestal: 100, gain-spread: 0, pedestal-spread: 0}]}", "detector.yaml")
+    detector = limits_file(folder, WHOLE_KEV_DETECTOR, "detector.yaml")
     replay = write_h5(folder / "frames.h5", frames=np.uint16(frames + 100))
-    run(folder / "peaks", detector=detector, replay=replay, trigger="peaks", prescale=1, codec="calib", force=True)
+    run(
+        folder / "peaks",
+        detector=detector,
+        replay=replay,
+        trigger="peaks",
+        prescale=1,
+        codec="calib",
+        force=True,
+    )
     beamrig("export", folder / "peaks" / "xtc", out=folder / "peaks.h5", force=True)
     with h5py.File(folder / "peaks.h5") as file:
-        return np.transpose([file[f"entry/peaks/{name}"] for name in ("event", "row", "col", "snr")]), detector, replay
+        return (
+            np.transpose([file[f"entry/peaks/{name}"] for name in ("event", "row", "col", "snr")]),
+            detector,
+            replay,
+        )
 
 
 def test_peaks_match_scipys_assignment(sfx, tmp_path):
     x = np.rint(sfx.x[:12]).clip(0, 60000)
-    y = np.rint(np.roll(x, 1, axis=-1) / 2 + x / 2 + np.random.default_rng(2).normal(0, 12, x.shape)).clip(0, 60000)
+    y = np.rint(np.roll(x, 1, axis=-1) / 2 + x / 2 + np.random.default_rng(2).normal(0, 12, x.shape)).clip(
+        0, 60000
+    )
     after, *_ = pipeline_peaks(tmp_path, y)
     before, detector, replay = pipeline_peaks(tmp_path, x)
-    lossless = Recorded(tmp_path / "run", detector=detector, replay=replay, codec="calib", photon_energy=PHOTON)
+    blobs, count = library("scipy.ndimage").label(
+        x[:, 0] > 1000, np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)])
+    )
+    assert len(set(blobs[tuple(np.int64(before[:, :3]).T)]) - {0}) >= 0.9 * count > 10
+    lossless = Recorded(
+        tmp_path / "run", detector=detector, replay=replay, codec="calib", photon_energy=PHOTON
+    )
     result = lossless.verify_planted(y, "sfx")
     apart = np.linalg.norm((before[:, None, :3] - after[:, :3]) * [100, 1, 1], axis=-1)
     pairs = np.transpose(library("scipy.optimize").linear_sum_assignment(np.where(apart <= 2, apart, 1e6)))
@@ -238,9 +290,14 @@ def test_peaks_match_scipys_assignment(sfx, tmp_path):
         assert result["metrics"][f"peak_{name}"]["value"] == close(found[strong].mean())
         assert result["metrics"][f"weak_peak_{name}"]["value"] == close(found[~strong].mean())
     assert result["metrics"]["weak_peak_recall"]["value"] < 0.9
-    integrals = [[integrate(side[event, 0], row, col) for side in (x, y)] for event, row, col in np.int64(before[:, :3])]
+    integrals = [
+        [integrate(side[event, 0], row, col) for side in (x, y)]
+        for event, row, col in np.int64(before[:, :3])
+    ]
     (i_x, sigma), (i_y, _) = np.array([pair for pair in integrals if pair[0]]).transpose(1, 2, 0)
-    assert result["metrics"]["peak_intensity_noise"]["value"] == close(np.sqrt(np.mean(((i_y - i_x) / sigma) ** 2)))
+    assert result["metrics"]["peak_intensity_noise"]["value"] == close(
+        np.sqrt(np.mean(((i_y - i_x) / sigma) ** 2))
+    )
     deciles, order = result["fidelity"]["curves"]["peak_intensity"], np.argsort(i_x)
     parts = np.split(order[(i_x >= 3 * sigma)[order]], np.int64(np.cumsum(deciles["peaks"])[:-1]))
     assert len(parts) == 10
@@ -252,20 +309,30 @@ def merged_halves(run, frames):
     """(reflections, 2) intensities, NaN where unseen; and each reflection's resolution and truth."""
     keys = ("frame", "row", "col", "h", "k", "l", "partiality", "resolution", "intensity")
     crystal, sums = run.golden("truth/crystal_scale").astype(float), {}
-    for frame, row, col, *indices, partiality, resolution, truth in zip(*(run.golden(f"truth/spots/{key}") for key in keys), strict=True):
+    for frame, row, col, *indices, partiality, resolution, truth in zip(
+        *(run.golden(f"truth/spots/{key}") for key in keys), strict=True
+    ):
         found = partiality >= 0.1 and integrate(frames[frame, 0], round(row), round(col))
         if found:
             key = (*sorted(np.abs(indices[:2]), reverse=True), abs(indices[2]))
             scale = crystal[frame] * partiality
-            sums.setdefault(key, (np.zeros((2, 2)), resolution, truth))[0][:, frame % 2] += scale * found[0], scale**2
+            sums.setdefault(key, (np.zeros((2, 2)), resolution, truth))[0][:, frame % 2] += (
+                scale * found[0],
+                scale**2,
+            )
     with np.errstate(invalid="ignore"):
-        rows = [(*(s[0] / s[1]), s[0].sum() / s[1].sum(), truth) for _, (s, _, truth) in sorted(sums.items(), key=lambda item: (item[1][1], item[0]))]
+        rows = [
+            (*(s[0] / s[1]), s[0].sum() / s[1].sum(), truth)
+            for _, (s, _, truth) in sorted(sums.items(), key=lambda item: (item[1][1], item[0]))
+        ]
     return np.array(rows)
 
 
 def half_set_figures(merged):
     first, second = merged[~np.isnan(merged).any(axis=1), :2].T
-    return np.sqrt(2) * np.abs(first - second).sum() / (first + second).sum(), library("scipy.stats").pearsonr(first, second)[0]
+    return np.sqrt(2) * np.abs(first - second).sum() / (first + second).sum(), library(
+        "scipy.stats"
+    ).pearsonr(first, second)[0]
 
 
 def test_merging_matches_scipy(sfx):
@@ -286,14 +353,20 @@ def test_veto_matches_scipy_and_only_written_frames_are_measured(tmp_path):
     vetoed = Recorded(tmp_path, events=60, hit_fraction=0.5, trigger="peaks", threshold=25)
     counts, ledger = vetoed.result["trigger"], vetoed.result["ledger"]
     assert 0 < counts["hits_lost"] < counts["hits"]
-    for name, count, of in (("lost_hits", counts["hits_lost"], counts["hits"]), ("kept_share", ledger["written"], 60), ("false_keeps", counts["blanks_kept"], counts["blanks"])):
+    for name, count, of in (
+        ("lost_hits", counts["hits_lost"], counts["hits"]),
+        ("kept_share", ledger["written"], 60),
+        ("false_keeps", counts["blanks_kept"], counts["blanks"]),
+    ):
         interval = library("scipy.stats").binomtest(count, of).proportion_ci(0.9)
         assert (vetoed.value(name), *vetoed.metrics[name]["interval"]) == close((count / of, *interval))
     for curve in (vetoed.curves["veto_by_spots"], vetoed.curves["veto_by_pulse"]):
         assert (sum(curve["hits"]), sum(curve["lost"])) == (counts["hits"], counts["hits_lost"])
     assert vetoed.result["fidelity"]["frames"] == ledger["written"]
     assert vetoed.value("ratio") == close(vetoed.result["ratio"])
-    assert vetoed.value("ratio_float32_without_veto") == close(2 * vetoed.result["ratio"] * ledger["written"] / 60)
+    assert vetoed.value("ratio_float32_without_veto") == close(
+        2 * vetoed.result["ratio"] * ledger["written"] / 60
+    )
 
 
 def test_contrast_is_that_of_scipys_negative_binomial(tmp_path):
@@ -301,7 +374,9 @@ def test_contrast_is_that_of_scipys_negative_binomial(tmp_path):
     lossless = Recorded(tmp_path / "run", events=64, scene="speckle", codec="calib", flux=0.1)
     poisson = np.random.default_rng(1).poisson(0.08, lossless.x.shape)
     drawn = library("scipy.stats").nbinom.rvs(modes, modes / (modes + 2), size=poisson.shape, random_state=1)
-    assert lossless.verify_planted(PHOTON * drawn, limits)["fidelity"]["curves"]["contrast"]["decoded"] == pytest.approx([1 / modes] * 8, abs=0.02)
+    assert lossless.verify_planted(PHOTON * drawn, limits)["fidelity"]["curves"]["contrast"][
+        "decoded"
+    ] == pytest.approx([1 / modes] * 8, abs=0.02)
     with h5py.File(lossless.folder / "golden.h5", "r+") as file:
         file["calibrated"][...] = PHOTON * poisson
     drawn = library("scipy.stats").nbinom.rvs(1, 1 / 1.08, size=poisson.shape, random_state=1)
@@ -318,11 +393,14 @@ def test_g2_matches_numpy_and_its_fit_scipy_and_the_scene(speckle):
     for band in (0, 5):
         rings = [counts[:, ring == index] for index in np.flatnonzero(band_of_ring == band)]
         g2 = [
-            sum(np.sum(n[lag:] * n[:-lag]) for n in rings) / sum(n[lag:].sum() * n[:-lag].mean() for n in rings)
+            sum(np.sum(n[lag:] * n[:-lag]) for n in rings)
+            / sum(n[lag:].sum() * n[:-lag].mean() for n in rings)
             for lag in curve["lag"]
         ]
         assert curve["decoded"][band] == close(g2)
-        (_, rate), _ = library("scipy.optimize").curve_fit(lambda lag, beta, rate: 1 + beta * np.exp(-2 * rate * lag), curve["lag"], g2, (0.3, 0.1))
+        (_, rate), _ = library("scipy.optimize").curve_fit(
+            lambda lag, beta, rate: 1 + beta * np.exp(-2 * rate * lag), curve["lag"], g2, (0.3, 0.1)
+        )
         assert curve["rate_decoded"][band] == close(rate, 1e-4)
     assert np.mean(curve["rate_original"]) == pytest.approx(0.1, rel=0.1)
     assert np.mean(speckle.curves["contrast"]["original"]) == pytest.approx(1 / 3, rel=0.1)
@@ -335,13 +413,18 @@ def test_fourier_ring_correlation_matches_numpy(saxs):
 
     def correlation(first, second):
         a, b = np.fft.fft2(first), np.fft.fft2(second)
-        ab, aa, bb = (np.bincount(ring.ravel(), (u * v.conj()).real.reshape(-1, ring.size).sum(axis=0))[:32] for u, v in ((a, b), (a, a), (b, b)))
+        ab, aa, bb = (
+            np.bincount(ring.ravel(), (u * v.conj()).real.reshape(-1, ring.size).sum(axis=0))[:32]
+            for u, v in ((a, b), (a, a), (b, b))
+        )
         return ab / np.sqrt(aa * bb)
 
     curve = saxs.curves["frc"]
     assert 1 - np.array(curve["correlation"]) == close(1 - correlation(saxs.x, saxs.y), 1e-2)
     assert saxs.value("frc") == close(correlation(saxs.x, saxs.y).min())
-    assert curve["half_set_decoded"] == close(correlation(saxs.y[::2].sum(axis=0), saxs.y[1::2].sum(axis=0)), 1e-5)
+    assert curve["half_set_decoded"] == close(
+        correlation(saxs.y[::2].sum(axis=0), saxs.y[1::2].sum(axis=0)), 1e-5
+    )
 
 
 @pytest.mark.parametrize(("events", "block", "margin"), [(5, 1, 6.62), (20, 1, 3), (100, 2, 3), (160, 4, 3)])
@@ -352,7 +435,9 @@ def test_uncertainty_is_the_jackknifes_over_blocks_of_frames(tmp_path, events, b
     metric = tiny.metrics["mean_intensity_error"]
     assert metric["value"] == close(y.sum() / x.sum() - 1, 1e-4)
     assert metric["uncertainty"] == close(without.std() * np.sqrt(len(without) - 1), 1e-4)
-    assert metric["interval"] == close([metric["value"] + side * margin * metric["uncertainty"] for side in (-1, 1)])
+    assert metric["interval"] == close(
+        [metric["value"] + side * margin * metric["uncertainty"] for side in (-1, 1)]
+    )
 
 
 def test_repeated_frames_count_once_and_threads_change_nothing(tmp_path):
@@ -365,7 +450,9 @@ def test_repeated_frames_count_once_and_threads_change_nothing(tmp_path):
 
 
 def test_masked_and_nan_pixels_are_left_out(tmp_path):
-    constants = {name: golden(tmp_path, events=1)[f"constants/{name}"] for name in ("pedestals", "pixel_gain")}
+    constants = {
+        name: golden(tmp_path, events=1)[f"constants/{name}"] for name in ("pedestals", "pixel_gain")
+    }
     constants["pedestals"][:, 0, 30] = np.nan
     mask = np.ones(constants["pedestals"].shape[1:], np.uint8)
     mask[0, :10] = 0
@@ -374,7 +461,9 @@ def test_masked_and_nan_pixels_are_left_out(tmp_path):
     valid = np.isfinite(masked.x) & (mask == 1)
     assert np.isnan(masked.x).any()
     assert masked.value("rmse") == close(np.sqrt(np.mean((masked.y - masked.x)[valid] ** 2)))
-    assert masked.value("mean_intensity_error") == close(masked.y[valid].sum() / masked.x[valid].sum() - 1, 1e-4)
+    assert masked.value("mean_intensity_error") == close(
+        masked.y[valid].sum() / masked.x[valid].sum() - 1, 1e-4
+    )
     assert masked.result["fidelity"]["splits"]["panel"][0]["pixels"] == valid.sum()
     assert masked.value("nonfinite_changed") == 0
     assert None not in [masked.value(name) for name in ("ssim", "frc", "iq_error", "autocorrelation_time")]
@@ -383,14 +472,23 @@ def test_masked_and_nan_pixels_are_left_out(tmp_path):
 def test_roibin_is_measured_against_the_original_and_bound_in_its_boxes(tmp_path):
     binned = Recorded(tmp_path, events=4, hit_fraction=1, codec="roibin")
     assert binned.value("max_error") == np.abs(binned.y - binned.x).max() > 3
-    assert (binned.metrics["max_error"]["verdict"], binned.metrics["bound_violations"]["verdict"]) == ("reported", "pass")
+    assert (binned.metrics["max_error"]["verdict"], binned.metrics["bound_violations"]["verdict"]) == (
+        "reported",
+        "pass",
+    )
     assert binned.value("variance_inflation") < 0.98
 
 
 def test_real_frames_say_what_a_replay_lacks(samples, tmp_path):
-    words = [np.fromfile(samples / "frames" / f"mod5_raw{n}.bin", np.uint16).reshape(512, 1024) for n in range(2)]
-    real = Recorded(tmp_path / "run", detector="jungfrau", replay=write_h5(tmp_path / "real.h5", frames=words))
-    assert real.value("variance_inflation") == close(np.var(np.diff(real.y, axis=0)) / np.var(np.diff(real.x, axis=0)), 1e-3)
+    words = [
+        np.fromfile(samples / "frames" / f"mod5_raw{n}.bin", np.uint16).reshape(512, 1024) for n in range(2)
+    ]
+    real = Recorded(
+        tmp_path / "run", detector="jungfrau", replay=write_h5(tmp_path / "real.h5", frames=words)
+    )
+    assert real.value("variance_inflation") == close(
+        np.var(np.diff(real.y, axis=0)) / np.var(np.diff(real.x, axis=0)), 1e-3
+    )
     lacking = {name: real.metrics[name] for name in with_verdict(real.result, "not_applicable")}
     assert all(metric["value"] is None and metric["reason"] for metric in lacking.values())
     assert "--photon-energy" in lacking["miscount_rate"]["reason"]

@@ -74,6 +74,12 @@ def test_flipped_bit_in_a_raw_word_is_placed(make):
     )
 
 
+def test_pool_that_is_kept_in_memory_still_judges_every_event(make):
+    case = make("calib", pool=1)
+    case.events[5].blocks[1].data[4 * COLS] ^= 1
+    assert [place(failure) for failure in case.save().verify()["failures"]] == [(5, 1, 1, 0)]
+
+
 def test_exact_codec_allows_not_even_the_last_bit(make):
     case = make("calib")
     case.events[2].blocks[0].data[4 * (ROWS * COLS - 1)] ^= 1

@@ -39,8 +39,8 @@ static void pair_up(struct pairs *pairs, const struct panel *panel, const float 
 }
 
 /* As one long row, less the pairs that reach from the end of a row into the next. */
-static void pair_along_rows(struct pairs *pairs, const struct experiment *experiment, const struct panel *panel,
-                            size_t lag)
+static void pair_along_rows(struct pairs *pairs, const struct experiment *experiment,
+                            const struct panel *panel, size_t lag)
 {
     const float *error = panel->error;
     pair_up(pairs, panel, error + lag, panel->valid + lag, experiment->pixels - lag);
@@ -70,11 +70,10 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
         if (lag < experiment->cols)
             pair_along_rows(&sums->pairs[ALONG_ROWS][lag - 1], experiment, panel, lag);
         if (lag < experiment->rows)
-            pair_up(&sums->pairs[ALONG_COLUMNS][lag - 1], panel, panel->error + down,
-                     panel->valid + down, pixels - down);
+            pair_up(&sums->pairs[ALONG_COLUMNS][lag - 1], panel, panel->error + down, panel->valid + down,
+                    pixels - down);
         if (lag <= experiment->frames)
-            pair_up(&sums->pairs[IN_TIME][lag - 1], panel, state->errors + then, state->valid + then,
-                     pixels);
+            pair_up(&sums->pairs[IN_TIME][lag - 1], panel, state->errors + then, state->valid + then, pixels);
     }
     size_t now = place_of(experiment, panel, experiment->frames);
     memcpy(state->errors + now, panel->error, pixels * sizeof(float));

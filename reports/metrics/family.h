@@ -253,6 +253,13 @@ static inline double square(double value)
     return value * value;
 }
 
+/* An element without a value is not judged. So where decoding has destroyed one, it gets a value that fails.
+ */
+static inline double finite_or(double value, double destroyed)
+{
+    return isfinite(value) ? value : destroyed;
+}
+
 /* integrate.c */
 
 struct integral {

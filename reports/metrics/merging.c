@@ -206,7 +206,7 @@ ESTIMATOR(whole_cc_star, cc_star(cc_half(sums, Y, SHELLS)))
 ESTIMATOR(whole_cc_true, cc_true(sums, Y))
 ESTIMATOR(rsplit_rise, state->has_pairs ? rsplit(sums, Y, SHELLS) / rsplit(sums, X, SHELLS) - 1 : NAN)
 ESTIMATOR(cc_half_drop, state->has_pairs ? cc_half(sums, X, SHELLS) - cc_half(sums, Y, SHELLS) : NAN)
-ESTIMATOR(shell_drop, state->meaningful[at] ? cc_half(sums, X, at) - cc_half(sums, Y, at) : NAN)
+ESTIMATOR(shell_drop, state->meaningful[at] ? cc_half(sums, X, at) - finite_or(cc_half(sums, Y, at), 0) : NAN)
 ESTIMATOR(cc_true_drop, cc_true(sums, X) - cc_true(sums, Y))
 
 static void draw(const struct tally *tally, json_t *fidelity)

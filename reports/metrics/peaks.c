@@ -50,8 +50,8 @@ static void match(struct list *a, struct list *b)
             }
 }
 
-/* Relative to the peak's pixel, of what is above the background that integration found. Negative weights could
- * cancel the others, and throw it anywhere. */
+/* Relative to the peak's pixel, of what is above the background that integration found. Negative weights
+ * could cancel the others, and throw it anywhere. */
 static bool find_centroid(const struct experiment *experiment, const struct panel *panel, enum side side,
                           const struct peak *peak, double background, double centroid[2])
 {

@@ -221,13 +221,13 @@ static double mean_q(const struct experiment *experiment, const struct state *st
 ESTIMATOR(q, mean_q(experiment, state, at))
 ESTIMATOR(original_contrast, contrast(sums, X, at))
 ESTIMATOR(decoded_contrast, contrast(sums, Y, at))
-ESTIMATOR(contrast_error, contrast(sums, Y, at) - contrast(sums, X, at))
+ESTIMATOR(contrast_error, finite_or(contrast(sums, Y, at), -1) - contrast(sums, X, at))
 ESTIMATOR(sparse_error, state->photons[at] <= SPARSE * state->pixels[at]
-                            ? sparse_contrast(sums, Y, at) - sparse_contrast(sums, X, at)
+                            ? finite_or(sparse_contrast(sums, Y, at), -1) - sparse_contrast(sums, X, at)
                             : NAN)
-ESTIMATOR(g2_error, (g2(tally, Y, at / LAGS, at % LAGS) - g2(tally, X, at / LAGS, at % LAGS)) /
+ESTIMATOR(g2_error, (finite_or(g2(tally, Y, at / LAGS, at % LAGS), 0) - g2(tally, X, at / LAGS, at % LAGS)) /
                         fit_decay(tally, X, at / LAGS).contrast)
-ESTIMATOR(rate_error, fit_decay(tally, Y, at).rate / fit_decay(tally, X, at).rate - 1)
+ESTIMATOR(rate_error, finite_or(fit_decay(tally, Y, at).rate, 0) / fit_decay(tally, X, at).rate - 1)
 
 static json_t *g2_curves(const struct tally *tally, enum side side)
 {
