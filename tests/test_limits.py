@@ -48,7 +48,7 @@ def test_golden_file_without_truth_is_judged_as_far_as_it_goes(tmp_path):
     beamrig("verify", frozen / "calib", golden=frozen / "golden.h5", limits="saxs", json=path)
     metrics = json.loads(path.read_text())["metrics"]
     assert metrics["mean_intensity_error"]["verdict"] == "pass"
-    assert metrics["iq_error"]["reason"] == "the golden data has no geometry"
+    assert "has no geometry" in metrics["iq_error"]["reason"]
 
 
 def test_limits_that_judge_nothing_are_no_pass(packed, tmp_path):
