@@ -19,6 +19,17 @@ enum card_kind {
     CARD_C1100,
     CARD_KCU1500
 };
+enum route_kind {
+    ROUTE_AUTO,
+    ROUTE_DIRECT,
+    ROUTE_DIRECT_NO_ROOT,
+    ROUTE_HOST
+};
+enum driver_kind {
+    DRIVER_RELEASED,
+    DRIVER_PRE_RELEASE,
+    DRIVER_NO_GPU
+};
 enum link_kind {
     LINK_PCIE,
     LINK_RESIDENT
@@ -85,11 +96,19 @@ struct options {
     uint64_t ranks;
 
     enum card_kind card;
+    char card_paths[PATH_MAX], send_card[PATH_MAX]; /* of real cards; empty for the model */
+    enum route_kind route;
+    double card_timeout, trace; /* seconds */
+    enum driver_kind driver;
+    uint64_t core_version, host_buffer_bytes;
+    bool loopback, stream_to_gpu;
     enum link_kind link;
     enum backend_kind backend;
     enum sink_kind sink;
     enum codec codec;
     double error_bound;
+    uint32_t stage; /* in stage_names; 0 is none */
+    char codec_settings[PATH_MAX], stage_settings[PATH_MAX], plug_in[PATH_MAX];
     uint64_t roi_radius, bin;
     char limits[PATH_MAX];
     enum trigger_kind trigger;
@@ -107,6 +126,7 @@ struct options {
     /* The words of the command line that are no options. */
     const char *arguments[3];
     unsigned argument_count;
+    char *const *program; /* the words after "--" */
 
     bool given[OPTIONS_MAX]; /* ask options_given() */
 };
@@ -128,9 +148,13 @@ enum option_group {
     OPTIONS_GOLDEN = 1 << 9,
     OPTIONS_TO = 1 << 10,
     OPTIONS_FROM = 1 << 11,
+    OPTIONS_CARD = 1 << 27, /* --card alone */
+    OPTIONS_SERVED = 1 << 28,
+    OPTIONS_TRACE = 1 << 29,
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
+    OPTIONS_PLUG_IN = 1 << 30, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
 };
 
 struct command {
@@ -141,11 +165,16 @@ struct command {
     unsigned groups;   /* of options that it takes */
     unsigned required; /* groups whose option must be given */
     unsigned least_arguments, most_arguments;
-    bool takes_scenario; /* its one argument is a scenario file, which flags override */
+    bool takes_scenario;                /* its one argument is a scenario file, which flags override */
+    bool takes_program;                 /* after "--" */
+    const struct command *const *parts; /* ended by NULL; the first word picks one, named "NAME WORD" */
     enum status (*run)(const struct options *options, struct error *error);
 };
 
 void options_set_defaults(struct options *options);
+
+/* The model's name, or the real cards' paths. */
+const char *options_card_name(const struct options *options);
 
 /* Whether the user set this option, by flag or in a scenario. `name` has no dashes in front. */
 bool options_given(const struct options *options, const char *name);

@@ -25,6 +25,8 @@ struct front_end {
     void (*close)(void *state);
 };
 
+extern const struct front_end card_front_end;
+
 enum status front_end_find(const struct options *options, const struct front_end **front_end,
                            struct error *error);
 

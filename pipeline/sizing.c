@@ -75,8 +75,10 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     uint64_t memory = run->device->free_memory;
     uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(shape);
     uint64_t buffers = (gpu ? min_u64(GPU_BUFFER_BYTES, memory / 5) : CPU_BUFFER_BYTES) / event_bytes;
-    sizing->buffers = (uint32_t)(options->buffers ? options->buffers
-                                                  : clamp_u64(buffers, FEWEST_BUFFERS, CARD_MAX_BUFFERS));
+    uint32_t most;
+    TRY(ingest_most_buffers(run, &most, error));
+    sizing->buffers =
+        (uint32_t)(options->buffers ? options->buffers : clamp_u64(buffers, FEWEST_BUFFERS, most));
     if (resident)
         TRY(fit_pool(options, shape, &sizing->buffers, error));
     sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);

@@ -1,0 +1,252 @@
+"""Real cards' back end, and the preload library that stands in for them."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags, run
+
+CARD = "/dev/datadev_0"
+CONTRACT = PREFIX / "tests" / "card_contract"
+SOURCE = {"detector": ROOT / "tests" / "data" / "tiny.yaml", "events": 40, "seed": 5}
+COPIED = "copied from the driver's host buffers"
+
+
+def served(options, *program, status=0):
+    return beamrig("card", "exec", *flags(**options), "--", *program, status=status, timeout=100)
+
+
+def looped(*program, status=0, **options):
+    return served({"loopback": True, **options}, *program, status=status)
+
+
+def looped_run(out, card_options, status=0, **options):
+    words = flags(**{**SOURCE, "card": CARD, "no_report": True, "out": out, **options})
+    return looped(BEAMRIG, "run", *words, status=status, **card_options)
+
+
+def exported(xtc):
+    beamrig("export", xtc, out=xtc.with_suffix(".h5"))
+    with h5py.File(xtc.with_suffix(".h5")) as file:
+        return file["/entry/data/data"][:], file["/entry/data/timestamp"][:]
+
+
+def assert_same(found, expected):
+    assert len(expected[1]) == SOURCE["events"]
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.fixture(scope="module")
+def over_the_model(tmp_path_factory):
+    out = tmp_path_factory.mktemp("model") / "run"
+    run(out, **SOURCE, backend="cpu")
+    return exported(out / "xtc")
+
+
+@pytest.mark.parametrize("model", ["c1100", "kcu1500"])
+def test_contract_on_the_model(backend, model):
+    done = subprocess.run(
+        [CONTRACT, backend, model], capture_output=True, text=True, timeout=100, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "route", "said"),
+    [
+        ({}, "direct", "GPUDirect, core version 4"),
+        ({"card": "kcu1500", "stream_to_gpu": True}, "direct-no-root", "the host frees"),
+        ({"driver": "pre-release"}, "auto", "GPUDirect, core version 4"),
+        ({"core_version": 1, "stream_to_gpu": True, "buffers": 4}, "auto", "GPUDirect, core version 1"),
+        ({"core_version": 2, "driver": "pre-release"}, "auto", "GPUDirect, core version 2"),
+        ({"core_version": 3}, "auto", "GPUDirect, core version 3"),
+        ({"core_version": 0}, "auto", "the firmware has no GPU path"),
+        ({"driver": "no-gpu", "stream_to_gpu": True}, "auto", "the driver was built without it"),
+        ({}, "host", COPIED),
+    ],
+    ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else value.split()[-1],
+)
+def test_contract_over_the_preload_library(backend, options, route, said):
+    done = looped(CONTRACT, backend, CARD, route, **options)
+    assert said in done.stdout
+    assert not done.stderr  # the model has seen no misuse
+    if backend == "cuda" and route == "direct":
+        assert "the GPU frees" in done.stdout
+
+
+@pytest.mark.skipif(
+    "BEAMRIG_CARD" not in os.environ, reason="set BEAMRIG_CARD to a real card that is looped back"
+)
+@pytest.mark.parametrize("route", ["auto", "host"])
+def test_contract_on_a_real_card(backend, route):
+    subprocess.run([CONTRACT, backend, os.environ["BEAMRIG_CARD"], route], timeout=100, check=True)
+
+
+@pytest.mark.parametrize(
+    ("route", "said"), [("direct", "GPUDirect,"), ("direct-no-root", "GPUDirect,"), ("host", COPIED)]
+)
+def test_a_looped_back_run_gives_the_models_frames(tmp_path, over_the_model, backend, route, said):
+    done = looped_run(tmp_path / "run", {}, backend=backend, route=route, buffers=6)
+    rate = json.loads((tmp_path / "run" / "result.json").read_text())["rate"]
+    assert rate["card"] == CARD
+    assert rate["route"].startswith(said)
+    assert "served by the model" in rate["route"]
+    assert rate["route"] in done.stdout
+    assert_same(exported(tmp_path / "run" / "xtc"), over_the_model)
+
+
+@pytest.mark.parametrize("options", [{}, {"core_version": 3}, {"driver": "no-gpu"}], ids=str)
+def test_drp_gpu_on_a_fed_card_gives_the_models_frames(tmp_path, over_the_model, backend, options):
+    golden, xtc = tmp_path / "golden.h5", tmp_path / "xtc"
+    words = flags(detector=SOURCE["detector"], card=CARD, backend=backend, out=xtc)
+    done = served({**SOURCE, **options, "golden": golden}, DRP_GPU, *words)
+    assert (COPIED in done.stderr) == ("driver" in options)
+    assert "served card" not in done.stderr
+    beamrig("verify", xtc, golden=golden)
+    assert_same(exported(xtc), over_the_model)
+
+
+@pytest.mark.parametrize("route", ["direct", "host"])
+def test_batches_cross_two_cards(tmp_path, backend, route):
+    options = {"detector": "epixuhr-batcher", "scene": "dark", "events": 5, "panels": 2, "buffers": 4}
+    looped_run(tmp_path / "run", {"panels": 2}, **options, backend=backend, route=route)
+
+
+@pytest.mark.parametrize("route", ["direct", "host"])
+def test_a_long_paced_run_through_listed_cards(tmp_path, backend, route):
+    """More frames than the driver has buffers. A busy host may withhold some, but none is lost."""
+    options = {"events": 3000, "rate": "5kHz", "pool": 4, "panels": 2, "sink": "hash", "teb_latency": "2ms"}
+    cards = "/dev/datadev_1:1.2,/dev/datadev_0"
+    done = looped_run(
+        tmp_path / "run", {"panels": 2}, status=None, **options, card=cards, backend=backend, route=route
+    )
+    assert done.returncode in (0, 3), done.stdout + done.stderr
+    ledger = json.loads((tmp_path / "run" / "result.json").read_text())["ledger"]
+    assert ledger["written"] == ledger["sent"] == 3000 - ledger["withheld"] > 0
+
+
+@pytest.mark.usefixtures("_mpi")
+def test_each_rank_has_its_own_card(tmp_path):
+    looped_run(tmp_path / "run", {"panels": 2}, panels=2, ranks=2, backend="cpu")
+
+
+def test_emulate_sends_through_a_card(tmp_path, over_the_model):
+    script = """
+        "$2" --detector "$3" --backend cpu --card /dev/datadev_0 --out "$4" 2>"$4.log" &
+        until grep -qs reading "$4.log"; do kill -0 $! || exit 9; sleep 0.02; done
+        "$1" emulate --detector "$3" --events 40 --seed 5 --to /dev/datadev_0 && wait $!"""
+    looped("sh", "-c", script, "sh", BEAMRIG, DRP_GPU, SOURCE["detector"], tmp_path / "xtc")
+    assert_same(exported(tmp_path / "xtc"), over_the_model)
+
+
+@pytest.mark.parametrize(
+    ("card_options", "options", "status", "said"),
+    [
+        ({"core_version": 5, "driver": "pre-release"}, {}, 4, "/dev/datadev_0: CoreVersion is 5"),
+        ({}, {"buffers": 0}, 2, "--buffers"),
+        ({}, {"buffers": 1025}, 2, "--buffers"),
+        ({"core_version": 3}, {"buffers": 17}, 2, "17 buffers: MaxBuffers allows 1 to 16"),
+        ({"driver": "no-gpu"}, {"route": "direct"}, 4, "no GPUDirect: the driver was built without it"),
+        ({"host_buffer_bytes": 8192}, {}, 4, "load it with cfgSize=12288"),
+        ({}, {"link": "resident"}, 2, "--link resident is for the card models"),
+        ({}, {"panels": 2}, 4, "cannot open /dev/datadev_1"),
+        ({}, {"card": "/dev/null"}, 2, "/dev/null is no datadev card"),
+        ({}, {"card": CARD + ":7"}, 2, "'7' is not LANE.VC"),
+        ({}, {"card": CARD + ":5.0"}, 4, "sending on this lane"),
+        ({"panels": 2}, {"send_card": "/dev/datadev_1", "card_timeout": "0.1s"}, 4, "has delivered 0"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(tmp_path, card_options, options, status, said):
+    assert said in looped_run(tmp_path / "run", card_options, status=status, backend="cpu", **options).stderr
+
+
+@pytest.mark.parametrize(
+    ("disturbance", "said"),
+    [("kill -TERM $!", "SIGTERM"), ('"$5" -c "$6"', "another program or a reset has stopped the card")],
+    ids=["interrupted", "stopped"],
+)
+def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, said):
+    stop = "import fcntl, struct; fcntl.ioctl(open('/dev/datadev_0'), 0x100A, struct.pack('QQ', 0x28008, 0))"
+    script = f"""
+        "$2" --detector "$3" --backend cpu --card /dev/datadev_0 --buffers 2 --out "$4" 2>"$4.log" &
+        until grep -qs reading "$4.log"; do kill -0 $! || exit 9; sleep 0.02; done
+        "$1" card regs control,writeaddress,routetogpu; {disturbance}; wait $!
+        "$1" card regs control,writeaddress,routetogpu"""
+    done = looped(
+        "sh", "-c", script, "sh", BEAMRIG, DRP_GPU, SOURCE["detector"], tmp_path / "xtc", sys.executable, stop
+    )
+    values = [int(line.split()[-1]) for line in done.stdout.splitlines()]
+    assert values[:2] == [0x8001, 1]
+    assert all(values[2:4])
+    assert values[4:] == [0, 0, 0]
+    assert said in (tmp_path / "xtc.log").read_text()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["host_buffers"], ["sudden_death"], ["gpu_calls", "released"], ["gpu_calls", "pre-release"]],
+    ids="-".join,
+)
+def test_the_drivers_calls(words):
+    done = looped(
+        sys.executable, ROOT / "tests" / "datadev_client.py", *words, driver=[*words, "released"][1]
+    )
+    assert done.stdout == "held\n"
+    assert ("FreeList[1] (0x2A004): Control counts fewer buffers" in done.stderr) == (len(words) > 1)
+
+
+def test_regs_by_name():
+    shown = looped(BEAMRIG, "card", "regs", card="kcu1500", core_version=3).stdout
+    assert re.search(r"0x20424 +HardwareType +0x0000000D +13", shown)
+    assert re.search(r"0x28108 +PayloadLimit\[0\]", shown)
+    assert "MaxBuffers" not in shown
+    assert beamrig("card", "regs", "MaxBuffers", card="c1100").stdout.split()[-1] == "1024"
+    assert "Control" in beamrig("card", "regs", "Contrl", card="c1100", status=2).stderr
+    assert "write-only" in beamrig("card", "regs", "FreeList", card="c1100", status=2).stderr
+
+
+def test_regs_traces_changes(tmp_path):
+    script = """
+        "$1" card regs FramesReceived --trace 1min >"$3" &
+        until [ -s "$3" ]; do kill -0 $! || exit 9; sleep 0.02; done
+        "$1" emulate --detector "$2" --events 3 --to /dev/datadev_0
+        until grep -q ' 11$' "$3"; do kill -0 $! || exit 9; sleep 0.02; done; kill $!; wait $!"""
+    looped("sh", "-c", script, "sh", BEAMRIG, SOURCE["detector"], tmp_path / "trace", stream_to_gpu=True)
+    counts = [int(line.split()[-1]) for line in (tmp_path / "trace").read_text().splitlines()]
+    assert (counts[0], counts[-1]) == (0, 3 + 8)  # with the transitions
+    assert counts == sorted(set(counts))
+
+
+def test_exec_passes_on_words_status_and_signals():
+    assert (
+        served(SOURCE, "sh", "-c", 'echo "$@"; exit 7', "sh", "--help", "--", status=7).stdout
+        == "--help --\n"
+    )
+    command = [BEAMRIG, "card", "exec", "--loopback", "--", "sh", "-c", "echo up; exec sleep 100"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert process.wait(20) == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ([], "card regs"),
+        (["exec", "true"], "no program after '--'"),
+        (["exec", "--loopback", "--", "no-such-program"], "cannot run no-such-program"),
+        (["exec", "--loopback", "--events", "3", "--", "true"], "events is for card exec's own emulator"),
+        (["exec", "--card", CARD, "--", "true"], "names the model"),
+        (["exec", "--core-version", "2", "--buffers", "17", "--", "true"], "at most 16"),
+    ],
+)
+def test_exec_refuses(words, said):
+    assert said in beamrig("card", *words, status=2).stderr
