@@ -131,6 +131,13 @@ static inline uint32_t fibre_payload_bytes(const struct fibre_shape *shape, size
     return (uint32_t)(shape->framing.line_bytes + sizeof(struct timing_header) + body_bytes);
 }
 
+/* Of one panel's whole frame. */
+static inline uint32_t fibre_event_bytes(const struct detector *detector)
+{
+    const struct fibre_shape shape = fibre_shape_of(detector, 1);
+    return fibre_payload_bytes(&shape, fibre_panel_bytes(&shape));
+}
+
 /* For a card. A camera's side streams may be longer than the emulator's. */
 static inline uint32_t fibre_payload_limit(const struct fibre_shape *shape)
 {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/batcher.h"
+#include "common/fibre.h"
 #include "common/text.h"
 #include "common/util.h"
 #include "firmware-models/registers.h"
@@ -15,13 +15,6 @@ enum action {
     ACTION_SHOW,
     ACTION_CHECK
 };
-
-static uint32_t frame_bytes(const struct detector *detector)
-{
-    uint32_t line = detector->framing.line_bytes;
-    size_t body = line ? batcher_event_body_bytes(detector) : detector_pixels(detector) * sizeof(uint16_t);
-    return (uint32_t)(line + sizeof(struct timing_header) + body);
-}
 
 static enum status list_built_ins(struct error *error)
 {
@@ -34,7 +27,7 @@ static enum status list_built_ins(struct error *error)
         TRY(detector_load(*name, &detector, error));
         printf("%-17s %5u %5u %7u %9u  %-8s %u\n", *name, detector.rows, detector.cols, detector.range_count,
                detector.word.adc_bits, detector.framing.line_bytes ? "batcher" : "plain",
-               frame_bytes(&detector));
+               fibre_event_bytes(&detector));
     }
     return STATUS_OK;
 }
@@ -109,7 +102,7 @@ static void show(const struct detector *detector)
 /* What follows from a description, to hold against the detector's data sheet. */
 static void explain(const struct detector *detector)
 {
-    const uint32_t bytes = frame_bytes(detector);
+    const uint32_t bytes = fibre_event_bytes(detector);
     printf("panel      %u x %u pixels in %u tile%s\n", detector->rows, detector->cols, detector->tiling.count,
            detector->tiling.count == 1 ? "" : "s");
     for (uint32_t i = 0; i < detector->range_count; i++) {

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import struct
+import sys
 from pathlib import Path
 
 import h5py
@@ -79,6 +80,20 @@ def test_both_ends_agree_with_an_independent_packer(tmp_path, backend, detector,
     counters = send_instead(tmp_path, detector, sent, bodies, others, backend=backend, buffers=3)
     assert not any(counters.values())
     assert np.array_equal(exported(tmp_path), taken[[0, 1, 2, 0]])
+
+
+@pytest.mark.parametrize("line", [8, 64])
+def test_whole_frames_from_the_device_are_the_independent_packers(tmp_path, line):
+    images = random_images(4, 2, 26, 86)
+    source = flags(detector=tiny_with_lines(tmp_path, line), replay=write_h5(tmp_path / "frames.h5", frames=images), events=260)
+    done = beamrig("card", "exec", *source, "--", sys.executable, wire.__file__, timeout=60)
+    frames = [bytes.fromhex(text[6:]) for text in done.stdout.splitlines() if text.startswith("frame ")]
+    assert [frame[line + 7] & 15 for frame in frames] == [2, 4, 6, 8, *[12] * 260, 9, 7, 5, 3]
+    for number, frame in enumerate(frames):
+        timing = frame[line : line + 32]
+        is_event = timing[7] & 15 == xtc.L1_ACCEPT
+        body = wire.body(line, wire.streams_tiny(images[number % 2])) if is_event else wire.body(line, [], first=1)
+        assert frame == wire.head(line, timing[20]) + timing + body
 
 
 def with_last_tail(body, **changes):

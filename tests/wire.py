@@ -1,5 +1,12 @@
-"""What cameras send, packed from SLAC's descriptions with no code of beamrig's."""
+"""What cameras send, packed from SLAC's descriptions with no code of beamrig's.
 
+As a program, it prints the frames of one run from /dev/datadev_0.
+"""
+
+import ctypes
+import fcntl
+import os
+import select
 import struct
 
 import numpy as np
@@ -50,3 +57,20 @@ def streams_3x2(image):
 def streams_tiny(image):
     tiles = [image[13:, 43:], image[:13, 42::-1], image[:12:-1, :43], image[12::-1, :42:-1]]
     return list(enumerate([bytes(5)] * 3 + [tile.tobytes() for tile in tiles], 1))
+
+
+def print_frames():
+    claim_destinations, unconfigure = 0x1004, 3
+    card, data = os.open("/dev/datadev_0", os.O_RDWR), ctypes.create_string_buffer(1 << 20)
+    fcntl.ioctl(card, claim_destinations, 1)
+    while select.select([card], [], [], 30)[0]:
+        record = ctypes.create_string_buffer(struct.pack("<Q16xI12x", ctypes.addressof(data), len(data)), 40)
+        if ctypes.CDLL(None).read(card, record, 40) == 1:
+            frame = data[: struct.unpack_from("<i", record, 32)[0]]
+            print("frame", frame.hex())
+            if frame[(2 << (frame[0] >> 4)) + 7] & 15 == unconfigure:
+                return
+
+
+if __name__ == "__main__":
+    print_frames()

@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 #include <time.h>
 
+#include "common/fibre.h"
 #include "common/json_file.h"
 #include "common/network/counts.h"
 #include "common/timing.h"
@@ -102,7 +103,7 @@ void result_judge_rate(struct run_result *result)
             behind);
     if (withheld == 0)
         return;
-    double needed = options->rate * (panel_bytes(result) + sizeof(struct timing_header)) / 1e9;
+    double needed = options->rate * fibre_event_bytes(result->detector) / 1e9;
     double carried = card_type_of(options->card)->bytes_per_ns;
     double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
     char cause[160];

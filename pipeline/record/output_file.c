@@ -72,6 +72,11 @@ enum status output_borrow(struct output_file *file, const void *bytes, size_t si
     return file->piece_count == OUTPUT_PIECES ? output_flush(file, error) : STATUS_OK;
 }
 
+enum status output_collect(struct output_file *file, struct error *error)
+{
+    return check(file, staging_collect(file->staging, error), error);
+}
+
 enum status output_copy(struct output_file *file, const void *bytes, size_t size, struct error *error)
 {
     if (file->staging) {

@@ -33,6 +33,9 @@ enum status output_copy(struct output_file *file, const void *bytes, size_t size
 /* The bytes must stay as they are until the next flush. */
 enum status output_borrow(struct output_file *file, const void *bytes, size_t size, struct error *error);
 
+/* With a staging, ends the borrowing without writing. */
+enum status output_collect(struct output_file *file, struct error *error);
+
 static inline void output_end_datagram(struct output_file *file)
 {
     file->whole = file->size;

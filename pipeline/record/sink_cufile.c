@@ -40,7 +40,7 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
 static enum status end_batch(void *state, struct run_writer *writer, struct error *error)
 {
     (void)state;
-    return staging_collect(writer->data.staging, error);
+    return output_collect(&writer->data, error);
 }
 
 const struct sink sink_cufile = {.writes_from_device = true,

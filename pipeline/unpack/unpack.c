@@ -1,7 +1,9 @@
 #include "pipeline/unpack/unpack.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/log.h"
 #include "common/util.h"
 #include "common/xtc2/format.h"
 
@@ -78,7 +80,10 @@ void unpack_judge(const struct unpack_job *job, uint32_t index, struct arrival *
     for (uint32_t card = 0; card < job->ring.cards; card++) {
         if (verdicts[card] == BATCHER_WHOLE || (verdicts[card] == BATCHER_INCOMPLETE && !is_event))
             continue;
-        counters->framing_errors++;
+        if (!counters->framing_errors++)
+            log_line("the first framing error: at pulse %" PRIu64 ", card %u has a batch that %s",
+                     timing_pulse_id(&arrival->timing), card,
+                     verdicts[card] == BATCHER_MALFORMED ? "is malformed" : "lacks a whole tile");
         arrival->damage |= verdicts[card] == BATCHER_MALFORMED ? DAMAGE_CORRUPTED : DAMAGE_MISSING_DATA;
         arrival->has_pixels = false;
     }
