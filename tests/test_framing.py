@@ -34,7 +34,7 @@ def random_images(seed, *shape):
 def pool_file(emulator):
     for link in Path(f"/proc/{emulator.pid}/fd").iterdir():
         with contextlib.suppress(OSError):
-            if "beamrig-fibre" in os.readlink(link) and link.stat().st_size:
+            if "beamrig-fibre" in link.readlink().name and link.stat().st_size:
                 return link
     return None
 
@@ -85,14 +85,22 @@ def test_both_ends_agree_with_an_independent_packer(tmp_path, backend, detector,
 @pytest.mark.parametrize("line", [8, 64])
 def test_whole_frames_from_the_device_are_the_independent_packers(tmp_path, line):
     images = random_images(4, 2, 26, 86)
-    source = flags(detector=tiny_with_lines(tmp_path, line), replay=write_h5(tmp_path / "frames.h5", frames=images), events=260)
+    source = flags(
+        detector=tiny_with_lines(tmp_path, line),
+        replay=write_h5(tmp_path / "frames.h5", frames=images),
+        events=260,
+    )
     done = beamrig("card", "exec", *source, "--", sys.executable, wire.__file__, timeout=60)
     frames = [bytes.fromhex(text[6:]) for text in done.stdout.splitlines() if text.startswith("frame ")]
     assert [frame[line + 7] & 15 for frame in frames] == [2, 4, 6, 8, *[12] * 260, 9, 7, 5, 3]
     for number, frame in enumerate(frames):
         timing = frame[line : line + 32]
         is_event = timing[7] & 15 == xtc.L1_ACCEPT
-        body = wire.body(line, wire.streams_tiny(images[number % 2])) if is_event else wire.body(line, [], first=1)
+        body = (
+            wire.body(line, wire.streams_tiny(images[number % 2]))
+            if is_event
+            else wire.body(line, [], first=1)
+        )
         assert frame == wire.head(line, timing[20]) + timing + body
 
 

@@ -78,7 +78,7 @@ def test_psana_descrambles_the_2x2_panel_to_the_emulators_words(tmp_path, backen
 
 
 def test_epix10ka_words_and_calib_are_psanas_bit_for_bit(tmp_path, backend):
-    source = {"detector": "epix10ka", "panels": 2, "events": 2, "flux": 60, "backend": backend}
+    source = {"detector": "epix10ka", "panels": 2, "events": 2, "flux": 30, "backend": backend}
     for codec in ("raw", "calib"):
         run(tmp_path / codec, codec=codec, **source)
     constants = {key: np.ones((7, 2, 352, 384), "f4") for key in ("pedestals", "pixel_gain")}
