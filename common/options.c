@@ -19,6 +19,7 @@ const char *const sink_names[] = {"file", "hash", NULL};
 const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
 
 static const char *const route_names[] = {"auto", "direct", "direct-no-root", "host", NULL};
+static const char *const peer_fault_names[] = {"none", "pin", "map", NULL};
 static const char *const driver_names[] = {"released", "pre-release", "no-gpu", NULL};
 
 #define OPTION(flag, member, its_group, its_kind, its_default)                                               \
@@ -153,6 +154,8 @@ const struct option_entry option_table[] = {
      .help = "the card receives what it sends, and no emulator runs"},
     {OPTION("driver", driver, SERVED, CHOICE, "released"), .help = "which datadev driver to be",
      .choices = driver_names},
+    {OPTION("peer-fault", peer_fault, SERVED, CHOICE, "none"), .choices = peer_fault_names,
+     .help = "the driver cannot pin GPU buffers, or cannot map them for the card"},
     {OPTION("core-version", core_version, SERVED, COUNT, "4"), .value_name = "N",
      .help = "of GpuAsyncCore; 0 is firmware without one", .high = 255},
     {OPTION("stream-to-gpu", stream_to_gpu, SERVED, FLAG, NULL), .help = "RouteToGpu is 1 after reset"},

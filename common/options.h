@@ -30,6 +30,11 @@ enum driver_kind {
     DRIVER_PRE_RELEASE,
     DRIVER_NO_GPU
 };
+enum peer_fault {
+    PEER_FAULT_NONE,
+    PEER_FAULT_PIN,
+    PEER_FAULT_MAP
+};
 enum link_kind {
     LINK_PCIE,
     LINK_RESIDENT
@@ -100,6 +105,7 @@ struct options {
     enum route_kind route;
     double card_timeout, trace; /* seconds */
     enum driver_kind driver;
+    enum peer_fault peer_fault;
     uint64_t core_version, host_buffer_bytes;
     bool loopback, stream_to_gpu;
     enum link_kind link;

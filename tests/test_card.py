@@ -15,6 +15,7 @@ from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags, run
 CARD = "/dev/datadev_0"
 CONTRACT = PREFIX / "tests" / "card_contract"
 SOURCE = {"detector": ROOT / "tests" / "data" / "tiny.yaml", "events": 40, "seed": 5}
+CLIENT = ROOT / "tests" / "datadev_client.py"
 COPIED = "copied from the driver's host buffers"
 
 
@@ -69,6 +70,8 @@ def test_contract_on_the_model(backend, model):
         ({"core_version": 3}, "auto", "GPUDirect, core version 3"),
         ({"core_version": 0}, "auto", "the firmware has no GPU path"),
         ({"driver": "no-gpu", "stream_to_gpu": True}, "auto", "the driver was built without it"),
+        ({"peer_fault": "pin"}, "auto", "cannot pin buffer 0 of 4: Operation not permitted"),
+        ({"peer_fault": "map", "driver": "pre-release"}, "auto", "the card cannot reach this GPU"),
         ({}, "host", COPIED),
     ],
     ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else value.split()[-1],
@@ -137,12 +140,27 @@ def test_each_rank_has_its_own_card(tmp_path):
     looped_run(tmp_path / "run", {"panels": 2}, panels=2, ranks=2, backend="cpu")
 
 
-def test_emulate_sends_through_a_card(tmp_path, over_the_model):
-    script = """
-        "$2" --detector "$3" --backend cpu --card /dev/datadev_0 --out "$4" 2>"$4.log" &
+def beside_drp_gpu(folder, commands, status=0):
+    """Runs shell commands once drp-gpu, which is $!, reads the card. Gives their output and its log."""
+    script = f"""
+        beamrig=$1 detector=$3 python=$5 client=$6
+        "$2" --detector "$3" --backend cpu --card /dev/datadev_0 --buffers 2 --out "$4" 2>"$4.log" &
         until grep -qs reading "$4.log"; do kill -0 $! || exit 9; sleep 0.02; done
-        "$1" emulate --detector "$3" --events 40 --seed 5 --to /dev/datadev_0 && wait $!"""
-    looped("sh", "-c", script, "sh", BEAMRIG, DRP_GPU, SOURCE["detector"], tmp_path / "xtc")
+        {commands}"""
+    words = [BEAMRIG, DRP_GPU, SOURCE["detector"], folder / "xtc", sys.executable, CLIENT]
+    return looped("sh", "-c", script, "sh", *words, status=status).stdout, (folder / "xtc.log").read_text()
+
+
+def test_a_run_that_is_under_way_is_refused(tmp_path):
+    _, log = beside_drp_gpu(tmp_path, '"$python" "$client" send_event; wait $!', status=1)
+    assert "the first frame has service 12, not Configure" in log
+
+
+def test_emulate_sends_through_a_card(tmp_path, over_the_model):
+    beside_drp_gpu(
+        tmp_path,
+        '"$beamrig" emulate --detector "$detector" --events 40 --seed 5 --to /dev/datadev_0 && wait $!',
+    )
     assert_same(exported(tmp_path / "xtc"), over_the_model)
 
 
@@ -156,6 +174,8 @@ def test_emulate_sends_through_a_card(tmp_path, over_the_model):
         ({"driver": "no-gpu"}, {"route": "direct"}, 4, "no GPUDirect: the driver was built without it"),
         ({"host_buffer_bytes": 8192}, {}, 4, "load it with cfgSize=12288"),
         ({}, {"link": "resident"}, 2, "--link resident is for the card models"),
+        ({"peer_fault": "map"}, {"route": "direct"}, 4, "no GPUDirect: /dev/datadev_0: WriteAddress[0] is 0"),
+        ({}, {"card": "c1100", "route": "host"}, 2, "are for a real card"),
         ({}, {"panels": 2}, 4, "cannot open /dev/datadev_1"),
         ({}, {"card": "/dev/null"}, 2, "/dev/null is no datadev card"),
         ({}, {"card": CARD + ":7"}, 2, "'7' is not LANE.VC"),
@@ -170,24 +190,20 @@ def test_refusals(tmp_path, card_options, options, status, said):
 
 @pytest.mark.parametrize(
     ("disturbance", "said"),
-    [("kill -TERM $!", "SIGTERM"), ('"$5" -c "$6"', "another program or a reset has stopped the card")],
+    [
+        ("kill -TERM $!", "SIGTERM"),
+        ('"$python" "$client" stop_writing >&2', "another program or a reset has stopped the card"),
+    ],
     ids=["interrupted", "stopped"],
 )
 def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, said):
-    stop = "import fcntl, struct; fcntl.ioctl(open('/dev/datadev_0'), 0x100A, struct.pack('QQ', 0x28008, 0))"
-    script = f"""
-        "$2" --detector "$3" --backend cpu --card /dev/datadev_0 --buffers 2 --out "$4" 2>"$4.log" &
-        until grep -qs reading "$4.log"; do kill -0 $! || exit 9; sleep 0.02; done
-        "$1" card regs control,writeaddress,routetogpu; {disturbance}; wait $!
-        "$1" card regs control,writeaddress,routetogpu"""
-    done = looped(
-        "sh", "-c", script, "sh", BEAMRIG, DRP_GPU, SOURCE["detector"], tmp_path / "xtc", sys.executable, stop
-    )
-    values = [int(line.split()[-1]) for line in done.stdout.splitlines()]
+    show = '"$beamrig" card regs control,writeaddress,routetogpu'
+    shown, log = beside_drp_gpu(tmp_path, f"{show}; {disturbance}; wait $!; {show}")
+    values = [int(line.split()[-1]) for line in shown.splitlines()]
     assert values[:2] == [0x8001, 1]
     assert all(values[2:4])
     assert values[4:] == [0, 0, 0]
-    assert said in (tmp_path / "xtc.log").read_text()
+    assert said in log
 
 
 @pytest.mark.parametrize(
@@ -196,9 +212,7 @@ def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, s
     ids="-".join,
 )
 def test_the_drivers_calls(words):
-    done = looped(
-        sys.executable, ROOT / "tests" / "datadev_client.py", *words, driver=[*words, "released"][1]
-    )
+    done = looped(sys.executable, CLIENT, *words, driver=[*words, "released"][1])
     assert done.stdout == "held\n"
     assert ("FreeList[1] (0x2A004): Control counts fewer buffers" in done.stderr) == (len(words) > 1)
 

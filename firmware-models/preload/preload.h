@@ -14,7 +14,7 @@
         static __typeof__(function) *_Atomic next;                                                           \
         if (!next)                                                                                           \
             next = dlsym(RTLD_NEXT, #symbol);                                                                \
-        next;                                                                                                \
+        (__typeof__(function) *)next;                                                                        \
     })
 
 struct open_card {

@@ -57,12 +57,16 @@ static long add_buffer(struct served_card *card, const struct datadev_gpu_buffer
     if (*count >= card->state->settings.firmware.max_buffers ||
         (buffer->card_writes && limit > 1 && limit != buffer->bytes))
         return -EINVAL;
-    if (buffer->card_writes) {
+    enum peer_fault fault = card->state->settings.peer_fault;
+    if (fault == PEER_FAULT_PIN)
+        return -EPERM;
+    /* Both drivers report success for a buffer that they have pinned but could not map. */
+    if (buffer->card_writes && !fault) {
         set_address(card, *count, buffer->address);
         served_write_register(card, layout->payload_limit + layout->limit_stride * *count, buffer->bytes,
                               true);
     }
-    ++*count;
+    *count += !fault;
     gpu->process = getpid();
     gpu->thread = gettid();
 

@@ -27,6 +27,7 @@ struct served_settings {
     enum card_kind kind;
     struct card_firmware firmware;
     enum driver_kind driver;
+    enum peer_fault peer_fault;
     bool loopback;
     uint32_t buffer_bytes;
 };

@@ -114,6 +114,7 @@ static enum status create_cards(struct session *session, struct error *error)
                      options->buffers ? (uint32_t)options->buffers : core_layout_of(version).most_buffers,
                      options->stream_to_gpu},
         .driver = options->driver,
+        .peer_fault = options->peer_fault,
         .loopback = options->loopback,
         .buffer_bytes = (uint32_t)(options->host_buffer_bytes ? options->host_buffer_bytes
                                                               : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
@@ -166,6 +167,7 @@ static enum status start_program(char *const *words, struct error *error)
     }
     if (child < 0)
         return FAIL(error, STATUS_HOST, "cannot start %s: %s", words[0], strerror(errno));
+    error->message[0] = '\0'; /* from here on the program speaks for its own status */
     program_id = child;
     struct sigaction action = {.sa_sigaction = forward_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
     sigaction(SIGINT, &action, NULL);

@@ -12,6 +12,10 @@ uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)
 
 static enum status open_readout(const struct pipeline_run *run, struct readout **readout, struct error *error)
 {
+    *readout = NULL;
+    if (!run->options->card_paths[0] && (run->options->route || run->options->send_card[0]))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--route and --send-card are for a real card: give --card /dev/datadev_N");
     const struct readout_settings settings = {
         .device = run->device,
         .paths = run->options->card_paths,
@@ -100,6 +104,11 @@ enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *ar
     for (; *count < ingest->scanning && all_rang(heads, ingest->ring.cards); heads += ingest->ring.cards)
         arrivals[(*count)++] = arrival_check(&ingest->checker, heads);
     ingest->scanning = 0;
+    if (*count && !ingest->taken && timing_service(&arrivals->timing) != TRANSITION_CONFIGURE)
+        return FAIL(error, STATUS_WRONG_DATA,
+                    "the first frame has service %u, not Configure: the run began before drp-gpu did, or the "
+                    "detector has another framing",
+                    timing_service(&arrivals->timing));
     ingest->taken += *count;
     return STATUS_OK;
 }
