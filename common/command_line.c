@@ -148,8 +148,14 @@ static enum status load_plug_ins(const struct command *command, const char *list
     return STATUS_OK;
 }
 
-static enum status check_plug_in_use(const struct options *options, struct error *error)
+static enum status check_plug_in_use(const struct options *options, const char *const values[OPTIONS_MAX],
+                                     struct error *error)
 {
+    /* Else the scenario of an earlier run would pass without the plug-in. */
+    if (values[index_of("plug-in")] && options_given(options, "codec") && !options_use_plug_ins(options) &&
+        !values[index_of("codec")] && !values[index_of("stage")])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the scenario uses none of the plug-ins; give --codec or --stage");
     if (options->codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
         return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
     if (options->stage_settings[0] && !stage_plug_ins[1])
@@ -179,7 +185,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     }
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], values, error));
-    TRY(check_plug_in_use(options, error));
+    TRY(check_plug_in_use(options, values, error));
     return settle_scene_settings(options, values, error);
 }
 
@@ -222,7 +228,7 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     char **program = command->takes_program ? split_program(&argc, argv) : NULL;
     struct command whole = *command;
-    whole.groups |= whole.groups & OPTIONS_CODEC ? OPTIONS_PLUG_IN : 0;
+    whole.groups |= whole.groups & OPTIONS_CODEC || whole.takes_scenario ? OPTIONS_PLUG_IN : 0;
     command = &whole;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {

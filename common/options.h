@@ -154,7 +154,7 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
-    OPTIONS_PLUG_IN = 1 << 30, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
+    OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 
 struct command {

@@ -231,6 +231,11 @@ def test_no_file_loads_code_that_the_user_did_not_name(tmp_path, plug_in):
     )
     run(tmp_path / "again", scenario, plug_in=faulty)
     assert files_of(tmp_path / "again") == files_of(out)
+    scenario.write_text("codec: pack\nstage: none\n")
+    assert (
+        "uses none of the plug-ins"
+        in beamrig("run", scenario, out=tmp_path / "third", plug_in=faulty, status=2).stderr
+    )
     scenario.write_text(f"plug-in: {faulty}\n")
     assert "unknown key 'plug-in'" in beamrig("run", scenario, out=tmp_path / "third", status=2).stderr
 

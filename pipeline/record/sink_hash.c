@@ -151,9 +151,10 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
     if (!sink->streams)
         return FAIL_NO_MEMORY(error);
 
-    /* A lockstep run only waits while the store is written out, but a paced one would have dead time. */
-    uint64_t expected = streams_vary(run->options) ? USUAL_SAMPLE : shape->slots;
-    uint64_t pool_bytes = shape->paced ? expected * most_event_bytes : 0;
+    /* A lockstep run only waits while the store is written out, but a paced one would have dead time. A
+     * sample is spread over the whole run, so those waits would lower any rate. */
+    uint64_t expected = streams_vary(run->options) ? USUAL_SAMPLE : shape->paced ? shape->slots : 0;
+    uint64_t pool_bytes = expected * most_event_bytes;
     sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
     TRY(device_acquire(run->device, RESOURCE_QUEUE, 0, &sink->queue, error));

@@ -42,9 +42,10 @@ static enum status open_stage(struct plug_ins *plug_ins, const struct options *o
 {
     const struct beamrig_stage *table = plug_ins->stage_table;
     if (!codec_can_follow_stage(options->codec))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "stage %s changes calibrated values, so codec %s cannot follow it", table->plug_in.name,
-                    codec_names[options->codec]);
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
+            table->plug_in.name, codec_names[options->codec]);
     TRY(choose_use(plug_ins->device, "stage", table->plug_in.name, table->process, table->process_gpu, &setup,
                    error));
     plug_ins->stage_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
