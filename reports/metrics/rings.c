@@ -30,7 +30,6 @@ struct octave {
 
 struct state {
     struct octave octaves[OCTAVES];
-    struct ring total[RINGS];
 };
 
 static void add_ring(struct ring *to, const struct ring *more)
@@ -81,7 +80,6 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
     for (size_t i = 0; i < RINGS; i++) {
         const struct ring *ring = &rings[i];
         errors[i] = ring->correction > 0 ? (ring->signal[Y] - ring->signal[X]) / ring->correction : 0;
-        add_ring(&state->total[i], ring);
         add_ring(&sums->rings[experiment->shot.pumped][i], ring);
         sums->exposure[experiment->shot.pumped][i] += ring->correction * shot_monitor(experiment);
         sums->errors[i] += errors[i];
@@ -92,27 +90,36 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
     return STATUS_OK;
 }
 
+static struct ring of_all_shots(const struct sums *sums, size_t ring)
+{
+    struct ring total = sums->rings[0][ring];
+    add_ring(&total, &sums->rings[1][ring]);
+    return total;
+}
+
 static double intensity(const struct sums *sums, enum side side, size_t ring)
 {
-    const struct ring *off = &sums->rings[0][ring], *on = &sums->rings[1][ring];
-    return (off->signal[side] + on->signal[side]) / (off->correction + on->correction);
+    struct ring total = of_all_shots(sums, ring);
+    return total.signal[side] / total.correction;
 }
 
-/* By counting statistics, of all frames. */
-static double standard_error(const struct state *state, size_t ring)
+/* Of one frame's I(q), by counting statistics. */
+static double frame_variance(const struct sums *sums, size_t ring)
 {
-    return sqrt(state->total[ring].variance) / state->total[ring].correction;
+    struct ring total = of_all_shots(sums, ring);
+    return total.variance / square(total.correction) * sums->frames;
 }
 
-ESTIMATOR(q, state->total[at].correction > 0 ? ring_q(experiment, at) : NAN)
+ESTIMATOR(q, of_all_shots(sums, at).correction > 0 ? ring_q(experiment, at) : NAN)
 ESTIMATOR(q_low, experiment->ring_edges[at])
 ESTIMATOR(q_high, experiment->ring_edges[at + 1])
 ESTIMATOR(population, experiment->ring_pixels[at])
 ESTIMATOR(original, intensity(sums, X, at))
 ESTIMATOR(decoded, intensity(sums, Y, at))
 ESTIMATOR(change, intensity(sums, Y, at) - intensity(sums, X, at))
-ESTIMATOR(tolerance, fmax(TOLERATED_SHARE *fabs(state->total[at].signal[X]) / state->total[at].correction,
-                          TOLERATED_STANDARD_ERRORS *standard_error(state, at)))
+ESTIMATOR(standard_error, sqrt(frame_variance(sums, at) / (double)experiment->frames))
+ESTIMATOR(tolerance, fmax(TOLERATED_SHARE *fabs(original(tally, at)),
+                          TOLERATED_STANDARD_ERRORS *standard_error(tally, at)))
 ESTIMATOR(iq_error, change(tally, at) / tolerance(tally, at))
 
 /* The mean over rings of a squared error, each in units of the variance of one frame's I(q). */
@@ -120,7 +127,7 @@ static double mean_in_frame_noise(const struct tally *tally, const double square
 {
     double sum = 0, rings = 0;
     for (size_t ring = 0; ring < RINGS; ring++) {
-        double variance = square(standard_error(tally->state, ring)) * (double)tally->experiment->frames;
+        double variance = frame_variance(tally->sums, ring);
         if (variance > 0) {
             sum += squares[ring] / variance;
             rings++;
