@@ -45,11 +45,19 @@ def supply_constants(run, name, path):
         run.dsparms.calibconst[name] = {key: (file[key][:], origin) for key in file}
 
 
-def read(psana, source, name, codec, constants=None, calib_options=None):
+def read(psana, source, name, codec, constants=None, calib_options=None, pixel_mode=None):
     run = next(psana.DataSource(**source, skip_calib_load="all").runs())
     if constants:
         supply_constants(run, name, constants)
     detector = run.Detector(name) if codec == "raw" else None
+    if pixel_mode is not None:
+        # An ePix keeps it in a configuration that beamrig does not write.
+        config = types.SimpleNamespace(
+            cbitsConfig=np.full((352, 384), pixel_mode, "u1"), asicPixelConfig=None, trbit=None
+        )
+        detector.raw._seg_configs = lambda: {
+            panel: types.SimpleNamespace(config=config) for panel in getattr(run.configs[0], name)
+        }
     found = {"experiment": run.expt, "run": run.runnum, "timestamps": []}
     for index, event in enumerate(run.events()):
         found["timestamps"].append(event.timestamp)
