@@ -19,7 +19,7 @@ enum {
 struct slot {
     uint64_t frame;
     uint64_t last_use; /* descriptors that must be released before it may change */
-    bool filled, hit;
+    bool filled, hit, incomplete;
 };
 
 struct emulator {
@@ -73,7 +73,7 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     TRY(await_counter(emulator, fibre_released, slot->last_use, error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
     TRY(framer_fill(&emulator->framer, &emulator->fibre, index, error));
-    *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit};
+    *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit, .incomplete = truth.incomplete};
     if (frame != emulator->frames_witnessed || !emulator->witness.frame)
         return STATUS_OK;
     emulator->frames_witnessed++;
@@ -87,6 +87,8 @@ static enum status publish(struct emulator *emulator, const struct timing_header
     TRY(await_backlog(emulator, FIBRE_RING - count, error));
     for (size_t i = 0; i < count; i++) {
         struct fibre_descriptor descriptor = framer_describe(&shared->shape, &headers[i], arrival, slot);
+        if (timing_service(&headers[i]) == TRANSITION_L1_ACCEPT && emulator->slots[slot].incomplete)
+            descriptor.pixel_bytes = 0;
         if (emulator->target)
             TRY(emulator->target->send(emulator->target_state, &descriptor, error));
         shared->ring[emulator->published++ % FIBRE_RING] = descriptor;
