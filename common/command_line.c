@@ -39,6 +39,12 @@ static void print_help(const struct command *command)
     printf("\nExample: %s\n", command->example);
 }
 
+/* A quoted list of another program's flags, as for --eal, is none. */
+static bool is_flag(const char *word)
+{
+    return !strncmp(word, "--", 2) && word[strcspn(word, " =")] != ' ';
+}
+
 /* Reads the flag at argv[*at], and its value from after '=' or from the next word. */
 static enum status read_flag(const struct command *command, int argc, char **argv, int *at, struct flag *flag,
                              struct error *error)
@@ -57,7 +63,7 @@ static enum status read_flag(const struct command *command, int argc, char **arg
         flag->value = equals + 1;
     else if (flag->entry->kind == OPTION_FLAG)
         flag->value = "true";
-    else if (*at + 1 < argc && strncmp(argv[*at + 1], "--", 2) != 0)
+    else if (*at + 1 < argc && !is_flag(argv[*at + 1]))
         flag->value = argv[++*at];
     else
         return FAIL(error, STATUS_BAD_INPUT, "--%s needs a value", flag->entry->name);
@@ -148,8 +154,14 @@ static enum status load_plug_ins(const struct command *command, const char *list
     return STATUS_OK;
 }
 
-static enum status check_plug_in_use(const struct options *options, struct error *error)
+static enum status check_plug_in_use(const struct options *options, const char *const values[OPTIONS_MAX],
+                                     struct error *error)
 {
+    /* Else the scenario of an earlier run would pass without the plug-in. */
+    if (values[index_of("plug-in")] && options_given(options, "codec") && !options_use_plug_ins(options) &&
+        !values[index_of("codec")] && !values[index_of("stage")])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the scenario uses none of the plug-ins; give --codec or --stage");
     if (options->codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
         return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
     if (options->stage_settings[0] && !stage_plug_ins[1])
@@ -179,7 +191,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     }
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], values, error));
-    TRY(check_plug_in_use(options, error));
+    TRY(check_plug_in_use(options, values, error));
     return settle_scene_settings(options, values, error);
 }
 
@@ -222,7 +234,7 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     char **program = command->takes_program ? split_program(&argc, argv) : NULL;
     struct command whole = *command;
-    whole.groups |= whole.groups & OPTIONS_CODEC ? OPTIONS_PLUG_IN : 0;
+    whole.groups |= whole.groups & OPTIONS_CODEC || whole.takes_scenario ? OPTIONS_PLUG_IN : 0;
     command = &whole;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {

@@ -37,7 +37,14 @@ enum peer_fault {
 };
 enum link_kind {
     LINK_PCIE,
-    LINK_RESIDENT
+    LINK_RESIDENT,
+    LINK_UDP,
+    LINK_DPDK
+};
+enum interfaces_kind {
+    INTERFACES_ONE,
+    INTERFACES_TWO,
+    INTERFACES_TWO_SWAPPED
 };
 enum backend_kind {
     BACKEND_AUTO,
@@ -46,7 +53,8 @@ enum backend_kind {
 };
 enum sink_kind {
     SINK_FILE,
-    SINK_HASH
+    SINK_HASH,
+    SINK_CUFILE
 };
 enum trigger_kind {
     TRIGGER_NONE,
@@ -63,6 +71,13 @@ enum {
 extern const char *const scene_names[],
     *const card_names[], *const link_names[], *const backend_names[], *const sink_names[],
                                                                           *const trigger_names[];
+
+extern const char *const interfaces_names[];
+
+static inline bool link_has_packets(enum link_kind link)
+{
+    return link == LINK_UDP || link == LINK_DPDK;
+}
 
 /* psana's parameters. */
 struct common_mode_settings {
@@ -125,6 +140,11 @@ struct options {
     uint64_t hold;
     uint64_t gpu, threads, buffers, batch;
 
+    enum interfaces_kind interfaces;
+    char address[PATH_MAX], eal[PATH_MAX], emulator_eal[PATH_MAX];
+    uint64_t packet_window, socket_buffer;
+    double packet_timeout; /* seconds */
+
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX];
     bool force, no_report, find_rate;
@@ -160,7 +180,7 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
-    OPTIONS_PLUG_IN = 1 << 30, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
+    OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 
 struct command {

@@ -1,7 +1,11 @@
 #include "emulator/target.h"
 
+#include "emulator/network/sender.h"
+
 static const struct target *const targets[] = {
     &card_target,
+    &target_network,
+    &target_capture,
     NULL,
 };
 

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "common/json_file.h"
+#include "common/network/counts.h"
 #include "common/timing.h"
 #include "common/version.h"
 #include "firmware-models/registers.h"
@@ -72,6 +73,23 @@ void result_judge_counters(const json_t *pipeline, struct verdict *verdict)
     }
 }
 
+static void judge_packets(const json_t *figures, const char *place, struct verdict *verdict)
+{
+    struct error cause;
+    if (!packet_report_check(json_object_get(figures, "packets"), &cause))
+        return;
+    verdict_add_failure(verdict, "%s: %s", place, cause.message);
+    size_t last = json_array_size(verdict->failures) - 1;
+    json_array_insert(verdict->failures, 0, json_array_get(verdict->failures, last));
+    json_array_remove(verdict->failures, last + 1);
+}
+
+void result_judge_packets(struct run_result *result)
+{
+    judge_packets(result->pipeline, link_names[result->options->link], &result->verdict);
+    judge_packets(result->emulator, result->options->replay, &result->verdict);
+}
+
 void result_judge_rate(struct run_result *result)
 {
     const struct options *options = result->options;
@@ -117,8 +135,9 @@ static json_t *rate_json(const struct run_result *result)
     if (options->rate > 0)
         json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
     static const char *const measured[] = {
-        "backend",    "buffers",           "hold",  "batch", "latency_p50_ms", "latency_p99_ms",
-        "host_cores", "host_memory_bytes", "route", NULL};
+        "backend",        "buffers",        "hold",       "batch",
+        "latency_p50_ms", "latency_p99_ms", "host_cores", "host_memory_bytes",
+        "route",          "sink_path",      NULL};
     for (const char *const *key = measured; *key; key++)
         json_object_set(rate, *key, json_object_get(result->pipeline, *key));
     return rate;
@@ -154,6 +173,10 @@ json_t *result_to_json(const struct run_result *result)
     json_t *json = verdict_to_json(&result->verdict);
     json_object_set_new(json, "rate", rate_json(result));
     json_object_set(json, "counters", json_object_get(result->pipeline, "counters"));
+    json_t *linked = json_object_get(result->pipeline, "packets");
+    json_object_set(json, "packets", linked);
+    json_object_set(json, linked ? "replayed_packets" : "packets",
+                    json_object_get(result->emulator, "packets"));
     json_object_set_new(json, "provenance", provenance_json(result));
     return json;
 }
@@ -172,10 +195,12 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[options->scene], options->seed, result->distinct_frames);
     if (result->emulator && result->pipeline) {
-        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s\n", options_card_name(options),
-                options->card_paths[0] ? "" : " model", link_names[options->link], options->ranks,
-                json_string_value(json_object_get(result->pipeline, "backend")),
-                json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
+        const char *sink_path = json_string_value(json_object_get(result->pipeline, "sink_path"));
+        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s%s%s\n",
+                options_card_name(options), options->card_paths[0] ? "" : " model", link_names[options->link],
+                options->ranks, json_string_value(json_object_get(result->pipeline, "backend")),
+                json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink],
+                sink_path ? ", " : "", sink_path ? sink_path : "");
         if (options->card_paths[0])
             fprintf(to, "route      %s\n", json_string_value(json_object_get(result->pipeline, "route")));
         fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
@@ -187,6 +212,12 @@ void result_print(const struct run_result *result, FILE *to)
                     "           ended %.3g ms behind, so it does not show that %.0f Hz can be sustained\n",
                     1e3 * seconds_behind(options, run_seconds(result)), options->rate);
     }
+    const json_t *replayed = json_object_get(result->emulator, "packets");
+    const json_t *linked = json_object_get(result->pipeline, "packets");
+    if (replayed)
+        fprintf(to, "capture    packets: %s\n", packet_report_summary(replayed).text);
+    if (linked)
+        fprintf(to, "packets    %s\n", packet_report_summary(linked).text);
     fprintf(to, "output     %s\n", options->out);
     verdict_print(&result->verdict, to);
 }
