@@ -30,6 +30,8 @@ static void print_help(const struct command *command)
         int width = printf("  --%s %s", entry->name, entry->value_name ? entry->value_name : "");
         for (size_t i = 0; entry->choices && entry->choices[i]; i++)
             width += printf("%s%s", i ? "|" : "", entry->choices[i]);
+        if (command->takes_lists && entry->list)
+            width += printf(",...");
         printf("%s%*s%s", width < 28 ? "" : "\n", width < 28 ? 28 - width : 28, "", entry->help);
         if (entry->fallback)
             printf(" (default %s)", entry->fallback);
@@ -138,6 +140,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
 {
     const char *values[OPTIONS_MAX] = {NULL};
     options_set_defaults(options);
+    options->takes_lists = command->takes_lists;
     TRY(split_words(command, argc, argv, options, values, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));

@@ -29,6 +29,7 @@ struct option_entry {
     double low, high;
     const char *const *choices;
     bool of_scene; /* a replay has no use for it */
+    enum option_list list;
 };
 
 /* Ended by an entry without a name. */
@@ -41,6 +42,14 @@ void options_of_groups(unsigned groups, const char *names[OPTIONS_MAX],
 /* Parses `text` into the option and marks it as given. */
 enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
                        struct error *error);
+
+/* The two ways of option_set(): one value, and more of them for a list. */
+enum status option_set_one(struct options *options, const struct option_entry *entry, const char *text,
+                           struct error *error);
+enum status option_list_append(struct options *options, const struct option_entry *entry, const char *text,
+                               struct error *error);
+
+bool option_names_file(const struct option_entry *entry, const char *text);
 
 /* Back to its default, and not given. */
 void option_clear(struct options *options, const struct option_entry *entry);

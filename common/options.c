@@ -112,8 +112,8 @@ const struct option_entry option_table[] = {
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
      .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
-    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
-    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
+    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .list = LIST_CODECS, .help = "reduction", .choices = codec_names},
+    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .list = LIST_BOUNDS, .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
     {OPTION("backend", backend, BACKEND, CHOICE, "auto"), .help = "auto takes cuda where there is a GPU",
      .choices = backend_names},
@@ -197,7 +197,7 @@ static enum status parse_common_mode(const char *text, struct common_mode_settin
     return STATUS_OK;
 }
 
-enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
+enum status option_set_one(struct options *options, const struct option_entry *entry, const char *text,
                        struct error *error)
 {
     void *value = (char *)options + entry->offset;
@@ -226,6 +226,15 @@ enum status option_set(struct options *options, const struct option_entry *entry
     }
 }
 
+enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
+                       struct error *error)
+{
+    if (!options->takes_lists || !entry->list)
+        return option_set_one(options, entry, text, error);
+    options->lists[entry->list][0] = '\0';
+    return option_list_append(options, entry, text, error);
+}
+
 /* With 15 digits where those give the same number back, so that 0.1 stays 0.1. */
 static void format_real(char text[PATH_MAX], double value, const char *unit)
 {
@@ -237,7 +246,9 @@ static void format_real(char text[PATH_MAX], double value, const char *unit)
 void option_get(const struct options *options, const struct option_entry *entry, char text[PATH_MAX])
 {
     const char *value = (const char *)options + entry->offset;
-    text[0] = '\0';
+    snprintf(text, PATH_MAX, "%s", options->lists[entry->list]);
+    if (text[0])
+        return;
     switch (entry->kind) {
     case OPTION_CHOICE:
         snprintf(text, PATH_MAX, "%s", entry->choices[load_u32(value)]);

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "common/codec.h"
@@ -61,6 +62,13 @@ enum {
     COMMON_MODE_BANKS = 4,
 };
 
+enum option_list {
+    LIST_NONE,
+    LIST_CODECS,
+    LIST_BOUNDS,
+    LISTS,
+};
+
 /* A count of 0 or an empty text stands for "not given: choose". */
 struct options {
     char detector[PATH_MAX];
@@ -103,6 +111,9 @@ struct options {
     char cases[PATH_MAX];
     bool force, no_report, find_rate;
 
+    bool takes_lists;
+    char lists[LISTS][PATH_MAX]; /* as given; ask options_take_from_list() */
+
     /* The words of the command line that are no options. */
     const char *arguments[3];
     unsigned argument_count;
@@ -139,6 +150,7 @@ struct command {
     unsigned required; /* groups whose option must be given */
     unsigned least_arguments, most_arguments;
     bool takes_scenario; /* its one argument is a scenario file, which flags override */
+    bool takes_lists;    /* of codecs and bounds */
     enum status (*run)(const struct options *options, struct error *error);
 };
 
@@ -149,6 +161,9 @@ bool options_given(const struct options *options, const char *name);
 
 /* The name of the first option of `groups` that the user set, or NULL. */
 const char *options_first_given(const struct options *options, unsigned groups);
+
+/* Replaces a list by one of its items, counted from 0. False past its end; a default is a list of one. */
+bool options_take_from_list(struct options *options, enum option_list list, size_t index);
 
 /* Parses the words after the command's name, runs it or prints its help, and logs a failure's message unless
  * that is empty. Returns the exit status. */

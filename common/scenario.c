@@ -8,10 +8,29 @@
 #include "common/text.h"
 #include "common/yaml_file.h"
 
+bool option_names_file(const struct option_entry *entry, const char *text)
+{
+    return entry->kind == OPTION_PATH || (entry->kind == OPTION_DETECTOR && strpbrk(text, "./"));
+}
+
 static bool is_relative_path(const struct option_entry *entry, const char *text)
 {
-    bool path = entry->kind == OPTION_PATH || (entry->kind == OPTION_DETECTOR && strpbrk(text, "./"));
-    return path && text[0] != '/';
+    return option_names_file(entry, text) && text[0] != '/';
+}
+
+static enum status load_list(struct options *options, struct yaml_file *file, const struct option_entry *entry,
+                             const yaml_node_t *list, struct error *error)
+{
+    const yaml_node_item_t *item = list->data.sequence.items.start, *end = list->data.sequence.items.top;
+    if (item == end)
+        return yaml_file_locate(file, list, entry->name, FAIL(error, STATUS_BAD_INPUT, "the list is empty"), error);
+    for (; item < end; item++) {
+        const yaml_node_t *node = yaml_document_get_node(&file->document, *item);
+        const char *text;
+        TRY(yaml_file_text(file, node, entry->name, &text, error));
+        TRY(yaml_file_locate(file, node, entry->name, option_list_append(options, entry, text, error), error));
+    }
+    return STATUS_OK;
 }
 
 static enum status load_keys(struct options *options, struct yaml_file *file, const char *folder,
@@ -27,6 +46,10 @@ static enum status load_keys(struct options *options, struct yaml_file *file, co
         char path[PATH_MAX];
         if (!values[i])
             continue;
+        if (options->takes_lists && entries[i]->list && values[i]->type == YAML_SEQUENCE_NODE) {
+            TRY(load_list(options, file, entries[i], values[i], error));
+            continue;
+        }
         TRY(yaml_file_text(file, values[i], names[i], &text, error));
         if (is_relative_path(entries[i], text)) {
             TRY(path_join(path, folder, text, error));

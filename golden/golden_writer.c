@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/util.h"
 #include "common/version.h"
@@ -21,6 +22,8 @@ struct golden_writer {
     hid_t file;
     struct dataset raw, calibrated, photons;
     struct table *events, *frames, *spots;
+
+    XXH3_state_t *raw_hash;
 
     size_t frame_pixels;
     const uint16_t *words; /* of the frame being added */
@@ -179,8 +182,10 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
                               const struct source_truth *truth, struct error *error)
 {
     writer->values = malloc(writer->frame_pixels * sizeof(float));
-    if (!writer->values)
+    writer->raw_hash = XXH3_createState();
+    if (!writer->values || !writer->raw_hash)
         return FAIL_NO_MEMORY(error);
+    XXH3_128bits_reset(writer->raw_hash);
     TRY(hdf5_create(path, &writer->file, error));
     TRY(write_count(writer->file, "format_version", GOLDEN_FORMAT_VERSION, error));
     TRY(write_count(writer->file, "complete", 0, error));
@@ -244,6 +249,7 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
     else
         workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
                     writer);
+    XXH3_128bits_update(writer->raw_hash, words, writer->frame_pixels * sizeof *words);
     TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
     TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
     if (truth->photons)
@@ -271,6 +277,8 @@ enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struc
     TRY(table_flush(writer->frames, error));
     TRY(table_flush(writer->spots, error));
     TRY(write_count(writer->file, "withheld", withheld, error));
+    XXH128_hash_t hash = XXH3_128bits_digest(writer->raw_hash);
+    TRY(attribute_write(writer->file, "raw_xxh128", H5T_NATIVE_UINT64, 2, (uint64_t[]){hash.high64, hash.low64}, error));
     /* The mark must not reach the file before the data that it vouches for. */
     TRY(hdf5_flush(writer->file, error));
     TRY(write_count(writer->file, "complete", 1, error));
@@ -285,6 +293,7 @@ void golden_writer_close(struct golden_writer *writer)
     free(writer->events);
     free(writer->frames);
     free(writer->spots);
+    XXH3_freeState(writer->raw_hash);
     free(writer->values);
     free(writer->sorted);
     free(writer);

@@ -9,8 +9,7 @@
 #include "common/files.h"
 #include "common/util.h"
 
-/* A replay's path may end in ":DATASET". */
-static bool resolve(const char *input, char real[PATH_MAX])
+bool input_resolve(const char *input, char real[PATH_MAX])
 {
     char path[PATH_MAX];
     memcpy(path, input, strlen(input) + 1);
@@ -32,7 +31,7 @@ enum status output_check(const struct options *options, const char *output, stru
         return STATUS_OK;
     size_t length = strlen(target);
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
-        if (resolve(inputs[i], input) && !strncmp(input, target, length) &&
+        if (input_resolve(inputs[i], input) && !strncmp(input, target, length) &&
             (!input[length] || input[length] == '/'))
             return FAIL(error, STATUS_BAD_INPUT, "%s is an input, and replacing %s would lose it", input,
                         output);

@@ -3,6 +3,9 @@
 
 #include "common/options.h"
 
+/* The real path of an input, which may end in ":DATASET". False if there is none. */
+bool input_resolve(const char *input, char real[PATH_MAX]);
+
 /* Refuses a file or folder that exists, unless the user gave --force, and always one that holds an input. */
 enum status output_check(const struct options *options, const char *output, struct error *error);
 

@@ -1,4 +1,4 @@
-/* What a run leaves in its folder. */
+/* What a run or a sweep leaves in its folder. */
 #pragma once
 
 #include "common/options.h"
@@ -12,6 +12,8 @@ enum run_entry {
     RUN_SAMPLE,
     RUN_RESULT,
     RUN_REPORT,
+    RUN_SWEEP,
+    RUN_SWEEP_RUNS,
     RUN_EMULATOR_LOG,
     RUN_EMULATOR_JSON,
     RUN_PIPELINE_LOG,

@@ -9,6 +9,7 @@
 #include "common/timing.h"
 #include "common/version.h"
 #include "firmware-models/registers.h"
+#include "harness/run/inputs.h"
 
 #define PACE_TOLERANCE 0.005
 /* No burst that buffers are meant to absorb takes this long to work off. */
@@ -146,6 +147,9 @@ static json_t *provenance_json(const struct run_result *result)
         json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
     if (codec_is_lossy(options->codec))
         json_object_set_new(provenance, "error_bound", json_real(options->error_bound));
+    json_object_set_new(provenance, "command", inputs_command());
+    json_object_set(provenance, "inputs", result->inputs);
+    json_object_set(provenance, "frames_xxh128", result->frames_hash);
     return provenance;
 }
 

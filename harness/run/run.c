@@ -11,6 +11,7 @@
 #include "common/util.h"
 #include "emulator/plan.h"
 #include "harness/run/drp.h"
+#include "harness/run/inputs.h"
 
 void run_init(struct run *run, const struct options *options)
 {
@@ -129,7 +130,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_counters(result->pipeline, &result->verdict);
-    bool wrong = result->verdict.failure_count;
+    bool wrong = run->wrong_data = result->verdict.failure_count;
     result_judge_rate(result);
     *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
     return wrong ? STATUS_OK : path_remove(paths[RUN_HASH], error);
@@ -137,11 +138,14 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
 
 enum status run_perform(struct run *run, enum status *outcome, struct error *error)
 {
+    if (!run->result.inputs)
+        run->result.inputs = inputs_files(&run->options);
     TRY(run_folder_prepare(&run->folder, &run->options, error));
     TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
     stop_catch_signals();
     TRY(run_processes(run, outcome, error));
-    stop_release_signals();
+    if (!run->keeps_signals)
+        stop_release_signals();
     if (*outcome == STATUS_BAD_INPUT) {
         /* The process has said why. Nothing stays that would stand in the way of the corrected command. */
         TRY(run_folder_undo(&run->folder, error));
@@ -150,6 +154,7 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
     TRY(run_folder_drop_earlier(&run->folder, error));
     if (!*outcome)
         TRY(judge_recording(run, outcome, error));
+    run->result.frames_hash = inputs_frames_hash(run_golden(run));
     return json_file_save(result_to_json(&run->result), run->folder.paths[RUN_RESULT], error);
 }
 
@@ -157,6 +162,8 @@ void run_free(struct run *run)
 {
     json_decref(run->result.emulator);
     json_decref(run->result.pipeline);
+    json_decref(run->result.inputs);
+    json_decref(run->result.frames_hash);
     verdict_free(&run->result.verdict);
     trigger_settings_free(&run->trigger);
     workers_destroy(run->workers);

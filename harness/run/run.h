@@ -8,11 +8,13 @@
 struct run {
     struct options options;
     const char *shared_golden; /* of these options, made before: its frames are sent; or NULL */
+    bool keeps_signals; /* caught while it verifies too, for a caller that has more to clear up */
     struct detector detector;
     struct trigger_settings trigger;
     struct workers *workers;
     struct run_folder folder;
     struct run_result result;
+    bool wrong_data; /* in the files, which is more than a missed limit or rate */
 };
 
 void run_init(struct run *run, const struct options *options);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/stop.h"
 #include "common/xtc2/reader.h"
 #include "harness/verify/verifier.h"
 
@@ -108,6 +109,7 @@ static enum status check_files(struct verifier *verifier)
 {
     for (;;) {
         const struct xtc2_event *event;
+        TRY(stop_check(verifier->error));
         enum status status = xtc2_run_next(verifier->run, &event, verifier->error);
         if (status)
             return verifier_absorb(verifier, "format", NO_EVENT, status);

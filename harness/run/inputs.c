@@ -1,0 +1,92 @@
+#include "harness/run/inputs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include "common/hdf5.h"
+#include "common/option_table.h"
+#include "common/util.h"
+#include "harness/outputs.h"
+
+#define LARGEST_HASHED_FILE (4 * GIB)
+
+/* JSON holds only UTF-8. */
+static json_t *text_or_null(const char *text)
+{
+    json_t *json = json_string(text);
+    return json ? json : json_null();
+}
+
+json_t *inputs_command(void)
+{
+    json_t *words = json_array();
+    FILE *stream = fopen("/proc/self/cmdline", "rbe");
+    char *word = NULL;
+    for (size_t size = 0; stream && getdelim(&word, &size, '\0', stream) > 0;)
+        json_array_append_new(words, text_or_null(word));
+    free(word);
+    if (stream)
+        fclose(stream);
+    return words;
+}
+
+static json_t *hash_text(uint64_t high, uint64_t low)
+{
+    return json_sprintf("%016" PRIx64 "%016" PRIx64, high, low);
+}
+
+static json_t *hash_file(const char *path)
+{
+    char block[1 << 16];
+    XXH3_state_t state;
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return json_null();
+    XXH3_128bits_reset(&state);
+    while (!feof(stream) && !ferror(stream))
+        XXH3_128bits_update(&state, block, fread(block, 1, sizeof block, stream));
+    bool whole = !ferror(stream);
+    fclose(stream);
+    XXH128_hash_t hash = XXH3_128bits_digest(&state);
+    return whole ? hash_text(hash.high64, hash.low64) : json_null();
+}
+
+/* A built-in name is no file, and the version stands for it. */
+static void add_file(json_t *files, const char *option, const char *input)
+{
+    char path[PATH_MAX];
+    struct stat info;
+    if (!input_resolve(input, path) || stat(path, &info) || !S_ISREG(info.st_mode))
+        return;
+    json_array_append_new(files, json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
+                                           (json_int_t)info.st_size, "xxh128",
+                                           (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? hash_file(path) : json_null()));
+}
+
+json_t *inputs_files(const struct options *options)
+{
+    json_t *files = json_array();
+    if (options->argument_count)
+        add_file(files, "scenario", options->arguments[0]);
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        char text[PATH_MAX];
+        option_get(options, entry, text);
+        if (option_names_file(entry, text))
+            add_file(files, entry->name, text);
+    }
+    return files;
+}
+
+json_t *inputs_frames_hash(const char *golden_path)
+{
+    struct error unused;
+    uint64_t halves[2];
+    hid_t file;
+    bool known = !hdf5_open(golden_path, &file, &unused) &&
+                 !attribute_read(file, "raw_xxh128", H5T_NATIVE_UINT64, 2, halves, &unused);
+    hdf5_close(file);
+    return known ? hash_text(halves[0], halves[1]) : json_null();
+}

@@ -1,0 +1,16 @@
+/* What went into a run, for its provenance. Hashes are XXH128, as `xxhsum -H2` prints them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/options.h"
+
+/* The words of this process's command line. */
+json_t *inputs_command(void);
+
+/* The scenario and each file that an option names: option, path, bytes and xxh128, which is null for a file
+ * too large to read for this alone. */
+json_t *inputs_files(const struct options *options);
+
+/* Of the distinct frames in a golden file; null where it does not say. */
+json_t *inputs_frames_hash(const char *golden_path);

@@ -1,0 +1,28 @@
+/* The combinations of a sweep's lists. */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/options.h"
+
+enum {
+    SETTINGS_MAX = 256
+};
+
+struct setting {
+    size_t codec_item, bound_item; /* in the lists */
+    char codec[64];
+    double error_bound; /* 0: the codec takes none */
+    char name[96];      /* "lc-0.5", fit for a folder */
+};
+
+struct setting_list {
+    size_t count;
+    struct setting items[SETTINGS_MAX];
+};
+
+/* In the order given, each once. */
+enum status settings_list(const struct options *options, struct setting_list *list, struct error *error);
+
+/* Turns the sweep's options into those of one run. */
+void setting_apply(const struct setting *setting, struct options *options);
