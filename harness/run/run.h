@@ -11,6 +11,8 @@ struct run {
     bool keeps_signals; /* caught while it verifies too, for a caller that has more to clear up */
     struct detector detector;
     struct trigger_settings trigger;
+    struct limits limits;
+    bool measures, gated; /* the fidelity metrics; and whether the limits decide the verdict */
     struct workers *workers;
     struct run_folder folder;
     struct run_result result;
