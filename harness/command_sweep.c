@@ -35,6 +35,7 @@ static void init_run(const struct sweep *sweep, size_t index, struct run *run)
 {
     run_init(run, &sweep->options);
     setting_apply(&sweep->settings.items[index], &run->options);
+    run->gated = true;
 }
 
 /* So that the last setting's mistake is not found after all the others have run. */

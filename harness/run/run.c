@@ -137,10 +137,11 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_counters(result->pipeline, &result->verdict);
-    bool wrong = run->wrong_data = result->verdict.failure_count;
+    bool wrong = result->verdict.failure_count;
+    run->wrong_data = result->verdict.failure_count > result->verdict.gate_failures;
     result_judge_rate(result);
     *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
-    return wrong ? STATUS_OK : path_remove(paths[RUN_HASH], error);
+    return run->wrong_data ? STATUS_OK : path_remove(paths[RUN_HASH], error);
 }
 
 enum status run_perform(struct run *run, enum status *outcome, struct error *error)
