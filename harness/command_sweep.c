@@ -15,6 +15,13 @@
 #include "harness/run/run.h"
 #include "harness/sweep/summary.h"
 
+#define BUFFER_BYTES (32 * MIB)
+
+enum {
+    FEWEST_BUFFERS = 4,
+    MOST_BUFFERS = 16,
+};
+
 struct sweep {
     struct options options;
     struct setting_list settings;
@@ -38,6 +45,19 @@ static void init_run(const struct sweep *sweep, size_t index, struct run *run)
     run->gated = true;
 }
 
+/* Of what all settings share. */
+static void take_measure(struct sweep *sweep, const struct run *run)
+{
+    const struct options *options = &run->options;
+    uint64_t pixels = options->panels * detector_pixels(&run->detector);
+    sweep->frames = run->result.distinct_frames;
+    sweep->golden_bytes = sweep->frames * pixels * (sizeof(uint16_t) + sizeof(float) + !options->replay[0]);
+    sweep->inputs = inputs_files(options, &run->limits);
+    /* The pipeline's own sizes are for speed, and only a long run would fill them. Neither changes a file. */
+    if (options->rate == 0 && options->link == LINK_PCIE && !options->buffers && !options->batch)
+        sweep->options.buffers = clamp_u64(BUFFER_BYTES / (pixels * sizeof(uint16_t)), FEWEST_BUFFERS, MOST_BUFFERS);
+}
+
 /* So that the last setting's mistake is not found after all the others have run. */
 static enum status check_settings(struct sweep *sweep, struct error *error)
 {
@@ -47,9 +67,8 @@ static enum status check_settings(struct sweep *sweep, struct error *error)
         struct run run;
         init_run(sweep, i, &run);
         status = run_settle(&run, error);
-        sweep->frames = run.result.distinct_frames;
-        sweep->golden_bytes = sweep->frames * run.options.panels * detector_pixels(&run.detector) *
-                              (sizeof(uint16_t) + sizeof(float) + !run.options.replay[0]);
+        if (!status && i == 0)
+            take_measure(sweep, &run);
         run_free(&run);
     }
     return status;
@@ -189,7 +208,6 @@ static enum status perform(struct sweep *sweep, struct error *error)
 {
     struct error later;
     TRY(check_settings(sweep, error));
-    sweep->inputs = inputs_files(&sweep->options);
     sweep->summary = summary_create(sweep->settings.count);
     stop_catch_signals();
     TRY(run_folder_prepare(&sweep->folder, &sweep->options, error));

@@ -1,15 +1,17 @@
-"""report.html, from run folders made here."""
+"""What report.html says. The results written here have the form of a run that measures no fidelity."""
 
 import base64
 import io
 import json
+import shutil
 from html.parser import HTMLParser
 
 import h5py
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from rig import beamrig
+from golden_data import TINY
+from rig import FIXTURES, beamrig, run
 
 HOSTILE = '<script>alert("é")</script> $\\x$'
 
@@ -24,7 +26,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
-        self.links += [value for name, value in attrs if name in ("src", "href")]
+        self.links += [value for name, value in attrs if name == "src"]
 
     def handle_data(self, data):
         self.pieces.append(data)
@@ -58,7 +60,7 @@ def test_the_page_shows_the_result_and_stands_alone(tmp_path):
     page = Page(tmp_path)
     for text in (
         *(
-            "beamrig: FAIL",
+            "FAIL",
             "3 events are missing",
             "sent 120",
             "unexplained 3",
@@ -66,7 +68,7 @@ def test_the_page_shows_the_result_and_stands_alone(tmp_path):
             "3.25",
             "2.5 keV",
         ),
-        *("raw_gb_s 13.8", "detector epixuhr", "Event 7, panel 2", "frame is 1.5 keV", "lost or made: 1."),
+        *("raw_gb_s: 13.8", "detector epixuhr", "Event 7, panel 2", "frame is 1.5 keV", "lost or made: 1."),
     ):
         assert text in page.text
     (link,) = page.links
@@ -113,3 +115,82 @@ def test_a_missing_python_is_an_unfit_host(tmp_path, monkeypatch):
     write_result(tmp_path)
     monkeypatch.setenv("BEAMRIG_PYTHON", str(tmp_path / "no-python"))
     assert "no-python does not start" in beamrig("report", tmp_path, status=4).stderr
+
+
+FROZEN_SWEEP = FIXTURES / "formats" / "v1" / "sweep"
+SECTIONS = (
+    *("Ratio against fidelity", "Gates", "The worst frame", "Error and photon histograms", "I(q) and its"),
+    *("Peak intensities", "Merging statistics by shell", "Provenance"),
+)
+
+
+def gated(folder, limit, **options):
+    folder.mkdir()
+    (folder / "limits.yaml").write_text(f"limits: {{mean_intensity_error: {limit}}}\ngates-only: true\n")
+    options = {"scene": "speckle", "flux": 10, "events": 64, "error_bound": 2} | options
+    return run(folder, detector=TINY, limits=folder / "limits.yaml", status=None, **options)
+
+
+def test_a_full_page_has_every_section_in_order(tmp_path):
+    result = run(tmp_path, hit_fraction=1, events=24, codec="lc", trigger="peaks")
+    page = Page(tmp_path)
+    places = [page.text.index(SECTIONS[0])]
+    for title in SECTIONS[1:]:
+        places.append(page.text.index(title, places[-1]))
+    assert "PASS, but fidelity is outside its limits We cannot recommend lc at 3 keV" in page.text[: places[0]]
+    assert "synthetic , scene sfx" in page.text[: places[0]]
+    assert len(page.links) == 9
+    shells = result["fidelity"]["curves"]["shells"]
+    assert f"{1 / shells['resolution'][0]:.2f} {shells['reflections'][0]:.0f}" in page.text
+    assert result["provenance"]["frames_xxh128"] in page.text[places[-1] :]
+
+
+@pytest.mark.parametrize(
+    ("options", "opening", "verdict"),
+    [
+        ({"codec": "dither"}, "✓ PASS We recommend dither at 2 keV", "✓ pass"),
+        ({"codec": "lc"}, "✗ FAIL We cannot recommend lc at 2 keV", "✗ fail"),
+        ({"codec": "dither", "events": 2}, "? FAIL for too little data", "? too little data"),
+    ],
+)
+def test_a_gated_run_opens_with_its_verdict_and_shows_the_gate(tmp_path, options, opening, verdict):
+    gate = gated(tmp_path / "run", 0.02, **options)["metrics"]["mean_intensity_error"]
+    text = Page(tmp_path / "run").text
+    assert opening in text.partition("Ratio against")[0]
+    row = text.partition("Remark Error in mean intensity ")[2].replace("\N{MINUS SIGN}", "-")
+    value, _, spread, rest = row.split(" ", 3)
+    assert float(value) == pytest.approx(100 * gate["value"], abs=5 * gate["uncertainty"])
+    assert float(spread) == pytest.approx(100 * gate["uncertainty"], rel=0.05)
+    assert rest.startswith(f"% within ± 2 % {verdict}")
+
+
+def test_a_replay_says_what_it_cannot_show(tmp_path):
+    beamrig("golden", detector=TINY, events=1, out=tmp_path / "f.h5")
+    run(tmp_path, detector=TINY, replay=f"{tmp_path}/f.h5:/raw", codec="lossless")
+    text = Page(tmp_path).text
+    for part in ("recorded , f.h5", "calibration is nominal", "difference Not applicable: a replay has no geometry"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("changes", "opening"),
+    [
+        ({}, "✓ PASS We recommend dither at 2 keV: it passes 1 gate at a compression ratio of 4.65"),
+        ({"complete": False, "planned_settings": 9}, "incomplete: it ended after 2 settings of 9"),
+        ({"recommended": None}, "✗ FAIL No setting is recommended"),
+    ],
+)
+def test_a_stored_sweep_opens_with_its_recommendation(tmp_path, changes, opening):
+    folder = shutil.copytree(FROZEN_SWEEP, tmp_path / "sweep")
+    summary = json.loads((folder / "sweep.json").read_text())
+    (folder / "sweep.json").write_text(json.dumps(summary | changes))
+    head, _, rest = Page(folder).text.partition("Ratio against")
+    assert opening in head
+    assert "Error in mean intensity ✗ ✓" in rest
+
+
+@pytest.mark.parametrize("changes", [{"format_version": 2}, {"settings": []}, {"settings": [{"codec": "lc"}]}])
+def test_a_malformed_sweep_is_named(tmp_path, changes):
+    summary = json.loads((FROZEN_SWEEP / "sweep.json").read_text())
+    (tmp_path / "sweep.json").write_text(json.dumps(summary | changes))
+    assert "sweep.json" in beamrig("report", tmp_path, status=2).stderr

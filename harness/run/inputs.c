@@ -54,19 +54,23 @@ static json_t *hash_file(const char *path)
     return whole ? hash_text(hash.high64, hash.low64) : json_null();
 }
 
-/* A built-in name is no file, and the version stands for it. */
 static void add_file(json_t *files, const char *option, const char *input)
 {
     char path[PATH_MAX];
     struct stat info;
     if (!input_resolve(input, path) || stat(path, &info) || !S_ISREG(info.st_mode))
         return;
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *listed = json_string_value(json_object_get(json_array_get(files, i), "path"));
+        if (listed && !strcmp(listed, path))
+            return;
+    }
     json_array_append_new(files, json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
                                            (json_int_t)info.st_size, "xxh128",
                                            (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? hash_file(path) : json_null()));
 }
 
-json_t *inputs_files(const struct options *options)
+json_t *inputs_files(const struct options *options, const struct limits *limits)
 {
     json_t *files = json_array();
     if (options->argument_count)
@@ -77,6 +81,10 @@ json_t *inputs_files(const struct options *options)
         if (option_names_file(entry, text))
             add_file(files, entry->name, text);
     }
+    for (uint32_t i = 0; i < limits->path_count; i++)
+        add_file(files, "limits", limits->paths[i]);
+    for (uint32_t i = 0; i < limits->site_count; i++)
+        add_file(files, "limits", limits->site[i].file);
     return files;
 }
 

@@ -4,13 +4,14 @@
 #include <jansson.h>
 
 #include "common/options.h"
+#include "reports/metrics/limits.h"
 
 /* The words of this process's command line. */
 json_t *inputs_command(void);
 
-/* The scenario and each file that an option names: option, path, bytes and xxh128, which is null for a file
+/* The scenario, each file that an option names, and those of the limits: option, path, bytes and xxh128, which is null for a file
  * too large to read for this alone. */
-json_t *inputs_files(const struct options *options);
+json_t *inputs_files(const struct options *options, const struct limits *limits);
 
 /* Of the distinct frames in a golden file; null where it does not say. */
 json_t *inputs_frames_hash(const char *golden_path);

@@ -147,7 +147,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
 enum status run_perform(struct run *run, enum status *outcome, struct error *error)
 {
     if (!run->result.inputs)
-        run->result.inputs = inputs_files(&run->options);
+        run->result.inputs = inputs_files(&run->options, &run->limits);
     TRY(run_folder_prepare(&run->folder, &run->options, error));
     TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
     stop_catch_signals();

@@ -172,7 +172,7 @@ void summary_print_advice(const json_t *summary, FILE *to)
     if (json_is_object(undecided)) {
         fputs("undecided    ", to);
         print_setting(undecided, to);
-        fputs(", fails no gate, but needs more events", to);
+        fputs(", fails no gate, but needs more events or hits", to);
         print_gates(undecided, to);
         fputc('\n', to);
     }

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from stored import Array, Json, Sample, Setting
-from wording import number
+from wording import MINUS, number
 
 INK, BLUE, ORANGE, BAND = "#1c2430", "#0b62a4", "#c8500a", "#e3e8ec"
 WIDTH = 9.6  # inches, for all, so that their lettering has one size on the page
@@ -30,6 +30,12 @@ VERDICTS: dict[str, dict[str, Any]] = {
 }
 CODEC_COLOURS = (BLUE, ORANGE, "#00795c", "#8d4a9e", INK, "#9a7400", "#b0306a")
 CODEC_LINES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (1, 4)), (0, (4, 5)))
+
+# The metric, its scale and its label; and what to take where the frames give it no value.
+FIDELITY_AXES = (
+    [("mean_intensity_error", 100, "error in mean intensity (%)"), ("bias", 1, "mean error (keV)")],
+    [("noise_relative_error", 1, "RMS error / pixel noise"), ("rmse", 1, "RMS error (keV)")],
+)
 
 mpl.rcParams.update(
     {
@@ -65,7 +71,7 @@ def panels(count: int, height: float = 2.9) -> tuple[Figure, list[Axes]]:
 
 def data_url(figure: Figure, kind: str = "svg") -> str:
     file = io.BytesIO()
-    figure.savefig(file, format=kind, dpi=170, metadata={"Date": None} if kind == "svg" else {"Software": None})
+    figure.savefig(file, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {"Software": None})
     return f"data:image/{'svg+xml' if kind == 'svg' else kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -104,10 +110,8 @@ def plot_settings(axes: Axes, settings: list[Setting], name: str, scale: float, 
         points = [(one.ratio or 0, scale * one.metrics[name]["value"]) for one in own]
         axes.plot([x for x, _ in points], [y for _, y in points], color=colour, ls=line, label=codec)
         for one, point in zip(own, points, strict=True):
-            spread = 3 * scale * (one.metrics[name]["uncertainty"] or 0)
-            axes.errorbar(*point, yerr=spread, color=colour, elinewidth=0.8, zorder=3, **VERDICTS[one.verdict])
-            label = f"{one.error_bound:g}" if one.error_bound else one.codec
-            axes.annotate(label, point, (6, 4), textcoords="offset points", fontsize=7.5, color=colour)
+            axes.plot([point[0]] * 2, scale * column(one.metrics[name], "interval"), color=colour, lw=0.8)
+            axes.plot(*point, color=colour, zorder=3, **VERDICTS[one.verdict])
             if one == best:
                 axes.plot(*point, marker="o", ms=14, mfc="none", color=INK)
     allowed(axes, settings[0].metrics[name], scale)
@@ -117,6 +121,21 @@ def plot_settings(axes: Axes, settings: list[Setting], name: str, scale: float, 
     axes.use_sticky_edges = False
     if len(settings) == 1:
         axes.set_xlim(0, 1.5 * (settings[0].ratio or 1))
+
+
+def label_bounds(axes: Axes, settings: list[Setting], name: str, scale: float) -> None:
+    """Once where points of one bound fall together. Call it when the scales are final."""
+    axes.autoscale_view()
+    placed: list[tuple[str, Array]] = []
+    for one in settings:
+        if one.metrics[name]["value"] is None:
+            continue
+        label = f"{one.error_bound:g}" if one.error_bound else "exact"
+        point = (one.ratio or 0, scale * one.metrics[name]["value"])
+        place = (axes.transScale + axes.transLimits).transform(point)
+        if all(text != label or np.abs(place - other).max() > 0.07 for text, other in placed):
+            axes.annotate(label, point, (-5, 7), textcoords="offset points", ha="right", fontsize=7.5)
+            placed.append((label, place))
 
 
 def widen_near_zero(axes: Axes, metric: Json) -> None:
@@ -129,21 +148,17 @@ def widen_near_zero(axes: Axes, metric: Json) -> None:
 
 def tradeoff(settings: list[Setting], best: Setting | None) -> str | None:
     settings = [one for one in settings if one.ratio and one.metrics]
-    if not settings:
+    known = {name for one in settings for name, metric in one.metrics.items() if metric["value"] is not None}
+    bias, noise = (next((choice for choice in choices if choice[0] in known), None) for choices in FIDELITY_AXES)
+    if not bias or not noise:
         return None
-    bias, noise = (
-        next((choice for choice in choices if any(one.metrics[choice[0]]["value"] is not None for one in settings)), choices[-1])
-        for choices in (
-            [("mean_intensity_error", 100, "error in mean intensity (%)"), ("bias", 1, "mean error (keV)")],
-            [("noise_relative_error", 1, "RMS error / pixel noise"), ("rmse", 1, "RMS error (keV)")],
-        )
-    )
     figure, pair = panels(2, 3.5 if len(settings) > 1 else 2.4)
     for axes, title, (name, scale, label) in zip(pair, ("Bias", "Added noise"), (bias, noise), strict=True):
         plot_settings(axes, settings, name, scale, best)
         axes.set(title=title, ylabel=label)
-    if bias[0] == "mean_intensity_error":
-        widen_near_zero(pair[0], settings[0].metrics[bias[0]])
+        if name == "mean_intensity_error":
+            widen_near_zero(axes, settings[0].metrics[name])
+        label_bounds(axes, settings, name, scale)
     keys = {label: key for axes in pair for key, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     for verdict, style in VERDICTS.items():
         keys[verdict.replace("_", " ")] = Line2D([], [], color=INK, ls="none", **style)
@@ -176,9 +191,9 @@ def frames(sample: Sample) -> str:
         image = axes.imshow(pixels, cmap=mpl.colormaps[colours].with_extremes(bad="magenta"), norm=scale)
         axes.set(title=title, xlabel="column (pixel)", ylabel="row (pixel)")
         bar = figure.colorbar(image, location="bottom", aspect=45, format="%g", label=sample.unit)
-        # Evenly spaced along the bar, whatever its scale.
-        bar.set_ticks([float(f"{tick:.2g}") for tick in scale.inverse(np.arange(1, 8) / 8)])
-        bar.minorticks_off()
+        if isinstance(scale, AsinhNorm):
+            bar.set_ticks([float(f"{tick:.2g}") for tick in scale.inverse(np.arange(1, 8) / 8)])
+            bar.minorticks_off()
     return data_url(figure, "png")
 
 
@@ -188,7 +203,7 @@ def error_histogram(axes: Axes, curve: Json, _: Setting) -> None:
     axes.stairs(shares, edges, fill=True, color="#a9c8e0", ec=BLUE, lw=0.8, label="measured")
     axes.axhline(100 / len(counts), color=INK, ls="--", lw=0.8, label="uniform")
     title = f"Errors ({curve['outside']:,} pixels beyond the bound)"
-    axes.set(title=title, xlabel="decoded less original (keV)", ylabel="pixels per bin (%)")
+    axes.set(title=title, xlabel=f"decoded {MINUS} original (keV)", ylabel="pixels per bin (%)")
     axes.set_ylim(0, 1.3 * max(shares.max(), 100 / len(counts)))
     axes.legend(ncols=2, loc="upper right")
 
@@ -224,7 +239,7 @@ def intensity_change(axes: Axes, curve: Json, setting: Setting) -> None:
     spread = 3 * scale * column(curve, "uncertainty")
     axes.errorbar(q, scale * column(curve, "difference"), spread, label="measured", **CHANGE)
     unit = "% of I(q)" if relative else "keV / pixel"
-    axes.set(title="Its difference", xlabel=Q_LABEL, ylabel=f"decoded less original ({unit})")
+    axes.set(title="Its difference", xlabel=Q_LABEL, ylabel=f"decoded {MINUS} original ({unit})")
     axes.margins(y=0.25)
     axes.legend(ncols=2, loc="upper right")
 
@@ -245,10 +260,11 @@ def survival(axes: Axes, curve: Json, _: Setting) -> None:
 
 def pump_difference(axes: Axes, curve: Json, _: Setting) -> None:
     q, original, spread = (column(curve, name) for name in ("q", "original", "standard_error"))
-    axes.fill_between(q, 100 * (original - spread), 100 * (original + spread), fc=BAND, label="± 1 standard error")
+    axes.fill_between(q, 100 * (original - spread), 100 * (original + spread), fc=BAND, label="standard error")
     both_sides(axes, q, 100 * original, 100 * column(curve, "decoded"), markevery=3)
-    axes.set(title="Pump-probe difference", xlabel=Q_LABEL, ylabel="pumped over unpumped, less 1 (%)")
-    axes.legend()
+    axes.set(title="Pump-probe difference", xlabel=Q_LABEL, ylabel=f"pumped / unpumped {MINUS} 1 (%)")
+    axes.margins(y=0.25)
+    axes.legend(ncols=3, loc="upper right", columnspacing=1)
 
 
 def peak_error(axes: Axes, curve: Json, setting: Setting) -> None:
@@ -284,10 +300,9 @@ def contrast(axes: Axes, curve: Json, _: Setting) -> None:
 
 
 def g2(axes: Axes, curve: Json, _: Setting) -> None:
-    original, decoded = column(curve, "original"), column(curve, "decoded")
-    for band in range(len(original)):
-        both_sides(axes, column(curve, "lag"), original[band], decoded[band], **({"label": None} if band else {}))
-    axes.set(title="Time correlation, in each band of q", xlabel="lag (events)", ylabel="g₂")
+    original, decoded = (np.ma.masked_invalid(column(curve, side)).mean(axis=0) for side in ("original", "decoded"))
+    both_sides(axes, column(curve, "lag"), original, decoded)
+    axes.set(title="Time correlation, mean of the bands of q", xlabel="lag (events)", ylabel="g₂")
     axes.legend()
 
 

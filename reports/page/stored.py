@@ -43,8 +43,20 @@ class Sample:
         return float(np.abs(residual[np.isfinite(residual)]).max(initial=0))
 
     @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.expected).all() and np.isfinite(self.decoded).all())
+
+    @property
     def unmatched(self) -> int:
         return int(np.count_nonzero(~np.isfinite(self.residual)))
+
+
+def excess(gate: Json) -> float:
+    """How far a value is beyond its limit, as a share of that."""
+    sides = [gate[side] for side in ("low", "high") if gate[side] is not None]
+    if gate["value"] is None or 0 in sides:
+        return np.inf
+    return float(min(abs(gate["value"] / side - 1) for side in sides))
 
 
 @dataclass
@@ -70,6 +82,11 @@ class Setting:
             for name, metric in self.metrics.items()
             if metric["limit"] is not None and metric["verdict"] in verdicts
         }
+
+    @property
+    def failed(self) -> dict[str, Json]:
+        """The farthest outside its limit first."""
+        return dict(sorted(self.gates("fail").items(), key=lambda gate: -excess(gate[1])))
 
     @property
     def judged(self) -> dict[str, Json]:
@@ -181,7 +198,7 @@ def read_sweep(folder: Path) -> Study:
         raise InputError(f"{path}: its format_version is not {SWEEP_FORMAT_VERSION}")
     settings = [setting_of_sweep(entry) for entry in sweep["settings"]]
     best = sweep["recommended"] or sweep["undecided"]
-    nearest = min(settings, key=lambda one: (bool(one.failures), len(one.gates("fail")), -(one.ratio or 0)))
+    nearest = min(settings, key=lambda one: (bool(one.failures), len(one.failed), -(one.ratio or 0)))
     shown = setting_of_sweep(best) if best else nearest
     result = read_result(folder / shown.folder)
     sample = read_sample(folder / shown.folder, result)

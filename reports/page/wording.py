@@ -1,6 +1,7 @@
 """The page's sentences and numbers."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from stored import Json, Setting, Study
@@ -67,35 +68,51 @@ def scale_and_unit(name: str, metric: Json) -> tuple[float, str]:
     return 1, f" {unit}" if unit else ""
 
 
+def with_spread(value: float, spread: float) -> str:
+    """Both to the second digit of the uncertainty, or the seventh of the value."""
+    size = math.floor(math.log10(max(abs(value), spread)))
+    last = max(math.floor(math.log10(spread)) - 1, size - 6)
+    power = size if size < -4 else 0
+    pair = " ± ".join(f"{part / 10**power:,.{max(power - last, 0)}f}" for part in (value, spread))
+    return (f"({pair})e{power}" if power else pair).replace("-", MINUS)
+
+
 def value_text(name: str, metric: Json, with_uncertainty: bool = True) -> str:
-    """To the digits that its uncertainty bears, and never so few that it looks equal to its limit."""
     if metric["value"] is None:
         return "no value"
     scale, unit = scale_and_unit(name, metric)
     value, spread = scale * metric["value"], scale * (metric["uncertainty"] or 0)
-    digits = 4
-    if value and spread:
-        digits = min(max(math.floor(math.log10(abs(value))) - math.floor(math.log10(spread)) + 2, 1), 6)
-    limits = [scale * metric[side] for side in ("low", "high") if metric[side] is not None]
-    while digits < 9 and any(value != at and number(value, digits) == number(at, digits) for at in limits):
-        digits += 1
     if spread and with_uncertainty:
-        return f"{number(value, digits)} ± {number(spread, 2)}{unit}"
-    return number(value, min(digits, 3) if spread else digits) + unit
+        return with_spread(value, spread) + unit
+    # A value that fails by little must not look equal to its limit.
+    limits = [scale * metric[side] for side in ("low", "high") if metric[side] is not None]
+    digits = 3 if spread else 4
+    while metric["verdict"] == "fail" and digits < 9 and number(value, digits) in map(number, limits, [digits] * 2):
+        digits += 1
+    return number(value, digits) + unit
 
 
 def limit_text(name: str, metric: Json) -> str:
     scale, unit = scale_and_unit(name, metric)
     low, high = (metric[side] if metric[side] is None else scale * metric[side] for side in ("low", "high"))
+    if high == 0 and not low:
+        return f"0{unit}"
     if low is None or high is None:
         return (f"≤ {number(high, 6)}" if low is None else f"≥ {number(low, 6)}") + unit
     if low == -high:
-        return f"{'within ± ' if high else ''}{number(high, 6)}{unit}"
+        return f"within ± {number(high, 6)}{unit}"
     return f"{number(low, 6)} to {number(high, 6)}{unit}"
 
 
-def remark(name: str, metric: Json) -> str:
-    parts = [metric.get("where") if metric["value"] else None, metric.get("reason")]
+def quoted(metric: Json) -> str:
+    return f"“{metric['title']}”"
+
+
+def remark(name: str, setting: Setting) -> str:
+    metric = setting.metrics[name]
+    titles = {key: quoted(other) for key, other in setting.metrics.items()}
+    reason = re.sub(r"\w+_\w+", lambda word: titles.get(word[0], word[0]), metric.get("reason", ""))
+    parts = [f"worst: {metric['where']}" if metric["value"] and "where" in metric else "", reason]
     low, high = metric["interval"]
     if not metric["uncertainty"] and None not in (low, high) and low != high:
         scale, unit = scale_and_unit(name, metric)
@@ -118,6 +135,14 @@ def why_absent(setting: Setting, name: str) -> str:
     return f"Not applicable: {setting.metrics.get(name, {}).get('reason') or 'the frames give it no value'}."
 
 
+def obstacle(setting: Setting) -> str:
+    """The first thing that keeps it from passing."""
+    if setting.failures:
+        return str(setting.failures[0].get("message", ""))
+    gates = list((setting.failed or setting.gates("too_little_data")).values())
+    return "".join(gate["title"] for gate in gates[:1]) + (f", and {len(gates) - 1} more" if gates[1:] else "")
+
+
 def compresses(setting: Setting) -> str:
     return f"a compression ratio of {number(setting.ratio)}"
 
@@ -127,14 +152,12 @@ def passes(setting: Setting) -> str:
 
 
 def fails(setting: Setting) -> str:
-    failed = setting.gates("fail")
-    name = next((name for name in ("mean_intensity_error", *failed) if name in failed), None)
-    if not name:
-        return "fails"
-    metric = failed[name]
+    if not setting.failed:
+        return "fails its checks"
+    name, metric = next(iter(setting.failed.items()))
     return (
-        f"fails {len(failed)} of {counted(len(setting.judged), 'gate')} ({metric['title']}: "
-        f"{value_text(name, metric, with_uncertainty=False)}, limit {limit_text(name, metric)})"
+        f"fails {len(setting.failed)} of {counted(len(setting.judged), 'gate')}. {quoted(metric)} is "
+        f"{value_text(name, metric, with_uncertainty=False)} and must be {limit_text(name, metric)}"
     )
 
 
@@ -159,7 +182,7 @@ def run_headline(study: Study) -> Headline:
         )
         return Headline("pass", "PASS", sentence, [])
     if setting.verdict == "pass":
-        sentence = f"For these frames {setting.name} is safe: it {passes(setting)} at {compresses(setting)}."
+        sentence = f"We recommend {setting.name} for these data: it {passes(setting)} at {compresses(setting)}."
         return Headline("pass", "PASS", sentence, [])
     failed = setting.verdict == "fail"
     finding = fails(setting) if failed else wavers(setting)
@@ -182,8 +205,8 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
         if undecided:
             cautions.append(f"More events may allow {undecided.name}, at {compresses(undecided)}: it {wavers(undecided)}.")
         sentence = (
-            f"We recommend {best.name}: with {compresses(best)}, "
-            f"it is the best of {tried} that {passes(best)}."
+            f"We recommend {best.name}: it {passes(best)} at {compresses(best)}, "
+            f"the highest that passes among {tried}."
         )
         if broken or not sweep["complete"]:
             return Headline("too_little_data", "PASS, with reservations", sentence, cautions)
@@ -201,7 +224,9 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
 def headline(study: Study) -> Headline:
     line = sweep_headline(study, study.sweep) if study.sweep else run_headline(study)
     if skipped := len(study.shown.gates("not_applicable")):
-        line.cautions.append(f"Not applicable here, and so not checked: {counted(skipped, 'gate')}.")
+        line.cautions.append(f"Not applicable to these data, and so not checked: {counted(skipped, 'more gate')}.")
+    if stage := (study.result.get("checked") or {}).get("stage"):
+        line.cautions.append(f"The file was checked against the reference of the stage {stage}.")
     if study.fidelity.get("frames_left_out"):
         measured = counted(study.fidelity["frames"], "frame")
         line.cautions.append(f"Fidelity was measured on the first {measured} only.")

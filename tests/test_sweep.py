@@ -1,0 +1,199 @@
+"""`beamrig sweep` on a tiny detector."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+from conftest import unavailable
+from golden_data import TINY, golden, write_h5
+from rig import BEAMRIG, FIXTURES, beamrig, flags, run
+
+SPARSE = {"detector": TINY, "scene": "speckle", "flux": 10, "events": 64, "backend": "cpu"}
+
+
+def sweep(out, *words, status=0, **options):
+    done = beamrig("sweep", *words, "--no-report", out=out, status=status, **options)
+    return json.loads((out / "sweep.json").read_text()), done
+
+
+def names(summary):
+    return [(setting["codec"], setting["error_bound"]) for setting in summary["settings"]]
+
+
+def limits_file(folder, **limits):
+    path = folder / "limits.yaml"
+    path.write_text(json.dumps({"limits": limits}))
+    return path
+
+
+def large_files(folder):
+    return [*folder.rglob("*.xtc2"), *folder.rglob("golden.h5")]
+
+
+@pytest.fixture(scope="module")
+def sparse(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sparse")
+    limits = limits_file(folder, mean_intensity_error=0.02, rmse=1.5)
+    options = {"codec": "lc,calib,dither,lc", "error_bound": "0.1, 2, 2.0,3", "limits": limits}
+    return folder / "out", *sweep(folder / "out", **SPARSE, **options)
+
+
+def test_each_combination_appears_once_and_leaves_no_large_file(sparse):
+    out, summary, done = sparse
+    lossy = [[(codec, bound) for bound in (0.1, 2, 3)] for codec in ("lc", "dither")]
+    assert names(summary) == [*lossy[0], ("calib", None), *lossy[1]]
+    assert summary["complete"]
+    assert re.findall(r"setting (\d) of 7", done.stderr) == list("1234567")
+    assert not large_files(out)
+
+
+def test_the_recommendation_is_the_highest_ratio_that_passes(sparse):
+    _, summary, done = sparse
+    passing = [setting for setting in summary["settings"] if setting["verdict"] == "pass"]
+    assert summary["recommended"] == max(passing, key=lambda setting: setting["ratio"])
+    assert done.stdout.splitlines()[-1].startswith("recommended  dither at 2 keV")
+    biased = summary["settings"][1]
+    assert biased["ratio"] > summary["recommended"]["ratio"]
+    assert biased["verdict"] == biased["metrics"]["mean_intensity_error"]["verdict"] == "fail"
+    assert biased["metrics"]["mean_intensity_error"]["limit"] == 0.02
+
+
+@pytest.mark.parametrize("index", [2, 5])
+def test_a_setting_is_measured_on_the_file_that_a_run_writes(sparse, tmp_path, index):
+    out, summary, _ = sparse
+    setting = summary["settings"][index]
+    result = run(tmp_path, out / setting["folder"] / "scenario.yaml", status=None)
+    assert (setting["ratio"], setting["metrics"]) == (result["ratio"], result["metrics"])
+    assert summary["provenance"]["frames_xxh128"] == result["provenance"]["frames_xxh128"]
+    beamrig("export", tmp_path / "xtc", out=tmp_path / "y.h5")
+    with h5py.File(tmp_path / "golden.h5") as original, h5py.File(tmp_path / "y.h5") as decoded:
+        x, y = np.float64(original["calibrated"]), np.float64(decoded["entry/data/data"])
+    assert setting["metrics"]["max_error"]["value"] == pytest.approx(np.abs(y - x).max())
+    assert setting["metrics"]["mean_intensity_error"]["value"] == pytest.approx(y.sum() / x.sum() - 1, abs=1e-7)
+
+
+def test_too_little_data_is_named_and_never_recommended(tmp_path):
+    options = SPARSE | {"events": 2, "error_bound": 2, "limits": limits_file(tmp_path, mean_intensity_error=0.02)}
+    summary, done = sweep(tmp_path / "a", codec="dither,calib", **options)
+    assert [setting["verdict"] for setting in summary["settings"]] == ["too_little_data", "pass"]
+    assert (summary["recommended"]["codec"], summary["undecided"]["codec"]) == ("calib", "dither")
+    assert re.search("undecided +dither at 2 keV.*more events.*mean_intensity_error", done.stdout)
+    summary, done = sweep(tmp_path / "b", codec="dither", status=1, **options)
+    assert summary["recommended"] is None
+
+
+def test_without_limits_the_scenes_own_decide_and_finding_none_is_no_failure(tmp_path):
+    summary, done = sweep(tmp_path, codec="lc", **SPARSE)
+    assert summary["settings"][0]["metrics"]["contrast_error"]["limit"] == 0.01
+    assert (summary["settings"][0]["verdict"], summary["recommended"]) == ("fail", None)
+    assert "recommended  none" in done.stdout
+
+
+@pytest.mark.parametrize("form", ["[1, 3]", "1, 3", "\n  - 1\n  - '3'", "'[1,3]'"])
+def test_a_scenario_holds_lists_that_only_a_sweep_takes(tmp_path, form):
+    scenario = tmp_path / "s.yaml"
+    scenario.write_text(f"detector: {TINY}\nevents: 2\ncodec: [LC, sz3]\nerror_bound: {form}\n")
+    summary, _ = sweep(tmp_path / "a", scenario, codec="pack")
+    assert names(summary) == [("pack", 1), ("pack", 3)]
+    assert "s.yaml:3: codec" in beamrig("run", scenario, out=tmp_path / "b", status=2).stderr
+
+
+def test_the_saved_scenario_repeats_the_sweep(sparse, tmp_path):
+    out, summary, _ = sparse
+    assert sweep(tmp_path, out / "scenario.yaml", codec="lc")[0]["settings"] == summary["settings"][:3]
+
+
+@pytest.fixture
+def xxhash():
+    try:
+        import xxhash
+    except ImportError as problem:
+        unavailable("xxhash", str(problem))
+    return xxhash
+
+
+def test_a_replay_is_swept_and_its_inputs_are_hashed(tmp_path, xxhash):
+    words = golden(tmp_path, scene="saxs", events=4)["raw"]
+    frames = write_h5(tmp_path / "my frames.h5", data=words)
+    options = {"detector": TINY, "replay": f"{frames}:/data", "photon_energy": 9.5, "events": 6}
+    summary, _ = sweep(tmp_path / "out", codec="lossless,pack", **options)
+    assert summary["settings"][0]["verdict"] == "pass"
+    assert summary["settings"][1]["metrics"]["iq_error"]["verdict"] == "not_applicable"
+    provenance = summary["provenance"]
+    assert provenance["synthetic"] is False
+    assert provenance["command"][1:3] == ["sweep", "--no-report"]
+    hashes = {file["path"]: file["xxh128"] for file in provenance["inputs"]}
+    for path in (frames, TINY):
+        assert hashes[str(path.resolve())] == xxhash.xxh128_hexdigest(path.read_bytes())
+    assert xxhash.xxh128_hexdigest((FIXTURES / "limits" / "dark.yaml").read_bytes()) in hashes.values()
+    assert provenance["frames_xxh128"] == xxhash.xxh128_hexdigest(words.tobytes())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rate": "50Hz"},
+        {"sink": "hash", "pool": 3},
+        {"link": "resident", "pool": 4},
+        {"trigger": "peaks", "prescale": 2, "chunk_events": 3, "panels": 2, "common_mode": "7,3,200"},
+    ],
+)
+def test_the_options_of_run_apply(tmp_path, backend, options):
+    summary, _ = sweep(tmp_path, detector=TINY, events=8, codec="pack,roibin", backend=backend, **options)
+    assert [setting["failures"] for setting in summary["settings"]] == [[], []]
+    assert 0 < summary["settings"][0]["metrics"]["max_error"]["value"] <= 3
+    assert not large_files(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"codec": "lc,pakc"}, "nearest is 'pack'"),
+        ({"codec": "lc,,pack"}, "empty item"),
+        ({"error_bound": "1,0"}, "--error-bound"),
+        ({"error_bound": "1,nan"}, "--error-bound"),
+        ({"error_bound": ",".join(map(str, range(1, 300)))}, "more than 256"),
+        ({"limits": "./none.yaml"}, "none.yaml"),
+        ({"beam_pixel": "3"}, "--beam-pixel"),
+        ({"link": "resident", "pool": 4, "buffers": 6}, "multiple"),
+    ],
+)
+def test_bad_input_leaves_the_earlier_sweep(sparse, tmp_path, options, text):
+    out = shutil.copytree(sparse[0], tmp_path / "out")
+    before = sorted(out.rglob("*"))
+    assert text in beamrig("sweep", detector=TINY, out=out, force=True, status=2, **options).stderr
+    assert sorted(out.rglob("*")) == before
+
+
+def test_only_force_replaces_a_sweep_and_a_run_leaves_none_of_it(sparse, tmp_path):
+    out = shutil.copytree(sparse[0], tmp_path / "out")
+    assert "--force" in beamrig("sweep", detector=TINY, out=out, status=2).stderr
+    assert names(sweep(out, detector=TINY, events=2, force=True)[0]) == [("pack", 3)]
+    assert [path.name for path in (out / "sweep-runs").iterdir()] == ["pack-3"]
+    run(out, detector=TINY, events=2, force=True)
+    assert not list(out.glob("sweep*"))
+
+
+def test_frames_that_cannot_fit_the_disk_are_refused_at_once(tmp_path):
+    assert "GB free" in beamrig("sweep", panels=64, events=10**10, out=tmp_path, status=4).stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_sweep_keeps_what_it_has_finished(tmp_path, number):
+    words = flags(out=tmp_path, no_report=True, error_bound=",".join(map(str, range(1, 201))), **SPARSE)
+    with subprocess.Popen([BEAMRIG, "sweep", *words], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "setting 3 of" in line)
+        process.send_signal(number)
+        rest = process.stderr.read()
+    summary = json.loads((tmp_path / "sweep.json").read_text())
+    assert not summary["complete"]
+    assert names(summary)[:2] == [("pack", 1), ("pack", 2)]
+    if number == signal.SIGINT:
+        assert (process.returncode, large_files(tmp_path)) == (4, [])
+        assert "interrupted by SIGINT" in rest
