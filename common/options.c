@@ -112,7 +112,8 @@ const struct option_entry option_table[] = {
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
      .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
-    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .list = LIST_CODECS, .help = "reduction", .choices = codec_names},
+    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .list = LIST_CODECS, .help = "reduction",
+     .choices = codec_names},
     {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .list = LIST_BOUNDS, .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
     {OPTION("limits", limits, LIMITS, DETECTOR, NULL), .value_name = "FILE",
@@ -200,7 +201,7 @@ static enum status parse_common_mode(const char *text, struct common_mode_settin
 }
 
 enum status option_set_one(struct options *options, const struct option_entry *entry, const char *text,
-                       struct error *error)
+                           struct error *error)
 {
     void *value = (char *)options + entry->offset;
     size_t choice;

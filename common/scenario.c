@@ -18,17 +18,19 @@ static bool is_relative_path(const struct option_entry *entry, const char *text)
     return option_names_file(entry, text) && text[0] != '/';
 }
 
-static enum status load_list(struct options *options, struct yaml_file *file, const struct option_entry *entry,
-                             const yaml_node_t *list, struct error *error)
+static enum status load_list(struct options *options, struct yaml_file *file,
+                             const struct option_entry *entry, const yaml_node_t *list, struct error *error)
 {
     const yaml_node_item_t *item = list->data.sequence.items.start, *end = list->data.sequence.items.top;
     if (item == end)
-        return yaml_file_locate(file, list, entry->name, FAIL(error, STATUS_BAD_INPUT, "the list is empty"), error);
+        return yaml_file_locate(file, list, entry->name, FAIL(error, STATUS_BAD_INPUT, "the list is empty"),
+                                error);
     for (; item < end; item++) {
         const yaml_node_t *node = yaml_document_get_node(&file->document, *item);
         const char *text;
         TRY(yaml_file_text(file, node, entry->name, &text, error));
-        TRY(yaml_file_locate(file, node, entry->name, option_list_append(options, entry, text, error), error));
+        TRY(yaml_file_locate(file, node, entry->name, option_list_append(options, entry, text, error),
+                             error));
     }
     return STATUS_OK;
 }

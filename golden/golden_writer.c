@@ -278,7 +278,8 @@ enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struc
     TRY(table_flush(writer->spots, error));
     TRY(write_count(writer->file, "withheld", withheld, error));
     XXH128_hash_t hash = XXH3_128bits_digest(writer->raw_hash);
-    TRY(attribute_write(writer->file, "raw_xxh128", H5T_NATIVE_UINT64, 2, (uint64_t[]){hash.high64, hash.low64}, error));
+    TRY(attribute_write(writer->file, "raw_xxh128", H5T_NATIVE_UINT64, 2,
+                        (uint64_t[]){hash.high64, hash.low64}, error));
     /* The mark must not reach the file before the data that it vouches for. */
     TRY(hdf5_flush(writer->file, error));
     TRY(write_count(writer->file, "complete", 1, error));

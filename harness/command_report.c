@@ -1,4 +1,4 @@
-/* `beamrig report`: the page of an earlier run, for instance one on a node without Python. */
+/* `beamrig report`: the page of an earlier run or sweep, for instance one on a node without Python. */
 #include <stdio.h>
 
 #include "harness/commands.h"
@@ -14,7 +14,7 @@ static enum status run(const struct options *options, struct error *error)
 const struct command command_report = {
     .name = "report",
     .usage = "DIR",
-    .summary = "Draw a run's report.html again",
+    .summary = "Draw the report.html of a run or a sweep again",
     .example = "beamrig report build/demo",
     .least_arguments = 1,
     .most_arguments = 1,

@@ -55,7 +55,8 @@ static void take_measure(struct sweep *sweep, const struct run *run)
     sweep->inputs = inputs_files(options, &run->limits);
     /* The pipeline's own sizes are for speed, and only a long run would fill them. Neither changes a file. */
     if (options->rate == 0 && options->link == LINK_PCIE && !options->buffers && !options->batch)
-        sweep->options.buffers = clamp_u64(BUFFER_BYTES / (pixels * sizeof(uint16_t)), FEWEST_BUFFERS, MOST_BUFFERS);
+        sweep->options.buffers =
+            clamp_u64(BUFFER_BYTES / (pixels * sizeof(uint16_t)), FEWEST_BUFFERS, MOST_BUFFERS);
 }
 
 /* So that the last setting's mistake is not found after all the others have run. */
@@ -77,10 +78,12 @@ static enum status check_settings(struct sweep *sweep, struct error *error)
 static enum status check_room(const struct sweep *sweep, struct error *error)
 {
     struct statvfs disk;
-    if (statvfs(sweep->options.out, &disk) || !disk.f_blocks || disk.f_bavail * disk.f_frsize >= sweep->golden_bytes)
+    if (statvfs(sweep->options.out, &disk) || !disk.f_blocks ||
+        disk.f_bavail * disk.f_frsize >= sweep->golden_bytes)
         return STATUS_OK;
-    return FAIL(error, STATUS_HOST, "the golden data of %" PRIu64 " frames take %.3g GB, and %s has %.3g GB free",
-                sweep->frames, (double)sweep->golden_bytes / 1e9, sweep->options.out,
+    return FAIL(error, STATUS_HOST,
+                "the golden data of %" PRIu64 " frames take %.3g GB, and %s has %.3g GB free", sweep->frames,
+                (double)sweep->golden_bytes / 1e9, sweep->options.out,
                 (double)(disk.f_bavail * disk.f_frsize) / 1e9);
 }
 
@@ -117,8 +120,8 @@ static void show_progress(const struct sweep *sweep, uint64_t started)
 static enum status keep_backend(struct sweep *sweep, const struct run *run, struct error *error)
 {
     size_t backend;
-    TRY(name_find(json_string_value(json_object_get(run->result.pipeline, "backend")), backend_names, "back end",
-                  &backend, error));
+    TRY(name_find(json_string_value(json_object_get(run->result.pipeline, "backend")), backend_names,
+                  "back end", &backend, error));
     sweep->options.backend = (enum backend_kind)backend;
     return STATUS_OK;
 }
@@ -156,7 +159,8 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
     run->shared_golden = shares_golden(sweep) ? sweep->folder.paths[RUN_GOLDEN] : NULL;
     run->keeps_signals = true;
     run->result.inputs = json_incref(sweep->inputs);
-    TRY(path_join(run->options.out, sweep->folder.paths[RUN_SWEEP_RUNS], sweep->settings.items[sweep->finished].name, error));
+    TRY(path_join(run->options.out, sweep->folder.paths[RUN_SWEEP_RUNS],
+                  sweep->settings.items[sweep->finished].name, error));
     TRY(stop_check(error));
     TRY(run_settle(run, error));
     TRY(run_perform(run, &outcome, error));
@@ -230,7 +234,8 @@ const struct command command_sweep = {
     .name = "sweep",
     .usage = "[SCENARIO.yaml] --codec A,B --error-bound X,Y --out DIR [options]",
     .summary = "Run each codec at each bound on the same frames, and recommend the best that is safe",
-    .example = "beamrig sweep --scene saxs --codec lc,pack,dither --error-bound 0.5,1,3 --events 200 --out saxs",
+    .example =
+        "beamrig sweep --scene saxs --codec lc,pack,dither --error-bound 0.5,1,3 --events 200 --out saxs",
     .groups = OPTIONS_SCENARIO | OPTIONS_OUT | OPTIONS_FORCE | OPTIONS_REPORT,
     .required = OPTIONS_OUT,
     .most_arguments = 1,

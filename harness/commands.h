@@ -3,5 +3,5 @@
 
 #include "common/options.h"
 
-extern const struct command command_run, command_sweep, command_emulate, command_golden, command_verify, command_export,
-    command_xtc, command_codec, command_report, command_bench;
+extern const struct command command_run, command_sweep, command_emulate, command_golden, command_verify,
+    command_export, command_xtc, command_codec, command_report, command_bench;

@@ -8,8 +8,8 @@
 #include "harness/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run, &command_sweep, &command_emulate, &command_golden, &command_verify, &command_export,
-    &command_xtc, &command_codec,   &command_report, &command_bench,
+    &command_run,    &command_sweep, &command_emulate, &command_golden, &command_verify,
+    &command_export, &command_xtc,   &command_codec,   &command_report, &command_bench,
 };
 
 static void print_help(FILE *to)

@@ -9,8 +9,8 @@ from html.parser import HTMLParser
 import h5py
 import numpy as np
 import pytest
-from matplotlib.image import imread
 from golden_data import TINY
+from matplotlib.image import imread
 from rig import FIXTURES, beamrig, run
 
 HOSTILE = '<script>alert("é")</script> $\\x$'
@@ -68,7 +68,7 @@ def test_the_page_shows_the_result_and_stands_alone(tmp_path):
             "3.25",
             "2.5 keV",
         ),
-        *("raw_gb_s: 13.8", "detector epixuhr", "Event 7, panel 2", "frame is 1.5 keV", "lost or made: 1."),
+        *("raw_gb_s: 13.8", "detector epixuhr", "Event 7, panel 2", "size is 1.5 keV", "lost or made: 1."),
     ):
         assert text in page.text
     (link,) = page.links
@@ -137,7 +137,9 @@ def test_a_full_page_has_every_section_in_order(tmp_path):
     places = [page.text.index(SECTIONS[0])]
     for title in SECTIONS[1:]:
         places.append(page.text.index(title, places[-1]))
-    assert "PASS, but fidelity is outside its limits We cannot recommend lc at 3 keV" in page.text[: places[0]]
+    assert (
+        "PASS, but fidelity is outside its limits We cannot recommend lc at 3 keV" in page.text[: places[0]]
+    )
     assert "synthetic , scene sfx" in page.text[: places[0]]
     assert len(page.links) == 9
     shells = result["fidelity"]["curves"]["shells"]
@@ -168,7 +170,11 @@ def test_a_replay_says_what_it_cannot_show(tmp_path):
     beamrig("golden", detector=TINY, events=1, out=tmp_path / "f.h5")
     run(tmp_path, detector=TINY, replay=f"{tmp_path}/f.h5:/raw", codec="lossless")
     text = Page(tmp_path).text
-    for part in ("recorded , f.h5", "calibration is nominal", "difference Not applicable: a replay has no geometry"):
+    for part in (
+        "recorded , f.h5",
+        "calibration is nominal",
+        "difference Not applicable: a replay has no geometry",
+    ):
         assert part in text
 
 
@@ -189,7 +195,9 @@ def test_a_stored_sweep_opens_with_its_recommendation(tmp_path, changes, opening
     assert "Error in mean intensity ✗ ✓" in rest
 
 
-@pytest.mark.parametrize("changes", [{"format_version": 2}, {"settings": []}, {"settings": [{"codec": "lc"}]}])
+@pytest.mark.parametrize(
+    "changes", [{"format_version": 2}, {"settings": []}, {"settings": [{"codec": "lc"}]}]
+)
 def test_a_malformed_sweep_is_named(tmp_path, changes):
     summary = json.loads((FROZEN_SWEEP / "sweep.json").read_text())
     (tmp_path / "sweep.json").write_text(json.dumps(summary | changes))

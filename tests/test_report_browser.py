@@ -76,7 +76,9 @@ def test_nothing_is_wider_than_a_laptop_or_an_a4_page(browser, report, media, wi
 def test_these_checks_see_a_planted_request_error_and_script(browser, report, tmp_path):
     unguarded = re.sub("<meta http-equiv.*", "", report.read_text(encoding="utf-8"))
     planted = tmp_path / "planted.html"
-    planted.write_text(unguarded.replace("</body>", f'<img src="missing.png">{NAME}</body>'), encoding="utf-8")
+    planted.write_text(
+        unguarded.replace("</body>", f'<img src="missing.png">{NAME}</body>'), encoding="utf-8"
+    )
     page, requests, errors = visit(browser, planted)
     assert requests == [(tmp_path / "missing.png").as_uri()]
     assert errors

@@ -74,11 +74,17 @@ def test_a_setting_is_measured_on_the_file_that_a_run_writes(sparse, tmp_path, i
     with h5py.File(tmp_path / "golden.h5") as original, h5py.File(tmp_path / "y.h5") as decoded:
         x, y = np.float64(original["calibrated"]), np.float64(decoded["entry/data/data"])
     assert setting["metrics"]["max_error"]["value"] == pytest.approx(np.abs(y - x).max())
-    assert setting["metrics"]["mean_intensity_error"]["value"] == pytest.approx(y.sum() / x.sum() - 1, abs=1e-7)
+    assert setting["metrics"]["mean_intensity_error"]["value"] == pytest.approx(
+        y.sum() / x.sum() - 1, abs=1e-7
+    )
 
 
 def test_too_little_data_is_named_and_never_recommended(tmp_path):
-    options = SPARSE | {"events": 2, "error_bound": 2, "limits": limits_file(tmp_path, mean_intensity_error=0.02)}
+    options = SPARSE | {
+        "events": 2,
+        "error_bound": 2,
+        "limits": limits_file(tmp_path, mean_intensity_error=0.02),
+    }
     summary, done = sweep(tmp_path / "a", codec="dither,calib", **options)
     assert [setting["verdict"] for setting in summary["settings"]] == ["too_little_data", "pass"]
     assert (summary["recommended"]["codec"], summary["undecided"]["codec"]) == ("calib", "dither")

@@ -8,7 +8,7 @@
 struct run_result {
     const struct options *options; /* with panels and events settled */
     const struct detector *detector;
-    json_t *emulator, *pipeline; /* what the two measured; NULL where one failed */
+    json_t *emulator, *pipeline;  /* what the two measured; NULL where one failed */
     json_t *inputs, *frames_hash; /* see inputs.h */
     uint64_t distinct_frames;
     bool has_offset, has_mask; /* among the user's constants */

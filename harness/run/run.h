@@ -8,7 +8,7 @@
 struct run {
     struct options options;
     const char *shared_golden; /* of these options, made before: its frames are sent; or NULL */
-    bool keeps_signals; /* caught while it verifies too, for a caller that has more to clear up */
+    bool keeps_signals;        /* caught while it verifies too, for a caller that has more to clear up */
     struct detector detector;
     struct trigger_settings trigger;
     struct limits limits;

@@ -23,7 +23,8 @@ static enum status describe(const struct options *options, struct setting *setti
     if (!codec_is_lossy(options->codec))
         return text_format(setting->name, sizeof setting->name, error, "%s", setting->codec);
     setting->error_bound = options->error_bound;
-    return text_format(setting->name, sizeof setting->name, error, "%s-%.9g", setting->codec, setting->error_bound);
+    return text_format(setting->name, sizeof setting->name, error, "%s-%.9g", setting->codec,
+                       setting->error_bound);
 }
 
 static enum status add_once(struct setting_list *list, const struct setting *setting, struct error *error)
@@ -32,7 +33,8 @@ static enum status add_once(struct setting_list *list, const struct setting *set
         if (!strcmp(list->items[i].name, setting->name))
             return STATUS_OK;
     if (list->count == SETTINGS_MAX)
-        return FAIL(error, STATUS_BAD_INPUT, "--codec and --error-bound make more than %d settings", SETTINGS_MAX);
+        return FAIL(error, STATUS_BAD_INPUT, "--codec and --error-bound make more than %d settings",
+                    SETTINGS_MAX);
     list->items[list->count++] = *setting;
     return STATUS_OK;
 }

@@ -76,14 +76,17 @@ void summary_add(json_t *summary, const struct setting *setting, const char *fol
     json_t *failures = other_failures(result);
     json_array_append_new(settings,
                           json_pack("{ss so sO ss so ss so}", "codec", setting->codec, "error_bound",
-                                    setting->error_bound > 0 ? json_real(setting->error_bound) : json_null(), "ratio",
-                                    json_object_get(result, "ratio"), "verdict", verdict_of(json_object_get(result, "fidelity"), failures), "failures", failures, "folder", folder, "metrics",
+                                    setting->error_bound > 0 ? json_real(setting->error_bound) : json_null(),
+                                    "ratio", json_object_get(result, "ratio"), "verdict",
+                                    verdict_of(json_object_get(result, "fidelity"), failures), "failures",
+                                    failures, "folder", folder, "metrics",
                                     json_is_object(metrics) ? json_incref(metrics) : json_object()));
     json_t *recommended = best_of(settings, "pass", 0);
     json_object_set(summary, "recommended", recommended);
     json_object_set(summary, "undecided", best_of(settings, UNDECIDED, json_number_at(recommended, "ratio")));
-    json_object_set_new(summary, "complete",
-                        json_boolean((double)json_array_size(settings) == json_number_at(summary, "planned_settings")));
+    json_object_set_new(
+        summary, "complete",
+        json_boolean((double)json_array_size(settings) == json_number_at(summary, "planned_settings")));
     if (json_array_size(settings) == 1)
         json_object_set_new(summary, "provenance", shared_provenance(result));
 }
@@ -133,7 +136,8 @@ static const json_t *metric_value(const json_t *setting, const char *name)
 
 void summary_print_heading(FILE *to)
 {
-    fprintf(to, "%-10s %10s %10s %10s %10s  %s\n", "codec", "bound/keV", "ratio", "max error", "intensity", "verdict");
+    fprintf(to, "%-10s %10s %10s %10s %10s  %s\n", "codec", "bound/keV", "ratio", "max error", "intensity",
+            "verdict");
 }
 
 void summary_print_last(const json_t *summary, FILE *to)
@@ -168,7 +172,8 @@ void summary_print_advice(const json_t *summary, FILE *to)
     const json_t *undecided = json_object_get(summary, "undecided");
     if (!json_is_true(json_object_get(summary, "complete")))
         fprintf(to, "incomplete   %zu of %.0f settings were measured\n",
-                json_array_size(json_object_get(summary, "settings")), json_number_at(summary, "planned_settings"));
+                json_array_size(json_object_get(summary, "settings")),
+                json_number_at(summary, "planned_settings"));
     if (json_is_object(undecided)) {
         fputs("undecided    ", to);
         print_setting(undecided, to);

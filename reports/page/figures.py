@@ -1,4 +1,4 @@
-"""The page's figures, as data URLs. Every series differs from the next in line or marker, not only in colour."""
+"""The page's figures, as data URLs. Series differ in line or marker as well as in colour."""
 
 import base64
 import io
@@ -20,7 +20,14 @@ INK, BLUE, ORANGE, BAND = "#1c2430", "#0b62a4", "#c8500a", "#e3e8ec"
 WIDTH = 9.6  # inches, for all, so that their lettering has one size on the page
 Q_LABEL = "q (Å⁻¹)"
 
-ORIGINAL: dict[str, Any] = {"color": INK, "marker": "o", "ms": 5, "mfc": "none", "mew": 0.8, "label": "original"}
+ORIGINAL: dict[str, Any] = {
+    "color": INK,
+    "marker": "o",
+    "ms": 5,
+    "mfc": "none",
+    "mew": 0.8,
+    "label": "original",
+}
 DECODED: dict[str, Any] = {"color": ORANGE, "marker": "x", "ms": 4, "ls": "--", "label": "decoded"}
 CHANGE: dict[str, Any] = {"color": BLUE, "marker": "o", "ms": 3, "ls": "none", "elinewidth": 0.8}
 VERDICTS: dict[str, dict[str, Any]] = {
@@ -71,8 +78,11 @@ def panels(count: int, height: float = 2.9) -> tuple[Figure, list[Axes]]:
 
 def data_url(figure: Figure, kind: str = "svg") -> str:
     file = io.BytesIO()
-    figure.savefig(file, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {"Software": None})
-    return f"data:image/{'svg+xml' if kind == 'svg' else kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    figure.savefig(
+        file, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {"Software": None}
+    )
+    media = "svg+xml" if kind == "svg" else kind
+    return f"data:image/{media};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def logarithmic(axes: Axes, which: str, values: Array) -> None:
@@ -82,7 +92,9 @@ def logarithmic(axes: Axes, which: str, values: Array) -> None:
         return
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if values.max() < 300 * values.min() else (1,), numticks=9))
+    axis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if values.max() < 300 * values.min() else (1,), numticks=9)
+    )
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_formatter(NullFormatter())
 
@@ -149,7 +161,9 @@ def widen_near_zero(axes: Axes, metric: Json) -> None:
 def tradeoff(settings: list[Setting], best: Setting | None) -> str | None:
     settings = [one for one in settings if one.ratio and one.metrics]
     known = {name for one in settings for name, metric in one.metrics.items() if metric["value"] is not None}
-    bias, noise = (next((choice for choice in choices if choice[0] in known), None) for choices in FIDELITY_AXES)
+    bias, noise = (
+        next((choice for choice in choices if choice[0] in known), None) for choices in FIDELITY_AXES
+    )
     if not bias or not noise:
         return None
     figure, pair = panels(2, 3.5 if len(settings) > 1 else 2.4)
@@ -182,7 +196,12 @@ def frames(sample: Sample) -> str:
     """Both colour scales rise in lightness, so they survive a grey printer."""
     reach = sample.largest or 1.0
     pictures = (
-        ("Original" if sample.by_rms else "Expected", sample.expected, "viridis", frame_scale(sample.expected)),
+        (
+            "Original" if sample.by_rms else "Expected",
+            sample.expected,
+            "viridis",
+            frame_scale(sample.expected),
+        ),
         ("Residual", sample.residual, "gray", Normalize(-reach, reach)),
     )
     rows, cols = sample.expected.shape
@@ -260,7 +279,9 @@ def survival(axes: Axes, curve: Json, _: Setting) -> None:
 
 def pump_difference(axes: Axes, curve: Json, _: Setting) -> None:
     q, original, spread = (column(curve, name) for name in ("q", "original", "standard_error"))
-    axes.fill_between(q, 100 * (original - spread), 100 * (original + spread), fc=BAND, label="standard error")
+    axes.fill_between(
+        q, 100 * (original - spread), 100 * (original + spread), fc=BAND, label="standard error"
+    )
     both_sides(axes, q, 100 * original, 100 * column(curve, "decoded"), markevery=3)
     axes.set(title="Pump-probe difference", xlabel=Q_LABEL, ylabel=f"pumped / unpumped {MINUS} 1 (%)")
     axes.margins(y=0.25)
@@ -270,7 +291,9 @@ def pump_difference(axes: Axes, curve: Json, _: Setting) -> None:
 def peak_error(axes: Axes, curve: Json, setting: Setting) -> None:
     strength = column(curve, "intensity")
     allowed(axes, setting.metrics["peak_intensity_error"], 100)
-    axes.errorbar(strength, 100 * column(curve, "error"), 300 * column(curve, "uncertainty"), label="measured", **CHANGE)
+    axes.errorbar(
+        strength, 100 * column(curve, "error"), 300 * column(curve, "uncertainty"), label="measured", **CHANGE
+    )
     axes.set(title=f"{np.nansum(column(curve, 'peaks')):,.0f} peaks, by decile of intensity")
     axes.set(xlabel="mean integrated intensity (keV)", ylabel="error in intensity (%)")
     logarithmic(axes, "x", strength)
@@ -300,24 +323,49 @@ def contrast(axes: Axes, curve: Json, _: Setting) -> None:
 
 
 def g2(axes: Axes, curve: Json, _: Setting) -> None:
-    original, decoded = (np.ma.masked_invalid(column(curve, side)).mean(axis=0) for side in ("original", "decoded"))
+    original, decoded = (
+        np.ma.masked_invalid(column(curve, side)).mean(axis=0) for side in ("original", "decoded")
+    )
     both_sides(axes, column(curve, "lag"), original, decoded)
     axes.set(title="Time correlation, mean of the bands of q", xlabel="lag (events)", ylabel="g₂")
     axes.legend()
 
 
 def ring_correlation(axes: Axes, curve: Json, setting: Setting) -> None:
-    axes.plot(column(curve, "frequency"), column(curve, "correlation"), color=BLUE, marker="o", ms=3, label="measured")
+    axes.plot(
+        column(curve, "frequency"),
+        column(curve, "correlation"),
+        color=BLUE,
+        marker="o",
+        ms=3,
+        label="measured",
+    )
     if (least := setting.metrics["frc"]["low"]) is not None:
         axes.axhline(least, color=INK, lw=0.8, ls="--", label="lowest allowed")
-    axes.set(title="Fourier ring correlation, decoded with original", xlabel="spatial frequency (1 / pixel)", ylabel="correlation")
+    axes.set(
+        title="Fourier ring correlation, decoded with original",
+        xlabel="spatial frequency (1 / pixel)",
+        ylabel="correlation",
+    )
     axes.legend()
 
 
 def autocorrelation(axes: Axes, curve: Json, setting: Setting) -> None:
     allowed(axes, setting.metrics["autocorrelation_rows"])
-    for name, label, marker, colour in (("rows", "along rows", "o", BLUE), ("columns", "along columns", "s", ORANGE), ("time", "in time", "^", INK)):
-        axes.plot(column(curve, "lag"), column(curve, name), marker=marker, ms=4, mfc="none", color=colour, label=label)
+    for name, label, marker, colour in (
+        ("rows", "along rows", "o", BLUE),
+        ("columns", "along columns", "s", ORANGE),
+        ("time", "in time", "^", INK),
+    ):
+        axes.plot(
+            column(curve, "lag"),
+            column(curve, name),
+            marker=marker,
+            ms=4,
+            mfc="none",
+            color=colour,
+            label=label,
+        )
     axes.set(title="Autocorrelation of the errors", xlabel="lag (pixels or events)", ylabel="correlation")
     axes.use_sticky_edges = False
     axes.margins(y=0.4)
@@ -338,7 +386,10 @@ def lost_hits(label: str) -> Plot:
 
 # Each figure's plots: the curve, the array in it that must hold a value, and how to draw it.
 FIGURES: dict[str, list[tuple[str, str, Plot]]] = {
-    "histograms": [("error_histogram", "counts", error_histogram), ("photon_histogram", "original", photon_histogram)],
+    "histograms": [
+        ("error_histogram", "counts", error_histogram),
+        ("photon_histogram", "original", photon_histogram),
+    ],
     "iq": [("iq", "original", intensity), ("iq", "difference", intensity_change)],
     "averages": [("survival", "rms", survival), ("difference", "original", pump_difference)],
     "peaks": [("peak_intensity", "error", peak_error)],
@@ -349,7 +400,10 @@ FIGURES: dict[str, list[tuple[str, str, Plot]]] = {
     ],
     "speckle": [("contrast", "original", contrast), ("g2", "original", g2)],
     "texture": [("frc", "correlation", ring_correlation), ("autocorrelation", "rows", autocorrelation)],
-    "veto": [("veto_by_spots", "hits", lost_hits("spots in the shot")), ("veto_by_pulse", "hits", lost_hits("pulse energy / mean"))],
+    "veto": [
+        ("veto_by_spots", "hits", lost_hits("spots in the shot")),
+        ("veto_by_pulse", "hits", lost_hits("pulse energy / mean")),
+    ],
 }
 
 
@@ -357,7 +411,9 @@ def of_curves(curves: Json, setting: Setting) -> dict[str, str | None]:
     """None for a figure that has nothing to show."""
     drawn: dict[str, str | None] = dict.fromkeys(FIGURES)
     for name, plots in FIGURES.items():
-        ready = [(curves[curve], plot) for curve, needed, plot in plots if has_values(curves.get(curve), needed)]
+        ready = [
+            (curves[curve], plot) for curve, needed, plot in plots if has_values(curves.get(curve), needed)
+        ]
         if not ready:
             continue
         figure, places = panels(len(ready), 2.7)

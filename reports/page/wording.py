@@ -87,7 +87,11 @@ def value_text(name: str, metric: Json, with_uncertainty: bool = True) -> str:
     # A value that fails by little must not look equal to its limit.
     limits = [scale * metric[side] for side in ("low", "high") if metric[side] is not None]
     digits = 3 if spread else 4
-    while metric["verdict"] == "fail" and digits < 9 and number(value, digits) in map(number, limits, [digits] * 2):
+    while (
+        metric["verdict"] == "fail"
+        and digits < 9
+        and number(value, digits) in map(number, limits, [digits] * 2)
+    ):
         digits += 1
     return number(value, digits) + unit
 
@@ -140,7 +144,9 @@ def obstacle(setting: Setting) -> str:
     if setting.failures:
         return str(setting.failures[0].get("message", ""))
     gates = list((setting.failed or setting.gates("too_little_data")).values())
-    return "".join(gate["title"] for gate in gates[:1]) + (f", and {len(gates) - 1} more" if gates[1:] else "")
+    return "".join(gate["title"] for gate in gates[:1]) + (
+        f", and {len(gates) - 1} more" if gates[1:] else ""
+    )
 
 
 def compresses(setting: Setting) -> str:
@@ -182,14 +188,18 @@ def run_headline(study: Study) -> Headline:
         )
         return Headline("pass", "PASS", sentence, [])
     if setting.verdict == "pass":
-        sentence = f"We recommend {setting.name} for these data: it {passes(setting)} at {compresses(setting)}."
+        sentence = (
+            f"We recommend {setting.name} for these data: it {passes(setting)} at {compresses(setting)}."
+        )
         return Headline("pass", "PASS", sentence, [])
     failed = setting.verdict == "fail"
     finding = fails(setting) if failed else wavers(setting)
     sentence = f"We cannot recommend {setting.name}: at {compresses(setting)}, it {finding}."
     if result["verdict"] == "fail":
         return Headline(setting.verdict, "FAIL" if failed else "FAIL for too little data", sentence, [])
-    caution = "The run passes because its file is correct. Without --limits, the gates do not decide its verdict."
+    caution = (
+        "The run passes because its file is correct. Without --limits, the gates do not decide its verdict."
+    )
     title = "PASS, but fidelity " + ("is outside its limits" if failed else "is undecided")
     return Headline("too_little_data", title, sentence, [caution])
 
@@ -203,7 +213,9 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
         cautions.append(f"The sweep is incomplete: it ended after {tried} of {sweep['planned_settings']}.")
     if best:
         if undecided:
-            cautions.append(f"More events may allow {undecided.name}, at {compresses(undecided)}: it {wavers(undecided)}.")
+            cautions.append(
+                f"More events may allow {undecided.name}, at {compresses(undecided)}: it {wavers(undecided)}."
+            )
         sentence = (
             f"We recommend {best.name}: it {passes(best)} at {compresses(best)}, "
             f"the highest that passes among {tried}."
@@ -224,7 +236,9 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
 def headline(study: Study) -> Headline:
     line = sweep_headline(study, study.sweep) if study.sweep else run_headline(study)
     if skipped := len(study.shown.gates("not_applicable")):
-        line.cautions.append(f"Not applicable to these data, and so not checked: {counted(skipped, 'more gate')}.")
+        line.cautions.append(
+            f"Not applicable to these data, and so not checked: {counted(skipped, 'more gate')}."
+        )
     if stage := (study.result.get("checked") or {}).get("stage"):
         line.cautions.append(f"The file was checked against the reference of the stage {stage}.")
     if study.fidelity.get("frames_left_out"):
