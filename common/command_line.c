@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "common/option_table.h"
+#include "common/plug_in.h"
 #include "common/text.h"
 #include "common/util.h"
 
@@ -135,6 +136,29 @@ static enum status settle_scene_settings(struct options *options, const char *co
     return STATUS_OK;
 }
 
+/* Before any option is read, since plug-ins add choices. What the flag names is what the user wants tested.
+ */
+static enum status load_plug_ins(const struct command *command, const char *list, struct options *options,
+                                 struct error *error)
+{
+    if (command->groups & OPTIONS_PLUG_IN)
+        TRY(plug_ins_load(list, error));
+    if (list && codec_plug_ins[CODEC_FIRST_PLUG_IN])
+        options->codec = CODEC_FIRST_PLUG_IN;
+    if (list && stage_plug_ins[1] && command->groups & OPTIONS_READOUT)
+        options->stage = 1;
+    return STATUS_OK;
+}
+
+static enum status check_plug_in_use(const struct options *options, struct error *error)
+{
+    if (options->codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
+        return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
+    if (options->stage_settings[0] && !stage_plug_ins[1])
+        return FAIL(error, STATUS_BAD_INPUT, "stage-settings is for a plug-in's stage, and none is loaded");
+    return STATUS_OK;
+}
+
 static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
                          struct error *error)
 {
@@ -142,6 +166,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     options_set_defaults(options);
     options->takes_lists = command->takes_lists;
     TRY(split_words(command, argc, argv, options, values, error));
+    TRY(load_plug_ins(command, values[index_of("plug-in")], options, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));
     forget_replaced_trigger(options, values);
@@ -157,11 +182,51 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     }
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], values, error));
+    TRY(check_plug_in_use(options, error));
     return settle_scene_settings(options, values, error);
+}
+
+static const struct command *choose_part(const struct command *command, const char *word)
+{
+    for (const struct command *const *part = command->parts; word && part && *part; part++)
+        if (names_equal(word, strchr((*part)->name, ' ') + 1))
+            return *part;
+    return command;
+}
+
+static int list_parts(const struct command *command, const char *word)
+{
+    bool asked = word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
+    for (const struct command *const *part = command->parts; *part; part++)
+        fprintf(asked ? stdout : stderr, "Usage: beamrig %s %s\n  %s.\n  Example: %s\n", (*part)->name,
+                (*part)->usage, (*part)->summary, (*part)->example);
+    return asked ? STATUS_OK : STATUS_BAD_INPUT;
+}
+
+/* Cuts the words at "--", and gives those after it. */
+static char **split_program(int *argc, char **argv)
+{
+    for (int i = 0; i < *argc; i++) {
+        if (!strcmp(argv[i], "--")) {
+            *argc = i;
+            return argv + i + 1;
+        }
+    }
+    return argv + *argc;
 }
 
 int command_main(const struct command *command, int argc, char **argv)
 {
+    if (command->parts) {
+        command = choose_part(command, argv[0]);
+        if (command->parts)
+            return list_parts(command, argv[0]);
+        argc--, argv++;
+    }
+    char **program = command->takes_program ? split_program(&argc, argv) : NULL;
+    struct command whole = *command;
+    whole.groups |= whole.groups & OPTIONS_CODEC ? OPTIONS_PLUG_IN : 0;
+    command = &whole;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
             print_help(command);
@@ -170,7 +235,11 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     struct options options;
     struct error error = {""};
-    enum status status = parse(command, argc, argv, &options, &error);
+    enum status status = program && !*program
+                             ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s",
+                                    command->name, command->usage)
+                             : parse(command, argc, argv, &options, &error);
+    options.program = program;
     if (!status)
         status = command->run(&options, &error);
     if (!status && (fflush(stdout) || ferror(stdout)))

@@ -133,7 +133,7 @@ static bool is_paused(const struct emulator *emulator, const struct run_plan *pl
 {
     if (emulator->target && seconds_of(clock_now() - deadline) * plan->rate >= TARGET_PAUSE_DEPTH)
         return true;
-    return emulator->has_consumer && emulator->published - fibre_released(&emulator->fibre) >= depth;
+    return emulator->published - min_u64(emulator->published, fibre_released(&emulator->fibre)) >= depth;
 }
 
 static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
@@ -203,7 +203,6 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
                              struct error *error)
 {
     struct fibre_shape shape = fibre_shape_of(detector, plan->panels);
-    fibre_shape_frame(&shape, detector);
     shape.slots = plan->slots;
     shape.fixed_pool = plan->slots == plan->frames;
     shape.prescaled = plan->prescale;

@@ -12,12 +12,6 @@ void card_bank_destroy(struct card_bank *bank);
 
 struct card *card_bank_card(struct card_bank *bank, uint32_t card);
 
-/* Lets the emulator begin. Arm the cards first. */
-void card_bank_start(struct card_bank *bank);
-
-/* Tells the emulator that the run has arrived whole. */
-void card_bank_finish(struct card_bank *bank);
-
 void card_bank_set_time(struct card_bank *bank, uint64_t now);
 
 /* Gives the transfers that the cards can make now. Once these and all earlier ones have been carried out,
@@ -25,6 +19,3 @@ void card_bank_set_time(struct card_bank *bank, uint64_t now);
 size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
                       uint64_t *position);
 void card_bank_release(struct card_bank *bank, uint64_t position);
-
-/* Fails if the emulator has gone without ending its run. Costs a system call. */
-enum status card_bank_check_link(const struct card_bank *bank, struct error *error);

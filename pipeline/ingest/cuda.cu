@@ -2,6 +2,9 @@
  * launched after it: NVIDIA orders a peer's writes only for work that starts after them. */
 #include "pipeline/device/cuda.cuh"
 
+#include <cuda.h>
+#include <dlfcn.h>
+
 extern "C" {
 #include "common/batcher.h"
 #include "pipeline/ingest/doorbells.h"
@@ -45,7 +48,7 @@ __global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, buffe
         *stale = transfer.buffer + 1;
     for (unsigned i = 0; transfer.header.bytes && i < ring.line_bytes / 8; i++)
         words_at(buffer + ring.bus_width)[i] = i ? 0 : batcher_head(ring.line_bytes, &transfer.timing);
-    for (unsigned i = 0; i < min(TIMING_WORDS, transfer.header.bytes / 8); i++)
+    for (unsigned i = 0; i < min(TIMING_WORDS, (transfer.header.bytes + 7) / 8); i++)
         words_at(buffer + ring.bus_width + ring.line_bytes)[i] =
             reinterpret_cast<const uint64_t *>(&transfer.timing)[i];
     __threadfence(); /* pairs with the one in scan_kernel */
@@ -73,8 +76,14 @@ __global__ void scan_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t co
 __global__ void clear_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t count)
 {
     unsigned n = blockIdx.x * THREADS + threadIdx.x;
-    if (n < count)
-        reinterpret_cast<dma_header *>(nth_buffer(ring, first_buffer, n))->bytes = 0;
+    if (n >= count)
+        return;
+    reinterpret_cast<dma_header *>(nth_buffer(ring, first_buffer, n))->bytes = 0;
+    if (!ring.free_lists)
+        return;
+    __threadfence_system(); /* or the zero could erase the next frame's doorbell */
+    volatile uint32_t *free_list = ring.free_lists[n % ring.cards];
+    free_list[(first_buffer + n / ring.cards) % ring.buffers] = 1;
 }
 
 enum status ring_doorbells(device_queue *queue, const dma_transfer *transfers, uint32_t count,
@@ -100,6 +109,36 @@ enum status clear(device_queue *queue, const buffer_ring *ring, uint32_t first, 
                        count);
 }
 
+/* NVIDIA asks this for GPUDirect. The runtime has no call for it, but has loaded the driver's library. */
+enum status admit_peers(void *memory, struct error *error)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    auto set = reinterpret_cast<decltype(&cuPointerSetAttribute)>(dlsym(driver, "cuPointerSetAttribute"));
+    unsigned on = 1;
+    if (!set || set(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, reinterpret_cast<CUdeviceptr>(memory)))
+        return FAIL(error, STATUS_HOST, "CUDA: cannot set SYNC_MEMOPS on the DMA buffers");
+    return STATUS_OK;
+}
+
+void leave(uint32_t *registers)
+{
+    cudaHostUnregister(registers);
+}
+
+/* A real card's registers are IO memory, which only root may register. A served card's are ordinary memory.
+ */
+uint32_t *reach(uint32_t *registers, size_t bytes)
+{
+    void *address = nullptr;
+    bool registered =
+        !cudaHostRegister(registers, bytes, cudaHostRegisterMapped | cudaHostRegisterIoMemory) ||
+        !cudaHostRegister(registers, bytes, cudaHostRegisterMapped);
+    if (registered && cudaHostGetDevicePointer(&address, registers, 0))
+        leave(registers);
+    cudaGetLastError(); /* or the next launch would report it */
+    return static_cast<uint32_t *>(address);
+}
+
 } // namespace
 
-const doorbell_ops cuda_doorbell_ops = {ring_doorbells, scan, clear};
+const doorbell_ops cuda_doorbell_ops = {ring_doorbells, scan, clear, admit_peers, reach, leave};
