@@ -33,7 +33,14 @@ enum driver_kind {
 };
 enum link_kind {
     LINK_PCIE,
-    LINK_RESIDENT
+    LINK_RESIDENT,
+    LINK_UDP,
+    LINK_DPDK
+};
+enum interfaces_kind {
+    INTERFACES_ONE,
+    INTERFACES_TWO,
+    INTERFACES_TWO_SWAPPED
 };
 enum backend_kind {
     BACKEND_AUTO,
@@ -42,7 +49,8 @@ enum backend_kind {
 };
 enum sink_kind {
     SINK_FILE,
-    SINK_HASH
+    SINK_HASH,
+    SINK_CUFILE
 };
 enum trigger_kind {
     TRIGGER_NONE,
@@ -59,6 +67,13 @@ enum {
 extern const char *const scene_names[],
     *const card_names[], *const link_names[], *const backend_names[], *const sink_names[],
                                                                           *const trigger_names[];
+
+extern const char *const interfaces_names[];
+
+static inline bool link_has_packets(enum link_kind link)
+{
+    return link == LINK_UDP || link == LINK_DPDK;
+}
 
 /* psana's parameters. */
 struct common_mode_settings {
@@ -126,6 +141,11 @@ struct options {
     double teb_latency, teb_jitter, teb_timeout; /* seconds */
     uint64_t hold;
     uint64_t gpu, threads, buffers, batch;
+
+    enum interfaces_kind interfaces;
+    char address[PATH_MAX], eal[PATH_MAX], emulator_eal[PATH_MAX];
+    uint64_t packet_window, socket_buffer;
+    double packet_timeout; /* seconds */
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX];
