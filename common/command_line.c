@@ -31,6 +31,8 @@ static void print_help(const struct command *command)
         int width = printf("  --%s %s", entry->name, entry->value_name ? entry->value_name : "");
         for (size_t i = 0; entry->choices && entry->choices[i]; i++)
             width += printf("%s%s", i ? "|" : "", entry->choices[i]);
+        if (command->takes_lists && entry->list)
+            width += printf(",...");
         printf("%s%*s%s", width < 28 ? "" : "\n", width < 28 ? 28 - width : 28, "", entry->help);
         if (entry->fallback)
             printf(" (default %s)", entry->fallback);
@@ -174,6 +176,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
 {
     const char *values[OPTIONS_MAX] = {NULL};
     options_set_defaults(options);
+    options->takes_lists = command->takes_lists;
     TRY(split_words(command, argc, argv, options, values, error));
     TRY(load_plug_ins(command, values[index_of("plug-in")], options, error));
     if (command->takes_scenario && options->argument_count)
