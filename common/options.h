@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "common/codec.h"
@@ -29,6 +30,11 @@ enum driver_kind {
     DRIVER_RELEASED,
     DRIVER_PRE_RELEASE,
     DRIVER_NO_GPU
+};
+enum peer_fault {
+    PEER_FAULT_NONE,
+    PEER_FAULT_PIN,
+    PEER_FAULT_MAP
 };
 enum link_kind {
     LINK_PCIE,
@@ -87,6 +93,13 @@ enum {
     COMMON_MODE_BANKS = 4,
 };
 
+enum option_list {
+    LIST_NONE,
+    LIST_CODECS,
+    LIST_BOUNDS,
+    LISTS,
+};
+
 /* A count of 0 or an empty text stands for "not given: choose". */
 struct options {
     char detector[PATH_MAX];
@@ -115,6 +128,7 @@ struct options {
     enum route_kind route;
     double card_timeout, trace; /* seconds */
     enum driver_kind driver;
+    enum peer_fault peer_fault;
     uint64_t core_version, host_buffer_bytes;
     bool loopback, stream_to_gpu;
     enum link_kind link;
@@ -142,6 +156,9 @@ struct options {
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX];
     bool force, no_report, find_rate;
+
+    bool takes_lists;
+    char lists[LISTS][PATH_MAX]; /* as given; ask options_take_from_list() */
 
     /* The words of the command line that are no options. */
     const char *arguments[3];
@@ -174,7 +191,7 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
-    OPTIONS_PLUG_IN = 1 << 30, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
+    OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 
 struct command {
@@ -186,6 +203,7 @@ struct command {
     unsigned required; /* groups whose option must be given */
     unsigned least_arguments, most_arguments;
     bool takes_scenario;                /* its one argument is a scenario file, which flags override */
+    bool takes_lists;                   /* of codecs and bounds */
     bool takes_program;                 /* after "--" */
     const struct command *const *parts; /* ended by NULL; the first word picks one, named "NAME WORD" */
     enum status (*run)(const struct options *options, struct error *error);
@@ -201,6 +219,9 @@ bool options_given(const struct options *options, const char *name);
 
 /* The name of the first option of `groups` that the user set, or NULL. */
 const char *options_first_given(const struct options *options, unsigned groups);
+
+/* Replaces a list by one of its items, counted from 0. False past its end; a default is a list of one. */
+bool options_take_from_list(struct options *options, enum option_list list, size_t index);
 
 /* Parses the words after the command's name, runs it or prints its help, and logs a failure's message unless
  * that is empty. Returns the exit status. */
