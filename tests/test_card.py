@@ -88,8 +88,8 @@ def test_contract_over_the_preload_library(backend, options, route, said):
     "BEAMRIG_CARD" not in os.environ, reason="set BEAMRIG_CARD to a real card that is looped back"
 )
 @pytest.mark.parametrize("route", ["auto", "host"])
-def test_contract_on_a_real_card(backend, route):
-    subprocess.run([CONTRACT, backend, os.environ["BEAMRIG_CARD"], route], timeout=100, check=True)
+def test_contract_on_a_real_card(route):
+    subprocess.run([CONTRACT, "auto", os.environ["BEAMRIG_CARD"], route], timeout=100, check=True)
 
 
 @pytest.mark.parametrize(

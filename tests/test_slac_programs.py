@@ -74,8 +74,8 @@ def test_pgpread_prints_our_timing_headers(tmp_path, detector, framing):
     assert text.count("EventBatcherHeader: vers 1 ") == (len(headers) if framing else 0)
 
 
-@pytest.mark.gpu
 def test_rdma_test():
+    """Needs a GPU: leave the program out of the folder on a host without one."""
     options = flags(scene="dark", events=40, stream_to_gpu=True)
     done = beamrig("card", "exec", *options, "--", program("rdmaTest"), "-b", 4, "-c", 48, "-vv", timeout=15)
     sizes = re.findall(

@@ -1,16 +1,32 @@
-/* For programs that link CUDA's driver library and let the GPU write to the card's registers. */
+/* For programs that link CUDA's driver library and let the GPU run the handshake, as SLAC's rdmaTest does. */
 #include "firmware-models/preload/preload.h"
 
 enum {
-    CUDA_IO_MEMORY = 0x4
+    CUDA_IO_MEMORY = 0x4,
+    CUDA_HAS_FIRST_STREAM_MEMORY_CALLS = 92,
 };
 
+/* Not the next in line, since the library may have been loaded for one module alone. */
+#define OF_CUDA(function, symbol) ((__typeof__(function) *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), #symbol))
+
 int serve_host_register(void *memory, size_t bytes, unsigned flags) REPLACES(cuMemHostRegister_v2);
+int serve_get_attribute(int *value, int attribute, int device) REPLACES(cuDeviceGetAttribute);
 
 /* A served card's registers are ordinary memory, which needs no root. The program has no real card in sight.
  */
 int serve_host_register(void *memory, size_t bytes, unsigned flags)
 {
-    return NEXT(serve_host_register, cuMemHostRegister_v2)(
-        memory, bytes, bytes == REG_END - GPU_ASYNC ? flags & ~(unsigned)CUDA_IO_MEMORY : flags);
+    if (bytes == REG_END - GPU_ASYNC)
+        flags &= ~(unsigned)CUDA_IO_MEMORY;
+    return OF_CUDA(serve_host_register, cuMemHostRegister_v2)(memory, bytes, flags);
+}
+
+/* This deprecated attribute reads 0 unless root has set an option of NVIDIA's module. Programs test it before
+ * stream waits and writes, whose present versions work without it. */
+int serve_get_attribute(int *value, int attribute, int device)
+{
+    int result = OF_CUDA(serve_get_attribute, cuDeviceGetAttribute)(value, attribute, device);
+    if (!result && attribute == CUDA_HAS_FIRST_STREAM_MEMORY_CALLS)
+        *value = 1;
+    return result;
 }
