@@ -128,8 +128,9 @@ const struct option_entry option_table[] = {
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
      .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
-    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
-    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
+    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .list = LIST_CODECS, .help = "reduction",
+     .choices = codec_names},
+    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .list = LIST_BOUNDS, .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
     {OPTION("codec-settings", codec_settings, CODEC, TEXT, NULL), .value_name = "TEXT",
      .help = "for a plug-in's codec"},
@@ -268,8 +269,8 @@ const char *options_card_name(const struct options *options)
     return options->card_paths[0] ? options->card_paths : card_names[options->card];
 }
 
-enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
-                       struct error *error)
+enum status option_set_one(struct options *options, const struct option_entry *entry, const char *text,
+                           struct error *error)
 {
     void *value = (char *)options + entry->offset;
     size_t choice;
@@ -299,6 +300,15 @@ enum status option_set(struct options *options, const struct option_entry *entry
     }
 }
 
+enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
+                       struct error *error)
+{
+    if (!options->takes_lists || !entry->list)
+        return option_set_one(options, entry, text, error);
+    options->lists[entry->list][0] = '\0';
+    return option_list_append(options, entry, text, error);
+}
+
 /* With 15 digits where those give the same number back, so that 0.1 stays 0.1. */
 static void format_real(char text[PATH_MAX], double value, const char *unit)
 {
@@ -310,7 +320,9 @@ static void format_real(char text[PATH_MAX], double value, const char *unit)
 void option_get(const struct options *options, const struct option_entry *entry, char text[PATH_MAX])
 {
     const char *value = (const char *)options + entry->offset;
-    text[0] = '\0';
+    snprintf(text, PATH_MAX, "%s", options->lists[entry->list]);
+    if (text[0])
+        return;
     switch (entry->kind) {
     case OPTION_CARD:
         snprintf(text, PATH_MAX, "%s", options_card_name(options));
