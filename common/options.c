@@ -29,7 +29,7 @@ static const char *const driver_names[] = {"released", "pre-release", "no-gpu", 
 
 const struct option_entry option_table[] = {
     {OPTION("detector", detector, DETECTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
-     .help = "epixuhr, epixuhr-emu, jungfrau, or a YAML file"},
+     .help = "a name from 'beamrig detector list', or a YAML file"},
     {OPTION("panels", panels, DETECTOR, COUNT, NULL), .value_name = "N",
      .help = "panels, each with a card (default 1, or a replay's)", .low = 1, .high = DETECTOR_MAX_PANELS},
     {OPTION("constants", constants, DETECTOR, PATH, NULL), .value_name = "FILE.h5",

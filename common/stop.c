@@ -34,5 +34,5 @@ void stop_release_signals(void)
 enum status stop_check(struct error *error)
 {
     int number = atomic_load_explicit(&caught, memory_order_relaxed);
-    return number ? FAIL(error, STATUS_HOST, "interrupted by SIG%s", sigabbrev_np(number)) : STATUS_OK;
+    return number ? FAIL(error, STATUS_HOST, STOP_MESSAGE "%s", sigabbrev_np(number)) : STATUS_OK;
 }

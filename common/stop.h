@@ -3,6 +3,8 @@
 
 #include "common/error.h"
 
+#define STOP_MESSAGE "interrupted by SIG"
+
 void stop_catch_signals(void);
 
 /* From here on they end the process at once again. */

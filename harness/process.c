@@ -110,6 +110,14 @@ enum status process_outcome(const struct process *process, struct error *error)
     return FAIL(error, status, "%.*s", (int)(process->tail + end - line), line);
 }
 
+/* A process that has failed by itself can take so long to go that it gets our signal too. A launcher's
+ * message does not tell. */
+static bool ended_by_our_signal(const struct process *process)
+{
+    return process->stopped_by_us &&
+           (WIFSIGNALED(process->wait_status) || process->extra_grace || strstr(process->tail, STOP_MESSAGE));
+}
+
 void processes_wait(struct process *processes, size_t count, bool failed)
 {
     struct error unused;
@@ -121,6 +129,7 @@ void processes_wait(struct process *processes, size_t count, bool failed)
         running = 0;
         for (struct process *process = processes; process < processes + count; process++) {
             if (!process_poll(process)) {
+                process->stopped_by_us = ended_by_our_signal(process);
                 failed |= process_outcome(process, &unused) != STATUS_OK;
                 continue;
             }

@@ -69,11 +69,15 @@ def test_compatibility_mode_is_named_with_its_reason(tmp_path, monkeypatch, back
 
 
 @pytest.mark.parametrize(
-    ("host", "reason"), [("no-udev", "error 5027"), ("no-gpu", "needs a GPU"), ("broken", "libcufile.so.0")]
+    ("backend", "host", "reason"),
+    [
+        ("cpu", "no-udev", "error 5027"),
+        ("cpu", "no-gpu", "needs a GPU"),
+        ("cpu", "broken", "libcufile.so.0"),
+        pytest.param("cuda", "no-udev", "error 5027", marks=pytest.mark.gpu),
+    ],
 )
 def test_where_cufile_cannot_work_the_run_exits_4(tmp_path, monkeypatch, stand_in, backend, host, reason):
-    if host == "no-gpu" and backend == "cuda":
-        pytest.skip("this host has one")
     if host == "broken":
         (stand_in / "libcufile.so.0").unlink()
         (stand_in / "libcufile.so.0").write_text("no library")

@@ -34,6 +34,13 @@ static bool host_is(const char *kind)
     return !strcmp(host ? host : "gds", kind);
 }
 
+/* As slow to go as CUDA on a busy host, so that the harness sends its SIGTERM after the failure. */
+__attribute__((destructor)) static void linger(void)
+{
+    if (host_is("no-udev"))
+        sleep(1);
+}
+
 static struct cufile_result result(int code)
 {
     return (struct cufile_result){code, 0};
