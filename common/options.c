@@ -28,9 +28,9 @@ static const char *const driver_names[] = {"released", "pre-release", "no-gpu", 
     .kind = OPTION_##its_kind, .fallback = (its_default)
 
 const struct option_entry option_table[] = {
-    {OPTION("detector", detector, DETECTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
+    {OPTION("detector", detector, DETECTOR | OPTIONS_DOCTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
      .help = "a name from 'beamrig detector list', or a YAML file"},
-    {OPTION("panels", panels, DETECTOR, COUNT, NULL), .value_name = "N",
+    {OPTION("panels", panels, DETECTOR | OPTIONS_DOCTOR, COUNT, NULL), .value_name = "N",
      .help = "panels, each with a card (default 1, or a replay's)", .low = 1, .high = DETECTOR_MAX_PANELS},
     {OPTION("constants", constants, DETECTOR, PATH, NULL), .value_name = "FILE.h5",
      .help = "pedestals and gains (default: the detector's nominal ones)"},
@@ -156,7 +156,7 @@ const struct option_entry option_table[] = {
      .help = "frames that wait for packets at once", .low = 1, .high = 512},
     {OPTION("packet-timeout", packet_timeout, READOUT, TIME, "3s"), .value_name = "TIME",
      .help = "silence after which awaited packets are lost", .low = 1e-3, .high = 1e6},
-    {OPTION("socket-buffer", socket_buffer, READOUT, COUNT, "67108864"), .value_name = "BYTES",
+    {OPTION("socket-buffer", socket_buffer, READOUT | OPTIONS_DOCTOR, COUNT, "67108864"), .value_name = "BYTES",
      .help = "of each receiving socket, up to twice net.core.rmem_max", .low = 32768, .high = INT32_MAX},
     {OPTION("eal", eal, READOUT, TEXT, NULL), .value_name = "'ARGS'",
      .help = "DPDK's EAL arguments (default in a run: memif without hugepages)"},
@@ -165,6 +165,10 @@ const struct option_entry option_table[] = {
 
     {OPTION("out", out, OUT, TEXT, NULL), .value_name = "PATH", .help = "where to write"},
     {OPTION("json", json, JSON, TEXT, NULL), .value_name = "FILE", .help = "write the result as JSON too"},
+    {OPTION("prometheus", prometheus, PROMETHEUS, TEXT, NULL), .value_name = "FILE.prom",
+     .help = "keep the pipeline's counters in this text file, replacing it every second"},
+    {OPTION("root", root, DOCTOR, TEXT, NULL), .value_name = "DIR",
+     .help = "read DIR/sys and DIR/proc, such as the host's from within a container"},
     {OPTION("golden", golden, GOLDEN, TEXT, NULL), .value_name = "FILE.h5", .help = "golden data"},
     {OPTION("to", to, TO, TEXT, NULL), .value_name = "TARGET",
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N"},

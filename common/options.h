@@ -155,6 +155,7 @@ struct options {
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX];
+    char prometheus[PATH_MAX], root[PATH_MAX];
     bool force, no_report, find_rate;
 
     bool takes_lists;
@@ -191,6 +192,8 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
+    OPTIONS_DOCTOR = 1 << 18,
+    OPTIONS_PROMETHEUS = 1 << 19,
     OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 

@@ -4,6 +4,7 @@
 #include "common/stop.h"
 #include "pipeline/front_end.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/prometheus.h"
 #include "pipeline/record/run_writer.h"
 
 struct program {
@@ -71,6 +72,7 @@ static enum status record(struct program *program, const struct pipeline_run *ru
     json_t *figures = status ? NULL : pipeline_stats_to_json(&program->stats);
     if (program->front_end->finish)
         status = program->front_end->finish(program->front_end_state, status, figures, error);
+    prometheus_note_packets(run->prometheus, json_object_get(figures, "packets"));
     /* Also where the front end has found fault with the run, since they say why. */
     struct error later;
     enum status saved = figures && program->json[0]
@@ -78,6 +80,19 @@ static enum status record(struct program *program, const struct pipeline_run *ru
                             : STATUS_OK;
     json_decref(figures);
     return status ? status : saved;
+}
+
+static enum status read_out(struct program *program, struct pipeline_run *run, struct error *error)
+{
+    const struct options *options = run->options;
+    const struct ranks *ranks = run->ranks;
+    TRY(workers_create((unsigned)options->threads, &program->workers, error));
+    TRY(device_open(&program->device, options, program->workers,
+                    (struct host_place){ranks->local_rank, ranks->local_count}, error));
+    struct front_end_request request = {options, &program->detector, ranks, &program->fibre};
+    TRY(program->front_end->open(&request, &program->front_end_state, error));
+    TRY(take_share(program, options, &run->first_panel, error));
+    return record(program, run, error);
 }
 
 static enum status serve(struct program *program, const struct options *options, struct error *error)
@@ -96,13 +111,9 @@ static enum status serve(struct program *program, const struct options *options,
     TRY(trigger_settings_load(options, &program->trigger, error));
     TRY(join_job(program, options, error));
     stop_catch_signals();
-    TRY(workers_create((unsigned)options->threads, &program->workers, error));
-    TRY(device_open(&program->device, options, program->workers,
-                    (struct host_place){ranks->local_rank, ranks->local_count}, error));
-    struct front_end_request request = {options, &program->detector, ranks, &program->fibre};
-    TRY(program->front_end->open(&request, &program->front_end_state, error));
-    TRY(take_share(program, options, &run.first_panel, error));
-    TRY(record(program, &run, error));
+    enum status status = prometheus_open(&run, &run.prometheus, error);
+    status = status ? status : read_out(program, &run, error);
+    TRY(prometheus_close(run.prometheus, status, error));
     return ranks->leave ? ranks->leave(error) : STATUS_OK;
 }
 
@@ -128,7 +139,7 @@ int main(int argc, char **argv)
         .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
         .groups =
-            (OPTIONS_SCENARIO & ~OPTIONS_SOURCE) | OPTIONS_TIMING | OPTIONS_FROM | OPTIONS_OUT | OPTIONS_JSON,
+            (OPTIONS_SCENARIO & ~OPTIONS_SOURCE) | OPTIONS_TIMING | OPTIONS_FROM | OPTIONS_OUT | OPTIONS_JSON | OPTIONS_PROMETHEUS,
         .required = OPTIONS_OUT,
         .most_arguments = 1,
         .takes_scenario = true,

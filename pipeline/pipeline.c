@@ -10,6 +10,7 @@
 #include "common/datadev.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "pipeline/prometheus.h"
 #include "pipeline/record/recorder.h"
 
 #define LINK_CHECK_NS (20 * NS_PER_MS)
@@ -115,6 +116,7 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     }
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
+        prometheus_note_ingest(pipeline->run->prometheus, &pipeline->gate.ingest);
         TRY(readout_check_link(pipeline->gate.ingest.readout, error));
         TRY(check_delivery(pipeline, now, error));
     }
@@ -175,6 +177,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
         return FAIL_NO_MEMORY(error);
     pipeline->run = run;
     enum status status = serve(pipeline, stats, error);
+    prometheus_note_ingest(run->prometheus, &pipeline->gate.ingest);
     recorder_close(pipeline->recorder);
     batches_close(pipeline->batches);
     gate_close(&pipeline->gate);

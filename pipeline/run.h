@@ -17,6 +17,7 @@ struct pipeline_run {
     struct device *device; /* holds the run's memory until it is closed, which must precede the fibre */
     struct fibre *fibre;
     const char *folder; /* for the XTC2 files */
+    struct prometheus *prometheus; /* or NULL */
 };
 
 static inline bool run_lists_peaks(const struct pipeline_run *run)

@@ -56,6 +56,8 @@ enum status drp_start(struct process *process, const struct options *options, co
                            drp_recording(options, folder),
                            "--json",
                            folder->paths[RUN_PIPELINE_JSON],
+                           options->prometheus[0] ? "--prometheus" : NULL,
+                           options->prometheus,
                            NULL};
     if (options->ranks > 1)
         prepare_mpi();

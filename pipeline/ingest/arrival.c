@@ -25,6 +25,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     for (uint32_t card = 0; card < checker->cards; card++) {
         unsigned transfer = transfer_damage(&heads[card].dma, least_bytes, most_bytes);
         bool unlike = memcmp(&heads[card].timing, &timing, sizeof timing) != 0;
+        counters->bytes += heads[card].dma.bytes;
         counters->dma_errors += transfer != 0;
         counters->header_errors += unlike || timing_error_bit(&heads[card].timing);
         damage |= transfer | (unlike ? DAMAGE_OUT_OF_SYNCH : 0);

@@ -23,6 +23,7 @@ static inline bool arrival_is_written(const struct arrival *arrival)
 }
 
 struct ingest_counters {
+    uint64_t bytes;
     uint64_t dma_errors;    /* frames with a bad status or size */
     uint64_t header_errors; /* frames with the timing header's error bit, or unlike the first card's */
     uint64_t counter_jumps;

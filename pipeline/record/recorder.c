@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "common/util.h"
+#include "pipeline/prometheus.h"
 
 struct recorder {
     const struct pipeline_run *run;
@@ -17,6 +18,7 @@ struct recorder {
     struct run_writer writer;
     struct xtc2_builder head;
     uint32_t *peak_columns;
+    uint64_t event_bytes; /* of all so far */
 
     pthread_t thread;
     bool running;
@@ -81,6 +83,7 @@ static enum status write_event(struct recorder *recorder, const struct batch *ba
     event.head_bytes = recorder->head.size;
     TRY(written ? recorder->sink->event(recorder->sink_state, writer, &event, error)
                 : output_copy(&writer->data, event.head, event.head_bytes, error));
+    recorder->event_bytes += writer->data.size - offset;
     return run_writer_index_event(writer, arrival, offset, error);
 }
 
@@ -102,6 +105,7 @@ static enum status write_batch(struct recorder *recorder, const struct batch *ba
     }
     if (sink->end_batch)
         TRY(sink->end_batch(recorder->sink_state, &recorder->writer, error));
+    prometheus_note_batch(recorder->run->prometheus, batch->arrivals, batch->count, recorder->event_bytes);
     flow_add(recorder->flow, events, batch->arrivals[0].seen_at, clock_now());
     return STATUS_OK;
 }

@@ -1,0 +1,113 @@
+/* The cards, through their driver. It only reads, so a run may be using them. */
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+#include "common/fibre.h"
+#include "common/util.h"
+#include "firmware-models/real_card.h"
+#include "harness/doctor/doctor.h"
+
+#define CARD_PREFIX "/dev/datadev_"
+
+static const char *type_name(uint32_t hardware_type)
+{
+    enum {
+        SECOND_ENDPOINT = 0x1000
+    };
+    for (enum card_kind kind = 0; card_names[kind]; kind++)
+        if (card_type_of(kind)->hardware_type == (hardware_type & ~(uint32_t)SECOND_ENDPOINT))
+            return card_names[kind];
+    return "an unknown board";
+}
+
+static void check_gpu_path(struct doctor *doctor, const struct real_card *real, const char *name)
+{
+    const struct card *card = &real->card;
+    if (!card->layout.version)
+        doctor_find(doctor, "card", FINDING_WARNING, "load firmware with GpuAsyncCore, or use --route host",
+                    "%s: the firmware has no GPU path", name);
+    else if (ioctl(real->device.descriptor, DATADEV_GPU_PRESENT, 0) != 1)
+        doctor_find(doctor, "card", FINDING_WARNING,
+                    "build datadev against NVIDIA's open kernel modules, or use --route host",
+                    "%s: the driver has no GPU path", name);
+    else
+        doctor_find(doctor, "card", FINDING_OK, NULL, "%s: GpuAsyncCore %u, up to %u GPU buffers", name,
+                    card->layout.version, card->max_buffers);
+}
+
+static void check_host_buffers(struct doctor *doctor, const struct datadev *device)
+{
+    uint32_t frame = fibre_event_bytes(&doctor->detector);
+    bool fits = frame <= device->buffer_bytes;
+    char remedy[128];
+    snprintf(remedy, sizeof remedy, "for the host route and for sending, load datadev with cfgSize=%" PRIu64,
+             round_up(frame, 4 * KIB));
+    doctor_find(doctor, "card buffers", fits ? FINDING_OK : FINDING_WARNING, fits ? NULL : remedy,
+                "%s: %u on the host of %u bytes; a frame of %s has %u", device->path, device->buffer_count,
+                device->buffer_bytes, doctor->detector.name, frame);
+}
+
+static enum status probe(struct real_card *real, char *name, size_t size, struct error *error)
+{
+    struct card *card = &real->card;
+    uint32_t type, firmware;
+    TRY(card_probe(card, error));
+    TRY(card->read(card, REG_HARDWARE_TYPE, &type, error));
+    TRY(card->read(card, REG_FIRMWARE_VERSION, &firmware, error));
+    snprintf(name, size, "%s (%s, firmware 0x%08X%s)", real->device.path, type_name(type), firmware,
+             getenv(SERVED_CARDS_VARIABLE) ? ", served by the model" : "");
+    return STATUS_OK;
+}
+
+static void check_card(struct doctor *doctor, const char *list, uint32_t panel)
+{
+    /* A card that merely stands in the node does not keep a run on the model from working. */
+    enum finding_state failed = doctor->options->card_paths[0] ? FINDING_PROBLEM : FINDING_WARNING;
+    struct real_card real = {0};
+    struct error error;
+    char name[2 * DATADEV_PATH_MAX];
+    if (real_card_open(&real, list, panel, &error)) {
+        doctor_find(doctor, "card", failed,
+                    "see the path, that you may read and write it, and the driver's lines in dmesg", "%s",
+                    error.message);
+    } else if (probe(&real, name, sizeof name, &error)) {
+        doctor_find(doctor, "card", failed, "see 'beamrig card regs'; load known firmware and restart the host",
+                    "%s: %s", real.device.path, error.message);
+    } else {
+        check_gpu_path(doctor, &real, name);
+        check_host_buffers(doctor, &real.device);
+    }
+    doctor->has_card |= real.device.is_open;
+    real_card_close(&real);
+}
+
+static uint32_t items_in(const char *list)
+{
+    uint32_t count = 1;
+    for (; *list; list++)
+        count += *list == ',';
+    return count;
+}
+
+void doctor_check_cards(struct doctor *doctor)
+{
+    const struct options *options = doctor->options;
+    const char *served = getenv(SERVED_CARDS_VARIABLE), *named = options->card_paths;
+    if (*named || served) {
+        uint64_t count = *named ? max_u64(options->panels, items_in(named)) : items_in(served);
+        for (uint32_t panel = 0; panel < count; panel++)
+            check_card(doctor, *named ? named : CARD_PREFIX "0", panel);
+        return;
+    }
+    glob_t found = {0};
+    glob(CARD_PREFIX "*", 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        check_card(doctor, found.gl_pathv[i], 0);
+    if (!found.gl_pathc)
+        doctor_find(doctor, "card", FINDING_ABSENT, "runs use the model; for a card, load the datadev driver",
+                    "there is no " CARD_PREFIX "*");
+    globfree(&found);
+}

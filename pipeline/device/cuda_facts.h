@@ -1,0 +1,21 @@
+/* What CUDA knows of a host, for `beamrig doctor`. */
+#pragma once
+
+#include "pipeline/device/device.h"
+
+struct cuda_facts {
+    int runtime, driver; /* 1000 * major + 10 * minor; the driver's is the newest CUDA that it supports */
+    char address[32];    /* on the PCI bus, as sysfs spells it */
+    int capability;      /* 10 * major + minor */
+    uint64_t memory;
+    bool takes_peer_writes; /* GPUDirect RDMA */
+};
+
+/* Needs no device. The driver's is 0 without one. */
+void cuda_facts_versions(struct cuda_facts *facts);
+
+/* The rest, of an open device. */
+enum status cuda_facts_of_device(const struct device *device, struct cuda_facts *facts, struct error *error);
+
+/* Runs a kernel of this build, and reads its result back. */
+enum status cuda_try_kernel(struct device *device, struct error *error);

@@ -1,0 +1,25 @@
+/* A rank's counters as a Prometheus text file. A thread of its own replaces the file once a second, so that a
+ * slow disk causes no dead time. Every call takes NULL too, which stands for a run without the file. */
+#pragma once
+
+#include <jansson.h>
+
+#include "pipeline/ingest/ingest.h"
+
+struct prometheus;
+
+/* Writes the first file, and leaves *opened NULL without --prometheus. Close it after failure too. */
+enum status prometheus_open(const struct pipeline_run *run, struct prometheus **opened, struct error *error);
+
+/* From the pipeline's thread. */
+void prometheus_note_ingest(struct prometheus *prometheus, const struct ingest *ingest);
+
+/* From the recorder's: a batch has been recorded, and the run's events have taken `bytes` so far. */
+void prometheus_note_batch(struct prometheus *prometheus, const struct arrival *arrivals, uint32_t count,
+                           uint64_t bytes);
+
+/* Of a run that has ended: what packet_counts_to_json() gave, or NULL. */
+void prometheus_note_packets(struct prometheus *prometheus, json_t *packets);
+
+/* Writes the last file. Returns `outcome`, the run's, unless that is good and the write fails. */
+enum status prometheus_close(struct prometheus *prometheus, enum status outcome, struct error *error);
