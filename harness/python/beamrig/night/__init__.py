@@ -1,0 +1,1 @@
+"""Nights and baselines: their files, their comparison, and what is shown of them. None of it needs pytest."""

@@ -1,0 +1,126 @@
+"""`beamrig diff`: what changed between two runs, or two nights."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from beamrig.night import figures, scenario
+from beamrig.night.stored import NIGHT_FILE, InputError, Json, Night, Run, read, read_night
+
+# A shorter run is mostly its own start.
+SHORTEST_TIMED_SECONDS = 0.3
+
+
+@dataclass
+class Finding:
+    label: str
+    text: str
+    counts: bool = True  # towards the exit status
+
+
+def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    return [
+        f"{key} {before.get(key, '(none)')} -> {after.get(key, '(none)')}"
+        for key in {**before, **after}
+        if before.get(key) != after.get(key)
+    ]
+
+
+def compare_runs(a: Run, b: Run) -> Iterator[Finding]:
+    for text in changes(a.options, b.options):
+        yield Finding("option", text, counts=False)
+    if differing := [name for name in {**a.files, **b.files} if a.files.get(name) != b.files.get(name)]:
+        known = bool(a.files and b.files)
+        yield Finding("bytes", f"differ in {', '.join(differing)}" if known else "only one has hashes", known)
+    for figure, samples in a.figures.items():
+        if figure not in b.figures:
+            yield Finding("unmeasured", f"{figure}, in the second", counts=False)
+            continue
+        value, expected = figures.best(figure, b.figures[figure]), figures.expect(figure, samples)
+        expected.value = figures.best(figure, samples)
+        verdict = figures.judge(figure, value, expected)
+        if verdict != "same":
+            yield Finding(verdict, figures.change(figure, value, expected), verdict != "better")
+
+
+def compare_nights(a: Night, b: Night) -> Iterator[Finding]:
+    for text in changes({"node": a.node, **a.host}, {"node": b.node, **b.host}):
+        yield Finding("host", text, counts=False)
+    for text in changes(*({"verdict": night.verdict, "complete": night.complete} for night in (a, b))):
+        yield Finding("night", text)
+    for label, own, other in (("only first", a, b), ("only second", b, a)):
+        if names := [name for name in own.tests if name not in other.tests]:
+            yield Finding(label, ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else ""))
+    for name, test in b.tests.items():
+        if name in a.tests and a.tests[name].verdict != test.verdict:
+            why = test.message or a.tests[name].message
+            yield Finding("test", f"{name}: {a.tests[name].verdict} -> {test.verdict}: {why}")
+    for name, run in b.runs.items():
+        for finding in compare_runs(a.runs[name], run) if name in a.runs else ():
+            yield Finding(finding.label, f"{name}: {finding.text}", finding.counts)
+
+
+@dataclass
+class StoredRun:
+    run: Run
+    host: Json
+    outcome: Json
+    failure: str
+
+
+def read_run(folder: Path) -> StoredRun:
+    def build(result: Json) -> StoredRun:
+        rate, origin = result["rate"], result["provenance"]
+        timed = rate.get("seconds", 0) >= SHORTEST_TIMED_SECONDS and (
+            rate["sink"] == "hash" or rate["time"] == "real"
+        )
+        run = Run(
+            scenario.given([str(folder.absolute() / "scenario.yaml")]),
+            figures={name: [value] for name, value in figures.of_result(result, timed).items()},
+            files=scenario.files_of(result),
+        )
+        host = {key: origin[key] for key in ("host", "device", "version", "commit")}
+        outcome = {"verdict": result["verdict"], **(result["ledger"] or {}), **(result.get("counters") or {})}
+        return StoredRun(run, host, outcome, "".join(first["message"] for first in result["failures"][:1]))
+
+    return read(folder / "result.json", "a run's result", build)
+
+
+def compare_stored_runs(a: StoredRun, b: StoredRun) -> Iterator[Finding]:
+    yield from (Finding("host", text, counts=False) for text in changes(a.host, b.host))
+    yield from (Finding("outcome", text) for text in changes(a.outcome, b.outcome))
+    if a.failure != b.failure:
+        yield Finding("failure", f"{a.failure or '(none)'} -> {b.failure or '(none)'}")
+    yield from compare_runs(a.run, b.run)
+
+
+def locate(path: Path) -> tuple[Path, str]:
+    """Takes the folder, or its JSON file."""
+    for name, kind in ((NIGHT_FILE, "night"), ("result.json", "run")):
+        if path.name == name or (path / name).exists():
+            return (path.parent if path.name == name else path), kind
+    raise InputError(f"{path} is neither a run nor a night: it holds no result.json or {NIGHT_FILE}")
+
+
+def diff(first: Path, second: Path) -> tuple[list[str], bool]:
+    """The lines to show, and whether the two differ in a way that counts."""
+    (first, kind), (second, other) = locate(first), locate(second)
+    if kind != other:
+        raise InputError(f"{first} is a {kind} and {second} is a {other}")
+    if kind == "night":
+        a, b = read_night(first), read_night(second)
+        findings = list(compare_nights(a, b))
+        pairs = [(run, b.runs[name]) for name, run in a.runs.items() if name in b.runs]
+    else:
+        one, two = read_run(first), read_run(second)
+        findings, pairs = list(compare_stored_runs(one, two)), [(one.run, two.run)]
+    equal = sum(bool(x.files) and x.files == y.files for x, y in pairs)
+    compared = sum(len(x.figures.keys() & y.figures.keys()) for x, y in pairs)
+    differ = any(finding.counts for finding in findings)
+    if not (differ or equal or compared):
+        raise InputError(f"{first} and {second} have no bytes or figures in common to compare")
+    return [
+        *(f"{finding.label:<12}{finding.text}" for finding in findings),
+        f"{'compared':<12}{compared} figures; the same bytes in {equal} of {len(pairs)} runs",
+        "DIFFERENT" if differ else "SAME",
+    ], differ

@@ -1,0 +1,88 @@
+"""The one screen of a night."""
+
+from collections.abc import Iterator
+
+from beamrig.night import suspects
+from beamrig.night.diff import changes
+from beamrig.night.stored import Night, Outcome
+
+MOST_EXAMPLES = 6
+LONGEST_MESSAGE = 240
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def line(label: str, text: str) -> str:
+    return f"{label:<10}{text}"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= LONGEST_MESSAGE else text[: LONGEST_MESSAGE - 3] + "..."
+
+
+def by_cause(tests: dict[str, Outcome]) -> dict[str, dict[str, Outcome]]:
+    groups: dict[str, dict[str, Outcome]] = {}
+    for name, test in tests.items():
+        groups.setdefault(test.cause, {})[name] = test
+    return groups
+
+
+def title(night: Night) -> str:
+    return "GREEN" if night.verdict == "pass" else "RED" if night.complete else "RED, incomplete"
+
+
+def tally(night: Night) -> str:
+    passed, failed, skipped = (len(night.having(verdict)) for verdict in ("pass", "fail", "skip"))
+    return f"{passed} passed, {failed} failed, {skipped} skipped, in {night.seconds:.0f} s"
+
+
+def explain(night: Night, cause: str, tests: dict[str, Outcome], examples: int) -> Iterator[str]:
+    yield f"{cause.upper()}: {counted(len(tests), 'test')}"
+    if suspect := suspects.suspect(night, cause):
+        yield line("  suspect", f" {suspect}")
+    if cause == "wrong data" and (pattern := suspects.pixel_pattern(night)):
+        yield line("  pixels", f" {pattern}")
+    first_with: dict[str, str] = {}
+    for name, test in tests.items():
+        first_with.setdefault(test.message, name)
+    shown = list(first_with.items())[:examples]
+    for message, name in shown:
+        yield f"  {name}: {shortened(message)}"
+    if len(tests) > len(shown):
+        yield f"  and {len(tests) - len(shown)} more"
+    if again := next(iter(tests.values())).again:
+        yield line("  again", f" {again}")
+
+
+def baseline_lines(night: Night) -> Iterator[str]:
+    if not night.baseline:
+        yield line("baseline", "none given, so no figure was compared")
+        return
+    compared = sum(len(run.expected) for run in night.runs.values())
+    lacking = sum(bool(run.figures) and not run.expected and not run.cause for run in night.runs.values())
+    rest = f"; it lacks {counted(lacking, 'new or altered run')}" if lacking else ""
+    yield line("baseline", f"{counted(compared, 'figure')} compared with {night.baseline}{rest}")
+    if since := changes({key: night.baseline_host.get(key, own) for key, own in night.host.items()}, night.host):
+        yield line("since it", ", ".join(since))
+
+
+def summary(night: Night) -> list[str]:
+    host = {key: text for key, text in night.host.items() if key not in ("cpu", "kernel")}
+    lines = [
+        f"{title(night)}: {night.node}, {night.started}: {tally(night)}",
+        line("ran on", ", ".join(f"{key} {text}" for key, text in host.items())),
+        *(line("problem", problem) for problem in night.problems),
+    ]
+    failures = by_cause(night.having("fail"))
+    for cause, tests in failures.items():
+        lines += explain(night, cause, tests, max(1, MOST_EXAMPLES // len(failures)))
+    for cause, tests in by_cause(night.having("skip")).items():
+        reason = shortened(next(iter(tests.values())).message)
+        lines.append(line("skipped", f"{counted(len(tests), 'test')}, {cause}: {reason}"))
+    lines += baseline_lines(night)
+    lines += [line("note", shortened(note)) for note in night.notes[:3]]
+    if night.notes[3:]:
+        lines.append(line("", f"and {len(night.notes) - 3} more in night.json"))
+    return lines

@@ -1,0 +1,1 @@
+"""What runs inside pytest. beamrig.pytest_plugin is the way in."""

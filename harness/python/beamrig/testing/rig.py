@@ -1,0 +1,211 @@
+"""The `rig` fixture: runs beamrig for one test, judges each run, and enters it in the night."""
+
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from beamrig.night import figures, scenario
+from beamrig.night.scenario import Options, flags
+from beamrig.night.stored import InputError, Json, Run
+from beamrig.programs import program
+from beamrig.testing import evidence
+from beamrig.testing.needs import fail, is_real, needs_of
+
+if TYPE_CHECKING:
+    from beamrig.testing.session import NightSession
+
+MEASUREMENTS = 3
+SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
+CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
+DEFAULT_PACED_SECONDS = 30
+
+
+@dataclass
+class Finished:
+    """One `beamrig run`. Its folder lasts until the test ends."""
+
+    folder: Path
+    status: int
+    output: str
+    result: Json  # empty if it left none
+
+    @property
+    def reason(self) -> str:
+        for failure in self.result.get("failures", [])[:1]:
+            return str(failure["message"])
+        lines = self.output.strip().splitlines() or [f"beamrig ended with status {self.status}"]
+        return lines[-1].removeprefix("beamrig: ")
+
+
+def judge_self_test(done: Finished, planted: list[Json]) -> tuple[str, str] | None:
+    events = {fault["event"] for fault in planted}
+    for failure in done.result["failures"]:
+        if failure.get("event") not in events:
+            return "wrong data", failure["message"]
+    for fault in planted:
+        if fault["seen"] != "caught":
+            return "fault missed", f"{fault['kind']} at event {fault['event']}: {fault['seen']}"
+    return None if done.status == 1 else ("fault missed", f"the run ended with status {done.status}")
+
+
+def judge(done: Finished, timed: bool, status: int | None) -> tuple[str, str] | None:
+    """The cause and the message of a failure."""
+    faults = done.result.get("faults") or []
+    planted = [fault for fault in faults if fault["kind"] in SELF_TEST_FAULTS]
+    if status is None and planted and done.status in (0, 1):
+        return judge_self_test(done, planted)
+    if done.status == (status or 0):
+        if timed and not status and done.result["rate"].get("sustained") is False:
+            return "too slow", f"it ended with a backlog at {done.result['rate']['requested_hz']:.0f} Hz"
+        return None
+    cause = CAUSES.get(done.status, "unfit host")
+    if status:
+        return "unexpected status", f"{done.status} in place of {status}: {done.reason}"
+    checks = {failure["check"] for failure in done.result.get("failures", [])}
+    return ("fidelity" if checks == {"limits"} else cause), done.reason
+
+
+def paced_seconds(options: Options) -> float:
+    if "duration" in options:
+        return float(options["duration"].removesuffix("s"))
+    if "events" not in options:
+        return DEFAULT_PACED_SECONDS
+    return int(options["events"]) / float(options["rate"].replace("kHz", "e3").removesuffix("Hz"))
+
+
+class Rig:
+    def __init__(self, session: "NightSession", test: str) -> None:
+        self._session, self._test = session, test
+        self._scratch: Path | None = None
+        self._runs: dict[str, Finished] = {}
+        self.extends_time_limit = False  # by the length of paced runs
+
+    def need(self, *needs: str) -> None:
+        """Skips the test where one is absent, or fails it under --require."""
+        for need in needs:
+            self._session.need(need)
+
+    def command(self, *words: object, status: int = 0, **options: object) -> str:
+        """Any other command, as rig.command("export", run.folder / "xtc", out=path). Returns its output."""
+        done = subprocess.run(
+            [program(), *map(str, words), *flags(**options)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode != status:
+            fail("unexpected status", f"{done.returncode} from beamrig {words[0]}: {done.stderr}")
+        return done.stdout
+
+    def run(self, path: str | Path | None = None, *, status: int | None = None, **options: object) -> Finished:
+        """`beamrig run` of a scenario and flags. Fails the test unless the run passes and keeps to its
+        baseline, or catches its self-test faults, or ends with the given `status`."""
+        words = ([str(Path(path).absolute())] if path else []) + flags(**options)
+        try:
+            given = scenario.given(words)
+        except InputError as problem:
+            fail("bad input", str(problem))
+        cards = self._cards_for(given)
+        needs_gpu = "gpu" in self._session.required and given.get("backend", "auto") == "auto"
+        added = cards | ({"backend": "cuda"} if needs_gpu else {})
+        words = [word for word in words if word.partition("=")[0][2:] not in added] + flags(**added)
+        for need in needs_of(given | added):
+            self._session.need(need, cards=(given | added).get("card", ""))
+
+        name = self._test + (f"+{len(self._runs)}" if self._runs else "")
+        run = self._session.night.runs[name] = Run(scenario.portable(given | cards))
+        done, failure = self._measure(name, words, given | added, status)
+        if done.result:
+            self._session.observe(done.result)
+            run.traits, run.files = scenario.traits(given, done.result), scenario.files_of(done.result)
+        failure = failure or self._session.compare(name, run)
+        if failure:
+            run.cause = failure[0]
+            keys = ("range", "expected", "found")
+            wrong = [entry for entry in done.result.get("failures", []) if entry["check"] == "pixels"]
+            run.wrong_pixels = [{key: entry[key] for key in keys} for entry in wrong]
+            print(done.output)
+            fail(*failure)
+        self._session.used.update(needs_of(given | added))
+        return done
+
+    def _cards_for(self, given: Options) -> Options:
+        """--card serves each run that names none and could go through it. Timed ones keep to the model."""
+        cards = self._session.cards
+        if not cards or "card" in given or scenario.is_timed(given):
+            return {}
+        plain = given.get("link", "pcie") == "pcie" and "fault" not in given
+        fits = int(given.get("panels", 1)) <= len(cards["card"].split(","))
+        return cards if not is_real(cards["card"]) or (plain and fits) else {}
+
+    def _measure(
+        self, name: str, words: list[str], options: Options, status: int | None
+    ) -> tuple[Finished, tuple[str, str] | None]:
+        """A timed run is made several times, and is too slow only if it always was."""
+        timed = scenario.is_timed(options) and not status
+        repeats = MEASUREMENTS if timed else 1
+        if self.extends_time_limit and scenario.is_paced(options):
+            self._session.watch.extend(repeats * paced_seconds(options))
+        samples = self._session.night.runs[name].figures
+        slow: list[tuple[str, str]] = []
+        good = None
+        with self._session.watch.turn(alone=timed or is_real(options.get("card", ""))):
+            for _ in range(repeats):
+                done = self._start(name, words)
+                failure = judge(done, timed, status)
+                if failure and failure[0] != "too slow":
+                    return done, failure
+                if failure:
+                    slow.append(failure)
+                    if good:
+                        shutil.rmtree(done.folder)
+                    continue
+                if good:
+                    shutil.rmtree(good.folder)
+                good = done
+                if not status and "fault" not in options:
+                    for figure, value in figures.of_result(done.result, timed).items():
+                        samples.setdefault(figure, []).append(value)
+        if not good:
+            return done, slow[-1]
+        if slow:
+            self._session.night.notes.append(f"{name} was too slow {len(slow)} of {repeats} times: {slow[0][1]}")
+        self._runs[name] = good
+        if timed and not scenario.is_paced(options) and "rate" not in samples:
+            return good, ("bad input", "the run is too short to give a steady rate; raise its duration")
+        return good, None
+
+    def _start(self, name: str, words: list[str]) -> Finished:
+        self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="beamrig-test-"))
+        # Entered first, so that the logs of a run that meets the time limit are kept.
+        done = self._runs[name] = Finished(Path(tempfile.mkdtemp(dir=self._scratch)), -1, "", {})
+        process = subprocess.run(
+            [program(), "run", *words, "--no-report", "--out", done.folder],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+        done.status, done.output = process.returncode, process.stdout.decode(errors="replace")
+        if (done.folder / "result.json").exists():
+            done.result = json.loads((done.folder / "result.json").read_bytes())
+        return done
+
+    def close(self, failed: bool) -> Path | None:
+        """Returns where the last run is kept."""
+        kept = None
+        try:
+            for name, done in self._runs.items():
+                stem = self._session.folder / "runs" / re.sub(r"[^\w.+-]+", "-", name)[:200].strip("-.")
+                kept = self._session.unused(stem)
+                evidence.keep(done.folder, done.result, failed, kept)
+        finally:
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)
+        return kept if kept and kept.exists() else None
