@@ -27,6 +27,8 @@ struct target {
     bool is_file; /* never paced */
 };
 
+extern const struct target card_target;
+
 /* *target is NULL for a plain fibre. */
 enum status target_find(const struct options *options, const char *address, const struct target **target,
                         struct error *error);

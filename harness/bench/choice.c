@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/plug_in.h"
 #include "common/text.h"
 
 const char *const path_names[] = {"resident", "pcie", "cpu", NULL};
@@ -31,9 +32,19 @@ void work_apply(size_t work, struct options *options)
 static enum status add_item(char *item, bool has_gpu, struct choice *choice, struct error *error)
 {
     const char *work_names[WORKS + 1] = {NULL};
-    for (size_t i = 0; i < WORKS; i++)
-        work_names[i] = work_name(i);
+    size_t works[WORKS], count = 0;
+    for (size_t i = 0; i < WORKS; i++) {
+        works[count] = i;
+        work_names[count] = work_name(i);
+        count += work_name(i) != NULL;
+    }
     size_t path = PATHS, work = WORKS;
+    for (enum link_kind link = LINK_UDP; link <= LINK_DPDK; link++) {
+        if (names_equal(item, link_names[link])) {
+            choice->packet_links[link - LINK_UDP] = true;
+            return STATUS_OK;
+        }
+    }
     char *slash = strchr(item, '/');
     if (slash) {
         *slash = '\0';
@@ -46,7 +57,7 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
         return FAIL(error, STATUS_HOST, "%s needs a GPU", item);
     for (size_t i = 0; i < PATHS; i++)
         for (size_t j = 0; j < WORKS; j++)
-            choice->cases[i][j] |= (path == PATHS || path == i) && (work == WORKS || work == j);
+            choice->cases[i][j] |= (path == PATHS || path == i) && (work == WORKS || works[work] == j);
     return STATUS_OK;
 }
 
@@ -54,12 +65,14 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
  * only two are run. */
 static bool is_usual(const struct options *options, bool has_gpu, enum path path, size_t work)
 {
+    if (link_has_packets(options->link))
+        return false;
     if (options_given(options, "link") && has_gpu &&
         path != (options->link == LINK_PCIE ? PATH_PCIE : PATH_RESIDENT))
         return false;
     if (options->trigger != TRIGGER_NONE)
         return trigger_of(work) == options->trigger;
-    if (options_given(options, "codec"))
+    if (options_given(options, "codec") || options_use_plug_ins(options))
         return work == options->codec;
     return path != PATH_CPU || !has_gpu || work == CODEC_PACK || work == CODEC_SZ3;
 }
@@ -77,14 +90,22 @@ enum status choice_make(const struct options *options, bool has_gpu, struct choi
             return status;
         }
     }
-    bool any = false;
+    bool narrowed = options->cases[0] || options->find_rate || options->trigger != TRIGGER_NONE ||
+                    options_given(options, "codec") || options_given(options, "link");
+    for (enum link_kind link = LINK_UDP; link <= LINK_DPDK; link++) {
+        choice->packet_links[link - LINK_UDP] |= !narrowed || (!options->cases[0] && options->link == link);
+        choice->any_link |= choice->packet_links[link - LINK_UDP];
+    }
     for (enum path path = 0; path < PATHS; path++) {
         for (size_t work = 0; work < WORKS; work++) {
             bool *chosen = &choice->cases[path][work];
             *chosen = options->cases[0] ? *chosen : is_usual(options, has_gpu, path, work);
             *chosen &= path == PATH_CPU ? options->backend != BACKEND_CUDA : has_gpu;
-            any |= *chosen;
+            *chosen &= work_name(work) != NULL;
+            choice->any_case |= *chosen;
         }
     }
-    return any ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
+    return choice->any_case || choice->any_link
+               ? STATUS_OK
+               : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
 }

@@ -19,6 +19,7 @@ struct verify_request {
     bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only
                    report */
     struct workers *workers;
+    const char *codec_settings; /* the files must state these; NULL: any */
 };
 
 struct ledger {
@@ -40,10 +41,12 @@ struct verdict {
     struct ledger ledger;
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
-    const char *codec;    /* NULL where the files do not say */
-    const char *unit;     /* of max_error, once codec is known */
-    double error_bound;   /* that the pixels were judged by; 0 is bit for bit */
-    bool against_promise; /* roibin's, in place of the golden values */
+    const char *codec;      /* NULL where the files do not say */
+    const char *unit;       /* of max_error, once codec is known */
+    double error_bound;     /* that the pixels were judged by; 0 is bit for bit */
+    bool against_promise;   /* roibin's, in place of the golden values */
+    const char *stage;      /* whose reference stands in for the golden values; or NULL */
+    double stage_tolerance; /* part of error_bound */
     double ratio, max_error;
     double event_ratio;         /* without Configure and the other transitions */
     json_t *metrics, *fidelity; /* NULL where none were measured */

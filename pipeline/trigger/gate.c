@@ -214,7 +214,7 @@ static enum status decide(struct gate *gate, bool *busy, struct error *error)
 
 enum status gate_poll(struct gate *gate, bool *busy, struct error *error)
 {
-    TRY(dma_engine_poll(&gate->ingest.engine, busy, error));
+    TRY(readout_poll(gate->ingest.readout, busy, error));
     TRY(admit(gate, busy, error));
     return has_scorings(gate) ? decide(gate, busy, error) : STATUS_OK;
 }
