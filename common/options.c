@@ -16,7 +16,7 @@ const char *const card_names[] = {"c1100", "kcu1500", NULL};
 const char *const link_names[] = {"pcie", "resident", "udp", "dpdk", NULL};
 const char *const interfaces_names[] = {"1", "2", "2-swapped", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
-const char *const sink_names[] = {"file", "hash", NULL};
+const char *const sink_names[] = {"file", "hash", "cufile", NULL};
 const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
 
 static const char *const route_names[] = {"auto", "direct", "direct-no-root", "host", NULL};
@@ -95,7 +95,8 @@ const struct option_entry option_table[] = {
     {OPTION("link", link, READOUT, CHOICE, "pcie"),
      .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry Jungfrau's packets",
      .choices = link_names},
-    {OPTION("sink", sink, READOUT, CHOICE, "file"), .help = "hash checks events by checksum and stores none",
+    {OPTION("sink", sink, READOUT, CHOICE, "file"),
+     .help = "hash checks events by checksum and stores none; cufile writes from GPU memory",
      .choices = sink_names},
     {OPTION("trigger", trigger, SELECTION, CHOICE, "none"), .help = "event selection",
      .choices = trigger_names},

@@ -48,7 +48,8 @@ enum backend_kind {
 };
 enum sink_kind {
     SINK_FILE,
-    SINK_HASH
+    SINK_HASH,
+    SINK_CUFILE
 };
 enum trigger_kind {
     TRIGGER_NONE,
@@ -173,7 +174,7 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
-    OPTIONS_PLUG_IN = 1 << 30, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
+    OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 
 struct command {

@@ -66,3 +66,9 @@ def test_v1_triggered_run_verifies_and_exports(tmp_path, trigger):
         assert (entry["prescaled/data"][:] == 1000).all()
         assert entry["data/data"][1, 1, 8, 7:10].tolist() == [100, 200, 100]
         assert [entry["peaks"][column][0] for column in ("event", "panel", "row", "col")] == [1, 1, 8, 8]
+
+
+def test_v1_packed_words_export_their_known_values(tmp_path):
+    beamrig("export", V1 / "uhr12", out=tmp_path / "frames.h5")
+    with h5py.File(tmp_path / "frames.h5") as file:
+        assert np.array_equal(file["entry/data/data"], np.arange(168 * 192).reshape(1, 1, 168, 192) % 4093)
