@@ -59,6 +59,7 @@ enum trigger_kind {
 
 enum {
     RANKS_MAX = 64, /* the contributors of SLAC's event builder */
+    ARGUMENTS_MAX = 400, /* a year of nights */
     OPTIONS_MAX = 128,
 };
 
@@ -144,7 +145,7 @@ struct options {
     bool force, no_report, find_rate;
 
     /* The words of the command line that are no options. */
-    const char *arguments[3];
+    const char *arguments[ARGUMENTS_MAX];
     unsigned argument_count;
     char *const *program; /* the words after "--" */
 

@@ -7,3 +7,4 @@ extern const struct command command_run, command_emulate, command_golden, comman
     command_xtc, command_codec, command_report, command_bench;
 extern const struct command command_card;
 extern const struct command command_detector;
+extern const struct command command_scenario, command_rerun, command_diff, command_baseline;

@@ -10,6 +10,7 @@
 static const struct command *const commands[] = {
     &command_run,      &command_emulate, &command_golden, &command_verify, &command_export, &command_xtc,
     &command_detector, &command_codec,   &command_report, &command_bench,  &command_card,
+    &command_scenario, &command_rerun, &command_diff, &command_baseline,
 };
 
 static void print_help(FILE *to)

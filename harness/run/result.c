@@ -132,6 +132,10 @@ static json_t *rate_json(const struct run_result *result)
                                            "raw_gb_s", raw_gb_s(result), "dead_time", dead_time(result),
                                            "seconds", run_seconds(result), "worst_trigger_delay_ms",
                                            json_object_get(result->emulator, "worst_delay_ms")));
+    double steady = json_number_at(json_object_get(result->pipeline, "events_per_second"), "median");
+    if (steady > 0)
+        json_object_set_new(rate, "steady_gb_s",
+                            json_real(steady * (double)options->panels * panel_bytes(result) / 1e9));
     if (options->rate > 0)
         json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
     static const char *const measured[] = {
@@ -171,6 +175,7 @@ static json_t *provenance_json(const struct run_result *result)
 json_t *result_to_json(const struct run_result *result)
 {
     json_t *json = verdict_to_json(&result->verdict);
+    json_object_set(json, "files", result->files);
     json_object_set_new(json, "rate", rate_json(result));
     json_object_set(json, "counters", json_object_get(result->pipeline, "counters"));
     json_t *linked = json_object_get(result->pipeline, "packets");

@@ -12,6 +12,7 @@ struct run_result {
     uint64_t distinct_frames;
     bool has_offset, has_mask; /* among the user's constants */
     struct verdict verdict;
+    json_t *files; /* see written.h */
 };
 
 /* Fails the verdict for each of the pipeline's error counters that is not 0. */

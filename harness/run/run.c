@@ -11,6 +11,7 @@
 #include "common/util.h"
 #include "emulator/plan.h"
 #include "harness/run/drp.h"
+#include "harness/run/written.h"
 
 void run_init(struct run *run, const struct options *options)
 {
@@ -134,6 +135,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     };
     TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
     TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
+    result->files = written_files(request.xtc_folder);
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_packets(result);
     result_judge_counters(result->pipeline, &result->verdict);
@@ -165,6 +167,7 @@ void run_free(struct run *run)
 {
     json_decref(run->result.emulator);
     json_decref(run->result.pipeline);
+    json_decref(run->result.files);
     verdict_free(&run->result.verdict);
     trigger_settings_free(&run->trigger);
     workers_destroy(run->workers);

@@ -74,8 +74,10 @@ def read_run(folder: Path) -> StoredRun:
         timed = rate.get("seconds", 0) >= SHORTEST_TIMED_SECONDS and (
             rate["sink"] == "hash" or rate["time"] == "real"
         )
+        # beamrig wrote it, with a key on each line. Loading it would need the run's plug-ins.
+        lines = (folder / "scenario.yaml").read_text(encoding="utf-8").splitlines()
         run = Run(
-            scenario.given([str(folder.absolute() / "scenario.yaml")]),
+            {key: text for key, _, text in (line.partition(": ") for line in lines)},
             figures={name: [value] for name, value in figures.of_result(result, timed).items()},
             files=scenario.files_of(result),
         )

@@ -109,7 +109,7 @@ def read(path: Path, what: str, build: Callable[[Json], T]) -> T:
     try:
         return build(json.loads(path.read_bytes()))
     except OSError as problem:
-        raise InputError(f"{path}: {problem.strerror}") from problem
+        raise InputError(f"{problem.filename}: {problem.strerror}") from problem
     except KeyError as problem:
         raise InputError(f"{path}: not {what}: it has no {problem}") from problem
     except (AttributeError, TypeError, ValueError) as problem:

@@ -83,6 +83,7 @@ class Rig:
         self._session, self._test = session, test
         self._scratch: Path | None = None
         self._runs: dict[str, Finished] = {}
+        self.plug_ins: list[str] = []  # the last run's flag, which no scenario holds
         self.extends_time_limit = False  # by the length of paced runs
 
     def need(self, *needs: str) -> None:
@@ -111,6 +112,7 @@ class Rig:
             given = scenario.given(words)
         except InputError as problem:
             fail("bad input", str(problem))
+        self.plug_ins = flags(plug_in=given.get("plug-in"))
         cards = self._cards_for(given)
         needs_gpu = "gpu" in self._session.required and given.get("backend", "auto") == "auto"
         added = cards | ({"backend": "cuda"} if needs_gpu else {})

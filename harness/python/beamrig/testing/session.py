@@ -251,7 +251,7 @@ class NightSession:
         except (ImportError, OSError) as problem:
             self.night.problems.append(f"cannot keep the run of {self._names[item.nodeid]}: {problem}")
         if kept and test.cause in SHOWN_BY_RERUN:
-            test.again = shlex.join(["beamrig", "rerun", str(kept)])
+            test.again = shlex.join(["beamrig", "rerun", str(kept), *self.rig(item).plug_ins])
         elif test.verdict == "fail" and test.cause != "interrupted":
             test.again = self._pytest_again(item, test.cause)
 

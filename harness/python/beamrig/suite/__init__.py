@@ -1,0 +1,1 @@
+"""The nightly set: `pytest --pyargs beamrig.suite`. With `-m smoke`, its quick part."""

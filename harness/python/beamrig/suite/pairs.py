@@ -1,0 +1,75 @@
+"""A few runs in which every two of detector, codec, trigger, link and fault meet, where they can."""
+
+from collections.abc import Iterator
+from itertools import combinations, product
+from typing import NamedTuple
+
+DETECTORS = ("epixuhr", "epixuhr-emu", "epixuhr-2x2", "epixuhr-batcher", "jungfrau", "epix10ka")
+CODECS = ("raw", "calib", "pack", "lc", "pfpl", "sz3", "lossless", "dither", "roibin")
+TRIGGERS = ("none", "peaks", "cnn")
+LINKS = ("pcie", "resident", "udp", "dpdk")
+PACKET_LINKS = ("udp", "dpdk")
+CARD_FAULTS = (
+    "drop",
+    "duplicate",
+    "reorder",
+    "truncate",
+    "oversize",
+    "header-error",
+    "counter-jump",
+    "dma-error",
+    "stall",
+    "teb-timeout",
+)
+FAULTS = (*CARD_FAULTS, "packet-loss")
+# Two faults share a run, which halves the runs. Each has clean events around it.
+FAULT_EVENTS = (3, 8)
+EVENTS = 12
+
+
+class Case(NamedTuple):
+    detector: str
+    codec: str
+    trigger: str
+    link: str
+    faults: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return "+".join((*self[:4], *self.faults))
+
+    @property
+    def pairs(self) -> frozenset[tuple[str, str]]:
+        return frozenset((*combinations(self[:4], 2), *product(self[:4], self.faults)))
+
+    @property
+    def options(self) -> dict[str, object]:
+        faults = [f"{kind}@{event}" for kind, event in zip(self.faults, FAULT_EVENTS, strict=False)]
+        return self._asdict() | {"faults": None, "fault": faults, "events": EVENTS, "hit_fraction": 0.5}
+
+
+def possible(links: tuple[str, ...]) -> Iterator[Case]:
+    for detector, codec, trigger, link in product(DETECTORS, CODECS, TRIGGERS, links):
+        if link not in PACKET_LINKS:
+            yield from (Case(detector, codec, trigger, link, two) for two in combinations(CARD_FAULTS, 2))
+        elif detector == "jungfrau":
+            yield Case(detector, codec, trigger, link, ("packet-loss",))
+
+
+def cover(links: tuple[str, ...], met: set[tuple[str, str]]) -> Iterator[Case]:
+    """Takes the case with the most new pairs until none has any. The same lists give the same cases."""
+    pairs = {case: case.pairs for case in possible(links)}
+    gains = {case: len(own - met) for case, own in pairs.items()}
+    for most in range(max(gains.values()), 0, -1):
+        # Gains only fall, so a case that had too few last time need not be counted again.
+        for case in [case for case, gain in gains.items() if gain >= most]:
+            gains[case] = len(pairs[case] - met)
+            if gains[case] == most:
+                met |= pairs[case]
+                yield case
+
+
+def cases() -> list[Case]:
+    """DPDK comes last and apart, so that a node without it loses no other pair."""
+    met: set[tuple[str, str]] = set()
+    return [*cover(tuple(link for link in LINKS if link != "dpdk"), met), *cover(("dpdk",), met)]

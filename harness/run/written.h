@@ -1,0 +1,10 @@
+/* Hashes of what a run wrote, by which it can be compared after its files are gone. */
+#pragma once
+
+#include <jansson.h>
+
+/* XXH128, as `xxhsum -H2` prints it; null for a file that cannot be read. */
+json_t *file_hash(const char *path);
+
+/* Of each XTC2 file of a recording, by its path within `folder`. */
+json_t *written_files(const char *folder);
