@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/files.h"
 #include "common/json_file.h"
 #include "common/log.h"
 #include "common/option_table.h"

@@ -24,7 +24,7 @@ NEEDS = (*PROBES, "card", "baseline")
 
 def fail(cause: str, message: str) -> NoReturn:
     """The night reads the cause back from the brackets."""
-    pytest.fail(f"[{cause}] {message}", pytrace=False)
+    raise pytest.fail.Exception(f"[{cause}] {message}", pytrace=False) from None
 
 
 def is_real(card: str) -> bool:
