@@ -14,8 +14,6 @@ from beamrig.night.stored import (
     write_baselines,
 )
 
-# A run that takes 20% longer has 16.7% less rate.
-WIDEST_USEFUL_TOLERANCE = 0.15
 # What a new baseline is there to accept.
 ACCEPTABLE = ("slower", "changed", "no baseline")
 
@@ -61,11 +59,10 @@ def describe(name: str, new: RunBaseline, old: RunBaseline | None) -> Iterator[s
         if before and figures.judge(figure, expected.value, before) != "same":
             yield f"  {name}: moved: {figures.change(figure, expected.value, before)}"
         if figures.kind_of(figure).better:
-            wide = figure == "rate" and expected.tolerance > WIDEST_USEFUL_TOLERANCE * expected.value
             yield (
                 f"  {name}: {figure} {figures.show(figure, expected.value)}, tolerance "
                 f"{figures.show_tolerance(figure, expected)} from {expected.samples} measurements"
-                + ("; too noisy to show a 20% slowdown" if wide else "")
+                + ("; too noisy to show a 20% slowdown" if figures.is_noisy(figure, expected) else "")
             )
 
 

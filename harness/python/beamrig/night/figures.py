@@ -9,6 +9,8 @@ SPREADS = 4
 MAD_TO_SIGMA = 1.4826
 # Sums of many floats may differ in their last digits with the number of threads.
 ROUNDING = 1e-9
+# A run that takes 20% longer has 16.7% less rate.
+WIDEST_USEFUL_TOLERANCE = 0.15
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ def expect(figure: str, samples: list[float]) -> Expected:
     spread = MAD_TO_SIGMA * statistics.median(abs(sample - value) for sample in samples)
     tolerance = max(SPREADS * spread, kind_of(figure).floor * abs(value), ROUNDING)
     return Expected(value, tolerance, spread, len(samples))
+
+
+def is_noisy(figure: str, expected: Expected) -> bool:
+    return figure == "rate" and expected.tolerance > WIDEST_USEFUL_TOLERANCE * expected.value
 
 
 def judge(figure: str, value: float, expected: Expected) -> str:
