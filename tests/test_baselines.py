@@ -51,7 +51,7 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     assert slow.causes == {"pack": "slower", "lc": ""}
     assert "suspect  codec pack: 1 of 1 such runs failed" in slow.screen
     assert "pack: rate 0.9694 GB/s -> 0.8159 GB/s (-15.8%, tolerance 8%)" in slow.screen
-    assert slow.again("pack") == ["pytest", str(tmp_path / "site" / "pack.yaml"), f"--baseline={baseline}"]
+    assert slow.again("pack")[:3] == ["pytest", str(tmp_path / "site" / "pack.yaml"), f"--baseline={baseline}"]
     assert baseline.read_bytes() == accepted
     assert "✗ 0.8159 GB/s" in (slow.folder.parent / "index.html").read_text()
     assert "slower      pack: rate" in beamrig("diff", first.folder, slow.folder, status=1).stdout

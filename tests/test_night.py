@@ -129,7 +129,7 @@ def test_a_sites_scenarios_and_tests(tmp_path):
     assert morning.again("site::own_judgement")[:2] == ["pytest", f"{site}/test_site.py::test_own_judgement"]
     page = (morning.folder.parent / "index.html").read_text()
     assert "&lt;b&gt;too big" in page
-    assert not any(text in page for text in ("<script", "<b>too", "http", "src="))
+    assert not any(text in page for text in ("<script", "<b>too", "://", "src="))
 
 
 def test_the_card_serves_the_runs_that_fit_it(tmp_path):

@@ -65,6 +65,7 @@ class Night:
     started: str
     seconds: float = 0
     complete: bool = False
+    chosen: str = ""  # pytest's -m and -k, if they left tests out
     host: dict[str, str] = field(default_factory=dict)
     baseline: str = ""  # its path
     baseline_host: dict[str, str] = field(default_factory=dict)

@@ -76,6 +76,7 @@ def summary(night: Night) -> list[str]:
     lines = [
         f"{title(night)}: {night.node}, {night.started}: {tally(night)}",
         line("ran on", ", ".join(f"{key} {text}" for key, text in host.items())),
+        *([line("only", night.chosen)] if night.chosen else []),
         *(line("problem", problem) for problem in night.problems),
     ]
     failures = by_cause(night.having("fail"))

@@ -68,7 +68,7 @@ def series_of(nights: list[Night]) -> dict[str, list[Series]]:
     }
 
 
-def write_page(folder: Path) -> Path:
+def draw(folder: Path) -> str:
     nodes: dict[str, dict[str, Night]] = {}
     unreadable = []
     for path in sorted(folder.glob(f"*/{NIGHT_FILE}")):
@@ -89,7 +89,7 @@ def write_page(folder: Path) -> Path:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    text = pages.get_template("trend.html.j2").render(
+    return pages.get_template("trend.html.j2").render(
         nodes=nodes,
         unreadable=unreadable,
         series_of=series_of,
@@ -97,5 +97,12 @@ def write_page(folder: Path) -> Path:
         figures=figures,
         size=(WIDTH, HEIGHT),
     )
-    write_whole(folder / "index.html", text)
+
+
+def write_page(folder: Path) -> Path:
+    """Again if another night ended meanwhile, whose newer page this may have replaced."""
+    drawn = None
+    while drawn != (now := {path: path.stat().st_ino for path in folder.glob(f"*/{NIGHT_FILE}")}):
+        write_whole(folder / "index.html", draw(folder))
+        drawn = now
     return folder / "index.html"

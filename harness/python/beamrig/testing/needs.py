@@ -1,9 +1,9 @@
 """What a test may need of its host. A lack skips it, or with --require fails it."""
 
+import os
 import re
 import subprocess
 import tempfile
-from pathlib import Path
 from typing import NoReturn
 
 import pytest
@@ -58,5 +58,10 @@ def absent_cards(cards: str) -> str:
     """`cards` as --card takes them: a list, each perhaps with its lanes after a colon."""
     if not is_real(cards):
         return "give one with --card /dev/datadev_N"
-    absent = [card for card in cards.split(",") if not Path(card.partition(":")[0]).exists()]
-    return f"{absent[0]} does not exist" if absent else ""
+    for card in cards.split(","):
+        # Opened, since `beamrig card exec` serves a device that no folder lists.
+        try:
+            os.close(os.open(card.partition(":")[0], os.O_RDWR))
+        except OSError as problem:
+            return f"{problem.filename}: {problem.strerror}"
+    return ""

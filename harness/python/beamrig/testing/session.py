@@ -63,6 +63,8 @@ class NightSession:
         now = time.gmtime()
         node = self.option.beamrig_node or os.uname().nodename.partition(".")[0]
         self.night = Night(node, time.strftime("%Y-%m-%d %H:%M:%S UTC", now), host=host.describe())
+        filters = {"-m": self.option.markexpr, "-k": self.option.keyword}
+        self.night.chosen = shlex.join(word for pair in filters.items() if pair[1] for word in pair)
         self._read_baseline()
         self.nights = config.invocation_params.dir / (self.option.beamrig_nights or "beamrig-nights")
         stem = self.nights / (time.strftime("%Y-%m-%dT%H%M%S-", now) + re.sub(r"[^\w.-]", "-", node))
@@ -163,6 +165,7 @@ class NightSession:
             "baseline": self.night.baseline,
             "node": self.option.beamrig_node,
             "time-limit": limit and f"{limit:g}",
+            "nights": str(self.folder / "again"),  # so that it is not the trend's latest night
         }
         return shlex.join(["pytest", *words, *(f"--{key}={text}" for key, text in settings.items() if text)])
 
@@ -248,7 +251,7 @@ class NightSession:
         kept = None
         try:
             kept = self.rig(item).close(test.verdict == "fail")
-        except (ImportError, OSError) as problem:
+        except (ImportError, LookupError, OSError) as problem:
             self.night.problems.append(f"cannot keep the run of {self._names[item.nodeid]}: {problem}")
         if kept and test.cause in SHOWN_BY_RERUN:
             test.again = shlex.join(["beamrig", "rerun", str(kept), *self.rig(item).plug_ins])
