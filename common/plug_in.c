@@ -33,7 +33,8 @@ static enum status check_head(const struct beamrig_plug_in *head, const char *co
         return FAIL(error, STATUS_BAD_INPUT,
                     "its name '%s' is not 1 to %d of a-z, 0-9 and _ with a letter first", name, LONGEST_NAME);
     /* Files and the benchmark use these beside the codecs' names. */
-    if (!name_find(name, names, "", place, error) || !name_find(name, trigger_names, "", place, error) ||
+    struct error unused;
+    if (!name_find(name, names, "", place, &unused) || !name_find(name, trigger_names, "", place, &unused) ||
         !strcmp(name, XTC2_LAYOUT_ALGORITHM))
         return FAIL(error, STATUS_BAD_INPUT, "its name '%s' is taken", name);
     for (*place = 0; names[*place];)
@@ -94,6 +95,8 @@ static enum status load(const char *typed, struct error *error)
 enum status plug_ins_load(const char *list, struct error *error)
 {
     char paths[PATH_MAX], *rest;
+    if (list && !list[strspn(list, ", ")])
+        return FAIL(error, STATUS_BAD_INPUT, "--plug-in names no file");
     if (list && setenv(LIST_VARIABLE, list, 1))
         return FAIL_NO_MEMORY(error);
     const char *inherited = getenv(LIST_VARIABLE);

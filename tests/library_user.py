@@ -152,6 +152,16 @@ def small_buffers():
     library.beamrig_close(card)
 
 
+def batches():
+    """Prints the timestamps of epixuhr-batcher's events."""
+    card = started(frame_bytes=400_000, line_bytes=16)
+    for frame in frames_until(card, UNCONFIGURE):
+        assert (frame.flags, frame.body - frame.data) == (0, 16 + 32)
+        if frame.service == L1_ACCEPT:
+            print(frame.timestamp)
+    library.beamrig_close(card)
+
+
 def abort():
     """The events come ten seconds apart."""
     card = started()

@@ -35,7 +35,8 @@ def output_of(command):
 
 def fed(route, command_for, whole=True, **source):
     """Runs a program on a model or a served card, and gives its output."""
-    if route == "card":
+    if route != "model":
+        source |= {"driver": "no-gpu"} if route == "host-buffers" else {}
         return output_of([BEAMRIG, "card", "exec", *flags(**source), "--", *command_for("/dev/datadev_0")])
     address = fibre()
     with started(BEAMRIG, "emulate", *flags(to=address, **source)) as emulator:
@@ -44,7 +45,7 @@ def fed(route, command_for, whole=True, **source):
     return output
 
 
-@pytest.fixture(params=["model", "card"])
+@pytest.fixture(params=["model", "card", "host-buffers"])
 def route(request):
     return request.param
 
@@ -75,13 +76,10 @@ def test_the_reader_example_sees_every_event(tmp_path, reader, route):
     assert output.decode().splitlines() == lines_of(*golden_events(tmp_path, **TEN))
 
 
-def test_the_timing_header_is_found_in_a_batch(tmp_path, reader):
+def test_the_timing_header_is_found_in_a_batch(tmp_path, route):
     source = {"detector": "epixuhr-batcher", "scene": "dark", "events": 2}
-    output = fed("model", lambda address: [reader, address], **source)
-    assert [int(line.split()[0]) for line in output.splitlines()] == list(
-        golden_events(tmp_path, **source)[0]
-    )
-    assert b"damaged" not in output
+    output = fed(route, user("batches"), **source)
+    assert [int(line) for line in output.splitlines()] == list(golden_events(tmp_path, **source)[0])
 
 
 @pytest.mark.gpu

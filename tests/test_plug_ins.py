@@ -1,16 +1,19 @@
 """A site's own codecs and stages: the examples, and a plug-in with faults."""
 
 import functools
+import importlib.util
 import json
 import shutil
 
 import h5py
 import numpy as np
 import pytest
+from conftest import unavailable
 from golden_data import TINY
 from rig import FIXTURES, ROOT, beamrig, run
 from site_build import EXAMPLES, build
 from test_frozen_formats import BOUND, V1, v1_energies
+from test_psana import psana_read
 
 SMALL = {"detector": TINY, "panels": 2, "events": 7, "batch": 3}
 
@@ -144,6 +147,35 @@ def test_the_codec_command_takes_it(tmp_path, example, backend):
     assert "bytes stream: an escaped value is missing" in done.stderr
 
 
+def test_a_sweep_sets_it_beside_our_codecs(tmp_path, plug_in):
+    options = {"codec": "pack,bytes", "error_bound": "1,3", "backend": "cpu", "no_report": True} | SMALL
+    beamrig("sweep", plug_in=plug_in("bytes_codec"), out=tmp_path, status=None, **options)
+    settings = json.loads((tmp_path / "sweep.json").read_text())["settings"]
+    assert [(s["codec"], s["error_bound"]) for s in settings] == [
+        ("pack", 1),
+        ("pack", 3),
+        ("bytes", 1),
+        ("bytes", 3),
+    ]
+    for setting in settings:
+        assert 0.9 < setting["metrics"]["max_error"]["value"] / setting["error_bound"] <= 1
+
+
+def test_psana_reads_its_streams(tmp_path, plug_in):
+    if not importlib.util.find_spec("psana"):
+        unavailable("psana", "psana is not installed")
+    run(
+        tmp_path,
+        plug_in=f"{plug_in('bytes_codec')},{plug_in('average_stage')}",
+        events=2,
+        scene="dark",
+        backend="cpu",
+    )
+    stream = psana_read(tmp_path, "exp", name="epixuhr", codec="bytes")["stream 1 0"]
+    values = exported(tmp_path, plug_in=plug_in("bytes_codec"))[1].ravel()
+    np.testing.assert_array_equal(stream[4:].view("i1") * (np.float32(1.99) * np.float32(3)), values)
+
+
 def test_the_benchmark_takes_it(tmp_path, plug_in):
     options = {"detector": TINY, "panels": 2, "pool": 4, "events": 4000, "batch": 8, "backend": "cpu"}
     beamrig("bench", plug_in=plug_in("bytes_codec"), json=tmp_path / "bench.json", **options)
@@ -190,6 +222,7 @@ def test_it_is_judged_by_what_it_promises(tmp_path, plug_in):
         (['NAME="pack"'], {}, "its name 'pack' is taken"),
         (['NAME="a/b"'], {}, "its name 'a/b' is not"),
         (["beamrig_codec_plug_in=a", "beamrig_stage_plug_in=b"], {}, "it exports neither"),
+        ([], {"plug_in": ","}, "names no file"),
         ([], {"plug_in": TINY}, "cannot load it"),
         ([], {"plug_in": "libm.so.6"}, "./libm.so.6: cannot open"),
         ([], {"codec": "raw"}, "codec raw cannot follow it"),
