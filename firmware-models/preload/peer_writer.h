@@ -12,6 +12,8 @@ struct peer_writer {
     void *context, *stream, *staging; /* CUDA's; NULL for host memory */
 };
 
+#pragma GCC visibility push(hidden)
 /* The driver's call that adds a buffer, and the one that removes all. Both take the card's lock. */
 long peer_writer_add(struct peer_writer *writer, struct served_card *card, struct datadev_gpu_buffer *buffer);
 long peer_writer_remove(struct peer_writer *writer, struct served_card *card);
+#pragma GCC visibility pop
