@@ -64,7 +64,7 @@ enum trigger_kind {
 };
 
 enum {
-    RANKS_MAX = 64, /* the contributors of SLAC's event builder */
+    RANKS_MAX = 64,      /* the contributors of SLAC's event builder */
     ARGUMENTS_MAX = 400, /* a year of nights */
     OPTIONS_MAX = 128,
 };

@@ -8,16 +8,15 @@
 #include "harness/report.h"
 
 /* Not PYTHONPATH with -m, which would let a folder called beamrig in the current one come first. */
-#define START                                                                                                \
-    "import sys; sys.path[0] = sys.argv[1]; from beamrig.night.commands import main; "                       \
-    "sys.exit(main(*sys.argv[2:]))"
+static const char start[] = "import sys; sys.path[0] = sys.argv[1]; from beamrig.night.commands import main; "
+                            "sys.exit(main(*sys.argv[2:]))";
 
 static enum status become_python(const char *name, const struct options *options, struct error *error)
 {
     char python[PATH_MAX], packages[PATH_MAX];
     TRY(find_python(python, error));
     TRY(path_installed(packages, "share/beamrig/python", error));
-    const char *words[7 + COUNT_OF(options->arguments)] = {python, "-c", START, packages, name, options->out};
+    const char *words[7 + COUNT_OF(options->arguments)] = {python, "-c", start, packages, name, options->out};
     memcpy(words + 6, options->arguments, options->argument_count * sizeof *words);
     execvp(python, (char *const *)words);
     return FAIL(error, STATUS_HOST, "%s needs Python, and %s does not start: %s", name, python,

@@ -8,9 +8,10 @@
 #include "harness/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run, &command_sweep,    &command_emulate, &command_golden, &command_verify, &command_export,
-    &command_xtc, &command_detector, &command_codec,   &command_report, &command_bench,  &command_card,
-    &command_scenario, &command_rerun, &command_diff, &command_baseline,
+    &command_run,      &command_sweep,  &command_emulate, &command_golden,
+    &command_verify,   &command_export, &command_xtc,     &command_detector,
+    &command_codec,    &command_report, &command_bench,   &command_card,
+    &command_scenario, &command_rerun,  &command_diff,    &command_baseline,
 };
 
 static void print_help(FILE *to)

@@ -50,14 +50,27 @@ def pytest_command(place, *words, prefix=PREFIX):
     return [
         *("env", "-u", "BEAMRIG_PREFIX", "-C", place, "CUDA_VISIBLE_DEVICES=", f"BEAMRIG_LOCKS={place}"),
         *(f"PYTHONPATH={prefix}/share/beamrig/python", f"TMPDIR={place}"),
-        *(sys.executable, "-m", "pytest", "-q", "-c", os.devnull, "--rootdir", place, "-p", "no:cacheprovider"),
+        *(
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-c",
+            os.devnull,
+            "--rootdir",
+            place,
+            "-p",
+            "no:cacheprovider",
+        ),
         *words,
     ]
 
 
 def night(place, *words, status=0, prefix=PREFIX):
     command = pytest_command(place, *words, "--junitxml=junit.xml", prefix=prefix)
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600, check=False)
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600, check=False
+    )
     assert done.returncode == status, done.stdout
     morning = Morning((place / "beamrig-nights" / "latest").resolve(), done.stdout)
     if status in (0, 1):
@@ -74,12 +87,14 @@ def check_record(place, morning, status):
     assert morning.stored["verdict"] == ("fail" if status else "pass")
     junit = ElementTree.parse(place / "junit.xml")
     assert bool(junit.findall(".//failure") + junit.findall(".//error")) == bool(status)
-    assert f"{morning.stored['node']}: {colour}" in (morning.folder.parent / "index.html").read_text().replace("&lt;", "<").replace("&gt;", ">")
+    assert f"{morning.stored['node']}: {colour}" in (
+        morning.folder.parent / "index.html"
+    ).read_text().replace("&lt;", "<").replace("&gt;", ">")
     assert not list(place.glob("beamrig-test-*"))
 
 
 def altered_product(prefix, script):
-    """An installation whose drp-gpu is a shell script. In it `real` runs the true one, and $1 is the scenario."""
+    """An installation whose drp-gpu is a script, in which `real` is the true one and $1 the scenario."""
     (prefix / "bin").mkdir(parents=True)
     shutil.copy(PREFIX / "bin" / "beamrig", prefix / "bin")
     shutil.copytree(PREFIX / "share", prefix / "share")

@@ -51,7 +51,11 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     assert slow.causes == {"pack": "slower", "lc": ""}
     assert "suspect  codec pack: 1 of 1 such runs failed" in slow.screen
     assert "pack: rate 0.9694 GB/s -> 0.8159 GB/s (-15.8%, tolerance 8%)" in slow.screen
-    assert slow.again("pack")[:3] == ["pytest", str(tmp_path / "site" / "pack.yaml"), f"--baseline={baseline}"]
+    assert slow.again("pack")[:3] == [
+        "pytest",
+        str(tmp_path / "site" / "pack.yaml"),
+        f"--baseline={baseline}",
+    ]
     assert baseline.read_bytes() == accepted
     assert "✗ 0.8159 GB/s" in (slow.folder.parent / "index.html").read_text()
     assert "slower      pack: rate" in beamrig("diff", first.folder, slow.folder, status=1).stdout
@@ -67,7 +71,11 @@ def test_ratio_and_fidelity_are_held_by_node_and_by_options(tmp_path):
         scenario(tmp_path / "site" / f"{name}.yaml")
     first = night(tmp_path, "site", "--node=one")
     beamrig("baseline", first.folder, out=baseline)
-    other = edited(first.folder / "night.json", tmp_path / "other" / "night.json", lambda stored: stored.update(node="two"))
+    other = edited(
+        first.folder / "night.json",
+        tmp_path / "other" / "night.json",
+        lambda stored: stored.update(node="two"),
+    )
     beamrig("baseline", other.parent, out=baseline)
 
     def move(stored):
@@ -78,7 +86,9 @@ def test_ratio_and_fidelity_are_held_by_node_and_by_options(tmp_path):
 
     edited(baseline, baseline, move)
     scenario(tmp_path / "site" / "d.yaml", error_bound=1)
-    assert "lacks 1 new or altered run" in night(tmp_path, "site", "--node=one", "--baseline", baseline).screen
+    assert (
+        "lacks 1 new or altered run" in night(tmp_path, "site", "--node=one", "--baseline", baseline).screen
+    )
     moved = night(tmp_path, "site", "--node=two", "--baseline", baseline, "--require=baseline", status=1)
     assert moved.causes == {"a": "changed", "b": "changed", "c": "", "d": "no baseline"}
     assert "b: rmse" in moved.screen
@@ -101,7 +111,9 @@ def test_version_1_files_still_open(tmp_path):
     assert made["nodes"] == frozen["nodes"]
 
 
-@pytest.mark.parametrize(("factor", "status", "said"), [(2, 1, "slower"), (1.2, 0, "SAME"), (0.3, 0, "better")])
+@pytest.mark.parametrize(
+    ("factor", "status", "said"), [(2, 1, "slower"), (1.2, 0, "SAME"), (0.3, 0, "better")]
+)
 def test_latency_counts_when_it_rises(tmp_path, factor, status, said):
     def scale(stored):
         figures = stored["runs"]["paced"]["figures"]
@@ -131,11 +143,22 @@ def test_a_file_that_is_no_baseline_is_named_and_kept(tmp_path, change, said):
 
 
 def test_nights_of_different_code_make_no_baseline(tmp_path):
-    other = edited(FROZEN / "night.json", tmp_path / "night.json", lambda stored: stored["runs"]["pack"]["figures"].update(ratio=[9]))
-    assert "differ in the ratio of pack" in beamrig("baseline", FROZEN, other.parent, out=tmp_path / "b", status=2).stderr
+    other = edited(
+        FROZEN / "night.json",
+        tmp_path / "night.json",
+        lambda stored: stored["runs"]["pack"]["figures"].update(ratio=[9]),
+    )
+    assert (
+        "differ in the ratio of pack"
+        in beamrig("baseline", FROZEN, other.parent, out=tmp_path / "b", status=2).stderr
+    )
 
 
-@pytest.mark.parametrize("options", [{"codec": "dither", "sink": "hash"}, {"trigger": "peaks", "prescale": 2, "chunk_events": 3}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"codec": "dither", "sink": "hash"}, {"trigger": "peaks", "prescale": 2, "chunk_events": 3}],
+    ids=str,
+)
 def test_a_rerun_gives_the_same_bytes_on_any_back_end(tmp_path, backend, options):
     first = run(tmp_path / "a", detector=TINY, events=8, backend="cpu", **options)
     said = beamrig("rerun", tmp_path / "a", "--no-report", backend=backend, threads=3).stdout

@@ -221,7 +221,9 @@ def test_a_calibration_bug_is_named_and_can_be_seen_again(tmp_path):
     """Only the pipeline has the second range's gain 1% low, as a slip in its table would make it."""
     beamrig("golden", FIXTURES / "scenarios" / "smoke" / "calib.yaml", out=tmp_path / "golden.h5")
     with h5py.File(tmp_path / "golden.h5") as golden, h5py.File(tmp_path / "wrong.h5", "w") as wrong:
-        wrong["pedestals"], wrong["pixel_gain"] = (golden["constants"][name][:] for name in ("pedestals", "pixel_gain"))
+        wrong["pedestals"], wrong["pixel_gain"] = (
+            golden["constants"][name][:] for name in ("pedestals", "pixel_gain")
+        )
         wrong["pixel_gain"][1] /= 1.01
     product = altered_product(tmp_path / "product", f'real "$@" --constants {tmp_path}/wrong.h5')
     chosen = "test_smoke and (raw or lossless or calib or pack or lc)"

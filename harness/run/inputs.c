@@ -66,9 +66,10 @@ static void add_file(json_t *files, const char *option, const char *input)
             return;
     }
     json_array_append_new(
-        files, json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
-                         (json_int_t)info.st_size, "xxh128",
-                         (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? inputs_hash_file(path) : json_null()));
+        files,
+        json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
+                  (json_int_t)info.st_size, "xxh128",
+                  (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? inputs_hash_file(path) : json_null()));
 }
 
 json_t *inputs_files(const struct options *options, const struct limits *limits)

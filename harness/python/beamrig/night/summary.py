@@ -64,10 +64,14 @@ def baseline_lines(night: Night) -> Iterator[str]:
     lacking = sum(bool(run.figures) and not run.expected and not run.cause for run in night.runs.values())
     rest = f"; it lacks {counted(lacking, 'new or altered run')}" if lacking else ""
     yield line("baseline", f"{counted(compared, 'figure')} compared with {night.baseline}{rest}")
-    noisy = [name for name, run in night.runs.items() for held in run.expected.items() if figures.is_noisy(*held)]
+    noisy = [
+        name for name, run in night.runs.items() for held in run.expected.items() if figures.is_noisy(*held)
+    ]
     if noisy:
         yield line("", f"too noisy to show a 20% slowdown: {', '.join(noisy)}")
-    if since := changes({key: night.baseline_host.get(key, own) for key, own in night.host.items()}, night.host):
+    if since := changes(
+        {key: night.baseline_host.get(key, own) for key, own in night.host.items()}, night.host
+    ):
         yield line("since it", ", ".join(since))
 
 

@@ -104,7 +104,9 @@ class Rig:
             fail("unexpected status", f"{done.returncode} from beamrig {words[0]}: {done.stderr}")
         return done.stdout
 
-    def run(self, path: str | Path | None = None, *, status: int | None = None, **options: object) -> Finished:
+    def run(
+        self, path: str | Path | None = None, *, status: int | None = None, **options: object
+    ) -> Finished:
         """`beamrig run` of a scenario and flags. Fails the test unless the run passes and keeps to its
         baseline, or catches its self-test faults, or ends with the given `status`."""
         words = ([str(Path(path).absolute())] if path else []) + flags(**options)
@@ -177,7 +179,9 @@ class Rig:
         if not good:
             return done, slow[-1]
         if slow:
-            self._session.night.notes.append(f"{name} was too slow {len(slow)} of {repeats} times: {slow[0][1]}")
+            self._session.night.notes.append(
+                f"{name} was too slow {len(slow)} of {repeats} times: {slow[0][1]}"
+            )
         self._runs[name] = good
         if timed and not scenario.is_paced(options) and "rate" not in samples:
             return good, ("bad input", "the run is too short to give a steady rate; raise its duration")

@@ -136,12 +136,16 @@ class NightSession:
             verdict = figures.judge(figure, value, expected)
             moved.setdefault(verdict, []).append(figures.change(figure, value, expected))
         self.night.notes += [f"{name} beats its baseline: {text}" for text in moved.get("better", [])]
-        return next(((cause, "; ".join(moved[cause])) for cause in ("changed", "slower") if cause in moved), None)
+        return next(
+            ((cause, "; ".join(moved[cause])) for cause in ("changed", "slower") if cause in moved), None
+        )
 
     def rig(self, item: pytest.Item) -> Rig:
         if item.nodeid not in self._rigs:
             rig = self._rigs[item.nodeid] = Rig(self, self._names[item.nodeid])
-            rig.extends_time_limit = not (item.get_closest_marker("time_limit") or self.option.beamrig_time_limit)
+            rig.extends_time_limit = not (
+                item.get_closest_marker("time_limit") or self.option.beamrig_time_limit
+            )
         return self._rigs[item.nodeid]
 
     def _time_limit(self, item: pytest.Item) -> float:
@@ -260,7 +264,9 @@ class NightSession:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self.night.problems.append(f"cannot collect {report.nodeid}: {report.longreprtext.splitlines()[-1]}")
+            self.night.problems.append(
+                f"cannot collect {report.nodeid}: {report.longreprtext.splitlines()[-1]}"
+            )
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self.night.seconds = round(time.monotonic() - self._began, 1)

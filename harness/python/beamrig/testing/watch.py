@@ -20,7 +20,11 @@ class Watch:
         self._spared: frozenset[int] = frozenset()
         self._overdue = ""  # what to say at the limit; empty outside a test
         self._interruptible = False
-        handlers = {signal.SIGINT: self._interrupt, signal.SIGTERM: self._interrupt, signal.SIGALRM: self._expire}
+        handlers = {
+            signal.SIGINT: self._interrupt,
+            signal.SIGTERM: self._interrupt,
+            signal.SIGALRM: self._expire,
+        }
         self._earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
 
     def close(self) -> None:
@@ -39,7 +43,7 @@ class Watch:
         if self._interruptible:
             self._stop("interrupted", self.interruption)
 
-    def _expire(self, *_: object) -> None:
+    def _expire(self, number: int, _: FrameType | None) -> None:
         if self._overdue:
             self._stop("time limit", self._overdue)
 
