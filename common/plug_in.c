@@ -9,7 +9,6 @@
 #include "common/util.h"
 #include "common/xtc2/format.h"
 
-#define LIST_VARIABLE "BEAMRIG_PLUG_IN"
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
 
 enum {
@@ -94,15 +93,15 @@ static enum status load(const char *typed, struct error *error)
 enum status plug_ins_load(const char *list, struct error *error)
 {
     char paths[PATH_MAX], *rest;
-    if (list && setenv(LIST_VARIABLE, list, 1))
+    if (list && setenv(PLUG_IN_LIST_VARIABLE, list, 1))
         return FAIL_NO_MEMORY(error);
-    const char *inherited = getenv(LIST_VARIABLE);
+    const char *inherited = getenv(PLUG_IN_LIST_VARIABLE);
     TRY(text_format(paths, sizeof paths, error, "%s", inherited ? inherited : ""));
     for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest)) {
         path += strspn(path, " ");
         enum status status = load(path, error);
         if (status) {
-            error_prefix(error, "%s %s", list ? "--plug-in" : LIST_VARIABLE, path);
+            error_prefix(error, "%s %s", list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, path);
             return status;
         }
     }

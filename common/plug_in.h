@@ -6,6 +6,7 @@
 
 #include "common/options.h"
 
+#define PLUG_IN_LIST_VARIABLE "BEAMRIG_PLUG_IN"
 #define PLUG_IN_XTC2_NAME "plugins" /* the detector that holds their settings */
 
 /* Number 0 is "none", without a table. The names are NULL-terminated. */

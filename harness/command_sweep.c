@@ -26,17 +26,12 @@ struct sweep {
     struct options options;
     struct setting_list settings;
     uint64_t frames, golden_bytes;
+    bool shares_golden;
     struct run_folder folder;
     json_t *inputs, *summary;
     size_t finished;
     bool found_wrong_data;
 };
-
-/* Dead time changes which events are sent, so in real time each setting needs golden data of its own. */
-static bool shares_golden(const struct sweep *sweep)
-{
-    return sweep->options.rate == 0;
-}
 
 static void init_run(const struct sweep *sweep, size_t index, struct run *run)
 {
@@ -52,6 +47,9 @@ static void take_measure(struct sweep *sweep, const struct run *run)
     uint64_t pixels = options->panels * detector_pixels(&run->detector);
     sweep->frames = run->result.distinct_frames;
     sweep->golden_bytes = sweep->frames * pixels * (sizeof(uint16_t) + sizeof(float) + !options->replay[0]);
+    /* Stored frames would bring back neither a paced run's dead time nor a capture's missing packets. */
+    const struct packet_counts *packets = &run->plan.replayed_packets;
+    sweep->shares_golden = !run->plan.paced && !packets->partial_frames && !packets->absent_frames;
     sweep->inputs = inputs_files(options, &run->limits);
     /* The pipeline's own sizes are for speed, and only a long run would fill them. Neither changes a file. */
     if (options->rate == 0 && options->link == LINK_PCIE && !options->buffers && !options->batch)
@@ -68,6 +66,8 @@ static enum status check_settings(struct sweep *sweep, struct error *error)
         struct run run;
         init_run(sweep, i, &run);
         status = run_settle(&run, error);
+        if (!status && run.options.stage && !codec_can_follow_stage(run.options.codec))
+            status = FAIL(error, STATUS_BAD_INPUT, "codec %s cannot follow a stage", sweep->settings.items[i].codec);
         if (!status && i == 0)
             take_measure(sweep, &run);
         run_free(&run);
@@ -156,7 +156,7 @@ static enum status free_disk(struct sweep *sweep, const struct run *run, struct 
 static enum status measure_setting(struct sweep *sweep, struct run *run, struct error *error)
 {
     enum status outcome;
-    run->shared_golden = shares_golden(sweep) ? sweep->folder.paths[RUN_GOLDEN] : NULL;
+    run->shared_golden = sweep->shares_golden ? sweep->folder.paths[RUN_GOLDEN] : NULL;
     run->keeps_signals = true;
     run->result.inputs = json_incref(sweep->inputs);
     TRY(path_join(run->options.out, sweep->folder.paths[RUN_SWEEP_RUNS],
@@ -164,12 +164,13 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
     TRY(stop_check(error));
     TRY(run_settle(run, error));
     TRY(run_perform(run, &outcome, error));
-    if (!run->result.verdict.files_read) {
+    if (run->result.verdict.files_read) {
+        TRY(keep_backend(sweep, run, error));
+    } else if (!run->wrong_data) {
         const json_t *failure = json_array_get(run->result.verdict.failures, 0);
         const char *cause = json_string_value(json_object_get(failure, "message"));
         return FAIL(error, outcome, "%s", cause ? cause : "it did not finish");
     }
-    TRY(keep_backend(sweep, run, error));
     return record_setting(sweep, run, error);
 }
 
@@ -177,7 +178,7 @@ static enum status measure_all(struct sweep *sweep, struct error *error)
 {
     TRY(options_save_scenario(&sweep->options, sweep->folder.paths[RUN_SCENARIO], error));
     TRY(check_room(sweep, error));
-    if (shares_golden(sweep))
+    if (sweep->shares_golden)
         TRY(make_golden(sweep, error));
     for (uint64_t started = clock_now(); sweep->finished < sweep->settings.count;) {
         const char *name = sweep->settings.items[sweep->finished].name;

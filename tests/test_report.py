@@ -182,13 +182,15 @@ def test_a_replay_says_what_it_cannot_show(tmp_path):
     ("changes", "opening"),
     [
         ({}, "✓ PASS We recommend dither at 2 keV: it passes 1 gate at a compression ratio of 4.65"),
-        ({"complete": False, "planned_settings": 9}, "incomplete: it ended after 2 settings of 9"),
+        ({"complete": False, "planned_settings": 9}, "? INCOMPLETE We recommend dither"),
         ({"recommended": None}, "✗ FAIL No setting is recommended"),
+        ({"failures": [{"message": "wrong"}]}, "✗ FAIL: faults in 1 setting We recommend dither"),
     ],
 )
 def test_a_stored_sweep_opens_with_its_recommendation(tmp_path, changes, opening):
     folder = shutil.copytree(FROZEN_SWEEP, tmp_path / "sweep")
     summary = json.loads((folder / "sweep.json").read_text())
+    summary["settings"][0]["failures"] = changes.get("failures", [])
     (folder / "sweep.json").write_text(json.dumps(summary | changes))
     head, _, rest = Page(folder).text.partition("Ratio against")
     assert opening in head

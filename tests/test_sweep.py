@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from conftest import unavailable
 from golden_data import TINY, golden, write_h5
-from rig import BEAMRIG, FIXTURES, beamrig, flags, run
+from rig import BEAMRIG, FIXTURES, ROOT, beamrig, flags, run
+from site_build import build
 
 SPARSE = {"detector": TINY, "scene": "speckle", "flux": 10, "events": 64, "backend": "cpu"}
 
@@ -154,6 +155,20 @@ def test_the_options_of_run_apply(tmp_path, backend, options):
     assert [setting["failures"] for setting in summary["settings"]] == [[], []]
     assert 0 < summary["settings"][0]["metrics"]["max_error"]["value"] <= 3
     assert not large_files(tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["breaks-bound", "gives-up"])
+def test_a_plug_ins_wrong_data_fail_the_sweep_but_not_the_other_settings(tmp_path, fault):
+    plug_in = build(ROOT / "tests/data/faulty_plug_in.c", tmp_path / "faulty.so")
+    options = {"detector": TINY, "panels": 2, "events": 4, "plug_in": plug_in, "backend": "cpu"}
+    lists = {"codec": "faulty,calib", "error_bound": "1,3", "codec_settings": fault}
+    summary, done = sweep(tmp_path / "out", stage="none", status=1, **options, **lists)
+    assert [setting["verdict"] for setting in summary["settings"]] == ["fail", "fail", "pass"]
+    assert summary["settings"][0]["failures"][0]["message"] in done.stdout
+    assert [path.parent.name for path in tmp_path.rglob("xtc")] == ["faulty-1"]
+    assert (tmp_path / "out" / "golden.h5").exists()
+    assert "plug-in" in [file["option"] for file in summary["provenance"]["inputs"]]
+    assert "raw cannot follow" in beamrig("sweep", codec="pack,raw", out=tmp_path, status=2, **options).stderr
 
 
 @pytest.mark.parametrize(

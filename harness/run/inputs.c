@@ -8,6 +8,7 @@
 
 #include "common/hdf5.h"
 #include "common/option_table.h"
+#include "common/plug_in.h"
 #include "common/util.h"
 #include "harness/outputs.h"
 
@@ -71,6 +72,15 @@ static void add_file(json_t *files, const char *option, const char *input)
                          (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? hash_file(path) : json_null()));
 }
 
+static void add_plug_ins(json_t *files)
+{
+    char paths[PATH_MAX], *rest;
+    const char *list = getenv(PLUG_IN_LIST_VARIABLE);
+    snprintf(paths, sizeof paths, "%s", list ? list : "");
+    for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest))
+        add_file(files, "plug-in", path + strspn(path, " "));
+}
+
 json_t *inputs_files(const struct options *options, const struct limits *limits)
 {
     json_t *files = json_array();
@@ -82,6 +92,7 @@ json_t *inputs_files(const struct options *options, const struct limits *limits)
         if (option_names_file(entry, text))
             add_file(files, entry->name, text);
     }
+    add_plug_ins(files);
     for (uint32_t i = 0; i < limits->path_count; i++)
         add_file(files, "limits", limits->paths[i]);
     for (uint32_t i = 0; i < limits->site_count; i++)

@@ -9,7 +9,7 @@
 /* The words of this process's command line. */
 json_t *inputs_command(void);
 
-/* The scenario, each file that an option names, and those of the limits: option, path, bytes and xxh128,
+/* The scenario, each file that an option names, the plug-ins and the limits: option, path, bytes and xxh128,
  * which is null for a file too large to read for this alone. */
 json_t *inputs_files(const struct options *options, const struct limits *limits);
 

@@ -9,7 +9,6 @@
 #include "common/stop.h"
 #include "common/text.h"
 #include "common/util.h"
-#include "emulator/plan.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
 
@@ -22,26 +21,26 @@ void run_init(struct run *run, const struct options *options)
 enum status run_settle(struct run *run, struct error *error)
 {
     struct options *options = &run->options;
-    struct run_plan plan;
+    const struct run_plan *plan = &run->plan;
     TRY(detector_load(options->detector, &run->detector, error));
-    TRY(plan_run(options, &run->detector, &plan, error));
+    TRY(plan_run(options, &run->detector, &run->plan, error));
     TRY(workers_create((unsigned)options->threads, &run->workers, error));
     TRY(trigger_settings_load(options, &run->trigger, error));
-    bool rate_run = plan.paced || options->sink == SINK_HASH || options->link == LINK_RESIDENT;
+    bool rate_run = plan->paced || options->sink == SINK_HASH || options->link == LINK_RESIDENT;
     run->gated |= options->limits[0] != '\0';
     run->measures = run->gated || !rate_run;
     if (run->measures)
         TRY(verify_load_limits(options, &run->limits, error));
     options->threshold = run->trigger.threshold;
-    options->panels = plan.panels;
-    options->events = plan.triggers;
+    options->panels = plan->panels;
+    options->events = plan->triggers;
     options->duration = 0;
-    run->result.distinct_frames = plan.frames;
+    run->result.distinct_frames = plan->frames;
     if (!options->constants[0])
         return STATUS_OK;
     struct constants constants = {0};
     enum status status =
-        constants_load(options->constants, &run->detector, plan.panels, run->workers, &constants, error);
+        constants_load(options->constants, &run->detector, plan->panels, run->workers, &constants, error);
     run->result.has_offset = constants.pixel_offset;
     run->result.has_mask = constants.mask;
     constants_free(&constants);
@@ -161,6 +160,7 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
         return *outcome;
     }
     TRY(run_folder_drop_earlier(&run->folder, error));
+    run->wrong_data = *outcome == STATUS_WRONG_DATA;
     if (!*outcome)
         TRY(judge_recording(run, outcome, error));
     run->result.frames_hash = inputs_frames_hash(run_golden(run));

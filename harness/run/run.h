@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/trigger.h"
+#include "emulator/plan.h"
 #include "harness/run/folder.h"
 #include "harness/run/result.h"
 
@@ -10,6 +11,7 @@ struct run {
     const char *shared_golden; /* of these options, made before: its frames are sent; or NULL */
     bool keeps_signals;        /* caught while it verifies too, for a caller that has more to clear up */
     struct detector detector;
+    struct run_plan plan;
     struct trigger_settings trigger;
     struct limits limits;
     bool measures, gated; /* the fidelity metrics; and whether the limits decide the verdict */

@@ -53,6 +53,7 @@ mpl.rcParams.update(
         "axes.spines.right": False,
         "axes.formatter.useoffset": False,
         "axes.formatter.limits": (-5, 7),
+        "figure.constrained_layout.wspace": 0.05,
         "lines.linewidth": 1.1,
         "legend.frameon": False,
         "legend.fontsize": 8.5,

@@ -28,6 +28,8 @@ SHARES = {
     "g2_rate_error",
 }
 
+NOTABLE_OVERHEAD = 1.05
+
 MINUS = "\N{MINUS SIGN}"
 UNITS = {"sigma": "\N{GREEK SMALL LETTER SIGMA}", "pixel": "px"}
 
@@ -210,7 +212,7 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
     broken = [setting.name for setting in study.settings if setting.failures]
     cautions = [f"Wrong data or dead time with {', '.join(broken)}."] if broken else []
     if not sweep["complete"]:
-        cautions.append(f"The sweep is incomplete: it ended after {tried} of {sweep['planned_settings']}.")
+        cautions.append(f"The sweep ended after {tried} of {sweep['planned_settings']}.")
     if best:
         if undecided:
             cautions.append(
@@ -220,17 +222,19 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
             f"We recommend {best.name}: it {passes(best)} at {compresses(best)}, "
             f"the highest that passes among {tried}."
         )
-        if broken or not sweep["complete"]:
-            return Headline("too_little_data", "PASS, with reservations", sentence, cautions)
-        return Headline("pass", "PASS", sentence, cautions)
-    if undecided:
-        sentence = (
-            f"No setting can be recommended yet: {undecided.name}, at {compresses(undecided)}, "
-            f"{wavers(undecided)}."
-        )
-        return Headline("too_little_data", "TOO LITTLE DATA", sentence, cautions)
-    sentence = f"No setting is recommended: of {tried}, even {study.shown.name} {fails(study.shown)}."
-    return Headline("fail", "FAIL", sentence, cautions)
+        verdict = "pass"
+    elif undecided:
+        sentence = f"No setting can be recommended yet: {undecided.name}, at {compresses(undecided)}, "
+        sentence += f"{wavers(undecided)}."
+        verdict = "too_little_data"
+    else:
+        sentence = f"No setting is recommended: of {tried}, even {study.shown.name} {fails(study.shown)}."
+        verdict = "fail"
+    if broken:
+        return Headline("fail", f"FAIL: faults in {counted(len(broken), 'setting')}", sentence, cautions)
+    if not sweep["complete"]:
+        return Headline("too_little_data", "INCOMPLETE", sentence, cautions)
+    return Headline(verdict, verdict.replace("_", " ").upper(), sentence, cautions)
 
 
 def headline(study: Study) -> Headline:
@@ -241,6 +245,9 @@ def headline(study: Study) -> Headline:
         )
     if stage := (study.result.get("checked") or {}).get("stage"):
         line.cautions.append(f"The file was checked against the reference of the stage {stage}.")
+    if (study.result.get("event_ratio") or 0) > NOTABLE_OVERHEAD * (study.shown.ratio or math.inf):
+        longer = number(study.result["event_ratio"])
+        line.cautions.append(f"The ratio counts the file's headers. A long run would approach {longer}.")
     if study.fidelity.get("frames_left_out"):
         measured = counted(study.fidelity["frames"], "frame")
         line.cautions.append(f"Fidelity was measured on the first {measured} only.")
