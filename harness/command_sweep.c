@@ -67,7 +67,8 @@ static enum status check_settings(struct sweep *sweep, struct error *error)
         init_run(sweep, i, &run);
         status = run_settle(&run, error);
         if (!status && run.options.stage && !codec_can_follow_stage(run.options.codec))
-            status = FAIL(error, STATUS_BAD_INPUT, "codec %s cannot follow a stage", sweep->settings.items[i].codec);
+            status = FAIL(error, STATUS_BAD_INPUT, "codec %s cannot follow a stage",
+                          sweep->settings.items[i].codec);
         if (!status && i == 0)
             take_measure(sweep, &run);
         run_free(&run);
