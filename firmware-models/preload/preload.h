@@ -23,4 +23,4 @@ struct open_card {
     uint32_t handle;
 };
 
-struct open_card preload_find(int descriptor);
+struct open_card preload_find(int descriptor) __attribute__((visibility("hidden")));
