@@ -9,6 +9,8 @@ enum {
     REMEMBERED = 1024,       /* frames, open and closed, for which late can be told from repeated */
     FARTHEST_JUMP = 1 << 20, /* in frame numbers: minutes at the detector's highest rate */
     NO_MODULE = -1,
+    CACHE_LINE = 64,
+    PREFETCH_BYTES = 2048,
 };
 
 struct frame_record {
@@ -121,6 +123,16 @@ static void count_straggler(struct assembler *assembler, uint64_t number, uint32
     }
 }
 
+/* For a memcpy of this fixed size the compiler takes a string instruction, which is slow from the odd place
+ * that pixels have in a packet. A prefetch past the pool's end does no harm. */
+VECTORISED static void copy_pixels(uint8_t *restrict to, const uint8_t *restrict from)
+{
+    for (size_t at = 0; at < PACKET_PIXEL_BYTES; at += CACHE_LINE) {
+        __builtin_prefetch(to + at + PREFETCH_BYTES, 1, 2);
+        memcpy(to + at, from + at, CACHE_LINE);
+    }
+}
+
 static void place_pixels(struct assembler *assembler, const struct packet *packet,
                          const struct packet_header *header, uint32_t place)
 {
@@ -129,9 +141,9 @@ static void place_pixels(struct assembler *assembler, const struct packet *packe
     if (!record->placed++)
         record->bunch_id = header->bunch_id;
     if (settings->pool)
-        memcpy(settings->pool +
-                   (header->frame % settings->slots * assembler->frame_packets + place) * PACKET_PIXEL_BYTES,
-               packet->payload + sizeof *header, PACKET_PIXEL_BYTES);
+        copy_pixels(settings->pool + (header->frame % settings->slots * assembler->frame_packets + place) *
+                                         PACKET_PIXEL_BYTES,
+                    packet->payload + sizeof *header);
 }
 
 bool assembler_add(struct assembler *assembler, const struct packet *packet)
