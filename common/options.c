@@ -16,10 +16,11 @@ const char *const card_names[] = {"c1100", "kcu1500", NULL};
 const char *const link_names[] = {"pcie", "resident", "udp", "dpdk", NULL};
 const char *const interfaces_names[] = {"1", "2", "2-swapped", NULL};
 const char *const backend_names[] = {"auto", "cpu", "cuda", NULL};
-const char *const sink_names[] = {"file", "hash", NULL};
+const char *const sink_names[] = {"file", "hash", "cufile", NULL};
 const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
 
 static const char *const route_names[] = {"auto", "direct", "direct-no-root", "host", NULL};
+static const char *const peer_fault_names[] = {"none", "pin", "map", NULL};
 static const char *const driver_names[] = {"released", "pre-release", "no-gpu", NULL};
 
 #define OPTION(flag, member, its_group, its_kind, its_default)                                               \
@@ -95,7 +96,8 @@ const struct option_entry option_table[] = {
     {OPTION("link", link, READOUT, CHOICE, "pcie"),
      .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry Jungfrau's packets",
      .choices = link_names},
-    {OPTION("sink", sink, READOUT, CHOICE, "file"), .help = "hash checks events by checksum and stores none",
+    {OPTION("sink", sink, READOUT, CHOICE, "file"),
+     .help = "hash checks events by checksum and stores none; cufile writes from GPU memory",
      .choices = sink_names},
     {OPTION("trigger", trigger, SELECTION, CHOICE, "none"), .help = "event selection",
      .choices = trigger_names},
@@ -126,8 +128,9 @@ const struct option_entry option_table[] = {
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
      .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
-    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .help = "reduction", .choices = codec_names},
-    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .value_name = "KEV",
+    {OPTION("codec", codec, CODEC, CHOICE, "pack"), .list = LIST_CODECS, .help = "reduction",
+     .choices = codec_names},
+    {OPTION("error-bound", error_bound, CODEC, REAL, "3"), .list = LIST_BOUNDS, .value_name = "KEV",
      .help = "largest error of a lossy codec", .low = 1e-30, .high = 1e30},
     {OPTION("codec-settings", codec_settings, CODEC, TEXT, NULL), .value_name = "TEXT",
      .help = "for a plug-in's codec"},
@@ -171,6 +174,8 @@ const struct option_entry option_table[] = {
      .help = "the card receives what it sends, and no emulator runs"},
     {OPTION("driver", driver, SERVED, CHOICE, "released"), .help = "which datadev driver to be",
      .choices = driver_names},
+    {OPTION("peer-fault", peer_fault, SERVED, CHOICE, "none"), .choices = peer_fault_names,
+     .help = "the driver cannot pin GPU buffers, or cannot map them for the card"},
     {OPTION("core-version", core_version, SERVED, COUNT, "4"), .value_name = "N",
      .help = "of GpuAsyncCore; 0 is firmware without one", .high = 255},
     {OPTION("stream-to-gpu", stream_to_gpu, SERVED, FLAG, NULL), .help = "RouteToGpu is 1 after reset"},
@@ -264,8 +269,8 @@ const char *options_card_name(const struct options *options)
     return options->card_paths[0] ? options->card_paths : card_names[options->card];
 }
 
-enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
-                       struct error *error)
+enum status option_set_one(struct options *options, const struct option_entry *entry, const char *text,
+                           struct error *error)
 {
     void *value = (char *)options + entry->offset;
     size_t choice;
@@ -295,6 +300,15 @@ enum status option_set(struct options *options, const struct option_entry *entry
     }
 }
 
+enum status option_set(struct options *options, const struct option_entry *entry, const char *text,
+                       struct error *error)
+{
+    if (!options->takes_lists || !entry->list)
+        return option_set_one(options, entry, text, error);
+    options->lists[entry->list][0] = '\0';
+    return option_list_append(options, entry, text, error);
+}
+
 /* With 15 digits where those give the same number back, so that 0.1 stays 0.1. */
 static void format_real(char text[PATH_MAX], double value, const char *unit)
 {
@@ -306,7 +320,9 @@ static void format_real(char text[PATH_MAX], double value, const char *unit)
 void option_get(const struct options *options, const struct option_entry *entry, char text[PATH_MAX])
 {
     const char *value = (const char *)options + entry->offset;
-    text[0] = '\0';
+    snprintf(text, PATH_MAX, "%s", options->lists[entry->list]);
+    if (text[0])
+        return;
     switch (entry->kind) {
     case OPTION_CARD:
         snprintf(text, PATH_MAX, "%s", options_card_name(options));

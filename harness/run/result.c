@@ -10,6 +10,7 @@
 #include "common/timing.h"
 #include "common/version.h"
 #include "firmware-models/registers.h"
+#include "harness/run/inputs.h"
 
 #define PACE_TOLERANCE 0.005
 /* No burst that buffers are meant to absorb takes this long to work off. */
@@ -135,8 +136,9 @@ static json_t *rate_json(const struct run_result *result)
     if (options->rate > 0)
         json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
     static const char *const measured[] = {
-        "backend",    "buffers",           "hold",  "batch", "latency_p50_ms", "latency_p99_ms",
-        "host_cores", "host_memory_bytes", "route", NULL};
+        "backend",        "buffers",        "hold",       "batch",
+        "latency_p50_ms", "latency_p99_ms", "host_cores", "host_memory_bytes",
+        "route",          "sink_path",      NULL};
     for (const char *const *key = measured; *key; key++)
         json_object_set(rate, *key, json_object_get(result->pipeline, *key));
     return rate;
@@ -164,6 +166,9 @@ static json_t *provenance_json(const struct run_result *result)
         json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
     if (codec_is_lossy(options->codec))
         json_object_set_new(provenance, "error_bound", json_real(options->error_bound));
+    json_object_set_new(provenance, "command", inputs_command());
+    json_object_set(provenance, "inputs", result->inputs);
+    json_object_set(provenance, "frames_xxh128", result->frames_hash);
     return provenance;
 }
 
@@ -194,10 +199,12 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[options->scene], options->seed, result->distinct_frames);
     if (result->emulator && result->pipeline) {
-        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s\n", options_card_name(options),
-                options->card_paths[0] ? "" : " model", link_names[options->link], options->ranks,
-                json_string_value(json_object_get(result->pipeline, "backend")),
-                json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
+        const char *sink_path = json_string_value(json_object_get(result->pipeline, "sink_path"));
+        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s%s%s\n",
+                options_card_name(options), options->card_paths[0] ? "" : " model", link_names[options->link],
+                options->ranks, json_string_value(json_object_get(result->pipeline, "backend")),
+                json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink],
+                sink_path ? ", " : "", sink_path ? sink_path : "");
         if (options->card_paths[0])
             fprintf(to, "route      %s\n", json_string_value(json_object_get(result->pipeline, "route")));
         fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
