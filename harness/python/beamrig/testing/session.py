@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 
 from beamrig.night import figures, summary
 from beamrig.night.stored import Json, Night, Outcome, Run, read_baselines, write_night, write_whole
+from beamrig.programs import program
 from beamrig.testing import host, needs
 from beamrig.testing.needs import fail
 from beamrig.testing.rig import Rig
@@ -33,6 +35,11 @@ def name_of(item: pytest.Item) -> str:
     inner = "::".join(part.removeprefix("test_") for part in item.nodeid.split("::")[1:])
     stem = item.path.stem.removeprefix("test_")
     return inner if item.path.resolve().parent == SUITE or inner == stem else f"{stem}::{inner}"
+
+
+def beamrig_as_typed() -> str:
+    found = shutil.which("beamrig")
+    return "beamrig" if found and Path(found).samefile(program()) else str(program())
 
 
 def read_failure(report: pytest.TestReport | pytest.CollectReport, fallback: str) -> tuple[str, str]:
@@ -203,7 +210,7 @@ class NightSession:
             how = f"interrupted {self.watch.interruption}" if self.watch.interruption else "stopped early"
             night.problems.append(f"{how}; {summary.counted(left, 'test')} did not run")
         if night.baseline and not self._baseline:
-            command = shlex.join(["beamrig", "baseline", str(self.folder), "--out", night.baseline])
+            command = shlex.join([beamrig_as_typed(), "baseline", str(self.folder), "--out", night.baseline])
             night.problems.append(f"{night.node} has no baseline; to accept this night: {command}")
         if session.testsfailed or night.problems:
             return
@@ -258,7 +265,7 @@ class NightSession:
         except (ImportError, LookupError, OSError) as problem:
             self.night.problems.append(f"cannot keep the run of {self._names[item.nodeid]}: {problem}")
         if kept and test.cause in SHOWN_BY_RERUN:
-            test.again = shlex.join(["beamrig", "rerun", str(kept), *self.rig(item).plug_ins])
+            test.again = shlex.join([beamrig_as_typed(), "rerun", str(kept), *self.rig(item).plug_ins])
         elif test.verdict == "fail" and test.cause != "interrupted":
             test.again = self._pytest_again(item, test.cause)
 
