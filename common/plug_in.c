@@ -9,7 +9,6 @@
 #include "common/util.h"
 #include "common/xtc2/format.h"
 
-#define LIST_VARIABLE "BEAMRIG_PLUG_IN"
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
 
 enum {
@@ -33,7 +32,8 @@ static enum status check_head(const struct beamrig_plug_in *head, const char *co
         return FAIL(error, STATUS_BAD_INPUT,
                     "its name '%s' is not 1 to %d of a-z, 0-9 and _ with a letter first", name, LONGEST_NAME);
     /* Files and the benchmark use these beside the codecs' names. */
-    if (!name_find(name, names, "", place, error) || !name_find(name, trigger_names, "", place, error) ||
+    struct error unused;
+    if (!name_find(name, names, "", place, &unused) || !name_find(name, trigger_names, "", place, &unused) ||
         !strcmp(name, XTC2_LAYOUT_ALGORITHM))
         return FAIL(error, STATUS_BAD_INPUT, "its name '%s' is taken", name);
     for (*place = 0; names[*place];)
@@ -94,15 +94,17 @@ static enum status load(const char *typed, struct error *error)
 enum status plug_ins_load(const char *list, struct error *error)
 {
     char paths[PATH_MAX], *rest;
-    if (list && setenv(LIST_VARIABLE, list, 1))
+    if (list && !list[strspn(list, ", ")])
+        return FAIL(error, STATUS_BAD_INPUT, "--plug-in names no file");
+    if (list && setenv(PLUG_IN_LIST_VARIABLE, list, 1))
         return FAIL_NO_MEMORY(error);
-    const char *inherited = getenv(LIST_VARIABLE);
+    const char *inherited = getenv(PLUG_IN_LIST_VARIABLE);
     TRY(text_format(paths, sizeof paths, error, "%s", inherited ? inherited : ""));
     for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest)) {
         path += strspn(path, " ");
         enum status status = load(path, error);
         if (status) {
-            error_prefix(error, "%s %s", list ? "--plug-in" : LIST_VARIABLE, path);
+            error_prefix(error, "%s %s", list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, path);
             return status;
         }
     }

@@ -8,3 +8,4 @@ extern const struct command command_run, command_emulate, command_golden, comman
 extern const struct command command_sweep, command_card;
 extern const struct command command_detector;
 extern const struct command command_doctor;
+extern const struct command command_scenario, command_rerun, command_diff, command_baseline;

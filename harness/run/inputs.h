@@ -9,7 +9,10 @@
 /* The words of this process's command line. */
 json_t *inputs_command(void);
 
-/* The scenario, each file that an option names, and those of the limits: option, path, bytes and xxh128,
+/* null for a file that cannot be read. */
+json_t *inputs_hash_file(const char *path);
+
+/* The scenario, each file that an option names, the plug-ins and the limits: option, path, bytes and xxh128,
  * which is null for a file too large to read for this alone. */
 json_t *inputs_files(const struct options *options, const struct limits *limits);
 
