@@ -72,6 +72,15 @@ static enum status read_flag(const struct command *command, int argc, char **arg
     return STATUS_OK;
 }
 
+static enum status set_flag(struct options *options, const struct option_entry *entry, const char *value,
+                            struct error *error)
+{
+    if (!option_set(options, entry, value, error))
+        return STATUS_OK;
+    error_prefix(error, "--%s", entry->name);
+    return STATUS_BAD_INPUT;
+}
+
 static enum status split_words(const struct command *command, int argc, char **argv, struct options *options,
                                const char *values[OPTIONS_MAX], struct error *error)
 {
@@ -79,6 +88,10 @@ static enum status split_words(const struct command *command, int argc, char **a
         if (argv[at][0] == '-') {
             struct flag flag;
             TRY(read_flag(command, argc, argv, &at, &flag, error));
+            if (flag.entry->kind == OPTION_FAULTS) {
+                TRY(set_flag(options, flag.entry, flag.value, error));
+                continue;
+            }
             const char **value = &values[flag.entry - option_table];
             if (*value && strcmp(*value, flag.value) != 0)
                 return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'",
@@ -187,10 +200,8 @@ static enum status parse(const struct command *command, int argc, char **argv, s
         if (!value && entry->group & command->required)
             return FAIL(error, STATUS_BAD_INPUT, "%s needs --%s %s", command->name, entry->name,
                         entry->value_name);
-        if (value && option_set(options, entry, value, error)) {
-            error_prefix(error, "--%s", entry->name);
-            return STATUS_BAD_INPUT;
-        }
+        if (value)
+            TRY(set_flag(options, entry, value, error));
     }
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], values, error));

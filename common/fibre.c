@@ -114,8 +114,10 @@ static enum status await_readable(int descriptor, uint64_t deadline, const char 
 
 static enum status create_memory(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
 {
-    size_t slots = (size_t)shape->slots + (shape->body_bytes != 0);
-    size_t bytes = POOL_OFFSET + round_up(slots * shape->panels * fibre_panel_bytes(shape), 64 * KIB);
+    size_t slots = (size_t)fibre_spare_slot(shape) + shape->has_spare;
+    /* A card reads an oversize frame up to its limit. */
+    size_t slack = shape->has_spare ? BATCHER_SPARE_BYTES : 0;
+    size_t bytes = POOL_OFFSET + round_up(slots * shape->panels * fibre_panel_bytes(shape) + slack, 64 * KIB);
     fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
     /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
     if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))

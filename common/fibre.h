@@ -24,6 +24,7 @@ struct fibre_shape {
     uint32_t slots;  /* of the pool, each with one event's panels */
     bool fixed_pool; /* filled before the run and never rewritten; event i uses slot i mod slots */
     bool paced;
+    bool has_spare;     /* a slot, for spoiled frames */
     bool prescaled;     /* some events have TIMING_KEEP_RAW */
     uint32_t consumers; /* each takes its own panels of every descriptor */
     double rate;        /* of the timestamps, Hz */
@@ -37,6 +38,11 @@ struct fibre_descriptor {
     uint64_t arrival; /* on the monotonic clock, when paced */
     uint32_t slot;
     uint32_t pixel_bytes; /* of each panel's body: all that follows the timing header */
+    struct {
+        uint32_t lost_packet; /* unless 0, chooses one that is not sent */
+        uint16_t stall_ms;    /* for which the cards hold the frame back */
+        bool bus_error;
+    } mishap; /* planted */
 };
 
 /* The counters run freely; a store releases what the other side's load acquires. */
@@ -143,6 +149,11 @@ static inline uint32_t fibre_payload_limit(const struct fibre_shape *shape)
 {
     return fibre_payload_bytes(shape,
                                fibre_panel_bytes(shape) + (shape->body_bytes ? BATCHER_SPARE_BYTES : 0));
+}
+
+static inline uint32_t fibre_spare_slot(const struct fibre_shape *shape)
+{
+    return shape->slots + (shape->body_bytes != 0);
 }
 
 static inline uint8_t *fibre_pixels(const struct fibre *fibre, uint32_t slot, uint32_t panel)

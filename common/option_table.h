@@ -17,6 +17,7 @@ enum option_kind {
     OPTION_RATE,
     OPTION_FLAG,
     OPTION_COMMON_MODE,
+    OPTION_FAULTS, /* each value adds to the earlier ones */
 };
 
 struct option_entry {

@@ -84,6 +84,8 @@ const struct option_entry option_table[] = {
      .help = "keep every Nth event, with its raw pixels, whatever the trigger says", .low = 1, .high = 1e11},
     {OPTION("ranks", ranks, SOURCE, COUNT, "1"), .value_name = "N",
      .help = "MPI ranks of drp-gpu that share the panels", .low = 1, .high = RANKS_MAX},
+    {OPTION("fault", faults, SOURCE | OPTIONS_TIMING, FAULTS, NULL), .value_name = "KIND@EVENT",
+     .help = "plant a fault, as drop@5, or in a share of the events, as truncate@2%; repeatable"},
 
     {OPTION("route", route, READOUT, CHOICE, "auto"), .choices = route_names,
      .help = "from a real card: GPUDirect or the driver's host buffers; auto says which it takes"},
@@ -295,6 +297,8 @@ enum status option_set_one(struct options *options, const struct option_entry *e
         return parse_flag(text, value, error);
     case OPTION_COMMON_MODE:
         return parse_common_mode(text, value, error);
+    case OPTION_FAULTS:
+        return fault_requests_add(value, text, error);
     default:
         return text_format(value, PATH_MAX, error, "%s", text);
     }
@@ -351,6 +355,9 @@ void option_get(const struct options *options, const struct option_entry *entry,
         break;
     case OPTION_FLAG:
         snprintf(text, PATH_MAX, "%s", *value ? "true" : "");
+        break;
+    case OPTION_FAULTS:
+        fault_requests_format(&options->faults, text, PATH_MAX);
         break;
     case OPTION_COMMON_MODE:
         snprintf(text, PATH_MAX, "off");

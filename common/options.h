@@ -9,6 +9,7 @@
 
 #include "common/codec.h"
 #include "common/error.h"
+#include "common/fault.h"
 
 enum scene_kind {
     SCENE_DARK,
@@ -122,6 +123,7 @@ struct options {
     uint64_t chunk_events;
     uint64_t prescale;
     uint64_t ranks;
+    struct fault_requests faults;
 
     enum card_kind card;
     char card_paths[PATH_MAX], send_card[PATH_MAX]; /* of real cards; empty for the model */

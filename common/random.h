@@ -18,6 +18,8 @@ enum random_purpose {
     RANDOM_CRYSTAL,
     RANDOM_STRUCTURE_FACTOR,
     RANDOM_SPECKLE,
+    RANDOM_FAULT_EVENT,
+    RANDOM_FAULT_PLACE,
 };
 
 struct random_stream {

@@ -29,8 +29,9 @@ static enum status load_list(struct options *options, struct yaml_file *file,
         const yaml_node_t *node = yaml_document_get_node(&file->document, *item);
         const char *text;
         TRY(yaml_file_text(file, node, entry->name, &text, error));
-        TRY(yaml_file_locate(file, node, entry->name, option_list_append(options, entry, text, error),
-                             error));
+        enum status status = entry->kind == OPTION_FAULTS ? option_set(options, entry, text, error)
+                                                          : option_list_append(options, entry, text, error);
+        TRY(yaml_file_locate(file, node, entry->name, status, error));
     }
     return STATUS_OK;
 }
@@ -46,9 +47,11 @@ static enum status load_keys(struct options *options, struct yaml_file *file, co
     for (size_t i = 0; names[i]; i++) {
         const char *text;
         char path[PATH_MAX];
-        if (!values[i])
+        bool faults = entries[i]->kind == OPTION_FAULTS;
+        /* Faults among the flags are set already, and replace the scenario's. */
+        if (!values[i] || (faults && options->faults.count))
             continue;
-        if (options->takes_lists && entries[i]->list && values[i]->type == YAML_SEQUENCE_NODE) {
+        if ((faults || (options->takes_lists && entries[i]->list)) && values[i]->type == YAML_SEQUENCE_NODE) {
             TRY(load_list(options, file, entries[i], values[i], error));
             continue;
         }

@@ -35,6 +35,9 @@ struct timing_header {
 #define TIMING_COUNTER_MASK 0xFFFFFFu
 #define TIMING_READOUT_GROUPS_MASK 0xFFFFu
 #define TIMING_KEEP_RAW (1u << 22) /* in an event's env: the prescale */
+#define TIMING_ERROR (UINT64_C(1) << 63)
+/* As `opaque`: the emulated event builder loses every contribution to this event. */
+#define TIMING_UNANSWERED UINT64_C(0x7265776E61206F6E)
 
 /* The emulated detector is in readout group 0. */
 #define TIMING_READOUT_GROUPS 0x1u
@@ -60,5 +63,5 @@ static inline enum transition timing_service(const struct timing_header *header)
 
 static inline unsigned timing_error_bit(const struct timing_header *header)
 {
-    return (unsigned)(header->pulse_and_control >> 63);
+    return (header->pulse_and_control & TIMING_ERROR) != 0;
 }

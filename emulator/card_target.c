@@ -81,5 +81,9 @@ static void close_cards(void *state)
     free(sender);
 }
 
-const struct target card_target = {
-    .claims = claims, .open = open_cards, .send = send_frames, .close = close_cards};
+const struct target card_target = {.claims = claims,
+                                   .open = open_cards,
+                                   .send = send_frames,
+                                   .close = close_cards,
+                                   .faults =
+                                       FAULTS_ALL & ~(FAULTS_OF_THE_CARD_MODEL | FAULT_BIT(PACKET_LOSS))};

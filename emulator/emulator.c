@@ -29,6 +29,10 @@ struct emulator {
     const struct target *target; /* or NULL */
     void *target_state;
     struct source *source;
+    const struct saboteur *saboteur;
+    struct fibre_descriptor late; /* a reordered event, while it waits for the next descriptor */
+    bool has_late;
+    uint64_t spare_last_use;
     struct witness witness;
     uint64_t frames_witnessed;
     uint64_t published;
@@ -80,37 +84,85 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     return emulator->witness.frame(emulator->witness.context, words, &truth, error);
 }
 
-static enum status publish(struct emulator *emulator, const struct timing_header *headers, size_t count,
-                           uint32_t slot, uint64_t arrival, struct error *error)
+static enum status put(struct emulator *emulator, const struct fibre_descriptor *descriptor,
+                       struct error *error)
 {
     struct fibre_shared *shared = emulator->fibre.shared;
-    TRY(await_backlog(emulator, FIBRE_RING - count, error));
-    for (size_t i = 0; i < count; i++) {
-        struct fibre_descriptor descriptor = framer_describe(&shared->shape, &headers[i], arrival, slot);
-        if (timing_service(&headers[i]) == TRANSITION_L1_ACCEPT && emulator->slots[slot].incomplete)
-            descriptor.pixel_bytes = 0;
-        if (emulator->target)
-            TRY(emulator->target->send(emulator->target_state, &descriptor, error));
-        shared->ring[emulator->published++ % FIBRE_RING] = descriptor;
-    }
+    TRY(await_backlog(emulator, FIBRE_RING - 1, error));
+    if (emulator->target)
+        TRY(emulator->target->send(emulator->target_state, descriptor, error));
+    shared->ring[emulator->published++ % FIBRE_RING] = *descriptor;
     atomic_store_explicit(&shared->published, emulator->published, memory_order_release);
+    if (timing_service(&descriptor->header) == TRANSITION_L1_ACCEPT)
+        *(descriptor->slot < shared->shape.slots ? &emulator->slots[descriptor->slot].last_use
+                                                 : &emulator->spare_last_use) = emulator->published;
+    return STATUS_OK;
+}
+
+static enum status publish(struct emulator *emulator, const struct fibre_descriptor *descriptor,
+                           struct error *error)
+{
+    TRY(put(emulator, descriptor, error));
+    if (!emulator->has_late)
+        return STATUS_OK;
+    emulator->has_late = false;
+    return put(emulator, &emulator->late, error);
+}
+
+static enum status publish_transitions(struct emulator *emulator, const struct timing_header *headers,
+                                       size_t count, uint64_t arrival, struct error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct fibre_descriptor descriptor =
+            framer_describe(&emulator->fibre.shared->shape, &headers[i], arrival, 0);
+        TRY(publish(emulator, &descriptor, error));
+    }
+    return STATUS_OK;
+}
+
+static enum status publish_faulty(struct emulator *emulator, struct sequence *sequence,
+                                  const struct fault *fault, struct fibre_descriptor *descriptor,
+                                  struct error *error)
+{
+    const struct fibre *fibre = &emulator->fibre;
+    fault_mark(emulator->saboteur, fault, &fibre->shared->shape, descriptor);
+    sequence->timing.counter = descriptor->header.counter;
+    if (fault_changes_pixels(fault->kind)) {
+        descriptor->slot = fibre_spare_slot(&fibre->shared->shape);
+        TRY(await_counter(emulator, fibre_released, emulator->spare_last_use, error));
+        TRY(fault_spoil(emulator->saboteur, fault, sequence->plan->frames,
+                        framer_images(&emulator->framer, fibre, descriptor->slot), error));
+        TRY(framer_fill(&emulator->framer, fibre, descriptor->slot, error));
+    }
+    if (fault->kind == FAULT_DUPLICATE)
+        TRY(publish(emulator, descriptor, error));
+    if (fault->kind != FAULT_REORDER)
+        return fault->kind == FAULT_DROP ? STATUS_OK : publish(emulator, descriptor, error);
+    emulator->late = *descriptor;
+    emulator->has_late = true;
     return STATUS_OK;
 }
 
 static enum status send_event(struct emulator *emulator, struct sequence *sequence, uint64_t trigger,
                               uint64_t arrival, struct error *error)
 {
-    uint32_t slot = (uint32_t)(sequence->events % emulator->fibre.shared->shape.slots);
+    const struct fibre_shape *shape = &emulator->fibre.shared->shape;
+    const struct fault *fault = fault_at(&emulator->saboteur->list, sequence->events);
+    uint32_t slot = (uint32_t)(sequence->events % shape->slots);
     uint64_t frame = sequence->events % sequence->plan->frames;
     TRY(fill_slot(emulator, slot, frame, error));
 
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
-    size_t count = sequence_trigger(sequence, trigger, headers);
-    TRY(publish(emulator, headers, count, slot, arrival, error));
-    emulator->slots[slot].last_use = emulator->published;
+    size_t transitions = sequence_trigger(sequence, trigger, headers) - 1;
+    const struct timing_header *header = &headers[transitions];
+    struct fibre_descriptor descriptor = framer_describe(shape, header, arrival, slot);
+    if (emulator->slots[slot].incomplete)
+        descriptor.pixel_bytes = 0;
+    TRY(publish_transitions(emulator, headers, transitions, arrival, error));
+    TRY(fault ? publish_faulty(emulator, sequence, fault, &descriptor, error)
+              : publish(emulator, &descriptor, error));
     if (!emulator->witness.event)
         return STATUS_OK;
-    const struct timing_header *header = &headers[count - 1];
     struct event_truth event = {header->timestamp, timing_pulse_id(header), frame, emulator->slots[slot].hit};
     return emulator->witness.event(emulator->witness.context, &event, error);
 }
@@ -144,7 +196,16 @@ static enum status send_triggers(struct emulator *emulator, struct sequence *seq
     const struct run_plan *plan = sequence->plan;
     struct fibre_shared *shared = emulator->fibre.shared;
     bool paced = plan->paced && (emulator->target ? !emulator->target->is_file : emulator->has_consumer);
-    for (uint64_t trigger = 0; trigger < plan->triggers; trigger++) {
+    const struct fault *stall = NULL;
+    for (uint64_t trigger = 0; trigger < plan->triggers + counts->stalled; trigger++) {
+        const struct fault *fault = fault_at(&emulator->saboteur->list, sequence->events);
+        if (fault && fault->kind == FAULT_STALL && fault != stall) {
+            stall = fault;
+            trigger += FAULT_STALLED_TRIGGERS;
+            counts->stalled += FAULT_STALLED_TRIGGERS;
+            counts->withheld += FAULT_STALLED_TRIGGERS;
+            atomic_store_explicit(&shared->withheld, counts->withheld, memory_order_relaxed);
+        }
         uint64_t deadline = paced ? start + sequence_trigger_time(plan, trigger) : 0;
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
         if (!paced) {
@@ -171,7 +232,8 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     *counts = (struct emulator_counts){0};
     shared->shape.paced = plan->paced;
     shared->shape.rate = plan->rate;
-    emulator->published = 0;
+    emulator->published = emulator->spare_last_use = 0;
+    emulator->has_late = false;
     for (uint32_t i = 0; i < shared->shape.slots; i++)
         emulator->slots[i].last_use = 0;
     if (emulator->has_consumer)
@@ -184,20 +246,31 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
 
     struct sequence sequence;
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
-    TRY(publish(emulator, headers, sequence_begin(&sequence, plan, headers), 0, 0, error));
+    TRY(publish_transitions(emulator, headers, sequence_begin(&sequence, plan, headers), 0, error));
     TRY(await_backlog(emulator, 0, error));
 
     uint64_t start = counts->started_at = clock_now();
     enum status status = send_triggers(emulator, &sequence, start, counts, error);
     struct error later;
     enum status closed =
-        publish(emulator, headers, sequence_end(&sequence, headers), 0, 0, status ? &later : error);
+        publish_transitions(emulator, headers, sequence_end(&sequence, headers), 0, status ? &later : error);
     if (!status)
         status = closed ? closed : await_backlog(emulator, 0, error);
     counts->elapsed = clock_now() - start;
     if (!status && target && target->end)
         status = target->end(emulator->target_state, error);
     return status;
+}
+
+static enum status check_faults(const struct options *options, const char *address,
+                                const struct target *target, struct error *error)
+{
+    if (target)
+        return fault_requests_check(&options->faults, target->faults,
+                                    "cannot be planted on this link; docs/faults.md says where it can",
+                                    error);
+    return fault_requests_check(&options->faults, address ? ~FAULT_BIT(PACKET_LOSS) : FAULTS_ALL,
+                                "needs packets: --link udp or dpdk", error);
 }
 
 static enum status open_ends(struct emulator *emulator, const struct options *options, const char *address,
@@ -207,10 +280,12 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
     struct fibre_shape shape = fibre_shape_of(detector, plan->panels);
     shape.slots = plan->slots;
     shape.fixed_pool = plan->slots == plan->frames;
+    shape.has_spare = options->faults.count;
     shape.prescaled = plan->prescale;
     shape.consumers = plan->consumers;
     if (address)
         TRY(target_find(options, address, &emulator->target, error));
+    TRY(check_faults(options, address, emulator->target, error));
     emulator->has_consumer = address && fibre_is_address(address);
     TRY(emulator->has_consumer ? fibre_create(&emulator->fibre, address, &shape, error)
                                : fibre_create_local(&emulator->fibre, &shape, error));
@@ -225,13 +300,15 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
 
 enum status emulator_open(const struct options *options, const char *address, const struct run_plan *plan,
                           const struct detector *detector, struct source *source,
-                          const struct witness *witness, struct emulator **opened, struct error *error)
+                          const struct saboteur *saboteur, const struct witness *witness,
+                          struct emulator **opened, struct error *error)
 {
     struct emulator *emulator = calloc(1, sizeof *emulator + plan->slots * sizeof(struct slot));
     if (!emulator)
         return FAIL_NO_MEMORY(error);
     emulator->fibre = FIBRE_CLOSED;
     emulator->source = source;
+    emulator->saboteur = saboteur;
     if (witness)
         emulator->witness = *witness;
     enum status status = open_ends(emulator, options, address, plan, detector, error);

@@ -1,7 +1,7 @@
 /* The detector: sends a source's frames down a fibre or to a target, on time. */
 #pragma once
 
-#include "emulator/plan.h"
+#include "emulator/faults/faults.h"
 
 /* Told of each distinct frame, in order and once, and of each event that is sent. */
 struct witness {
@@ -13,6 +13,7 @@ struct witness {
 
 struct emulator_counts {
     uint64_t sent, withheld;
+    uint64_t stalled;     /* of the withheld: by planted stalls, and added to the plan's triggers */
     uint64_t started_at;  /* clock_now() of the first trigger */
     uint64_t elapsed;     /* from then until the cards had moved the last, ns */
     uint64_t worst_delay; /* of a paced trigger behind its deadline, ns */
@@ -25,7 +26,8 @@ struct emulator;
  * NULL `witness` tells no one. All but `plan` and `witness` must outlive the emulator. */
 enum status emulator_open(const struct options *options, const char *address, const struct run_plan *plan,
                           const struct detector *detector, struct source *source,
-                          const struct witness *witness, struct emulator **emulator, struct error *error);
+                          const struct saboteur *saboteur, const struct witness *witness,
+                          struct emulator **emulator, struct error *error);
 
 /* Whether a consumer is waiting for a run. Takes a few milliseconds to say no. */
 bool emulator_has_caller(const struct emulator *emulator);

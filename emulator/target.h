@@ -24,7 +24,8 @@ struct target {
     enum status (*send)(void *state, const struct fibre_descriptor *descriptor, struct error *error);
     enum status (*end)(void *state, struct error *error);
     void (*close)(void *state);
-    bool is_file; /* never paced */
+    bool is_file;    /* never paced */
+    unsigned faults; /* the kinds that it can carry */
 };
 
 extern const struct target card_target;

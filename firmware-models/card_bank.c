@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/util.h"
 
 struct lane {
@@ -13,6 +14,7 @@ struct card_bank {
     struct fibre *fibre;
     struct fibre_shape shape;
     uint32_t first_panel, cards;
+    uint64_t stalled_position, stalled_until;
     struct lane lanes[];
 };
 
@@ -56,6 +58,15 @@ static uint64_t slowest_position(const struct card_bank *bank)
     return position;
 }
 
+static bool is_stalled(struct card_bank *bank, uint64_t position, uint16_t stall_ms)
+{
+    if (stall_ms && position > bank->stalled_position) {
+        bank->stalled_position = position;
+        bank->stalled_until = clock_now() + stall_ms * NS_PER_MS;
+    }
+    return stall_ms && position == bank->stalled_position && clock_now() < bank->stalled_until;
+}
+
 /* Offers one descriptor to every card that has come to it. Returns whether any card is past it. */
 static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer **next,
                   const struct dma_transfer *end)
@@ -64,11 +75,14 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
     struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), bank->shape.paced,
                                descriptor.arrival};
     bool passed = false;
+    if (is_stalled(bank, position, descriptor.mishap.stall_ms))
+        return false;
     for (uint32_t i = 0; i < bank->cards && *next < end; i++) {
         struct lane *lane = &bank->lanes[i];
         struct card_dma dma;
         if (lane->position == position && card_model_receive(&lane->model, &frame, &dma)) {
             lane->position++;
+            dma.header.status |= descriptor.mishap.bus_error ? DMA_SLAVE_ERROR : 0;
             const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);
             if (dma.address)
                 *(*next)++ =

@@ -9,6 +9,7 @@ struct dma_header {
     uint32_t bytes; /* of the payload; not 0 is the doorbell */
 };
 
+#define DMA_SLAVE_ERROR 0x2u /* a bus response */
 #define DMA_OVERFLOW (1u << 2)
 #define DMA_START_OF_FRAME (0x2u << 24)
 

@@ -183,6 +183,12 @@ enum status golden_open(const char *path, struct golden_reader **opened, struct 
     return status;
 }
 
+enum status golden_read_faults(struct golden_reader *reader, struct golden_faults *faults,
+                               struct error *error)
+{
+    return golden_faults_read(reader->file, faults, error);
+}
+
 static enum status buffer_events(struct golden_reader *reader, uint64_t index, struct error *error)
 {
     uint64_t events = reader->columns[0].shape.dims[0];

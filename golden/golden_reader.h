@@ -3,6 +3,7 @@
 
 #include "common/detector.h"
 #include "common/truth.h"
+#include "golden/golden_faults.h"
 
 struct golden_reader;
 
@@ -17,6 +18,9 @@ struct golden_info {
 
 enum status golden_open(const char *path, struct golden_reader **reader, struct golden_info *info,
                         struct error *error);
+
+enum status golden_read_faults(struct golden_reader *reader, struct golden_faults *faults,
+                               struct error *error);
 
 /* Cheap when called in order. The event's frame is below info.frames. */
 enum status golden_read_event(struct golden_reader *reader, uint64_t index, struct event_truth *event,

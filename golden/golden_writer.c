@@ -265,6 +265,12 @@ enum status golden_add_event(struct golden_writer *writer, const struct event_tr
     return table_add(writer->events, event, error);
 }
 
+enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
+                              struct error *error)
+{
+    return golden_faults_write(writer->file, faults, error);
+}
+
 enum status golden_forget_events(struct golden_writer *writer, struct error *error)
 {
     TRY(write_count(writer->file, "complete", 0, error));

@@ -4,6 +4,7 @@
 #include "common/constants.h"
 #include "common/options.h"
 #include "common/truth.h"
+#include "golden/golden_faults.h"
 
 struct golden_writer;
 
@@ -19,6 +20,9 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
 /* Buffered, and cheap enough to call between two triggers. */
 enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
                              struct error *error);
+
+enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
+                              struct error *error);
 
 /* Starts another run over the same frames. */
 enum status golden_forget_events(struct golden_writer *writer, struct error *error);

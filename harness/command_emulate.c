@@ -28,11 +28,11 @@ static enum status emulate(const struct options *options, const char *address, c
 
 static json_t *counts_to_json(const struct emulator_counts *counts, const struct packet_counts *packets)
 {
-    return json_pack("{sI sI sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
-                     (json_int_t)counts->withheld, "started_at", seconds_of(counts->started_at), "seconds",
-                     seconds_of(counts->elapsed), "worst_delay_ms", 1e3 * seconds_of(counts->worst_delay),
-                     "pause_depth", (json_int_t)counts->pause_depth, "packets",
-                     packets->placed ? packet_counts_to_json(packets) : NULL);
+    return json_pack("{sI sI sI sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
+                     (json_int_t)counts->withheld, "stalled", (json_int_t)counts->stalled, "started_at",
+                     seconds_of(counts->started_at), "seconds", seconds_of(counts->elapsed), "worst_delay_ms",
+                     1e3 * seconds_of(counts->worst_delay), "pause_depth", (json_int_t)counts->pause_depth,
+                     "packets", packets->placed ? packet_counts_to_json(packets) : NULL);
 }
 
 /* Not on standard error, where a run would show it twice. */
@@ -68,7 +68,7 @@ static enum status run_emulate(const struct options *options, struct error *erro
         TRY(json_file_save(counts_to_json(&counts, &packets), options->json, error));
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
            seconds_of(counts.elapsed));
-    return counts.withheld ? STATUS_TOO_SLOW : STATUS_OK;
+    return counts.withheld > counts.stalled ? STATUS_TOO_SLOW : STATUS_OK;
 }
 
 static enum status run_golden(const struct options *options, struct error *error)

@@ -1,5 +1,7 @@
 #include "harness/emulation.h"
 
+#include "emulator/sequence.h"
+
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
                              struct error *error)
 {
@@ -22,14 +24,22 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
     TRY(constants_load(options->constants, detector, emulation->plan.panels, emulation->workers,
                        &emulation->constants, error));
     TRY(source_open(options, detector, constants, emulation->workers, &emulation->source, error));
+    struct saboteur *saboteur = &emulation->saboteur;
+    *saboteur =
+        (struct saboteur){{0}, detector, constants, emulation->source, options->seed, options->error_bound};
+    TRY(faults_check_plan(&options->faults, &emulation->plan, error));
+    TRY(faults_place(&options->faults, emulation->plan.triggers, options->seed, &saboteur->list, error));
     if (golden_path) {
         const struct source_truth *truth;
         TRY(source_describe(emulation->source, options, detector, &truth, error));
         TRY(golden_create(golden_path, options, detector, constants, truth, emulation->workers,
                           &emulation->golden, error));
+        struct golden_faults faults = {saboteur->list,
+                                       sequence_trigger_time(&emulation->plan, FAULT_STALLED_TRIGGERS)};
+        TRY(golden_add_faults(emulation->golden, &faults, error));
     }
     struct witness witness = {add_frame, add_event, emulation->golden};
-    return emulator_open(options, address, &emulation->plan, detector, emulation->source,
+    return emulator_open(options, address, &emulation->plan, detector, emulation->source, saboteur,
                          golden_path ? &witness : NULL, &emulation->emulator, error);
 }
 
@@ -49,6 +59,7 @@ void emulation_close(struct emulation *emulation)
 {
     emulator_close(emulation->emulator);
     golden_writer_close(emulation->golden);
+    free(emulation->saboteur.list.items);
     source_close(emulation->source);
     constants_free(&emulation->constants);
     workers_destroy(emulation->workers);

@@ -149,6 +149,7 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
 {
     const struct ingest *ingest = &pipeline->gate.ingest;
     TRY(open_stages(pipeline, &stats->flow, error));
+    pipeline->gate.ingest.checker.incidents = &stats->incidents;
     if (pipeline->run->options->card_paths[0]) {
         snprintf(stats->route, sizeof stats->route, "%s%s", ingest->readout->route,
                  getenv(SERVED_CARDS_VARIABLE) ? "; served by the model under card exec" : "");

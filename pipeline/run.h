@@ -26,7 +26,8 @@ static inline bool run_lists_peaks(const struct pipeline_run *run)
 
 static inline bool run_uses_teb(const struct pipeline_run *run)
 {
-    return run->trigger->kind != TRIGGER_NONE || run->options->teb_latency + run->options->teb_jitter > 0;
+    return run->trigger->kind != TRIGGER_NONE || run->options->teb_latency + run->options->teb_jitter > 0 ||
+           fault_requests_kinds(&run->options->faults) & FAULT_BIT(TEB_TIMEOUT);
 }
 
 /* Whether prescaled events need their raw words besides the codec's stream. */

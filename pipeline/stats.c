@@ -74,6 +74,16 @@ static json_t *kernels_json(const struct device *device)
     return kernels;
 }
 
+static json_t *incidents_json(const struct incidents *incidents)
+{
+    json_t *list = json_array();
+    for (const struct incident *one = incidents->items; one < incidents->items + incidents->count; one++)
+        json_array_append_new(list, json_pack("{ss sI sI sI}", "counter", one->counter, "pulse_id",
+                                              (json_int_t)one->pulse_id, "after", (json_int_t)one->after,
+                                              "skipped", (json_int_t)one->skipped));
+    return list;
+}
+
 json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
 {
     const struct flow_stats *flow = &stats->flow;
@@ -81,11 +91,11 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     json_t *counts =
-        json_pack("{sI sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
+        json_pack("{sI sI sI sI sI sI}", "dma_errors", (json_int_t)counters->dma_errors, "header_errors",
                   (json_int_t)counters->header_errors, "counter_jumps", (json_int_t)counters->counter_jumps,
                   "out_of_order", (json_int_t)counters->out_of_order, "framing_errors",
-                  (json_int_t)counters->framing_errors);
-    return json_pack("{ss ss si si si sI so? sf sf sf sf sI sI sI so ss* so ss*}", "backend",
+                  (json_int_t)counters->framing_errors, "duplicates", (json_int_t)counters->duplicates);
+    return json_pack("{ss ss si si si sI so? sf sf sf sf sI sI sI so ss* so ss* so}", "backend",
                      backend_names[stats->device->kind], "device", stats->device->name, "buffers",
                      (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold, "batch",
                      (int)stats->sizing.batch, "events", (json_int_t)flow->events, "events_per_second",
@@ -96,7 +106,7 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
                      (json_int_t)stats->bytes_to_device, "bytes_from_gpu",
                      (json_int_t)stats->bytes_from_device, "counters", counts, "route",
                      stats->route[0] ? stats->route : NULL, "kernels", kernels_json(stats->device),
-                     "sink_path", flow->sink_path);
+                     "sink_path", flow->sink_path, "incidents", incidents_json(&stats->incidents));
 }
 
 enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)

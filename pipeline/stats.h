@@ -31,6 +31,7 @@ struct pipeline_stats {
     uint64_t bytes_to_device, bytes_from_device;
     uint64_t elapsed, processor_time; /* ns, from Configure on; the second of the whole process */
     struct ingest_counters counters;
+    struct incidents incidents;
     struct flow_stats flow;
 };
 

@@ -6,6 +6,8 @@
 #include "common/timing_system.h"
 #include "common/util.h"
 
+#define PACKET_FAULTS (FAULT_BIT(PACKET_LOSS) | FAULTS_OF_PIXELS)
+
 enum {
     EXPOSURE = 100, /* 10 us */
     NS_PER_TICK = 100,
@@ -34,6 +36,23 @@ static enum status send_burst(struct sender *sender, const struct burst *burst, 
     return STATUS_OK;
 }
 
+/* `lost` counts the packets of all streams. */
+static enum status send_all_but(struct sender *sender, struct burst burst, uint32_t lost, struct error *error)
+{
+    uint32_t before =
+        lost - burst.stream * packets_per_stream(sender->link.layout.interfaces) - burst.first.number;
+    if (before >= burst.count)
+        return send_burst(sender, &burst, error);
+    struct burst rest = burst;
+    rest.count -= before + 1;
+    rest.first.number += before + 1;
+    rest.pixels += (size_t)(before + 1) * PACKET_PIXEL_BYTES;
+    burst.count = before;
+    if (burst.count)
+        TRY(send_burst(sender, &burst, error));
+    return rest.count ? send_burst(sender, &rest, error) : STATUS_OK;
+}
+
 /* The streams take turns, as modules send side by side. */
 enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t *panels, struct error *error)
 {
@@ -55,7 +74,10 @@ enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t 
             size_t place = packet_place(layout.interfaces, stream, header.number);
             struct burst burst = {stream, (uint32_t)min_u64(most, packets - header.number), header,
                                   panels + place * PACKET_PIXEL_BYTES};
-            TRY(send_burst(sender, &burst, error));
+            TRY(sender->lost_packet
+                    ? send_all_but(sender, burst, sender->lost_packet % (packets * layout_streams(layout)),
+                                   error)
+                    : send_burst(sender, &burst, error));
         }
     }
     return STATUS_OK;
@@ -104,6 +126,7 @@ static enum status send_descriptor(void *state, const struct fibre_descriptor *d
     struct packet_target *target = state;
     if (timing_service(&descriptor->header) != TRANSITION_L1_ACCEPT)
         return STATUS_OK;
+    target->sender.lost_packet = descriptor->mishap.lost_packet;
     return sender_send(&target->sender, timing_pulse_id(&descriptor->header),
                        descriptor->pixel_bytes ? fibre_pixels(target->fibre, descriptor->slot, 0) : NULL,
                        error);
@@ -132,7 +155,7 @@ static bool is_capture(const struct options *options, const char *address)
     return endpoint_kind_of(options, address) == ENDPOINT_CAPTURE;
 }
 
-const struct target target_network = {is_network, open_target,  begin_run,       send_descriptor,
-                                      end_run,    close_target, .is_file = false};
-const struct target target_capture = {is_capture, open_target,  begin_run,      send_descriptor,
-                                      end_run,    close_target, .is_file = true};
+const struct target target_network = {is_network, open_target,  begin_run,        send_descriptor,
+                                      end_run,    close_target, .is_file = false, PACKET_FAULTS};
+const struct target target_capture = {is_capture, open_target,  begin_run,       send_descriptor,
+                                      end_run,    close_target, .is_file = true, PACKET_FAULTS};

@@ -9,6 +9,7 @@ struct sender {
     struct link link;
     struct packet_flow *flow; /* NULL if it never waits for a receiver */
     uint64_t frames;
+    uint32_t lost_packet; /* unless 0, chooses one of each frame that is left out */
 };
 
 /* Takes the ports from the receiver's `flow`, if there is one, and if it `waits` never sends more than that

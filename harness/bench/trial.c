@@ -69,13 +69,16 @@ static enum status verify_trial(struct trials *trials, const struct options *opt
     struct verdict verdict = {0};
     enum status status = trigger_settings_load(options, &trigger, error);
     const struct selection selection = selection_of(&trigger, options);
-    struct verify_request request = {recording,      trials->golden,
-                                     options->codec, (float)options->error_bound,
-                                     &selection,     .workers = trials->emulation.workers};
+    struct verify_request request = {recording,
+                                     trials->golden,
+                                     options->codec,
+                                     (float)options->error_bound,
+                                     &selection,
+                                     .pipeline = trial->pipeline,
+                                     .workers = trials->emulation.workers};
     if (!status)
         status = verify_run(&request, &verdict, error);
     trigger_settings_free(&trigger);
-    result_judge_counters(trial->pipeline, &verdict);
     if (!status && verdict.failure_count)
         status = FAIL(error, STATUS_WRONG_DATA, "%s",
                       json_string_value(json_object_get(json_array_get(verdict.failures, 0), "message")));

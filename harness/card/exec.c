@@ -54,6 +54,8 @@ static enum status check_options(const struct options *options, struct error *er
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s is for card exec's own emulator, which does not run with --%s", of_source,
                     options->loopback ? "loopback" : "from");
+    TRY(fault_requests_check(&options->faults, ~FAULTS_OF_THE_CARD_MODEL,
+                             "cannot be planted in a served card", error));
     if (options->ranks > 1)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--ranks is for the program; the emulator feeds the cards alone");

@@ -56,23 +56,24 @@ static double raw_gb_s(const struct run_result *result)
 
 static double dead_time(const struct run_result *result)
 {
-    return json_number_at(result->emulator, "withheld") / (double)result->options->events;
+    return json_number_at(result->emulator, "withheld") /
+           ((double)result->options->events + json_number_at(result->emulator, "stalled"));
+}
+
+static double unplanned_withheld(const struct run_result *result)
+{
+    return json_number_at(result->emulator, "withheld") - json_number_at(result->emulator, "stalled");
+}
+
+/* Of a paced run. */
+static double unstalled_seconds(const struct run_result *result)
+{
+    return run_seconds(result) - json_number_at(result->emulator, "stalled") / result->options->rate;
 }
 
 static bool sustained(const struct run_result *result)
 {
-    return result_sustained(result->options, dead_time(result) > 0, run_seconds(result));
-}
-
-void result_judge_counters(const json_t *pipeline, struct verdict *verdict)
-{
-    const char *name;
-    json_t *count;
-    json_object_foreach(json_object_get(pipeline, "counters"), name, count)
-    {
-        if (json_integer_value(count))
-            verdict_add_failure(verdict, "drp-gpu counted %lld %s", json_integer_value(count), name);
-    }
+    return result_sustained(result->options, unplanned_withheld(result) > 0, unstalled_seconds(result));
 }
 
 static void judge_packets(const json_t *figures, const char *place, struct verdict *verdict)
@@ -88,15 +89,24 @@ static void judge_packets(const json_t *figures, const char *place, struct verdi
 
 void result_judge_packets(struct run_result *result)
 {
-    judge_packets(result->pipeline, link_names[result->options->link], &result->verdict);
+    const json_t *packets = json_object_get(result->pipeline, "packets");
+    const struct fault_list *faults = &result->verdict.planted.list;
+    double planted = 0, lost = json_number_at(packets, "lost");
+    for (size_t i = 0; i < faults->count; i++)
+        planted += faults->items[i].kind == FAULT_PACKET_LOSS;
+    if (lost < planted)
+        verdict_add_failure(&result->verdict, "%.0f packets were left out, but %.0f counted as lost", planted,
+                            lost);
+    if (lost != planted || json_number_at(packets, "late") + json_number_at(packets, "dropped_by_host") > 0)
+        judge_packets(result->pipeline, link_names[result->options->link], &result->verdict);
     judge_packets(result->emulator, result->options->replay, &result->verdict);
 }
 
 void result_judge_rate(struct run_result *result)
 {
     const struct options *options = result->options;
-    double withheld = json_number_at(result->emulator, "withheld");
-    double behind = options->rate > 0 ? seconds_behind(options, run_seconds(result)) : 0;
+    double withheld = unplanned_withheld(result);
+    double behind = options->rate > 0 ? seconds_behind(options, unstalled_seconds(result)) : 0;
     if (withheld == 0 && behind > MOST_SECONDS_BEHIND)
         verdict_add_failure(
             &result->verdict,
@@ -212,10 +222,10 @@ void result_print(const struct run_result *result, FILE *to)
                 raw_gb_s(result), run_seconds(result),
                 options->rate > 0 ? "in real time"
                                   : "in lockstep (virtual time, as fast as the emulator goes)");
-        if (options->rate > 0 && dead_time(result) == 0 && !sustained(result))
+        if (options->rate > 0 && unplanned_withheld(result) == 0 && !sustained(result))
             fprintf(to,
                     "           ended %.3g ms behind, so it does not show that %.0f Hz can be sustained\n",
-                    1e3 * seconds_behind(options, run_seconds(result)), options->rate);
+                    1e3 * seconds_behind(options, unstalled_seconds(result)), options->rate);
     }
     const json_t *replayed = json_object_get(result->emulator, "packets");
     const json_t *linked = json_object_get(result->pipeline, "packets");

@@ -15,9 +15,6 @@ struct run_result {
     struct verdict verdict;
 };
 
-/* Fails the verdict for each of the pipeline's error counters that is not 0. */
-void result_judge_counters(const json_t *pipeline, struct verdict *verdict);
-
 /* Fails the verdict, before all its other failures, if the link or the replayed capture lacks packets. */
 void result_judge_packets(struct run_result *result);
 

@@ -135,9 +135,9 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     };
     TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
     TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
+    request.pipeline = result->pipeline;
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_packets(result);
-    result_judge_counters(result->pipeline, &result->verdict);
     bool wrong = result->verdict.failure_count;
     run->wrong_data = result->verdict.failure_count > result->verdict.gate_failures;
     result_judge_rate(result);

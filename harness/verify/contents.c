@@ -143,8 +143,15 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
 {
     const struct recording *recording = &verifier->recording;
     struct decision decision;
+    unsigned planted = damaged ? faults_expect(verifier->verdict, sent->index) : 0;
+    if (fault_takes_pixels(planted))
+        return verifier_absorb(verifier, "damage", sent->index,
+                               event_check_vetoed(recording, event, verifier->error));
     enum status status = event_read_decision(recording, event, &decision, verifier->error);
-    /* A damaged event has failed already, and the event builder keeps it whatever its score. */
+    if (!status && planted && decision_is_veto(&decision))
+        verifier_fail(verifier, "decision", sent->index,
+                      "was vetoed, although the event builder did not answer");
+    /* The event builder keeps a damaged event whatever its score. */
     if (!status && !damaged && recording_has_trigger(recording))
         compare_decision(verifier, sent, &decision);
     TRY(verifier_absorb(verifier, "decision", sent->index, status));

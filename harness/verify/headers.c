@@ -46,21 +46,39 @@ static void check_sequence(struct verifier *verifier, const struct xtc2_event *e
     verifier->last_timestamp = event->timestamp;
 }
 
-static void report_damage(struct verifier *verifier, const struct xtc2_datagram *part, uint64_t index)
+struct short_text damage_text(unsigned damage)
 {
     static const char *const names[] = {"Truncated",           "OutOfOrder",  "OutOfSynch", "Corrupted",
                                         "DroppedContribution", "MissingData", "TimedOut"};
-    char list[128] = "";
+    struct short_text list = {""};
     int used = 0;
     for (size_t bit = 0; bit < COUNT_OF(names); bit++)
-        if (part->damage >> bit & 1)
-            used += sprintf(list + used, ", %s", names[bit]);
-    FAIL_DATAGRAM(verifier, "damage", index, part, "has damage 0x%x%s", part->damage, list);
+        if (damage >> bit & 1)
+            used += sprintf(list.text + used, "%s%s", used ? ", " : "", names[bit]);
+    return list;
+}
+
+static void check_damage(struct verifier *verifier, const struct xtc2_datagram *part, uint64_t index)
+{
+    struct short_text names = damage_text(part->damage);
+    faults_see(verifier->verdict, index, part->damage);
+    if (part->damage != (uint16_t)faults_expect(verifier->verdict, index))
+        FAIL_DATAGRAM(verifier, "damage", index, part, "has damage 0x%x%s%s", part->damage,
+                      names.text[0] ? ", " : "", names.text);
+}
+
+static uint64_t nanoseconds_of(uint64_t timestamp)
+{
+    return (timestamp >> 32) * NS_PER_SECOND + (timestamp & UINT32_MAX);
 }
 
 bool headers_check(struct verifier *verifier, const struct xtc2_event *event, const struct sent_event *sent)
 {
     uint64_t index = sent->index;
+    if (event->timestamp > verifier->last_timestamp &&
+        nanoseconds_of(event->timestamp) - nanoseconds_of(verifier->last_timestamp) >=
+            verifier->verdict->planted.stall_ns)
+        faults_see(verifier->verdict, index, faults_expect(verifier->verdict, index) & SIGN_DEAD_TIME);
     check_sequence(verifier, event, index);
     uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
     bool damaged = false;
@@ -77,8 +95,7 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
             FAIL_DATAGRAM(verifier, "prescale", index, part, "%s",
                           sent->prescaled ? "is prescaled, but lacks bit 22 of env"
                                           : "is not prescaled, but has bit 22 of env");
-        if (part->damage)
-            report_damage(verifier, part, index);
+        check_damage(verifier, part, index);
         damaged |= part->damage != 0;
     }
     verifier->verdict->ledger.damaged += damaged && index != NO_EVENT;

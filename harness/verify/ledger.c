@@ -34,7 +34,7 @@ static enum status count_before(struct verifier *verifier, uint64_t timestamp, u
     return STATUS_OK;
 }
 
-static enum status mark_missing_before(struct verifier *verifier, uint64_t end)
+static enum status mark_unexplained_before(struct verifier *verifier, uint64_t end)
 {
     struct event_search *search = &verifier->search;
     if (end <= search->next)
@@ -48,6 +48,23 @@ static enum status mark_missing_before(struct verifier *verifier, uint64_t end)
     for (; search->next < end; search->next++)
         search->missing[search->next / 8] |= (uint8_t)(1u << search->next % 8);
     return STATUS_OK;
+}
+
+static enum status mark_missing_before(struct verifier *verifier, uint64_t end)
+{
+    struct verdict *verdict = verifier->verdict;
+    const struct fault_list *faults = &verdict->planted.list;
+    for (size_t i = faults_from(faults, verifier->search.next);
+         i < faults->count && faults->items[i].event < end; i++) {
+        uint64_t event = faults->items[i].event;
+        faults_see(verdict, event, SIGN_MISSING);
+        if (!(faults_expect(verdict, event) & SIGN_MISSING))
+            continue;
+        TRY(mark_unexplained_before(verifier, event));
+        verifier->search.next = event + 1;
+        verdict->ledger.lost_to_faults++;
+    }
+    return mark_unexplained_before(verifier, end);
 }
 
 enum status ledger_reach(struct verifier *verifier, uint64_t timestamp)
@@ -114,6 +131,7 @@ enum status ledger_close(struct verifier *verifier)
     ledger->sent = verifier->info.events;
     ledger->withheld = verifier->info.withheld;
     ledger->written = verifier->search.found - ledger->vetoed;
-    ledger->unexplained = ledger->sent - verifier->search.found;
-    return mark_missing_before(verifier, ledger->sent);
+    TRY(mark_missing_before(verifier, ledger->sent));
+    ledger->unexplained = ledger->sent - verifier->search.found - ledger->lost_to_faults;
+    return STATUS_OK;
 }

@@ -25,6 +25,7 @@ static json_t *keep_failure(struct verdict *verdict, const char *check, const ch
 
 json_t *verdict_record(struct verdict *verdict, const char *check, uint64_t event, const char *message)
 {
+    faults_see(verdict, event, faults_expect(verdict, event) & SIGN_CAUGHT);
     if (++verdict->failure_count > FAILURES_KEPT)
         return NULL;
     json_t *failure = keep_failure(verdict, check, message);
@@ -86,6 +87,7 @@ json_t *verdict_to_json(const struct verdict *verdict)
                   "ratio", verdict->ratio, "event_ratio", verdict->event_ratio, "max_error",
                   verdict->max_error, "checked", checked, "failure_count", (json_int_t)verdict->failure_count,
                   "failures", verdict->failures ? json_deep_copy(verdict->failures) : json_array());
+    json_object_set_new(json, "faults", verdict->faults ? json_incref(verdict->faults) : json_array());
     if (verdict->metrics) {
         json_object_set(json, "metrics", verdict->metrics);
         json_object_set(json, "fidelity", verdict->fidelity);
@@ -166,6 +168,7 @@ static void print_findings(const struct verdict *verdict, FILE *to)
     print_ledger(&verdict->ledger, to);
     if (verdict->trigger.decides)
         print_trigger(&verdict->trigger, to);
+    faults_print(verdict, to);
     print_checks(verdict, to);
     if (verdict->events_decoded || verdict->decisions_compared)
         fprintf(to, "ratio      %.3f with %s\n", verdict->ratio, verdict->codec);
@@ -192,5 +195,10 @@ void verdict_free(struct verdict *verdict)
     json_decref(verdict->failures);
     json_decref(verdict->metrics);
     json_decref(verdict->fidelity);
-    verdict->failures = verdict->metrics = verdict->fidelity = NULL;
+    json_decref(verdict->faults);
+    free(verdict->planted.list.items);
+    free(verdict->signs);
+    verdict->failures = verdict->metrics = verdict->fidelity = verdict->faults = NULL;
+    verdict->planted = (struct golden_faults){0};
+    verdict->signs = NULL;
 }

@@ -82,6 +82,34 @@ struct verifier {
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
 
+/* How a fault shows: by XTC2's damage bits, and by these. */
+enum fault_sign {
+    SIGN_MISSING = 1 << 16,
+    SIGN_COUNTER_JUMP = 1 << 17,
+    SIGN_OUT_OF_ORDER = 1 << 18,
+    SIGN_DUPLICATE = 1 << 19,
+    SIGN_HEADER_ERROR = 1 << 20,
+    SIGN_DEAD_TIME = 1 << 21,
+    SIGN_CAUGHT = 1 << 22, /* a check failed at the event */
+};
+
+static inline bool fault_takes_pixels(unsigned signs)
+{
+    return signs & (DAMAGE_TRUNCATED | DAMAGE_CORRUPTED | DAMAGE_MISSING_DATA);
+}
+
+/* faults.c */
+
+enum status faults_open(struct verifier *verifier);
+
+/* The signs that the event must show; 0 where it has no fault. */
+unsigned faults_expect(const struct verdict *verdict, uint64_t event);
+void faults_see(struct verdict *verdict, uint64_t event, unsigned signs);
+
+/* Also judges the pipeline's counters. */
+enum status faults_judge(struct verifier *verifier);
+void faults_print(const struct verdict *verdict, FILE *to);
+
 /* verdict.c */
 
 const char *verdict_unit(bool words);
@@ -110,6 +138,9 @@ enum status ledger_reach(struct verifier *verifier, uint64_t timestamp);
 enum status ledger_close(struct verifier *verifier);
 
 /* headers.c */
+
+/* "Truncated, TimedOut" */
+struct short_text damage_text(unsigned damage);
 
 /* Returns whether the event is damaged. */
 bool headers_check(struct verifier *verifier, const struct xtc2_event *event, const struct sent_event *sent);

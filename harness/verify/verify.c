@@ -134,10 +134,12 @@ static enum status judge(struct verifier *verifier)
     struct verdict *verdict = verifier->verdict;
     TRY(xtc2_run_open(verifier->request->xtc_folder, &verifier->run, verifier->error));
     TRY(golden_open(verifier->request->golden_path, &verifier->golden, &verifier->info, verifier->error));
+    TRY(faults_open(verifier));
     TRY(smalldata_open(verifier));
     TRY(check_files(verifier));
     TRY(ledger_close(verifier));
     TRY(pixels_finish(verifier));
+    TRY(faults_judge(verifier));
 
     if (!verdict->events_decoded && !verdict->decisions_compared)
         verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "common/workers.h"
+#include "golden/golden_faults.h"
 #include "harness/recording.h"
 #include "reports/metrics/limits.h"
 
@@ -18,6 +19,7 @@ struct verify_request {
     const struct limits *limits;       /* measure the fidelity metrics against these; NULL: none */
     bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only
                    report */
+    const json_t *pipeline; /* drp-gpu's figures, whose counters only faults may explain; or NULL */
     struct workers *workers;
     const char *codec_settings; /* the files must state these; NULL: any */
 };
@@ -50,9 +52,12 @@ struct verdict {
     double ratio, max_error;
     double event_ratio;         /* without Configure and the other transitions */
     json_t *metrics, *fidelity; /* NULL where none were measured */
-    uint64_t gate_failures;     /* those of the failures that are no wrong data */
-    uint64_t failure_count;     /* a pass has none */
-    json_t *failures;           /* the first few: objects with "message", and the place where there is one */
+    struct golden_faults planted;
+    unsigned *signs; /* that each of them has shown */
+    json_t *faults;
+    uint64_t gate_failures; /* those of the failures that are no wrong data */
+    uint64_t failure_count; /* a pass has none */
+    json_t *failures;       /* the first few: objects with "message", and the place where there is one */
 };
 
 /* --limits, or else the scene's default set. Finds out whether the site's metrics load. */

@@ -4,6 +4,9 @@
 
 #include "common/xtc2/format.h"
 
+/* Two triggers at the lowest rate. */
+#define MOST_LATE_PULSES (20 * TIMING_BASE_RATE_HZ)
+
 static unsigned transfer_damage(const struct dma_header *dma, uint32_t least_bytes, uint32_t most_bytes)
 {
     if (dma->status & DMA_OVERFLOW || dma->bytes > most_bytes)
@@ -11,6 +14,30 @@ static unsigned transfer_damage(const struct dma_header *dma, uint32_t least_byt
     if (dma->status & ~DMA_START_OF_FRAME)
         return DAMAGE_CORRUPTED;
     return dma->bytes < least_bytes ? DAMAGE_MISSING_DATA : 0;
+}
+
+static void note(struct arrival_checker *checker, const char *counter, const struct timing_header *timing,
+                 uint32_t skipped)
+{
+    struct incidents *incidents = checker->incidents;
+    if (incidents && incidents->count < INCIDENTS_MAX)
+        incidents->items[incidents->count++] =
+            (struct incident){counter, timing_pulse_id(timing), timing_pulse_id(&checker->last), skipped};
+}
+
+/* psana builds events from files that are in order, so a late event is left out. After a longer step
+ * back it is rather the last pulse ID that was wrong, and the run goes on from the new one. */
+static void check_order(struct arrival_checker *checker, struct arrival *arrival)
+{
+    uint64_t pulse_id = timing_pulse_id(&arrival->timing), last = timing_pulse_id(&checker->last);
+    if (pulse_id > last)
+        return;
+    ++*(pulse_id == last ? &checker->counters.duplicates : &checker->counters.out_of_order);
+    note(checker, pulse_id == last ? "duplicates" : "out_of_order", &arrival->timing, 0);
+    arrival->damage |= DAMAGE_OUT_OF_ORDER;
+    arrival->discarded = timing_service(&arrival->timing) == TRANSITION_L1_ACCEPT &&
+                         (double)(last - pulse_id) <= MOST_LATE_PULSES;
+    arrival->has_pixels &= !arrival->discarded;
 }
 
 struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads)
@@ -21,6 +48,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     uint32_t most_bytes =
         service == TRANSITION_L1_ACCEPT || checker->line_bytes ? checker->event_bytes : sizeof timing;
     uint32_t least_bytes = checker->line_bytes ? checker->line_bytes + sizeof timing : most_bytes;
+    const uint64_t header_errors = counters->header_errors;
     unsigned damage = 0;
     for (uint32_t card = 0; card < checker->cards; card++) {
         unsigned transfer = transfer_damage(&heads[card].dma, least_bytes, most_bytes);
@@ -29,18 +57,23 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
         counters->header_errors += unlike || timing_error_bit(&heads[card].timing);
         damage |= transfer | (unlike ? DAMAGE_OUT_OF_SYNCH : 0);
     }
-    bool has_pixels = service == TRANSITION_L1_ACCEPT && !damage;
+    if (counters->header_errors != header_errors)
+        note(checker, "header_errors", &timing, 0);
+    struct arrival arrival = {timing, (uint16_t)damage, service == TRANSITION_L1_ACCEPT && !damage,
+                              .keep = true};
+    if (service != TRANSITION_CONFIGURE)
+        check_order(checker, &arrival);
+    if (arrival.discarded)
+        return arrival;
 
     /* Dead time leaves gaps in the pulse IDs; only a gap in the counter is a loss. */
     uint32_t counter = service == TRANSITION_BEGIN_RUN ? 1 : checker->last.counter + 1;
-    if (service != TRANSITION_CONFIGURE) {
-        counters->counter_jumps += ((timing.counter ^ counter) & TIMING_COUNTER_MASK) != 0;
-        if (timing_pulse_id(&timing) <= timing_pulse_id(&checker->last)) {
-            counters->out_of_order++;
-            damage |= DAMAGE_OUT_OF_ORDER;
-        }
+    uint32_t skipped = (timing.counter - counter) & TIMING_COUNTER_MASK;
+    if (service != TRANSITION_CONFIGURE && skipped) {
+        counters->counter_jumps++;
+        note(checker, "counter_jumps", &timing, skipped);
     }
     checker->last = timing;
     checker->events += service == TRANSITION_L1_ACCEPT;
-    return (struct arrival){timing, (uint16_t)damage, has_pixels, .keep = true};
+    return arrival;
 }

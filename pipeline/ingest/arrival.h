@@ -1,6 +1,7 @@
 /* Judges the headers of one event's frames. */
 #pragma once
 
+#include "common/fault.h"
 #include "pipeline/ingest/doorbells.h"
 
 /* An event or a transition, from all cards. */
@@ -9,6 +10,7 @@ struct arrival {
     uint16_t damage;
     bool has_pixels; /* an event whose frames are all whole */
     bool keep;       /* until the event builder says otherwise */
+    bool discarded;  /* it came again, or too late for its place in the files */
     uint64_t score, seen_at;
 };
 
@@ -26,8 +28,23 @@ struct ingest_counters {
     uint64_t dma_errors;    /* frames with a bad status or size */
     uint64_t header_errors; /* frames with the timing header's error bit, or unlike the first card's */
     uint64_t counter_jumps;
-    uint64_t out_of_order;   /* events whose pulse ID did not advance */
+    uint64_t out_of_order;   /* events whose pulse ID went back */
+    uint64_t duplicates;     /* events with the pulse ID of the one before */
     uint64_t framing_errors; /* batches that are malformed, or lack a whole tile */
+};
+
+enum {
+    INCIDENTS_MAX = 2 * FAULTS_MAX
+};
+
+/* The first events that added to a counter and left no damage behind. */
+struct incidents {
+    uint32_t count;
+    struct incident {
+        const char *counter;
+        uint64_t pulse_id, after; /* the second is that of the last frame that was kept */
+        uint32_t skipped;         /* by the event counter */
+    } items[INCIDENTS_MAX];
 };
 
 struct arrival_checker {
@@ -37,6 +54,7 @@ struct arrival_checker {
     struct timing_header last;
     uint64_t events;
     struct ingest_counters counters;
+    struct incidents *incidents; /* or NULL */
 };
 
 struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads);

@@ -33,9 +33,12 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
 {
     if (engine->resident) {
         const uint8_t **held = &engine->resident[(size_t)buffer * engine->ring.cards + card];
+        const struct fibre *fibre = engine->readout->settings.fibre;
+        const struct fibre_shape *shape = &fibre->shared->shape;
         if (*held == pixels)
             return STATUS_OK;
-        *held = pixels;
+        bool lasting = bytes == fibre_panel_bytes(shape) && pixels < fibre_pixels(fibre, shape->slots, 0);
+        *held = lasting ? pixels : NULL;
     }
     uint8_t *to = pixels_in(engine, buffer, card);
     const uint8_t *first = copy->from;

@@ -92,6 +92,8 @@ static enum status write_batch(struct recorder *recorder, const struct batch *ba
     for (const struct arrival *arrival = batch->arrivals; arrival < batch->arrivals + batch->count;
          arrival++) {
         enum transition service = timing_service(&arrival->timing);
+        if (arrival->discarded)
+            continue;
         if (service == TRANSITION_CONFIGURE && sink->configure)
             TRY(sink->configure(recorder->sink_state, arrival, error));
         if (service == TRANSITION_L1_ACCEPT)

@@ -169,7 +169,7 @@ static enum status contribute(struct gate *gate, const struct scoring *scoring, 
             unpack_judge(&scoring->unpack, (uint32_t)(gate->contributed - scoring->first), arrival,
                          &gate->ingest.checker.counters);
         /* A frame that could not be unpacked left an older one's image to be scored. */
-        if (needs_decision(arrival))
+        if (needs_decision(arrival) && arrival->timing.opaque != TIMING_UNANSWERED)
             contributions[count++] =
                 (struct contribution){timing_pulse_id(&arrival->timing), arrival->has_pixels ? score : 0};
     }

@@ -43,7 +43,8 @@ static unsigned damage_of(enum transition service, uint64_t pulse_id, uint32_t c
     struct arrival arrival = {0};
     send(service, pulse_id, counter, pixel_bytes);
     CHECK(!take(&arrival) && timing_pulse_id(&arrival.timing) == pulse_id);
-    CHECK(arrival.has_pixels == (service == TRANSITION_L1_ACCEPT && pixel_bytes == PIXEL_BYTES));
+    CHECK(arrival.has_pixels ==
+          (service == TRANSITION_L1_ACCEPT && pixel_bytes == PIXEL_BYTES && !arrival.discarded));
     CHECK(!ingest_clear_doorbells(&ingest, NULL, ingest.given_back, 1, &error));
     CHECK(!ingest.device->ops->finish(NULL, &error) && !ingest_give_back(&ingest, 1, &error));
     return arrival.damage;
@@ -59,7 +60,9 @@ static void judges_each_frame(void)
     CHECK(damage_of(TRANSITION_L1_ACCEPT, 286, 2, PIXEL_BYTES) == 0 && counters->counter_jumps == 1);
     CHECK(damage_of(TRANSITION_L1_ACCEPT, 312, 3, PIXEL_BYTES - 2) == DAMAGE_MISSING_DATA);
     CHECK(damage_of(TRANSITION_L1_ACCEPT, 338, 4, PIXEL_BYTES + 2) == DAMAGE_TRUNCATED);
-    CHECK(damage_of(TRANSITION_L1_ACCEPT, 338, 5, PIXEL_BYTES) == DAMAGE_OUT_OF_ORDER);
+    CHECK(damage_of(TRANSITION_L1_ACCEPT, 338, 4, PIXEL_BYTES) == DAMAGE_OUT_OF_ORDER);
+    CHECK(damage_of(TRANSITION_L1_ACCEPT, 337, 3, PIXEL_BYTES) == DAMAGE_OUT_OF_ORDER);
+    CHECK(counters->duplicates == 1 && counters->counter_jumps == 1);
     CHECK(counters->dma_errors == 2 * (uint64_t)PANELS && counters->out_of_order == 1 &&
           counters->header_errors == 0);
 

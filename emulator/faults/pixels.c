@@ -1,0 +1,91 @@
+/* The faults that leave every header right. */
+#include <math.h>
+
+#include "common/random.h"
+#include "common/util.h"
+#include "emulator/faults/faults.h"
+
+#define LEAST_GAIN_FACTOR 2.0
+#define BOUNDS_OF_GAIN_ERROR 4.0
+
+struct reading {
+    double adc, pedestal, gain;
+};
+
+static uint32_t adc_mask(const struct word_layout *word)
+{
+    return (1u << word->adc_bits) - 1;
+}
+
+/* False where calibration ignores the pixel. */
+static bool read_pixel(const struct saboteur *saboteur, const uint16_t *words, size_t count, size_t pixel,
+                       struct reading *reading)
+{
+    const struct word_layout *word = &saboteur->detector->word;
+    const struct constants *constants = saboteur->constants;
+    int32_t range = word->range_of_code[words[pixel] >> word->range_shift & ((1u << word->range_bits) - 1)];
+    if (range < 0 || (constants->mask && !constants->mask[pixel]))
+        return false;
+    size_t at = (size_t)range * count + pixel;
+    *reading = (struct reading){words[pixel] >> word->adc_shift & adc_mask(word), constants->pedestals[at],
+                                constants->pixel_gain[at]};
+    return isnormal(reading->gain) && isfinite(reading->pedestal);
+}
+
+static void flip_bit(const struct saboteur *saboteur, uint64_t event, uint16_t *words, size_t count)
+{
+    const struct word_layout *word = &saboteur->detector->word;
+    struct reading reading;
+    uint32_t drawn;
+    random_words(&(struct random_stream){saboteur->seed, event, RANDOM_FAULT_PLACE, 0, 0}, &drawn, 1);
+    size_t step = 0;
+    while (step < count && !read_pixel(saboteur, words, count, (drawn + step) % count, &reading))
+        step++;
+    words[(drawn + step) % count] ^= (uint16_t)(1u << (word->adc_shift + word->adc_bits - 1));
+}
+
+static void swap_first_panels(uint16_t *words, size_t panel_pixels)
+{
+    for (size_t i = 0; i < panel_pixels; i++) {
+        uint16_t first = words[i];
+        words[i] = words[panel_pixels + i];
+        words[panel_pixels + i] = first;
+    }
+}
+
+/* In a faint frame a doubled signal would still lie within the codec's bound. */
+static void amplify(const struct saboteur *saboteur, uint16_t *words, size_t count)
+{
+    const struct word_layout *word = &saboteur->detector->word;
+    struct reading pixel;
+    double strongest = 1e-6;
+    for (size_t i = 0; i < count; i++)
+        if (read_pixel(saboteur, words, count, i, &pixel))
+            strongest = fmax(strongest, fabs((pixel.adc - pixel.pedestal) / pixel.gain));
+    double factor = fmax(LEAST_GAIN_FACTOR, 1 + BOUNDS_OF_GAIN_ERROR * saboteur->error_bound / strongest);
+    for (size_t i = 0; i < count; i++) {
+        if (!read_pixel(saboteur, words, count, i, &pixel))
+            continue;
+        double adc =
+            fmin(fmax(round(pixel.pedestal + factor * (pixel.adc - pixel.pedestal)), 0), adc_mask(word));
+        words[i] =
+            (uint16_t)((words[i] & ~(adc_mask(word) << word->adc_shift)) | (uint32_t)adc << word->adc_shift);
+    }
+}
+
+enum status fault_spoil(const struct saboteur *saboteur, const struct fault *fault, uint64_t frames,
+                        uint16_t *words, struct error *error)
+{
+    size_t panel_pixels = detector_pixels(saboteur->detector),
+           count = panel_pixels * saboteur->constants->panels;
+    uint64_t event = fault->kind == FAULT_STALE_BUFFER ? fault->event + frames - 1 : fault->event;
+    struct frame_truth truth;
+    TRY(source_frame(saboteur->source, event % frames, words, &truth, error));
+    if (fault->kind == FAULT_BITFLIP)
+        flip_bit(saboteur, event, words, count);
+    else if (fault->kind == FAULT_SWAP_PANELS)
+        swap_first_panels(words, panel_pixels);
+    else if (fault->kind == FAULT_GAIN_ERROR)
+        amplify(saboteur, words, count);
+    return STATUS_OK;
+}
