@@ -8,6 +8,7 @@
 
 #include "common/hdf5.h"
 #include "common/option_table.h"
+#include "common/plug_in.h"
 #include "common/util.h"
 #include "harness/outputs.h"
 
@@ -38,7 +39,7 @@ static json_t *hash_text(uint64_t high, uint64_t low)
     return json_sprintf("%016" PRIx64 "%016" PRIx64, high, low);
 }
 
-static json_t *hash_file(const char *path)
+json_t *inputs_hash_file(const char *path)
 {
     char block[1 << 16];
     XXH3_state_t state;
@@ -66,9 +67,19 @@ static void add_file(json_t *files, const char *option, const char *input)
             return;
     }
     json_array_append_new(
-        files, json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
-                         (json_int_t)info.st_size, "xxh128",
-                         (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? hash_file(path) : json_null()));
+        files,
+        json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
+                  (json_int_t)info.st_size, "xxh128",
+                  (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? inputs_hash_file(path) : json_null()));
+}
+
+static void add_plug_ins(json_t *files)
+{
+    char paths[PATH_MAX], *rest;
+    const char *list = getenv(PLUG_IN_LIST_VARIABLE);
+    snprintf(paths, sizeof paths, "%s", list ? list : "");
+    for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest))
+        add_file(files, "plug-in", path + strspn(path, " "));
 }
 
 json_t *inputs_files(const struct options *options, const struct limits *limits)
@@ -82,6 +93,7 @@ json_t *inputs_files(const struct options *options, const struct limits *limits)
         if (option_names_file(entry, text))
             add_file(files, entry->name, text);
     }
+    add_plug_ins(files);
     for (uint32_t i = 0; i < limits->path_count; i++)
         add_file(files, "limits", limits->paths[i]);
     for (uint32_t i = 0; i < limits->site_count; i++)

@@ -13,6 +13,7 @@ struct run_result {
     uint64_t distinct_frames;
     bool has_offset, has_mask; /* among the user's constants */
     struct verdict verdict;
+    json_t *files; /* see written.h */
 };
 
 /* Fails the verdict, before all its other failures, if the link or the replayed capture lacks packets. */

@@ -81,7 +81,7 @@ static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
     CHECK(!take(&arrival) && !ingest_give_back(&ingest, 1, &error));
     for (uint64_t end = clock_now() + 20 * NS_PER_SECOND; !status && clock_now() < end;)
         status = readout_poll(ingest.readout, &(bool){false}, &error);
-    CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[1]") &&
+    CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[2]") &&
           strstr(error.message, "doorbell"));
 }
 
