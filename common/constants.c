@@ -1,19 +1,17 @@
 #include "common/constants.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "common/hdf5.h"
+#include "common/constants_assembly.h"
 #include "common/random.h"
 #include "common/util.h"
 
-static size_t plane_pixels(const struct constants *constants)
-{
-    return (size_t)constants->panels * constants->rows * constants->cols;
-}
+#define NOMINAL_ATTRIBUTE "nominal_ranges"
 
 static enum status allocate_planes(const struct constants *constants, float **planes, struct error *error)
 {
-    *planes = malloc(constants->ranges * plane_pixels(constants) * sizeof(float));
+    *planes = malloc(constants->ranges * constants_plane_pixels(constants) * sizeof(float));
     return *planes ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
@@ -49,98 +47,108 @@ static enum status make_nominal(const struct detector *detector, struct workers 
     TRY(allocate_planes(constants, &constants->pixel_gain, error));
     workers_run(workers, (size_t)constants->ranges * constants->panels, make_nominal_panel,
                 &(struct nominal_job){detector, constants});
+    constants->nominal_pedestals = constants->nominal_gains = (1u << constants->ranges) - 1;
     return STATUS_OK;
 }
 
-/* A single panel may leave out the panel axis, which is the third from last. */
-static enum status open_shaped(hid_t group, const char *name, const struct shape *wanted, const char *axes,
-                               struct dataset *dataset, struct error *error)
-{
-    TRY(dataset_open(group, name, dataset, error));
-    struct shape squeezed = *wanted;
-    hsize_t *panel_axis = &squeezed.dims[wanted->rank - 3];
-    if (*panel_axis == 1) {
-        panel_axis[0] = panel_axis[1];
-        panel_axis[1] = panel_axis[2];
-        squeezed.rank--;
-    }
-    if (shapes_equal(&dataset->shape, wanted) || shapes_equal(&dataset->shape, &squeezed))
-        return STATUS_OK;
-    error_format(error, "has shape %s, but the detector and --panels need %s: %s",
-                 shape_text(&dataset->shape).text, shape_text(wanted).text, axes);
-    return hdf5_locate(dataset->id, STATUS_BAD_INPUT, error);
-}
-
-static enum status read_planes(hid_t group, const char *name, const struct constants *constants,
-                               float **planes, struct error *error)
-{
-    struct dataset dataset;
-    TRY(open_shaped(group, name,
-                    SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols),
-                    "ranges, panels, rows, cols", &dataset, error));
-    TRY(allocate_planes(constants, planes, error));
-    return dataset_read(&dataset, NULL, 0, H5T_NATIVE_FLOAT, *planes, error);
-}
-
-static enum status narrow_mask(const struct dataset *dataset, const float *values,
-                               struct constants *constants, struct error *error)
-{
-    for (size_t i = 0; i < plane_pixels(constants); i++) {
-        if (values[i] != 0 && values[i] != 1) {
-            size_t line = i / constants->cols;
-            error_format(
-                error, "panel %zu, row %zu, column %zu holds %g; use 1 for a good pixel and 0 for a bad one",
-                line / constants->rows, line % constants->rows, i % constants->cols, values[i]);
-            return hdf5_locate(dataset->id, STATUS_BAD_INPUT, error);
-        }
-        constants->mask[i] = (uint8_t)values[i];
-    }
-    return STATUS_OK;
-}
-
-/* Read as floats, since HDF5 would quietly clip a status word or a weight to a byte. */
-static enum status read_mask(hid_t group, struct constants *constants, struct error *error)
-{
-    struct dataset dataset;
-    TRY(open_shaped(group, "mask", SHAPE(constants->panels, constants->rows, constants->cols),
-                    "panels, rows, cols", &dataset, error));
-    float *values = malloc(plane_pixels(constants) * sizeof *values);
-    constants->mask = malloc(plane_pixels(constants));
-    enum status status = values && constants->mask
-                             ? dataset_read(&dataset, NULL, 0, H5T_NATIVE_FLOAT, values, error)
-                             : FAIL_NO_MEMORY(error);
-    if (!status)
-        status = narrow_mask(&dataset, values, constants, error);
-    free(values);
-    return status;
-}
-
-static enum status read_constants(hid_t file, struct constants *constants, struct error *error)
+static enum status read_datasets(hid_t file, struct assembly *assembly, struct error *error)
 {
     /* A golden file keeps them in a group. */
     bool grouped = !hdf5_exists(file, "pedestals") && hdf5_exists(file, "constants/pedestals");
     hid_t group = grouped ? H5Gopen2(file, "constants", H5P_DEFAULT) : file;
-    TRY(read_planes(group, "pedestals", constants, &constants->pedestals, error));
-    TRY(read_planes(group, "pixel_gain", constants, &constants->pixel_gain, error));
-    if (hdf5_exists(group, "pixel_offset"))
-        TRY(read_planes(group, "pixel_offset", constants, &constants->pixel_offset, error));
-    return hdf5_exists(group, "mask") ? read_mask(group, constants, error) : STATUS_OK;
+    for (enum constant_kind kind = 0; kind < CONSTANT_KINDS; kind++)
+        if (kind <= CONSTANT_GAIN || hdf5_exists(group, constant_names[kind]))
+            TRY(assembly_add_dataset(assembly, (struct constant_part){kind, CONSTANT_ALL, CONSTANT_ALL, false},
+                                     group, constant_names[kind], error));
+    uint32_t nominal[2] = {0};
+    if (attribute_exists(file, NOMINAL_ATTRIBUTE))
+        TRY(attribute_read(file, NOMINAL_ATTRIBUTE, H5T_NATIVE_UINT32, COUNT_OF(nominal), nominal, error));
+    assembly->constants->nominal_pedestals = nominal[0];
+    assembly->constants->nominal_gains = nominal[1];
+    return STATUS_OK;
+}
+
+static enum status read_constants(const char *path, struct assembly *assembly, struct error *error)
+{
+    if (constants_can_gather(path)) {
+        TRY(constants_gather(assembly, path, error));
+        enum status status = assembly_finish(assembly, error);
+        if (status)
+            error_prefix(error, "%s", path);
+        return status;
+    }
+    hid_t file;
+    TRY(hdf5_open(path, &file, error));
+    enum status status = read_datasets(file, assembly, error);
+    hdf5_close(file);
+    return status;
+}
+
+static struct constants no_constants(const struct detector *detector, uint32_t panels)
+{
+    return (struct constants){
+        .ranges = detector->range_count, .panels = panels, .rows = detector->rows, .cols = detector->cols};
 }
 
 enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
                            struct workers *workers, struct constants *constants, struct error *error)
 {
-    *constants = (struct constants){
-        .ranges = detector->range_count, .panels = panels, .rows = detector->rows, .cols = detector->cols};
-    hid_t file = 0;
+    *constants = no_constants(detector, panels);
     enum status status =
-        *path ? hdf5_open(path, &file, error) : make_nominal(detector, workers, constants, error);
-    if (file)
-        status = read_constants(file, constants, error);
-    hdf5_close(file);
+        *path ? read_constants(path, &(struct assembly){.detector = detector, .constants = constants}, error)
+              : make_nominal(detector, workers, constants, error);
     if (status)
         constants_free(constants);
     return status;
+}
+
+enum status constants_make_flat(const struct detector *detector, uint32_t panels, struct constants *constants,
+                                struct error *error)
+{
+    *constants = no_constants(detector, panels);
+    return assembly_finish(&(struct assembly){.detector = detector, .constants = constants}, error);
+}
+
+enum status constants_need_mask(struct constants *constants, struct error *error)
+{
+    if (!constants->mask && (constants->mask = malloc(constants_plane_pixels(constants))))
+        memset(constants->mask, 1, constants_plane_pixels(constants));
+    return constants->mask ? STATUS_OK : FAIL_NO_MEMORY(error);
+}
+
+static void list_nominal(struct short_text *list, const char *what, uint32_t ranges,
+                         const struct detector *detector)
+{
+    if (ranges)
+        text_append(list->text, sizeof list->text, "%s%s", list->text[0] ? "; " : "", what);
+    for (uint32_t range = 0, listed = 0; range < detector->range_count; range++)
+        if (ranges >> range & 1 && ranges != (1u << detector->range_count) - 1)
+            text_append(list->text, sizeof list->text, "%s%s", listed++ ? ", " : " of ", detector->ranges[range].name);
+}
+
+struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector)
+{
+    struct short_text list = {""};
+    list_nominal(&list, "pedestals", constants->nominal_pedestals, detector);
+    list_nominal(&list, "gains", constants->nominal_gains, detector);
+    return list;
+}
+
+enum status constants_write(hid_t file, const char *group, const struct constants *constants,
+                            struct error *error)
+{
+    const struct shape *image = SHAPE(constants->panels, constants->rows, constants->cols);
+    const struct shape *planes = SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols);
+    const float *const values[] = {constants->pedestals, constants->pixel_gain, constants->pixel_offset};
+    char name[64];
+    for (size_t kind = 0; kind < COUNT_OF(values); kind++) {
+        TRY(text_format(name, sizeof name, error, "%s%s", group, constant_names[kind]));
+        TRY(dataset_save(file, name, H5T_NATIVE_FLOAT, planes, values[kind], error));
+    }
+    TRY(text_format(name, sizeof name, error, "%s%s", group, constant_names[CONSTANT_MASK]));
+    TRY(dataset_save(file, name, H5T_NATIVE_UINT8, image, constants->mask, error));
+    const uint32_t nominal[] = {constants->nominal_pedestals, constants->nominal_gains};
+    return attribute_write(file, NOMINAL_ATTRIBUTE, H5T_NATIVE_UINT32, COUNT_OF(nominal), nominal, error);
 }
 
 void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/detector.h"
+#include "common/hdf5.h"
 #include "common/workers.h"
 
 struct constants {
@@ -10,12 +11,34 @@ struct constants {
     float *pixel_gain;   /* the same, ADU/keV */
     float *pixel_offset; /* the same, ADU; or NULL */
     uint8_t *mask;       /* (panels, rows, cols), 1 = good; or NULL */
+
+    uint32_t nominal_pedestals, nominal_gains; /* a bit for each range that was not measured */
+    bool panels_by_name;                       /* files of one panel each were taken in the order of their names */
 };
 
-/* Reads the HDF5 file at `path`. An empty path gives the detector's nominal constants, which depend on
+static inline size_t constants_plane_pixels(const struct constants *constants)
+{
+    return (size_t)constants->panels * constants->rows * constants->cols;
+}
+
+/* Reads the file or folder at `path`. An empty path gives the detector's nominal constants, which depend on
  * detector, range, panel and pixel alone, so every process makes the same ones. */
 enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
                            struct workers *workers, struct constants *constants, struct error *error);
+
+/* The detector's mean pedestals and gains, the same in every pixel. */
+enum status constants_make_flat(const struct detector *detector, uint32_t panels, struct constants *constants,
+                                struct error *error);
+
+/* Where there is none yet, makes a mask of good pixels. */
+enum status constants_need_mask(struct constants *constants, struct error *error);
+
+/* As "pedestals of G1, G2; gains"; empty where nothing is nominal. */
+struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector);
+
+/* As constants_load() reads them. `group` is empty, or ends with '/'. */
+enum status constants_write(hid_t file, const char *group, const struct constants *constants,
+                            struct error *error);
 
 /* Drops all panels but `count` from `first` on. */
 void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count);

@@ -11,6 +11,7 @@
 enum {
     DETECTOR_NAME_SIZE = 128,
     DETECTOR_MAX_RANGES = 4,
+    DETECTOR_MAX_PLANES = 8, /* in psana's constants */
     DETECTOR_MAX_TILES = 64,
     DETECTOR_MAX_PANELS = 250,     /* XTC2 has 8 bits to tell them apart, less the ones it reserves */
     DETECTOR_MAX_PIXELS = 1 << 24, /* of one panel */
@@ -27,6 +28,7 @@ struct word_layout {
 struct gain_range {
     char name[DETECTOR_NAME_SIZE];
     uint32_t code;
+    uint32_t plane; /* in constants that have one for every gain mode */
     double gain, gain_spread;         /* ADU/keV, signed; relative rms over pixels */
     double pedestal, pedestal_spread; /* ADU */
     double noise;                     /* ADU rms */

@@ -1,6 +1,7 @@
 #include "common/files.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -55,17 +56,45 @@ enum status path_remove(const char *path, struct error *error)
     return STATUS_OK;
 }
 
+bool path_is_folder(const char *path)
+{
+    struct stat info;
+    return !stat(path, &info) && S_ISDIR(info.st_mode);
+}
+
+bool path_has_suffix(const char *path, const char *suffixes)
+{
+    char pattern[128];
+    snprintf(pattern, sizeof pattern, "*.@(%s)", suffixes);
+    return !fnmatch(pattern, path, FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
+enum status file_open(const char *path, FILE **file, uint64_t *size, struct error *error)
+{
+    struct stat info;
+    *file = NULL;
+    /* Before opening it, since a named pipe would wait for ever. */
+    if (stat(path, &info) || (S_ISREG(info.st_mode) && !(*file = fopen(path, "rbe"))))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
+    *size = (uint64_t)info.st_size;
+    return *file ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "%s is not a regular file", path);
+}
+
+void file_skip_byte_order_mark(FILE *file)
+{
+    char start[3];
+    if (!fread(start, sizeof start, 1, file) || memcmp(start, "\xEF\xBB\xBF", sizeof start) != 0)
+        fseeko(file, 0, SEEK_SET);
+}
+
 enum status file_read(const char *path, void **bytes, size_t *size, struct error *error)
 {
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
-    struct stat info;
+    FILE *stream;
+    uint64_t length;
     enum status status = STATUS_OK;
     *bytes = NULL;
-    if (fstat(fileno(stream), &info) || !S_ISREG(info.st_mode))
-        status = FAIL(error, STATUS_BAD_INPUT, "%s is not a regular file", path);
-    else if (!(*bytes = malloc((*size = (size_t)info.st_size) + 1)))
+    TRY(file_open(path, &stream, &length, error));
+    if (!(*bytes = malloc((*size = length) + 1)))
         status = FAIL_NO_MEMORY(error);
     else if (fread(*bytes, 1, *size, stream) != *size)
         status = FAIL(error, STATUS_HOST, "cannot read %s: %s", path, strerror(errno));

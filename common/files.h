@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
 
 #include "common/error.h"
 
@@ -13,12 +15,22 @@ enum status path_join(char path[PATH_MAX], const char *folder, const char *name,
 enum status path_installed(char path[PATH_MAX], const char *name, struct error *error);
 
 bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* `suffixes` are as "npy|txt", and match in any letter case. */
+bool path_has_suffix(const char *path, const char *suffixes);
 
 /* With its parents. */
 enum status folder_create(const char *path, struct error *error);
 
 /* A file or a whole folder, if it exists. Follows no link. */
 enum status path_remove(const char *path, struct error *error);
+
+/* A regular file, for reading. */
+enum status file_open(const char *path, FILE **file, uint64_t *size, struct error *error);
+
+/* At the start of a text in UTF-8. */
+void file_skip_byte_order_mark(FILE *file);
 
 /* The caller frees *bytes. */
 enum status file_read(const char *path, void **bytes, size_t *size, struct error *error);

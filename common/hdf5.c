@@ -1,16 +1,46 @@
 #include "common/hdf5.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "common/hdf5_storage.h"
 #include "common/util.h"
+
+#define MOST_CACHE_BYTES (512 * MIB)
 
 bool shapes_equal(const struct shape *a, const struct shape *b)
 {
     return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(hsize_t));
+}
+
+uint64_t shape_elements(const struct shape *shape, int axis)
+{
+    uint64_t product = 1;
+    for (; axis < shape->rank; axis++)
+        if (__builtin_mul_overflow(product, shape->dims[axis], &product))
+            product = UINT64_MAX;
+    return product;
+}
+
+bool shape_parse(const char *text, struct shape *shape)
+{
+    shape->rank = 0;
+    if (*text++ != '(')
+        return false;
+    for (char *end; shape->rank < H5S_MAX_RANK; text = end + (*end == ',')) {
+        text += strspn(text, " ");
+        if (!isdigit((unsigned char)*text))
+            break;
+        shape->dims[shape->rank++] = strtoull(text, &end, 10);
+        /* Python 2 wrote an L after long integers. */
+        end += strspn(end, "L ");
+    }
+    return shape->rank && *text == ')';
 }
 
 struct short_text shape_text(const struct shape *shape)
@@ -30,8 +60,7 @@ static herr_t keep_innermost(unsigned depth, const H5E_error2_t *entry, void *ca
     return 0;
 }
 
-/* Must follow the failed call at once: the next HDF5 call clears the library's error stack. */
-static enum status library_failure(enum status status, const char *action, struct error *error)
+enum status hdf5_failure(enum status status, const char *action, struct error *error)
 {
     struct error cause = {"unknown cause"};
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
@@ -56,7 +85,7 @@ enum status hdf5_locate(hid_t object, enum status status, struct error *error)
 
 static enum status object_failure(hid_t object, enum status status, const char *action, struct error *error)
 {
-    return hdf5_locate(object, library_failure(status, action, error), error);
+    return hdf5_locate(object, hdf5_failure(status, action, error), error);
 }
 
 /* Left alone, the cache fills with chunk indices as a file gets longer, at many times its nominal size. */
@@ -74,6 +103,7 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
     /* The library's exit handler crashes on a file that a full disk kept from closing. */
     H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    storage_find_filters();
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
     limit_metadata_cache(access);
@@ -82,8 +112,8 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
     enum status status = STATUS_OK;
     if (*file < 0) {
         *file = 0;
-        status = create ? library_failure(STATUS_HOST, "create it", error)
-                        : library_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
+        status = create ? hdf5_failure(STATUS_HOST, "create it", error)
+                        : hdf5_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
         error_prefix(error, "%s", path);
     }
     H5Pclose(access);
@@ -120,115 +150,72 @@ bool hdf5_exists(hid_t file, const char *name)
     return H5Lexists(file, name, H5P_DEFAULT) > 0;
 }
 
-static H5T_class_t number_class(hid_t type)
+struct number_type dataset_type(hid_t dataset)
 {
+    hid_t stored = H5Dget_type(dataset);
+    H5T_class_t class = H5Tget_class(stored);
+    struct number_type type = {class == H5T_FLOAT ? 'f' : '\0', (unsigned)H5Tget_size(stored)};
     /* h5py stores booleans as an enumeration. */
-    return H5Tget_class(type) == H5T_ENUM ? H5T_INTEGER : H5Tget_class(type);
+    if (class == H5T_INTEGER || class == H5T_ENUM)
+        type.kind = H5Tget_sign(stored) == H5T_SGN_NONE ? 'u' : 'i';
+    H5Tclose(stored);
+    return type;
 }
 
-static bool holds_numbers(hid_t dataset)
+hid_t hdf5_native_type(struct number_type type)
 {
-    hid_t type = H5Dget_type(dataset);
-    H5T_class_t class = number_class(type);
-    H5Tclose(type);
-    return class == H5T_INTEGER || class == H5T_FLOAT;
+    const hid_t natural[] = {H5T_NATIVE_UINT8, H5T_NATIVE_UINT16, H5T_NATIVE_UINT32, H5T_NATIVE_UINT64};
+    const hid_t whole[] = {H5T_NATIVE_INT8, H5T_NATIVE_INT16, H5T_NATIVE_INT32, H5T_NATIVE_INT64};
+    if (type.kind == 'f')
+        return type.bytes == 8 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
+    return (type.kind == 'u' ? natural : whole)[__builtin_ctz(type.bytes)];
 }
 
-struct short_text dataset_type_text(hid_t dataset)
+/* The chunk cache for reading a stack of images one by one. False where HDF5's own serves. */
+static bool choose_cache(const struct dataset *dataset, hid_t creation, size_t *slots, size_t *bytes)
 {
-    struct short_text out = {"not numbers"};
-    if (!holds_numbers(dataset))
-        return out;
-    hid_t type = H5Dget_type(dataset);
-    const char *kind = number_class(type) == H5T_FLOAT     ? "float"
-                       : H5Tget_sign(type) == H5T_SGN_NONE ? "uint"
-                                                           : "int";
-    snprintf(out.text, sizeof out.text, "%s%zu", kind, 8 * H5Tget_size(type));
-    H5Tclose(type);
-    return out;
-}
-
-static enum status check_filters(hid_t creation, struct error *error)
-{
-    for (int i = 0; i < H5Pget_nfilters(creation); i++) {
-        char name[64] = "";
-        H5Z_filter_t filter =
-            H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, sizeof name, name, NULL);
-        if (H5Zfilter_avail(filter) <= 0)
-            return FAIL(error, STATUS_BAD_INPUT,
-                        "needs HDF5 filter %d (%s); set HDF5_PLUGIN_PATH to its folder", filter,
-                        *name ? name : "unnamed");
-    }
-    return STATUS_OK;
-}
-
-static enum status check_chunks(const struct dataset *dataset, hid_t space, hid_t creation,
-                                struct error *error)
-{
-    hsize_t chunk[H5S_MAX_RANK], stored = 0;
-    uint64_t needed = 1;
-    int rank = H5Pget_chunk(creation, H5S_MAX_RANK, chunk);
-    for (int i = 0; i < rank; i++)
-        needed *= divide_up(dataset->shape.dims[i], chunk[i]);
-    if (H5Dget_num_chunks(dataset->id, space, &stored) < 0)
-        return library_failure(STATUS_BAD_INPUT, "read", error);
-    if (stored < needed)
-        return FAIL(error, STATUS_BAD_INPUT, "only %llu of its %llu chunks were ever written",
-                    (unsigned long long)stored, (unsigned long long)needed);
-    return check_filters(creation, error);
-}
-
-static enum status check_stored(const struct dataset *dataset, hid_t space, hid_t creation,
-                                struct error *error)
-{
-    if (!holds_numbers(dataset->id))
-        return FAIL(error, STATUS_BAD_INPUT, "does not hold numbers");
-    if (H5Sget_simple_extent_npoints(space) == 0)
-        return STATUS_OK;
-    if (H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) > 0)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "is virtual or stored outside the file, where missing parts read as zeros; use the file "
-                    "that holds the data");
-    if (H5Pget_layout(creation) == H5D_CHUNKED)
-        return check_chunks(dataset, space, creation, error);
-    return H5Dget_storage_size(dataset->id) ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "was never written");
-}
-
-/* Unfiltered chunks of whole images can be read straight into the caller's memory; the cache would only add a
- * copy. */
-static void bypass_chunk_cache(hid_t file, const char *name, struct dataset *dataset, hid_t creation)
-{
-    hsize_t chunk[H5S_MAX_RANK];
+    struct shape chunk, grid;
     int image = dataset->shape.rank - 2;
-    if (image < 1 || H5Pget_layout(creation) != H5D_CHUNKED || H5Pget_nfilters(creation) ||
-        H5Pget_chunk(creation, H5S_MAX_RANK, chunk) < 0 ||
-        memcmp(chunk + image, dataset->shape.dims + image, 2 * sizeof *chunk) != 0)
-        return;
-    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
-    H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
-    H5Dclose(dataset->id);
-    dataset->id = H5Dopen2(file, name, access);
+    if (image < 1 || H5Pget_layout(creation) != H5D_CHUNKED)
+        return false;
+    grid.rank = chunk.rank = H5Pget_chunk(creation, H5S_MAX_RANK, chunk.dims);
+    *slots = *bytes = 0;
+    /* Unfiltered chunks of whole images go straight into the caller's memory; a cache would add a copy. */
+    if (!H5Pget_nfilters(creation) &&
+        !memcmp(chunk.dims + image, dataset->shape.dims + image, 2 * sizeof *chunk.dims))
+        return true;
+    /* Chunks that span frames would otherwise be decompressed again for each. */
+    for (int i = 0; i < chunk.rank; i++)
+        grid.dims[i] = divide_up(dataset->shape.dims[i], chunk.dims[i]);
+    uint64_t chunk_bytes = max_u64(1, shape_elements(&chunk, 0) * dataset_type(dataset->id).bytes);
+    uint64_t chunks = min_u64(shape_elements(&grid, 1), MOST_CACHE_BYTES / chunk_bytes);
+    *bytes = chunks * chunk_bytes;
+    *slots = min_u64(8 * chunks, MIB) + 1;
+    return chunk.dims[0] > 1;
+}
+
+enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error)
+{
+    size_t slots, bytes;
+    hid_t creation = H5Dget_create_plist(dataset->id), access = H5Pcreate(H5P_DATASET_ACCESS);
+    bool cached = choose_cache(dataset, creation, &slots, &bytes);
+    enum status status = STATUS_OK;
+    if (cached)
+        H5Pset_chunk_cache(access, slots, bytes, H5D_CHUNK_CACHE_W0_DEFAULT);
+    if (cached || H5Pget_layout(creation) == H5D_VIRTUAL) {
+        H5Dclose(dataset->id);
+        status = storage_open(file, name, access, dataset, error);
+    }
     H5Pclose(access);
+    H5Pclose(creation);
+    return status;
 }
 
 enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error)
 {
-    if (!hdf5_exists(file, name))
-        return hdf5_locate(file, FAIL(error, STATUS_BAD_INPUT, "no dataset %s", name), error);
-    *dataset = (struct dataset){.id = H5Dopen2(file, name, H5P_DEFAULT)};
-    if (dataset->id < 0) {
-        library_failure(STATUS_BAD_INPUT, "open it as a dataset", error);
-        error_prefix(error, "%s", name);
-        return hdf5_locate(file, STATUS_BAD_INPUT, error);
-    }
-    hid_t space = H5Dget_space(dataset->id), creation = H5Dget_create_plist(dataset->id);
-    dataset->shape.rank = H5Sget_simple_extent_dims(space, dataset->shape.dims, NULL);
-    enum status status = check_stored(dataset, space, creation, error);
-    if (!status)
-        bypass_chunk_cache(file, name, dataset, creation);
-    H5Pclose(creation);
-    H5Sclose(space);
-    return hdf5_locate(dataset->id, status, error);
+    TRY(storage_open(file, name, H5P_DATASET_ACCESS_DEFAULT, dataset, error));
+    TRY(hdf5_locate(dataset->id, storage_check(dataset, error), error));
+    return dataset_reopen(file, name, dataset, error);
 }
 
 enum status dataset_create(hid_t file, const char *name, hid_t type, const struct shape *shape,
@@ -252,6 +239,16 @@ enum status dataset_create(hid_t file, const char *name, hid_t type, const struc
     H5Pclose(creation);
     H5Pclose(links);
     return status;
+}
+
+enum status dataset_save(hid_t file, const char *name, hid_t type, const struct shape *shape,
+                         const void *values, struct error *error)
+{
+    if (!values)
+        return STATUS_OK;
+    struct dataset dataset;
+    TRY(dataset_create(file, name, type, shape, NULL, &dataset, error));
+    return dataset_write(&dataset, NULL, 0, type, values, error);
 }
 
 enum status dataset_resize(struct dataset *dataset, uint64_t length, struct error *error)

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/numbers.h"
 
 struct shape {
     int rank;
@@ -21,11 +21,13 @@ struct dataset {
     struct shape shape;
 };
 
-struct short_text {
-    char text[256];
-};
-
 bool shapes_equal(const struct shape *a, const struct shape *b);
+
+/* The product of the lengths from `axis` on; UINT64_MAX where that overflows. */
+uint64_t shape_elements(const struct shape *shape, int axis);
+
+/* From text that begins with a Python tuple of one length or more. */
+bool shape_parse(const char *text, struct shape *shape);
 
 /* "(2, 336, 576)" */
 struct short_text shape_text(const struct shape *shape);
@@ -46,15 +48,31 @@ enum status hdf5_locate(hid_t object, enum status status, struct error *error);
 /* Also true of a link whose target is missing. */
 bool hdf5_exists(hid_t file, const char *name);
 
-/* Refuses what is not numbers, and whatever HDF5 would make up: parts never written, or a missing filter. */
+/* Refuses what is not numbers, and whatever HDF5 would make up: parts never written, a missing filter,
+ * or a missing source of a virtual dataset. */
 enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error);
 
-/* As NumPy names it, whatever the byte order: "uint16", "float32"; or "not numbers". */
-struct short_text dataset_type_text(hid_t dataset);
+/* Whatever its byte order. */
+struct number_type dataset_type(hid_t dataset);
+
+static inline struct short_text dataset_type_text(hid_t dataset)
+{
+    return number_type_text(dataset_type(dataset));
+}
+
+/* For reading numbers of a known type, other than float16. */
+hid_t hdf5_native_type(struct number_type type);
+
+/* Lets go of the source files that a virtual dataset has opened, by opening it again. */
+enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error);
 
 /* Also makes the groups above it. With a `chunk`, the first axis can grow; with NULL the shape is fixed. */
 enum status dataset_create(hid_t file, const char *name, hid_t type, const struct shape *shape,
                            const struct shape *chunk, struct dataset *dataset, struct error *error);
+
+/* Creates a dataset and writes all of it; or nothing, where `values` is NULL. */
+enum status dataset_save(hid_t file, const char *name, hid_t type, const struct shape *shape,
+                         const void *values, struct error *error);
 
 /* Sets the length of the first axis. */
 enum status dataset_resize(struct dataset *dataset, uint64_t length, struct error *error);

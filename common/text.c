@@ -134,6 +134,16 @@ enum status parse_flag(const char *text, bool *value, struct error *error)
     return STATUS_OK;
 }
 
+void text_append(char *to, size_t size, const char *format, ...)
+{
+    size_t used = strlen(to);
+    va_list arguments;
+    va_start(arguments, format);
+    if ((size_t)vsnprintf(to + used, size - used, format, arguments) >= size - used)
+        memcpy(to + size - sizeof "...", "...", sizeof "...");
+    va_end(arguments);
+}
+
 enum status text_format(char *to, size_t size, struct error *error, const char *format, ...)
 {
     va_list arguments;

@@ -7,6 +7,10 @@
 
 #include "common/error.h"
 
+struct short_text {
+    char text[256];
+};
+
 /* Ignores letter case, and takes '_' for '-'. */
 bool names_equal(const char *a, const char *b);
 
@@ -29,6 +33,9 @@ struct unit {
 enum status parse_quantity(const char *text, const struct unit *units, double *value, struct error *error);
 
 enum status parse_flag(const char *text, bool *value, struct error *error);
+
+/* Ends the text with "..." where the addition does not fit. */
+void text_append(char *to, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 /* Refuses text that does not fit, where snprintf would cut it. */
 enum status text_format(char *to, size_t size, struct error *error, const char *format, ...)

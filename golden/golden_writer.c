@@ -74,29 +74,6 @@ static enum status write_word_layout(hid_t raw, const struct word_layout *word, 
                            error);
 }
 
-/* Nothing where `values` is NULL. */
-static enum status write_array(hid_t file, const char *name, hid_t type, const struct shape *shape,
-                               const void *values, struct error *error)
-{
-    if (!values)
-        return STATUS_OK;
-    struct dataset dataset;
-    TRY(dataset_create(file, name, type, shape, NULL, &dataset, error));
-    return dataset_write(&dataset, NULL, 0, type, values, error);
-}
-
-static enum status write_constants(hid_t file, const struct constants *constants, struct error *error)
-{
-    const struct shape *planes =
-        SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols);
-    TRY(write_array(file, "constants/pedestals", H5T_NATIVE_FLOAT, planes, constants->pedestals, error));
-    TRY(write_array(file, "constants/pixel_gain", H5T_NATIVE_FLOAT, planes, constants->pixel_gain, error));
-    TRY(write_array(file, "constants/pixel_offset", H5T_NATIVE_FLOAT, planes, constants->pixel_offset,
-                    error));
-    return write_array(file, "constants/mask", H5T_NATIVE_UINT8,
-                       SHAPE(constants->panels, constants->rows, constants->cols), constants->mask, error);
-}
-
 static enum status write_source(hid_t file, const struct constants *constants,
                                 const struct source_truth *truth, struct error *error)
 {
@@ -107,12 +84,12 @@ static enum status write_source(hid_t file, const struct constants *constants,
         TRY(write_real(file, "distance_mm", truth->distance, error));
         TRY(write_real(file, "pitch_mm", truth->pitch, error));
     }
-    TRY(write_array(file, "geometry/first_pixel", H5T_NATIVE_DOUBLE, SHAPE(constants->panels, 2),
+    TRY(dataset_save(file, "geometry/first_pixel", H5T_NATIVE_DOUBLE, SHAPE(constants->panels, 2),
                     truth->first_pixel, error));
-    TRY(write_array(file, "geometry/q", H5T_NATIVE_FLOAT, image, truth->q, error));
-    TRY(write_array(file, "geometry/correction", H5T_NATIVE_FLOAT, image, truth->correction, error));
-    TRY(write_array(file, "truth/mean", H5T_NATIVE_FLOAT, image, truth->mean, error));
-    return write_array(file, "truth/pump_change", H5T_NATIVE_FLOAT, image, truth->pump_change, error);
+    TRY(dataset_save(file, "geometry/q", H5T_NATIVE_FLOAT, image, truth->q, error));
+    TRY(dataset_save(file, "geometry/correction", H5T_NATIVE_FLOAT, image, truth->correction, error));
+    TRY(dataset_save(file, "truth/mean", H5T_NATIVE_FLOAT, image, truth->mean, error));
+    return dataset_save(file, "truth/pump_change", H5T_NATIVE_FLOAT, image, truth->pump_change, error);
 }
 
 static enum status write_noise(hid_t calibrated, const struct detector *detector, struct error *error)
@@ -186,7 +163,7 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
     TRY(write_count(writer->file, "complete", 0, error));
     TRY(write_count(writer->file, "prescale", options->prescale, error));
     TRY(write_origin(writer->file, options, writer->detector, error));
-    TRY(write_constants(writer->file, writer->constants, error));
+    TRY(constants_write(writer->file, "constants/", writer->constants, error));
     TRY(write_source(writer->file, writer->constants, truth, error));
     TRY(create_images(writer, !options->replay[0], error));
     TRY(start_common_mode(writer, error));
@@ -257,6 +234,11 @@ enum status golden_add_event(struct golden_writer *writer, const struct event_tr
                              struct error *error)
 {
     return table_add(writer->events, event, error);
+}
+
+enum status golden_describe_replay(struct golden_writer *writer, const char *json, struct error *error)
+{
+    return attribute_write_text(writer->file, GOLDEN_REPLAY_REPORT, json, error);
 }
 
 enum status golden_forget_events(struct golden_writer *writer, struct error *error)

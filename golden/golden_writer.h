@@ -20,6 +20,11 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
 enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
                              struct error *error);
 
+#define GOLDEN_REPLAY_REPORT "replay_report"
+
+/* Keeps, in the attribute of that name, what a replay made of its file. */
+enum status golden_describe_replay(struct golden_writer *writer, const char *json, struct error *error);
+
 /* Starts another run over the same frames. */
 enum status golden_forget_events(struct golden_writer *writer, struct error *error);
 
