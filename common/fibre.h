@@ -85,7 +85,15 @@ bool fibre_has_caller(const struct fibre *fibre);
 enum status fibre_accept(struct fibre *fibre, struct error *error);
 
 /* The consumer's end; waits for the emulator. Close it after failure too. */
-enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error);
+enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline,
+                             struct error *error);
+
+#define FIBRE_NO_DEADLINE UINT64_MAX /* past any other, it fails with STATUS_TOO_SLOW */
+
+static inline enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
+{
+    return fibre_connect_by(fibre, address, FIBRE_NO_DEADLINE, error);
+}
 
 /* Whether the emulator has gone or, asked by it, a consumer before its time. Costs system calls. */
 bool fibre_peer_gone(const struct fibre *fibre);
@@ -96,20 +104,17 @@ uint64_t fibre_pause_depth(const struct fibre *fibre);
 
 void fibre_close(struct fibre *fibre);
 
-/* The rest is 0. */
-static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)
-{
-    return (struct fibre_shape){.panels = panels, .rows = detector->rows, .cols = detector->cols};
-}
-
 /* Copies up to `room` bytes of a panel's frame as a card gets it. Returns the size of the whole. */
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
                      uint8_t *to, size_t room);
 
-static inline void fibre_shape_frame(struct fibre_shape *shape, const struct detector *detector)
+/* The rest is 0. */
+static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)
 {
-    shape->framing = detector->framing;
-    shape->body_bytes = detector->framing.line_bytes ? batcher_event_body_bytes(detector) : 0;
+    struct fibre_shape shape = {.panels = panels, .rows = detector->rows, .cols = detector->cols};
+    shape.framing = detector->framing;
+    shape.body_bytes = detector->framing.line_bytes ? batcher_event_body_bytes(detector) : 0;
+    return shape;
 }
 
 /* Of an event's body. */

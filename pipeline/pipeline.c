@@ -2,10 +2,12 @@
 #include "pipeline/pipeline.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
 #include "common/clock.h"
+#include "common/datadev.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "pipeline/record/recorder.h"
@@ -28,6 +30,7 @@ struct pipeline {
     bool busy; /* something moved on in this round */
 
     uint64_t bytes_fetched;
+    uint64_t quiet_since, taken_at_last_check;
     uint64_t next_link_check, last_status, events_at_last_status;
 };
 
@@ -78,6 +81,24 @@ static enum status advance(struct pipeline *pipeline, struct error *error)
     return recorder_progress(pipeline->recorder, &pipeline->written, error);
 }
 
+/* Real cards can lose frames without a word, as when a fibre is unplugged. */
+static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struct error *error)
+{
+    const struct options *options = pipeline->run->options;
+    const struct ingest *ingest = &pipeline->gate.ingest;
+    uint64_t sent = atomic_load(&pipeline->run->fibre->shared->published);
+    if (!pipeline->quiet_since || ingest->taken != pipeline->taken_at_last_check || ingest->taken >= sent ||
+        ingest->taken > ingest->given_back)
+        pipeline->quiet_since = now;
+    pipeline->taken_at_last_check = ingest->taken;
+    if (!options->card_paths[0] || seconds_of(now - pipeline->quiet_since) < options->card_timeout)
+        return STATUS_OK;
+    return FAIL(error, STATUS_HOST,
+                "the emulator has sent %" PRIu64 " frames, but %s has delivered %" PRIu64
+                " and no more for %g s; is its fibre connected, and the stream routed to us?",
+                sent, options->card_paths, ingest->taken, options->card_timeout);
+}
+
 static enum status look_around(struct pipeline *pipeline, struct error *error)
 {
     const struct fibre_shared *fibre = pipeline->run->fibre->shared;
@@ -94,7 +115,8 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     }
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
-        TRY(card_bank_check_link(pipeline->gate.ingest.bank, error));
+        TRY(readout_check_link(pipeline->gate.ingest.readout, error));
+        TRY(check_delivery(pipeline, now, error));
     }
     return stop_check(error);
 }
@@ -103,13 +125,13 @@ static bool is_finished(const struct pipeline *pipeline)
 {
     const struct gate *gate = &pipeline->gate;
     return gate->unconfigured && pipeline->position == gate->admitted &&
-           pipeline->handed_over == pipeline->launched && dma_engine_idle(&gate->ingest.engine);
+           pipeline->handed_over == pipeline->launched && readout_is_idle(gate->ingest.readout);
 }
 
 static enum status flow(struct pipeline *pipeline, struct error *error)
 {
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-    card_bank_start(pipeline->gate.ingest.bank);
+    readout_start(pipeline->gate.ingest.readout);
     while (!is_finished(pipeline)) {
         pipeline->busy = false;
         TRY(gate_poll(&pipeline->gate, &pipeline->busy, error));
@@ -119,7 +141,7 @@ static enum status flow(struct pipeline *pipeline, struct error *error)
         if (!pipeline->busy)
             clock_nap();
     }
-    card_bank_finish(pipeline->gate.ingest.bank);
+    readout_finish(pipeline->gate.ingest.readout);
     return STATUS_OK;
 }
 
@@ -127,6 +149,11 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
 {
     const struct ingest *ingest = &pipeline->gate.ingest;
     TRY(open_stages(pipeline, &stats->flow, error));
+    if (pipeline->run->options->card_paths[0]) {
+        snprintf(stats->route, sizeof stats->route, "%s%s", ingest->readout->route,
+                 getenv(SERVED_CARDS_VARIABLE) ? "; served by the model under card exec" : "");
+        log_line("reading %s: %s", pipeline->run->options->card_paths, stats->route);
+    }
     uint64_t start = pipeline->last_status = clock_now(), processor_start = clock_process_time();
     TRY(flow(pipeline, error));
     stats->elapsed = clock_now() - start;
@@ -134,7 +161,7 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
     stats->sizing = pipeline->gate.sizing;
     stats->counters = ingest->checker.counters;
     if (stats->device->kind == BACKEND_CUDA) {
-        stats->bytes_to_device = ingest->engine.bytes_moved;
+        stats->bytes_to_device = ingest->readout->bytes_moved;
         stats->bytes_from_device = pipeline->bytes_fetched + ingest->bytes_fetched;
     }
     return recorder_finish(pipeline->recorder, error);
@@ -149,6 +176,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     pipeline->run = run;
     enum status status = serve(pipeline, stats, error);
     recorder_close(pipeline->recorder);
+    batches_close(pipeline->batches);
     gate_close(&pipeline->gate);
     free(pipeline);
     return status;

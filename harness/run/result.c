@@ -88,7 +88,7 @@ void result_judge_rate(struct run_result *result)
     double carried = card_type_of(options->card)->bytes_per_ns;
     double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
     char cause[160];
-    if (needed > carried)
+    if (!options->card_paths[0] && needed > carried)
         snprintf(cause, sizeof cause, "a panel needs %.2f GB/s and the %s carries %.1f, which implies %.1f%%",
                  needed, card_names[options->card], carried, 100 * (1 - carried / needed));
     else if (delay_ms > 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2)
@@ -105,7 +105,7 @@ static json_t *rate_json(const struct run_result *result)
     const struct options *options = result->options;
     json_t *rate = json_pack("{ss sf sI ss ss ss}", "time", options->rate > 0 ? "real" : "virtual",
                              "requested_hz", options->rate > 0 ? options->rate : TIMING_RATE_35KHZ, "panels",
-                             (json_int_t)options->panels, "card", card_names[options->card], "link",
+                             (json_int_t)options->panels, "card", options_card_name(options), "link",
                              link_names[options->link], "sink", sink_names[options->sink]);
     json_object_set_new(rate, "ranks", json_integer((json_int_t)options->ranks));
     if (!result->emulator || !result->pipeline)
@@ -116,9 +116,9 @@ static json_t *rate_json(const struct run_result *result)
                                            json_object_get(result->emulator, "worst_delay_ms")));
     if (options->rate > 0)
         json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
-    static const char *const measured[] = {"backend",    "buffers",           "hold",
-                                           "batch",      "latency_p50_ms",    "latency_p99_ms",
-                                           "host_cores", "host_memory_bytes", NULL};
+    static const char *const measured[] = {
+        "backend",    "buffers",           "hold",  "batch", "latency_p50_ms", "latency_p99_ms",
+        "host_cores", "host_memory_bytes", "route", NULL};
     for (const char *const *key = measured; *key; key++)
         json_object_set(rate, *key, json_object_get(result->pipeline, *key));
     return rate;
@@ -172,10 +172,12 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[options->scene], options->seed, result->distinct_frames);
     if (result->emulator && result->pipeline) {
-        fprintf(to, "pipeline   %s model, link %s, %" PRIu64 " x %s (%s), sink %s\n",
-                card_names[options->card], link_names[options->link], options->ranks,
+        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s\n", options_card_name(options),
+                options->card_paths[0] ? "" : " model", link_names[options->link], options->ranks,
                 json_string_value(json_object_get(result->pipeline, "backend")),
                 json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink]);
+        if (options->card_paths[0])
+            fprintf(to, "route      %s\n", json_string_value(json_object_get(result->pipeline, "route")));
         fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
                 raw_gb_s(result), run_seconds(result),
                 options->rate > 0 ? "in real time"

@@ -46,9 +46,8 @@ static bool receives(uint32_t bytes)
 
 static void identifies_itself(enum card_kind kind, uint32_t hardware_type, uint32_t width)
 {
-    uint32_t probed = 0;
     card_model_reset(&model, card_type_of(kind));
-    CHECK(!card_probe(&model.card, &probed, &error) && probed == width);
+    CHECK(!card_probe(&model.card, &error) && model.card.bus_width == width);
     CHECK(value_of(0x20424) == hardware_type && value_of(0x20428) == 1);
     CHECK(value_of(0x28000) == 1024 && value_of(0x28004) == width << 16 && value_of(0x28030) == 4);
     CHECK(value_of(0x28038) == 1 && value_of(0x28060) == 1);
@@ -137,7 +136,7 @@ static void keeps_its_bandwidth(enum card_kind kind, uint32_t frames_in_ten_ms, 
         for (; card_model_receive(&model, &frame, &dma); moved++)
             CHECK(!card_free_buffer(&model.card, dma.buffer, &error));
     CHECK(moved == frames_in_ten_ms);
-    CHECK(card_model_pause_depth(&model, PANEL_FRAME) == pause_depth);
+    CHECK(card_pause_depth(&model.type, PANEL_FRAME) == pause_depth);
 }
 
 static void gains_nothing_from_time_spent_waiting(void)
@@ -152,7 +151,7 @@ static void gains_nothing_from_time_spent_waiting(void)
     CHECK(!card_model_receive(&model, &frame, &dma));
     model.now += 1000;
     CHECK(card_model_receive(&model, &frame, &dma));
-    CHECK(card_model_pause_depth(&model, (1 << 20) + 32) == 1024); /* a Jungfrau frame takes two slots */
+    CHECK(card_pause_depth(&model.type, (1 << 20) + 32) == 1024); /* a Jungfrau frame takes two slots */
 }
 
 int main(void)
