@@ -1,0 +1,32 @@
+/* Turns images in keV or photons into the raw words that calibrate to them. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "common/constants.h"
+#include "emulator/replay/slab.h"
+
+struct digitiser {
+    const struct detector *detector;
+    const struct constants *constants;
+    struct workers *workers;
+    struct slab slab;
+    struct number_type type;
+    double kev_per_unit;
+
+    /* The rest starts at 0. */
+    uint8_t *seen;            /* by pixel of the panels: was no marker in some surveyed frame */
+    uint64_t padding, masked; /* pixels of a frame: beyond the image, and markers in it */
+    _Atomic uint64_t marked, clipped; /* readings of unmasked pixels */
+    _Atomic uint32_t rounding_bits;   /* of the largest error in the others, a float in keV */
+};
+
+/* `bad` may be NULL. The caller frees `seen`. */
+enum status digitiser_survey(struct digitiser *digitiser, const void *values, const uint8_t *bad,
+                             struct error *error);
+
+/* Masks the pixels that no surveyed frame gave a value. `constants` are the digitiser's. */
+enum status digitiser_mask(struct digitiser *digitiser, struct constants *constants, struct error *error);
+
+void digitiser_convert(struct digitiser *digitiser, const void *values, const uint8_t *bad, bool counts,
+                       uint16_t *words);

@@ -1,0 +1,150 @@
+#include "emulator/replay/placement.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "common/files.h"
+#include "emulator/scenes/geometry.h"
+
+#define NEAREST_MM 1.0
+
+enum status placement_read_lines(FILE *file, const char *comment_marks, line_function *take, void *context,
+                                 struct error *error)
+{
+    char line[PLACEMENT_LONGEST_LINE + 1];
+    file_skip_byte_order_mark(file);
+    for (unsigned number = 1; fgets(line, sizeof line, file); number++) {
+        enum status status = STATUS_OK;
+        if (number > PLACEMENT_MOST_LINES || (!strchr(line, '\n') && !feof(file)))
+            status = FAIL(error, STATUS_BAD_INPUT, "a geometry is text of up to %d lines, each under %d bytes",
+                          PLACEMENT_MOST_LINES, PLACEMENT_LONGEST_LINE);
+        size_t length = strcspn(line, comment_marks);
+        while (length && isspace((unsigned char)line[length - 1]))
+            length--;
+        line[length] = '\0';
+        if (!status && length)
+            status = take(context, line + strspn(line, " \t"), error);
+        if (status) {
+            error_prefix(error, "line %u", number);
+            return status;
+        }
+    }
+    return ferror(file) ? FAIL(error, STATUS_HOST, "cannot read it") : STATUS_OK;
+}
+
+static enum status note_assignment(void *assigns, char *line, struct error *error)
+{
+    (void)error;
+    *(bool *)assigns |= strchr(line, '=') != NULL;
+    return STATUS_OK;
+}
+
+enum status placement_load(const char *path, struct placement **placement, struct error *error)
+{
+    FILE *file;
+    uint64_t bytes;
+    bool crystfel = false;
+    if (!(*placement = calloc(1, sizeof **placement)))
+        return FAIL_NO_MEMORY(error);
+    TRY(file_open(path, &file, &bytes, error));
+    enum status status = placement_read_lines(file, "#;", note_assignment, &crystfel, error);
+    if (!status && fseeko(file, 0, SEEK_SET))
+        status = FAIL(error, STATUS_HOST, "cannot read it");
+    if (!status)
+        status = (crystfel ? placement_parse_crystfel : placement_parse_psana)(file, *placement, error);
+    if (status)
+        error_prefix(error, "%s", path);
+    fclose(file);
+    return status;
+}
+
+double patch_axis_steps(const struct patch_axis *axis, uint32_t index)
+{
+    if (!axis->asic)
+        return index;
+    uint32_t seams = index / axis->asic, inside = index % axis->asic;
+    int toward = (inside == axis->asic - 1 && index + 1 < axis->count) - (inside == 0 && seams);
+    return index + seams * axis->seam + toward * axis->edge;
+}
+
+static struct vector pixel_centre(const struct patch *patch, uint32_t row, uint32_t col)
+{
+    return vector_add(vector_add(patch->origin, patch_axis_steps(&patch->rows, row), patch->rows.step),
+                      patch_axis_steps(&patch->cols, col), patch->cols.step);
+}
+
+static double mean_distance(const struct placement *placement)
+{
+    double sum = 0, pixels = 0;
+    for (const struct patch *patch = placement->patches; patch < placement->patches + placement->count; patch++) {
+        double count = (double)patch->rows.count * patch->cols.count;
+        sum += count * (patch->origin.z + pixel_centre(patch, patch->rows.count - 1, patch->cols.count - 1).z) / 2;
+        pixels += count;
+    }
+    return sum / pixels;
+}
+
+struct mapping {
+    const struct placement_request *request;
+    double shift, distance; /* along the beam; and of the mean pixel after that */
+    float *q, *correction;
+};
+
+static void map_pixel(const struct mapping *mapping, const struct patch *patch, struct vector at, size_t pixel)
+{
+    const struct vector a = patch->rows.step, b = patch->cols.step;
+    const struct vector normal = {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+    double area = sqrt(normal.x * normal.x + normal.y * normal.y + normal.z * normal.z);
+    double path2 = at.x * at.x + at.y * at.y + at.z * at.z, path = sqrt(path2);
+    double facing = fabs(normal.x * at.x + normal.y * at.y + normal.z * at.z) / (area * path);
+    double wavelength = KEV_TIMES_ANGSTROM / mapping->request->photon_kev;
+    mapping->q[pixel] = (float)(4 * M_PI * sqrt((1 - at.z / path) / 2) / wavelength);
+    mapping->correction[pixel] =
+        (float)(facing * mapping->distance * mapping->distance / path2 * (1 - at.x * at.x / path2));
+}
+
+static enum status map_patch(const struct mapping *mapping, const struct patch *patch, struct error *error)
+{
+    const struct placement_request *request = mapping->request;
+    const struct detector *detector = request->detector;
+    const struct slab *slab = &request->slab;
+    uint64_t top = (uint64_t)patch->plane * request->plane_rows + patch->rows.first;
+    uint64_t bottom = top + patch->rows.count, right = (uint64_t)patch->cols.first + patch->cols.count;
+    if (bottom > slab->rows || right > slab->cols)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "it places pixels up to row %llu and column %llu, but a frame's images make %u x %u",
+                    (unsigned long long)bottom - 1, (unsigned long long)right - 1, slab->rows, slab->cols);
+    for (size_t row = top; row < bottom; row++)
+        for (size_t col = patch->cols.first; col < right; col++) {
+            size_t panel = row / detector->rows * slab->across + col / detector->cols;
+            size_t pixel = (panel * detector->rows + row % detector->rows) * detector->cols + col % detector->cols;
+            if (panel >= request->panels)
+                continue;
+            if (!isnan(mapping->q[pixel]))
+                return FAIL(error, STATUS_BAD_INPUT, "it places row %zu, column %zu twice", row, col);
+            struct vector at = pixel_centre(patch, row - top, col - patch->cols.first);
+            at.z += mapping->shift;
+            map_pixel(mapping, patch, at, pixel);
+        }
+    return STATUS_OK;
+}
+
+enum status placement_map(const struct placement *placement, const struct placement_request *request, float *q,
+                          float *correction, struct error *error)
+{
+    double own = mean_distance(placement), distance = request->distance > 0 ? request->distance : own;
+    if (request->distance == 0 && (placement->lacks_distance || !(fabs(own) >= NEAREST_MM)))
+        return FAIL(error, STATUS_BAD_INPUT, "it gives no distance from the sample as a number; give --distance");
+    const struct mapping mapping = {request, distance - own, distance, q, correction};
+    size_t pixels = request->panels * detector_pixels(request->detector);
+    for (size_t i = 0; i < pixels; i++) {
+        q[i] = NAN;
+        correction[i] = 0;
+    }
+    for (size_t i = 0; i < placement->count; i++)
+        TRY(map_patch(&mapping, &placement->patches[i], error));
+    for (size_t i = 0; i < pixels; i++)
+        if (correction[i] > 0)
+            return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "it places no pixel of the run's panels");
+}

@@ -1,0 +1,75 @@
+/* Where the pixels of a replay stand in the beam, from a geometry file of psana or CrystFEL. The parsers'
+ * messages leave the file's name to the caller. */
+#pragma once
+
+#include <stdio.h>
+
+#include "emulator/replay/slab.h"
+
+enum {
+    PLACEMENT_MOST_PIECES = 4096, /* segments and their parents in psana, panels in CrystFEL */
+    PLACEMENT_LONGEST_LINE = 4095,
+    PLACEMENT_MOST_LINES = 100000,
+    PLACEMENT_NAME_SIZE = 64,
+};
+
+/* In mm from the sample: x is horizontal, and z along the beam. */
+struct vector {
+    double x, y, z;
+};
+
+/* One side of a patch. */
+struct patch_axis {
+    uint32_t first, count; /* in the frame's image */
+    struct vector step;    /* from one pixel to the next */
+    uint32_t asic;         /* pixels between seams; 0 without seams */
+    double seam;           /* extra steps at each */
+    double edge;           /* steps by which the pixels next to a seam stand toward it */
+};
+
+/* A flat rectangle of pixels. */
+struct patch {
+    uint32_t plane;
+    struct patch_axis rows, cols;
+    struct vector origin; /* the centre of its first pixel */
+};
+
+struct placement {
+    double photon_kev; /* 0 where the file gives none */
+    bool lacks_distance;
+    size_t count;
+    struct patch patches[PLACEMENT_MOST_PIECES];
+};
+
+/* Both fill a zeroed placement. */
+enum status placement_parse_psana(FILE *file, struct placement *placement, struct error *error);
+enum status placement_parse_crystfel(FILE *file, struct placement *placement, struct error *error);
+
+/* Either kind. The caller frees *placement, after a failure too. */
+enum status placement_load(const char *path, struct placement **placement, struct error *error);
+
+struct placement_request {
+    const struct detector *detector;
+    struct slab slab;
+    uint32_t plane_rows, panels;
+    double photon_kev;
+    double distance; /* of the mean pixel, in place of the file's; or 0 */
+};
+
+/* Fills (panels, rows, cols) images as in struct source_truth, with NaN and 0 where no patch lies. */
+enum status placement_map(const struct placement *placement, const struct placement_request *request, float *q,
+                          float *correction, struct error *error);
+
+/* For the parsers: calls `take` with each line that holds anything, without its comment and outer spaces, and puts
+ * the line's number before a failure's message. */
+typedef enum status line_function(void *context, char *line, struct error *error);
+enum status placement_read_lines(FILE *file, const char *comment_marks, line_function *take, void *context,
+                                 struct error *error);
+
+/* How many steps from the first pixel's centre that of pixel `index` is. */
+double patch_axis_steps(const struct patch_axis *axis, uint32_t index);
+
+static inline struct vector vector_add(struct vector to, double times, struct vector step)
+{
+    return (struct vector){to.x + times * step.x, to.y + times * step.y, to.z + times * step.z};
+}

@@ -1,0 +1,65 @@
+/* What a format provides, to be replayed. */
+#pragma once
+
+#include "common/detector.h"
+#include "common/hdf5.h"
+#include "common/network/counts.h"
+#include "common/options.h"
+
+/* All of it outlives the reader. */
+struct replay_request {
+    const struct options *options;
+    const struct detector *detector;
+    char path[PATH_MAX];
+    const char *part;     /* what followed the colon, or empty */
+    uint64_t most_frames; /* counting may stop there; reading may go on */
+};
+
+/* Each frame is `planes` images of `rows` x `cols`. */
+struct replay_contents {
+    char part[PATH_MAX]; /* the dataset or detector that was taken */
+    struct number_type type;
+    uint64_t frames, planes, rows, cols;
+    bool type_guessed;
+    enum units units;  /* that the format or the file states; else UNITS_AUTO */
+    double photon_kev; /* likewise; else 0 */
+    struct packet_counts packets;
+};
+
+struct replay_frame {
+    void *values; /* the caller's, for the reader to fill */
+
+    const uint8_t *bad; /* not 0 where the file masks a pixel; or NULL */
+    bool incomplete;    /* to be sent as missing */
+    bool padded;        /* holds what a receiver put in place of lost packets */
+    uint64_t skipped;   /* events next to it that give no frame */
+};
+
+struct reader {
+    const char *name;
+    bool needs_detector; /* the file says nothing of its shape */
+    size_t state_bytes;  /* zeroed before open() */
+    bool (*claims)(const char *path);
+    /* Allocates nothing by the frame's size, which the caller has yet to check. */
+    enum status (*open)(void *state, const struct replay_request *request, struct replay_contents *contents,
+                        struct error *error);
+    /* Frames are asked for in rising order, but may start again. */
+    enum status (*read)(void *state, uint64_t index, struct replay_frame *frame, struct error *error);
+    /* Also after a failed open(). */
+    void (*close)(void *state);
+};
+
+extern const struct reader reader_capture, reader_npy, reader_hdf5, reader_xtc2, reader_sls, reader_headerless;
+
+/* Whether images of `rows` x `cols` can be cut into whole panels. */
+static inline bool holds_whole_panels(const struct detector *detector, uint64_t rows, uint64_t cols)
+{
+    return rows && cols && rows % detector->rows == 0 && cols % detector->cols == 0;
+}
+
+/* From (rows, cols), (frames, rows, cols) or (frames, planes, rows, cols). Leaves the place to the caller. */
+enum status contents_of_shape(struct number_type type, const struct shape *shape, struct replay_contents *contents,
+                              struct error *error);
+
+/* For formats that hold one array. */
+enum status request_check_no_part(const struct replay_request *request, struct error *error);

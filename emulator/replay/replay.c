@@ -1,0 +1,226 @@
+#include "emulator/replay/replay.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/files.h"
+#include "common/log.h"
+#include "common/util.h"
+#include "emulator/scenes/geometry.h"
+
+/* The first that claims a file reads it. Those that go by its content come first. */
+static const struct reader *const readers[] = {&reader_capture, &reader_npy, &reader_hdf5,
+                                               &reader_xtc2,    &reader_sls, &reader_headerless};
+
+enum status contents_of_shape(struct number_type type, const struct shape *shape, struct replay_contents *contents,
+                              struct error *error)
+{
+    if (shape->rank < 2 || shape->rank > 4 || !shape_elements(shape, 0) || !number_type_known(type))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "is %s %s, but a replay needs a frame or more: (rows, cols), (frames, rows, cols) or "
+                    "(frames, panels, rows, cols)",
+                    number_type_text(type).text, shape_text(shape).text);
+    contents->type = type;
+    contents->frames = shape->rank > 2 ? shape->dims[0] : 1;
+    contents->planes = shape->rank > 3 ? shape->dims[1] : 1;
+    contents->rows = shape->dims[shape->rank - 2];
+    contents->cols = shape->dims[shape->rank - 1];
+    return STATUS_OK;
+}
+
+enum status request_check_no_part(const struct replay_request *request, struct error *error)
+{
+    if (*request->part)
+        return FAIL(error, STATUS_BAD_INPUT, "%s holds one array, so leave out ':%s'", request->path, request->part);
+    return STATUS_OK;
+}
+
+/* The file is the longest leading part that exists, so either name may hold a colon. */
+static enum status split_place(const char *place, struct replay_request *request, struct error *error)
+{
+    char *path = request->path;
+    TRY(text_format(path, PATH_MAX, error, "%s", place));
+    request->part = "";
+    for (char *colon; !path_exists(path) && (colon = strrchr(path, ':'));) {
+        *colon = '\0';
+        request->part = place + (colon - path) + 1;
+    }
+    if (access(path, R_OK))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", place, strerror(errno));
+    if (path_is_folder(path))
+        return STATUS_OK;
+    FILE *file;
+    uint64_t bytes;
+    TRY(file_open(path, &file, &bytes, error));
+    fclose(file);
+    return STATUS_OK;
+}
+
+static enum status find_reader(struct replay *replay, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(readers) && !replay->reader; i++)
+        if (readers[i]->claims(replay->request.path))
+            replay->reader = readers[i];
+    if (replay->reader)
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "%s is not HDF5, .npy or a capture, and its name does not end in .xtc2, .raw, .bin or _master_N.json",
+                replay->request.path);
+}
+
+static enum status settle_units(struct replay *replay, struct error *error)
+{
+    const struct replay_contents *contents = &replay->contents;
+    const struct detector *detector = replay->request.detector;
+    enum units given = replay->request.options->units;
+    bool words = number_type_is_word(contents->type);
+    if (contents->units == UNITS_RAW && given != UNITS_AUTO && given != UNITS_RAW)
+        return FAIL(error, STATUS_BAD_INPUT, "holds raw words, so leave out --units %s", units_names[given]);
+    replay->units = given ? given : contents->units;
+    replay->units_assumed = !replay->units && !words;
+    if (!replay->units)
+        replay->units = words ? UNITS_RAW : contents->type.kind == 'f' ? UNITS_KEV : UNITS_PHOTONS;
+    if (replay->units != UNITS_RAW || (words && holds_whole_panels(detector, contents->rows, contents->cols)))
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "holds %s images of %" PRIu64 " x %" PRIu64 ", but raw words of %s are uint16 in panels of %u x %u; "
+                "name their --detector, or give --units keV or photons",
+                number_type_text(contents->type).text, contents->rows, contents->cols, detector->name, detector->rows,
+                detector->cols);
+}
+
+static enum status lay_out(struct replay *replay, struct error *error)
+{
+    const struct replay_contents *contents = &replay->contents;
+    const struct shape *frame = SHAPE(contents->planes, contents->rows, contents->cols);
+    if (shape_elements(frame, 0) > REPLAY_MOST_PIXELS)
+        return FAIL(error, STATUS_BAD_INPUT, "has frames of %s; the limit is %d pixels", shape_text(frame).text,
+                    REPLAY_MOST_PIXELS);
+    TRY(settle_units(replay, error));
+    replay->slab = slab_of(replay->request.detector, contents->planes * contents->rows, contents->cols);
+    if (replay->slab.panels > DETECTOR_MAX_PANELS)
+        return FAIL(error, STATUS_BAD_INPUT, "its frames of %s fill %u panels of %s, but a run has 1 to %d panels",
+                    shape_text(frame).text, replay->slab.panels, replay->request.detector->name, DETECTOR_MAX_PANELS);
+    return STATUS_OK;
+}
+
+static enum status locate(const struct replay *replay, enum status status, struct error *error)
+{
+    if (status && replay->contents.part[0])
+        error_prefix(error, "%s", replay->contents.part);
+    if (status)
+        error_prefix(error, "%s", replay->request.path);
+    return status;
+}
+
+enum status replay_open(const struct options *options, const struct detector *detector, uint64_t most_frames,
+                        struct replay *replay, struct error *error)
+{
+    replay->request = (struct replay_request){
+        .options = options, .detector = detector, .most_frames = most_frames};
+    TRY(split_place(options->replay, &replay->request, error));
+    TRY(find_reader(replay, error));
+    if (!(replay->state = calloc(1, replay->reader->state_bytes)))
+        return FAIL_NO_MEMORY(error);
+    TRY(replay->reader->open(replay->state, &replay->request, &replay->contents, error));
+    return locate(replay, lay_out(replay, error), error);
+}
+
+static enum status mask_markers(struct replay *replay, struct constants *constants, struct error *error)
+{
+    for (uint64_t index = 0; index < min_u64(replay->contents.frames, REPLAY_MASK_FRAMES); index++) {
+        struct replay_frame frame = {.values = replay->values};
+        TRY(replay->reader->read(replay->state, index, &frame, error));
+        TRY(digitiser_survey(&replay->digitiser, frame.values, frame.bad, error));
+    }
+    return locate(replay, digitiser_mask(&replay->digitiser, constants, error), error);
+}
+
+enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
+                         struct workers *workers, struct error *error)
+{
+    const struct slab *slab = &replay->slab;
+    replay->photon_kev = photon_kev > 0 ? photon_kev : replay->contents.photon_kev;
+    replay->photon_kev_assumed = replay->units == UNITS_PHOTONS && replay->photon_kev == 0;
+    if (replay->photon_kev_assumed)
+        replay->photon_kev = usual_beam.photon_kev;
+    replay->digitiser = (struct digitiser){.detector = replay->request.detector,
+                                           .constants = constants,
+                                           .workers = workers,
+                                           .slab = *slab,
+                                           .type = replay->contents.type,
+                                           .kev_per_unit = replay->units == UNITS_PHOTONS ? replay->photon_kev : 1};
+    /* Panels that lie one after another are read straight into the caller's memory. */
+    if (replay->units == UNITS_RAW && slab->across == 1 && slab->panels <= constants->panels)
+        return STATUS_OK;
+    if (!(replay->values = malloc((size_t)slab->rows * slab->cols * replay->contents.type.bytes)))
+        return FAIL_NO_MEMORY(error);
+    return replay->units == UNITS_RAW ? STATUS_OK : mask_markers(replay, constants, error);
+}
+
+static void cut_into_panels(const struct replay *replay, const uint16_t *image, uint16_t *words)
+{
+    const struct detector *detector = replay->request.detector;
+    for (size_t line = 0; line < (size_t)replay->digitiser.constants->panels * detector->rows; line++) {
+        struct slab_run run = slab_run_of(&replay->slab, detector, line);
+        const uint16_t *from = image + (size_t)run.row * replay->slab.cols + run.col;
+        if (from != words + line * detector->cols)
+            memcpy(words + line * detector->cols, from, detector->cols * sizeof *words);
+    }
+}
+
+enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, bool *incomplete,
+                        struct error *error)
+{
+    struct replay_frame frame = {.values = replay->values ? replay->values : words};
+    TRY(replay->reader->read(replay->state, index, &frame, error));
+    bool first_time = index >= replay->frames_read;
+    if (replay->units == UNITS_RAW)
+        cut_into_panels(replay, frame.values, words);
+    else
+        digitiser_convert(&replay->digitiser, frame.values, frame.bad, first_time, words);
+    if (first_time) {
+        replay->frames_read = index + 1;
+        replay->skipped_events += frame.skipped;
+        replay->padded_frames += frame.padded;
+    }
+    *incomplete = frame.incomplete;
+    return STATUS_OK;
+}
+
+void replay_close(struct replay *replay)
+{
+    if (replay->state)
+        replay->reader->close(replay->state);
+    free(replay->state);
+    free(replay->values);
+    free(replay->digitiser.seen);
+}
+
+/* Also true of a file that leaves its shape open, which no other detector would fit better. */
+static bool fits(const struct options *options, const char *name)
+{
+    struct detector detector;
+    struct replay replay = {0};
+    struct error unused;
+    bool opens = !detector_load(name, &detector, &unused) && !replay_open(options, &detector, 1, &replay, &unused);
+    replay_close(&replay);
+    return opens || (replay.reader && replay.reader->needs_detector);
+}
+
+void replay_choose_detector(struct options *options)
+{
+    struct built_in_detectors built_in;
+    struct error unused;
+    if (!options->replay[0] || options_given(options, "detector") || fits(options, options->detector) ||
+        detector_list_built_ins(&built_in, &unused))
+        return;
+    for (const char *const *name = built_in.names; *name; name++)
+        if (fits(options, *name)) {
+            log_line("taking --detector %s, which fits the file", *name);
+            snprintf(options->detector, sizeof options->detector, "%s", *name);
+            return;
+        }
+}

@@ -1,0 +1,51 @@
+/* Frames from a user's file (docs/replay.md). Raw words pass untouched; keV and photons become raw words. */
+#pragma once
+
+#include <jansson.h>
+
+#include "emulator/replay/digitiser.h"
+#include "emulator/replay/reader.h"
+
+enum {
+    REPLAY_MOST_PIXELS = 1 << 27, /* of one frame */
+    REPLAY_MASK_FRAMES = 4,       /* a pixel that is a marker in all of these first ones is masked */
+};
+
+/* Starts zeroed. */
+struct replay {
+    struct replay_request request;
+    const struct reader *reader;
+    void *state;
+    struct replay_contents contents;
+    struct slab slab;
+
+    enum units units;
+    double photon_kev; /* 0 where unknown and not needed */
+    bool units_assumed, photon_kev_assumed;
+
+    void *values;
+    struct digitiser digitiser;
+    uint64_t frames_read, skipped_events, padded_frames; /* each counted once */
+};
+
+/* Opens --replay, which is FILE or FILE:PART. `options` and `detector` must outlive it. Close it after failure
+ * too. */
+enum status replay_open(const struct options *options, const struct detector *detector, uint64_t most_frames,
+                        struct replay *replay, struct error *error);
+
+/* Before the first read. `photon_kev` is the beam's, or 0. Unless the frames are raw, this adds their gaps and
+ * bad pixels to the mask of `constants`, which must outlive the replay. */
+enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
+                         struct workers *workers, struct error *error);
+
+/* Fills the panels of the constants; those past the file's last start again at its first. */
+enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, bool *incomplete,
+                        struct error *error);
+
+/* What was made of the file, with a `summary` and `cautions` for people. */
+json_t *replay_report(const struct replay *replay);
+
+void replay_close(struct replay *replay);
+
+/* Where the user named no detector and the usual one does not fit the file, names a built-in one that does. */
+void replay_choose_detector(struct options *options);

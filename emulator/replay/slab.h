@@ -1,0 +1,31 @@
+/* A frame's images, one below the other, make a slab. A grid of panels covers it, row by row. */
+#pragma once
+
+#include "common/detector.h"
+#include "common/util.h"
+
+struct slab {
+    uint32_t rows, cols;
+    uint32_t across, panels; /* of the grid */
+};
+
+/* The pixels of a slab that one row of a panel covers. */
+struct slab_run {
+    uint32_t row, col, count;
+};
+
+static inline struct slab slab_of(const struct detector *detector, uint32_t rows, uint32_t cols)
+{
+    uint32_t across = divide_up(cols, detector->cols);
+    return (struct slab){rows, cols, across, across * divide_up(rows, detector->rows)};
+}
+
+/* `line` counts the rows of all panels. Panels past the grid's last start again at its first. */
+static inline struct slab_run slab_run_of(const struct slab *slab, const struct detector *detector, size_t line)
+{
+    uint32_t panel = line / detector->rows % slab->panels;
+    struct slab_run run = {.row = panel / slab->across * detector->rows + line % detector->rows,
+                           .col = panel % slab->across * detector->cols};
+    run.count = run.row < slab->rows ? min_u64(detector->cols, slab->cols - run.col) : 0;
+    return run;
+}
