@@ -30,9 +30,21 @@ enum driver_kind {
     DRIVER_PRE_RELEASE,
     DRIVER_NO_GPU
 };
+enum peer_fault {
+    PEER_FAULT_NONE,
+    PEER_FAULT_PIN,
+    PEER_FAULT_MAP
+};
 enum link_kind {
     LINK_PCIE,
-    LINK_RESIDENT
+    LINK_RESIDENT,
+    LINK_UDP,
+    LINK_DPDK
+};
+enum interfaces_kind {
+    INTERFACES_ONE,
+    INTERFACES_TWO,
+    INTERFACES_TWO_SWAPPED
 };
 enum backend_kind {
     BACKEND_AUTO,
@@ -41,7 +53,8 @@ enum backend_kind {
 };
 enum sink_kind {
     SINK_FILE,
-    SINK_HASH
+    SINK_HASH,
+    SINK_CUFILE
 };
 enum trigger_kind {
     TRIGGER_NONE,
@@ -58,6 +71,13 @@ enum {
 extern const char *const scene_names[],
     *const card_names[], *const link_names[], *const backend_names[], *const sink_names[],
                                                                           *const trigger_names[];
+
+extern const char *const interfaces_names[];
+
+static inline bool link_has_packets(enum link_kind link)
+{
+    return link == LINK_UDP || link == LINK_DPDK;
+}
 
 /* psana's parameters. */
 struct common_mode_settings {
@@ -100,6 +120,7 @@ struct options {
     enum route_kind route;
     double card_timeout, trace; /* seconds */
     enum driver_kind driver;
+    enum peer_fault peer_fault;
     uint64_t core_version, host_buffer_bytes;
     bool loopback, stream_to_gpu;
     enum link_kind link;
@@ -118,6 +139,11 @@ struct options {
     double teb_latency, teb_jitter, teb_timeout; /* seconds */
     uint64_t hold;
     uint64_t gpu, threads, buffers, batch;
+
+    enum interfaces_kind interfaces;
+    char address[PATH_MAX], eal[PATH_MAX], emulator_eal[PATH_MAX];
+    uint64_t packet_window, socket_buffer;
+    double packet_timeout; /* seconds */
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX];
@@ -154,7 +180,7 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
-    OPTIONS_PLUG_IN = 1 << 30, /* comes with OPTIONS_CODEC, but is no scenario key: no file loads code */
+    OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 
 struct command {

@@ -8,6 +8,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import wire
 import xtc
 from conftest import unavailable
 from golden_data import write_h5
@@ -63,6 +64,35 @@ def test_raw_gives_the_emulators_pixels(tmp_path, detector, name, by):
     assert list(found["timestamps"]) == timestamps
     assert found["raw"].dtype == np.uint16
     assert np.array_equal(found["raw"], words)
+
+
+def test_psana_descrambles_the_2x2_panel_to_the_emulators_words(tmp_path, backend):
+    words = np.random.default_rng(3).integers(0, 4096, (2, 336, 384), "u2")
+    folder, frames = tmp_path / "run", write_h5(tmp_path / "frames.h5", frames=words)
+    run(folder, detector="epixuhr-2x2", replay=frames, codec="raw", backend=backend)
+    found = psana_read(folder, "exp", name="epixuhr", codec="raw")
+    asics = np.array([wire.asics_2x2(image) for image in words])
+    assert np.array_equal(found["raw"], asics >> 1 | (asics & 1) << 11)
+    # So psana vouches for the packer that the frames on the wire are compared with, too.
+    assert found["stream 1 0"].tobytes() == b"".join(map(wire.scrambled, asics[1]))
+
+
+def test_epix10ka_words_and_calib_are_psanas_bit_for_bit(tmp_path, backend):
+    source = {"detector": "epix10ka", "panels": 2, "events": 2, "flux": 60, "backend": backend}
+    for codec in ("raw", "calib"):
+        run(tmp_path / codec, codec=codec, **source)
+    constants = {key: np.ones((7, 2, 352, 384), "f4") for key in ("pedestals", "pixel_gain")}
+    with h5py.File(tmp_path / "raw" / "golden.h5") as file:
+        for key, planes in constants.items():
+            planes[[3, 5]] = file["constants"][key]
+    request = {"constants": write_h5(tmp_path / "constants.h5", **constants), "pixel_mode": 16}
+    theirs = psana_read(tmp_path / "raw", "files", name="epix10ka", codec="raw", **request)
+    words, _ = golden(tmp_path / "raw", "raw")
+    assert 0.01 < (words >> 14).mean() < 0.99
+    assert np.array_equal(theirs["raw"], words)
+    beamrig("export", tmp_path / "calib" / "xtc", out=tmp_path / "ours.h5")
+    with h5py.File(tmp_path / "ours.h5") as file:
+        assert np.array_equal(file["entry/data/data"][:].view("u4"), theirs["calib"].view("u4"))
 
 
 def test_chunks_and_slow_updates_are_followed(tmp_path):
