@@ -58,8 +58,9 @@ static enum status read_datasets(hid_t file, struct assembly *assembly, struct e
     hid_t group = grouped ? H5Gopen2(file, "constants", H5P_DEFAULT) : file;
     for (enum constant_kind kind = 0; kind < CONSTANT_KINDS; kind++)
         if (kind <= CONSTANT_GAIN || hdf5_exists(group, constant_names[kind]))
-            TRY(assembly_add_dataset(assembly, (struct constant_part){kind, CONSTANT_ALL, CONSTANT_ALL, false},
-                                     group, constant_names[kind], error));
+            TRY(assembly_add_dataset(assembly,
+                                     (struct constant_part){kind, CONSTANT_ALL, CONSTANT_ALL, false}, group,
+                                     constant_names[kind], error));
     uint32_t nominal[2] = {0};
     if (attribute_exists(file, NOMINAL_ATTRIBUTE))
         TRY(attribute_read(file, NOMINAL_ATTRIBUTE, H5T_NATIVE_UINT32, COUNT_OF(nominal), nominal, error));
@@ -123,7 +124,8 @@ static void list_nominal(struct short_text *list, const char *what, uint32_t ran
         text_append(list->text, sizeof list->text, "%s%s", list->text[0] ? "; " : "", what);
     for (uint32_t range = 0, listed = 0; range < detector->range_count; range++)
         if (ranges >> range & 1 && ranges != (1u << detector->range_count) - 1)
-            text_append(list->text, sizeof list->text, "%s%s", listed++ ? ", " : " of ", detector->ranges[range].name);
+            text_append(list->text, sizeof list->text, "%s%s", listed++ ? ", " : " of ",
+                        detector->ranges[range].name);
 }
 
 struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector)
@@ -134,11 +136,22 @@ struct short_text constants_nominal_text(const struct constants *constants, cons
     return list;
 }
 
+struct short_text constants_notes(const struct constants *constants, const struct detector *detector)
+{
+    struct short_text notes = {""}, nominal = constants_nominal_text(constants, detector);
+    text_append(notes.text, sizeof notes.text, "%s%s%s%s%s", constants->mask ? "" : ", no mask",
+                constants->pixel_offset ? "" : ", no pixel_offset",
+                constants->panels_by_name ? ", panels in the order of the files' names" : "",
+                nominal.text[0] ? ", nominal " : "", nominal.text);
+    return notes;
+}
+
 enum status constants_write(hid_t file, const char *group, const struct constants *constants,
                             struct error *error)
 {
     const struct shape *image = SHAPE(constants->panels, constants->rows, constants->cols);
-    const struct shape *planes = SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols);
+    const struct shape *planes =
+        SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols);
     const float *const values[] = {constants->pedestals, constants->pixel_gain, constants->pixel_offset};
     char name[64];
     for (size_t kind = 0; kind < COUNT_OF(values); kind++) {

@@ -13,7 +13,7 @@ struct constants {
     uint8_t *mask;       /* (panels, rows, cols), 1 = good; or NULL */
 
     uint32_t nominal_pedestals, nominal_gains; /* a bit for each range that was not measured */
-    bool panels_by_name;                       /* files of one panel each were taken in the order of their names */
+    bool panels_by_name; /* files of one panel each were taken in the order of their names */
 };
 
 static inline size_t constants_plane_pixels(const struct constants *constants)
@@ -35,6 +35,9 @@ enum status constants_need_mask(struct constants *constants, struct error *error
 
 /* As "pedestals of G1, G2; gains"; empty where nothing is nominal. */
 struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector);
+
+/* What users' constants lack and what was assumed, each after a comma, as ", no mask". */
+struct short_text constants_notes(const struct constants *constants, const struct detector *detector);
 
 /* As constants_load() reads them. `group` is empty, or ends with '/'. */
 enum status constants_write(hid_t file, const char *group, const struct constants *constants,

@@ -27,7 +27,8 @@ uint64_t assembly_most_numbers(const struct assembly *assembly, struct constant_
 }
 
 /* Leading axes may be flattened, and the panel axis left out or joined with the rows. */
-static bool axes_fit(const struct detector *detector, const struct shape *shape, uint64_t planes, uint64_t panels)
+static bool axes_fit(const struct detector *detector, const struct shape *shape, uint64_t planes,
+                     uint64_t panels)
 {
     const hsize_t *dims = shape->dims;
     if (shape->rank == 1 || (shape->rank == 2 && dims[0] == 1))
@@ -36,12 +37,14 @@ static bool axes_fit(const struct detector *detector, const struct shape *shape,
         return false;
     if (shape->rank == 4)
         return dims[1] == panels && dims[2] == detector->rows;
-    return shape->rank == 2 || dims[1] == panels * detector->rows || (dims[1] == detector->rows && planes == 1);
+    return shape->rank == 2 || dims[1] == panels * detector->rows ||
+           (dims[1] == detector->rows && planes == 1);
 }
 
 static bool planes_fit(const struct detector *detector, struct constant_part part, uint64_t planes)
 {
-    if (part.kind == CONSTANT_MASK || (planes == 1 && (part.kind >= CONSTANT_STATUS || part.range != CONSTANT_ALL)))
+    if (part.kind == CONSTANT_MASK ||
+        (planes == 1 && (part.kind >= CONSTANT_STATUS || part.range != CONSTANT_ALL)))
         return planes == 1;
     bool picks_planes = part.spare_planes, reaches = planes <= DETECTOR_MAX_PLANES;
     for (uint32_t range = 0; range < detector->range_count; range++) {
@@ -64,7 +67,8 @@ enum status assembly_check_shape(const struct assembly *assembly, struct constan
         axes_fit(detector, shape, planes, panels))
         return STATUS_OK;
     bool mask = part.kind == CONSTANT_MASK;
-    return FAIL(error, STATUS_BAD_INPUT, "has shape %s, but the detector and --panels need %s: %spanels, rows, cols",
+    return FAIL(error, STATUS_BAD_INPUT,
+                "has shape %s, but the detector and --panels need %s: %spanels, rows, cols",
                 shape_text(shape).text,
                 shape_text(mask ? SHAPE(panels, detector->rows, detector->cols)
                                 : SHAPE(detector->range_count, panels, detector->rows, detector->cols))
@@ -83,8 +87,8 @@ static enum status planes_of_kind(struct constants *constants, enum constant_kin
     return (*planes = *member) ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
-static enum status mask_pixels(struct constants *constants, enum constant_kind kind, size_t first, size_t count,
-                               const float *values, struct error *error)
+static enum status mask_pixels(struct constants *constants, enum constant_kind kind, size_t first,
+                               size_t count, const float *values, struct error *error)
 {
     TRY(constants_need_mask(constants, error));
     for (size_t i = 0; i < count; i++) {
@@ -98,7 +102,8 @@ static enum status mask_pixels(struct constants *constants, enum constant_kind k
     return STATUS_OK;
 }
 
-static enum status claim(struct assembly *assembly, struct constant_part part, uint32_t range, struct error *error)
+static enum status claim(struct assembly *assembly, struct constant_part part, uint32_t range,
+                         struct error *error)
 {
     bool *given = assembly->given[part.kind][range] + (part.panel == CONSTANT_ALL ? 0 : part.panel);
     for (uint64_t panel = 0; panel < panels_of(assembly, part); panel++) {
@@ -127,9 +132,11 @@ enum status assembly_add(struct assembly *assembly, struct constant_part part, c
         float *to;
         size_t plane = planes == 1 ? 0 : planes == constants->ranges ? range : detector->ranges[range].plane;
         TRY(planes_of_kind(constants, part.kind, &to, error));
-        memcpy(to + range * constants_plane_pixels(constants) + first, values + plane * count, count * sizeof *to);
+        memcpy(to + range * constants_plane_pixels(constants) + first, values + plane * count,
+               count * sizeof *to);
     }
-    for (size_t plane = 0; part.kind >= CONSTANT_STATUS && plane < min_u64(planes, MERGED_STATUS_PLANES); plane++)
+    for (size_t plane = 0; part.kind >= CONSTANT_STATUS && plane < min_u64(planes, MERGED_STATUS_PLANES);
+         plane++)
         TRY(mask_pixels(constants, part.kind, first, count, values + plane * count, error));
     return STATUS_OK;
 }
@@ -159,8 +166,8 @@ static enum status finish_range(struct assembly *assembly, enum constant_kind ki
     if (!lacking)
         return STATUS_OK;
     if (memchr(given, true, constants->panels))
-        return FAIL(error, STATUS_BAD_INPUT, "no file gives the %s of panel %td in range %s", constant_names[kind],
-                    lacking - given, range->name);
+        return FAIL(error, STATUS_BAD_INPUT, "no file gives the %s of panel %td in range %s",
+                    constant_names[kind], lacking - given, range->name);
     if (kind == CONSTANT_OFFSET)
         return STATUS_OK;
     float *planes;

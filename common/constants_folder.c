@@ -37,10 +37,14 @@ static bool identify(const struct detector *detector, const char *name, struct c
         const char *words;
         enum constant_kind kind;
     } kinds[] = {
-        {"_rms_", CONSTANT_KINDS},      {"_pixel_max_", CONSTANT_KINDS},
-        {"_pixel_min_", CONSTANT_KINDS}, {"_pede", CONSTANT_PEDESTALS},
-        {"_status_extra_", CONSTANT_STATUS_EXTRA}, {"_status_", CONSTANT_STATUS},
-        {"_offset", CONSTANT_OFFSET},   {"_mask_", CONSTANT_MASK},
+        {"_rms_", CONSTANT_KINDS},
+        {"_pixel_max_", CONSTANT_KINDS},
+        {"_pixel_min_", CONSTANT_KINDS},
+        {"_pede", CONSTANT_PEDESTALS},
+        {"_status_extra_", CONSTANT_STATUS_EXTRA},
+        {"_status_", CONSTANT_STATUS},
+        {"_offset", CONSTANT_OFFSET},
+        {"_mask_", CONSTANT_MASK},
         {"_gain", CONSTANT_GAIN},
     };
     const struct words words = words_of(name);
@@ -69,8 +73,8 @@ static enum status read_floats(FILE *file, const struct npy_array *array, float 
     size_t count = shape_elements(&array->shape, 0);
     uint8_t *stored = malloc(count * array->type.bytes);
     *values = malloc(count * sizeof **values);
-    enum status status =
-        stored && *values ? npy_read(file, array, 0, array->shape.dims[0], stored, error) : FAIL_NO_MEMORY(error);
+    enum status status = stored && *values ? npy_read(file, array, 0, array->shape.dims[0], stored, error)
+                                           : FAIL_NO_MEMORY(error);
     for (size_t i = 0; i < count && !status; i++) {
         double value;
         numbers_widen(array->type, stored + i * array->type.bytes, 1, &value);
@@ -81,18 +85,19 @@ static enum status read_floats(FILE *file, const struct npy_array *array, float 
 }
 
 /* PSI's gain maps and Jungfraujoch's pedestals, each of one module. */
-static enum status describe_headerless(const struct detector *detector, struct constant_part part, uint64_t bytes,
-                                       struct npy_array *array, struct error *error)
+static enum status describe_headerless(const struct detector *detector, struct constant_part part,
+                                       uint64_t bytes, struct npy_array *array, struct error *error)
 {
     bool gains = part.kind == CONSTANT_GAIN;
-    *array = (struct npy_array){
-        .type = {'f', gains ? 8 : 4},
-        .shape = *SHAPE(part.range == CONSTANT_ALL ? detector->range_count : 1, detector->rows, detector->cols)};
+    *array = (struct npy_array){.type = {'f', gains ? 8 : 4},
+                                .shape = *SHAPE(part.range == CONSTANT_ALL ? detector->range_count : 1,
+                                                detector->rows, detector->cols)};
     uint64_t needed = shape_elements(&array->shape, 0) * array->type.bytes;
     if (bytes == needed)
         return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "has %" PRIu64 " bytes, but one panel of %s needs %s %s, which is %" PRIu64,
-                bytes, detector->name, number_type_text(array->type).text, shape_text(&array->shape).text, needed);
+    return FAIL(error, STATUS_BAD_INPUT,
+                "has %" PRIu64 " bytes, but one panel of %s needs %s %s, which is %" PRIu64, bytes,
+                detector->name, number_type_text(array->type).text, shape_text(&array->shape).text, needed);
 }
 
 static int first_panel_without(const struct assembly *assembly, struct constant_part part)
@@ -102,8 +107,9 @@ static int first_panel_without(const struct assembly *assembly, struct constant_
     return lacking ? (int)(lacking - given) : (int)assembly->constants->panels;
 }
 
-static enum status read_array(struct assembly *assembly, struct constant_part *part, const char *path, FILE *file,
-                              uint64_t bytes, struct npy_array *array, float **values, struct error *error)
+static enum status read_array(struct assembly *assembly, struct constant_part *part, const char *path,
+                              FILE *file, uint64_t bytes, struct npy_array *array, float **values,
+                              struct error *error)
 {
     if (path_has_suffix(path, "npy")) {
         TRY(npy_read_header(file, array, error));
@@ -113,7 +119,8 @@ static enum status read_array(struct assembly *assembly, struct constant_part *p
         if (part->panel == CONSTANT_ALL)
             part->panel = first_panel_without(assembly, *part);
     } else {
-        return constants_text_read(file, assembly_most_numbers(assembly, *part), &array->shape, values, error);
+        return constants_text_read(file, assembly_most_numbers(assembly, *part), &array->shape, values,
+                                   error);
     }
     TRY(assembly_check_shape(assembly, *part, &array->shape, error));
     return read_floats(file, array, values, error);
@@ -159,7 +166,8 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-/* `name` is the part of `path` that says what it holds. A subfolder may say so, as in pedestals/0-end.data. */
+/* `name` is the part of `path` that says what it holds. A subfolder may say so, as in pedestals/0-end.data.
+ */
 static enum status add_folder(struct assembly *assembly, const char *path, size_t name, struct error *error)
 {
     struct dirent **entries;

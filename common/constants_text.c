@@ -17,7 +17,7 @@ struct reading {
     FILE *file;
     uint64_t most, count, room;
     float *values;
-    uint64_t lines, width; /* of those with numbers */
+    uint64_t lines, width;       /* of those with numbers */
     struct shape stated, listed; /* by SHAPE, and by DIM lines */
 };
 
@@ -88,8 +88,8 @@ static enum status read_line(struct reading *reading, struct error *error)
     if (!width)
         return STATUS_OK;
     if (reading->lines++ && width != reading->width)
-        return FAIL(error, STATUS_BAD_INPUT, "%" PRIu64 " numbers, where the lines above have %" PRIu64, width,
-                    reading->width);
+        return FAIL(error, STATUS_BAD_INPUT, "%" PRIu64 " numbers, where the lines above have %" PRIu64,
+                    width, reading->width);
     reading->width = width;
     return STATUS_OK;
 }
@@ -112,7 +112,8 @@ static enum status read_all(struct reading *reading, struct shape *shape, struct
     if (!reading->count)
         return FAIL(error, STATUS_BAD_INPUT, "holds no numbers");
     if (shape_elements(shape, 0) != reading->count)
-        return FAIL(error, STATUS_BAD_INPUT, "its comments give the shape %s, but it holds %" PRIu64 " numbers",
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "its comments give the shape %s, but it holds %" PRIu64 " numbers",
                     shape_text(shape).text, reading->count);
     return STATUS_OK;
 }

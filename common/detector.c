@@ -93,12 +93,14 @@ static enum status read_range(const struct section *top, const yaml_node_t *node
                               struct detector *detector)
 {
     static const char *const keys[] = {
-        "gain", "pedestal", "name", "code", "gain-spread", "pedestal-spread", "noise", "switch-kev", "plane", NULL};
+        "gain",  "pedestal",   "name",  "code", "gain-spread", "pedestal-spread",
+        "noise", "switch-kev", "plane", NULL};
     struct section section;
     TRY(section_open(&section, top->file, node, keys, 2, top->error));
     struct gain_range *range = &detector->ranges[index];
     double largest_adc = (1u << detector->word.adc_bits) - 1;
-    *range = (struct gain_range){.plane = index, .gain_spread = 0.02, .pedestal_spread = largest_adc / 100, .noise = 1};
+    *range = (struct gain_range){
+        .plane = index, .gain_spread = 0.02, .pedestal_spread = largest_adc / 100, .noise = 1};
     snprintf(range->name, sizeof range->name, "range%u", index);
     TRY(section_text(&section, "name", range->name, sizeof range->name));
     TRY(read_code(&section, index, detector));

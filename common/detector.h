@@ -28,7 +28,7 @@ struct word_layout {
 struct gain_range {
     char name[DETECTOR_NAME_SIZE];
     uint32_t code;
-    uint32_t plane; /* in constants that have one for every gain mode */
+    uint32_t plane;                   /* in constants that have one for every gain mode */
     double gain, gain_spread;         /* ADU/keV, signed; relative rms over pixels */
     double pedestal, pedestal_spread; /* ADU */
     double noise;                     /* ADU rms */
@@ -99,6 +99,12 @@ enum status detector_list_built_ins(struct built_in_detectors *list, struct erro
 
 /* In keV, at the nominal pedestal and gain. */
 double detector_full_scale(const struct detector *detector, const struct gain_range *range);
+
+/* The plane of the constants that a word is in; -1 for an invalid code. */
+static inline int32_t word_range(const struct word_layout *layout, uint16_t word)
+{
+    return layout->range_of_code[word >> layout->range_shift & ((1u << layout->range_bits) - 1)];
+}
 
 static inline size_t detector_pixels(const struct detector *detector)
 {

@@ -98,12 +98,17 @@ static void limit_metadata_cache(hid_t access)
     H5Pset_mdc_config(access, &cache);
 }
 
-static enum status open_or_create(const char *path, bool create, hid_t *file, struct error *error)
+static void start_library(void)
 {
     /* The library's exit handler crashes on a file that a full disk kept from closing. */
     H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     storage_find_filters();
+}
+
+static enum status open_or_create(const char *path, bool create, hid_t *file, struct error *error)
+{
+    start_library();
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
     limit_metadata_cache(access);
@@ -118,6 +123,12 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
     }
     H5Pclose(access);
     return status;
+}
+
+bool hdf5_is_file(const char *path)
+{
+    start_library();
+    return H5Fis_hdf5(path) > 0;
 }
 
 enum status hdf5_open(const char *path, hid_t *file, struct error *error)
@@ -194,6 +205,14 @@ static bool choose_cache(const struct dataset *dataset, hid_t creation, size_t *
     return chunk.dims[0] > 1;
 }
 
+bool dataset_is_virtual(const struct dataset *dataset)
+{
+    hid_t creation = H5Dget_create_plist(dataset->id);
+    bool is_virtual = H5Pget_layout(creation) == H5D_VIRTUAL;
+    H5Pclose(creation);
+    return is_virtual;
+}
+
 enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error)
 {
     size_t slots, bytes;
@@ -202,7 +221,7 @@ enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset
     enum status status = STATUS_OK;
     if (cached)
         H5Pset_chunk_cache(access, slots, bytes, H5D_CHUNK_CACHE_W0_DEFAULT);
-    if (cached || H5Pget_layout(creation) == H5D_VIRTUAL) {
+    if (cached || dataset_is_virtual(dataset)) {
         H5Dclose(dataset->id);
         status = storage_open(file, name, access, dataset, error);
     }

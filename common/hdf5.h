@@ -32,6 +32,8 @@ bool shape_parse(const char *text, struct shape *shape);
 /* "(2, 336, 576)" */
 struct short_text shape_text(const struct shape *shape);
 
+bool hdf5_is_file(const char *path);
+
 /* Both leave *file at 0 after a failure. hdf5_create() replaces a file that exists. */
 enum status hdf5_open(const char *path, hid_t *file, struct error *error);
 enum status hdf5_create(const char *path, hid_t *file, struct error *error);
@@ -62,6 +64,8 @@ static inline struct short_text dataset_type_text(hid_t dataset)
 
 /* For reading numbers of a known type, other than float16. */
 hid_t hdf5_native_type(struct number_type type);
+
+bool dataset_is_virtual(const struct dataset *dataset);
 
 /* Lets go of the source files that a virtual dataset has opened, by opening it again. */
 enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error);

@@ -16,7 +16,7 @@ enum {
 };
 
 #define FILTER_ADVICE                                                                                        \
-    "set HDF5_PLUGIN_PATH to the folder that holds it, such as hdf5plugin/plugins after `pip install "      \
+    "set HDF5_PLUGIN_PATH to the folder that holds it, such as hdf5plugin/plugins after `pip install "       \
     "hdf5plugin`"
 
 void storage_find_filters(void)
@@ -55,8 +55,8 @@ static bool explain_link(hid_t file, const char *name, unsigned depth, struct er
             return false;
         if (link.type == H5L_TYPE_EXTERNAL &&
             H5Lunpack_elink_val(value, link.u.val_size, NULL, &target_file, &target) >= 0)
-            error_format(error, "%s: cannot open it: it links to %s in %s, which is missing or unreadable", part,
-                         target, target_file);
+            error_format(error, "%s: cannot open it: it links to %s in %s, which is missing or unreadable",
+                         part, target, target_file);
         else if (depth == MOST_DEPTH || !explain_link(file, value, depth + 1, error))
             error_format(error, "%s: cannot open it: it links to %s, which is missing", part, value);
         return true;
@@ -64,7 +64,8 @@ static bool explain_link(hid_t file, const char *name, unsigned depth, struct er
     return false;
 }
 
-enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset, struct error *error)
+enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset,
+                         struct error *error)
 {
     hid_t access = H5Pcopy(settings);
     /* A virtual dataset that grows with its sources then ends where the shortest of them does. */
@@ -237,7 +238,8 @@ static enum status check_source(const struct mapping *mapping, uint64_t block, s
     if (!find_source(mapping, name, path))
         return FAIL(error, STATUS_BAD_INPUT, "is virtual, and its source file %s is missing", name);
     /* As HDF5 opens it, since a file cannot be open in two ways. */
-    hid_t file = strcmp(name, ".") ? H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT) : H5Iget_file_id(mapping->whole->id);
+    hid_t file =
+        strcmp(name, ".") ? H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT) : H5Iget_file_id(mapping->whole->id);
     if (file < 0) {
         hdf5_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
         error_prefix(error, "its source %s", path);
@@ -282,7 +284,8 @@ static enum status check_mapping(struct mapping *mapping, uint64_t *mapped, stru
     bool many_files = expand_name(mapping->file, blocks + 1, name);
     /* HDF5 ends the dataset at a missing file, even where later ones exist. */
     blocks += many_files && find_source(mapping, name, path);
-    for (uint64_t block = 1; block < blocks && (many_files || expand_name(mapping->dataset, 0, name)); block++)
+    for (uint64_t block = 1; block < blocks && (many_files || expand_name(mapping->dataset, 0, name));
+         block++)
         TRY(check_source(mapping, block, error));
     return STATUS_OK;
 }

@@ -10,7 +10,8 @@ enum status hdf5_failure(enum status status, const char *action, struct error *e
 void storage_find_filters(void);
 
 /* Opens a dataset with these access settings, or says which link on the way to it is broken. */
-enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset, struct error *error);
+enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset,
+                         struct error *error);
 
 /* The message leaves the dataset's own place to the caller. */
 enum status storage_check(const struct dataset *dataset, struct error *error);

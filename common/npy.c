@@ -53,7 +53,8 @@ static enum status check_length(const struct npy_array *array, uint64_t file_byt
         return FAIL(error, STATUS_BAD_INPUT, "has shape %s, which is empty", shape_text(&array->shape).text);
     if (count <= held / array->type.bytes && count * array->type.bytes == held)
         return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT, "its header says %s %s, but %" PRIu64 " bytes follow from byte %" PRIu64,
+    return FAIL(error, STATUS_BAD_INPUT,
+                "its header says %s %s, but %" PRIu64 " bytes follow from byte %" PRIu64,
                 number_type_text(array->type).text, shape_text(&array->shape).text, held, array->offset);
 }
 
@@ -88,7 +89,8 @@ enum status npy_read_header(FILE *file, struct npy_array *array, struct error *e
 
 static enum status read_at(FILE *file, uint64_t offset, void *to, size_t bytes, struct error *error)
 {
-    if (((uint64_t)ftello(file) != offset && fseeko(file, (off_t)offset, SEEK_SET)) || !fread(to, bytes, 1, file))
+    if (((uint64_t)ftello(file) != offset && fseeko(file, (off_t)offset, SEEK_SET)) ||
+        !fread(to, bytes, 1, file))
         return FAIL(error, STATUS_BAD_INPUT, "cannot read %zu bytes at byte %" PRIu64, bytes, offset);
     return STATUS_OK;
 }
@@ -136,8 +138,9 @@ enum status npy_read(FILE *file, const struct npy_array *array, uint64_t first, 
                      struct error *error)
 {
     uint64_t elements = shape_elements(&array->shape, 1), item_bytes = elements * array->type.bytes;
-    TRY(array->fortran_order ? read_transposed(file, array, first, count, values, error)
-                             : read_at(file, array->offset + first * item_bytes, values, count * item_bytes, error));
+    TRY(array->fortran_order
+            ? read_transposed(file, array, first, count, values, error)
+            : read_at(file, array->offset + first * item_bytes, values, count * item_bytes, error));
     if (array->big_endian)
         reverse_bytes(values, count * elements, array->type.bytes);
     return STATUS_OK;

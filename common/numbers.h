@@ -35,5 +35,6 @@ static inline bool number_is_marker(struct number_type type, double value)
         return !isfinite(value);
     double half = (double)((uint64_t)1 << (8 * type.bytes - 1));
     /* Dectris marks gaps with -1 and bad pixels with -2, which unsigned 32-bit files keep. */
-    return type.kind == 'u' ? value >= 2 * half - (type.bytes < 4 ? 1 : 2) : value == -half || value >= half - 1;
+    return type.kind == 'u' ? value >= 2 * half - (type.bytes < 4 ? 1 : 2)
+                            : value == -half || value >= half - 1;
 }

@@ -12,6 +12,7 @@
 #include "common/util.h"
 
 const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", NULL};
+const char *const units_names[] = {"auto", "raw", "keV", "photons", NULL};
 const char *const card_names[] = {"c1100", "kcu1500", NULL};
 const char *const link_names[] = {"pcie", "resident", "udp", "dpdk", NULL};
 const char *const interfaces_names[] = {"1", "2", "2-swapped", NULL};
@@ -28,19 +29,28 @@ static const char *const driver_names[] = {"released", "pre-release", "no-gpu", 
     .kind = OPTION_##its_kind, .fallback = (its_default)
 
 const struct option_entry option_table[] = {
-    {OPTION("detector", detector, DETECTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
+    {OPTION("detector", detector, DETECTOR | OPTIONS_CONSTANTS, DETECTOR, "epixuhr"), .value_name = "NAME",
      .help = "epixuhr, epixuhr-emu, jungfrau, or a YAML file"},
-    {OPTION("panels", panels, DETECTOR, COUNT, NULL), .value_name = "N",
+    {OPTION("panels", panels, DETECTOR | OPTIONS_CONSTANTS, COUNT, NULL), .value_name = "N",
      .help = "panels, each with a card (default 1, or a replay's)", .low = 1, .high = DETECTOR_MAX_PANELS},
-    {OPTION("constants", constants, DETECTOR, PATH, NULL), .value_name = "FILE.h5",
-     .help = "pedestals and gains (default: the detector's nominal ones)"},
+    {OPTION("constants", constants, DETECTOR | OPTIONS_CONSTANTS, PATH, NULL), .value_name = "PATH",
+     .help = "an HDF5 file, a folder of psana's files or a PSI gain map (default: nominal ones)"},
+    {OPTION("from-darks", from_darks, DARKS, TEXT, NULL), .value_name = "FILE[:DATASET]",
+     .help = "raw dark frames, in any format that --replay reads"},
+    {OPTION("dark-frames", dark_frames, DARKS, COUNT, "1000"), .value_name = "N",
+     .help = "most frames to use of each gain range", .low = 3, .high = 1e6},
     {OPTION("common-mode", common_mode, DETECTOR, COMMON_MODE, "off"), .value_name = "7,MODE,ADU[,N]",
      .help = "psana's parameters, as 7,3,200,10; MODE adds 1 for rows, 2 for columns, 4 for banks"},
 
     {OPTION("scene", scene, SOURCE, CHOICE, "sfx"), .of_scene = true, .help = "synthetic frames",
      .choices = scene_names},
     {OPTION("replay", replay, SOURCE, PATH, NULL), .value_name = "FILE[:DATASET]",
-     .help = "raw u16 frames from HDF5, or Jungfrau's from pcap or pcapng, not a scene"},
+     .help = "frames from XTC2, HDF5, .npy, slsReceiver, .bin or a capture, not a scene"},
+    {OPTION("units", units, SOURCE, CHOICE, "auto"),
+     .help = "of a replay; auto takes uint16 as raw, floats as keV, and other integers as photons",
+     .choices = units_names},
+    {OPTION("geometry", geometry, SOURCE, PATH, NULL), .value_name = "FILE",
+     .help = "of a replay, as psana or CrystFEL writes it"},
     {OPTION("seed", seed, SOURCE, COUNT, "1"), .value_name = "N", .help = "seed of the scene",
      .high = 0x1p53},
     {OPTION("hit-fraction", hit_fraction, SOURCE, REAL, "0.1"), .value_name = "F", .of_scene = true,

@@ -15,6 +15,12 @@ enum scene_kind {
     SCENE_SAXS,
     SCENE_SPECKLE
 };
+enum units {
+    UNITS_AUTO,
+    UNITS_RAW,
+    UNITS_KEV,
+    UNITS_PHOTONS
+};
 enum card_kind {
     CARD_C1100,
     CARD_KCU1500
@@ -79,6 +85,8 @@ static inline bool link_has_packets(enum link_kind link)
     return link == LINK_UDP || link == LINK_DPDK;
 }
 
+extern const char *const units_names[];
+
 /* psana's parameters. */
 struct common_mode_settings {
     uint32_t passes; /* COMMON_MODE_ bits; 0 is off */
@@ -101,6 +109,9 @@ struct options {
 
     enum scene_kind scene;
     char replay[PATH_MAX];
+    enum units units;
+    char geometry[PATH_MAX], from_darks[PATH_MAX];
+    uint64_t dark_frames;
     uint64_t seed;
     double hit_fraction, flux, background, crystal_strength;
     double photon_kev, distance; /* mm; 0 is "not given" */
@@ -180,6 +191,8 @@ enum option_group {
     OPTIONS_FORCE = 1 << 12,
     OPTIONS_REPORT = 1 << 13,
     OPTIONS_BENCH = 1 << 14,
+    OPTIONS_CONSTANTS = 1 << 22, /* those of the detector that say what the constants are */
+    OPTIONS_DARKS = 1 << 23,
     OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 

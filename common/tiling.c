@@ -1,5 +1,7 @@
 #include "common/tiling.h"
 
+#include "common/util.h"
+
 enum {
     CLUSTER_ROWS = 12,
     CLUSTER_COLS = 6,
@@ -55,4 +57,20 @@ uint32_t tiling_store(enum packing packing, const uint32_t *order, uint32_t samp
         for (uint32_t i = 0; i < samples; i++)
             ((uint16_t *)stored)[i] = image[order[i]];
     return packing_bytes(packing, samples);
+}
+
+static uint16_t load_uhr12(const uint8_t *stored, size_t sample)
+{
+    size_t lane = sample % UHR12_GROUP_SAMPLES / UHR12_LANE_SAMPLES,
+           bit = sample % UHR12_LANE_SAMPLES * UHR12_BITS;
+    const uint8_t *low =
+        stored + sample / UHR12_GROUP_SAMPLES * UHR12_GROUP_BYTES + bit / 8 * UHR12_LANES + lane;
+    return (low[0] | low[UHR12_LANES] << 8) >> bit % 8 & 0xFFF;
+}
+
+void tiling_load(enum packing packing, const uint32_t *order, size_t samples, const uint8_t *stored,
+                 uint16_t *image)
+{
+    for (size_t i = 0; i < samples; i++)
+        image[order[i]] = packing == PACKING_UHR12 ? load_uhr12(stored, i) : load_u16(stored + 2 * i);
 }

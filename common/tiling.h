@@ -48,3 +48,7 @@ void tiling_stored_order(const struct detector *detector, uint32_t *order);
 /* Stores the pixels that `order` names, whole tiles of them, at a multiple of 4. Returns their bytes. */
 uint32_t tiling_store(enum packing packing, const uint32_t *order, uint32_t samples, const uint16_t *image,
                       uint8_t *stored);
+
+/* The reverse, from any alignment. */
+void tiling_load(enum packing packing, const uint32_t *order, size_t samples, const uint8_t *stored,
+                 uint16_t *image);

@@ -85,7 +85,7 @@ static enum status write_source(hid_t file, const struct constants *constants,
         TRY(write_real(file, "pitch_mm", truth->pitch, error));
     }
     TRY(dataset_save(file, "geometry/first_pixel", H5T_NATIVE_DOUBLE, SHAPE(constants->panels, 2),
-                    truth->first_pixel, error));
+                     truth->first_pixel, error));
     TRY(dataset_save(file, "geometry/q", H5T_NATIVE_FLOAT, image, truth->q, error));
     TRY(dataset_save(file, "geometry/correction", H5T_NATIVE_FLOAT, image, truth->correction, error));
     TRY(dataset_save(file, "truth/mean", H5T_NATIVE_FLOAT, image, truth->mean, error));

@@ -71,7 +71,7 @@ static void show_real(const char *before, double value)
 static void show_range(const struct gain_range *range)
 {
     show_value("  - {name: ", json_string(range->name));
-    printf(", code: %u", range->code);
+    printf(", code: %u, plane: %u", range->code, range->plane);
     show_real(", gain: ", range->gain);
     show_real(", gain-spread: ", range->gain_spread);
     show_real(", pedestal: ", range->pedestal);

@@ -6,6 +6,7 @@
 #include "common/json_file.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "emulator/replay/replay.h"
 #include "emulator/target.h"
 #include "harness/commands.h"
 #include "harness/emulation.h"
@@ -22,6 +23,9 @@ static enum status emulate(const struct options *options, const char *address, c
     *packets = emulation.plan.replayed_packets;
     if (!status)
         status = emulation_run(&emulation, &emulation.plan, counts, error);
+    json_t *report = status ? NULL : source_report(emulation.source);
+    replay_report_print(report, stdout);
+    json_decref(report);
     emulation_close(&emulation);
     return status;
 }

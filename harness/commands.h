@@ -4,6 +4,6 @@
 #include "common/options.h"
 
 extern const struct command command_run, command_emulate, command_golden, command_verify, command_export,
-    command_xtc, command_codec, command_report, command_bench;
+    command_xtc, command_codec, command_report, command_constants, command_bench;
 extern const struct command command_card;
 extern const struct command command_detector;

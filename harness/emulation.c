@@ -1,5 +1,7 @@
 #include "harness/emulation.h"
 
+#include <stdlib.h>
+
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
                              struct error *error)
 {
@@ -11,6 +13,17 @@ static enum status add_event(void *golden, const struct event_truth *event, stru
     return golden_add_event(golden, event, error);
 }
 
+enum status emulation_open_source(struct emulation *emulation, const struct options *options, uint32_t panels,
+                                  struct error *error)
+{
+    const struct detector *detector = &emulation->detector;
+    TRY(workers_create((unsigned)options->threads, &emulation->workers, error));
+    TRY(constants_load(options->constants, detector, panels, emulation->workers, &emulation->constants,
+                       error));
+    return source_open(options, detector, &emulation->constants, emulation->workers, &emulation->source,
+                       error);
+}
+
 enum status emulation_open(struct emulation *emulation, const struct options *options, const char *address,
                            const char *golden_path, struct error *error)
 {
@@ -18,10 +31,7 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
     const struct constants *constants = &emulation->constants;
     TRY(detector_load(options->detector, &emulation->detector, error));
     TRY(plan_run(options, detector, &emulation->plan, error));
-    TRY(workers_create((unsigned)options->threads, &emulation->workers, error));
-    TRY(constants_load(options->constants, detector, emulation->plan.panels, emulation->workers,
-                       &emulation->constants, error));
-    TRY(source_open(options, detector, constants, emulation->workers, &emulation->source, error));
+    TRY(emulation_open_source(emulation, options, emulation->plan.panels, error));
     if (golden_path) {
         const struct source_truth *truth;
         TRY(source_describe(emulation->source, options, detector, &truth, error));
@@ -33,6 +43,16 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
                          golden_path ? &witness : NULL, &emulation->emulator, error);
 }
 
+static enum status finish_golden(struct emulation *emulation, uint64_t withheld, struct error *error)
+{
+    json_t *report = source_report(emulation->source);
+    char *text = report ? json_dumps(report, 0) : NULL;
+    enum status status = text ? golden_describe_replay(emulation->golden, text, error) : STATUS_OK;
+    free(text);
+    json_decref(report);
+    return status ? status : golden_finish(emulation->golden, withheld, error);
+}
+
 enum status emulation_run(struct emulation *emulation, const struct run_plan *plan,
                           struct emulator_counts *counts, struct error *error)
 {
@@ -41,7 +61,7 @@ enum status emulation_run(struct emulation *emulation, const struct run_plan *pl
     struct error later;
     TRY(golden_forget_events(emulation->golden, error));
     enum status status = emulator_run(emulation->emulator, plan, counts, error);
-    enum status finished = golden_finish(emulation->golden, counts->withheld, status ? &later : error);
+    enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
     return status ? status : finished;
 }
 

@@ -19,6 +19,10 @@ struct emulation {
 enum status emulation_open(struct emulation *emulation, const struct options *options, const char *address,
                            const char *golden_path, struct error *error);
 
+/* Only the workers, constants and source, for a detector that is loaded. */
+enum status emulation_open_source(struct emulation *emulation, const struct options *options, uint32_t panels,
+                                  struct error *error);
+
 /* Afterwards the golden file describes this run, also if it was interrupted. */
 enum status emulation_run(struct emulation *emulation, const struct run_plan *plan,
                           struct emulator_counts *counts, struct error *error);

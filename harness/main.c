@@ -5,12 +5,23 @@
 #include "common/text.h"
 #include "common/util.h"
 #include "common/version.h"
+#include "emulator/replay/replay.h"
 #include "harness/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run,      &command_emulate, &command_golden, &command_verify, &command_export, &command_xtc,
-    &command_detector, &command_codec,   &command_report, &command_bench,  &command_card,
+    &command_run,      &command_emulate,   &command_golden, &command_verify, &command_export, &command_xtc,
+    &command_detector, &command_constants, &command_codec,  &command_report, &command_bench,  &command_card,
 };
+
+static const struct command *chosen;
+
+/* Before anything saves the options or hands them on. */
+static enum status run_with_detector(const struct options *given, struct error *error)
+{
+    struct options options = *given;
+    replay_choose_detector(&options);
+    return chosen->run(&options, error);
+}
 
 static void print_help(FILE *to)
 {
@@ -50,5 +61,7 @@ int main(int argc, char **argv)
         log_line("%s", error.message);
         return STATUS_BAD_INPUT;
     }
-    return command_main(commands[index], argc - 2, argv + 2);
+    struct command command = *(chosen = commands[index]);
+    command.run = run_with_detector;
+    return command_main(&command, argc - 2, argv + 2);
 }

@@ -25,9 +25,13 @@ enum status output_check(const struct options *options, const char *output, stru
     if (!options->force && path_exists(output))
         return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or replace it with --force",
                     output);
-    const char *const inputs[] = {options->replay,   options->constants,
-                                  options->detector, options->weights,
-                                  options->limits,   output == options->golden ? "" : options->golden};
+    const char *const inputs[] = {options->replay,
+                                  options->constants,
+                                  options->geometry,
+                                  options->detector,
+                                  options->weights,
+                                  options->limits,
+                                  output == options->golden ? "" : options->golden};
     char target[PATH_MAX], input[PATH_MAX];
     if (!realpath(output, target))
         return STATUS_OK;

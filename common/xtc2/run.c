@@ -1,5 +1,6 @@
 #include "common/xtc2/run.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,9 +33,31 @@ static enum status refuse_empty_folder(const char *folder, struct error *error)
                 path_exists(inner) ? "; give its folder xtc" : "");
 }
 
-static enum status open_streams(struct xtc2_run *run, struct error *error)
+static void keep_run_of(struct xtc2_first_chunks *names, const char *member)
 {
+    size_t length = run_name_length(member), kept = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->entries[i]->d_name;
+        if (run_name_length(name) == length && !strncmp(name, member, length))
+            names->entries[kept++] = names->entries[i];
+        else
+            free(names->entries[i]);
+    }
+    names->count = kept;
+}
+
+static enum status open_streams(struct xtc2_run *run, const char *member, struct error *error)
+{
+    if (member && fnmatch("*-s+([0-9])-c[0-9][0-9][0-9].xtc2", member, FNM_EXTMATCH)) {
+        run->event.stream_count = 1;
+        return xtc2_stream_open(run->folder, member, &run->streams[0], error);
+    }
     TRY(xtc2_first_chunks_list(run->folder, &run->names, error));
+    if (member)
+        keep_run_of(&run->names, member);
+    if (member && !run->names.count)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s is a later chunk, and its folder holds no first one of that run", member);
     if (!run->names.count)
         return refuse_empty_folder(run->folder, error);
     if (run->names.count > XTC2_MAX_STREAMS)
@@ -52,13 +75,19 @@ static enum status open_streams(struct xtc2_run *run, struct error *error)
     return STATUS_OK;
 }
 
-enum status xtc2_run_open(const char *folder, struct xtc2_run **opened, struct error *error)
+enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct error *error)
+{
+    return xtc2_run_open_member(folder, NULL, run, error);
+}
+
+enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **opened,
+                                 struct error *error)
 {
     struct xtc2_run *run = calloc(1, sizeof *run);
     if (!run)
         return FAIL_NO_MEMORY(error);
     run->folder = folder;
-    enum status status = open_streams(run, error);
+    enum status status = open_streams(run, member, error);
     if (status)
         xtc2_run_close(run);
     else

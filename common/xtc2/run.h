@@ -23,6 +23,11 @@ struct xtc2_event {
 /* STATUS_BAD_INPUT unless the folder holds exactly one run. `folder` must outlive the reader. */
 enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct error *error);
 
+/* The run that the file `member` of the folder is a part of, or that file alone where its name is not as
+ * psana's. NULL is the folder's only run. */
+enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **run,
+                                 struct error *error);
+
 size_t xtc2_run_stream_count(const struct xtc2_run *run);
 
 /* The name of the stream's first chunk. */

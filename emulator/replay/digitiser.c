@@ -38,7 +38,8 @@ static void survey_line(void *context, size_t line, unsigned worker)
     const struct digitiser *digitiser = job->digitiser;
     size_t cols = digitiser->detector->cols;
     struct slab_run run = slab_run_of(&digitiser->slab, digitiser->detector, line);
-    /* Pilatus marks with -1 and -2. Since noise gives those too, they count only in a pixel that keeps them. */
+    /* Pilatus marks with -1 and -2. Since noise gives those too, they count only in a pixel that keeps them.
+     */
     bool pilatus = digitiser->type.kind == 'i' && digitiser->type.bytes == 4;
     double values[PIECE];
     for (size_t col = 0; col < cols; col += PIECE) {
@@ -96,7 +97,8 @@ static uint16_t digitise(const struct digitiser *digitiser, size_t pixel, double
     for (uint32_t plane = 0;; plane++) {
         const struct gain_range *range = &detector->ranges[plane];
         size_t index = plane * constants_plane_pixels(constants) + pixel;
-        double pedestal = constants->pedestals[index] + (constants->pixel_offset ? constants->pixel_offset[index] : 0);
+        double pedestal =
+            constants->pedestals[index] + (constants->pixel_offset ? constants->pixel_offset[index] : 0);
         double gain = constants->pixel_gain[index], exact = pedestal + gain * kev, adc = nearbyint(exact);
         /* Written so that NaN, from a user's constants, does not fit. */
         bool fits = adc >= 0 && adc <= largest && gain != 0;

@@ -15,8 +15,8 @@ struct digitiser {
     double kev_per_unit;
 
     /* The rest starts at 0. */
-    uint8_t *seen;            /* by pixel of the panels: was no marker in some surveyed frame */
-    uint64_t padding, masked; /* pixels of a frame: beyond the image, and markers in it */
+    uint8_t *seen;                    /* by pixel of the panels: was no marker in some surveyed frame */
+    uint64_t padding, masked;         /* pixels of a frame: beyond the image, and markers in it */
     _Atomic uint64_t marked, clipped; /* readings of unmasked pixels */
     _Atomic uint32_t rounding_bits;   /* of the largest error in the others, a float in keV */
 };

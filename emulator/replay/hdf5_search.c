@@ -40,16 +40,17 @@ uint64_t hdf5_series_number(const char *name)
 /* What lies beside the frames in CXI, NXmx, smalldata_tools, SwissFEL and golden files. */
 static bool is_accessory(const char *path)
 {
-    static const char *const patterns[] = {"*mask*([!/])", "*/detectorSpecific/*", "*/flatfield*", "/UserDataCfg/*",
-                                           "/Sums/*",     "*sparse*",             "/constants/*", "/geometry/*",
-                                           "/truth/*"};
+    static const char *const patterns[] = {
+        "*mask*([!/])", "*/detectorSpecific/*", "*/flatfield*", "/UserDataCfg/*", "/Sums/*",
+        "*sparse*",     "/constants/*",         "/geometry/*",  "/truth/*"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (!fnmatch(patterns[i], path, FNM_EXTMATCH))
             return true;
     return false;
 }
 
-static enum merit merit_of(const struct replay_request *request, struct number_type type, const struct shape *shape)
+static enum merit merit_of(const struct replay_request *request, struct number_type type,
+                           const struct shape *shape)
 {
     if (shape->rank < 2 || shape->rank > 4 || !type.kind)
         return MERIT_NONE;
@@ -121,7 +122,8 @@ static herr_t visit(hid_t group, const char *name, const H5L_info_t *link, void 
     if (dataset.id < 0) {
         /* It may well be the frames, so nothing lesser is taken in its place. */
         if (link->type != H5L_TYPE_HARD && H5Oexists_by_name(group, name, H5P_DEFAULT) <= 0)
-            consider(search, path, link, is_accessory(path) ? MERIT_NONE : MERIT_STACK, "a link to something missing");
+            consider(search, path, link, is_accessory(path) ? MERIT_NONE : MERIT_STACK,
+                     "a link to something missing");
         return 0;
     }
     hid_t space = H5Dget_space(dataset.id);
@@ -131,9 +133,10 @@ static herr_t visit(hid_t group, const char *name, const H5L_info_t *link, void 
     H5Dclose(dataset.id);
     if (dataset.shape.rank < 2)
         return 0;
-    snprintf(description, sizeof description, "%s %s", number_type_text(type).text, shape_text(&dataset.shape).text);
-    consider(search, path, link, is_accessory(path) ? MERIT_NONE : merit_of(search->request, type, &dataset.shape),
-             description);
+    snprintf(description, sizeof description, "%s %s", number_type_text(type).text,
+             shape_text(&dataset.shape).text);
+    consider(search, path, link,
+             is_accessory(path) ? MERIT_NONE : merit_of(search->request, type, &dataset.shape), description);
     return 0;
 }
 
@@ -142,16 +145,17 @@ static enum status search_group(hid_t group, struct search *search, struct error
     if (H5Lvisit(group, H5_INDEX_NAME, H5_ITER_INC, visit, search) < 0)
         return FAIL(error, STATUS_BAD_INPUT, "its groups are damaged");
     if (search->count > 1)
-        return FAIL(error, STATUS_BAD_INPUT, "%zu datasets hold frames; name one, as FILE:DATASET: %s", search->count,
-                    search->listing);
+        return FAIL(error, STATUS_BAD_INPUT, "%zu datasets hold frames; name one, as FILE:DATASET: %s",
+                    search->count, search->listing);
     if (!search->count)
         return FAIL(error, STATUS_BAD_INPUT, "found no frames%s%s",
-                    search->others[0] ? "; name them, as FILE:DATASET, if they are among: " : "", search->others);
+                    search->others[0] ? "; name them, as FILE:DATASET, if they are among: " : "",
+                    search->others);
     return STATUS_OK;
 }
 
-enum status hdf5_find_frames(hid_t file, const struct replay_request *request, char name[PATH_MAX], bool *series,
-                             struct error *error)
+enum status hdf5_find_frames(hid_t file, const struct replay_request *request, char name[PATH_MAX],
+                             bool *series, struct error *error)
 {
     const char *part = request->part + strspn(request->part, "/");
     *series = false;

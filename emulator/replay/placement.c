@@ -1,6 +1,7 @@
 #include "emulator/replay/placement.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/files.h"
@@ -16,8 +17,9 @@ enum status placement_read_lines(FILE *file, const char *comment_marks, line_fun
     for (unsigned number = 1; fgets(line, sizeof line, file); number++) {
         enum status status = STATUS_OK;
         if (number > PLACEMENT_MOST_LINES || (!strchr(line, '\n') && !feof(file)))
-            status = FAIL(error, STATUS_BAD_INPUT, "a geometry is text of up to %d lines, each under %d bytes",
-                          PLACEMENT_MOST_LINES, PLACEMENT_LONGEST_LINE);
+            status =
+                FAIL(error, STATUS_BAD_INPUT, "a geometry is text of up to %d lines, each under %d bytes",
+                     PLACEMENT_MOST_LINES, PLACEMENT_LONGEST_LINE);
         size_t length = strcspn(line, comment_marks);
         while (length && isspace((unsigned char)line[length - 1]))
             length--;
@@ -76,9 +78,11 @@ static struct vector pixel_centre(const struct patch *patch, uint32_t row, uint3
 static double mean_distance(const struct placement *placement)
 {
     double sum = 0, pixels = 0;
-    for (const struct patch *patch = placement->patches; patch < placement->patches + placement->count; patch++) {
+    for (const struct patch *patch = placement->patches; patch < placement->patches + placement->count;
+         patch++) {
         double count = (double)patch->rows.count * patch->cols.count;
-        sum += count * (patch->origin.z + pixel_centre(patch, patch->rows.count - 1, patch->cols.count - 1).z) / 2;
+        sum += count *
+               (patch->origin.z + pixel_centre(patch, patch->rows.count - 1, patch->cols.count - 1).z) / 2;
         pixels += count;
     }
     return sum / pixels;
@@ -90,7 +94,8 @@ struct mapping {
     float *q, *correction;
 };
 
-static void map_pixel(const struct mapping *mapping, const struct patch *patch, struct vector at, size_t pixel)
+static void map_pixel(const struct mapping *mapping, const struct patch *patch, struct vector at,
+                      size_t pixel)
 {
     const struct vector a = patch->rows.step, b = patch->cols.step;
     const struct vector normal = {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
@@ -117,7 +122,8 @@ static enum status map_patch(const struct mapping *mapping, const struct patch *
     for (size_t row = top; row < bottom; row++)
         for (size_t col = patch->cols.first; col < right; col++) {
             size_t panel = row / detector->rows * slab->across + col / detector->cols;
-            size_t pixel = (panel * detector->rows + row % detector->rows) * detector->cols + col % detector->cols;
+            size_t pixel =
+                (panel * detector->rows + row % detector->rows) * detector->cols + col % detector->cols;
             if (panel >= request->panels)
                 continue;
             if (!isnan(mapping->q[pixel]))
@@ -129,12 +135,13 @@ static enum status map_patch(const struct mapping *mapping, const struct patch *
     return STATUS_OK;
 }
 
-enum status placement_map(const struct placement *placement, const struct placement_request *request, float *q,
-                          float *correction, struct error *error)
+enum status placement_map(const struct placement *placement, const struct placement_request *request,
+                          float *q, float *correction, struct error *error)
 {
     double own = mean_distance(placement), distance = request->distance > 0 ? request->distance : own;
     if (request->distance == 0 && (placement->lacks_distance || !(fabs(own) >= NEAREST_MM)))
-        return FAIL(error, STATUS_BAD_INPUT, "it gives no distance from the sample as a number; give --distance");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "it gives no distance from the sample as a number; give --distance");
     const struct mapping mapping = {request, distance - own, distance, q, correction};
     size_t pixels = request->panels * detector_pixels(request->detector);
     for (size_t i = 0; i < pixels; i++) {

@@ -57,11 +57,11 @@ struct placement_request {
 };
 
 /* Fills (panels, rows, cols) images as in struct source_truth, with NaN and 0 where no patch lies. */
-enum status placement_map(const struct placement *placement, const struct placement_request *request, float *q,
-                          float *correction, struct error *error);
+enum status placement_map(const struct placement *placement, const struct placement_request *request,
+                          float *q, float *correction, struct error *error);
 
-/* For the parsers: calls `take` with each line that holds anything, without its comment and outer spaces, and puts
- * the line's number before a failure's message. */
+/* For the parsers: calls `take` with each line that holds anything, without its comment and outer spaces, and
+ * puts the line's number before a failure's message. */
 typedef enum status line_function(void *context, char *line, struct error *error);
 enum status placement_read_lines(FILE *file, const char *comment_marks, line_function *take, void *context,
                                  struct error *error);

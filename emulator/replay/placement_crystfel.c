@@ -1,5 +1,6 @@
 /* CrystFEL's geometry: PANEL/KEY = VALUE, where a key alone serves the panels that follow. */
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -64,7 +65,8 @@ static enum status parse_direction(const char *text, struct vector *direction, s
         parts[axis] += sign * size;
     }
     *direction = (struct vector){parts[0], parts[1], parts[2]};
-    return parts[0] || parts[1] || parts[2] ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "'%s' has no length", text);
+    return parts[0] || parts[1] || parts[2] ? STATUS_OK
+                                            : FAIL(error, STATUS_BAD_INPUT, "'%s' has no length", text);
 }
 
 /* Any other value names a dataset. */
@@ -172,9 +174,10 @@ static enum status add_patch(const struct description *description, struct panel
     struct patch_axis axes[2];
     for (size_t slow = 0; slow < 2; slow++) {
         const struct vector *span = values + (slow ? MIN_SS : MIN_FS);
-        axes[slow] = (struct patch_axis){.first = (uint32_t)span[0].x,
-                                         .count = (uint32_t)(span[1].x - span[0].x + 1),
-                                         .step = vector_add((struct vector){0}, pitch, values[slow ? SS : FS])};
+        axes[slow] =
+            (struct patch_axis){.first = (uint32_t)span[0].x,
+                                .count = (uint32_t)(span[1].x - span[0].x + 1),
+                                .step = vector_add((struct vector){0}, pitch, values[slow ? SS : FS])};
     }
     const struct vector corner = {values[CORNER_X].x * pitch, values[CORNER_Y].x * pitch,
                                   (has_distance ? values[CLEN].x : 0) + values[COFFSET].x};

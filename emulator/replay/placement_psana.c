@@ -66,10 +66,11 @@ static enum status take_line(void *context, char *line, struct error *error)
     while (count <= FIELDS && (words[count] = strtok_r(count ? NULL : line, " \t", &rest)))
         count++;
     if (count != FIELDS)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "expected psana's %d fields (parent, index, object, index, 3 offsets, 3 angles, 3 tilts), or "
-                    "CrystFEL's KEY = VALUE",
-                    FIELDS);
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "expected psana's %d fields (parent, index, object, index, 3 offsets, 3 angles, 3 tilts), or "
+            "CrystFEL's KEY = VALUE",
+            FIELDS);
     if (tree->count == PLACEMENT_MOST_PIECES)
         return FAIL(error, STATUS_BAD_INPUT, "more than %d objects", PLACEMENT_MOST_PIECES);
     struct object *object = &tree->objects[tree->count++];
@@ -78,7 +79,8 @@ static enum status take_line(void *context, char *line, struct error *error)
     TRY(read_name(words + 2, &object->name, error));
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         TRY(parse_real(words[4 + i], -1e9, 1e9, &numbers[i], error));
-    /* psana's z runs against the beam, and it takes either sign for the distance from the interaction point. */
+    /* psana's z runs against the beam, and it takes either sign for the distance from the interaction point.
+     */
     bool from_sample = !strncasecmp(object->parent.text, "IP", 2);
     object->origin = (struct vector){numbers[0], numbers[1], from_sample ? -fabs(numbers[2]) : numbers[2]};
     for (size_t i = 0; i < COUNT_OF(object->angles); i++)
@@ -92,14 +94,17 @@ static enum status take_line(void *context, char *line, struct error *error)
 static struct patch patch_of(const struct segment *segment)
 {
     struct patch patch = {
-        .rows = {0, segment->rows, {.y = segment->row_pitch}, segment->asic_rows, segment->seam, segment->edge},
-        .cols = {0, segment->cols, {.x = segment->col_pitch}, segment->asic_cols, segment->seam, segment->edge}};
+        .rows =
+            {0, segment->rows, {.y = segment->row_pitch}, segment->asic_rows, segment->seam, segment->edge},
+        .cols = {
+            0, segment->cols, {.x = segment->col_pitch}, segment->asic_cols, segment->seam, segment->edge}};
     patch.origin.x = -patch_axis_steps(&patch.cols, segment->cols - 1) / 2 * segment->col_pitch;
     patch.origin.y = -patch_axis_steps(&patch.rows, segment->rows - 1) / 2 * segment->row_pitch;
     return patch;
 }
 
-/* MTRX:V2:ROWS:COLS:PITCH:PITCH is like the others. Without V2, x runs along a column from the first pixel. */
+/* MTRX:V2:ROWS:COLS:PITCH:PITCH is like the others. Without V2, x runs along a column from the first pixel.
+ */
 static bool find_matrix(const char *name, struct patch *patch)
 {
     bool centred = !strncasecmp(name, "MTRX:V2:", strlen("MTRX:V2:"));
@@ -113,8 +118,10 @@ static bool find_matrix(const char *name, struct patch *patch)
             return false;
         at = end;
     }
-    const struct segment segment = {
-        .rows = (uint32_t)numbers[0], .cols = (uint32_t)numbers[1], .row_pitch = -numbers[2], .col_pitch = numbers[3]};
+    const struct segment segment = {.rows = (uint32_t)numbers[0],
+                                    .cols = (uint32_t)numbers[1],
+                                    .row_pitch = -numbers[2],
+                                    .col_pitch = numbers[3]};
     *patch = centred ? patch_of(&segment)
                      : (struct patch){.rows = {.count = segment.rows, .step.x = numbers[2]},
                                       .cols = {.count = segment.cols, .step.y = numbers[3]}};
@@ -139,7 +146,8 @@ static void rotate(double *a, double *b, double angle)
 }
 
 /* `path` leads from the top of the tree to a segment. A step is turned, but not `moved`. */
-static struct vector in_laboratory(const struct object *const *path, size_t depth, struct vector at, bool moved)
+static struct vector in_laboratory(const struct object *const *path, size_t depth, struct vector at,
+                                   bool moved)
 {
     while (depth--) {
         rotate(&at.x, &at.y, path[depth]->angles[0]);
@@ -158,16 +166,19 @@ struct walk {
     uint32_t rows; /* of the segments so far, which lie one below the other */
 };
 
-static enum status add_children(struct walk *walk, const struct object_name *parent, size_t depth, struct error *error)
+static enum status add_children(struct walk *walk, const struct object_name *parent, size_t depth,
+                                struct error *error)
 {
     size_t children = 0;
-    for (const struct object *object = walk->tree->objects; object < walk->tree->objects + walk->tree->count; object++) {
+    for (const struct object *object = walk->tree->objects; object < walk->tree->objects + walk->tree->count;
+         object++) {
         struct patch patch;
         if (!same_name(&object->parent, parent))
             continue;
         if (depth == MOST_DEPTH || walk->visited++ == walk->tree->count)
-            return FAIL(error, STATUS_BAD_INPUT, "%s is its own ancestor, has two parents, or is over %d levels deep",
-                        parent->text, MOST_DEPTH);
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s is its own ancestor, has two parents, or is over %d levels deep", parent->text,
+                        MOST_DEPTH);
         children++;
         walk->path[depth] = object;
         if (!find_segment(object->name.text, &patch)) {
@@ -183,7 +194,8 @@ static enum status add_children(struct walk *walk, const struct object_name *par
     }
     if (!children)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "%s has no parts and is no known segment; describe it as MTRX:V2:ROWS:COLS:PITCH:PITCH", parent->text);
+                    "%s has no parts and is no known segment; describe it as MTRX:V2:ROWS:COLS:PITCH:PITCH",
+                    parent->text);
     return STATUS_OK;
 }
 
@@ -199,8 +211,8 @@ static enum status place_tree(const struct tree *tree, struct placement *placeme
     struct walk walk = {.tree = tree, .placement = placement};
     TRY(add_children(&walk, top, 0, error));
     if (walk.visited < tree->count)
-        return FAIL(error, STATUS_BAD_INPUT, "only %zu of its %zu objects are parts of %s", walk.visited, tree->count,
-                    top->text);
+        return FAIL(error, STATUS_BAD_INPUT, "only %zu of its %zu objects are parts of %s", walk.visited,
+                    tree->count, top->text);
     return STATUS_OK;
 }
 

@@ -35,8 +35,8 @@ static bool claims_npy(const char *path)
     return marked || path_has_suffix(path, "npy");
 }
 
-static enum status open_npy(void *state, const struct replay_request *request, struct replay_contents *contents,
-                            struct error *error)
+static enum status open_npy(void *state, const struct replay_request *request,
+                            struct replay_contents *contents, struct error *error)
 {
     struct array_file *self = state;
     uint64_t bytes;
@@ -65,7 +65,8 @@ static bool is_usual_size(uint16_t upper)
 static bool looks_like_floats(FILE *file)
 {
     uint64_t counted = 0, upper = 0, lower = 0;
-    for (uint16_t halves[2]; counted < 16 * KIB && ftello(file) < (off_t)(4 * MIB) && fread(halves, sizeof halves, 1, file);) {
+    for (uint16_t halves[2];
+         counted < 16 * KIB && ftello(file) < (off_t)(4 * MIB) && fread(halves, sizeof halves, 1, file);) {
         float value = load_f32(halves);
         if (value == 0 || !isfinite(value))
             continue;
@@ -125,7 +126,8 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
     if (index - self->batch_first >= self->batch_count) {
         self->batch_first = index;
         self->batch_count = min_u64(room, self->array.shape.dims[0] - index);
-        TRY(locate(self, npy_read(self->file, &self->array, index, self->batch_count, self->batch, error), error));
+        TRY(locate(self, npy_read(self->file, &self->array, index, self->batch_count, self->batch, error),
+                   error));
     }
     memcpy(frame->values, self->batch + (index - self->batch_first) * bytes, bytes);
     return STATUS_OK;

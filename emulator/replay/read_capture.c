@@ -8,24 +8,26 @@ struct capture {
     uint64_t panels;
 };
 
-static enum status open_capture(void *state, const struct replay_request *request, struct replay_contents *contents,
-                                struct error *error)
+static enum status open_capture(void *state, const struct replay_request *request,
+                                struct replay_contents *contents, struct error *error)
 {
     struct capture *capture = state;
     const struct detector *detector = request->detector;
     TRY(request_check_no_part(request, error));
-    TRY(capture_replay_open(request->options, detector, &capture->replay, &capture->panels, &contents->packets,
-                            error));
+    TRY(capture_replay_open(request->options, detector, &capture->replay, &capture->panels,
+                            &contents->packets, error));
     contents->units = UNITS_RAW;
     return contents_of_shape(
-        NUMBER_WORD, SHAPE(packet_counts_frames(&contents->packets), capture->panels, detector->rows, detector->cols),
+        NUMBER_WORD,
+        SHAPE(packet_counts_frames(&contents->packets), capture->panels, detector->rows, detector->cols),
         contents, error);
 }
 
 static enum status read_capture(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
 {
     struct capture *capture = state;
-    return capture_replay_read(capture->replay, index, capture->panels, frame->values, &frame->incomplete, error);
+    return capture_replay_read(capture->replay, index, capture->panels, frame->values, &frame->incomplete,
+                               error);
 }
 
 static void close_capture(void *state)

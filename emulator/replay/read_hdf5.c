@@ -1,4 +1,5 @@
-/* HDF5 in any layout, with the masks and photon energy that CXI, NXmx and smalldata_tools keep beside frames. */
+/* HDF5 in any layout, with the masks and photon energy that CXI, NXmx and smalldata_tools keep beside frames.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,8 +48,8 @@ static enum status open_member(struct hdf5_frames *self, uint64_t member, struct
     if (self->dataset.id > 0)
         H5Dclose(self->dataset.id);
     self->dataset.id = 0;
-    TRY(self->members ? text_format(self->open_name, PATH_MAX, error, "%s/" SERIES_NAME "%0*" PRIu64, self->name,
-                                    SERIES_DIGITS, member + 1)
+    TRY(self->members ? text_format(self->open_name, PATH_MAX, error, "%s/" SERIES_NAME "%0*" PRIu64,
+                                    self->name, SERIES_DIGITS, member + 1)
                       : text_format(self->open_name, PATH_MAX, error, "%s", self->name));
     TRY(dataset_open(self->file, self->open_name, &self->dataset, error));
     struct number_type type = dataset_type(self->dataset.id);
@@ -66,8 +67,8 @@ static enum status open_next_member(struct hdf5_frames *self, struct error *erro
     const struct replay_contents *first = self->contents;
     struct replay_contents next;
     TRY(open_member(self, self->member + 1, &next, error));
-    if (next.type.kind == first->type.kind && next.type.bytes == first->type.bytes && next.planes == first->planes &&
-        next.rows == first->rows && next.cols == first->cols)
+    if (next.type.kind == first->type.kind && next.type.bytes == first->type.bytes &&
+        next.planes == first->planes && next.rows == first->rows && next.cols == first->cols)
         return STATUS_OK;
     error_format(error, "is %s %s, unlike the first of its series", number_type_text(next.type).text,
                  shape_text(&self->dataset.shape).text);
@@ -80,7 +81,8 @@ static double first_number(hid_t file, const char *name)
     struct dataset dataset;
     struct error unused;
     double value = 0;
-    if (!dataset_open(file, name, &dataset, &unused) && dataset.shape.rank < 2 && shape_elements(&dataset.shape, 0))
+    if (!dataset_open(file, name, &dataset, &unused) && dataset.shape.rank < 2 &&
+        shape_elements(&dataset.shape, 0))
         dataset_read(&dataset, dataset.shape.rank ? SHAPE(0) : NULL, 1, H5T_NATIVE_DOUBLE, &value, &unused);
     return value;
 }
@@ -99,7 +101,8 @@ static void read_metadata(const struct hdf5_frames *self, struct replay_contents
     contents->photon_kev = kev >= 0.1 && kev <= 100 ? kev : 0;
 }
 
-static enum status find_mask(struct hdf5_frames *self, const struct replay_contents *contents, struct error *error)
+static enum status find_mask(struct hdf5_frames *self, const struct replay_contents *contents,
+                             struct error *error)
 {
     enum {
         CXI,
@@ -109,7 +112,8 @@ static enum status find_mask(struct hdf5_frames *self, const struct replay_conte
         PLACES
     };
     char places[PLACES][PATH_MAX + 32] = {[NXMX] = "/entry/instrument/detector/pixel_mask",
-                                          [DECTRIS] = "/entry/instrument/detector/detectorSpecific/pixel_mask"};
+                                          [DECTRIS] =
+                                              "/entry/instrument/detector/detectorSpecific/pixel_mask"};
     const char *name = self->name + strspn(self->name, "/");
     if (!strncmp(name, "entry_", strlen("entry_")))
         snprintf(places[CXI], sizeof *places, "/%.*smask", (int)(basename(name) - name), name);
@@ -120,11 +124,13 @@ static enum status find_mask(struct hdf5_frames *self, const struct replay_conte
             continue;
         struct dataset mask;
         TRY(dataset_open(self->file, places[i], &mask, error));
-        self->mask_by_frame = !self->members && mask.shape.rank > 2 && shapes_equal(&mask.shape, &self->dataset.shape);
+        self->mask_by_frame =
+            !self->members && mask.shape.rank > 2 && shapes_equal(&mask.shape, &self->dataset.shape);
         self->mask_is_of_good = i == SMALLDATA;
         /* One of another shape is for another detector, or for more than a region of this one. */
-        if (self->mask_by_frame || (mask.shape.rank >= 2 && mask.shape.dims[mask.shape.rank - 1] == contents->cols &&
-                                    shape_elements(&mask.shape, 0) == shape_elements(frame, 0))) {
+        if (self->mask_by_frame ||
+            (mask.shape.rank >= 2 && mask.shape.dims[mask.shape.rank - 1] == contents->cols &&
+             shape_elements(&mask.shape, 0) == shape_elements(frame, 0))) {
             self->mask = mask;
             break;
         }
@@ -132,8 +138,8 @@ static enum status find_mask(struct hdf5_frames *self, const struct replay_conte
     return STATUS_OK;
 }
 
-static enum status open_frames(void *state, const struct replay_request *request, struct replay_contents *contents,
-                               struct error *error)
+static enum status open_frames(void *state, const struct replay_request *request,
+                               struct replay_contents *contents, struct error *error)
 {
     struct hdf5_frames *self = state;
     bool series;
@@ -141,8 +147,8 @@ static enum status open_frames(void *state, const struct replay_request *request
     TRY(hdf5_open(request->path, &self->file, error));
     TRY(hdf5_find_frames(self->file, request, self->name, &series, error));
     if (series)
-        H5Literate_by_name(self->file, self->name[0] ? self->name : "/", H5_INDEX_NAME, H5_ITER_INC, NULL, note_member,
-                           &self->members, H5P_DEFAULT);
+        H5Literate_by_name(self->file, self->name[0] ? self->name : "/", H5_INDEX_NAME, H5_ITER_INC, NULL,
+                           note_member, &self->members, H5P_DEFAULT);
     TRY(text_format(contents->part, PATH_MAX, error, "%s%s", self->name[0] == '/' ? "" : "/", self->name));
     TRY(open_member(self, 0, contents, error));
     read_metadata(self, contents);
@@ -164,7 +170,8 @@ static enum status read_mask(struct hdf5_frames *self, uint64_t index, struct er
     if (!self->bad && !(self->bad = malloc(pixels)))
         return FAIL_NO_MEMORY(error);
     /* HDF5 clips wider numbers, and a signed byte keeps each of them from 0. */
-    TRY(dataset_read(&self->mask, self->mask_by_frame ? SHAPE(index) : NULL, 1, H5T_NATIVE_INT8, self->bad, error));
+    TRY(dataset_read(&self->mask, self->mask_by_frame ? SHAPE(index) : NULL, 1, H5T_NATIVE_INT8, self->bad,
+                     error));
     for (size_t i = 0; self->mask_is_of_good && i < pixels; i++)
         self->bad[i] = !self->bad[i];
     return STATUS_OK;

@@ -44,8 +44,8 @@ static bool find_file(const struct sls_frames *self, uint64_t port, uint64_t num
     struct error unused;
     if (self->only)
         return !text_format(path, PATH_MAX, &unused, "%s", self->only) && !port && !number;
-    return !text_format(path, PATH_MAX, &unused, "%s_d%" PRIu64 "_f%" PRIu64 "_%llu.raw", self->name.stem, port, number,
-                        self->name.run) &&
+    return !text_format(path, PATH_MAX, &unused, "%s_d%" PRIu64 "_f%" PRIu64 "_%llu.raw", self->name.stem,
+                        port, number, self->name.run) &&
            path_exists(path);
 }
 
@@ -54,7 +54,8 @@ static enum status load_master(const char *path, struct sls_master *master, stru
     void *text;
     size_t bytes;
     if (file_bytes(path) > SLS_MOST_MASTER_BYTES)
-        return FAIL(error, STATUS_BAD_INPUT, "%s is larger than the limit of %d bytes", path, SLS_MOST_MASTER_BYTES);
+        return FAIL(error, STATUS_BAD_INPUT, "%s is larger than the limit of %d bytes", path,
+                    SLS_MOST_MASTER_BYTES);
     TRY(file_read(path, &text, &bytes, error));
     enum status status = sls_parse_master(text, bytes, master, error);
     if (status)
@@ -99,14 +100,15 @@ static enum status count_frames(const struct sls_frames *self, uint64_t port, ui
     if (*frames < most && (!number || find_file(self, port, number + 1, later)))
         return FAIL(error, STATUS_BAD_INPUT, "%s is missing", path);
     if (*frames < min_u64(most, self->layout.frames))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is missing: the master file counts %" PRIu64 " frames, not %" PRIu64,
-                    path, self->layout.frames, *frames);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s is missing: the master file counts %" PRIu64 " frames, not %" PRIu64, path,
+                    self->layout.frames, *frames);
     *frames = min_u64(*frames, most);
     return STATUS_OK;
 }
 
-static enum status open_files(void *state, const struct replay_request *request, struct replay_contents *contents,
-                              struct error *error)
+static enum status open_files(void *state, const struct replay_request *request,
+                              struct replay_contents *contents, struct error *error)
 {
     struct sls_frames *self = state;
     const struct detector *detector = request->detector;
@@ -129,14 +131,16 @@ static enum status open_files(void *state, const struct replay_request *request,
     for (uint64_t port = 1, own; port < layout->ports; port++) {
         TRY(count_frames(self, port, request->most_frames, &own, error));
         if (own != frames)
-            return FAIL(error, STATUS_BAD_INPUT, "%s: port d0 has %" PRIu64 " frames, but d%" PRIu64 " has %" PRIu64,
-                        request->path, frames, port, own);
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s: port d0 has %" PRIu64 " frames, but d%" PRIu64 " has %" PRIu64, request->path,
+                        frames, port, own);
     }
     if (!frames)
         return FAIL(error, STATUS_BAD_INPUT, "%s holds no frames", request->path);
     contents->units = UNITS_RAW;
     return contents_of_shape(
-        NUMBER_WORD, SHAPE(frames, layout->ports / self->ports_per_panel, detector->rows, detector->cols), contents, error);
+        NUMBER_WORD, SHAPE(frames, layout->ports / self->ports_per_panel, detector->rows, detector->cols),
+        contents, error);
 }
 
 static void close_port(struct port *port)
@@ -147,8 +151,8 @@ static void close_port(struct port *port)
 }
 
 /* Leaves the port's file at the image. */
-static enum status read_header(struct sls_frames *self, uint64_t number, uint64_t index, struct sls_header *header,
-                               char path[PATH_MAX], struct error *error)
+static enum status read_header(struct sls_frames *self, uint64_t number, uint64_t index,
+                               struct sls_header *header, char path[PATH_MAX], struct error *error)
 {
     struct port *port = &self->ports[number];
     uint64_t bytes, record = SLS_HEADER_BYTES + self->image_bytes;
@@ -171,7 +175,8 @@ static enum status read_header(struct sls_frames *self, uint64_t number, uint64_
     if (!number && !index)
         self->format = header->format;
     if (header->format != self->format)
-        return FAIL(error, STATUS_BAD_INPUT, "%s, byte %" PRIu64 ": this is no header like the first frame's", path, offset);
+        return FAIL(error, STATUS_BAD_INPUT, "%s, byte %" PRIu64 ": this is no header like the first frame's",
+                    path, offset);
     return STATUS_OK;
 }
 
@@ -185,7 +190,8 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
         if (headers[port].frame_number != headers[0].frame_number)
             return FAIL(error, STATUS_BAD_INPUT,
                         "%s: frame %" PRIu64 " has the number %" PRIu64 ", but %" PRIu64
-                        " in port d0, so a receiver has discarded frames; --events %" PRIu64 " replays those before",
+                        " in port d0, so a receiver has discarded frames; --events %" PRIu64
+                        " replays those before",
                         path, index, headers[port].frame_number, headers[0].frame_number, index);
         frame->padded |= headers[port].lost_packets;
     }
@@ -194,7 +200,8 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
         bool swapped = self->ports_per_panel == 2 && headers[port | 1].row < headers[port & ~(uint64_t)1].row;
         if (!fread((uint8_t *)frame->values + (port ^ swapped) * self->image_bytes, self->image_bytes, 1,
                    self->ports[port].file))
-            return FAIL(error, STATUS_HOST, "cannot read frame %" PRIu64 " of port d%" PRIu64 " beside %s", index, port, path);
+            return FAIL(error, STATUS_HOST, "cannot read frame %" PRIu64 " of port d%" PRIu64 " beside %s",
+                        index, port, path);
     }
     return STATUS_OK;
 }

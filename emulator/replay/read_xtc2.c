@@ -53,14 +53,16 @@ static const struct xtc2_field_record *raw_field(const struct xtc2_names *names)
     return NULL;
 }
 
-static enum status add_segment(struct xtc2_frames *self, const struct xtc2_names_record *record, struct error *error)
+static enum status add_segment(struct xtc2_frames *self, const struct xtc2_names_record *record,
+                               struct error *error)
 {
     struct candidate *candidate = self->candidates, *end = candidate + self->candidate_count;
     while (candidate < end && strcmp(candidate->name, record->detector_name) != 0)
         candidate++;
     if (candidate == self->candidates + MOST_DETECTORS || candidate->count == DETECTOR_MAX_PANELS)
-        return FAIL(error, STATUS_BAD_INPUT, "declares more than %d detectors with raw words, or %d segments of one",
-                    MOST_DETECTORS, DETECTOR_MAX_PANELS);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "declares more than %d detectors with raw words, or %d segments of one", MOST_DETECTORS,
+                    DETECTOR_MAX_PANELS);
     self->candidate_count += candidate == end;
     memcpy(candidate->name, record->detector_name, XTC2_NAME_SIZE);
     memcpy(candidate->type, record->detector_type, XTC2_NAME_SIZE);
@@ -69,11 +71,13 @@ static enum status add_segment(struct xtc2_frames *self, const struct xtc2_names
         candidate->segments[at] = candidate->segments[at - 1];
     candidate->segments[at] = record->segment;
     if (at && candidate->segments[at - 1] == record->segment)
-        return FAIL(error, STATUS_BAD_INPUT, "declares segment %u of %s twice", record->segment, candidate->name);
+        return FAIL(error, STATUS_BAD_INPUT, "declares segment %u of %s twice", record->segment,
+                    candidate->name);
     return STATUS_OK;
 }
 
-static enum status choose_detector(struct xtc2_frames *self, const struct xtc2_event *configure, struct error *error)
+static enum status choose_detector(struct xtc2_frames *self, const struct xtc2_event *configure,
+                                   struct error *error)
 {
     const char *wanted = self->request->part;
     char listing[600] = "";
@@ -83,8 +87,8 @@ static enum status choose_detector(struct xtc2_frames *self, const struct xtc2_e
                 TRY(add_segment(self, &configure->parts[i]->names[j]->record, error));
     size_t matches = 0;
     for (const struct candidate *at = self->candidates; at < self->candidates + self->candidate_count; at++) {
-        text_append(listing, sizeof listing, "%s%s (%s, %zu segment%s)", *listing ? ", " : "", at->name, at->type,
-                    at->count, at->count == 1 ? "" : "s");
+        text_append(listing, sizeof listing, "%s%s (%s, %zu segment%s)", *listing ? ", " : "", at->name,
+                    at->type, at->count, at->count == 1 ? "" : "s");
         if (*wanted ? names_equal(wanted, at->name)
                     : self->candidate_count == 1 || !strcmp(at->type, self->request->detector->xtc2.type)) {
             self->chosen = at;
@@ -92,7 +96,8 @@ static enum status choose_detector(struct xtc2_frames *self, const struct xtc2_e
         }
     }
     if (!self->candidate_count)
-        return FAIL(error, STATUS_BAD_INPUT, "no detector in it has raw words; `beamrig xtc dump` shows what it holds");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "no detector in it has raw words; `beamrig xtc dump` shows what it holds");
     if (matches != 1)
         return FAIL(error, STATUS_BAD_INPUT, "name one of its detectors, as FILE:NAME: %s", listing);
     return STATUS_OK;
@@ -109,20 +114,23 @@ static struct shape without_ones(const uint32_t *dims, uint32_t rank)
 
 /* The shape tells how the words are ordered, so the same number of them is not enough. */
 static enum status check_array(const struct detector *detector, const struct xtc2_datagram *datagram,
-                               const struct xtc2_block *block, const struct xtc2_value *value, struct error *error)
+                               const struct xtc2_block *block, const struct xtc2_value *value,
+                               struct error *error)
 {
     const struct shape found = without_ones(value->shape, value->field->rank);
     const struct shape needed = without_ones(detector->xtc2.raw_shape, detector->xtc2.raw_rank);
     uint64_t bytes = (uint64_t)detector->tiling.count * tiling_tile_bytes(&detector->tiling);
     if (value->bytes == bytes && shapes_equal(&found, &needed))
         return STATUS_OK;
-    return XTC2_FAIL_AT(error, datagram, block->start,
-                        "%s, of type %s, has raw arrays %s of %" PRIu64 " bytes, but --detector %s has %s of %" PRIu64,
-                        block->names->record.detector_name, block->names->record.detector_type, shape_text(&found).text,
-                        value->bytes, detector->name, shape_text(&needed).text, bytes);
+    return XTC2_FAIL_AT(
+        error, datagram, block->start,
+        "%s, of type %s, has raw arrays %s of %" PRIu64 " bytes, but --detector %s has %s of %" PRIu64,
+        block->names->record.detector_name, block->names->record.detector_type, shape_text(&found).text,
+        value->bytes, detector->name, shape_text(&needed).text, bytes);
 }
 
-static enum status find_panels(struct xtc2_frames *self, const struct xtc2_datagram *datagram, struct error *error)
+static enum status find_panels(struct xtc2_frames *self, const struct xtc2_datagram *datagram,
+                               struct error *error)
 {
     const struct candidate *chosen = self->chosen;
     if (!datagram || datagram->damage)
@@ -186,20 +194,21 @@ static enum status report_failure(const struct xtc2_frames *self, struct error *
 {
     error_format(error, "%s: %s", self->request->path, self->cause.message);
     if (self->index)
-        text_append(error->message, sizeof error->message, "; --events %" PRIu64 " replays the frames before that",
-                    self->index);
+        text_append(error->message, sizeof error->message,
+                    "; --events %" PRIu64 " replays the frames before that", self->index);
     return self->failure == STATUS_HOST ? STATUS_HOST : STATUS_BAD_INPUT;
 }
 
-static enum status open_run(void *state, const struct replay_request *request, struct replay_contents *contents,
-                            struct error *error)
+static enum status open_run(void *state, const struct replay_request *request,
+                            struct replay_contents *contents, struct error *error)
 {
     struct xtc2_frames *self = state;
     const char *slash = strrchr(request->path, '/');
     self->request = request;
     if (!path_is_folder(request->path))
         self->member = slash ? slash + 1 : request->path;
-    TRY(self->member ? text_format(self->folder, PATH_MAX, error, "%.*s.", (int)(self->member - request->path), request->path)
+    TRY(self->member ? text_format(self->folder, PATH_MAX, error, "%.*s.",
+                                   (int)(self->member - request->path), request->path)
                      : text_format(self->folder, PATH_MAX, error, "%s", request->path));
     TRY(start(self, error));
     while (!self->failure && !self->ended && self->index < request->most_frames)
@@ -207,12 +216,14 @@ static enum status open_run(void *state, const struct replay_request *request, s
     if (self->failure && self->index < request->most_frames)
         return report_failure(self, error);
     if (!self->index)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: none of its %" PRIu64 " events has the raw words of every panel, undamaged",
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: none of its %" PRIu64 " events has the raw words of every panel, undamaged",
                     request->path, self->skipped);
     snprintf(contents->part, sizeof contents->part, "%s", self->chosen->name);
     contents->units = UNITS_RAW;
     return contents_of_shape(
-        NUMBER_WORD, SHAPE(self->index, self->chosen->count, request->detector->rows, request->detector->cols), contents,
+        NUMBER_WORD,
+        SHAPE(self->index, self->chosen->count, request->detector->rows, request->detector->cols), contents,
         error);
 }
 
@@ -233,7 +244,8 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
     if (self->failure)
         return report_failure(self, error);
     if (self->ended)
-        return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened", self->request->path);
+        return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
+                    self->request->path);
     for (size_t panel = 0; panel < self->chosen->count; panel++)
         tiling_load(detector->tiling.packing, self->order, pixels, self->panels[panel],
                     (uint16_t *)frame->values + panel * pixels);

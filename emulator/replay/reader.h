@@ -49,7 +49,8 @@ struct reader {
     void (*close)(void *state);
 };
 
-extern const struct reader reader_capture, reader_npy, reader_hdf5, reader_xtc2, reader_sls, reader_headerless;
+extern const struct reader reader_capture, reader_npy, reader_hdf5, reader_xtc2, reader_sls,
+    reader_headerless;
 
 /* Whether images of `rows` x `cols` can be cut into whole panels. */
 static inline bool holds_whole_panels(const struct detector *detector, uint64_t rows, uint64_t cols)
@@ -58,8 +59,8 @@ static inline bool holds_whole_panels(const struct detector *detector, uint64_t 
 }
 
 /* From (rows, cols), (frames, rows, cols) or (frames, planes, rows, cols). Leaves the place to the caller. */
-enum status contents_of_shape(struct number_type type, const struct shape *shape, struct replay_contents *contents,
-                              struct error *error);
+enum status contents_of_shape(struct number_type type, const struct shape *shape,
+                              struct replay_contents *contents, struct error *error);
 
 /* For formats that hold one array. */
 enum status request_check_no_part(const struct replay_request *request, struct error *error);

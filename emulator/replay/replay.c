@@ -14,8 +14,8 @@
 static const struct reader *const readers[] = {&reader_capture, &reader_npy, &reader_hdf5,
                                                &reader_xtc2,    &reader_sls, &reader_headerless};
 
-enum status contents_of_shape(struct number_type type, const struct shape *shape, struct replay_contents *contents,
-                              struct error *error)
+enum status contents_of_shape(struct number_type type, const struct shape *shape,
+                              struct replay_contents *contents, struct error *error)
 {
     if (shape->rank < 2 || shape->rank > 4 || !shape_elements(shape, 0) || !number_type_known(type))
         return FAIL(error, STATUS_BAD_INPUT,
@@ -33,7 +33,8 @@ enum status contents_of_shape(struct number_type type, const struct shape *shape
 enum status request_check_no_part(const struct replay_request *request, struct error *error)
 {
     if (*request->part)
-        return FAIL(error, STATUS_BAD_INPUT, "%s holds one array, so leave out ':%s'", request->path, request->part);
+        return FAIL(error, STATUS_BAD_INPUT, "%s holds one array, so leave out ':%s'", request->path,
+                    request->part);
     return STATUS_OK;
 }
 
@@ -65,9 +66,10 @@ static enum status find_reader(struct replay *replay, struct error *error)
             replay->reader = readers[i];
     if (replay->reader)
         return STATUS_OK;
-    return FAIL(error, STATUS_BAD_INPUT,
-                "%s is not HDF5, .npy or a capture, and its name does not end in .xtc2, .raw, .bin or _master_N.json",
-                replay->request.path);
+    return FAIL(
+        error, STATUS_BAD_INPUT,
+        "%s is not HDF5, .npy or a capture, and its name does not end in .xtc2, .raw, .bin or _master_N.json",
+        replay->request.path);
 }
 
 static enum status settle_units(struct replay *replay, struct error *error)
@@ -85,10 +87,11 @@ static enum status settle_units(struct replay *replay, struct error *error)
     if (replay->units != UNITS_RAW || (words && holds_whole_panels(detector, contents->rows, contents->cols)))
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT,
-                "holds %s images of %" PRIu64 " x %" PRIu64 ", but raw words of %s are uint16 in panels of %u x %u; "
+                "holds %s images of %" PRIu64 " x %" PRIu64
+                ", but raw words of %s are uint16 in panels of %u x %u; "
                 "name their --detector, or give --units keV or photons",
-                number_type_text(contents->type).text, contents->rows, contents->cols, detector->name, detector->rows,
-                detector->cols);
+                number_type_text(contents->type).text, contents->rows, contents->cols, detector->name,
+                detector->rows, detector->cols);
 }
 
 static enum status lay_out(struct replay *replay, struct error *error)
@@ -96,13 +99,14 @@ static enum status lay_out(struct replay *replay, struct error *error)
     const struct replay_contents *contents = &replay->contents;
     const struct shape *frame = SHAPE(contents->planes, contents->rows, contents->cols);
     if (shape_elements(frame, 0) > REPLAY_MOST_PIXELS)
-        return FAIL(error, STATUS_BAD_INPUT, "has frames of %s; the limit is %d pixels", shape_text(frame).text,
-                    REPLAY_MOST_PIXELS);
+        return FAIL(error, STATUS_BAD_INPUT, "has frames of %s; the limit is %d pixels",
+                    shape_text(frame).text, REPLAY_MOST_PIXELS);
     TRY(settle_units(replay, error));
     replay->slab = slab_of(replay->request.detector, contents->planes * contents->rows, contents->cols);
     if (replay->slab.panels > DETECTOR_MAX_PANELS)
-        return FAIL(error, STATUS_BAD_INPUT, "its frames of %s fill %u panels of %s, but a run has 1 to %d panels",
-                    shape_text(frame).text, replay->slab.panels, replay->request.detector->name, DETECTOR_MAX_PANELS);
+        return FAIL(
+            error, STATUS_BAD_INPUT, "its frames of %s fill %u panels of %s, but a run has 1 to %d panels",
+            shape_text(frame).text, replay->slab.panels, replay->request.detector->name, DETECTOR_MAX_PANELS);
     return STATUS_OK;
 }
 
@@ -118,8 +122,8 @@ static enum status locate(const struct replay *replay, enum status status, struc
 enum status replay_open(const struct options *options, const struct detector *detector, uint64_t most_frames,
                         struct replay *replay, struct error *error)
 {
-    replay->request = (struct replay_request){
-        .options = options, .detector = detector, .most_frames = most_frames};
+    replay->request =
+        (struct replay_request){.options = options, .detector = detector, .most_frames = most_frames};
     TRY(split_place(options->replay, &replay->request, error));
     TRY(find_reader(replay, error));
     if (!(replay->state = calloc(1, replay->reader->state_bytes)))
@@ -146,12 +150,13 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
     replay->photon_kev_assumed = replay->units == UNITS_PHOTONS && replay->photon_kev == 0;
     if (replay->photon_kev_assumed)
         replay->photon_kev = usual_beam.photon_kev;
-    replay->digitiser = (struct digitiser){.detector = replay->request.detector,
-                                           .constants = constants,
-                                           .workers = workers,
-                                           .slab = *slab,
-                                           .type = replay->contents.type,
-                                           .kev_per_unit = replay->units == UNITS_PHOTONS ? replay->photon_kev : 1};
+    replay->digitiser =
+        (struct digitiser){.detector = replay->request.detector,
+                           .constants = constants,
+                           .workers = workers,
+                           .slab = *slab,
+                           .type = replay->contents.type,
+                           .kev_per_unit = replay->units == UNITS_PHOTONS ? replay->photon_kev : 1};
     /* Panels that lie one after another are read straight into the caller's memory. */
     if (replay->units == UNITS_RAW && slab->across == 1 && slab->panels <= constants->panels)
         return STATUS_OK;
@@ -205,7 +210,8 @@ static bool fits(const struct options *options, const char *name)
     struct detector detector;
     struct replay replay = {0};
     struct error unused;
-    bool opens = !detector_load(name, &detector, &unused) && !replay_open(options, &detector, 1, &replay, &unused);
+    bool opens =
+        !detector_load(name, &detector, &unused) && !replay_open(options, &detector, 1, &replay, &unused);
     replay_close(&replay);
     return opens || (replay.reader && replay.reader->needs_detector);
 }

@@ -28,13 +28,13 @@ struct replay {
     uint64_t frames_read, skipped_events, padded_frames; /* each counted once */
 };
 
-/* Opens --replay, which is FILE or FILE:PART. `options` and `detector` must outlive it. Close it after failure
- * too. */
+/* Opens --replay, which is FILE or FILE:PART. `options` and `detector` must outlive it. Close it after
+ * failure too. */
 enum status replay_open(const struct options *options, const struct detector *detector, uint64_t most_frames,
                         struct replay *replay, struct error *error);
 
-/* Before the first read. `photon_kev` is the beam's, or 0. Unless the frames are raw, this adds their gaps and
- * bad pixels to the mask of `constants`, which must outlive the replay. */
+/* Before the first read. `photon_kev` is the beam's, or 0. Unless the frames are raw, this adds their gaps
+ * and bad pixels to the mask of `constants`, which must outlive the replay. */
 enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
                          struct workers *workers, struct error *error);
 
@@ -45,7 +45,11 @@ enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, 
 /* What was made of the file, with a `summary` and `cautions` for people. */
 json_t *replay_report(const struct replay *replay);
 
+/* Those two lists, as lines of a summary. Accepts NULL. */
+void replay_report_print(const json_t *report, FILE *to);
+
 void replay_close(struct replay *replay);
 
-/* Where the user named no detector and the usual one does not fit the file, names a built-in one that does. */
+/* Where the user named no detector and the usual one does not fit the file, names a built-in one that does.
+ */
 void replay_choose_detector(struct options *options);

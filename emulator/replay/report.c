@@ -15,12 +15,15 @@ static void report_calibration(const struct replay *replay, json_t *report)
     json_object_set_new(report, "nominal_calibration", json_boolean(nominal.text[0]));
     if (!replay->request.options->constants[0])
         add_line(report, "cautions",
-                 json_string("The calibration is nominal, so values in keV may be far from the true ones. Give the "
-                             "detector's own with --constants."));
+                 json_string(
+                     "The calibration is nominal, so values in keV may be far from the true ones. Give the "
+                     "detector's own with --constants."));
     else if (nominal.text[0])
-        add_line(report, "cautions",
-                 json_sprintf("The calibration is nominal in part (%s), so values in keV may be far from the true ones.",
-                              nominal.text));
+        add_line(
+            report, "cautions",
+            json_sprintf(
+                "The calibration is nominal in part (%s), so values in keV may be far from the true ones.",
+                nominal.text));
 }
 
 static void report_conversion(const struct replay *replay, json_t *report)
@@ -30,15 +33,16 @@ static void report_conversion(const struct replay *replay, json_t *report)
     uint64_t marked = digitiser->marked, clipped = digitiser->clipped;
     double rounding = float_of_bits(digitiser->rounding_bits);
     json_object_update_new(
-        report, json_pack("{s[ii] sI sI sI sI sf}", "tiles", (int)(slab->panels / slab->across), (int)slab->across,
-                          "padding_pixels", (json_int_t)digitiser->padding, "masked_pixels",
-                          (json_int_t)digitiser->masked, "marked_pixels", (json_int_t)marked, "clipped_pixels",
-                          (json_int_t)clipped, "largest_rounding_kev", rounding));
+        report, json_pack("{s[ii] sI sI sI sI sf}", "tiles", (int)(slab->panels / slab->across),
+                          (int)slab->across, "padding_pixels", (json_int_t)digitiser->padding,
+                          "masked_pixels", (json_int_t)digitiser->masked, "marked_pixels", (json_int_t)marked,
+                          "clipped_pixels", (json_int_t)clipped, "largest_rounding_kev", rounding));
     add_line(report, "summary",
              json_sprintf("tiled onto %u x %u panels and turned into raw words, to within %.3g keV",
                           slab->panels / slab->across, slab->across, rounding));
     add_line(report, "summary",
-             json_sprintf("pixels: %" PRIu64 " masked as gaps or bad, %" PRIu64 " of padding, %" PRIu64 " clipped",
+             json_sprintf("pixels: %" PRIu64 " masked as gaps or bad, %" PRIu64 " of padding, %" PRIu64
+                          " clipped",
                           digitiser->masked, digitiser->padding, clipped));
     if (replay->units_assumed)
         add_line(report, "cautions",
@@ -46,10 +50,12 @@ static void report_conversion(const struct replay *replay, json_t *report)
                               units_names[replay->units]));
     if (replay->photon_kev_assumed)
         add_line(report, "cautions",
-                 json_sprintf("A photon is taken to be %g keV. If it is not, give --photon-energy.", replay->photon_kev));
+                 json_sprintf("A photon is taken to be %g keV. If it is not, give --photon-energy.",
+                              replay->photon_kev));
     if (clipped)
         add_line(report, "cautions",
-                 json_sprintf("Readings clipped to the range of %s: %" PRIu64 ".", replay->request.detector->name, clipped));
+                 json_sprintf("Readings clipped to the range of %s: %" PRIu64 ".",
+                              replay->request.detector->name, clipped));
     if (marked)
         add_line(report, "cautions",
                  json_sprintf("Markers in pixels that are not masked, sent as 0 keV: %" PRIu64 ".", marked));
@@ -61,11 +67,13 @@ static void report_losses(const struct replay *replay, json_t *report)
                                              "padded_frames", (json_int_t)replay->padded_frames));
     if (replay->skipped_events)
         add_line(report, "cautions",
-                 json_sprintf("Events left out, being damaged or without the raw words of every panel: %" PRIu64 ".",
-                              replay->skipped_events));
+                 json_sprintf(
+                     "Events left out, being damaged or without the raw words of every panel: %" PRIu64 ".",
+                     replay->skipped_events));
     if (replay->padded_frames)
         add_line(report, "cautions",
-                 json_sprintf("Frames that lost packets, replayed as the receiver filled them in: %" PRIu64 ".",
+                 json_sprintf("Frames that lost packets, replayed as the receiver filled them in: %" PRIu64
+                              ".",
                               replay->padded_frames));
 }
 
@@ -75,17 +83,19 @@ json_t *replay_report(const struct replay *replay)
     const struct short_text type = number_type_text(contents->type);
     /* JSON cannot hold a name that is not UTF-8. */
     json_t *part = contents->part[0] ? json_string(contents->part) : NULL;
-    json_t *report = json_pack("{ss so* ss s[III] sI ss sb s[] s[]}", "format", replay->reader->name, "dataset", part,
-                               "type", type.text, "frame_shape", (json_int_t)contents->planes, (json_int_t)contents->rows,
-                               (json_int_t)contents->cols, "frames", (json_int_t)replay->frames_read, "units",
-                               units_names[replay->units], "units_assumed", replay->units_assumed, "summary", "cautions");
+    json_t *report =
+        json_pack("{ss so* ss s[III] sI ss sb s[] s[]}", "format", replay->reader->name, "dataset", part,
+                  "type", type.text, "frame_shape", (json_int_t)contents->planes, (json_int_t)contents->rows,
+                  (json_int_t)contents->cols, "frames", (json_int_t)replay->frames_read, "units",
+                  units_names[replay->units], "units_assumed", replay->units_assumed, "summary", "cautions");
     char first[PATH_MAX + 256] = "";
     text_append(first, sizeof first, "%s%s%s: %s%s %s, %s", replay->reader->name, part ? " " : "",
                 part ? contents->part : "", type.text, contents->type_guessed ? " (going by its values)" : "",
-                shape_text(SHAPE(contents->planes, contents->rows, contents->cols)).text, units_names[replay->units]);
+                shape_text(SHAPE(contents->planes, contents->rows, contents->cols)).text,
+                units_names[replay->units]);
     if (replay->photon_kev > 0) {
-        json_object_update_new(report, json_pack("{sf sb}", "photon_kev", replay->photon_kev, "photon_kev_assumed",
-                                                 replay->photon_kev_assumed));
+        json_object_update_new(report, json_pack("{sf sb}", "photon_kev", replay->photon_kev,
+                                                 "photon_kev_assumed", replay->photon_kev_assumed));
         text_append(first, sizeof first, ", %g keV a photon", replay->photon_kev);
     }
     add_line(report, "summary", json_string(first));
@@ -95,4 +105,16 @@ json_t *replay_report(const struct replay *replay)
         report_conversion(replay, report);
     report_losses(replay, report);
     return report;
+}
+
+static void print_lines(const json_t *lines, const char *label, FILE *to)
+{
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        fprintf(to, "%-10s %s\n", i ? "" : label, json_string_value(json_array_get(lines, i)));
+}
+
+void replay_report_print(const json_t *report, FILE *to)
+{
+    print_lines(json_object_get(report, "summary"), "replay", to);
+    print_lines(json_object_get(report, "cautions"), "caution", to);
 }

@@ -21,7 +21,8 @@ static inline struct slab slab_of(const struct detector *detector, uint32_t rows
 }
 
 /* `line` counts the rows of all panels. Panels past the grid's last start again at its first. */
-static inline struct slab_run slab_run_of(const struct slab *slab, const struct detector *detector, size_t line)
+static inline struct slab_run slab_run_of(const struct slab *slab, const struct detector *detector,
+                                          size_t line)
 {
     uint32_t panel = line / detector->rows % slab->panels;
     struct slab_run run = {.row = panel / slab->across * detector->rows + line % detector->rows,

@@ -32,17 +32,21 @@ static enum status read_master(json_t *json, struct sls_master *master, struct e
 {
     json_error_t cause;
     json_int_t across, down, cols, rows, bytes, frames = 0;
-    if (json_unpack_ex(json, &cause, 0, "{s{sI sI} s{sI sI} sI s?I}", "Geometry", "x", &across, "y", &down, "Pixels",
-                       "x", &cols, "y", &rows, "Image Size in bytes", &bytes, "Frames in File", &frames))
+    if (json_unpack_ex(json, &cause, 0, "{s{sI sI} s{sI sI} sI s?I}", "Geometry", "x", &across, "y", &down,
+                       "Pixels", "x", &cols, "y", &rows, "Image Size in bytes", &bytes, "Frames in File",
+                       &frames))
         return FAIL(error, STATUS_BAD_INPUT, "is no master file of slsReceiver: %s", cause.text);
     if (across < 1 || down < 1 || across > SLS_MOST_PORTS / down)
-        return FAIL(error, STATUS_BAD_INPUT, "its Geometry of %lld x %lld is outside 1 to %d ports", across, down,
-                    SLS_MOST_PORTS);
-    if (rows < 1 || cols < 1 || rows > UINT16_MAX || cols > UINT16_MAX || bytes != 2 * rows * cols || frames < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "its Geometry of %lld x %lld is outside 1 to %d ports", across,
+                    down, SLS_MOST_PORTS);
+    if (rows < 1 || cols < 1 || rows > UINT16_MAX || cols > UINT16_MAX || bytes != 2 * rows * cols ||
+        frames < 0)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "says %lld frames of %lld x %lld pixels in %lld bytes, but a replay needs whole images of 16 bits",
+                    "says %lld frames of %lld x %lld pixels in %lld bytes, but a replay needs whole images "
+                    "of 16 bits",
                     frames, rows, cols, bytes);
-    *master = (struct sls_master){(uint64_t)(across * down), (uint64_t)rows, (uint64_t)cols, (uint64_t)frames};
+    *master =
+        (struct sls_master){(uint64_t)(across * down), (uint64_t)rows, (uint64_t)cols, (uint64_t)frames};
     return STATUS_OK;
 }
 
@@ -62,6 +66,7 @@ struct sls_header sls_parse_header(const uint8_t bytes[SLS_HEADER_BYTES], uint64
     return (struct sls_header){.frame_number = load_u64(bytes),
                                .row = load_u16(bytes + ROW),
                                .format = load_u16(bytes + DETECTOR_TYPE),
-                               .lost_packets = bytes[DETECTOR_TYPE] == JUNGFRAU &&
-                                               load_u32(bytes + PACKETS_RECEIVED) < image_bytes / JUNGFRAU_PACKET_BYTES};
+                               .lost_packets =
+                                   bytes[DETECTOR_TYPE] == JUNGFRAU &&
+                                   load_u32(bytes + PACKETS_RECEIVED) < image_bytes / JUNGFRAU_PACKET_BYTES};
 }

@@ -7,7 +7,6 @@
 #include "common/text.h"
 
 #define USUAL_PHOTON_KEV 9.5
-#define KEV_TIMES_ANGSTROM 12.398420
 #define PANEL_GAP_MM 1.0
 #define FARTHEST_BEAM_PIXEL 1e6
 

@@ -5,6 +5,8 @@
 #include "common/options.h"
 #include "common/workers.h"
 
+#define KEV_TIMES_ANGSTROM 12.398420
+
 /* Of the solvent ring, in 1/angstrom. */
 #define SOLVENT_RING_Q 2.0
 

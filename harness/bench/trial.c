@@ -7,6 +7,7 @@
 #include "common/stop.h"
 #include "common/timing.h"
 #include "harness/run/drp.h"
+#include "harness/run/replayed.h"
 #include "harness/run/result.h"
 
 enum status trials_open(struct trials *trials, const struct options *options, struct error *error)
@@ -97,6 +98,7 @@ enum status trial_run(struct trials *trials, const struct options *options, stru
     TRY(run_folder_prepare(&folder, &settings, error));
     TRY(run_folder_drop_earlier(&folder, error));
     TRY(options_save_scenario(&settings, folder.paths[RUN_SCENARIO], error));
+    TRY(replayed_save_constants(&settings, folder.paths[RUN_PIPELINE_CONSTANTS], error));
     TRY(send_run(trials, &settings, &folder, &trial->counts, error));
     TRY(drp_load_figures(&settings, &folder, &trial->pipeline, error));
     return verify_trial(trials, &settings, folder.paths[RUN_HASH], trial, error);

@@ -45,6 +45,7 @@ enum status drp_start(struct process *process, const struct options *options, co
     char program[PATH_MAX], ranks[24];
     TRY(path_installed(program, "bin/drp-gpu", error));
     snprintf(ranks, sizeof ranks, "%" PRIu64, options->ranks);
+    bool masked = path_exists(folder->paths[RUN_PIPELINE_CONSTANTS]);
     const char *words[] = {"mpirun",
                            "-n",
                            ranks,
@@ -56,6 +57,8 @@ enum status drp_start(struct process *process, const struct options *options, co
                            drp_recording(options, folder),
                            "--json",
                            folder->paths[RUN_PIPELINE_JSON],
+                           masked ? "--constants" : NULL,
+                           folder->paths[RUN_PIPELINE_CONSTANTS],
                            NULL};
     if (options->ranks > 1)
         prepare_mpi();

@@ -22,6 +22,7 @@ static const char *const names[RUN_ENTRIES] = {
     [RUN_EMULATOR_JSON] = "logs/emulator.json",
     [RUN_PIPELINE_LOG] = "logs/drp-gpu.log",
     [RUN_PIPELINE_JSON] = "logs/drp-gpu.json",
+    [RUN_PIPELINE_CONSTANTS] = "logs/constants.h5",
 };
 
 static enum status move(const char *from, const char *to, struct error *error)

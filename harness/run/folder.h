@@ -16,6 +16,7 @@ enum run_entry {
     RUN_EMULATOR_JSON,
     RUN_PIPELINE_LOG,
     RUN_PIPELINE_JSON,
+    RUN_PIPELINE_CONSTANTS, /* while drp-gpu runs on a replay in keV or photons */
     RUN_ENTRIES,
 };
 

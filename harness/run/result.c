@@ -9,6 +9,7 @@
 #include "common/network/counts.h"
 #include "common/timing.h"
 #include "common/version.h"
+#include "emulator/replay/replay.h"
 #include "firmware-models/registers.h"
 
 #define PACE_TOLERANCE 0.005
@@ -177,6 +178,7 @@ json_t *result_to_json(const struct run_result *result)
     json_object_set(json, "packets", linked);
     json_object_set(json, linked ? "replayed_packets" : "packets",
                     json_object_get(result->emulator, "packets"));
+    json_object_set(json, "replay", result->replay);
     json_object_set_new(json, "provenance", provenance_json(result));
     return json;
 }
@@ -184,16 +186,15 @@ json_t *result_to_json(const struct run_result *result)
 void result_print(const struct run_result *result, FILE *to)
 {
     const struct options *options = result->options;
-    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s%s%s\n", result->detector->name,
+    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s%s\n", result->detector->name,
             options->panels, options->panels == 1 ? "" : "s",
-            options->constants[0] ? options->constants : "nominal",
-            options->constants[0] && !result->has_mask ? ", no mask" : "",
-            options->constants[0] && !result->has_offset ? ", no pixel_offset" : "");
+            options->constants[0] ? options->constants : "nominal", result->constants_notes.text);
     if (options->replay[0])
         fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", options->replay, result->distinct_frames);
     else
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[options->scene], options->seed, result->distinct_frames);
+    replay_report_print(result->replay, to);
     if (result->emulator && result->pipeline) {
         const char *sink_path = json_string_value(json_object_get(result->pipeline, "sink_path"));
         fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s%s%s\n",

@@ -3,6 +3,7 @@
 
 #include "common/detector.h"
 #include "common/options.h"
+#include "common/text.h"
 #include "harness/verify/verify.h"
 
 struct run_result {
@@ -10,7 +11,8 @@ struct run_result {
     const struct detector *detector;
     json_t *emulator, *pipeline; /* what the two measured; NULL where one failed */
     uint64_t distinct_frames;
-    bool has_offset, has_mask; /* among the user's constants */
+    json_t *replay;                    /* what a replay made of its file; else NULL */
+    struct short_text constants_notes; /* on the user's own */
     struct verdict verdict;
 };
 

@@ -11,6 +11,7 @@
 #include "common/util.h"
 #include "emulator/plan.h"
 #include "harness/run/drp.h"
+#include "harness/run/replayed.h"
 
 void run_init(struct run *run, const struct options *options)
 {
@@ -41,8 +42,7 @@ enum status run_settle(struct run *run, struct error *error)
     struct constants constants = {0};
     enum status status =
         constants_load(options->constants, &run->detector, plan.panels, run->workers, &constants, error);
-    run->result.has_offset = constants.pixel_offset;
-    run->result.has_mask = constants.mask;
+    run->result.constants_notes = constants_notes(&constants, &run->detector);
     constants_free(&constants);
     return status;
 }
@@ -91,9 +91,17 @@ static enum status start_emulator(const struct run *run, const char *address, st
         source[0] = frames;
         source[1] = pool;
     }
-    const char *words[] = {program,   "emulate", paths[RUN_SCENARIO],      "--to",
-                           address,   "--json",  paths[RUN_EMULATOR_JSON], source[0],
-                           source[1], NULL};
+    const char *words[] = {program,
+                           "emulate",
+                           paths[RUN_SCENARIO],
+                           "--to",
+                           address,
+                           "--json",
+                           paths[RUN_EMULATOR_JSON],
+                           source[0],
+                           source[1],
+                           run->shared_golden ? "--units=raw" : NULL,
+                           NULL};
     return process_start(process, "the emulator", words, paths[RUN_EMULATOR_LOG], true, error);
 }
 
@@ -134,6 +142,7 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     };
     TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
     TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
+    TRY(replayed_load_report(&run->options, run_golden(run), &result->replay, error));
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_packets(result);
     result_judge_counters(result->pipeline, &result->verdict);
@@ -147,9 +156,16 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
 {
     TRY(run_folder_prepare(&run->folder, &run->options, error));
     TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
+    enum status status =
+        replayed_save_constants(&run->options, run->folder.paths[RUN_PIPELINE_CONSTANTS], error);
+    if (status) {
+        run_folder_undo(&run->folder, &(struct error){""});
+        return status;
+    }
     stop_catch_signals();
     TRY(run_processes(run, outcome, error));
     stop_release_signals();
+    TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
     if (*outcome == STATUS_BAD_INPUT) {
         /* The process has said why. Nothing stays that would stand in the way of the corrected command. */
         TRY(run_folder_undo(&run->folder, error));
@@ -163,6 +179,7 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
 
 void run_free(struct run *run)
 {
+    json_decref(run->result.replay);
     json_decref(run->result.emulator);
     json_decref(run->result.pipeline);
     verdict_free(&run->result.verdict);

@@ -50,7 +50,7 @@ const char *experiment_lack(const struct experiment *experiment, unsigned needs)
         {NEEDS_EXPECTED, "the golden data has no expected signal", "a replay has no true signal"},
         {NEEDS_DRAWN, "the golden data has no true photon counts", "a replay has no true photon counts"},
         {NEEDS_GEOMETRY, "the golden data has no geometry",
-         "a replay has no geometry without --photon-energy, --distance and --beam-pixel"},
+         "a replay has no geometry without --geometry, or --photon-energy, --distance and --beam-pixel"},
         {NEEDS_PHOTON, "the golden data has no photon energy",
          "a replay has no photon energy without --photon-energy"},
         {NEEDS_NOISE, "the golden data lacks the photon energy or the read noise",
