@@ -5,12 +5,14 @@
 #include <sys/utsname.h>
 #include <time.h>
 
+#include "common/fibre.h"
 #include "common/json_file.h"
 #include "common/network/counts.h"
 #include "common/timing.h"
 #include "common/version.h"
 #include "emulator/replay/replay.h"
 #include "firmware-models/registers.h"
+#include "harness/run/inputs.h"
 
 #define PACE_TOLERANCE 0.005
 /* No burst that buffers are meant to absorb takes this long to work off. */
@@ -103,7 +105,7 @@ void result_judge_rate(struct run_result *result)
             behind);
     if (withheld == 0)
         return;
-    double needed = options->rate * (panel_bytes(result) + sizeof(struct timing_header)) / 1e9;
+    double needed = options->rate * fibre_event_bytes(result->detector) / 1e9;
     double carried = card_type_of(options->card)->bytes_per_ns;
     double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
     char cause[160];
@@ -166,6 +168,9 @@ static json_t *provenance_json(const struct run_result *result)
         json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
     if (codec_is_lossy(options->codec))
         json_object_set_new(provenance, "error_bound", json_real(options->error_bound));
+    json_object_set_new(provenance, "command", inputs_command());
+    json_object_set(provenance, "inputs", result->inputs);
+    json_object_set(provenance, "frames_xxh128", result->frames_hash);
     return provenance;
 }
 

@@ -9,7 +9,8 @@
 struct run_result {
     const struct options *options; /* with panels and events settled */
     const struct detector *detector;
-    json_t *emulator, *pipeline; /* what the two measured; NULL where one failed */
+    json_t *emulator, *pipeline;  /* what the two measured; NULL where one failed */
+    json_t *inputs, *frames_hash; /* see inputs.h */
     uint64_t distinct_frames;
     json_t *replay;                    /* what a replay made of its file; else NULL */
     struct short_text constants_notes; /* on the user's own */

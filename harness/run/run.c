@@ -11,6 +11,7 @@
 #include "common/util.h"
 #include "emulator/plan.h"
 #include "harness/run/drp.h"
+#include "harness/run/inputs.h"
 #include "harness/run/replayed.h"
 
 void run_init(struct run *run, const struct options *options)
@@ -147,13 +148,16 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     result_judge_packets(result);
     result_judge_counters(result->pipeline, &result->verdict);
     bool wrong = result->verdict.failure_count;
+    run->wrong_data = result->verdict.failure_count > result->verdict.gate_failures;
     result_judge_rate(result);
     *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
-    return wrong ? STATUS_OK : path_remove(paths[RUN_HASH], error);
+    return run->wrong_data ? STATUS_OK : path_remove(paths[RUN_HASH], error);
 }
 
 enum status run_perform(struct run *run, enum status *outcome, struct error *error)
 {
+    if (!run->result.inputs)
+        run->result.inputs = inputs_files(&run->options, &run->limits);
     TRY(run_folder_prepare(&run->folder, &run->options, error));
     TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
     enum status status =
@@ -164,7 +168,8 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
     }
     stop_catch_signals();
     TRY(run_processes(run, outcome, error));
-    stop_release_signals();
+    if (!run->keeps_signals)
+        stop_release_signals();
     TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
     if (*outcome == STATUS_BAD_INPUT) {
         /* The process has said why. Nothing stays that would stand in the way of the corrected command. */
@@ -174,6 +179,7 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
     TRY(run_folder_drop_earlier(&run->folder, error));
     if (!*outcome)
         TRY(judge_recording(run, outcome, error));
+    run->result.frames_hash = inputs_frames_hash(run_golden(run));
     return json_file_save(result_to_json(&run->result), run->folder.paths[RUN_RESULT], error);
 }
 
@@ -182,6 +188,8 @@ void run_free(struct run *run)
     json_decref(run->result.replay);
     json_decref(run->result.emulator);
     json_decref(run->result.pipeline);
+    json_decref(run->result.inputs);
+    json_decref(run->result.frames_hash);
     verdict_free(&run->result.verdict);
     trigger_settings_free(&run->trigger);
     workers_destroy(run->workers);
