@@ -68,7 +68,9 @@ enum status hdf5_failure(enum status status, const char *action, struct error *e
     static const char marker[] = "error message = '";
     const char *system = strstr(cause.message, marker);
     const char *text = system ? system + strlen(marker) : cause.message;
-    return FAIL(error, status, "cannot %s: %.*s", action, (int)strcspn(text, system ? "'" : "\n"), text);
+    bool newer = strstr(text, "bad version") || strstr(text, "wrong version");
+    return FAIL(error, status, "cannot %s: %.*s%s", action, (int)strcspn(text, system ? "'" : "\n"), text,
+                newer ? "; it may need a library newer than " H5_PACKAGE_STRING : "");
 }
 
 enum status hdf5_locate(hid_t object, enum status status, struct error *error)

@@ -7,7 +7,7 @@ source=$(dirname "$0")/..
 build=$1 out=$2
 tree=$out/dist/beamrig
 
-"$source/packaging/system-packages.sh" check dist
+"$source/packaging/system-packages.sh" check dist filters
 if ! command -v dpkg-query >/dev/null; then
     echo "The tarball is made on Debian or Ubuntu, whose packages carry the libraries' licence notices." >&2
     exit 1
@@ -17,10 +17,14 @@ add_notice() {
     cp "/usr/share/doc/$1/copyright" "$tree/licenses/$1.txt"
 }
 
+package_of() {
+    dpkg-query --search "*/$(basename "$(realpath "$1")")" | sed -n '1s/:.*//p'
+}
+
 # glibc must match the host's loader, so it stays behind.
 add_library() {
     local package
-    package=$(dpkg-query --search "*/$(basename "$(realpath "$1")")" | sed -n '1s/:.*//p')
+    package=$(package_of "$1")
     [[ $package != libc6 ]] || return 0
     install -m 644 "$1" "$tree/lib"
     patchelf --force-rpath --set-rpath '$ORIGIN' "$tree/lib/$(basename "$1")"
@@ -39,7 +43,13 @@ for folder in bin tests; do
         add_program "$program" "$folder"
     done
 done
-ldd "$build"/{bin,tests}/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
+filters=(/usr/lib/*/hdf5/serial/plugins/lib{h5bshuf,h5LZF,h5lz4,h5bz2,H5Zblosc,h5zzfp}.so)
+for filter in "${filters[@]}"; do
+    install -D -m 644 -t "$tree/lib/hdf5-plugins" "$filter"
+    patchelf --force-rpath --set-rpath '$ORIGIN/..' "$tree/lib/hdf5-plugins/$(basename "$filter")"
+    add_notice "$(package_of "$filter")"
+done
+ldd "$build"/{bin,tests}/* "${filters[@]}" | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
     add_library "$library"
 done
 # A plug-in loads the host's own MPI, which has to match the host's mpirun, or its own DPDK.

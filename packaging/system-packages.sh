@@ -7,7 +7,11 @@ has_header() {
     ${CC:-cc} -E -include "$1" -x c /dev/null
 }
 
-# Group, name on Debian and Ubuntu, name on Fedora and RHEL with EPEL, and how to tell that it is there.
+has_filter() {
+    compgen -G "/usr/lib/*/hdf5/serial/plugins/$1"
+}
+
+# Group, name on Debian and Ubuntu, name on Fedora and RHEL with EPEL or -, and how to tell that it is there.
 packages() {
     cat <<'TABLE'
 build   build-essential   gcc-c++           has_header stdio.h
@@ -22,6 +26,10 @@ build   libfftw3-dev      fftw-devel        pkg-config --exists fftw3f
 build   libpcap-dev       libpcap-devel     pkg-config --exists libpcap
 build   librandom123-dev  Random123-devel   has_header Random123/philox.h
 python  python3-venv      python3           python3 -m ensurepip --version
+filters bitshuffle        -                 has_filter libh5bshuf.so
+filters hdf5-filter-plugin -                has_filter libh5lz4.so
+filters hdf5-filter-plugin-blosc-serial -   has_filter libH5Zblosc.so
+filters hdf5-filter-plugin-zfp-serial -     has_filter libh5zzfp.so
 mpi     libopenmpi-dev    openmpi-devel     command -v mpicc
 mpi     iproute2          iproute           command -v ip
 network libdpdk-dev       dpdk-devel        pkg-config --exists libdpdk
@@ -42,9 +50,10 @@ mode=$1
 shift
 debian=() fedora=()
 while read -r group debian_name fedora_name probe; do
+    [[ $fedora_name != - || -f /etc/debian_version ]] || continue
     if [[ " $* " == *" $group "* ]] && ! $probe </dev/null &>/dev/null; then
         debian+=("$debian_name")
-        fedora+=("$fedora_name")
+        [[ $fedora_name == - ]] || fedora+=("$fedora_name")
     fi
 done < <(packages)
 ((${#debian[@]})) || exit 0

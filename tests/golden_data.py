@@ -1,5 +1,7 @@
 """Makes golden files and their inputs."""
 
+import contextlib
+import resource
 from pathlib import Path
 
 import h5py
@@ -44,3 +46,20 @@ def write_h5(path, **datasets):
 
 def random_words(*shape):
     return np.random.default_rng(7).integers(0, 1 << 16, shape, dtype=np.uint16)
+
+
+@contextlib.contextmanager
+def limited(kind, most):
+    """Lowers a resource limit for the commands that start meanwhile."""
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
+
+
+def as_saved_on_windows(text):
+    """With a byte-order mark, CRLF, blank lines and comments."""
+    lines = ["# à relire", "", *(f"  {line}\t \r\n" for line in text.splitlines()), "# end"]
+    return "\r\n".join(lines).encode("utf-8-sig")

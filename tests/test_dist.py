@@ -52,6 +52,17 @@ def test_a_program_builds_against_its_library(moved, tmp_path):
     assert (moved / "lib" / "pkgconfig" / "beamrig.pc").exists()
 
 
+def test_it_finds_its_own_filters(moved, samples, tmp_path):
+    frames = samples / "frames" / "eiger4m_bitshuffle.h5"
+    command = [moved / "bin" / "beamrig", "golden", "--replay", frames, "--panels", "1", "--out", "golden.h5"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env={"LD_DEBUG": "files"}, check=True, capture_output=True, text=True
+    )
+    started = [line for line in done.stderr.splitlines() if "calling init" in line]
+    for library in ("libh5bshuf", "liblz4"):
+        assert [str(moved) in line for line in started if library in line][-1]
+
+
 def test_it_carries_the_licence_notices(moved):
     assert "The beamrig authors" in (moved / "LICENSE").read_text()
     for library in ("hdf5", "jansson", "yaml", "xxhash", "zstd", "random123"):

@@ -1,9 +1,15 @@
-"""Raw frames from a user's HDF5 file."""
+"""Frames from a user's HDF5 file."""
+
+import importlib.util
+import resource
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from golden_data import TINY_PANEL, golden, random_words, refusal, write_h5
+from conftest import unavailable
+from golden_data import TINY, TINY_PANEL, golden, limited, random_words, refusal, write_h5
+from rig import beamrig
 
 FRAMES = random_words(4, 3, *TINY_PANEL)
 SINGLE = FRAMES[:, 0]
@@ -52,22 +58,29 @@ def test_several_candidates_are_listed_and_one_can_be_named(tmp_path):
     assert np.array_equal(golden(tmp_path, replay=f"{path}:shots")["raw"], FRAMES)
 
 
+def test_modules_in_one_image_are_cut_into_panels(tmp_path):
+    frames = random_words(2, 6, *TINY_PANEL)
+    image = np.block([[frames[:, 2 * down + across] for across in range(2)] for down in range(3)])
+    path = write_h5(tmp_path / "f.h5", **{"data/JF07/data": image, "data/JF07/pulse_id": np.ones((2, 1))})
+    assert np.array_equal(golden(tmp_path, replay=path)["raw"], frames)
+    assert np.array_equal(golden(tmp_path, replay=path, panels=3)["raw"], frames[:, :3])
+
+
 @pytest.mark.parametrize("named", ["", ":data"])
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        (SINGLE.astype("f4"), "float32 (4, 37, 131)"),
-        (SINGLE.astype("i2"), " int16 (4, 37, 131)"),
-        (SINGLE.astype("u4"), "uint32 (4, 37, 131)"),
-        (SINGLE.transpose(0, 2, 1), "uint16 (4, 131, 37)"),
-        (SINGLE[0], "uint16 (37, 131)"),
+        (SINGLE.astype("f4"), "float32 images of 37 x 131"),
+        (SINGLE.astype("i2"), " int16 images of 37 x 131"),
+        (SINGLE.transpose(0, 2, 1), "uint16 images of 131 x 37"),
+        (FRAMES[None], "uint16 (1, 4, 3, 37, 131)"),
         (SINGLE[:0], "(0, 37, 131)"),
         (np.zeros((1, 251, *TINY_PANEL), "u2"), "1 to 250 panels"),
     ],
 )
 def test_wrong_type_or_shape_is_named(tmp_path, values, expected, named):
     path = write_h5(tmp_path / "f.h5", data=values)
-    message = refusal(tmp_path, replay=f"{path}{named}")
+    message = refusal(tmp_path, replay=f"{path}{named}", units="raw")
     for part in (str(path), "/data", expected):
         assert part in message
 
@@ -93,8 +106,48 @@ def virtual_with_no_source(file):
     file.create_virtual_dataset("data", layout)
 
 
+def virtual(file, source, taken=slice(None), name="data", **settings):
+    layout = h5py.VirtualLayout(SINGLE.shape, "u2")
+    layout[taken] = source[taken]
+    file.create_virtual_dataset(name, layout, **settings)
+
+
+def beside(file):
+    return Path(file.filename).with_name("part.h5")
+
+
+def virtual_with_no_source_dataset(file):
+    write_h5(beside(file), other=SINGLE)
+    virtual(file, h5py.VirtualSource("part.h5", "data", SINGLE.shape))
+
+
+def virtual_with_short_source(file):
+    write_h5(beside(file), data=SINGLE[:2])
+    virtual(file, h5py.VirtualSource("part.h5", "data", SINGLE.shape))
+
+
+def virtual_with_unwritten_source(file):
+    with h5py.File(beside(file), "w") as part:
+        partly_written(part)
+    virtual(file, h5py.VirtualSource("part.h5", "data", SINGLE.shape))
+
+
+def virtual_with_a_hole(file):
+    write_h5(beside(file), data=SINGLE)
+    virtual(file, h5py.VirtualSource("part.h5", "data", SINGLE.shape), slice(3))
+
+
+def virtual_of_itself(file):
+    virtual(file, h5py.VirtualSource(".", "data", SINGLE.shape))
+
+
 def broken_link(file):
     file["data"] = h5py.ExternalLink("gone.h5", "data")
+    file["mean"] = SINGLE[0]
+
+
+def huge_frames(file):
+    file.create_dataset("data", (1, 1 << 20, 1 << 20), "f4", chunks=(1, 64, 64))
 
 
 @pytest.mark.parametrize(
@@ -103,8 +156,14 @@ def broken_link(file):
         (never_written, "/data: was never written"),
         (partly_written, "/data: only 3 of its 4 chunks"),
         (unknown_filter, "/data: needs HDF5 filter 300"),
-        (virtual_with_no_source, "/data: is virtual"),
-        (broken_link, "/data is a link that leads to no dataset"),
+        (virtual_with_no_source, "/data: is virtual, and its source file gone.h5 is missing"),
+        (virtual_with_no_source_dataset, "part.h5: no dataset data"),
+        (virtual_with_short_source, "part.h5: /data: has shape (2, 37, 131), less than"),
+        (virtual_with_unwritten_source, "part.h5: /data: only 3 of its 4 chunks"),
+        (virtual_with_a_hole, "only 14541 of its 19388 elements have a source"),
+        (virtual_of_itself, "nested more than 4 deep"),
+        (broken_link, "data in gone.h5, which is missing"),
+        (huge_frames, "only 0 of its 268435456 chunks"),
     ],
 )
 def test_missing_data_is_never_read_as_zeros(tmp_path, make, expected):
@@ -121,3 +180,109 @@ def test_missing_foreign_and_cut_files_are_named(tmp_path):
     assert f"{path}: cannot open it as HDF5: truncated" in refusal(tmp_path, replay=path)
     path.write_text("frames")
     assert f"{path}: cannot open it as HDF5" in refusal(tmp_path, replay=path)
+
+
+def nxmx(folder, storage):
+    """Five frames in three files, and a master file in the way that `storage` names."""
+    frames = random_words(5, *TINY_PANEL)
+    parts = [frames[first : first + 2] for first in (0, 2, 4)]
+    for number, part in enumerate(parts):
+        write_h5(folder / f"part_{number}.h5", **{"entry/data/data": part})
+    with h5py.File(folder / "master.h5", "w") as file:
+        file["entry/instrument/detector/detectorSpecific/flatfield"] = np.ones(TINY_PANEL, "f4")
+        group = file.create_group("entry/data")
+        if "links" in storage:
+            for number in range(3):
+                group[f"data_{number + 1:06}"] = h5py.ExternalLink(f"part_{number}.h5", "/entry/data/data")
+        if "virtual" in storage:
+            layout = h5py.VirtualLayout(frames.shape, "u2")
+            for number, part in enumerate(parts):
+                source = h5py.VirtualSource(f"part_{number}.h5", "entry/data/data", part.shape)
+                layout[2 * number : 2 * number + 2] = source
+            group.create_virtual_dataset("data", layout)
+        if storage == "numbered":
+            space = h5py.h5s.create_simple((0, *TINY_PANEL), (h5py.h5s.UNLIMITED, *TINY_PANEL))
+            space.select_hyperslab((0, 0, 0), (h5py.h5s.UNLIMITED, 1, 1), (2, 1, 1), (2, *TINY_PANEL))
+            creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            creation.set_virtual(
+                space, b"part_%b.h5", b"entry/data/data", h5py.h5s.create_simple(parts[0].shape)
+            )
+            h5py.h5d.create(group.id, b"data", h5py.h5t.NATIVE_UINT16, space, dcpl=creation)
+            write_h5(folder / "part_2.h5", **{"entry/data/data": parts[0]})
+            return np.concatenate([frames[:4], parts[0]])
+    return frames
+
+
+@pytest.mark.parametrize("storage", ["links", "virtual", "links and virtual", "numbered"])
+def test_a_master_file_gives_the_frames_of_all_its_files(tmp_path, storage):
+    frames = nxmx(tmp_path, storage)
+    for place in ("master.h5", "master.h5:/entry/data"):
+        assert np.array_equal(golden(tmp_path, replay=tmp_path / place)["raw"][:, 0], frames)
+    (tmp_path / "part_1.h5").unlink()
+    message = refusal(tmp_path, replay=tmp_path / "master.h5")
+    assert "part_1.h5" in message
+    assert "missing" in message
+
+
+def test_frames_in_a_newer_format_are_read_or_named(tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w", libver="latest") as file:
+        file.create_dataset("data", data=SINGLE, compression="gzip")
+        file["mean"] = SINGLE[0]
+    done = beamrig("golden", detector=TINY, replay=tmp_path / "f.h5", out=tmp_path / "g.h5", status=None)
+    assert "4 events" in done.stdout or "a library newer than HDF5" in done.stderr
+
+
+def test_a_series_can_be_cut_short_cycled_or_taken_in_part(tmp_path):
+    frames, master = nxmx(tmp_path, "links"), tmp_path / "master.h5"
+    assert np.array_equal(
+        golden(tmp_path, replay=f"{master}:entry/data/data_000002")["raw"][:, 0], frames[2:4]
+    )
+    write_h5(tmp_path / "part_2.h5", **{"entry/data/data": frames.astype("u4")})
+    assert "is uint32 (5, 37, 131), unlike the first" in refusal(tmp_path, replay=master)
+    assert np.array_equal(golden(tmp_path, replay=master, events=4)["raw"][:, 0], frames[:4])
+
+
+def test_a_virtual_dataset_may_have_more_sources_than_can_be_open(tmp_path):
+    frames = random_words(300, *TINY_PANEL)
+    layout = h5py.VirtualLayout(frames.shape, "u2")
+    for number, frame in enumerate(frames):
+        write_h5(tmp_path / f"{number}.h5", data=frame)
+        layout[number] = h5py.VirtualSource(f"{number}.h5", "data", TINY_PANEL)
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    with limited(resource.RLIMIT_NOFILE, 200):
+        assert np.array_equal(golden(tmp_path, replay=tmp_path / "master.h5")["raw"][:, 0], frames)
+
+
+@pytest.fixture
+def hdf5plugin():
+    if not importlib.util.find_spec("hdf5plugin"):
+        unavailable("filters", "hdf5plugin is not installed; see packaging/requirements-test.txt")
+    return importlib.import_module("hdf5plugin")
+
+
+def compressed(folder, compression):
+    frames = FRAMES >> 9
+    with h5py.File(folder / "f.h5", "w") as file:
+        file.create_dataset("data", data=frames, chunks=(2, 1, *TINY_PANEL), **compression)
+        assert file["data"].id.get_storage_size() < frames.nbytes
+    return frames
+
+
+@pytest.mark.parametrize("name", ["Bitshuffle", "Blosc", "BZip2"])
+def test_the_systems_filters_are_found(tmp_path, hdf5plugin, monkeypatch, name):
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", str(tmp_path / "no such folder"))
+    frames = compressed(tmp_path, getattr(hdf5plugin, name)())
+    assert np.array_equal(golden(tmp_path, replay=tmp_path / "f.h5")["raw"], frames)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("Zstd", {}), ("Bitshuffle", {"cname": "zstd"})])
+def test_other_filters_come_from_the_users_path(tmp_path, hdf5plugin, monkeypatch, name, settings):
+    frames = compressed(tmp_path, getattr(hdf5plugin, name)(**settings))
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
+    # A newer system may have the filter. One that has not must say so, and never give other values.
+    done = beamrig("golden", detector=TINY, replay=tmp_path / "f.h5", out=tmp_path / "g.h5", status=None)
+    if done.returncode:
+        assert "set HDF5_PLUGIN_PATH" in done.stderr
+        monkeypatch.setenv("HDF5_PLUGIN_PATH", hdf5plugin.PLUGIN_PATH)
+    assert np.array_equal(golden(tmp_path, replay=tmp_path / "f.h5")["raw"], frames)

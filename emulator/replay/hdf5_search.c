@@ -120,10 +120,13 @@ static herr_t visit(hid_t group, const char *name, const H5L_info_t *link, void 
         return 0;
     struct dataset dataset = {.id = H5Dopen2(group, name, H5P_DEFAULT)};
     if (dataset.id < 0) {
+        hid_t other = H5Oopen(group, name, H5P_DEFAULT);
         /* It may well be the frames, so nothing lesser is taken in its place. */
-        if (link->type != H5L_TYPE_HARD && H5Oexists_by_name(group, name, H5P_DEFAULT) <= 0)
+        if (other < 0)
             consider(search, path, link, is_accessory(path) ? MERIT_NONE : MERIT_STACK,
-                     "a link to something missing");
+                     link->type == H5L_TYPE_HARD ? "unreadable" : "a link to something missing");
+        else
+            H5Oclose(other);
         return 0;
     }
     hid_t space = H5Dget_space(dataset.id);

@@ -244,6 +244,8 @@ def headline(study: Study) -> Headline:
     if study.fidelity.get("frames_left_out"):
         measured = counted(study.fidelity["frames"], "frame")
         line.cautions.append(f"Fidelity was measured on the first {measured} only.")
-    if study.provenance.get("synthetic") is False and study.provenance.get("constants") == "nominal":
+    if replay := study.result.get("replay"):
+        line.cautions += replay.get("cautions", [])
+    elif study.provenance.get("synthetic") is False and study.provenance.get("constants") == "nominal":
         line.cautions.append("The calibration is nominal, so values in keV may be far from the true ones.")
     return line
