@@ -1,7 +1,9 @@
-/* For constants.c: puts constants together from the arrays in users' files. */
+/* Puts constants together from the arrays in users' files. */
 #pragma once
 
 #include "common/constants.h"
+
+#define CONSTANTS_ARRAY_SUFFIXES "npy|data|dat|txt|bin"
 
 enum constant_kind {
     CONSTANT_PEDESTALS,

@@ -11,8 +11,6 @@
 #include "common/npy.h"
 #include "common/util.h"
 
-#define ARRAY_SUFFIXES "npy|data|dat|txt|bin"
-
 /* In small letters, with one '_' before and after each run of letters and digits. */
 struct words {
     char text[2 * NAME_MAX + 8];
@@ -185,7 +183,7 @@ static enum status add_folder(struct assembly *assembly, const char *path, size_
             status = named && name > strlen(path) ? add_folder(assembly, inner, name, error) : STATUS_OK;
         else if (path_has_suffix(inner, "h5"))
             status = add_swissfel(assembly, part, inner, error);
-        else if (named && path_has_suffix(inner, ARRAY_SUFFIXES))
+        else if (named && path_has_suffix(inner, CONSTANTS_ARRAY_SUFFIXES))
             status = add_array(assembly, part, inner, error);
     }
     free((void *)entries);
@@ -194,7 +192,7 @@ static enum status add_folder(struct assembly *assembly, const char *path, size_
 
 bool constants_can_gather(const char *path)
 {
-    return path_is_folder(path) || (path_has_suffix(path, ARRAY_SUFFIXES) && path_exists(path));
+    return path_is_folder(path) || (path_has_suffix(path, CONSTANTS_ARRAY_SUFFIXES) && path_exists(path));
 }
 
 enum status constants_gather(struct assembly *assembly, const char *path, struct error *error)

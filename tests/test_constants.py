@@ -151,8 +151,9 @@ def test_a_dark_run_gives_constants_that_say_what_is_still_nominal(tmp_path):
 def test_complete_constants_bring_no_caution(tmp_path):
     whole_npy(tmp_path)
     np.save(tmp_path / "f.npy", random_words(2, 2, *TINY_PANEL))
-    replay = run(tmp_path / "out", detector=TINY, replay=tmp_path / "f.npy", constants=tmp_path)["replay"]
-    assert (replay["nominal_calibration"], replay["cautions"]) == (False, [])
+    result = run(tmp_path / "out", detector=TINY, replay=tmp_path / "f.npy", constants=tmp_path)
+    assert (result["replay"]["nominal_calibration"], result["replay"]["cautions"]) == (False, [])
+    assert str(tmp_path / "pedestals.npy") in [file["path"] for file in result["provenance"]["inputs"]]
 
 
 @pytest.mark.parametrize(
