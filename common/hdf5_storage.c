@@ -29,7 +29,7 @@ void storage_find_filters(void)
         return;
     done = true;
     if (!path_installed(path, "lib/hdf5-plugins", &unused))
-        H5PLappend(path);
+        (getenv("HDF5_PLUGIN_PATH") ? H5PLappend : H5PLprepend)(path);
     /* HDF5_PLUGIN_PATH would otherwise hide the system's. */
     H5PLappend(H5_DEFAULT_PLUGINDIR);
     /* HDF5 stops searching at the first folder that does not exist. */

@@ -9,8 +9,9 @@
 #include "harness/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run, &command_sweep,    &command_emulate, &command_golden, &command_verify, &command_export,
-    &command_xtc, &command_detector, &command_constants, &command_codec,   &command_report, &command_bench,  &command_card,
+    &command_run,    &command_sweep, &command_emulate,  &command_golden,    &command_verify,
+    &command_export, &command_xtc,   &command_detector, &command_constants, &command_codec,
+    &command_report, &command_bench, &command_card,
 };
 
 static const struct command *chosen;
