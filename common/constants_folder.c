@@ -55,7 +55,7 @@ static bool identify(const struct detector *detector, const char *name, struct c
     for (uint32_t range = 0; range < detector->range_count; range++) {
         const struct words own = words_of(detector->ranges[range].name);
         if (strstr(words.text, own.text) ||
-            (joined && !strncmp(joined + strlen("_pede"), own.text + 1, strlen(own.text + 1))))
+            (joined && strstr(joined, own.text + 1) == joined + strlen("_pede")))
             part->range = (int)range;
     }
     for (const char *at = words.text; (at = strstr(at, "_s")); at++) {
@@ -166,6 +166,7 @@ static int is_visible(const struct dirent *entry)
 
 /* `name` is the part of `path` that says what it holds. A subfolder may say so, as in pedestals/0-end.data.
  */
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
 static enum status add_folder(struct assembly *assembly, const char *path, size_t name, struct error *error)
 {
     struct dirent **entries;

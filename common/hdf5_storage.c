@@ -40,6 +40,7 @@ void storage_find_filters(void)
 }
 
 /* False if no link on the way to `name` is broken. */
+// NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH
 static bool explain_link(hid_t file, const char *name, unsigned depth, struct error *error)
 {
     char part[PATH_MAX], value[2 * PATH_MAX] = "";
@@ -213,6 +214,7 @@ static bool find_source(const struct mapping *mapping, const char *name, char pa
            (!path_join(path, ".", name, &unused) && path_exists(path));
 }
 
+// NOLINTBEGIN(misc-no-recursion): a source may be virtual too, to MOST_DEPTH
 static enum status check_stored(const struct dataset *dataset, unsigned depth, struct error *error);
 
 static enum status check_source_dataset(const struct mapping *mapping, const struct dataset *source,
@@ -351,6 +353,7 @@ static enum status check_stored(const struct dataset *dataset, unsigned depth, s
     H5Sclose(space);
     return status;
 }
+// NOLINTEND(misc-no-recursion)
 
 enum status storage_check(const struct dataset *dataset, struct error *error)
 {

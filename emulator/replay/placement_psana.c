@@ -166,6 +166,7 @@ struct walk {
     uint32_t rows; /* of the segments so far, which lie one below the other */
 };
 
+// NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH
 static enum status add_children(struct walk *walk, const struct object_name *parent, size_t depth,
                                 struct error *error)
 {

@@ -11,6 +11,7 @@
 #include "common/files.h"
 #include "common/hdf5.h"
 #include "common/option_table.h"
+#include "common/plug_in.h"
 #include "common/util.h"
 #include "harness/outputs.h"
 
@@ -75,6 +76,7 @@ static void add_file(json_t *files, const char *option, const char *input)
 }
 
 /* The arrays of a folder of constants, and of its subfolders. */
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
 static void add_constants(json_t *files, const char *folder, bool descends)
 {
     struct dirent **entries = NULL;
@@ -90,6 +92,15 @@ static void add_constants(json_t *files, const char *folder, bool descends)
     free((void *)entries);
 }
 
+static void add_plug_ins(json_t *files)
+{
+    char paths[PATH_MAX], *rest;
+    const char *list = getenv(PLUG_IN_LIST_VARIABLE);
+    snprintf(paths, sizeof paths, "%s", list ? list : "");
+    for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest))
+        add_file(files, "plug-in", path + strspn(path, " "));
+}
+
 json_t *inputs_files(const struct options *options, const struct limits *limits)
 {
     json_t *files = json_array();
@@ -102,6 +113,7 @@ json_t *inputs_files(const struct options *options, const struct limits *limits)
             add_file(files, entry->name, text);
     }
     add_constants(files, options->constants, true);
+    add_plug_ins(files);
     for (uint32_t i = 0; i < limits->path_count; i++)
         add_file(files, "limits", limits->paths[i]);
     for (uint32_t i = 0; i < limits->site_count; i++)
