@@ -70,7 +70,8 @@ enum trigger_kind {
 };
 
 enum {
-    RANKS_MAX = 64, /* the contributors of SLAC's event builder */
+    RANKS_MAX = 64,      /* the contributors of SLAC's event builder */
+    ARGUMENTS_MAX = 400, /* a year of nights */
     OPTIONS_MAX = 128,
 };
 
@@ -172,7 +173,7 @@ struct options {
     char lists[LISTS][PATH_MAX]; /* as given; ask options_take_from_list() */
 
     /* The words of the command line that are no options. */
-    const char *arguments[3];
+    const char *arguments[ARGUMENTS_MAX];
     unsigned argument_count;
     char *const *program; /* the words after "--" */
 

@@ -42,7 +42,7 @@ static json_t *hash_text(uint64_t high, uint64_t low)
     return json_sprintf("%016" PRIx64 "%016" PRIx64, high, low);
 }
 
-static json_t *hash_file(const char *path)
+json_t *inputs_hash_file(const char *path)
 {
     char block[1 << 16];
     XXH3_state_t state;
@@ -70,9 +70,10 @@ static void add_file(json_t *files, const char *option, const char *input)
             return;
     }
     json_array_append_new(
-        files, json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
-                         (json_int_t)info.st_size, "xxh128",
-                         (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? hash_file(path) : json_null()));
+        files,
+        json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
+                  (json_int_t)info.st_size, "xxh128",
+                  (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? inputs_hash_file(path) : json_null()));
 }
 
 /* The arrays of a folder of constants, and of its subfolders. */

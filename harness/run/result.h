@@ -15,6 +15,7 @@ struct run_result {
     json_t *replay;                    /* what a replay made of its file; else NULL */
     struct short_text constants_notes; /* on the user's own */
     struct verdict verdict;
+    json_t *files; /* see written.h */
 };
 
 /* Fails the verdict for each of the pipeline's error counters that is not 0. */
