@@ -5,6 +5,6 @@
 
 extern const struct command command_run, command_emulate, command_golden, command_verify, command_export,
     command_xtc, command_codec, command_report, command_bench;
-extern const struct command command_sweep, command_card;
+extern const struct command command_sweep, command_card, command_constants;
 extern const struct command command_detector;
 extern const struct command command_scenario, command_rerun, command_diff, command_baseline;

@@ -1,11 +1,14 @@
 #include "harness/run/inputs.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
+#include "common/constants_assembly.h"
+#include "common/files.h"
 #include "common/hdf5.h"
 #include "common/option_table.h"
 #include "common/plug_in.h"
@@ -73,6 +76,23 @@ static void add_file(json_t *files, const char *option, const char *input)
                   (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? inputs_hash_file(path) : json_null()));
 }
 
+/* The arrays of a folder of constants, and of its subfolders. */
+// NOLINTNEXTLINE(misc-no-recursion): one level deep
+static void add_constants(json_t *files, const char *folder, bool descends)
+{
+    struct dirent **entries = NULL;
+    for (int i = 0, count = scandir(folder, &entries, NULL, versionsort); i < count; free(entries[i++])) {
+        char path[PATH_MAX];
+        if (entries[i]->d_name[0] == '.' || path_join(path, folder, entries[i]->d_name, &(struct error){""}))
+            continue;
+        if (path_has_suffix(path, CONSTANTS_ARRAY_SUFFIXES "|h5"))
+            add_file(files, "constants", path);
+        if (descends)
+            add_constants(files, path, false);
+    }
+    free((void *)entries);
+}
+
 static void add_plug_ins(json_t *files)
 {
     char paths[PATH_MAX], *rest;
@@ -93,6 +113,7 @@ json_t *inputs_files(const struct options *options, const struct limits *limits)
         if (option_names_file(entry, text))
             add_file(files, entry->name, text);
     }
+    add_constants(files, options->constants, true);
     add_plug_ins(files);
     for (uint32_t i = 0; i < limits->path_count; i++)
         add_file(files, "limits", limits->paths[i]);
