@@ -9,12 +9,19 @@
 
 #include "common/codec.h"
 #include "common/error.h"
+#include "common/fault.h"
 
 enum scene_kind {
     SCENE_DARK,
     SCENE_SFX,
     SCENE_SAXS,
     SCENE_SPECKLE
+};
+enum units {
+    UNITS_AUTO,
+    UNITS_RAW,
+    UNITS_KEV,
+    UNITS_PHOTONS
 };
 enum card_kind {
     CARD_C1100,
@@ -81,6 +88,8 @@ static inline bool link_has_packets(enum link_kind link)
     return link == LINK_UDP || link == LINK_DPDK;
 }
 
+extern const char *const units_names[];
+
 /* psana's parameters. */
 struct common_mode_settings {
     uint32_t passes; /* COMMON_MODE_ bits; 0 is off */
@@ -110,6 +119,9 @@ struct options {
 
     enum scene_kind scene;
     char replay[PATH_MAX];
+    enum units units;
+    char geometry[PATH_MAX], from_darks[PATH_MAX];
+    uint64_t dark_frames;
     uint64_t seed;
     double hit_fraction, flux, background, crystal_strength;
     double photon_kev, distance; /* mm; 0 is "not given" */
@@ -123,6 +135,7 @@ struct options {
     uint64_t chunk_events;
     uint64_t prescale;
     uint64_t ranks;
+    struct fault_requests faults;
 
     enum card_kind card;
     char card_paths[PATH_MAX], send_card[PATH_MAX]; /* of real cards; empty for the model */
@@ -195,6 +208,8 @@ enum option_group {
     OPTIONS_BENCH = 1 << 14,
     OPTIONS_DOCTOR = 1 << 18,
     OPTIONS_PROMETHEUS = 1 << 19,
+    OPTIONS_CONSTANTS = 1 << 22, /* those of the detector that say what the constants are */
+    OPTIONS_DARKS = 1 << 23,
     OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
 };
 

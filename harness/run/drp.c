@@ -40,11 +40,13 @@ enum status drp_start(struct process *process, const struct options *options, co
                       const char *address, bool echoes, struct error *error)
 {
     enum {
-        LAUNCHER_WORDS = 3
+        LAUNCHER_WORDS = 3,
+        FIXED_WORDS = 11,
     };
     char program[PATH_MAX], ranks[24];
     TRY(path_installed(program, "bin/drp-gpu", error));
     snprintf(ranks, sizeof ranks, "%" PRIu64, options->ranks);
+    bool masked = path_exists(folder->paths[RUN_PIPELINE_CONSTANTS]);
     const char *words[] = {"mpirun",
                            "-n",
                            ranks,
@@ -56,9 +58,16 @@ enum status drp_start(struct process *process, const struct options *options, co
                            drp_recording(options, folder),
                            "--json",
                            folder->paths[RUN_PIPELINE_JSON],
-                           options->prometheus[0] ? "--prometheus" : NULL,
-                           options->prometheus,
-                           NULL};
+                           [FIXED_WORDS + 4] = NULL};
+    const char **next = words + FIXED_WORDS;
+    if (masked) {
+        *next++ = "--constants";
+        *next++ = folder->paths[RUN_PIPELINE_CONSTANTS];
+    }
+    if (options->prometheus[0]) {
+        *next++ = "--prometheus";
+        *next++ = options->prometheus;
+    }
     if (options->ranks > 1)
         prepare_mpi();
     TRY(process_start(process, "drp-gpu", words + (options->ranks > 1 ? 0 : LAUNCHER_WORDS),
