@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
+
 struct workers {
     pthread_mutex_t lock;
     pthread_cond_t wake, idle;
@@ -54,7 +56,10 @@ static void *serve(void *argument)
 static unsigned usable_cores(void)
 {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) ? 1 : (unsigned)CPU_COUNT(&cores);
+    uint64_t count = sched_getaffinity(0, sizeof cores, &cores) ? 1 : (uint64_t)CPU_COUNT(&cores), fewer;
+    /* Not every site binds a job to its cores. */
+    const char *allotted = getenv("SLURM_CPUS_ON_NODE");
+    return (unsigned)(allotted && !parse_count(allotted, 1, count, &fewer, &(struct error){""}) ? fewer : count);
 }
 
 enum status workers_create(unsigned count, struct workers **created, struct error *error)

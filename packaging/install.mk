@@ -8,3 +8,7 @@ PREFIX ?= /usr/local
 install: export INSTALL_ROOT := $(DESTDIR)$(PREFIX)
 install: all
 	@packaging/install.sh $(BUILD) "$$INSTALL_ROOT"
+
+all: $(BUILD)/share/beamrig/slurm/nightly.sbatch
+$(BUILD)/share/beamrig/slurm/%: packaging/slurm/%
+	@install -D -m 644 $< $@

@@ -40,6 +40,8 @@ psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config
 dist    patchelf          patchelf          command -v patchelf
 browser chromium          chromium          command -v chromium chromium-browser
+slurm   slurm-wlm         slurm-slurmd      command -v sbatch
+slurm   munge             munge             command -v munge
 lint    git               git               command -v git
 lint    clang-format      clang-tools-extra command -v clang-format
 lint    clang-tidy        clang-tools-extra command -v clang-tidy

@@ -294,6 +294,8 @@ void prometheus_note_batch(struct prometheus *prometheus, const struct arrival *
     struct counts *counts = &prometheus->counts;
     pthread_mutex_lock(&prometheus->lock);
     for (const struct arrival *arrival = arrivals; arrival < arrivals + count; arrival++) {
+        if (arrival->discarded)
+            continue;
         counts->last_transition = timing_service(&arrival->timing);
         counts->written += arrival_is_written(arrival);
         counts->vetoed += arrival->has_pixels && !arrival_is_written(arrival);

@@ -10,11 +10,11 @@ from pathlib import Path
 from rig import BEAMRIG, flags
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.01):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 def members(session):
