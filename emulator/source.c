@@ -210,7 +210,7 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
 
 json_t *source_report(const struct source *source)
 {
-    return source->scene ? NULL : replay_report(&source->replay);
+    return source->scene ? NULL : replay_report(&source->replay, source->placement ? source->q : NULL);
 }
 
 void source_close(struct source *source)

@@ -219,6 +219,7 @@ def test_crystfel_panels_are_placed_across_the_tiles(tmp_path, distance):
     tiles = q.reshape(2, 37, 2, 131).swapaxes(1, 2).reshape(4, 37, 131)
     assert np.allclose(data["geometry/q"], tiles, rtol=1e-5, equal_nan=True)
     assert data["@photon_kev"] == pytest.approx(9.3)
+    assert json.loads(data["@replay_report"])["unplaced_pixels"] == 20 * 10
 
 
 @pytest.mark.parametrize("text", [CRYSTFEL, PSANA], ids=["CrystFEL", "psana"])

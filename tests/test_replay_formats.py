@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -276,3 +277,28 @@ def test_a_sweep_replays_converted_frames(tmp_path):
     result = json.loads(path.read_text())
     assert (result["max_error"], result["replay"]["masked_pixels"]) == (0, 131)
     assert {failure["check"] for failure in result["failures"]} <= {"limits"}
+
+
+def peak_memory(*words):
+    """In KiB. A child starts with its parent's peak, so a small Python stands between."""
+    script = "import os, sys; print(*os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[1:])"
+    said = subprocess.check_output([sys.executable, "-S", "-c", script, BEAMRIG, *words], text=True)
+    assert said.splitlines()[-1].startswith("0 ")
+    return int(said.partition("ru_maxrss=")[2].partition(",")[0])
+
+
+@pytest.mark.parametrize("name", ["f.npy", "f.h5", "xtc"])
+def test_memory_stays_flat_at_ten_times_the_frames(tmp_path, name):
+    peaks = []
+    for count in (300, 3000):
+        frames = np.resize(FRAMES, (count, *TINY_PANEL))
+        if name == "f.h5":
+            with h5py.File(tmp_path / name, "w") as file:
+                file.create_dataset("data", data=frames, chunks=(8, 16, 64))
+        else:
+            np.save(tmp_path / "f.npy", frames)
+        if name == "xtc":
+            run(tmp_path, detector=TINY, replay=tmp_path / "f.npy", codec="raw", backend="cpu", force=True)
+        words = ["--detector", TINY, "--replay", tmp_path / name, "--out", tmp_path / "g.h5", "--force"]
+        peaks.append(peak_memory("golden", *words))
+    assert peaks[1] - peaks[0] < frames.nbytes / 1024 / 4

@@ -42,8 +42,9 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
 enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, bool *incomplete,
                         struct error *error);
 
-/* What was made of the file, with a `summary` and `cautions` for people. */
-json_t *replay_report(const struct replay *replay);
+/* What was made of the file, with a `summary` and `cautions` for people. `q` is that of a geometry file, or
+ * NULL. */
+json_t *replay_report(const struct replay *replay, const float *q);
 
 /* Those two lists, as lines of a summary. Accepts NULL. */
 void replay_report_print(const json_t *report, FILE *to);

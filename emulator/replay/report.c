@@ -77,7 +77,20 @@ static void report_losses(const struct replay *replay, json_t *report)
                               replay->padded_frames));
 }
 
-json_t *replay_report(const struct replay *replay)
+/* Gaps need no place, so this is the only sign of a geometry for a smaller detector. */
+static void report_unplaced(const struct constants *constants, const float *q, json_t *report)
+{
+    uint64_t unplaced = 0;
+    for (size_t i = 0; i < constants_plane_pixels(constants); i++)
+        unplaced += isnan(q[i]) && (!constants->mask || constants->mask[i]);
+    json_object_set_new(report, "unplaced_pixels", json_integer((json_int_t)unplaced));
+    if (unplaced)
+        add_line(report, "cautions",
+                 json_sprintf("Good pixels that the geometry does not place, and I(q) leaves out: %" PRIu64 ".",
+                              unplaced));
+}
+
+json_t *replay_report(const struct replay *replay, const float *q)
 {
     const struct replay_contents *contents = &replay->contents;
     const struct short_text type = number_type_text(contents->type);
@@ -104,6 +117,8 @@ json_t *replay_report(const struct replay *replay)
     else
         report_conversion(replay, report);
     report_losses(replay, report);
+    if (q)
+        report_unplaced(replay->digitiser.constants, q, report);
     return report;
 }
 
