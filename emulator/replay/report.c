@@ -86,7 +86,8 @@ static void report_unplaced(const struct constants *constants, const float *q, j
     json_object_set_new(report, "unplaced_pixels", json_integer((json_int_t)unplaced));
     if (unplaced)
         add_line(report, "cautions",
-                 json_sprintf("Good pixels that the geometry does not place, and I(q) leaves out: %" PRIu64 ".",
+                 json_sprintf("Good pixels that the geometry does not place, and I(q) leaves out: %" PRIu64
+                              ".",
                               unplaced));
 }
 
