@@ -40,7 +40,10 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
         return night(tmp_path, "site", "--baseline", baseline, prefix=product, status=status)
 
     first = with_rates([1, 0.99, 1.01], [1, 0.98, 1.02], status=1)
-    assert f"to accept this night: {product}/bin/beamrig baseline {first.folder} --out {baseline}" in first.screen
+    assert (
+        f"to accept this night: {product}/bin/beamrig baseline {first.folder} --out {baseline}"
+        in first.screen
+    )
     assert not baseline.exists()
     said = beamrig("baseline", first.folder, out=baseline).stdout
     assert "pack: rate 0.9694 GB/s, tolerance 8% from 3" in said

@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from beamrig.night import scenario
 from beamrig.night.stored import InputError
+from beamrig.testing import scenario
 from beamrig.testing.needs import NEEDS
 from beamrig.testing.rig import Rig
 from beamrig.testing.session import DEFAULT_TIME_LIMIT, NightSession

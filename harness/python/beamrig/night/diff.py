@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from beamrig.night import figures, scenario
+from beamrig.night import figures
 from beamrig.night.stored import NIGHT_FILE, InputError, Json, Night, Run, read, read_night
 
 # A shorter run is mostly its own start.
@@ -16,6 +16,10 @@ class Finding:
     label: str
     text: str
     counts: bool = True  # towards the exit status
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
@@ -31,10 +35,11 @@ def compare_runs(a: Run, b: Run) -> Iterator[Finding]:
         yield Finding("option", text, counts=False)
     if differing := [name for name in {**a.files, **b.files} if a.files.get(name) != b.files.get(name)]:
         known = bool(a.files and b.files)
-        yield Finding("bytes", f"differ in {', '.join(differing)}" if known else "only one has hashes", known)
+        yield Finding("bytes", f"differ in {some(differing)}" if known else "only one has hashes", known)
+    if lacking := [figure for figure in a.figures if figure not in b.figures]:
+        yield Finding("unmeasured", f"{some(lacking)}, in the second", counts=False)
     for figure, samples in a.figures.items():
-        if figure not in b.figures:
-            yield Finding("unmeasured", f"{figure}, in the second", counts=False)
+        if figure in lacking:
             continue
         value, expected = figures.best(figure, b.figures[figure]), figures.expect(figure, samples)
         expected.value = figures.best(figure, samples)
@@ -50,7 +55,7 @@ def compare_nights(a: Night, b: Night) -> Iterator[Finding]:
         yield Finding("night", text)
     for label, own, other in (("only first", a, b), ("only second", b, a)):
         if names := [name for name in own.tests if name not in other.tests]:
-            yield Finding(label, ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else ""))
+            yield Finding(label, some(names))
     for name, test in b.tests.items():
         if name in a.tests and a.tests[name].verdict != test.verdict:
             why = test.message or a.tests[name].message
@@ -79,7 +84,7 @@ def read_run(folder: Path) -> StoredRun:
         run = Run(
             {key: text for key, _, text in (line.partition(": ") for line in lines)},
             figures={name: [value] for name, value in figures.of_result(result, timed).items()},
-            files=scenario.files_of(result),
+            files=result.get("files", {}),
         )
         host = {key: origin[key] for key in ("host", "device", "version", "commit")}
         outcome = {"verdict": result["verdict"], **(result["ledger"] or {}), **(result.get("counters") or {})}

@@ -26,9 +26,10 @@ def suspect(night: Night, cause: str) -> str:
     while shared and len(chosen) < MOST_TRAITS:
         counts = {trait: sum(trait in run.traits for run in alike) for trait in shared}
         least = min(counts.values())
-        if least == len(alike):
-            break
         tied = [trait for trait in shared if counts[trait] == least]
+        # A further trait that is one of several equally good ones would be a guess.
+        if least == len(alike) or (chosen and tied[1:]):
+            break
         alike = [run for run in alike if tied[0] in run.traits]
         chosen.append(" or ".join(trait for trait in tied if all(trait in run.traits for run in alike)))
     if not chosen:

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import pytest
 
-from beamrig.night.scenario import Options, flags
 from beamrig.programs import program
+from beamrig.testing.scenario import Options, flags
 
 UNFIT_HOST = 4
 # The smallest run that uses each, and what it says where that is absent. One that is merely broken fails.

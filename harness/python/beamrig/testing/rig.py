@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from beamrig.night import figures, scenario
-from beamrig.night.scenario import Options, flags
+from beamrig.night import figures
 from beamrig.night.stored import InputError, Json, Run
 from beamrig.programs import program
-from beamrig.testing import evidence
+from beamrig.testing import evidence, scenario
 from beamrig.testing.needs import fail, is_real, needs_of
+from beamrig.testing.scenario import Options, flags
 
 if TYPE_CHECKING:
     from beamrig.testing.session import NightSession
@@ -127,7 +127,7 @@ class Rig:
         done, failure = self._measure(name, words, given | added, status)
         if done.result:
             self._session.observe(done.result)
-            run.traits, run.files = scenario.traits(given, done.result), scenario.files_of(done.result)
+            run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
         failure = failure or self._session.compare(name, run)
         if failure:
             run.cause = failure[0]

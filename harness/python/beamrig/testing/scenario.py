@@ -61,7 +61,3 @@ def traits(options: Options, result: Json) -> list[str]:
         "backend" in rate and f"backend {rate['backend']}",
     ]
     return [part for part in parts if part]
-
-
-def files_of(result: Json) -> dict[str, str]:
-    return dict(result.get("files") or {})
