@@ -50,8 +50,9 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     assert "lc: rate 0.9694 GB/s, tolerance 11.9% from 3" in said
     accepted = baseline.read_bytes()
 
-    slow = with_rates([1 / 1.2, 0.99 / 1.2, 1.01 / 1.2], [0.5, 0.9, 0.6], status=1)
+    slow = with_rates([1 / 1.2, 0.99 / 1.2, 1.01 / 1.2] * 2, [0.5, 0.4, 0.6, 0.7, 0.9, 0.6], status=1)
     assert slow.causes == {"pack": "slower", "lc": ""}
+    assert "lc was slow at first" in slow.screen
     assert "suspect  codec pack: 1 of 1 such runs failed" in slow.screen
     assert "pack: rate 0.9694 GB/s -> 0.8159 GB/s (-15.8%, tolerance 8%)" in slow.screen
     assert slow.again("pack")[:3] == [

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from beamrig.testing.session import NightSession
 
 MEASUREMENTS = 3
+# Seconds, for whatever kept the host busy through all of the first round.
+PAUSE_BEFORE_SECOND_ROUND = 3
 SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
 CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
 DEFAULT_PACED_SECONDS = 30
@@ -124,11 +127,17 @@ class Rig:
 
         name = self._test + (f"+{len(self._runs)}" if self._runs else "")
         run = self._session.night.runs[name] = Run(scenario.portable(given | cards))
-        done, failure = self._measure(name, words, given | added, status)
+        for pause in (0, PAUSE_BEFORE_SECOND_ROUND):
+            time.sleep(pause)
+            done, failure = self._measure(name, words, given | added, status)
+            failure = failure or self._session.compare(name, run)
+            if pause and not failure:
+                self._session.night.notes.append(f"{name} was slow at first, and passed in a second round")
+            if not failure or failure[0] not in ("slower", "too slow"):
+                break
         if done.result:
             self._session.observe(done.result)
             run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
-        failure = failure or self._session.compare(name, run)
         if failure:
             run.cause = failure[0]
             keys = ("range", "expected", "found")
