@@ -7,6 +7,7 @@
 #include "common/stop.h"
 #include "common/timing.h"
 #include "harness/run/drp.h"
+#include "harness/run/replayed.h"
 #include "harness/run/result.h"
 
 enum status trials_open(struct trials *trials, const struct options *options, struct error *error)
@@ -69,13 +70,16 @@ static enum status verify_trial(struct trials *trials, const struct options *opt
     struct verdict verdict = {0};
     enum status status = trigger_settings_load(options, &trigger, error);
     const struct selection selection = selection_of(&trigger, options);
-    struct verify_request request = {recording,      trials->golden,
-                                     options->codec, (float)options->error_bound,
-                                     &selection,     .workers = trials->emulation.workers};
+    struct verify_request request = {recording,
+                                     trials->golden,
+                                     options->codec,
+                                     (float)options->error_bound,
+                                     &selection,
+                                     .pipeline = trial->pipeline,
+                                     .workers = trials->emulation.workers};
     if (!status)
         status = verify_run(&request, &verdict, error);
     trigger_settings_free(&trigger);
-    result_judge_counters(trial->pipeline, &verdict);
     if (!status && verdict.failure_count)
         status = FAIL(error, STATUS_WRONG_DATA, "%s",
                       json_string_value(json_object_get(json_array_get(verdict.failures, 0), "message")));
@@ -97,6 +101,7 @@ enum status trial_run(struct trials *trials, const struct options *options, stru
     TRY(run_folder_prepare(&folder, &settings, error));
     TRY(run_folder_drop_earlier(&folder, error));
     TRY(options_save_scenario(&settings, folder.paths[RUN_SCENARIO], error));
+    TRY(replayed_save_constants(&settings, folder.paths[RUN_PIPELINE_CONSTANTS], error));
     TRY(send_run(trials, &settings, &folder, &trial->counts, error));
     TRY(drp_load_figures(&settings, &folder, &trial->pipeline, error));
     return verify_trial(trials, &settings, folder.paths[RUN_HASH], trial, error);

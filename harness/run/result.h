@@ -3,6 +3,7 @@
 
 #include "common/detector.h"
 #include "common/options.h"
+#include "common/text.h"
 #include "harness/verify/verify.h"
 
 struct run_result {
@@ -11,13 +12,11 @@ struct run_result {
     json_t *emulator, *pipeline;  /* what the two measured; NULL where one failed */
     json_t *inputs, *frames_hash; /* see inputs.h */
     uint64_t distinct_frames;
-    bool has_offset, has_mask; /* among the user's constants */
+    json_t *replay;                    /* what a replay made of its file; else NULL */
+    struct short_text constants_notes; /* on the user's own */
     struct verdict verdict;
     json_t *files; /* see written.h */
 };
-
-/* Fails the verdict for each of the pipeline's error counters that is not 0. */
-void result_judge_counters(const json_t *pipeline, struct verdict *verdict);
 
 /* Fails the verdict, before all its other failures, if the link or the replayed capture lacks packets. */
 void result_judge_packets(struct run_result *result);
