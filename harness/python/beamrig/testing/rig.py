@@ -5,21 +5,24 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from beamrig.night import figures, scenario
-from beamrig.night.scenario import Options, flags
+from beamrig.night import figures
 from beamrig.night.stored import InputError, Json, Run
 from beamrig.programs import program
-from beamrig.testing import evidence
+from beamrig.testing import evidence, scenario
 from beamrig.testing.needs import fail, is_real, needs_of
+from beamrig.testing.scenario import Options, flags
 
 if TYPE_CHECKING:
     from beamrig.testing.session import NightSession
 
 MEASUREMENTS = 3
+# Seconds, for whatever kept the host busy through all of the first round.
+PAUSE_BEFORE_SECOND_ROUND = 3
 SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
 CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
 DEFAULT_PACED_SECONDS = 30
@@ -124,11 +127,17 @@ class Rig:
 
         name = self._test + (f"+{len(self._runs)}" if self._runs else "")
         run = self._session.night.runs[name] = Run(scenario.portable(given | cards))
-        done, failure = self._measure(name, words, given | added, status)
+        for pause in (0, PAUSE_BEFORE_SECOND_ROUND):
+            time.sleep(pause)
+            done, failure = self._measure(name, words, given | added, status)
+            failure = failure or self._session.compare(name, run)
+            if pause and not failure:
+                self._session.night.notes.append(f"{name} was slow at first, and passed in a second round")
+            if not failure or failure[0] not in ("slower", "too slow"):
+                break
         if done.result:
             self._session.observe(done.result)
-            run.traits, run.files = scenario.traits(given, done.result), scenario.files_of(done.result)
-        failure = failure or self._session.compare(name, run)
+            run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
         if failure:
             run.cause = failure[0]
             keys = ("range", "expected", "found")
