@@ -104,10 +104,14 @@ def test_a_lost_packet_damages_its_frame_alone(tmp_path, event):
     assert result["checked"]["decoded"] == 3
 
 
-@pytest.mark.parametrize("options", [{}, {"link": "resident", "sink": "hash", "pool": 4, "buffers": 4}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"link": "resident", "sink": "hash", "pool": 4, "buffers": 4}], ids=str
+)
 @pytest.mark.parametrize("kind", SELF_TEST)
 def test_the_verifier_catches_changed_pixels(tmp_path, backend, kind, options):
-    result = run(tmp_path, "--fault", f"{kind}@9", **TINY | options, fault=f"{kind}@13", backend=backend, status=1)
+    result = run(
+        tmp_path, "--fault", f"{kind}@9", **TINY | options, fault=f"{kind}@13", backend=backend, status=1
+    )
     assert seen(result) == [(kind, 9, "caught"), (kind, 13, "caught")]
     assert {failure["event"] for failure in result["failures"]} == {9, 13}
     assert "fault" not in {failure["check"] for failure in result["failures"]}
@@ -125,13 +129,17 @@ def plant(golden, rows):
         file["faults"].attrs["stall_ns"] = np.uint64(112_000)
 
 
-@pytest.mark.parametrize(("kind", "number"), [("drop", 0), ("truncate", 3), ("stall", 8), ("teb-timeout", 10)])
+@pytest.mark.parametrize(
+    ("kind", "number"), [("drop", 0), ("truncate", 3), ("stall", 8), ("teb-timeout", 10)]
+)
 def test_a_sign_must_be_at_its_own_event(tmp_path, kind, number):
     run(tmp_path, **TINY, fault=f"{kind}@5")
     golden = tmp_path / "golden.h5"
     beamrig("verify", tmp_path / "xtc", golden=golden)
     plant(golden, [6, number])
-    assert f"event 6: {kind} must show as" in beamrig("verify", tmp_path / "xtc", golden=golden, status=1).stdout
+    assert (
+        f"event 6: {kind} must show as" in beamrig("verify", tmp_path / "xtc", golden=golden, status=1).stdout
+    )
 
 
 def test_the_wrong_damage_bit_fails(tmp_path):
@@ -145,7 +153,11 @@ def test_the_wrong_damage_bit_fails(tmp_path):
     ("fault", "edit", "message"),
     [
         ("duplicate@5", 'd["incidents"][0]["pulse_id"] += 26', "duplicate must show as"),
-        ("header-error@5", 'd["counters"]["header_errors"] += 1', "3 header_errors, and the faults explain 2"),
+        (
+            "header-error@5",
+            'd["counters"]["header_errors"] += 1',
+            "3 header_errors, and the faults explain 2",
+        ),
         ("counter-jump@5", 'd["incidents"][0]["skipped"] += 1', "drp-gpu counted 1 counter_jumps"),
         ("truncate@5", 'd["counters"]["dma_errors"] = 0', "0 dma_errors, and the faults explain 2"),
         ("drop@5", 'd["counters"]["out_of_order"] = 1', "drp-gpu counted 1 out_of_order"),
@@ -172,8 +184,13 @@ def test_a_pipeline_that_miscounts_fails(tmp_path, monkeypatch, fault, edit, mes
 def test_flags_replace_a_scenarios_list(tmp_path):
     scenario = tmp_path / "scenario.yaml"
     scenario.write_text("Fault:\n  - DROP@3\n  - 'header_error@6'\n")
-    assert [fault[:2] for fault in seen(run(tmp_path / "a", scenario, **TINY))] == [("drop", 3), ("header-error", 6)]
-    assert [fault[:2] for fault in seen(run(tmp_path / "b", scenario, **TINY, fault="stall@1"))] == [("stall", 1)]
+    assert [fault[:2] for fault in seen(run(tmp_path / "a", scenario, **TINY))] == [
+        ("drop", 3),
+        ("header-error", 6),
+    ]
+    assert [fault[:2] for fault in seen(run(tmp_path / "b", scenario, **TINY, fault="stall@1"))] == [
+        ("stall", 1)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -38,10 +38,13 @@ static void flip_bit(const struct saboteur *saboteur, uint64_t event, uint16_t *
     struct reading reading;
     uint32_t drawn;
     random_words(&(struct random_stream){saboteur->seed, event, RANDOM_FAULT_PLACE, 0, 0}, &drawn, 1);
-    size_t step = 0;
-    while (step < count && !read_pixel(saboteur, words, count, (drawn + step) % count, &reading))
-        step++;
-    words[(drawn + step) % count] ^= (uint16_t)(1u << (word->adc_shift + word->adc_bits - 1));
+    for (size_t step = 0; step < count; step++) {
+        size_t pixel = (drawn + step) % count;
+        if (read_pixel(saboteur, words, count, pixel, &reading)) {
+            words[pixel] ^= (uint16_t)(1u << (word->adc_shift + word->adc_bits - 1));
+            return;
+        }
+    }
 }
 
 static void swap_first_panels(uint16_t *words, size_t panel_pixels)

@@ -170,7 +170,8 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
 
 static void judge_fault(struct verifier *verifier, const struct fault *fault, unsigned seen)
 {
-    unsigned expected = signs_of[fault->kind] & (verifier->request->pipeline ? ~0u : ~(unsigned)OF_THE_PIPELINE);
+    unsigned expected =
+        signs_of[fault->kind] & (verifier->request->pipeline ? ~0u : ~(unsigned)OF_THE_PIPELINE);
     bool self_test = fault_changes_pixels(fault->kind);
     struct short_text wanted = describe(expected, "nothing in the files");
     struct short_text found = describe(seen, self_test ? "not caught" : expected ? "nothing" : wanted.text);
