@@ -1,10 +1,10 @@
-/* From a command's words to its options, and its help. */
+/* From a command's words to its options. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "common/help.h"
 #include "common/log.h"
-#include "common/option_table.h"
 #include "common/plug_in.h"
 #include "common/text.h"
 #include "common/util.h"
@@ -19,27 +19,6 @@ struct flag {
     const struct option_entry *entry;
     const char *value;
 };
-
-static void print_help(const struct command *command)
-{
-    bool subcommand = !strcmp(program_invocation_short_name, "beamrig");
-    printf("Usage: %s%s %s\n\n%s.\n\n", subcommand ? "beamrig " : "", command->name, command->usage,
-           command->summary);
-    for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (!(entry->group & command->groups))
-            continue;
-        int width = printf("  --%s %s", entry->name, entry->value_name ? entry->value_name : "");
-        for (size_t i = 0; entry->choices && entry->choices[i]; i++)
-            width += printf("%s%s", i ? "|" : "", entry->choices[i]);
-        if (command->takes_lists && entry->list)
-            width += printf(",...");
-        printf("%s%*s%s", width < 28 ? "" : "\n", width < 28 ? 28 - width : 28, "", entry->help);
-        if (entry->fallback)
-            printf(" (default %s)", entry->fallback);
-        putchar('\n');
-    }
-    printf("\nExample: %s\n", command->example);
-}
 
 /* A quoted list of another program's flags, as for --eal, is none. */
 static bool is_flag(const char *word)
@@ -58,7 +37,7 @@ static enum status read_flag(const struct command *command, int argc, char **arg
     char name[128];
     size_t index;
     snprintf(name, sizeof name, "%.*s", (int)(equals - word), word);
-    options_of_groups(command->groups, names, entries);
+    options_of_command(command, names, entries);
     TRY(name_find(name, names, "option", &index, error));
     flag->entry = entries[index];
     if (*equals)
@@ -160,7 +139,7 @@ static enum status settle_scene_settings(struct options *options, const char *co
 static enum status load_plug_ins(const struct command *command, const char *list, struct options *options,
                                  struct error *error)
 {
-    if (command->groups & OPTIONS_PLUG_IN)
+    if (command_takes(command, &option_table[index_of("plug-in")]))
         TRY(plug_ins_load(list, error));
     if (list && codec_plug_ins[CODEC_FIRST_PLUG_IN])
         options->codec = CODEC_FIRST_PLUG_IN;
@@ -197,9 +176,10 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     forget_replaced_trigger(options, values);
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         const char *value = values[entry - option_table];
-        if (!value && entry->group & command->required)
+        const struct command_option *own = command_option_of(command, entry);
+        if (!value && own && own->required)
             return FAIL(error, STATUS_BAD_INPUT, "%s needs --%s %s", command->name, entry->name,
-                        entry->value_name);
+                        option_line_of(command, entry).value);
         if (value)
             TRY(set_flag(options, entry, value, error));
     }
@@ -247,12 +227,9 @@ int command_main(const struct command *command, int argc, char **argv)
         argc--, argv++;
     }
     char **program = command->takes_program ? split_program(&argc, argv) : NULL;
-    struct command whole = *command;
-    whole.groups |= whole.groups & OPTIONS_CODEC || whole.takes_scenario ? OPTIONS_PLUG_IN : 0;
-    command = &whole;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
-            print_help(command);
+            command_print_help(command);
             return STATUS_OK;
         }
     }

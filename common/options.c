@@ -29,15 +29,15 @@ static const char *const driver_names[] = {"released", "pre-release", "no-gpu", 
     .kind = OPTION_##its_kind, .fallback = (its_default)
 
 const struct option_entry option_table[] = {
-    {OPTION("detector", detector, DETECTOR | OPTIONS_CONSTANTS, DETECTOR, "epixuhr"), .value_name = "NAME",
+    {OPTION("detector", detector, DETECTOR, DETECTOR, "epixuhr"), .value_name = "NAME",
      .help = "a name from 'beamrig detector list', or a YAML file"},
-    {OPTION("panels", panels, DETECTOR | OPTIONS_CONSTANTS, COUNT, NULL), .value_name = "N",
+    {OPTION("panels", panels, DETECTOR, COUNT, NULL), .value_name = "N",
      .help = "panels, each with a card (default 1, or a replay's)", .low = 1, .high = DETECTOR_MAX_PANELS},
-    {OPTION("constants", constants, DETECTOR | OPTIONS_CONSTANTS, PATH, NULL), .value_name = "PATH",
+    {OPTION("constants", constants, DETECTOR, PATH, NULL), .value_name = "PATH",
      .help = "an HDF5 file, a folder of psana's files or a PSI gain map (default: nominal ones)"},
-    {OPTION("from-darks", from_darks, DARKS, TEXT, NULL), .value_name = "FILE[:DATASET]",
+    {OPTION("from-darks", from_darks, BY_NAME, TEXT, NULL), .value_name = "FILE[:DATASET]",
      .help = "raw dark frames, in any format that --replay reads"},
-    {OPTION("dark-frames", dark_frames, DARKS, COUNT, "1000"), .value_name = "N",
+    {OPTION("dark-frames", dark_frames, BY_NAME, COUNT, "1000"), .value_name = "N",
      .help = "most frames to use of each gain range", .low = 3, .high = 1e6},
     {OPTION("common-mode", common_mode, DETECTOR, COMMON_MODE, "off"), .value_name = "7,MODE,ADU[,N]",
      .help = "psana's parameters, as 7,3,200,10; MODE adds 1 for rows, 2 for columns, 4 for banks"},
@@ -76,25 +76,25 @@ const struct option_entry option_table[] = {
      .high = 1e5},
     {OPTION("beam-pixel", beam_pixel, SOURCE, TEXT, NULL), .value_name = "ROW,COL",
      .help = "where the beam meets the plane of panel 0 (default: the scene's layout)"},
-    {OPTION("events", events, SOURCE | OPTIONS_TIMING, COUNT, NULL), .value_name = "N",
+    {OPTION("events", events, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "triggers (default: a replay's frames; 30 s when paced into the hash sink; else up to 100)",
      .low = 1, .high = 1e11},
     {OPTION("duration", duration, SOURCE, TIME, NULL), .value_name = "TIME",
      .help = "length of the run in place of --events, as 30s", .low = 1e-6, .high = 1e6},
-    {OPTION("rate", rate, SOURCE | OPTIONS_TIMING, RATE, "lockstep"), .value_name = "RATE",
+    {OPTION("rate", rate, SOURCE, RATE, "lockstep"), .value_name = "RATE",
      .help = "35kHz (35,714.286 Hz), another rate, or lockstep: 35 kHz in virtual time", .low = 0.1,
      .high = TIMING_HIGHEST_RATE_HZ},
     {OPTION("pool", pool, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "distinct frames to cycle through (default: up to 256 in a fast run, else one per event)",
      .low = 1, .high = 1e11},
-    {OPTION("chunk-events", chunk_events, SOURCE | OPTIONS_TIMING, COUNT, NULL), .value_name = "N",
+    {OPTION("chunk-events", chunk_events, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "events per XTC2 chunk file (default: 500 GiB of raw frames; all into the hash sink)", .low = 1,
      .high = 1e11},
-    {OPTION("prescale", prescale, SOURCE | OPTIONS_TIMING, COUNT, NULL), .value_name = "N",
+    {OPTION("prescale", prescale, SOURCE, COUNT, NULL), .value_name = "N",
      .help = "keep every Nth event, with its raw pixels, whatever the trigger says", .low = 1, .high = 1e11},
     {OPTION("ranks", ranks, SOURCE, COUNT, "1"), .value_name = "N",
      .help = "MPI ranks of drp-gpu that share the panels", .low = 1, .high = RANKS_MAX},
-    {OPTION("fault", faults, SOURCE | OPTIONS_TIMING, FAULTS, NULL), .value_name = "KIND@EVENT",
+    {OPTION("fault", faults, SOURCE, FAULTS, NULL), .value_name = "KIND@EVENT",
      .help = "plant a fault, as drop@5, or in a share of the events, as truncate@2%; repeatable"},
 
     {OPTION("route", route, READOUT, CHOICE, "auto"), .choices = route_names,
@@ -103,7 +103,7 @@ const struct option_entry option_table[] = {
      .help = "the card through which a run's emulator sends (default: --card, looped back)"},
     {OPTION("card-timeout", card_timeout, READOUT, TIME, "10s"), .value_name = "TIME",
      .help = "after which frames that a real card has not delivered fail the run", .low = 1e-3, .high = 1e6},
-    {OPTION("card", card, READOUT | OPTIONS_CARD, CARD, "c1100"), .value_name = "/dev/datadev_N|",
+    {OPTION("card", card, READOUT, CARD, "c1100"), .value_name = "/dev/datadev_N|",
      .choices = card_names, .help = "a real card, or a model"},
     {OPTION("link", link, READOUT, CHOICE, "pcie"),
      .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry Jungfrau's packets",
@@ -136,7 +136,7 @@ const struct option_entry option_table[] = {
      .help = "roibin keeps this many pixels on each side of a peak", .high = 15},
     {OPTION("bin", bin, SELECTION, COUNT, "2"), .value_name = "N",
      .help = "roibin averages the rest over N x N pixels", .low = 1, .high = 16},
-    {OPTION("buffers", buffers, READOUT | OPTIONS_SERVED, COUNT, NULL), .value_name = "N",
+    {OPTION("buffers", buffers, READOUT, COUNT, NULL), .value_name = "N",
      .help = "DMA buffers per card (default: by memory)", .low = 1, .high = 1024},
     {OPTION("batch", batch, READOUT, COUNT, NULL), .value_name = "N",
      .help = "most events in a batch (default: by frame size)", .low = 1, .high = 256},
@@ -150,7 +150,7 @@ const struct option_entry option_table[] = {
      .choices = stage_names},
     {OPTION("stage-settings", stage_settings, READOUT, TEXT, NULL), .value_name = "TEXT",
      .help = "for that stage"},
-    {OPTION("plug-in", plug_in, PLUG_IN, TEXT, NULL), .value_name = "FILE.so,...",
+    {OPTION("plug-in", plug_in, BY_NAME, TEXT, NULL), .value_name = "FILE.so,...",
      .help = "load codecs and stages of your own; the first of each becomes the default"},
     {OPTION("limits", limits, LIMITS, DETECTOR, NULL), .value_name = "FILE",
      .help = "fidelity gates: a YAML file, or general, dark, sfx, saxs, speckle or imaging"},
@@ -175,31 +175,33 @@ const struct option_entry option_table[] = {
     {OPTION("emulator-eal", emulator_eal, READOUT, TEXT, NULL), .value_name = "'ARGS'",
      .help = "the emulator's, where they differ"},
 
-    {OPTION("out", out, OUT, TEXT, NULL), .value_name = "PATH", .help = "where to write"},
-    {OPTION("json", json, JSON, TEXT, NULL), .value_name = "FILE", .help = "write the result as JSON too"},
-    {OPTION("golden", golden, GOLDEN, TEXT, NULL), .value_name = "FILE.h5", .help = "golden data"},
-    {OPTION("to", to, TO, TEXT, NULL), .value_name = "TARGET",
+    {OPTION("out", out, BY_NAME, TEXT, NULL), .value_name = "PATH", .help = "where to write"},
+    {OPTION("json", json, BY_NAME, TEXT, NULL), .value_name = "FILE", .help = "write the result as JSON too"},
+    {OPTION("shape", shape, BY_NAME, TEXT, NULL), .value_name = "ROWS,COLS",
+     .help = "of a panel in files that do not state it, in place of --detector"},
+    {OPTION("golden", golden, BY_NAME, TEXT, NULL), .value_name = "FILE.h5", .help = "golden data"},
+    {OPTION("to", to, BY_NAME, TEXT, NULL), .value_name = "TARGET",
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N"},
-    {OPTION("from", from, FROM, TEXT, NULL), .value_name = "SOURCE",
+    {OPTION("from", from, BY_NAME, TEXT, NULL), .value_name = "SOURCE",
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE or dpdk:PORT"},
-    {OPTION("loopback", loopback, SERVED, FLAG, NULL),
+    {OPTION("loopback", loopback, BY_NAME, FLAG, NULL),
      .help = "the card receives what it sends, and no emulator runs"},
-    {OPTION("driver", driver, SERVED, CHOICE, "released"), .help = "which datadev driver to be",
+    {OPTION("driver", driver, BY_NAME, CHOICE, "released"), .help = "which datadev driver to be",
      .choices = driver_names},
-    {OPTION("peer-fault", peer_fault, SERVED, CHOICE, "none"), .choices = peer_fault_names,
+    {OPTION("peer-fault", peer_fault, BY_NAME, CHOICE, "none"), .choices = peer_fault_names,
      .help = "the driver cannot pin GPU buffers, or cannot map them for the card"},
-    {OPTION("core-version", core_version, SERVED, COUNT, "4"), .value_name = "N",
+    {OPTION("core-version", core_version, BY_NAME, COUNT, "4"), .value_name = "N",
      .help = "of GpuAsyncCore; 0 is firmware without one", .high = 255},
-    {OPTION("stream-to-gpu", stream_to_gpu, SERVED, FLAG, NULL), .help = "RouteToGpu is 1 after reset"},
-    {OPTION("host-buffer-bytes", host_buffer_bytes, SERVED, COUNT, NULL), .value_name = "N",
+    {OPTION("stream-to-gpu", stream_to_gpu, BY_NAME, FLAG, NULL), .help = "RouteToGpu is 1 after reset"},
+    {OPTION("host-buffer-bytes", host_buffer_bytes, BY_NAME, COUNT, NULL), .value_name = "N",
      .help = "the driver's cfgSize (default 2 MiB, or what a frame needs)", .low = 4096, .high = 1 << 28},
-    {OPTION("trace", trace, TRACE, TIME, NULL), .value_name = "TIME",
+    {OPTION("trace", trace, BY_NAME, TIME, NULL), .value_name = "TIME",
      .help = "go on printing changes for this long", .low = 1e-3, .high = 1e9},
-    {OPTION("force", force, FORCE, FLAG, NULL), .help = "replace earlier output"},
-    {OPTION("no-report", no_report, REPORT, FLAG, NULL), .help = "do not draw report.html"},
-    {OPTION("cases", cases, BENCH, TEXT, NULL), .value_name = "LIST",
+    {OPTION("force", force, BY_NAME, FLAG, NULL), .help = "replace earlier output"},
+    {OPTION("no-report", no_report, BY_NAME, FLAG, NULL), .help = "do not draw report.html"},
+    {OPTION("cases", cases, BY_NAME, TEXT, NULL), .value_name = "LIST",
      .help = "only these, as resident/pack,pcie or sz3"},
-    {OPTION("find-rate", find_rate, BENCH, FLAG, NULL),
+    {OPTION("find-rate", find_rate, BY_NAME, FLAG, NULL),
      .help = "search for the highest rate with no dead time"},
     {.name = NULL},
 };
@@ -380,12 +382,26 @@ void option_get(const struct options *options, const struct option_entry *entry,
     }
 }
 
-void options_of_groups(unsigned groups, const char *names[OPTIONS_MAX],
+const struct command_option *command_option_of(const struct command *command, const struct option_entry *entry)
+{
+    for (const struct command_option *own = command->options; own && own->name; own++)
+        if (!strcmp(own->name, entry->name))
+            return own;
+    return NULL;
+}
+
+bool command_takes(const struct command *command, const struct option_entry *entry)
+{
+    return entry->group & command->groups || command_option_of(command, entry) ||
+           (command->takes_scenario && entry->offset == offsetof(struct options, plug_in));
+}
+
+void options_of_command(const struct command *command, const char *names[OPTIONS_MAX],
                        const struct option_entry *entries[OPTIONS_MAX])
 {
     size_t count = 0;
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (entry->group & groups) {
+        if (command_takes(command, entry)) {
             entries[count] = entry;
             names[count++] = entry->name;
         }

@@ -168,7 +168,7 @@ struct options {
     double packet_timeout; /* seconds */
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
-    char cases[PATH_MAX];
+    char cases[PATH_MAX], shape[PATH_MAX];
     bool force, no_report, find_rate;
 
     bool takes_lists;
@@ -182,41 +182,41 @@ struct options {
     bool given[OPTIONS_MAX]; /* ask options_given() */
 };
 
-/* The sets of options that a command can take. */
+/* The sets of options that are scenario keys. A command takes whole sets, and any other option by name. */
 enum option_group {
-    OPTIONS_DETECTOR = 1 << 0, /* detector, panels, constants */
-    OPTIONS_SOURCE = 1 << 1,   /* scene, replay, events, rate, ... */
-    OPTIONS_READOUT = 1 << 2,  /* card, link, sink, ... */
-    OPTIONS_CODEC = 1 << 3,    /* codec, error-bound */
-    OPTIONS_BACKEND = 1 << 4,  /* backend, gpu */
-    OPTIONS_THREADS = 1 << 5,
-    OPTIONS_SELECTION = 1 << 6, /* the trigger's and roibin's settings */
-    OPTIONS_LIMITS = 1 << 24,
-    OPTIONS_SCENARIO = ((1 << 7) - 1) | OPTIONS_LIMITS, /* all of the above, which are also scenario keys */
-    OPTIONS_TIMING = 1 << 25, /* those of the source that drp-gpu needs when it has no emulator */
-    OPTIONS_OUT = 1 << 7,
-    OPTIONS_JSON = 1 << 8,
-    OPTIONS_GOLDEN = 1 << 9,
-    OPTIONS_TO = 1 << 10,
-    OPTIONS_FROM = 1 << 11,
-    OPTIONS_CARD = 1 << 27, /* --card alone */
-    OPTIONS_SERVED = 1 << 28,
-    OPTIONS_TRACE = 1 << 29,
-    OPTIONS_FORCE = 1 << 12,
-    OPTIONS_REPORT = 1 << 13,
-    OPTIONS_BENCH = 1 << 14,
-    OPTIONS_CONSTANTS = 1 << 22, /* those of the detector that say what the constants are */
-    OPTIONS_DARKS = 1 << 23,
-    OPTIONS_PLUG_IN = 1 << 30, /* comes with a codec or a scenario, but is no key: no file loads code */
+    OPTIONS_BY_NAME = 0,
+    OPTIONS_DETECTOR = 1 << 0,  /* detector, panels, constants, common-mode */
+    OPTIONS_SOURCE = 1 << 1,    /* scene, replay, events, rate, ... */
+    OPTIONS_READOUT = 1 << 2,   /* card, link, sink, ... */
+    OPTIONS_SELECTION = 1 << 3, /* the trigger's and roibin's settings */
+    OPTIONS_CODEC = 1 << 4,     /* codec, error-bound */
+    OPTIONS_LIMITS = 1 << 5,
+    OPTIONS_BACKEND = 1 << 6, /* backend, gpu */
+    OPTIONS_THREADS = 1 << 7,
+    OPTIONS_SCENARIO = 2 * OPTIONS_THREADS - 1, /* all */
 };
+
+/* An option that a command takes by name, or to which it gives a meaning of its own. */
+struct command_option {
+    const char *name;
+    const char *value_name, *help; /* NULL for the table's; a help of its own hides the table's default */
+    bool required;
+};
+
+/* clang-format off */
+#define TAKES(name) {name, NULL, NULL, false}
+#define TAKES_AS(name, value_name, help) {name, value_name, help, false}
+#define NEEDS(name, value_name, help) {name, value_name, help, true}
+#define COMMAND_OPTIONS(...) (const struct command_option[]){__VA_ARGS__, TAKES(NULL)}
+/* clang-format on */
 
 struct command {
     const char *name;
     const char *usage; /* what follows the name */
     const char *summary;
     const char *example;
-    unsigned groups;   /* of options that it takes */
-    unsigned required; /* groups whose option must be given */
+    unsigned groups; /* with a scenario comes --plug-in, which is no key: no file loads code */
+    const struct command_option *options;
     unsigned least_arguments, most_arguments;
     bool takes_scenario;                /* its one argument is a scenario file, which flags override */
     bool takes_lists;                   /* of codecs and bounds */

@@ -42,7 +42,7 @@ static enum status load_keys(struct options *options, struct yaml_file *file, co
     const char *names[OPTIONS_MAX];
     const struct option_entry *entries[OPTIONS_MAX];
     yaml_node_t *values[OPTIONS_MAX];
-    options_of_groups(OPTIONS_SCENARIO, names, entries);
+    options_of_command(&(struct command){.groups = OPTIONS_SCENARIO}, names, entries);
     TRY(yaml_file_mapping(file, file->root, names, values, error));
     for (size_t i = 0; names[i]; i++) {
         const char *text;

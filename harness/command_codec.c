@@ -88,6 +88,7 @@ const struct command command_codec = {
     .summary = "Encode headerless float32 as the pipeline does, or decode one stream",
     .example = "beamrig codec encode --codec lc --error-bound 3 frame.f32 frame.lc",
     .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
+    .options = COMMAND_OPTIONS(TAKES("plug-in")),
     .least_arguments = 3,
     .most_arguments = 3,
     .run = run,

@@ -195,8 +195,7 @@ const struct command command_constants = {
     .usage = "[--from-darks FILE [FILE...]] --out FILE.h5 [options]",
     .summary = "Make pedestals, noise and status from dark frames, or put constants into one file",
     .example = "beamrig constants --from-darks darks.xtc2 --constants gainMaps_M123.bin --out constants.h5",
-    .groups = OPTIONS_CONSTANTS | OPTIONS_DARKS | OPTIONS_OUT | OPTIONS_FORCE,
-    .required = OPTIONS_OUT,
+    .options = COMMAND_OPTIONS(NEEDS("out", "FILE.h5", "the constants"), TAKES("detector"), TAKES("panels"), TAKES("constants"), TAKES("from-darks"), TAKES("dark-frames"), TAKES("force")),
     .most_arguments = 3,
     .run = run_constants,
 };

@@ -15,7 +15,7 @@
 #include "harness/run/run.h"
 
 /* What may differ from the first time, since it changes no byte. */
-#define FREE_OPTIONS (OPTIONS_BACKEND | OPTIONS_THREADS | OPTIONS_REPORT | OPTIONS_FORCE)
+
 
 struct repeat {
     json_t *before, *now; /* the two results */
@@ -35,7 +35,7 @@ static enum status load_run(const struct options *given, const char *folder, str
     options_set_defaults(options);
     TRY(options_load_scenario(options, path, error));
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (!(entry->group & FREE_OPTIONS) || !options_given(given, entry->name))
+        if (!options_given(given, entry->name) || !strcmp(entry->name, "out"))
             continue;
         option_get(given, entry, path);
         TRY(option_set(options, entry, path, error));
@@ -207,7 +207,8 @@ const struct command command_rerun = {
     .usage = "DIR [--out DIR] [options]",
     .summary = "Repeat a run, or a night's runs, into DIR/rerun, and compare the bytes",
     .example = "beamrig rerun first --backend cpu",
-    .groups = FREE_OPTIONS | OPTIONS_OUT | OPTIONS_PLUG_IN,
+    .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
+.options = COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"), TAKES("plug-in"), TAKES("force"), TAKES("no-report")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run,

@@ -238,8 +238,8 @@ const struct command command_sweep = {
     .summary = "Run each codec at each bound on the same frames, and recommend the best that is safe",
     .example =
         "beamrig sweep --scene saxs --codec lc,pack,dither --error-bound 0.5,1,3 --events 200 --out saxs",
-    .groups = OPTIONS_SCENARIO | OPTIONS_OUT | OPTIONS_FORCE | OPTIONS_REPORT,
-    .required = OPTIONS_OUT,
+    .groups = OPTIONS_SCENARIO,
+.options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the sweep's folder"), TAKES("force"), TAKES("no-report")),
     .most_arguments = 1,
     .takes_scenario = true,
     .takes_lists = true,

@@ -1,18 +1,20 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/help.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "common/util.h"
-#include "common/version.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands.h"
 
 static const struct command *const commands[] = {
     &command_run,  &command_sweep,    &command_emulate,   &command_golden, &command_verify,   &command_export,
     &command_xtc,  &command_detector, &command_constants, &command_codec,  &command_report,   &command_bench,
-    &command_card, &command_scenario, &command_rerun,     &command_diff,   &command_baseline,
+    &command_card, &command_scenario, &command_rerun,     &command_diff,   &command_baseline, NULL,
 };
+
+static const struct program program = {"beamrig", "tests GPU data reduction for LCLS-II detectors", commands};
 
 static const struct command *chosen;
 
@@ -26,15 +28,11 @@ static enum status run_with_detector(const struct options *given, struct error *
 
 static void print_help(FILE *to)
 {
-    fputs("beamrig tests GPU data reduction for LCLS-II detectors.\n\n"
-          "Usage: beamrig COMMAND [options]\n\n",
-          to);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    fprintf(to, "beamrig %s.\n\nUsage: beamrig COMMAND [options]\n\n", program.summary);
+    for (size_t i = 0; commands[i]; i++)
         fprintf(to, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
-    fputs(
-        "\n'beamrig COMMAND --help' lists a command's options.\n"
-        "Exit status: 0 pass, 1 wrong data, 2 bad usage or input, 3 too slow, 4 unfit host or I/O failure.\n",
-        to);
+    fprintf(to, "\n'beamrig COMMAND --help' lists a command's options, and --version the back ends.\n"
+        "Exit status: %s.\n\nExample: %s\n", exit_statuses, command_run.example);
 }
 
 int main(int argc, char **argv)
@@ -47,14 +45,11 @@ int main(int argc, char **argv)
         print_help(stdout);
         return STATUS_OK;
     }
-    if (!strcmp(argv[1], "--version")) {
-        printf("beamrig %s (%s), back ends: cpu%s\n", beamrig_version, beamrig_commit,
-               BEAMRIG_CUDA ? " cuda" : "");
+    if (program_describe(&program, argv[1]))
         return STATUS_OK;
-    }
 
-    const char *names[COUNT_OF(commands) + 1] = {NULL};
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    const char *names[COUNT_OF(commands)] = {NULL};
+    for (size_t i = 0; commands[i]; i++)
         names[i] = commands[i]->name;
     size_t index;
     struct error error;

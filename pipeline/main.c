@@ -1,5 +1,6 @@
 #include "common/files.h"
 #include "common/json_file.h"
+#include "common/help.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "pipeline/front_end.h"
@@ -122,18 +123,21 @@ static enum status run_program(const struct options *options, struct error *erro
 
 int main(int argc, char **argv)
 {
-    static const struct command command = {
+    const struct command command = {
         .name = "drp-gpu",
         .usage = "[SCENARIO.yaml] --from SOURCE --out XTC_DIR [options]",
         .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
-        .groups =
-            (OPTIONS_SCENARIO & ~OPTIONS_SOURCE) | OPTIONS_TIMING | OPTIONS_FROM | OPTIONS_OUT | OPTIONS_JSON,
-        .required = OPTIONS_OUT,
+        .groups = OPTIONS_SCENARIO & ~OPTIONS_SOURCE,
+.options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"), TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"), TAKES("fault")),
         .most_arguments = 1,
         .takes_scenario = true,
         .run = run_program,
     };
+    const struct program program = {command.name, "beamrig's data-reduction pipeline",
+                                    (const struct command *const[]){&command, NULL}};
+    if (argc > 1 && program_describe(&program, argv[1]))
+        return STATUS_OK;
     log_set_name(command.name);
     return command_main(&command, argc - 1, argv + 1);
 }
