@@ -55,11 +55,12 @@ static const char *if_installed(const char *file, const char *text)
     return !path_installed(path, file, &unused) && path_exists(path) ? text : "";
 }
 
+/* The cufile sink loads NVIDIA's library when it runs, so every build has it. */
 static void print_version(const struct program *program)
 {
-    printf("%s %s (%s), back ends: cpu%s%s%s%s\n", program->name, beamrig_version, beamrig_commit,
+    printf("%s %s (%s), back ends: cpu%s%s%s cufile\n", program->name, beamrig_version, beamrig_commit,
            BEAMRIG_CUDA ? " cuda" : "", if_installed("lib/beamrig-mpi.so", " mpi"),
-           if_installed("lib/beamrig-dpdk.so", " dpdk"), BEAMRIG_CUDA ? " cufile" : "");
+           if_installed("lib/beamrig-dpdk.so", " dpdk"));
 }
 
 bool program_describe(const struct program *program, const char *flag)

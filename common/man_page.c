@@ -81,7 +81,8 @@ void program_print_man_page(const struct program *program)
     put("--help | --version | --man-page | --bash-completion", "\n.SH COMMANDS\n");
     for (const struct command *const *command = program->commands; *command; command++)
         put_command(*command, shared);
-    puts(".SH OPTIONS\nA scenario's keys are the options' names without the dashes in front. Flags override them.");
+    puts(".SH OPTIONS\nA scenario's keys are the options' names without the dashes in front. Flags override "
+         "them.");
     for (const struct option_entry *entry = option_table; entry->name; entry++)
         if (shared[entry - option_table])
             put_option(NULL, entry);

@@ -38,13 +38,14 @@ struct option_entry {
 extern const struct option_entry option_table[];
 
 /* The command's own line for the option, or NULL. */
-const struct command_option *command_option_of(const struct command *command, const struct option_entry *entry);
+const struct command_option *command_option_of(const struct command *command,
+                                               const struct option_entry *entry);
 
 bool command_takes(const struct command *command, const struct option_entry *entry);
 
 /* The names and entries that it takes, in the table's order; `names` ends with NULL. */
 void options_of_command(const struct command *command, const char *names[OPTIONS_MAX],
-                       const struct option_entry *entries[OPTIONS_MAX]);
+                        const struct option_entry *entries[OPTIONS_MAX]);
 
 /* Parses `text` into the option and marks it as given. */
 enum status option_set(struct options *options, const struct option_entry *entry, const char *text,

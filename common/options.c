@@ -103,8 +103,8 @@ const struct option_entry option_table[] = {
      .help = "the card through which a run's emulator sends (default: --card, looped back)"},
     {OPTION("card-timeout", card_timeout, READOUT, TIME, "10s"), .value_name = "TIME",
      .help = "after which frames that a real card has not delivered fail the run", .low = 1e-3, .high = 1e6},
-    {OPTION("card", card, READOUT, CARD, "c1100"), .value_name = "/dev/datadev_N|",
-     .choices = card_names, .help = "a real card, or a model"},
+    {OPTION("card", card, READOUT, CARD, "c1100"), .value_name = "/dev/datadev_N|", .choices = card_names,
+     .help = "a real card, or a model"},
     {OPTION("link", link, READOUT, CHOICE, "pcie"),
      .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry Jungfrau's packets",
      .choices = link_names},
@@ -382,7 +382,8 @@ void option_get(const struct options *options, const struct option_entry *entry,
     }
 }
 
-const struct command_option *command_option_of(const struct command *command, const struct option_entry *entry)
+const struct command_option *command_option_of(const struct command *command,
+                                               const struct option_entry *entry)
 {
     for (const struct command_option *own = command->options; own && own->name; own++)
         if (!strcmp(own->name, entry->name))
@@ -397,7 +398,7 @@ bool command_takes(const struct command *command, const struct option_entry *ent
 }
 
 void options_of_command(const struct command *command, const char *names[OPTIONS_MAX],
-                       const struct option_entry *entries[OPTIONS_MAX])
+                        const struct option_entry *entries[OPTIONS_MAX])
 {
     size_t count = 0;
     for (const struct option_entry *entry = option_table; entry->name; entry++) {

@@ -119,6 +119,7 @@ const struct command command_bench = {
         "Measure this node's ceilings and every codec's verified rate (default: a whole 16 Mpx detector)",
     .example = "beamrig bench --cases resident/pack,pcie --json bench.json",
     .groups = OPTIONS_SCENARIO & ~OPTIONS_LIMITS,
-.options = COMMAND_OPTIONS(TAKES("cases"), TAKES("find-rate"), TAKES("plug-in"), TAKES("json"), TAKES("force")),
+    .options =
+        COMMAND_OPTIONS(TAKES("cases"), TAKES("find-rate"), TAKES("plug-in"), TAKES("json"), TAKES("force")),
     .run = run_bench,
 };

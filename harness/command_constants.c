@@ -195,7 +195,8 @@ const struct command command_constants = {
     .usage = "[--from-darks FILE [FILE...]] --out FILE.h5 [options]",
     .summary = "Make pedestals, noise and status from dark frames, or put constants into one file",
     .example = "beamrig constants --from-darks darks.xtc2 --constants gainMaps_M123.bin --out constants.h5",
-    .options = COMMAND_OPTIONS(NEEDS("out", "FILE.h5", "the constants"), TAKES("detector"), TAKES("panels"), TAKES("constants"), TAKES("from-darks"), TAKES("dark-frames"), TAKES("force")),
+    .options = COMMAND_OPTIONS(NEEDS("out", "FILE.h5", "the constants"), TAKES("detector"), TAKES("panels"),
+                               TAKES("constants"), TAKES("from-darks"), TAKES("dark-frames"), TAKES("force")),
     .most_arguments = 3,
     .run = run_constants,
 };

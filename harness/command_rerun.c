@@ -14,9 +14,6 @@
 #include "harness/report.h"
 #include "harness/run/run.h"
 
-/* What may differ from the first time, since it changes no byte. */
-
-
 struct repeat {
     json_t *before, *now; /* the two results */
     enum status outcome;  /* of the new run */
@@ -34,6 +31,7 @@ static enum status load_run(const struct options *given, const char *folder, str
                     folder);
     options_set_defaults(options);
     TRY(options_load_scenario(options, path, error));
+    /* rerun takes only options that change no byte. */
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         if (!options_given(given, entry->name) || !strcmp(entry->name, "out"))
             continue;
@@ -208,7 +206,8 @@ const struct command command_rerun = {
     .summary = "Repeat a run, or a night's runs, into DIR/rerun, and compare the bytes",
     .example = "beamrig rerun first --backend cpu",
     .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
-.options = COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"), TAKES("plug-in"), TAKES("force"), TAKES("no-report")),
+    .options = COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"),
+                               TAKES("plug-in"), TAKES("force"), TAKES("no-report")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run,

@@ -239,7 +239,7 @@ const struct command command_sweep = {
     .example =
         "beamrig sweep --scene saxs --codec lc,pack,dither --error-bound 0.5,1,3 --events 200 --out saxs",
     .groups = OPTIONS_SCENARIO,
-.options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the sweep's folder"), TAKES("force"), TAKES("no-report")),
+    .options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the sweep's folder"), TAKES("force"), TAKES("no-report")),
     .most_arguments = 1,
     .takes_scenario = true,
     .takes_lists = true,

@@ -60,7 +60,11 @@ const struct command command_verify = {
         "Judge XTC2 files against golden data, by the codec, bound and trigger that they state unless told",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
     .groups = OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_THREADS,
-.options = COMMAND_OPTIONS(NEEDS("golden", "FILE.h5", "what the detector sent"), TAKES_AS("codec", NULL, "that the files must use (default: any)"), TAKES_AS("error-bound", "KEV", "to judge by (default: the one that the files state)"), TAKES("plug-in"), TAKES("json"), TAKES("force")),
+    .options =
+        COMMAND_OPTIONS(NEEDS("golden", "FILE.h5", "what the detector sent"),
+                        TAKES_AS("codec", NULL, "that the files must use (default: any)"),
+                        TAKES_AS("error-bound", "KEV", "to judge by (default: the one that the files state)"),
+                        TAKES("plug-in"), TAKES("json"), TAKES("force")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run_verify,

@@ -31,8 +31,10 @@ static void print_help(FILE *to)
     fprintf(to, "beamrig %s.\n\nUsage: beamrig COMMAND [options]\n\n", program.summary);
     for (size_t i = 0; commands[i]; i++)
         fprintf(to, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
-    fprintf(to, "\n'beamrig COMMAND --help' lists a command's options, and --version the back ends.\n"
-        "Exit status: %s.\n\nExample: %s\n", exit_statuses, command_run.example);
+    fprintf(to,
+            "\n'beamrig COMMAND --help' lists a command's options, and --version the back ends.\n"
+            "Exit status: %s.\n\nExample: %s\n",
+            exit_statuses, command_run.example);
 }
 
 int main(int argc, char **argv)

@@ -40,6 +40,7 @@ psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config
 dist    patchelf          patchelf          command -v patchelf
 browser chromium          chromium          command -v chromium chromium-browser
+man     man-db            man-db            command -v man
 lint    git               git               command -v git
 lint    clang-format      clang-tools-extra command -v clang-format
 lint    clang-tidy        clang-tools-extra command -v clang-tidy

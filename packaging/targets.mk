@@ -23,7 +23,7 @@ demo:
 	$(BUILD)/bin/beamrig run --events 200 --out $(BUILD)/demo
 
 test:
-	@packaging/system-packages.sh install build python filters dist browser mpi network psana
+	@packaging/system-packages.sh install build python filters dist browser man mpi network psana
 	@packaging/python-packages.sh page test psana
 	@$(MAKE) --no-print-directory all unit-tests
 	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest

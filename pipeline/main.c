@@ -1,6 +1,6 @@
 #include "common/files.h"
-#include "common/json_file.h"
 #include "common/help.h"
+#include "common/json_file.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "pipeline/front_end.h"
@@ -129,7 +129,9 @@ int main(int argc, char **argv)
         .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
         .groups = OPTIONS_SCENARIO & ~OPTIONS_SOURCE,
-.options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"), TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"), TAKES("fault")),
+        .options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"),
+                                   TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"),
+                                   TAKES("fault")),
         .most_arguments = 1,
         .takes_scenario = true,
         .run = run_program,

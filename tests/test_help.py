@@ -53,7 +53,7 @@ def test_version_lists_the_back_ends_that_are_there():
 
     plug_ins = [name for name in ("mpi", "dpdk") if (PREFIX / "lib" / f"beamrig-{name}.so").exists()]
     cuda = b"cudaLaunchKernel" in BEAMRIG.read_bytes()
-    assert back_ends("beamrig") == back_ends("drp-gpu") == ["cpu", *["cuda"] * cuda, *plug_ins, *["cufile"] * cuda]
+    assert back_ends("beamrig") == back_ends("drp-gpu") == ["cpu", *["cuda"] * cuda, *plug_ins, "cufile"]
 
 
 def test_man_shows_every_command_option_and_example(helps):
