@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/constants_assembly.h"
+#include "common/constants_write.h"
 #include "common/random.h"
 #include "common/util.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/detector.h"
-#include "common/hdf5.h"
+#include "common/text.h"
 #include "common/workers.h"
 
 struct constants {
@@ -38,10 +38,6 @@ struct short_text constants_nominal_text(const struct constants *constants, cons
 
 /* What users' constants lack and what was assumed, each after a comma, as ", no mask". */
 struct short_text constants_notes(const struct constants *constants, const struct detector *detector);
-
-/* As constants_load() reads them. `group` is empty, or ends with '/'. */
-enum status constants_write(hid_t file, const char *group, const struct constants *constants,
-                            struct error *error);
 
 /* Drops all panels but `count` from `first` on. */
 void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count);

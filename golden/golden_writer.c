@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "common/constants_write.h"
 #include "common/util.h"
 #include "common/version.h"
 #include "golden/calibrate.h"

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/constants.h"
+#include "common/constants_write.h"
 #include "common/files.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands.h"
