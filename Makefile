@@ -10,7 +10,8 @@ BUILD ?= build
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(NVCC),1,0)
 CUDA_ARCHS ?= 80 86 90
-MPI ?= $(if $(shell pkg-config --exists mpi-c 2>/dev/null && echo found),1,0)
+MPI_PACKAGE ?= mpi-c
+MPI ?= $(if $(shell pkg-config --exists $(MPI_PACKAGE) 2>/dev/null && echo found),1,0)
 CFLAGS ?= -O3 -g
 
 VERSION := 0.1.0
@@ -66,13 +67,13 @@ $(BUILD)/bin/drp-gpu: $(BUILD)/obj/pipeline/main.c.o $(ARCHIVE)
 	$(LINK)
 
 ifeq ($(MPI),1)
-MPI_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags mpi-c))
+MPI_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(MPI_PACKAGE)))
 all: $(BUILD)/lib/beamrig-mpi.so
 $(BUILD)/lib/beamrig-mpi.so: $(MPI_SOURCE) pipeline/teb/ranks.h $(BUILD)/generated/features.txt
 	@mkdir -p $(@D)
 	@echo "CC   $<"
 	@$(CC) $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $< \
-		$(shell pkg-config --libs mpi-c)
+		$(shell pkg-config --libs $(MPI_PACKAGE))
 endif
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(ARCHIVE)

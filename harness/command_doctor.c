@@ -68,7 +68,11 @@ const struct command command_doctor = {
     .usage = "[FOLDER] [options]",
     .summary = "Check this node, and the folder that runs will write to, and say how to mend what is amiss",
     .example = "beamrig doctor /nvme --backend cuda --card /dev/datadev_0 --json doctor.json",
-    .groups = OPTIONS_DOCTOR | OPTIONS_BACKEND | OPTIONS_CARD | OPTIONS_JSON | OPTIONS_FORCE,
+    .options = COMMAND_OPTIONS(
+        TAKES_AS("backend", NULL, "with cuda, the lack of a GPU is a problem"), TAKES("gpu"),
+        TAKES_AS("card", NULL, "real cards that must work (default: look at those that are there)"),
+        TAKES_AS("panels", "N", "how many cards, counting up from --card"), TAKES("detector"),
+        TAKES("socket-buffer"), TAKES("root"), TAKES("json"), TAKES("force")),
     .most_arguments = 1,
     .run = run_doctor,
 };

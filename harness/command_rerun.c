@@ -14,9 +14,6 @@
 #include "harness/report.h"
 #include "harness/run/run.h"
 
-/* What may differ from the first time, since it changes no byte. */
-#define FREE_OPTIONS (OPTIONS_BACKEND | OPTIONS_THREADS | OPTIONS_REPORT | OPTIONS_FORCE)
-
 struct repeat {
     json_t *before, *now; /* the two results */
     enum status outcome;  /* of the new run */
@@ -34,8 +31,9 @@ static enum status load_run(const struct options *given, const char *folder, str
                     folder);
     options_set_defaults(options);
     TRY(options_load_scenario(options, path, error));
+    /* rerun takes only options that change no byte. */
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (!(entry->group & FREE_OPTIONS) || !options_given(given, entry->name))
+        if (!options_given(given, entry->name) || !strcmp(entry->name, "out"))
             continue;
         option_get(given, entry, path);
         TRY(option_set(options, entry, path, error));
@@ -207,7 +205,9 @@ const struct command command_rerun = {
     .usage = "DIR [--out DIR] [options]",
     .summary = "Repeat a run, or a night's runs, into DIR/rerun, and compare the bytes",
     .example = "beamrig rerun first --backend cpu",
-    .groups = FREE_OPTIONS | OPTIONS_OUT | OPTIONS_PLUG_IN,
+    .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
+    .options = COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"),
+                               TAKES("plug-in"), TAKES("force"), TAKES("no-report")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run,

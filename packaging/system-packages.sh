@@ -42,6 +42,7 @@ dist    patchelf          patchelf          command -v patchelf
 browser chromium          chromium          command -v chromium chromium-browser
 slurm   slurm-wlm         slurm-slurmd      command -v sbatch
 slurm   munge             munge             command -v munge
+man     man-db            man-db            command -v man
 lint    git               git               command -v git
 lint    clang-format      clang-tools-extra command -v clang-format
 lint    clang-tidy        clang-tools-extra command -v clang-tidy
