@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/constants.h"
+#include "common/hdf5.h"
 
 #define CONSTANTS_ARRAY_SUFFIXES "npy|data|dat|txt|bin"
 

@@ -7,7 +7,7 @@
 #include "pipeline/pipeline.h"
 #include "pipeline/record/run_writer.h"
 
-struct program {
+struct drp {
     struct ranks ranks;
     struct detector detector;
     struct trigger_settings trigger;
@@ -21,7 +21,7 @@ struct program {
     char json[PATH_MAX];
 };
 
-static enum status join_job(struct program *program, const struct options *options, struct error *error)
+static enum status join_job(struct drp *program, const struct options *options, struct error *error)
 {
     static char name[32];
     TRY(ranks_join(&program->ranks, options, error));
@@ -39,7 +39,7 @@ static enum status join_job(struct program *program, const struct options *optio
 }
 
 /* Loads the constants of this rank's share of the emulator's panels. */
-static enum status take_share(struct program *program, const struct options *options, uint32_t *first_panel,
+static enum status take_share(struct drp *program, const struct options *options, uint32_t *first_panel,
                               struct error *error)
 {
     const struct fibre_shape *shape = &program->fibre.shared->shape;
@@ -66,7 +66,7 @@ static enum status take_share(struct program *program, const struct options *opt
     return STATUS_OK;
 }
 
-static enum status record(struct program *program, const struct pipeline_run *run, struct error *error)
+static enum status record(struct drp *program, const struct pipeline_run *run, struct error *error)
 {
     enum status status = pipeline_serve(run, &program->stats, error);
     json_t *figures = status ? NULL : pipeline_stats_to_json(&program->stats);
@@ -81,7 +81,7 @@ static enum status record(struct program *program, const struct pipeline_run *ru
     return status ? status : saved;
 }
 
-static enum status serve(struct program *program, const struct options *options, struct error *error)
+static enum status serve(struct drp *program, const struct options *options, struct error *error)
 {
     const struct ranks *ranks = &program->ranks;
     struct pipeline_run run = {options,
@@ -109,7 +109,7 @@ static enum status serve(struct program *program, const struct options *options,
 
 static enum status run_program(const struct options *options, struct error *error)
 {
-    struct program program = {.fibre = FIBRE_CLOSED};
+    struct drp program = {.fibre = FIBRE_CLOSED};
     enum status status = serve(&program, options, error);
     device_close(&program.device);
     if (program.front_end_state)

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "common/constants.h"
+#include "common/hdf5.h"
 #include "emulator/replay/slab.h"
 
 struct digitiser {
