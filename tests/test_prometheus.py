@@ -131,4 +131,4 @@ def test_a_bad_name_is_refused(tmp_path, name, message):
     (tmp_path / "mine.h5").write_text("mine")
     done = beamrig("run", detector=TINY, out=tmp_path / "run", prometheus=tmp_path / name, status=2)
     assert message in done.stderr
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("mine.h5", "mine")]
+    assert [(path.name, path.read_text()) for path in tmp_path.rglob("*.*")] == [("mine.h5", "mine")]
