@@ -17,12 +17,12 @@ extern "C" {
 /* Those below 5 are also the exit statuses of beamrig's programs. Take an unknown one as a failure. */
 enum beamrig_status {
     BEAMRIG_OK = 0,
-    BEAMRIG_WRONG_DATA = 1,   /* the card's handshake was broken */
+    BEAMRIG_WRONG_DATA = 1,   /* the card's handshake was broken, or a run's bytes are malformed */
     BEAMRIG_BAD_INPUT = 2,    /* a bad argument, or a call out of order; nothing has changed */
     BEAMRIG_HOST_FAILURE = 4, /* no such card or GPU, no memory, or the emulator died */
     BEAMRIG_TIMED_OUT = 5,
     BEAMRIG_ABORTED = 6,
-    BEAMRIG_ENDED = 7, /* a model's emulator has finished its run, and every frame has been handed over */
+    BEAMRIG_ENDED = 7, /* a model's emulator or a folder has no more, and all has been handed over */
 };
 
 #define BEAMRIG_FOREVER UINT32_MAX     /* as a time-out */
@@ -122,6 +122,86 @@ void beamrig_abort(struct beamrig_card *card);
 
 /* Turns writing off, takes the buffers' addresses from the card, and frees them. Takes NULL too. */
 void beamrig_close(struct beamrig_card *card);
+
+/* A recorded run, to be decoded: a folder of XTC2 files, or datagrams that the caller has read, as psana
+ * does. No two calls on the same run may overlap. */
+struct beamrig_run;
+
+struct beamrig_datagram {
+    const void *data; /* NULL where a stream has none */
+    size_t bytes;
+};
+
+/* Give `folder` or `configure`. Zero is the default of the rest. */
+struct beamrig_run_settings {
+    uint32_t size;
+    uint32_t threads; /* that share a frame's panels; the default is one per core */
+    const char *folder;
+    const struct beamrig_datagram *configure; /* of each stream; needed only during the call */
+    uint32_t streams;
+    /* What the files of SLAC's GPU pipeline do not state: a panel's shape, and the bound of `lc`. */
+    uint32_t rows, cols;
+    float error_bound;
+};
+
+/* On failure *run is NULL. */
+enum beamrig_status beamrig_run_open(const struct beamrig_run_settings *settings, struct beamrig_run **run);
+
+/* Adds a plug-in's codec to those that runs opened later may have. Once for each, and from one thread. */
+enum beamrig_status beamrig_load_plug_in(const char *path);
+
+enum beamrig_run_flag {
+    BEAMRIG_RUN_HOLDS_WORDS = 1 << 0, /* its frames are uint16_t, not float */
+    BEAMRIG_RUN_LISTS_PEAKS = 1 << 1,
+    BEAMRIG_RUN_HAS_ENDED = 1 << 2, /* beamrig_run_next() has passed EndRun */
+};
+
+struct beamrig_run_info {
+    uint32_t size;
+    uint32_t flags; /* enum beamrig_run_flag */
+    uint32_t panels, rows, cols;
+    float error_bound;            /* 0 for an exact codec, or where only the streams know it */
+    const char *detector, *codec; /* valid until closing */
+};
+
+enum beamrig_status beamrig_run_get_info(struct beamrig_run *run, struct beamrig_run_info *info);
+
+/* An event that neither has a frame nor is vetoed is damaged, or missing from a stream. */
+enum beamrig_event_flag {
+    BEAMRIG_EVENT_HAS_FRAME = 1 << 0,
+    BEAMRIG_EVENT_HAS_RAW = 1 << 1, /* the words of a prescaled event, besides */
+    BEAMRIG_EVENT_VETOED = 1 << 2,
+    BEAMRIG_EVENT_PRESCALED = 1 << 3,
+    BEAMRIG_EVENT_HAS_SCORE = 1 << 4, /* a trigger's decision is there */
+    BEAMRIG_EVENT_KEEP = 1 << 5,      /* that decision */
+};
+
+struct beamrig_peak {
+    uint32_t panel, row, col;
+    float intensity, snr;
+};
+
+struct beamrig_event {
+    uint32_t size;
+    uint32_t flags; /* enum beamrig_event_flag */
+    uint64_t timestamp, score;
+    uint32_t damage; /* XTC2's bits, of all streams together */
+    uint32_t peak_count;
+    const struct beamrig_peak *peaks; /* valid until the next event */
+};
+
+/* Both take an event in hand. The first reads a folder's next one, or gives BEAMRIG_ENDED. The second takes
+ * one L1Accept for each stream, in the order of `configure`; keep their bytes until the event is decoded. */
+enum beamrig_status beamrig_run_next(struct beamrig_run *run, struct beamrig_event *event);
+enum beamrig_status beamrig_run_take(struct beamrig_run *run, const struct beamrig_datagram *datagrams,
+                                     struct beamrig_event *event);
+
+/* Fill (panels, rows, cols) values of the event in hand, which are exactly `bytes`. */
+enum beamrig_status beamrig_run_decode(struct beamrig_run *run, void *pixels, size_t bytes);
+enum beamrig_status beamrig_run_decode_raw(struct beamrig_run *run, uint16_t *words, size_t bytes);
+
+/* Takes NULL too. */
+void beamrig_run_close(struct beamrig_run *run);
 
 /* Plug-ins: a site's own codec or stage, in a shared object that defines `beamrig_codec_plug_in`,
  * `beamrig_stage_plug_in` or both, and links against nothing of beamrig's. A function that gives

@@ -73,7 +73,7 @@ static enum status add_stage(const struct beamrig_stage *stage, struct error *er
     return STATUS_OK;
 }
 
-static enum status load(const char *typed, struct error *error)
+enum status plug_in_load(const char *typed, struct error *error)
 {
     /* Without a slash, the loader would search the system's folders for it. */
     char path[PATH_MAX];
@@ -102,7 +102,7 @@ enum status plug_ins_load(const char *list, struct error *error)
     TRY(text_format(paths, sizeof paths, error, "%s", inherited ? inherited : ""));
     for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest)) {
         path += strspn(path, " ");
-        enum status status = load(path, error);
+        enum status status = plug_in_load(path, error);
         if (status) {
             error_prefix(error, "%s %s", list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, path);
             return status;

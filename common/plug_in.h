@@ -17,6 +17,9 @@ extern const struct beamrig_stage *stage_plug_ins[1 + PLUG_INS_MAX];
  * NULL takes it from there. */
 enum status plug_ins_load(const char *list, struct error *error);
 
+/* One file, for this process alone. */
+enum status plug_in_load(const char *typed, struct error *error);
+
 /* As name_find(), but the failure mentions plug-ins where they could add the name. */
 enum status plug_in_find_name(const char *name, const char *const *names, const char *what, size_t *index,
                               struct error *error);

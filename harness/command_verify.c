@@ -1,16 +1,21 @@
 #include "common/json_file.h"
 #include "harness/commands.h"
 #include "harness/outputs.h"
+#include "harness/slac_recording.h"
 #include "harness/verify/verify.h"
 
 static enum status verify(const struct options *options, const struct selection *selection,
                           struct error *error)
 {
+    struct unstated unstated;
+    TRY(unstated_from_options(options, &unstated, error));
     struct verify_request request = {
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
         .codec = options_given(options, "codec") ? options->codec : CODEC_COUNT,
-        .error_bound = options_given(options, "error-bound") ? (float)options->error_bound : 0,
+        .error_bound = unstated.error_bound,
+        .rows = unstated.rows,
+        .cols = unstated.cols,
         .selection = selection,
         .codec_settings = options->codec_settings[0] ? options->codec_settings : NULL,
     };
@@ -60,11 +65,12 @@ const struct command command_verify = {
         "Judge XTC2 files against golden data, by the codec, bound and trigger that they state unless told",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
     .groups = OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_THREADS,
-    .options =
-        COMMAND_OPTIONS(NEEDS("golden", "FILE.h5", "what the detector sent"),
-                        TAKES_AS("codec", NULL, "that the files must use (default: any)"),
-                        TAKES_AS("error-bound", "KEV", "to judge by (default: the one that the files state)"),
-                        TAKES("plug-in"), TAKES("json"), TAKES("force")),
+    .options = COMMAND_OPTIONS(
+        NEEDS("golden", "FILE.h5", "what the detector sent"),
+        TAKES_AS("codec", NULL, "that the files must use (default: any)"),
+        TAKES_AS("error-bound", "KEV", "to judge by (default: the files' own; SLAC's lc has none)"),
+        TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files (default: the golden data's)"),
+        TAKES("shape"), TAKES("plug-in"), TAKES("json"), TAKES("force")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run_verify,

@@ -91,7 +91,7 @@ enum status event_check_transition(const struct recording *recording, const stru
         if (!part)
             continue;
         has_run_info |= xtc2_find_block(part, "runinfo", "runinfo") != NULL;
-        if (xtc2_find_block(part, recording->detector, codec_names[recording->codec]) ||
+        if (xtc2_find_block(part, recording->detector, recording->algorithm) ||
             xtc2_find_block(part, recording->detector, codec_names[CODEC_RAW]))
             return XTC2_FAIL_AT(error, part, part->bytes, "%s holds pixels",
                                 transition_name(event->transition));
@@ -105,17 +105,18 @@ static enum status find_streams(const struct recording *recording, const struct 
                                 size_t stream, enum codec codec, struct panel_stream *streams,
                                 struct error *error)
 {
-    const char *name = codec_names[codec];
     bool raw = codec == CODEC_RAW;
+    const char *name = raw ? codec_names[codec] : recording->algorithm;
     for (size_t i = 0; i < datagram->block_count; i++) {
         const struct xtc2_block *block = &datagram->blocks[i];
         const struct xtc2_names_record *record = &block->names->record;
         if (strcmp(record->detector_name, recording->detector) != 0 || strcmp(record->algorithm, name) != 0)
             continue;
-        uint32_t panel = record->segment;
+        uint32_t panel = recording_panel_of(recording, record->segment);
         struct xtc2_value array;
         if (panel >= recording->panels || recording->stream_of_panel[panel] != stream)
-            return XTC2_FAIL_AT(error, datagram, block->start, "Configure does not describe panel %u", panel);
+            return XTC2_FAIL_AT(error, datagram, block->start, "Configure does not describe panel %u",
+                                record->segment);
         if (streams[panel].bytes)
             return XTC2_FAIL_AT(error, datagram, block->start, "panel %u is there twice", panel);
         bool words = raw && recording->layouts[panel].tiling.packing == PACKING_WORDS;
@@ -161,7 +162,7 @@ enum status event_read_part(const struct recording *recording, const struct xtc2
     *part = (struct event_part){.timestamp = place->header.timestamp};
     if (datagram)
         TRY(find_streams(recording, datagram, stream, recording->codec, part->reduced, error));
-    if (datagram && recording->codec != CODEC_RAW)
+    if (datagram && recording->codec != CODEC_RAW && !recording->from_slac)
         TRY(find_streams(recording, datagram, stream, CODEC_RAW, part->raw, error));
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         part->has_raw |= part->raw[panel].bytes != NULL;

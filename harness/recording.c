@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "common/util.h"
 #include "golden/roibin.h"
+#include "harness/slac_recording.h"
 
 static enum status require(const struct xtc2_block *block, const char *name, enum xtc2_data_type type,
                            int rank, struct xtc2_value *value, struct error *error)
@@ -152,6 +153,7 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
     if (!recording->panels) {
         memcpy(recording->detector, record->detector_name, sizeof recording->detector);
         recording->codec = layout->codec;
+        recording->algorithm = codec_names[layout->codec];
         recording->rows = layout->rows;
         recording->cols = layout->cols;
         recording->error_bound = layout->error_bound;
@@ -160,6 +162,7 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
         recording->rows != layout->rows || recording->cols != layout->cols ||
         recording->error_bound != layout->error_bound)
         return FAIL(error, STATUS_WRONG_DATA, "its detector, codec, shape or bound is not the other panels'");
+    recording->segments[record->segment] = record->segment;
     recording->panels = (uint32_t)max_u64(recording->panels, record->segment + 1);
     return STATUS_OK;
 }
@@ -309,7 +312,7 @@ static enum status adopt_plug_ins(struct recording *recording, const struct xtc2
 }
 
 enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
-                               struct error *error)
+                               const struct unstated *unstated, struct error *error)
 {
     recording->layouts = calloc(DETECTOR_MAX_PANELS, sizeof *recording->layouts);
     if (!recording->layouts)
@@ -323,8 +326,11 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
     }
     const struct xtc2_datagram *first = configure->first;
     if (!recording->panels)
+        TRY(slac_describe(recording, configure, unstated, error));
+    if (!recording->panels)
         return XTC2_FAIL_AT(error, first, first->bytes,
-                            "Configure has no data of algorithm '%s', which gives codec and shape",
+                            "Configure has no data of algorithm '%s', which gives codec and shape, and "
+                            "declares none of SLAC's GPU reducers",
                             XTC2_LAYOUT_ALGORITHM);
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         if (!recording->layouts[panel].rows)

@@ -19,8 +19,18 @@ struct recorded_plug_ins {
     uint32_t stage_version;
 };
 
+/* What SLAC's files do not state, so that the user must; 0 for not given. */
+struct unstated {
+    uint32_t rows, cols;
+    float error_bound;
+    const char *shape_option, *bound_option; /* how to give them */
+    const char *folder;                      /* of the run, whose pfpl streams have the bound; or NULL */
+};
+
 struct recording {
     char detector[XTC2_NAME_SIZE];
+    const char *algorithm; /* the codec's name in the files */
+    bool from_slac;
     enum codec codec;
     uint32_t panels, rows, cols;
     float error_bound;
@@ -29,11 +39,12 @@ struct recording {
     struct recorded_plug_ins plug_ins;
     struct stream_layout *layouts; /* by panel; with a tiling wherever raw words can come */
     size_t stream_of_panel[DETECTOR_MAX_PANELS];
+    uint32_t segments[DETECTOR_MAX_PANELS]; /* by panel; ours count from 0, SLAC's need not */
 };
 
 /* Starts from a zeroed recording; free it always. */
 enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
-                               struct error *error);
+                               const struct unstated *unstated, struct error *error);
 void recording_free(struct recording *recording);
 
 /* Fails with "NAME is FOUND, not WANTED" at the first setting that differs and matters to the run. */
@@ -65,6 +76,15 @@ static inline bool recording_has_trigger(const struct recording *recording)
 static inline bool recording_has_stage(const struct recording *recording)
 {
     return recording->plug_ins.stage[0];
+}
+
+/* The number of panels, for a segment that is none of them. */
+static inline uint32_t recording_panel_of(const struct recording *recording, uint32_t segment)
+{
+    uint32_t panel = segment < recording->panels && recording->segments[segment] == segment ? segment : 0;
+    while (panel < recording->panels && recording->segments[panel] != segment)
+        panel++;
+    return panel;
 }
 
 static inline size_t recording_pixels(const struct recording *recording)

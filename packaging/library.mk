@@ -5,7 +5,7 @@ EXPORTS := pipeline/api/exports.map
 
 all: $(BUILD)/lib/libbeamrig.so $(BUILD)/include/beamrig.h $(BUILD)/lib/pkgconfig/beamrig.pc
 
-$(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/pipeline/api/%,$(OBJECTS)) $(ARCHIVE) $(EXPORTS)
+$(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/pipeline/api/% $(BUILD)/obj/harness/api/%,$(OBJECTS)) $(ARCHIVE) $(EXPORTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=$(EXPORTS),--no-undefined,--as-needed \
 		-o $@ $(filter-out $(EXPORTS),$^) $(LIBS)
 

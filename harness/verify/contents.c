@@ -67,7 +67,8 @@ static enum status check_raw_presence(const struct verifier *verifier, const str
 {
     if (part->has_raw && !prescaled)
         return FAIL(verifier->error, STATUS_WRONG_DATA, "is not prescaled, but holds raw words");
-    if (part->has_raw || !prescaled || verifier->recording.codec == CODEC_RAW)
+    if (part->has_raw || !prescaled || verifier->recording.codec == CODEC_RAW ||
+        verifier->recording.from_slac)
         return STATUS_OK;
     for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
         if (part->reduced[panel].bytes)

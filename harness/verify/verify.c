@@ -35,7 +35,7 @@ static void adopt_configure(struct verifier *verifier)
     const struct recording *recording = &verifier->recording;
     const struct trigger_settings *trigger = &recording->selection.trigger;
     struct verdict *verdict = verifier->verdict;
-    verdict->codec = codec_names[recording->codec];
+    verdict->codec = recording->algorithm;
     verdict->unit = verdict_unit(codec_holds_words(recording->codec));
     verdict->against_promise = recording->codec == CODEC_ROIBIN;
     verdict->trigger =
@@ -59,14 +59,17 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
 {
     const struct golden_info *info = &verifier->info;
     struct recording *recording = &verifier->recording;
-    TRY(recording_describe(recording, configure, verifier->error));
+    const struct verify_request *request = verifier->request;
+    const struct unstated unstated = {info->rows, info->cols, request->error_bound,
+                                      .bound_option = "--error-bound", .folder = request->xtc_folder};
+    TRY(recording_describe(recording, configure, &unstated, verifier->error));
     adopt_configure(verifier);
     if (recording->panels != info->panels || recording->rows != info->rows || recording->cols != info->cols)
         return FAIL(verifier->error, STATUS_WRONG_DATA,
                     "the files' panels, rows and columns are (%u, %u, %u), the golden data's (%u, %u, %u)",
                     recording->panels, recording->rows, recording->cols, info->panels, info->rows,
                     info->cols);
-    if (info->xtc2.name[0] && strcmp(info->xtc2.name, recording->detector) != 0)
+    if (info->xtc2.name[0] && !recording->from_slac && strcmp(info->xtc2.name, recording->detector) != 0)
         verifier_fail(verifier, "configure", NO_EVENT, "the files' detector is %s, the golden data's %s",
                       recording->detector, info->xtc2.name);
     memcpy(recording->raw_shape, info->xtc2.raw_shape, sizeof info->xtc2.raw_shape);
@@ -131,9 +134,13 @@ static enum status check_files(struct verifier *verifier)
 static enum status judge(struct verifier *verifier)
 {
     const struct golden_info *info = &verifier->info;
+    const struct verify_request *request = verifier->request;
     struct verdict *verdict = verifier->verdict;
-    TRY(xtc2_run_open(verifier->request->xtc_folder, &verifier->run, verifier->error));
-    TRY(golden_open(verifier->request->golden_path, &verifier->golden, &verifier->info, verifier->error));
+    TRY(xtc2_run_open(request->xtc_folder, &verifier->run, verifier->error));
+    TRY(golden_open(request->golden_path, &verifier->golden, &verifier->info, verifier->error));
+    if (request->rows && (request->rows != info->rows || request->cols != info->cols))
+        return FAIL(verifier->error, STATUS_BAD_INPUT, "%s has panels of %u x %u, not %u x %u",
+                    request->golden_path, info->rows, info->cols, request->rows, request->cols);
     TRY(faults_open(verifier));
     TRY(smalldata_open(verifier));
     TRY(check_files(verifier));

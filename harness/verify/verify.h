@@ -22,6 +22,7 @@ struct verify_request {
     const json_t *pipeline; /* drp-gpu's figures, whose counters only faults may explain; or NULL */
     struct workers *workers;
     const char *codec_settings; /* the files must state these; NULL: any */
+    uint32_t rows, cols;        /* that the golden data must have; 0: any */
 };
 
 struct ledger {

@@ -1,0 +1,48 @@
+/* The files that `beamrig export` writes (docs/export.md). */
+#pragma once
+
+#include "common/hdf5.h"
+#include "emulator/scenes/geometry.h"
+#include "harness/decoder.h"
+
+enum {
+    NUMBERS_PER_CHUNK = 1024
+};
+
+struct exporter {
+    const struct options *options;
+    struct decoder decoder;
+    hid_t file;
+    void *pixels; /* room for a frame of floats */
+    uint64_t written;
+    void *state; /* the format's; zeroed at first */
+};
+
+struct export_format {
+    size_t state_size;
+    const char *entry; /* the top group */
+    enum status (*begin)(struct exporter *exporter, struct error *error);
+    /* Gets every event, and `pixels` holds a written one's frame. */
+    enum status (*add)(struct exporter *exporter, struct error *error);
+    enum status (*end)(struct exporter *exporter, struct error *error); /* optional */
+    /* Once the file has its name. */
+    enum status (*report)(const struct exporter *exporter, struct error *error);
+    void (*release)(void *state);
+};
+
+extern const struct export_format export_hdf5, export_cxi;
+
+/* Where a CXI file's panels stand, and what its geometry file says. */
+struct cxi_geometry {
+    struct geometry geometry; /* without panels where nothing is known */
+    uint8_t *mask;            /* (panels, rows, cols), 1 = good; or NULL. The caller frees it */
+    char origin[PATH_MAX];
+};
+
+#define CXI_FRAMES "/entry_1/data_1/data"
+#define CXI_MASK "/entry_1/data_1/mask"
+#define CXI_PEAKS "/entry_1/result_1"
+
+enum status cxi_geometry_find(const struct options *options, const struct recording *recording,
+                              struct cxi_geometry *found, struct error *error);
+enum status cxi_geometry_write(const struct cxi_geometry *found, const char *path, struct error *error);
