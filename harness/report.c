@@ -9,15 +9,21 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "common/util.h"
 
 enum status find_python(char python[PATH_MAX], struct error *error)
 {
     const char *chosen = getenv("BEAMRIG_PYTHON");
     if (chosen && *chosen)
         return text_format(python, PATH_MAX, error, "%s", chosen);
-    /* The build links this to its checkout's .venv. */
-    TRY(path_installed(python, "venv/bin/python", error));
-    return access(python, X_OK) ? text_format(python, PATH_MAX, error, "python3") : STATUS_OK;
+    /* An installation's own, or the link of a build to its checkout's .venv. */
+    static const char *const own[] = {"libexec/beamrig/venv/bin/python", "venv/bin/python"};
+    for (size_t i = 0; i < COUNT_OF(own); i++) {
+        TRY(path_installed(python, own[i], error));
+        if (!access(python, X_OK))
+            return STATUS_OK;
+    }
+    return text_format(python, PATH_MAX, error, "python3");
 }
 
 /* The page's program says why it failed on standard error. */

@@ -8,6 +8,7 @@ PREFIX ?= /usr/local
 install: export INSTALL_ROOT := $(DESTDIR)$(PREFIX)
 install: all
 	@packaging/install.sh $(BUILD) "$$INSTALL_ROOT"
+	@$(if $(DESTDIR)$(BEAMRIG_PYTHON),,packaging/report-python.sh "$$INSTALL_ROOT")
 
 all: $(BUILD)/share/beamrig/slurm/nightly.sbatch
 $(BUILD)/share/beamrig/slurm/%: packaging/slurm/%

@@ -59,6 +59,17 @@ def test_interrupted_run_is_exported_with_a_warning(folder):
     assert "(4, 2, 37, 131)" in done.stdout
 
 
+def test_events_without_pixels_are_left_out_and_named(folder, tmp_path):
+    frames, timestamps = export(folder)
+    run(tmp_path / "hurt", "--fault=truncate@1", "--fault=teb-timeout@2", "--fault=dma-error@3", **SOURCE)
+    done = beamrig("export", tmp_path / "hurt/xtc", out=tmp_path / "hurt.h5")
+    assert "2 of 5 events are damaged or incomplete, and were left out: 1, 3 " in done.stderr
+    with h5py.File(tmp_path / "hurt.h5") as file:
+        assert np.array_equal(file["entry/data/data"], frames[[0, 2, 4]])
+        assert np.array_equal(file["entry/left_out/timestamp"], timestamps[[1, 3]])
+        assert list(file["entry/left_out/damage"]) == [0x20, 0x8]
+
+
 def test_hash_sink_has_no_frames(tmp_path):
     (tmp_path / "xtc").symlink_to(FIXTURES / "formats" / "v1" / "hash")
     assert "--sink file" in refusal(tmp_path, status=2)
@@ -67,7 +78,7 @@ def test_hash_sink_has_no_frames(tmp_path):
 FAULTS = {
     "event 3: panel 1: pack stream": lambda run: xtc.events(run)[3].blocks[1].data.reverse(),
     "panel 1 is missing": lambda run: xtc.events(run)[3].root.children.pop(),
-    "damage 0x20": lambda run: setattr(xtc.events(run)[3].root, "damage", 0x20),
+    "all 5 events are damaged": lambda run: [setattr(event.root, "damage", 0x20) for event in xtc.events(run)],
     "a second Configure": lambda run: run.append(run[0]),
     "does not begin with Configure": lambda run: run.insert(0, run[-1]),
     "no events": lambda run: [run.remove(event) for event in xtc.events(run)],

@@ -4,14 +4,18 @@ import os
 import shutil
 from pathlib import Path
 
+WHEEL_PREFIX = Path(__file__).resolve().parent / "prefix"
+
 
 def prefix() -> Path:
-    """The folder with bin/, lib/ and share/: BEAMRIG_PREFIX, the one around this package, or PATH's."""
+    """The folder with bin/, lib/ and share/: BEAMRIG_PREFIX, the one in or around this package, or PATH's."""
     if chosen := os.environ.get("BEAMRIG_PREFIX"):
         if not Path(chosen, "bin", "beamrig").is_file():
             raise FileNotFoundError(f"BEAMRIG_PREFIX is {chosen}, which has no bin/beamrig")
         return Path(chosen).resolve()
-    package = Path(__file__).resolve().parent
+    if WHEEL_PREFIX.is_dir():
+        return WHEEL_PREFIX
+    package = WHEEL_PREFIX.parent
     if package.match("share/beamrig/python/beamrig"):
         return package.parents[3]
     if found := shutil.which("beamrig"):

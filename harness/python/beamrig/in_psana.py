@@ -1,0 +1,84 @@
+"""A detector class for psana, which has no decoder of its own."""
+
+import importlib
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beamrig.decoding import Datagrams, Decoder, Event, Frame, Info
+
+# psana looks for a class named TYPE_ALGORITHM_VERSION. Ours is in every run of beamrig; the rest are SLAC's.
+CLASS_ENDINGS = ("_beamrig_1_0_0", "_noOp_0_0_0", "_lc_0_0_0", "_pfpl_0_0_0")
+
+
+def _bytes_of(dgrams: Sequence[Any]) -> Datagrams:
+    return [None if dgram is None else np.frombuffer(dgram, np.uint8) for dgram in dgrams]
+
+
+class DecodedDetector:
+    """`run.Detector(name).beamrig`. It is no DetectorImpl, since psana shares those among runs."""
+
+    def __init__(
+        self,
+        det_name: str,
+        _algorithm: str,
+        configinfo: Any,
+        *_: object,
+        shape: Sequence[int] | None = None,
+        error_bound: float | None = None,
+        threads: int = 1,
+        **_psanas_own: object,
+    ) -> None:
+        self._name, self._configs = det_name, configinfo.configs
+        self._settings = shape, error_bound, threads
+        self._lock = threading.Lock()
+        # Opened late, because psana also makes these objects only to list their methods.
+        self._decoder: Decoder | None = None
+
+    def _open(self) -> Decoder:
+        self._decoder = self._decoder or Decoder(_bytes_of(self._configs), *self._settings)
+        return self._decoder
+
+    def _own_dgrams(self, evt: Any) -> list[Any]:
+        """One for each of the streams that declare this detector."""
+        if len(evt._dgrams) == len(self._configs):
+            return list(evt._dgrams)
+        holders = {segment: dgram for dgram in evt._dgrams for segment in getattr(dgram, self._name, ())}
+        return [holders.get(next(iter(getattr(config.software, self._name)))) for config in self._configs]
+
+    def info(self) -> Info:
+        with self._lock:
+            return self._open().info
+
+    def event(self, evt: Any) -> Event | None:
+        """None where the detector's streams have nothing of it."""
+        dgrams = self._own_dgrams(evt)
+        with self._lock:
+            decoder = self._open()
+            return decoder.take(_bytes_of(dgrams)) if any(dgram is not None for dgram in dgrams) else None
+
+    def frame(self, evt: Any) -> Frame | None:
+        """(panels, rows, cols); None where the event is vetoed, damaged or incomplete."""
+        event = self.event(evt)
+        return event.frame if event else None
+
+    def raw(self, evt: Any) -> NDArray[np.uint16] | None:
+        """The raw words in image order, where the codec holds words or the event is prescaled."""
+        event = self.event(evt)
+        if event and event.frame is not None and event.frame.dtype == np.uint16:
+            return event.frame.view(np.uint16)
+        return event.raw if event else None
+
+
+def _class_for(name: str) -> type[DecodedDetector]:
+    if not name.endswith(CLASS_ENDINGS):
+        raise AttributeError(f"psana has no detector class '{name}'")
+    return DecodedDetector
+
+
+def enable_psana() -> None:
+    """Call it before making a DataSource. Classes that psana has itself stay in use."""
+    vars(importlib.import_module("psana.detector.detectors"))["__getattr__"] = _class_for
