@@ -96,19 +96,34 @@ static bool pass_memory(struct fibre *fibre, int peer, uint8_t *end, bool send)
     return true;
 }
 
-/* Between two looks. Only a wait without an end gives notice. */
-static enum status keep_waiting(uint64_t polls, uint64_t deadline, const char *notice, struct error *error)
+enum status fibre_keep_waiting(struct patience *patience, const char *waiting, struct error *error)
 {
-    if (polls == POLLS_BEFORE_NOTICE && deadline == FIBRE_NO_DEADLINE)
-        log_line("%s", notice);
-    return clock_now() < deadline ? stop_check(error) : FAIL(error, STATUS_TOO_SLOW, "timed out %s", notice);
+    if (patience_is_over(patience, clock_now()))
+        return FAIL(error, STATUS_HOST, "gave up %s after %g s; --peer-timeout sets that limit", waiting,
+                    patience->limit);
+    return stop_check(error);
 }
 
-static enum status await_readable(int descriptor, uint64_t deadline, const char *notice, struct error *error)
+struct wait {
+    struct patience patience;
+    uint64_t deadline; /* of the library, which logs nothing; or 0 */
+    uint64_t polls;
+};
+
+/* Between two looks. */
+static enum status keep_waiting(struct wait *wait, const char *notice, struct error *error)
 {
-    struct pollfd watch = {descriptor, POLLIN, 0};
-    for (uint64_t polls = 0; poll(&watch, 1, POLL_MS) <= 0; polls++)
-        TRY(keep_waiting(polls, deadline, notice, error));
+    if (wait->deadline && clock_now() >= wait->deadline)
+        return FAIL(error, STATUS_TOO_SLOW, "timed out %s", notice);
+    if (wait->polls++ == POLLS_BEFORE_NOTICE && !wait->deadline)
+        log_line("%s", notice);
+    return fibre_keep_waiting(&wait->patience, notice, error);
+}
+
+static enum status await_readable(int descriptor, struct wait wait, const char *notice, struct error *error)
+{
+    while (poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, POLL_MS) <= 0)
+        TRY(keep_waiting(&wait, notice, error));
     return STATUS_OK;
 }
 
@@ -161,7 +176,7 @@ static void close_peers(struct fibre *fibre)
         close(fibre->peers[--fibre->peer_count]);
 }
 
-enum status fibre_accept(struct fibre *fibre, struct error *error)
+enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
 {
     close_peers(fibre);
     atomic_store(&fibre->shared->published, 0);
@@ -169,7 +184,7 @@ enum status fibre_accept(struct fibre *fibre, struct error *error)
     memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
     for (uint32_t place = 0; place < fibre->shared->shape.consumers; place++) {
         uint8_t end = (uint8_t)place;
-        TRY(await_readable(fibre->listener, FIBRE_NO_DEADLINE, "waiting for a consumer", error));
+        TRY(await_readable(fibre->listener, (struct wait){.patience.limit = limit}, "waiting for a consumer", error));
         int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
         if (peer < 0)
             return system_failure("accept", error);
@@ -181,7 +196,7 @@ enum status fibre_accept(struct fibre *fibre, struct error *error)
     return STATUS_OK;
 }
 
-enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error)
+static enum status join(struct fibre *fibre, const char *address, struct wait wait, struct error *error)
 {
     struct error notice;
     error_format(&notice, "waiting for an emulator on %s", address);
@@ -191,14 +206,14 @@ enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t 
     uint8_t end;
     TRY(open_socket(address, &name, &peer, error));
     fibre->peers[fibre->peer_count++] = peer;
-    for (uint64_t polls = 0; connect(peer, (struct sockaddr *)&name, sizeof name); polls++) {
+    for (struct wait first = wait; connect(peer, (struct sockaddr *)&name, sizeof name);) {
         if (errno != ECONNREFUSED)
             return system_failure("connect", error);
-        TRY(keep_waiting(polls, deadline, notice.message, error));
+        TRY(keep_waiting(&first, notice.message, error));
         clock_sleep_until(clock_now() + POLL_MS * NS_PER_MS);
     }
     TRY(check_same_user(peer, error));
-    TRY(await_readable(peer, deadline, "waiting for the emulator's frames", error));
+    TRY(await_readable(peer, wait, "waiting for the emulator's frames", error));
     if (!pass_memory(fibre, peer, &end, false))
         return FAIL(error, STATUS_HOST, "the emulator went away");
 
@@ -210,6 +225,16 @@ enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t 
         return FAIL(error, STATUS_BAD_INPUT, "the emulator on %s is of another beamrig version", address);
     fibre->end = &fibre->shared->ends[end];
     return STATUS_OK;
+}
+
+enum status fibre_connect(struct fibre *fibre, const char *address, double limit, struct error *error)
+{
+    return join(fibre, address, (struct wait){.patience.limit = limit}, error);
+}
+
+enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error)
+{
+    return join(fibre, address, (struct wait){.deadline = deadline}, error);
 }
 
 bool fibre_peer_gone(const struct fibre *fibre)

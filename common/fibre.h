@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "common/batcher.h"
+#include "common/clock.h"
 #include "common/detector.h"
 #include "common/network/flow.h"
 #include "common/options.h"
@@ -28,6 +29,7 @@ struct fibre_shape {
     bool prescaled;     /* some events have TIMING_KEEP_RAW */
     uint32_t consumers; /* each takes its own panels of every descriptor */
     double rate;        /* of the timestamps, Hz */
+    uint32_t counter_offset;
     struct framing framing;
     uint32_t body_bytes; /* of an event's batch; the slot after the last then has a transition's body */
 };
@@ -90,19 +92,18 @@ enum status fibre_create_local(struct fibre *fibre, const struct fibre_shape *sh
 /* Whether fibre_accept() would not have to wait. */
 bool fibre_has_caller(const struct fibre *fibre);
 
-/* Waits for all consumers, and starts the counters from 0. */
-enum status fibre_accept(struct fibre *fibre, struct error *error);
+/* Waits for each consumer for `limit` seconds, where 0 is for ever, and starts the counters from 0. */
+enum status fibre_accept(struct fibre *fibre, double limit, struct error *error);
 
-/* The consumer's end; waits for the emulator. Close it after failure too. */
+/* The consumer's end; waits for the emulator likewise. Close it after failure too. */
+enum status fibre_connect(struct fibre *fibre, const char *address, double limit, struct error *error);
+
+/* The same without a word to the log. Past the deadline it fails with STATUS_TOO_SLOW. */
 enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline,
                              struct error *error);
 
-#define FIBRE_NO_DEADLINE UINT64_MAX /* past any other, it fails with STATUS_TOO_SLOW */
-
-static inline enum status fibre_connect(struct fibre *fibre, const char *address, struct error *error)
-{
-    return fibre_connect_by(fibre, address, FIBRE_NO_DEADLINE, error);
-}
+/* Looks at the time, and fails once --peer-timeout has gone by in `waiting`, as "waiting for a consumer". */
+enum status fibre_keep_waiting(struct patience *patience, const char *waiting, struct error *error);
 
 /* Whether the emulator has gone or, asked by it, a consumer before its time. Costs system calls. */
 bool fibre_peer_gone(const struct fibre *fibre);

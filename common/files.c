@@ -30,6 +30,13 @@ bool path_exists(const char *path)
     return lstat(path, &info) == 0;
 }
 
+void file_discard(const char *path)
+{
+    struct stat info;
+    if (!lstat(path, &info) && S_ISREG(info.st_mode))
+        remove(path);
+}
+
 enum status folder_create(const char *path, struct error *error)
 {
     char partial[PATH_MAX];
@@ -112,7 +119,9 @@ enum status file_write(const char *path, const void *bytes, size_t size, struct 
     if (!stream)
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", path, strerror(errno));
     bool whole = fwrite(bytes, 1, size, stream) == size;
-    if (fclose(stream) || !whole)
-        return FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
-    return STATUS_OK;
+    if (!fclose(stream) && whole)
+        return STATUS_OK;
+    error_format(error, "cannot write %s: %s", path, strerror(errno));
+    file_discard(path);
+    return STATUS_HOST;
 }

@@ -35,3 +35,6 @@ void file_skip_byte_order_mark(FILE *file);
 /* The caller frees *bytes. */
 enum status file_read(const char *path, void **bytes, size_t *size, struct error *error);
 enum status file_write(const char *path, const void *bytes, size_t size, struct error *error);
+
+/* Removes what a failed write left, unless the path is a device, a pipe or a link. */
+void file_discard(const char *path);

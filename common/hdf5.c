@@ -114,6 +114,9 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
     limit_metadata_cache(access);
+    /* Chunks then take their place in the file as they are written, so that its size can be trusted. */
+    if (create)
+        H5Pset_cache(access, 0, 0, 0, 0);
     *file =
         create ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access) : H5Fopen(path, H5F_ACC_RDONLY, access);
     enum status status = STATUS_OK;

@@ -1,16 +1,18 @@
 #include "common/json_file.h"
 
-#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "common/files.h"
 
 enum status json_file_save(json_t *json, const char *path, struct error *error)
 {
-    enum status status = STATUS_OK;
-    if (!json)
-        return FAIL(error, STATUS_HOST, "cannot write %s: a value has no JSON form", path);
-    if (json_dump_file(json, path, JSON_INDENT(2)))
-        status = FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
+    char *text = json_dumps(json, JSON_INDENT(2));
     json_decref(json);
+    if (!text)
+        return FAIL(error, STATUS_HOST, "cannot write %s: a value has no JSON form", path);
+    enum status status = file_write(path, text, strlen(text), error);
+    free(text);
     return status;
 }
 

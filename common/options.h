@@ -135,6 +135,8 @@ struct options {
     uint64_t chunk_events;
     uint64_t prescale;
     uint64_t ranks;
+    uint64_t counter_offset, pulse_offset;
+    double peer_timeout; /* seconds */
     struct fault_requests faults;
 
     enum card_kind card;

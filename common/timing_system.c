@@ -6,8 +6,11 @@
 static struct timing_header next_header(struct timing_system *timing, enum transition service)
 {
     /* The ClearReadout before BeginRun resets the counter and reaches no consumer. */
-    timing->counter = service == TRANSITION_BEGIN_RUN ? 1 : timing->counter + 1;
-    return timing_header_make(service, ++timing->pulse_id, timing->counter);
+    bool restarts = service == TRANSITION_CONFIGURE || service == TRANSITION_BEGIN_RUN;
+    timing->counter = (restarts ? timing->counter_offset : timing->counter) + 1;
+    struct timing_header header = timing_header_make(service, ++timing->pulse_id, timing->counter);
+    header.pulse_and_control += timing->pulse_offset;
+    return header;
 }
 
 size_t timing_begin_run(struct timing_system *timing, struct timing_header *headers)

@@ -14,11 +14,13 @@ enum {
 
 #define TIMING_USUAL_CHUNK_BYTES (UINT64_C(500) << 30) /* of raw frames */
 
-/* Set the first three; the rest starts zeroed. */
+/* Set the first five; the rest starts zeroed. */
 struct timing_system {
     uint64_t chunk_events;
     uint64_t prescale; /* or 0 */
     bool slow_updates;
+    uint32_t counter_offset;
+    uint64_t pulse_offset; /* added in the headers alone */
     uint64_t pulse_id; /* of the last header */
     uint64_t second;   /* of the run, at the last SlowUpdate */
     uint32_t counter;

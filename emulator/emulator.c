@@ -37,6 +37,7 @@ struct emulator {
     uint64_t frames_witnessed;
     uint64_t published;
     uint64_t next_peer_check;
+    double peer_timeout;
     struct slot slots[];
 };
 
@@ -52,8 +53,11 @@ static enum status check_consumer(struct emulator *emulator, uint64_t now, struc
 static enum status await_counter(struct emulator *emulator, uint64_t (*counter)(const struct fibre *fibre),
                                  uint64_t value, struct error *error)
 {
-    while (counter(&emulator->fibre) < value) {
-        TRY(stop_check(error));
+    struct patience patience = {.limit = emulator->peer_timeout};
+    for (uint64_t last = 0, reached; (reached = counter(&emulator->fibre)) < value; last = reached) {
+        if (reached != last)
+            patience.spent = 0;
+        TRY(fibre_keep_waiting(&patience, "waiting for a consumer that stands still", error));
         TRY(check_consumer(emulator, clock_now(), error));
         clock_nap();
     }
@@ -232,12 +236,14 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     *counts = (struct emulator_counts){0};
     shared->shape.paced = plan->paced;
     shared->shape.rate = plan->rate;
+    shared->shape.counter_offset = plan->counter_offset;
+    emulator->peer_timeout = plan->peer_timeout;
     emulator->published = emulator->spare_last_use = 0;
     emulator->has_late = false;
     for (uint32_t i = 0; i < shared->shape.slots; i++)
         emulator->slots[i].last_use = 0;
     if (emulator->has_consumer)
-        TRY(fibre_accept(&emulator->fibre, error));
+        TRY(fibre_accept(&emulator->fibre, plan->peer_timeout, error));
     TRY(await_counter(emulator, fibre_pause_depth, 1, error));
     counts->pause_depth = emulator->has_consumer ? fibre_pause_depth(&emulator->fibre) : TARGET_PAUSE_DEPTH;
     const struct target *target = emulator->target;

@@ -63,6 +63,9 @@ enum status plan_run(const struct options *options, const struct detector *detec
         .panels = extent.panels,
         .consumers = (uint32_t)options->ranks,
         .rate = paced ? options->rate : TIMING_RATE_35KHZ,
+        .peer_timeout = options->peer_timeout,
+        .pulse_offset = options->pulse_offset,
+        .counter_offset = (uint32_t)options->counter_offset,
         .paced = paced,
         /* Each would take a DMA buffer, and so move the frames against the buffers that hold them. */
         .slow_updates = !resident,

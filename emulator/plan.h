@@ -11,6 +11,9 @@ struct run_plan {
     uint32_t panels, consumers;
     uint32_t slots; /* frames held in memory */
     double rate;    /* of the timestamps, Hz */
+    double peer_timeout; /* seconds; 0 is none */
+    uint64_t pulse_offset;
+    uint32_t counter_offset;
     bool paced;
     bool slow_updates;
     struct packet_counts replayed_packets;

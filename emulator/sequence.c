@@ -14,7 +14,7 @@ uint64_t sequence_trigger_time(const struct run_plan *plan, uint64_t trigger)
 
 size_t sequence_begin(struct sequence *sequence, const struct run_plan *plan, struct timing_header *headers)
 {
-    *sequence = (struct sequence){plan, .timing = {plan->chunk_events, plan->prescale, plan->slow_updates}};
+    *sequence = (struct sequence){plan, .timing = {plan->chunk_events, plan->prescale, plan->slow_updates, plan->counter_offset, plan->pulse_offset}};
     return timing_begin_run(&sequence->timing, headers);
 }
 

@@ -28,8 +28,10 @@ enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t 
     bank->shape = fibre->shared->shape;
     bank->first_panel = first_panel;
     bank->cards = cards;
-    for (uint32_t i = 0; i < cards; i++)
+    for (uint32_t i = 0; i < cards; i++) {
         card_model_reset(&bank->lanes[i].model, card_type_of(kind));
+        *card_model_word(&bank->lanes[i].model, REG_FRAMES_RECEIVED) = bank->shape.counter_offset;
+    }
     *created = bank;
     return STATUS_OK;
 }

@@ -1,5 +1,6 @@
 #include "golden/golden_writer.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -8,6 +9,7 @@
 #include "common/version.h"
 #include "golden/calibrate.h"
 #include "golden/common_mode.h"
+#include "golden/disk_room.h"
 #include "golden/golden_format.h"
 #include "golden/truth_columns.h"
 
@@ -15,11 +17,16 @@ enum {
     PIXELS_PER_ITEM = 16384
 };
 
+/* For closing the file: a last block of each table's columns, and all metadata. */
+#define CLOSING_BYTES MIB
+
 struct golden_writer {
     const struct detector *detector;
     const struct constants *constants;
     struct workers *workers;
     hid_t file;
+    struct disk_room room;
+    uint64_t event_count;
     struct dataset raw, calibrated, photons;
     struct table *events, *frames, *spots;
 
@@ -155,6 +162,16 @@ static enum status create_tables(struct golden_writer *writer, struct error *err
     return table_create(writer->file, spot_columns().columns, &writer->spots, error);
 }
 
+static enum status take_room(struct golden_writer *writer, uint64_t bytes, struct error *error)
+{
+    struct error cause;
+    if (!disk_room_take(&writer->room, writer->file, bytes + CLOSING_BYTES, &cause))
+        return STATUS_OK;
+    if (!writer->event_count)
+        return FAIL(error, STATUS_HOST, "%s; no event is whole", cause.message);
+    return FAIL(error, STATUS_HOST, "%s; the last whole event is %" PRIu64, cause.message, writer->event_count - 1);
+}
+
 static enum status start_file(struct golden_writer *writer, const char *path, const struct options *options,
                               const struct source_truth *truth, struct error *error)
 {
@@ -166,6 +183,10 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
     TRY(hdf5_create(path, &writer->file, error));
     TRY(write_count(writer->file, "format_version", GOLDEN_FORMAT_VERSION, error));
     TRY(write_count(writer->file, "complete", 0, error));
+    /* Three constants in each range, the mask, and four images of the source. */
+    uint64_t planes = 3 * writer->constants->ranges + 5;
+    TRY(disk_room_open(&writer->room, path, error));
+    TRY(take_room(writer, planes * writer->frame_pixels * sizeof(float), error));
     TRY(write_count(writer->file, "prescale", options->prescale, error));
     TRY(write_origin(writer->file, options, writer->detector, error));
     TRY(constants_write(writer->file, "constants/", writer->constants, error));
@@ -219,6 +240,8 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
                              const struct frame_truth *truth, struct error *error)
 {
     uint64_t frame = writer->raw.shape.dims[0];
+    size_t pixel_bytes = sizeof *words + sizeof *writer->values + sizeof *truth->photons;
+    TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row), error));
     writer->words = words;
     if (writer->common_mode.passes)
         workers_run(writer->workers, reference_bank_count(writer->detector, writer->constants->panels),
@@ -239,7 +262,8 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
 enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
                              struct error *error)
 {
-    return table_add(writer->events, event, error);
+    TRY(table_add(writer->events, event, error));
+    return ++writer->event_count % GOLDEN_BLOCK_ROWS ? STATUS_OK : take_room(writer, 0, error);
 }
 
 enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
@@ -256,6 +280,7 @@ enum status golden_describe_replay(struct golden_writer *writer, const char *jso
 enum status golden_forget_events(struct golden_writer *writer, struct error *error)
 {
     TRY(write_count(writer->file, "complete", 0, error));
+    writer->event_count = 0;
     return table_clear(writer->events, error);
 }
 
@@ -279,6 +304,7 @@ void golden_writer_close(struct golden_writer *writer)
     if (!writer)
         return;
     hdf5_close(writer->file);
+    disk_room_close(&writer->room);
     free(writer->events);
     free(writer->frames);
     free(writer->spots);

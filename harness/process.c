@@ -88,6 +88,11 @@ bool process_poll(struct process *process)
     return !ended;
 }
 
+bool process_was_killed(const struct process *process)
+{
+    return WIFSIGNALED(process->wait_status) || WEXITSTATUS(process->wait_status) > KILLED_RANK;
+}
+
 enum status process_outcome(const struct process *process, struct error *error)
 {
     if (WIFSIGNALED(process->wait_status))
@@ -138,6 +143,7 @@ void processes_wait(struct process *processes, size_t count, bool failed)
                 process->extra_grace + (process->stopped_by_us ? BEFORE_KILL_NS : BEFORE_TERM_NS);
             if (failed_at && now > failed_at + grace) {
                 kill(process->id, process->stopped_by_us ? SIGKILL : SIGTERM);
+                kill(process->id, SIGCONT); /* a stopped one would not close its files */
                 process->stopped_by_us = true;
             }
         }

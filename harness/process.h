@@ -31,3 +31,6 @@ void processes_wait(struct process *processes, size_t count, bool failed);
 
 /* Of one that has ended: its status, with its last message or the signal that killed it. */
 enum status process_outcome(const struct process *process, struct error *error);
+
+/* Of one that has ended: whether it, or one of its ranks, had no chance to close its files. */
+bool process_was_killed(const struct process *process);

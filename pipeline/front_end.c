@@ -20,7 +20,7 @@ static enum status connect_emulator(const struct front_end_request *request, voi
                                     struct error *error)
 {
     (void)state;
-    TRY(fibre_connect(request->fibre, request->options->from, error));
+    TRY(fibre_connect(request->fibre, request->options->from, request->options->peer_timeout, error));
     return front_end_check_link(request->options, request->fibre, error);
 }
 
@@ -51,6 +51,7 @@ struct fibre_shape front_end_shape(const struct front_end_request *request)
     struct fibre_shape shape = fibre_shape_of(request->detector, (uint32_t)max_u64(options->panels, 1));
     shape.paced = options->rate > 0;
     shape.rate = shape.paced ? options->rate : TIMING_RATE_35KHZ;
+    shape.counter_offset = (uint32_t)options->counter_offset;
     shape.prescaled = options->prescale;
     shape.consumers = request->ranks->local_count;
     return shape;

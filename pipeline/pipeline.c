@@ -10,6 +10,7 @@
 #include "common/datadev.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "common/util.h"
 #include "pipeline/record/recorder.h"
 
 #define LINK_CHECK_NS (20 * NS_PER_MS)
@@ -31,6 +32,8 @@ struct pipeline {
 
     uint64_t bytes_fetched;
     uint64_t quiet_since, taken_at_last_check;
+    struct patience patience; /* with a silent emulator */
+    uint64_t last_round, longest_round;
     uint64_t next_link_check, last_status, events_at_last_status;
 };
 
@@ -81,6 +84,17 @@ static enum status advance(struct pipeline *pipeline, struct error *error)
     return recorder_progress(pipeline->recorder, &pipeline->written, error);
 }
 
+static enum status check_silence(struct pipeline *pipeline, struct error *error)
+{
+    const struct pipeline_run *run = pipeline->run;
+    const struct gate *gate = &pipeline->gate;
+    if (!fibre_is_address(run->options->from) || gate->unconfigured ||
+        gate->ingest.taken != pipeline->taken_at_last_check ||
+        gate->ingest.taken < atomic_load(&run->fibre->shared->published))
+        pipeline->patience.spent = 0;
+    return fibre_keep_waiting(&pipeline->patience, "waiting for the emulator's next frame", error);
+}
+
 /* Real cards can lose frames without a word, as when a fibre is unplugged. */
 static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struct error *error)
 {
@@ -103,6 +117,8 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
 {
     const struct fibre_shared *fibre = pipeline->run->fibre->shared;
     uint64_t now = clock_now(), events = pipeline->gate.ingest.checker.events;
+    pipeline->longest_round = max_u64(pipeline->longest_round, now - pipeline->last_round);
+    pipeline->last_round = now;
     if (!pipeline->run->ranks->rank && now >= pipeline->last_status + NS_PER_SECOND) {
         double rate =
             (double)(events - pipeline->events_at_last_status) / seconds_of(now - pipeline->last_status);
@@ -116,6 +132,7 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
         TRY(readout_check_link(pipeline->gate.ingest.readout, error));
+        TRY(check_silence(pipeline, error));
         TRY(check_delivery(pipeline, now, error));
     }
     return stop_check(error);
@@ -155,10 +172,11 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
                  getenv(SERVED_CARDS_VARIABLE) ? "; served by the model under card exec" : "");
         log_line("reading %s: %s", pipeline->run->options->card_paths, stats->route);
     }
-    uint64_t start = pipeline->last_status = clock_now(), processor_start = clock_process_time();
+    uint64_t start = pipeline->last_status = pipeline->last_round = clock_now(), processor_start = clock_process_time();
     TRY(flow(pipeline, error));
     stats->elapsed = clock_now() - start;
     stats->processor_time = clock_process_time() - processor_start;
+    stats->longest_round = pipeline->longest_round;
     stats->sizing = pipeline->gate.sizing;
     stats->counters = ingest->checker.counters;
     if (stats->device->kind == BACKEND_CUDA) {
@@ -175,6 +193,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     if (!pipeline)
         return FAIL_NO_MEMORY(error);
     pipeline->run = run;
+    pipeline->patience.limit = run->options->peer_timeout;
     enum status status = serve(pipeline, stats, error);
     recorder_close(pipeline->recorder);
     batches_close(pipeline->batches);

@@ -30,6 +30,7 @@ struct pipeline_stats {
     char route[320]; /* of real cards */
     uint64_t bytes_to_device, bytes_from_device;
     uint64_t elapsed, processor_time; /* ns, from Configure on; the second of the whole process */
+    uint64_t longest_round; /* of the pipeline's loop, ns */
     struct ingest_counters counters;
     struct incidents incidents;
     struct flow_stats flow;

@@ -10,7 +10,7 @@ NAMES = sorted(source.stem for source in (ROOT / "tests" / "unit").glob("*.c"))
 
 @pytest.mark.parametrize(
     "command",
-    [*([name] for name in NAMES), pytest.param(["doorbells", "cuda"], marks=pytest.mark.gpu)],
+    [*([name] for name in NAMES), *(pytest.param([name, "cuda"], marks=pytest.mark.gpu) for name in ("doorbells", "restarts"))],
     ids="-".join,
 )
 def test_unit(command):

@@ -37,7 +37,7 @@ struct packet_summary packet_report_summary(const json_t *packets)
     return summary;
 }
 
-enum status packet_report_check(const json_t *packets, struct error *error)
+enum status packet_report_check(const json_t *packets, double planted, struct error *error)
 {
     static const char *const causes[][2] = {
         {"dropped_by_host", "dropped by the host, whose receive buffer was full"},
@@ -52,6 +52,7 @@ enum status packet_report_check(const json_t *packets, struct error *error)
                             causes[i][1]);
     if (!used)
         return STATUS_OK;
-    return FAIL(error, STATUS_WRONG_DATA, "packets are missing (partial frames: %.0f, absent: %.0f): %s",
+    bool hosts_doing = json_number_at(packets, "dropped_by_host") > 0 && json_number_at(packets, "lost") == planted;
+    return FAIL(error, hosts_doing ? STATUS_TOO_SLOW : STATUS_WRONG_DATA, "packets are missing (partial frames: %.0f, absent: %.0f): %s",
                 json_number_at(packets, "partial_frames"), json_number_at(packets, "absent_frames"), list);
 }

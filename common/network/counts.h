@@ -33,6 +33,8 @@ struct packet_summary {
     char text[400];
 };
 
-/* Of that JSON: one line for people, and STATUS_WRONG_DATA with the cause if a frame lacks packets. */
+/* Of that JSON: one line for people. */
 struct packet_summary packet_report_summary(const json_t *packets);
-enum status packet_report_check(const json_t *packets, struct error *error);
+
+/* Fails with the cause if a frame lacks packets: as too slow where the host dropped some, and no more were lost than `planted`. */
+enum status packet_report_check(const json_t *packets, double planted, struct error *error);

@@ -86,11 +86,13 @@ enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t 
 struct packet_target {
     struct sender sender;
     const struct fibre *fibre;
+    struct patience patience; /* with one frame */
 };
 
 static enum status check_receiver(void *context, struct error *error)
 {
-    const struct packet_target *target = context;
+    struct packet_target *target = context;
+    TRY(fibre_keep_waiting(&target->patience, "waiting for the receiver of the packets", error));
     return fibre_peer_gone(target->fibre) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
 }
 
@@ -102,6 +104,7 @@ static enum status open_target(const struct target_request *request, void **stat
         return FAIL_NO_MEMORY(error);
     struct link *link = &target->sender.link;
     target->fibre = request->fibre;
+    target->patience.limit = request->options->peer_timeout;
     link->may_wait = check_receiver;
     link->context = target;
     shared->packets.link = request->options->link;
@@ -126,6 +129,7 @@ static enum status send_descriptor(void *state, const struct fibre_descriptor *d
     struct packet_target *target = state;
     if (timing_service(&descriptor->header) != TRANSITION_L1_ACCEPT)
         return STATUS_OK;
+    target->patience = (struct patience){.limit = target->patience.limit};
     target->sender.lost_packet = descriptor->mishap.lost_packet;
     return sender_send(&target->sender, timing_pulse_id(&descriptor->header),
                        descriptor->pixel_bytes ? fibre_pixels(target->fibre, descriptor->slot, 0) : NULL,

@@ -79,6 +79,7 @@ enum status served_card_create(struct served_card *card, const struct served_set
     state->magic = MAGIC;
     state->settings = *settings;
     card_model_load(&state->model, card_type_of(settings->kind), settings->firmware);
+    *card_model_word(&state->model, REG_FRAMES_RECEIVED) = settings->frames_received;
     served_reset_registers(card);
     for (uint32_t i = SERVED_BUFFERS; i > 0; i--)
         served_recycle(card, i - 1);

@@ -30,6 +30,7 @@ struct served_settings {
     enum peer_fault peer_fault;
     bool loopback;
     uint32_t buffer_bytes;
+    uint32_t frames_received; /* where that counter starts */
 };
 
 struct buffer_queue {

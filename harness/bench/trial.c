@@ -81,7 +81,7 @@ static enum status verify_trial(struct trials *trials, const struct options *opt
         status = verify_run(&request, &verdict, error);
     trigger_settings_free(&trigger);
     if (!status && verdict.failure_count)
-        status = FAIL(error, STATUS_WRONG_DATA, "%s",
+        status = FAIL(error, verdict.failure_count > verdict.slow_failures ? STATUS_WRONG_DATA : STATUS_TOO_SLOW, "%s",
                       json_string_value(json_object_get(json_array_get(verdict.failures, 0), "message")));
     trial->ratio = verdict.ratio;
     verdict_free(&verdict);

@@ -81,14 +81,15 @@ static enum status connect_emulator(struct session *session, struct error *error
     const struct options *options = session->options;
     char address[64];
     if (options->from[0])
-        return fibre_connect(&session->fibre, options->from, error);
+        return fibre_connect(&session->fibre, options->from, options->peer_timeout, error);
     snprintf(address, sizeof address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
     TRY(emulation_open(&session->emulation, options, address, options->golden[0] ? options->golden : NULL,
                        error));
+    session->emulation.plan.peer_timeout = 0; /* the program may be a shell or a debugger */
     session->emulator_runs = !pthread_create(&session->emulator, NULL, emulate, session);
     if (!session->emulator_runs)
         return FAIL(error, STATUS_HOST, "cannot start the emulator's thread");
-    return fibre_connect(&session->fibre, address, error);
+    return fibre_connect(&session->fibre, address, 0, error);
 }
 
 static enum status find_shape(struct session *session, struct fibre_shape *shape, struct error *error)
@@ -115,6 +116,7 @@ static enum status create_cards(struct session *session, struct error *error)
         .firmware = {version,
                      options->buffers ? (uint32_t)options->buffers : core_layout_of(version).most_buffers,
                      options->stream_to_gpu},
+        .frames_received = options->from[0] ? shape.counter_offset : (uint32_t)options->counter_offset,
         .driver = options->driver,
         .peer_fault = options->peer_fault,
         .loopback = options->loopback,

@@ -81,6 +81,7 @@ enum status drp_load_figures(const struct options *options, const struct run_fol
                              struct error *error)
 {
     static const char *const summed[] = {"host_cores", "host_memory_bytes", "bytes_to_gpu", "bytes_from_gpu"};
+    static const char *const highest[] = {"finished_at", "longest_round_ms"};
     TRY(json_file_load(folder->paths[RUN_PIPELINE_JSON], figures, error));
     json_t *counters = json_object_get(*figures, "counters");
     for (uint32_t rank = 1; rank < options->ranks; rank++) {
@@ -92,8 +93,9 @@ enum status drp_load_figures(const struct options *options, const struct run_fol
             add_figure(*figures, own, summed[i]);
         for (void *at = json_object_iter(counters); at; at = json_object_iter_next(counters, at))
             add_figure(counters, json_object_get(own, "counters"), json_object_iter_key(at));
-        if (json_number_at(own, "finished_at") > json_number_at(*figures, "finished_at"))
-            json_object_set(*figures, "finished_at", json_object_get(own, "finished_at"));
+        for (size_t i = 0; i < COUNT_OF(highest); i++)
+            if (json_number_at(own, highest[i]) > json_number_at(*figures, highest[i]))
+                json_object_set(*figures, highest[i], json_object_get(own, highest[i]));
         json_decref(own);
     }
     return STATUS_OK;

@@ -1,6 +1,7 @@
 #include "harness/run/folder.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,6 +9,10 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "harness/outputs.h"
+
+enum {
+    RESULT_ROOM = 256 * 1024
+};
 
 static const char *const names[RUN_ENTRIES] = {
     [RUN_SCENARIO] = "scenario.yaml",
@@ -50,6 +55,14 @@ enum status run_folder_prepare(struct run_folder *folder, const struct options *
         TRY(move(folder->paths[i], aside, error));
     }
     return folder_create(folder->paths[RUN_LOGS], error);
+}
+
+enum status run_folder_hold_room(const struct run_folder *folder, FILE **room, struct error *error)
+{
+    const char *path = folder->paths[RUN_RESULT];
+    if (!(*room = fopen(path, "we")) || unlink(path) || (errno = posix_fallocate(fileno(*room), 0, RESULT_ROOM)))
+        return FAIL(error, STATUS_HOST, "cannot make room for %s: %s", path, strerror(errno));
+    return STATUS_OK;
 }
 
 enum status run_folder_drop_earlier(const struct run_folder *folder, struct error *error)

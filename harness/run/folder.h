@@ -1,6 +1,8 @@
 /* What a run or a sweep leaves in its folder. */
 #pragma once
 
+#include <stdio.h>
+
 #include "common/options.h"
 
 enum run_entry {
@@ -29,6 +31,9 @@ struct run_folder {
 
 /* Makes options->out ready. An earlier run there is refused, or with --force set aside; other files stay. */
 enum status run_folder_prepare(struct run_folder *folder, const struct options *options, struct error *error);
+
+/* Takes room on the disk for result.json, in a file without a name. Closing that frees it. */
+enum status run_folder_hold_room(const struct run_folder *folder, FILE **room, struct error *error);
 
 enum status run_folder_drop_earlier(const struct run_folder *folder, struct error *error);
 

@@ -77,11 +77,13 @@ static bool sustained(const struct run_result *result)
     return result_sustained(result->options, unplanned_withheld(result) > 0, unstalled_seconds(result));
 }
 
-static void judge_packets(const json_t *figures, const char *place, struct verdict *verdict)
+static void judge_packets(const json_t *figures, const char *place, double planted, struct verdict *verdict)
 {
     struct error cause;
-    if (!packet_report_check(json_object_get(figures, "packets"), &cause))
+    enum status status = packet_report_check(json_object_get(figures, "packets"), planted, &cause);
+    if (!status)
         return;
+    verdict->slow_failures += status == STATUS_TOO_SLOW;
     verdict_add_failure(verdict, "%s: %s", place, cause.message);
     size_t last = json_array_size(verdict->failures) - 1;
     json_array_insert(verdict->failures, 0, json_array_get(verdict->failures, last));
@@ -99,8 +101,8 @@ void result_judge_packets(struct run_result *result)
         verdict_add_failure(&result->verdict, "%.0f packets were left out, but %.0f counted as lost", planted,
                             lost);
     if (lost != planted || json_number_at(packets, "late") + json_number_at(packets, "dropped_by_host") > 0)
-        judge_packets(result->pipeline, link_names[result->options->link], &result->verdict);
-    judge_packets(result->emulator, result->options->replay, &result->verdict);
+        judge_packets(result->pipeline, link_names[result->options->link], planted, &result->verdict);
+    judge_packets(result->emulator, result->options->replay, 0, &result->verdict);
 }
 
 void result_judge_rate(struct run_result *result)

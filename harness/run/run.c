@@ -12,6 +12,7 @@
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
 #include "harness/run/replayed.h"
+#include "harness/run/salvage.h"
 #include "harness/run/written.h"
 
 void run_init(struct run *run, const struct options *options)
@@ -117,6 +118,10 @@ static enum status run_processes(struct run *run, enum status *outcome, struct e
         status = run_folder_drop_earlier(&run->folder, error);
     processes_wait(processes, COUNT_OF(processes), status);
     *outcome = judge_processes(run, processes, COUNT_OF(processes));
+    if (process_was_killed(&processes[0]))
+        salvage_golden(run->folder.paths[RUN_GOLDEN]);
+    if (process_was_killed(&processes[1]))
+        salvage_recording(drp_recording(&run->options, &run->folder));
     return status;
 }
 
@@ -148,11 +153,33 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
     result->files = written_files(request.xtc_folder);
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_packets(result);
-    bool wrong = result->verdict.failure_count;
-    run->wrong_data = result->verdict.failure_count > result->verdict.gate_failures;
+    uint64_t wrong = result->verdict.failure_count - result->verdict.slow_failures;
+    run->wrong_data = wrong > result->verdict.gate_failures;
     result_judge_rate(result);
     *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
     return run->wrong_data ? STATUS_OK : path_remove(paths[RUN_HASH], error);
+}
+
+static enum status prepare_folder(struct run *run, struct error *error)
+{
+    TRY(run_folder_hold_room(&run->folder, &run->result_room, error));
+    TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
+    return replayed_save_constants(&run->options, run->folder.paths[RUN_PIPELINE_CONSTANTS], error);
+}
+
+static void release_room(struct run *run)
+{
+    if (run->result_room)
+        fclose(run->result_room);
+    run->result_room = NULL;
+}
+
+static enum status save_result(struct run *run, struct error *error)
+{
+    run->result.frames_hash = inputs_frames_hash(run_golden(run));
+    json_t *result = result_to_json(&run->result);
+    release_room(run);
+    return json_file_save(result, run->folder.paths[RUN_RESULT], error);
 }
 
 enum status run_perform(struct run *run, enum status *outcome, struct error *error)
@@ -160,14 +187,12 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
     if (!run->result.inputs)
         run->result.inputs = inputs_files(&run->options, &run->limits);
     TRY(run_folder_prepare(&run->folder, &run->options, error));
-    TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
-    enum status status =
-        replayed_save_constants(&run->options, run->folder.paths[RUN_PIPELINE_CONSTANTS], error);
+    stop_catch_signals();
+    enum status status = prepare_folder(run, error);
     if (status) {
         run_folder_undo(&run->folder, &(struct error){""});
         return status;
     }
-    stop_catch_signals();
     TRY(run_processes(run, outcome, error));
     if (!run->keeps_signals)
         stop_release_signals();
@@ -179,15 +204,20 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
     }
     TRY(run_folder_drop_earlier(&run->folder, error));
     run->wrong_data = *outcome == STATUS_WRONG_DATA;
-    if (!*outcome)
-        TRY(judge_recording(run, outcome, error));
-    run->result.frames_hash = inputs_frames_hash(run_golden(run));
-    return json_file_save(result_to_json(&run->result), run->folder.paths[RUN_RESULT], error);
+    status = *outcome ? STATUS_OK : judge_recording(run, outcome, error);
+    if (status != STATUS_HOST)
+        return status ? status : save_result(run, error);
+    run->result.verdict.files_read = false;
+    verdict_add_failure(&run->result.verdict, "%s", error->message);
+    error->message[0] = '\0';
+    *outcome = status;
+    return save_result(run, error);
 }
 
 void run_free(struct run *run)
 {
     json_decref(run->result.replay);
+    release_room(run);
     json_decref(run->result.emulator);
     json_decref(run->result.pipeline);
     json_decref(run->result.inputs);

@@ -18,6 +18,7 @@ struct run {
     struct workers *workers;
     struct run_folder folder;
     struct run_result result;
+    FILE *result_room;
     bool wrong_data; /* in the files, which is more than a missed limit or rate */
 };
 

@@ -122,6 +122,13 @@ static enum status check_stream(struct verifier *verifier, const struct xtc2_eve
                   : contents_check_part(verifier, &part, sent, &verifier->wrong_unheeded);
 }
 
+static void count_checked(struct verdict *verdict, enum check_depth depth)
+{
+    verdict->events_decoded += depth == CHECKED_BY_PIXELS;
+    verdict->events_checksummed += depth == CHECKED_BY_CHECKSUM;
+    verdict->events_unsampled += depth == CHECKED_BY_HEADER;
+}
+
 static enum status check_written(struct verifier *verifier, const struct xtc2_event *event,
                                  const struct sent_event *sent)
 {
@@ -132,9 +139,35 @@ static enum status check_written(struct verifier *verifier, const struct xtc2_ev
         TRY(check_stream(verifier, event, stream, sent, &depth));
         least = depth < least ? depth : least;
     }
-    verifier->verdict->events_decoded += least == CHECKED_BY_PIXELS;
-    verifier->verdict->events_checksummed += least == CHECKED_BY_CHECKSUM;
-    verifier->verdict->events_unsampled += least == CHECKED_BY_HEADER;
+    count_checked(verifier->verdict, least);
+    return STATUS_OK;
+}
+
+/* A rank that gave up waiting kept its part, while another may have had a veto in time. So each stream is
+ * judged alone. */
+static enum status check_undecided(struct verifier *verifier, const struct xtc2_event *event,
+                                   const struct sent_event *sent)
+{
+    enum check_depth least = CHECKED_BY_PIXELS;
+    count_against_truth(&verifier->verdict->trigger, sent->hit, true);
+    stage_note_written(verifier, sent->frame, event->timestamp);
+    for (size_t stream = 0; stream < event->stream_count; stream++) {
+        struct xtc2_event alone = {.timestamp = event->timestamp, .stream_count = 1};
+        struct decision decision = {.keep = true};
+        enum check_depth depth = NOT_CHECKED;
+        alone.first = alone.parts[0] = event->parts[stream];
+        if (alone.first && !alone.first->damage)
+            TRY(verifier_absorb(verifier, "decision", sent->index,
+                                event_read_decision(&verifier->recording, &alone, &decision, verifier->error)));
+        if (decision_is_veto(&decision)) {
+            TRY(verifier_absorb(verifier, "veto", sent->index,
+                                event_check_vetoed(&verifier->recording, &alone, verifier->error)));
+            continue;
+        }
+        TRY(check_stream(verifier, event, stream, sent, &depth));
+        least = depth < least ? depth : least;
+    }
+    count_checked(verifier->verdict, least);
     return STATUS_OK;
 }
 
@@ -144,9 +177,11 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
     const struct recording *recording = &verifier->recording;
     struct decision decision;
     unsigned planted = damaged ? faults_expect(verifier->verdict, sent->index) : 0;
-    if (fault_takes_pixels(planted))
+    if (fault_takes_pixels(planted | verifier->delays.damage))
         return verifier_absorb(verifier, "damage", sent->index,
                                event_check_vetoed(recording, event, verifier->error));
+    if (verifier->delays.damage)
+        return check_undecided(verifier, event, sent);
     enum status status = event_read_decision(recording, event, &decision, verifier->error);
     if (!status && planted && decision_is_veto(&decision))
         verifier_fail(verifier, "decision", sent->index,

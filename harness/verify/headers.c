@@ -61,8 +61,10 @@ struct short_text damage_text(unsigned damage)
 static void check_damage(struct verifier *verifier, const struct xtc2_datagram *part, uint64_t index)
 {
     struct short_text names = damage_text(part->damage);
-    faults_see(verifier->verdict, index, part->damage);
-    if (part->damage != (uint16_t)faults_expect(verifier->verdict, index))
+    unsigned delayed = delays_explain(verifier, index, part->damage);
+    verifier->delays.damage |= delayed;
+    faults_see(verifier->verdict, index, part->damage & ~delayed);
+    if ((part->damage & ~delayed) != (uint16_t)faults_expect(verifier->verdict, index))
         FAIL_DATAGRAM(verifier, "damage", index, part, "has damage 0x%x%s%s", part->damage,
                       names.text[0] ? ", " : "", names.text);
 }
@@ -82,6 +84,7 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
     check_sequence(verifier, event, index);
     uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
     bool damaged = false;
+    verifier->delays.damage = 0;
     for (size_t i = 0; i < event->stream_count; i++) {
         const struct xtc2_datagram *part = event->parts[i];
         if (!part) {
@@ -98,6 +101,8 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
         check_damage(verifier, part, index);
         damaged |= part->damage != 0;
     }
+    verifier->delays.dropped += (verifier->delays.damage & DAMAGE_MISSING_DATA) != 0;
+    verifier->delays.timed_out += (verifier->delays.damage & DAMAGE_OF_TIME_OUT) != 0;
     verifier->verdict->ledger.damaged += damaged && index != NO_EVENT;
     return damaged;
 }

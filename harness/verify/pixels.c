@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/hdf5.h"
+#include "common/files.h"
 #include "common/util.h"
 #include "golden/roibin.h"
 #include "harness/verify/compare.h"
@@ -312,8 +313,10 @@ enum status pixels_finish(struct verifier *verifier)
     if (!verifier->pixels->sample.stream || !verifier->request->sample_path)
         return STATUS_OK;
     hid_t file;
-    TRY(hdf5_create(verifier->request->sample_path, &file, verifier->error));
-    enum status status = write_sample(verifier, file, verifier->error);
+    enum status status = hdf5_create(verifier->request->sample_path, &file, verifier->error);
+    status = status ? status : write_sample(verifier, file, verifier->error);
     hdf5_close(file);
+    if (status)
+        file_discard(verifier->request->sample_path);
     return status;
 }

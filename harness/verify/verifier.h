@@ -57,6 +57,13 @@ struct stream_check {
     struct xtc2_reader *smalldata; /* NULL after its first failure */
 };
 
+#define DAMAGE_OF_TIME_OUT (DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT)
+
+struct delays {
+    unsigned damage;             /* of the present event, that they explain */
+    uint64_t dropped, timed_out; /* events */
+};
+
 struct verifier {
     const struct verify_request *request;
     struct verdict *verdict;
@@ -69,6 +76,7 @@ struct verifier {
     uint64_t file_bytes, transition_bytes;
 
     struct event_search search;
+    struct delays delays;
     uint64_t last_timestamp;
     enum transition last_transition;
     bool begun;
@@ -97,6 +105,12 @@ static inline bool fault_takes_pixels(unsigned signs)
 {
     return signs & (DAMAGE_TRUNCATED | DAMAGE_CORRUPTED | DAMAGE_MISSING_DATA);
 }
+
+/* delays.c */
+
+/* The bits of an event's damage that no planted fault explains, and a busy host does. */
+unsigned delays_explain(const struct verifier *verifier, uint64_t event, unsigned damage);
+void delays_judge(struct verifier *verifier);
 
 /* faults.c */
 

@@ -140,8 +140,9 @@ static enum status judge(struct verifier *verifier)
     TRY(ledger_close(verifier));
     TRY(pixels_finish(verifier));
     TRY(faults_judge(verifier));
+    delays_judge(verifier);
 
-    if (!verdict->events_decoded && !verdict->decisions_compared)
+    if (!verdict->events_decoded && !verdict->decisions_compared && !verdict->slow_failures)
         verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");
     double raw_bytes =
         (double)verdict->ledger.sent * info->panels * info->rows * info->cols * sizeof(uint16_t);

@@ -56,6 +56,7 @@ struct verdict {
     unsigned *signs; /* that each of them has shown */
     json_t *faults;
     uint64_t gate_failures; /* those of the failures that are no wrong data */
+    uint64_t slow_failures; /* nor are these, which a busy host causes */
     uint64_t failure_count; /* a pass has none */
     json_t *failures;       /* the first few: objects with "message", and the place where there is one */
 };

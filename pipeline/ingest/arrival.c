@@ -67,7 +67,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
         return arrival;
 
     /* Dead time leaves gaps in the pulse IDs; only a gap in the counter is a loss. */
-    uint32_t counter = service == TRANSITION_BEGIN_RUN ? 1 : checker->last.counter + 1;
+    uint32_t counter = (service == TRANSITION_BEGIN_RUN ? checker->counter_offset : checker->last.counter) + 1;
     uint32_t skipped = (timing.counter - counter) & TIMING_COUNTER_MASK;
     if (service != TRANSITION_CONFIGURE && skipped) {
         counters->counter_jumps++;

@@ -51,6 +51,7 @@ struct arrival_checker {
     uint32_t cards;
     uint32_t event_bytes; /* of one frame's payload; of a batch at most */
     uint32_t line_bytes;  /* not 0 for batches, whose size the unpack stage judges */
+    uint32_t counter_offset;
     struct timing_header last;
     uint64_t events;
     struct ingest_counters counters;

@@ -15,7 +15,7 @@ static enum status open_shape(const struct front_end_request *request, void **st
         return FAIL(error, STATUS_BAD_INPUT, "--link %s is for the card models; %s takes --link pcie",
                     link_names[options->link], options->card_paths);
     if (options->from[0])
-        return fibre_connect(request->fibre, options->from, error);
+        return fibre_connect(request->fibre, options->from, options->peer_timeout, error);
     return fibre_create_local(request->fibre, &shape, error);
 }
 

@@ -46,7 +46,7 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
     *ingest = (struct ingest){
         .device = device,
         .checker = {run->constants->panels, fibre_payload_limit(shape),
-                    .line_bytes = shape->framing.line_bytes},
+                    .line_bytes = shape->framing.line_bytes, .counter_offset = shape->counter_offset},
         .most = batch,
     };
     TRY(device_acquire(device, RESOURCE_HOST_MEMORY,

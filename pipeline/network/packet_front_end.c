@@ -185,7 +185,8 @@ static enum status follow_packets(struct intake *intake, struct error *error)
                                 ? UINT64_MAX
                                 : TIMING_USUAL_CHUNK_BYTES / MODULE_BYTES / receiver->link.layout.panels;
     struct timing_system timing = {options->chunk_events ? options->chunk_events : chunk_events,
-                                   options->prescale, .slow_updates = true};
+                                   options->prescale, .slow_updates = true,
+.counter_offset = intake->cards->shared->shape.counter_offset};
     TRY(publish_transitions(intake, headers, timing_begin_run(&timing, headers), error));
     if (receiver->link.endpoint.kind != ENDPOINT_CAPTURE)
         log_line("listening on %s", receiver->link.endpoint.name);
@@ -230,7 +231,7 @@ static enum status open_link(struct intake *intake, const struct front_end_reque
     TRY(packet_check_link(request->detector, request->ranks->count, error));
     *shape = front_end_shape(request);
     if (link->endpoint.has_fibre) {
-        TRY(fibre_connect(&intake->timing, options->from, error));
+        TRY(fibre_connect(&intake->timing, options->from, options->peer_timeout, error));
         TRY(front_end_check_link(options, &intake->timing, error));
         *shape = intake->timing.shared->shape;
     }
@@ -301,7 +302,7 @@ static enum status finish(void *state, enum status status, json_t *figures, stru
     if (!intake->timing.shared) {
         log_line("%" PRIu64 " frames; packets: %s", packet_counts_frames(&counts),
                  packet_report_summary(packets).text);
-        status = status ? status : packet_report_check(packets, error);
+        status = status ? status : packet_report_check(packets, 0, error);
     }
     json_decref(packets);
     return status;

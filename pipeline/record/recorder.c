@@ -127,7 +127,10 @@ static enum status write_batches(struct recorder *recorder, struct error *error)
 static void *record(void *argument)
 {
     struct recorder *recorder = argument;
-    atomic_store(&recorder->status, write_batches(recorder, &recorder->error));
+    enum status status = write_batches(recorder, &recorder->error);
+    if (status)
+        run_writer_locate(&recorder->writer, &recorder->error);
+    atomic_store(&recorder->status, status);
     return NULL;
 }
 

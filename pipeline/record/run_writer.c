@@ -1,8 +1,10 @@
 #include "pipeline/record/run_writer.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "common/files.h"
+#include "common/xtc2/datagram.h"
 
 enum {
     NAME_BYTES = 64
@@ -39,7 +41,19 @@ enum status run_writer_open(struct run_writer *writer, const struct pipeline_run
 enum status run_writer_flush(struct run_writer *writer, struct error *error)
 {
     TRY(output_flush(&writer->data, error));
-    return output_flush(&writer->smalldata, error);
+    TRY(output_flush(&writer->smalldata, error));
+    writer->flushed = writer->indexed;
+    return STATUS_OK;
+}
+
+void run_writer_locate(const struct run_writer *writer, struct error *error)
+{
+    const struct error cause = *error;
+    if (writer->flushed.count)
+        error_format(error, "%s; the last whole event is %" PRIu64 ", at time " XTC2_TIME_FORMAT, cause.message,
+                     writer->flushed.count - 1, XTC2_TIME(writer->flushed.timestamp));
+    else
+        error_format(error, "%s; no event is whole", cause.message);
 }
 
 static enum status add_smalldata(struct run_writer *writer, struct error *error)
@@ -94,7 +108,9 @@ enum status run_writer_index_event(struct run_writer *writer, const struct arriv
     writer->chunk_has_events = true;
     xtc2_build_begin(&writer->builder, &header);
     datagram_add_offset(&writer->builder, offset, writer->data.size - offset);
-    return add_smalldata(writer, error);
+    TRY(add_smalldata(writer, error));
+    writer->indexed = (struct last_event){writer->indexed.count + 1, header.timestamp};
+    return STATUS_OK;
 }
 
 enum status run_writer_finish(struct run_writer *writer, struct error *error)

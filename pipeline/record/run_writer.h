@@ -12,6 +12,9 @@ struct run_writer {
     struct xtc2_builder builder;
     uint32_t chunk;
     bool chunk_has_events;
+    struct last_event {
+        uint64_t count, timestamp;
+    } indexed, flushed;
 };
 
 /* Refuses a folder that has this stream already. */
@@ -29,5 +32,9 @@ enum status run_writer_index_event(struct run_writer *writer, const struct arriv
                                    struct error *error);
 
 enum status run_writer_flush(struct run_writer *writer, struct error *error);
+
+/* Adds to a failure's message how far both files are whole. */
+void run_writer_locate(const struct run_writer *writer, struct error *error);
+
 enum status run_writer_finish(struct run_writer *writer, struct error *error);
 void run_writer_close(struct run_writer *writer);
