@@ -63,3 +63,18 @@ def as_saved_on_windows(text):
     """With a byte-order mark, CRLF, blank lines and comments."""
     lines = ["# à relire", "", *(f"  {line}\t \r\n" for line in text.splitlines()), "# end"]
     return "\r\n".join(lines).encode("utf-8-sig")
+
+
+def calibrate(adc, plane, pedestals, pixel_gain, pixel_offset=None, mask=None):
+    """psana's steps on whole float32 arrays. A plane of -1 is an invalid range code."""
+    with np.errstate(all="ignore"):
+        if pixel_offset is not None:
+            pedestals = pedestals + pixel_offset
+        factors = np.where(pixel_gain == 0, np.float32(0), np.float32(1) / pixel_gain)
+        if mask is not None:
+            factors = factors * mask.astype("f4")
+        kev = (adc.astype("f4") - np.choose(plane, pedestals, mode="clip")) * np.choose(
+            plane, factors, mode="clip"
+        )
+    assert kev.dtype == np.float32
+    return np.where(plane < 0, 0, np.where(np.isnan(kev), 0x7FC00000, kev.view("u4")))

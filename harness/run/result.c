@@ -120,13 +120,17 @@ void result_judge_rate(struct run_result *result)
     double needed = options->rate * fibre_event_bytes(result->detector) / 1e9;
     double carried = card_type_of(options->card)->bytes_per_ns;
     double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
+    double held_ms = json_number_at(result->pipeline, "longest_round_ms");
+    double bearable_ms = 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2;
     char cause[160];
     if (!options->card_paths[0] && needed > carried)
         snprintf(cause, sizeof cause, "a panel needs %.2f GB/s and the %s carries %.1f, which implies %.1f%%",
                  needed, card_names[options->card], carried, 100 * (1 - carried / needed));
-    else if (delay_ms > 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2)
+    else if (delay_ms > bearable_ms)
         snprintf(cause, sizeof cause, "the host is busy: the emulator itself was up to %.0f ms late",
                  delay_ms);
+    else if (held_ms > bearable_ms)
+        snprintf(cause, sizeof cause, "the host is busy or too slow: drp-gpu was held up for up to %.0f ms at a time", held_ms);
     else
         snprintf(cause, sizeof cause, "the pipeline did not keep up");
     verdict_add_failure(&result->verdict, "dead time of %.3g%% (%.0f triggers withheld): %s",

@@ -11,7 +11,7 @@ struct arrival {
     bool has_pixels; /* an event whose frames are all whole */
     bool keep;       /* until the event builder says otherwise */
     bool discarded;  /* it came again, or too late for its place in the files */
-    uint64_t score, seen_at;
+    uint64_t score, seen_at, contributed_at;
 };
 
 static inline bool arrival_is_prescaled(const struct arrival *arrival)
