@@ -184,7 +184,8 @@ enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
     memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
     for (uint32_t place = 0; place < fibre->shared->shape.consumers; place++) {
         uint8_t end = (uint8_t)place;
-        TRY(await_readable(fibre->listener, (struct wait){.patience.limit = limit}, "waiting for a consumer", error));
+        TRY(await_readable(fibre->listener, (struct wait){.patience.limit = limit}, "waiting for a consumer",
+                           error));
         int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
         if (peer < 0)
             return system_failure("accept", error);

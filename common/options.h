@@ -171,6 +171,7 @@ struct options {
 
     char out[PATH_MAX], json[PATH_MAX], golden[PATH_MAX], to[PATH_MAX], from[PATH_MAX];
     char cases[PATH_MAX], shape[PATH_MAX];
+    char prometheus[PATH_MAX], root[PATH_MAX];
     bool force, no_report, find_rate;
 
     bool takes_lists;

@@ -21,8 +21,8 @@ struct timing_system {
     bool slow_updates;
     uint32_t counter_offset;
     uint64_t pulse_offset; /* added in the headers alone */
-    uint64_t pulse_id; /* of the last header */
-    uint64_t second;   /* of the run, at the last SlowUpdate */
+    uint64_t pulse_id;     /* of the last header */
+    uint64_t second;       /* of the run, at the last SlowUpdate */
     uint32_t counter;
 };
 

@@ -170,7 +170,8 @@ static enum status take_room(struct golden_writer *writer, uint64_t bytes, struc
         return STATUS_OK;
     if (!writer->event_count)
         return FAIL(error, STATUS_HOST, "%s; no event is whole", cause.message);
-    return FAIL(error, STATUS_HOST, "%s; the last whole event is %" PRIu64, cause.message, writer->event_count - 1);
+    return FAIL(error, STATUS_HOST, "%s; the last whole event is %" PRIu64, cause.message,
+                writer->event_count - 1);
 }
 
 static enum status start_file(struct golden_writer *writer, const char *path, const struct options *options,
@@ -242,7 +243,8 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
 {
     uint64_t frame = writer->raw.shape.dims[0];
     size_t pixel_bytes = sizeof *words + sizeof *writer->values + sizeof *truth->photons;
-    TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row), error));
+    TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row),
+                  error));
     writer->words = words;
     if (writer->common_mode.passes)
         workers_run(writer->workers, reference_bank_count(writer->detector, writer->constants->panels),

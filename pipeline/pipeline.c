@@ -11,6 +11,7 @@
 #include "common/log.h"
 #include "common/stop.h"
 #include "common/util.h"
+#include "pipeline/prometheus.h"
 #include "pipeline/record/recorder.h"
 
 #define LINK_CHECK_NS (20 * NS_PER_MS)
@@ -131,6 +132,7 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     }
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
+        prometheus_note_ingest(pipeline->run->prometheus, &pipeline->gate.ingest);
         TRY(readout_check_link(pipeline->gate.ingest.readout, error));
         TRY(check_silence(pipeline, error));
         TRY(check_delivery(pipeline, now, error));
@@ -172,7 +174,8 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
                  getenv(SERVED_CARDS_VARIABLE) ? "; served by the model under card exec" : "");
         log_line("reading %s: %s", pipeline->run->options->card_paths, stats->route);
     }
-    uint64_t start = pipeline->last_status = pipeline->last_round = clock_now(), processor_start = clock_process_time();
+    uint64_t start = pipeline->last_status = pipeline->last_round = clock_now(),
+             processor_start = clock_process_time();
     TRY(flow(pipeline, error));
     stats->elapsed = clock_now() - start;
     stats->processor_time = clock_process_time() - processor_start;
@@ -195,6 +198,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     pipeline->run = run;
     pipeline->patience.limit = run->options->peer_timeout;
     enum status status = serve(pipeline, stats, error);
+    prometheus_note_ingest(run->prometheus, &pipeline->gate.ingest);
     recorder_close(pipeline->recorder);
     batches_close(pipeline->batches);
     gate_close(&pipeline->gate);

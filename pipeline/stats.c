@@ -106,7 +106,8 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
                      (json_int_t)stats->bytes_to_device, "bytes_from_gpu",
                      (json_int_t)stats->bytes_from_device, "counters", counts, "route",
                      stats->route[0] ? stats->route : NULL, "kernels", kernels_json(stats->device),
-                     "sink_path", flow->sink_path, "incidents", incidents_json(&stats->incidents), "longest_round_ms", 1e3 * seconds_of(stats->longest_round));
+                     "sink_path", flow->sink_path, "incidents", incidents_json(&stats->incidents),
+                     "longest_round_ms", 1e3 * seconds_of(stats->longest_round));
 }
 
 enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)

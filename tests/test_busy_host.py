@@ -19,7 +19,11 @@ RANKS = {"detector": TINY, "panels": 2, "ranks": 2, "pool": 8, "trigger": "peaks
 def held_up(out, victim, status, seconds=0.4, index=0, **options):
     """Returns result.json, and the messages of its failures."""
     with started(BEAMRIG, "run", *flags(out=out, backend="cpu", no_report=True, **options)) as process:
-        wait_until(lambda: sum(path.stat().st_size > 0 for path in out.glob("*/smalldata/*")) == options.get("ranks", 1))
+        wait_until(
+            lambda: (
+                sum(path.stat().st_size > 0 for path in out.glob("*/smalldata/*")) == options.get("ranks", 1)
+            )
+        )
         paused = ids_of(process, victim)[index]
         time.sleep(0.05)  # past the opening transitions
         os.kill(paused, signal.SIGSTOP)
@@ -47,7 +51,13 @@ def test_a_paced_run_has_dead_time(tmp_path, victim):
 
 @pytest.mark.parametrize("victim", ["emulate", "drp-gpu"])
 def test_lockstep_passes_also_past_the_time_outs(tmp_path, victim):
-    options = {"events": 200, "packet_timeout": "200ms", "teb_timeout": "100ms", "teb_jitter": "1us", **PACKETS}
+    options = {
+        "events": 200,
+        "packet_timeout": "200ms",
+        "teb_timeout": "100ms",
+        "teb_jitter": "1us",
+        **PACKETS,
+    }
     result, _ = held_up(tmp_path, victim, 0, **options)
     assert result["ledger"]["written"] == 200
 
@@ -55,7 +65,10 @@ def test_lockstep_passes_also_past_the_time_outs(tmp_path, victim):
 def test_packets_that_the_host_drops_are_no_wrong_data(tmp_path):
     result, messages = held_up(tmp_path, "drp-gpu", 3, **LOSSY)
     assert "dropped by the host" in messages[0]
-    assert result["ledger"]["damaged"] == result["packets"]["partial_frames"] + result["packets"]["absent_frames"]
+    assert (
+        result["ledger"]["damaged"]
+        == result["packets"]["partial_frames"] + result["packets"]["absent_frames"]
+    )
 
 
 @pytest.mark.usefixtures("_mpi")
@@ -77,6 +90,8 @@ def test_a_wrong_pixel_beside_dropped_packets_is_wrong_data(tmp_path):
 
 @pytest.mark.usefixtures("_mpi")
 def test_a_wrong_pixel_within_a_timed_out_event_is_wrong_data(tmp_path):
-    result, _ = held_up(tmp_path, "drp-gpu", 1, 1, 1, rate="200Hz", events=250, fault="gain-error@110", prescale=110, **RANKS)
+    result, _ = held_up(
+        tmp_path, "drp-gpu", 1, 1, 1, rate="200Hz", events=250, fault="gain-error@110", prescale=110, **RANKS
+    )
     assert result["ledger"]["damaged"]
     assert result["faults"][0]["seen"] == "caught"

@@ -53,7 +53,9 @@ def assert_whole_up_to(message, name, folder, golden):
     return last
 
 
-@pytest.mark.parametrize(("name", "kib"), [(xtc.FIRST_CHUNK, 400), (xtc.SMALLDATA, 40)], ids=["xtc2", "smalldata"])
+@pytest.mark.parametrize(
+    ("name", "kib"), [(xtc.FIRST_CHUNK, 400), (xtc.SMALLDATA, 40)], ids=["xtc2", "smalldata"]
+)
 def test_the_recording(tmp_path, disk, backend, name, kib):
     small, folder, golden = disk(kib), tmp_path / "xtc", tmp_path / "golden.h5"
     if name == xtc.SMALLDATA:
@@ -82,9 +84,14 @@ def test_golden_data_close_and_still_judge_what_was_sent(tmp_path, disk, pool):
     small.write_text(TINY.read_text().replace("rows: 37", "rows: 1" if pool else "rows: 37"))
     words = flags(out=tmp_path / "xtc", detector=small, backend="cpu", sink="hash")
     with started(DRP_GPU, "--from", address, *words) as pipeline:
-        said = beamrig("emulate", to=address, golden=golden, status=4, detector=small, events=10**5, **pool).stderr
+        said = beamrig(
+            "emulate", to=address, golden=golden, status=4, detector=small, events=10**5, **pool
+        ).stderr
         assert pipeline.wait(60) == 0
-    assert f" {last_whole_event(said, 'golden.h5') + 1} written" in beamrig("verify", tmp_path / "xtc", golden=golden).stdout
+    assert (
+        f" {last_whole_event(said, 'golden.h5') + 1} written"
+        in beamrig("verify", tmp_path / "xtc", golden=golden).stdout
+    )
 
 
 def test_golden_data_without_room_for_a_frame_say_that_they_are_incomplete(disk):
@@ -111,6 +118,12 @@ def test_no_half_of_a_verdict_stays(tmp_path, disk):
     run(tmp_path / "run", detector=TINY, events=2, backend="cpu")
     small = disk(4)
     (small / "filler").write_bytes(bytes(4096))
-    done = beamrig("verify", tmp_path / "run/xtc", golden=tmp_path / "run/golden.h5", json=small / "result.json", status=4)
+    done = beamrig(
+        "verify",
+        tmp_path / "run/xtc",
+        golden=tmp_path / "run/golden.h5",
+        json=small / "result.json",
+        status=4,
+    )
     assert f"result.json: {FULL}" in done.stderr
     assert not (small / "result.json").exists()

@@ -37,7 +37,10 @@ def test_every_pixel_equals_numpy(tmp_path, backend, shape, options):
     adc = rng.integers(0, 1 << 14, ranges.shape)
     words = np.uint16(np.array(CODES)[ranges] << 14 | adc)
     detector = tmp_path / "odd.yaml"
-    lines = [f"  - {{gain: {40 - 9 * i}, pedestal: 1000, code: {code}, switch-kev: {10 * i + 10}}}" for i, code in enumerate(CODES)]
+    lines = [
+        f"  - {{gain: {40 - 9 * i}, pedestal: 1000, code: {code}, switch-kev: {10 * i + 10}}}"
+        for i, code in enumerate(CODES)
+    ]
     lines[-1] = lines[-1].replace(", switch-kev: 40", "")
     detector.write_text(f"name: odd\nrows: {shape[0]}\ncols: {shape[1]}\nranges:\n" + "\n".join(lines))
 

@@ -6,12 +6,10 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 
 import h5py
 import numpy as np
 import pytest
-import xtc
 from conftest import unavailable
 from golden_data import TINY
 from processes import flowing_run, ids_of, members, started, wait_until

@@ -73,7 +73,9 @@ def test_a_signal_at_any_moment_ends_the_run_cleanly(tmp_path, backend):
 
 def test_what_a_kill_cuts_in_the_middle_is_cut_off(tmp_path):
     """A kill lands within a write too seldom, so this test leaves the torn ends itself."""
-    with flowing_run(tmp_path, detector=TINY, rate="1kHz", duration="10min", pool=2, backend="cpu") as process:
+    with flowing_run(
+        tmp_path, detector=TINY, rate="1kHz", duration="10min", pool=2, backend="cpu"
+    ) as process:
         victim = ids_of(process, "drp-gpu")[0]
         os.kill(victim, signal.SIGSTOP)
         tasks = Path(f"/proc/{victim}/task")
@@ -91,7 +93,10 @@ def test_what_a_kill_cuts_in_the_middle_is_cut_off(tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "awaited"),
-    [([BEAMRIG, "emulate", "--to"], "a consumer"), ([DRP_GPU, "--backend=cpu", "--out=xtc", "--from"], "an emulator")],
+    [
+        ([BEAMRIG, "emulate", "--to"], "a consumer"),
+        ([DRP_GPU, "--backend=cpu", "--out=xtc", "--from"], "an emulator"),
+    ],
     ids=["emulate", "drp-gpu"],
 )
 def test_the_wait_for_a_peer_that_never_comes_ends(tmp_path, monkeypatch, words, awaited):

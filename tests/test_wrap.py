@@ -54,7 +54,18 @@ def test_the_cards_frame_counter_wraps(tmp_path):
     options = {"detector": TINY, "events": 20, "pool": 3}
     offset = 2**32 - 13
     card = ["--card", "/dev/datadev_0"]
-    read = [DRP_GPU, *card, "--detector", TINY, "--backend", "cpu", "--counter-offset", offset, "--out", tmp_path / "xtc"]
+    read = [
+        DRP_GPU,
+        *card,
+        "--detector",
+        TINY,
+        "--backend",
+        "cpu",
+        "--counter-offset",
+        offset,
+        "--out",
+        tmp_path / "xtc",
+    ]
     look = [BEAMRIG, "card", "regs", "FramesReceived", *card]
     script = " && ".join(shlex.join(map(str, words)) for words in (look, read, look))
     words = [*flags(counter_offset=offset, **options), "--", "sh", "-c", script]

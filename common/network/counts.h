@@ -36,5 +36,6 @@ struct packet_summary {
 /* Of that JSON: one line for people. */
 struct packet_summary packet_report_summary(const json_t *packets);
 
-/* Fails with the cause if a frame lacks packets: as too slow where the host dropped some, and no more were lost than `planted`. */
+/* Fails with the cause if a frame lacks packets: as too slow where the host dropped some, and no more were
+ * lost than `planted`. */
 enum status packet_report_check(const json_t *packets, double planted, struct error *error);

@@ -60,7 +60,8 @@ enum status run_folder_prepare(struct run_folder *folder, const struct options *
 enum status run_folder_hold_room(const struct run_folder *folder, FILE **room, struct error *error)
 {
     const char *path = folder->paths[RUN_RESULT];
-    if (!(*room = fopen(path, "we")) || unlink(path) || (errno = posix_fallocate(fileno(*room), 0, RESULT_ROOM)))
+    if (!(*room = fopen(path, "we")) || unlink(path) ||
+        (errno = posix_fallocate(fileno(*room), 0, RESULT_ROOM)))
         return FAIL(error, STATUS_HOST, "cannot make room for %s: %s", path, strerror(errno));
     return STATUS_OK;
 }

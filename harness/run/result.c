@@ -130,7 +130,8 @@ void result_judge_rate(struct run_result *result)
         snprintf(cause, sizeof cause, "the host is busy: the emulator itself was up to %.0f ms late",
                  delay_ms);
     else if (held_ms > bearable_ms)
-        snprintf(cause, sizeof cause, "the host is busy or too slow: drp-gpu was held up for up to %.0f ms at a time", held_ms);
+        snprintf(cause, sizeof cause,
+                 "the host is busy or too slow: drp-gpu was held up for up to %.0f ms at a time", held_ms);
     else
         snprintf(cause, sizeof cause, "the pipeline did not keep up");
     verdict_add_failure(&result->verdict, "dead time of %.3g%% (%.0f triggers withheld): %s",

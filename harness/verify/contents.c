@@ -157,8 +157,9 @@ static enum status check_undecided(struct verifier *verifier, const struct xtc2_
         enum check_depth depth = NOT_CHECKED;
         alone.first = alone.parts[0] = event->parts[stream];
         if (alone.first && !alone.first->damage)
-            TRY(verifier_absorb(verifier, "decision", sent->index,
-                                event_read_decision(&verifier->recording, &alone, &decision, verifier->error)));
+            TRY(verifier_absorb(
+                verifier, "decision", sent->index,
+                event_read_decision(&verifier->recording, &alone, &decision, verifier->error)));
         if (decision_is_veto(&decision)) {
             TRY(verifier_absorb(verifier, "veto", sent->index,
                                 event_check_vetoed(&verifier->recording, &alone, verifier->error)));

@@ -11,7 +11,8 @@ unsigned delays_explain(const struct verifier *verifier, uint64_t event, unsigne
 {
     if (!verifier->request->pipeline || event == NO_EVENT)
         return 0;
-    unsigned possible = DAMAGE_OF_TIME_OUT | (packet_count(verifier, "dropped_by_host") > 0 ? DAMAGE_MISSING_DATA : 0);
+    unsigned possible =
+        DAMAGE_OF_TIME_OUT | (packet_count(verifier, "dropped_by_host") > 0 ? DAMAGE_MISSING_DATA : 0);
     return damage & possible & ~faults_expect(verifier->verdict, event);
 }
 
@@ -25,11 +26,13 @@ void delays_judge(struct verifier *verifier)
                             delays->dropped, incomplete);
     verdict->slow_failures += (delays->dropped > 0) + (delays->timed_out > 0);
     if (delays->dropped)
-        verdict_add_failure(verdict, "the host is busy or too slow: %" PRIu64 " events have no pixels for lack of packets",
-                            delays->dropped);
+        verdict_add_failure(
+            verdict, "the host is busy or too slow: %" PRIu64 " events have no pixels for lack of packets",
+            delays->dropped);
     if (delays->timed_out)
         verdict_add_failure(verdict,
                             "the host is busy or too slow: %" PRIu64 " events waited for a decision beyond "
                             "--teb-timeout, and drp-gpu was held up for up to %.0f ms at a time",
-                            delays->timed_out, json_number_at(verifier->request->pipeline, "longest_round_ms"));
+                            delays->timed_out,
+                            json_number_at(verifier->request->pipeline, "longest_round_ms"));
 }

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/hdf5.h"
 #include "common/files.h"
+#include "common/hdf5.h"
 #include "common/util.h"
 #include "golden/roibin.h"
 #include "harness/verify/compare.h"

@@ -53,6 +53,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     for (uint32_t card = 0; card < checker->cards; card++) {
         unsigned transfer = transfer_damage(&heads[card].dma, least_bytes, most_bytes);
         bool unlike = memcmp(&heads[card].timing, &timing, sizeof timing) != 0;
+        counters->bytes += heads[card].dma.bytes;
         counters->dma_errors += transfer != 0;
         counters->header_errors += unlike || timing_error_bit(&heads[card].timing);
         damage |= transfer | (unlike ? DAMAGE_OUT_OF_SYNCH : 0);
@@ -67,7 +68,8 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
         return arrival;
 
     /* Dead time leaves gaps in the pulse IDs; only a gap in the counter is a loss. */
-    uint32_t counter = (service == TRANSITION_BEGIN_RUN ? checker->counter_offset : checker->last.counter) + 1;
+    uint32_t counter =
+        (service == TRANSITION_BEGIN_RUN ? checker->counter_offset : checker->last.counter) + 1;
     uint32_t skipped = (timing.counter - counter) & TIMING_COUNTER_MASK;
     if (service != TRANSITION_CONFIGURE && skipped) {
         counters->counter_jumps++;

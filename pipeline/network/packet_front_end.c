@@ -186,7 +186,7 @@ static enum status follow_packets(struct intake *intake, struct error *error)
                                 : TIMING_USUAL_CHUNK_BYTES / MODULE_BYTES / receiver->link.layout.panels;
     struct timing_system timing = {options->chunk_events ? options->chunk_events : chunk_events,
                                    options->prescale, .slow_updates = true,
-.counter_offset = intake->cards->shared->shape.counter_offset};
+                                   .counter_offset = intake->cards->shared->shape.counter_offset};
     TRY(publish_transitions(intake, headers, timing_begin_run(&timing, headers), error));
     if (receiver->link.endpoint.kind != ENDPOINT_CAPTURE)
         log_line("listening on %s", receiver->link.endpoint.name);

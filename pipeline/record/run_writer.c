@@ -50,8 +50,8 @@ void run_writer_locate(const struct run_writer *writer, struct error *error)
 {
     const struct error cause = *error;
     if (writer->flushed.count)
-        error_format(error, "%s; the last whole event is %" PRIu64 ", at time " XTC2_TIME_FORMAT, cause.message,
-                     writer->flushed.count - 1, XTC2_TIME(writer->flushed.timestamp));
+        error_format(error, "%s; the last whole event is %" PRIu64 ", at time " XTC2_TIME_FORMAT,
+                     cause.message, writer->flushed.count - 1, XTC2_TIME(writer->flushed.timestamp));
     else
         error_format(error, "%s; no event is whole", cause.message);
 }

@@ -204,7 +204,8 @@ static enum status decide(struct gate *gate, bool *busy, struct error *error)
         struct decision decision;
         if (!needs_decision(arrival))
             continue;
-        if (!teb_decide(&gate->teb, timing_pulse_id(&arrival->timing), arrival->contributed_at, now, &decision))
+        if (!teb_decide(&gate->teb, timing_pulse_id(&arrival->timing), arrival->contributed_at, now,
+                        &decision))
             break;
         arrival->keep = decision.keep;
         arrival->score = decision.score;

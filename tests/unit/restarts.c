@@ -87,8 +87,9 @@ static uint64_t record_run(struct detector_box *box)
     struct device device;
     struct fibre fibre;
     const struct ranks ranks = {.count = 1, .local_count = 1};
-    const struct pipeline_run run = {options, &emulation->detector, &trigger, &ranks, &emulation->constants,
-                                     .device = &device, .fibre = &fibre, .folder = "xtc"};
+    const struct pipeline_run run = {options,         &emulation->detector,  &trigger,
+                                     &ranks,          &emulation->constants, .device = &device,
+                                     .fibre = &fibre, .folder = "xtc"};
     MUST(trigger_settings_load(options, &trigger, &error));
     MUST(workers_create(2, &workers, &error));
     MUST(device_open(&device, options, workers, ALONE_ON_HOST, &error));
@@ -129,7 +130,8 @@ static struct beamrig_frame read_run(struct detector_box *box, uint32_t panel, c
     struct beamrig_card *card = start_card(box, panel);
     struct beamrig_frame frame = {.size = sizeof frame};
     uint64_t events = 0, wrong = 0;
-    for (uint32_t count = 0, counter = 0; frame.service != BEAMRIG_UNCONFIGURE; count++, counter = frame.counter) {
+    for (uint32_t count = 0, counter = 0; frame.service != BEAMRIG_UNCONFIGURE;
+         count++, counter = frame.counter) {
         MUST_CALL(beamrig_wait(card, WAIT_MS, &frame));
         wrong += frame.flags || (frame.service == TRANSITION_CONFIGURE) != !count ||
                  (count > 1 && frame.counter != ((counter + 1) & TIMING_COUNTER_MASK));
@@ -152,21 +154,22 @@ static uint16_t *make_frames(struct detector_box *box)
     const struct run_plan *plan = &box->emulation.plan;
     uint16_t *frames = calloc(plan->frames * plan->panels * PIXELS, sizeof *frames);
     for (uint64_t frame = 0; frame < plan->frames; frame++)
-        MUST(source_frame(box->emulation.source, frame, frames + frame * plan->panels * PIXELS, &truth, &error));
+        MUST(source_frame(box->emulation.source, frame, frames + frame * plan->panels * PIXELS, &truth,
+                          &error));
     return frames;
 }
 
 static const char *const kinds[][2] = {
-    {"codec", "raw"},      {"codec", "pack"},    {"codec", "dither"},  {"codec", "lc"},
-    {"codec", "sz3"},      {"codec", "lossless"}, {"codec", "roibin"}, {"trigger", "peaks"},
-    {"link", "resident"},  {"sink", "hash"},
+    {"codec", "raw"},      {"codec", "pack"},   {"codec", "dither"},  {"codec", "lc"},      {"codec", "sz3"},
+    {"codec", "lossless"}, {"codec", "roibin"}, {"trigger", "peaks"}, {"link", "resident"}, {"sink", "hash"},
 };
 
 /* Another detector's runs come in between, and the last cycle has an emulator of its own. */
 static void cycles_record_the_same(const char *const kind[2])
 {
     static struct detector_box box, other;
-    small_options(&box.options, "events", "11", "pool", "3", "panels", "2", "buffers", "3", "prescale", "4", kind[0], kind[1], NULL);
+    small_options(&box.options, "events", "11", "pool", "3", "panels", "2", "buffers", "3", "prescale", "4",
+                  kind[0], kind[1], NULL);
     other.options = box.options;
     set_option(&other.options, "seed", "2");
     open_box(&box, NULL);
@@ -237,10 +240,11 @@ static struct usage usage_now(void)
     char sizes[128] = "", *rest;
     FILE *file = fopen("/proc/self/statm", "re");
     CHECK(file && fgets(sizes, sizeof sizes, file) && !fclose(file));
-    size_t page = (size_t)getpagesize(), mapped = strtoul(sizes, &rest, 10), resident = strtoul(rest, NULL, 10);
+    size_t page = (size_t)getpagesize(), mapped = strtoul(sizes, &rest, 10),
+           resident = strtoul(rest, NULL, 10);
     struct mallinfo2 heap = mallinfo2();
-    return (struct usage){heap.uordblks + heap.hblkhd, mapped * page, resident * page, entries_of("/proc/self/fd"),
-                          entries_of("/proc/self/task")};
+    return (struct usage){heap.uordblks + heap.hblkhd, mapped * page, resident * page,
+                          entries_of("/proc/self/fd"), entries_of("/proc/self/task")};
 }
 
 /* A whole life of both ends. */
@@ -271,8 +275,8 @@ static void nothing_piles_up(unsigned runs, bool through_library)
         clock_sleep_until(clock_now() + 5 * NS_PER_MS);
     const struct usage after = usage_now();
     printf("%u runs %s: heap %zu to %zu, mapped %zu to %zu, resident %zu to %zu bytes\n", runs,
-           through_library ? "through the library" : "of the pipeline", before.heap, after.heap, before.mapped,
-           after.mapped, before.resident, after.resident);
+           through_library ? "through the library" : "of the pipeline", before.heap, after.heap,
+           before.mapped, after.mapped, before.resident, after.resident);
     CHECK(after.descriptors == before.descriptors);
     CHECK(after.threads <= before.threads);
     if (SANITIZED)

@@ -1,0 +1,3 @@
+repo:
+  namespace: beamrig
+  api: v2.0
