@@ -18,6 +18,11 @@ def config(acs_control):
     return bytes(space)
 
 
+def bars(second_bytes):
+    first = 0x26000000000
+    return f"0xf6000000 0xf6ffffff 0x40200\n{first:#018x} {first + second_bytes - 1:#018x} 0x14220c"
+
+
 class Node:
     def __init__(self, root):
         self.root = root
@@ -68,6 +73,7 @@ class Node:
 
     def add_gpu(self, path):
         self.add(path, "0x10de", "0x2331", "0x030200")
+        self.write({f"{path}/resource": bars(128 << 30)})
 
     def add_card(self, path):
         self.add(path, "0x1a4a", "0x2030", "0x118000", lanes=8)

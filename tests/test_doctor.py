@@ -8,13 +8,13 @@ import subprocess
 
 import pytest
 from conftest import unavailable
-from fake_node import CARD, CARD_PORT, COMPLEX, GPU, GPU_PORT, LIMITS, ROOT_PORT, SWITCH, Node, config
+from fake_node import CARD, CARD_PORT, COMPLEX, GPU, GPU_PORT, LIMITS, ROOT_PORT, SWITCH, Node, bars, config
 from rig import BEAMRIG, FIXTURES, PREFIX, beamrig, flags
 
 CHECKS = {"gpu", "driver", "cuda", "card", "pcie link", "numa", "iommu", "acs", "peer-to-peer"}
 CHECKS |= {"locked memory", "shared memory", "socket buffers", "storage", "cufile"}
-FROM_FILES = CHECKS - {"gpu", "cuda", "card", "storage", "cufile"}
-GUEST = {"proc/cpuinfo": "flags\t: fpu hypervisor avx2"}
+FROM_FILES = CHECKS - {"gpu", "cuda", "card", "storage", "cufile"} | {"bar1"}
+OF_THE_BUS = ("pcie link", "numa", "iommu", "acs", "peer-to-peer")
 JOB = "sys/fs/cgroup/slurm/job_7"
 
 
@@ -50,9 +50,8 @@ def said(findings, check, state):
 
 
 def amiss(findings):
-    return {(each["check"], each["state"]) for each in findings if each["state"] != "ok"} & {
-        (check, state) for check in FROM_FILES for state in ("absent", "not measured", "warning", "problem")
-    }
+    pairs = {(each["check"], each["state"]) for each in findings}
+    return {(check, state) for check, state in pairs if check in FROM_FILES and state != "ok"}
 
 
 def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
@@ -91,6 +90,8 @@ def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
         ({f"{SWITCH}/config": bytes(4096)}, "acs", "ok", "no bridge"),
         ({f"{SWITCH}/config": bytes(64)}, "acs", "not measured", "as root"),
         ({f"{SWITCH}/config": b"\xff" * 4096}, "acs", "not measured", "1 of the bridges"),
+        ({f"{GPU}/resource": bars(256 << 20)}, "bar1", "warning", "256 MiB, at most 585 buffers"),
+        ({f"{GPU}/resource": None}, "bar1", "not measured", "nvidia-smi"),
         ({"proc/self/limits": LIMITS.format(65536)}, "locked memory", "warning", "64 KiB"),
         ({"proc/self/limits": None}, "locked memory", "not measured", "ulimit -l"),
         ({"proc/meminfo": "MemAvailable: 524288 kB"}, "shared memory", "warning", "0.5 GiB are available"),
@@ -114,9 +115,9 @@ def test_one_change_gives_one_finding(node, doctor, files, check, state, words):
     assert amiss(findings) == {(check, state)} - {(check, "ok")}
 
 
-def test_a_guest_cannot_clear_the_way_to_the_gpu(node, doctor):
-    node.write(GUEST)
-    assert amiss(doctor(root=node.root)) == {(each, "not measured") for each in ("iommu", "acs", "peer-to-peer")}
+def test_a_guest_does_not_trust_its_bus(node, doctor):
+    node.write({"proc/cpuinfo": "flags\t: fpu hypervisor avx2"})
+    assert amiss(doctor(root=node.root)) == {(check, "not measured") for check in OF_THE_BUS}
 
 
 def test_nothing_is_fine_where_nothing_can_be_read(node, doctor):
@@ -124,6 +125,11 @@ def test_nothing_is_fine_where_nothing_can_be_read(node, doctor):
     (node.root / "sys").mkdir(parents=True)
     findings = doctor(root=node.root)
     assert {each["state"] for each in findings if each["check"] in FROM_FILES} == {"not measured"}
+
+
+def test_a_kernel_that_hides_its_iommu(node, doctor):
+    (node.root / "sys/kernel/iommu_groups").rmdir()
+    assert amiss(doctor(root=node.root)) == {("iommu", "not measured")}
 
 
 def test_each_gpu_is_placed_against_the_card(node, doctor):
@@ -140,8 +146,11 @@ def test_what_is_not_there_is_absent(node, doctor):
     node.remove(CARD)
     assert amiss(doctor(root=node.root)) == {("peer-to-peer", "absent")}
     node.remove(GPU)
-    absent = ("pcie link", "numa", "iommu", "acs", "peer-to-peer")
-    assert amiss(doctor(root=node.root)) == {(check, "absent") for check in absent}
+    assert amiss(doctor(root=node.root)) == {(check, "absent") for check in OF_THE_BUS}
+    node.write({"proc/driver/nvidia/version": None})
+    findings = doctor(root=node.root)
+    has_real_driver = "the driver is for" in str(findings)
+    assert said(findings, "driver", "not measured" if has_real_driver else "absent")
 
 
 def test_a_card_without_its_driver(node, doctor):

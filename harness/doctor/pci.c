@@ -61,6 +61,16 @@ bool pci_go_up(char path[PCI_PATH_BYTES])
     return strchr(basename(path), '.');
 }
 
+void pci_find_fine(struct doctor *doctor, const char *check, const char *name, const char *text)
+{
+    char line[HOST_TEXT_BYTES];
+    /* A flag that only x86 has. */
+    if (host_line(doctor, "/proc/cpuinfo", " hypervisor", line))
+        doctor_find(doctor, check, FINDING_UNMEASURED, ON_THE_HOST, "%s: %s, as this virtual machine is told", name, text);
+    else
+        doctor_find(doctor, check, FINDING_OK, NULL, "%s: %s", name, text);
+}
+
 static void check_bound(struct doctor *doctor, const struct pci_device *card)
 {
     char driver[PATH_MAX];
@@ -82,13 +92,17 @@ static void check_peers(struct doctor *doctor, const struct pci_bus *bus, bool w
 {
     size_t pairs = 0;
     const struct pci_device *end = bus->devices + bus->count;
-    for (const struct pci_device *card = bus->devices; card < end; card++) {
-        for (const struct pci_device *gpu = bus->devices; gpu < end; gpu++) {
-            if (card->is_card && !gpu->is_card) {
+    for (const struct pci_device *gpu = bus->devices; gpu < end; gpu++) {
+        size_t cards = 0;
+        for (const struct pci_device *card = bus->devices; card < end && !gpu->is_card; card++) {
+            if (card->is_card) {
                 pci_check_peers(doctor, card, gpu);
-                pairs++;
+                cards++;
             }
         }
+        if (cards)
+            pci_check_window(doctor, gpu, cards);
+        pairs += cards;
     }
     if (!pairs && whole)
         doctor_find(doctor, "peer-to-peer", FINDING_ABSENT, "only a real card that writes to a GPU needs it",

@@ -1,10 +1,12 @@
 /* What can keep a card's writes from reaching a GPU. */
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/util.h"
+#include "firmware-models/registers.h"
 #include "harness/doctor/pci.h"
-
-#define ON_THE_HOST "run this on the host that has the devices"
+#include "pipeline/ingest/ingest.h"
 
 enum {
     PLAIN_CONFIG_BYTES = 256, /* the extended capabilities follow */
@@ -14,27 +16,12 @@ enum {
     ACS_REDIRECTS = 1 << 2 | 1 << 3 | 1 << 5, /* requests, completions, egress control */
 };
 
-/* A guest sees bridges and an IOMMU that its host has made up. Only x86 says so in this way. */
-static bool is_guest(const struct doctor *doctor)
-{
-    char line[HOST_TEXT_BYTES];
-    return host_line(doctor, "/proc/cpuinfo", " hypervisor", line);
-}
-
-static void find_clear(struct doctor *doctor, const char *check, const char *name, const char *text)
-{
-    if (is_guest(doctor))
-        doctor_find(doctor, check, FINDING_UNMEASURED, ON_THE_HOST, "%s: a virtual machine hides the host's", name);
-    else
-        doctor_find(doctor, check, FINDING_OK, NULL, "%s: %s", name, text);
-}
-
 void pci_check_iommu(struct doctor *doctor, const struct pci_device *device)
 {
     char path[PATH_MAX], type[HOST_TEXT_BYTES];
     if (!host_resolve(doctor, device->path, "iommu_group", path)) {
         if (host_resolve(doctor, "/sys/kernel", "iommu_groups", path))
-            find_clear(doctor, "iommu", device->name, "off");
+            pci_find_fine(doctor, "iommu", device->name, "off");
         else
             doctor_find(doctor, "iommu", FINDING_UNMEASURED, ON_THE_HOST,
                         "%s: there is no /sys/kernel/iommu_groups", device->name);
@@ -42,7 +29,7 @@ void pci_check_iommu(struct doctor *doctor, const struct pci_device *device)
         doctor_find(doctor, "iommu", FINDING_UNMEASURED, "see 'Default domain type' in dmesg",
                     "%s: it is on, and the kernel does not say whether it translates", device->name);
     } else if (!strcmp(type, "identity\n")) {
-        find_clear(doctor, "iommu", device->name, "on, and passing addresses through");
+        pci_find_fine(doctor, "iommu", device->name, "on, and passing addresses through");
     } else {
         doctor_find(doctor, "iommu", FINDING_WARNING, "for GPUDirect, boot with iommu=pt or iommu=off",
                     "%s: its addresses are translated (%.*s)", device->name, (int)strcspn(type, "\n"), type);
@@ -93,7 +80,7 @@ void pci_check_acs(struct doctor *doctor, const struct pci_device *device)
         doctor_find(doctor, "acs", FINDING_UNMEASURED, "run this as root on the host",
                     "%s: cannot read the capabilities of %u of the bridges above it", device->name, unread);
     else
-        find_clear(doctor, "acs", device->name, "no bridge above it redirects peer traffic");
+        pci_find_fine(doctor, "acs", device->name, "no bridge above it redirects peer traffic");
 }
 
 static bool is_below(const char *path, const char *folder)
@@ -108,14 +95,40 @@ void pci_check_peers(struct doctor *doctor, const struct pci_device *card, const
     memcpy(above, card->path, sizeof above);
     while (pci_go_up(above)) {
         if (is_below(gpu->path, above)) {
-            find_clear(doctor, "peer-to-peer", pair, "on one switch");
+            pci_find_fine(doctor, "peer-to-peer", pair, "on one switch");
             return;
         }
     }
     if (is_below(gpu->path, above))
-        find_clear(doctor, "peer-to-peer", pair, "on one root complex");
+        pci_find_fine(doctor, "peer-to-peer", pair, "on one root complex");
     else
         doctor_find(doctor, "peer-to-peer", FINDING_WARNING,
                     "choose another --gpu, or move one of them; 'lspci -tv' shows the tree",
                     "%s: on two root complexes, between which GPUDirect is slow or fails", pair);
+}
+
+/* Each line of `resource` has a BAR's first address, its last, and flags. */
+static uint64_t read_bar1_bytes(const struct doctor *doctor, const struct pci_device *gpu)
+{
+    char text[HOST_TEXT_BYTES];
+    char *line = host_read(doctor, text, "%s/resource", gpu->path) > 0 ? strchr(text, '\n') : NULL;
+    if (!line)
+        return 0;
+    uint64_t first = strtoull(line, &line, 16), last = strtoull(line, NULL, 16);
+    return last > first ? last - first + 1 : 0;
+}
+
+void pci_check_window(struct doctor *doctor, const struct pci_device *gpu, size_t cards)
+{
+    const struct fibre_shape shape = fibre_shape_of(&doctor->detector, 1);
+    uint64_t bytes = read_bar1_bytes(doctor, gpu), buffers = bytes / cards / ingest_buffer_bytes(&shape);
+    bool enough = buffers >= CARD_MAX_BUFFERS;
+    if (!bytes)
+        doctor_find(doctor, "bar1", FINDING_UNMEASURED, "see 'nvidia-smi -q -d MEMORY'",
+                    "%s: sysfs does not give its size", gpu->name);
+    else
+        doctor_find(doctor, "bar1", enough ? FINDING_OK : FINDING_WARNING,
+                    enough ? NULL : "lower --buffers, or turn Resizable BAR on in the BIOS",
+                    "%s: %" PRIu64 " MiB, at most %" PRIu64 " buffers for each card", gpu->name, bytes / MIB,
+                    buffers);
 }

@@ -43,17 +43,19 @@ void pci_check_link(struct doctor *doctor, const struct pci_device *device)
         }
     } while (knows_best && pci_go_up(path));
 
+    char text[64];
+    snprintf(text, sizeof text, "%s%g GT/s x%g (%.1f GB/s)", device->is_card ? "" : "up to ", worst.speed,
+             worst.lanes, gigabytes_per_second(worst));
     if (*narrowest && gigabytes_per_second(worst) < gigabytes_per_second(best))
         doctor_find(doctor, "pcie link", FINDING_WARNING,
                     "move it to a slot of its width and speed; see the slot's bifurcation and speed in the BIOS",
-                    "%s can do %g GT/s x%g, but gets %g GT/s x%g (%.1f GB/s) at %s", device->name, best.speed,
-                    best.lanes, worst.speed, worst.lanes, gigabytes_per_second(worst), basename(narrowest));
+                    "%s can do %g GT/s x%g, but gets %s at %s", device->name, best.speed,
+                    best.lanes, text, basename(narrowest));
     else if (*unread)
         doctor_find(doctor, "pcie link", FINDING_UNMEASURED, "see LnkSta in 'lspci -vv', as root on the host",
                     "%s: sysfs has no link for %s", device->name, basename(unread));
     else
-        doctor_find(doctor, "pcie link", FINDING_OK, NULL, "%s: %s%g GT/s x%g (%.1f GB/s)", device->name,
-                    device->is_card ? "" : "up to ", worst.speed, worst.lanes, gigabytes_per_second(worst));
+        pci_find_fine(doctor, "pcie link", device->name, text);
 }
 
 /* A list such as "0-3,8". */
@@ -83,7 +85,7 @@ void pci_check_numa(struct doctor *doctor, const struct pci_device *device)
     double node;
     if (host_read(doctor, text, "/sys/devices/system/node/online") > 0 && parse_list(text, &nodes) &&
         CPU_COUNT(&nodes) == 1) {
-        doctor_find(doctor, "numa", FINDING_OK, NULL, "%s: the kernel sees one node", device->name);
+        pci_find_fine(doctor, "numa", device->name, "the host has one node");
         return;
     }
     if (!host_number(doctor, device->path, "numa_node", "", &node) || node < 0 ||
@@ -94,11 +96,12 @@ void pci_check_numa(struct doctor *doctor, const struct pci_device *device)
         return;
     }
     CPU_AND(&near, &near, &ours);
-    bool all = CPU_EQUAL(&near, &ours);
+    snprintf(text, sizeof text, "on node %g, with %d of our %d cores", node, CPU_COUNT(&near), CPU_COUNT(&ours));
     snprintf(remedy, sizeof remedy,
              "for timed runs use 'numactl --cpunodebind=%g --membind=%g', or sbatch --gres-flags=enforce-binding",
              node, node);
-    doctor_find(doctor, "numa", all ? FINDING_OK : FINDING_WARNING, all ? NULL : remedy,
-                "%s is on node %g, with %d of our %d cores", device->name, node, CPU_COUNT(&near),
-                CPU_COUNT(&ours));
+    if (CPU_EQUAL(&near, &ours))
+        pci_find_fine(doctor, "numa", device->name, text);
+    else
+        doctor_find(doctor, "numa", FINDING_WARNING, remedy, "%s: %s", device->name, text);
 }

@@ -26,7 +26,7 @@ BEAMRIG_PREFIX=$(dirname "$(dirname "$(realpath "$program")")")
 BEAMRIG_PYTHON=${BEAMRIG_PYTHON:-$(command -v "$BEAMRIG_PREFIX/venv/bin/python" || echo python3)}
 export BEAMRIG_PREFIX BEAMRIG_PYTHON PYTHONPATH=$BEAMRIG_PREFIX/share/beamrig/python${PYTHONPATH:+:$PYTHONPATH}
 
-if [[ ${SLURM_JOB_GPUS:-} ]]; then
+if [[ ${SLURM_JOB_GPUS:-} || ${SLURM_GPUS_ON_NODE:-0} != 0 ]]; then
     backend=cuda
     set -- --require=gpu "$@"
 else
