@@ -41,7 +41,9 @@ class Cluster:
     def __init__(self, home, holder):
         self.home = home
         self.enter = ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
-        self.env = {key: text for key, text in os.environ.items() if not key.startswith(("SLURM_", "SBATCH_"))}
+        self.env = {
+            key: text for key, text in os.environ.items() if not key.startswith(("SLURM_", "SBATCH_"))
+        }
         self.env |= {"SLURM_CONF": f"{home}/slurm.conf", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
 
     def __call__(self, *words, cwd=None, **env):
@@ -51,7 +53,9 @@ class Cluster:
     @contextlib.contextmanager
     def daemon(self, *words):
         with (self.home / f"{words[0]}.log").open("w") as log:
-            process = subprocess.Popen([*self.enter, *words], cwd=self.home, env=self.env, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                [*self.enter, *words], cwd=self.home, env=self.env, stdout=log, stderr=log
+            )
         try:
             yield
         finally:
@@ -61,7 +65,9 @@ class Cluster:
     def outcome(self, job):
         """Waits for the job's end, and gives its state and exit status."""
         wait_until(lambda: job not in self("squeue", "-ho%A").split(), seconds=300, pause=0.3)
-        return re.search(r"JobState=(\w+).* ExitCode=(\S+)", self("scontrol", "-o", "show", "job", job)).groups()
+        return re.search(
+            r"JobState=(\w+).* ExitCode=(\S+)", self("scontrol", "-o", "show", "job", job)
+        ).groups()
 
 
 @contextlib.contextmanager
@@ -81,7 +87,9 @@ def cluster(home, settings=""):
         if holder.stdout.readline() != b"up\n":
             unavailable("namespaces", "cannot make a network namespace")
         slurm = Cluster(home, holder)
-        stack.enter_context(slurm.daemon("munged", "--foreground", "--force", f"--socket={home}/munge", *files))
+        stack.enter_context(
+            slurm.daemon("munged", "--foreground", "--force", f"--socket={home}/munge", *files)
+        )
         wait_until((home / "munge").exists)
         stack.enter_context(slurm.daemon("slurmctld", "-D"))
         stack.enter_context(slurm.daemon("slurmd", "-D"))

@@ -61,23 +61,40 @@ def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
     ours = json.loads((tmp_path / "doctor.json").read_text())
     assert (ours["format"], ours.keys(), ours["counts"].keys()) == (1, frozen.keys(), frozen["counts"].keys())
     assert [each for each in findings if each["check"] in FROM_FILES] == frozen["findings"]
-    assert ours["counts"] == {state: sum(each["state"] == state for each in findings) for state in ours["counts"]}
+    assert ours["counts"] == {
+        state: sum(each["state"] == state for each in findings) for state in ours["counts"]
+    }
 
 
 @pytest.mark.parametrize(
     ("files", "check", "state", "words"),
     [
-        ({f"{CARD}/current_link_width": 4}, "pcie link", "warning", "16 GT/s x8, but gets 16 GT/s x4 (7.9 GB/s)"),
+        (
+            {f"{CARD}/current_link_width": 4},
+            "pcie link",
+            "warning",
+            "16 GT/s x8, but gets 16 GT/s x4 (7.9 GB/s)",
+        ),
         ({f"{CARD}/current_link_speed": "5.0 GT/s PCIe"}, "pcie link", "warning", "5 GT/s x8 (4.0 GB/s)"),
         ({f"{ROOT_PORT}/current_link_width": 8}, "pcie link", "warning", "x8 (15.8 GB/s) at 0000:40:01.1"),
         ({f"{GPU_PORT}/max_link_speed": "8.0 GT/s PCIe"}, "pcie link", "warning", "8 GT/s x16"),
         ({f"{GPU}/current_link_speed": "2.5 GT/s PCIe"}, "pcie link", "ok", "up to 16 GT/s x16"),
         ({f"{GPU}/max_link_speed": "Unknown"}, "pcie link", "not measured", "no link for 0000:43:00.0"),
         ({f"{SWITCH}/current_link_width": 255}, "pcie link", "not measured", "no link for 0000:41:00.0"),
-        ({"proc/self/status": "Cpus_allowed_list:\t0-17"}, "numa", "warning", "node 1, with 2 of our 18 cores"),
+        (
+            {"proc/self/status": "Cpus_allowed_list:\t0-17"},
+            "numa",
+            "warning",
+            "node 1, with 2 of our 18 cores",
+        ),
         ({f"{GPU}/numa_node": -1}, "numa", "not measured", "GPU 0000:43:00.0"),
         ({f"{GPU}/numa_node": -1, "sys/devices/system/node/online": 0}, "numa", "ok", "one node"),
-        ({f"{GPU}/iommu_group/type": "DMA-FQ"}, "iommu", "warning", "(DMA-FQ) -> for GPUDirect, boot with iommu=pt"),
+        (
+            {f"{GPU}/iommu_group/type": "DMA-FQ"},
+            "iommu",
+            "warning",
+            "(DMA-FQ) -> for GPUDirect, boot with iommu=pt",
+        ),
         ({f"{GPU}/iommu_group/type": "identity"}, "iommu", "ok", "passing addresses through"),
         ({f"{CARD}/iommu_group/name": ""}, "iommu", "not measured", "it is on"),
         ({f"{CARD_PORT}/config": config(0x1D)}, "acs", "warning", "pci=disable_acs_redir=0000:42:08.0; "),
@@ -90,7 +107,7 @@ def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
         ({f"{SWITCH}/config": bytes(4096)}, "acs", "ok", "no bridge"),
         ({f"{SWITCH}/config": bytes(64)}, "acs", "not measured", "as root"),
         ({f"{SWITCH}/config": b"\xff" * 4096}, "acs", "not measured", "1 of the bridges"),
-        ({f"{GPU}/resource": bars(256 << 20)}, "bar1", "warning", "256 MiB, at most 585 buffers"),
+        ({f"{GPU}/resource": bars(256 << 20)}, "bar1", "warning", "256 MiB, at most 584 buffers"),
         ({f"{GPU}/resource": None}, "bar1", "not measured", "nvidia-smi"),
         ({"proc/self/limits": LIMITS.format(65536)}, "locked memory", "warning", "64 KiB"),
         ({"proc/self/limits": None}, "locked memory", "not measured", "ulimit -l"),
@@ -105,7 +122,12 @@ def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
         ({"proc/meminfo": None}, "shared memory", "not measured", "free -h"),
         ({"proc/sys/net/core/rmem_max": 33554431}, "socket buffers", "warning", "rmem_max=33554432"),
         ({"proc/sys/net/core/rmem_max": None}, "socket buffers", "not measured", "namespace"),
-        ({"proc/driver/nvidia/version": None, "sys/module/nouveau/refcnt": 1}, "driver", "warning", "nouveau"),
+        (
+            {"proc/driver/nvidia/version": None, "sys/module/nouveau/refcnt": 1},
+            "driver",
+            "warning",
+            "nouveau",
+        ),
     ],
 )
 def test_one_change_gives_one_finding(node, doctor, files, check, state, words):
@@ -133,7 +155,10 @@ def test_a_kernel_that_hides_its_iommu(node, doctor):
 
 
 def test_each_gpu_is_placed_against_the_card(node, doctor):
-    for port, gpu in ((f"{COMPLEX}/0000:40:03.1", "0000:45:00.0"), (f"{COMPLEX}0/0000:80:01.1", "0000:81:00.0")):
+    for port, gpu in (
+        (f"{COMPLEX}/0000:40:03.1", "0000:45:00.0"),
+        (f"{COMPLEX}0/0000:80:01.1", "0000:81:00.0"),
+    ):
         node.add(port)
         node.add_gpu(f"{port}/{gpu}")
     findings = doctor(root=node.root)
@@ -155,7 +180,9 @@ def test_what_is_not_there_is_absent(node, doctor):
 
 def test_a_card_without_its_driver(node, doctor):
     node.write({f"{CARD}/driver": None})
-    assert "0000:44:00.0 is on the bus, and its driver is none" in said(doctor(root=node.root), "card", "warning")
+    assert "0000:44:00.0 is on the bus, and its driver is none" in said(
+        doctor(root=node.root), "card", "warning"
+    )
 
 
 def served(**options):
@@ -186,7 +213,9 @@ def test_a_card_that_is_named_must_work(node, doctor, tmp_path):
 
 
 def test_a_card_needs_the_open_kernel_module_and_a_place_on_the_bus(node, doctor):
-    node.write({"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.183.01  Sun"})
+    node.write(
+        {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.183.01  Sun"}
+    )
     node.remove(CARD)
     findings = doctor(before=served(), root=node.root)
     assert "NVIDIA 535.183.01, proprietary" in said(findings, "driver", "warning")

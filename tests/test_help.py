@@ -62,7 +62,9 @@ def test_man_shows_every_command_option_and_example(helps):
     env = os.environ | {"MANPATH": str(PREFIX / "share/man"), "MANWIDTH": "400", "LC_ALL": "C.UTF-8"}
     pages = {}
     for program in ("beamrig", "drp-gpu"):
-        done = subprocess.run(["man", "--warnings", program], env=env, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            ["man", "--warnings", program], env=env, capture_output=True, text=True, check=True
+        )
         assert not done.stderr
         pages[program] = " ".join(done.stdout.split())
     for command, text in helps.items():

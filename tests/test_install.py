@@ -52,8 +52,8 @@ def test_the_python_package_finds_the_installed_programs(installed, tmp_path):
 
 def test_a_program_builds_against_its_library(installed, tmp_path):
     (tmp_path / "rig").symlink_to(installed)
-    script = """cc rig/share/doc/beamrig/docs/examples/reader.c -o reader $(pkg-config --cflags --libs beamrig)
-                ./reader nowhere"""
+    script = """flags=$(pkg-config --cflags --libs beamrig)
+                cc rig/share/doc/beamrig/docs/examples/reader.c -o reader $flags && ./reader nowhere"""
     env = os.environ | {"PKG_CONFIG_PATH": "rig/lib/pkgconfig", "LD_LIBRARY_PATH": "rig/lib"}
     done = subprocess.run(["sh", "-c", script], cwd=tmp_path, env=env, capture_output=True, check=False)
     assert b"source 'nowhere' is neither" in done.stderr

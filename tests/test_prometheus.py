@@ -39,10 +39,27 @@ def read():
 
 
 def test_the_counters_are_those_of_the_planted_faults(read, tmp_path, backend):
-    faults = ["drop@2", "duplicate@4", "truncate@6", "oversize@8", "dma-error@10", "header-error@12", "stall@14"]
+    faults = [
+        "drop@2",
+        "duplicate@4",
+        "truncate@6",
+        "oversize@8",
+        "dma-error@10",
+        "header-error@12",
+        "stall@14",
+    ]
     path = tmp_path / "run" / "rig.prom"
     words = [f"--fault={fault}" for fault in faults]
-    run(path.parent, *words, detector=TINY, events=20, codec="raw", buffers=8, backend=backend, prometheus=path)
+    run(
+        path.parent,
+        *words,
+        detector=TINY,
+        events=20,
+        codec="raw",
+        buffers=8,
+        backend=backend,
+        prometheus=path,
+    )
     found = read(path)
     expected = {
         "labels": {"alias": "rig", "detname": "tiny", "codec": "raw", "rank": "0"},

@@ -18,8 +18,8 @@ import json, os, pathlib, time
 
 def test_site(rig, request):
     run = rig.run(detector={str(TINY)!r}, events=3, backend="cpu")
-    facts = {{"threads": run.result["provenance"]["device"], "require": request.config.option.beamrig_require}}
-    facts |= {{"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "user": os.getuid()}}
+    facts = {{"threads": run.result["provenance"]["device"], "user": os.getuid()}}
+    facts |= {{"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "require": request.config.option.beamrig_require}}
     pathlib.Path("facts-" + os.environ["SLURM_JOB_ID"]).write_text(json.dumps(facts))
     while not os.path.exists("go"):
         time.sleep(0.05)

@@ -66,7 +66,8 @@ void pci_find_fine(struct doctor *doctor, const char *check, const char *name, c
     char line[HOST_TEXT_BYTES];
     /* A flag that only x86 has. */
     if (host_line(doctor, "/proc/cpuinfo", " hypervisor", line))
-        doctor_find(doctor, check, FINDING_UNMEASURED, ON_THE_HOST, "%s: %s, as this virtual machine is told", name, text);
+        doctor_find(doctor, check, FINDING_UNMEASURED, ON_THE_HOST, "%s: %s, as this virtual machine is told",
+                    name, text);
     else
         doctor_find(doctor, check, FINDING_OK, NULL, "%s: %s", name, text);
 }
@@ -76,7 +77,8 @@ static void check_bound(struct doctor *doctor, const struct pci_device *card)
     char driver[PATH_MAX];
     bool bound = host_resolve(doctor, card->path, "driver", driver);
     if (!bound || strcmp(basename(driver), "datadev") != 0)
-        doctor_find(doctor, "card", FINDING_WARNING, "load the datadev driver; dmesg says if it refuses the card",
+        doctor_find(doctor, "card", FINDING_WARNING,
+                    "load the datadev driver; dmesg says if it refuses the card",
                     "%s is on the bus, and its driver is %s", card->name, bound ? basename(driver) : "none");
 }
 
@@ -126,13 +128,13 @@ void doctor_check_bus(struct doctor *doctor)
         for (size_t i = 0; i < bus.count; i++)
             of_each[check](doctor, &bus.devices[i]);
 
-    const char *hidden = !visible                                    ? "sysfs shows no PCI devices"
+    const char *hidden = !visible                                   ? "sysfs shows no PCI devices"
                          : doctor->gpu.facts.address[0] && !has_gpu ? "sysfs does not show CUDA's GPU"
                          : doctor->has_card && !has_card            ? "sysfs does not show the card"
                                                                     : NULL;
     if (hidden)
-        excuse(doctor, checks, FINDING_UNMEASURED, "run this on the host itself, or give its /sys with --root",
-               hidden);
+        excuse(doctor, checks, FINDING_UNMEASURED,
+               "run this on the host itself, or give its /sys with --root", hidden);
     else if (!bus.count)
         excuse(doctor, checks, FINDING_ABSENT, "the CPU back end and the card model need none",
                "the bus has no NVIDIA GPU and no card");

@@ -74,8 +74,8 @@ void pci_check_acs(struct doctor *doctor, const struct pci_device *device)
              "devices are then less isolated",
              redirecting);
     if (used)
-        doctor_find(doctor, "acs", FINDING_WARNING, remedy, "%s: peer traffic is redirected at %s", device->name,
-                    redirecting);
+        doctor_find(doctor, "acs", FINDING_WARNING, remedy, "%s: peer traffic is redirected at %s",
+                    device->name, redirecting);
     else if (unread)
         doctor_find(doctor, "acs", FINDING_UNMEASURED, "run this as root on the host",
                     "%s: cannot read the capabilities of %u of the bridges above it", device->name, unread);

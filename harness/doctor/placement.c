@@ -47,10 +47,11 @@ void pci_check_link(struct doctor *doctor, const struct pci_device *device)
     snprintf(text, sizeof text, "%s%g GT/s x%g (%.1f GB/s)", device->is_card ? "" : "up to ", worst.speed,
              worst.lanes, gigabytes_per_second(worst));
     if (*narrowest && gigabytes_per_second(worst) < gigabytes_per_second(best))
-        doctor_find(doctor, "pcie link", FINDING_WARNING,
-                    "move it to a slot of its width and speed; see the slot's bifurcation and speed in the BIOS",
-                    "%s can do %g GT/s x%g, but gets %s at %s", device->name, best.speed,
-                    best.lanes, text, basename(narrowest));
+        doctor_find(
+            doctor, "pcie link", FINDING_WARNING,
+            "move it to a slot of its width and speed; see the slot's bifurcation and speed in the BIOS",
+            "%s can do %g GT/s x%g, but gets %s at %s", device->name, best.speed, best.lanes, text,
+            basename(narrowest));
     else if (*unread)
         doctor_find(doctor, "pcie link", FINDING_UNMEASURED, "see LnkSta in 'lspci -vv', as root on the host",
                     "%s: sysfs has no link for %s", device->name, basename(unread));
@@ -96,10 +97,12 @@ void pci_check_numa(struct doctor *doctor, const struct pci_device *device)
         return;
     }
     CPU_AND(&near, &near, &ours);
-    snprintf(text, sizeof text, "on node %g, with %d of our %d cores", node, CPU_COUNT(&near), CPU_COUNT(&ours));
-    snprintf(remedy, sizeof remedy,
-             "for timed runs use 'numactl --cpunodebind=%g --membind=%g', or sbatch --gres-flags=enforce-binding",
-             node, node);
+    snprintf(text, sizeof text, "on node %g, with %d of our %d cores", node, CPU_COUNT(&near),
+             CPU_COUNT(&ours));
+    snprintf(
+        remedy, sizeof remedy,
+        "for timed runs use 'numactl --cpunodebind=%g --membind=%g', or sbatch --gres-flags=enforce-binding",
+        node, node);
     if (CPU_EQUAL(&near, &ours))
         pci_find_fine(doctor, "numa", device->name, text);
     else
