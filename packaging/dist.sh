@@ -17,8 +17,11 @@ add_notice() {
     cp "/usr/share/doc/$1/copyright" "$tree/licenses/$1.txt"
 }
 
+# With its folder, since a 32-bit package can have a file of the same name.
 package_of() {
-    dpkg-query --search "*/$(basename "$(realpath "$1")")" | sed -n '1s/:.*//p'
+    local file
+    file=$(realpath "$1")
+    dpkg-query --search "*/$(basename "${file%/*}")/${file##*/}" | sed -n '1s/:.*//p'
 }
 
 # glibc must match the host's loader, so it stays behind.

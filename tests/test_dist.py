@@ -34,6 +34,7 @@ def test_only_glibc_comes_from_the_host(moved):
         }
         assert "libc" in from_host
         assert from_host <= GLIBC
+    assert not GLIBC & {library.name.split(".so")[0] for library in moved.glob("lib/*.so*")}
 
 
 def test_it_runs_when_moved(moved, tmp_path):

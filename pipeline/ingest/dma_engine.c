@@ -42,7 +42,8 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
     }
     uint8_t *to = pixels_in(engine, buffer, card);
     const uint8_t *first = copy->from;
-    if (copy->rows == 1 && pixels > first && pixels - first < INT32_MAX)
+    /* Rows must not overlap, as those of oversize frames would. */
+    if (copy->rows == 1 && pixels >= first + bytes && pixels - first < INT32_MAX)
         copy->from_stride = (size_t)(pixels - first);
     if (!copy->rows || bytes != copy->width || to != (uint8_t *)copy->to + copy->rows * copy->to_stride ||
         pixels != first + copy->rows * copy->from_stride) {
