@@ -5,9 +5,9 @@
 #include "harness/recorded_event.h"
 
 enum event_fate {
-    EVENT_WRITTEN,
+    EVENT_LOST, /* it is damaged, or a stream lacks it; also where none is in hand */
     EVENT_VETOED,
-    EVENT_LOST, /* it is damaged, or a stream lacks it */
+    EVENT_WRITTEN,
 };
 
 struct decoder {

@@ -142,7 +142,7 @@ int main(int argc, char **argv)
         .groups = OPTIONS_SCENARIO & ~OPTIONS_SOURCE,
         .options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"),
                                    TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"),
-                                   TAKES("fault"), TAKES("prometheus")),
+                                   TAKES("fault"), TAKES("counter-offset"), TAKES("prometheus")),
         .most_arguments = 1,
         .takes_scenario = true,
         .run = run_program,

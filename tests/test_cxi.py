@@ -7,7 +7,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
-from golden_data import TINY
+from golden_data import TINY, golden, write_h5
 from rig import beamrig, run
 
 HITS = {"detector": TINY, "panels": 4, "events": 8, "hit_fraction": 0.6, "backend": "cpu"}
@@ -42,7 +42,14 @@ def q_of(geometry, panel, row, col):
 @pytest.fixture(scope="module")
 def hits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hits")
-    run(folder, trigger="peaks", threshold=2, codec="calib", fault="truncate@1", **HITS)
+    nominal = golden(folder, panels=4, events=1)
+    constants = write_h5(
+        folder / "constants.h5",
+        mask=np.uint8(np.random.default_rng(1).random((4, ROWS, COLS)) > 0.002),
+        **{name: nominal[f"constants/{name}"] for name in ("pedestals", "pixel_gain")},
+    )
+    run(folder / "run", constants=constants, trigger="peaks", threshold=2, codec="calib", fault="truncate@1", **HITS)
+    folder /= "run"
     export(folder, "frames.h5")
     assert "that the pipeline listed" in export(folder).stdout
     return folder
@@ -61,15 +68,15 @@ def test_frames_and_peaks_are_those_of_the_hdf5_file(hits):
 
 def test_the_geometry_gives_the_scenes_q_and_mask(hits):
     geometry = geometry_of(hits / "hits.geom")
-    with h5py.File(hits / "golden.h5") as golden, h5py.File(hits / "hits.cxi") as cxi:
-        assert np.array_equal(cxi[geometry["mask0_data"]], golden["constants/mask"][:].reshape(-1, COLS))
-        for panel, q in enumerate(golden["geometry/q"]):
+    with h5py.File(hits / "golden.h5") as truth, h5py.File(hits / "hits.cxi") as cxi:
+        assert np.array_equal(cxi[geometry["mask0_data"]], truth["constants/mask"][:].reshape(-1, COLS))
+        for panel, q in enumerate(truth["geometry/q"]):
             assert np.allclose(q_of(geometry, panel, *np.indices(q.shape)), q, rtol=1e-6)
             assert geometry[f"p{panel}/min_ss"] == str(panel * ROWS)
 
 
 def test_a_run_without_peak_lists_gets_the_triggers(hits, tmp_path):
-    run(tmp_path, codec="calib", **HITS)
+    run(tmp_path, constants=hits.parent / "constants.h5", codec="calib", **HITS)
     assert "found in the decoded frames" in export(tmp_path).stdout
     found = peaks_of(tmp_path / "hits.cxi")
     assert {peak[1:] for peak in peaks_of(hits / "hits.cxi")} <= {peak[1:] for peak in found}
@@ -120,7 +127,7 @@ def test_crystfel_reads_every_peak_at_its_resolution(hits):
     subprocess.run(words.split(), cwd=hits, check=True, timeout=120)
     lines = re.findall(r"^ *([\d.]+) +([\d.]+) +([\d.]+) +([-\d.]+) +p(\d)$", (hits / "hits.stream").read_text(), re.M)
     found, ours = np.array(lines, float), np.array(peaks_of(hits / "hits.cxi"))
-    with h5py.File(hits / "golden.h5") as golden:
-        q = golden["geometry/q"][:].reshape(-1, COLS)[ours[:, 1].astype(int), ours[:, 2].astype(int)]
+    with h5py.File(hits / "golden.h5") as truth:
+        q = truth["geometry/q"][:].reshape(-1, COLS)[ours[:, 1].astype(int), ours[:, 2].astype(int)]
     expected = [ours[:, 2] + 0.5, ours[:, 1] + 0.5, 10 * q / (2 * np.pi), ours[:, 3], ours[:, 1] // ROWS]
     assert np.allclose(found, np.transpose(expected), rtol=0, atol=0.0051)

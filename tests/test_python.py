@@ -151,13 +151,12 @@ def test_memory_stays_flat(tmp_path):
     script = """import beamrig, os
 def used(): return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/fd"))
 run = beamrig.Run("xtc")
-sum(1 for _ in run)
-before = used()
-for _ in range(200): next(iter(run))
-during = max(used() for _ in run)
-print(during[0] - before[0], used()[1] - before[1])"""
+first = [used() for _ in run]
+for _ in range(50): next(iter(run))
+last = [used() for _ in run]
+print(last[-1][0] - first[200][0], last[-1][1] - first[200][1])"""
     grown, descriptors = map(int, python("-c", script, cwd=tmp_path).split())
-    assert grown < 3e6  # the frames together have 15 MB
+    assert grown < 2e6  # the frames in between have 25 MB
     assert descriptors == 0
 
 

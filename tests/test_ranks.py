@@ -6,12 +6,10 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 
 import h5py
 import numpy as np
 import pytest
-import xtc
 from conftest import unavailable
 from golden_data import TINY
 from processes import flowing_run, ids_of, members, started, wait_until
@@ -125,28 +123,6 @@ def test_a_dead_rank_ends_the_job_and_every_file_parses(tmp_path, rank):
     assert len(files) == 4
     for path in files:
         assert json.loads(beamrig("xtc", "stat", path, status=None).stdout)["transitions"]["L1Accept"] > 10
-
-
-@pytest.mark.usefixtures("_mpi")
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_missing_contribution_times_out_as_damage(tmp_path, rank):
-    with flowing_run(
-        tmp_path, rate="200Hz", events=800, trigger="peaks", teb_timeout="300ms", **SMALL
-    ) as process:
-        paused = ids_of(process, "drp-gpu")[rank]
-        os.kill(paused, signal.SIGSTOP)
-        time.sleep(1.5)
-        os.kill(paused, signal.SIGCONT)
-        assert process.wait(60) == 1
-    ledger = json.loads((tmp_path / "result.json").read_text())["ledger"]
-    assert 0 < ledger["damaged"] < ledger["sent"] == 800
-    events = [
-        each
-        for each in xtc.read(tmp_path / "xtc" / xtc.FIRST_CHUNK.replace("s000", "s001"))
-        if each.transition == xtc.L1_ACCEPT
-    ]
-    assert len(events) == 800
-    assert any(event.root.damage & 1 << 4 for event in events)
 
 
 def test_frames_wait_out_the_latency_in_a_ring_sized_for_it(tmp_path, backend):

@@ -61,12 +61,24 @@ bool pci_go_up(char path[PCI_PATH_BYTES])
     return strchr(basename(path), '.');
 }
 
+void pci_find_fine(struct doctor *doctor, const char *check, const char *name, const char *text)
+{
+    char line[HOST_TEXT_BYTES];
+    /* A flag that only x86 has. */
+    if (host_line(doctor, "/proc/cpuinfo", " hypervisor", line))
+        doctor_find(doctor, check, FINDING_UNMEASURED, ON_THE_HOST, "%s: %s, as this virtual machine is told",
+                    name, text);
+    else
+        doctor_find(doctor, check, FINDING_OK, NULL, "%s: %s", name, text);
+}
+
 static void check_bound(struct doctor *doctor, const struct pci_device *card)
 {
     char driver[PATH_MAX];
     bool bound = host_resolve(doctor, card->path, "driver", driver);
     if (!bound || strcmp(basename(driver), "datadev") != 0)
-        doctor_find(doctor, "card", FINDING_WARNING, "load the datadev driver; dmesg says if it refuses the card",
+        doctor_find(doctor, "card", FINDING_WARNING,
+                    "load the datadev driver; dmesg says if it refuses the card",
                     "%s is on the bus, and its driver is %s", card->name, bound ? basename(driver) : "none");
 }
 
@@ -82,13 +94,17 @@ static void check_peers(struct doctor *doctor, const struct pci_bus *bus, bool w
 {
     size_t pairs = 0;
     const struct pci_device *end = bus->devices + bus->count;
-    for (const struct pci_device *card = bus->devices; card < end; card++) {
-        for (const struct pci_device *gpu = bus->devices; gpu < end; gpu++) {
-            if (card->is_card && !gpu->is_card) {
+    for (const struct pci_device *gpu = bus->devices; gpu < end; gpu++) {
+        size_t cards = 0;
+        for (const struct pci_device *card = bus->devices; card < end && !gpu->is_card; card++) {
+            if (card->is_card) {
                 pci_check_peers(doctor, card, gpu);
-                pairs++;
+                cards++;
             }
         }
+        if (cards)
+            pci_check_window(doctor, gpu, cards);
+        pairs += cards;
     }
     if (!pairs && whole)
         doctor_find(doctor, "peer-to-peer", FINDING_ABSENT, "only a real card that writes to a GPU needs it",
@@ -112,13 +128,13 @@ void doctor_check_bus(struct doctor *doctor)
         for (size_t i = 0; i < bus.count; i++)
             of_each[check](doctor, &bus.devices[i]);
 
-    const char *hidden = !visible                                    ? "sysfs shows no PCI devices"
+    const char *hidden = !visible                                   ? "sysfs shows no PCI devices"
                          : doctor->gpu.facts.address[0] && !has_gpu ? "sysfs does not show CUDA's GPU"
                          : doctor->has_card && !has_card            ? "sysfs does not show the card"
                                                                     : NULL;
     if (hidden)
-        excuse(doctor, checks, FINDING_UNMEASURED, "run this on the host itself, or give its /sys with --root",
-               hidden);
+        excuse(doctor, checks, FINDING_UNMEASURED,
+               "run this on the host itself, or give its /sys with --root", hidden);
     else if (!bus.count)
         excuse(doctor, checks, FINDING_ABSENT, "the CPU back end and the card model need none",
                "the bus has no NVIDIA GPU and no card");
