@@ -16,7 +16,10 @@ def read(psana, source, name, algorithm="beamrig", settings=None):
     assert {"frame", "raw"} <= set(run.detinfo[name, algorithm])
     detector = getattr(run.Detector(name, **settings or {}), algorithm)
     try:
-        return [(evt.timestamp, detector.event(evt), detector.frame(evt), detector.raw(evt)) for evt in run.events()]
+        return [
+            (evt.timestamp, detector.event(evt), detector.frame(evt), detector.raw(evt))
+            for evt in run.events()
+        ]
     except (ValueError, beamrig.DataError) as problem:
         return problem
 

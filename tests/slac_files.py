@@ -28,10 +28,18 @@ def transitions_around(events, node, *declared):
     run_info = names(node, RUN_INFO_INDEX, "runinfo", "runinfo", "runinfo", fields)
     run_info.payload[1028] = 1  # version 0.0.1
     run_data = xtc.block(node << 8 | RUN_INFO_INDEX, b"beamrig\0" + struct.pack("<I", 1), [8])
-    before = [(xtc.CONFIGURE, *declared, run_info), (xtc.BEGIN_RUN, run_data), (xtc.BEGIN_STEP,), (xtc.ENABLE,)]
+    before = [
+        (xtc.CONFIGURE, *declared, run_info),
+        (xtc.BEGIN_RUN, run_data),
+        (xtc.BEGIN_STEP,),
+        (xtc.ENABLE,),
+    ]
     run = [xtc.datagram(kind, START + at, *children) for at, (kind, *children) in enumerate(before)]
     run += events
-    run += [xtc.datagram(kind, TIMES[-1] + at + 1) for at, kind in enumerate((xtc.DISABLE, xtc.END_STEP, xtc.END_RUN))]
+    run += [
+        xtc.datagram(kind, TIMES[-1] + at + 1)
+        for at, kind in enumerate((xtc.DISABLE, xtc.END_STEP, xtc.END_RUN))
+    ]
     for item in run:
         item.root.source = node
     return run
@@ -39,12 +47,17 @@ def transitions_around(events, node, *declared):
 
 def drp(algorithm, node=1, segment=0, name="uhr", frame=FRAME):
     """One process's datagrams. Only noOp takes another frame."""
-    blob = (FIXTURES / f"lc/frame.{algorithm}").read_bytes() if algorithm in ("lc", "pfpl") else frame.tobytes()
+    blob = (
+        (FIXTURES / f"lc/frame.{algorithm}").read_bytes() if algorithm in ("lc", "pfpl") else frame.tobytes()
+    )
     declared = [
         names(node, index, name, "epixuhremu", field, [(field, xtc.U8, 1)], segment)
         for index, field in ((RAW_INDEX, "raw"), (REDUCER_INDEX, algorithm))
     ]
-    events = [xtc.datagram(xtc.L1_ACCEPT, time, xtc.block(node << 8 | REDUCER_INDEX, blob, [len(blob)])) for time in TIMES]
+    events = [
+        xtc.datagram(xtc.L1_ACCEPT, time, xtc.block(node << 8 | REDUCER_INDEX, blob, [len(blob)]))
+        for time in TIMES
+    ]
     assert len(bytes(events[0])) == 80 + len(blob)
     return transitions_around(events, node, *declared)
 
@@ -52,7 +65,9 @@ def drp(algorithm, node=1, segment=0, name="uhr", frame=FRAME):
 def timing_drp(node=9):
     """Another detector of the same run."""
     events = [xtc.datagram(xtc.L1_ACCEPT, time, xtc.block(node << 8, bytes(8))) for time in TIMES]
-    return transitions_around(events, node, names(node, 0, "timing", "clock", "raw", [("pulseId", xtc.U64, 0)]))
+    return transitions_around(
+        events, node, names(node, 0, "timing", "clock", "raw", [("pulseId", xtc.U64, 0)])
+    )
 
 
 def write_run(folder, *streams):

@@ -24,7 +24,11 @@ def peaks_of(path):
     with h5py.File(path) as file:
         result = file["entry_1/result_1"]
         columns = [result[f"peak{name}"][:] for name in ("YPosRaw", "XPosRaw", "TotalIntensity", "SNR")]
-        return [(event, *(column[event, at] for column in columns)) for event, count in enumerate(result["nPeaks"]) for at in range(count)]
+        return [
+            (event, *(column[event, at] for column in columns))
+            for event, count in enumerate(result["nPeaks"])
+            for at in range(count)
+        ]
 
 
 def geometry_of(path):
@@ -48,7 +52,15 @@ def hits(tmp_path_factory):
         mask=np.uint8(np.random.default_rng(1).random((4, ROWS, COLS)) > 0.002),
         **{name: nominal[f"constants/{name}"] for name in ("pedestals", "pixel_gain")},
     )
-    run(folder / "run", constants=constants, trigger="peaks", threshold=2, codec="calib", fault="truncate@1", **HITS)
+    run(
+        folder / "run",
+        constants=constants,
+        trigger="peaks",
+        threshold=2,
+        codec="calib",
+        fault="truncate@1",
+        **HITS,
+    )
     folder /= "run"
     export(folder, "frames.h5")
     assert "that the pipeline listed" in export(folder).stdout
@@ -57,13 +69,17 @@ def hits(tmp_path_factory):
 
 def test_frames_and_peaks_are_those_of_the_hdf5_file(hits):
     with h5py.File(hits / "frames.h5") as plain, h5py.File(hits / "hits.cxi") as cxi:
-        assert np.array_equal(cxi["entry_1/data_1/data"], plain["entry/data/data"][:].reshape(-1, 4 * ROWS, COLS))
+        assert np.array_equal(
+            cxi["entry_1/data_1/data"], plain["entry/data/data"][:].reshape(-1, 4 * ROWS, COLS)
+        )
         assert np.array_equal(cxi["entry_1/data_1/timestamp"], plain["entry/data/timestamp"])
         assert list(cxi["entry_1/left_out/event"]) == [1]
         peaks = {name: column[:] for name, column in plain["entry/peaks"].items()}
     assert peaks["panel"].max() > 0
     peaks["row"] += ROWS * peaks["panel"]
-    assert peaks_of(hits / "hits.cxi") == list(zip(*(peaks[key] for key in ("event", "row", "col", "intensity", "snr")), strict=True))
+    assert peaks_of(hits / "hits.cxi") == list(
+        zip(*(peaks[key] for key in ("event", "row", "col", "intensity", "snr")), strict=True)
+    )
 
 
 def test_the_geometry_gives_the_scenes_q_and_mask(hits):
@@ -125,7 +141,9 @@ def test_crystfel_reads_every_peak_at_its_resolution(hits):
     (hits / "files.lst").write_text("hits.cxi\n")
     words = "indexamajig -i files.lst -g hits.geom -o hits.stream --peaks=cxi --indexing=none --no-revalidate"
     subprocess.run(words.split(), cwd=hits, check=True, timeout=120)
-    lines = re.findall(r"^ *([\d.]+) +([\d.]+) +([\d.]+) +([-\d.]+) +p(\d)$", (hits / "hits.stream").read_text(), re.M)
+    lines = re.findall(
+        r"^ *([\d.]+) +([\d.]+) +([\d.]+) +([-\d.]+) +p(\d)$", (hits / "hits.stream").read_text(), re.M
+    )
     found, ours = np.array(lines, float), np.array(peaks_of(hits / "hits.cxi"))
     with h5py.File(hits / "golden.h5") as truth:
         q = truth["geometry/q"][:].reshape(-1, COLS)[ours[:, 1].astype(int), ours[:, 2].astype(int)]

@@ -78,7 +78,9 @@ def test_hash_sink_has_no_frames(tmp_path):
 FAULTS = {
     "event 3: panel 1: pack stream": lambda run: xtc.events(run)[3].blocks[1].data.reverse(),
     "panel 1 is missing": lambda run: xtc.events(run)[3].root.children.pop(),
-    "all 5 events are damaged": lambda run: [setattr(event.root, "damage", 0x20) for event in xtc.events(run)],
+    "all 5 events are damaged": lambda run: [
+        setattr(event.root, "damage", 0x20) for event in xtc.events(run)
+    ],
     "a second Configure": lambda run: run.append(run[0]),
     "does not begin with Configure": lambda run: run.insert(0, run[-1]),
     "no events": lambda run: [run.remove(event) for event in xtc.events(run)],

@@ -129,7 +129,11 @@ def test_it_exports_the_headers_functions_alone_under_its_soname():
         r"^\w.*\b(beamrig_\w+)\(", (PREFIX / "include" / "beamrig.h").read_text(), re.MULTILINE
     )
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY / "libbeamrig.so"], text=True)
-    assert {line.split()[-1].split("@")[0] for line in symbols.splitlines()} == {*declared, "BEAMRIG_1", "BEAMRIG_2"}
+    assert {line.split()[-1].split("@")[0] for line in symbols.splitlines()} == {
+        *declared,
+        "BEAMRIG_1",
+        "BEAMRIG_2",
+    }
     dynamic = subprocess.check_output(["readelf", "-d", LIBRARY / "libbeamrig.so"], text=True)
     assert "[libbeamrig.so.1]" in dynamic
     assert "hdf5" not in dynamic

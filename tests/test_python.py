@@ -25,7 +25,14 @@ PACKAGES = PREFIX / "share/beamrig/python"
 CODECS = ["raw", "calib", "pack", "lc", "pfpl", "sz3", "lossless", "dither", "roibin"]
 SMALL = {"detector": TINY, "panels": 2, "events": 4, "backend": "cpu"}
 FAULTS = ["truncate@2", "oversize@3", "dma-error@5", "teb-timeout@6", "drop@9"]
-BUSY = {"events": 16, "trigger": "peaks", "threshold": 2, "hit_fraction": 0.4, "prescale": 4, "chunk_events": 7}
+BUSY = {
+    "events": 16,
+    "trigger": "peaks",
+    "threshold": 2,
+    "hit_fraction": 0.4,
+    "prescale": 4,
+    "chunk_events": 7,
+}
 RUNS = [*CODECS, "busy", "ranks", "one-rank-short", "uhr12"]
 
 sys.path.append(str(PACKAGES))
@@ -34,7 +41,15 @@ package = importlib.import_module("beamrig")
 
 def python(*words, cwd=None, **env):
     env = os.environ | {"PYTHONPATH": str(PACKAGES)} | env
-    done = subprocess.run([sys.executable, "-B", *words], cwd=cwd, env=env, capture_output=True, text=True, timeout=300, check=False)
+    done = subprocess.run(
+        [sys.executable, "-B", *words],
+        cwd=cwd,
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -94,7 +109,11 @@ def test_a_loop_gives_the_frames_and_names_what_it_leaves_out(runs):
     events = list(busy.events())
     assert [events[n].damage for n in (2, 3, 5, 6)] == [0x20, 0x1, 0x8, 0x50]
     assert events[6].frame is not None
-    assert {(event.prescaled, event.keep) for event in events} >= {(True, False), (False, True), (False, False)}
+    assert {(event.prescaled, event.keep) for event in events} >= {
+        (True, False),
+        (False, True),
+        (False, False),
+    }
     with h5py.File(runs / "busy/frames.h5") as file:
         assert np.array_equal(frames, file["entry/data/data"])
 
@@ -132,7 +151,9 @@ def test_slacs_files_need_their_shape_and_bound(tmp_path):
     folder = slac_files.write_run(tmp_path, slac_files.drp("lc"))
     with pytest.raises(ValueError, match=r"give shape=\(rows, cols\).*give error_bound"):
         package.Run(folder)
-    assert np.array_equal(list(package.Run(folder, shape=(96, 131), error_bound=3)), [[slac_files.DECODED]] * 3)
+    assert np.array_equal(
+        list(package.Run(folder, shape=(96, 131), error_bound=3)), [[slac_files.DECODED]] * 3
+    )
 
 
 def test_a_plug_ins_codec(tmp_path):
@@ -151,6 +172,7 @@ def test_memory_stays_flat(tmp_path):
     script = """import beamrig, os
 def used(): return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/fd"))
 run = beamrig.Run("xtc")
+for _ in run: pass  # malloc settles
 first = [used() for _ in run]
 for _ in range(50): next(iter(run))
 last = [used() for _ in run]
@@ -205,7 +227,9 @@ def in_psana(runs):
     for algorithm in ("noOp", "lc", "pfpl"):
         drps = [slac_files.drp(algorithm, 1, 5), slac_files.timing_drp(), slac_files.drp(algorithm, 2, 3)]
         slac_files.write_run(runs / f"slac_{algorithm}", *drps)
-        requests[f"slac {algorithm}"] = request(f"slac_{algorithm}", "uhr", algorithm=algorithm, settings={"shape": (96, 131), "error_bound": 3})
+        requests[f"slac {algorithm}"] = request(
+            f"slac_{algorithm}", "uhr", algorithm=algorithm, settings={"shape": (96, 131), "error_bound": 3}
+        )
     requests["no shape"] = request("slac_noOp", "uhr", algorithm="noOp")
     python(ROOT / "tests/psana_decoding_child.py", json.dumps(requests), "psana.pickle", cwd=runs)
     return pickle.loads((runs / "psana.pickle").read_bytes())
@@ -221,7 +245,11 @@ def test_psanas_detector_gives_the_exported_frames(runs, in_psana, name):
 
 
 def test_psanas_detector_reads_slacs_files(in_psana):
-    for algorithm, panel in (("noOp", slac_files.FRAME), ("lc", slac_files.DECODED), ("pfpl", slac_files.DECODED)):
+    for algorithm, panel in (
+        ("noOp", slac_files.FRAME),
+        ("lc", slac_files.DECODED),
+        ("pfpl", slac_files.DECODED),
+    ):
         assert np.array_equal([frame for *_, frame, _ in in_psana[f"slac {algorithm}"]], [[panel] * 2] * 3)
     assert "give shape=" in str(in_psana["no shape"])
 

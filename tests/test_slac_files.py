@@ -15,7 +15,9 @@ def golden(folder, *panels):
     calibrated = np.array([panels or [FRAME]])
     events = {"timestamp": np.uint64(TIMES), "pulse_id": [1, 2, 3], "frame": [0] * 3, "hit": [0] * 3}
     columns = {f"events/{name}": values for name, values in events.items()}
-    path = write_h5(folder / "golden.h5", calibrated=calibrated, raw=np.zeros_like(calibrated, "u2"), **columns)
+    path = write_h5(
+        folder / "golden.h5", calibrated=calibrated, raw=np.zeros_like(calibrated, "u2"), **columns
+    )
     with h5py.File(path, "a") as file:
         file.attrs["format_version"] = 1
     return path
@@ -57,10 +59,15 @@ def test_verify_fails_by_a_bound_that_is_not_theirs(tmp_path, algorithm):
 
 def test_panels_are_in_the_order_of_their_segments_and_a_detector_gives_the_shape(tmp_path):
     panels = np.random.default_rng(1).random((2, 336, 576), "f4")
-    folder = write_run(tmp_path, drp("noOp", 1, 7, frame=panels[1]), timing_drp(), drp("noOp", 2, 3, frame=panels[0]))
+    folder = write_run(
+        tmp_path, drp("noOp", 1, 7, frame=panels[1]), timing_drp(), drp("noOp", 2, 3, frame=panels[0])
+    )
     assert np.array_equal(export(tmp_path, detector="epixuhr-emu")[0], [panels] * 3)
     beamrig("verify", folder, golden=golden(tmp_path, *panels), detector="epixuhr-emu")
-    assert "not 37 x 131" in beamrig("verify", folder, golden=tmp_path / "golden.h5", detector=TINY, status=2).stderr
+    assert (
+        "not 37 x 131"
+        in beamrig("verify", folder, golden=tmp_path / "golden.h5", detector=TINY, status=2).stderr
+    )
 
 
 def test_events_that_its_trigger_dropped_count_as_vetoed(tmp_path):
@@ -99,7 +106,8 @@ def test_verify_asks_for_the_bound_of_lc(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("second", "status", "message"), [({}, 1, "segment 0 is declared twice"), ({"name": "two"}, 2, "noOp of two")]
+    ("second", "status", "message"),
+    [({}, 1, "segment 0 is declared twice"), ({"name": "two"}, 2, "noOp of two")],
 )
 def test_streams_that_do_not_make_one_detector(tmp_path, second, status, message):
     folder = write_run(tmp_path, drp("noOp"), drp("noOp", 2, **second))
