@@ -114,7 +114,8 @@ static enum status serve(struct drp *program, const struct options *options, str
     stop_catch_signals();
     enum status status = prometheus_open(&run, &run.prometheus, error);
     status = status ? status : read_out(program, &run, error);
-    TRY(prometheus_close(run.prometheus, status, error));
+    prometheus_close(run.prometheus, status);
+    TRY(status);
     return ranks->leave ? ranks->leave(error) : STATUS_OK;
 }
 

@@ -220,7 +220,7 @@ static enum status make_labels(struct prometheus *prometheus, struct error *erro
         return FAIL_NO_MEMORY(error);
     json_t *utf8 = json_string(prometheus->labels);
     if (!utf8)
-        return FAIL(error, STATUS_BAD_INPUT, "Prometheus takes only UTF-8 in labels: %s", prometheus->labels);
+        return FAIL(error, STATUS_BAD_INPUT, "the file's name becomes a label, which takes only UTF-8");
     json_decref(utf8);
     return STATUS_OK;
 }
@@ -313,12 +313,11 @@ void prometheus_note_packets(struct prometheus *prometheus, json_t *packets)
         prometheus->packets = json_incref(packets);
 }
 
-enum status prometheus_close(struct prometheus *prometheus, enum status outcome, struct error *error)
+void prometheus_close(struct prometheus *prometheus, enum status outcome)
 {
     if (!prometheus)
-        return outcome;
-    struct error later;
-    enum status written = STATUS_OK;
+        return;
+    struct error error;
     if (prometheus->running) {
         pthread_mutex_lock(&prometheus->lock);
         prometheus->ended = true;
@@ -326,13 +325,12 @@ enum status prometheus_close(struct prometheus *prometheus, enum status outcome,
         pthread_mutex_unlock(&prometheus->lock);
         pthread_join(prometheus->thread, NULL);
         /* The file stays, so its rates go back to 0. */
-        written = replace_file(prometheus, &prometheus->counts, &prometheus->counts, &outcome,
-                               outcome ? &later : error);
+        if (replace_file(prometheus, &prometheus->counts, &prometheus->counts, &outcome, &error))
+            log_line("%s", error.message);
     }
     pthread_cond_destroy(&prometheus->ends);
     pthread_mutex_destroy(&prometheus->lock);
     json_decref(prometheus->packets);
     free(prometheus->labels);
     free(prometheus);
-    return outcome ? outcome : written;
 }

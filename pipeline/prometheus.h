@@ -21,5 +21,5 @@ void prometheus_note_batch(struct prometheus *prometheus, const struct arrival *
 /* Of a run that has ended: what packet_counts_to_json() gave, or NULL. */
 void prometheus_note_packets(struct prometheus *prometheus, json_t *packets);
 
-/* Writes the last file. Returns `outcome`, the run's, unless that is good and the write fails. */
-enum status prometheus_close(struct prometheus *prometheus, enum status outcome, struct error *error);
+/* Writes the last file. A failure is only logged, as it must not cost a long run its verdict. */
+void prometheus_close(struct prometheus *prometheus, enum status outcome);

@@ -142,7 +142,7 @@ def test_a_users_text_stays_in_its_label(read, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("mine.h5", "is not NAME.prom"), (".prom", "is not NAME.prom"), ("absent/rig.prom", "No such file")],
+    [("\udcff.prom", "only UTF-8"), ("mine.h5", "is not NAME.prom"), (".prom", "is not NAME.prom"), ("absent/rig.prom", "No such file")],
 )
 def test_a_bad_name_is_refused(tmp_path, name, message):
     (tmp_path / "mine.h5").write_text("mine")
