@@ -116,7 +116,6 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
     }
     if (now >= pipeline->next_link_check) {
         pipeline->next_link_check = now + LINK_CHECK_NS;
-        prometheus_note_ingest(pipeline->run->prometheus, &pipeline->gate.ingest);
         TRY(readout_check_link(pipeline->gate.ingest.readout, error));
         TRY(check_delivery(pipeline, now, error));
     }
@@ -137,6 +136,7 @@ static enum status flow(struct pipeline *pipeline, struct error *error)
     while (!is_finished(pipeline)) {
         pipeline->busy = false;
         TRY(gate_poll(&pipeline->gate, &pipeline->busy, error));
+        prometheus_note_ingest(pipeline->run->prometheus, &pipeline->gate.ingest);
         TRY(launch(pipeline, error));
         TRY(advance(pipeline, error));
         TRY(look_around(pipeline, error));

@@ -119,7 +119,8 @@ static void print_own_names(const struct page *page, const struct counts *now)
     print_count(page, "beamrig_events_written_total", "counter", "Events recorded with pixels", now->written);
     print_count(page, "beamrig_events_vetoed_total", "counter", "Events that the trigger refused",
                 now->vetoed);
-    print_count(page, "beamrig_duplicates_total", "counter", "Events that came twice", now->ingest.duplicates);
+    print_count(page, "beamrig_duplicates_total", "counter", "Events that came twice",
+                now->ingest.duplicates);
     print_count(page, "beamrig_out_of_order_total", "counter", "Events whose pulse ID went back",
                 now->ingest.out_of_order);
     print_count(page, "beamrig_framing_errors_total", "counter", "Malformed batches",

@@ -8,7 +8,7 @@ import time
 import pytest
 from conftest import unavailable
 from golden_data import TINY
-from processes import flowing_run, started, wait_until
+from processes import flowing_run, ids_of, started, wait_until
 from rig import DRP_GPU, beamrig, run
 
 
@@ -122,7 +122,7 @@ def test_a_long_run_replaces_the_file_and_outlives_its_folder(read, tmp_path):
         wait_until(lambda: "the run goes on" in (tmp_path / "run/logs/drp-gpu.log").read_text())
         path.parent.mkdir()
         wait_until(path.exists)
-        process.send_signal(signal.SIGTERM)
+        os.kill(*ids_of(process, "drp-gpu"), signal.SIGTERM)
         assert process.wait(60) == 4
     last = read(path)
     assert last["DRP_evtCtr"] > found["DRP_evtCtr"]
@@ -142,7 +142,12 @@ def test_a_users_text_stays_in_its_label(read, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("\udcff.prom", "only UTF-8"), ("mine.h5", "is not NAME.prom"), (".prom", "is not NAME.prom"), ("absent/rig.prom", "No such file")],
+    [
+        ("\udcff.prom", "only UTF-8"),
+        ("mine.h5", "is not NAME.prom"),
+        (".prom", "is not NAME.prom"),
+        ("absent/rig.prom", "No such file"),
+    ],
 )
 def test_a_bad_name_is_refused(tmp_path, name, message):
     (tmp_path / "mine.h5").write_text("mine")
