@@ -77,11 +77,13 @@ static bool sustained(const struct run_result *result)
     return result_sustained(result->options, unplanned_withheld(result) > 0, unstalled_seconds(result));
 }
 
-static void judge_packets(const json_t *figures, const char *place, struct verdict *verdict)
+static void judge_packets(const json_t *figures, const char *place, double planted, struct verdict *verdict)
 {
     struct error cause;
-    if (!packet_report_check(json_object_get(figures, "packets"), &cause))
+    enum status status = packet_report_check(json_object_get(figures, "packets"), planted, &cause);
+    if (!status)
         return;
+    verdict->slow_failures += status == STATUS_TOO_SLOW;
     verdict_add_failure(verdict, "%s: %s", place, cause.message);
     size_t last = json_array_size(verdict->failures) - 1;
     json_array_insert(verdict->failures, 0, json_array_get(verdict->failures, last));
@@ -99,8 +101,8 @@ void result_judge_packets(struct run_result *result)
         verdict_add_failure(&result->verdict, "%.0f packets were left out, but %.0f counted as lost", planted,
                             lost);
     if (lost != planted || json_number_at(packets, "late") + json_number_at(packets, "dropped_by_host") > 0)
-        judge_packets(result->pipeline, link_names[result->options->link], &result->verdict);
-    judge_packets(result->emulator, result->options->replay, &result->verdict);
+        judge_packets(result->pipeline, link_names[result->options->link], planted, &result->verdict);
+    judge_packets(result->emulator, result->options->replay, 0, &result->verdict);
 }
 
 void result_judge_rate(struct run_result *result)
@@ -118,13 +120,18 @@ void result_judge_rate(struct run_result *result)
     double needed = options->rate * fibre_event_bytes(result->detector) / 1e9;
     double carried = card_type_of(options->card)->bytes_per_ns;
     double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
+    double held_ms = json_number_at(result->pipeline, "longest_round_ms");
+    double bearable_ms = 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2;
     char cause[160];
     if (!options->card_paths[0] && needed > carried)
         snprintf(cause, sizeof cause, "a panel needs %.2f GB/s and the %s carries %.1f, which implies %.1f%%",
                  needed, card_names[options->card], carried, 100 * (1 - carried / needed));
-    else if (delay_ms > 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2)
+    else if (delay_ms > bearable_ms)
         snprintf(cause, sizeof cause, "the host is busy: the emulator itself was up to %.0f ms late",
                  delay_ms);
+    else if (held_ms > bearable_ms)
+        snprintf(cause, sizeof cause,
+                 "the host is busy or too slow: drp-gpu was held up for up to %.0f ms at a time", held_ms);
     else
         snprintf(cause, sizeof cause, "the pipeline did not keep up");
     verdict_add_failure(&result->verdict, "dead time of %.3g%% (%.0f triggers withheld): %s",

@@ -11,7 +11,7 @@ struct arrival {
     bool has_pixels; /* an event whose frames are all whole */
     bool keep;       /* until the event builder says otherwise */
     bool discarded;  /* it came again, or too late for its place in the files */
-    uint64_t score, seen_at;
+    uint64_t score, seen_at, contributed_at;
 };
 
 static inline bool arrival_is_prescaled(const struct arrival *arrival)
@@ -52,6 +52,7 @@ struct arrival_checker {
     uint32_t cards;
     uint32_t event_bytes; /* of one frame's payload; of a batch at most */
     uint32_t line_bytes;  /* not 0 for batches, whose size the unpack stage judges */
+    uint32_t counter_offset;
     struct timing_header last;
     uint64_t events;
     struct ingest_counters counters;
