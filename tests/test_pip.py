@@ -66,12 +66,12 @@ def test_it_runs_the_demo_draws_its_report_and_decodes_it(installed, tmp_path):
 
 def test_the_rest_is_there_too(installed, tmp_path):
     script = """drp-gpu --version
-                python -c 'from importlib.metadata import *; print(*requires("beamrig"), *distribution("beamrig").entry_points)'
+                cat "$(dirname "$(command -v beamrig)")"/../lib/*/site-packages/beamrig-*/{METADATA,entry*}
                 ln -s "$(python -c 'from beamrig.programs import prefix; print(prefix())')" rig
                 cc rig/share/doc/beamrig/docs/examples/reader.c -Irig/include -Lrig/lib -lbeamrig
                 beamrig card exec --loopback -- grep SigIgn /proc/self/status"""
     printed = shell(installed, tmp_path, script)
-    assert all(word in printed for word in ("back ends: cpu", "matplotlib>=", "pytest11"))
+    assert all(word in printed for word in ("back ends: cpu", "Requires-Dist: matplotlib>=", "pytest11"))
     assert not int(printed.split()[-1], 16) >> (signal.SIGPIPE - 1) & 1
     assert (tmp_path / "rig/../py.typed").exists()
     for name in ("man/man1/beamrig.1", "bash-completion/completions/beamrig"):

@@ -183,13 +183,15 @@ print(last[-1][0] - first[200][0], last[-1][1] - first[200][1])"""
 
 
 def test_importing_it_loads_no_other_package():
-    script = "import beamrig, sys; print(*{'numpy', 'psana', 'pytest'} & {*sys.modules}); beamrig.Run; beamrig.enable_psana; print(*{'psana', 'pytest'} & {*sys.modules})"
+    script = """import beamrig, sys
+print(*{"numpy", "psana", "pytest"} & {*sys.modules})
+beamrig.Run, beamrig.enable_psana
+print(*{"psana", "pytest"} & {*sys.modules})"""
     assert not python("-c", script).split()
 
 
 def test_the_c_calls_refuse_misuse(runs):
-    from beamrig import library  # noqa: PLC0415
-
+    library = importlib.import_module("beamrig.library")
     calls, handle, event = library.load(), ctypes.c_void_p(), library.Event()
 
     def refused(status, message):

@@ -74,7 +74,10 @@ def load_plug_in(path: str | os.PathLike[str]) -> None:
 
 
 def _table(datagrams: Datagrams) -> "ctypes.Array[library.Datagram]":
-    rows = [library.Datagram() if data is None else library.Datagram(data.ctypes.data, data.size) for data in datagrams]
+    rows = [
+        library.Datagram() if data is None else library.Datagram(data.ctypes.data, data.size)
+        for data in datagrams
+    ]
     return (library.Datagram * len(rows))(*rows)
 
 

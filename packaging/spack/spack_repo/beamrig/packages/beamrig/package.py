@@ -76,7 +76,8 @@ class Beamrig(MakefilePackage, CudaPackage):
 
     @property
     def install_targets(self) -> list[str]:
-        return ["install", f"PREFIX={self.prefix}", *self.settings]
+        # With a Python named, make fetches no packages for the report.
+        return ["install", f"PREFIX={self.prefix}", "BEAMRIG_PYTHON=python3", *self.settings]
 
     def check(self) -> None:
         """In place of `make test`, which would install the system's packages."""
