@@ -48,8 +48,6 @@ static void print_command(const struct program *program, const struct command *c
         if (command_takes(command, entry))
             printf(" --%s", entry->name);
     puts("'");
-    for (const struct command *const *part = command->parts; part && *part; part++)
-        print_command(program, *part);
 }
 
 static void print_values(const struct option_entry *entry)
@@ -74,8 +72,11 @@ void program_print_bash_completion(const struct program *program)
             printf(" %s", (*command)->name);
         puts("'");
     }
-    for (const struct command *const *command = program->commands; *command; command++)
+    for (const struct command *const *command = program->commands; *command; command++) {
         print_command(program, *command);
+        for (const struct command *const *part = (*command)->parts; part && *part; part++)
+            print_command(program, *part);
+    }
     for (const struct option_entry *entry = option_table; entry->name; entry++)
         if (entry->kind != OPTION_FLAG)
             print_values(entry);

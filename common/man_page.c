@@ -44,10 +44,6 @@ static bool has_own_help(const struct command *command, const struct option_entr
 /* Notes in `shared` the options that it leaves to the common list. */
 static void put_command(const struct command *command, bool shared[OPTIONS_MAX])
 {
-    for (const struct command *const *part = command->parts; part && *part; part++)
-        put_command(*part, shared);
-    if (command->parts)
-        return;
     fputs(".SS \"", stdout);
     put(command->name, " ");
     put(command->usage, "\"\n");
@@ -79,8 +75,12 @@ void program_print_man_page(const struct program *program)
     put(program->commands[1] ? "COMMAND [options]" : program->commands[0]->usage, "\n.br\n\\fB");
     put(program->name, "\\fR ");
     put("--help | --version | --man-page | --bash-completion", "\n.SH COMMANDS\n");
-    for (const struct command *const *command = program->commands; *command; command++)
-        put_command(*command, shared);
+    for (const struct command *const *command = program->commands; *command; command++) {
+        if (!(*command)->parts)
+            put_command(*command, shared);
+        for (const struct command *const *part = (*command)->parts; part && *part; part++)
+            put_command(*part, shared);
+    }
     puts(".SH OPTIONS\nA scenario's keys are the options' names without the dashes in front. Flags override "
          "them.");
     for (const struct option_entry *entry = option_table; entry->name; entry++)

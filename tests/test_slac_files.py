@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import xtc
 from golden_data import TINY, write_h5
-from rig import beamrig
+from rig import beamrig, run
 from slac_files import DECODED, FRAME, TIMES, drp, timing_drp, write_run
 
 ALGORITHMS = ["noOp", "lc", "pfpl"]
@@ -68,6 +68,20 @@ def test_panels_are_in_the_order_of_their_segments_and_a_detector_gives_the_shap
         "not 37 x 131"
         in beamrig("verify", folder, golden=tmp_path / "golden.h5", detector=TINY, status=2).stderr
     )
+
+
+def test_golden_data_of_ours_judges_them_with_another_name_and_no_raw_words(tmp_path):
+    run(tmp_path / "ours", detector=TINY, events=3, prescale=2, codec="calib")
+    ours = xtc.read(tmp_path / "ours/xtc" / xtc.FIRST_CHUNK)
+    with h5py.File(tmp_path / "ours/golden.h5") as file:
+        frames = file["calibrated"][:][file["events/frame"][:]]
+    theirs = drp("noOp", frame=frames[0])
+    for mine, its in zip(ours, theirs, strict=True):
+        its.timestamp, its.env = mine.timestamp, mine.env
+    for event, frame in zip(xtc.events(theirs), frames, strict=True):
+        event.blocks[0].data[:] = frame.tobytes()
+    done = beamrig("verify", write_run(tmp_path, theirs), golden=tmp_path / "ours/golden.h5")
+    assert "3 events pixel by pixel" in done.stdout
 
 
 def test_events_that_its_trigger_dropped_count_as_vetoed(tmp_path):
