@@ -13,7 +13,7 @@ sanitize: $(SANITIZERS:%=sanitize-%)
 $(SANITIZERS:%=sanitize-%): sanitize-%:
 	@$(MAKE) --no-print-directory CUDA=0 DPDK=0 BUILD=$(BUILD)/sanitize-$* CFLAGS="-O1 -g1 $(SANITIZE_$*)" \
 		all unit-tests $(BUILD)/sanitize-$*/tests/planted_bugs
-	@packaging/sanitize.sh $(BUILD)/sanitize-$* "$(PYTHON)" $(PLANTED_$*)
+	@packaging/sanitize.sh $* $(BUILD)/sanitize-$* "$(PYTHON)" $(PLANTED_$*)
 
 $(BUILD)/tests/planted_bugs: $(BUILD)/obj/tests/data/planted_bugs.c.o
 	@mkdir -p $(@D)

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Usage: sanitize.sh BUILD PYTHON PLANTED_BUG... Called by `make sanitize`.
+# Usage: sanitize.sh address|thread BUILD PYTHON PLANTED_BUG... Called by `make sanitize`.
 set -euo pipefail
-build=$(realpath "$1") python=$2
-shift 2
+kind=$1 build=$(realpath "$2") python=$3
+shift 3
 
 reports=$build/reports
 common="log_path='$reports/report':log_exe_name=1"
@@ -29,7 +29,7 @@ for bug in "$@"; do
 done
 
 rm -rf "$reports" && mkdir "$reports"
-mapfile -t tests < <(grep -v '^#\|^$' tests/sanitized.txt)
+mapfile -t tests < <(sed -En "s/^($kind|both) +//p" tests/sanitized.txt)
 status=0
 "${launcher[@]}" "$python" -m pytest -q -m "not gpu" -p no:cacheprovider --basetemp "$build/tmp" "${tests[@]}" || status=$?
 if grep -r "" "$reports" -h >&2; then

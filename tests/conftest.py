@@ -43,7 +43,8 @@ def backend(request):
 
 
 @pytest.fixture
-def _mpi():
+def _mpi(monkeypatch):
+    monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")  # Open MPI leaks, from modules that it has unloaded
     if not shutil.which("mpirun") or not (PREFIX / "lib" / "beamrig-mpi.so").exists():
         unavailable("mpi", "needs mpirun and a build with MPI")
 

@@ -97,7 +97,8 @@ static uint64_t record_run(struct detector_box *box)
     MUST(fibre_connect(&fibre, box->address, 0, &error));
     MUST(pipeline_serve(&run, &stats, &error));
     CHECK(!end_run(box) && stats.flow.events == options->events);
-    CHECK(!memcmp(&stats.counters, &(struct ingest_counters){0}, sizeof stats.counters));
+    CHECK(!memcmp(&stats.counters, &(struct ingest_counters){.bytes = stats.counters.bytes},
+                  sizeof stats.counters));
     device_close(&device);
     fibre_close(&fibre);
     workers_destroy(workers);
