@@ -161,7 +161,8 @@ enum status decoder_next(struct decoder *decoder, bool *found, struct error *err
             return decoder->events ? STATUS_OK : FAIL(error, STATUS_WRONG_DATA, "the run holds no events");
         if (event->transition == TRANSITION_CONFIGURE)
             return XTC2_FAIL_AT(error, event->first, event->first->bytes, "a second Configure");
-        decoder->ended |= event->transition == TRANSITION_END_RUN;
+        decoder->ended |=
+            event->transition == TRANSITION_END_RUN && !lacks_stream(&decoder->recording, event, false);
     } while (event->transition != TRANSITION_L1_ACCEPT);
     *found = true;
     return decoder_take(decoder, event, error);

@@ -15,7 +15,7 @@ struct decoder {
     struct xtc2_run *run; /* NULL where the caller brings the events */
     struct workers *workers;
     uint64_t events;
-    bool ended; /* EndRun was seen */
+    bool ended; /* EndRun was seen in each of the detector's streams */
 
     /* Of the event in hand, and as long as its datagrams hold. */
     uint64_t timestamp;
