@@ -28,6 +28,8 @@ static enum status settle_input(struct options *options, struct error *error)
     if (options->rate > 0 || (options_given(options, "sink") && options->sink != SINK_HASH))
         return FAIL(error, STATUS_BAD_INPUT,
                     "bench sets the rate itself and uses the hash sink; for others, use run");
+    if (options->faults.count)
+        return FAIL(error, STATUS_BAD_INPUT, "bench measures runs without faults; for --fault, use run");
     if (options->find_rate ? options->events || options->cases[0] : options->duration > 0)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--events and --cases are for the cases, and --duration for --find-rate");

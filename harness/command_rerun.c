@@ -25,6 +25,12 @@ static enum status load_run(const struct options *given, const char *folder, str
                             json_t **result, struct error *error)
 {
     char path[PATH_MAX];
+    TRY(path_join(path, folder, "sweep.json", error));
+    if (path_exists(path))
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "%s is a sweep; give its scenario.yaml to 'beamrig sweep', or rerun one of its sweep-runs",
+            folder);
     TRY(path_join(path, folder, "scenario.yaml", error));
     if (!path_exists(path))
         return FAIL(error, STATUS_BAD_INPUT, "%s is neither a run nor a night: it has no scenario.yaml",

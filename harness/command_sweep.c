@@ -37,7 +37,9 @@ static void init_run(const struct sweep *sweep, size_t index, struct run *run)
 {
     run_init(run, &sweep->options);
     setting_apply(&sweep->settings.items[index], &run->options);
-    run->gated = true;
+    /* By name, so that the setting's own scenario repeats its verdict. */
+    if (!run->options.limits[0])
+        snprintf(run->options.limits, sizeof run->options.limits, "%s", verify_usual_limits(&run->options));
 }
 
 /* Of what all settings share. */

@@ -84,3 +84,7 @@ def test_find_rate_brackets_the_highest_rate(tmp_path):
 )
 def test_a_case_that_cannot_run_is_refused(cases, status, message):
     assert message in beamrig("bench", cases=cases, backend="cpu", status=status).stderr
+
+
+def test_faults_are_refused():
+    assert "without faults" in beamrig("bench", fault="drop@3", status=2).stderr

@@ -57,6 +57,7 @@ def test_each_fault_shows_as_its_sign_and_nothing_else(tmp_path, kind, event):
         {},
         {"buffers": 1, "batch": 1, "hold": 2},
         {"link": "resident", "sink": "hash", "pool": 4, "buffers": 8},
+        {"sink": "hash"},
         {"trigger": "peaks", "codec": "roibin", "prescale": 3},
         {"chunk_events": 2, "codec": "raw"},
         {"rate": "200Hz", "codec": "lc"},

@@ -454,3 +454,10 @@ def test_a_sender_that_falls_behind_withholds_triggers(tmp_path):
         beamrig("emulate", to=to, json=tmp_path / "sent.json", status=3, **options)
     counts = json.loads((tmp_path / "sent.json").read_text())
     assert counts["withheld"] == 2000 - counts["sent"] > 0
+
+
+@pytest.mark.parametrize(
+    "option", [{"eal": "-a 0000:44:00.0"}, {"interfaces": 2}, {"address": ":50001"}], ids=str
+)
+def test_a_links_option_is_refused_without_the_link(tmp_path, option):
+    assert "need --link" in beamrig("run", out=tmp_path, status=2, **option).stderr

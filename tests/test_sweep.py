@@ -99,6 +99,9 @@ def test_without_limits_the_scenes_own_decide_and_finding_none_is_no_failure(tmp
     assert summary["settings"][0]["metrics"]["contrast_error"]["limit"] == 0.01
     assert (summary["settings"][0]["verdict"], summary["recommended"]) == ("fail", None)
     assert "recommended  none" in done.stdout
+    again = beamrig("rerun", tmp_path / summary["settings"][0]["folder"], "--no-report", status=1)
+    assert "FAIL\nSAME bytes" in again.stdout
+    assert "is a sweep" in beamrig("rerun", tmp_path, status=2).stderr
 
 
 @pytest.mark.parametrize("form", ["[1, 3]", "1, 3", "\n  - 1\n  - '3'", "'[1,3]'"])
@@ -128,7 +131,9 @@ def test_a_replay_is_swept_and_its_inputs_are_hashed(tmp_path, xxhash):
     words = golden(tmp_path, scene="saxs", events=4)["raw"]
     frames = write_h5(tmp_path / "my frames.h5", data=words)
     options = {"detector": TINY, "replay": f"{frames}:/data", "photon_energy": 9.5, "events": 6}
-    summary, _ = sweep(tmp_path / "out", codec="lossless,pack", **options)
+    summary, done = sweep(tmp_path / "out", codec="lossless,pack", **options)
+    assert summary["replay"]["nominal_calibration"]
+    assert "calibration is nominal" in done.stdout
     assert summary["settings"][0]["verdict"] == "pass"
     assert summary["settings"][1]["metrics"]["iq_error"]["verdict"] == "not_applicable"
     provenance = summary["provenance"]

@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 #include <time.h>
 
+#include "common/datadev.h"
 #include "common/fibre.h"
 #include "common/json_file.h"
 #include "common/network/counts.h"
@@ -167,6 +168,11 @@ static json_t *rate_json(const struct run_result *result)
     return rate;
 }
 
+static const char *card_kind(const struct options *options)
+{
+    return options->card_paths[0] && !getenv(SERVED_CARDS_VARIABLE) ? "real card" : "software model";
+}
+
 static json_t *provenance_json(const struct run_result *result)
 {
     const struct options *options = result->options;
@@ -181,7 +187,7 @@ static json_t *provenance_json(const struct run_result *result)
                   options->replay[0] ? options->replay : scene_names[options->scene], "synthetic",
                   !options->replay[0], "constants", options->constants[0] ? options->constants : "nominal",
                   "codec", codec_names[options->codec], "device", json_object_get(result->pipeline, "device"),
-                  "card", "software model", "host", host.nodename, "date", date, "version", beamrig_version,
+                  "card", card_kind(options), "host", host.nodename, "date", date, "version", beamrig_version,
                   "commit", beamrig_commit);
     json_object_set_new(provenance, "distinct_frames", json_integer((json_int_t)result->distinct_frames));
     json_object_set_new(provenance, "trigger", json_string(trigger_names[options->trigger]));

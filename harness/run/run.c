@@ -21,16 +21,29 @@ void run_init(struct run *run, const struct options *options)
     run->result = (struct run_result){.options = &run->options, .detector = &run->detector};
 }
 
+/* Else a run that was meant for a network would pass over the card model alone. */
+static enum status check_network_options(const struct options *options, struct error *error)
+{
+    if (options->link != LINK_DPDK && (options->eal[0] || options->emulator_eal[0]))
+        return FAIL(error, STATUS_BAD_INPUT, "--eal and --emulator-eal need --link dpdk");
+    if (!link_has_packets(options->link) && !options->replay[0] &&
+        (options->address[0] || options_given(options, "interfaces")))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--address and --interfaces need --link udp or dpdk, or a capture");
+    return STATUS_OK;
+}
+
 enum status run_settle(struct run *run, struct error *error)
 {
     struct options *options = &run->options;
     const struct run_plan *plan = &run->plan;
+    TRY(check_network_options(options, error));
     TRY(detector_load(options->detector, &run->detector, error));
     TRY(plan_run(options, &run->detector, &run->plan, error));
     TRY(workers_create((unsigned)options->threads, &run->workers, error));
     TRY(trigger_settings_load(options, &run->trigger, error));
     bool rate_run = plan->paced || options->sink == SINK_HASH || options->link == LINK_RESIDENT;
-    run->gated |= options->limits[0] != '\0';
+    run->gated = options->limits[0] != '\0';
     run->measures = run->gated || !rate_run;
     if (run->measures)
         TRY(verify_load_limits(options, &run->limits, error));

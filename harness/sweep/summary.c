@@ -6,6 +6,7 @@
 
 #include "common/json_file.h"
 #include "common/text.h"
+#include "emulator/replay/replay.h"
 
 enum {
     SWEEP_FORMAT_VERSION = 1,
@@ -87,8 +88,10 @@ void summary_add(json_t *summary, const struct setting *setting, const char *fol
     json_object_set_new(
         summary, "complete",
         json_boolean((double)json_array_size(settings) == json_number_at(summary, "planned_settings")));
-    if (json_array_size(settings) == 1)
-        json_object_set_new(summary, "provenance", shared_provenance(result));
+    if (json_array_size(settings) > 1)
+        return;
+    json_object_set(summary, "replay", json_object_get(result, "replay"));
+    json_object_set_new(summary, "provenance", shared_provenance(result));
 }
 
 enum status summary_save(json_t *summary, const char *path, struct error *error)
@@ -170,6 +173,7 @@ static void print_setting(const json_t *setting, FILE *to)
 void summary_print_advice(const json_t *summary, FILE *to)
 {
     const json_t *undecided = json_object_get(summary, "undecided");
+    replay_report_print(json_object_get(summary, "replay"), to);
     if (!json_is_true(json_object_get(summary, "complete")))
         fprintf(to, "incomplete   %zu of %.0f settings were measured\n",
                 json_array_size(json_object_get(summary, "settings")),

@@ -29,10 +29,14 @@ struct fidelity {
     uint8_t *boxes;
 };
 
+const char *verify_usual_limits(const struct options *options)
+{
+    return options->replay[0] ? "general" : scene_names[options->scene];
+}
+
 enum status verify_load_limits(const struct options *options, struct limits *limits, struct error *error)
 {
-    const char *usual = options->replay[0] ? "general" : scene_names[options->scene];
-    TRY(limits_load(options->limits[0] ? options->limits : usual, limits, error));
+    TRY(limits_load(options->limits[0] ? options->limits : verify_usual_limits(options), limits, error));
     TRY(find_python(limits->python, error));
     return site_check(limits, error);
 }

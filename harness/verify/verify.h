@@ -62,7 +62,10 @@ struct verdict {
     json_t *failures;       /* the first few: objects with "message", and the place where there is one */
 };
 
-/* --limits, or else the scene's default set. Finds out whether the site's metrics load. */
+/* The name of the default set that suits the source. */
+const char *verify_usual_limits(const struct options *options);
+
+/* --limits, or else that set. Finds out whether the site's metrics load. */
 enum status verify_load_limits(const struct options *options, struct limits *limits, struct error *error);
 
 /* Wrong data is a verdict, not an error: this fails only where it cannot judge. Free the verdict always. */
