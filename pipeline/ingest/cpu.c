@@ -28,7 +28,8 @@ static enum status scan(struct device_queue *queue, const struct buffer_ring *ri
     (void)queue, (void)error;
     for (uint32_t i = 0; i < count * ring->cards; i++) {
         const uint8_t *buffer = ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards);
-        memcpy(&heads[i].dma, buffer, sizeof heads[i].dma);
+        /* A card writes the header last and in one piece, so no read of the payload may overtake this one. */
+        store_u64(&heads[i].dma, __atomic_load_n((const uint64_t *)buffer, __ATOMIC_ACQUIRE));
         if (!heads[i].dma.bytes)
             break; /* nothing after it counts as ready */
         memcpy(&heads[i].timing, buffer + ring->bus_width + ring->line_bytes, sizeof heads[i].timing);
