@@ -17,11 +17,14 @@ add_notice() {
     cp "/usr/share/doc/$1/copyright" "$tree/licenses/$1.txt"
 }
 
+# dpkg is slow to start, so it is asked once.
+owners=$(dpkg-query --search '*.so*')
+
 # With its folder, since a 32-bit package can have a file of the same name.
 package_of() {
     local file
     file=$(realpath "$1")
-    dpkg-query --search "*/$(basename "${file%/*}")/${file##*/}" | sed -n '1s/:.*//p'
+    grep -F -m 1 "/$(basename "${file%/*}")/${file##*/}" <<<"$owners" | cut -d : -f 1
 }
 
 # glibc must match the host's loader, so it stays behind.
