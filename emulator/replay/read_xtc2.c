@@ -96,8 +96,10 @@ static enum status choose_detector(struct xtc2_frames *self, const struct xtc2_e
         }
     }
     if (!self->candidate_count)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "no detector in it has raw words; `beamrig xtc dump` shows what it holds");
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "no detector in it has raw words; `beamrig xtc dump` shows what it holds, and a reduced run "
+            "can be replayed from the file of `beamrig export`");
     if (matches != 1)
         return FAIL(error, STATUS_BAD_INPUT, "name one of its detectors, as FILE:NAME: %s", listing);
     return STATUS_OK;

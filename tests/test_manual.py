@@ -1,0 +1,284 @@
+"""The README and docs/: their shell blocks run as written, less the slow report.html, and links hold."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+from collections import namedtuple
+
+import h5py
+import numpy as np
+import pytest
+from golden_data import golden, write_h5
+from rig import FIXTURES, PREFIX, ROOT, beamrig
+from test_network import need
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+# By page and by how a command, or a block in another language, begins: why it is not run here.
+LEFT_OUT = {
+    "README.md": {"make demo": "a step of .ci/run", "make test": "the step of .ci/run that runs this"},
+    "card-exec.md": {
+        "beamrig card exec --events 10 -- pgpread": "needs SLAC's programs; see test_slac_programs.py",
+        "BEAMRIG_SLAC_PROGRAMS=": "needs SLAC's programs",
+    },
+    "cluster.md": {
+        "sbatch": "test_slurm.py submits the job",
+        "spack": "needs Spack",
+        "beamrig run --rate 35kHz --duration 8h": "takes hours; test_prometheus.py has a short one",
+    },
+    "cnn.md": {"python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly"},
+    "cufile.md": {"beamrig run --sink cufile": "needs cuFile; test_cufile.py has a stand-in"},
+    "development.md": {
+        "micromamba create": "a step of .ci/run where there is no nvcc",
+        "make NVCC=": "a step of .ci/run",
+        "tar xf": "test_dist.py unpacks the tarball",
+        "BEAMRIG_PREFIX=/tmp/beamrig": "needs a GPU",
+    },
+    "doctor.md": {"beamrig doctor /nvme": "needs a GPU and a card; test_doctor.py makes up such a node"},
+    "export.md": {
+        "indexamajig": "needs CrystFEL; see test_cxi.py",
+        "beamrig export slac/xtc": "test_slac_files.py builds and exports such files",
+        "beamrig verify slac/xtc": "test_slac_files.py builds and verifies such files",
+    },
+    "framing.md": {"beamrig run --detector epixuhr-batcher": "needs a GPU"},
+    "install.md": {
+        "pip ": "test_pip.py installs with pip",
+        "beamrig run --events 200": "test_pip.py runs the demo",
+        "make install": "test_install.py installs with make",
+    },
+    "limits.md": {
+        "make all fuzz": "make test builds the targets",
+        ".venv/bin/python tests/fuzz/seeds.py": "test_fuzz.py makes and replays the seeds",
+        "tests/fuzz/campaign.sh": "takes hours",
+    },
+    "network.md": {
+        "drp-gpu --detector": "needs a fixed port; test_network.py runs each end alone on a free one",
+        "beamrig emulate --detector jungfrau --to udp:": "the other end of that",
+        "wait && beamrig verify": "the verdict on that",
+        "dpdk-testpmd": "runs until it is stopped, and needs a second one",
+    },
+    "new-detector.md": {"": "test_detector_command.py follows this tutorial"},
+    "nightly.md": {
+        "pytest --pyargs beamrig.suite": "test_night.py runs the suite; --require gpu needs a GPU",
+        "beamrig baseline": "needs nights; test_baselines.py makes some",
+        "@pytest.mark": "test_night.py runs a site's own tests",
+    },
+    "peaks.md": {"python reports/studies/compare_peaks.py": "a study, which needs pyFAI and real frames"},
+    "python.md": {"import beamrig": "test_python.py runs the first, and the calls of the second in psana"},
+    "real-card.md": {
+        "beamrig card regs Control": "traces for 10 s; test_card.py does so briefly",
+        "BEAMRIG_CARD=": "needs a card",
+        "build/tests/card_contract cuda": "needs a GPU and a card",
+    },
+    "reports.md": {
+        "beamrig sweep --codec lc,pack,dither": "takes most of a minute; the README has a short one"
+    },
+    "scaling.md": {
+        "beamrig emulate scenario.yaml": "needs two hosts; test_ranks.py has two namespaces",
+        "mpirun": "the other end of that",
+        "beamrig verify xtc": "the verdict on that",
+    },
+    "triggers.md": {"python reports/studies/evaluate_triggers.py": "needs a GPU; test_cnn.py runs a part"},
+}
+
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+# A command, a block that names the file to save it as, or any other block of code.
+Step = namedtuple("Step", "text is_command file")
+
+
+def steps_of(page):
+    for language, text in FENCE.findall(PAGES[page].read_text()):
+        lines = text.replace("\\\n", " ").splitlines()
+        if language == "sh":
+            yield from (Step(line, True, None) for line in lines if line)
+        elif language == "console":
+            yield from (Step(line[2:], True, None) for line in lines if line.startswith("$ "))
+        elif language not in ("", "text"):
+            named = re.fullmatch(r"# (\w+\.\w+)", lines[0])
+            yield Step(text, False, named and named[1])
+        else:
+            assert not re.search(r"^(\$ |beamrig |drp-gpu |make )", text, re.M), (
+                f"{page}: mark {text!r} as sh"
+            )
+
+
+def is_left_out(page, step):
+    return step.text.startswith(tuple(LEFT_OUT.get(page, ())))
+
+
+def prose_of(path):
+    return FENCE.sub("", path.read_text())
+
+
+def calls_in(line):
+    """The words of each call of our programs in a line of shell, without those meant for another program."""
+    for part in re.split(r" (?:&&?|--|>)(?: |$)", re.sub(r"\s+# .*", "", line)):
+        if call := re.search(r"^beamrig .*|\bdrp-gpu .*", part):
+            yield shlex.split(call[0])
+
+
+def output_of(words, folder):
+    done = subprocess.run(
+        [PREFIX / "bin" / words[0], *words[1:]],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=20,
+        check=False,
+    )
+    return done.stdout + done.stderr
+
+
+def check_flags(words, folder):
+    """Gives all of the command's flags."""
+    text = output_of([*words, "--help"], folder)
+    known = re.findall(r"^  (--\S+)", text, re.MULTILINE)
+    assert text.startswith("Usage: "), text
+    assert {word.split("=")[0] for word in words if re.match(r"--\S+$", word)} <= {"--help", *known}, words
+    return known
+
+
+def check_options(words, folder):
+    """The parser reads values in the order of --help, so an empty last one stops it after the rest."""
+    program = ["--", "true"] if words[1:3] == ["card", "exec"] else []
+    if unused := [flag for flag in check_flags(words, folder) if flag not in words]:
+        refusal = output_of([*words, f"{unused[-1]}=", *program], folder)
+        assert f"{unused[-1]}: the value is empty" in refusal, words
+
+
+def a_jungfrau_run(folder, name):
+    """Leaves a run of raw words under `name`, and its constants in the folder calib."""
+    beamrig(
+        "run", "--no-report", detector="jungfrau", scene="dark", codec="raw", events=3, out=folder / "daq"
+    )
+    (folder / name).parent.mkdir(exist_ok=True)
+    next((folder / "daq/xtc").glob("*.xtc2")).rename(folder / name)
+    (folder / "calib").mkdir()
+    with h5py.File(folder / "daq/golden.h5") as file:
+        for array in ("pedestals", "pixel_gain"):
+            np.save(folder / "calib" / array, file["constants"][array])
+
+
+def files_for_replay(folder):
+    a_jungfrau_run(folder, "xtc/mfx101-r0042-s000-c000.xtc2")
+    beamrig("run", "--no-report", events=2, out=folder / "sfx")
+    beamrig("export", folder / "sfx/xtc", out=folder / "hits.cxi")
+    photons = np.random.default_rng(1).poisson(1, (2, 100, 100)).astype(np.uint32)
+    write_h5(folder / "eiger_data_000001.h5", data=photons)
+    link = h5py.ExternalLink("eiger_data_000001.h5", "/data")
+    write_h5(folder / "eiger_master.h5", **{"entry/data/data_000001": link})
+
+
+def files_for_constants(folder):
+    a_jungfrau_run(folder, "run42.xtc2")
+    shutil.copy(folder / "run42.xtc2", folder / "dark41.xtc2")
+    np.load(folder / "calib/pixel_gain.npy").astype("<f8").tofile(folder / "gainMaps_M123.bin")
+
+
+def files_for_reports(folder):
+    write_h5(folder / "run42.h5", data=golden(folder, detector="epixuhr", events=2)["raw"])
+    (folder / "golden.h5").rename(folder / "run42-constants.h5")
+    (folder / "ours.yaml").write_text("extends: general\n")
+
+
+USERS_FILES = {
+    "cnn.md": lambda folder: shutil.copy(FIXTURES / "weights/sfx.cnn", folder / "mine.cnn"),
+    "constants.md": files_for_constants,
+    "replay.md": files_for_replay,
+    "reports.md": files_for_reports,
+    "scaling.md": lambda folder: (folder / "scenario.yaml").write_text("panels: 4\n"),
+}
+
+
+def script_of(commands):
+    for command in commands:
+        line = re.sub(r"\bbeamrig (run|sweep) ", r"beamrig \1 --no-report ", command)
+        status = re.search(r"# exits (\d)", command)
+        yield f"{line}\ntest $? = {status[1] if status else 0} || exit 1"
+    yield 'test -z "$!" || wait $!'
+
+
+def run_script(commands, folder):
+    env = os.environ | {"PATH": f"{PREFIX / 'bin'}:{os.environ['PATH']}"}
+    words = ["bash", "-xc", "\n".join(script_of(commands))]
+    with (folder / "shell.log").open("w+") as log:
+        shell = subprocess.Popen(words, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
+        try:
+            status = shell.wait(300)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGTERM)
+    assert status == 0, (folder / "shell.log").read_text()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if list(steps_of(page))])
+def test_the_commands_work_as_written(page, tmp_path, request):
+    steps = [step for step in steps_of(page) if not is_left_out(page, step)]
+    commands = [step.text for step in steps if step.is_command]
+    if any("--ranks" in command for command in commands):
+        request.getfixturevalue("_mpi")
+    if any("dpdk" in command for command in commands):
+        need("dpdk")
+    (tmp_path / "build").symlink_to(PREFIX)
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    if page in USERS_FILES:
+        USERS_FILES[page](tmp_path)
+    for step in steps:
+        if not step.is_command:
+            assert step.file, f"neither saved under a name nor in LEFT_OUT:\n{step.text}"
+            assert any(step.file in other.text for other in steps if other != step), (
+                f"{step.file} is not used"
+            )
+            (tmp_path / step.file).write_text(step.text)
+    run_script(commands, tmp_path)
+
+
+@pytest.mark.parametrize("page", LEFT_OUT)
+def test_what_is_left_out_is_on_its_page_and_has_valid_options(page, tmp_path):
+    steps = [step for step in steps_of(page) if is_left_out(page, step)]
+    for start, reason in LEFT_OUT[page].items():
+        assert any(step.text.startswith(start) for step in steps), start
+        assert all((ROOT / "tests" / name).exists() for name in re.findall(r"test_\w+\.py", reason))
+    (tmp_path / "scenario.yaml").write_text("panels: 4\n")
+    for step in steps:
+        for words in calls_in(step.text) if step.is_command else ():
+            check_options(words, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_in_the_text_take_their_options(page, tmp_path):
+    for span in re.findall(r"`((?:beamrig [a-z]|drp-gpu )[^`]*)`", prose_of(PAGES[page])):
+        check_flags(next(calls_in(" ".join(span.split()))), tmp_path)
+
+
+def anchors_of(path):
+    titles = re.findall(r"^#+ (.*)", prose_of(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https://)([^)]*)\)", prose_of(PAGES[page])):
+        name, _, anchor = link.partition("#")
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == set(PAGES) - {
+        "README.md"
+    }
+
+
+def test_a_wrong_command_is_noticed(tmp_path):
+    for commands in (["beamrig detector lst", "true"], ["true  # exits 1"], ["false &"]):
+        with pytest.raises(AssertionError):
+            run_script(commands, tmp_path)
+    for wrong in ("--event 3", "--codec zip", "--sink"):
+        with pytest.raises(AssertionError):
+            check_options(f"beamrig run --out x {wrong}".split(), tmp_path)
