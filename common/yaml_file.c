@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "common/text.h"
 
@@ -29,26 +30,77 @@ static enum status refuse_second_document(yaml_parser_t *parser, const char *pat
                    : STATUS_OK;
 }
 
+/* Before anything is built, since libyaml's time grows with the square of each of these. It leaves what is
+ * malformed to load(). */
+static enum status check_limits(yaml_parser_t *parser, struct yaml_file *file, struct error *error)
+{
+    int depth = 0, references = 0;
+    for (yaml_token_t token; yaml_parser_scan(parser, &token) && token.type;) {
+        const yaml_token_type_t type = token.type;
+        const size_t line = token.start_mark.line + 1;
+        yaml_token_delete(&token);
+        depth += type == YAML_BLOCK_MAPPING_START_TOKEN || type == YAML_BLOCK_SEQUENCE_START_TOKEN ||
+                 type == YAML_FLOW_MAPPING_START_TOKEN || type == YAML_FLOW_SEQUENCE_START_TOKEN;
+        depth -= depth && (type == YAML_BLOCK_END_TOKEN || type == YAML_FLOW_MAPPING_END_TOKEN ||
+                           type == YAML_FLOW_SEQUENCE_END_TOKEN);
+        references +=
+            type == YAML_ANCHOR_TOKEN || type == YAML_ALIAS_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
+        if (depth > YAML_FILE_MOST_DEPTH)
+            return FAIL(error, STATUS_BAD_INPUT, "%s:%zu: lists and mappings are nested more than %d deep",
+                        file->path, line, YAML_FILE_MOST_DEPTH);
+        if (references > YAML_FILE_MOST_REFERENCES)
+            return FAIL(error, STATUS_BAD_INPUT, "%s:%zu: more than %d anchors, aliases and %%TAG lines",
+                        file->path, line, YAML_FILE_MOST_REFERENCES);
+    }
+    return STATUS_OK;
+}
+
+static enum status load_only_document(yaml_parser_t *parser, struct yaml_file *file, struct error *error)
+{
+    TRY(load(parser, &file->document, file->path, error));
+    file->root = yaml_document_get_root_node(&file->document);
+    enum status status = refuse_second_document(parser, file->path, error);
+    if (status)
+        yaml_file_close(file);
+    return status;
+}
+
+typedef enum status pass_function(yaml_parser_t *parser, struct yaml_file *file, struct error *error);
+
+static enum status pass_over(const uint8_t *text, size_t bytes, pass_function *pass, struct yaml_file *file,
+                             struct error *error)
+{
+    yaml_parser_t parser;
+    if (!yaml_parser_initialize(&parser))
+        return FAIL_NO_MEMORY(error);
+    yaml_parser_set_input_string(&parser, text, bytes);
+    enum status status = pass(&parser, file, error);
+    yaml_parser_delete(&parser);
+    return status;
+}
+
+/* The stream may be a pipe, which has no size and cannot be read twice. */
+static enum status read_stream(FILE *stream, uint8_t *text, struct yaml_file *file, struct error *error)
+{
+    size_t bytes = fread(text, 1, YAML_FILE_MOST_BYTES + 1, stream);
+    if (ferror(stream))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", file->path, strerror(errno));
+    if (bytes > YAML_FILE_MOST_BYTES)
+        return FAIL(error, STATUS_BAD_INPUT, "%s is larger than the %d KiB that a YAML file may have",
+                    file->path, YAML_FILE_MOST_BYTES >> 10);
+    TRY(pass_over(text, bytes, check_limits, file, error));
+    return pass_over(text, bytes, load_only_document, file, error);
+}
+
 enum status yaml_file_open(struct yaml_file *file, const char *path, struct error *error)
 {
     FILE *stream = fopen(path, "rbe");
     if (!stream)
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
-    yaml_parser_t parser;
-    if (!yaml_parser_initialize(&parser)) {
-        fclose(stream);
-        return FAIL_NO_MEMORY(error);
-    }
-    yaml_parser_set_input_file(&parser, stream);
     file->path = path;
-    enum status status = load(&parser, &file->document, path, error);
-    if (!status) {
-        file->root = yaml_document_get_root_node(&file->document);
-        status = refuse_second_document(&parser, path, error);
-        if (status)
-            yaml_file_close(file);
-    }
-    yaml_parser_delete(&parser);
+    uint8_t *text = malloc(YAML_FILE_MOST_BYTES + 1);
+    enum status status = text ? read_stream(stream, text, file, error) : FAIL_NO_MEMORY(error);
+    free(text);
     fclose(stream);
     return status;
 }
@@ -70,7 +122,9 @@ enum status yaml_file_locate(const struct yaml_file *file, const yaml_node_t *no
 enum status yaml_file_text(const struct yaml_file *file, const yaml_node_t *node, const char *key,
                            const char **text, struct error *error)
 {
-    if (node->type != YAML_SCALAR_NODE || !node->data.scalar.length) {
+    /* An escaped NUL would cut the text short without a word. */
+    if (node->type != YAML_SCALAR_NODE || !node->data.scalar.length ||
+        memchr(node->data.scalar.value, 0, node->data.scalar.length)) {
         yaml_file_locate(file, node, key, FAIL(error, STATUS_BAD_INPUT, "expected a single value"), error);
         return STATUS_BAD_INPUT;
     }
