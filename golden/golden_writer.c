@@ -242,6 +242,12 @@ enum status golden_add_event(struct golden_writer *writer, const struct event_tr
     return table_add(writer->events, event, error);
 }
 
+enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
+                              struct error *error)
+{
+    return golden_faults_write(writer->file, faults, error);
+}
+
 enum status golden_describe_replay(struct golden_writer *writer, const char *json, struct error *error)
 {
     return attribute_write_text(writer->file, GOLDEN_REPLAY_REPORT, json, error);
