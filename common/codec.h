@@ -6,7 +6,8 @@
 #include "common/beamrig.h"
 
 enum {
-    PLUG_INS_MAX = 8
+    PLUG_INS_MAX = 8,
+    CODEC_MOST_VALUES = 40000000, /* of one stream: the GPU keeps its chunk offsets in shared memory */
 };
 
 enum codec {

@@ -95,6 +95,7 @@ enum status constants_load(const char *path, const struct detector *detector, ui
                            struct workers *workers, struct constants *constants, struct error *error)
 {
     *constants = no_constants(detector, panels);
+    TRY(detector_check_frame(panels, detector->rows, detector->cols, STATUS_BAD_INPUT, error));
     enum status status =
         *path ? read_constants(path, &(struct assembly){.detector = detector, .constants = constants}, error)
               : make_nominal(detector, workers, constants, error);
@@ -107,6 +108,7 @@ enum status constants_make_flat(const struct detector *detector, uint32_t panels
                                 struct error *error)
 {
     *constants = no_constants(detector, panels);
+    TRY(detector_check_frame(panels, detector->rows, detector->cols, STATUS_BAD_INPUT, error));
     return assembly_finish(&(struct assembly){.detector = detector, .constants = constants}, error);
 }
 

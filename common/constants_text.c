@@ -71,8 +71,9 @@ static enum status read_number(struct reading *reading, int letter, struct error
     }
     ungetc(letter, reading->file);
     text[used] = '\0';
-    double value = strtod(text, &end);
-    if (*end)
+    bool quoted = used > 2 && (*text == '"' || *text == '\'') && text[used - 1] == *text;
+    double value = strtod(text + quoted, &end);
+    if (end != text + used - quoted)
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is not a number%s", text,
                     *end == ',' ? "; write decimals with a point, and spaces between numbers" : "");
     return add_value(reading, value, error);

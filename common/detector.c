@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -334,6 +335,16 @@ static enum status read_detector(struct yaml_file *file, struct detector *detect
     TRY(read_batcher(&top, &detector->framing));
     TRY(read_tiling(&top, detector));
     return read_xtc2(&top, detector);
+}
+
+enum status detector_check_frame(uint64_t panels, uint64_t rows, uint64_t cols, enum status status,
+                                 struct error *error)
+{
+    if (panels * rows * cols <= DETECTOR_MAX_FRAME_PIXELS)
+        return STATUS_OK;
+    return FAIL(error, status,
+                "%" PRIu64 " panels of %" PRIu64 " x %" PRIu64 " are more than a frame's limit of %d pixels",
+                panels, rows, cols, DETECTOR_MAX_FRAME_PIXELS);
 }
 
 static int is_description(const struct dirent *entry)

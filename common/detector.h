@@ -15,6 +15,7 @@ enum {
     DETECTOR_MAX_TILES = 64,
     DETECTOR_MAX_PANELS = 250,     /* XTC2 has 8 bits to tell them apart, less the ones it reserves */
     DETECTOR_MAX_PIXELS = 1 << 24, /* of one panel */
+    DETECTOR_MAX_FRAME_PIXELS = 1 << 27, /* of all panels together */
 };
 
 /* The fields of a 16-bit pixel word. */
@@ -96,6 +97,10 @@ struct built_in_detectors {
 };
 
 enum status detector_list_built_ins(struct built_in_detectors *list, struct error *error);
+
+/* Fails with `status` where the panels together pass the limit. */
+enum status detector_check_frame(uint64_t panels, uint64_t rows, uint64_t cols, enum status status,
+                                 struct error *error);
 
 /* In keV, at the nominal pedestal and gain. */
 double detector_full_scale(const struct detector *detector, const struct gain_range *range);

@@ -32,6 +32,10 @@ enum status file_open(const char *path, FILE **file, uint64_t *size, struct erro
 /* At the start of a text in UTF-8. */
 void file_skip_byte_order_mark(FILE *file);
 
+enum {
+    FILE_READ_MOST_MIB = 256
+};
+
 /* The caller frees *bytes. */
 enum status file_read(const char *path, void **bytes, size_t *size, struct error *error);
 enum status file_write(const char *path, const void *bytes, size_t size, struct error *error);

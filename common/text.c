@@ -78,6 +78,8 @@ static enum status leading_number(const char *text, double *value, const char **
         return FAIL(error, STATUS_BAD_INPUT,
                     "the comma in '%s' is ambiguous: write decimals with a point and thousands with nothing",
                     text);
+    if (!strncmp(end, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+        end += strlen(NO_BREAK_SPACE);
     *rest = end + strspn(end, " \t");
     return STATUS_OK;
 }

@@ -7,6 +7,9 @@
 
 #include "common/error.h"
 
+/* Documents put it between a number and its unit. */
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 struct short_text {
     char text[256];
 };

@@ -6,6 +6,21 @@
 
 #include "common/text.h"
 
+/* Of the faulty line and the one before: what looks like a space in an editor, and is none to YAML. */
+static const char *invisible_cause(const yaml_parser_t *parser)
+{
+    const uint8_t *at = parser->input.string.start, *end = parser->input.string.end;
+    bool indenting = true;
+    for (size_t line = 0; at < end && line <= parser->problem_mark.line; line += *at++ == '\n') {
+        if (line + 1 >= parser->problem_mark.line && indenting && *at == '\t')
+            return "; indent with spaces, not tabs";
+        if (line + 1 >= parser->problem_mark.line && end - at > 1 && !memcmp(at, NO_BREAK_SPACE, 2))
+            return "; a no-break space (U+00A0) is no space to YAML";
+        indenting = *at == '\n' || (indenting && *at == ' ');
+    }
+    return "";
+}
+
 static enum status load(yaml_parser_t *parser, yaml_document_t *document, const char *path,
                         struct error *error)
 {
@@ -14,8 +29,10 @@ static enum status load(yaml_parser_t *parser, yaml_document_t *document, const 
     if (parser->error == YAML_READER_ERROR)
         return FAIL(error, STATUS_BAD_INPUT, "%s: byte %zu: %s", path, parser->problem_offset,
                     parser->problem);
-    return FAIL(error, STATUS_BAD_INPUT, "%s:%zu: %s", path, parser->problem_mark.line + 1,
-                parser->problem ? parser->problem : "out of memory");
+    if (!parser->problem)
+        return FAIL_NO_MEMORY(error);
+    return FAIL(error, STATUS_BAD_INPUT, "%s:%zu: %s%s", path, parser->problem_mark.line + 1, parser->problem,
+                invisible_cause(parser));
 }
 
 /* Settings after a second "---" would otherwise be dropped without a word. */
@@ -132,6 +149,16 @@ enum status yaml_file_text(const struct yaml_file *file, const yaml_node_t *node
     return STATUS_OK;
 }
 
+/* A value's own line may be a later one, or that of an anchor. */
+static size_t first_line_of_key(struct yaml_file *file, const yaml_node_t *mapping, const char *name)
+{
+    for (const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;; pair++) {
+        const yaml_node_t *key = yaml_document_get_node(&file->document, pair->key);
+        if (names_equal((const char *)key->data.scalar.value, name))
+            return key->start_mark.line + 1;
+    }
+}
+
 enum status yaml_file_mapping(struct yaml_file *file, const yaml_node_t *node, const char *const *keys,
                               yaml_node_t **values, struct error *error)
 {
@@ -152,7 +179,7 @@ enum status yaml_file_mapping(struct yaml_file *file, const yaml_node_t *node, c
         enum status status = name_find(name, keys, "key", &index, error);
         if (!status && values[index])
             status = FAIL(error, STATUS_BAD_INPUT, "key '%s' is repeated (first on line %zu)", name,
-                          values[index]->start_mark.line + 1);
+                          first_line_of_key(file, node, name));
         TRY(yaml_file_locate(file, key, NULL, status, error));
         values[index] = yaml_document_get_node(&file->document, pair->value);
     }

@@ -6,7 +6,7 @@
 #include "common/error.h"
 
 enum {
-    YAML_FILE_MOST_BYTES = 1 << 20,
+    YAML_FILE_MOST_BYTES = 256 << 10,
     YAML_FILE_MOST_DEPTH = 32,
     YAML_FILE_MOST_REFERENCES = 1000, /* an alias is never expanded: it is the anchor's node once more */
 };

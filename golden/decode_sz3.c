@@ -7,6 +7,7 @@
 #include "golden/decode_parts.h"
 
 #define MAGIC 0xF342F310U
+#define MOST_BODY_BYTES (512 * MIB)
 
 enum {
     ALGORITHM_NO_PREDICTION = 3,
@@ -258,7 +259,7 @@ enum status decode_sz3(const struct stream_layout *layout, struct cursor stream,
     struct envelope envelope;
     TRY(read_envelope(stream, &envelope, error));
     /* More than a misfit, a 128-bit code and two nodes for each value, beside a tree of every symbol. */
-    if (envelope.body_bytes > 2 * MIB + 48 * envelope.values)
+    if (envelope.body_bytes > min_u64(2 * MIB + 48 * envelope.values, MOST_BODY_BYTES))
         return MALFORMED(error, "a body of %" PRIu64 " bytes is too large for %" PRIu64 " values",
                          envelope.body_bytes, envelope.values);
     uint8_t *body = malloc(envelope.body_bytes + BODY_SLACK);

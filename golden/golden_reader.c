@@ -80,6 +80,9 @@ static enum status open_images(hid_t file, const char *name, const char *type, s
         dims[2] > DETECTOR_MAX_PIXELS / dims[3])
         return REFUSE(images->id, error, "has shape %s, but a frame is 1 to %d panels of 1 to %d pixels",
                       shape_text(&images->shape).text, DETECTOR_MAX_PANELS, DETECTOR_MAX_PIXELS);
+    struct error cause;
+    if (detector_check_frame(dims[1], dims[2], dims[3], STATUS_BAD_INPUT, &cause))
+        return REFUSE(images->id, error, "%s", cause.message);
     return STATUS_OK;
 }
 

@@ -202,7 +202,6 @@ static enum status add_event(struct exporter *exporter, const struct xtc2_event 
 
 static enum status write_events(struct exporter *exporter, struct error *error)
 {
-    bool ended = false;
     for (;;) {
         const struct xtc2_event *event;
         TRY(xtc2_run_next(exporter->run, &event, error));
@@ -214,12 +213,12 @@ static enum status write_events(struct exporter *exporter, struct error *error)
             return XTC2_FAIL_AT(error, event->first, event->first->bytes, "a second Configure");
         else if (event->transition == TRANSITION_L1_ACCEPT)
             TRY(add_event(exporter, event, error));
-        ended |= event->transition == TRANSITION_END_RUN;
     }
     if (!exporter->events)
         return FAIL(error, STATUS_WRONG_DATA, "the run holds no events");
-    if (!ended)
-        log_line("the run has no EndRun, so later events may be missing");
+    struct error cut;
+    if (xtc2_run_check_ends(exporter->run, &cut))
+        log_line("%s, so later events may be missing", cut.message);
     if (exporter->decisions)
         TRY(table_flush(exporter->decisions, error));
     if (exporter->peaks)

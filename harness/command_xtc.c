@@ -1,3 +1,4 @@
+#include "common/log.h"
 #include "common/text.h"
 #include "common/xtc2/stream.h"
 #include "harness/commands.h"
@@ -12,6 +13,10 @@ static enum status run_xtc(const struct options *options, struct error *error)
     TRY(name_find(options->arguments[0], actions, "action", &action, error));
     TRY(xtc2_open_with_configure(options->arguments[1], &reader, configure_from, error));
     enum status status = (action == 0 ? xtc_dump : xtc_stat)(reader, configure_from, error);
+    /* No failure, since a run may still be going on. */
+    struct error cut;
+    if (!status && xtc2_reader_check_end(reader, &cut))
+        log_line("%s", cut.message);
     xtc2_reader_close(reader);
     return status;
 }

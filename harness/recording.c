@@ -161,7 +161,7 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
         recording->error_bound != layout->error_bound)
         return FAIL(error, STATUS_WRONG_DATA, "its detector, codec, shape or bound is not the other panels'");
     recording->panels = (uint32_t)max_u64(recording->panels, record->segment + 1);
-    return STATUS_OK;
+    return detector_check_frame(recording->panels, layout->rows, layout->cols, STATUS_WRONG_DATA, error);
 }
 
 static enum status add_panels(struct recording *recording, const struct xtc2_datagram *configure,

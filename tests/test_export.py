@@ -55,7 +55,7 @@ def test_interrupted_run_is_exported_with_a_warning(folder):
     big = folder / "xtc" / xtc.FIRST_CHUNK
     xtc.write(big, xtc.read(big)[:-4])
     done = beamrig("export", folder / "xtc", out=folder / "frames.h5")
-    assert "no EndRun" in done.stderr
+    assert "without EndRun" in done.stderr
     assert "(4, 2, 37, 131)" in done.stdout
 
 

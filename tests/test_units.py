@@ -19,6 +19,7 @@ def test_unit(command):
         capture_output=True,
         text=True,
         timeout=100,
+        cwd=ROOT,
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr

@@ -438,7 +438,7 @@ def later_copy(datagram):
 
 
 DISTINCT_FAULTS = {
-    "no event in distinct.xtc2 has its checksum": lambda stored: stored.pop(),
+    "no event before here has its checksum": lambda stored: stored.pop(),
     "the run has no event at time": lambda stored: stored.append(later_copy(stored[-1])),
     "later than the one before": lambda stored: stored.append(stored[-1]),
     "not an undamaged L1Accept": lambda stored: setattr(stored[1].root, "damage", 1),

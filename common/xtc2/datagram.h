@@ -12,6 +12,7 @@ enum {
     XTC2_MAX_DATAGRAM = 512 << 20,
     XTC2_MAX_DEPTH = 16,       /* of containers in containers */
     XTC2_MAX_BLOCKS = 1 << 16, /* Names, and ShapesData, in one datagram */
+    XTC2_MAX_FIELDS = 1 << 18, /* of all Names in a Configure */
 };
 
 /* Every text in it ends with a NUL, and has '?' for each byte that is not printable ASCII. */

@@ -70,6 +70,14 @@ static void tidy_text(char text[XTC2_NAME_SIZE])
             *text = '?';
 }
 
+/* The head of a Names is as long as two fields, so an extent that swallows the next one looks right. */
+static bool is_head_of_names(const struct xtc2_field_record *field)
+{
+    struct xtc2_container header;
+    memcpy(&header, field, sizeof header);
+    return (header.type & XTC2_TYPE_MASK) == XTC2_NAMES && !field->name[0];
+}
+
 static enum status check_names(struct walk *walk, const struct container *container, struct xtc2_names *names)
 {
     tidy_text(names->record.detector_type);
@@ -78,6 +86,10 @@ static enum status check_names(struct walk *walk, const struct container *contai
     tidy_text(names->record.algorithm);
     for (size_t i = 0; i < names->field_count; i++) {
         struct xtc2_field_record *field = &names->fields[i];
+        if (is_head_of_names(field))
+            return XTC2_FAIL_AT(walk->error, walk->datagram, container->start,
+                                "a Names has an extent of %u, which takes in the next one",
+                                container->header.extent);
         tidy_text(field->algorithm);
         tidy_text(field->name);
         if (field->type >= XTC2_DATA_TYPES || field->rank > XTC2_MAX_RANK)
@@ -103,6 +115,9 @@ static enum status add_names(struct walk *walk, const struct container *containe
     if (parser->names_count == XTC2_MAX_BLOCKS)
         return XTC2_FAIL_AT(walk->error, walk->datagram, container->start, "more than %d Names",
                             XTC2_MAX_BLOCKS);
+    if ((parser->field_count += field_bytes / sizeof(struct xtc2_field_record)) > XTC2_MAX_FIELDS)
+        return XTC2_FAIL_AT(walk->error, walk->datagram, container->start, "more than %d fields",
+                            XTC2_MAX_FIELDS);
     struct xtc2_names *names = malloc(sizeof *names + field_bytes);
     if (!names)
         return FAIL_NO_MEMORY(walk->error);
@@ -128,6 +143,7 @@ static int compare_names(const void *a, const void *b)
 
 static void forget_names(struct xtc2_parser *parser)
 {
+    parser->field_count = 0;
     while (parser->names_count)
         free(parser->names[--parser->names_count]);
 }
@@ -151,8 +167,11 @@ static enum status find_shapes_and_data(struct walk *walk, const struct containe
     struct container child;
     for (const uint8_t *at = parent->payload; at < parent->end; at = child.end) {
         TRY(read_container(walk, at, parent->end, &child));
+        /* As when too long an extent has swallowed the next ShapesData. */
         if (child.type != XTC2_SHAPES && child.type != XTC2_DATA)
-            continue;
+            return XTC2_FAIL_AT(walk->error, walk->datagram, at,
+                                "a container of type %u in a ShapesData, which holds only Shapes and Data",
+                                child.type);
         bool is_data = child.type == XTC2_DATA;
         const uint8_t **payload = is_data ? &block->data : &block->shapes;
         if (*payload)

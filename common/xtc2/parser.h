@@ -6,7 +6,7 @@
 /* Starts zeroed. */
 struct xtc2_parser {
     struct xtc2_names **names, **names_by_id;
-    size_t names_count;
+    size_t names_count, field_count;
     struct xtc2_block *blocks;
 };
 

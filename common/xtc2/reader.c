@@ -140,6 +140,22 @@ enum status xtc2_reader_next(struct xtc2_reader *reader, const struct xtc2_datag
     return STATUS_OK;
 }
 
+void xtc2_reader_locate(const struct xtc2_reader *reader, struct error *error)
+{
+    error_prefix(error, "%s, byte %" PRIu64, reader->name, reader->position);
+}
+
+enum status xtc2_reader_check_end(const struct xtc2_reader *reader, struct error *error)
+{
+    const struct xtc2_datagram *last = &reader->datagram;
+    if (last->transition == TRANSITION_END_RUN || last->transition == TRANSITION_UNCONFIGURE ||
+        xtc2_find_block(last, "chunkinfo", "chunkinfo"))
+        return STATUS_OK;
+    error_format(error, "the run ends after %s, without EndRun", transition_name(last->transition));
+    xtc2_reader_locate(reader, error);
+    return STATUS_WRONG_DATA;
+}
+
 void xtc2_reader_close(struct xtc2_reader *reader)
 {
     if (!reader)

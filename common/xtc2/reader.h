@@ -21,4 +21,11 @@ void xtc2_reader_seek(struct xtc2_reader *reader, uint64_t offset);
 /* The bytes after the last datagram that was read without a failure. */
 uint64_t xtc2_reader_remaining(const struct xtc2_reader *reader);
 
+/* Says "FILE, byte N: " of the place after that datagram, before the message. */
+void xtc2_reader_locate(const struct xtc2_reader *reader, struct error *error);
+
+/* Once the last datagram is read: fails unless it ends the run or names the next chunk. Nothing else shows a
+ * file that was cut between two datagrams. */
+enum status xtc2_reader_check_end(const struct xtc2_reader *reader, struct error *error);
+
 void xtc2_reader_close(struct xtc2_reader *reader);

@@ -140,6 +140,14 @@ enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **next, 
     return STATUS_OK;
 }
 
+enum status xtc2_run_check_ends(const struct xtc2_run *run, struct error *error)
+{
+    for (size_t i = 0; run->started && i < run->event.stream_count; i++)
+        if (!run->heads[i])
+            TRY(xtc2_reader_check_end(run->streams[i].reader, error));
+    return STATUS_OK;
+}
+
 void xtc2_run_close(struct xtc2_run *run)
 {
     if (!run)

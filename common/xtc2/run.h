@@ -40,4 +40,7 @@ enum status xtc2_run_smalldata_path(const struct xtc2_run *run, size_t stream, c
 /* The event holds until the next call; it is NULL when all streams have ended. */
 enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **event, struct error *error);
 
+/* xtc2_reader_check_end() of the streams that have ended so far. */
+enum status xtc2_run_check_ends(const struct xtc2_run *run, struct error *error);
+
 void xtc2_run_close(struct xtc2_run *run);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/files.h"
+#include "common/log.h"
 #include "common/tiling.h"
 #include "common/util.h"
 #include "common/xtc2/run.h"
@@ -219,6 +220,9 @@ static enum status open_run(void *state, const struct replay_request *request,
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: none of its %" PRIu64 " events has the raw words of every panel, undamaged",
                     request->path, self->skipped);
+    struct error cut;
+    if (!self->failure && xtc2_run_check_ends(self->run, &cut))
+        log_line("%s, so later events may be missing", cut.message);
     snprintf(contents->part, sizeof contents->part, "%s", self->chosen->name);
     contents->units = UNITS_RAW;
     return contents_of_shape(

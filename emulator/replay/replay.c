@@ -98,9 +98,9 @@ static enum status lay_out(struct replay *replay, struct error *error)
 {
     const struct replay_contents *contents = &replay->contents;
     const struct shape *frame = SHAPE(contents->planes, contents->rows, contents->cols);
-    if (shape_elements(frame, 0) > REPLAY_MOST_PIXELS)
+    if (shape_elements(frame, 0) > DETECTOR_MAX_FRAME_PIXELS)
         return FAIL(error, STATUS_BAD_INPUT, "has frames of %s; the limit is %d pixels",
-                    shape_text(frame).text, REPLAY_MOST_PIXELS);
+                    shape_text(frame).text, DETECTOR_MAX_FRAME_PIXELS);
     TRY(settle_units(replay, error));
     replay->slab = slab_of(replay->request.detector, contents->planes * contents->rows, contents->cols);
     if (replay->slab.panels > DETECTOR_MAX_PANELS)

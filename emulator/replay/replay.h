@@ -7,8 +7,7 @@
 #include "emulator/replay/reader.h"
 
 enum {
-    REPLAY_MOST_PIXELS = 1 << 27, /* of one frame */
-    REPLAY_MASK_FRAMES = 4,       /* a pixel that is a marker in all of these first ones is masked */
+    REPLAY_MASK_FRAMES = 4 /* a pixel that is a marker in all of these first ones is masked */
 };
 
 /* Starts zeroed. */

@@ -37,6 +37,7 @@ struct checksum_check {
     char name[32];
     struct xtc2_reader *reader;
     uint64_t unread; /* offset of the first event that is not yet among `stored`; 0 when no more come */
+    uint64_t read_to; /* where the last of them ends */
     struct stored_event *stored; /* by rising timestamp */
     size_t stored_count, stored_capacity;
 
@@ -116,7 +117,7 @@ static enum status store_next(struct verifier *verifier, struct checksum_check *
         .timestamp = datagram->header.timestamp,
         .offset = offset,
     };
-    check->unread = offset + datagram->size;
+    check->unread = check->read_to = offset + datagram->size;
     return STATUS_OK;
 }
 
@@ -142,7 +143,7 @@ static enum status open_stored_events(struct verifier *verifier, struct checksum
     if (datagram->size != stream->configure_size ||
         memcmp(datagram->bytes, stream->configure, datagram->size) != 0)
         return XTC2_FAIL_AT(error, datagram, datagram->bytes, "not the run's Configure");
-    check->unread = datagram->size;
+    check->unread = check->read_to = datagram->size;
     return STATUS_OK;
 }
 
@@ -187,7 +188,7 @@ static enum status compare_stored(struct verifier *verifier, struct checksum_che
     const struct xtc2_datagram *datagram;
     *wrong = !stored || !same_print(stored->print, print);
     if (!stored) {
-        verifier_fail(verifier, "checksum", sent->index, "no event in %s has its " PRINT_FORMAT, check->name,
+        verifier_fail(verifier, "checksum", sent->index, "%s, byte %" PRIu64 ": no event before here has its " PRINT_FORMAT, check->name, check->read_to,
                       print.checksum, print.bytes);
         return STATUS_OK;
     }
@@ -236,8 +237,8 @@ static enum status judge_sampled(struct verifier *verifier, struct checksum_chec
     if (state->written == stretch.first + stretch.length) {
         if (!state->stretch_has_one)
             verifier_fail(verifier, "checksum", sent->index,
-                          "ends a stretch of %" PRIu64 " events, none of which is in the sample in %s",
-                          stretch.length, check->name);
+                          "ends a stretch of %" PRIu64 " events, none of which is in the sample before %s, byte %" PRIu64,
+                          stretch.length, check->name, check->read_to);
         state->stretch_has_one = false;
     }
     *depth = own ? CHECKED_BY_PIXELS : CHECKED_BY_HEADER;

@@ -101,11 +101,3 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
     verifier->verdict->ledger.damaged += damaged && index != NO_EVENT;
     return damaged;
 }
-
-void headers_check_end(struct verifier *verifier)
-{
-    enum transition last = verifier->last_transition;
-    if (last != TRANSITION_END_RUN && last != TRANSITION_UNCONFIGURE)
-        verifier_fail(verifier, "order", NO_EVENT, "the run ends after %s, without EndRun",
-                      transition_name(last));
-}

@@ -61,9 +61,12 @@ static enum status check_next(struct xtc2_reader *reader, const struct xtc2_data
     TRY(xtc2_reader_next(reader, &small, error));
     if (!small && !big)
         return STATUS_OK;
-    if (!small)
-        return XTC2_FAIL_AT(error, big, big->bytes, "smalldata ends before this %s",
-                            transition_name(big->transition));
+    if (!small) {
+        error_format(error, "smalldata ends before the %s at byte %" PRIu64 " of %s",
+                     transition_name(big->transition), big->offset, big->file);
+        xtc2_reader_locate(reader, error);
+        return STATUS_WRONG_DATA;
+    }
     if (!big)
         return XTC2_FAIL_AT(error, small, small->bytes, "%s comes after the end of the big files",
                             transition_name(small->transition));

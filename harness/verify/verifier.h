@@ -144,7 +144,6 @@ struct short_text damage_text(unsigned damage);
 
 /* Returns whether the event is damaged. */
 bool headers_check(struct verifier *verifier, const struct xtc2_event *event, const struct sent_event *sent);
-void headers_check_end(struct verifier *verifier);
 
 /* smalldata.c */
 

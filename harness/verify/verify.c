@@ -112,17 +112,18 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
 /* Nothing after a cut or malformed datagram can be trusted, so reading stops there. */
 static enum status check_files(struct verifier *verifier)
 {
-    for (;;) {
+    for (bool cut = false;;) {
         const struct xtc2_event *event;
         TRY(stop_check(verifier->error));
         enum status status = xtc2_run_next(verifier->run, &event, verifier->error);
         if (status)
             return verifier_absorb(verifier, "format", NO_EVENT, status);
+        if (!cut && (cut = xtc2_run_check_ends(verifier->run, verifier->error)))
+            verifier_absorb(verifier, "order", NO_EVENT, STATUS_WRONG_DATA);
         if (!event)
             break;
         TRY(check_event(verifier, event));
     }
-    headers_check_end(verifier);
     for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++)
         TRY(checksums_check_end(verifier, verifier->streams[i].checksums));
     return smalldata_check(verifier, NULL, NO_EVENT);

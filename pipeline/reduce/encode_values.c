@@ -6,10 +6,6 @@
 #include "pipeline/reduce/plug_ins.h"
 #include "pipeline/reduce/reducer.h"
 
-enum {
-    MOST_VALUES = 40000000 /* the GPU keeps a stream's chunk offsets in shared memory */
-};
-
 static enum status encode_on(struct device *device, struct plug_ins **plug_ins, const struct options *options,
                              const float *values, size_t count, uint8_t **stream, size_t *bytes,
                              struct error *error)
@@ -55,8 +51,8 @@ enum status encode_values(const struct options *options, const float *values, si
                     codec_names[options->codec]);
     if (options->codec == CODEC_ROIBIN)
         return FAIL(error, STATUS_BAD_INPUT, "roibin needs an image's shape and peaks; use 'beamrig run'");
-    if (count < 1 || count > MOST_VALUES)
-        return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, MOST_VALUES);
+    if (count < 1 || count > CODEC_MOST_VALUES)
+        return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, CODEC_MOST_VALUES);
     struct workers *workers;
     struct device device;
     struct plug_ins *plug_ins = NULL;
