@@ -9,6 +9,7 @@
 #include "pipeline/record/recorder.h"
 
 #define CPU_BUFFER_BYTES (288 * MIB)
+#define UNHURRIED_BUFFER_BYTES (32 * MIB)
 #define GPU_BUFFER_BYTES (9 * GIB)
 #define CPU_HOLD_BYTES (2 * GIB)
 
@@ -67,6 +68,19 @@ static uint32_t choose_batch(const struct options *options, const struct sizing 
                                min_u64(BATCH_MAX_EVENTS, room));
 }
 
+static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
+{
+    const struct options *options = run->options;
+    const struct fibre_shape *shape = &run->fibre->shared->shape;
+    if (run->device->kind == BACKEND_CUDA)
+        return min_u64(GPU_BUFFER_BYTES, run->device->free_memory / 5);
+    /* An emulator in lockstep that makes each frame as it goes sets the pace, so there is no burst to absorb,
+     * and a deep ring would only take more memory the longer the run is. */
+    bool unhurried = !shape->paced && !shape->fixed_pool && options->link == LINK_PCIE &&
+                     !options->card_paths[0] && options->teb_latency + options->teb_jitter == 0;
+    return unhurried ? UNHURRIED_BUFFER_BYTES : CPU_BUFFER_BYTES;
+}
+
 enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error)
 {
     const struct options *options = run->options;
@@ -74,7 +88,7 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     bool gpu = run->device->kind == BACKEND_CUDA, resident = options->link == LINK_RESIDENT;
     uint64_t memory = run->device->free_memory;
     uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(shape);
-    uint64_t buffers = (gpu ? min_u64(GPU_BUFFER_BYTES, memory / 5) : CPU_BUFFER_BYTES) / event_bytes;
+    uint64_t buffers = choose_buffer_bytes(run) / event_bytes;
     uint32_t most;
     TRY(ingest_most_buffers(run, &most, error));
     sizing->buffers =

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,3 +35,11 @@ def run(out, *words, status=0, **options):
     """`beamrig run` without its slow HTML page; returns result.json."""
     beamrig("run", *words, "--no-report", out=out, status=status, **options)
     return json.loads((out / "result.json").read_text())
+
+
+def peak_memory(*words):
+    """In KiB. A child starts with its parent's peak, so a small Python stands between."""
+    script = "import os, sys; print(*os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[1:])"
+    said = subprocess.check_output([sys.executable, "-S", "-c", script, BEAMRIG, *words], text=True)
+    assert said.splitlines()[-1].startswith("0 ")
+    return int(said.partition("ru_maxrss=")[2].partition(",")[0])

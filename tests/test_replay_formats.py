@@ -3,15 +3,13 @@
 import json
 import shutil
 import struct
-import subprocess
-import sys
 
 import h5py
 import numpy as np
 import pytest
 import xtc
 from golden_data import TINY, TINY_PANEL, golden, random_words, refusal, write_h5
-from rig import BEAMRIG, beamrig, run
+from rig import beamrig, peak_memory, run
 
 FRAMES = random_words(4, 3, *TINY_PANEL)
 JUNGFRAU = {"detector": "jungfrau"}
@@ -277,14 +275,6 @@ def test_a_sweep_replays_converted_frames(tmp_path):
     result = json.loads(path.read_text())
     assert (result["max_error"], result["replay"]["masked_pixels"]) == (0, 131)
     assert {failure["check"] for failure in result["failures"]} <= {"limits"}
-
-
-def peak_memory(*words):
-    """In KiB. A child starts with its parent's peak, so a small Python stands between."""
-    script = "import os, sys; print(*os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[1:])"
-    said = subprocess.check_output([sys.executable, "-S", "-c", script, BEAMRIG, *words], text=True)
-    assert said.splitlines()[-1].startswith("0 ")
-    return int(said.partition("ru_maxrss=")[2].partition(",")[0])
 
 
 @pytest.mark.parametrize("name", ["f.npy", "f.h5", "xtc"])

@@ -37,12 +37,6 @@ def small_run():
     ]
 
 
-def nested(container, depth):
-    for _ in range(depth):
-        container = xtc.Container(xtc.PARENT, children=[container])
-    return container
-
-
 @pytest.mark.parametrize("name", SLAC_FILES)
 def test_stat_agrees_with_slacs_readers(samples, name):
     expected = json.loads((samples / "xtc2" / "expected.json").read_text())[name]
@@ -81,7 +75,7 @@ def test_padding_nesting_and_either_order_are_read(tmp_path):
     block = event.blocks[0]
     block.children.reverse()
     block.data.extend(bytes(3))
-    event.root.children = [xtc.Container(99, payload=bytearray(5)), nested(block, 15)]
+    event.root.children = [xtc.Container(99, payload=bytearray(5)), xtc.nested(block, 15)]
     found = stat(xtc.write(tmp_path / "a.xtc2", [configure, event]))
     assert found["arrays"]["L1Accept/camera/0/raw/pixels"]["sum"] == 21
     assert found["scalars"]["L1Accept/camera/0/raw/level"]["last"] == -2
@@ -131,6 +125,25 @@ def test_any_wrong_extent_is_refused_with_its_offset(tmp_path, extent_at):
         assert re.search(r"a\.xtc2, byte \d+: ", beamrig("xtc", "stat", tmp_path / "a.xtc2", status=1).stderr)
 
 
+def test_file_cut_between_datagrams_is_placed(tmp_path):
+    path = xtc.write(tmp_path / "a.xtc2", small_run())
+    said = beamrig("xtc", "stat", path).stderr
+    assert f"a.xtc2, byte {path.stat().st_size}: the run ends after L1Accept, without EndRun" in said
+    assert not beamrig("xtc", "stat", xtc.write(path, [*small_run(), xtc.datagram(xtc.END_RUN, 3)])).stderr
+
+
+def swallowing():
+    block = xtc.block(7, PIXELS + b"\0", (2, 3))
+    block.payload.extend(bytes(block))
+    return block
+
+
+def swallowing_names():
+    names = xtc.names(1, "a", "raw", [])
+    names.payload.extend(bytes(xtc.names(2, "b", "raw", [])))
+    return names
+
+
 def doubled_data():
     block = xtc.block(7, PIXELS + b"\0", (2, 3))
     block.children.append(block.child(xtc.DATA))
@@ -147,7 +160,8 @@ def doubled_data():
         (xtc.L1_ACCEPT, xtc.block(8, PIXELS), "NamesId 0x8"),
         (xtc.L1_ACCEPT, xtc.Container(xtc.SHAPES_DATA, 7), "has no Data"),
         (xtc.L1_ACCEPT, doubled_data(), "a second Data"),
-        (xtc.L1_ACCEPT, nested(xtc.Container(99), 16), "nested more than 16 deep"),
+        (xtc.L1_ACCEPT, swallowing(), "a container of type 1 in a ShapesData"),
+        (xtc.CONFIGURE, swallowing_names(), "a Names has an extent of 2096, which takes in the next one"),
         (xtc.CONFIGURE, xtc.names(1, "a", "b", [("c", 13, 0)]), "has type 13"),
         (xtc.CONFIGURE, xtc.names(1, "a", "b", [("c", xtc.U8, 6)]), "rank 6"),
         (xtc.CONFIGURE, xtc.Container(xtc.PARENT, children=[xtc.names(1, "a", "b", [])] * 2), "0x1 twice"),

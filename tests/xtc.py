@@ -69,6 +69,12 @@ def block(names_id, data, *shapes):
     return Container(SHAPES_DATA, names_id, children=children)
 
 
+def nested(container, depth):
+    for _ in range(depth):
+        container = Container(PARENT, children=[container])
+    return container
+
+
 def read_container(data, at):
     source, damage, kind, extent = struct.unpack_from("<IHHI", data, at)
     container = Container(kind, source, damage)
