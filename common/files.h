@@ -39,3 +39,6 @@ enum {
 /* The caller frees *bytes. */
 enum status file_read(const char *path, void **bytes, size_t *size, struct error *error);
 enum status file_write(const char *path, const void *bytes, size_t size, struct error *error);
+
+/* Removes what a failed write left, unless the path is a device, a pipe or a link. */
+void file_discard(const char *path);

@@ -163,6 +163,7 @@ static enum status contribute(struct gate *gate, const struct scoring *scoring, 
     for (; gate->contributed < scoring->first + scoring->count; gate->contributed++) {
         struct arrival *arrival = gate_arrival(gate, gate->contributed);
         uint64_t score = 0;
+        arrival->contributed_at = now;
         for (uint32_t panel = 0; scores && arrival->has_pixels && panel < gate->frames.panels; panel++)
             score += *scores++;
         if (unpacks(gate))
@@ -203,7 +204,8 @@ static enum status decide(struct gate *gate, bool *busy, struct error *error)
         struct decision decision;
         if (!needs_decision(arrival))
             continue;
-        if (!teb_decide(&gate->teb, timing_pulse_id(&arrival->timing), arrival->seen_at, now, &decision))
+        if (!teb_decide(&gate->teb, timing_pulse_id(&arrival->timing), arrival->contributed_at, now,
+                        &decision))
             break;
         arrival->keep = decision.keep;
         arrival->score = decision.score;
