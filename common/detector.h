@@ -13,8 +13,8 @@ enum {
     DETECTOR_MAX_RANGES = 4,
     DETECTOR_MAX_PLANES = 8, /* in psana's constants */
     DETECTOR_MAX_TILES = 64,
-    DETECTOR_MAX_PANELS = 250,     /* XTC2 has 8 bits to tell them apart, less the ones it reserves */
-    DETECTOR_MAX_PIXELS = 1 << 24, /* of one panel */
+    DETECTOR_MAX_PANELS = 250,           /* XTC2 has 8 bits to tell them apart, less the ones it reserves */
+    DETECTOR_MAX_PIXELS = 1 << 24,       /* of one panel */
     DETECTOR_MAX_FRAME_PIXELS = 1 << 27, /* of all panels together */
 };
 

@@ -102,7 +102,8 @@ enum status file_read(const char *path, void **bytes, size_t *size, struct error
     *bytes = NULL;
     TRY(file_open(path, &stream, &length, error));
     if (length > (uint64_t)FILE_READ_MOST_MIB << 20)
-        status = FAIL(error, STATUS_BAD_INPUT, "%s is larger than the limit of %d MiB", path, FILE_READ_MOST_MIB);
+        status =
+            FAIL(error, STATUS_BAD_INPUT, "%s is larger than the limit of %d MiB", path, FILE_READ_MOST_MIB);
     else if (!(*bytes = malloc((*size = length) + 1)))
         status = FAIL_NO_MEMORY(error);
     else if (fread(*bytes, 1, *size, stream) != *size)

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "common/util.h"
 
@@ -118,8 +119,10 @@ enum status parse_quantity(const char *text, const struct unit *units, double *v
 {
     const char *rest;
     TRY(leading_number(text, value, &rest, error));
-    for (const struct unit *unit = units; unit->name; unit++) {
-        if (names_equal(rest, unit->name)) {
+    size_t length = strcspn(rest, " \t");
+    bool alone = !rest[length + strspn(rest + length, " \t")];
+    for (const struct unit *unit = units; alone && unit->name; unit++) {
+        if (strlen(unit->name) == length && !strncasecmp(rest, unit->name, length)) {
             *value *= unit->scale;
             return STATUS_OK;
         }

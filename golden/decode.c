@@ -166,7 +166,8 @@ enum status decode_count_values(enum codec codec, const uint8_t *stream, size_t 
                              ? count_plug_in(codec, stream, bytes, values, error)
                              : decoders[codec].count(codec, (struct cursor){stream, bytes, 0}, values, error);
     if (!status && (*values == 0 || *values > CODEC_MOST_VALUES))
-        status = MALFORMED(error, "it claims %" PRIu64 " values, outside 1 to %d", *values, CODEC_MOST_VALUES);
+        status =
+            MALFORMED(error, "it claims %" PRIu64 " values, outside 1 to %d", *values, CODEC_MOST_VALUES);
     return name_codec(status, codec, error);
 }
 

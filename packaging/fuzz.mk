@@ -8,10 +8,10 @@ FUZZ_LIBRARY := $(filter common/%,$(SOURCES))
 FUZZ_LIBS ?= $(shell pkg-config --libs $(PACKAGES))
 
 .PHONY: fuzz
-fuzz: $(BUILD)/tests/fuzz
+fuzz: $(BUILD)/fuzz/fuzz
 
 # At a fixed address: a randomised one can collide with the heap of clang 14's ASan.
-$(BUILD)/tests/fuzz: $(patsubst %,$(BUILD)/obj/fuzz/%.o,$(FUZZ_SOURCES) $(FUZZ_LIBRARY))
+$(BUILD)/fuzz/fuzz: $(patsubst %,$(BUILD)/obj/fuzz/%.o,$(FUZZ_SOURCES) $(FUZZ_LIBRARY))
 	@mkdir -p $(@D)
 	@$(FUZZ_CC) $(FUZZ_CFLAGS) -no-pie -o $@ $^ $(FUZZ_LIBS)
 

@@ -11,6 +11,10 @@ has_filter() {
     compgen -G "/usr/lib/*/hdf5/serial/plugins/$1"
 }
 
+has_libfuzzer() {
+    clang -fsanitize=fuzzer -x c -o /dev/null - <<<'int LLVMFuzzerTestOneInput(void) { return 0; }'
+}
+
 # Group, name on Debian and Ubuntu, name on Fedora and RHEL with EPEL or -, and how to tell that it is there.
 packages() {
     cat <<'TABLE'
@@ -38,6 +42,8 @@ network tshark            wireshark-cli     command -v tshark
 network iproute2          iproute           command -v ip
 psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config
+fuzz    clang             clang             command -v clang
+fuzz    libclang-rt-dev   compiler-rt       has_libfuzzer
 dist    patchelf          patchelf          command -v patchelf
 browser chromium          chromium          command -v chromium chromium-browser
 slurm   slurm-wlm         slurm-slurmd      command -v sbatch

@@ -23,9 +23,9 @@ demo:
 	$(BUILD)/bin/beamrig run --events 200 --out $(BUILD)/demo
 
 test:
-	@packaging/system-packages.sh install build python filters dist browser man mpi network psana slurm
+	@packaging/system-packages.sh install build python filters dist browser fuzz man mpi network psana slurm
 	@packaging/python-packages.sh page test psana
-	@$(MAKE) --no-print-directory all unit-tests
+	@$(MAKE) --no-print-directory all unit-tests fuzz
 	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest --numprocesses auto --maxprocesses 8
 
 dist: all unit-tests

@@ -3,19 +3,20 @@
 import os
 import subprocess
 
-import pytest
 from conftest import unavailable
 from fuzz import seeds
 from rig import PREFIX, ROOT
 
-PROGRAM = PREFIX / "tests" / "fuzz"
+PROGRAM = PREFIX / "fuzz" / "fuzz"
 FINDINGS = ROOT / "tests" / "fuzz" / "findings"
 
 
 def fuzz(target, *words):
     environment = os.environ | {"BEAMRIG_FUZZ": target}
     command = [PROGRAM, "-timeout=60", "-close_fd_mask=1", *words]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, errors="replace", check=False
+    )
 
 
 def test_no_target_fails_on_its_seeds_or_on_an_earlier_finding(tmp_path):

@@ -1,5 +1,6 @@
 """Each limit of docs/limits.md under a memory cap: what is at it works, and what is past it is refused."""
 
+import json
 import os
 import re
 import resource
@@ -132,7 +133,9 @@ def with_depth(count):
 
 
 def with_names(count):
-    return [xtc.datagram(xtc.CONFIGURE, 1, *(xtc.names(number, "d", "raw", []) for number in range(count)))]
+    after_id = bytes(xtc.names(0, "d", "raw", []))[4:]
+    root = xtc.Container(xtc.PARENT, payload=b"".join(struct.pack("<I", n) + after_id for n in range(count)))
+    return [xtc.Datagram(1, xtc.CONFIGURE << 24, root)]
 
 
 def with_blocks(count):
@@ -210,10 +213,18 @@ YAML_READERS = [["scenario"], ["detector", "check"], ["verify", FROZEN / "pack",
     ("make", "most", "message"),
     [
         (lambda n: ("k: [" + "?a," * (n // 3 - 2) + "]").ljust(n), 256 << 10, " is larger than the 256 KiB"),
-        (lambda n: "k: " + "[" * (n - 1) + "]" * (n - 1), 32, ":1: lists and mappings are nested more than 32"),
+        (
+            lambda n: "k: " + "[" * (n - 1) + "]" * (n - 1),
+            32,
+            ":1: lists and mappings are nested more than 32",
+        ),
         (lambda n: "".join(" " * i + "k:\n" for i in range(n)), 32, ":33: lists and mappings are nested"),
         (lambda n: "k: [&a 1" + ", *a" * (n - 1) + "]", 1000, ":1: more than 1000 anchors, aliases"),
-        (lambda n: "".join(f"%TAG !t{i}! t\n" for i in range(n)) + "---\nk: 1", 1000, ":1001: more than 1000"),
+        (
+            lambda n: "".join(f"%TAG !t{i}! t\n" for i in range(n)) + "---\nk: 1",
+            1000,
+            ":1001: more than 1000",
+        ),
     ],
     ids=["bytes", "brackets", "indents", "aliases", "tags"],
 )
@@ -235,9 +246,9 @@ def test_the_largest_yaml_file_works(tmp_path):
 
 
 def test_memory_stays_flat_at_ten_times_the_events(tmp_path):
-    """Keeping even the reduced frames would add 20 MB."""
+    """Keeping even the reduced frames would add 14 MB."""
     out = tmp_path / "out"
-    options = flags(detector="epix10ka", scene="dark", error_bound=0.2, backend="cpu", threads=2, out=out)
+    options = flags(detector=TINY, scene="dark", error_bound=0.001, backend="cpu", threads=2, out=out)
     peaks = [
         [
             peak_memory("run", *options, "--events", str(events), "--no-report", "--force"),
@@ -245,8 +256,10 @@ def test_memory_stays_flat_at_ten_times_the_events(tmp_path):
             peak_memory("export", out / "xtc", "--out", out / "frames.h5", "--force"),
             peak_memory("xtc", "stat", out / "xtc" / xtc.FIRST_CHUNK),
         ]
-        for events in (100, 1000)
+        for events in (300, 3000)
     ]
-    assert (out / "xtc" / xtc.FIRST_CHUNK).stat().st_size > 23e6
+    assert (out / "xtc" / xtc.FIRST_CHUNK).stat().st_size > 16e6
+    # A DMA buffer takes memory once an event has passed through it, which shows only with larger frames.
+    assert json.loads((out / "result.json").read_text())["rate"]["buffers"] * (64 << 10) <= 32 * MIB
     shutil.rmtree(out)
-    assert max(np.subtract(*reversed(peaks))) < 12 << 10, peaks
+    assert max(np.subtract(*reversed(peaks))) < 7 << 10, peaks

@@ -3,13 +3,14 @@
 import json
 import shutil
 import struct
+import subprocess
 
 import h5py
 import numpy as np
 import pytest
 import xtc
 from golden_data import TINY, TINY_PANEL, golden, random_words, refusal, write_h5
-from rig import beamrig, peak_memory, run
+from rig import BEAMRIG, beamrig, peak_memory, run
 
 FRAMES = random_words(4, 3, *TINY_PANEL)
 JUNGFRAU = {"detector": "jungfrau"}

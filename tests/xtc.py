@@ -58,8 +58,7 @@ def names(names_id, detector, algorithm, fields, segment=0):
     """`fields` are (name, type, rank)."""
     texts = (text.encode() for text in (detector, detector, "", algorithm))
     payload = struct.pack("<I256s256s256s256sII", sum(rank > 0 for *_, rank in fields), *texts, 0, segment)
-    for name, kind, rank in fields:
-        payload += struct.pack("<256sI256sII", b"", 0, name.encode(), kind, rank)
+    payload += b"".join(struct.pack("<260x256sII", name.encode(), kind, rank) for name, kind, rank in fields)
     return Container(NAMES, names_id, payload=bytearray(payload))
 
 

@@ -219,22 +219,27 @@ static enum status add_block(struct walk *walk, const struct container *containe
     return check_values(walk, block);
 }
 
-/* At their full size: only the pages in use take memory. */
-static enum status allocate_tables(struct xtc2_parser *parser, struct error *error)
+/* For as many Names and ShapesData as `bytes` can hold. The Names that it has stay where they are. */
+static enum status make_room(struct xtc2_parser *parser, uint64_t bytes, struct error *error)
 {
-    parser->names = (struct xtc2_names **)calloc(XTC2_MAX_BLOCKS, sizeof(struct xtc2_names *));
-    parser->names_by_id = (struct xtc2_names **)calloc(XTC2_MAX_BLOCKS, sizeof(struct xtc2_names *));
-    parser->blocks = calloc(XTC2_MAX_BLOCKS, sizeof *parser->blocks);
-    if (parser->names && parser->names_by_id && parser->blocks)
+    size_t room = min_u64(bytes / sizeof(struct xtc2_container), XTC2_MAX_BLOCKS);
+    if (room <= parser->room)
         return STATUS_OK;
-    xtc2_parser_free(parser);
-    return FAIL_NO_MEMORY(error);
+    void *names = reallocarray((void *)parser->names, room, sizeof(struct xtc2_names *));
+    void *names_by_id = reallocarray((void *)parser->names_by_id, room, sizeof(struct xtc2_names *));
+    void *blocks = reallocarray(parser->blocks, room, sizeof *parser->blocks);
+    parser->names = names ? (struct xtc2_names **)names : parser->names;
+    parser->names_by_id = names_by_id ? (struct xtc2_names **)names_by_id : parser->names_by_id;
+    parser->blocks = blocks ? blocks : parser->blocks;
+    if (!names || !names_by_id || !blocks)
+        return FAIL_NO_MEMORY(error);
+    parser->room = room;
+    return STATUS_OK;
 }
 
 enum status xtc2_parse(struct xtc2_parser *parser, struct xtc2_datagram *datagram, struct error *error)
 {
-    if (!parser->blocks)
-        TRY(allocate_tables(parser, error));
+    TRY(make_room(parser, datagram->size, error));
     memcpy(&datagram->header, datagram->bytes, sizeof datagram->header);
     datagram->transition = xtc2_transition_of(datagram->header.env);
     datagram->damage = 0;
@@ -253,8 +258,7 @@ enum status xtc2_parse(struct xtc2_parser *parser, struct xtc2_datagram *datagra
 
 void xtc2_parser_free(struct xtc2_parser *parser)
 {
-    if (parser->names)
-        forget_names(parser);
+    forget_names(parser);
     free((void *)parser->names);
     free((void *)parser->names_by_id);
     free(parser->blocks);

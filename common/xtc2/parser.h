@@ -8,6 +8,7 @@ struct xtc2_parser {
     struct xtc2_names **names, **names_by_id;
     size_t names_count, field_count;
     struct xtc2_block *blocks;
+    size_t room; /* of each table */
 };
 
 /* Completes a datagram of which file, offset, size and bytes are set. What it adds holds until the next call,

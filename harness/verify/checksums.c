@@ -36,7 +36,7 @@ struct checksum_check {
     size_t stream;
     char name[32];
     struct xtc2_reader *reader;
-    uint64_t unread; /* offset of the first event that is not yet among `stored`; 0 when no more come */
+    uint64_t unread;  /* offset of the first event that is not yet among `stored`; 0 when no more come */
     uint64_t read_to; /* where the last of them ends */
     struct stored_event *stored; /* by rising timestamp */
     size_t stored_count, stored_capacity;
@@ -188,8 +188,9 @@ static enum status compare_stored(struct verifier *verifier, struct checksum_che
     const struct xtc2_datagram *datagram;
     *wrong = !stored || !same_print(stored->print, print);
     if (!stored) {
-        verifier_fail(verifier, "checksum", sent->index, "%s, byte %" PRIu64 ": no event before here has its " PRINT_FORMAT, check->name, check->read_to,
-                      print.checksum, print.bytes);
+        verifier_fail(verifier, "checksum", sent->index,
+                      "%s, byte %" PRIu64 ": no event before here has its " PRINT_FORMAT, check->name,
+                      check->read_to, print.checksum, print.bytes);
         return STATUS_OK;
     }
     if (check->part_offset != stored->offset)
@@ -237,7 +238,8 @@ static enum status judge_sampled(struct verifier *verifier, struct checksum_chec
     if (state->written == stretch.first + stretch.length) {
         if (!state->stretch_has_one)
             verifier_fail(verifier, "checksum", sent->index,
-                          "ends a stretch of %" PRIu64 " events, none of which is in the sample before %s, byte %" PRIu64,
+                          "ends a stretch of %" PRIu64
+                          " events, none of which is in the sample before %s, byte %" PRIu64,
                           stretch.length, check->name, check->read_to);
         state->stretch_has_one = false;
     }

@@ -122,8 +122,11 @@ static enum status add_datagrams(struct totals *totals, struct xtc2_reader *read
         for (size_t i = 0; i < datagram->block_count; i++)
             if (!add_block(totals, datagram->transition, &datagram->blocks[i]))
                 return FAIL_NO_MEMORY(error);
-        if (json_array_size(totals->names) + json_object_size(totals->arrays) + json_object_size(totals->scalars) > MOST_ENTRIES)
-            return XTC2_FAIL_AT(error, datagram, datagram->bytes, "more than %d Names and fields to sum up; use 'xtc dump'", MOST_ENTRIES);
+        if (json_array_size(totals->names) + json_object_size(totals->arrays) +
+                json_object_size(totals->scalars) >
+            MOST_ENTRIES)
+            return XTC2_FAIL_AT(error, datagram, datagram->bytes,
+                                "more than %d Names and fields to sum up; use 'xtc dump'", MOST_ENTRIES);
         extend(&totals->all, datagram->header.timestamp);
         if (datagram->transition == TRANSITION_L1_ACCEPT)
             extend(&totals->events, datagram->header.timestamp);

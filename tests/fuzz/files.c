@@ -48,8 +48,8 @@ static void parse_geometry(struct input input, struct error *error)
 {
     static const struct detector detector = {.rows = 6, .cols = 8};
     static float q[4 * 6 * 8], correction[COUNT_OF(q)];
-    const struct placement_request request = {&detector, slab_of(&detector, 20, 12), 10, 4, 9.5,
-                                              input.size % 2 ? 100 : 0};
+    const struct placement_request request = {&detector, slab_of(&detector, 20, 12), 10, 4,
+                                              9.5,       input.size % 2 ? 100 : 0};
     struct placement *placement;
     if (accepted(placement_load(input_path(input), &placement, error), error))
         accepted(placement_map(placement, &request, q, correction, error), error);

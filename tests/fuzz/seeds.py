@@ -154,7 +154,16 @@ def yaml_seeds(_):
 
 
 def write(folder):
-    makers = (xtc2_seeds, codec_seeds, raw_seeds, batcher_seeds, packet_seeds, npy_seeds, text_seeds, yaml_seeds)
+    makers = (
+        xtc2_seeds,
+        codec_seeds,
+        raw_seeds,
+        batcher_seeds,
+        packet_seeds,
+        npy_seeds,
+        text_seeds,
+        yaml_seeds,
+    )
     with tempfile.TemporaryDirectory() as scratch:
         seeds = dict.fromkeys(seed for make in makers for seed in make(Path(scratch)))
     for number, (target, content) in enumerate(seeds):

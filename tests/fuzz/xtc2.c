@@ -18,7 +18,8 @@ static void decode_part(const struct recording *recording, const struct event_pa
     void *pixels = exact_memory(recording_pixels(recording) * (codec_holds_words(recording->codec) ? 2 : 4));
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
         const struct panel_stream *stream = &part->reduced[panel];
-        accepted(decode_stream(&recording->layouts[panel], stream->bytes, stream->size, pixels, error), error);
+        accepted(decode_stream(&recording->layouts[panel], stream->bytes, stream->size, pixels, error),
+                 error);
         if (part->has_raw)
             accepted(event_decode_raw(recording, panel, &part->raw[panel], pixels, error), error);
     }
@@ -28,7 +29,8 @@ static void decode_part(const struct recording *recording, const struct event_pa
 /* What `verify` and `export` do with a datagram. Returns whether they would go on. */
 static bool interpret(struct recording *recording, const struct xtc2_datagram *datagram, struct error *error)
 {
-    const struct xtc2_event event = {datagram->header.timestamp, datagram->transition, datagram, 1, {datagram}};
+    const struct xtc2_event event = {
+        datagram->header.timestamp, datagram->transition, datagram, 1, {datagram}};
     struct decision decision;
     struct event_part part;
     if (!recording->layouts)
@@ -57,18 +59,14 @@ static void check_blocks(const struct xtc2_datagram *datagram)
 /* Each in memory of its own, since the reader's window would hide a read past a datagram's end. */
 static void parse_datagrams(struct input input, struct error *error)
 {
-    /* Its tables are slow to allocate. An empty Configure makes it forget the last input. */
-    static struct xtc2_parser parser;
-    static const struct xtc2_datagram_header empty = {.env = TRANSITION_CONFIGURE << XTC2_TRANSITION_SHIFT,
-                                                      .root.extent = sizeof empty.root};
-    REQUIRE(!xtc2_parse(&parser, &(struct xtc2_datagram){"", 0, sizeof empty, (const uint8_t *)&empty}, error));
-
+    struct xtc2_parser parser = {0};
     struct recording recording = {0};
     bool parsed = true, understood = true;
-    for (uint64_t at = 0, size; parsed && input.size - at >= sizeof empty; at += size) {
+    for (uint64_t at = 0, size; parsed && input.size - at >= sizeof(struct xtc2_datagram_header);
+         at += size) {
         size = offsetof(struct xtc2_datagram_header, root) +
                load_u32(input.bytes + at + offsetof(struct xtc2_datagram_header, root.extent));
-        if (size < sizeof empty || size > input.size - at)
+        if (size < sizeof(struct xtc2_datagram_header) || size > input.size - at)
             break;
         uint8_t *bytes = memcpy(exact_memory(size), input.bytes + at, size);
         struct xtc2_datagram datagram = {"input", at, size, bytes};
@@ -79,6 +77,7 @@ static void parse_datagrams(struct input input, struct error *error)
         free(bytes);
     }
     recording_free(&recording);
+    xtc2_parser_free(&parser);
 }
 
 static void inspect(struct input input, struct error *error)

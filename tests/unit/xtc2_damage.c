@@ -87,8 +87,9 @@ static bool verifier_names(const struct victim *victim, uint64_t low, uint64_t h
     bool named = false;
     MUST(verify_run(&request, &verdict, &error));
     for (size_t i = 0; i < json_array_size(verdict.failures); i++)
-        named |= names_place(json_string_value(json_object_get(json_array_get(verdict.failures, i), "message")),
-                             victim, low, high);
+        named |=
+            names_place(json_string_value(json_object_get(json_array_get(verdict.failures, i), "message")),
+                        victim, low, high);
     if (!named)
         verdict_print(&verdict, stderr);
     verdict_free(&verdict);
