@@ -245,6 +245,51 @@ def test_the_largest_yaml_file_works(tmp_path):
     capped("detector", "check", saved(tmp_path / "d.yaml", TINY.read_text().ljust(256 << 10, "#")))
 
 
+def replayed(path, status=0, **options):
+    options |= {"detector": TINY, "out": path.with_name("g.h5"), "force": True, "threads": 2}
+    return capped("golden", replay=path, status=status, **options)
+
+
+def test_detectors_of_a_replay(tmp_path):
+    names = [xtc.names(number, f"d{number}", "raw", [("raw", xtc.U16, 2)]) for number in range(65)]
+    event = xtc.datagram(xtc.L1_ACCEPT, 2, xtc.block(0, bytes(2 * 37 * 131), (37, 131)))
+    xtc.write(tmp_path / "a.xtc2", [xtc.datagram(xtc.CONFIGURE, 1, *names[:64]), event])
+    replayed(tmp_path / "a.xtc2:d0")
+    xtc.write(tmp_path / "a.xtc2", [xtc.datagram(xtc.CONFIGURE, 1, *names), event])
+    assert "more than 64 detectors" in replayed(tmp_path / "a.xtc2:d0", status=2)
+
+
+def test_chunks_and_master_files_of_a_replay(tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file.create_dataset("data", (55382, 37, 131), "u2", chunks=(55382, 37, 131))
+    assert "the limit is 512 MiB" in replayed(tmp_path / "f.h5", status=2)
+    assert "is no master file" in replayed(saved(tmp_path / "r_master_0.json", "{}".ljust(MIB)), status=2)
+    assert "larger than the limit" in replayed(saved(tmp_path / "r_master_0.json", "", MIB + 1), status=2)
+
+
+def geometry(objects=1, levels=1, lines=0):
+    """Pixels one below the other, under a chain of parents."""
+    parents = [f"P {level} P {level + 1} 0 0 0" for level in range(levels - 1)]
+    pixels = [f"P {levels - 1} MTRX:1:1:75:75 {number} {number} 0 0" for number in range(objects)]
+    return "".join(f"{line} 0 0 0 0 0 0\n" for line in parents + pixels) + "\n" * lines
+
+
+@pytest.mark.parametrize(
+    ("name", "most", "message"),
+    [
+        ("objects", 4096, "more than 4096 objects"),
+        ("levels", 16, "over 16 levels deep"),
+        ("lines", 99_999, "up to 100000 lines"),
+    ],
+)
+def test_geometry(tmp_path, name, most, message):
+    np.save(tmp_path / "f.npy", np.ones((1, 4096, 1), "f4"))
+    options = {"geometry": saved(tmp_path / "g.txt", geometry(**{name: most})), "distance": 100}
+    replayed(tmp_path / "f.npy", photon_energy=9, **options)
+    saved(tmp_path / "g.txt", geometry(**{name: most + 1}))
+    assert message in replayed(tmp_path / "f.npy", status=2, photon_energy=9, **options)
+
+
 def test_memory_stays_flat_at_ten_times_the_events(tmp_path):
     """Keeping even the reduced frames would add 14 MB."""
     out = tmp_path / "out"

@@ -185,7 +185,9 @@ def write_run(folder, damage=lambda events: None):
 
 def test_one_file_brings_its_whole_run_in_the_order_of_segments(tmp_path):
     path = write_run(tmp_path)
-    assert np.array_equal(golden(tmp_path, replay=f"{path}:det")["raw"], FRAMES)
+    data = golden(tmp_path, replay=f"{path}:det")
+    assert np.array_equal(data["raw"], FRAMES)
+    assert f"byte {path.stat().st_size}: the run ends after L1Accept" in data["@replay_report"]
     assert "det (det, 3 segments), camera (camera, 3 segments)" in refusal(tmp_path, replay=path)
     assert "more than one run" in refusal(tmp_path, replay=f"{tmp_path}:det")
     assert "none of its 4 events" in refusal(tmp_path, replay=f"{path}:camera")

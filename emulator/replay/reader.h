@@ -24,6 +24,7 @@ struct replay_contents {
     enum units units;  /* that the format or the file states; else UNITS_AUTO */
     double photon_kev; /* likewise; else 0 */
     struct packet_counts packets;
+    struct error cut; /* where a file stops before its run does; or empty */
 };
 
 struct replay_frame {

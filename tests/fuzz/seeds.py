@@ -12,6 +12,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import packets
+import slac_files
 import wire
 import xtc
 from rig import FIXTURES, ROOT, beamrig
@@ -69,6 +70,7 @@ def small_runs(scratch):
 
 
 def xtc2_seeds(scratch):
+    yield "xtc2", b"".join(map(bytes, slac_files.drp("noOp", frame=np.ones((3, 5), "f4"))))
     for path in small_runs(scratch):
         datagrams = xtc.read(path)
         for event in xtc.events(datagrams)[:4]:
