@@ -111,6 +111,7 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
     if (!recording->panels)
         return STATUS_OK;
     TRY(check_given(recording, unstated, error));
+    TRY(detector_check_frame(recording->panels, unstated->rows, unstated->cols, STATUS_BAD_INPUT, error));
     recording->from_slac = true;
     recording->rows = unstated->rows;
     recording->cols = unstated->cols;

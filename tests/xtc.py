@@ -58,8 +58,7 @@ def names(names_id, detector, algorithm, fields, segment=0):
     """`fields` are (name, type, rank)."""
     texts = (text.encode() for text in (detector, detector, "", algorithm))
     payload = struct.pack("<I256s256s256s256sII", sum(rank > 0 for *_, rank in fields), *texts, 0, segment)
-    for name, kind, rank in fields:
-        payload += struct.pack("<256sI256sII", b"", 0, name.encode(), kind, rank)
+    payload += b"".join(struct.pack("<260x256sII", name.encode(), kind, rank) for name, kind, rank in fields)
     return Container(NAMES, names_id, payload=bytearray(payload))
 
 
@@ -67,6 +66,12 @@ def block(names_id, data, *shapes):
     dimensions = b"".join(struct.pack("<5I", *shape, *[0] * (5 - len(shape))) for shape in shapes)
     children = [Container(SHAPES, payload=bytearray(dimensions)), Container(DATA, payload=bytearray(data))]
     return Container(SHAPES_DATA, names_id, children=children)
+
+
+def nested(container, depth):
+    for _ in range(depth):
+        container = Container(PARENT, children=[container])
+    return container
 
 
 def read_container(data, at):

@@ -65,6 +65,9 @@ static void report_losses(const struct replay *replay, json_t *report)
 {
     json_object_update_new(report, json_pack("{sI sI}", "skipped_events", (json_int_t)replay->skipped_events,
                                              "padded_frames", (json_int_t)replay->padded_frames));
+    if (replay->contents.cut.message[0])
+        add_line(report, "cautions",
+                 json_sprintf("%s, so later events may be missing.", replay->contents.cut.message));
     if (replay->skipped_events)
         add_line(report, "cautions",
                  json_sprintf(
