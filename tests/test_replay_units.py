@@ -40,7 +40,8 @@ def test_photons_of_any_type_come_back_and_their_markers_are_masked(tmp_path, dt
     assert report["largest_rounding_kev"] < HALF_STEP
     counts = [report[f"{name}_pixels"] for name in ("masked", "padding", "clipped", "marked")]
     assert counts == [50, 4 * ROWS * COLS - 50 * 150, 0, 0]
-    assert (report["tiles"], report["cautions"]) == ([2, 2], [])
+    assert report["tiles"] == [2, 2]
+    assert [caution.split(",")[0] for caution in report["cautions"]] == ["61% of the pixels are padding"]
 
 
 def test_each_value_takes_its_range_and_clipped_ones_are_counted(tmp_path):

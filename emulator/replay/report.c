@@ -3,6 +3,8 @@
 
 #include "emulator/replay/replay.h"
 
+#define NOTABLE_PADDING 0.02
+
 static void add_line(json_t *report, const char *list, json_t *line)
 {
     json_array_append_new(json_object_get(report, list), line);
@@ -59,6 +61,12 @@ static void report_conversion(const struct replay *replay, json_t *report)
     if (marked)
         add_line(report, "cautions",
                  json_sprintf("Markers in pixels that are not masked, sent as 0 keV: %" PRIu64 ".", marked));
+    double padding = (double)digitiser->padding / (double)constants_plane_pixels(digitiser->constants);
+    if (padding > NOTABLE_PADDING)
+        add_line(report, "cautions",
+                 json_sprintf("%.0f%% of the pixels are padding, which raises the ratio. A --detector of the "
+                              "frames' own shape has none.",
+                              100 * padding));
 }
 
 static void report_losses(const struct replay *replay, json_t *report)
