@@ -101,6 +101,11 @@ void fuzz_yaml(struct input input)
         return;
     uint32_t *order = exact_memory(detector_pixels(&detector) * sizeof *order);
     tiling_stored_order(&detector, order);
+    bool stored[MOST_PIXELS] = {0};
+    for (size_t i = 0; i < detector_pixels(&detector); i++) {
+        REQUIRE(order[i] < detector_pixels(&detector) && !stored[order[i]]);
+        stored[order[i]] = true;
+    }
     if (detector.framing.line_bytes)
         send_batch(&detector, order);
     free(order);

@@ -36,6 +36,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
 {
-    size_t mutated = chosen == fuzz_sz3 && seed % 4 ? mutate_sz3_body(data, size, most) : 0;
+    size_t mutated = 0;
+    if (seed % 4 && chosen == fuzz_sz3)
+        mutated = mutate_sz3_body(data, size, most);
+    if (seed % 4 && chosen == fuzz_xtc2)
+        mutated = mutate_xtc2(data, size, seed);
     return mutated ? mutated : LLVMFuzzerMutate(data, size, most);
 }

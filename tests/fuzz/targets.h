@@ -15,5 +15,8 @@ target_function fuzz_raw, fuzz_pack, fuzz_dither, fuzz_lossless, fuzz_lc, fuzz_p
 /* libFuzzer's own. */
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 
+/* Changes a few bytes in place, away from the zeros that pad Names and make up most of a small file. */
+size_t mutate_xtc2(uint8_t *data, size_t size, unsigned seed);
+
 /* Changes what lies inside the stream's zstd frame. Returns 0 if it has none. */
 size_t mutate_sz3_body(uint8_t *data, size_t size, size_t most);

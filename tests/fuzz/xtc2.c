@@ -99,3 +99,16 @@ void fuzz_xtc2(struct input input)
     if (!input.size || *input.bytes % INSPECTED_SHARE == 0)
         inspect(input, &error);
 }
+
+size_t mutate_xtc2(uint8_t *data, size_t size, unsigned seed)
+{
+    const size_t window = sizeof(struct xtc2_container);
+    for (int tries = 0; size > window && tries < 1000; tries++) {
+        uint8_t *start = data + (size_t)rand_r(&seed) % (size - window + 1);
+        if (load_u32(start + window / 3)) {
+            LLVMFuzzerMutate(start, window, window);
+            return size;
+        }
+    }
+    return 0;
+}
