@@ -82,6 +82,12 @@ def test_a_starved_rank_times_out_as_damage(tmp_path, rank):
     assert any(event.root.damage & 1 << 4 for event in events)
 
 
+@pytest.mark.usefixtures("_mpi")
+def test_the_hash_sink_vouches_for_timed_out_events(tmp_path):
+    result, _ = held_up(tmp_path, "drp-gpu", 3, 0.6, rate="200Hz", events=250, sink="hash", **RANKS)
+    assert result["checked"]["decoded"] + result["checked"]["checksummed"] == result["ledger"]["written"]
+
+
 def test_a_wrong_pixel_beside_dropped_packets_is_wrong_data(tmp_path):
     result, _ = held_up(tmp_path, "drp-gpu", 1, fault="bitflip@0", **LOSSY)
     assert result["packets"]["dropped_by_host"]

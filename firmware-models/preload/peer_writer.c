@@ -60,6 +60,9 @@ static bool write_frame(const struct peer_writer *writer, const struct card_dma 
 {
     uint64_t payload_address = dma->address + writer->card->state->model.type.bus_width;
     if (!writer->context) {
+        /* Follows the program's last read. The free list orders the two as well, but through two mappings
+         * of one page, which TSan cannot follow. */
+        __atomic_load_n(&((struct dma_header *)pointer_to(dma->address))->bytes, __ATOMIC_ACQUIRE);
         memcpy(pointer_to(payload_address), payload, dma->header.bytes);
         __atomic_store_n((uint64_t *)pointer_to(dma->address), load_u64(&dma->header), __ATOMIC_RELEASE);
         return true;

@@ -100,7 +100,7 @@ static enum status store_next(struct verifier *verifier, struct checksum_check *
     TRY(read_at(verifier, check, offset, &datagram));
     if (!datagram)
         return STATUS_OK;
-    if (datagram->transition != TRANSITION_L1_ACCEPT || datagram->damage ||
+    if (datagram->transition != TRANSITION_L1_ACCEPT || datagram->damage & ~DAMAGE_OF_TIME_OUT ||
         datagram->header.timestamp <= latest_time(check))
         return XTC2_FAIL_AT(verifier->error, datagram, datagram->bytes,
                             "not an undamaged L1Accept that is later than the one before");

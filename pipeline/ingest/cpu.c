@@ -41,9 +41,10 @@ static enum status clear(struct device_queue *queue, const struct buffer_ring *r
                          uint32_t count, struct error *error)
 {
     (void)queue, (void)error;
-    for (uint32_t i = 0; i < count * ring->cards; i++)
-        ((struct dma_header *)ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards))
-            ->bytes = 0;
+    for (uint32_t i = 0; i < count * ring->cards; i++) {
+        uint8_t *buffer = ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards);
+        __atomic_store_n(&((struct dma_header *)buffer)->bytes, 0, __ATOMIC_RELEASE);
+    }
     return STATUS_OK;
 }
 
