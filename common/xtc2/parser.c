@@ -70,6 +70,14 @@ static void tidy_text(char text[XTC2_NAME_SIZE])
             *text = '?';
 }
 
+/* The head of a Names is as long as two fields, so an extent that swallows the next one looks right. */
+static bool is_head_of_names(const struct xtc2_field_record *field)
+{
+    struct xtc2_container header;
+    memcpy(&header, field, sizeof header);
+    return (header.type & XTC2_TYPE_MASK) == XTC2_NAMES && !field->name[0];
+}
+
 static enum status check_names(struct walk *walk, const struct container *container, struct xtc2_names *names)
 {
     tidy_text(names->record.detector_type);
@@ -78,6 +86,10 @@ static enum status check_names(struct walk *walk, const struct container *contai
     tidy_text(names->record.algorithm);
     for (size_t i = 0; i < names->field_count; i++) {
         struct xtc2_field_record *field = &names->fields[i];
+        if (is_head_of_names(field))
+            return XTC2_FAIL_AT(walk->error, walk->datagram, container->start,
+                                "a Names has an extent of %u, which takes in the next one",
+                                container->header.extent);
         tidy_text(field->algorithm);
         tidy_text(field->name);
         if (field->type >= XTC2_DATA_TYPES || field->rank > XTC2_MAX_RANK)
@@ -103,6 +115,9 @@ static enum status add_names(struct walk *walk, const struct container *containe
     if (parser->names_count == XTC2_MAX_BLOCKS)
         return XTC2_FAIL_AT(walk->error, walk->datagram, container->start, "more than %d Names",
                             XTC2_MAX_BLOCKS);
+    if ((parser->field_count += field_bytes / sizeof(struct xtc2_field_record)) > XTC2_MAX_FIELDS)
+        return XTC2_FAIL_AT(walk->error, walk->datagram, container->start, "more than %d fields",
+                            XTC2_MAX_FIELDS);
     struct xtc2_names *names = malloc(sizeof *names + field_bytes);
     if (!names)
         return FAIL_NO_MEMORY(walk->error);
@@ -128,6 +143,7 @@ static int compare_names(const void *a, const void *b)
 
 static void forget_names(struct xtc2_parser *parser)
 {
+    parser->field_count = 0;
     while (parser->names_count)
         free(parser->names[--parser->names_count]);
 }
@@ -151,8 +167,11 @@ static enum status find_shapes_and_data(struct walk *walk, const struct containe
     struct container child;
     for (const uint8_t *at = parent->payload; at < parent->end; at = child.end) {
         TRY(read_container(walk, at, parent->end, &child));
+        /* As when too long an extent has swallowed the next ShapesData. */
         if (child.type != XTC2_SHAPES && child.type != XTC2_DATA)
-            continue;
+            return XTC2_FAIL_AT(walk->error, walk->datagram, at,
+                                "a container of type %u in a ShapesData, which holds only Shapes and Data",
+                                child.type);
         bool is_data = child.type == XTC2_DATA;
         const uint8_t **payload = is_data ? &block->data : &block->shapes;
         if (*payload)
@@ -200,22 +219,27 @@ static enum status add_block(struct walk *walk, const struct container *containe
     return check_values(walk, block);
 }
 
-/* At their full size: only the pages in use take memory. */
-static enum status allocate_tables(struct xtc2_parser *parser, struct error *error)
+/* For as many Names and ShapesData as `bytes` can hold. The Names that it has stay where they are. */
+static enum status make_room(struct xtc2_parser *parser, uint64_t bytes, struct error *error)
 {
-    parser->names = (struct xtc2_names **)calloc(XTC2_MAX_BLOCKS, sizeof(struct xtc2_names *));
-    parser->names_by_id = (struct xtc2_names **)calloc(XTC2_MAX_BLOCKS, sizeof(struct xtc2_names *));
-    parser->blocks = calloc(XTC2_MAX_BLOCKS, sizeof *parser->blocks);
-    if (parser->names && parser->names_by_id && parser->blocks)
+    size_t room = min_u64(bytes / sizeof(struct xtc2_container), XTC2_MAX_BLOCKS);
+    if (room <= parser->room)
         return STATUS_OK;
-    xtc2_parser_free(parser);
-    return FAIL_NO_MEMORY(error);
+    void *names = reallocarray((void *)parser->names, room, sizeof(struct xtc2_names *));
+    void *names_by_id = reallocarray((void *)parser->names_by_id, room, sizeof(struct xtc2_names *));
+    void *blocks = reallocarray(parser->blocks, room, sizeof *parser->blocks);
+    parser->names = names ? (struct xtc2_names **)names : parser->names;
+    parser->names_by_id = names_by_id ? (struct xtc2_names **)names_by_id : parser->names_by_id;
+    parser->blocks = blocks ? blocks : parser->blocks;
+    if (!names || !names_by_id || !blocks)
+        return FAIL_NO_MEMORY(error);
+    parser->room = room;
+    return STATUS_OK;
 }
 
 enum status xtc2_parse(struct xtc2_parser *parser, struct xtc2_datagram *datagram, struct error *error)
 {
-    if (!parser->blocks)
-        TRY(allocate_tables(parser, error));
+    TRY(make_room(parser, datagram->size, error));
     memcpy(&datagram->header, datagram->bytes, sizeof datagram->header);
     datagram->transition = xtc2_transition_of(datagram->header.env);
     datagram->damage = 0;
@@ -234,8 +258,7 @@ enum status xtc2_parse(struct xtc2_parser *parser, struct xtc2_datagram *datagra
 
 void xtc2_parser_free(struct xtc2_parser *parser)
 {
-    if (parser->names)
-        forget_names(parser);
+    forget_names(parser);
     free((void *)parser->names);
     free((void *)parser->names_by_id);
     free(parser->blocks);
