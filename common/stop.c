@@ -2,25 +2,29 @@
 
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-static atomic_int caught;
+static atomic_int caught; /* the first signal; negative if the parent sent it */
 
-static void remember(int number)
+static void remember(int number, siginfo_t *info, void *context)
 {
-    atomic_store(&caught, number);
+    (void)context;
+    bool by_parent = info->si_code == SI_USER && info->si_pid == getppid();
+    atomic_compare_exchange_strong(&caught, &(int){0}, by_parent ? -number : number);
 }
 
-static void handle_with(void (*handler)(int))
+static void handle_with(struct sigaction action)
 {
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
 }
 
 void stop_catch_signals(void)
 {
-    handle_with(remember);
+    handle_with((struct sigaction){.sa_sigaction = remember, .sa_flags = SA_SIGINFO | SA_RESTART});
     /* These then fail the write, and the program still closes its files. */
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
@@ -28,11 +32,14 @@ void stop_catch_signals(void)
 
 void stop_release_signals(void)
 {
-    handle_with(SIG_DFL);
+    handle_with((struct sigaction){.sa_handler = SIG_DFL});
 }
 
 enum status stop_check(struct error *error)
 {
     int number = atomic_load_explicit(&caught, memory_order_relaxed);
-    return number ? FAIL(error, STATUS_HOST, STOP_MESSAGE "%s", sigabbrev_np(number)) : STATUS_OK;
+    if (!number)
+        return STATUS_OK;
+    return FAIL(error, STATUS_HOST, "interrupted by SIG%s%s", sigabbrev_np(abs(number)),
+                number < 0 ? STOP_BY_PARENT : "");
 }

@@ -3,7 +3,8 @@
 
 #include "common/error.h"
 
-#define STOP_MESSAGE "interrupted by SIG"
+/* Ends the message, so that a parent can tell its own signal from another's. */
+#define STOP_BY_PARENT " from its parent"
 
 void stop_catch_signals(void);
 

@@ -119,8 +119,9 @@ enum status process_outcome(const struct process *process, struct error *error)
  * message does not tell. */
 static bool ended_by_our_signal(const struct process *process)
 {
-    return process->stopped_by_us &&
-           (WIFSIGNALED(process->wait_status) || process->extra_grace || strstr(process->tail, STOP_MESSAGE));
+    if (WIFSIGNALED(process->wait_status) && !process->extra_grace)
+        return process->killed_by_us || (process->stopped_by_us && WTERMSIG(process->wait_status) == SIGTERM);
+    return process->stopped_by_us && (process->extra_grace || strstr(process->tail, STOP_BY_PARENT));
 }
 
 void processes_wait(struct process *processes, size_t count, bool failed)
@@ -144,6 +145,7 @@ void processes_wait(struct process *processes, size_t count, bool failed)
             if (failed_at && now > failed_at + grace) {
                 kill(process->id, process->stopped_by_us ? SIGKILL : SIGTERM);
                 kill(process->id, SIGCONT); /* a stopped one would not close its files */
+                process->killed_by_us = process->stopped_by_us;
                 process->stopped_by_us = true;
             }
         }

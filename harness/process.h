@@ -15,6 +15,7 @@ struct process {
     int wait_status;
     uint64_t extra_grace; /* ns that it needs to end by itself once another has failed */
     bool stopped_by_us;
+    bool killed_by_us;
     char tail[1024]; /* of its messages */
 };
 

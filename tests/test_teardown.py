@@ -27,6 +27,12 @@ LOADS = [
 OF_A_RUN = {"scenario.yaml", "logs", "golden.h5", "xtc", "hash", "result.json"}
 
 
+def stand_still(pid):
+    os.kill(pid, signal.SIGSTOP)
+    tasks = Path(f"/proc/{pid}/task")
+    wait_until(lambda: all(") T" in (task / "stat").read_text() for task in tasks.iterdir()))
+
+
 def end_a_run(out, moment, backend):
     """Waits from the victim's start, or from when the files begin."""
     rng = random.Random(moment)
@@ -71,15 +77,26 @@ def test_a_signal_at_any_moment_ends_the_run_cleanly(tmp_path, backend):
     assert set(Path("/dev/shm").glob("*beamrig*")) <= shared_memory
 
 
+def test_a_signal_is_named_although_the_runs_own_follows_it(tmp_path):
+    """As when a process takes long to give up its GPU."""
+    with flowing_run(
+        tmp_path, detector=TINY, rate="1kHz", duration="10min", pool=2, backend="cpu"
+    ) as process:
+        slow, other = (ids_of(process, program)[0] for program in ("drp-gpu", "emulate"))
+        stand_still(slow)
+        os.kill(slow, signal.SIGTERM)
+        os.kill(other, signal.SIGTERM)
+        assert process.wait(PROMPT_SECONDS) == 4
+    assert '"drp-gpu: interrupted by SIGTERM"' in (tmp_path / "result.json").read_text()
+
+
 def test_what_a_kill_cuts_in_the_middle_is_cut_off(tmp_path):
     """A kill lands within a write too seldom, so this test leaves the torn ends itself."""
     with flowing_run(
         tmp_path, detector=TINY, rate="1kHz", duration="10min", pool=2, backend="cpu"
     ) as process:
         victim = ids_of(process, "drp-gpu")[0]
-        os.kill(victim, signal.SIGSTOP)
-        tasks = Path(f"/proc/{victim}/task")
-        wait_until(lambda: all(") T" in (task / "stat").read_text() for task in tasks.iterdir()))
+        stand_still(victim)
         sizes = {}
         for name, torn in ((xtc.FIRST_CHUNK, 100), (xtc.SMALLDATA, 7)):
             path = tmp_path / "xtc" / name
