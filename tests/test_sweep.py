@@ -57,7 +57,7 @@ def test_the_recommendation_is_the_highest_ratio_that_passes(sparse):
     _, summary, done = sparse
     passing = [setting for setting in summary["settings"] if setting["verdict"] == "pass"]
     assert summary["recommended"] == max(passing, key=lambda setting: setting["ratio"])
-    assert done.stdout.splitlines()[-1].startswith("recommended  dither at 2 keV")
+    assert re.fullmatch(r"recommended  dither at 2 keV, ratio [\d.]+", done.stdout.splitlines()[-1])
     biased = summary["settings"][1]
     assert biased["ratio"] > summary["recommended"]["ratio"]
     assert biased["verdict"] == biased["metrics"]["mean_intensity_error"]["verdict"] == "fail"
@@ -89,6 +89,7 @@ def test_too_little_data_is_named_and_never_recommended(tmp_path):
     summary, done = sweep(tmp_path / "a", codec="dither,calib", **options)
     assert [setting["verdict"] for setting in summary["settings"]] == ["too_little_data", "pass"]
     assert (summary["recommended"]["codec"], summary["undecided"]["codec"]) == ("calib", "dither")
+    assert done.stdout.endswith("(larger than the raw words)\n")
     assert re.search("undecided +dither at 2 keV.*more events.*mean_intensity_error", done.stdout)
     summary, done = sweep(tmp_path / "b", codec="dither", status=1, **options)
     assert summary["recommended"] is None

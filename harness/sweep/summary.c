@@ -167,7 +167,8 @@ static void print_setting(const json_t *setting, FILE *to)
     fputs(text_at(setting, "codec"), to);
     if (json_number_at(setting, "error_bound") > 0)
         fprintf(to, " at %g keV", json_number_at(setting, "error_bound"));
-    fprintf(to, ", ratio %.3f", json_number_at(setting, "ratio"));
+    double ratio = json_number_at(setting, "ratio");
+    fprintf(to, ", ratio %.3f%s", ratio, ratio < 1 ? " (larger than the raw words)" : "");
 }
 
 void summary_print_advice(const json_t *summary, FILE *to)
