@@ -106,8 +106,9 @@ static void report_left_out(const struct job *job)
                  " events are damaged or incomplete, and were left out: %s%s (see %s/left_out)",
                  job->lost, decoder->events, job->first_lost.text,
                  job->lost > LOST_EVENTS_NAMED ? ", ..." : "", job->format->entry);
-    if (!decoder->ended)
-        log_line("the run has no EndRun, so later events may be missing");
+    struct error cut;
+    if (xtc2_run_check_ends(job->exporter.decoder.run, &cut))
+        log_line("%s, so later events may be missing", cut.message);
 }
 
 static enum status export_run(struct job *job, const struct options *options, struct error *error)

@@ -3,6 +3,8 @@
 
 #include "emulator/replay/replay.h"
 
+#define NOTABLE_PADDING 0.02
+
 static void add_line(json_t *report, const char *list, json_t *line)
 {
     json_array_append_new(json_object_get(report, list), line);
@@ -59,12 +61,21 @@ static void report_conversion(const struct replay *replay, json_t *report)
     if (marked)
         add_line(report, "cautions",
                  json_sprintf("Markers in pixels that are not masked, sent as 0 keV: %" PRIu64 ".", marked));
+    double padding = (double)digitiser->padding / (double)constants_plane_pixels(digitiser->constants);
+    if (padding > NOTABLE_PADDING)
+        add_line(report, "cautions",
+                 json_sprintf("%.0f%% of the pixels are padding, which raises the ratio. A --detector of the "
+                              "frames' own shape has none.",
+                              100 * padding));
 }
 
 static void report_losses(const struct replay *replay, json_t *report)
 {
     json_object_update_new(report, json_pack("{sI sI}", "skipped_events", (json_int_t)replay->skipped_events,
                                              "padded_frames", (json_int_t)replay->padded_frames));
+    if (replay->contents.cut.message[0])
+        add_line(report, "cautions",
+                 json_sprintf("%s, so later events may be missing.", replay->contents.cut.message));
     if (replay->skipped_events)
         add_line(report, "cautions",
                  json_sprintf(
