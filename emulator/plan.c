@@ -42,6 +42,22 @@ static uint64_t usual_pool(uint64_t event_bytes)
     return frames;
 }
 
+/* Refuses faults that this run could not show. */
+static enum status check_faults(const struct options *options, const struct run_plan *plan,
+                                struct error *error)
+{
+    const struct fault_requests *requests = &options->faults;
+    struct fault_list list;
+    if (plan->panels < 2)
+        TRY(fault_requests_check(requests, ~FAULT_BIT(SWAP_PANELS), "needs --panels 2 or more", error));
+    if (plan->frames < 2)
+        TRY(fault_requests_check(requests, ~FAULT_BIT(STALE_BUFFER), "needs two distinct frames or more",
+                                 error));
+    enum status status = faults_place(requests, plan->triggers, options->seed, &list, error);
+    free(list.items);
+    return status;
+}
+
 enum status plan_run(const struct options *options, const struct detector *detector, struct run_plan *plan,
                      struct error *error)
 {
@@ -79,6 +95,7 @@ enum status plan_run(const struct options *options, const struct detector *detec
     bool fast = paced || resident || options->sink == SINK_HASH;
     uint64_t frames = extent.frames ? extent.frames : fast ? usual_pool(event_bytes) : plan->triggers;
     plan->frames = min_u64(options->pool ? options->pool : frames, plan->triggers);
+    TRY(check_faults(options, plan, error));
 
     bool cycles = plan->frames < plan->triggers && plan->frames <= USUAL_POOL_BYTES / event_bytes;
     if (!paced && !resident && !cycles) {

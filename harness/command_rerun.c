@@ -177,6 +177,8 @@ static enum status repeat_night(const struct options *given, const char *out, st
         return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or add --force", out);
     TRY(path_join(runs, given->arguments[0], "runs", error));
     int count = scandir(runs, &entries, is_visible, alphasort), same = 0;
+    if (count < 0 && errno == ENOENT)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: this night made no run to repeat", given->arguments[0]);
     if (count < 0)
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s", runs, strerror(errno));
     enum status status = STATUS_OK;

@@ -106,7 +106,11 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
     TRY(process_start(&process, "the emulator", words, paths[RUN_EMULATOR_LOG], false, error));
     processes_wait(&process, 1, false);
     TRY(stop_check(error));
-    return process_outcome(&process, error);
+    enum status status = process_outcome(&process, error);
+    static const char name[] = "beamrig: "; /* which our own line will have too */
+    if (status && !strncmp(error->message, name, strlen(name)))
+        memmove(error->message, error->message + strlen(name), strlen(error->message) - strlen(name) + 1);
+    return status;
 }
 
 static void show_progress(const struct sweep *sweep, uint64_t started)

@@ -37,7 +37,6 @@ enum status emulation_open(struct emulation *emulation, const struct options *op
     struct saboteur *saboteur = &emulation->saboteur;
     *saboteur =
         (struct saboteur){{0}, detector, constants, emulation->source, options->seed, options->error_bound};
-    TRY(faults_check_plan(&options->faults, &emulation->plan, error));
     TRY(faults_place(&options->faults, emulation->plan.triggers, options->seed, &saboteur->list, error));
     if (golden_path) {
         const struct source_truth *truth;

@@ -85,6 +85,11 @@ def test_the_other_events_are_those_of_a_clean_run(tmp_path):
         np.testing.assert_array_equal(frame, clean[time])
 
 
+def test_lost_pixels_do_not_raise_the_ratio(tmp_path):
+    result = run(tmp_path, **TINY, codec="raw", fault="drop@30%,truncate@30%")
+    assert 0.8 < result["event_ratio"] < 1
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_share_falls_on_seeded_events(tmp_path, seed):
     shares = ",".join(f"{kind}@4%" for kind in SIGNS if kind != "stall")

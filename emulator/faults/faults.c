@@ -8,17 +8,6 @@ enum {
     LOCKSTEP_STALL_MS = 20,
 };
 
-enum status faults_check_plan(const struct fault_requests *requests, const struct run_plan *plan,
-                              struct error *error)
-{
-    if (plan->panels < 2)
-        TRY(fault_requests_check(requests, ~FAULT_BIT(SWAP_PANELS), "needs --panels 2 or more", error));
-    if (plan->frames < 2)
-        TRY(fault_requests_check(requests, ~FAULT_BIT(STALE_BUFFER), "needs two distinct frames or more",
-                                 error));
-    return STATUS_OK;
-}
-
 void fault_mark(const struct saboteur *saboteur, const struct fault *fault, const struct fibre_shape *shape,
                 struct fibre_descriptor *descriptor)
 {

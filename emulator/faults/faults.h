@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/fibre.h"
-#include "emulator/plan.h"
+#include "emulator/source.h"
 
 struct saboteur {
     struct fault_list list;
@@ -12,10 +12,6 @@ struct saboteur {
     uint64_t seed;
     double error_bound;
 };
-
-/* Refuses faults that this run could not show. */
-enum status faults_check_plan(const struct fault_requests *requests, const struct run_plan *plan,
-                              struct error *error);
 
 /* Changes the descriptor of the event's frames, for the kinds that work that way. */
 void fault_mark(const struct saboteur *saboteur, const struct fault *fault, const struct fibre_shape *shape,

@@ -152,8 +152,12 @@ static enum status judge(struct verifier *verifier)
 
     if (!verdict->events_decoded && !verdict->decisions_compared && !verdict->slow_failures)
         verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");
+    /* Losing pixels is no reduction. */
+    uint64_t lost = 0;
+    for (size_t i = 0; i < verdict->planted.list.count; i++)
+        lost += verdict->signs[i] & SIGN_MISSING || fault_takes_pixels(verdict->signs[i]);
     double raw_bytes =
-        (double)verdict->ledger.sent * info->panels * info->rows * info->cols * sizeof(uint16_t);
+        (double)(verdict->ledger.sent - lost) * info->panels * info->rows * info->cols * sizeof(uint16_t);
     verdict->ratio = verifier->file_bytes ? raw_bytes / (double)verifier->file_bytes : 0;
     uint64_t event_bytes = verifier->file_bytes - verifier->transition_bytes;
     verdict->event_ratio = event_bytes ? raw_bytes / (double)event_bytes : 0;
