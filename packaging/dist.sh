@@ -24,7 +24,8 @@ owners=$(dpkg-query --search '*.so*')
 package_of() {
     local file
     file=$(realpath "$1")
-    grep -F -m 1 "/$(basename "${file%/*}")/${file##*/}" <<<"$owners" | cut -d : -f 1
+    awk -F : -v end="/$(basename "${file%/*}")/${file##*/}" \
+        'substr($0, length($0) - length(end) + 1) == end { print $1; exit }' <<<"$owners"
 }
 
 # glibc must match the host's loader, so it stays behind.
