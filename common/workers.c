@@ -59,7 +59,8 @@ static unsigned usable_cores(void)
     uint64_t count = sched_getaffinity(0, sizeof cores, &cores) ? 1 : (uint64_t)CPU_COUNT(&cores), fewer;
     /* Not every site binds a job to its cores. */
     const char *allotted = getenv("SLURM_CPUS_ON_NODE");
-    return (unsigned)(allotted && !parse_count(allotted, 1, count, &fewer, &(struct error){""}) ? fewer : count);
+    return (unsigned)(allotted && !parse_count(allotted, 1, count, &fewer, &(struct error){""}) ? fewer
+                                                                                                : count);
 }
 
 enum status workers_create(unsigned count, struct workers **created, struct error *error)

@@ -16,7 +16,7 @@ struct pipeline_run {
     uint32_t first_panel;
     struct device *device; /* holds the run's memory until it is closed, which must precede the fibre */
     struct fibre *fibre;
-    const char *folder; /* for the XTC2 files */
+    const char *folder;            /* for the XTC2 files */
     struct prometheus *prometheus; /* or NULL */
 };
 

@@ -74,8 +74,9 @@ static void check_card(struct doctor *doctor, const char *list, uint32_t panel)
                     "see the path, that you may read and write it, and the driver's lines in dmesg", "%s",
                     error.message);
     } else if (probe(&real, name, sizeof name, &error)) {
-        doctor_find(doctor, "card", failed, "see 'beamrig card regs'; load known firmware and restart the host",
-                    "%s: %s", real.device.path, error.message);
+        doctor_find(doctor, "card", failed,
+                    "see 'beamrig card regs'; load known firmware and restart the host", "%s: %s",
+                    real.device.path, error.message);
     } else {
         check_gpu_path(doctor, &real, name);
         check_host_buffers(doctor, &real.device);

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const finding_state_names[FINDING_STATES] = {"ok", "absent", "not measured", "warning", "problem"};
+const char *const finding_state_names[FINDING_STATES] = {"ok", "absent", "not measured", "warning",
+                                                         "problem"};
 
 void doctor_find(struct doctor *doctor, const char *check, enum finding_state state, const char *remedy,
                  const char *format, ...)

@@ -29,7 +29,7 @@ struct gpu_trial {
 struct doctor {
     const struct options *options;
     struct detector detector;
-    const char *folder; /* where runs will write */
+    const char *folder;   /* where runs will write */
     struct device device; /* the GPU if one works, else the CPU */
     struct gpu_trial gpu;
     bool has_card;
@@ -38,8 +38,8 @@ struct doctor {
     unsigned counts[FINDING_STATES];
 };
 
-/* Prints it at once, so that a check that hangs in a driver leaves the earlier ones. `remedy` is NULL only for
- * FINDING_OK. */
+/* Prints it at once, so that a check that hangs in a driver leaves the earlier ones. `remedy` is NULL only
+ * for FINDING_OK. */
 void doctor_find(struct doctor *doctor, const char *check, enum finding_state state, const char *remedy,
                  const char *format, ...) __attribute__((format(printf, 5, 6)));
 

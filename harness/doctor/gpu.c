@@ -41,15 +41,17 @@ static void check_device(struct doctor *doctor)
     const struct gpu_trial *trial = &doctor->gpu;
     const struct cuda_facts *facts = &trial->facts;
     if (!trial->built) {
-        doctor_find(doctor, "gpu", FINDING_UNMEASURED, "use a build with CUDA", "this build cannot ask for one");
+        doctor_find(doctor, "gpu", FINDING_UNMEASURED, "use a build with CUDA",
+                    "this build cannot ask for one");
     } else if (trial->open_failure.message[0]) {
         doctor_find(doctor, "gpu", severity(doctor),
-                    "see nvidia-smi, CUDA_VISIBLE_DEVICES and --gpu; under Slurm, ask for --gres=gpu:1",
-                    "%s", trial->open_failure.message);
+                    "see nvidia-smi, CUDA_VISIBLE_DEVICES and --gpu; under Slurm, ask for --gres=gpu:1", "%s",
+                    trial->open_failure.message);
     } else {
         bool busy = doctor->device.free_memory < facts->memory / 2;
         doctor_find(doctor, "gpu", busy ? FINDING_WARNING : FINDING_OK,
-                    busy ? "another process holds most of it, and will spoil timed runs; see nvidia-smi" : NULL,
+                    busy ? "another process holds most of it, and will spoil timed runs; see nvidia-smi"
+                         : NULL,
                     "%s at %s, compute capability %d.%d, %.1f of %.1f GiB free", doctor->device.name,
                     facts->address, facts->capability / 10, facts->capability % 10,
                     (double)doctor->device.free_memory / GIB, (double)facts->memory / GIB);
@@ -111,7 +113,8 @@ void doctor_check_driver(struct doctor *doctor)
     if (host_line(doctor, VERSION_FILE, "NVRM version:", line)) {
         bool open = strstr(line, "Open Kernel Module"), unfit = doctor->has_card && !open;
         doctor_find(doctor, "driver", unfit ? FINDING_WARNING : FINDING_OK,
-                    unfit ? "install the open kernel modules, which datadev's GPU path is built against" : NULL,
+                    unfit ? "install the open kernel modules, which datadev's GPU path is built against"
+                          : NULL,
                     "NVIDIA %s, %s kernel module", version_in(line), open ? "open" : "proprietary");
     } else if (host_resolve(doctor, "/sys/module", "nouveau", path)) {
         doctor_find(doctor, "driver", FINDING_WARNING,

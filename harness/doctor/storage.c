@@ -56,13 +56,14 @@ static void check_room(struct doctor *doctor, int file)
     }
     find_type(doctor, info.st_dev, type);
     double room = (double)system.f_bavail * (double)system.f_frsize;
-    const char *remedy = room < USUAL_RUN_BYTES ? "a default run writes up to 1 GiB; make room, or choose another folder"
-                         : !strcmp(type, "tmpfs") ? "files there take the job's memory; choose a disk"
+    const char *remedy = room < USUAL_RUN_BYTES
+                             ? "a default run writes up to 1 GiB; make room, or choose another folder"
+                         : !strcmp(type, "tmpfs")   ? "files there take the job's memory; choose a disk"
                          : !strncmp(type, "nfs", 3) ? "for paced runs into files, choose a local disk"
                                                     : NULL;
     doctor_find(doctor, "storage", remedy ? FINDING_WARNING : FINDING_OK, remedy,
-                "%s (%s) takes writes and has %.1f GiB free; speed and quota are not measured", doctor->folder,
-                type, room / GIB);
+                "%s (%s) takes writes and has %.1f GiB free; speed and quota are not measured",
+                doctor->folder, type, room / GIB);
 }
 
 static void check_cufile(struct doctor *doctor, const struct trial *trial)
@@ -77,8 +78,8 @@ static void check_cufile(struct doctor *doctor, const struct trial *trial)
     }
     const struct cufile *cufile = staging ? staging_cufile(staging) : NULL;
     if (status && cufile && !cufile->cuFileDriverOpen)
-        doctor_find(doctor, "cufile", FINDING_ABSENT, "for --sink cufile, put libcufile.so.0 on LD_LIBRARY_PATH",
-                    "%s", error.message);
+        doctor_find(doctor, "cufile", FINDING_ABSENT,
+                    "for --sink cufile, put libcufile.so.0 on LD_LIBRARY_PATH", "%s", error.message);
     else if (status || !cufile)
         doctor_find(doctor, "cufile", FINDING_WARNING,
                     "use --sink file; for cuFile's own log, set CUFILE_LOGFILE_PATH", "%s", error.message);
@@ -99,9 +100,10 @@ void doctor_check_storage(struct doctor *doctor)
     struct trial trial = {.file = -1};
     struct error error;
     if (try_writing(doctor->folder, &trial, &error)) {
-        doctor_find(doctor, "storage", FINDING_PROBLEM, "name a folder that you can write to, and that has room",
-                    "%s", error.message);
-        doctor_find(doctor, "cufile", FINDING_UNMEASURED, "mend the storage first", "there is no file to try it on");
+        doctor_find(doctor, "storage", FINDING_PROBLEM,
+                    "name a folder that you can write to, and that has room", "%s", error.message);
+        doctor_find(doctor, "cufile", FINDING_UNMEASURED, "mend the storage first",
+                    "there is no file to try it on");
     } else {
         check_room(doctor, trial.file);
         check_cufile(doctor, &trial);

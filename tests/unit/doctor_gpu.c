@@ -11,8 +11,9 @@ static struct doctor doctor;
 static void begin_healthy(void)
 {
     options_set_defaults(&options);
-    doctor = (struct doctor){&options, .device = {.kind = BACKEND_CUDA, .name = "H100", .free_memory = 79 * GIB},
-                             .gpu = {.built = true, .facts = {12090, 13000, "0000:41:00.0", 90, 80 * GIB, true}}};
+    doctor =
+        (struct doctor){&options, .device = {.kind = BACKEND_CUDA, .name = "H100", .free_memory = 79 * GIB},
+                        .gpu = {.built = true, .facts = {12090, 13000, "0000:41:00.0", 90, 80 * GIB, true}}};
 }
 
 static void fail_to_open(bool absent, int driver)
