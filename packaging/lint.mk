@@ -14,4 +14,5 @@ lint: $(TIDY_CHECKS)
 
 $(TIDY_CHECKS): tidy/%: $(BUILD)/generated/build_version.h
 	@echo "TIDY $*"
-	@clang-tidy --quiet $* -- $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) -DBEAMRIG_CUDA=$(CUDA) -std=c11 -fno-caret-diagnostics
+	@clang-tidy --quiet $* -- $(PROJECT_CPPFLAGS) $(MPI_CPPFLAGS) -DBEAMRIG_CUDA=$(CUDA) -std=c11 -fno-caret-diagnostics \
+		$(if $(TIDY_STEPS),-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS))

@@ -26,7 +26,7 @@ test:
 	@packaging/system-packages.sh install build python filters dist browser fuzz man mpi network psana slurm
 	@packaging/python-packages.sh page test psana
 	@$(MAKE) --no-print-directory all unit-tests fuzz
-	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest --numprocesses auto --maxprocesses 8
+	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest --numprocesses $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8))
 
 dist: all unit-tests
 	@packaging/dist.sh $(BUILD) $(BUILD)

@@ -12,6 +12,8 @@ from rig import PREFIX, SAMPLES, beamrig
 
 # A moved tarball does not know the checkout's Python.
 os.environ.setdefault("BEAMRIG_PYTHON", sys.executable)
+if "BEAMRIG_PREFIX" in os.environ:  # tests start programs in other folders
+    os.environ["BEAMRIG_PREFIX"] = str(PREFIX)
 
 
 def unavailable(need, reason):

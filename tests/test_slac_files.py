@@ -86,7 +86,7 @@ def test_golden_data_of_ours_judges_them_with_another_name_and_no_raw_words(tmp_
 
 def test_a_stream_that_stops_early_does_not_pass_for_vetoes(tmp_path):
     write_run(tmp_path, timing_drp(), drp("noOp")[:-4])
-    assert "no EndRun" in export(tmp_path, shape="96,131")[2].stderr
+    assert "without EndRun" in export(tmp_path, shape="96,131")[2].stderr
 
 
 def test_events_that_its_trigger_dropped_count_as_vetoed(tmp_path):
