@@ -109,7 +109,9 @@ enum status process_outcome(const struct process *process, struct error *error)
     end -= end && process->tail[end - 1] == '\n';
     const char *line = memrchr(process->tail, '\n', end);
     line = line ? line + 1 : process->tail;
-    enum status status = code < STATUS_HOST ? (enum status)code : STATUS_HOST;
+    /* mpirun has statuses of its own, as 1 where it cannot make its folder. */
+    bool of_launcher = process->extra_grace && strncmp(line, process->name, strlen(process->name)) != 0;
+    enum status status = code < STATUS_HOST && !of_launcher ? (enum status)code : STATUS_HOST;
     if (!end)
         return FAIL(error, status, "%s ended with status %d", process->name, code);
     return FAIL(error, status, "%.*s", (int)(process->tail + end - line), line);

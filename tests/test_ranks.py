@@ -154,3 +154,12 @@ def test_an_emulator_that_expects_other_ranks_is_named(tmp_path):
     with started(*MPIRUN, "-n", 2, DRP_GPU, "--from", fibre, "--out", tmp_path, "--detector", TINY) as job:
         beamrig("emulate", to=fibre, detector=TINY, panels=2, status=4)
         assert "--ranks 1, but drp-gpu has 2 ranks" in job.communicate(timeout=60)[0]
+
+
+def test_a_launcher_that_fails_is_no_wrong_data(tmp_path, monkeypatch):
+    launcher = tmp_path / "mpirun"
+    launcher.write_text("#!/bin/sh\necho 'mkdir failed: No space left on device' >&2\nexit 1\n")
+    launcher.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    result = run(tmp_path / "out", panels=2, ranks=2, events=2, status=4)
+    assert "No space left on device" in str(result["failures"])
