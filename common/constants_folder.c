@@ -159,18 +159,13 @@ static enum status add_swissfel(struct assembly *assembly, struct constant_part 
     return status;
 }
 
-static int is_visible(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.';
-}
-
 /* `name` is the part of `path` that says what it holds. A subfolder may say so, as in pedestals/0-end.data.
  */
 // NOLINTNEXTLINE(misc-no-recursion): one level deep
 static enum status add_folder(struct assembly *assembly, const char *path, size_t name, struct error *error)
 {
     struct dirent **entries;
-    int count = scandir(path, &entries, is_visible, versionsort);
+    int count = scandir(path, &entries, entry_is_visible, versionsort);
     if (count < 0)
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
     enum status status = STATUS_OK;

@@ -1,6 +1,7 @@
 /* Paths, folders and whole files. */
 #pragma once
 
+#include <dirent.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -42,3 +43,9 @@ enum status file_write(const char *path, const void *bytes, size_t size, struct 
 
 /* Removes what a failed write left, unless the path is a device, a pipe or a link. */
 void file_discard(const char *path);
+
+/* For scandir(). */
+static inline int entry_is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}

@@ -12,3 +12,10 @@ static inline double json_number_at(const json_t *object, const char *key)
 {
     return json_number_value(json_object_get(object, key));
 }
+
+/* Empty where there is none. */
+static inline const char *json_text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}

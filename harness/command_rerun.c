@@ -145,11 +145,6 @@ static enum status repeat_run(const struct options *given, const char *folder, c
     return status;
 }
 
-static int is_visible(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.';
-}
-
 /* Keeps only a run that differs. One that cannot start does not hold up the others. */
 static enum status repeat_entry(const struct options *given, const char *runs, const char *name,
                                 const char *out, int *same, struct error *error)
@@ -176,7 +171,7 @@ static enum status repeat_night(const struct options *given, const char *out, st
     if (given->out[0] && !given->force && path_exists(out))
         return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or add --force", out);
     TRY(path_join(runs, given->arguments[0], "runs", error));
-    int count = scandir(runs, &entries, is_visible, alphasort), same = 0;
+    int count = scandir(runs, &entries, entry_is_visible, alphasort), same = 0;
     if (count < 0 && errno == ENOENT)
         return FAIL(error, STATUS_BAD_INPUT, "%s: this night made no run to repeat", given->arguments[0]);
     if (count < 0)

@@ -7,6 +7,7 @@
 #include "common/json_file.h"
 #include "common/text.h"
 #include "emulator/replay/replay.h"
+#include "harness/verify/verify.h"
 
 enum {
     SWEEP_FORMAT_VERSION = 1,
@@ -14,17 +15,6 @@ enum {
 };
 
 #define UNDECIDED "too_little_data"
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static bool has_verdict(const json_t *object, const char *verdict)
-{
-    return !strcmp(text_at(object, "verdict"), verdict);
-}
 
 json_t *summary_create(size_t planned)
 {
@@ -51,7 +41,7 @@ static json_t *other_failures(const json_t *result)
 {
     json_t *all = json_object_get(result, "failures"), *others = json_array();
     for (size_t i = 0; i < json_array_size(all); i++)
-        if (strcmp(text_at(json_array_get(all, i), "check"), "limits") != 0)
+        if (strcmp(json_text_at(json_array_get(all, i), "check"), "limits") != 0)
             json_array_append(others, json_array_get(all, i));
     return others;
 }
@@ -117,7 +107,8 @@ static size_t print_gates(const json_t *setting, FILE *to)
     json_t *metrics = json_object_get(setting, "metrics");
     size_t count = 0;
     for (void *at = json_object_iter(metrics); at; at = json_object_iter_next(metrics, at))
-        if (has_verdict(json_object_iter_value(at), text_at(setting, "verdict")) && count++ < GATES_NAMED)
+        if (has_verdict(json_object_iter_value(at), json_text_at(setting, "verdict")) &&
+            count++ < GATES_NAMED)
             fprintf(to, "%s%s", count > 1 ? ", " : ": ", json_object_iter_key(at));
     if (count > GATES_NAMED)
         fprintf(to, " and %zu more", count - GATES_NAMED);
@@ -148,14 +139,15 @@ void summary_print_last(const json_t *summary, FILE *to)
     const json_t *settings = json_object_get(summary, "settings");
     const json_t *setting = json_array_get(settings, json_array_size(settings) - 1);
     const json_t *failure = json_array_get(json_object_get(setting, "failures"), 0);
-    fprintf(to, "%-10s", text_at(setting, "codec"));
+    fprintf(to, "%-10s", json_text_at(setting, "codec"));
     print_cell(json_object_get(setting, "error_bound"), "%g", 1, to);
     print_cell(json_object_get(setting, "ratio"), "%.3f", 1, to);
     print_cell(metric_value(setting, "max_error"), "%.4g", 1, to);
     print_cell(metric_value(setting, "mean_intensity_error"), "%+.3f%%", 100, to);
-    fprintf(to, "  %s", has_verdict(setting, UNDECIDED) ? "too little data" : text_at(setting, "verdict"));
+    fprintf(to, "  %s",
+            has_verdict(setting, UNDECIDED) ? "too little data" : json_text_at(setting, "verdict"));
     if (failure)
-        fprintf(to, ": %s", text_at(failure, "message"));
+        fprintf(to, ": %s", json_text_at(failure, "message"));
     else if (!has_verdict(setting, "pass"))
         print_gates(setting, to);
     fputc('\n', to);
@@ -164,7 +156,7 @@ void summary_print_last(const json_t *summary, FILE *to)
 
 static void print_setting(const json_t *setting, FILE *to)
 {
-    fputs(text_at(setting, "codec"), to);
+    fputs(json_text_at(setting, "codec"), to);
     if (json_number_at(setting, "error_bound") > 0)
         fprintf(to, " at %g keV", json_number_at(setting, "error_bound"));
     double ratio = json_number_at(setting, "ratio");

@@ -4,20 +4,9 @@
 #include "common/json_file.h"
 #include "harness/verify/verifier.h"
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 static bool has_number(const json_t *object, const char *key)
 {
     return json_is_number(json_object_get(object, key));
-}
-
-static bool has_verdict(const json_t *object, const char *verdict)
-{
-    return !strcmp(text_at(object, "verdict"), verdict);
 }
 
 static struct short_text describe_limit(const json_t *metric)
@@ -35,8 +24,8 @@ static struct short_text describe_limit(const json_t *metric)
 static void describe(const char *name, const json_t *metric, struct error *text)
 {
     char value[64] = "unknown";
-    const char *unit = has_number(metric, "value") ? text_at(metric, "unit") : "";
-    const char *where = text_at(metric, "where");
+    const char *unit = has_number(metric, "value") ? json_text_at(metric, "unit") : "";
+    const char *where = json_text_at(metric, "where");
     bool undecided = has_verdict(metric, "too_little_data");
     if (json_number_at(metric, "uncertainty") > 0)
         snprintf(value, sizeof value, "%.4g +- %.2g", json_number_at(metric, "value"),
@@ -45,7 +34,7 @@ static void describe(const char *name, const json_t *metric, struct error *text)
         snprintf(value, sizeof value, "%.7g", json_number_at(metric, "value"));
     error_format(text, "%s is %s%s%s%s%s, and must be %s%s%s", name, value, *unit ? " " : "", unit,
                  *where ? " in " : "", where, describe_limit(metric).text,
-                 undecided ? "; too little data: " : "", undecided ? text_at(metric, "reason") : "");
+                 undecided ? "; too little data: " : "", undecided ? json_text_at(metric, "reason") : "");
 }
 
 static void record(struct verdict *verdict, const char *name, const char *message)
@@ -92,7 +81,7 @@ static void print_idle_gates(json_t *metrics, FILE *to)
     json_object_foreach(metrics, name, metric)
     {
         if (has_verdict(metric, "not_applicable") && has_number(metric, "limit"))
-            fprintf(to, "           %s is not applicable: %s\n", name, text_at(metric, "reason"));
+            fprintf(to, "           %s is not applicable: %s\n", name, json_text_at(metric, "reason"));
     }
 }
 
@@ -100,13 +89,14 @@ void gates_print(const struct verdict *verdict, FILE *to)
 {
     const json_t *fidelity = verdict->fidelity;
     bool gated = json_is_true(json_object_get(fidelity, "gated"));
-    fprintf(to,
-            "fidelity   limits %s on %s%.0f distinct frames: %zu pass, %zu fail, %zu with too little data\n",
-            text_at(fidelity, "limits"), json_number_at(fidelity, "frames_left_out") > 0 ? "the first " : "",
-            json_number_at(fidelity, "frames"), count_gates(verdict->metrics, "pass"),
-            count_gates(verdict->metrics, "fail"), count_gates(verdict->metrics, "too_little_data"));
+    fprintf(
+        to, "fidelity   limits %s on %s%.0f distinct frames: %zu pass, %zu fail, %zu with too little data\n",
+        json_text_at(fidelity, "limits"), json_number_at(fidelity, "frames_left_out") > 0 ? "the first " : "",
+        json_number_at(fidelity, "frames"), count_gates(verdict->metrics, "pass"),
+        count_gates(verdict->metrics, "fail"), count_gates(verdict->metrics, "too_little_data"));
     if (gated)
         print_idle_gates(verdict->metrics, to);
     else
-        fprintf(to, "           reported only; --limits %s makes them gates\n", text_at(fidelity, "limits"));
+        fprintf(to, "           reported only; --limits %s makes them gates\n",
+                json_text_at(fidelity, "limits"));
 }

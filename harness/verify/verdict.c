@@ -1,5 +1,6 @@
 #include <stdarg.h>
 
+#include "common/json_file.h"
 #include "harness/verify/verifier.h"
 
 #define NOTABLE_OVERHEAD 1.05
@@ -188,6 +189,11 @@ void verdict_print(const struct verdict *verdict, FILE *to)
         fputs("checked    nothing, as the run did not finish; 'beamrig verify' judges what it left\n", to);
     print_failures(verdict, to);
     fputs(verdict->failure_count ? "FAIL\n" : "PASS\n", to);
+}
+
+bool has_verdict(const json_t *object, const char *verdict)
+{
+    return !strcmp(json_text_at(object, "verdict"), verdict);
 }
 
 void verdict_free(struct verdict *verdict)

@@ -82,4 +82,7 @@ json_t *verdict_to_json(const struct verdict *verdict);
 /* Ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */
 void verdict_print(const struct verdict *verdict, FILE *to);
 
+/* Of a result, a sweep's setting or a metric. */
+bool has_verdict(const json_t *object, const char *verdict);
+
 void verdict_free(struct verdict *verdict);
