@@ -4,9 +4,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/datadev.h"
-#include "common/stop.h"
+#include "common/base/clock.h"
+#include "common/base/stop.h"
+#include "common/link/datadev.h"
 #include "emulator/target.h"
 
 #define LONGEST_STALL_NS (30 * NS_PER_SECOND)

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/fibre.h"
-#include "common/stop.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/stop.h"
+#include "common/base/util.h"
+#include "common/link/fibre.h"
 #include "emulator/framer.h"
 #include "emulator/sequence.h"
 #include "emulator/target.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/tiling.h"
+#include "common/detector/tiling.h"
 
 enum status framer_open(struct framer *framer, const struct detector *detector, const struct fibre *fibre,
                         struct error *error)

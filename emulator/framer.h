@@ -1,7 +1,7 @@
 /* Turns an event's images into the bodies that the detector sends. */
 #pragma once
 
-#include "common/fibre.h"
+#include "common/link/fibre.h"
 
 /* Starts zeroed, and stays so for plain framing. */
 struct framer {

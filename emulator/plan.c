@@ -4,9 +4,9 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "common/network/packet.h"
-#include "common/timing_system.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/link/packets/packet.h"
+#include "common/link/timing_system.h"
 
 enum {
     USUAL_EVENTS = 100,

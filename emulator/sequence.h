@@ -1,7 +1,7 @@
 /* The triggers and transitions of a planned run, with their headers. It knows nothing of real time. */
 #pragma once
 
-#include "common/timing_system.h"
+#include "common/link/timing_system.h"
 #include "emulator/plan.h"
 
 enum {

@@ -3,10 +3,10 @@
 
 #include <jansson.h>
 
-#include "common/constants.h"
-#include "common/network/counts.h"
-#include "common/options.h"
-#include "common/truth.h"
+#include "common/cli/options.h"
+#include "common/detector/constants.h"
+#include "common/detector/truth.h"
+#include "common/link/packets/counts.h"
 
 struct source;
 

@@ -1,8 +1,8 @@
 /* Where the emulator's frames go, when that is not a card model at the end of its fibre. */
 #pragma once
 
-#include "common/detector.h"
-#include "common/fibre.h"
+#include "common/detector/detector.h"
+#include "common/link/fibre.h"
 
 /* All of it outlives the target. */
 struct target_request {

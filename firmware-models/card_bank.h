@@ -1,7 +1,7 @@
 /* The card models at the end of one fibre, one for each of a consumer's panels. */
 #pragma once
 
-#include "common/fibre.h"
+#include "common/link/fibre.h"
 #include "firmware-models/card_model.h"
 
 struct card_bank;

@@ -1,6 +1,6 @@
 #include "firmware-models/card_model.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 static uint32_t address_register(const struct card_model *model, uint32_t buffer)
 {

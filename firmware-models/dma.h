@@ -1,7 +1,7 @@
 /* What a card writes into a buffer. */
 #pragma once
 
-#include "common/timing.h"
+#include "common/detector/timing.h"
 
 /* At the start of the buffer, written after the payload and in one piece. */
 struct dma_header {

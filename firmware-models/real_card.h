@@ -1,7 +1,7 @@
 /* A card behind the datadev driver, and the driver's side of its GPU path. */
 #pragma once
 
-#include "common/datadev.h"
+#include "common/link/datadev.h"
 #include "firmware-models/card.h"
 
 /* Starts zeroed. */

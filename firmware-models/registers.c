@@ -1,6 +1,6 @@
 #include "firmware-models/registers.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define ONE 1, 4, 1
 #define FROM(version) (version), UINT32_MAX

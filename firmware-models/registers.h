@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 enum {
     CARD_MAX_BUFFERS = 1024,

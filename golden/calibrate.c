@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 static uint32_t field(uint16_t word, uint32_t shift, uint32_t bits)
 {

@@ -1,8 +1,8 @@
 /* The network of docs/cnn.md, layer by layer over a whole panel. */
 #include <stdlib.h>
 
-#include "common/cnn_weights.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/reduction/cnn_weights.h"
 #include "golden/triggers.h"
 
 struct map {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/calibrate.h"
 
 /* `first` counts through (panels, rows, cols). */

@@ -1,8 +1,8 @@
 /* psana's calibration with its common-mode correction, as docs/codecs.md states it, one bank at a time. */
 #pragma once
 
-#include "common/constants.h"
-#include "common/options.h"
+#include "common/cli/options.h"
+#include "common/detector/constants.h"
 
 struct common_mode_frame {
     const struct common_mode_settings *settings;

@@ -1,6 +1,6 @@
 #include "golden/decode.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/decode_parts.h"
 
 enum status cursor_take(struct cursor *cursor, uint64_t size, const char *what, const uint8_t **part,

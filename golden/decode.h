@@ -2,9 +2,9 @@
  * and keep no state. A malformed stream is STATUS_WRONG_DATA, with its place in the stream. */
 #pragma once
 
-#include "common/codec.h"
-#include "common/detector.h"
-#include "common/plug_in.h"
+#include "common/detector/detector.h"
+#include "common/reduction/codec.h"
+#include "common/reduction/plug_in.h"
 
 /* What a run's Configure says about one panel's streams. */
 struct stream_layout {

@@ -1,7 +1,7 @@
 /* LC's QUANT_ABS_0_f32 BIT_4 RZE_1, and PFPL, which takes differences between the first two of these. */
 #include <math.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/decode_parts.h"
 
 enum {

@@ -2,7 +2,7 @@
 #include <Random123/philox.h>
 #include <math.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/decode_parts.h"
 
 enum {

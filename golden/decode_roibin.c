@@ -1,7 +1,7 @@
 /* `roibin`: the boxes, and then a `pack` stream of the binned image. */
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/decode_parts.h"
 #include "golden/roibin.h"
 

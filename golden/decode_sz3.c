@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <zstd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/decode_parts.h"
 
 #define MAGIC 0xF342F310U

@@ -5,9 +5,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 
 #define STEP_BYTES (256 * KIB) /* so that small frames cost no system call each */
 

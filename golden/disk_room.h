@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
 
 /* Starts zeroed. */
 struct disk_room {

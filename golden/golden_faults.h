@@ -1,8 +1,8 @@
 /* golden.h5's /faults: what the emulator did to the events after it had recorded them. */
 #pragma once
 
-#include "common/fault.h"
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
+#include "common/link/fault.h"
 
 struct golden_faults {
     struct fault_list list;

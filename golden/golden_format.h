@@ -1,7 +1,7 @@
 /* What the writer and the reader of golden.h5 share (docs/formats.md). */
 #pragma once
 
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
 
 enum {
     GOLDEN_FORMAT_VERSION = 1,

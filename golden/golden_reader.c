@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/hdf5.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/io/hdf5.h"
 #include "golden/golden_format.h"
 
 /* Holds the emulator's usual pool, raw and calibrated. */

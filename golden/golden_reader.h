@@ -1,8 +1,8 @@
 /* Reads golden.h5 (docs/formats.md) piece by piece. */
 #pragma once
 
-#include "common/detector.h"
-#include "common/truth.h"
+#include "common/detector/detector.h"
+#include "common/detector/truth.h"
 #include "golden/golden_faults.h"
 
 struct golden_reader;

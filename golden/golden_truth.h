@@ -2,7 +2,7 @@
  * optional. Call these from one thread, while no other uses HDF5. */
 #pragma once
 
-#include "common/options.h"
+#include "common/cli/options.h"
 #include "golden/golden_reader.h"
 
 struct golden_truth;

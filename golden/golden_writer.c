@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/constants_write.h"
-#include "common/util.h"
-#include "common/version.h"
+#include "common/base/util.h"
+#include "common/base/version.h"
+#include "common/detector/constants_write.h"
 #include "golden/calibrate.h"
 #include "golden/common_mode.h"
 #include "golden/disk_room.h"

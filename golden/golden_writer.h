@@ -1,9 +1,9 @@
 /* Writes golden.h5 (docs/formats.md) in constant memory. */
 #pragma once
 
-#include "common/constants.h"
-#include "common/options.h"
-#include "common/truth.h"
+#include "common/cli/options.h"
+#include "common/detector/constants.h"
+#include "common/detector/truth.h"
 #include "golden/golden_faults.h"
 
 struct golden_writer;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 /* The ends lie just outside. */
 struct area {

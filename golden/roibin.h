@@ -1,7 +1,7 @@
 /* What `roibin` promises (docs/codecs.md). */
 #pragma once
 
-#include "common/trigger.h"
+#include "common/reduction/trigger.h"
 
 enum {
     ROIBIN_RADIUS_MAX = 15,

@@ -1,7 +1,7 @@
 /* Rows of a struct, buffered on their way to and from one HDF5 dataset for each member. */
 #pragma once
 
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
 
 struct column {
     const char *name; /* NULL ends the list */

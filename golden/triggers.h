@@ -2,7 +2,7 @@
  * on bad weights. */
 #pragma once
 
-#include "common/trigger.h"
+#include "common/reduction/trigger.h"
 
 /* Lists the first PEAKS_MAX and counts all. The count is the score of `peaks`. */
 enum status reference_peaks(const struct peak_settings *settings, const float *image, uint32_t rows,

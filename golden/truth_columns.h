@@ -1,7 +1,7 @@
 /* The tables of /truth in golden.h5, for its writer and its reader. */
 #pragma once
 
-#include "common/truth.h"
+#include "common/detector/truth.h"
 #include "golden/table.h"
 
 enum {

@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
-#include "common/json_file.h"
-#include "common/plug_in.h"
-#include "common/stop.h"
-#include "common/util.h"
-#include "common/version.h"
+#include "common/base/stop.h"
+#include "common/base/util.h"
+#include "common/base/version.h"
+#include "common/io/json_file.h"
+#include "common/reduction/plug_in.h"
 #include "firmware-models/registers.h"
 #include "harness/bench/bench.h"
 #include "harness/commands.h"

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
 #include "golden/decode.h"
 #include "harness/commands.h"
 #include "pipeline/reduce/encode_values.h"

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/constants.h"
-#include "common/constants_write.h"
-#include "common/files.h"
+#include "common/base/files.h"
+#include "common/detector/constants.h"
+#include "common/detector/constants_write.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands.h"
 #include "harness/darks.h"

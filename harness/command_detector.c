@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/fibre.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/link/fibre.h"
 #include "firmware-models/registers.h"
 #include "harness/commands.h"
 

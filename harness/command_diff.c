@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
 #include "harness/commands.h"
 #include "harness/report.h"
 

@@ -1,9 +1,9 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "common/files.h"
-#include "common/json_file.h"
-#include "common/version.h"
+#include "common/base/files.h"
+#include "common/base/version.h"
+#include "common/io/json_file.h"
 #include "harness/commands.h"
 #include "harness/doctor/doctor.h"
 #include "harness/outputs.h"

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/clock.h"
-#include "common/json_file.h"
-#include "common/log.h"
-#include "common/stop.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/stop.h"
+#include "common/io/json_file.h"
 #include "emulator/replay/replay.h"
 #include "emulator/target.h"
 #include "harness/commands.h"

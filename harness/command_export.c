@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 #include "golden/table.h"
 #include "harness/commands.h"
 #include "harness/export/export.h"

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/json_file.h"
-#include "common/log.h"
-#include "common/option_table.h"
-#include "common/stop.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/stop.h"
+#include "common/base/util.h"
+#include "common/cli/option_table.h"
+#include "common/io/json_file.h"
 #include "harness/commands.h"
 #include "harness/report.h"
 #include "harness/run/run.h"

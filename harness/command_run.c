@@ -1,4 +1,4 @@
-#include "common/log.h"
+#include "common/base/log.h"
 #include "harness/commands.h"
 #include "harness/report.h"
 #include "harness/run/run.h"

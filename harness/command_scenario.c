@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "common/option_table.h"
+#include "common/cli/option_table.h"
 #include "harness/commands.h"
 
 static enum status add_given(const struct options *options, json_t *given, struct error *error)

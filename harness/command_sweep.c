@@ -2,14 +2,14 @@
 #include <inttypes.h>
 #include <sys/statvfs.h>
 
-#include "common/clock.h"
-#include "common/json_file.h"
-#include "common/log.h"
-#include "common/stop.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/stop.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
 #include "harness/commands.h"
-#include "harness/process.h"
 #include "harness/report.h"
 #include "harness/run/inputs.h"
 #include "harness/run/run.h"

@@ -1,4 +1,4 @@
-#include "common/json_file.h"
+#include "common/io/json_file.h"
 #include "harness/commands.h"
 #include "harness/outputs.h"
 #include "harness/slac_recording.h"

@@ -1,5 +1,5 @@
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/xtc2/stream.h"
 #include "harness/commands.h"
 #include "harness/xtc/inspect.h"

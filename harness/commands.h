@@ -1,7 +1,7 @@
 /* The commands of `beamrig`, each in a file command_NAME.c. */
 #pragma once
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 extern const struct command command_run, command_emulate, command_golden, command_verify, command_export,
     command_xtc, command_codec, command_report, command_bench;

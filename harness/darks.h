@@ -2,7 +2,7 @@
  * (docs/constants.md). */
 #pragma once
 
-#include "common/detector.h"
+#include "common/detector/detector.h"
 
 enum {
     DARKS_FEWEST_FRAMES = 3

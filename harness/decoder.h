@@ -1,7 +1,7 @@
 /* Turns a run's events into frames, for `export` and the library. Unlike the verifier it judges no values. */
 #pragma once
 
-#include "common/workers.h"
+#include "common/base/workers.h"
 #include "harness/recorded_event.h"
 
 enum event_fate {

@@ -1,10 +1,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/help.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/cli/help.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands.h"
 

@@ -1,7 +1,7 @@
 /* Keeps a command's output from replacing what the user still needs. */
 #pragma once
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 /* The real path of an input, which may end in ":DATASET". False if there is none. */
 bool input_resolve(const char *input, char real[PATH_MAX]);

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 /* Readers would disagree on which of two to take. */
 static enum status check_single(const struct xtc2_datagram *datagram, const struct xtc2_block *first,

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/cnn_weights.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/reduction/cnn_weights.h"
 #include "golden/roibin.h"
 #include "harness/slac_recording.h"
 

@@ -2,7 +2,7 @@
  * get wrong is STATUS_WRONG_DATA. */
 #pragma once
 
-#include "common/trigger.h"
+#include "common/reduction/trigger.h"
 #include "common/xtc2/run.h"
 #include "golden/decode.h"
 

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 
 enum status find_python(char python[PATH_MAX], struct error *error)
 {

@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum status find_python(char python[PATH_MAX], struct error *error);
 

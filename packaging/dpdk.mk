@@ -5,7 +5,7 @@ DPDK ?= $(if $(shell pkg-config --exists libdpdk 2>/dev/null && echo found),1,0)
 ifeq ($(DPDK),1)
 DPDK_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libdpdk))
 all: $(BUILD)/lib/beamrig-dpdk.so
-$(BUILD)/lib/beamrig-dpdk.so: $(DPDK_SOURCE) common/network/dpdk_plug_in.h common/network/packet.h \
+$(BUILD)/lib/beamrig-dpdk.so: $(DPDK_SOURCE) common/link/packets/dpdk_plug_in.h common/link/packets/packet.h \
 		$(BUILD)/generated/features.txt
 	@mkdir -p $(@D)
 	@echo "CC   $<"

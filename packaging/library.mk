@@ -12,7 +12,7 @@ $(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/pipeline/api/% $(BUILD)/obj/harnes
 $(BUILD)/lib/libbeamrig.so: $(BUILD)/lib/$(SONAME)
 	@ln -sf $(SONAME) $@
 
-$(BUILD)/include/beamrig.h: common/beamrig.h
+$(BUILD)/include/beamrig.h: common/reduction/beamrig.h
 	@install -D -m 644 $< $@
 
 $(BUILD)/lib/pkgconfig/beamrig.pc: pipeline/api/beamrig.pc.in Makefile

@@ -1,6 +1,6 @@
 #include "pipeline/batch.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/reduce/reducer.h"
 
 static enum status describe(struct reduce_job *job, enum codec codec, const struct gate *gate,

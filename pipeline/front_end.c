@@ -1,6 +1,6 @@
 #include "pipeline/front_end.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/network/packet_front_end.h"
 
 enum status front_end_check_link(const struct options *options, const struct fibre *fibre,

@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "common/detector.h"
-#include "common/fibre.h"
+#include "common/detector/detector.h"
+#include "common/link/fibre.h"
 #include "pipeline/teb/ranks.h"
 
 /* All of it outlives the front end. */

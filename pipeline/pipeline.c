@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-#include "common/clock.h"
-#include "common/datadev.h"
-#include "common/log.h"
-#include "common/stop.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/stop.h"
+#include "common/base/util.h"
+#include "common/link/datadev.h"
 #include "pipeline/prometheus.h"
 #include "pipeline/record/recorder.h"
 

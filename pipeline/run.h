@@ -1,9 +1,9 @@
 /* What every stage knows about the run. */
 #pragma once
 
-#include "common/constants.h"
-#include "common/fibre.h"
-#include "common/trigger.h"
+#include "common/detector/constants.h"
+#include "common/link/fibre.h"
+#include "common/reduction/trigger.h"
 #include "pipeline/device/device.h"
 #include "pipeline/teb/ranks.h"
 

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "common/log.h"
-#include "common/util.h"
+#include "common/base/log.h"
+#include "common/base/util.h"
 #include "pipeline/ingest/ingest.h"
 #include "pipeline/record/recorder.h"
 

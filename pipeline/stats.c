@@ -3,10 +3,10 @@
 #include <math.h>
 #include <sys/resource.h>
 
-#include "common/clock.h"
-#include "common/statistics.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/statistics.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 
 enum {
     STRETCHES = 7,

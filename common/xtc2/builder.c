@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 static void append(struct xtc2_builder *builder, const void *bytes, size_t size)
 {

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "common/xtc2/format.h"
 
 /* A field of a Names, and for a ShapesData also its value. */

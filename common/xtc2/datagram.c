@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 bool xtc2_next_value(struct xtc2_cursor *cursor, struct xtc2_value *value)
 {

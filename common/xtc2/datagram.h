@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "common/error.h"
-#include "common/timing.h"
+#include "common/base/error.h"
+#include "common/detector/timing.h"
 #include "common/xtc2/format.h"
 
 enum {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct container {
     struct xtc2_container header;

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "common/xtc2/parser.h"
 
 /* Thousands of small datagrams come with one system call. */

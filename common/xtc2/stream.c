@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 
 static int is_first_chunk(const struct dirent *entry)
 {

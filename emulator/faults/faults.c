@@ -1,7 +1,7 @@
 #include "emulator/faults/faults.h"
 
-#include "common/clock.h"
-#include "common/random.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
 
 enum {
     SURPLUS_BYTES = 64,

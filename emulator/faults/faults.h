@@ -1,7 +1,7 @@
 /* What each fault does to an event on its way to the cards. Golden data has the event as it was. */
 #pragma once
 
-#include "common/fibre.h"
+#include "common/link/fibre.h"
 #include "emulator/source.h"
 
 struct saboteur {

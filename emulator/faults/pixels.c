@@ -1,8 +1,8 @@
 /* The faults that leave every header right. */
 #include <math.h>
 
-#include "common/random.h"
-#include "common/util.h"
+#include "common/base/random.h"
+#include "common/base/util.h"
 #include "emulator/faults/faults.h"
 
 #define LEAST_GAIN_FACTOR 2.0

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/network/receiver.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/link/packets/receiver.h"
 
 enum {
     MOST_ABSENT_FRAMES = 1024 /* each becomes an event, with golden data */

@@ -1,8 +1,8 @@
 /* Frames from a capture of Jungfrau's packets. Frame i is the one whose number is i after the first. */
 #pragma once
 
-#include "common/network/counts.h"
-#include "common/network/packet.h"
+#include "common/link/packets/counts.h"
+#include "common/link/packets/packet.h"
 
 struct capture_replay;
 

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/timing_system.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
+#include "common/link/timing_system.h"
 
 #define PACKET_FAULTS (FAULT_BIT(PACKET_LOSS) | FAULTS_OF_PIXELS)
 

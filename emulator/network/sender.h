@@ -1,7 +1,7 @@
 /* Frames as Jungfrau's packets. */
 #pragma once
 
-#include "common/network/link.h"
+#include "common/link/packets/carrier.h"
 #include "emulator/target.h"
 
 /* Starts zeroed. Open its link, then start it. */

@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "common/constants.h"
-#include "common/hdf5.h"
+#include "common/detector/constants.h"
+#include "common/io/hdf5.h"
 #include "emulator/replay/slab.h"
 
 struct digitiser {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 enum {
     SMALLEST_SIDE = 8, /* of an image; anything narrower is a table */

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "emulator/scenes/geometry.h"
 
 #define NEAREST_MM 1.0

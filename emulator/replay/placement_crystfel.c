@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "emulator/replay/placement.h"
 #include "emulator/scenes/geometry.h"
 

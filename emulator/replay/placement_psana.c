@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "emulator/replay/placement.h"
 
 enum {

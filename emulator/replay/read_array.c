@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/npy.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
+#include "common/io/npy.h"
 #include "emulator/replay/reader.h"
 
 #define BATCH_BYTES (32 * MIB)

@@ -1,5 +1,5 @@
 /* Captures of Jungfrau's packets. */
-#include "common/network/link.h"
+#include "common/link/packets/carrier.h"
 #include "emulator/network/capture_replay.h"
 #include "emulator/replay/reader.h"
 

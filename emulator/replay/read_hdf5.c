@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
 #include "emulator/replay/hdf5_search.h"
 #include "emulator/scenes/geometry.h"
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "common/files.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
 #include "emulator/replay/reader.h"
 #include "emulator/replay/sls_format.h"
 

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/tiling.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
+#include "common/detector/tiling.h"
 #include "common/xtc2/run.h"
 #include "emulator/replay/reader.h"
 

@@ -1,10 +1,10 @@
 /* What a format provides, to be replayed. */
 #pragma once
 
-#include "common/detector.h"
-#include "common/hdf5.h"
-#include "common/network/counts.h"
-#include "common/options.h"
+#include "common/cli/options.h"
+#include "common/detector/detector.h"
+#include "common/io/hdf5.h"
+#include "common/link/packets/counts.h"
 
 /* All of it outlives the reader. */
 struct replay_request {

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/log.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/util.h"
 #include "emulator/scenes/geometry.h"
 
 /* The first that claims a file reads it. Those that go by its content come first. */

@@ -1,8 +1,8 @@
 /* A frame's images, one below the other, make a slab. A grid of panels covers it, row by row. */
 #pragma once
 
-#include "common/detector.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/detector/detector.h"
 
 struct slab {
     uint32_t rows, cols;

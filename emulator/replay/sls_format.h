@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum {
     SLS_HEADER_BYTES = 112, /* before each image: the packets' header, and a bit for each one received */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/truth.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/detector/truth.h"
 
 #define CLOUD_SIGMA_UM 8.0
 

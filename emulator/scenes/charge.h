@@ -1,7 +1,7 @@
 /* From expected photons to the charge in each pixel: shot noise, and sharing between neighbours. */
 #pragma once
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 /* One thread's tables and scratch space. */
 struct absorber;

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/random.h"
-#include "common/util.h"
+#include "common/base/random.h"
+#include "common/base/util.h"
 
 /* Tetragonal lysozyme, P4(3)2(1)2, in angstrom. */
 #define CELL_A 79.15

@@ -1,7 +1,7 @@
 /* The Bragg spots of a lysozyme crystal in a still shot. */
 #pragma once
 
-#include "common/truth.h"
+#include "common/detector/truth.h"
 #include "emulator/scenes/geometry.h"
 
 /* The caller frees `spots`. */

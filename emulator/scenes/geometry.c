@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 #define USUAL_PHOTON_KEV 9.5
 #define PANEL_GAP_MM 1.0

@@ -1,9 +1,9 @@
 /* The beam, and where the panels stand in it. Lengths are in mm, with x along a row and y along a column. */
 #pragma once
 
-#include "common/detector.h"
-#include "common/options.h"
-#include "common/workers.h"
+#include "common/base/workers.h"
+#include "common/cli/options.h"
+#include "common/detector/detector.h"
 
 #define KEV_TIMES_ANGSTROM 12.398420
 

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "common/random.h"
-#include "common/util.h"
+#include "common/base/random.h"
+#include "common/base/util.h"
 
 /* A gamma variate of this shape and mean 1 has an rms of 0.2. */
 enum {

@@ -1,9 +1,9 @@
 /* A scene says how many photons each pixel expects in a shot. The sensor turns that into raw words. */
 #pragma once
 
-#include "common/options.h"
-#include "common/truth.h"
-#include "common/workers.h"
+#include "common/base/workers.h"
+#include "common/cli/options.h"
+#include "common/detector/truth.h"
 #include "emulator/scenes/geometry.h"
 
 /* One without `shoot` and `expect` is dark. */

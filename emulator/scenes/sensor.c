@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/random.h"
-#include "common/util.h"
+#include "common/base/random.h"
+#include "common/base/util.h"
 #include "emulator/scenes/charge.h"
 
 /* In units of the read noise. */

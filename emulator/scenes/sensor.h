@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "common/constants.h"
+#include "common/detector/constants.h"
 #include "emulator/scenes/scene.h"
 
 struct sensor;

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/random.h"
-#include "common/util.h"
+#include "common/base/random.h"
+#include "common/base/util.h"
 #include "emulator/scenes/light.h"
 #include "emulator/scenes/scene.h"
 

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/detector.h"
-#include "common/log.h"
-#include "common/util.h"
+#include "common/base/log.h"
+#include "common/base/util.h"
+#include "common/detector/detector.h"
 #include "firmware-models/preload/preload.h"
 
 #define DEVICE_PREFIX "/dev/datadev_"

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/select.h>
 
-#include "common/clock.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
 #include "firmware-models/preload/preload.h"
 
 #define SLICE_NS (NS_PER_MS / 5)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "firmware-models/served/served_card.h"
 
 long served_read(struct served_card *card, uint32_t handle, struct datadev_read *records, size_t bytes)

@@ -2,7 +2,7 @@
  * 0. */
 #pragma once
 
-#include "common/fibre.h"
+#include "common/link/fibre.h"
 #include "firmware-models/served/served_card.h"
 
 struct served_feed {

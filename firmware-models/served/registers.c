@@ -1,7 +1,7 @@
 /* The mapped BAR0 of a served card. Offsets that the model lacks are plain memory. */
 #include <string.h>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "firmware-models/served/served_card.h"
 
 /* A write-only word holds this, so that a store of any other value shows. */

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 #define MAGIC (UINT64_C(0x4452414352420000) + sizeof(struct served_state))
 #define STATE_BYTES round_up(sizeof(struct served_state), 64 * KIB)

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/types.h>
 
-#include "common/datadev.h"
+#include "common/link/datadev.h"
 #include "firmware-models/card_model.h"
 
 enum {

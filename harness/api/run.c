@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "common/xtc2/parser.h"
 #include "harness/decoder.h"
 #include "pipeline/api/call.h"

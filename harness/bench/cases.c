@@ -1,7 +1,7 @@
 #include <math.h>
 
-#include "common/json_file.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
 #include "harness/bench/bench.h"
 #include "harness/bench/ceilings.h"
 

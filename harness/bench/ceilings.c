@@ -1,8 +1,8 @@
 #include "harness/bench/ceilings.h"
 
-#include "common/clock.h"
-#include "common/statistics.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/statistics.h"
+#include "common/base/util.h"
 
 #define PROBE_BYTES (512 * MIB) /* several times any cache */
 #define PIECE_BYTES (64 * MIB)

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "common/plug_in.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/reduction/plug_in.h"
 
 const char *const path_names[] = {"resident", "pcie", "cpu", NULL};
 

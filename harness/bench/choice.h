@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 enum path {
     PATH_RESIDENT,

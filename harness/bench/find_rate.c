@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "common/clock.h"
-#include "common/timing.h"
+#include "common/base/clock.h"
+#include "common/detector/timing.h"
 #include "harness/bench/bench.h"
 #include "harness/run/result.h"
 

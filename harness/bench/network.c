@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/clock.h"
-#include "common/json_file.h"
-#include "common/network/receiver.h"
-#include "common/statistics.h"
-#include "common/timing_system.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/statistics.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
+#include "common/link/packets/receiver.h"
+#include "common/link/timing_system.h"
 #include "emulator/network/sender.h"
 #include "harness/bench/bench.h"
 

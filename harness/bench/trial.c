@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/stop.h"
-#include "common/timing.h"
+#include "common/base/stop.h"
+#include "common/detector/timing.h"
 #include "harness/run/drp.h"
 #include "harness/run/replayed.h"
 #include "harness/run/result.h"

@@ -1,7 +1,7 @@
 /* The two halves of `beamrig card`. */
 #pragma once
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 /* Returns the program's own exit status once it has run. */
 enum status card_exec(const struct options *options, struct error *error);

@@ -8,11 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/files.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 #include "firmware-models/served/feed.h"
 #include "harness/card/card.h"
 #include "harness/emulation.h"

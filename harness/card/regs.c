@@ -1,10 +1,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/stop.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/stop.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 #include "firmware-models/card_model.h"
 #include "firmware-models/real_card.h"
 #include "harness/card/card.h"

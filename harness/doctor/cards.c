@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "common/fibre.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/link/fibre.h"
 #include "firmware-models/real_card.h"
 #include "harness/doctor/doctor.h"
 

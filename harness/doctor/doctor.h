@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <sys/types.h>
 
-#include "common/detector.h"
+#include "common/detector/detector.h"
 #include "pipeline/device/cuda_facts.h"
 
 enum finding_state {

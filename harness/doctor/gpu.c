@@ -1,7 +1,7 @@
 /* The GPU, NVIDIA's driver and CUDA. */
 #include <stdio.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/doctor/doctor.h"
 
 #define VERSION_FILE "/proc/driver/nvidia/version"

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "common/fibre.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/link/fibre.h"
 #include "harness/doctor/doctor.h"
 
 #define CGROUPS "/sys/fs/cgroup"

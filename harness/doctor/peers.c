@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "firmware-models/registers.h"
 #include "harness/doctor/pci.h"
 #include "pipeline/ingest/ingest.h"

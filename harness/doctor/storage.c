@@ -8,8 +8,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
 #include "harness/doctor/doctor.h"
 #include "pipeline/record/staging.h"
 

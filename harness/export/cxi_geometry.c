@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 #include "harness/export/export.h"
 
 #define FIRST_PIXELS "/geometry/first_pixel"

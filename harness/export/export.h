@@ -1,7 +1,7 @@
 /* The files that `beamrig export` writes (docs/export.md). */
 #pragma once
 
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
 #include "emulator/scenes/geometry.h"
 #include "harness/decoder.h"
 

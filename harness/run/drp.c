@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/json_file.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
 #include "pipeline/stats.h"
 
 /* A signal during its own abort crashes mpirun, which then never says which rank died. */

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "harness/process.h"
+#include "common/base/process.h"
 #include "harness/run/folder.h"
 
 enum status drp_start(struct process *process, const struct options *options, const struct run_folder *folder,

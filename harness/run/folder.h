@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 enum run_entry {
     RUN_SCENARIO,

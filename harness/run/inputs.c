@@ -7,12 +7,12 @@
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
-#include "common/constants_assembly.h"
-#include "common/files.h"
-#include "common/hdf5.h"
-#include "common/option_table.h"
-#include "common/plug_in.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
+#include "common/cli/option_table.h"
+#include "common/detector/constants_assembly.h"
+#include "common/io/hdf5.h"
+#include "common/reduction/plug_in.h"
 #include "harness/outputs.h"
 
 #define LARGEST_HASHED_FILE (4 * GIB)

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 #include "reports/metrics/limits.h"
 
 /* The words of this process's command line. */

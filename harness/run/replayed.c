@@ -1,6 +1,6 @@
 #include "harness/run/replayed.h"
 
-#include "common/constants_write.h"
+#include "common/detector/constants_write.h"
 #include "emulator/replay/replay.h"
 #include "harness/emulation.h"
 

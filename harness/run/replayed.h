@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 /* A replay in keV or photons masks pixels that drp-gpu cannot know of. For one of those, this writes the
  * emulator's constants to `path`. */

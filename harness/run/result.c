@@ -5,12 +5,12 @@
 #include <sys/utsname.h>
 #include <time.h>
 
-#include "common/datadev.h"
-#include "common/fibre.h"
-#include "common/json_file.h"
-#include "common/network/counts.h"
-#include "common/timing.h"
-#include "common/version.h"
+#include "common/base/version.h"
+#include "common/detector/timing.h"
+#include "common/io/json_file.h"
+#include "common/link/datadev.h"
+#include "common/link/fibre.h"
+#include "common/link/packets/counts.h"
 #include "emulator/replay/replay.h"
 #include "firmware-models/registers.h"
 #include "harness/run/inputs.h"

@@ -1,9 +1,9 @@
 /* result.json and the summary: the verdict with what was run, where, and how fast. */
 #pragma once
 
-#include "common/detector.h"
-#include "common/options.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/cli/options.h"
+#include "common/detector/detector.h"
 #include "harness/verify/verify.h"
 
 struct run_result {

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/json_file.h"
-#include "common/stop.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/stop.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
 #include "harness/run/replayed.h"

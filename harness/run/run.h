@@ -1,7 +1,7 @@
 /* One run, from its options to result.json: what `run` does once and `sweep` for each setting. */
 #pragma once
 
-#include "common/trigger.h"
+#include "common/reduction/trigger.h"
 #include "emulator/plan.h"
 #include "harness/run/folder.h"
 #include "harness/run/result.h"

@@ -5,7 +5,7 @@
 #include <ftw.h>
 #include <unistd.h>
 
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
 #include "common/xtc2/format.h"
 
 static uint64_t whole_bytes(int file, uint64_t size)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "harness/run/inputs.h"
 
 static int is_xtc2(const struct dirent *entry)

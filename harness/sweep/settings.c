@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static bool take(struct options *options, size_t codec_item, size_t bound_item)
 {

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <string.h>
 
-#include "common/json_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/io/json_file.h"
 #include "emulator/replay/replay.h"
 #include "harness/verify/verify.h"
 

@@ -3,10 +3,10 @@
  * the sink's sample can be compared. */
 #include <stdlib.h>
 
-#include "common/checksum.h"
-#include "common/files.h"
-#include "common/sample.h"
-#include "common/util.h"
+#include "common/base/checksum.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
+#include "common/reduction/sample.h"
 #include "common/xtc2/reader.h"
 #include "harness/verify/verifier.h"
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 struct comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count)
 {

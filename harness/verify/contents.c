@@ -1,6 +1,6 @@
 /* What an event must hold: the twins' decision, and then either nothing, or its pixels, raw words and peaks.
  */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/verify/verifier.h"
 
 static void compare_decision(struct verifier *verifier, const struct sent_event *sent,

@@ -1,5 +1,5 @@
 /* Damage that a slow or busy host leaves in the files. It fails a run, but is no wrong data. */
-#include "common/json_file.h"
+#include "common/io/json_file.h"
 #include "harness/verify/verifier.h"
 
 static double packet_count(const struct verifier *verifier, const char *key)

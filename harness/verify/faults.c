@@ -1,8 +1,8 @@
 /* Holds what each planted fault must show as against what the files and the pipeline's incidents show. */
 #include <stdlib.h>
 
-#include "common/json_file.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
 #include "harness/verify/verifier.h"
 
 #define DAMAGE_BITS 0xFFFFu

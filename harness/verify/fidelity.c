@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/report.h"
 #include "harness/verify/verifier.h"
 #include "reports/metrics/metrics.h"

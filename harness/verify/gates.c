@@ -1,7 +1,7 @@
 /* The judged metrics, as failures and as lines of the summary. */
 #include <string.h>
 
-#include "common/json_file.h"
+#include "common/io/json_file.h"
 #include "harness/verify/verifier.h"
 
 static bool has_number(const json_t *object, const char *key)

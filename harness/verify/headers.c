@@ -1,6 +1,6 @@
 /* What the datagram headers must say: order, time, env and damage. */
-#include "common/clock.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
 #include "harness/verify/verifier.h"
 
 #define AFTER(name) (1u << TRANSITION_##name)

@@ -1,7 +1,7 @@
 /* Tells written, missing, late, repeated and foreign events apart by their timestamps. */
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/verify/verifier.h"
 
 static enum status is_before(struct verifier *verifier, uint64_t index, uint64_t timestamp, bool *before)

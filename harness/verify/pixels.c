@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/hdf5.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
+#include "common/io/hdf5.h"
 #include "golden/roibin.h"
 #include "harness/verify/compare.h"
 #include "harness/verify/verifier.h"

@@ -1,6 +1,6 @@
 /* Reads each stream's smalldata beside its big files. psana trusts it for every offset and transition. */
-#include "common/files.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
 #include "common/xtc2/reader.h"
 #include "harness/verify/verifier.h"
 

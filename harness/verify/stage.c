@@ -1,7 +1,7 @@
 /* What a plug-in's stage should have made of the golden frames, by its own plain reference. */
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "harness/verify/verifier.h"
 
 struct stage_check {

@@ -1,7 +1,7 @@
 /* Runs the triggers' plain twins once on each panel of each golden frame. */
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/triggers.h"
 #include "harness/verify/verifier.h"
 

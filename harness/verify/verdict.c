@@ -1,6 +1,6 @@
 #include <stdarg.h>
 
-#include "common/json_file.h"
+#include "common/io/json_file.h"
 #include "harness/verify/verifier.h"
 
 #define NOTABLE_OVERHEAD 1.05

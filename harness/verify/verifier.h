@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "common/hdf5.h"
+#include "common/io/hdf5.h"
 #include "golden/golden_reader.h"
 #include "harness/recorded_event.h"
 #include "harness/verify/verify.h"

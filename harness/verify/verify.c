@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/stop.h"
+#include "common/base/stop.h"
 #include "common/xtc2/reader.h"
 #include "harness/verify/verifier.h"
 

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "common/workers.h"
+#include "common/base/workers.h"
 #include "golden/golden_faults.h"
 #include "harness/recording.h"
 #include "reports/metrics/limits.h"

@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/xtc/inspect.h"
 
 enum {

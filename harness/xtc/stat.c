@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/xtc/inspect.h"
 
 enum {

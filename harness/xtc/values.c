@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/xtc/inspect.h"
 
 const char *xtc_type_name(const struct xtc2_field_record *field)

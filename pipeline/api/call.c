@@ -1,7 +1,7 @@
 #include "pipeline/api/call.h"
 
-#include "common/util.h"
-#include "common/version.h"
+#include "common/base/util.h"
+#include "common/base/version.h"
 
 enum {
     LARGEST_STRUCT = 4096 /* more is a size that was never set */

@@ -3,8 +3,8 @@
 
 #include <stddef.h>
 
-#include "common/beamrig.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/reduction/beamrig.h"
 
 /* Both keep a failure's message for beamrig_last_error(). STATUS_TOO_SLOW is a time-out. */
 enum beamrig_status call_end(enum status status, const struct error *error);

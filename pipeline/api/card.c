@@ -1,9 +1,9 @@
 /* The public calls on a card: a readout of one, and a record of who has each buffer. */
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 #include "pipeline/api/call.h"
 #include "pipeline/ingest/readout.h"
 

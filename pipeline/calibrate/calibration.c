@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/chunk.h"
 
 static float pedestal_at(const struct constants *constants, size_t index)

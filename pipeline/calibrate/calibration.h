@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "common/constants.h"
-#include "common/portable.h"
+#include "common/base/portable.h"
+#include "common/detector/constants.h"
 #include "pipeline/device/device.h"
 
 #define CALIBRATION_NAN 0x7FC00000u /* processors differ in the NaN that arithmetic gives */

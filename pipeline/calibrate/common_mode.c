@@ -1,6 +1,6 @@
 #include "pipeline/calibrate/common_mode.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/calibrate/common_mode_job.h"
 
 static void plan_passes(struct common_mode_job *job, const struct common_mode_settings *settings,

@@ -1,5 +1,5 @@
 /* A worker corrects one frame at a time. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/calibrate/common_mode_job.h"
 
 static inline uint32_t count_under(const uint32_t *keys, size_t size, uint32_t limit)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/calibrate/frames.h"
 
 /* One chunk, whose constants start at `first` in each plane. Takes every pixel to be in the usual range,

@@ -2,7 +2,7 @@
  * event x panels + panel. */
 #pragma once
 
-#include "common/portable.h"
+#include "common/base/portable.h"
 #include "pipeline/calibrate/calibration.h"
 #include "pipeline/chunk.h"
 

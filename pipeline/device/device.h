@@ -4,8 +4,8 @@
 
 #include <stddef.h>
 
-#include "common/options.h"
-#include "common/workers.h"
+#include "common/base/workers.h"
+#include "common/cli/options.h"
 
 struct device_queue; /* work in order */
 struct device_mark;  /* a point in a queue */

@@ -1,7 +1,7 @@
 /* Judges the headers of one event's frames. */
 #pragma once
 
-#include "common/fault.h"
+#include "common/link/fault.h"
 #include "pipeline/ingest/doorbells.h"
 
 /* An event or a transition, from all cards. */

@@ -1,5 +1,5 @@
-#include "common/batcher.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/detector/batcher.h"
 #include "pipeline/ingest/doorbells.h"
 
 static enum status ring_doorbells(struct device_queue *queue, const struct dma_transfer *transfers,

@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 
 extern "C" {
-#include "common/batcher.h"
+#include "common/detector/batcher.h"
 #include "pipeline/ingest/doorbells.h"
 }
 

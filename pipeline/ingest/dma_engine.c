@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "firmware-models/card_model.h"
 
 /* Enough that the gap between two copies is lost in their length. */

@@ -1,8 +1,8 @@
 /* The things done to DMA buffers on the device, each for many buffers in one call. */
 #pragma once
 
-#include "common/portable.h"
-#include "common/timing.h"
+#include "common/base/portable.h"
+#include "common/detector/timing.h"
 #include "firmware-models/dma.h"
 #include "pipeline/device/device.h"
 

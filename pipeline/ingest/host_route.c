@@ -3,7 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 static enum status receive(struct host_route *route, const struct datadev *device, struct error *error)
 {

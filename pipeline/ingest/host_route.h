@@ -2,7 +2,7 @@
  * ring's rotation and limit, so that its reader sees no difference from GPUDirect. */
 #pragma once
 
-#include "common/datadev.h"
+#include "common/link/datadev.h"
 #include "firmware-models/card_model.h"
 #include "pipeline/ingest/dma_engine.h"
 

@@ -1,6 +1,6 @@
 #include "pipeline/ingest/ingest.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/chunk.h"
 
 uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)

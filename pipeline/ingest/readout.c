@@ -1,6 +1,6 @@
 #include "pipeline/ingest/readout.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 enum {
     HEADER_ROOM = 256 /* at least a bus width, and keeps the buffers aligned */

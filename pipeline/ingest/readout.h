@@ -5,7 +5,7 @@
  * close. No call after start waits. */
 #pragma once
 
-#include "common/fibre.h"
+#include "common/link/fibre.h"
 #include "firmware-models/card.h"
 #include "pipeline/ingest/doorbells.h"
 

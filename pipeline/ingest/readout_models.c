@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "firmware-models/card_bank.h"
 #include "pipeline/ingest/dma_engine.h"
 

@@ -5,11 +5,11 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/network/receiver.h"
-#include "common/timing_system.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/util.h"
+#include "common/link/packets/receiver.h"
+#include "common/link/timing_system.h"
 
 #define PEER_CHECK_NS (20 * NS_PER_MS)
 #define BACKLOG_BYTES (128 * MIB)

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "pipeline/record/cufile_abi.h"
 
 #define CUFILE_CALLS(CALL)                                                                                   \

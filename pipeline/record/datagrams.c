@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/plug_in.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/reduction/plug_in.h"
 #include "pipeline/calibrate/calibration.h"
 
 /* A panel's streams have its number within the rank as their NamesId. 252 to 255 are the DAQ's own. */

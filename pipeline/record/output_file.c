@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "pipeline/record/staging.h"
 
 static enum status fail_and_cut(struct output_file *file, struct error *error)

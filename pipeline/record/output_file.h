@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum {
     OUTPUT_PIECES = 1024,

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "common/xtc2/datagram.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* One stream of an XTC2 run: its chunk files and its smalldata. */
 #pragma once
 
-#include "common/checksum.h"
+#include "common/base/checksum.h"
 #include "pipeline/record/datagrams.h"
 #include "pipeline/record/output_file.h"
 

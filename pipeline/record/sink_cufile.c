@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/log.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
 #include "pipeline/record/sink.h"
 #include "pipeline/record/staging.h"
 

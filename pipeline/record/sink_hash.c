@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/sample.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/reduction/sample.h"
 #include "pipeline/record/sink.h"
 
 #define LEAST_STORE_BYTES (32 * MIB)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/record/splice.h"
 
 #define BUFFER_BYTES (16 * MIB) /* the most that cuFile moves in one piece, by default */

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 /* Uses the codec, error bound, back end and GPU of `options`. The caller frees *stream. */
 enum status encode_values(const struct options *options, const float *values, size_t count, uint8_t **stream,

@@ -1,8 +1,8 @@
 /* A batch of frames to encode, as both back ends take it. Streams are numbered as the frames are. */
 #pragma once
 
-#include "common/checksum.h"
-#include "common/tiling.h"
+#include "common/base/checksum.h"
+#include "common/detector/tiling.h"
 #include "pipeline/calibrate/frames.h"
 #include "pipeline/reduce/quantiser.h"
 #include "pipeline/trigger/trigger.h"

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "common/portable.h"
+#include "common/base/portable.h"
 
 enum {
     PACK_BLOCK_GROUPS = 32,

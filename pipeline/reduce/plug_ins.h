@@ -2,7 +2,7 @@
  * batches pass through here one after the other. */
 #pragma once
 
-#include "common/plug_in.h"
+#include "common/reduction/plug_in.h"
 #include "pipeline/reduce/job.h"
 
 struct plug_ins;

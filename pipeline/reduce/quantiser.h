@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "common/portable.h"
+#include "common/base/portable.h"
 
 struct quantiser {
     float bound, step, inverse_step;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "pipeline/reduce/dither_format.h"
 #include "pipeline/reduce/roibin_format.h"
 #include "pipeline/reduce/sz3_format.h"

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "common/codec.h"
+#include "common/reduction/codec.h"
 #include "pipeline/reduce/quantiser.h"
 
 enum {

@@ -2,7 +2,7 @@
  * each event. Time is passed in, in nanoseconds. */
 #pragma once
 
-#include "common/options.h"
+#include "common/cli/options.h"
 #include "pipeline/teb/fifo.h"
 
 struct contribution {

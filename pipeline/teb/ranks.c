@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
 
 static enum status launched_count(uint64_t *count, struct error *error)
 {

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "common/options.h"
+#include "common/cli/options.h"
 
 enum {
     MESSAGE_MAX_BYTES = 3072 /* below MPI's eager limits */

@@ -1,7 +1,7 @@
 #include "pipeline/teb/teb.h"
 
-#include "common/clock.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
 #include "common/xtc2/format.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* The trigger stage: scores each frame of a batch on the device. */
 #pragma once
 
-#include "common/trigger.h"
+#include "common/reduction/trigger.h"
 #include "pipeline/calibrate/frames.h"
 
 struct trigger {

@@ -2,8 +2,8 @@
  * n mod cards of position first + n / cards. */
 #pragma once
 
-#include "common/batcher.h"
-#include "common/tiling.h"
+#include "common/detector/batcher.h"
+#include "common/detector/tiling.h"
 #include "pipeline/ingest/doorbells.h"
 
 /* A pixel's source is its tile above its place in that tile, in half bytes. */

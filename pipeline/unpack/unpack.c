@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/log.h"
-#include "common/util.h"
+#include "common/base/log.h"
+#include "common/base/util.h"
 #include "common/xtc2/format.h"
 
 _Static_assert((uint64_t)DETECTOR_MAX_PIXELS *SOURCE_WORD_STEP <= 1u << SOURCE_PLACE_BITS &&

@@ -1,4 +1,4 @@
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 /* Separate sums, which the compiler may keep in vectors without reordering any addition. */

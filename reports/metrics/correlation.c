@@ -1,5 +1,5 @@
 /* Whether a pixel's error says anything about its neighbours', or about its own in later events. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* From a family's sums to values with uncertainties, and to curves. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 #define STANDARD_ERRORS 3.0

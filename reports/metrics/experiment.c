@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 
 enum {
     TILE = 16 /* without the truth, the photons that a pixel expects are the mean of its tile */

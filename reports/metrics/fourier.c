@@ -2,7 +2,7 @@
  * odd frames. */
 #include <fftw3.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* Averages over frames, pixel by pixel and delay by delay, for techniques that cannot average over rings. The
  * uncertainties come from the scatter between pixels. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "reports/metrics/judge.h"
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/experiment.h"
 
 /* From best to worst. */

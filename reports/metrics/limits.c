@@ -3,10 +3,10 @@
 #include <float.h>
 #include <libgen.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/util.h"
-#include "common/yaml_section.h"
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/io/yaml_section.h"
 #include "reports/metrics/family.h"
 
 static const char *const built_in[] = {"general", "dark", "sfx", "saxs", "speckle", "imaging", NULL};

@@ -1,7 +1,7 @@
 /* Takes each frame through the families, and their sums to a verdict. */
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/experiment.h"
 #include "reports/metrics/judge.h"
 #include "reports/metrics/site.h"

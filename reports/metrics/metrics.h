@@ -4,9 +4,9 @@
 
 #include <jansson.h>
 
-#include "common/hdf5.h"
-#include "common/trigger.h"
-#include "common/workers.h"
+#include "common/base/workers.h"
+#include "common/io/hdf5.h"
+#include "common/reduction/trigger.h"
 #include "golden/golden_reader.h"
 #include "reports/metrics/limits.h"
 

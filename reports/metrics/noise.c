@@ -1,5 +1,5 @@
 /* The error against the noise that the frames have anyway. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 struct sums {

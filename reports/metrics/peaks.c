@@ -1,5 +1,5 @@
 /* Bragg peaks: whether the finder sees the same ones, in the same places and as bright. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "golden/triggers.h"
 #include "reports/metrics/family.h"
 

@@ -1,5 +1,5 @@
 /* Photon counting: each value rounded to the nearest whole number of photons. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The error of each pixel on its own. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Averages over rings of q and over frames, in which noise falls and a bias does not. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 /* A ring's I(q) may move by the larger of these. */

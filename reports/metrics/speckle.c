@@ -1,6 +1,6 @@
 /* Speckle contrast and g2, from photon counts. Each is taken in the narrow rings, so that the slope of I(q)
  * does not pass for speckle, and pooled into bands of equal population. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 /* Photons a pixel, up to which the contrast is also taken from P(0), P(1) and P(2). */

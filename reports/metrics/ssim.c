@@ -1,5 +1,5 @@
 /* Structural similarity, as scikit-image has it: flat windows, sample variances, no border. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The trigger's decisions against the scene's truth. */
-#include "common/util.h"
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 #define CONFIDENCE 0.95

@@ -1,8 +1,8 @@
 /* Users' files. An input is the file; that of `text` follows a byte that says its kind. */
-#include "common/batcher.h"
-#include "common/constants_text.h"
-#include "common/npy.h"
-#include "common/tiling.h"
+#include "common/detector/batcher.h"
+#include "common/detector/constants_text.h"
+#include "common/detector/tiling.h"
+#include "common/io/npy.h"
 #include "emulator/replay/placement.h"
 #include "emulator/replay/sls_format.h"
 #include "tests/fuzz/targets.h"

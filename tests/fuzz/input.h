@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 #define REQUIRE(condition)                                                                                   \
     do {                                                                                                     \

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "tests/fuzz/input.h"
 
 typedef void target_function(struct input input);

@@ -1,6 +1,6 @@
 /* What comes from a detector: batches and packets. */
-#include "common/batcher.h"
-#include "common/network/assembler.h"
+#include "common/detector/batcher.h"
+#include "common/link/packets/assembler.h"
 #include "tests/fuzz/targets.h"
 
 enum {

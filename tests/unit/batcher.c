@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/batcher.h"
+#include "common/detector/batcher.h"
 #include "tests/unit/check.h"
 
 enum {

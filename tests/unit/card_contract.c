@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/clock.h"
-#include "common/option_table.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
+#include "common/cli/option_table.h"
 #include "firmware-models/real_card.h"
 #include "pipeline/ingest/readout.h"
 #include "tests/unit/check.h"

@@ -1,7 +1,7 @@
 /* What `beamrig doctor` makes of each answer that CUDA can give. */
 #include <string.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "harness/doctor/doctor.h"
 #include "tests/unit/check.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "common/xtc2/format.h"
 #include "pipeline/ingest/ingest.h"
 #include "tests/unit/check.h"

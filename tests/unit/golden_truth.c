@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/util.h"
+#include "common/base/util.h"
 #include "emulator/source.h"
 #include "golden/golden_truth.h"
 #include "golden/golden_writer.h"

@@ -1,10 +1,10 @@
 /* The emulator keeps time over a second of small frames, on a virtual clock whose sleeps always overrun. This
- * file's clock takes the place of common/clock.c. */
+ * file's clock takes the place of common/base/clock.c. */
 #include <math.h>
 #include <pthread.h>
 
-#include "common/clock.h"
-#include "common/util.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
 #include "tests/unit/small_run.h"
 
 enum {

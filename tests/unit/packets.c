@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/network/assembler.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/link/packets/assembler.h"
 #include "tests/unit/check.h"
 
 enum {

@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <xxhash.h>
 
-#include "common/beamrig.h"
-#include "common/util.h"
+#include "common/base/util.h"
+#include "common/reduction/beamrig.h"
 #include "pipeline/pipeline.h"
 #include "tests/unit/small_run.h"
 

@@ -1,6 +1,6 @@
 /* Timing headers as the firmware lays them out, and trigger times that do not drift. */
 #include "emulator/sequence.h"
-#include "common/util.h"
+#include "common/base/util.h"
 #include "tests/unit/check.h"
 
 static void headers_have_the_firmwares_bytes(void)

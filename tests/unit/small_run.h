@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/fibre.h"
-#include "common/files.h"
-#include "common/option_table.h"
+#include "common/base/files.h"
+#include "common/cli/option_table.h"
+#include "common/link/fibre.h"
 #include "harness/emulation.h"
 #include "tests/unit/check.h"
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/util.h"
+#include "common/base/files.h"
+#include "common/base/util.h"
 #include "common/xtc2/stream.h"
 #include "harness/verify/verify.h"
 #include "tests/unit/check.h"

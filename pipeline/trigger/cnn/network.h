@@ -1,7 +1,7 @@
 /* What the two sides of the `cnn` trigger share (docs/cnn.md). */
 #pragma once
 
-#include "common/cnn_weights.h"
+#include "common/reduction/cnn_weights.h"
 #include "pipeline/trigger/trigger.h"
 
 enum {

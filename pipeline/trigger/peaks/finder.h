@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/trigger.h"
+#include "common/reduction/trigger.h"
 #include "pipeline/calibrate/frames.h"
 
 /* Distances from a peak, along rows or columns. The ring is what lies outside the box. */

@@ -1,0 +1,130 @@
+#include "common/base/files.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/base/text.h"
+
+enum status path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *error)
+{
+    return text_format(path, PATH_MAX, error, "%s/%s", folder, name);
+}
+
+enum status path_installed(char path[PATH_MAX], const char *name, struct error *error)
+{
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return FAIL(error, STATUS_HOST, "/proc/self/exe: %s", strerror(errno));
+    return path_join(path, dirname(dirname(program)), name, error);
+}
+
+bool path_exists(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0;
+}
+
+void file_discard(const char *path)
+{
+    struct stat info;
+    if (!lstat(path, &info) && S_ISREG(info.st_mode))
+        remove(path);
+}
+
+enum status folder_create(const char *path, struct error *error)
+{
+    char partial[PATH_MAX];
+    TRY(path_join(partial, path, "", error));
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, 0777) && errno != EEXIST)
+            return FAIL(error, STATUS_HOST, "cannot create %s: %s", partial, strerror(errno));
+        *slash = '/';
+    }
+    return STATUS_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+enum status path_remove(const char *path, struct error *error)
+{
+    if (path_exists(path) && nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS))
+        return FAIL(error, STATUS_HOST, "cannot remove %s: %s", path, strerror(errno));
+    return STATUS_OK;
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat info;
+    return !stat(path, &info) && S_ISDIR(info.st_mode);
+}
+
+bool path_has_suffix(const char *path, const char *suffixes)
+{
+    char pattern[128];
+    snprintf(pattern, sizeof pattern, "*.@(%s)", suffixes);
+    return !fnmatch(pattern, path, FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
+enum status file_open(const char *path, FILE **file, uint64_t *size, struct error *error)
+{
+    struct stat info;
+    *file = NULL;
+    /* Before opening it, since a named pipe would wait for ever. */
+    if (stat(path, &info) || (S_ISREG(info.st_mode) && !(*file = fopen(path, "rbe"))))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
+    *size = (uint64_t)info.st_size;
+    return *file ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "%s is not a regular file", path);
+}
+
+void file_skip_byte_order_mark(FILE *file)
+{
+    char start[3];
+    if (!fread(start, sizeof start, 1, file) || memcmp(start, "\xEF\xBB\xBF", sizeof start) != 0)
+        fseeko(file, 0, SEEK_SET);
+}
+
+enum status file_read(const char *path, void **bytes, size_t *size, struct error *error)
+{
+    FILE *stream;
+    uint64_t length;
+    enum status status = STATUS_OK;
+    *bytes = NULL;
+    TRY(file_open(path, &stream, &length, error));
+    if (length > (uint64_t)FILE_READ_MOST_MIB << 20)
+        status =
+            FAIL(error, STATUS_BAD_INPUT, "%s is larger than the limit of %d MiB", path, FILE_READ_MOST_MIB);
+    else if (!(*bytes = malloc((*size = length) + 1)))
+        status = FAIL_NO_MEMORY(error);
+    else if (fread(*bytes, 1, *size, stream) != *size)
+        status = FAIL(error, STATUS_HOST, "cannot read %s: %s", path, strerror(errno));
+    fclose(stream);
+    if (status) {
+        free(*bytes);
+        *bytes = NULL;
+    }
+    return status;
+}
+
+enum status file_write(const char *path, const void *bytes, size_t size, struct error *error)
+{
+    FILE *stream = fopen(path, "wbe");
+    if (!stream)
+        return FAIL(error, STATUS_HOST, "cannot create %s: %s", path, strerror(errno));
+    bool whole = fwrite(bytes, 1, size, stream) == size;
+    if (!fclose(stream) && whole)
+        return STATUS_OK;
+    error_format(error, "cannot write %s: %s", path, strerror(errno));
+    file_discard(path);
+    return STATUS_HOST;
+}

@@ -1,0 +1,250 @@
+/* From a command's words to its options. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/cli/help.h"
+#include "common/reduction/plug_in.h"
+
+/* Pairs that say the same thing in two ways. A flag replaces the scenario's other half. */
+static const char *const alternatives[][2] = {{"scene", "replay"}, {"events", "duration"}};
+
+/* Settings that mean something else to each trigger, so that a scenario's do not outlive its trigger. */
+static const char *const of_the_trigger[] = {"threshold", "weights"};
+
+struct flag {
+    const struct option_entry *entry;
+    const char *value;
+};
+
+/* A quoted list of another program's flags, as for --eal, is none. */
+static bool is_flag(const char *word)
+{
+    return !strncmp(word, "--", 2) && word[strcspn(word, " =")] != ' ';
+}
+
+/* Reads the flag at argv[*at], and its value from after '=' or from the next word. */
+static enum status read_flag(const struct command *command, int argc, char **argv, int *at, struct flag *flag,
+                             struct error *error)
+{
+    const char *names[OPTIONS_MAX];
+    const struct option_entry *entries[OPTIONS_MAX];
+    const char *word = argv[*at] + strspn(argv[*at], "-");
+    const char *equals = strchrnul(word, '=');
+    char name[128];
+    size_t index;
+    snprintf(name, sizeof name, "%.*s", (int)(equals - word), word);
+    options_of_command(command, names, entries);
+    TRY(name_find(name, names, "option", &index, error));
+    flag->entry = entries[index];
+    if (*equals)
+        flag->value = equals + 1;
+    else if (flag->entry->kind == OPTION_FLAG)
+        flag->value = "true";
+    else if (*at + 1 < argc && !is_flag(argv[*at + 1]))
+        flag->value = argv[++*at];
+    else
+        return FAIL(error, STATUS_BAD_INPUT, "--%s needs a value", flag->entry->name);
+    return STATUS_OK;
+}
+
+static enum status set_flag(struct options *options, const struct option_entry *entry, const char *value,
+                            struct error *error)
+{
+    if (!option_set(options, entry, value, error))
+        return STATUS_OK;
+    error_prefix(error, "--%s", entry->name);
+    return STATUS_BAD_INPUT;
+}
+
+static enum status split_words(const struct command *command, int argc, char **argv, struct options *options,
+                               const char *values[OPTIONS_MAX], struct error *error)
+{
+    for (int at = 0; at < argc; at++) {
+        if (argv[at][0] == '-') {
+            struct flag flag;
+            TRY(read_flag(command, argc, argv, &at, &flag, error));
+            if (flag.entry->kind == OPTION_FAULTS) {
+                TRY(set_flag(options, flag.entry, flag.value, error));
+                continue;
+            }
+            const char **value = &values[flag.entry - option_table];
+            if (*value && strcmp(*value, flag.value) != 0)
+                return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'",
+                            flag.entry->name, *value, flag.value);
+            *value = flag.value;
+        } else if (options->argument_count < command->most_arguments) {
+            options->arguments[options->argument_count++] = argv[at];
+        } else {
+            return FAIL(error, STATUS_BAD_INPUT, "unexpected '%s'; usage: %s %s", argv[at], command->name,
+                        command->usage);
+        }
+    }
+    if (options->argument_count < command->least_arguments)
+        return FAIL(error, STATUS_BAD_INPUT, "too few arguments; usage: %s %s", command->name,
+                    command->usage);
+    return STATUS_OK;
+}
+
+static size_t index_of(const char *name)
+{
+    size_t index = 0;
+    while (strcmp(option_table[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+static enum status choose_between(struct options *options, const char *const pair[2],
+                                  const char *const values[OPTIONS_MAX], struct error *error)
+{
+    if (!options_given(options, pair[0]) || !options_given(options, pair[1]))
+        return STATUS_OK;
+    bool first_is_flag = values[index_of(pair[0])];
+    if (first_is_flag == (values[index_of(pair[1])] != NULL))
+        return FAIL(error, STATUS_BAD_INPUT, "give either %s or %s, not both", pair[0], pair[1]);
+    option_clear(options, &option_table[index_of(pair[first_is_flag])]);
+    return STATUS_OK;
+}
+
+/* Called before the flags are set. */
+static void forget_replaced_trigger(struct options *options, const char *const values[OPTIONS_MAX])
+{
+    const char *trigger = values[index_of("trigger")];
+    if (!trigger || names_equal(trigger, trigger_names[options->trigger]))
+        return;
+    for (size_t i = 0; i < COUNT_OF(of_the_trigger); i++)
+        option_clear(options, &option_table[index_of(of_the_trigger[i])]);
+}
+
+static enum status settle_scene_settings(struct options *options, const char *const values[OPTIONS_MAX],
+                                         struct error *error)
+{
+    for (const struct option_entry *entry = option_table; entry->name && options->replay[0]; entry++) {
+        size_t index = (size_t)(entry - option_table);
+        if (!entry->of_scene || !options->given[index])
+            continue;
+        if (values[index] || !values[index_of("replay")])
+            return FAIL(error, STATUS_BAD_INPUT, "%s is for a scene, and does nothing to a replay",
+                        entry->name);
+        option_clear(options, entry);
+    }
+    return STATUS_OK;
+}
+
+/* Before any option is read, since plug-ins add choices. What the flag names is what the user wants tested.
+ */
+static enum status load_plug_ins(const struct command *command, const char *list, struct options *options,
+                                 struct error *error)
+{
+    if (command_takes(command, &option_table[index_of("plug-in")]))
+        TRY(plug_ins_load(list, error));
+    if (list && codec_plug_ins[CODEC_FIRST_PLUG_IN])
+        options->codec = CODEC_FIRST_PLUG_IN;
+    if (list && stage_plug_ins[1] && command->groups & OPTIONS_READOUT)
+        options->stage = 1;
+    return STATUS_OK;
+}
+
+static enum status check_plug_in_use(const struct options *options, const char *const values[OPTIONS_MAX],
+                                     struct error *error)
+{
+    /* Else the scenario of an earlier run would pass without the plug-in. */
+    if (values[index_of("plug-in")] && options_given(options, "codec") && !options_use_plug_ins(options) &&
+        !values[index_of("codec")] && !values[index_of("stage")])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the scenario uses none of the plug-ins; give --codec or --stage");
+    if (options->codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
+        return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
+    if (options->stage_settings[0] && !stage_plug_ins[1])
+        return FAIL(error, STATUS_BAD_INPUT, "stage-settings is for a plug-in's stage, and none is loaded");
+    return STATUS_OK;
+}
+
+static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
+                         struct error *error)
+{
+    const char *values[OPTIONS_MAX] = {NULL};
+    options_set_defaults(options);
+    options->takes_lists = command->takes_lists;
+    TRY(split_words(command, argc, argv, options, values, error));
+    TRY(load_plug_ins(command, values[index_of("plug-in")], options, error));
+    if (command->takes_scenario && options->argument_count)
+        TRY(options_load_scenario(options, options->arguments[0], error));
+    forget_replaced_trigger(options, values);
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        const char *value = values[entry - option_table];
+        const struct command_option *own = command_option_of(command, entry);
+        if (!value && own && own->required)
+            return FAIL(error, STATUS_BAD_INPUT, "%s needs --%s %s", command->name, entry->name,
+                        option_line_of(command, entry).value);
+        if (value)
+            TRY(set_flag(options, entry, value, error));
+    }
+    for (size_t i = 0; i < COUNT_OF(alternatives); i++)
+        TRY(choose_between(options, alternatives[i], values, error));
+    TRY(check_plug_in_use(options, values, error));
+    return settle_scene_settings(options, values, error);
+}
+
+static const struct command *choose_part(const struct command *command, const char *word)
+{
+    for (const struct command *const *part = command->parts; word && part && *part; part++)
+        if (names_equal(word, strchr((*part)->name, ' ') + 1))
+            return *part;
+    return command;
+}
+
+static int list_parts(const struct command *command, const char *word)
+{
+    bool asked = word && (!strcmp(word, "--help") || !strcmp(word, "-h"));
+    for (const struct command *const *part = command->parts; *part; part++)
+        fprintf(asked ? stdout : stderr, "Usage: beamrig %s %s\n  %s.\n  Example: %s\n", (*part)->name,
+                (*part)->usage, (*part)->summary, (*part)->example);
+    return asked ? STATUS_OK : STATUS_BAD_INPUT;
+}
+
+/* Cuts the words at "--", and gives those after it. */
+static char **split_program(int *argc, char **argv)
+{
+    for (int i = 0; i < *argc; i++) {
+        if (!strcmp(argv[i], "--")) {
+            *argc = i;
+            return argv + i + 1;
+        }
+    }
+    return argv + *argc;
+}
+
+int command_main(const struct command *command, int argc, char **argv)
+{
+    if (command->parts) {
+        command = choose_part(command, argv[0]);
+        if (command->parts)
+            return list_parts(command, argv[0]);
+        argc--, argv++;
+    }
+    char **program = command->takes_program ? split_program(&argc, argv) : NULL;
+    for (int i = 0; i < argc; i++) {
+        if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
+            command_print_help(command);
+            return STATUS_OK;
+        }
+    }
+    struct options options;
+    struct error error = {""};
+    enum status status = program && !*program
+                             ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s",
+                                    command->name, command->usage)
+                             : parse(command, argc, argv, &options, &error);
+    options.program = program;
+    if (!status)
+        status = command->run(&options, &error);
+    if (!status && (fflush(stdout) || ferror(stdout)))
+        status = FAIL(&error, STATUS_HOST, "cannot write to standard output: %s", strerror(errno));
+    if (status && error.message[0])
+        log_line("%s", error.message);
+    return status;
+}

@@ -1,0 +1,128 @@
+/* Scenario files: the options of a run as a YAML mapping. */
+#include <errno.h>
+#include <libgen.h>
+#include <unistd.h>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/cli/option_table.h"
+#include "common/io/yaml_file.h"
+
+bool option_names_file(const struct option_entry *entry, const char *text)
+{
+    return entry->kind == OPTION_PATH || (entry->kind == OPTION_DETECTOR && strpbrk(text, "./"));
+}
+
+static bool is_relative_path(const struct option_entry *entry, const char *text)
+{
+    return option_names_file(entry, text) && text[0] != '/';
+}
+
+static enum status load_list(struct options *options, struct yaml_file *file,
+                             const struct option_entry *entry, const yaml_node_t *list, struct error *error)
+{
+    const yaml_node_item_t *item = list->data.sequence.items.start, *end = list->data.sequence.items.top;
+    if (item == end)
+        return yaml_file_locate(file, list, entry->name, FAIL(error, STATUS_BAD_INPUT, "the list is empty"),
+                                error);
+    for (; item < end; item++) {
+        const yaml_node_t *node = yaml_document_get_node(&file->document, *item);
+        const char *text;
+        TRY(yaml_file_text(file, node, entry->name, &text, error));
+        enum status status = entry->kind == OPTION_FAULTS ? option_set(options, entry, text, error)
+                                                          : option_list_append(options, entry, text, error);
+        TRY(yaml_file_locate(file, node, entry->name, status, error));
+    }
+    return STATUS_OK;
+}
+
+static enum status load_keys(struct options *options, struct yaml_file *file, const char *folder,
+                             struct error *error)
+{
+    const char *names[OPTIONS_MAX];
+    const struct option_entry *entries[OPTIONS_MAX];
+    yaml_node_t *values[OPTIONS_MAX];
+    options_of_command(&(struct command){.groups = OPTIONS_SCENARIO}, names, entries);
+    TRY(yaml_file_mapping(file, file->root, names, values, error));
+    for (size_t i = 0; names[i]; i++) {
+        const char *text;
+        char path[PATH_MAX];
+        bool faults = entries[i]->kind == OPTION_FAULTS;
+        /* Faults among the flags are set already, and replace the scenario's. */
+        if (!values[i] || (faults && options->faults.count))
+            continue;
+        if ((faults || (options->takes_lists && entries[i]->list)) && values[i]->type == YAML_SEQUENCE_NODE) {
+            TRY(load_list(options, file, entries[i], values[i], error));
+            continue;
+        }
+        TRY(yaml_file_text(file, values[i], names[i], &text, error));
+        if (is_relative_path(entries[i], text)) {
+            TRY(path_join(path, folder, text, error));
+            text = path;
+        }
+        TRY(yaml_file_locate(file, values[i], names[i], option_set(options, entries[i], text, error), error));
+    }
+    return STATUS_OK;
+}
+
+enum status options_load_scenario(struct options *options, const char *path, struct error *error)
+{
+    char copy[PATH_MAX];
+    struct yaml_file file;
+    TRY(text_format(copy, sizeof copy, error, "%s", path));
+    TRY(yaml_file_open(&file, path, error));
+    /* Else a scenario that was lost in saving would pass with the defaults. */
+    enum status status = file.root ? load_keys(options, &file, dirname(copy), error)
+                                   : FAIL(error, STATUS_BAD_INPUT, "%s: the scenario is empty", path);
+    yaml_file_close(&file);
+    return status;
+}
+
+static enum status add_keys(yaml_document_t *document, const struct options *options, struct error *error)
+{
+    char here[PATH_MAX];
+    if (!getcwd(here, sizeof here))
+        return FAIL(error, STATUS_HOST, "cannot name the current folder: %s", strerror(errno));
+    int mapping = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        char text[PATH_MAX], path[PATH_MAX];
+        option_get(options, entry, text);
+        bool replaced = options->replay[0] && entry->of_scene;
+        if (!(entry->group & OPTIONS_SCENARIO) || !text[0] || replaced)
+            continue;
+        bool relative = is_relative_path(entry, text);
+        if (relative)
+            TRY(path_join(path, here, text, error));
+        int key =
+            yaml_document_add_scalar(document, NULL, (yaml_char_t *)entry->name, -1, YAML_ANY_SCALAR_STYLE);
+        int value = yaml_document_add_scalar(document, NULL, (yaml_char_t *)(relative ? path : text), -1,
+                                             YAML_ANY_SCALAR_STYLE);
+        if (!mapping || !key || !value || !yaml_document_append_mapping_pair(document, mapping, key, value))
+            return FAIL(error, STATUS_BAD_INPUT, "--%s: '%s' is not UTF-8", entry->name, text);
+    }
+    return STATUS_OK;
+}
+
+enum status options_save_scenario(const struct options *options, const char *path, struct error *error)
+{
+    yaml_document_t document;
+    yaml_emitter_t emitter;
+    if (!yaml_document_initialize(&document, NULL, NULL, NULL, 1, 1))
+        return FAIL_NO_MEMORY(error);
+    enum status status = add_keys(&document, options, error);
+    if (!status && !yaml_emitter_initialize(&emitter))
+        status = FAIL_NO_MEMORY(error);
+    if (status) {
+        yaml_document_delete(&document);
+        return status;
+    }
+
+    unsigned char text[16 * PATH_MAX];
+    size_t size = 0;
+    yaml_emitter_set_output_string(&emitter, text, sizeof text, &size);
+    yaml_emitter_set_unicode(&emitter, 1);
+    yaml_emitter_set_width(&emitter, -1);
+    bool whole = yaml_emitter_dump(&emitter, &document) && yaml_emitter_close(&emitter);
+    yaml_emitter_delete(&emitter);
+    return whole ? file_write(path, text, size, error) : FAIL(error, STATUS_HOST, "cannot write %s", path);
+}

@@ -1,9 +1,0 @@
-/* Apart from constants.h, which kernels include, and nvcc has no HDF5. */
-#pragma once
-
-#include "common/constants.h"
-#include "common/hdf5.h"
-
-/* As constants_load() reads them. `group` is empty, or ends with '/'. */
-enum status constants_write(hid_t file, const char *group, const struct constants *constants,
-                            struct error *error);

@@ -1,0 +1,46 @@
+/* Calibration constants as psana holds them, before any arithmetic. */
+#pragma once
+
+#include "common/base/text.h"
+#include "common/base/workers.h"
+#include "common/detector/detector.h"
+
+struct constants {
+    uint32_t ranges, panels, rows, cols;
+    float *pedestals;    /* (ranges, panels, rows, cols), ADU */
+    float *pixel_gain;   /* the same, ADU/keV */
+    float *pixel_offset; /* the same, ADU; or NULL */
+    uint8_t *mask;       /* (panels, rows, cols), 1 = good; or NULL */
+
+    uint32_t nominal_pedestals, nominal_gains; /* a bit for each range that was not measured */
+    bool panels_by_name; /* files of one panel each were taken in the order of their names */
+};
+
+static inline size_t constants_plane_pixels(const struct constants *constants)
+{
+    return (size_t)constants->panels * constants->rows * constants->cols;
+}
+
+/* Reads the file or folder at `path`. An empty path gives the detector's nominal constants, which depend on
+ * detector, range, panel and pixel alone, so every process makes the same ones. */
+enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
+                           struct workers *workers, struct constants *constants, struct error *error);
+
+/* The detector's mean pedestals and gains, the same in every pixel. */
+enum status constants_make_flat(const struct detector *detector, uint32_t panels, struct constants *constants,
+                                struct error *error);
+
+/* Where there is none yet, makes a mask of good pixels. */
+enum status constants_need_mask(struct constants *constants, struct error *error);
+
+/* As "pedestals of G1, G2; gains"; empty where nothing is nominal. */
+struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector);
+
+/* What users' constants lack and what was assumed, each after a comma, as ", no mask". */
+struct short_text constants_notes(const struct constants *constants, const struct detector *detector);
+
+/* Drops all panels but `count` from `first` on. */
+void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count);
+
+/* Also safe on a zeroed struct, and after a failed load. */
+void constants_free(struct constants *constants);

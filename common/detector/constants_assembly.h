@@ -1,0 +1,58 @@
+/* Puts constants together from the arrays in users' files. */
+#pragma once
+
+#include "common/detector/constants.h"
+#include "common/io/hdf5.h"
+
+#define CONSTANTS_ARRAY_SUFFIXES "npy|data|dat|txt|bin"
+
+enum constant_kind {
+    CONSTANT_PEDESTALS,
+    CONSTANT_GAIN,
+    CONSTANT_OFFSET,
+    CONSTANT_STATUS, /* 0 = good */
+    CONSTANT_STATUS_EXTRA,
+    CONSTANT_MASK, /* 1 = good */
+    CONSTANT_KINDS,
+};
+
+extern const char *const constant_names[CONSTANT_KINDS];
+
+enum {
+    CONSTANT_ALL = -1
+};
+
+/* What one array is. */
+struct constant_part {
+    enum constant_kind kind;
+    int panel, range;  /* or CONSTANT_ALL; the range counts only for an array of one plane */
+    bool spare_planes; /* may follow those of the ranges */
+};
+
+/* Starts zeroed but for the first two. */
+struct assembly {
+    const struct detector *detector;
+    struct constants *constants;
+    bool given[CONSTANT_KINDS][DETECTOR_MAX_RANGES][DETECTOR_MAX_PANELS];
+};
+
+/* An array with more numbers than this cannot be the part. */
+uint64_t assembly_most_numbers(const struct assembly *assembly, struct constant_part part);
+
+/* For before an array is read. Messages of these two leave the array's place to the caller. */
+enum status assembly_check_shape(const struct assembly *assembly, struct constant_part part,
+                                 const struct shape *shape, struct error *error);
+enum status assembly_add(struct assembly *assembly, struct constant_part part, const struct shape *shape,
+                         const float *values, struct error *error);
+
+enum status assembly_add_dataset(struct assembly *assembly, struct constant_part part, hid_t group,
+                                 const char *name, struct error *error);
+
+/* Takes the nominal pedestal or gain of each range that has none, and notes that. */
+enum status assembly_finish(struct assembly *assembly, struct error *error);
+
+/* Adds what a folder holds, or one file of the kinds that it may hold. */
+enum status constants_gather(struct assembly *assembly, const char *path, struct error *error);
+
+/* Whether constants_gather() is the one to read `path`. */
+bool constants_can_gather(const char *path);

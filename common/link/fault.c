@@ -1,0 +1,173 @@
+#include "common/link/fault.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+const char *const fault_names[] = {"drop",        "duplicate",    "reorder",      "truncate",
+                                   "oversize",    "header-error", "counter-jump", "dma-error",
+                                   "stall",       "packet-loss",  "teb-timeout",  "bitflip",
+                                   "swap-panels", "stale-buffer", "gain-error",   NULL};
+
+static enum status parse_request(char *word, struct fault_request *request, struct error *error)
+{
+    char *place = strchr(word, '@');
+    size_t kind;
+    if (!place)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "'%s' is neither KIND@EVENT nor KIND@SHARE%%, as drop@5 or drop@2%%", word);
+    *place++ = '\0';
+    TRY(name_find(word, fault_names, "fault", &kind, error));
+    *request = (struct fault_request){.kind = (enum fault_kind)kind};
+    char *sign = strrchr(place, '%');
+    if (!sign || sign[1])
+        return parse_count(place, 0, INT64_MAX / 1024, &request->event, error);
+    *sign = '\0';
+    return parse_real(place, 1e-9, 100, &request->percent, error);
+}
+
+enum status fault_requests_add(struct fault_requests *requests, const char *text, struct error *error)
+{
+    char copy[PATH_MAX], *rest;
+    TRY(text_format(copy, sizeof copy, error, "%s", text));
+    for (char *word = strtok_r(copy, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest)) {
+        if (requests->count == FAULT_MOST_REQUESTS)
+            return FAIL(error, STATUS_BAD_INPUT, "more than %d are named; give a share, as drop@2%%",
+                        FAULT_MOST_REQUESTS);
+        TRY(parse_request(word, &requests->items[requests->count++], error));
+    }
+    return STATUS_OK;
+}
+
+void fault_requests_format(const struct fault_requests *requests, char *text, size_t size)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < requests->count && used < size; i++) {
+        const struct fault_request *request = &requests->items[i];
+        const char *comma = i ? ", " : "", *name = fault_names[request->kind];
+        used += request->percent > 0
+                    ? snprintf(text + used, size - used, "%s%s@%.15g%%", comma, name, request->percent)
+                    : snprintf(text + used, size - used, "%s%s@%" PRIu64, comma, name, request->event);
+    }
+}
+
+unsigned fault_requests_kinds(const struct fault_requests *requests)
+{
+    unsigned kinds = 0;
+    for (size_t i = 0; i < requests->count; i++)
+        kinds |= 1u << requests->items[i].kind;
+    return kinds;
+}
+
+enum status fault_requests_check(const struct fault_requests *requests, unsigned possible, const char *reason,
+                                 struct error *error)
+{
+    unsigned others = fault_requests_kinds(requests) & ~possible;
+    return others ? FAIL(error, STATUS_BAD_INPUT, "--fault %s %s", fault_names[__builtin_ctz(others)], reason)
+                  : STATUS_OK;
+}
+
+size_t faults_from(const struct fault_list *list, uint64_t event)
+{
+    size_t low = 0, high = list->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (list->items[middle].event < event)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const struct fault *fault_at(const struct fault_list *list, uint64_t event)
+{
+    size_t at = faults_from(list, event);
+    return at < list->count && list->items[at].event == event ? &list->items[at] : NULL;
+}
+
+/* A reorder takes up the next event too. */
+static uint64_t last_event_of(struct fault fault)
+{
+    return fault.event + (fault.kind == FAULT_REORDER);
+}
+
+/* Returns the fault that is in the way, or NULL once the new one is in the list. */
+static const struct fault *insert(struct fault_list *list, struct fault fault)
+{
+    size_t at = faults_from(list, fault.event);
+    struct fault *place = &list->items[at];
+    if (at && last_event_of(place[-1]) >= fault.event)
+        return place - 1;
+    if (at < list->count && place->event <= last_event_of(fault))
+        return place;
+    memmove(place + 1, place, (list->count++ - at) * sizeof *place);
+    *place = fault;
+    return NULL;
+}
+
+static enum status place_named(const struct fault_request *request, uint64_t events, struct fault_list *list,
+                               struct error *error)
+{
+    const char *name = fault_names[request->kind];
+    if (request->event >= events)
+        return FAIL(error, STATUS_BAD_INPUT, "--fault %s@%" PRIu64 ": the run's events are 0 to %" PRIu64,
+                    name, request->event, events - 1);
+    const struct fault *other = insert(list, (struct fault){request->event, request->kind});
+    if (!other)
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "--fault %s@%" PRIu64 " meets %s@%" PRIu64
+                ": an event has one fault, and a reorder takes two events",
+                name, request->event, fault_names[other->kind], other->event);
+}
+
+static uint64_t count_of(const struct fault_request *request, uint64_t events)
+{
+    return request->percent > 0 ? (uint64_t)ceil((double)events * request->percent / 100 * (1 - 1e-12)) : 1;
+}
+
+/* Each falls on a drawn event, or the first free one after it. */
+static enum status place_drawn(const struct fault_request *request, uint64_t events, uint64_t seed,
+                               struct fault_list *list, struct error *error)
+{
+    for (uint64_t left = count_of(request, events); left; left--) {
+        uint32_t words[2];
+        random_words(&(struct random_stream){seed, list->count, RANDOM_FAULT_EVENT, 0, 0}, words, 2);
+        uint64_t first = load_u64(words) % events;
+        for (uint64_t step = 0; insert(list, (struct fault){(first + step) % events, request->kind});)
+            if (++step == events)
+                return FAIL(error, STATUS_BAD_INPUT,
+                            "--fault %s@%g%%: no event of the %" PRIu64 " is left for it",
+                            fault_names[request->kind], request->percent, events);
+    }
+    return STATUS_OK;
+}
+
+enum status faults_place(const struct fault_requests *requests, uint64_t events, uint64_t seed,
+                         struct fault_list *list, struct error *error)
+{
+    const struct fault_request *first = requests->items, *end = first + requests->count;
+    uint64_t total = 0;
+    *list = (struct fault_list){0};
+    for (const struct fault_request *request = first; request < end; request++)
+        total += count_of(request, events);
+    if (total > FAULTS_MAX)
+        return FAIL(error, STATUS_BAD_INPUT, "--fault asks for %" PRIu64 " faults, and a run takes %d", total,
+                    FAULTS_MAX);
+    if (!(list->items = calloc(total + 1, sizeof *list->items)))
+        return FAIL_NO_MEMORY(error);
+    for (const struct fault_request *request = first; request < end; request++)
+        if (request->percent == 0)
+            TRY(place_named(request, events, list, error));
+    for (const struct fault_request *request = first; request < end; request++)
+        if (request->percent > 0)
+            TRY(place_drawn(request, events, seed, list, error));
+    return STATUS_OK;
+}

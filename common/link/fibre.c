@@ -1,0 +1,292 @@
+#include "common/link/fibre.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/stop.h"
+#include "common/base/util.h"
+
+#define SCHEME "fibre:"
+#define MAGIC UINT64_C(0x3130524249465242) /* BRFIBR01 */
+#define POOL_OFFSET round_up(sizeof(struct fibre_shared), 64 * KIB)
+
+enum {
+    LONGEST_NAME = 64,
+    POLL_MS = 10,
+    POLLS_BEFORE_NOTICE = 300,
+};
+
+static enum status system_failure(const char *what, struct error *error)
+{
+    return FAIL(error, STATUS_HOST, "fibre: %s: %s", what, strerror(errno));
+}
+
+bool fibre_is_address(const char *address)
+{
+    return !strncmp(address, SCHEME, strlen(SCHEME));
+}
+
+enum status fibre_check_address(const char *address, struct error *error)
+{
+    size_t length = strlen(address);
+    if (!fibre_is_address(address) || length == strlen(SCHEME) || length > strlen(SCHEME) + LONGEST_NAME)
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is not fibre:NAME with a name of 1 to %d bytes", address,
+                    LONGEST_NAME);
+    return STATUS_OK;
+}
+
+static enum status open_socket(const char *address, struct sockaddr_un *name, int *descriptor,
+                               struct error *error)
+{
+    TRY(fibre_check_address(address, error));
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "beamrig-%u-%s", (unsigned)getuid(), address);
+    *descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return *descriptor < 0 ? system_failure("socket", error) : STATUS_OK;
+}
+
+/* An abstract socket has no permissions of its own. */
+static enum status check_same_user(int peer, struct error *error)
+{
+    struct ucred credentials;
+    socklen_t size = sizeof credentials;
+    if (getsockopt(peer, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
+        return system_failure("getsockopt", error);
+    if (credentials.uid != geteuid())
+        return FAIL(error, STATUS_HOST, "fibre: the other end belongs to user %u", (unsigned)credentials.uid);
+    return STATUS_OK;
+}
+
+static enum status map_memory(struct fibre *fibre, size_t bytes, struct error *error)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fibre->memory, 0);
+    if (memory == MAP_FAILED)
+        return system_failure("mmap", error);
+    fibre->shared = memory;
+    fibre->pool = (uint8_t *)memory + POOL_OFFSET;
+    fibre->pool_bytes = bytes - POOL_OFFSET;
+    return STATUS_OK;
+}
+
+/* Sends or receives the memory's descriptor and the number of the consumer's end. */
+static bool pass_memory(struct fibre *fibre, int peer, uint8_t *end, bool send)
+{
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct iovec data = {end, 1};
+    struct msghdr message = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct cmsghdr *header = (struct cmsghdr *)control;
+    if (send) {
+        *header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+        memcpy(CMSG_DATA(header), &fibre->memory, sizeof(int));
+        return sendmsg(peer, &message, MSG_NOSIGNAL) == 1;
+    }
+    if (recvmsg(peer, &message, MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != SCM_RIGHTS)
+        return false;
+    memcpy(&fibre->memory, CMSG_DATA(header), sizeof(int));
+    return true;
+}
+
+enum status fibre_keep_waiting(struct patience *patience, const char *waiting, struct error *error)
+{
+    if (patience_is_over(patience, clock_now()))
+        return FAIL(error, STATUS_HOST, "gave up %s after %g s; --peer-timeout sets that limit", waiting,
+                    patience->limit);
+    return stop_check(error);
+}
+
+struct wait {
+    struct patience patience;
+    uint64_t deadline; /* of the library, which logs nothing; or 0 */
+    uint64_t polls;
+};
+
+/* Between two looks. */
+static enum status keep_waiting(struct wait *wait, const char *notice, struct error *error)
+{
+    if (wait->deadline && clock_now() >= wait->deadline)
+        return FAIL(error, STATUS_TOO_SLOW, "timed out %s", notice);
+    if (wait->polls++ == POLLS_BEFORE_NOTICE && !wait->deadline)
+        log_line("%s", notice);
+    return fibre_keep_waiting(&wait->patience, notice, error);
+}
+
+static enum status await_readable(int descriptor, struct wait wait, const char *notice, struct error *error)
+{
+    while (poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, POLL_MS) <= 0)
+        TRY(keep_waiting(&wait, notice, error));
+    return STATUS_OK;
+}
+
+static enum status create_memory(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
+{
+    size_t slots = (size_t)fibre_spare_slot(shape) + shape->has_spare;
+    /* A card reads an oversize frame up to its limit. */
+    size_t slack = shape->has_spare ? BATCHER_SPARE_BYTES : 0;
+    size_t bytes = POOL_OFFSET + round_up(slots * shape->panels * fibre_panel_bytes(shape) + slack, 64 * KIB);
+    fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
+    /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
+    if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))
+        return system_failure("shared memory", error);
+    TRY(map_memory(fibre, bytes, error));
+    fibre->shared->magic = MAGIC;
+    fibre->shared->shape = *shape;
+    return STATUS_OK;
+}
+
+enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
+                         struct error *error)
+{
+    struct sockaddr_un name;
+    *fibre = FIBRE_CLOSED;
+    TRY(open_socket(address, &name, &fibre->listener, error));
+    if (bind(fibre->listener, (struct sockaddr *)&name, sizeof name))
+        return errno == EADDRINUSE ? FAIL(error, STATUS_BAD_INPUT, "%s has an emulator already", address)
+                                   : system_failure("bind", error);
+    if (listen(fibre->listener, RANKS_MAX))
+        return system_failure("listen", error);
+    return create_memory(fibre, shape, error);
+}
+
+enum status fibre_create_local(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
+{
+    *fibre = FIBRE_CLOSED;
+    TRY(create_memory(fibre, shape, error));
+    fibre->end = fibre->shared->ends;
+    return STATUS_OK;
+}
+
+bool fibre_has_caller(const struct fibre *fibre)
+{
+    return poll(&(struct pollfd){fibre->listener, POLLIN, 0}, 1, POLL_MS) > 0;
+}
+
+static void close_peers(struct fibre *fibre)
+{
+    while (fibre->peer_count)
+        close(fibre->peers[--fibre->peer_count]);
+}
+
+enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
+{
+    close_peers(fibre);
+    atomic_store(&fibre->shared->published, 0);
+    atomic_store(&fibre->shared->withheld, 0);
+    memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
+    for (uint32_t place = 0; place < fibre->shared->shape.consumers; place++) {
+        uint8_t end = (uint8_t)place;
+        TRY(await_readable(fibre->listener, (struct wait){.patience.limit = limit}, "waiting for a consumer",
+                           error));
+        int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
+        if (peer < 0)
+            return system_failure("accept", error);
+        fibre->peers[fibre->peer_count++] = peer;
+        TRY(check_same_user(peer, error));
+        if (!pass_memory(fibre, peer, &end, true))
+            return FAIL(error, STATUS_HOST, "a consumer went away");
+    }
+    return STATUS_OK;
+}
+
+static enum status join(struct fibre *fibre, const char *address, struct wait wait, struct error *error)
+{
+    struct error notice;
+    error_format(&notice, "waiting for an emulator on %s", address);
+    struct sockaddr_un name;
+    *fibre = FIBRE_CLOSED;
+    int peer;
+    uint8_t end;
+    TRY(open_socket(address, &name, &peer, error));
+    fibre->peers[fibre->peer_count++] = peer;
+    for (struct wait first = wait; connect(peer, (struct sockaddr *)&name, sizeof name);) {
+        if (errno != ECONNREFUSED)
+            return system_failure("connect", error);
+        TRY(keep_waiting(&first, notice.message, error));
+        clock_sleep_until(clock_now() + POLL_MS * NS_PER_MS);
+    }
+    TRY(check_same_user(peer, error));
+    TRY(await_readable(peer, wait, "waiting for the emulator's frames", error));
+    if (!pass_memory(fibre, peer, &end, false))
+        return FAIL(error, STATUS_HOST, "the emulator went away");
+
+    struct stat info;
+    if (fstat(fibre->memory, &info))
+        return system_failure("fstat", error);
+    TRY(map_memory(fibre, (size_t)info.st_size, error));
+    if (fibre->shared->magic != MAGIC)
+        return FAIL(error, STATUS_BAD_INPUT, "the emulator on %s is of another beamrig version", address);
+    fibre->end = &fibre->shared->ends[end];
+    return STATUS_OK;
+}
+
+enum status fibre_connect(struct fibre *fibre, const char *address, double limit, struct error *error)
+{
+    return join(fibre, address, (struct wait){.patience.limit = limit}, error);
+}
+
+enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error)
+{
+    return join(fibre, address, (struct wait){.deadline = deadline}, error);
+}
+
+bool fibre_peer_gone(const struct fibre *fibre)
+{
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        if (poll(&(struct pollfd){fibre->peers[i], POLLRDHUP, 0}, 1, 0) > 0 &&
+            (fibre->end || !atomic_load(&fibre->shared->ends[i].finished)))
+            return true;
+    return atomic_load(&fibre->shared->cut);
+}
+
+uint64_t fibre_released(const struct fibre *fibre)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        lowest =
+            min_u64(lowest, atomic_load_explicit(&fibre->shared->ends[i].released, memory_order_acquire));
+    return lowest;
+}
+
+uint64_t fibre_pause_depth(const struct fibre *fibre)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        lowest = min_u64(lowest, atomic_load(&fibre->shared->ends[i].pause_depth));
+    return lowest;
+}
+
+size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
+                     uint8_t *to, size_t room)
+{
+    const uint32_t line = fibre->shared->shape.framing.line_bytes;
+    uint8_t start[BATCHER_LONGEST_LINE + sizeof descriptor->header] = {0};
+    size_t start_bytes = line + sizeof descriptor->header;
+    store_u64(start, batcher_head(line, &descriptor->header)); /* without a line, the header replaces it */
+    memcpy(start + line, &descriptor->header, sizeof descriptor->header);
+    memcpy(to, start, min_u64(room, start_bytes));
+    if (room > start_bytes)
+        memcpy(to + start_bytes, fibre_pixels(fibre, descriptor->slot, panel),
+               min_u64(room - start_bytes, descriptor->pixel_bytes));
+    return start_bytes + descriptor->pixel_bytes;
+}
+
+void fibre_close(struct fibre *fibre)
+{
+    if (fibre->shared)
+        munmap(fibre->shared, POOL_OFFSET + fibre->pool_bytes);
+    close_peers(fibre);
+    if (fibre->memory >= 0)
+        close(fibre->memory);
+    if (fibre->listener >= 0)
+        close(fibre->listener);
+    *fibre = FIBRE_CLOSED;
+}

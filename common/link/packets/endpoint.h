@@ -1,0 +1,44 @@
+/* Where packets go to or come from, as --to, --from, --link and --address say it. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "common/cli/options.h"
+
+enum endpoint_kind {
+    ENDPOINT_NONE, /* no packets: a fibre or a card */
+    ENDPOINT_SOCKET,
+    ENDPOINT_CAPTURE,
+    ENDPOINT_DPDK,
+};
+
+enum direction {
+    SENDING,
+    RECEIVING,
+};
+
+struct endpoint {
+    enum endpoint_kind kind;
+    enum direction direction;
+    char name[PATH_MAX];        /* a capture's path, or what messages call it */
+    struct sockaddr_in address; /* of the first stream; with port 0 the receiver takes any free ones */
+    bool names_port;            /* the user did */
+    bool has_fibre;             /* for the timing headers */
+    const char *dpdk_port;
+    char eal[2 * PATH_MAX];
+    bool pins; /* the user's EAL arguments choose the core */
+};
+
+/* `place` is the value of --to or --from, which may be empty. */
+enum endpoint_kind endpoint_kind_of(const struct options *options, const char *place);
+
+/* Of a `place` that has packets. It must outlive the endpoint. */
+enum status endpoint_parse(const struct options *options, const char *place, enum direction direction,
+                           struct endpoint *endpoint, struct error *error);
+
+enum status endpoint_of_capture(const struct options *options, const char *path, enum direction direction,
+                                struct endpoint *endpoint, struct error *error);
+
+/* Two memif ports of this process, joined to each other; or ports 0 and 1, if --eal names devices. */
+enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending,
+                               struct endpoint *receiving, struct error *error);

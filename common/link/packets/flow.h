@@ -1,0 +1,24 @@
+/* What UDP lacks, for a sender and a receiver that share memory: where to send, and how far ahead. */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "common/cli/options.h"
+#include "common/detector/detector.h"
+
+enum {
+    STREAMS_MAX = 2 * DETECTOR_MAX_PANELS
+};
+
+struct packet_flow {
+    /* By the sender, before the receiver comes. */
+    enum link_kind link;
+    enum interfaces_kind interfaces;
+    /* By the receiver, before the first packet. */
+    uint32_t room;               /* packets that may be under way */
+    uint16_t ports[STREAMS_MAX]; /* in network order */
+
+    alignas(64) _Atomic uint64_t sent;
+    alignas(64) _Atomic uint64_t heard; /* or no longer waited for */
+};

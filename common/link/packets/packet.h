@@ -1,0 +1,111 @@
+/* Jungfrau's UDP datagram, and the Ethernet frame around it: pure functions over bytes. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "common/cli/options.h"
+#include "common/detector/detector.h"
+
+/* With a device's name and its MTU. */
+#define PACKET_MTU_REFUSAL "%s has an MTU of %d, and Jungfrau's payload of 8240 bytes needs 8268"
+
+/* slsDetectorPackage's, little-endian. */
+struct packet_header {
+    uint64_t frame;    /* from 1 */
+    uint32_t exposure; /* 100 ns */
+    uint32_t number;   /* from 0, on each interface */
+    uint64_t bunch_id;
+    uint64_t time; /* since the first frame, 100 ns */
+    uint16_t module, row, column, spare;
+    uint32_t daq_info;
+    uint16_t round_robin;
+    uint8_t detector_type, version;
+};
+
+enum {
+    PACKET_JUNGFRAU = 3,
+    PACKET_VERSION = 2,
+    PACKET_PIXEL_BYTES = 8192,
+    PACKET_BYTES = sizeof(struct packet_header) + PACKET_PIXEL_BYTES,
+    PACKET_MTU = 20 + 8 + PACKET_BYTES,
+    PACKET_WIRE_BYTES = 14 + PACKET_MTU, /* without the frame check sequence */
+    PACKET_FIRST_PORT = 50001,
+    PACKET_BURST = 32, /* the most that a link moves in one call */
+    MODULE_ROWS = 512,
+    MODULE_COLS = 1024,
+    MODULE_PACKETS = 128,
+    MODULE_BYTES = MODULE_PACKETS * PACKET_PIXEL_BYTES,
+};
+
+/* A stream is one interface of one module, and has a UDP port of its own. */
+struct stream_layout {
+    enum interfaces_kind interfaces;
+    uint32_t panels;
+};
+
+/* A datagram as it was received. */
+struct packet {
+    const uint8_t *payload;
+    uint32_t bytes;
+    uint32_t stream;
+    const char *flaw; /* what makes it foreign, where the link can tell */
+};
+
+/* Packets that follow each other in one stream. */
+struct burst {
+    uint32_t stream, count;
+    struct packet_header first;
+    const uint8_t *pixels;
+};
+
+/* What comes before IP. */
+struct link_header {
+    uint32_t bytes;
+    uint32_t type_offset; /* of its EtherType, if it has any bytes */
+};
+
+#define ETHERNET_HEADER ((struct link_header){14, 12})
+
+enum status packet_check_shape(const struct detector *detector, struct error *error);
+
+/* For a link, which takes plain pixels to one process. */
+enum status packet_check_link(const struct detector *detector, uint64_t ranks, struct error *error);
+
+/* Why this is no packet of a Jungfrau with these interfaces; NULL if it is one. */
+const char *packet_flaw(const struct packet *packet, enum interfaces_kind interfaces);
+
+/* Writes packet `index` of a burst as PACKET_WIRE_BYTES of Ethernet, with both checksums. */
+void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t index, const struct sockaddr_in *to);
+
+/* Finds the UDP payload and its address, and leaves the stream to the caller. It tests no checksum, since a
+ * host captures its own packets before they get theirs. */
+struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size,
+                            struct sockaddr_in *to);
+
+static inline uint32_t streams_per_module(enum interfaces_kind interfaces)
+{
+    return interfaces == INTERFACES_ONE ? 1 : 2;
+}
+
+static inline uint32_t packets_per_stream(enum interfaces_kind interfaces)
+{
+    return MODULE_PACKETS / streams_per_module(interfaces);
+}
+
+static inline uint32_t layout_streams(struct stream_layout layout)
+{
+    return layout.panels * streams_per_module(layout.interfaces);
+}
+
+/* Of a packet among those that make up an event's panels. */
+static inline uint32_t packet_place(enum interfaces_kind interfaces, uint32_t stream, uint32_t number)
+{
+    return (stream ^ (interfaces == INTERFACES_TWO_SWAPPED)) * packets_per_stream(interfaces) + number;
+}
+
+static inline struct packet_header burst_header(const struct burst *burst, uint32_t index)
+{
+    struct packet_header header = burst->first;
+    header.number += index;
+    return header;
+}

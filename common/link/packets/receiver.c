@@ -1,0 +1,59 @@
+#include "common/link/packets/receiver.h"
+
+#include "common/base/util.h"
+
+enum status receiver_start(struct receiver *receiver, struct assembler_settings settings, struct error *error)
+{
+    const struct link *link = &receiver->link;
+    settings.layout = link->layout;
+    settings.window = (uint32_t)link->options->packet_window;
+    if (link->endpoint.kind == ENDPOINT_CAPTURE) {
+        settings.knows_first = true;
+        settings.first_frame = link->first_frame;
+    }
+    assembler_destroy(receiver->assembler);
+    receiver->next = receiver->count = 0;
+    return assembler_create(&settings, &receiver->assembler, error);
+}
+
+enum status receiver_poll(struct receiver *receiver, enum reception *reception, struct error *error)
+{
+    struct link *link = &receiver->link;
+    if (receiver->next == receiver->count && !link->ended && !assembler_has_whole(receiver->assembler)) {
+        receiver->next = 0;
+        TRY(link->ops->receive(link, receiver->packets, &receiver->count, error));
+    }
+    while (receiver->next < receiver->count &&
+           assembler_add(receiver->assembler, &receiver->packets[receiver->next]))
+        receiver->next++;
+    *reception = assembler_has_whole(receiver->assembler) ? RECEPTION_WHOLE
+                 : receiver->next < receiver->count       ? RECEPTION_OVERTAKEN
+                                                          : RECEPTION_OPEN;
+    return STATUS_OK;
+}
+
+bool receiver_reject(struct receiver *receiver, uint64_t newest)
+{
+    struct packet *packet = &receiver->packets[receiver->next];
+    if (load_u64(packet->payload + offsetof(struct packet_header, frame)) > newest)
+        packet->flaw = "its frame has not been triggered";
+    return packet->flaw;
+}
+
+struct packet_counts receiver_counts(struct receiver *receiver)
+{
+    struct link *link = &receiver->link;
+    struct packet_counts counts = *assembler_counts(receiver->assembler);
+    uint64_t drops = 0;
+    counts.knows_drops = link->ops->count_drops && link->ops->count_drops(link, &drops);
+    /* The host also counts what was foreign, or came after the run. */
+    counts.dropped_by_host = min_u64(drops, counts.lost);
+    counts.lost -= counts.dropped_by_host;
+    return counts;
+}
+
+void receiver_close(struct receiver *receiver)
+{
+    assembler_destroy(receiver->assembler);
+    link_close(&receiver->link);
+}

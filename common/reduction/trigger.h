@@ -1,0 +1,35 @@
+/* What the pipeline's triggers and their plain twins must agree on (docs/triggers.md). A trigger gives each
+ * panel a score, and an event is kept if their sum reaches the threshold, however the panels are shared out.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/cli/options.h"
+
+enum {
+    PEAKS_MAX = 1024 /* listed for one panel; the first ones, row by row */
+};
+
+struct peak {
+    uint32_t row, col;
+    float intensity; /* keV above the background */
+    float snr;
+};
+
+struct peak_settings {
+    float snr, noise_floor;
+};
+
+struct trigger_settings {
+    enum trigger_kind kind;
+    uint32_t threshold;
+    struct peak_settings peaks; /* `roibin` uses them too */
+    uint8_t *weights;           /* cnn: the whole file */
+    size_t weights_bytes;
+};
+
+/* Reads and checks the weights, where the trigger has any. Free the settings after failure too. */
+enum status trigger_settings_load(const struct options *options, struct trigger_settings *settings,
+                                  struct error *error);
+void trigger_settings_free(struct trigger_settings *settings);
