@@ -8,7 +8,7 @@
 #include "common/link/fibre.h"
 #include "emulator/framer.h"
 #include "emulator/sequence.h"
-#include "emulator/target.h"
+#include "emulator/targets/target.h"
 
 #define PEER_CHECK_NS (20 * NS_PER_MS)
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/faults/faults.h"
-#include "emulator/plan.h"
+#include "emulator/schedule.h"
 
 /* Told of each distinct frame, in order and once, and of each event that is sent. */
 struct witness {

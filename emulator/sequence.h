@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/link/timing_system.h"
-#include "emulator/plan.h"
+#include "emulator/schedule.h"
 
 enum {
     SEQUENCE_MOST_HEADERS = TIMING_MOST_HEADERS

@@ -6,7 +6,7 @@
 #include "common/base/util.h"
 #include "common/cli/help.h"
 #include "emulator/replay/replay.h"
-#include "harness/commands.h"
+#include "harness/commands/commands.h"
 
 static const struct command *const commands[] = {
     &command_run,  &command_sweep,    &command_emulate,   &command_golden, &command_verify, &command_export,

@@ -1,11 +1,11 @@
 # libbeamrig, its header and its pkg-config file (docs/library.md).
 
 SONAME := libbeamrig.so.1
-EXPORTS := pipeline/api/exports.map
+EXPORTS := harness/library/exports.map
 
 all: $(BUILD)/lib/libbeamrig.so $(BUILD)/include/beamrig.h $(BUILD)/lib/pkgconfig/beamrig.pc
 
-$(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/pipeline/api/% $(BUILD)/obj/harness/api/%,$(OBJECTS)) $(ARCHIVE) $(EXPORTS)
+$(BUILD)/lib/$(SONAME): $(filter $(BUILD)/obj/harness/library/%,$(OBJECTS)) $(ARCHIVE) $(EXPORTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME),--version-script=$(EXPORTS),--no-undefined,--as-needed \
 		-o $@ $(filter-out $(EXPORTS),$^) $(LIBS)
 
@@ -15,6 +15,6 @@ $(BUILD)/lib/libbeamrig.so: $(BUILD)/lib/$(SONAME)
 $(BUILD)/include/beamrig.h: common/reduction/beamrig.h
 	@install -D -m 644 $< $@
 
-$(BUILD)/lib/pkgconfig/beamrig.pc: pipeline/api/beamrig.pc.in Makefile
+$(BUILD)/lib/pkgconfig/beamrig.pc: harness/library/beamrig.pc.in Makefile
 	@mkdir -p $(@D)
 	@sed 's/@VERSION@/$(VERSION)/' $< > $@

@@ -1,8 +1,8 @@
 /* Decided events on their way through the reduce stage to the recorder. */
 #pragma once
 
-#include "pipeline/reduce/plug_ins.h"
-#include "pipeline/trigger/gate.h"
+#include "pipeline/gate.h"
+#include "pipeline/reduce/plug_ins/plug_ins.h"
 
 struct encoding {
     struct reduce_job job;

@@ -3,9 +3,9 @@
 #include "common/base/stop.h"
 #include "common/cli/help.h"
 #include "common/io/json_file.h"
-#include "pipeline/front_end.h"
+#include "pipeline/ingest/front_end.h"
+#include "pipeline/monitor/prometheus.h"
 #include "pipeline/pipeline.h"
-#include "pipeline/prometheus.h"
 #include "pipeline/record/run_writer.h"
 
 struct drp {

@@ -11,7 +11,7 @@
 #include "common/base/stop.h"
 #include "common/base/util.h"
 #include "common/link/datadev.h"
-#include "pipeline/prometheus.h"
+#include "pipeline/monitor/prometheus.h"
 #include "pipeline/record/recorder.h"
 
 #define LINK_CHECK_NS (20 * NS_PER_MS)

@@ -1,8 +1,8 @@
 /* One run through all stages, from Configure to Unconfigure. */
 #pragma once
 
+#include "pipeline/monitor/stats.h"
 #include "pipeline/run.h"
-#include "pipeline/stats.h"
 
 /* After a failure, too, the files end with a whole event. */
 enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats *stats, struct error *error);

@@ -1,7 +1,7 @@
 /* Captures of Jungfrau's packets. */
 #include "common/link/packets/carrier.h"
-#include "emulator/network/capture_replay.h"
 #include "emulator/replay/reader.h"
+#include "emulator/targets/capture_replay.h"
 
 struct capture {
     struct capture_replay *replay;

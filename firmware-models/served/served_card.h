@@ -10,7 +10,7 @@
 #include <sys/types.h>
 
 #include "common/link/datadev.h"
-#include "firmware-models/card_model.h"
+#include "firmware-models/model/card_model.h"
 
 enum {
     SERVED_TX_BUFFERS = 1024, /* the driver's defaults; TX indices come first */

@@ -10,7 +10,7 @@
 #include "common/io/json_file.h"
 #include "common/link/packets/receiver.h"
 #include "common/link/timing_system.h"
-#include "emulator/network/sender.h"
+#include "emulator/targets/sender.h"
 #include "harness/bench/bench.h"
 
 enum {

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "harness/emulation.h"
+#include "harness/run/emulation.h"
 
 /* Starts zeroed. */
 struct trials {

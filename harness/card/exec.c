@@ -15,8 +15,8 @@
 #include "common/base/util.h"
 #include "firmware-models/served/feed.h"
 #include "harness/card/card.h"
-#include "harness/emulation.h"
-#include "harness/outputs.h"
+#include "harness/run/emulation.h"
+#include "harness/run/outputs.h"
 
 #define LEAST_BUFFER_BYTES (2 * MIB)
 #define CHORES_NS (10 * NS_PER_MS)

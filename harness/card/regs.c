@@ -5,8 +5,8 @@
 #include "common/base/stop.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "firmware-models/card_model.h"
-#include "firmware-models/real_card.h"
+#include "firmware-models/model/card_model.h"
+#include "firmware-models/real/real_card.h"
 #include "harness/card/card.h"
 
 #define DEFAULT_CARD "/dev/datadev_0"

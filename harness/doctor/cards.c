@@ -7,7 +7,7 @@
 
 #include "common/base/util.h"
 #include "common/link/fibre.h"
-#include "firmware-models/real_card.h"
+#include "firmware-models/real/real_card.h"
 #include "harness/doctor/doctor.h"
 
 #define CARD_PREFIX "/dev/datadev_"

@@ -5,9 +5,9 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "golden/triggers.h"
+#include "golden/reference/triggers.h"
 #include "harness/export/export.h"
-#include "harness/outputs.h"
+#include "harness/run/outputs.h"
 
 #define JOULES_PER_KEV 1.602176634e-16
 

@@ -3,7 +3,7 @@
 
 #include "common/io/hdf5.h"
 #include "emulator/scenes/geometry.h"
-#include "harness/decoder.h"
+#include "harness/recording/decoder.h"
 
 enum {
     NUMBERS_PER_CHUNK = 1024

@@ -1,7 +1,7 @@
 /* Our own layout, under /entry. */
 #include <stdlib.h>
 
-#include "golden/table.h"
+#include "golden/file/table.h"
 #include "harness/export/export.h"
 
 /* A group of frames and their timestamps. */

@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 #include "common/io/json_file.h"
-#include "pipeline/stats.h"
+#include "pipeline/monitor/stats.h"
 
 /* A signal during its own abort crashes mpirun, which then never says which rank died. */
 #define MPIRUN_ABORT_NS (4 * NS_PER_SECOND)

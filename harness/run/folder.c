@@ -8,7 +8,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "harness/outputs.h"
+#include "harness/run/outputs.h"
 
 enum {
     RESULT_ROOM = 256 * 1024

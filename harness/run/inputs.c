@@ -13,7 +13,7 @@
 #include "common/detector/constants_assembly.h"
 #include "common/io/hdf5.h"
 #include "common/reduction/plug_in.h"
-#include "harness/outputs.h"
+#include "harness/run/outputs.h"
 
 #define LARGEST_HASHED_FILE (4 * GIB)
 

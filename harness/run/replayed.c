@@ -2,7 +2,7 @@
 
 #include "common/detector/constants_write.h"
 #include "emulator/replay/replay.h"
-#include "harness/emulation.h"
+#include "harness/run/emulation.h"
 
 static enum status save_masked(const struct options *options, struct emulation *emulation, uint32_t panels,
                                const char *path, struct error *error)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/reduction/trigger.h"
-#include "emulator/plan.h"
+#include "emulator/schedule.h"
 #include "harness/run/folder.h"
 #include "harness/run/result.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "harness/report.h"
+#include "harness/run/report.h"
 #include "harness/verify/verifier.h"
 #include "reports/metrics/metrics.h"
 #include "reports/metrics/site.h"

@@ -6,7 +6,7 @@
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/hdf5.h"
-#include "golden/roibin.h"
+#include "golden/reference/roibin.h"
 #include "harness/verify/compare.h"
 #include "harness/verify/verifier.h"
 

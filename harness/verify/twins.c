@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "golden/triggers.h"
+#include "golden/reference/triggers.h"
 #include "harness/verify/verifier.h"
 
 struct twin_worker {

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 
 #include "common/io/hdf5.h"
-#include "golden/golden_reader.h"
-#include "harness/recorded_event.h"
+#include "golden/file/reader.h"
+#include "harness/recording/recorded_event.h"
 #include "harness/verify/verify.h"
 
 #define NO_EVENT UINT64_MAX

@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "common/base/workers.h"
-#include "golden/golden_faults.h"
-#include "harness/recording.h"
+#include "golden/file/faults.h"
+#include "harness/recording/recording.h"
 #include "reports/metrics/limits.h"
 
 struct verify_request {

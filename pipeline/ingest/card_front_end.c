@@ -1,5 +1,5 @@
 /* With real cards the options give the run's shape, or else an emulator that sends through the cards. */
-#include "pipeline/front_end.h"
+#include "pipeline/ingest/front_end.h"
 
 static bool claims(const struct options *options)
 {

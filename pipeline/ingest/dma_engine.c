@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "firmware-models/card_model.h"
+#include "firmware-models/model/card_model.h"
 
 /* Enough that the gap between two copies is lost in their length. */
 #define SUBMISSION_BYTES (32 * MIB)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/link/datadev.h"
-#include "firmware-models/card_model.h"
+#include "firmware-models/model/card_model.h"
 #include "pipeline/ingest/dma_engine.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "firmware-models/real_card.h"
+#include "firmware-models/real/real_card.h"
 #include "pipeline/ingest/host_route.h"
 
 struct port {

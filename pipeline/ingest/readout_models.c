@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
-#include "firmware-models/card_bank.h"
+#include "firmware-models/model/card_bank.h"
 #include "pipeline/ingest/dma_engine.h"
 
 struct models {

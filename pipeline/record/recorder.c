@@ -7,7 +7,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
-#include "pipeline/prometheus.h"
+#include "pipeline/monitor/prometheus.h"
 
 struct recorder {
     const struct pipeline_run *run;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "pipeline/batch.h"
+#include "pipeline/monitor/stats.h"
 #include "pipeline/record/sink.h"
-#include "pipeline/stats.h"
 
 struct recorder;
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "pipeline/reduce/plug_ins.h"
+#include "pipeline/reduce/plug_ins/plug_ins.h"
 #include "pipeline/reduce/reducer.h"
 
 static enum status encode_on(struct device *device, struct plug_ins **plug_ins, const struct options *options,

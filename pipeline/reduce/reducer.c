@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "pipeline/reduce/dither_format.h"
-#include "pipeline/reduce/roibin_format.h"
-#include "pipeline/reduce/sz3_format.h"
+#include "pipeline/reduce/pack/dither.h"
+#include "pipeline/reduce/roibin/format.h"
+#include "pipeline/reduce/sz3/format.h"
 
 static void pack_head(struct reduce_job *job)
 {

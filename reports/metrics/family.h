@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "golden/golden_truth.h"
+#include "golden/file/truth.h"
 #include "reports/metrics/metrics.h"
 
 enum {

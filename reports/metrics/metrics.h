@@ -7,7 +7,7 @@
 #include "common/base/workers.h"
 #include "common/io/hdf5.h"
 #include "common/reduction/trigger.h"
-#include "golden/golden_reader.h"
+#include "golden/file/reader.h"
 #include "reports/metrics/limits.h"
 
 struct metrics;

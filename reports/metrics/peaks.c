@@ -1,6 +1,6 @@
 /* Bragg peaks: whether the finder sees the same ones, in the same places and as bright. */
 #include "common/base/util.h"
-#include "golden/triggers.h"
+#include "golden/reference/triggers.h"
 #include "reports/metrics/family.h"
 
 #define STRONG 1.5 /* times the finder's cut; weaker peaks flicker */

@@ -1,7 +1,7 @@
 /* The decoders. An input is a stream; that of `raw` follows a layout. */
 #include <zstd.h>
 
-#include "golden/decode.h"
+#include "golden/decode/decode.h"
 #include "tests/fuzz/targets.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* An input is an XTC2 file. */
 #include "common/xtc2/parser.h"
-#include "harness/recorded_event.h"
+#include "harness/recording/recorded_event.h"
 #include "harness/xtc/inspect.h"
 #include "tests/fuzz/targets.h"
 

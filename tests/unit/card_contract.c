@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 #include "common/cli/option_table.h"
-#include "firmware-models/real_card.h"
+#include "firmware-models/real/real_card.h"
 #include "pipeline/ingest/readout.h"
 #include "tests/unit/check.h"
 

@@ -1,7 +1,7 @@
 /* The V4 handshake on both cards, with a stepped clock. */
 #include <string.h>
 
-#include "firmware-models/card_model.h"
+#include "firmware-models/model/card_model.h"
 #include "tests/unit/check.h"
 
 enum {

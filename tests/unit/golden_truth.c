@@ -5,8 +5,8 @@
 
 #include "common/base/util.h"
 #include "emulator/source.h"
-#include "golden/golden_truth.h"
-#include "golden/golden_writer.h"
+#include "golden/file/truth.h"
+#include "golden/file/writer.h"
 #include "tests/unit/check.h"
 
 enum {

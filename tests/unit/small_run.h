@@ -9,7 +9,7 @@
 #include "common/base/files.h"
 #include "common/cli/option_table.h"
 #include "common/link/fibre.h"
-#include "harness/emulation.h"
+#include "harness/run/emulation.h"
 #include "tests/unit/check.h"
 
 /* For what a test cannot go on without. Needs an `error` in scope. */

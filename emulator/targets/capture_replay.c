@@ -1,0 +1,106 @@
+#include "emulator/targets/capture_replay.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/util.h"
+#include "common/link/packets/receiver.h"
+
+enum {
+    MOST_ABSENT_FRAMES = 1024 /* each becomes an event, with golden data */
+};
+
+struct capture_replay {
+    struct receiver receiver;
+    struct assembler_settings settings;
+    struct assembled_frame last;
+    uint64_t closed;
+};
+
+static enum status start(struct capture_replay *replay, struct error *error)
+{
+    replay->closed = 0;
+    TRY(link_rewind(&replay->receiver.link, error));
+    return receiver_start(&replay->receiver, replay->settings, error);
+}
+
+/* *found is false at the end of the file. */
+static enum status next_frame(struct capture_replay *replay, bool *found, struct error *error)
+{
+    struct receiver *receiver = &replay->receiver;
+    enum reception reception = RECEPTION_OPEN;
+    while (reception == RECEPTION_OPEN && !receiver->link.ended)
+        TRY(receiver_poll(receiver, &reception, error));
+    *found = reception != RECEPTION_OPEN || assembler_has_any(receiver->assembler);
+    if (*found) {
+        replay->last = assembler_close(receiver->assembler);
+        replay->closed++;
+    }
+    return STATUS_OK;
+}
+
+enum status capture_replay_open(const struct options *options, const struct detector *detector,
+                                struct capture_replay **opened, uint64_t *panels,
+                                struct packet_counts *counts, struct error *error)
+{
+    struct capture_replay *replay = *opened = calloc(1, sizeof *replay);
+    if (!replay)
+        return FAIL_NO_MEMORY(error);
+    struct link *link = &replay->receiver.link;
+    TRY(endpoint_of_capture(options, options->replay, RECEIVING, &link->endpoint, error));
+    TRY(link_open(link, options, 0, error));
+    TRY(packet_check_shape(detector, error));
+    replay->settings =
+        (struct assembler_settings){.slots = (uint32_t)options->packet_window,
+                                    .frames = options->events ? max_u64(options->events, options->pool) : 0};
+    TRY(start(replay, error));
+    for (bool found = true; found;) {
+        TRY(next_frame(replay, &found, error));
+        if (assembler_counts(replay->receiver.assembler)->absent_frames > MOST_ABSENT_FRAMES)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s: more than %d frames are absent before frame number %" PRIu64
+                        "; replay its parts one by one",
+                        options->replay, MOST_ABSENT_FRAMES, link->first_frame + replay->closed);
+    }
+    *panels = link->layout.panels;
+    *counts = receiver_counts(&replay->receiver);
+    if (!counts->placed)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: no packet belongs to its first frames; the first foreign one %s", options->replay,
+                    counts->first_foreign);
+    return STATUS_OK;
+}
+
+enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, uint64_t panels,
+                                uint16_t *words, bool *incomplete, struct error *error)
+{
+    struct assembler_settings *settings = &replay->settings;
+    const struct link *link = &replay->receiver.link;
+    size_t slot_bytes = (size_t)link->layout.panels * MODULE_BYTES;
+    if (!settings->pool || frame + 1 < replay->closed) {
+        if (!settings->pool && !(settings->pool = malloc(settings->slots * slot_bytes)))
+            return FAIL_NO_MEMORY(error);
+        TRY(start(replay, error));
+    }
+    for (bool found; replay->closed <= frame;) {
+        TRY(next_frame(replay, &found, error));
+        if (!found)
+            return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
+                        link->endpoint.name);
+    }
+    *incomplete = !replay->last.whole;
+    if (*incomplete)
+        memset(words, 0, panels * MODULE_BYTES);
+    else
+        memcpy(words, settings->pool + replay->last.slot * slot_bytes, panels * MODULE_BYTES);
+    return STATUS_OK;
+}
+
+void capture_replay_close(struct capture_replay *replay)
+{
+    if (!replay)
+        return;
+    receiver_close(&replay->receiver);
+    free(replay->settings.pool);
+    free(replay);
+}

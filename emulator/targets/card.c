@@ -1,0 +1,89 @@
+/* Sends each panel's frames out through a real card. With a fibre too, its consumer reads them from its own
+ * cards. */
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/stop.h"
+#include "common/link/datadev.h"
+#include "emulator/targets/target.h"
+
+#define LONGEST_STALL_NS (30 * NS_PER_SECOND)
+
+struct sender {
+    const struct fibre *fibre;
+    uint32_t count;
+    struct datadev cards[];
+};
+
+static bool claims(const struct options *options, const char *address)
+{
+    return datadev_is_address(address) || (fibre_is_address(address) && options->card_paths[0]);
+}
+
+static enum status open_cards(const struct target_request *request, void **state, struct error *error)
+{
+    const struct fibre_shape *shape = &request->fibre->shared->shape;
+    struct sender *sender = *state = calloc(1, sizeof *sender + shape->panels * sizeof(struct datadev));
+    if (!sender)
+        return FAIL_NO_MEMORY(error);
+    const struct options *options = request->options;
+    const char *cards = datadev_is_address(request->address) ? request->address
+                        : options->send_card[0]              ? options->send_card
+                                                             : options->card_paths;
+    sender->fibre = request->fibre;
+    sender->count = shape->panels;
+    for (uint32_t i = 0; i < sender->count; i++) {
+        TRY(datadev_open(&sender->cards[i], cards, i, error));
+        TRY(datadev_map_buffers(&sender->cards[i], fibre_payload_bytes(shape, fibre_panel_bytes(shape)),
+                                error));
+    }
+    return STATUS_OK;
+}
+
+static enum status take_buffer(const struct datadev *card, uint32_t *index, struct error *error)
+{
+    int taken;
+    for (uint64_t start = clock_now(); (taken = ioctl(card->descriptor, DATADEV_TAKE_TX, 0)) < 0;
+         clock_nap()) {
+        TRY(stop_check(error));
+        if (clock_now() - start > LONGEST_STALL_NS)
+            return FAIL(
+                error, STATUS_HOST,
+                "%s has sent nothing for %.0f s: its link is down, or the far end has stopped reading",
+                card->path, seconds_of(LONGEST_STALL_NS));
+    }
+    *index = (uint32_t)taken;
+    return STATUS_OK;
+}
+
+static enum status send_frames(void *state, const struct fibre_descriptor *descriptor, struct error *error)
+{
+    struct sender *sender = state;
+    for (uint32_t i = 0; i < sender->count; i++) {
+        const struct datadev *card = &sender->cards[i];
+        struct datadev_write frame = {.destination = card->destination, .flags = DATADEV_START_OF_FRAME};
+        TRY(take_buffer(card, &frame.index, error));
+        frame.bytes = (uint32_t)fibre_payload(sender->fibre, descriptor, i, datadev_buffer(card, frame.index),
+                                              card->buffer_bytes);
+        if (write(card->descriptor, &frame, sizeof frame) < 0)
+            return datadev_failure(card, "sending on this lane", error);
+    }
+    return STATUS_OK;
+}
+
+static void close_cards(void *state)
+{
+    struct sender *sender = state;
+    for (uint32_t i = 0; i < sender->count; i++)
+        datadev_close(&sender->cards[i]);
+    free(sender);
+}
+
+const struct target card_target = {.claims = claims,
+                                   .open = open_cards,
+                                   .send = send_frames,
+                                   .close = close_cards,
+                                   .faults =
+                                       FAULTS_ALL & ~(FAULTS_OF_THE_CARD_MODEL | FAULT_BIT(PACKET_LOSS))};

@@ -1,0 +1,113 @@
+#include "firmware-models/model/card_bank.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/util.h"
+
+struct lane {
+    uint64_t position; /* the descriptor that this card takes next */
+    struct card_model model;
+};
+
+struct card_bank {
+    struct fibre *fibre;
+    struct fibre_shape shape;
+    uint32_t first_panel, cards;
+    uint64_t stalled_position, stalled_until;
+    struct lane lanes[];
+};
+
+enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t first_panel, uint32_t cards,
+                             struct card_bank **created, struct error *error)
+{
+    struct card_bank *bank = calloc(1, sizeof *bank + cards * sizeof(struct lane));
+    if (!bank)
+        return FAIL_NO_MEMORY(error);
+    bank->fibre = fibre;
+    bank->shape = fibre->shared->shape;
+    bank->first_panel = first_panel;
+    bank->cards = cards;
+    for (uint32_t i = 0; i < cards; i++) {
+        card_model_reset(&bank->lanes[i].model, card_type_of(kind));
+        *card_model_word(&bank->lanes[i].model, REG_FRAMES_RECEIVED) = bank->shape.counter_offset;
+    }
+    *created = bank;
+    return STATUS_OK;
+}
+
+void card_bank_destroy(struct card_bank *bank)
+{
+    free(bank);
+}
+
+struct card *card_bank_card(struct card_bank *bank, uint32_t card)
+{
+    return &bank->lanes[card].model.card;
+}
+
+void card_bank_set_time(struct card_bank *bank, uint64_t now)
+{
+    for (uint32_t i = 0; i < bank->cards; i++)
+        bank->lanes[i].model.now = now;
+}
+
+static uint64_t slowest_position(const struct card_bank *bank)
+{
+    uint64_t position = UINT64_MAX;
+    for (uint32_t i = 0; i < bank->cards; i++)
+        position = min_u64(position, bank->lanes[i].position);
+    return position;
+}
+
+static bool is_stalled(struct card_bank *bank, uint64_t position, uint16_t stall_ms)
+{
+    if (stall_ms && position > bank->stalled_position) {
+        bank->stalled_position = position;
+        bank->stalled_until = clock_now() + stall_ms * NS_PER_MS;
+    }
+    return stall_ms && position == bank->stalled_position && clock_now() < bank->stalled_until;
+}
+
+/* Offers one descriptor to every card that has come to it. Returns whether any card is past it. */
+static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer **next,
+                  const struct dma_transfer *end)
+{
+    struct fibre_descriptor descriptor = bank->fibre->shared->ring[position % FIBRE_RING];
+    struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), bank->shape.paced,
+                               descriptor.arrival};
+    bool passed = false;
+    if (is_stalled(bank, position, descriptor.mishap.stall_ms))
+        return false;
+    for (uint32_t i = 0; i < bank->cards && *next < end; i++) {
+        struct lane *lane = &bank->lanes[i];
+        struct card_dma dma;
+        if (lane->position == position && card_model_receive(&lane->model, &frame, &dma)) {
+            lane->position++;
+            dma.header.status |= descriptor.mishap.bus_error ? DMA_SLAVE_ERROR : 0;
+            const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);
+            if (dma.address)
+                *(*next)++ =
+                    (struct dma_transfer){descriptor.header, dma.header, dma.address, pixels, i, dma.buffer};
+        }
+        passed |= lane->position > position;
+    }
+    return passed;
+}
+
+size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
+                      uint64_t *position)
+{
+    uint64_t published = atomic_load_explicit(&bank->fibre->shared->published, memory_order_acquire);
+    struct dma_transfer *next = transfers;
+    for (uint64_t at = slowest_position(bank);
+         at < published && offer(bank, at, &next, transfers + capacity);)
+        at++;
+    *position = slowest_position(bank);
+    return (size_t)(next - transfers);
+}
+
+void card_bank_release(struct card_bank *bank, uint64_t position)
+{
+    atomic_store_explicit(&bank->fibre->end->released, position, memory_order_release);
+}

@@ -1,0 +1,21 @@
+/* The card models at the end of one fibre, one for each of a consumer's panels. */
+#pragma once
+
+#include "common/link/fibre.h"
+#include "firmware-models/model/card_model.h"
+
+struct card_bank;
+
+enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t first_panel, uint32_t cards,
+                             struct card_bank **bank, struct error *error);
+void card_bank_destroy(struct card_bank *bank);
+
+struct card *card_bank_card(struct card_bank *bank, uint32_t card);
+
+void card_bank_set_time(struct card_bank *bank, uint64_t now);
+
+/* Gives the transfers that the cards can make now. Once these and all earlier ones have been carried out,
+ * pass *position to card_bank_release(). */
+size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
+                      uint64_t *position);
+void card_bank_release(struct card_bank *bank, uint64_t position);

@@ -1,0 +1,189 @@
+/* LC's QUANT_ABS_0_f32 BIT_4 RZE_1, and PFPL, which takes differences between the first two of these. */
+#include <math.h>
+
+#include "common/base/util.h"
+#include "golden/decode/parts.h"
+
+enum {
+    CHUNK_BYTES = 16384,
+    CHUNK_VALUES = CHUNK_BYTES / 4,
+    FIRST_MAP_BYTES = CHUNK_BYTES / 8,
+    LAST_MAP_BYTES = 4,
+    GROUP_VALUES = 32,
+    FIRST_OUTLIER_WORD = 1 << 23,
+};
+
+struct head {
+    uint64_t values;
+    float error_bound; /* PFPL only */
+    const uint8_t *chunk_sizes;
+};
+
+static enum status read_head(enum codec codec, struct cursor *stream, struct head *head, struct error *error)
+{
+    const uint8_t *bytes;
+    TRY(cursor_take(stream, codec == CODEC_PFPL ? 16 : 8, "the head", &bytes, error));
+    uint64_t original_bytes = load_u64(bytes);
+    if (original_bytes % sizeof(float))
+        return MALFORMED(error, "its length of %" PRIu64 " bytes is no whole number of float32",
+                         original_bytes);
+    head->values = original_bytes / sizeof(float);
+    head->error_bound = codec == CODEC_PFPL ? load_f32(bytes + 8) : 0;
+    return cursor_take(stream, 2 * divide_up(head->values, CHUNK_VALUES), "the size table",
+                       &head->chunk_sizes, error);
+}
+
+enum status count_lc(enum codec codec, struct cursor stream, uint64_t *values, struct error *error)
+{
+    struct head head;
+    TRY(read_head(codec, &stream, &head, error));
+    *values = head.values;
+    return STATUS_OK;
+}
+
+static size_t count_flags(const uint8_t *map, size_t bytes)
+{
+    size_t flags = 0;
+    for (size_t i = 0; i < bytes; i += 4)
+        flags += (size_t)__builtin_popcount(load_u32(map + i));
+    return flags;
+}
+
+/* Makes a bitmap eight times as large, in which a byte that `map` does not flag repeats the one before. */
+static void expand_map(uint8_t map[FIRST_MAP_BYTES], size_t bytes, const uint8_t *kept)
+{
+    uint8_t flags[FIRST_MAP_BYTES / 8], previous = 0;
+    memcpy(flags, map, bytes);
+    for (size_t i = 0; i < 8 * bytes; i++) {
+        if (flags[i / 8] >> i % 8 & 1)
+            previous = *kept++;
+        map[i] = previous;
+    }
+}
+
+/* Undoes RZE_1. The record is read from its end: the length, then the bitmaps from the smallest up. */
+static enum status restore_zeros(const uint8_t *record, size_t size, uint8_t *bytes, size_t length,
+                                 struct error *error)
+{
+    if (size < 2 || load_u16(record + size - 2) != length)
+        return MALFORMED(error, "it does not end with its length, %zu", length);
+    size_t left = size - 2;
+    memset(bytes, 0, length);
+    if (left == 0)
+        return STATUS_OK;
+    if (left < LAST_MAP_BYTES)
+        return MALFORMED(error, "%zu bytes cannot hold its bitmaps", size);
+
+    uint8_t map[FIRST_MAP_BYTES];
+    left -= LAST_MAP_BYTES;
+    memcpy(map, record + left, LAST_MAP_BYTES);
+    for (size_t map_bytes = LAST_MAP_BYTES; map_bytes < FIRST_MAP_BYTES; map_bytes *= 8) {
+        size_t kept = count_flags(map, map_bytes);
+        if (kept > left)
+            return MALFORMED(error, "%zu bytes cannot hold its bitmaps", size);
+        left -= kept;
+        expand_map(map, map_bytes, record + left);
+    }
+    size_t flagged = count_flags(map, FIRST_MAP_BYTES);
+    if (flagged != left)
+        return MALFORMED(error, "its bitmap flags %zu bytes, and it holds %zu", flagged, left);
+    for (size_t first = 0; first < CHUNK_BYTES; first += 64) {
+        for (uint64_t flags = load_u64(map + first / 8); flags; flags &= flags - 1) {
+            size_t at = first + (size_t)__builtin_ctzll(flags);
+            if (at >= length)
+                return MALFORMED(error, "its bitmap flags byte %zu of %zu", at, length);
+            bytes[at] = *record++;
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Transposes 32 x 32 bits, with bit 31 as column 0, by swapping ever smaller off-diagonal blocks. */
+static void transpose_bits(uint32_t rows[GROUP_VALUES])
+{
+    uint32_t mask = 0xFFFF;
+    for (size_t half = 16; half; half /= 2, mask ^= mask << half) {
+        for (size_t block = 0; block < GROUP_VALUES; block += 2 * half) {
+            for (size_t i = block; i < block + half; i++) {
+                uint32_t differing = (rows[i] ^ rows[i + half] >> half) & mask;
+                rows[i] ^= differing;
+                rows[i + half] ^= differing << half;
+            }
+        }
+    }
+}
+
+/* Undoes BIT_4, which leaves the words after the last whole group as they are. */
+static void gather_planes(const uint32_t *planes, uint32_t *words, size_t count)
+{
+    size_t groups = count / GROUP_VALUES;
+    for (size_t group = 0; group < groups; group++) {
+        for (size_t plane = 0; plane < GROUP_VALUES; plane++)
+            words[group * GROUP_VALUES + plane] = planes[plane * groups + group];
+        transpose_bits(words + group * GROUP_VALUES);
+    }
+    memcpy(words + groups * GROUP_VALUES, planes + groups * GROUP_VALUES,
+           count % GROUP_VALUES * sizeof *words);
+}
+
+/* PFPL stores differences in base -2. */
+static void sum_differences(uint32_t *words, size_t count)
+{
+    uint32_t sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += (words[i] ^ 0xAAAAAAAAU) - 0xAAAAAAAAU;
+        words[i] = sum;
+    }
+}
+
+static void dequantise(const uint32_t *words, float step, float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        int32_t bin = (int32_t)(words[i] >> 1) ^ -(int32_t)(words[i] & 1);
+        store_u32(&values[i], words[i] < FIRST_OUTLIER_WORD ? bits_of_float((float)bin * step) : words[i]);
+    }
+}
+
+static enum status decode_chunk(enum codec codec, float step, const uint8_t *chunk, size_t size,
+                                float *values, size_t count, struct error *error)
+{
+    size_t length = count * sizeof *values;
+    uint32_t planes[CHUNK_VALUES], words[CHUNK_VALUES];
+    if (size > length)
+        return MALFORMED(error, "its %zu bytes are more than its values take", size);
+    if (size == length && codec == CODEC_PFPL) {
+        memcpy(values, chunk, length);
+        return STATUS_OK;
+    }
+    if (size == length) {
+        memcpy(words, chunk, length);
+    } else {
+        TRY(restore_zeros(chunk, size, (uint8_t *)planes, length, error));
+        gather_planes(planes, words, count);
+        if (codec == CODEC_PFPL)
+            sum_differences(words, count);
+    }
+    dequantise(words, step, values, count);
+    return STATUS_OK;
+}
+
+enum status decode_lc(const struct stream_layout *layout, struct cursor stream, void *pixels,
+                      struct error *error)
+{
+    struct head head;
+    TRY(read_head(layout->codec, &stream, &head, error));
+    float bound = layout->codec == CODEC_PFPL ? head.error_bound : layout->error_bound;
+    if (!(bound > 0 && isfinite(bound)))
+        return MALFORMED(error, "its error bound is %g", bound);
+    for (size_t index = 0, first = 0; first < head.values; index++, first += CHUNK_VALUES) {
+        size_t size = load_u16(head.chunk_sizes + 2 * index);
+        const uint8_t *chunk;
+        TRY(cursor_take(&stream, size, "a chunk", &chunk, error));
+        if (decode_chunk(layout->codec, 2 * bound, chunk, size, (float *)pixels + first,
+                         min_u64(CHUNK_VALUES, head.values - first), error)) {
+            error_prefix(error, "chunk %zu at byte %zu", index, stream.at - size);
+            return STATUS_WRONG_DATA;
+        }
+    }
+    return cursor_check_end(&stream, error);
+}

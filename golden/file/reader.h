@@ -1,0 +1,36 @@
+/* Reads golden.h5 (docs/formats.md) piece by piece. */
+#pragma once
+
+#include "common/detector/detector.h"
+#include "common/detector/truth.h"
+#include "golden/file/faults.h"
+
+struct golden_reader;
+
+struct golden_info {
+    uint64_t frames, events, withheld;
+    uint64_t prescale; /* or 0 */
+    bool replayed;     /* so that nobody knows which events are hits */
+    uint32_t panels, rows, cols;
+    struct word_layout word;
+    struct xtc2_identity xtc2; /* only name and raw_shape, each zero where the file does not say */
+};
+
+enum status golden_open(const char *path, struct golden_reader **reader, struct golden_info *info,
+                        struct error *error);
+
+enum status golden_read_faults(struct golden_reader *reader, struct golden_faults *faults,
+                               struct error *error);
+
+/* Cheap when called in order. The event's frame is below info.frames. */
+enum status golden_read_event(struct golden_reader *reader, uint64_t index, struct event_truth *event,
+                              struct error *error);
+
+/* One panel of /raw, and of /calibrated. Threads may call these two at once, while none uses HDF5 otherwise.
+ */
+enum status golden_read_words(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
+                              struct error *error);
+enum status golden_read_values(struct golden_reader *reader, uint64_t frame, uint32_t panel, float *values,
+                               struct error *error);
+
+void golden_reader_close(struct golden_reader *reader);

@@ -1,0 +1,318 @@
+#include "golden/file/writer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/base/util.h"
+#include "common/base/version.h"
+#include "common/detector/constants_write.h"
+#include "golden/file/disk_room.h"
+#include "golden/file/format.h"
+#include "golden/file/truth_columns.h"
+#include "golden/reference/calibrate.h"
+#include "golden/reference/common_mode.h"
+
+enum {
+    PIXELS_PER_ITEM = 16384
+};
+
+/* For closing the file: a last block of each table's columns, and all metadata. */
+#define CLOSING_BYTES MIB
+
+struct golden_writer {
+    const struct detector *detector;
+    const struct constants *constants;
+    struct workers *workers;
+    hid_t file;
+    struct disk_room room;
+    uint64_t event_count;
+    struct dataset raw, calibrated, photons;
+    struct table *events, *frames, *spots;
+
+    XXH3_state_t *raw_hash;
+
+    size_t frame_pixels;
+    const uint16_t *words; /* of the frame being added */
+    float *values;
+    struct common_mode_settings common_mode;
+    float *sorted; /* for its medians: a bank for each worker */
+};
+
+static enum status write_count(hid_t file, const char *name, uint64_t value, struct error *error)
+{
+    return attribute_write(file, name, H5T_NATIVE_UINT64, 1, &value, error);
+}
+
+static enum status write_real(hid_t file, const char *name, double value, struct error *error)
+{
+    return attribute_write(file, name, H5T_NATIVE_DOUBLE, 1, &value, error);
+}
+
+static enum status write_origin(hid_t file, const struct options *options, const struct detector *detector,
+                                struct error *error)
+{
+    TRY(attribute_write_text(file, "beamrig_version", beamrig_version, error));
+    TRY(attribute_write_text(file, "detector", detector->name, error));
+    TRY(attribute_write_text(file, "constants", options->constants[0] ? options->constants : "nominal",
+                             error));
+    if (options->replay[0])
+        return attribute_write_text(file, "replay", options->replay, error);
+    TRY(attribute_write_text(file, "scene", scene_names[options->scene], error));
+    TRY(write_real(file, "hit_fraction", options->hit_fraction, error));
+    TRY(write_real(file, "flux", options->flux, error));
+    TRY(write_real(file, "background", options->background, error));
+    TRY(write_real(file, "crystal_strength", options->crystal_strength, error));
+    if (options->scene == SCENE_SAXS) {
+        TRY(write_real(file, "pump_signal", options->pump_signal, error));
+        TRY(write_count(file, "delays", options->delays, error));
+    }
+    if (options->scene == SCENE_SPECKLE) {
+        TRY(write_real(file, "speckle_contrast", 1 / (double)options->speckle_modes, error));
+        TRY(write_real(file, "speckle_decay_rate", 1 / options->speckle_time, error));
+    }
+    return write_count(file, "seed", options->seed, error);
+}
+
+static enum status write_word_layout(hid_t raw, const struct word_layout *word, struct error *error)
+{
+    TRY(write_count(raw, "adc_shift", word->adc_shift, error));
+    TRY(write_count(raw, "adc_bits", word->adc_bits, error));
+    TRY(write_count(raw, "range_shift", word->range_shift, error));
+    TRY(write_count(raw, "range_bits", word->range_bits, error));
+    return attribute_write(raw, "range_of_code", H5T_NATIVE_INT32, DETECTOR_MAX_RANGES, word->range_of_code,
+                           error);
+}
+
+static enum status write_source(hid_t file, const struct constants *constants,
+                                const struct source_truth *truth, struct error *error)
+{
+    const struct shape *image = SHAPE(constants->panels, constants->rows, constants->cols);
+    if (truth->photon_kev > 0)
+        TRY(write_real(file, "photon_kev", truth->photon_kev, error));
+    if (truth->first_pixel) {
+        TRY(write_real(file, "distance_mm", truth->distance, error));
+        TRY(write_real(file, "pitch_mm", truth->pitch, error));
+    }
+    TRY(dataset_save(file, "geometry/first_pixel", H5T_NATIVE_DOUBLE, SHAPE(constants->panels, 2),
+                     truth->first_pixel, error));
+    TRY(dataset_save(file, "geometry/q", H5T_NATIVE_FLOAT, image, truth->q, error));
+    TRY(dataset_save(file, "geometry/correction", H5T_NATIVE_FLOAT, image, truth->correction, error));
+    TRY(dataset_save(file, "truth/mean", H5T_NATIVE_FLOAT, image, truth->mean, error));
+    return dataset_save(file, "truth/pump_change", H5T_NATIVE_FLOAT, image, truth->pump_change, error);
+}
+
+static enum status write_noise(hid_t calibrated, const struct detector *detector, struct error *error)
+{
+    double kev[DETECTOR_MAX_RANGES] = {0};
+    for (uint32_t range = 0; range < detector->range_count; range++)
+        kev[range] = detector->ranges[range].noise / fabs(detector->ranges[range].gain);
+    return attribute_write(calibrated, "read_noise", H5T_NATIVE_DOUBLE, COUNT_OF(kev), kev, error);
+}
+
+static size_t bank_pixels(const struct detector *detector)
+{
+    return (size_t)detector->bank_rows * detector->bank_cols;
+}
+
+static enum status start_common_mode(struct golden_writer *writer, struct error *error)
+{
+    const struct common_mode_settings *settings = &writer->common_mode;
+    if (!settings->passes)
+        return STATUS_OK;
+    writer->sorted = malloc(workers_count(writer->workers) * bank_pixels(writer->detector) * sizeof(float));
+    if (!writer->sorted)
+        return FAIL_NO_MEMORY(error);
+    const double parameters[] = {7, settings->passes, settings->largest, settings->least_pixels};
+    return attribute_write(writer->calibrated.id, "common_mode", H5T_NATIVE_DOUBLE, COUNT_OF(parameters),
+                           parameters, error);
+}
+
+static enum status create_images(struct golden_writer *writer, bool synthetic, struct error *error)
+{
+    const struct constants *constants = writer->constants;
+    const struct shape *empty = SHAPE(0, constants->panels, constants->rows, constants->cols);
+    const struct shape *panel = SHAPE(1, 1, constants->rows, constants->cols);
+    TRY(dataset_create(writer->file, "raw", H5T_NATIVE_UINT16, empty, panel, &writer->raw, error));
+    TRY(write_word_layout(writer->raw.id, &writer->detector->word, error));
+    const struct xtc2_identity *xtc2 = &writer->detector->xtc2;
+    TRY(attribute_write_text(writer->raw.id, "xtc2_name", xtc2->name, error));
+    TRY(attribute_write(writer->raw.id, "xtc2_shape", H5T_NATIVE_UINT32, COUNT_OF(xtc2->raw_shape),
+                        xtc2->raw_shape, error));
+    TRY(dataset_create(writer->file, "calibrated", H5T_NATIVE_FLOAT, empty, panel, &writer->calibrated,
+                       error));
+    if (synthetic)
+        TRY(dataset_create(writer->file, "truth/photons", H5T_NATIVE_UINT8, empty, panel, &writer->photons,
+                           error));
+    TRY(write_noise(writer->calibrated.id, writer->detector, error));
+    return attribute_write_text(writer->calibrated.id, "units", "keV", error);
+}
+
+static enum status create_tables(struct golden_writer *writer, struct error *error)
+{
+    const struct column events[] = {
+        {"events/timestamp", H5T_NATIVE_UINT64, offsetof(struct event_truth, timestamp)},
+        {"events/pulse_id", H5T_NATIVE_UINT64, offsetof(struct event_truth, pulse_id)},
+        {"events/frame", H5T_NATIVE_UINT64, offsetof(struct event_truth, frame)},
+        {"events/hit", H5T_NATIVE_UINT8, offsetof(struct event_truth, hit)},
+        {0},
+    };
+    TRY(table_create(writer->file, events, &writer->events, error));
+    TRY(table_create(writer->file, shot_columns().columns, &writer->frames, error));
+    return table_create(writer->file, spot_columns().columns, &writer->spots, error);
+}
+
+static enum status take_room(struct golden_writer *writer, uint64_t bytes, struct error *error)
+{
+    struct error cause;
+    if (!disk_room_take(&writer->room, writer->file, bytes + CLOSING_BYTES, &cause))
+        return STATUS_OK;
+    if (!writer->event_count)
+        return FAIL(error, STATUS_HOST, "%s; no event is whole", cause.message);
+    return FAIL(error, STATUS_HOST, "%s; the last whole event is %" PRIu64, cause.message,
+                writer->event_count - 1);
+}
+
+static enum status start_file(struct golden_writer *writer, const char *path, const struct options *options,
+                              const struct source_truth *truth, struct error *error)
+{
+    writer->values = malloc(writer->frame_pixels * sizeof(float));
+    writer->raw_hash = XXH3_createState();
+    if (!writer->values || !writer->raw_hash)
+        return FAIL_NO_MEMORY(error);
+    XXH3_128bits_reset(writer->raw_hash);
+    TRY(hdf5_create(path, &writer->file, error));
+    TRY(write_count(writer->file, "format_version", GOLDEN_FORMAT_VERSION, error));
+    TRY(write_count(writer->file, "complete", 0, error));
+    /* Three constants in each range, the mask, and four images of the source. */
+    uint64_t planes = 3 * writer->constants->ranges + 5;
+    TRY(disk_room_open(&writer->room, path, error));
+    TRY(take_room(writer, planes * writer->frame_pixels * sizeof(float), error));
+    TRY(write_count(writer->file, "prescale", options->prescale, error));
+    TRY(write_origin(writer->file, options, writer->detector, error));
+    TRY(constants_write(writer->file, "constants/", writer->constants, error));
+    TRY(write_source(writer->file, writer->constants, truth, error));
+    TRY(create_images(writer, !options->replay[0], error));
+    TRY(start_common_mode(writer, error));
+    TRY(create_tables(writer, error));
+    /* From here on even a killed writer leaves a file that says it is incomplete. */
+    return hdf5_flush(writer->file, error);
+}
+
+enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
+                          const struct constants *constants, const struct source_truth *truth,
+                          struct workers *workers, struct golden_writer **created, struct error *error)
+{
+    struct golden_writer *writer = malloc(sizeof *writer);
+    if (!writer)
+        return FAIL_NO_MEMORY(error);
+    *writer = (struct golden_writer){.detector = detector,
+                                     .constants = constants,
+                                     .workers = workers,
+                                     .common_mode = options->common_mode,
+                                     .frame_pixels = constants->panels * detector_pixels(detector)};
+    enum status status = start_file(writer, path, options, truth, error);
+    if (status)
+        golden_writer_close(writer);
+    else
+        *created = writer;
+    return status;
+}
+
+static void calibrate_item(void *context, size_t item, unsigned worker)
+{
+    (void)worker;
+    const struct golden_writer *writer = context;
+    size_t end = min_u64((item + 1) * PIXELS_PER_ITEM, writer->frame_pixels);
+    for (size_t pixel = item * PIXELS_PER_ITEM; pixel < end; pixel++)
+        writer->values[pixel] =
+            reference_calibrate(&writer->detector->word, writer->constants, pixel, writer->words[pixel]);
+}
+
+static void calibrate_bank(void *context, size_t bank, unsigned worker)
+{
+    const struct golden_writer *writer = context;
+    const struct common_mode_frame frame = {&writer->common_mode, writer->detector, writer->constants,
+                                            writer->words, writer->values};
+    reference_calibrate_bank(&frame, bank, writer->sorted + worker * bank_pixels(writer->detector));
+}
+
+enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
+                             const struct frame_truth *truth, struct error *error)
+{
+    uint64_t frame = writer->raw.shape.dims[0];
+    size_t pixel_bytes = sizeof *words + sizeof *writer->values + sizeof *truth->photons;
+    TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row),
+                  error));
+    writer->words = words;
+    if (writer->common_mode.passes)
+        workers_run(writer->workers, reference_bank_count(writer->detector, writer->constants->panels),
+                    calibrate_bank, writer);
+    else
+        workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
+                    writer);
+    XXH3_128bits_update(writer->raw_hash, words, writer->frame_pixels * sizeof *words);
+    TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
+    TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
+    if (truth->photons)
+        TRY(dataset_append(&writer->photons, 1, H5T_NATIVE_UINT8, truth->photons, error));
+    for (size_t i = 0; i < truth->spot_count; i++)
+        TRY(table_add(writer->spots, &(struct spot_row){frame, truth->spots[i]}, error));
+    return table_add(writer->frames, truth, error);
+}
+
+enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
+                             struct error *error)
+{
+    TRY(table_add(writer->events, event, error));
+    return ++writer->event_count % GOLDEN_BLOCK_ROWS ? STATUS_OK : take_room(writer, 0, error);
+}
+
+enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
+                              struct error *error)
+{
+    return golden_faults_write(writer->file, faults, error);
+}
+
+enum status golden_describe_replay(struct golden_writer *writer, const char *json, struct error *error)
+{
+    return attribute_write_text(writer->file, GOLDEN_REPLAY_REPORT, json, error);
+}
+
+enum status golden_forget_events(struct golden_writer *writer, struct error *error)
+{
+    TRY(write_count(writer->file, "complete", 0, error));
+    writer->event_count = 0;
+    return table_clear(writer->events, error);
+}
+
+enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error)
+{
+    TRY(table_flush(writer->events, error));
+    TRY(table_flush(writer->frames, error));
+    TRY(table_flush(writer->spots, error));
+    TRY(write_count(writer->file, "withheld", withheld, error));
+    XXH128_hash_t hash = XXH3_128bits_digest(writer->raw_hash);
+    TRY(attribute_write(writer->file, "raw_xxh128", H5T_NATIVE_UINT64, 2,
+                        (uint64_t[]){hash.high64, hash.low64}, error));
+    /* The mark must not reach the file before the data that it vouches for. */
+    TRY(hdf5_flush(writer->file, error));
+    TRY(write_count(writer->file, "complete", 1, error));
+    return hdf5_flush(writer->file, error);
+}
+
+void golden_writer_close(struct golden_writer *writer)
+{
+    if (!writer)
+        return;
+    hdf5_close(writer->file);
+    disk_room_close(&writer->room);
+    free(writer->events);
+    free(writer->frames);
+    free(writer->spots);
+    XXH3_freeState(writer->raw_hash);
+    free(writer->values);
+    free(writer->sorted);
+    free(writer);
+}

@@ -1,0 +1,38 @@
+/* Writes golden.h5 (docs/formats.md) in constant memory. */
+#pragma once
+
+#include "common/cli/options.h"
+#include "common/detector/constants.h"
+#include "common/detector/truth.h"
+#include "golden/file/faults.h"
+
+struct golden_writer;
+
+/* `detector`, `constants` and `workers` must outlive the writer. `options` says where frames came from. */
+enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
+                          const struct constants *constants, const struct source_truth *truth,
+                          struct workers *workers, struct golden_writer **writer, struct error *error);
+
+/* Appends a frame's raw words, their reference calibration and their truth. */
+enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
+                             const struct frame_truth *truth, struct error *error);
+
+/* Buffered, and cheap enough to call between two triggers. */
+enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
+                             struct error *error);
+
+enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
+                              struct error *error);
+
+#define GOLDEN_REPLAY_REPORT "replay_report"
+
+/* Keeps, in the attribute of that name, what a replay made of its file. */
+enum status golden_describe_replay(struct golden_writer *writer, const char *json, struct error *error);
+
+/* Starts another run over the same frames. */
+enum status golden_forget_events(struct golden_writer *writer, struct error *error);
+
+/* Records the triggers lost to dead time and marks the file complete; readers refuse one that is not. */
+enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error);
+
+void golden_writer_close(struct golden_writer *writer);

@@ -1,0 +1,95 @@
+/* `beamrig codec`: the pipeline's encoders and the plain decoders as filters on files of float32. */
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "golden/decode/decode.h"
+#include "harness/commands/commands.h"
+#include "pipeline/reduce/encode_values.h"
+
+struct buffer {
+    void *bytes;
+    size_t size;
+};
+
+static enum status encode(const struct options *options, struct buffer in, struct buffer *out,
+                          struct error *error)
+{
+    if (in.size == 0 || in.size % sizeof(float))
+        return FAIL(error, STATUS_BAD_INPUT, "%s has %zu bytes, where one or more float32 values are needed",
+                    options->arguments[1], in.size);
+    uint8_t *stream;
+    TRY(encode_values(options, in.bytes, in.size / sizeof(float), &stream, &out->size, error));
+    out->bytes = stream;
+    return STATUS_OK;
+}
+
+static enum status decode_values(const struct options *options, struct buffer in, struct buffer *out,
+                                 struct error *error)
+{
+    uint64_t count;
+    TRY(decode_count_values(options->codec, in.bytes, in.size, &count, error));
+    out->size = count * sizeof(float);
+    if (!(out->bytes = malloc(out->size)))
+        return FAIL_NO_MEMORY(error);
+    struct stream_layout layout = {.codec = options->codec,
+                                   .rows = 1,
+                                   .cols = (uint32_t)count,
+                                   .error_bound = (float)options->error_bound};
+    TRY(decode_open(&layout, 0, options->codec_settings, error));
+    enum status status = decode_stream(&layout, in.bytes, in.size, out->bytes, error);
+    plug_in_close(&layout.plug_in);
+    return status;
+}
+
+static enum status decode(const struct options *options, struct buffer in, struct buffer *out,
+                          struct error *error)
+{
+    enum status status = decode_values(options, in, out, error);
+    if (status)
+        error_prefix(error, "%s", options->arguments[1]);
+    /* Here the stream is the user's input, not a pipeline's output under test. */
+    return status == STATUS_WRONG_DATA ? STATUS_BAD_INPUT : status;
+}
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static enum status run(const struct options *options, struct error *error)
+{
+    static const char *const directions[] = {"encode", "decode", NULL};
+    const char *in_path = options->arguments[1], *out_path = options->arguments[2];
+    size_t decoding;
+    TRY(name_find(options->arguments[0], directions, "direction", &decoding, error));
+    if (codec_holds_words(options->codec))
+        return FAIL(error, STATUS_BAD_INPUT, "codec %s holds detector words, not float32; use 'beamrig run'",
+                    codec_names[options->codec]);
+    if (same_file(in_path, out_path))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is the input too; choose another name", out_path);
+
+    struct buffer in, out = {NULL, 0};
+    TRY(file_read(in_path, &in.bytes, &in.size, error));
+    enum status status = (decoding ? decode : encode)(options, in, &out, error);
+    if (!status)
+        status = file_write(out_path, out.bytes, out.size, error);
+    free(in.bytes);
+    free(out.bytes);
+    return status;
+}
+
+const struct command command_codec = {
+    .name = "codec",
+    .usage = "encode|decode [options] IN OUT",
+    .summary = "Encode headerless float32 as the pipeline does, or decode one stream",
+    .example = "beamrig codec encode --codec lc --error-bound 3 frame.f32 frame.lc",
+    .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
+    .options = COMMAND_OPTIONS(TAKES("plug-in")),
+    .least_arguments = 3,
+    .most_arguments = 3,
+    .run = run,
+};

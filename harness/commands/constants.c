@@ -1,0 +1,203 @@
+/* `constants`: one HDF5 file of constants, from dark frames, from other files, or both. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/files.h"
+#include "common/detector/constants.h"
+#include "common/detector/constants_write.h"
+#include "emulator/replay/replay.h"
+#include "harness/commands/commands.h"
+#include "harness/constants/darks.h"
+#include "harness/run/outputs.h"
+
+/* Starts zeroed. */
+struct maker {
+    struct options options; /* whose replay is the file of darks being read */
+    struct detector detector;
+    struct constants constants;
+    struct darks darks[DETECTOR_MAX_RANGES];
+    uint16_t *words;
+    uint64_t left_out;
+    float *rms;
+    uint8_t *status;
+};
+
+static enum status start_constants(struct maker *maker, uint32_t panels, struct error *error)
+{
+    const struct options *options = &maker->options;
+    if (options->panels)
+        panels = (uint32_t)options->panels;
+    return options->constants[0]
+               ? constants_load(options->constants, &maker->detector, panels, NULL, &maker->constants, error)
+               : constants_make_flat(&maker->detector, panels, &maker->constants, error);
+}
+
+/* The range that nine in ten of a frame's pixels are in, or -1. */
+static int range_of_frame(const struct maker *maker)
+{
+    size_t counts[1 + DETECTOR_MAX_RANGES] = {0}, pixels = constants_plane_pixels(&maker->constants);
+    for (size_t i = 0; i < pixels; i++)
+        counts[1 + word_range(&maker->detector.word, maker->words[i])]++;
+    for (int range = 0; range < DETECTOR_MAX_RANGES; range++)
+        if (10 * counts[1 + range] >= 9 * pixels)
+            return range;
+    return -1;
+}
+
+static bool wants_frames(const struct maker *maker)
+{
+    for (uint32_t range = 0; range < maker->detector.range_count; range++)
+        if (maker->darks[range].frames < maker->options.dark_frames)
+            return true;
+    return false;
+}
+
+static enum status start_darks(struct maker *maker, uint32_t panels, struct error *error)
+{
+    TRY(start_constants(maker, panels, error));
+    size_t pixels = constants_plane_pixels(&maker->constants);
+    for (uint32_t range = 0; range < maker->detector.range_count; range++)
+        maker->darks[range] = (struct darks){.layout = &maker->detector.word, .pixels = pixels};
+    maker->words = calloc(pixels, sizeof *maker->words);
+    maker->rms = calloc(maker->constants.ranges * pixels, sizeof *maker->rms);
+    maker->status = calloc(maker->constants.ranges, pixels);
+    return maker->words && maker->rms && maker->status ? STATUS_OK : FAIL_NO_MEMORY(error);
+}
+
+static enum status read_darks(struct maker *maker, struct replay *replay, struct error *error)
+{
+    const struct options *options = &maker->options;
+    TRY(output_check_file(options, options->out, error));
+    TRY(replay_open(options, &maker->detector, UINT64_MAX, replay, error));
+    if (replay->units != UNITS_RAW)
+        return FAIL(error, STATUS_BAD_INPUT, "%s holds %s values, but darks are raw words", options->replay,
+                    number_type_text(replay->contents.type).text);
+    if (!maker->words)
+        TRY(start_darks(maker, replay->slab.panels, error));
+    uint32_t panels = maker->constants.panels;
+    if (options->panels ? replay->slab.panels < panels : replay->slab.panels != panels)
+        return FAIL(error, STATUS_BAD_INPUT, "%s has %u panels, not %u", options->replay, replay->slab.panels,
+                    panels);
+    TRY(replay_begin(replay, 0, &maker->constants, NULL, error));
+    for (uint64_t frame = 0; frame < replay->contents.frames && wants_frames(maker); frame++) {
+        bool incomplete;
+        uint64_t padded = replay->padded_frames;
+        TRY(replay_read(replay, frame, maker->words, &incomplete, error));
+        int range = incomplete || replay->padded_frames > padded ? -1 : range_of_frame(maker);
+        if (range >= 0 && maker->darks[range].frames < options->dark_frames)
+            TRY(darks_add(&maker->darks[range], maker->words, error));
+        maker->left_out += range < 0;
+    }
+    maker->left_out += replay->skipped_events;
+    return STATUS_OK;
+}
+
+static enum status finish_range(struct maker *maker, uint32_t range, struct error *error)
+{
+    struct constants *constants = &maker->constants;
+    size_t pixels = constants_plane_pixels(constants), first = range * pixels, bad = 0;
+    double level = 0, noise = 0;
+    TRY(darks_finish(&maker->darks[range], constants->pedestals + first, maker->rms + first,
+                     maker->status + first, error));
+    TRY(constants_need_mask(constants, error));
+    constants->nominal_pedestals &= ~(1u << range);
+    for (size_t i = 0; i < pixels; i++) {
+        constants->mask[i] &= !maker->status[first + i];
+        bad += maker->status[first + i] != 0;
+        level += constants->pedestals[first + i];
+        noise += maker->rms[first + i];
+    }
+    printf("%-10s %" PRIu64 " frames: mean pedestal %.1f ADU, mean rms %.2f ADU, %zu bad pixels\n",
+           maker->detector.ranges[range].name, maker->darks[range].frames, level / (double)pixels,
+           noise / (double)pixels, bad);
+    return STATUS_OK;
+}
+
+static enum status measure(struct maker *maker, struct error *error)
+{
+    struct options *options = &maker->options;
+    for (unsigned i = 0; i <= options->argument_count; i++) {
+        struct replay replay = {0};
+        if (i)
+            TRY(text_format(options->replay, sizeof options->replay, error, "%s", options->arguments[i - 1]));
+        enum status status = read_darks(maker, &replay, error);
+        replay_close(&replay);
+        TRY(status);
+    }
+    uint64_t most = 0;
+    for (uint32_t range = 0; range < maker->detector.range_count; range++)
+        most = max_u64(most, maker->darks[range].frames);
+    if (most < DARKS_FEWEST_FRAMES)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: pedestals need %d whole frames or more in one gain range, not %" PRIu64,
+                    options->from_darks, DARKS_FEWEST_FRAMES, most);
+    for (uint32_t range = 0; range < maker->detector.range_count; range++)
+        if (maker->darks[range].frames >= DARKS_FEWEST_FRAMES)
+            TRY(finish_range(maker, range, error));
+        else
+            printf("%-10s %" PRIu64 " frames, too few for pedestals\n", maker->detector.ranges[range].name,
+                   maker->darks[range].frames);
+    if (maker->left_out)
+        printf("left out   %" PRIu64 " frames that are incomplete or mix gain ranges\n", maker->left_out);
+    return STATUS_OK;
+}
+
+static enum status write_file(const struct maker *maker, hid_t file, struct error *error)
+{
+    const struct constants *constants = &maker->constants;
+    const struct shape *planes =
+        SHAPE(constants->ranges, constants->panels, constants->rows, constants->cols);
+    TRY(constants_write(file, "", constants, error));
+    TRY(dataset_save(file, "pixel_rms", H5T_NATIVE_FLOAT, planes, maker->rms, error));
+    TRY(dataset_save(file, "pixel_status", H5T_NATIVE_UINT8, planes, maker->status, error));
+    return hdf5_flush(file, error);
+}
+
+static enum status make(struct maker *maker, struct error *error)
+{
+    struct options *options = &maker->options;
+    if (!options->from_darks[0] && (options->argument_count || !options->constants[0]))
+        return FAIL(error, STATUS_BAD_INPUT, "give --from-darks FILE, or --constants to put into one file");
+    memcpy(options->replay, options->from_darks, sizeof options->replay);
+    TRY(output_check_file(options, options->out, error));
+    replay_choose_detector(options);
+    TRY(detector_load(options->detector, &maker->detector, error));
+    TRY(options->from_darks[0] ? measure(maker, error) : start_constants(maker, 1, error));
+    hid_t file;
+    TRY(hdf5_create(options->out, &file, error));
+    enum status status = write_file(maker, file, error);
+    hdf5_close(file);
+    if (status) {
+        path_remove(options->out, &(struct error){""});
+        return status;
+    }
+    const struct short_text notes = constants_notes(&maker->constants, &maker->detector);
+    printf("%s: %s, %u panel%s%s\n", options->out, maker->detector.name, maker->constants.panels,
+           maker->constants.panels == 1 ? "" : "s", notes.text);
+    return STATUS_OK;
+}
+
+static enum status run_constants(const struct options *options, struct error *error)
+{
+    struct maker maker = {.options = *options};
+    enum status status = make(&maker, error);
+    for (size_t range = 0; range < DETECTOR_MAX_RANGES; range++)
+        darks_free(&maker.darks[range]);
+    constants_free(&maker.constants);
+    free(maker.words);
+    free(maker.rms);
+    free(maker.status);
+    return status;
+}
+
+const struct command command_constants = {
+    .name = "constants",
+    .usage = "[--from-darks FILE [FILE...]] --out FILE.h5 [options]",
+    .summary = "Make pedestals, noise and status from dark frames, or put constants into one file",
+    .example = "beamrig constants --from-darks darks.xtc2 --constants gainMaps_M123.bin --out constants.h5",
+    .options = COMMAND_OPTIONS(NEEDS("out", "FILE.h5", "the constants"), TAKES("detector"), TAKES("panels"),
+                               TAKES("constants"), TAKES("from-darks"), TAKES("dark-frames"), TAKES("force")),
+    .most_arguments = 3,
+    .run = run_constants,
+};

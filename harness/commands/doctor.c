@@ -1,0 +1,78 @@
+#include <signal.h>
+#include <stdio.h>
+
+#include "common/base/files.h"
+#include "common/base/version.h"
+#include "common/io/json_file.h"
+#include "harness/commands/commands.h"
+#include "harness/doctor/doctor.h"
+#include "harness/run/outputs.h"
+
+enum {
+    DOCTOR_FORMAT = 1
+};
+
+static enum status check_request(const struct options *options, struct error *error)
+{
+    char proc[PATH_MAX], sys[PATH_MAX];
+    TRY(path_join(proc, options->root, "proc", error));
+    TRY(path_join(sys, options->root, "sys", error));
+    if (options->root[0] && !path_exists(proc) && !path_exists(sys))
+        return FAIL(error, STATUS_BAD_INPUT, "--root %s has neither proc nor sys", options->root);
+    if (options->argument_count && !options->arguments[0][0])
+        return FAIL(error, STATUS_BAD_INPUT, "the folder's name is empty");
+    return options->json[0] ? output_check_file(options, options->json, error) : STATUS_OK;
+}
+
+static void examine(struct doctor *doctor)
+{
+    /* A limit on file sizes is a finding, and must not end us. */
+    signal(SIGXFSZ, SIG_IGN);
+    doctor_check_cards(doctor);
+    doctor_check_driver(doctor);
+    doctor_check_gpu(doctor);
+    doctor_check_bus(doctor);
+    doctor_check_memory(doctor);
+    doctor_check_storage(doctor);
+}
+
+static enum status run_doctor(const struct options *options, struct error *error)
+{
+    struct doctor doctor = {options, .folder = options->argument_count ? options->arguments[0] : "."};
+    TRY(check_request(options, error));
+    TRY(detector_load(options->detector, &doctor.detector, error));
+    doctor.findings = json_array();
+    doctor_try_gpu(&doctor);
+    examine(&doctor);
+    device_close(&doctor.device);
+
+    json_t *counts = json_object();
+    for (int state = FINDING_STATES - 1; state >= 0; state--) {
+        printf("%s%s: %u", state == FINDING_STATES - 1 ? "\n" : ", ", finding_state_names[state],
+               doctor.counts[state]);
+        json_object_set_new(counts, finding_state_names[state], json_integer(doctor.counts[state]));
+    }
+    putchar('\n');
+    json_t *result = json_pack("{si ss so so}", "format", DOCTOR_FORMAT, "version", beamrig_version, "counts",
+                               counts, "findings", doctor.findings);
+    if (options->json[0])
+        TRY(json_file_save(result, options->json, error));
+    else
+        json_decref(result);
+    error->message[0] = '\0';
+    return doctor.counts[FINDING_PROBLEM] ? STATUS_HOST : STATUS_OK;
+}
+
+const struct command command_doctor = {
+    .name = "doctor",
+    .usage = "[FOLDER] [options]",
+    .summary = "Check this node, and the folder that runs will write to, and say how to mend what is amiss",
+    .example = "beamrig doctor /nvme --backend cuda --card /dev/datadev_0 --json doctor.json",
+    .options = COMMAND_OPTIONS(
+        TAKES_AS("backend", NULL, "with cuda, the lack of a GPU is a problem"), TAKES("gpu"),
+        TAKES_AS("card", NULL, "real cards that must work (default: look at those that are there)"),
+        TAKES_AS("panels", "N", "how many cards, counting up from --card"), TAKES("detector"),
+        TAKES("socket-buffer"), TAKES("root"), TAKES("json"), TAKES("force")),
+    .most_arguments = 1,
+    .run = run_doctor,
+};

@@ -1,0 +1,112 @@
+/* `emulate` and `golden`: the emulator with a consumer, and without one. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/stop.h"
+#include "common/io/json_file.h"
+#include "emulator/replay/replay.h"
+#include "emulator/targets/target.h"
+#include "harness/commands/commands.h"
+#include "harness/run/emulation.h"
+#include "harness/run/outputs.h"
+
+static enum status emulate(const struct options *options, const char *address, const char *golden_path,
+                           struct emulator_counts *counts, struct packet_counts *packets, struct error *error)
+{
+    if (golden_path)
+        TRY(output_check_file(options, golden_path, error));
+    struct emulation emulation = {0};
+    stop_catch_signals();
+    enum status status = emulation_open(&emulation, options, address, golden_path, error);
+    *packets = emulation.plan.replayed_packets;
+    if (!status)
+        status = emulation_run(&emulation, &emulation.plan, counts, error);
+    json_t *report = status ? NULL : source_report(emulation.source);
+    replay_report_print(report, stdout);
+    json_decref(report);
+    emulation_close(&emulation);
+    return status;
+}
+
+static json_t *counts_to_json(const struct emulator_counts *counts, const struct packet_counts *packets)
+{
+    return json_pack("{sI sI sI sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
+                     (json_int_t)counts->withheld, "stalled", (json_int_t)counts->stalled, "started_at",
+                     seconds_of(counts->started_at), "seconds", seconds_of(counts->elapsed), "worst_delay_ms",
+                     1e3 * seconds_of(counts->worst_delay), "pause_depth", (json_int_t)counts->pause_depth,
+                     "packets", packets->placed ? packet_counts_to_json(packets) : NULL);
+}
+
+/* Not on standard error, where a run would show it twice. */
+static void print_replayed(const struct packet_counts *counts)
+{
+    json_t *packets = packet_counts_to_json(counts);
+    if (counts->placed)
+        printf("replayed packets: %s\n", packet_report_summary(packets).text);
+    json_decref(packets);
+}
+
+static enum status check_target(const struct options *options, struct error *error)
+{
+    const struct target *target;
+    TRY(target_find(options, options->to, &target, error));
+    const char *path = target && target->is_file ? strchr(options->to, ':') + 1 : "";
+    if (*path && (!strcmp(path, options->golden) || !strcmp(path, options->json)))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is named for two outputs", path);
+    return *path ? output_check_file(options, path, error) : STATUS_OK;
+}
+
+static enum status run_emulate(const struct options *options, struct error *error)
+{
+    struct emulator_counts counts;
+    struct packet_counts packets;
+    log_set_name("emulator");
+    TRY(check_target(options, error));
+    if (options->json[0])
+        TRY(output_check_file(options, options->json, error));
+    TRY(emulate(options, options->to, options->golden[0] ? options->golden : NULL, &counts, &packets, error));
+    print_replayed(&packets);
+    if (options->json[0])
+        TRY(json_file_save(counts_to_json(&counts, &packets), options->json, error));
+    printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
+           seconds_of(counts.elapsed));
+    return counts.withheld > counts.stalled ? STATUS_TOO_SLOW : STATUS_OK;
+}
+
+static enum status run_golden(const struct options *options, struct error *error)
+{
+    struct emulator_counts counts;
+    struct packet_counts packets;
+    TRY(emulate(options, NULL, options->out, &counts, &packets, error));
+    print_replayed(&packets);
+    printf("%s: %" PRIu64 " events\n", options->out, counts.sent);
+    return STATUS_OK;
+}
+
+/* Link and sink decide the pool, and so the frames. */
+const struct command command_emulate = {
+    .name = "emulate",
+    .usage = "[SCENARIO.yaml] --to TARGET [options]",
+    .summary = "Play the detector alone; --golden records what it sends",
+    .example = "beamrig emulate --events 500 --to fibre:det --golden golden.h5",
+    .groups = OPTIONS_SCENARIO,
+    .options = COMMAND_OPTIONS(NEEDS("to", NULL, NULL), TAKES_AS("golden", "FILE.h5", "record what is sent"),
+                               TAKES("json"), TAKES("force")),
+    .most_arguments = 1,
+    .takes_scenario = true,
+    .run = run_emulate,
+};
+
+const struct command command_golden = {
+    .name = "golden",
+    .usage = "[SCENARIO.yaml] --out FILE.h5 [options]",
+    .summary = "Write the golden data of a run without dead time",
+    .example = "beamrig golden --detector jungfrau --events 20 --out golden.h5",
+    .groups = OPTIONS_SCENARIO,
+    .options = COMMAND_OPTIONS(NEEDS("out", "FILE.h5", "the golden data"), TAKES("force")),
+    .most_arguments = 1,
+    .takes_scenario = true,
+    .run = run_golden,
+};

@@ -1,0 +1,170 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "golden/file/table.h"
+#include "harness/commands/commands.h"
+#include "harness/export/export.h"
+#include "harness/recording/slac_recording.h"
+#include "harness/run/outputs.h"
+
+enum {
+    LOST_EVENTS_NAMED = 10
+};
+
+struct lost_row {
+    uint64_t event, timestamp;
+    uint16_t damage;
+};
+
+struct job {
+    struct exporter exporter;
+    const struct export_format *format;
+    uint64_t vetoed, lost;
+    struct short_text first_lost;
+    char lost_names[3][64];
+    struct table *lost_table;
+};
+
+static enum status note_lost(struct job *job, struct error *error)
+{
+    const struct decoder *decoder = &job->exporter.decoder;
+    const struct lost_row row = {decoder->events - 1, decoder->timestamp, decoder->damage};
+    struct column columns[] = {
+        {"event", H5T_NATIVE_UINT64, offsetof(struct lost_row, event)},
+        {"timestamp", H5T_NATIVE_UINT64, offsetof(struct lost_row, timestamp)},
+        {"damage", H5T_NATIVE_UINT16, offsetof(struct lost_row, damage)},
+        {0},
+    };
+    for (size_t i = 0; !job->lost && columns[i].name; i++) {
+        snprintf(job->lost_names[i], sizeof job->lost_names[i], "%s/left_out/%s", job->format->entry,
+                 columns[i].name);
+        columns[i].name = job->lost_names[i];
+    }
+    if (!job->lost)
+        TRY(table_create(job->exporter.file, columns, &job->lost_table, error));
+    if (job->lost++ < LOST_EVENTS_NAMED)
+        text_append(job->first_lost.text, sizeof job->first_lost.text, "%s%" PRIu64,
+                    job->lost > 1 ? ", " : "", row.event);
+    return table_add(job->lost_table, &row, error);
+}
+
+static enum status write_events(struct job *job, struct error *error)
+{
+    struct exporter *exporter = &job->exporter;
+    struct decoder *decoder = &exporter->decoder;
+    TRY(job->format->begin(exporter, error));
+    for (;;) {
+        bool found;
+        TRY(decoder_next(decoder, &found, error));
+        if (!found)
+            break;
+        if (decoder->fate == EVENT_WRITTEN)
+            TRY(decoder_frame(decoder, exporter->pixels, error));
+        if (decoder->fate == EVENT_LOST)
+            TRY(note_lost(job, error));
+        TRY(job->format->add(exporter, error));
+        exporter->written += decoder->fate == EVENT_WRITTEN;
+        job->vetoed += decoder->fate == EVENT_VETOED;
+    }
+    if (job->lost == decoder->events)
+        return FAIL(error, STATUS_WRONG_DATA, "all %" PRIu64 " events are damaged or incomplete", job->lost);
+    if (job->lost)
+        TRY(table_flush(job->lost_table, error));
+    if (job->format->end)
+        TRY(job->format->end(exporter, error));
+    return hdf5_flush(exporter->file, error);
+}
+
+/* The file gets its name only when it is whole, so a failure also leaves an earlier one as it was. */
+static enum status write_file(struct job *job, const char *path, struct error *error)
+{
+    char partial[PATH_MAX];
+    TRY(text_format(partial, sizeof partial, error, "%s.%d.partial", path, getpid()));
+    TRY(hdf5_create(partial, &job->exporter.file, error));
+    enum status status = write_events(job, error);
+    hdf5_close(job->exporter.file);
+    if (!status && rename(partial, path))
+        status = FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
+    if (status)
+        unlink(partial);
+    return status;
+}
+
+static void report_left_out(const struct job *job)
+{
+    const struct decoder *decoder = &job->exporter.decoder;
+    if (job->vetoed || recording_has_trigger(&decoder->recording))
+        printf("%" PRIu64 " of %" PRIu64 " events were vetoed\n", job->vetoed, decoder->events);
+    if (job->lost)
+        log_line("%" PRIu64 " of %" PRIu64
+                 " events are damaged or incomplete, and were left out: %s%s (see %s/left_out)",
+                 job->lost, decoder->events, job->first_lost.text,
+                 job->lost > LOST_EVENTS_NAMED ? ", ..." : "", job->format->entry);
+    struct error cut;
+    if (xtc2_run_check_ends(job->exporter.decoder.run, &cut))
+        log_line("%s, so later events may be missing", cut.message);
+}
+
+static enum status export_run(struct job *job, const struct options *options, struct error *error)
+{
+    struct exporter *exporter = &job->exporter;
+    const struct recording *recording = &exporter->decoder.recording;
+    const char *of_cxi =
+        options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE | OPTIONS_SELECTION);
+    struct unstated unstated;
+    if (of_cxi && job->format != &export_cxi)
+        return FAIL(error, STATUS_BAD_INPUT, "--%s is for CXI, whose file name ends with .cxi", of_cxi);
+    TRY(output_check_file(options, options->out, error));
+    TRY(unstated_from_options(options, &unstated, error));
+    TRY(decoder_open(&exporter->decoder, options->arguments[0], unstated, (unsigned)options->threads, error));
+    if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
+        return FAIL_NO_MEMORY(error);
+    TRY(write_file(job, options->out, error));
+    TRY(job->format->report(exporter, error));
+    report_left_out(job);
+    return STATUS_OK;
+}
+
+static enum status run_export(const struct options *options, struct error *error)
+{
+    struct job job = {.exporter.options = options,
+                      .format = path_has_suffix(options->out, "cxi") ? &export_cxi : &export_hdf5};
+    if (!(job.exporter.state = calloc(1, job.format->state_size)))
+        return FAIL_NO_MEMORY(error);
+    enum status status = export_run(&job, options, error);
+    job.format->release(job.exporter.state);
+    free(job.exporter.state);
+    free(job.exporter.pixels);
+    free(job.lost_table);
+    decoder_close(&job.exporter.decoder);
+    return status;
+}
+
+const struct command command_export = {
+    .name = "export",
+    .usage = "XTC_DIR --out FILE.h5|FILE.cxi [options]",
+    .summary = "Decode a run's frames, decisions and peaks into HDF5, or into CXI for CrystFEL",
+    .example = "beamrig export out/xtc --out frames.h5",
+    .groups = OPTIONS_THREADS,
+    .options = COMMAND_OPTIONS(
+        NEEDS("out", "FILE", "HDF5; or CXI where it ends with .cxi, with a .geom beside it"),
+        TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files, and the pitch for CXI"),
+        TAKES("shape"), TAKES_AS("error-bound", NULL, "of SLAC's lc events, which do not state it"),
+        TAKES_AS("golden", NULL, "CXI takes its geometry and mask (default: the one beside XTC_DIR)"),
+        TAKES_AS("distance", NULL, "from sample to detector, for CXI without golden data"),
+        TAKES_AS("photon-energy", NULL, "for CXI without golden data"),
+        TAKES_AS("beam-pixel", NULL,
+                 "where the beam meets the plane of panel 0, for CXI without golden data"),
+        TAKES("peak-snr"), TAKES("peak-noise-floor"),
+        TAKES_AS("plug-in", NULL, "the shared object of the run's codec, where that is a site's own"),
+        TAKES("force")),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run_export,
+};

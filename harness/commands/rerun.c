@@ -1,0 +1,217 @@
+/* `beamrig rerun`: a run, or each run of a night, once more, held to the bytes of the first time. */
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/stop.h"
+#include "common/base/util.h"
+#include "common/cli/option_table.h"
+#include "common/io/json_file.h"
+#include "harness/commands/commands.h"
+#include "harness/run/report.h"
+#include "harness/run/run.h"
+
+struct repeat {
+    json_t *before, *now; /* the two results */
+    enum status outcome;  /* of the new run */
+    bool differs;
+    struct error finding;
+};
+
+static enum status load_run(const struct options *given, const char *folder, struct options *options,
+                            json_t **result, struct error *error)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, folder, "sweep.json", error));
+    if (path_exists(path))
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "%s is a sweep; give its scenario.yaml to 'beamrig sweep', or rerun one of its sweep-runs",
+            folder);
+    TRY(path_join(path, folder, "scenario.yaml", error));
+    if (!path_exists(path))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is neither a run nor a night: it has no scenario.yaml",
+                    folder);
+    options_set_defaults(options);
+    TRY(options_load_scenario(options, path, error));
+    /* rerun takes only options that change no byte. */
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        if (!options_given(given, entry->name) || !strcmp(entry->name, "out"))
+            continue;
+        option_get(given, entry, path);
+        TRY(option_set(options, entry, path, error));
+    }
+    TRY(path_join(path, folder, "result.json", error));
+    return path_exists(path) && json_file_load(path, result, error) ? STATUS_BAD_INPUT : STATUS_OK;
+}
+
+/* A key of `a` for which `b` has another value, or none. */
+static const char *first_difference(json_t *a, const json_t *b)
+{
+    for (void *at = json_object_iter(a); at; at = json_object_iter_next(a, at))
+        if (!json_equal(json_object_iter_value(at), json_object_get(b, json_object_iter_key(at))))
+            return json_object_iter_key(at);
+    return NULL;
+}
+
+static json_t *member(const json_t *result, const char *section, const char *key)
+{
+    return json_object_get(json_object_get(result, section), key);
+}
+
+static const char *changed_input(const struct repeat *repeat)
+{
+    const json_t *before = member(repeat->before, "provenance", "inputs");
+    const json_t *now = member(repeat->now, "provenance", "inputs");
+    for (size_t i = 0; i < json_array_size(before); i++) {
+        const json_t *old = json_array_get(before, i), *path = json_object_get(old, "path");
+        for (size_t j = 0; j < json_array_size(now); j++)
+            if (json_equal(path, json_object_get(json_array_get(now, j), "path")) &&
+                !json_equal(old, json_array_get(now, j)))
+                return json_string_value(path);
+    }
+    return NULL;
+}
+
+static void explain_other_bytes(struct repeat *repeat, const char *file)
+{
+    const char *input = changed_input(repeat);
+    const json_t *commit = member(repeat->before, "provenance", "commit");
+    if (json_number_value(member(repeat->before, "rate", "dead_time")) > 0 ||
+        json_number_value(member(repeat->now, "rate", "dead_time")) > 0)
+        error_format(&repeat->finding, "DIFFERENT bytes in %s, as the clock decides dead time", file);
+    else if (input)
+        error_format(&repeat->finding, "DIFFERENT bytes in %s; %s has changed", file, input);
+    else if (json_is_string(commit) && !json_equal(commit, member(repeat->now, "provenance", "commit")))
+        error_format(&repeat->finding, "DIFFERENT bytes in %s; the first run was by commit %s", file,
+                     json_string_value(commit));
+    else
+        error_format(&repeat->finding, "DIFFERENT bytes in %s", file);
+}
+
+static void compare(struct repeat *repeat)
+{
+    json_t *before = json_object_get(repeat->before, "files"), *now = json_object_get(repeat->now, "files");
+    const char *file = first_difference(before, now);
+    file = file ? file : first_difference(now, before);
+    repeat->differs = true;
+    if (!json_object_size(before) || !json_object_size(now))
+        error_format(&repeat->finding, "NOT COMPARED: %s run left no hashes of its files",
+                     json_object_size(now) ? "the first" : "this");
+    else if (file)
+        explain_other_bytes(repeat, file);
+    else if (!json_equal(json_object_get(repeat->before, "verdict"), json_object_get(repeat->now, "verdict")))
+        error_format(&repeat->finding, "DIFFERENT verdict, from the same bytes");
+    else {
+        repeat->differs = false;
+        error_format(&repeat->finding, "SAME bytes as the first time, in all %zu files",
+                     json_object_size(now));
+    }
+}
+
+/* `alone` is for a run that is not one of a night's: it gets its summary and its page. */
+static enum status perform(struct run *run, bool alone, struct repeat *repeat, struct error *error)
+{
+    struct error notice;
+    TRY(run_settle(run, error));
+    TRY(run_perform(run, &repeat->outcome, error));
+    repeat->now = result_to_json(&run->result);
+    compare(repeat);
+    if (!alone)
+        return STATUS_OK;
+    if (run->result.verdict.files_read && !run->options.no_report && report_write(run->options.out, &notice))
+        log_line("no report.html: %s", notice.message);
+    result_print(&run->result, stdout);
+    return STATUS_OK;
+}
+
+static enum status repeat_run(const struct options *given, const char *folder, const char *out, bool alone,
+                              struct repeat *repeat, struct error *error)
+{
+    struct options options;
+    *repeat = (struct repeat){0};
+    TRY(load_run(given, folder, &options, &repeat->before, error));
+    memcpy(options.out, out, strlen(out) + 1);
+    options.force |= !given->out[0];
+    struct run run;
+    run_init(&run, &options);
+    enum status status = perform(&run, alone, repeat, error);
+    run_free(&run);
+    json_decref(repeat->before);
+    json_decref(repeat->now);
+    return status;
+}
+
+/* Keeps only a run that differs. One that cannot start does not hold up the others. */
+static enum status repeat_entry(const struct options *given, const char *runs, const char *name,
+                                const char *out, int *same, struct error *error)
+{
+    char from[PATH_MAX], to[PATH_MAX];
+    struct repeat repeat;
+    struct error problem = {"it did not start"};
+    TRY(path_join(from, runs, name, error));
+    TRY(path_join(to, out, name, error));
+    enum status status = repeat_run(given, from, to, false, &repeat, &problem);
+    TRY(stop_check(error));
+    printf("%s: %s\n", name, status ? problem.message : repeat.finding.message);
+    fflush(stdout);
+    if (status || repeat.differs)
+        return STATUS_OK;
+    ++*same;
+    return path_remove(to, error);
+}
+
+static enum status repeat_night(const struct options *given, const char *out, struct error *error)
+{
+    char runs[PATH_MAX];
+    struct dirent **entries;
+    if (given->out[0] && !given->force && path_exists(out))
+        return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or add --force", out);
+    TRY(path_join(runs, given->arguments[0], "runs", error));
+    int count = scandir(runs, &entries, entry_is_visible, alphasort), same = 0;
+    if (count < 0 && errno == ENOENT)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: this night made no run to repeat", given->arguments[0]);
+    if (count < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", runs, strerror(errno));
+    enum status status = STATUS_OK;
+    for (int i = 0; i < count; i++) {
+        if (!status)
+            status = repeat_entry(given, runs, entries[i]->d_name, out, &same, error);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    TRY(status);
+    printf("%d of %d runs gave the same bytes and verdict\n", same, count);
+    return same && same == count ? STATUS_OK : STATUS_WRONG_DATA;
+}
+
+static enum status run(const struct options *given, struct error *error)
+{
+    const char *folder = given->arguments[0];
+    char night[PATH_MAX], inside[PATH_MAX];
+    TRY(path_join(night, folder, "night.json", error));
+    TRY(path_join(inside, folder, "rerun", error));
+    const char *out = given->out[0] ? given->out : inside;
+    if (path_exists(night))
+        return repeat_night(given, out, error);
+    struct repeat repeat;
+    TRY(repeat_run(given, folder, out, true, &repeat, error));
+    puts(repeat.finding.message);
+    return repeat.outcome ? repeat.outcome : repeat.differs ? STATUS_WRONG_DATA : STATUS_OK;
+}
+
+const struct command command_rerun = {
+    .name = "rerun",
+    .usage = "DIR [--out DIR] [options]",
+    .summary = "Repeat a run, or a night's runs, into DIR/rerun, and compare the bytes",
+    .example = "beamrig rerun first --backend cpu",
+    .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
+    .options = COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"),
+                               TAKES("plug-in"), TAKES("force"), TAKES("no-report")),
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run,
+};

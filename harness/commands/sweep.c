@@ -1,0 +1,253 @@
+/* `beamrig sweep`: a run for each codec and bound, all on the same frames. */
+#include <inttypes.h>
+#include <sys/statvfs.h>
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/stop.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/io/json_file.h"
+#include "harness/commands/commands.h"
+#include "harness/run/inputs.h"
+#include "harness/run/report.h"
+#include "harness/run/run.h"
+#include "harness/sweep/summary.h"
+
+#define BUFFER_BYTES (32 * MIB)
+
+enum {
+    FEWEST_BUFFERS = 4,
+    MOST_BUFFERS = 16,
+};
+
+struct sweep {
+    struct options options;
+    struct setting_list settings;
+    uint64_t frames, golden_bytes;
+    bool shares_golden;
+    struct run_folder folder;
+    json_t *inputs, *summary;
+    size_t finished;
+    bool found_wrong_data;
+};
+
+static void init_run(const struct sweep *sweep, size_t index, struct run *run)
+{
+    run_init(run, &sweep->options);
+    setting_apply(&sweep->settings.items[index], &run->options);
+    /* By name, so that the setting's own scenario repeats its verdict. */
+    if (!run->options.limits[0])
+        snprintf(run->options.limits, sizeof run->options.limits, "%s", verify_usual_limits(&run->options));
+}
+
+/* Of what all settings share. */
+static void take_measure(struct sweep *sweep, const struct run *run)
+{
+    const struct options *options = &run->options;
+    uint64_t pixels = options->panels * detector_pixels(&run->detector);
+    sweep->frames = run->result.distinct_frames;
+    sweep->golden_bytes = sweep->frames * pixels * (sizeof(uint16_t) + sizeof(float) + !options->replay[0]);
+    /* Stored frames would bring back neither a paced run's dead time nor a capture's missing packets. */
+    const struct packet_counts *packets = &run->plan.replayed_packets;
+    sweep->shares_golden = !run->plan.paced && !packets->partial_frames && !packets->absent_frames;
+    sweep->inputs = inputs_files(options, &run->limits);
+    /* The pipeline's own sizes are for speed, and only a long run would fill them. Neither changes a file. */
+    if (options->rate == 0 && options->link == LINK_PCIE && !options->buffers && !options->batch)
+        sweep->options.buffers =
+            clamp_u64(BUFFER_BYTES / (pixels * sizeof(uint16_t)), FEWEST_BUFFERS, MOST_BUFFERS);
+}
+
+/* So that the last setting's mistake is not found after all the others have run. */
+static enum status check_settings(struct sweep *sweep, struct error *error)
+{
+    TRY(settings_list(&sweep->options, &sweep->settings, error));
+    enum status status = STATUS_OK;
+    for (size_t i = 0; !status && i < sweep->settings.count; i++) {
+        struct run run;
+        init_run(sweep, i, &run);
+        status = run_settle(&run, error);
+        if (!status && run.options.stage && !codec_can_follow_stage(run.options.codec))
+            status = FAIL(error, STATUS_BAD_INPUT, "codec %s cannot follow a stage",
+                          sweep->settings.items[i].codec);
+        if (!status && i == 0)
+            take_measure(sweep, &run);
+        run_free(&run);
+    }
+    return status;
+}
+
+static enum status check_room(const struct sweep *sweep, struct error *error)
+{
+    struct statvfs disk;
+    if (statvfs(sweep->options.out, &disk) || !disk.f_blocks ||
+        disk.f_bavail * disk.f_frsize >= sweep->golden_bytes)
+        return STATUS_OK;
+    return FAIL(error, STATUS_HOST,
+                "the golden data of %" PRIu64 " frames take %.3g GB, and %s has %.3g GB free", sweep->frames,
+                (double)sweep->golden_bytes / 1e9, sweep->options.out,
+                (double)(disk.f_bavail * disk.f_frsize) / 1e9);
+}
+
+static enum status make_golden(const struct sweep *sweep, struct error *error)
+{
+    const char(*paths)[PATH_MAX] = sweep->folder.paths;
+    char program[PATH_MAX], scenario[PATH_MAX];
+    struct options options = sweep->options;
+    struct process process;
+    setting_apply(&sweep->settings.items[0], &options);
+    TRY(path_installed(program, "bin/beamrig", error));
+    TRY(path_join(scenario, paths[RUN_LOGS], "golden.yaml", error));
+    TRY(options_save_scenario(&options, scenario, error));
+    log_line("making %" PRIu64 " frames and their golden data (%.3g GB)", sweep->frames,
+             (double)sweep->golden_bytes / 1e9);
+    const char *words[] = {program, "golden", scenario, "--out", paths[RUN_GOLDEN], NULL};
+    TRY(process_start(&process, "the emulator", words, paths[RUN_EMULATOR_LOG], false, error));
+    processes_wait(&process, 1, false);
+    TRY(stop_check(error));
+    enum status status = process_outcome(&process, error);
+    static const char name[] = "beamrig: "; /* which our own line will have too */
+    if (status && !strncmp(error->message, name, strlen(name)))
+        memmove(error->message, error->message + strlen(name), strlen(error->message) - strlen(name) + 1);
+    return status;
+}
+
+static void show_progress(const struct sweep *sweep, uint64_t started)
+{
+    size_t done = sweep->finished, count = sweep->settings.count;
+    char left[48] = "";
+    if (done)
+        snprintf(left, sizeof left, ", about %.0f s to go",
+                 seconds_of(clock_now() - started) * (double)(count - done) / (double)done);
+    log_line("setting %zu of %zu: %s%s", done + 1, count, sweep->settings.items[done].name, left);
+}
+
+/* What `auto` chose holds for the other settings, which then need not say it again. */
+static enum status keep_backend(struct sweep *sweep, const struct run *run, struct error *error)
+{
+    size_t backend;
+    TRY(name_find(json_string_value(json_object_get(run->result.pipeline, "backend")), backend_names,
+                  "back end", &backend, error));
+    sweep->options.backend = (enum backend_kind)backend;
+    return STATUS_OK;
+}
+
+static enum status record_setting(struct sweep *sweep, const struct run *run, struct error *error)
+{
+    json_t *result;
+    TRY(json_file_load(run->folder.paths[RUN_RESULT], &result, error));
+    summary_add(sweep->summary, &sweep->settings.items[sweep->finished],
+                run->options.out + strlen(sweep->options.out) + 1, result);
+    json_decref(result);
+    TRY(summary_save(sweep->summary, sweep->folder.paths[RUN_SWEEP], error));
+    if (!sweep->finished++)
+        summary_print_heading(stdout);
+    summary_print_last(sweep->summary, stdout);
+    return run_folder_drop_earlier(&sweep->folder, error);
+}
+
+/* Only the first setting with wrong data keeps its files, as evidence. */
+static enum status free_disk(struct sweep *sweep, const struct run *run, struct error *error)
+{
+    static const enum run_entry large[] = {RUN_XTC, RUN_HASH, RUN_GOLDEN};
+    if (run->wrong_data && !sweep->found_wrong_data) {
+        sweep->found_wrong_data = true;
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(large); i++)
+        TRY(path_remove(run->folder.paths[large[i]], error));
+    return STATUS_OK;
+}
+
+static enum status measure_setting(struct sweep *sweep, struct run *run, struct error *error)
+{
+    enum status outcome;
+    run->shared_golden = sweep->shares_golden ? sweep->folder.paths[RUN_GOLDEN] : NULL;
+    run->keeps_signals = true;
+    run->result.inputs = json_incref(sweep->inputs);
+    TRY(path_join(run->options.out, sweep->folder.paths[RUN_SWEEP_RUNS],
+                  sweep->settings.items[sweep->finished].name, error));
+    TRY(stop_check(error));
+    TRY(run_settle(run, error));
+    TRY(run_perform(run, &outcome, error));
+    if (run->result.verdict.files_read) {
+        TRY(keep_backend(sweep, run, error));
+    } else if (!run->wrong_data) {
+        const json_t *failure = json_array_get(run->result.verdict.failures, 0);
+        const char *cause = json_string_value(json_object_get(failure, "message"));
+        return FAIL(error, outcome, "%s", cause ? cause : "it did not finish");
+    }
+    return record_setting(sweep, run, error);
+}
+
+static enum status measure_all(struct sweep *sweep, struct error *error)
+{
+    TRY(options_save_scenario(&sweep->options, sweep->folder.paths[RUN_SCENARIO], error));
+    TRY(check_room(sweep, error));
+    if (sweep->shares_golden)
+        TRY(make_golden(sweep, error));
+    for (uint64_t started = clock_now(); sweep->finished < sweep->settings.count;) {
+        const char *name = sweep->settings.items[sweep->finished].name;
+        struct run run;
+        struct error later;
+        show_progress(sweep, started);
+        init_run(sweep, sweep->finished, &run);
+        enum status status = measure_setting(sweep, &run, error);
+        enum status freed = free_disk(sweep, &run, status ? &later : error);
+        run_free(&run);
+        if (status && error->message[0])
+            error_prefix(error, "%s", name);
+        TRY(status ? status : freed);
+    }
+    return STATUS_OK;
+}
+
+static enum status conclude(const struct sweep *sweep, struct error *error)
+{
+    struct error notice;
+    if (!sweep->found_wrong_data)
+        TRY(path_remove(sweep->folder.paths[RUN_GOLDEN], error));
+    if (!sweep->options.no_report && report_write(sweep->options.out, &notice))
+        log_line("no report.html: %s", notice.message);
+    printf("output       %s\n", sweep->options.out);
+    summary_print_advice(sweep->summary, stdout);
+    bool unmet = options_given(&sweep->options, "limits") && !summary_recommends(sweep->summary);
+    return sweep->found_wrong_data || unmet ? STATUS_WRONG_DATA : STATUS_OK;
+}
+
+static enum status perform(struct sweep *sweep, struct error *error)
+{
+    struct error later;
+    TRY(check_settings(sweep, error));
+    sweep->summary = summary_create(sweep->settings.count);
+    stop_catch_signals();
+    TRY(run_folder_prepare(&sweep->folder, &sweep->options, error));
+    enum status status = measure_all(sweep, error);
+    struct error *last = status ? &later : error;
+    enum status ending = sweep->finished ? conclude(sweep, last) : run_folder_undo(&sweep->folder, last);
+    return status ? status : ending;
+}
+
+static enum status run_sweep(const struct options *options, struct error *error)
+{
+    struct sweep sweep = {.options = *options};
+    enum status status = perform(&sweep, error);
+    json_decref(sweep.inputs);
+    json_decref(sweep.summary);
+    return status;
+}
+
+const struct command command_sweep = {
+    .name = "sweep",
+    .usage = "[SCENARIO.yaml] --codec A,B --error-bound X,Y --out DIR [options]",
+    .summary = "Run each codec at each bound on the same frames, and recommend the best that is safe",
+    .example =
+        "beamrig sweep --scene saxs --codec lc,pack,dither --error-bound 0.5,1,3 --events 200 --out saxs",
+    .groups = OPTIONS_SCENARIO,
+    .options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the sweep's folder"), TAKES("force"), TAKES("no-report")),
+    .most_arguments = 1,
+    .takes_scenario = true,
+    .takes_lists = true,
+    .run = run_sweep,
+};

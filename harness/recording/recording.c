@@ -1,0 +1,350 @@
+#include "harness/recording/recording.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/reduction/cnn_weights.h"
+#include "golden/reference/roibin.h"
+#include "harness/recording/slac_recording.h"
+
+static enum status require(const struct xtc2_block *block, const char *name, enum xtc2_data_type type,
+                           int rank, struct xtc2_value *value, struct error *error)
+{
+    if (!xtc2_find_value(block, name, type, rank, value))
+        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or has the wrong type or rank", name);
+    return STATUS_OK;
+}
+
+static enum status read_number(const struct xtc2_block *block, const char *name, uint32_t low, uint32_t high,
+                               uint32_t *number, struct error *error)
+{
+    struct xtc2_value value;
+    TRY(require(block, name, XTC2_U32, 0, &value, error));
+    *number = load_u32(value.data);
+    if (*number < low || *number > high)
+        return FAIL(error, STATUS_WRONG_DATA, "%s is %u, but this program reads %u to %u", name, *number, low,
+                    high);
+    return STATUS_OK;
+}
+
+static enum status read_text(const struct xtc2_block *block, const char *field, char text[XTC2_NAME_SIZE],
+                             struct error *error)
+{
+    if (!xtc2_find_text(block, field, text))
+        return FAIL(error, STATUS_WRONG_DATA, "field '%s' is missing, or is no name", field);
+    return STATUS_OK;
+}
+
+static enum status read_choice(const struct xtc2_block *block, const char *field, const char *const *names,
+                               size_t *index, struct error *error)
+{
+    char name[XTC2_NAME_SIZE];
+    TRY(read_text(block, field, name, error));
+    return name_find(name, names, field, index, error) ? STATUS_WRONG_DATA : STATUS_OK;
+}
+
+static enum status read_tiling(const struct xtc2_block *block, struct stream_layout *layout,
+                               struct error *error)
+{
+    struct tiling *tiling = &layout->tiling;
+    struct xtc2_value tiles;
+    TRY(read_number(block, "tile_rows", 1, layout->rows, &tiling->rows, error));
+    TRY(read_number(block, "tile_cols", 1, layout->cols, &tiling->cols, error));
+    TRY(require(block, "tiles", XTC2_U32, 2, &tiles, error));
+    tiling->count = tiles.shape[0];
+    if (tiling->count < 1 || tiling->count > DETECTOR_MAX_TILES || tiles.shape[1] != 4)
+        return FAIL(error, STATUS_WRONG_DATA, "tiles has the shape (%u, %u), not (1 to %d, 4)",
+                    tiles.shape[0], tiles.shape[1], DETECTOR_MAX_TILES);
+    memcpy(tiling->tiles, tiles.data, tiles.bytes);
+    size_t packing = PACKING_WORDS;
+    if (xtc2_find_value(block, "packing", XTC2_CHARSTR, 1, &(struct xtc2_value){0}))
+        TRY(read_choice(block, "packing", packing_names, &packing, error));
+    tiling->packing = (enum packing)packing;
+    return STATUS_OK;
+}
+
+static enum status read_prediction(const struct xtc2_block *block, struct stream_layout *layout,
+                                   struct error *error)
+{
+    struct xtc2_value predicted;
+    TRY(read_number(block, "adc_shift", 0, 15, &layout->adc_shift, error));
+    TRY(require(block, "predicted", XTC2_U16, 2, &predicted, error));
+    if (predicted.shape[0] != layout->rows || predicted.shape[1] != layout->cols)
+        return FAIL(error, STATUS_WRONG_DATA, "predicted has the shape (%u, %u), not the panel's",
+                    predicted.shape[0], predicted.shape[1]);
+    uint16_t *copy = malloc(predicted.bytes);
+    if (!copy)
+        return FAIL_NO_MEMORY(error);
+    layout->predicted = memcpy(copy, predicted.data, predicted.bytes);
+    return STATUS_OK;
+}
+
+static enum status read_positive(const struct xtc2_block *block, const char *name, float *number,
+                                 struct error *error)
+{
+    struct xtc2_value value;
+    TRY(require(block, name, XTC2_F32, 0, &value, error));
+    *number = load_f32(value.data);
+    if (!isfinite(*number) || *number <= 0)
+        return FAIL(error, STATUS_WRONG_DATA, "%s is %g", name, *number);
+    return STATUS_OK;
+}
+
+static const struct xtc2_block *find_plug_ins(const struct xtc2_datagram *configure)
+{
+    return xtc2_find_block(configure, PLUG_IN_XTC2_NAME, "settings");
+}
+
+/* A plug-in that the user has not loaded is no fault of the files. */
+static enum status read_codec(const struct xtc2_block *block, bool with_plug_ins, enum codec *codec,
+                              struct error *error)
+{
+    char name[XTC2_NAME_SIZE];
+    size_t index;
+    uint32_t version;
+    TRY(read_text(block, "codec", name, error));
+    if (name_find(name, codec_names, "codec", &index, error))
+        return with_plug_ins ? plug_in_missing("codec", name, error) : STATUS_WRONG_DATA;
+    *codec = (enum codec)index;
+    if (!codec_plug_ins[index])
+        return read_number(block, "stream_version", codec_stream_version(*codec),
+                           codec_stream_version(*codec), &version, error);
+    TRY(read_number(block, "stream_version", 0, UINT32_MAX, &version, error));
+    return plug_in_check_version(&codec_plug_ins[index]->plug_in, version, error);
+}
+
+static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct stream_layout *layout,
+                               struct error *error)
+{
+    TRY(read_number(block, "rows", 1, DETECTOR_MAX_PIXELS, &layout->rows, error));
+    TRY(read_number(block, "cols", 1, DETECTOR_MAX_PIXELS / layout->rows, &layout->cols, error));
+    if (with_raw || layout->codec == CODEC_RAW)
+        TRY(read_tiling(block, layout, error));
+    if (layout->codec == CODEC_LOSSLESS)
+        return read_prediction(block, layout, error);
+    return codec_is_lossy(layout->codec) ? read_positive(block, "error_bound", &layout->error_bound, error)
+                                         : STATUS_OK;
+}
+
+static bool declares_raw(const struct xtc2_datagram *configure, const char *detector)
+{
+    for (size_t i = 0; i < configure->names_count; i++) {
+        const struct xtc2_names_record *record = &configure->names[i]->record;
+        if (!strcmp(record->detector_name, detector) && !strcmp(record->algorithm, codec_names[CODEC_RAW]))
+            return true;
+    }
+    return false;
+}
+
+static enum status add_panel(struct recording *recording, const struct xtc2_datagram *configure,
+                             const struct xtc2_block *block, struct error *error)
+{
+    const struct xtc2_names_record *record = &block->names->record;
+    if (record->segment >= DETECTOR_MAX_PANELS)
+        return FAIL(error, STATUS_WRONG_DATA, "at most %d panels are read", DETECTOR_MAX_PANELS);
+    struct stream_layout *layout = &recording->layouts[record->segment];
+    if (layout->rows)
+        return FAIL(error, STATUS_WRONG_DATA, "it is declared twice");
+    TRY(read_codec(block, find_plug_ins(configure), &layout->codec, error));
+    TRY(read_layout(block, declares_raw(configure, record->detector_name), layout, error));
+    TRY(decode_open(layout, record->segment, recording->plug_ins.codec_settings, error));
+    if (!recording->panels) {
+        memcpy(recording->detector, record->detector_name, sizeof recording->detector);
+        recording->codec = layout->codec;
+        recording->algorithm = codec_names[layout->codec];
+        recording->rows = layout->rows;
+        recording->cols = layout->cols;
+        recording->error_bound = layout->error_bound;
+    }
+    if (strcmp(recording->detector, record->detector_name) != 0 || recording->codec != layout->codec ||
+        recording->rows != layout->rows || recording->cols != layout->cols ||
+        recording->error_bound != layout->error_bound)
+        return FAIL(error, STATUS_WRONG_DATA, "its detector, codec, shape or bound is not the other panels'");
+    recording->segments[record->segment] = record->segment;
+    recording->panels = (uint32_t)max_u64(recording->panels, record->segment + 1);
+    return detector_check_frame(recording->panels, layout->rows, layout->cols, STATUS_WRONG_DATA, error);
+}
+
+static enum status add_panels(struct recording *recording, const struct xtc2_datagram *configure,
+                              size_t stream, struct error *error)
+{
+    for (size_t i = 0; i < configure->block_count; i++) {
+        const struct xtc2_block *block = &configure->blocks[i];
+        if (strcmp(block->names->record.algorithm, XTC2_LAYOUT_ALGORITHM) != 0)
+            continue;
+        struct error cause;
+        enum status status = add_panel(recording, configure, block, &cause);
+        if (status) {
+            xtc2_error_at(error, configure, block->start, "Configure of panel %u: %s",
+                          block->names->record.segment, cause.message);
+            return status;
+        }
+        recording->stream_of_panel[block->names->record.segment] = stream;
+    }
+    return STATUS_OK;
+}
+
+static enum status read_weights(const struct xtc2_block *block, struct trigger_settings *trigger,
+                                struct error *error)
+{
+    struct xtc2_value file;
+    struct cnn_weights weights;
+    TRY(require(block, "weights", XTC2_U8, 1, &file, error));
+    if (cnn_weights_parse(file.data, file.bytes, &weights, error)) {
+        error_prefix(error, "weights");
+        return STATUS_WRONG_DATA;
+    }
+    if (!(trigger->weights = malloc(file.bytes)))
+        return FAIL_NO_MEMORY(error);
+    memcpy(trigger->weights, file.data, file.bytes);
+    trigger->weights_bytes = file.bytes;
+    return STATUS_OK;
+}
+
+/* Only the settings that matter to the run. A file with no use for any need not have them. */
+static enum status read_selection(const struct xtc2_datagram *configure, enum codec codec,
+                                  struct selection *selection, struct error *error)
+{
+    const struct xtc2_block *block = xtc2_find_block(configure, XTC2_TRIGGER_DETECTOR, "settings");
+    struct trigger_settings *trigger = &selection->trigger;
+    size_t kind;
+    if (!block)
+        return codec == CODEC_ROIBIN ? FAIL(error, STATUS_WRONG_DATA, "roibin needs them") : STATUS_OK;
+    TRY(read_choice(block, "trigger", trigger_names, &kind, error));
+    trigger->kind = (enum trigger_kind)kind;
+    if (trigger->kind != TRIGGER_NONE)
+        TRY(read_number(block, "threshold", 0, UINT32_MAX, &trigger->threshold, error));
+    if (selection_lists_peaks(selection, codec)) {
+        TRY(read_positive(block, "peak_snr", &trigger->peaks.snr, error));
+        TRY(read_positive(block, "peak_noise_floor", &trigger->peaks.noise_floor, error));
+    }
+    if (codec == CODEC_ROIBIN) {
+        TRY(read_number(block, "roi_radius", 0, ROIBIN_RADIUS_MAX, &selection->roi_radius, error));
+        TRY(read_number(block, "bin", 1, ROIBIN_BIN_MAX, &selection->bin, error));
+    }
+    return trigger->kind == TRIGGER_CNN ? read_weights(block, trigger, error) : STATUS_OK;
+}
+
+static enum status compare_setting(const char *name, double found, double wanted, struct error *error)
+{
+    return found == wanted ? STATUS_OK
+                           : FAIL(error, STATUS_WRONG_DATA, "%s is %.10g, not %.10g", name, found, wanted);
+}
+
+enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
+                              struct error *error)
+{
+    const struct trigger_settings *a = &found->trigger, *b = &wanted->trigger;
+    if (a->kind != b->kind)
+        return FAIL(error, STATUS_WRONG_DATA, "trigger is %s, not %s", trigger_names[a->kind],
+                    trigger_names[b->kind]);
+    if (a->kind != TRIGGER_NONE)
+        TRY(compare_setting("threshold", a->threshold, b->threshold, error));
+    if (selection_lists_peaks(found, codec)) {
+        TRY(compare_setting("peak_snr", a->peaks.snr, b->peaks.snr, error));
+        TRY(compare_setting("peak_noise_floor", a->peaks.noise_floor, b->peaks.noise_floor, error));
+    }
+    if (codec == CODEC_ROIBIN) {
+        TRY(compare_setting("roi_radius", found->roi_radius, wanted->roi_radius, error));
+        TRY(compare_setting("bin", found->bin, wanted->bin, error));
+    }
+    if (a->kind == TRIGGER_CNN &&
+        (a->weights_bytes != b->weights_bytes || memcmp(a->weights, b->weights, a->weights_bytes) != 0))
+        return FAIL(error, STATUS_WRONG_DATA, "weights is another file");
+    return STATUS_OK;
+}
+
+static enum status match_selection(const struct recording *recording, const struct xtc2_datagram *configure,
+                                   struct error *error)
+{
+    struct selection other = {0};
+    enum status status = read_selection(configure, recording->codec, &other, error);
+    if (!status && (status = selection_compare(&other, &recording->selection, recording->codec, error)))
+        error_prefix(error, "the streams disagree");
+    trigger_settings_free(&other.trigger);
+    return status;
+}
+
+static enum status read_selections(struct recording *recording, const struct xtc2_event *configure,
+                                   struct error *error)
+{
+    for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_datagram *part = configure->parts[i];
+        if (!part)
+            continue;
+        struct error cause;
+        enum status status = part == configure->first
+                                 ? read_selection(part, recording->codec, &recording->selection, &cause)
+                                 : match_selection(recording, part, &cause);
+        if (status) {
+            xtc2_error_at(error, part, part->bytes, "Configure's trigger settings: %s", cause.message);
+            return status;
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status read_plug_ins(const struct xtc2_block *block, struct recorded_plug_ins *plug_ins,
+                                 struct error *error)
+{
+    TRY(read_text(block, "codec_settings", plug_ins->codec_settings, error));
+    TRY(read_text(block, "stage", plug_ins->stage, error));
+    TRY(read_text(block, "stage_settings", plug_ins->stage_settings, error));
+    if (!strcmp(plug_ins->stage, stage_names[0]))
+        memset(plug_ins->stage, 0, sizeof plug_ins->stage);
+    return read_number(block, "stage_version", 0, UINT32_MAX, &plug_ins->stage_version, error);
+}
+
+static enum status adopt_plug_ins(struct recording *recording, const struct xtc2_datagram *part, bool first,
+                                  struct error *error)
+{
+    const struct xtc2_block *block = find_plug_ins(part);
+    struct recorded_plug_ins own = {0};
+    struct error cause;
+    if (block && read_plug_ins(block, &own, &cause))
+        return XTC2_FAIL_AT(error, part, block->start, "Configure's plug-in settings: %s", cause.message);
+    if (!first && memcmp(&own, &recording->plug_ins, sizeof own) != 0)
+        return XTC2_FAIL_AT(error, part, part->bytes, "the streams disagree on their plug-in settings");
+    recording->plug_ins = own;
+    return STATUS_OK;
+}
+
+enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
+                               const struct unstated *unstated, struct error *error)
+{
+    recording->layouts = calloc(DETECTOR_MAX_PANELS, sizeof *recording->layouts);
+    if (!recording->layouts)
+        return FAIL_NO_MEMORY(error);
+    for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_datagram *part = configure->parts[i];
+        if (!part)
+            continue;
+        TRY(adopt_plug_ins(recording, part, part == configure->first, error));
+        TRY(add_panels(recording, part, i, error));
+    }
+    const struct xtc2_datagram *first = configure->first;
+    if (!recording->panels)
+        TRY(slac_describe(recording, configure, unstated, error));
+    if (!recording->panels)
+        return XTC2_FAIL_AT(error, first, first->bytes,
+                            "Configure has no data of algorithm '%s', which gives codec and shape, and "
+                            "declares none of SLAC's GPU reducers",
+                            XTC2_LAYOUT_ALGORITHM);
+    for (uint32_t panel = 0; panel < recording->panels; panel++)
+        if (!recording->layouts[panel].rows)
+            return XTC2_FAIL_AT(error, first, first->bytes, "no stream declares panel %u of %u", panel,
+                                recording->panels);
+    return read_selections(recording, configure, error);
+}
+
+void recording_free(struct recording *recording)
+{
+    for (size_t panel = 0; recording->layouts && panel < DETECTOR_MAX_PANELS; panel++) {
+        free((void *)recording->layouts[panel].predicted);
+        plug_in_close(&recording->layouts[panel].plug_in);
+    }
+    free(recording->layouts);
+    trigger_settings_free(&recording->selection.trigger);
+}

@@ -1,0 +1,93 @@
+/* What an XTC2 run's Configure says about its panels and its trigger (docs/formats.md). Whatever the files
+ * get wrong is STATUS_WRONG_DATA. */
+#pragma once
+
+#include "common/reduction/trigger.h"
+#include "common/xtc2/run.h"
+#include "golden/decode/decode.h"
+
+/* Which events and pixels a run keeps. */
+struct selection {
+    struct trigger_settings trigger;
+    uint32_t roi_radius, bin;
+};
+
+/* What a run's plug-ins were told. A file only names them: the user loads them. */
+struct recorded_plug_ins {
+    char codec_settings[XTC2_NAME_SIZE];
+    char stage[XTC2_NAME_SIZE], stage_settings[XTC2_NAME_SIZE]; /* no name for no stage */
+    uint32_t stage_version;
+};
+
+/* What SLAC's files do not state, so that the user must; 0 for not given. */
+struct unstated {
+    uint32_t rows, cols;
+    float error_bound;
+    const char *shape_option, *bound_option; /* how to give them */
+    const char *folder;                      /* of the run, whose pfpl streams have the bound; or NULL */
+};
+
+struct recording {
+    char detector[XTC2_NAME_SIZE];
+    const char *algorithm; /* the codec's name in the files */
+    bool from_slac;
+    enum codec codec;
+    uint32_t panels, rows, cols;
+    float error_bound;
+    uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
+    struct selection selection;        /* zero where Configure has no settings */
+    struct recorded_plug_ins plug_ins;
+    struct stream_layout *layouts; /* by panel; with a tiling wherever raw words can come */
+    size_t stream_of_panel[DETECTOR_MAX_PANELS];
+    uint32_t segments[DETECTOR_MAX_PANELS]; /* by panel; ours count from 0, SLAC's need not */
+};
+
+/* Starts from a zeroed recording; free it always. */
+enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
+                               const struct unstated *unstated, struct error *error);
+void recording_free(struct recording *recording);
+
+/* Fails with "NAME is FOUND, not WANTED" at the first setting that differs and matters to the run. */
+enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
+                              struct error *error);
+
+/* Points into `trigger`'s weights. */
+static inline struct selection selection_of(const struct trigger_settings *trigger,
+                                            const struct options *options)
+{
+    return (struct selection){*trigger, (uint32_t)options->roi_radius, (uint32_t)options->bin};
+}
+
+static inline bool selection_lists_peaks(const struct selection *selection, enum codec codec)
+{
+    return selection->trigger.kind == TRIGGER_PEAKS || codec == CODEC_ROIBIN;
+}
+
+static inline bool recording_lists_peaks(const struct recording *recording)
+{
+    return selection_lists_peaks(&recording->selection, recording->codec);
+}
+
+static inline bool recording_has_trigger(const struct recording *recording)
+{
+    return recording->selection.trigger.kind != TRIGGER_NONE;
+}
+
+static inline bool recording_has_stage(const struct recording *recording)
+{
+    return recording->plug_ins.stage[0];
+}
+
+/* The number of panels, for a segment that is none of them. */
+static inline uint32_t recording_panel_of(const struct recording *recording, uint32_t segment)
+{
+    uint32_t panel = segment < recording->panels && recording->segments[segment] == segment ? segment : 0;
+    while (panel < recording->panels && recording->segments[panel] != segment)
+        panel++;
+    return panel;
+}
+
+static inline size_t recording_pixels(const struct recording *recording)
+{
+    return (size_t)recording->rows * recording->cols;
+}

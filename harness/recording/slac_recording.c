@@ -1,0 +1,168 @@
+#include "harness/recording/slac_recording.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+enum {
+    PFPL_BOUND_AT = 8 /* in its stream */
+};
+
+static const struct reducer {
+    const char *algorithm; /* and the name of its one field */
+    enum codec codec;      /* CODEC_COUNT where we have no decoder */
+} reducers[] = {{"noOp", CODEC_CALIB}, {"lc", CODEC_LC},       {"pfpl", CODEC_PFPL}, {"sleek", CODEC_COUNT},
+                {"cuSZ", CODEC_COUNT}, {"cuSZp", CODEC_COUNT}, {"eip", CODEC_COUNT}};
+
+static const struct reducer *reducer_of(const struct xtc2_names *names)
+{
+    for (size_t i = 0; i < COUNT_OF(reducers); i++)
+        if (!strcmp(names->record.algorithm, reducers[i].algorithm))
+            return &reducers[i];
+    return NULL;
+}
+
+/* Keeps the panels in the order of their segments, as psana does. */
+static enum status add_segment(struct recording *recording, const struct xtc2_datagram *part, size_t stream,
+                               uint32_t segment, struct error *error)
+{
+    if (recording->panels == DETECTOR_MAX_PANELS)
+        return XTC2_FAIL_AT(error, part, part->bytes, "at most %d panels are read", DETECTOR_MAX_PANELS);
+    if (recording_panel_of(recording, segment) < recording->panels)
+        return XTC2_FAIL_AT(error, part, part->bytes, "segment %u is declared twice", segment);
+    uint32_t at = recording->panels++;
+    for (; at && recording->segments[at - 1] > segment; at--) {
+        recording->segments[at] = recording->segments[at - 1];
+        recording->stream_of_panel[at] = recording->stream_of_panel[at - 1];
+    }
+    recording->segments[at] = segment;
+    recording->stream_of_panel[at] = stream;
+    return STATUS_OK;
+}
+
+static enum status add_names(struct recording *recording, const struct xtc2_datagram *part, size_t stream,
+                             const struct xtc2_names *names, struct error *error)
+{
+    const struct reducer *reducer = reducer_of(names);
+    const char *detector = names->record.detector_name;
+    if (!reducer)
+        return STATUS_OK;
+    if (reducer->codec == CODEC_COUNT)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s",
+                    part->file, reducer->algorithm);
+    if (recording->panels &&
+        (strcmp(recording->detector, detector) != 0 || recording->codec != reducer->codec))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s holds %s of %s, and the run also %s of %s; put one detector's files into a folder",
+                    part->file, reducer->algorithm, detector, recording->algorithm, recording->detector);
+    memcpy(recording->detector, detector, sizeof recording->detector);
+    recording->algorithm = reducer->algorithm;
+    recording->codec = reducer->codec;
+    return add_segment(recording, part, stream, names->record.segment, error);
+}
+
+/* 0 where there is no such stream; whoever reads on will come to the cause. */
+static float first_pfpl_bound(const struct recording *recording, const char *folder)
+{
+    struct xtc2_run *run = NULL;
+    const struct xtc2_event *event;
+    struct error unused;
+    struct xtc2_value stream = {0};
+    if (xtc2_run_open(folder, &run, &unused))
+        return 0;
+    while (stream.bytes < PFPL_BOUND_AT + sizeof(float) && !xtc2_run_next(run, &event, &unused) && event) {
+        const struct xtc2_datagram *part = event->parts[recording->stream_of_panel[0]];
+        const struct xtc2_block *block = part ? xtc2_find_block(part, recording->detector, "pfpl") : NULL;
+        if (!block || !xtc2_find_value(block, "pfpl", XTC2_U8, 1, &stream))
+            stream.bytes = 0;
+    }
+    float bound = stream.bytes >= PFPL_BOUND_AT + sizeof(float) ? load_f32(stream.data + PFPL_BOUND_AT) : 0;
+    xtc2_run_close(run);
+    return isfinite(bound) && bound > 0 ? bound : 0;
+}
+
+static enum status check_given(const struct recording *recording, const struct unstated *unstated,
+                               struct error *error)
+{
+    bool no_shape = !unstated->rows, no_bound = recording->codec == CODEC_LC && unstated->error_bound == 0;
+    if (!no_shape && !no_bound)
+        return STATUS_OK;
+    error_format(error, "these are %s events of SLAC's GPU pipeline, which does not record",
+                 recording->algorithm);
+    if (no_shape)
+        text_append(error->message, sizeof error->message, " the panels' shape (give %s)%s",
+                    unstated->shape_option, no_bound ? " or" : "");
+    if (no_bound)
+        text_append(error->message, sizeof error->message, " the error bound (give %s; its source has 3)",
+                    unstated->bound_option);
+    return STATUS_BAD_INPUT;
+}
+
+enum status slac_describe(struct recording *recording, const struct xtc2_event *configure,
+                          const struct unstated *unstated, struct error *error)
+{
+    for (size_t stream = 0; stream < configure->stream_count; stream++) {
+        const struct xtc2_datagram *part = configure->parts[stream];
+        for (size_t i = 0; part && i < part->names_count; i++)
+            TRY(add_names(recording, part, stream, part->names[i], error));
+    }
+    if (!recording->panels)
+        return STATUS_OK;
+    TRY(check_given(recording, unstated, error));
+    TRY(detector_check_frame(recording->panels, unstated->rows, unstated->cols, STATUS_BAD_INPUT, error));
+    recording->from_slac = true;
+    recording->rows = unstated->rows;
+    recording->cols = unstated->cols;
+    if (recording->codec == CODEC_LC)
+        recording->error_bound = unstated->error_bound;
+    if (recording->codec == CODEC_PFPL && unstated->folder)
+        recording->error_bound = first_pfpl_bound(recording, unstated->folder);
+    for (uint32_t panel = 0; panel < recording->panels; panel++)
+        recording->layouts[panel] = (struct stream_layout){.codec = recording->codec,
+                                                           .rows = recording->rows,
+                                                           .cols = recording->cols,
+                                                           .error_bound = recording->error_bound};
+    return STATUS_OK;
+}
+
+static enum status parse_shape(const char *text, struct unstated *unstated, struct error *error)
+{
+    static const char between[] = "(), xX";
+    char copy[128], *rest;
+    uint64_t rows, cols;
+    TRY(text_format(copy, sizeof copy, error, "%s", text));
+    const char *first = strtok_r(copy, between, &rest), *second = strtok_r(NULL, between, &rest);
+    if (!second || strtok_r(NULL, between, &rest))
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is not ROWS,COLS", text);
+    TRY(parse_count(first, 1, DETECTOR_MAX_PIXELS, &rows, error));
+    TRY(parse_count(second, 1, DETECTOR_MAX_PIXELS / rows, &cols, error));
+    unstated->rows = (uint32_t)rows;
+    unstated->cols = (uint32_t)cols;
+    return STATUS_OK;
+}
+
+enum status unstated_from_options(const struct options *options, struct unstated *unstated,
+                                  struct error *error)
+{
+    *unstated = (struct unstated){
+        .error_bound = options_given(options, "error-bound") ? (float)options->error_bound : 0,
+        .shape_option = "--detector NAME or --shape ROWS,COLS",
+        .bound_option = "--error-bound",
+    };
+    if (options->shape[0] && parse_shape(options->shape, unstated, error)) {
+        error_prefix(error, "--shape");
+        return STATUS_BAD_INPUT;
+    }
+    if (!options_given(options, "detector"))
+        return STATUS_OK;
+    struct detector detector;
+    TRY(detector_load(options->detector, &detector, error));
+    if (unstated->rows && (unstated->rows != detector.rows || unstated->cols != detector.cols))
+        return FAIL(error, STATUS_BAD_INPUT, "--shape is %s, but a panel of %s is %u,%u", options->shape,
+                    detector.name, detector.rows, detector.cols);
+    unstated->rows = detector.rows;
+    unstated->cols = detector.cols;
+    return STATUS_OK;
+}

@@ -1,0 +1,85 @@
+#include "harness/run/emulation.h"
+
+#include <stdlib.h>
+
+#include "emulator/sequence.h"
+
+static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
+                             struct error *error)
+{
+    return golden_add_frame(golden, words, truth, error);
+}
+
+static enum status add_event(void *golden, const struct event_truth *event, struct error *error)
+{
+    return golden_add_event(golden, event, error);
+}
+
+enum status emulation_open_source(struct emulation *emulation, const struct options *options, uint32_t panels,
+                                  struct error *error)
+{
+    const struct detector *detector = &emulation->detector;
+    TRY(workers_create((unsigned)options->threads, &emulation->workers, error));
+    TRY(constants_load(options->constants, detector, panels, emulation->workers, &emulation->constants,
+                       error));
+    return source_open(options, detector, &emulation->constants, emulation->workers, &emulation->source,
+                       error);
+}
+
+enum status emulation_open(struct emulation *emulation, const struct options *options, const char *address,
+                           const char *golden_path, struct error *error)
+{
+    const struct detector *detector = &emulation->detector;
+    const struct constants *constants = &emulation->constants;
+    TRY(detector_load(options->detector, &emulation->detector, error));
+    TRY(plan_run(options, detector, &emulation->plan, error));
+    TRY(emulation_open_source(emulation, options, emulation->plan.panels, error));
+    struct saboteur *saboteur = &emulation->saboteur;
+    *saboteur =
+        (struct saboteur){{0}, detector, constants, emulation->source, options->seed, options->error_bound};
+    TRY(faults_place(&options->faults, emulation->plan.triggers, options->seed, &saboteur->list, error));
+    if (golden_path) {
+        const struct source_truth *truth;
+        TRY(source_describe(emulation->source, options, detector, &truth, error));
+        TRY(golden_create(golden_path, options, detector, constants, truth, emulation->workers,
+                          &emulation->golden, error));
+        struct golden_faults faults = {saboteur->list,
+                                       sequence_trigger_time(&emulation->plan, FAULT_STALLED_TRIGGERS)};
+        TRY(golden_add_faults(emulation->golden, &faults, error));
+    }
+    struct witness witness = {add_frame, add_event, emulation->golden};
+    return emulator_open(options, address, &emulation->plan, detector, emulation->source, saboteur,
+                         golden_path ? &witness : NULL, &emulation->emulator, error);
+}
+
+static enum status finish_golden(struct emulation *emulation, uint64_t withheld, struct error *error)
+{
+    json_t *report = source_report(emulation->source);
+    char *text = report ? json_dumps(report, 0) : NULL;
+    enum status status = text ? golden_describe_replay(emulation->golden, text, error) : STATUS_OK;
+    free(text);
+    json_decref(report);
+    return status ? status : golden_finish(emulation->golden, withheld, error);
+}
+
+enum status emulation_run(struct emulation *emulation, const struct run_plan *plan,
+                          struct emulator_counts *counts, struct error *error)
+{
+    if (!emulation->golden)
+        return emulator_run(emulation->emulator, plan, counts, error);
+    struct error later;
+    TRY(golden_forget_events(emulation->golden, error));
+    enum status status = emulator_run(emulation->emulator, plan, counts, error);
+    enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
+    return status ? status : finished;
+}
+
+void emulation_close(struct emulation *emulation)
+{
+    emulator_close(emulation->emulator);
+    golden_writer_close(emulation->golden);
+    free(emulation->saboteur.list.items);
+    source_close(emulation->source);
+    constants_free(&emulation->constants);
+    workers_destroy(emulation->workers);
+}

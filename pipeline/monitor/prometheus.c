@@ -1,0 +1,337 @@
+#include "pipeline/monitor/prometheus.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+#define SUFFIX ".prom"
+
+enum {
+    DAMAGE_BITS = 16
+};
+
+struct counts {
+    uint64_t time;
+    uint64_t arrivals, events, withheld, buffers, buffers_in_use;
+    struct ingest_counters ingest;
+    uint64_t written, vetoed, damaged, damage_bits[DAMAGE_BITS], recorded_bytes, last_transition;
+};
+
+struct prometheus {
+    const struct pipeline_run *run;
+    char path[PATH_MAX], draft[PATH_MAX];
+    char *labels;
+    json_t *packets;
+
+    pthread_t thread;
+    bool running;
+    pthread_mutex_t lock; /* of the two below */
+    struct counts counts;
+    bool ended;
+    pthread_cond_t ends;
+};
+
+struct page {
+    FILE *text;
+    const char *labels;
+};
+
+static void print_head(const struct page *page, const char *name, const char *type, const char *help)
+{
+    fprintf(page->text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void print_count(const struct page *page, const char *name, const char *type, const char *help,
+                        uint64_t value)
+{
+    print_head(page, name, type, help);
+    fprintf(page->text, "%s{%s} %" PRIu64 "\n", name, page->labels, value);
+}
+
+static void print_ratio(const struct page *page, const char *name, const char *help, uint64_t part,
+                        double whole)
+{
+    print_head(page, name, "gauge", help);
+    fprintf(page->text, "%s{%s} %.9g\n", name, page->labels, part ? (double)part / whole : 0);
+}
+
+static void print_damage_types(const struct page *page, const uint64_t bits[DAMAGE_BITS])
+{
+    uint64_t count = 0, sum = 0;
+    print_head(page, "DRP_DamageType", "histogram", "Numbers of the damage bits that were set");
+    for (unsigned bit = 0; bit < DAMAGE_BITS; bit++) {
+        count += bits[bit];
+        sum += bits[bit] * bit;
+        fprintf(page->text, "DRP_DamageType_bucket{%s,le=\"%u\"} %" PRIu64 "\n", page->labels, bit, count);
+    }
+    fprintf(page->text, "DRP_DamageType_bucket{%s,le=\"+Inf\"} %" PRIu64 "\n", page->labels, count);
+    fprintf(page->text, "DRP_DamageType_sum{%s} %" PRIu64 "\n", page->labels, sum);
+    fprintf(page->text, "DRP_DamageType_count{%s} %" PRIu64 "\n", page->labels, count);
+}
+
+/* With SLAC's types too, although some of its gauges only ever rise. */
+static void print_slac_names(const struct page *page, const struct counts *now, const struct counts *before)
+{
+    double seconds = seconds_of(now->time - before->time);
+    print_count(page, "DRP_evtCtr", "counter", "Events and transitions read", now->arrivals);
+    print_ratio(page, "drp_event_rate", "Events and transitions a second", now->arrivals - before->arrivals,
+                seconds);
+    print_ratio(page, "drp_pgp_byte_rate", "Bytes a second from the cards",
+                now->ingest.bytes - before->ingest.bytes, seconds);
+    print_count(page, "drp_dma_in_use", "gauge", "DMA buffers of a card that the pipeline holds",
+                now->buffers_in_use);
+    print_count(page, "drp_dma_in_use_max", "gauge", "DMA buffers of a card", now->buffers);
+    print_count(page, "drp_num_dma_errors", "gauge", "Frames with a bad status or size",
+                now->ingest.dma_errors);
+    print_count(page, "drp_num_th_error", "gauge", "Frames with a bad timing header",
+                now->ingest.header_errors);
+    print_count(page, "drp_num_pgp_jump", "gauge", "Jumps of the event counter", now->ingest.counter_jumps);
+    print_count(page, "DRP_Damage", "gauge", "Events and transitions recorded with damage", now->damaged);
+    print_damage_types(page, now->damage_bits);
+    print_count(page, "DRP_RecordSize", "counter", "Bytes of recorded events", now->recorded_bytes);
+    print_count(page, "DRP_transitionId", "gauge", "Service of the last datagram recorded",
+                now->last_transition);
+}
+
+static void print_dead_time(const struct page *page, const struct counts *now, const struct counts *before)
+{
+    uint64_t withheld = now->withheld - before->withheld;
+    print_ratio(page, "drp_deadtime", "Share of the triggers that were withheld", withheld,
+                (double)(withheld + now->events - before->events));
+    print_count(page, "beamrig_triggers_withheld_total", "counter", "Triggers lost to dead time",
+                now->withheld);
+}
+
+static void print_own_names(const struct page *page, const struct counts *now)
+{
+    print_count(page, "beamrig_events_total", "counter", "Events read", now->events);
+    print_count(page, "beamrig_events_written_total", "counter", "Events recorded with pixels", now->written);
+    print_count(page, "beamrig_events_vetoed_total", "counter", "Events that the trigger refused",
+                now->vetoed);
+    print_count(page, "beamrig_duplicates_total", "counter", "Events that came twice",
+                now->ingest.duplicates);
+    print_count(page, "beamrig_out_of_order_total", "counter", "Events whose pulse ID went back",
+                now->ingest.out_of_order);
+    print_count(page, "beamrig_framing_errors_total", "counter", "Malformed batches",
+                now->ingest.framing_errors);
+    print_count(page, "beamrig_updated_timestamp_seconds", "gauge", "When this was written",
+                (uint64_t)time(NULL));
+}
+
+static void print_packets(const struct page *page, const json_t *packets)
+{
+    static const char *const fates[] = {"placed", "lost", "late", "dropped_by_host", "repeated", "foreign"};
+    print_head(page, "beamrig_packets_total", "counter", "Packets, by what became of them");
+    for (size_t i = 0; i < COUNT_OF(fates); i++)
+        if (json_is_integer(json_object_get(packets, fates[i])))
+            fprintf(page->text, "beamrig_packets_total{%s,fate=\"%s\"} %lld\n", page->labels, fates[i],
+                    json_integer_value(json_object_get(packets, fates[i])));
+}
+
+/* `outcome` is NULL while the run goes on. */
+static enum status replace_file(const struct prometheus *prometheus, const struct counts *now,
+                                const struct counts *before, const enum status *outcome, struct error *error)
+{
+    const struct page page = {fopen(prometheus->draft, "we"), prometheus->labels};
+    if (!page.text)
+        return FAIL(error, STATUS_HOST, "cannot write %s: %s", prometheus->path, strerror(errno));
+    print_slac_names(&page, now, before);
+    /* Only an emulator's fibre tells of triggers that were never sent. */
+    if (fibre_is_address(prometheus->run->options->from))
+        print_dead_time(&page, now, before);
+    print_own_names(&page, now);
+    print_count(&page, "beamrig_pipeline_running", "gauge", "1 until drp-gpu ends", !outcome);
+    if (outcome)
+        print_count(&page, "beamrig_pipeline_exit_status", "gauge", "Of drp-gpu; not the verdict", *outcome);
+    if (outcome && prometheus->packets)
+        print_packets(&page, prometheus->packets);
+    bool whole = !ferror(page.text);
+    if (!fclose(page.text) && whole && !rename(prometheus->draft, prometheus->path))
+        return STATUS_OK;
+    error_format(error, "cannot write %s: %s", prometheus->path, strerror(errno));
+    unlink(prometheus->draft);
+    return STATUS_HOST;
+}
+
+/* Waits for a second. False once the run has ended. */
+static bool await_counts(struct prometheus *prometheus, struct counts *counts)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec++;
+    pthread_mutex_lock(&prometheus->lock);
+    while (!prometheus->ended && !pthread_cond_timedwait(&prometheus->ends, &prometheus->lock, &deadline)) {
+    }
+    *counts = prometheus->counts;
+    bool ended = prometheus->ended;
+    pthread_mutex_unlock(&prometheus->lock);
+    return !ended;
+}
+
+static void *refresh(void *argument)
+{
+    struct prometheus *prometheus = argument;
+    struct counts now, before = {0};
+    for (bool failing = false; await_counts(prometheus, &now); before = now) {
+        struct error error;
+        bool failed = replace_file(prometheus, &now, before.time ? &before : &now, NULL, &error);
+        if (failed && !failing)
+            log_line("%s; the run goes on", error.message);
+        failing = failed;
+    }
+    return NULL;
+}
+
+static void print_label(FILE *text, const char *name, const char *value, size_t length)
+{
+    fprintf(text, "%s=\"", name);
+    for (const char *at = value; at < value + length; at++) {
+        if (strchr("\\\"\n", *at))
+            fputc('\\', text);
+        fputc(*at == '\n' ? 'n' : *at, text);
+    }
+    fputs("\",", text);
+}
+
+/* The alias keeps the series of two files in one folder apart. */
+static enum status make_labels(struct prometheus *prometheus, struct error *error)
+{
+    const struct pipeline_run *run = prometheus->run;
+    const char *name = basename(run->options->prometheus), *codec = codec_names[run->options->codec];
+    size_t size;
+    FILE *text = open_memstream(&prometheus->labels, &size);
+    if (!text)
+        return FAIL_NO_MEMORY(error);
+    print_label(text, "alias", name, strlen(name) - strlen(SUFFIX));
+    print_label(text, "detname", run->detector->name, strlen(run->detector->name));
+    print_label(text, "codec", codec, strlen(codec));
+    fprintf(text, "rank=\"%u\"", run->ranks->rank);
+    if (fclose(text))
+        return FAIL_NO_MEMORY(error);
+    json_t *utf8 = json_string(prometheus->labels);
+    if (!utf8)
+        return FAIL(error, STATUS_BAD_INPUT, "the file's name becomes a label, which takes only UTF-8");
+    json_decref(utf8);
+    return STATUS_OK;
+}
+
+static enum status choose_paths(struct prometheus *prometheus, struct error *error)
+{
+    const char *given = prometheus->run->options->prometheus;
+    uint32_t rank = prometheus->run->ranks->rank;
+    /* The file is replaced unasked, so this also keeps a slip from costing the user another one. */
+    if (fnmatch("?*" SUFFIX, basename(given), 0))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is not NAME" SUFFIX ", as node_exporter wants it", given);
+    TRY(rank ? text_format(prometheus->path, PATH_MAX, error, "%.*s.%u" SUFFIX,
+                           (int)(strlen(given) - strlen(SUFFIX)), given, rank)
+             : text_format(prometheus->path, PATH_MAX, error, "%s", given));
+    return text_format(prometheus->draft, PATH_MAX, error, "%s.%d.new", prometheus->path, (int)getpid());
+}
+
+static enum status write_first(struct prometheus *prometheus, struct error *error)
+{
+    TRY(choose_paths(prometheus, error));
+    TRY(make_labels(prometheus, error));
+    return replace_file(prometheus, &prometheus->counts, &prometheus->counts, NULL, error);
+}
+
+enum status prometheus_open(const struct pipeline_run *run, struct prometheus **opened, struct error *error)
+{
+    if (!run->options->prometheus[0])
+        return STATUS_OK;
+    struct prometheus *prometheus = *opened = calloc(1, sizeof *prometheus);
+    if (!prometheus)
+        return FAIL_NO_MEMORY(error);
+    prometheus->run = run;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&prometheus->ends, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&prometheus->lock, NULL);
+    if (write_first(prometheus, error)) {
+        error_prefix(error, "--prometheus");
+        return STATUS_BAD_INPUT;
+    }
+    int failure = pthread_create(&prometheus->thread, NULL, refresh, prometheus);
+    if (failure)
+        return FAIL(error, STATUS_HOST, "cannot start the counters' thread: %s", strerror(failure));
+    prometheus->running = true;
+    return STATUS_OK;
+}
+
+void prometheus_note_ingest(struct prometheus *prometheus, const struct ingest *ingest)
+{
+    if (!prometheus)
+        return;
+    struct counts *counts = &prometheus->counts;
+    pthread_mutex_lock(&prometheus->lock);
+    counts->time = clock_now();
+    counts->arrivals = ingest->taken;
+    counts->events = ingest->checker.events;
+    counts->withheld = atomic_load(&prometheus->run->fibre->shared->withheld);
+    counts->buffers = ingest->ring.buffers;
+    counts->buffers_in_use = ingest->taken - ingest->given_back;
+    counts->ingest = ingest->checker.counters;
+    pthread_mutex_unlock(&prometheus->lock);
+}
+
+void prometheus_note_batch(struct prometheus *prometheus, const struct arrival *arrivals, uint32_t count,
+                           uint64_t bytes)
+{
+    if (!prometheus)
+        return;
+    struct counts *counts = &prometheus->counts;
+    pthread_mutex_lock(&prometheus->lock);
+    for (const struct arrival *arrival = arrivals; arrival < arrivals + count; arrival++) {
+        if (arrival->discarded)
+            continue;
+        counts->last_transition = timing_service(&arrival->timing);
+        counts->written += arrival_is_written(arrival);
+        counts->vetoed += arrival->has_pixels && !arrival_is_written(arrival);
+        counts->damaged += arrival->damage != 0;
+        for (unsigned bit = 0; arrival->damage >> bit; bit++)
+            counts->damage_bits[bit] += arrival->damage >> bit & 1;
+    }
+    counts->recorded_bytes = bytes;
+    pthread_mutex_unlock(&prometheus->lock);
+}
+
+void prometheus_note_packets(struct prometheus *prometheus, json_t *packets)
+{
+    if (prometheus)
+        prometheus->packets = json_incref(packets);
+}
+
+void prometheus_close(struct prometheus *prometheus, enum status outcome)
+{
+    if (!prometheus)
+        return;
+    struct error error;
+    if (prometheus->running) {
+        pthread_mutex_lock(&prometheus->lock);
+        prometheus->ended = true;
+        pthread_cond_signal(&prometheus->ends);
+        pthread_mutex_unlock(&prometheus->lock);
+        pthread_join(prometheus->thread, NULL);
+        /* The file stays, so its rates go back to 0. */
+        if (replace_file(prometheus, &prometheus->counts, &prometheus->counts, &outcome, &error))
+            log_line("%s", error.message);
+    }
+    pthread_cond_destroy(&prometheus->ends);
+    pthread_mutex_destroy(&prometheus->lock);
+    json_decref(prometheus->packets);
+    free(prometheus->labels);
+    free(prometheus);
+}

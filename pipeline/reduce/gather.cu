@@ -1,0 +1,118 @@
+/* Joins a stream's preamble, head and chunks, and takes its checksum on the way. Threads own aligned vectors
+ * of the output, whatever the pieces' sizes. */
+#include "pipeline/reduce/kernels.cuh"
+
+extern "C" {
+#include "pipeline/reduce/roibin/format.h"
+}
+
+namespace
+{
+
+constexpr unsigned GATHER_THREADS = 512;
+/* As many as fit: sm_86 holds only 1536 threads, and ptxas refuses a bound beyond that. */
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+#define GATHER_BLOCKS_PER_SM 4
+#else
+#define GATHER_BLOCKS_PER_SM 3
+#endif
+constexpr uint32_t VECTOR = sizeof(uint4);
+
+/* Piece 0 is the head. */
+class Pieces
+{
+  public:
+    __device__ Pieces(const reduce_job &job, const uint32_t *ends)
+        : scratch(stream_scratch(job, blockIdx.x)), head_room(scratch_head_bytes(job)), ends(ends)
+    {
+    }
+
+    /* Offsets must not go backwards. */
+    __device__ const uint8_t *find(uint32_t offset)
+    {
+        while (offset >= ends[piece])
+            piece++;
+        return scratch +
+               (piece ? head_room + (piece - 1) * GATHER_SLOT_BYTES + offset - ends[piece - 1] : offset);
+    }
+
+    __device__ uint4 vector_at(uint32_t offset, uint32_t stream_bytes)
+    {
+        const uint8_t *from = find(offset);
+        if (offset + VECTOR > ends[piece])
+            return vector_across_pieces(offset, stream_bytes);
+        const uintptr_t address = reinterpret_cast<uintptr_t>(from);
+        if (address % VECTOR == 0)
+            return __ldcs(reinterpret_cast<const uint4 *>(from));
+        const uint32_t *words = reinterpret_cast<const uint32_t *>(address & ~uintptr_t{3});
+        const uint32_t shift = address % 4 * 8;
+        const uint32_t a = __ldg(words), b = __ldg(words + 1), c = __ldg(words + 2), d = __ldg(words + 3),
+                       e = __ldg(words + 4);
+        return {__funnelshift_r(a, b, shift), __funnelshift_r(b, c, shift), __funnelshift_r(c, d, shift),
+                __funnelshift_r(d, e, shift)};
+    }
+
+  private:
+    __device__ uint4 vector_across_pieces(uint32_t offset, uint32_t stream_bytes)
+    {
+        uint32_t words[4] = {};
+#pragma unroll
+        for (uint32_t i = 0; i < VECTOR; i++)
+            if (offset + i < stream_bytes)
+                words[i / 4] |= static_cast<uint32_t>(__ldg(find(offset + i))) << i % 4 * 8;
+        return {words[0], words[1], words[2], words[3]};
+    }
+
+    const uint8_t *const scratch;
+    const uint32_t head_room;
+    const uint32_t *const ends;
+    uint32_t piece = 0;
+};
+
+__global__ void __launch_bounds__(GATHER_THREADS, GATHER_BLOCKS_PER_SM)
+    gather_kernel(const __grid_constant__ reduce_job job)
+{
+    extern __shared__ uint32_t ends[];
+    __shared__ uint32_t warp_sums[GATHER_THREADS / WARP];
+    __shared__ uint64_t place;
+
+    const uint8_t *preamble = stream_scratch(job, blockIdx.x) + job.preamble_offset;
+    const uint32_t start =
+        job.preamble_offset ? reinterpret_cast<const roibin_head *>(preamble)->preamble_bytes : 0;
+    const uint16_t *sizes =
+        reinterpret_cast<const uint16_t *>(stream_scratch(job, blockIdx.x) + job.head.prefix_bytes);
+    uint32_t bytes = job.head.bytes;
+    for (uint32_t first = 0; first < job.frames.chunks; first += GATHER_THREADS) {
+        const uint32_t chunk = first + threadIdx.x, size = chunk < job.frames.chunks ? sizes[chunk] : 0;
+        const Scan scan = block_scan(size, warp_sums);
+        if (chunk < job.frames.chunks)
+            ends[1 + chunk] = bytes + scan.before + size;
+        bytes += scan.total;
+        if (threadIdx.x == 0 && first + GATHER_THREADS >= job.frames.chunks) {
+            ends[0] = job.head.bytes;
+            place = claim_output(job, start + bytes);
+        }
+        __syncthreads();
+    }
+
+    Pieces pieces(job, ends);
+    uint8_t *output = job.output + place;
+    uint64_t sum = 0;
+    bytes += start;
+    for (uint32_t offset = threadIdx.x * VECTOR; offset < bytes; offset += GATHER_THREADS * VECTOR) {
+        const uint4 vector = offset < start ? __ldcs(reinterpret_cast<const uint4 *>(preamble + offset))
+                                            : pieces.vector_at(offset - start, bytes - start);
+        __stcs(reinterpret_cast<uint4 *>(output + offset), vector);
+        sum += checksum_term(vector.x, vector.y, offset / 8);
+        if (offset + 8 < bytes)
+            sum += checksum_term(vector.z, vector.w, offset / 8 + 1);
+    }
+    publish_stream<GATHER_THREADS / WARP>(job, place, bytes, sum);
+}
+
+} // namespace
+
+CodecKernels with_gather(EncodeKernel from_words, EncodeKernel from_floats)
+{
+    return {from_words, from_floats, gather_kernel, GATHER_THREADS, GATHER_SLOT_BYTES};
+}

@@ -1,0 +1,38 @@
+/* What the two back ends' encoders of `dither` add to `pack`. docs/codecs.md is the specification. */
+#pragma once
+
+/* In C++ the library would throw, from parts that are not used here, and our CUDA has no exceptions. */
+#ifdef __CUDACC__
+#define R123_USE_SSE 0
+#define R123_THROW(exception) R123_ASSERT(0)
+#endif
+
+#include <Random123/philox.h>
+#include <string.h>
+
+#include "pipeline/reduce/pack/format.h"
+
+enum {
+    DITHER_PANEL_OFFSET = 12,
+    DITHER_KEY_OFFSET = 16,
+    DITHER_PREFIX_BYTES = 24,
+    DITHER_ROUNDS = 7,      /* Philox-4x32 passes BigCrush from 7 on */
+    DITHER_DRAW_VALUES = 8, /* 16 bits each */
+};
+
+/* For the values from DITHER_DRAW_VALUES x `index` on. */
+PORTABLE philox4x32_ctr_t dither_draw(uint64_t key, uint32_t panel, uint32_t index)
+{
+    const philox4x32_ctr_t counter = {{index, panel, 0, 0}};
+    const philox4x32_key_t halves = {{(uint32_t)key, (uint32_t)(key >> 32)}};
+    return philox4x32_R(DITHER_ROUNDS, counter, halves);
+}
+
+/* As pack_biased_bin(), after adding (random + 1/2) / 2^16 - 1/2, which is made in the bits of 1.0. */
+PORTABLE float dither_biased_bin(float value, float inverse_step, uint16_t random)
+{
+    const uint32_t bits = 0x3F800040u | (uint32_t)random << 7;
+    float above_one;
+    memcpy(&above_one, &bits, sizeof bits);
+    return (value * inverse_step + (above_one - 1.5f)) + 0x1.8p23f;
+}

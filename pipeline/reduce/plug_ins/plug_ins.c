@@ -1,0 +1,231 @@
+#include "pipeline/reduce/plug_ins/plug_ins.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "common/base/log.h"
+#include "common/base/util.h"
+#include "pipeline/reduce/reducer.h"
+
+struct plug_ins {
+    struct device *device;
+    const struct plug_in_ops *ops;
+    const struct beamrig_stage *stage_table;
+    const struct beamrig_codec *codec_table;
+    struct plug_in stage, codec;
+    bool stage_on_gpu, codec_on_gpu;
+
+    struct beamrig_batch batch;
+    struct loose_streams streams;
+    uint64_t stream_stride;
+    struct device_mark *done;        /* with the buffers */
+    _Atomic(const char *) complaint; /* of a worker's encode() */
+};
+
+static enum status choose_use(const struct device *device, const char *kind, const char *name, bool has_host,
+                              bool has_gpu, struct beamrig_setup *setup, struct error *error)
+{
+    bool gpu = device->kind == BACKEND_CUDA;
+    if (!gpu && !has_host)
+        return FAIL(error, STATUS_BAD_INPUT, "%s %s runs only on a GPU, and this is the cpu back end", kind,
+                    name);
+    if (gpu && !has_gpu)
+        log_line("%s %s has no function for the GPU, so it runs on the host and its frames cross PCIe", kind,
+                 name);
+    setup->use = gpu && has_gpu ? BEAMRIG_USE_ON_GPU : BEAMRIG_USE_ON_HOST;
+    return STATUS_OK;
+}
+
+static enum status open_stage(struct plug_ins *plug_ins, const struct options *options,
+                              struct beamrig_setup setup, struct error *error)
+{
+    const struct beamrig_stage *table = plug_ins->stage_table;
+    if (!codec_can_follow_stage(options->codec))
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
+            table->plug_in.name, codec_names[options->codec]);
+    TRY(choose_use(plug_ins->device, "stage", table->plug_in.name, table->process, table->process_gpu, &setup,
+                   error));
+    plug_ins->stage_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
+    setup.settings = options->stage_settings;
+    return plug_in_open_stage(&plug_ins->stage, options->stage, &setup, error);
+}
+
+static enum resource memory_for(bool on_gpu)
+{
+    return on_gpu ? RESOURCE_MEMORY : RESOURCE_HOST_MEMORY;
+}
+
+static enum status open_codec(struct plug_ins *plug_ins, const struct options *options,
+                              struct beamrig_setup setup, struct reduce_job *job, struct error *error)
+{
+    const struct beamrig_codec *table = plug_ins->codec_table;
+    struct loose_streams *streams = &plug_ins->streams;
+    TRY(choose_use(plug_ins->device, "codec", table->plug_in.name, table->encode, table->encode_gpu, &setup,
+                   error));
+    plug_ins->codec_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
+    setup.settings = options->codec_settings;
+    TRY(plug_in_open_codec(&plug_ins->codec, options->codec, &setup, error));
+    streams->most_bytes = plug_ins->codec.most_bytes;
+    plug_ins->stream_stride = job->output_stride =
+        round_up(streams->most_bytes + STREAM_SLACK, STREAM_ALIGNMENT);
+
+    const uint64_t count = (uint64_t)setup.most_events * setup.panels;
+    const enum resource memory = memory_for(plug_ins->codec_on_gpu);
+    TRY(device_acquire(plug_ins->device, memory, count * sizeof *streams->sizes, &streams->sizes, error));
+    if (plug_ins->device->kind == BACKEND_CPU)
+        return STATUS_OK; /* they go straight into each job's output */
+    return device_acquire(plug_ins->device, memory, count * job->output_stride, &streams->bytes, error);
+}
+
+enum status plug_ins_open(struct plug_ins **opened, struct device *device, const struct options *options,
+                          struct reduce_job *job, uint32_t most_events, struct error *error)
+{
+    *opened = NULL;
+    if (!options_use_plug_ins(options))
+        return STATUS_OK;
+    struct plug_ins *plug_ins = *opened = calloc(1, sizeof *plug_ins);
+    if (!plug_ins)
+        return FAIL_NO_MEMORY(error);
+    const struct frames *frames = &job->frames;
+    plug_ins->device = device;
+    plug_ins->ops = DEVICE_CHOOSE(device, &cpu_plug_in_ops, &cuda_plug_in_ops);
+    plug_ins->stage_table = stage_plug_ins[options->stage];
+    plug_ins->codec_table = codec_plug_ins[options->codec];
+    plug_ins->batch = (struct beamrig_batch){.size = sizeof plug_ins->batch,
+                                             .first_panel = job->first_panel,
+                                             .panels = frames->panels,
+                                             .stride = (size_t)frames->chunks * CHUNK_VALUES};
+    const struct beamrig_setup setup = {.size = sizeof setup,
+                                        .rows = frames->rows,
+                                        .cols = frames->cols,
+                                        .first_panel = job->first_panel,
+                                        .panels = frames->panels,
+                                        .most_events = most_events,
+                                        .error_bound =
+                                            codec_is_lossy(options->codec) ? (float)options->error_bound : 0};
+    if (plug_ins->stage_table)
+        TRY(open_stage(plug_ins, options, setup, error));
+    if (plug_ins->codec_table)
+        TRY(open_codec(plug_ins, options, setup, job, error));
+
+    const bool on_gpu = (!plug_ins->stage_table || plug_ins->stage_on_gpu) &&
+                        (!plug_ins->codec_table || plug_ins->codec_on_gpu);
+    TRY(device_acquire(device, memory_for(on_gpu),
+                       sizeof(float) * plug_ins->batch.stride * frames->panels * most_events,
+                       &plug_ins->batch.values, error));
+    return device_acquire(device, RESOURCE_MARK, 0, &plug_ins->done, error);
+}
+
+void plug_ins_close(struct plug_ins *plug_ins)
+{
+    struct error unused;
+    if (!plug_ins)
+        return;
+    plug_ins->device->ops->finish(NULL, &unused);
+    plug_in_close(&plug_ins->stage);
+    plug_in_close(&plug_ins->codec);
+    free(plug_ins);
+}
+
+static enum status judge_call(const struct plug_ins *plug_ins, const char *kind,
+                              const struct beamrig_plug_in *head, const char *complaint, struct error *error)
+{
+    if (!complaint)
+        return STATUS_OK;
+    return FAIL(error, STATUS_WRONG_DATA, "%s %s failed in the batch from written event %" PRIu64 " on: %s",
+                kind, head->name, plug_ins->batch.first_number, complaint);
+}
+
+static enum status run_stage(struct plug_ins *plug_ins, struct device_queue *queue, struct error *error)
+{
+    const struct beamrig_stage *table = plug_ins->stage_table;
+    if (!plug_ins->stage_on_gpu)
+        TRY(plug_ins->device->ops->finish(queue, error));
+    const char *complaint = (plug_ins->stage_on_gpu ? table->process_gpu : table->process)(
+        plug_ins->stage.state, &plug_ins->batch);
+    return judge_call(plug_ins, "stage", &table->plug_in, complaint, error);
+}
+
+static void encode_on_host(void *context, size_t number, unsigned worker)
+{
+    (void)worker;
+    struct plug_ins *plug_ins = context;
+    struct beamrig_batch frame = plug_ins->batch;
+    const size_t event = number / frame.panels;
+    frame.values += number * frame.stride;
+    frame.first_panel += (uint32_t)(number % frame.panels);
+    frame.first_number += event;
+    frame.timestamps += event;
+    frame.events = frame.panels = 1;
+    size_t bytes = 0;
+    const char *complaint = plug_ins->codec_table->encode(
+        plug_ins->codec.state, &frame, plug_ins->streams.bytes + number * plug_ins->stream_stride, &bytes);
+    plug_ins->streams.sizes[number] = bytes;
+    if (complaint)
+        atomic_store(&plug_ins->complaint, complaint);
+}
+
+static enum status run_codec(struct plug_ins *plug_ins, struct device_queue *queue,
+                             const struct reduce_job *job, struct error *error)
+{
+    const struct beamrig_codec *table = plug_ins->codec_table;
+    struct device *device = plug_ins->device;
+    struct loose_streams *streams = &plug_ins->streams;
+    if (device->kind == BACKEND_CPU)
+        streams->bytes = job->output;
+    if (plug_ins->codec_on_gpu) {
+        plug_ins->complaint = table->encode_gpu(plug_ins->codec.state, &plug_ins->batch, streams->bytes,
+                                                plug_ins->stream_stride, streams->sizes);
+    } else {
+        TRY(device->ops->finish(queue, error));
+        workers_run(device->workers, (size_t)job->frames.events * job->frames.panels, encode_on_host,
+                    plug_ins);
+    }
+    TRY(judge_call(plug_ins, "codec", &table->plug_in, plug_ins->complaint, error));
+    return plug_ins->ops->collect(device, queue, job, streams, error);
+}
+
+static enum status run_own_codec(const struct plug_ins *plug_ins, struct device_queue *queue,
+                                 struct reduce_job job, struct error *error)
+{
+    job.frames.input = (const uint8_t *)plug_ins->batch.values;
+    job.frames.input_stride = plug_ins->batch.stride * sizeof(float);
+    job.frames.input_is_float = true;
+    frames_number_in_order(&job.frames);
+    return reducer_ops(plug_ins->device)->encode(plug_ins->device, queue, &job, error);
+}
+
+enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue,
+                            const struct reduce_job *job, struct error *error)
+{
+    struct device *device = plug_ins->device;
+    struct beamrig_batch *batch = &plug_ins->batch;
+    batch->first_number += batch->events;
+    batch->events = job->frames.events;
+    batch->timestamps = job->timestamps;
+    batch->cuda_stream = queue;
+    TRY(device->ops->await_mark(queue, plug_ins->done, error));
+    TRY(plug_ins->ops->calibrate(device, queue, &job->frames, batch->values, error));
+    if (plug_ins->stage_table)
+        TRY(run_stage(plug_ins, queue, error));
+    TRY(plug_ins->codec_table ? run_codec(plug_ins, queue, job, error)
+                              : run_own_codec(plug_ins, queue, *job, error));
+    return device->ops->set_mark(queue, plug_ins->done, error);
+}
+
+enum status plug_ins_check_streams(const struct plug_ins *plug_ins, const struct reduce_job *job,
+                                   struct error *error)
+{
+    if (!plug_ins || !plug_ins->codec_table)
+        return STATUS_OK;
+    for (uint32_t i = 0; i < job->frames.events * job->frames.panels; i++)
+        if (!job->results[i].digest.bytes)
+            return FAIL(error, STATUS_WRONG_DATA,
+                        "codec %s gave panel %u a stream whose size is not 1 to its most_bytes, %zu",
+                        codec_names[job->codec], job->first_panel + i % job->frames.panels,
+                        plug_ins->codec.most_bytes);
+    return STATUS_OK;
+}
