@@ -2,7 +2,7 @@
 
 TRACKED = $(shell git ls-files --cached --others --exclude-standard $(1))
 # One process for each file: clang-tidy 14 carries analyser state from one file into the next.
-TIDY_CHECKS := $(addprefix tidy/,$(filter %.c,$(SOURCES)) $(MAINS) $(PRELOAD_SOURCES) $(if $(MPI_CPPFLAGS),$(MPI_SOURCE)) $(wildcard tests/unit/*.c tests/fuzz/*.c tests/stand_ins/*.c))
+TIDY_CHECKS := $(addprefix tidy/,$(filter %.c,$(SOURCES)) $(MAINS) $(PRELOAD_SOURCES) $(if $(MPI_CPPFLAGS),$(MPI_SOURCE)) $(wildcard tests/unit/*.c tests/fuzz/*.c tests/support/*.c))
 
 .PHONY: lint $(TIDY_CHECKS)
 

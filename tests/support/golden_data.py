@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from rig import beamrig
 
-TINY = Path(__file__).resolve().parent / "data" / "tiny.yaml"
+TINY = Path(__file__).resolve().parents[1] / "data" / "tiny.yaml"
 TINY_PANEL = (37, 131)
 
 

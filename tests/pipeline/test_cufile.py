@@ -1,4 +1,4 @@
-"""The cufile sink, against tests/stand_ins/cufile.c."""
+"""The cufile sink, against tests/support/cufile.c."""
 
 import os
 

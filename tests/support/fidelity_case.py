@@ -10,7 +10,7 @@ import numpy as np
 import xtc
 from rig import FIXTURES, beamrig, run
 
-COARSE = Path(__file__).resolve().parent / "data" / "coarse.yaml"
+COARSE = Path(__file__).resolve().parents[1] / "data" / "coarse.yaml"
 DEFAULT_SETS = sorted((FIXTURES / "limits").glob("*.yaml"))
 
 

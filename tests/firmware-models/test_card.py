@@ -15,7 +15,7 @@ from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags, run
 CARD = "/dev/datadev_0"
 CONTRACT = PREFIX / "tests" / "card_contract"
 SOURCE = {"detector": ROOT / "tests" / "data" / "tiny.yaml", "events": 40, "seed": 5}
-CLIENT = ROOT / "tests" / "datadev_client.py"
+CLIENT = ROOT / "tests" / "support" / "datadev_client.py"
 COPIED = "copied from the driver's host buffers"
 
 

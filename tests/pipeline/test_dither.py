@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import xtc
 from codec_cases import dither_of
+from frozen import BOUND, V1, v1_energies
 from golden_data import TINY
 from rig import FIXTURES, beamrig, run
-from test_frozen_formats import BOUND, V1, v1_energies
 from verify_case import Case, record
 
 STEP = 3 * 1.96875

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 import pytest
 from golden_data import golden, write_h5
+from network_tools import need
 from rig import FIXTURES, PREFIX, ROOT, beamrig
-from test_network import need
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
@@ -242,7 +242,7 @@ def test_what_is_left_out_is_on_its_page_and_has_valid_options(page, tmp_path):
     steps = [step for step in steps_of(page) if is_left_out(page, step)]
     for start, reason in LEFT_OUT[page].items():
         assert any(step.text.startswith(start) for step in steps), start
-        assert all((ROOT / "tests" / name).exists() for name in re.findall(r"test_\w+\.py", reason))
+        assert all(any((ROOT / "tests").rglob(name)) for name in re.findall(r"test_\w+\.py", reason))
     (tmp_path / "scenario.yaml").write_text("panels: 4\n")
     for step in steps:
         for words in calls_in(step.text) if step.is_command else ():

@@ -2,8 +2,6 @@
 
 import importlib.util
 import json
-import subprocess
-import sys
 
 import h5py
 import numpy as np
@@ -12,7 +10,8 @@ import wire
 import xtc
 from conftest import unavailable
 from golden_data import write_h5
-from rig import ROOT, beamrig, run
+from psana_runs import psana_read
+from rig import beamrig, run
 
 JUNGFRAU_GAINS = np.float32([41.0, -1.439, -0.1145]).reshape(3, 1, 1, 1)
 
@@ -21,25 +20,6 @@ JUNGFRAU_GAINS = np.float32([41.0, -1.439, -0.1145]).reshape(3, 1, 1, 1)
 def _needs_psana():
     if not importlib.util.find_spec("psana"):
         unavailable("psana", "psana is not installed; see packaging/requirements-psana.txt")
-
-
-def psana_read(folder, by, **request):
-    sources = {
-        "files": {"files": f"xtc/{xtc.FIRST_CHUNK}"},
-        "exp": {"exp": "beamrig", "run": 1, "dir": "xtc"},
-    }
-    words = [json.dumps({"source": sources[by], **request}, default=str), "psana.npz"]
-    # From inside the folder, since psana cuts paths at 200 characters.
-    done = subprocess.run(
-        [sys.executable, ROOT / "tests" / "psana_child.py", *words],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return dict(np.load(folder / "psana.npz"))
 
 
 def real_module(samples, name, dtype):

@@ -233,7 +233,7 @@ def in_psana(runs):
             f"slac_{algorithm}", "uhr", algorithm=algorithm, settings={"shape": (96, 131), "error_bound": 3}
         )
     requests["no shape"] = request("slac_noOp", "uhr", algorithm="noOp")
-    python(ROOT / "tests/psana_decoding_child.py", json.dumps(requests), "psana.pickle", cwd=runs)
+    python(ROOT / "tests/support/psana_decoding_child.py", json.dumps(requests), "psana.pickle", cwd=runs)
     return pickle.loads((runs / "psana.pickle").read_bytes())
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 PREFIX = Path(os.environ.get("BEAMRIG_PREFIX", ROOT / "build")).resolve()
 SAMPLES = Path(os.environ.get("BEAMRIG_SAMPLES", ROOT.parent / "shared" / "data")).resolve()
 FIXTURES = ROOT / "fixtures"

@@ -58,7 +58,7 @@ def answers(tmp_path_factory):
     for index, segment in enumerate(SEGMENTS):
         (folder / f"{index}.data").write_text(GEOMETRY.format(segment))
     np.save(folder / "pedestals.npy", PEDESTALS)
-    command = [sys.executable, ROOT / "tests" / "psana_calibration_child.py", folder]
+    command = [sys.executable, ROOT / "tests" / "support" / "psana_calibration_child.py", folder]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return folder

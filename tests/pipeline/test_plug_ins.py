@@ -9,11 +9,11 @@ import h5py
 import numpy as np
 import pytest
 from conftest import unavailable
+from frozen import BOUND, V1, v1_energies
 from golden_data import TINY
+from psana_runs import psana_read
 from rig import FIXTURES, ROOT, beamrig, run
 from site_build import EXAMPLES, build
-from test_frozen_formats import BOUND, V1, v1_energies
-from test_psana import psana_read
 
 SMALL = {"detector": TINY, "panels": 2, "events": 7, "batch": 3}
 

@@ -1,7 +1,6 @@
 """Jungfrau's packets over sockets, captures and DPDK. Nothing leaves loopback or a virtual device."""
 
 import contextlib
-import functools
 import json
 import os
 import random
@@ -16,6 +15,7 @@ import numpy as np
 import packets
 import pytest
 from conftest import unavailable
+from network_tools import need
 from processes import flowing_run, ids_of, started, wait_until
 from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, flags, run
 
@@ -26,19 +26,6 @@ EAL = "--no-huge -m 128 --no-pci --no-shconf --no-telemetry --lcores 0@{0},1@{0}
     min(os.sched_getaffinity(0))
 )
 KINDS = ("placed", "lost", "late", "dropped_by_host", "repeated", "foreign")
-
-
-@functools.cache
-def dpdk_problem():
-    done = beamrig("bench", cases="dpdk", events=8, backend="cpu", status=None)
-    return done.stderr.strip() if "cannot load DPDK" in done.stderr else None
-
-
-def need(*tools):
-    for tool in tools:
-        problem = dpdk_problem() if tool == "dpdk" else None if shutil.which(tool) else f"needs {tool}"
-        if problem:
-            unavailable("network", problem)
 
 
 def exported(xtc):

@@ -1,4 +1,4 @@
-"""Batcher framing. The tests read and rewrite the emulator's pool, so each end meets only tests/wire.py."""
+"""Batcher framing. The tests read and rewrite the emulator's pool, so each end meets only wire.py."""
 
 import contextlib
 import json

@@ -23,7 +23,13 @@ def fibre():
 
 
 def user(case, backend="cpu"):
-    script = [sys.executable, "-S", ROOT / "tests" / "library_user.py", LIBRARY / "libbeamrig.so.1", case]
+    script = [
+        sys.executable,
+        "-S",
+        ROOT / "tests" / "support" / "library_user.py",
+        LIBRARY / "libbeamrig.so.1",
+        case,
+    ]
     return lambda source: [*script, source, str(int(backend == "cuda"))]
 
 
