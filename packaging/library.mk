@@ -1,4 +1,4 @@
-# libbeamrig, its header and its pkg-config file (docs/library.md).
+# libbeamrig, its header and its pkg-config file (docs/reference/library.md).
 
 SONAME := libbeamrig.so.1
 EXPORTS := harness/library/exports.map

@@ -20,7 +20,7 @@ class Requirements(MetadataHookInterface):
 class Programs(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
-            raise SystemExit("There is no editable install; run make, and see docs/install.md.")
+            raise SystemExit("There is no editable install; run make, and see docs/guide/install.md.")
         self.stage = tempfile.TemporaryDirectory()
         prefix = Path(self.stage.name, "prefix")
         make = [*shlex.split(os.environ.get("MAKE", "make")), f"--jobs={len(os.sched_getaffinity(0))}"]

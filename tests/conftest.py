@@ -1,4 +1,4 @@
-"""Fixtures shared by all tests. docs/development.md lists the environment variables."""
+"""Fixtures shared by all tests. docs/develop/development.md lists the environment variables."""
 
 import functools
 import os

@@ -1,5 +1,6 @@
-/* Version 1 of SLAC's AxiStream batcher (docs/framing.md). A batch is a head line, and then for each
- * sub-frame its data, padded to whole lines, and a tail line. The first sub-frame is the timing header. */
+/* Version 1 of SLAC's AxiStream batcher (docs/reference/framing.md). A batch is a head line, and then for
+ * each sub-frame its data, padded to whole lines, and a tail line. The first sub-frame is the timing header.
+ */
 #pragma once
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The faults that a user asks for, and the events that they fall on (docs/faults.md). */
+/* The faults that a user asks for, and the events that they fall on (docs/reference/faults.md). */
 #pragma once
 
 #include <stdbool.h>

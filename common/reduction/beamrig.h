@@ -1,4 +1,5 @@
-/* beamrig's public C interface, for C99 and C++. docs/library.md and docs/plug-ins.md are its manual.
+/* beamrig's public C interface, for C99 and C++. docs/reference/library.md and docs/reference/plug-ins.md are
+ * its manual.
  *
  * Later versions only add: functions, values, and fields at the end of a struct. Every struct starts with its
  * own size or version, which its owner sets, so programs and libraries of different ages work together. */

@@ -1,4 +1,4 @@
-/* What encoders, files and decoders must agree on. docs/codecs.md specifies the streams. */
+/* What encoders, files and decoders must agree on. docs/reference/codecs.md specifies the streams. */
 #pragma once
 
 #include <stdbool.h>

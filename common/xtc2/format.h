@@ -1,5 +1,5 @@
-/* XTC2's bytes, and the names under which beamrig stores a run in them (docs/formats.md). Nothing in a file
- * is aligned: copy these structs in and out. */
+/* XTC2's bytes, and the names under which beamrig stores a run in them (docs/reference/formats.md). Nothing
+ * in a file is aligned: copy these structs in and out. */
 #pragma once
 
 #include <stdint.h>

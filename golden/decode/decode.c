@@ -81,7 +81,7 @@ static enum status decode_raw(const struct stream_layout *layout, struct cursor 
     return STATUS_OK;
 }
 
-/* docs/framing.md has these steps. */
+/* docs/reference/framing.md has these steps. */
 static uint16_t uhr12_word(const uint8_t *tile, size_t row, size_t col)
 {
     size_t r = 167 - row, y = r % 12, u = col % 6;

@@ -1,5 +1,5 @@
-/* The plain decoders, written from docs/codecs.md. They share no code with the encoders, check every length,
- * and keep no state. A malformed stream is STATUS_WRONG_DATA, with its place in the stream. */
+/* The plain decoders, written from docs/reference/codecs.md. They share no code with the encoders, check
+ * every length, and keep no state. A malformed stream is STATUS_WRONG_DATA, with its place in the stream. */
 #pragma once
 
 #include "common/detector/detector.h"

@@ -1,4 +1,4 @@
-/* Reads golden.h5 (docs/formats.md) piece by piece. */
+/* Reads golden.h5 (docs/reference/formats.md) piece by piece. */
 #pragma once
 
 #include "common/detector/detector.h"

@@ -1,4 +1,4 @@
-/* psana's calibration, as docs/codecs.md states it, one pixel at a time. */
+/* psana's calibration, as docs/reference/codecs.md states it, one pixel at a time. */
 #pragma once
 
 #include "common/detector/constants.h"

@@ -1,4 +1,5 @@
-/* psana's calibration with its common-mode correction, as docs/codecs.md states it, one bank at a time. */
+/* psana's calibration with its common-mode correction, as docs/reference/codecs.md states it, one bank at a
+ * time. */
 #pragma once
 
 #include "common/cli/options.h"

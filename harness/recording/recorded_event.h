@@ -1,4 +1,5 @@
-/* What an event of an XTC2 run holds (docs/formats.md). Whatever the files get wrong is STATUS_WRONG_DATA. */
+/* What an event of an XTC2 run holds (docs/reference/formats.md). Whatever the files get wrong is
+ * STATUS_WRONG_DATA. */
 #pragma once
 
 #include "harness/recording/recording.h"

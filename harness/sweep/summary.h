@@ -1,4 +1,4 @@
-/* sweep.json (docs/reports.md), and its lines on the terminal. */
+/* sweep.json (docs/guide/reports.md), and its lines on the terminal. */
 #pragma once
 
 #include <jansson.h>

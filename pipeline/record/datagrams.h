@@ -1,4 +1,4 @@
-/* What beamrig puts into XTC2 datagrams (docs/formats.md). */
+/* What beamrig puts into XTC2 datagrams (docs/reference/formats.md). */
 #pragma once
 
 #include "common/xtc2/builder.h"

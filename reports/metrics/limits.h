@@ -1,4 +1,4 @@
-/* A limits file (docs/validation.md). */
+/* A limits file (docs/reference/validation.md). */
 #pragma once
 
 #include <limits.h>

@@ -1,5 +1,5 @@
-/* How far decoded frames are from the originals, in the terms of the science (docs/validation.md). Frames
- * stream through, and memory does not grow with their number. */
+/* How far decoded frames are from the originals, in the terms of the science (docs/reference/validation.md).
+ * Frames stream through, and memory does not grow with their number. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md under a memory cap: what is at it works, and what is past it is refused."""
+"""Each limit of docs/reference/limits.md under a memory cap: input at it works, and past it is refused."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The scenes against the recipe in docs/scenes.md, worked out again with NumPy."""
+"""The scenes against the recipe in docs/reference/scenes.md, worked out again with NumPy."""
 
 import math
 import zlib

@@ -79,7 +79,7 @@ def test_the_tutorial_works_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     passes = 0
     for kind, text in re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs" / "new-detector.md").read_text(), re.DOTALL
+        r"```(\w+)\n(.*?)```", (ROOT / "docs/guide/new-detector.md").read_text(), re.DOTALL
     ):
         if kind == "yaml":
             with (tmp_path / "kestrel.yaml").open("a") as file:

@@ -257,5 +257,5 @@ def test_psanas_detector_reads_slacs_files(in_psana):
 
 
 def test_the_manuals_loop_runs(runs):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)[1]
     assert "(2, 37, 131)" in python("-c", example.replace("first/xtc", "busy/xtc"), cwd=runs)

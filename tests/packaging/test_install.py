@@ -37,7 +37,7 @@ def test_it_is_whole_readable_and_apart_from_the_checkout(installed):
         names = {path.relative_to(PREFIX) for path in PREFIX.glob(pattern) if path.name != "__pycache__"}
         assert names
         assert names <= {path.relative_to(installed) for path in installed.glob(pattern)}
-    assert (installed / "share/doc/beamrig/docs/commands.md").exists()
+    assert (installed / "share/doc/beamrig/docs/reference/commands.md").exists()
     for path in installed.rglob("*"):
         assert path.resolve().is_relative_to(installed)
         assert path.stat().st_mode & stat.S_IROTH, path

@@ -16,7 +16,7 @@ from golden_data import golden, write_h5
 from network_tools import need
 from rig import FIXTURES, PREFIX, ROOT, beamrig
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 
 # By page and by how a command, or a block in another language, begins: why it is not run here.
 LEFT_OUT = {
@@ -270,7 +270,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == set(PAGES) - {
+    assert set(re.findall(r"\(docs/\w+/([\w-]+\.md)", PAGES["README.md"].read_text())) == set(PAGES) - {
         "README.md"
     }
 

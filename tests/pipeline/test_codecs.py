@@ -1,4 +1,4 @@
-"""The encoders of both back ends and the plain decoders, against upstream, docs/codecs.md and the bound."""
+"""Both back ends' encoders and plain decoders, against upstream, docs/reference/codecs.md and the bound."""
 
 import functools
 import tempfile

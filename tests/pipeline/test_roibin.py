@@ -1,4 +1,4 @@
-"""`roibin` against a reading of docs/codecs.md in NumPy."""
+"""`roibin` against a reading of docs/reference/codecs.md in NumPy."""
 
 import struct
 

@@ -191,5 +191,5 @@ def test_site_metric_that_breaks_is_bad_input(packed, tmp_path):
 
 
 def test_manual_names_every_metric(packed):
-    manual = (ROOT / "docs" / "validation.md").read_text()
+    manual = (ROOT / "docs/reference/validation.md").read_text()
     assert [name for name in packed.metrics if f"`{name}`" not in manual] == []

@@ -1,4 +1,4 @@
-"""Inputs that are hard for a codec, and a reading of `pack` and `dither` from docs/codecs.md alone."""
+"""Hard inputs for a codec, and a reading of `pack` and `dither` from docs/reference/codecs.md alone."""
 
 import functools
 

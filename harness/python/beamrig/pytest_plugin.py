@@ -1,5 +1,5 @@
 """beamrig's pytest plug-in. It leaves a session alone unless that has a scenario, or uses an option, a
-fixture or a marker of ours. docs/nightly.md describes them."""
+fixture or a marker of ours. docs/guide/nightly.md describes them."""
 
 import argparse
 import math

@@ -1,4 +1,4 @@
-/* What the two back ends' encoders of `dither` add to `pack`. docs/codecs.md is the specification. */
+/* The encoders of `dither` on both back ends add this to `pack`. docs/reference/codecs.md specifies it. */
 #pragma once
 
 /* In C++ the library would throw, from parts that are not used here, and our CUDA has no exceptions. */

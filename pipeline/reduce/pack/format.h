@@ -1,4 +1,5 @@
-/* What the two back ends' encoders of `pack` and `lossless` share. docs/codecs.md is the specification. */
+/* What the two back ends' encoders of `pack` and `lossless` share. docs/reference/codecs.md is the
+ * specification. */
 #pragma once
 
 #include <stdint.h>

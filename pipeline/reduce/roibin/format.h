@@ -1,4 +1,4 @@
-/* What the two back ends' encoders of `roibin` share. docs/codecs.md is the specification. */
+/* What the two back ends' encoders of `roibin` share. docs/reference/codecs.md is the specification. */
 #pragma once
 
 #include "pipeline/reduce/job.h"
