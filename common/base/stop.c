@@ -4,8 +4,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
+
+#include "common/base/signal_name.h"
 
 static atomic_int caught; /* the first signal; negative if the parent sent it */
 
@@ -40,6 +41,6 @@ enum status stop_check(struct error *error)
     int number = atomic_load_explicit(&caught, memory_order_relaxed);
     if (!number)
         return STATUS_OK;
-    return FAIL(error, STATUS_HOST, "interrupted by SIG%s%s", sigabbrev_np(abs(number)),
+    return FAIL(error, STATUS_HOST, "interrupted by %s%s", signal_name(abs(number)),
                 number < 0 ? STOP_BY_PARENT : "");
 }

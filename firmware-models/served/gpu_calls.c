@@ -2,6 +2,7 @@
  * address in the process that added it. */
 #include <errno.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "firmware-models/served/served_card.h"
@@ -27,10 +28,16 @@ static uint32_t read_enable(const struct served_card *card)
     return 1u << (layout_of(card)->version < 4 ? OLD_READ_ENABLE_SHIFT : READ_ENABLE_SHIFT);
 }
 
+/* glibc has gettid() only from 2.30 on. */
+static pid_t thread_id(void)
+{
+    return (pid_t)syscall(SYS_gettid);
+}
+
 /* Its owner is a thread, although the driver calls it a process. */
 static bool is_anothers(const struct served_card *card)
 {
-    return is_pre_release(card) && card->state->gpu.thread && card->state->gpu.thread != gettid();
+    return is_pre_release(card) && card->state->gpu.thread && card->state->gpu.thread != thread_id();
 }
 
 static void set_address(struct served_card *card, uint32_t buffer, uint64_t address)
@@ -68,7 +75,7 @@ static long add_buffer(struct served_card *card, const struct datadev_gpu_buffer
     }
     *count += !fault;
     gpu->process = getpid();
-    gpu->thread = gettid();
+    gpu->thread = thread_id();
 
     bool enables = !is_pre_release(card) || layout->version < 4;
     uint32_t control = 0;
@@ -131,7 +138,7 @@ long served_gpu_ioctl(struct served_card *card, uint32_t call, void *argument)
     case DATADEV_GPU_ADD:
         return add_buffer(card, argument);
     case DATADEV_GPU_REMOVE_ALL:
-        if (is_pre_release(card) && card->state->gpu.thread != gettid())
+        if (is_pre_release(card) && card->state->gpu.thread != thread_id())
             return -EBUSY;
         remove_buffers(card);
         return 0;

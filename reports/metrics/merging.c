@@ -32,8 +32,9 @@ struct sums {
 };
 
 struct state {
-    void *by_key, *by_resolution; /* two trees of the same reflections */
-    size_t count;
+    void *by_key;                    /* a tree, which owns the reflections */
+    struct reflection **reflections; /* the same ones, to be sorted by resolution */
+    size_t count, room;
     bool has_pairs, meaningful[SHELLS];
 };
 
@@ -45,7 +46,7 @@ static int compare_keys(const void *first, const void *second)
 
 static int compare_resolutions(const void *first, const void *second)
 {
-    const struct reflection *a = first, *b = second;
+    const struct reflection *a = *(struct reflection *const *)first, *b = *(struct reflection *const *)second;
     if (a->resolution != b->resolution)
         return a->resolution < b->resolution ? -1 : 1;
     return compare_keys(a, b);
@@ -59,6 +60,14 @@ static struct reflection *find_or_add(struct state *state, const struct bragg_sp
     struct reflection **found = tfind(&wanted, &state->by_key, compare_keys);
     if (found)
         return *found;
+    if (state->count == state->room) {
+        size_t room = 2 * state->room + 1;
+        struct reflection **larger = reallocarray(state->reflections, room, sizeof(struct reflection *));
+        if (!larger)
+            return NULL;
+        state->reflections = larger;
+        state->room = room;
+    }
     struct reflection *added = malloc(sizeof *added);
     if (!added)
         return NULL;
@@ -67,8 +76,7 @@ static struct reflection *find_or_add(struct state *state, const struct bragg_sp
         free(added);
         return NULL;
     }
-    state->count++;
-    return tsearch(added, &state->by_resolution, compare_resolutions) ? added : NULL;
+    return state->reflections[state->count++] = added;
 }
 
 /* Least squares with the true scales and partialities, so that only noise is left between the halves. */
@@ -119,25 +127,6 @@ static void add_to_shell(struct shell *shell, const struct reflection *reflectio
     }
 }
 
-struct walk {
-    struct state *state;
-    struct sums *groups, total;
-    size_t placed;
-};
-
-static void place(const void *node, VISIT visit, void *context)
-{
-    struct walk *walk = context;
-    if (visit != postorder && visit != leaf)
-        return;
-    const struct reflection *reflection = *(struct reflection *const *)node;
-    struct shell *shells = walk->groups[walk->placed % GROUPS].shells;
-    size_t shell = walk->placed++ * SHELLS / walk->state->count;
-    add_to_shell(&shells[shell], reflection);
-    add_to_shell(&shells[SHELLS], reflection);
-    add_to_shell(&walk->total.shells[shell], reflection);
-}
-
 static double cc_half(const struct sums *sums, enum side side, size_t shell)
 {
     const struct moments *halves = &sums->shells[shell].halves[side];
@@ -148,26 +137,29 @@ static void finish(const struct experiment *experiment, void *own, void *groups)
 {
     (void)experiment;
     struct state *state = own;
-    struct walk walk = {.state = state, .groups = groups};
-    twalk_r(state->by_resolution, place, &walk);
+    struct sums *by_group = groups, total = {0};
+    if (state->count)
+        qsort(state->reflections, state->count, sizeof(struct reflection *), compare_resolutions);
+    for (size_t i = 0; i < state->count; i++) {
+        struct shell *shells = by_group[i % GROUPS].shells;
+        size_t shell = i * SHELLS / state->count;
+        add_to_shell(&shells[shell], state->reflections[i]);
+        add_to_shell(&shells[SHELLS], state->reflections[i]);
+        add_to_shell(&total.shells[shell], state->reflections[i]);
+    }
     double pairs = 0;
     for (size_t i = 0; i < SHELLS; i++) {
-        double count = walk.total.shells[i].halves[X].count;
-        state->meaningful[i] = count >= FEWEST_PAIRS && cc_half(&walk.total, X, i) > MEANINGFUL_CC;
+        double count = total.shells[i].halves[X].count;
+        state->meaningful[i] = count >= FEWEST_PAIRS && cc_half(&total, X, i) > MEANINGFUL_CC;
         pairs += count;
     }
     state->has_pairs = pairs >= FEWEST_PAIRS;
 }
 
-static void keep(void *reflection)
-{
-    (void)reflection;
-}
-
 static void close_family(void *own)
 {
     struct state *state = own;
-    tdestroy(state->by_resolution, keep);
+    free(state->reflections);
     tdestroy(state->by_key, free);
 }
 
