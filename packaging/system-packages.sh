@@ -4,7 +4,7 @@
 set -euo pipefail
 
 has_header() {
-    ${CC:-cc} -E -include "$1" -x c /dev/null
+    ${CC:-cc} ${CPPFLAGS-} -E -include "$1" -x c /dev/null
 }
 
 has_filter() {
