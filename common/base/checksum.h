@@ -1,5 +1,5 @@
-/* The checksum of the hash sink. A stream's is a sum of independent terms, so that a GPU can add them in
- * any order while it writes the stream; xxHash, which is serial, only folds the panels of an event. */
+/* The hash sink's checksum of a stream is a sum of independent terms, so that a GPU can add them in any order
+ * while it writes the stream. xxHash, which is serial, only folds the panels of an event. */
 #pragma once
 
 #include <stddef.h>
@@ -11,7 +11,7 @@ struct stream_digest {
     uint64_t sum, bytes;
 };
 
-/* Of the 8 bytes at offset 8 * index; the last ones are filled up with zeros. */
+/* Returns the term for the 8 bytes at offset 8 * index. A stream's last bytes are filled up with zeros. */
 PORTABLE uint64_t checksum_term(uint32_t low, uint32_t high, uint32_t index)
 {
     return (uint64_t)(low + (index + 1) * 0x9E3779B1u) * (high + (index + 1) * 0x85EBCA77u);

@@ -1,4 +1,4 @@
-/* The monotonic clock, in nanoseconds. All processes of a host share it. */
+/* Times are nanoseconds of the monotonic clock, which all processes of a host share. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,13 +9,13 @@
 
 uint64_t clock_now(void);
 
-/* Returns early when a signal arrives. */
+/* The sleep ends early when a signal arrives. */
 void clock_sleep_until(uint64_t deadline);
 
-/* The pause of a polling loop that found nothing to do. */
+/* A polling loop takes this short pause when it has found nothing to do. */
 void clock_nap(void);
 
-/* Processor time used by all threads of this process. */
+/* Returns the processor time that all threads of this process have used. */
 uint64_t clock_process_time(void);
 
 static inline double seconds_of(uint64_t nanoseconds)

@@ -1,4 +1,4 @@
-/* How every function reports failure: a status, which is also the exit code, and one message. */
+/* Every function reports a failure with a status, which is also the exit code, and one message. */
 #pragma once
 
 enum status {
@@ -18,11 +18,11 @@ void error_format(struct error *error, const char *format, ...) __attribute__((f
 /* Puts "CONTEXT: " before the message that a callee left. */
 void error_prefix(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Macros, so that compilers and analysers see which status comes back. */
+/* These are macros, so that compilers and analysers see which status comes back. */
 #define FAIL(error, status, ...) (error_format(error, __VA_ARGS__), (status))
 #define FAIL_NO_MEMORY(error) FAIL(error, STATUS_HOST, "out of memory")
 
-/* Returns a failure to the caller. Only for functions that hold nothing to release. */
+/* TRY returns a callee's failure at once, so it suits only functions that hold nothing to release. */
 #define TRY(call)                                                                                            \
     do {                                                                                                     \
         enum status tried = (call);                                                                          \

@@ -1,4 +1,4 @@
-/* Paths, folders and whole files. */
+/* These functions join and inspect paths, make and remove folders, and read and write whole files. */
 #pragma once
 
 #include <dirent.h>
@@ -12,7 +12,7 @@
 
 enum status path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *error);
 
-/* A path below the folder that holds bin/ and share/, wherever that has been moved. */
+/* Makes the path of `name` below the folder that holds bin/ and share/, wherever that has been moved. */
 enum status path_installed(char path[PATH_MAX], const char *name, struct error *error);
 
 bool path_exists(const char *path);
@@ -21,16 +21,16 @@ bool path_is_folder(const char *path);
 /* `suffixes` are as "npy|txt", and match in any letter case. */
 bool path_has_suffix(const char *path, const char *suffixes);
 
-/* With its parents. */
+/* Creates the folder and any of its parents that are missing. */
 enum status folder_create(const char *path, struct error *error);
 
-/* A file or a whole folder, if it exists. Follows no link. */
+/* Removes a file or a whole folder, if it exists. It follows no link. */
 enum status path_remove(const char *path, struct error *error);
 
-/* A regular file, for reading. */
+/* Opens a regular file for reading, and refuses any other kind. */
 enum status file_open(const char *path, FILE **file, uint64_t *size, struct error *error);
 
-/* At the start of a text in UTF-8. */
+/* Passes over UTF-8's byte order mark, if there is one. The file must be at its start. */
 void file_skip_byte_order_mark(FILE *file);
 
 enum {
@@ -44,7 +44,7 @@ enum status file_write(const char *path, const void *bytes, size_t size, struct 
 /* Removes what a failed write left, unless the path is a device, a pipe or a link. */
 void file_discard(const char *path);
 
-/* For scandir(). */
+/* This filter makes scandir() leave out hidden entries. */
 static inline int entry_is_visible(const struct dirent *entry)
 {
     return entry->d_name[0] != '.';

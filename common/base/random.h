@@ -1,10 +1,12 @@
-/* Counter-based random numbers: a word depends on its stream and its place in it, never on earlier calls. */
+/* Random numbers are counter-based: a word depends on its stream and its place in it, never on earlier
+ * calls. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-/* Keeps the uses apart. Add new ones at the end, so that the others' frames stay the same. */
+/* Each use of random numbers has a stream of its own. Add new uses at the end, so that the frames of the
+ * others stay the same. */
 enum random_purpose {
     RANDOM_PEDESTAL,
     RANDOM_GAIN,
@@ -28,14 +30,14 @@ struct random_stream {
     uint32_t panel, row;
 };
 
-/* The first `count` words of the stream. */
+/* Gives the first `count` words of the stream. */
 void random_words(const struct random_stream *stream, uint32_t *words, size_t count);
 
-/* The same words as standard normal variates, which reach 6.3. */
+/* Gives the same words as standard normal variates, the largest of which is 6.3. */
 void random_normals(const struct random_stream *stream, float *values, size_t count);
 float normal_of_word(uint32_t word);
 
-/* Never 0 or 1. */
+/* The result lies between 0 and 1, and is never either. */
 static inline double uniform_of_word(uint32_t word)
 {
     return (word + 0.5) * 0x1p-32;

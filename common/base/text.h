@@ -1,4 +1,4 @@
-/* Names and numbers as users type them. */
+/* These functions read names and numbers as users type them, and build text of a bounded length. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,24 +7,24 @@
 
 #include "common/base/error.h"
 
-/* Documents put it between a number and its unit. */
+/* Documents put this character between a number and its unit. */
 #define NO_BREAK_SPACE "\xC2\xA0"
 
 struct short_text {
     char text[256];
 };
 
-/* Ignores letter case, and takes '_' for '-'. */
+/* The comparison ignores letter case, and takes '_' for '-'. */
 bool names_equal(const char *a, const char *b);
 
 /* Finds `name` in a NULL-terminated list. The failure calls it an unknown `what` and names the nearest. */
 enum status name_find(const char *name, const char *const *names, const char *what, size_t *index,
                       struct error *error);
 
-/* A whole number within [low, high]; "1e6" is one. */
+/* Reads a whole number within [low, high]; "1e6" is one. */
 enum status parse_count(const char *text, uint64_t low, uint64_t high, uint64_t *value, struct error *error);
 
-/* A finite number within [low, high]. */
+/* Reads a finite number within [low, high]. */
 enum status parse_real(const char *text, double low, double high, double *value, struct error *error);
 
 struct unit {
@@ -32,7 +32,7 @@ struct unit {
     double scale;
 };
 
-/* A finite number and one of `units` (ended by a NULL name), with or without a space between them. */
+/* Reads a finite number and one of `units` (ended by a NULL name), with or without a space between them. */
 enum status parse_quantity(const char *text, const struct unit *units, double *value, struct error *error);
 
 enum status parse_flag(const char *text, bool *value, struct error *error);

@@ -1,4 +1,4 @@
-/* A pool of threads that shares out the items of a loop. */
+/* A pool of threads shares out the items of a loop. */
 #pragma once
 
 #include <stddef.h>

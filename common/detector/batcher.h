@@ -1,6 +1,6 @@
-/* Version 1 of SLAC's AxiStream batcher (docs/reference/framing.md). A batch is a head line, and then for
- * each sub-frame its data, padded to whole lines, and a tail line. The first sub-frame is the timing header.
- */
+/* Frames may come in version 1 of SLAC's AxiStream batcher (docs/reference/framing.md). A batch is a head
+ * line, and then for each sub-frame its data, padded to whole lines, and a tail line. The first sub-frame is
+ * the timing header. */
 #pragma once
 
 #include <string.h>
@@ -25,7 +25,8 @@ struct batcher_tail {
     uint8_t stream, first_user, last_user, width_code;
 };
 
-/* What a batch must hold. Tile k is on stream first_stream + k; other streams are passed over. */
+/* The layout says what a batch must hold. Tile k is on stream first_stream + k; other streams are passed
+ * over. */
 struct batcher_layout {
     uint32_t line_bytes, first_stream;
     uint32_t tiles, tile_bytes;
@@ -48,7 +49,7 @@ PORTABLE uint64_t batcher_padded(uint32_t line_bytes, uint64_t bytes)
     return (bytes + line_bytes - 1) & ~(uint64_t)(line_bytes - 1);
 }
 
-/* The head line's first 8 bytes; the rest are 0. Its sequence number follows the event counter. */
+/* Returns the head line's first 8 bytes; the rest are 0. Its sequence number follows the event counter. */
 PORTABLE uint64_t batcher_head(uint32_t line_bytes, const struct timing_header *timing)
 {
     return BATCHER_VERSION | (uint64_t)batcher_width_code(line_bytes) << 4 | (timing->counter & 0xFF) << 8;
@@ -96,7 +97,7 @@ struct batcher_layout batcher_layout_of(const struct detector *detector);
 uint32_t batcher_event_body_bytes(const struct detector *detector);
 uint32_t batcher_transition_body_bytes(uint32_t line_bytes);
 
-/* `order` is tiling_stored_order()'s. */
+/* `order` comes from tiling_stored_order(). */
 void batcher_write_event_body(const struct detector *detector, const uint32_t *order, const uint16_t *image,
                               uint8_t *body);
 void batcher_write_transition_body(uint32_t line_bytes, uint8_t *body);

@@ -1,4 +1,4 @@
-/* Calibration constants as psana holds them, before any arithmetic. */
+/* Calibration constants are kept as psana holds them, before any arithmetic. */
 #pragma once
 
 #include "common/base/text.h"
@@ -26,21 +26,22 @@ static inline size_t constants_plane_pixels(const struct constants *constants)
 enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
                            struct workers *workers, struct constants *constants, struct error *error);
 
-/* The detector's mean pedestals and gains, the same in every pixel. */
+/* Gives every pixel the detector's mean pedestals and gains. */
 enum status constants_make_flat(const struct detector *detector, uint32_t panels, struct constants *constants,
                                 struct error *error);
 
-/* Where there is none yet, makes a mask of good pixels. */
+/* Constants that have no mask yet get one in which every pixel is good. */
 enum status constants_need_mask(struct constants *constants, struct error *error);
 
-/* As "pedestals of G1, G2; gains"; empty where nothing is nominal. */
+/* Names the constants that are nominal, as in "pedestals of G1, G2; gains". The text is empty where none
+ * is. */
 struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector);
 
-/* What users' constants lack and what was assumed, each after a comma, as ", no mask". */
+/* Says what a user's constants lack and what was assumed, each after a comma, as in ", no mask". */
 struct short_text constants_notes(const struct constants *constants, const struct detector *detector);
 
 /* Drops all panels but `count` from `first` on. */
 void constants_keep_panels(struct constants *constants, uint32_t first, uint32_t count);
 
-/* Also safe on a zeroed struct, and after a failed load. */
+/* Freeing is also safe on a zeroed struct, and after a failed load. */
 void constants_free(struct constants *constants);

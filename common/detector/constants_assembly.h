@@ -1,4 +1,4 @@
-/* Puts constants together from the arrays in users' files. */
+/* An assembly puts constants together from the arrays in users' files. */
 #pragma once
 
 #include "common/detector/constants.h"
@@ -22,14 +22,14 @@ enum {
     CONSTANT_ALL = -1
 };
 
-/* What one array is. */
+/* A part says which of the constants one array holds. */
 struct constant_part {
     enum constant_kind kind;
     int panel, range;  /* or CONSTANT_ALL; the range counts only for an array of one plane */
     bool spare_planes; /* may follow those of the ranges */
 };
 
-/* Starts zeroed but for the first two. */
+/* The caller sets `detector` and `constants`, and leaves `given` zeroed. */
 struct assembly {
     const struct detector *detector;
     struct constants *constants;
@@ -39,7 +39,8 @@ struct assembly {
 /* An array with more numbers than this cannot be the part. */
 uint64_t assembly_most_numbers(const struct assembly *assembly, struct constant_part part);
 
-/* For before an array is read. Messages of these two leave the array's place to the caller. */
+/* assembly_check_shape() is for use before an array is read. Its messages and those of assembly_add() leave
+ * the array's place to the caller. */
 enum status assembly_check_shape(const struct assembly *assembly, struct constant_part part,
                                  const struct shape *shape, struct error *error);
 enum status assembly_add(struct assembly *assembly, struct constant_part part, const struct shape *shape,
@@ -54,5 +55,5 @@ enum status assembly_finish(struct assembly *assembly, struct error *error);
 /* Adds what a folder holds, or one file of the kinds that it may hold. */
 enum status constants_gather(struct assembly *assembly, const char *path, struct error *error);
 
-/* Whether constants_gather() is the one to read `path`. */
+/* Says whether constants_gather() is the function that reads `path`. */
 bool constants_can_gather(const char *path);

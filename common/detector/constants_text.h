@@ -1,4 +1,4 @@
-/* An array in psana's text form: rows of numbers, and # comments, some of which give the shape. */
+/* In psana's text form an array is rows of numbers, with # comments, some of which give the shape. */
 #pragma once
 
 #include <stdio.h>

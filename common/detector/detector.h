@@ -1,4 +1,4 @@
-/* A detector as its YAML file describes it. */
+/* These structs hold a detector as its YAML file describes it. */
 #pragma once
 
 #include <limits.h>
@@ -18,7 +18,7 @@ enum {
     DETECTOR_MAX_FRAME_PIXELS = 1 << 27, /* of all panels together */
 };
 
-/* The fields of a 16-bit pixel word. */
+/* A 16-bit pixel word has a field for the ADC's value and one for the gain range. */
 struct word_layout {
     uint32_t adc_shift, adc_bits;
     uint32_t range_shift, range_bits;           /* 0 to 2 bits */
@@ -36,7 +36,7 @@ struct gain_range {
     double switch_kev;                /* above it a pixel takes the next range; unused in the last */
 };
 
-/* One ASIC's place in the panel image, and whether its stored rows or columns run backwards. */
+/* A tile is one ASIC's place in the panel image. Its stored rows or columns may run backwards. */
 struct tile {
     uint32_t row, col;
     uint32_t flip_rows, flip_cols;
@@ -49,21 +49,22 @@ enum packing {
 
 extern const char *const packing_names[];
 
-/* How a panel's raw words lie in XTC2 and in a batch: tile after tile. */
+/* In XTC2 and in a batch, a panel's raw words lie tile after tile. */
 struct tiling {
     uint32_t count, rows, cols; /* of one tile; a panel stored as it looks is one tile */
     struct tile tiles[DETECTOR_MAX_TILES];
     enum packing packing;
 };
 
-/* All 0 for plain framing, where the image follows the timing header. Otherwise a frame is a batch. */
+/* All fields are 0 for plain framing, where the image follows the timing header. Otherwise a frame is a
+ * batch. */
 struct framing {
     uint32_t line_bytes;
     uint32_t first_stream; /* of the tiles, which have one each */
     uint32_t side_bytes;   /* that the emulator sends on each stream between 0 and that one */
 };
 
-/* What psana needs to choose its class for raw data. */
+/* psana chooses its class for the raw data by this identity. */
 struct xtc2_identity {
     char name[DETECTOR_NAME_SIZE], type[DETECTOR_NAME_SIZE];
     uint32_t raw_version;            /* major << 16 | minor << 8 | micro */
@@ -83,7 +84,7 @@ struct detector {
     struct xtc2_identity xtc2;
 };
 
-/* A built-in detector by name, or a YAML file by path. */
+/* Loads a built-in detector by its name, or a YAML file by its path. */
 enum status detector_load(const char *name_or_path, struct detector *detector, struct error *error);
 
 enum {
@@ -102,10 +103,10 @@ enum status detector_list_built_ins(struct built_in_detectors *list, struct erro
 enum status detector_check_frame(uint64_t panels, uint64_t rows, uint64_t cols, enum status status,
                                  struct error *error);
 
-/* In keV, at the nominal pedestal and gain. */
+/* Returns the energy that fills a range, in keV, at the nominal pedestal and gain. */
 double detector_full_scale(const struct detector *detector, const struct gain_range *range);
 
-/* The plane of the constants that a word is in; -1 for an invalid code. */
+/* Returns the plane of the constants that a word is in, or -1 for an invalid code. */
 static inline int32_t word_range(const struct word_layout *layout, uint16_t word)
 {
     return layout->range_of_code[word >> layout->range_shift & ((1u << layout->range_bits) - 1)];

@@ -1,4 +1,4 @@
-/* A panel's words as they are stored, on the wire and in XTC2: tile after tile, in the tiles' packing. */
+/* On the wire and in XTC2, a panel's words are stored tile after tile, in the tiles' packing. */
 #pragma once
 
 #include "common/base/portable.h"
@@ -49,6 +49,6 @@ void tiling_stored_order(const struct detector *detector, uint32_t *order);
 uint32_t tiling_store(enum packing packing, const uint32_t *order, uint32_t samples, const uint16_t *image,
                       uint8_t *stored);
 
-/* The reverse, from any alignment. */
+/* Undoes tiling_store(). `stored` may have any alignment. */
 void tiling_load(enum packing packing, const uint32_t *order, size_t samples, const uint8_t *stored,
                  uint16_t *image);

@@ -1,9 +1,9 @@
-/* The LCLS-II timing header that opens every frame, and the machine's clock. */
+/* Every frame opens with the LCLS-II timing header, whose times come from the machine's clock. */
 #pragma once
 
 #include <stdint.h>
 
-/* The header's "service", and XTC2's transition id. */
+/* These numbers are both the timing header's "service" and XTC2's transition id. */
 enum transition {
     TRANSITION_CLEAR_READOUT = 0,
     TRANSITION_RESET = 1,
@@ -36,7 +36,7 @@ struct timing_header {
 #define TIMING_READOUT_GROUPS_MASK 0xFFFFu
 #define TIMING_KEEP_RAW (1u << 22) /* in an event's env: the prescale */
 #define TIMING_ERROR (UINT64_C(1) << 63)
-/* As `opaque`: the emulated event builder loses every contribution to this event. */
+/* With this value in `opaque`, the emulated event builder loses every contribution to the event. */
 #define TIMING_UNANSWERED UINT64_C(0x7265776E61206F6E)
 
 /* The emulated detector is in readout group 0. */
@@ -45,10 +45,10 @@ struct timing_header {
 /* Every run starts at the same time, so that the same seed gives the same files. */
 struct timing_header timing_header_make(enum transition service, uint64_t pulse_id, uint32_t counter);
 
-/* From pulse 0 to this one. */
+/* Returns the time from pulse 0 to this one. */
 uint64_t timing_nanoseconds(uint64_t pulse_id);
 
-/* As psana spells it: "L1Accept". */
+/* Returns the name as psana spells it, such as "L1Accept". */
 const char *transition_name(enum transition transition);
 
 static inline uint64_t timing_pulse_id(const struct timing_header *header)

@@ -1,4 +1,4 @@
-/* What the emulator knows about the frames and events that it sends. */
+/* The truth is what the emulator knows about the frames and events that it sends. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-/* Its expected photons are the frame's crystal_scale x intensity x partiality. */
+/* A spot's expected photons are the frame's crystal_scale x intensity x partiality. */
 struct bragg_spot {
     uint32_t panel;
     float row, col; /* of its centre; pixel centres are whole numbers */
@@ -17,7 +17,7 @@ struct bragg_spot {
     float partiality;
 };
 
-/* The same for all reflections that the crystal's Laue group, 4/mmm, makes equivalent. */
+/* The key is the same for all reflections that the crystal's Laue group, 4/mmm, makes equivalent. */
 static inline uint32_t reflection_key(int h, int k, int l)
 {
     uint32_t major = abs(h) > abs(k) ? abs(h) : abs(k), minor = abs(h) + abs(k) - major;
@@ -28,7 +28,7 @@ enum {
     TRUTH_MOST_PHOTONS = UINT8_MAX
 };
 
-/* All zero for a replayed frame. */
+/* The truth of a replayed frame is all zero. */
 struct frame_truth {
     bool hit, pumped;
     bool incomplete; /* a capture lacks some of its packets */
@@ -41,7 +41,8 @@ struct frame_truth {
         *photons; /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
 };
 
-/* What all frames of a source share. Images are (panels, rows, cols). What is not known is 0 or NULL. */
+/* All frames of a source share this truth. Images are (panels, rows, cols). What is not known is 0 or
+ * NULL. */
 struct source_truth {
     double photon_kev;
     double distance, pitch;    /* mm */

@@ -1,4 +1,5 @@
-/* HDF5 with errors that name the file and the dataset. Call it from one thread at a time. */
+/* These functions wrap HDF5 so that errors name the file and the dataset. Call them from one thread at a
+ * time. */
 #pragma once
 
 #include <hdf5.h>
@@ -12,10 +13,10 @@ struct shape {
     hsize_t dims[H5S_MAX_RANK];
 };
 
-/* SHAPE(panels, rows, cols) */
+/* SHAPE makes a shape from its lengths, as in SHAPE(panels, rows, cols). */
 #define SHAPE(...) (&(struct shape){sizeof((hsize_t[]){__VA_ARGS__}) / sizeof(hsize_t), {__VA_ARGS__}})
 
-/* Valid until its file is closed. */
+/* A dataset is valid until its file is closed. */
 struct dataset {
     hid_t id;
     struct shape shape;
@@ -23,18 +24,18 @@ struct dataset {
 
 bool shapes_equal(const struct shape *a, const struct shape *b);
 
-/* The product of the lengths from `axis` on; UINT64_MAX where that overflows. */
+/* Returns the product of the lengths from `axis` on, or UINT64_MAX where that overflows. */
 uint64_t shape_elements(const struct shape *shape, int axis);
 
-/* From text that begins with a Python tuple of one length or more. */
+/* Reads a shape from text that begins with a Python tuple of one length or more. */
 bool shape_parse(const char *text, struct shape *shape);
 
-/* "(2, 336, 576)" */
+/* Writes a shape as Python does: "(2, 336, 576)". */
 struct short_text shape_text(const struct shape *shape);
 
 bool hdf5_is_file(const char *path);
 
-/* Both leave *file at 0 after a failure. hdf5_create() replaces a file that exists. */
+/* Both functions leave *file at 0 after a failure. hdf5_create() replaces a file that exists. */
 enum status hdf5_open(const char *path, hid_t *file, struct error *error);
 enum status hdf5_create(const char *path, hid_t *file, struct error *error);
 
@@ -47,14 +48,14 @@ void hdf5_close(hid_t file);
 /* Puts "FILE: /DATASET: " before the message if `status` is a failure, and returns `status`. */
 enum status hdf5_locate(hid_t object, enum status status, struct error *error);
 
-/* Also true of a link whose target is missing. */
+/* A link whose target is missing also counts as existing. */
 bool hdf5_exists(hid_t file, const char *name);
 
 /* Refuses what is not numbers, and whatever HDF5 would make up: parts never written, a missing filter,
  * or a missing source of a virtual dataset. */
 enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error);
 
-/* Whatever its byte order. */
+/* Returns the type of a dataset's numbers, whatever their byte order. */
 struct number_type dataset_type(hid_t dataset);
 
 static inline struct short_text dataset_type_text(hid_t dataset)
@@ -62,7 +63,7 @@ static inline struct short_text dataset_type_text(hid_t dataset)
     return number_type_text(dataset_type(dataset));
 }
 
-/* For reading numbers of a known type, other than float16. */
+/* Returns the HDF5 type with which to read numbers of a known type other than float16. */
 hid_t hdf5_native_type(struct number_type type);
 
 bool dataset_is_virtual(const struct dataset *dataset);
@@ -70,7 +71,8 @@ bool dataset_is_virtual(const struct dataset *dataset);
 /* Lets go of the source files that a virtual dataset has opened, by opening it again. */
 enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error);
 
-/* Also makes the groups above it. With a `chunk`, the first axis can grow; with NULL the shape is fixed. */
+/* Creates a dataset and the groups above it. With a `chunk`, the first axis can grow; with NULL the shape is
+ * fixed. */
 enum status dataset_create(hid_t file, const char *name, hid_t type, const struct shape *shape,
                            const struct shape *chunk, struct dataset *dataset, struct error *error);
 
@@ -81,9 +83,9 @@ enum status dataset_save(hid_t file, const char *name, hid_t type, const struct 
 /* Sets the length of the first axis. */
 enum status dataset_resize(struct dataset *dataset, uint64_t length, struct error *error);
 
-/* `count` items along one axis, whole in the later axes. `start` holds the indices up to that axis, so
- * SHAPE(frame, panel) with a count of 1 is one panel. NULL is the whole dataset. `type` is that of `values`.
- */
+/* These two move `count` items along one axis, each whole in the later axes. `start` holds the indices up to
+ * that axis, so SHAPE(frame, panel) with a count of 1 is one panel. NULL is the whole dataset. `type` is that
+ * of `values`. */
 enum status dataset_read(const struct dataset *dataset, const struct shape *start, uint64_t count, hid_t type,
                          void *values, struct error *error);
 enum status dataset_write(const struct dataset *dataset, const struct shape *start, uint64_t count,
@@ -93,7 +95,8 @@ enum status dataset_write(const struct dataset *dataset, const struct shape *sta
 enum status dataset_append(struct dataset *dataset, uint64_t count, hid_t type, const void *values,
                            struct error *error);
 
-/* Attributes of a file's root, a group or a dataset. Writing replaces one; a `count` of 1 is a scalar. */
+/* An attribute belongs to a file's root, a group or a dataset. Writing replaces it; a `count` of 1 is a
+ * scalar. */
 bool attribute_exists(hid_t object, const char *name);
 enum status attribute_read(hid_t object, const char *name, hid_t type, size_t count, void *values,
                            struct error *error);

@@ -1,9 +1,10 @@
-/* For hdf5.c: whether all of a dataset is there. HDF5 itself reads what is missing as zeros. */
+/* hdf5.c learns here whether all of a dataset is there, since HDF5 itself reads what is missing as zeros. */
 #pragma once
 
 #include "common/io/hdf5.h"
 
-/* Must follow the failed call at once: the next HDF5 call clears the library's error stack. */
+/* Makes a message of HDF5's last failure. It must follow the failed call at once, because the next HDF5 call
+ * clears the library's error stack. */
 enum status hdf5_failure(enum status status, const char *action, struct error *error);
 
 /* Lets HDF5 find the filter plug-ins that a tarball brings, after those of HDF5_PLUGIN_PATH. */
@@ -13,5 +14,5 @@ void storage_find_filters(void);
 enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset,
                          struct error *error);
 
-/* The message leaves the dataset's own place to the caller. */
+/* Fails where a part of the dataset is missing. The message leaves the dataset's own place to the caller. */
 enum status storage_check(const struct dataset *dataset, struct error *error);

@@ -1,4 +1,4 @@
-/* NumPy's .npy files. Messages leave the file's name to the caller. */
+/* These functions read NumPy's .npy files. Their messages leave the file's name to the caller. */
 #pragma once
 
 #include <stdio.h>
@@ -12,7 +12,7 @@ enum {
     NPY_MOST_RANK = 8,
 };
 
-/* An array that lies in a file from `offset` on. */
+/* The array lies in its file from `offset` on. */
 struct npy_array {
     struct number_type type;
     bool big_endian, fortran_order;
@@ -20,10 +20,10 @@ struct npy_array {
     uint64_t offset;
 };
 
-/* Also checks that the file is as long as the header says, so a shape that passes cannot overflow. */
+/* Reads the header and checks that the file is as long as it says, so a shape that passes cannot overflow. */
 enum status npy_read_header(FILE *file, struct npy_array *array, struct error *error);
 
-/* `count` items of the first axis, row-major and in the host's byte order. In Fortran order each call passes
- * over the whole file. */
+/* Reads `count` items of the first axis, row-major and in the host's byte order. In Fortran order each call
+ * passes over the whole file. */
 enum status npy_read(FILE *file, const struct npy_array *array, uint64_t first, uint64_t count, void *values,
                      struct error *error);

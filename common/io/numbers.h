@@ -1,4 +1,4 @@
-/* The types of number that users' arrays hold. */
+/* Users' arrays hold numbers of many types, which are described and widened to doubles here. */
 #pragma once
 
 #include <math.h>
@@ -19,16 +19,16 @@ static inline bool number_type_is_word(struct number_type type)
     return type.kind == 'u' && type.bytes == 2;
 }
 
-/* Whether numbers_widen() reads it. */
+/* Says whether numbers_widen() reads this type. */
 bool number_type_known(struct number_type type);
 
-/* "uint16", "float32"; or "not numbers". */
+/* Returns a name such as "uint16" or "float32", or else "not numbers". */
 struct short_text number_type_text(struct number_type type);
 
-/* From the host's byte order and any alignment. */
+/* The numbers at `from` are in the host's byte order, and may have any alignment. */
 void numbers_widen(struct number_type type, const void *from, size_t count, double *to);
 
-/* Whether a value stands for a gap or a bad pixel: it is not finite, or at the end of its type's range. */
+/* A value marks a gap or a bad pixel if it is not finite, or is at the end of its type's range. */
 static inline bool number_is_marker(struct number_type type, double value)
 {
     if (type.kind == 'f')

@@ -1,4 +1,4 @@
-/* A YAML file whose errors name the file and the line. */
+/* These functions read a YAML file, with errors that name the file and the line. */
 #pragma once
 
 #include <yaml.h>

@@ -1,4 +1,5 @@
-/* Typed values from one YAML mapping. Each getter leaves *value alone where its key is absent. */
+/* A section gives typed values from one YAML mapping. Each getter leaves *value alone where its key is
+ * absent. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,10 +23,10 @@ struct section {
 enum status section_open(struct section *section, struct yaml_file *file, const yaml_node_t *node,
                          const char *const *keys, size_t required, struct error *error);
 
-/* NULL where the key is absent. */
+/* Returns the key's value, or NULL where the key is absent. */
 const yaml_node_t *section_value(const struct section *section, const char *key);
 
-/* Bad input, placed at the key's line, or at the section's where the key is absent. */
+/* SECTION_FAIL reports bad input at the key's line, or at the section's where the key is absent. */
 #define SECTION_FAIL(section, key, ...)                                                                      \
     (error_format((section)->error, __VA_ARGS__), section_locate(section, key), STATUS_BAD_INPUT)
 void section_locate(const struct section *section, const char *key);
@@ -37,6 +38,6 @@ enum status section_real(const struct section *section, const char *key, double 
 enum status section_flag(const struct section *section, const char *key, bool *value);
 enum status section_text(const struct section *section, const char *key, char *value, size_t size);
 
-/* A list of 1 to `most` items. */
+/* Reads a list of 1 to `most` items. */
 enum status section_list(const struct section *section, const char *key, uint32_t most,
                          const yaml_node_t **items, uint32_t *count);

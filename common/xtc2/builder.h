@@ -1,4 +1,4 @@
-/* Builds XTC2 datagrams in memory. */
+/* A builder makes XTC2 datagrams in memory. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 #include "common/base/error.h"
 #include "common/xtc2/format.h"
 
-/* A field of a Names, and for a ShapesData also its value. */
+/* An entry is a field of a Names container. For a ShapesData it also has the field's value. */
 struct xtc2_entry {
     const char *name;
     enum xtc2_data_type type;
@@ -24,14 +24,14 @@ struct xtc2_record {
     size_t count;
 };
 
-/* Starts zeroed. Its memory is kept from one datagram to the next. */
+/* A builder starts zeroed, and keeps its memory from one datagram to the next. */
 struct xtc2_builder {
     uint8_t *bytes;
     size_t size, capacity;
     bool out_of_memory;
 };
 
-/* What comes before the bytes of a ShapesData's only field, an array. */
+/* This head comes before the bytes of an array that is the only field of its ShapesData. */
 struct xtc2_array_head {
     struct xtc2_container shapes_data, shapes;
     uint32_t shape[XTC2_MAX_RANK];

@@ -1,4 +1,4 @@
-/* A datagram whose extents and shapes have been checked, and the values in it. */
+/* These functions find the values in a datagram whose extents and shapes have been checked. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +15,7 @@ enum {
     XTC2_MAX_FIELDS = 1 << 18, /* of all Names in a Configure */
 };
 
-/* Every text in it ends with a NUL, and has '?' for each byte that is not printable ASCII. */
+/* Every text in these names ends with a NUL, and has '?' for each byte that is not printable ASCII. */
 struct xtc2_names {
     uint32_t id;
     struct xtc2_names_record record;
@@ -23,7 +23,7 @@ struct xtc2_names {
     struct xtc2_field_record fields[];
 };
 
-/* One ShapesData: the values of one detector, segment and algorithm. */
+/* A block is one ShapesData: the values of one detector, segment and algorithm. */
 struct xtc2_block {
     const struct xtc2_names *names;
     const uint8_t *start, *shapes, *data;
@@ -51,7 +51,7 @@ struct xtc2_value {
     uint64_t elements, bytes;
 };
 
-/* Goes through a block's values in order. Start with {.block = block}. */
+/* A cursor goes through a block's values in order. Start it as {.block = block}. */
 struct xtc2_cursor {
     const struct xtc2_block *block;
     size_t field, shapes_used, data_used;
@@ -62,22 +62,23 @@ static inline enum transition xtc2_transition_of(uint32_t env)
     return (enum transition)((env >> XTC2_TRANSITION_SHIFT) % TRANSITION_IDS);
 }
 
-/* False after the last field, or at one that the block is too small for; the reader refuses such a block. */
+/* Returns false after the last field, or at one that the block is too small for; the reader refuses such a
+ * block. */
 bool xtc2_next_value(struct xtc2_cursor *cursor, struct xtc2_value *value);
 
-/* False unless the block has this field, with this type and, if `rank` is not negative, this rank. */
+/* Returns false unless the block has this field, with this type and, if `rank` is not negative, this rank. */
 bool xtc2_find_value(const struct xtc2_block *block, const char *name, enum xtc2_data_type type, int rank,
                      struct xtc2_value *value);
 
-/* The first block of this detector and algorithm, or NULL. */
+/* Returns the first block of this detector and algorithm, or NULL. */
 const struct xtc2_block *xtc2_find_block(const struct xtc2_datagram *datagram, const char *detector,
                                          const char *algorithm);
 
-/* The next one with `block`'s detector and algorithm, or NULL. */
+/* Returns the next block with the same detector and algorithm as `block`, or NULL. */
 const struct xtc2_block *xtc2_find_next_block(const struct xtc2_datagram *datagram,
                                               const struct xtc2_block *block);
 
-/* Copies a CHARSTR field. False if there is none, or it does not fit. */
+/* Copies a CHARSTR field. It returns false if there is none, or it does not fit. */
 bool xtc2_find_text(const struct xtc2_block *block, const char *name, char text[XTC2_NAME_SIZE]);
 
 /* Says "FILE, byte N: ..." of a place in the datagram. */
@@ -86,6 +87,6 @@ void xtc2_error_at(struct error *error, const struct xtc2_datagram *datagram, co
 
 #define XTC2_FAIL_AT(...) (xtc2_error_at(__VA_ARGS__), STATUS_WRONG_DATA)
 
-/* A timestamp as seconds and nanoseconds, for printf. */
+/* With these two, printf writes a timestamp as seconds and nanoseconds. */
 #define XTC2_TIME_FORMAT "%u.%09u"
 #define XTC2_TIME(timestamp) (unsigned)((timestamp) >> 32), (unsigned)((timestamp)&UINT32_MAX)

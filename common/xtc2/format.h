@@ -1,5 +1,5 @@
-/* XTC2's bytes, and the names under which beamrig stores a run in them (docs/reference/formats.md). Nothing
- * in a file is aligned: copy these structs in and out. */
+/* This header lays out XTC2's bytes, and gives the names under which beamrig stores a run in them
+ * (docs/reference/formats.md). Nothing in a file is aligned: copy these structs in and out. */
 #pragma once
 
 #include <stdint.h>
@@ -60,7 +60,7 @@ struct xtc2_datagram_header {
     struct xtc2_container root;
 };
 
-/* Follows the container header of a Names; the field records follow it. */
+/* This record follows the container header of a Names, and the field records follow it. */
 struct xtc2_names_record {
     uint32_t arrays;
     char detector_type[XTC2_NAME_SIZE];
@@ -88,10 +88,11 @@ static inline unsigned xtc2_element_size(enum xtc2_data_type type)
 #define XTC2_EXPERIMENT "beamrig"
 #define XTC2_RUN 1
 
-/* Configure's description of a segment's streams. */
+/* Under this algorithm, Configure describes a segment's streams. */
 #define XTC2_LAYOUT_ALGORITHM "beamrig"
 
-/* What the hash sink writes in place of an event, and where it keeps each distinct event once. */
+/* The hash sink writes this algorithm in place of an event, and keeps each distinct event once, in the file
+ * that xtc2_distinct_name() names. */
 #define XTC2_CHECKSUM_ALGORITHM "checksum"
 
 static inline void xtc2_distinct_name(unsigned stream, char *name, size_t size)
@@ -102,5 +103,5 @@ static inline void xtc2_distinct_name(unsigned stream, char *name, size_t size)
         snprintf(name, size, "distinct.xtc2");
 }
 
-/* The detector whose algorithms hold the trigger's settings, decisions and peaks. */
+/* The algorithms of this detector hold the trigger's settings, decisions and peaks. */
 #define XTC2_TRIGGER_DETECTOR "trigger"

@@ -1,9 +1,9 @@
-/* Checks the containers in a datagram's bytes, and keeps the Names that give them their meaning. */
+/* A parser checks the containers in a datagram's bytes, and keeps the Names that give them their meaning. */
 #pragma once
 
 #include "common/xtc2/datagram.h"
 
-/* Starts zeroed. */
+/* A parser starts zeroed. */
 struct xtc2_parser {
     struct xtc2_names **names, **names_by_id;
     size_t names_count, field_count;

@@ -1,5 +1,5 @@
-/* Reads any XTC2 file, a datagram at a time. A cut or malformed file is STATUS_WRONG_DATA, with its name and
- * the byte offset. */
+/* A reader takes any XTC2 file, a datagram at a time. A cut or malformed file is STATUS_WRONG_DATA, with its
+ * name and the byte offset. */
 #pragma once
 
 #include "common/xtc2/datagram.h"
@@ -15,17 +15,17 @@ enum status xtc2_reader_continue(struct xtc2_reader *reader, const char *path, s
 enum status xtc2_reader_next(struct xtc2_reader *reader, const struct xtc2_datagram **datagram,
                              struct error *error);
 
-/* To where a datagram starts. */
+/* `offset` must be where a datagram starts. */
 void xtc2_reader_seek(struct xtc2_reader *reader, uint64_t offset);
 
-/* The bytes after the last datagram that was read without a failure. */
+/* Returns how many bytes follow the last datagram that was read without a failure. */
 uint64_t xtc2_reader_remaining(const struct xtc2_reader *reader);
 
 /* Says "FILE, byte N: " of the place after that datagram, before the message. */
 void xtc2_reader_locate(const struct xtc2_reader *reader, struct error *error);
 
-/* Once the last datagram is read: fails unless it ends the run or names the next chunk. Nothing else shows a
- * file that was cut between two datagrams. */
+/* Call this once the last datagram is read. It fails unless that one ends the run or names the next chunk.
+ * Nothing else shows a file that was cut between two datagrams. */
 enum status xtc2_reader_check_end(const struct xtc2_reader *reader, struct error *error);
 
 void xtc2_reader_close(struct xtc2_reader *reader);

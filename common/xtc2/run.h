@@ -1,4 +1,4 @@
-/* Reads the run in a folder: its streams, merged by timestamp. */
+/* These functions read the run in a folder, with its streams merged by timestamp. */
 #pragma once
 
 #include <limits.h>
@@ -11,7 +11,7 @@ enum {
 
 struct xtc2_run;
 
-/* An L1Accept or another transition, with each stream's datagram of it. */
+/* An event is an L1Accept or another transition, with each stream's datagram of it. */
 struct xtc2_event {
     uint64_t timestamp;
     enum transition transition;
@@ -20,27 +20,27 @@ struct xtc2_event {
     const struct xtc2_datagram *parts[XTC2_MAX_STREAMS]; /* NULL where a stream has none */
 };
 
-/* STATUS_BAD_INPUT unless the folder holds exactly one run. `folder` must outlive the reader. */
+/* Fails with STATUS_BAD_INPUT unless the folder holds exactly one run. `folder` must outlive the reader. */
 enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct error *error);
 
-/* The run that the file `member` of the folder is a part of, or that file alone where its name is not as
- * psana's. NULL is the folder's only run. */
+/* Opens the run that the file `member` of the folder is a part of, or that file alone where its name is not
+ * as psana's. NULL is the folder's only run. */
 enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **run,
                                  struct error *error);
 
 size_t xtc2_run_stream_count(const struct xtc2_run *run);
 
-/* The name of the stream's first chunk. */
+/* Returns the name of the stream's first chunk. */
 const char *xtc2_run_stream_name(const struct xtc2_run *run, size_t stream);
 
-/* Where psana looks for the stream's smalldata. */
+/* Makes the path at which psana looks for the stream's smalldata. */
 enum status xtc2_run_smalldata_path(const struct xtc2_run *run, size_t stream, char path[PATH_MAX],
                                     struct error *error);
 
 /* The event holds until the next call; it is NULL when all streams have ended. */
 enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **event, struct error *error);
 
-/* xtc2_reader_check_end() of the streams that have ended so far. */
+/* Applies xtc2_reader_check_end() to the streams that have ended so far. */
 enum status xtc2_run_check_ends(const struct xtc2_run *run, struct error *error);
 
 void xtc2_run_close(struct xtc2_run *run);

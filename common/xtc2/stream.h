@@ -1,4 +1,4 @@
-/* A stream: one writer's datagrams, in chunk files that chunkinfo links. */
+/* A stream is one writer's datagrams, in chunk files of which each names the next in its chunkinfo. */
 #pragma once
 
 #include <dirent.h>
@@ -15,7 +15,7 @@ struct xtc2_stream {
     uint32_t chunk;
 };
 
-/* The files of a folder that begin a stream, sorted by name. */
+/* This list has the files of a folder that begin a stream, sorted by name. */
 struct xtc2_first_chunks {
     struct dirent **entries;
     size_t count;
@@ -28,11 +28,11 @@ void xtc2_first_chunks_free(struct xtc2_first_chunks *list);
 enum status xtc2_stream_open(const char *folder, const char *first_chunk, struct xtc2_stream *stream,
                              struct error *error);
 
-/* As xtc2_reader_next(), through all chunks. */
+/* Works as xtc2_reader_next() does, through all chunks. */
 enum status xtc2_stream_next(struct xtc2_stream *stream, const struct xtc2_datagram **datagram,
                              struct error *error);
 
-/* Also safe on a zeroed stream. */
+/* Closing is also safe on a zeroed stream. */
 void xtc2_stream_close(struct xtc2_stream *stream);
 
 /* Opens one file. A later chunk gets the Configure of its first chunk, which `configure_from` then names;
