@@ -1,16 +1,19 @@
-# `make lint` checks format, lint and types. It installs nothing; .ci/run does.
+# `make lint` checks format, lint, types and the structure of the tree. It installs nothing; .ci/run does.
 
-TRACKED = $(shell git ls-files --cached --others --exclude-standard $(1))
+C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cu' '*.cuh'))
 # One process for each file: clang-tidy 14 carries analyser state from one file into the next.
 TIDY_CHECKS := $(addprefix tidy/,$(filter %.c,$(SOURCES)) $(MAINS) $(PRELOAD_SOURCES) $(if $(MPI_CPPFLAGS),$(MPI_SOURCE)) $(wildcard tests/unit/*.c tests/fuzz/*.c tests/support/*.c))
 
-.PHONY: lint $(TIDY_CHECKS)
+.PHONY: lint lint-structure $(TIDY_CHECKS)
 
-lint: $(TIDY_CHECKS)
-	@clang-format --dry-run --Werror $(call TRACKED,'*.c' '*.h' '*.cu' '*.cuh')
+lint: lint-structure $(TIDY_CHECKS)
+	@clang-format --dry-run --Werror $(C_FILES)
 	"$(PYTHON)" -m ruff format --check
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m mypy
+
+lint-structure:
+	@"$(PYTHON)" packaging/check_structure.py $(C_FILES)
 
 $(TIDY_CHECKS): tidy/%: $(BUILD)/generated/build_version.h
 	@echo "TIDY $*"
