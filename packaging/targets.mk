@@ -2,6 +2,8 @@
 # first has already asked pkg-config.
 
 PYTHON := $(or $(BEAMRIG_PYTHON),.venv/bin/python)
+# The second make uses all cores, unless the user has given -j.
+MAKE_ON_ALL_CORES = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,--jobs=$(shell nproc))
 
 .PHONY: demo test dist check-packages
 
@@ -18,14 +20,14 @@ $(BUILD)/venv: FORCE
 demo:
 	@packaging/system-packages.sh install build python
 	@packaging/python-packages.sh page
-	@$(MAKE) --no-print-directory all
+	+@$(MAKE_ON_ALL_CORES) all
 	@rm -rf $(BUILD)/demo
 	$(BUILD)/bin/beamrig run --events 200 --out $(BUILD)/demo
 
 test:
 	@packaging/system-packages.sh install build python filters dist browser fuzz man mpi network psana slurm
 	@packaging/python-packages.sh page test psana
-	@$(MAKE) --no-print-directory all unit-tests fuzz
+	+@$(MAKE_ON_ALL_CORES) all unit-tests fuzz
 	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest --numprocesses $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8))
 
 dist: all unit-tests
