@@ -134,7 +134,7 @@ static enum status publish_faulty(struct emulator *emulator, struct sequence *se
     if (fault_changes_pixels(fault->kind)) {
         descriptor->slot = fibre_spare_slot(&fibre->shared->shape);
         TRY(await_counter(emulator, fibre_released, emulator->spare_last_use, error));
-        TRY(fault_spoil(emulator->saboteur, fault, sequence->plan->frames,
+        TRY(fault_spoil(emulator->saboteur, fault, sequence->schedule->frames,
                         framer_images(&emulator->framer, fibre, descriptor->slot), error));
         TRY(framer_fill(&emulator->framer, fibre, descriptor->slot, error));
     }
@@ -153,7 +153,7 @@ static enum status send_event(struct emulator *emulator, struct sequence *sequen
     const struct fibre_shape *shape = &emulator->fibre.shared->shape;
     const struct fault *fault = fault_at(&emulator->saboteur->list, sequence->events);
     uint32_t slot = (uint32_t)(sequence->events % shape->slots);
-    uint64_t frame = sequence->events % sequence->plan->frames;
+    uint64_t frame = sequence->events % sequence->schedule->frames;
     TRY(fill_slot(emulator, slot, frame, error));
 
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
@@ -186,10 +186,10 @@ static enum status await_deadline(struct emulator *emulator, uint64_t deadline, 
     }
 }
 
-static bool is_paused(const struct emulator *emulator, const struct run_plan *plan, uint64_t deadline,
+static bool is_paused(const struct emulator *emulator, const struct schedule *schedule, uint64_t deadline,
                       uint64_t depth)
 {
-    if (emulator->target && seconds_of(clock_now() - deadline) * plan->rate >= TARGET_PAUSE_DEPTH)
+    if (emulator->target && seconds_of(clock_now() - deadline) * schedule->rate >= TARGET_PAUSE_DEPTH)
         return true;
     return emulator->published - min_u64(emulator->published, fibre_released(&emulator->fibre)) >= depth;
 }
@@ -197,11 +197,11 @@ static bool is_paused(const struct emulator *emulator, const struct run_plan *pl
 static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
                                  struct emulator_counts *counts, struct error *error)
 {
-    const struct run_plan *plan = sequence->plan;
+    const struct schedule *schedule = sequence->schedule;
     struct fibre_shared *shared = emulator->fibre.shared;
-    bool paced = plan->paced && (emulator->target ? !emulator->target->is_file : emulator->has_consumer);
+    bool paced = schedule->paced && (emulator->target ? !emulator->target->is_file : emulator->has_consumer);
     const struct fault *stall = NULL;
-    for (uint64_t trigger = 0; trigger < plan->triggers + counts->stalled; trigger++) {
+    for (uint64_t trigger = 0; trigger < schedule->triggers + counts->stalled; trigger++) {
         const struct fault *fault = fault_at(&emulator->saboteur->list, sequence->events);
         if (fault && fault->kind == FAULT_STALL && fault != stall) {
             stall = fault;
@@ -210,11 +210,11 @@ static enum status send_triggers(struct emulator *emulator, struct sequence *seq
             counts->withheld += FAULT_STALLED_TRIGGERS;
             atomic_store_explicit(&shared->withheld, counts->withheld, memory_order_relaxed);
         }
-        uint64_t deadline = paced ? start + sequence_trigger_time(plan, trigger) : 0;
+        uint64_t deadline = paced ? start + sequence_trigger_time(schedule, trigger) : 0;
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
         if (!paced) {
             TRY(await_backlog(emulator, counts->pause_depth - 1, error));
-        } else if (is_paused(emulator, plan, deadline, counts->pause_depth)) {
+        } else if (is_paused(emulator, schedule, deadline, counts->pause_depth)) {
             atomic_store_explicit(&shared->withheld, ++counts->withheld, memory_order_relaxed);
             continue;
         }
@@ -229,21 +229,21 @@ bool emulator_has_caller(const struct emulator *emulator)
     return fibre_has_caller(&emulator->fibre);
 }
 
-enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
+enum status emulator_run(struct emulator *emulator, const struct schedule *schedule,
                          struct emulator_counts *counts, struct error *error)
 {
     struct fibre_shared *shared = emulator->fibre.shared;
     *counts = (struct emulator_counts){0};
-    shared->shape.paced = plan->paced;
-    shared->shape.rate = plan->rate;
-    shared->shape.counter_offset = plan->counter_offset;
-    emulator->peer_timeout = plan->peer_timeout;
+    shared->shape.paced = schedule->paced;
+    shared->shape.rate = schedule->rate;
+    shared->shape.counter_offset = schedule->counter_offset;
+    emulator->peer_timeout = schedule->peer_timeout;
     emulator->published = emulator->spare_last_use = 0;
     emulator->has_late = false;
     for (uint32_t i = 0; i < shared->shape.slots; i++)
         emulator->slots[i].last_use = 0;
     if (emulator->has_consumer)
-        TRY(fibre_accept(&emulator->fibre, plan->peer_timeout, error));
+        TRY(fibre_accept(&emulator->fibre, schedule->peer_timeout, error));
     TRY(await_counter(emulator, fibre_pause_depth, 1, error));
     counts->pause_depth = emulator->has_consumer ? fibre_pause_depth(&emulator->fibre) : TARGET_PAUSE_DEPTH;
     const struct target *target = emulator->target;
@@ -252,7 +252,7 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
 
     struct sequence sequence;
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
-    TRY(publish_transitions(emulator, headers, sequence_begin(&sequence, plan, headers), 0, error));
+    TRY(publish_transitions(emulator, headers, sequence_begin(&sequence, schedule, headers), 0, error));
     TRY(await_backlog(emulator, 0, error));
 
     uint64_t start = counts->started_at = clock_now();
@@ -268,35 +268,24 @@ enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
     return status;
 }
 
-static enum status check_faults(const struct options *options, const char *address,
-                                const struct target *target, struct error *error)
+static enum status open_ends(struct emulator *emulator, const struct link_settings *settings,
+                             const char *address, const struct schedule *schedule,
+                             const struct detector *detector, struct error *error)
 {
-    if (target)
-        return fault_requests_check(&options->faults, target->faults,
-                                    "cannot be planted on this link; docs/faults.md says where it can",
-                                    error);
-    return fault_requests_check(&options->faults, address ? ~FAULT_BIT(PACKET_LOSS) : FAULTS_ALL,
-                                "needs packets: --link udp or dpdk", error);
-}
-
-static enum status open_ends(struct emulator *emulator, const struct options *options, const char *address,
-                             const struct run_plan *plan, const struct detector *detector,
-                             struct error *error)
-{
-    struct fibre_shape shape = fibre_shape_of(detector, plan->panels);
-    shape.slots = plan->slots;
-    shape.fixed_pool = plan->slots == plan->frames;
-    shape.has_spare = options->faults.count;
-    shape.prescaled = plan->prescale;
-    shape.consumers = plan->consumers;
+    struct fibre_shape shape = fibre_shape_of(detector, schedule->panels);
+    shape.slots = schedule->slots;
+    shape.fixed_pool = schedule->slots == schedule->frames;
+    shape.has_spare = schedule->has_faults;
+    shape.prescaled = schedule->prescale;
+    shape.consumers = schedule->consumers;
     if (address)
-        TRY(target_find(options, address, &emulator->target, error));
-    TRY(check_faults(options, address, emulator->target, error));
+        TRY(target_find(settings, address, &emulator->target, error));
+
     emulator->has_consumer = address && fibre_is_address(address);
     TRY(emulator->has_consumer ? fibre_create(&emulator->fibre, address, &shape, error)
                                : fibre_create_local(&emulator->fibre, &shape, error));
     TRY(framer_open(&emulator->framer, detector, &emulator->fibre, error));
-    struct target_request request = {options, address, detector, &emulator->fibre};
+    struct target_request request = {settings, address, detector, &emulator->fibre};
     if (emulator->target)
         TRY(emulator->target->open(&request, &emulator->target_state, error));
     for (uint32_t slot = 0; shape.fixed_pool && slot < shape.slots; slot++)
@@ -304,12 +293,12 @@ static enum status open_ends(struct emulator *emulator, const struct options *op
     return STATUS_OK;
 }
 
-enum status emulator_open(const struct options *options, const char *address, const struct run_plan *plan,
-                          const struct detector *detector, struct source *source,
-                          const struct saboteur *saboteur, const struct witness *witness,
-                          struct emulator **opened, struct error *error)
+enum status emulator_open(const struct link_settings *settings, const char *address,
+                          const struct schedule *schedule, const struct detector *detector,
+                          struct source *source, const struct saboteur *saboteur,
+                          const struct witness *witness, struct emulator **opened, struct error *error)
 {
-    struct emulator *emulator = calloc(1, sizeof *emulator + plan->slots * sizeof(struct slot));
+    struct emulator *emulator = calloc(1, sizeof *emulator + schedule->slots * sizeof(struct slot));
     if (!emulator)
         return FAIL_NO_MEMORY(error);
     emulator->fibre = FIBRE_CLOSED;
@@ -317,7 +306,7 @@ enum status emulator_open(const struct options *options, const char *address, co
     emulator->saboteur = saboteur;
     if (witness)
         emulator->witness = *witness;
-    enum status status = open_ends(emulator, options, address, plan, detector, error);
+    enum status status = open_ends(emulator, settings, address, schedule, detector, error);
     if (status)
         emulator_close(emulator);
     else

@@ -14,7 +14,7 @@ struct witness {
 
 struct emulator_counts {
     uint64_t sent, withheld;
-    uint64_t stalled;     /* of the withheld: by planted stalls, and added to the plan's triggers */
+    uint64_t stalled;     /* of the withheld: by planted stalls, and added to the schedule's triggers */
     uint64_t started_at;  /* clock_now() of the first trigger */
     uint64_t elapsed;     /* from then until the cards had moved the last, ns */
     uint64_t worst_delay; /* of a paced trigger behind its deadline, ns */
@@ -23,19 +23,19 @@ struct emulator_counts {
 
 struct emulator;
 
-/* Fills the pool, if that holds all of the plan's frames. A NULL `address` sends nowhere, without waiting; a
- * NULL `witness` tells no one. All but `plan` and `witness` must outlive the emulator. */
-enum status emulator_open(const struct options *options, const char *address, const struct run_plan *plan,
-                          const struct detector *detector, struct source *source,
-                          const struct saboteur *saboteur, const struct witness *witness,
-                          struct emulator **emulator, struct error *error);
+/* Fills the pool, if that holds all of the schedule's frames. A NULL `address` sends nowhere, without
+ * waiting; a NULL `witness` tells no one. All but `schedule` and `witness` must outlive the emulator. */
+enum status emulator_open(const struct link_settings *settings, const char *address,
+                          const struct schedule *schedule, const struct detector *detector,
+                          struct source *source, const struct saboteur *saboteur,
+                          const struct witness *witness, struct emulator **emulator, struct error *error);
 
 /* Whether a consumer is waiting for a run. Takes a few milliseconds to say no. */
 bool emulator_has_caller(const struct emulator *emulator);
 
 /* Waits for a consumer and sends it a whole run. Further runs may follow, with plans that differ in
  * triggers and rate. An interrupted run still gets its closing transitions. */
-enum status emulator_run(struct emulator *emulator, const struct run_plan *plan,
+enum status emulator_run(struct emulator *emulator, const struct schedule *schedule,
                          struct emulator_counts *counts, struct error *error);
 
 void emulator_close(struct emulator *emulator);

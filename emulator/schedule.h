@@ -1,9 +1,9 @@
-/* The numbers of a run, with everything that the options leave open decided. */
+/* A schedule has the numbers of a run, with everything decided that the scenario leaves open. */
 #pragma once
 
 #include "emulator/source.h"
 
-struct run_plan {
+struct schedule {
     uint64_t triggers;
     uint64_t frames; /* distinct; event i carries frame i mod frames */
     uint64_t chunk_events;
@@ -15,9 +15,10 @@ struct run_plan {
     uint64_t pulse_offset;
     uint32_t counter_offset;
     bool paced;
+    bool has_faults;
     bool slow_updates;
     struct packet_counts replayed_packets;
 };
 
-enum status plan_run(const struct options *options, const struct detector *detector, struct run_plan *plan,
-                     struct error *error);
+enum status schedule_make(const struct scenario *scenario, const struct detector *detector,
+                          const struct source_extent *extent, struct schedule *schedule, struct error *error);

@@ -15,13 +15,14 @@ static const struct scene *const scenes[] = {
 };
 
 struct source {
+    const struct source_settings *settings;
     uint32_t panels;
     struct replay replay;
     struct placement *placement; /* from --geometry */
 
     const struct scene *scene; /* NULL in a replay */
     void *scene_state;
-    uint64_t seed;
+
     struct sensor *sensor;
 
     struct workers *workers;
@@ -32,43 +33,41 @@ struct source {
     uint8_t *photons;
 };
 
-static enum status map_placement(struct source *source, const struct options *options,
-                                 const struct detector *detector, struct error *error)
+static enum status map_placement(struct source *source, const struct detector *detector, struct error *error)
 {
     const struct replay *replay = &source->replay;
     size_t pixels = source->panels * detector_pixels(detector);
-    if (options->beam_pixel[0])
+    if (source->settings->beam.pixel[0])
         return FAIL(error, STATUS_BAD_INPUT, "give either --geometry or --beam-pixel, not both");
     if (replay->photon_kev == 0 || replay->photon_kev_assumed)
         return FAIL(error, STATUS_BAD_INPUT, "%s gives no photon energy as a number; give --photon-energy",
-                    options->geometry);
+                    source->settings->replay.geometry);
     source->truth.q = source->q = malloc(pixels * sizeof(float));
     source->truth.correction = source->correction = malloc(pixels * sizeof(float));
     if (!source->q || !source->correction)
         return FAIL_NO_MEMORY(error);
     const struct placement_request request = {
         detector,       replay->slab,       (uint32_t)replay->contents.rows,
-        source->panels, replay->photon_kev, options->distance};
+        source->panels, replay->photon_kev, source->settings->beam.distance};
     enum status status = placement_map(source->placement, &request, source->q, source->correction, error);
     if (status)
-        error_prefix(error, "%s", options->geometry);
+        error_prefix(error, "%s", source->settings->replay.geometry);
     return status;
 }
 
 /* A replay's geometry is what the user says, never a scene's default. */
-static enum status place_replay(struct source *source, const struct options *options,
-                                const struct detector *detector, struct error *error)
+static enum status place_replay(struct source *source, const struct detector *detector, struct error *error)
 {
     const struct replay *replay = &source->replay;
     struct geometry *geometry = &source->geometry;
     source->truth.photon_kev = replay->photon_kev;
     if (source->placement)
-        return map_placement(source, options, detector, error);
-    source->placed = options->distance > 0 || options->beam_pixel[0];
+        return map_placement(source, detector, error);
+    source->placed = source->settings->beam.distance > 0 || source->settings->beam.pixel[0];
     if (!source->placed)
         return STATUS_OK;
-    if (replay->photon_kev == 0 || replay->photon_kev_assumed || options->distance == 0 ||
-        !options->beam_pixel[0])
+    if (replay->photon_kev == 0 || replay->photon_kev_assumed || source->settings->beam.distance == 0 ||
+        !source->settings->beam.pixel[0])
         return FAIL(error, STATUS_BAD_INPUT,
                     "a replay's geometry needs all of --photon-energy, --distance and --beam-pixel");
     bool one_image = replay->units != UNITS_RAW && replay->contents.planes == 1;
@@ -78,7 +77,7 @@ static enum status place_replay(struct source *source, const struct options *opt
             "--beam-pixel places one panel or image of a replay, not %u panels; give --geometry, or take "
             "the first with --panels 1",
             source->panels);
-    struct options beam = *options;
+    struct beam_settings beam = source->settings->beam;
     beam.photon_kev = replay->photon_kev;
     TRY(geometry_init(geometry, &beam, detector, source->panels, LAYOUT_SMALL_ANGLE, error));
     for (size_t panel = 1; panel < source->panels; panel++) {
@@ -90,67 +89,106 @@ static enum status place_replay(struct source *source, const struct options *opt
     return STATUS_OK;
 }
 
-static uint64_t most_frames(const struct options *options)
+struct replay_input source_replay_input(const struct scenario *scenario)
 {
-    return options->events ? max_u64(options->events, options->pool) : UINT64_MAX;
+    const struct timing_settings *timing = &scenario->timing;
+    return (struct replay_input){.place = scenario->source.replay.path,
+                                 .units = scenario->source.replay.units,
+                                 .panels = scenario->detector.panels,
+                                 .frames = timing->events ? max_u64(timing->events, timing->pool) : 0,
+                                 .has_constants = scenario->detector.constants[0],
+                                 .packets = &scenario->link.packets};
 }
 
-enum status source_inspect(const struct options *options, const struct detector *detector,
+static enum status load_placement(struct source *source, double *photon_kev, struct error *error)
+{
+    const char *path = source->settings->replay.geometry;
+    if (*path)
+        TRY(placement_load(path, &source->placement, error));
+    *photon_kev = source->settings->beam.photon_kev;
+    if (source->placement && *photon_kev == 0)
+        *photon_kev = source->placement->photon_kev;
+    return STATUS_OK;
+}
+
+static enum status place_scene(struct source *source, const struct detector *detector, struct error *error)
+{
+    return geometry_init(&source->geometry, &source->settings->beam, detector, source->panels,
+                         scenes[source->settings->scene.kind]->layout, error);
+}
+
+static enum status check_geometry(struct source *source, const struct detector *detector, struct error *error)
+{
+    double photon_kev;
+    if (!source->settings->replay.path[0])
+        return place_scene(source, detector, error);
+    TRY(load_placement(source, &photon_kev, error));
+    replay_choose_energy(&source->replay, photon_kev);
+    return place_replay(source, detector, error);
+}
+
+enum status source_inspect(struct scenario *scenario, bool describes, struct detector *detector,
                            struct source_extent *extent, struct error *error)
 {
-    struct replay replay = {.slab.panels = 1};
-    if (!options->replay[0] && (options->units || options->geometry[0]))
+    const struct replay_settings *asked = &scenario->source.replay;
+    const struct replay_input input = source_replay_input(scenario);
+    struct source source = {.settings = &scenario->source, .replay.slab.panels = 1};
+    const struct replay *replay = &source.replay;
+    if (!asked->path[0] && (asked->units || asked->geometry[0]))
         return FAIL(error, STATUS_BAD_INPUT, "%s is for a replay, and does nothing to a scene",
-                    options->units ? "units" : "geometry");
-    enum status status =
-        options->replay[0] ? replay_open(options, detector, most_frames(options), &replay, error) : STATUS_OK;
-    replay_close(&replay);
-    *extent = (struct source_extent){.panels = options->panels ? options->panels : replay.slab.panels,
-                                     .frames = replay.contents.frames,
-                                     .packets = replay.contents.packets};
+                    asked->units ? "units" : "geometry");
+    TRY(asked->path[0] ? replay_inspect(&input, &scenario->detector, detector, &source.replay, error)
+                       : detector_load(scenario->detector.name, detector, error));
+    source.panels = input.panels ? (uint32_t)input.panels : replay->slab.panels;
+    *extent = (struct source_extent){.panels = source.panels,
+                                     .frames = replay->contents.frames,
+                                     .adds_to_mask = asked->path[0] && replay->units != UNITS_RAW,
+                                     .packets = replay->contents.packets};
+    enum status status = describes ? check_geometry(&source, detector, error) : STATUS_OK;
+    free(source.placement);
+    free(source.q);
+    free(source.correction);
     return status;
 }
 
-static enum status open_replay(struct source *source, const struct options *options,
+static enum status open_replay(struct source *source, const struct replay_input *input,
                                const struct detector *detector, struct constants *constants,
                                struct error *error)
 {
-    double photon_kev = options->photon_kev;
-    if (options->geometry[0])
-        TRY(placement_load(options->geometry, &source->placement, error));
-    if (source->placement && photon_kev == 0)
-        photon_kev = source->placement->photon_kev;
-    TRY(replay_open(options, detector, min_u64(most_frames(options), REPLAY_MASK_FRAMES), &source->replay,
-                    error));
+    double photon_kev;
+    TRY(load_placement(source, &photon_kev, error));
+    TRY(replay_open(input, detector, min_u64(input->frames ? input->frames : UINT64_MAX, REPLAY_MASK_FRAMES),
+                    &source->replay, error));
     return replay_begin(&source->replay, photon_kev, constants, source->workers, error);
 }
 
-static enum status open_scene(struct source *source, const struct options *options,
-                              const struct detector *detector, const struct constants *constants,
-                              struct error *error)
+static enum status open_scene(struct source *source, const struct detector *detector,
+                              const struct constants *constants, struct error *error)
 {
-    const struct scene *scene = source->scene = scenes[options->scene];
-    source->seed = options->seed;
+    const struct scene *scene = source->scene = scenes[source->settings->scene.kind];
+
     source->placed = scene->expect;
-    TRY(geometry_init(&source->geometry, options, detector, source->panels, scene->layout, error));
+    TRY(place_scene(source, detector, error));
     source->truth.photon_kev = source->geometry.beam.photon_kev;
-    TRY(scene->open(options, &source->geometry, source->workers, &source->scene_state, &source->truth,
-                    error));
+    TRY(scene->open(&source->settings->scene, &source->geometry, source->workers, &source->scene_state,
+                    &source->truth, error));
     return sensor_create(detector, constants, source->truth.photon_kev, source->workers, &source->sensor,
                          error);
 }
 
-enum status source_open(const struct options *options, const struct detector *detector,
+enum status source_open(const struct scenario *scenario, const struct detector *detector,
                         struct constants *constants, struct workers *workers, struct source **opened,
                         struct error *error)
 {
     struct source *source = calloc(1, sizeof *source);
     if (!source)
         return FAIL_NO_MEMORY(error);
+    const struct replay_input input = source_replay_input(scenario);
+    source->settings = &scenario->source;
     source->panels = constants->panels;
     source->workers = workers;
-    enum status status = options->replay[0] ? open_replay(source, options, detector, constants, error)
-                                            : open_scene(source, options, detector, constants, error);
+    enum status status = *input.place ? open_replay(source, &input, detector, constants, error)
+                                      : open_scene(source, detector, constants, error);
     if (status)
         source_close(source);
     else
@@ -170,15 +208,14 @@ static double pixel_correction(const void *beam, struct point point)
     return beam_attenuate(beam, point, 1);
 }
 
-enum status source_describe(struct source *source, const struct options *options,
-                            const struct detector *detector, const struct source_truth **described,
-                            struct error *error)
+enum status source_describe(struct source *source, const struct detector *detector,
+                            const struct source_truth **described, struct error *error)
 {
     const struct geometry *geometry = &source->geometry;
     struct source_truth *truth = &source->truth;
     *described = truth;
     if (!source->scene)
-        TRY(place_replay(source, options, detector, error));
+        TRY(place_replay(source, detector, error));
     else if (!(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
         return FAIL_NO_MEMORY(error);
     if (!source->placed)
@@ -202,8 +239,8 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
         return replay_read(&source->replay, frame, words, &truth->incomplete, error);
     if (source->scene->shoot)
         TRY(source->scene->shoot(source->scene_state, frame, truth, error));
-    sensor_expose(source->sensor, source->scene, source->scene_state, source->seed, frame, words,
-                  source->photons);
+    sensor_expose(source->sensor, source->scene, source->scene_state, source->settings->scene.seed, frame,
+                  words, source->photons);
     truth->photons = source->photons;
     return STATUS_OK;
 }

@@ -3,7 +3,8 @@
 
 #include <stdint.h>
 
-#include "common/cli/options.h"
+#include "common/base/error.h"
+#include "common/link/settings.h"
 
 enum {
     CARD_MAX_BUFFERS = 1024,

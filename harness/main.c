@@ -5,7 +5,6 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/cli/help.h"
-#include "emulator/replay/replay.h"
 #include "harness/commands/commands.h"
 
 static const struct command *const commands[] = {
@@ -16,16 +15,6 @@ static const struct command *const commands[] = {
 };
 
 static const struct program program = {"beamrig", "tests GPU data reduction for LCLS-II detectors", commands};
-
-static const struct command *chosen;
-
-/* Before anything saves the options or hands them on. */
-static enum status run_with_detector(const struct options *given, struct error *error)
-{
-    struct options options = *given;
-    replay_choose_detector(&options);
-    return chosen->run(&options, error);
-}
 
 static void print_help(FILE *to)
 {
@@ -60,7 +49,5 @@ int main(int argc, char **argv)
         log_line("%s", error.message);
         return STATUS_BAD_INPUT;
     }
-    struct command command = *(chosen = commands[index]);
-    command.run = run_with_detector;
-    return command_main(&command, argc - 2, argv + 2);
+    return command_main(commands[index], argc - 2, argv + 2);
 }

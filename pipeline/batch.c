@@ -7,7 +7,7 @@ static enum status describe(struct reduce_job *job, enum codec codec, const stru
                             struct error *error)
 {
     const struct pipeline_run *run = gate->run;
-    reducer_describe(job, codec, run->options, &gate->frames);
+    reducer_describe(job, codec, run->reduce, &gate->frames);
     job->first_panel = run->first_panel;
     return reducer_upload_tables(job, run->device, run->detector, run->constants, error);
 }
@@ -29,9 +29,9 @@ static enum status open_stages(struct batch *batch, const struct gate *gate, str
 {
     const struct pipeline_run *run = gate->run;
     struct device *device = run->device;
-    if (run->options->common_mode.passes && (run_lists_peaks(run) || !codec_holds_words(run->options->codec)))
-        TRY(common_mode_open(device, &run->options->common_mode, run->detector, run->constants,
-                             gate->sizing.batch, &batch->common_mode, error));
+    if (run->common_mode->passes && (run_lists_peaks(run) || !codec_holds_words(run->reduce->codec)))
+        TRY(common_mode_open(device, run->common_mode, run->detector, run->constants, gate->sizing.batch,
+                             &batch->common_mode, error));
     if (run_lists_peaks(run))
         TRY(trigger_peaks.open(device, run->trigger, &gate->frames, gate->sizing.batch, &batch->peak_finder,
                                error));
@@ -45,8 +45,8 @@ enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *g
 {
     struct reduce_job reduced, raw;
     bool adds_raw = run_adds_raw(gate->run);
-    TRY(describe(&reduced, gate->run->options->codec, gate, error));
-    TRY(plug_ins_open(&batches->plug_ins, gate->run->device, gate->run->options, &reduced, gate->sizing.batch,
+    TRY(describe(&reduced, gate->run->reduce->codec, gate, error));
+    TRY(plug_ins_open(&batches->plug_ins, gate->run->device, gate->run->reduce, &reduced, gate->sizing.batch,
                       error));
     if (adds_raw)
         TRY(describe(&raw, CODEC_RAW, gate, error));

@@ -32,8 +32,8 @@ static enum status open_scoring(struct gate *gate, struct scoring *scoring, cons
         TRY(unpack_allocate(&scoring->unpack, device, events, error));
     if (!gate->trigger)
         return STATUS_OK;
-    if (run->options->common_mode.passes)
-        TRY(common_mode_open(device, &run->options->common_mode, run->detector, run->constants, events,
+    if (run->common_mode->passes)
+        TRY(common_mode_open(device, run->common_mode, run->detector, run->constants, events,
                              &scoring->common_mode, error));
     TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(uint32_t) * events * gate->frames.panels,
                        &scoring->scores, error));
@@ -72,7 +72,7 @@ enum status gate_open(struct gate *gate, const struct pipeline_run *run, const s
         TRY(open_scoring(gate, &gate->scorings[i], &unpack, error));
     if (!run_uses_teb(run))
         return STATUS_OK;
-    return teb_open(&gate->teb, run->ranks, run->options, gate->trigger ? run->trigger->threshold : 0, error);
+    return teb_open(&gate->teb, run->ranks, run->teb, gate->trigger ? run->trigger->threshold : 0, error);
 }
 
 void gate_close(struct gate *gate)

@@ -6,6 +6,7 @@
 #include "pipeline/ingest/front_end.h"
 #include "pipeline/monitor/prometheus.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/plan.h"
 #include "pipeline/record/run_writer.h"
 
 struct drp {
@@ -25,7 +26,7 @@ struct drp {
 static enum status join_job(struct drp *program, const struct options *options, struct error *error)
 {
     static char name[32];
-    TRY(ranks_join(&program->ranks, options, error));
+    TRY(ranks_join(&program->ranks, options_given(options, "ranks") && options->scenario.ranks == 1, error));
     uint32_t rank = program->ranks.rank;
     snprintf(name, sizeof name, "drp-gpu rank %u", rank);
     if (program->ranks.count > 1)
@@ -46,7 +47,8 @@ static enum status take_share(struct drp *program, const struct options *options
     const struct fibre_shape *shape = &program->fibre.shared->shape;
     const struct detector *detector = &program->detector;
     const struct ranks *ranks = &program->ranks;
-    uint32_t panels = options->panels ? (uint32_t)options->panels : shape->panels;
+    uint32_t panels =
+        options->scenario.detector.panels ? (uint32_t)options->scenario.detector.panels : shape->panels;
     if (shape->panels != panels || shape->rows != detector->rows || shape->cols != detector->cols)
         return FAIL(error, STATUS_BAD_INPUT, "%s sends %u panels of %u x %u, not %u of %u x %u (%s)",
                     fibre_is_address(options->from) ? "the emulator" : options->from, shape->panels,
@@ -60,7 +62,8 @@ static enum status take_share(struct drp *program, const struct options *options
         return FAIL(error, STATUS_BAD_INPUT,
                     "the emulator has %u panels and --ranks %u, but drp-gpu has %u ranks, %u on this host",
                     panels, shape->consumers, ranks->count, ranks->local_count);
-    TRY(constants_load(options->constants, detector, panels, program->workers, &program->constants, error));
+    TRY(constants_load(options->scenario.detector.constants, detector, panels, program->workers,
+                       &program->constants, error));
     *first_panel = panels * ranks->rank / ranks->count;
     constants_keep_panels(&program->constants, *first_panel,
                           panels * (ranks->rank + 1) / ranks->count - *first_panel);
@@ -83,15 +86,15 @@ static enum status record(struct drp *program, const struct pipeline_run *run, s
     return status ? status : saved;
 }
 
-static enum status read_out(struct drp *program, struct pipeline_run *run, struct error *error)
+static enum status read_out(struct drp *program, const struct options *options, struct pipeline_run *run,
+                            struct error *error)
 {
-    const struct options *options = run->options;
     const struct ranks *ranks = run->ranks;
-    TRY(workers_create((unsigned)options->threads, &program->workers, error));
-    TRY(device_open(&program->device, options, program->workers,
+    TRY(workers_create((unsigned)options->scenario.threads, &program->workers, error));
+    TRY(device_open(&program->device, &options->scenario.device, program->workers,
                     (struct host_place){ranks->local_rank, ranks->local_count}, error));
-    struct front_end_request request = {options, &program->detector, ranks, &program->fibre};
-    TRY(program->front_end->open(&request, &program->front_end_state, error));
+
+    TRY(program->front_end->open(run, &program->front_end_state, error));
     TRY(take_share(program, options, &run->first_panel, error));
     return record(program, run, error);
 }
@@ -99,21 +102,23 @@ static enum status read_out(struct drp *program, struct pipeline_run *run, struc
 static enum status serve(struct drp *program, const struct options *options, struct error *error)
 {
     const struct ranks *ranks = &program->ranks;
-    struct pipeline_run run = {options,
-                               &program->detector,
-                               &program->trigger,
-                               ranks,
-                               &program->constants,
-                               .device = &program->device,
-                               .fibre = &program->fibre,
-                               .folder = options->out};
-    TRY(front_end_find(options, &program->front_end, error));
-    TRY(detector_load(options->detector, &program->detector, error));
-    TRY(trigger_settings_load(options, &program->trigger, error));
+    struct pipeline_run run = pipeline_run_of(&options->scenario);
+    run.from = options->from;
+    run.folder = options->out;
+    run.detector = &program->detector;
+    run.trigger = &program->trigger;
+    run.ranks = ranks;
+    run.constants = &program->constants;
+    run.device = &program->device;
+    run.fibre = &program->fibre;
+    TRY(front_end_find(&run, &program->front_end, error));
+    TRY(detector_load(options->scenario.detector.name, &program->detector, error));
+    TRY(pipeline_check(&options->scenario, &program->detector, error));
+    TRY(trigger_settings_load(&options->scenario.trigger, &program->trigger, error));
     TRY(join_job(program, options, error));
     stop_catch_signals();
-    enum status status = prometheus_open(&run, &run.prometheus, error);
-    status = status ? status : read_out(program, &run, error);
+    enum status status = prometheus_open(&run, options->prometheus, &run.prometheus, error);
+    status = status ? status : read_out(program, options, &run, error);
     prometheus_close(run.prometheus, status);
     TRY(status);
     return ranks->leave ? ranks->leave(error) : STATUS_OK;
@@ -140,10 +145,12 @@ int main(int argc, char **argv)
         .usage = "[SCENARIO.yaml] --from SOURCE --out XTC_DIR [options]",
         .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
-        .groups = OPTIONS_SCENARIO & ~OPTIONS_SOURCE,
+        .groups = OPTIONS_SCENARIO & ~(OPTIONS_SOURCE | OPTIONS_LIMITS),
+        .ignored_groups = OPTIONS_LIMITS,
         .options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"),
                                    TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"),
-                                   TAKES("fault"), TAKES("counter-offset"), TAKES("prometheus")),
+                                   TAKES("fault"), TAKES("counter-offset"), TAKES("prometheus"),
+                                   IGNORES("send-card"), IGNORES("emulator-eal")),
         .most_arguments = 1,
         .takes_scenario = true,
         .run = run_program,

@@ -89,7 +89,7 @@ static enum status check_silence(struct pipeline *pipeline, struct error *error)
 {
     const struct pipeline_run *run = pipeline->run;
     const struct gate *gate = &pipeline->gate;
-    if (!fibre_is_address(run->options->from) || gate->unconfigured ||
+    if (!fibre_is_address(run->from) || gate->unconfigured ||
         gate->ingest.taken != pipeline->taken_at_last_check ||
         gate->ingest.taken < atomic_load(&run->fibre->shared->published))
         pipeline->patience.spent = 0;
@@ -99,19 +99,19 @@ static enum status check_silence(struct pipeline *pipeline, struct error *error)
 /* Real cards can lose frames without a word, as when a fibre is unplugged. */
 static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struct error *error)
 {
-    const struct options *options = pipeline->run->options;
+    const struct card_settings *card = &pipeline->run->link->card;
     const struct ingest *ingest = &pipeline->gate.ingest;
     uint64_t sent = atomic_load(&pipeline->run->fibre->shared->published);
     if (!pipeline->quiet_since || ingest->taken != pipeline->taken_at_last_check || ingest->taken >= sent ||
         ingest->taken > ingest->given_back)
         pipeline->quiet_since = now;
     pipeline->taken_at_last_check = ingest->taken;
-    if (!options->card_paths[0] || seconds_of(now - pipeline->quiet_since) < options->card_timeout)
+    if (!card->paths[0] || seconds_of(now - pipeline->quiet_since) < card->timeout)
         return STATUS_OK;
     return FAIL(error, STATUS_HOST,
                 "the emulator has sent %" PRIu64 " frames, but %s has delivered %" PRIu64
                 " and no more for %g s; is its fibre connected, and the stream routed to us?",
-                sent, options->card_paths, ingest->taken, options->card_timeout);
+                sent, card->paths, ingest->taken, card->timeout);
 }
 
 static enum status look_around(struct pipeline *pipeline, struct error *error)
@@ -169,10 +169,10 @@ static enum status serve(struct pipeline *pipeline, struct pipeline_stats *stats
     const struct ingest *ingest = &pipeline->gate.ingest;
     TRY(open_stages(pipeline, &stats->flow, error));
     pipeline->gate.ingest.checker.incidents = &stats->incidents;
-    if (pipeline->run->options->card_paths[0]) {
+    if (pipeline->run->link->card.paths[0]) {
         snprintf(stats->route, sizeof stats->route, "%s%s", ingest->readout->route,
                  getenv(SERVED_CARDS_VARIABLE) ? "; served by the model under card exec" : "");
-        log_line("reading %s: %s", pipeline->run->options->card_paths, stats->route);
+        log_line("reading %s: %s", pipeline->run->link->card.paths, stats->route);
     }
     uint64_t start = pipeline->last_status = pipeline->last_round = clock_now(),
              processor_start = clock_process_time();
@@ -196,7 +196,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     if (!pipeline)
         return FAIL_NO_MEMORY(error);
     pipeline->run = run;
-    pipeline->patience.limit = run->options->peer_timeout;
+    pipeline->patience.limit = run->link->peer_timeout;
     enum status status = serve(pipeline, stats, error);
     prometheus_note_ingest(run->prometheus, &pipeline->gate.ingest);
     recorder_close(pipeline->recorder);

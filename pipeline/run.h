@@ -2,13 +2,26 @@
 #pragma once
 
 #include "common/detector/constants.h"
+#include "common/detector/settings.h"
 #include "common/link/fibre.h"
+#include "common/reduction/settings.h"
 #include "common/reduction/trigger.h"
 #include "pipeline/device/device.h"
 #include "pipeline/teb/ranks.h"
 
 struct pipeline_run {
-    const struct options *options;
+    const struct link_settings *link;
+    const struct timing_settings *timing; /* counts only where no emulator gives the run's shape */
+    const struct common_mode_settings *common_mode;
+    const struct teb_settings *teb;
+    const struct reduce_settings *reduce;
+    const struct buffer_settings *buffering;
+    enum sink_kind sink;
+    uint64_t seed;
+    uint32_t asked_panels; /* or 0 */
+    bool plants_teb_timeout;
+    const char *from; /* as the option */
+
     const struct detector *detector;
     const struct trigger_settings *trigger;
     const struct ranks *ranks;
@@ -22,17 +35,17 @@ struct pipeline_run {
 
 static inline bool run_lists_peaks(const struct pipeline_run *run)
 {
-    return run->trigger->kind == TRIGGER_PEAKS || run->options->codec == CODEC_ROIBIN;
+    return run->trigger->kind == TRIGGER_PEAKS || run->reduce->codec == CODEC_ROIBIN;
 }
 
 static inline bool run_uses_teb(const struct pipeline_run *run)
 {
-    return run->trigger->kind != TRIGGER_NONE || run->options->teb_latency + run->options->teb_jitter > 0 ||
-           fault_requests_kinds(&run->options->faults) & FAULT_BIT(TEB_TIMEOUT);
+    return run->trigger->kind != TRIGGER_NONE || run->teb->latency + run->teb->jitter > 0 ||
+           run->plants_teb_timeout;
 }
 
 /* Whether prescaled events need their raw words besides the codec's stream. */
 static inline bool run_adds_raw(const struct pipeline_run *run)
 {
-    return run->fibre->shared->shape.prescaled && run->options->codec != CODEC_RAW;
+    return run->fibre->shared->shape.prescaled && run->reduce->codec != CODEC_RAW;
 }

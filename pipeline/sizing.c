@@ -27,18 +27,24 @@ enum {
     GPU_BYTES_PER_BATCH_BYTE = 8 * BATCH_SLOTS, /* scratch and output in the worst case */
 };
 
-static enum status fit_pool(const struct options *options, const struct fibre_shape *shape, uint32_t *buffers,
-                            struct error *error)
+enum status sizing_check_pool(const struct buffer_settings *asked, uint32_t slots, struct error *error)
 {
-    if (!shape->fixed_pool)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--link resident needs an emulator that has --link resident too");
-    if (shape->slots > CARD_MAX_BUFFERS || options->buffers % shape->slots)
+    if (slots > CARD_MAX_BUFFERS || asked->buffers % slots)
         return FAIL(
             error, STATUS_BAD_INPUT,
             "--link resident keeps a frame in each DMA buffer, so --buffers (at most %d) must be a multiple "
             "of --pool, which is %u",
-            CARD_MAX_BUFFERS, shape->slots);
+            CARD_MAX_BUFFERS, slots);
+    return STATUS_OK;
+}
+
+static enum status fit_pool(const struct buffer_settings *asked, const struct fibre_shape *shape,
+                            uint32_t *buffers, struct error *error)
+{
+    if (!shape->fixed_pool)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--link resident needs an emulator that has --link resident too");
+    TRY(sizing_check_pool(asked, shape->slots, error));
     *buffers = (uint32_t)max_u64(*buffers / shape->slots, 1) * shape->slots;
     return STATUS_OK;
 }
@@ -46,10 +52,10 @@ static enum status fit_pool(const struct options *options, const struct fibre_sh
 /* Events wait in their DMA buffers while half of those cover the builder's latency. */
 static uint32_t choose_hold(const struct pipeline_run *run, uint32_t buffers, uint64_t affordable)
 {
-    const struct options *options = run->options;
-    if (options->hold)
-        return (uint32_t)(run_uses_teb(run) ? options->hold : min_u64(options->hold, buffers));
-    double seconds = options->teb_latency + options->teb_jitter;
+
+    if (run->buffering->hold)
+        return (uint32_t)(run_uses_teb(run) ? run->buffering->hold : min_u64(run->buffering->hold, buffers));
+    double seconds = run->teb->latency + run->teb->jitter;
     uint64_t waiting = (uint64_t)ceil(HOLD_MARGIN * seconds * run->fibre->shared->shape.rate);
     if (waiting <= buffers / 2)
         return buffers;
@@ -61,52 +67,52 @@ static uint32_t choose_hold(const struct pipeline_run *run, uint32_t buffers, ui
     return (uint32_t)hold;
 }
 
-static uint32_t choose_batch(const struct options *options, const struct sizing *sizing, uint64_t affordable)
+static uint32_t choose_batch(const struct pipeline_run *run, const struct sizing *sizing, uint64_t affordable)
 {
     uint64_t room = min_u64(sizing->buffers, sizing->hold);
-    return (uint32_t)clamp_u64(options->batch ? options->batch : min_u64(affordable, room / 2), 1,
-                               min_u64(BATCH_MAX_EVENTS, room));
+    return (uint32_t)clamp_u64(run->buffering->batch ? run->buffering->batch : min_u64(affordable, room / 2),
+                               1, min_u64(BATCH_MAX_EVENTS, room));
 }
 
 static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
 {
-    const struct options *options = run->options;
+
     const struct fibre_shape *shape = &run->fibre->shared->shape;
     if (run->device->kind == BACKEND_CUDA)
         return min_u64(GPU_BUFFER_BYTES, run->device->free_memory / 5);
     /* An emulator in lockstep that makes each frame as it goes sets the pace, so there is no burst to absorb,
      * and a deep ring would only take more memory the longer the run is. */
-    bool unhurried = !shape->paced && !shape->fixed_pool && options->link == LINK_PCIE &&
-                     !options->card_paths[0] && options->teb_latency + options->teb_jitter == 0;
+    bool unhurried = !shape->paced && !shape->fixed_pool && link_crosses_card(run->link->kind) &&
+                     !run->link->card.paths[0] && run->teb->latency + run->teb->jitter == 0;
     return unhurried ? UNHURRIED_BUFFER_BYTES : CPU_BUFFER_BYTES;
 }
 
 enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error)
 {
-    const struct options *options = run->options;
+
     const struct fibre_shape *shape = &run->fibre->shared->shape;
-    bool gpu = run->device->kind == BACKEND_CUDA, resident = options->link == LINK_RESIDENT;
+    bool gpu = run->device->kind == BACKEND_CUDA, resident = link_rows[run->link->kind].resident;
     uint64_t memory = run->device->free_memory;
     uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(shape);
     uint64_t buffers = choose_buffer_bytes(run) / event_bytes;
     uint32_t most;
     TRY(ingest_most_buffers(run, &most, error));
-    sizing->buffers =
-        (uint32_t)(options->buffers ? options->buffers : clamp_u64(buffers, FEWEST_BUFFERS, most));
+    sizing->buffers = (uint32_t)(run->buffering->buffers ? run->buffering->buffers
+                                                         : clamp_u64(buffers, FEWEST_BUFFERS, most));
     if (resident)
-        TRY(fit_pool(options, shape, &sizing->buffers, error));
+        TRY(fit_pool(run->buffering, shape, &sizing->buffers, error));
     sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);
 
     /* Over PCIe the output always goes back, so that a rate with the hash sink holds for a file too. */
-    const struct sink *sink = sink_of(options->sink);
+    const struct sink *sink = sink_of(run->sink);
     sizing->fetches = gpu && !sink->writes_from_device && (!resident || sink->reads_streams);
-    uint64_t passes = 1 + run_adds_raw(run) + (options->common_mode.passes != 0);
+    uint64_t passes = 1 + run_adds_raw(run) + (run->common_mode->passes != 0);
     uint64_t bytes = !gpu ? HOST_BATCH_BYTES
                      : resident
                          ? min_u64(RESIDENT_BATCH_BYTES, memory / 2 / GPU_BYTES_PER_BATCH_BYTE / passes)
                          : PCIE_BATCH_BYTES;
-    sizing->intake = choose_batch(options, sizing, bytes / event_bytes);
-    sizing->batch = choose_batch(options, sizing,
-                                 min_u64(bytes, sizing->fetches ? HOST_BATCH_BYTES : bytes) / event_bytes);
+    sizing->intake = choose_batch(run, sizing, bytes / event_bytes);
+    sizing->batch =
+        choose_batch(run, sizing, min_u64(bytes, sizing->fetches ? HOST_BATCH_BYTES : bytes) / event_bytes);
     return STATUS_OK;
 }

@@ -16,3 +16,6 @@ struct sizing {
 };
 
 enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error);
+
+/* Refuses buffers that cannot hold the `slots` frames of a resident link. */
+enum status sizing_check_pool(const struct buffer_settings *asked, uint32_t slots, struct error *error);

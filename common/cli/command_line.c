@@ -1,6 +1,7 @@
-/* From a command's words to its options. */
+/* Turns a command's words into its options, and runs it. */
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/log.h"
@@ -15,10 +16,23 @@ static const char *const alternatives[][2] = {{"scene", "replay"}, {"events", "d
 /* Settings that mean something else to each trigger, so that a scenario's do not outlive its trigger. */
 static const char *const of_the_trigger[] = {"threshold", "weights"};
 
+struct flags {
+    struct accepted_options accepted;
+    const char *values[OPTIONS_MAX]; /* as typed, for each of those; NULL where it has no flag */
+};
+
 struct flag {
     const struct option_entry *entry;
     const char *value;
 };
+
+static const char *flag_value(const struct flags *flags, const char *name)
+{
+    for (size_t i = 0; flags->accepted.names[i]; i++)
+        if (!strcmp(flags->accepted.names[i], name))
+            return flags->values[i];
+    return NULL;
+}
 
 /* A quoted list of another program's flags, as for --eal, is none. */
 static bool is_flag(const char *word)
@@ -27,19 +41,17 @@ static bool is_flag(const char *word)
 }
 
 /* Reads the flag at argv[*at], and its value from after '=' or from the next word. */
-static enum status read_flag(const struct command *command, int argc, char **argv, int *at, struct flag *flag,
-                             struct error *error)
+static enum status read_flag(const struct accepted_options *accepted, int argc, char **argv, int *at,
+                             struct flag *flag, struct error *error)
 {
-    const char *names[OPTIONS_MAX];
-    const struct option_entry *entries[OPTIONS_MAX];
+
     const char *word = argv[*at] + strspn(argv[*at], "-");
     const char *equals = strchrnul(word, '=');
     char name[128];
     size_t index;
     snprintf(name, sizeof name, "%.*s", (int)(equals - word), word);
-    options_of_command(command, names, entries);
-    TRY(name_find(name, names, "option", &index, error));
-    flag->entry = entries[index];
+    TRY(name_find(name, accepted->names, "option", &index, error));
+    flag->entry = &accepted->entries[index];
     if (*equals)
         flag->value = equals + 1;
     else if (flag->entry->kind == OPTION_FLAG)
@@ -61,17 +73,17 @@ static enum status set_flag(struct options *options, const struct option_entry *
 }
 
 static enum status split_words(const struct command *command, int argc, char **argv, struct options *options,
-                               const char *values[OPTIONS_MAX], struct error *error)
+                               struct flags *flags, struct error *error)
 {
     for (int at = 0; at < argc; at++) {
         if (argv[at][0] == '-') {
             struct flag flag;
-            TRY(read_flag(command, argc, argv, &at, &flag, error));
+            TRY(read_flag(&flags->accepted, argc, argv, &at, &flag, error));
             if (flag.entry->kind == OPTION_FAULTS) {
                 TRY(set_flag(options, flag.entry, flag.value, error));
                 continue;
             }
-            const char **value = &values[flag.entry - option_table];
+            const char **value = &flags->values[flag.entry - flags->accepted.entries];
             if (*value && strcmp(*value, flag.value) != 0)
                 return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'",
                             flag.entry->name, *value, flag.value);
@@ -89,44 +101,36 @@ static enum status split_words(const struct command *command, int argc, char **a
     return STATUS_OK;
 }
 
-static size_t index_of(const char *name)
-{
-    size_t index = 0;
-    while (strcmp(option_table[index].name, name) != 0)
-        index++;
-    return index;
-}
-
 static enum status choose_between(struct options *options, const char *const pair[2],
-                                  const char *const values[OPTIONS_MAX], struct error *error)
+                                  const struct flags *flags, struct error *error)
 {
     if (!options_given(options, pair[0]) || !options_given(options, pair[1]))
         return STATUS_OK;
-    bool first_is_flag = values[index_of(pair[0])];
-    if (first_is_flag == (values[index_of(pair[1])] != NULL))
+    bool first_is_flag = flag_value(flags, pair[0]);
+    if (first_is_flag == (flag_value(flags, pair[1]) != NULL))
         return FAIL(error, STATUS_BAD_INPUT, "give either %s or %s, not both", pair[0], pair[1]);
-    option_clear(options, &option_table[index_of(pair[first_is_flag])]);
+    option_clear(options, option_named(pair[first_is_flag]));
     return STATUS_OK;
 }
 
 /* Called before the flags are set. */
-static void forget_replaced_trigger(struct options *options, const char *const values[OPTIONS_MAX])
+static void forget_replaced_trigger(struct options *options, const struct flags *flags)
 {
-    const char *trigger = values[index_of("trigger")];
-    if (!trigger || names_equal(trigger, trigger_names[options->trigger]))
+    const char *trigger = flag_value(flags, "trigger");
+    if (!trigger || names_equal(trigger, trigger_names[options->scenario.trigger.kind]))
         return;
     for (size_t i = 0; i < COUNT_OF(of_the_trigger); i++)
-        option_clear(options, &option_table[index_of(of_the_trigger[i])]);
+        option_clear(options, option_named(of_the_trigger[i]));
 }
 
-static enum status settle_scene_settings(struct options *options, const char *const values[OPTIONS_MAX],
+static enum status settle_scene_settings(struct options *options, const struct flags *flags,
                                          struct error *error)
 {
-    for (const struct option_entry *entry = option_table; entry->name && options->replay[0]; entry++) {
-        size_t index = (size_t)(entry - option_table);
-        if (!entry->of_scene || !options->given[index])
+    for (const struct option_entry *entry = option_table;
+         entry->name && options->scenario.source.replay.path[0]; entry++) {
+        if (!entry->of_scene || !options_given(options, entry->name))
             continue;
-        if (values[index] || !values[index_of("replay")])
+        if (flag_value(flags, entry->name) || !flag_value(flags, "replay"))
             return FAIL(error, STATUS_BAD_INPUT, "%s is for a scene, and does nothing to a replay",
                         entry->name);
         option_clear(options, entry);
@@ -136,29 +140,32 @@ static enum status settle_scene_settings(struct options *options, const char *co
 
 /* Before any option is read, since plug-ins add choices. What the flag names is what the user wants tested.
  */
-static enum status load_plug_ins(const struct command *command, const char *list, struct options *options,
-                                 struct error *error)
+static enum status load_plug_ins(const struct command *command, const struct flags *flags,
+                                 struct options *options, struct error *error)
 {
-    if (command_takes(command, &option_table[index_of("plug-in")]))
-        TRY(plug_ins_load(list, error));
+    const char *list = flag_value(flags, "plug-in");
+    for (const char *const *name = flags->accepted.names; *name; name++)
+        if (!strcmp(*name, "plug-in"))
+            TRY(plug_ins_load(list, error));
     if (list && codec_plug_ins[CODEC_FIRST_PLUG_IN])
-        options->codec = CODEC_FIRST_PLUG_IN;
-    if (list && stage_plug_ins[1] && command->groups & OPTIONS_READOUT)
-        options->stage = 1;
+        options->scenario.reduce.codec = CODEC_FIRST_PLUG_IN;
+    if (list && stage_plug_ins[1] && (command->groups | command->ignored_groups) & OPTIONS_PIPELINE)
+        options->scenario.reduce.stage = 1;
     return STATUS_OK;
 }
 
-static enum status check_plug_in_use(const struct options *options, const char *const values[OPTIONS_MAX],
+static enum status check_plug_in_use(const struct options *options, const struct flags *flags,
                                      struct error *error)
 {
     /* Else the scenario of an earlier run would pass without the plug-in. */
-    if (values[index_of("plug-in")] && options_given(options, "codec") && !options_use_plug_ins(options) &&
-        !values[index_of("codec")] && !values[index_of("stage")])
+    if (flag_value(flags, "plug-in") && options_given(options, "codec") &&
+        !reduce_uses_plug_ins(&options->scenario.reduce) && !flag_value(flags, "codec") &&
+        !flag_value(flags, "stage"))
         return FAIL(error, STATUS_BAD_INPUT,
                     "the scenario uses none of the plug-ins; give --codec or --stage");
-    if (options->codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
+    if (options->scenario.reduce.codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
         return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
-    if (options->stage_settings[0] && !stage_plug_ins[1])
+    if (options->scenario.reduce.stage_settings[0] && !stage_plug_ins[1])
         return FAIL(error, STATUS_BAD_INPUT, "stage-settings is for a plug-in's stage, and none is loaded");
     return STATUS_OK;
 }
@@ -166,27 +173,30 @@ static enum status check_plug_in_use(const struct options *options, const char *
 static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
                          struct error *error)
 {
-    const char *values[OPTIONS_MAX] = {NULL};
-    options_set_defaults(options);
+    struct flags flags = {0};
+    command_accepts(command, &flags.accepted);
     options->takes_lists = command->takes_lists;
-    TRY(split_words(command, argc, argv, options, values, error));
-    TRY(load_plug_ins(command, values[index_of("plug-in")], options, error));
+    if (command->own_bytes && !(options->own = calloc(1, command->own_bytes)))
+        return FAIL_NO_MEMORY(error);
+    TRY(split_words(command, argc, argv, options, &flags, error));
+    TRY(load_plug_ins(command, &flags, options, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));
-    forget_replaced_trigger(options, values);
-    for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        const char *value = values[entry - option_table];
-        const struct command_option *own = command_option_of(command, entry);
-        if (!value && own && own->required)
-            return FAIL(error, STATUS_BAD_INPUT, "%s needs --%s %s", command->name, entry->name,
-                        option_line_of(command, entry).value);
+    forget_replaced_trigger(options, &flags);
+    for (const struct option_entry *entry = flags.accepted.entries; entry->name; entry++) {
+        const char *value = flag_value(&flags, entry->name);
         if (value)
             TRY(set_flag(options, entry, value, error));
+        else if (entry->required)
+            return FAIL(error, STATUS_BAD_INPUT, "%s needs --%s %s", command->name, entry->name,
+                        option_line_of(entry, false).value);
+        else if (entry->is_own)
+            option_clear(options, entry);
     }
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
-        TRY(choose_between(options, alternatives[i], values, error));
-    TRY(check_plug_in_use(options, values, error));
-    return settle_scene_settings(options, values, error);
+        TRY(choose_between(options, alternatives[i], &flags, error));
+    TRY(check_plug_in_use(options, &flags, error));
+    return settle_scene_settings(options, &flags, error);
 }
 
 static const struct command *choose_part(const struct command *command, const char *word)
@@ -235,6 +245,7 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     struct options options;
     struct error error = {""};
+    options_set_defaults(&options);
     enum status status = program && !*program
                              ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s",
                                     command->name, command->usage)
@@ -244,6 +255,7 @@ int command_main(const struct command *command, int argc, char **argv)
         status = command->run(&options, &error);
     if (!status && (fflush(stdout) || ferror(stdout)))
         status = FAIL(&error, STATUS_HOST, "cannot write to standard output: %s", strerror(errno));
+    free(options.own);
     if (status && error.message[0])
         log_line("%s", error.message);
     return status;

@@ -38,29 +38,34 @@ static void print_first_words(const char *usage)
     }
 }
 
+static void print_values(const struct option_entry *entry)
+{
+    struct built_in_detectors detectors;
+    struct error unused;
+    const char *names[CHOICES_MAX], *const *choices = names;
+    option_choices(entry, names);
+    if (!strcmp(entry->name, "detector") && !detector_list_built_ins(&detectors, &unused))
+        choices = detectors.names;
+    printf("        [--%s]='", entry->name);
+    for (size_t i = 0; choices[i]; i++)
+        printf(" %s", choices[i]);
+    puts("'");
+}
+
 static void print_command(const struct program *program, const struct command *command)
 {
     const char *name = program->commands[1] ? command->name : "", *space = name[0] ? " " : "";
     printf("        ['%s%s%s']='", program->name, space, name);
     print_first_words(command->usage);
     printf("'\n        ['%s%s%s -']='", program->name, space, name);
-    for (const struct option_entry *entry = option_table; entry->name; entry++)
-        if (command_takes(command, entry))
-            printf(" --%s", entry->name);
+    struct option_entry offered[OPTIONS_MAX];
+    command_offers(command, offered);
+    for (const struct option_entry *entry = offered; entry->name; entry++)
+        printf(" --%s", entry->name);
     puts("'");
-}
-
-static void print_values(const struct option_entry *entry)
-{
-    struct built_in_detectors detectors;
-    struct error unused;
-    const char *const *choices = entry->choices;
-    if (!strcmp(entry->name, "detector") && !detector_list_built_ins(&detectors, &unused))
-        choices = detectors.names;
-    printf("        [--%s]='", entry->name);
-    for (size_t i = 0; choices && choices[i]; i++)
-        printf(" %s", choices[i]);
-    puts("'");
+    for (const struct option_entry *entry = offered; entry->name; entry++)
+        if (entry->is_own && entry->kind != OPTION_FLAG)
+            print_values(entry);
 }
 
 void program_print_bash_completion(const struct program *program)

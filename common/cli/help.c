@@ -4,6 +4,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/base/util.h"
 #include "common/base/version.h"
 
 enum {
@@ -13,19 +14,52 @@ enum {
 const char exit_statuses[] =
     "0 pass, 1 wrong data, 2 bad usage or input, 3 too slow, 4 unfit host or I/O failure";
 
-struct option_line option_line_of(const struct command *command, const struct option_entry *entry)
+static const struct {
+    unsigned groups;
+    const char *title;
+} headings[] = {
+    {OPTIONS_BY_NAME, "Options"},
+    {OPTIONS_DETECTOR, "Detector"},
+    {OPTIONS_FRAMES, "Frames"},
+    {OPTIONS_EVENTS, "Events"},
+    {OPTIONS_LINK, "Link and cards"},
+    {OPTIONS_PACKETS, "Packets"},
+    {OPTIONS_SELECTION, "Trigger and peaks"},
+    {OPTIONS_CODEC | OPTIONS_LIMITS, "Reduction"},
+    {OPTIONS_PIPELINE, "Pipeline"},
+    {OPTIONS_BACKEND | OPTIONS_THREADS, "Host"},
+};
+
+static size_t heading_of(const struct option_entry *entry)
 {
-    const struct command_option *own = command ? command_option_of(command, entry) : NULL;
-    const char *value_name = own && own->value_name ? own->value_name : entry->value_name;
+    size_t heading = COUNT_OF(headings) - 1;
+    while (heading && !(entry->group & headings[heading].groups))
+        heading--;
+    return heading;
+}
+
+void command_offers(const struct command *command, struct option_entry offered[OPTIONS_MAX])
+{
+    struct accepted_options accepted;
+    command_accepts(command, &accepted);
+    for (const struct option_entry *entry = accepted.entries; entry->name; entry++)
+        if (!entry->unused)
+            *offered++ = *entry;
+    offered->name = NULL;
+}
+
+struct option_line option_line_of(const struct option_entry *entry, bool takes_lists)
+{
     struct option_line line = {"", ""};
-    text_append(line.value, sizeof line.value, "%s", value_name ? value_name : "");
-    for (size_t i = 0; entry->choices && entry->choices[i]; i++)
-        text_append(line.value, sizeof line.value, "%s%s", i ? "|" : "", entry->choices[i]);
-    if (command && command->takes_lists && entry->list)
+    const char *choices[CHOICES_MAX];
+    option_choices(entry, choices);
+    text_append(line.value, sizeof line.value, "%s", entry->value_name ? entry->value_name : "");
+    for (size_t i = 0; choices[i]; i++)
+        text_append(line.value, sizeof line.value, "%s%s", i ? "|" : "", choices[i]);
+    if (takes_lists && entry->list)
         text_append(line.value, sizeof line.value, ",...");
-    bool has_own_help = own && own->help;
-    text_append(line.help, sizeof line.help, "%s", has_own_help ? own->help : entry->help);
-    if (entry->fallback && !has_own_help)
+    text_append(line.help, sizeof line.help, "%s", entry->help);
+    if (entry->fallback && !entry->has_own_help)
         text_append(line.help, sizeof line.help, " (default %s)", entry->fallback);
     return line;
 }
@@ -33,19 +67,19 @@ struct option_line option_line_of(const struct command *command, const struct op
 void command_print_help(const struct command *command)
 {
     bool subcommand = strncmp(command->example, command->name, strlen(command->name)) != 0;
-    printf("Usage: %s%s %s\n\n%s.\n\n", subcommand ? "beamrig " : "", command->name, command->usage,
+    printf("Usage: %s%s %s\n\n%s.\n", subcommand ? "beamrig " : "", command->name, command->usage,
            command->summary);
-    bool any = false;
-    for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (!command_takes(command, entry))
-            continue;
-        struct option_line line = option_line_of(command, entry);
+    struct option_entry offered[OPTIONS_MAX];
+    command_offers(command, offered);
+    for (const struct option_entry *entry = offered; entry->name; entry++) {
+        if (entry == offered || heading_of(entry) != heading_of(entry - 1))
+            printf("\n%s:\n", headings[heading_of(entry)].title);
+        struct option_line line = option_line_of(entry, command->takes_lists);
         int width = printf("  --%s %s", entry->name, line.value);
         bool fits = width < HELP_COLUMN;
         printf("%s%*s%s\n", fits ? "" : "\n", HELP_COLUMN - (fits ? width : 0), "", line.help);
-        any = true;
     }
-    printf("%sExample: %s\n", any ? "\n" : "", command->example);
+    printf("\nExample: %s\n", command->example);
 }
 
 static const char *if_installed(const char *file, const char *text)

@@ -1,4 +1,4 @@
-/* What the programs say of themselves, all from the tables of commands and options. */
+/* The programs describe themselves from the tables of commands and options. */
 #pragma once
 
 #include <stdio.h>
@@ -17,12 +17,14 @@ bool program_describe(const struct program *program, const char *flag);
 
 void command_print_help(const struct command *command);
 
-/* An option as a command has it; a NULL command gives the table's line. */
+/* Lists the options that a command uses, in the order of its help. An entry without a name ends them. */
+void command_offers(const struct command *command, struct option_entry offered[OPTIONS_MAX]);
+
 struct option_line {
     char value[512], help[512];
 };
 
-struct option_line option_line_of(const struct command *command, const struct option_entry *entry);
+struct option_line option_line_of(const struct option_entry *entry, bool takes_lists);
 
 void program_print_man_page(const struct program *program);
 void program_print_bash_completion(const struct program *program);

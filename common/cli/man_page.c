@@ -26,19 +26,13 @@ static void put_flag(const struct option_entry *entry, const char *markup)
     fputs(markup, stdout);
 }
 
-static void put_option(const struct command *command, const struct option_entry *entry)
+static void put_option(const struct option_entry *entry, bool takes_lists)
 {
-    struct option_line line = option_line_of(command, entry);
+    struct option_line line = option_line_of(entry, takes_lists);
     puts(".TP");
     put_flag(entry, " \\fI");
     put(line.value, "\\fR\n");
     put(line.help, "\n");
-}
-
-static bool has_own_help(const struct command *command, const struct option_entry *entry)
-{
-    const struct command_option *own = command_option_of(command, entry);
-    return own && own->help;
 }
 
 /* Notes in `shared` the options that it leaves to the common list. */
@@ -49,14 +43,16 @@ static void put_command(const struct command *command, bool shared[OPTIONS_MAX])
     put(command->usage, "\"\n");
     put(command->summary, ".\n.PP\nExample: \\fB");
     put(command->example, "\\fR\n");
-    for (const struct option_entry *entry = option_table; entry->name; entry++)
-        if (has_own_help(command, entry))
-            put_option(command, entry);
+    struct option_entry offered[OPTIONS_MAX];
+    command_offers(command, offered);
+    for (const struct option_entry *entry = offered; entry->name; entry++)
+        if (entry->is_own || entry->has_own_help)
+            put_option(entry, command->takes_lists);
     const char *before = ".PP\nTakes ";
-    for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (!command_takes(command, entry) || has_own_help(command, entry))
+    for (const struct option_entry *entry = offered; entry->name; entry++) {
+        if (entry->is_own || entry->has_own_help)
             continue;
-        shared[entry - option_table] = true;
+        shared[option_named(entry->name) - option_table] = true;
         fputs(before, stdout);
         put_flag(entry, "");
         before = ",\n";
@@ -85,7 +81,7 @@ void program_print_man_page(const struct program *program)
          "them.");
     for (const struct option_entry *entry = option_table; entry->name; entry++)
         if (shared[entry - option_table])
-            put_option(NULL, entry);
+            put_option(entry, false);
     printf(".SH EXIT STATUS\n%s.\n.SH SEE ALSO\nThe manual, in share/doc/beamrig of the installation.\n",
            exit_statuses);
 }

@@ -29,8 +29,10 @@ static enum status load_list(struct options *options, struct yaml_file *file,
         const yaml_node_t *node = yaml_document_get_node(&file->document, *item);
         const char *text;
         TRY(yaml_file_text(file, node, entry->name, &text, error));
-        enum status status = entry->kind == OPTION_FAULTS ? option_set(options, entry, text, error)
-                                                          : option_list_append(options, entry, text, error);
+        bool first = item == list->data.sequence.items.start;
+        enum status status = first || entry->kind == OPTION_FAULTS
+                                 ? option_set(options, entry, text, error)
+                                 : option_list_append(options, entry, text, error);
         TRY(yaml_file_locate(file, node, entry->name, status, error));
     }
     return STATUS_OK;
@@ -39,28 +41,29 @@ static enum status load_list(struct options *options, struct yaml_file *file,
 static enum status load_keys(struct options *options, struct yaml_file *file, const char *folder,
                              struct error *error)
 {
-    const char *names[OPTIONS_MAX];
-    const struct option_entry *entries[OPTIONS_MAX];
+    struct accepted_options keys;
     yaml_node_t *values[OPTIONS_MAX];
-    options_of_command(&(struct command){.groups = OPTIONS_SCENARIO}, names, entries);
+    const char *const *names = keys.names;
+    command_accepts(&(struct command){.groups = OPTIONS_SCENARIO}, &keys);
     TRY(yaml_file_mapping(file, file->root, names, values, error));
     for (size_t i = 0; names[i]; i++) {
+        const struct option_entry *entry = &keys.entries[i];
         const char *text;
         char path[PATH_MAX];
-        bool faults = entries[i]->kind == OPTION_FAULTS;
+        bool faults = entry->kind == OPTION_FAULTS;
         /* Faults among the flags are set already, and replace the scenario's. */
-        if (!values[i] || (faults && options->faults.count))
+        if (!values[i] || (faults && options->scenario.faults.count))
             continue;
-        if ((faults || (options->takes_lists && entries[i]->list)) && values[i]->type == YAML_SEQUENCE_NODE) {
-            TRY(load_list(options, file, entries[i], values[i], error));
+        if ((faults || (options->takes_lists && entry->list)) && values[i]->type == YAML_SEQUENCE_NODE) {
+            TRY(load_list(options, file, entry, values[i], error));
             continue;
         }
         TRY(yaml_file_text(file, values[i], names[i], &text, error));
-        if (is_relative_path(entries[i], text)) {
+        if (is_relative_path(entry, text)) {
             TRY(path_join(path, folder, text, error));
             text = path;
         }
-        TRY(yaml_file_locate(file, values[i], names[i], option_set(options, entries[i], text, error), error));
+        TRY(yaml_file_locate(file, values[i], names[i], option_set(options, entry, text, error), error));
     }
     return STATUS_OK;
 }
@@ -78,7 +81,7 @@ enum status options_load_scenario(struct options *options, const char *path, str
     return status;
 }
 
-static enum status add_keys(yaml_document_t *document, const struct options *options, struct error *error)
+static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, struct error *error)
 {
     char here[PATH_MAX];
     if (!getcwd(here, sizeof here))
@@ -86,9 +89,10 @@ static enum status add_keys(yaml_document_t *document, const struct options *opt
     int mapping = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         char text[PATH_MAX], path[PATH_MAX];
-        option_get(options, entry, text);
-        bool replaced = options->replay[0] && entry->of_scene;
-        if (!(entry->group & OPTIONS_SCENARIO) || !text[0] || replaced)
+        if (!entry->group || (scenario->source.replay.path[0] && entry->of_scene))
+            continue;
+        option_get(scenario, entry, text);
+        if (!text[0])
             continue;
         bool relative = is_relative_path(entry, text);
         if (relative)
@@ -103,13 +107,13 @@ static enum status add_keys(yaml_document_t *document, const struct options *opt
     return STATUS_OK;
 }
 
-enum status options_save_scenario(const struct options *options, const char *path, struct error *error)
+enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error)
 {
     yaml_document_t document;
     yaml_emitter_t emitter;
     if (!yaml_document_initialize(&document, NULL, NULL, NULL, 1, 1))
         return FAIL_NO_MEMORY(error);
-    enum status status = add_keys(&document, options, error);
+    enum status status = add_keys(&document, scenario, error);
     if (!status && !yaml_emitter_initialize(&emitter))
         status = FAIL_NO_MEMORY(error);
     if (status) {

@@ -9,11 +9,11 @@
 #include <stddef.h>
 
 #include "common/base/clock.h"
-#include "common/cli/options.h"
 #include "common/detector/batcher.h"
 #include "common/detector/detector.h"
 #include "common/detector/timing.h"
 #include "common/link/packets/flow.h"
+#include "common/link/settings.h"
 
 enum {
     FIBRE_RING = 4096,             /* more than any card holds before it pauses */

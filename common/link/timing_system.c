@@ -50,3 +50,9 @@ size_t timing_end_run(struct timing_system *timing, struct timing_header *header
     headers[3] = next_header(timing, TRANSITION_UNCONFIGURE);
     return 4;
 }
+
+uint64_t timing_chunk_events(uint64_t asked, bool sink_keeps_bytes, uint64_t raw_event_bytes)
+{
+    const uint64_t usual_bytes = UINT64_C(500) << 30;
+    return asked ? asked : sink_keeps_bytes ? usual_bytes / raw_event_bytes : UINT64_MAX;
+}

@@ -12,9 +12,10 @@ enum {
     TIMING_FIRST_TRIGGER_PULSE = 26,
 };
 
-#define TIMING_USUAL_CHUNK_BYTES (UINT64_C(500) << 30) /* of raw frames */
+/* Gives the events of one XTC2 chunk: those `asked` for, unless that is 0. */
+uint64_t timing_chunk_events(uint64_t asked, bool sink_keeps_bytes, uint64_t raw_event_bytes);
 
-/* Set the first five; the rest starts zeroed. */
+/* The caller sets the members up to pulse_offset, and zeroes the rest. */
 struct timing_system {
     uint64_t chunk_events;
     uint64_t prescale; /* or 0 */

@@ -7,6 +7,7 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/reduction/trigger.h"
 #include "common/xtc2/format.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"

@@ -4,7 +4,8 @@
 
 #include <string.h>
 
-#include "common/cli/options.h"
+#include "common/base/error.h"
+#include "common/reduction/settings.h"
 
 #define PLUG_IN_LIST_VARIABLE "BEAMRIG_PLUG_IN"
 #define PLUG_IN_XTC2_NAME "plugins" /* the detector that holds their settings */
@@ -51,7 +52,7 @@ static inline void plug_in_blank(float *values, size_t count)
     memset(values, 0xFF, count * sizeof *values);
 }
 
-static inline bool options_use_plug_ins(const struct options *options)
+static inline bool reduce_uses_plug_ins(const struct reduce_settings *reduce)
 {
-    return codec_plug_ins[options->codec] || options->stage;
+    return codec_plug_ins[reduce->codec] || reduce->stage;
 }

@@ -11,6 +11,8 @@ enum {
     PEAKS_DEFAULT_THRESHOLD = 5
 };
 
+const char *const trigger_names[] = {"none", "peaks", "cnn", NULL};
+
 static enum status load_weights(const char *path, struct trigger_settings *settings, struct error *error)
 {
     char built_in[PATH_MAX];
@@ -31,22 +33,22 @@ static enum status load_weights(const char *path, struct trigger_settings *setti
     return STATUS_OK;
 }
 
-enum status trigger_settings_load(const struct options *options, struct trigger_settings *settings,
+enum status trigger_settings_load(const struct trigger_request *request, struct trigger_settings *settings,
                                   struct error *error)
 {
     *settings = (struct trigger_settings){
-        .kind = options->trigger,
-        .peaks = {.snr = (float)options->peak_snr, .noise_floor = (float)options->peak_noise_floor}};
-    if (options->trigger == TRIGGER_CNN)
-        TRY(load_weights(options->weights, settings, error));
-    else if (options->weights[0])
+        .kind = request->kind,
+        .peaks = {.snr = (float)request->peak_snr, .noise_floor = (float)request->peak_noise_floor}};
+    if (request->kind == TRIGGER_CNN)
+        TRY(load_weights(request->weights, settings, error));
+    else if (request->weights[0])
         return FAIL(error, STATUS_BAD_INPUT, "--weights needs --trigger cnn");
-    if (options->trigger == TRIGGER_PEAKS)
+    if (request->kind == TRIGGER_PEAKS)
         settings->threshold = PEAKS_DEFAULT_THRESHOLD;
-    if (options->threshold && options->trigger == TRIGGER_NONE)
+    if (request->threshold && request->kind == TRIGGER_NONE)
         return FAIL(error, STATUS_BAD_INPUT, "--threshold needs --trigger peaks or cnn");
-    if (options->threshold)
-        settings->threshold = (uint32_t)options->threshold;
+    if (request->threshold)
+        settings->threshold = (uint32_t)request->threshold;
     return STATUS_OK;
 }
 

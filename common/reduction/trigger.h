@@ -3,12 +3,34 @@
  */
 #pragma once
 
+#include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
-#include "common/cli/options.h"
+#include "common/base/error.h"
 
 enum {
     PEAKS_MAX = 1024 /* listed for one panel; the first ones, row by row */
+};
+
+#define PEAKS_USUAL_SNR 6
+#define PEAKS_USUAL_NOISE_FLOOR 10 /* keV */
+
+enum trigger_kind {
+    TRIGGER_NONE,
+    TRIGGER_PEAKS,
+    TRIGGER_CNN
+};
+
+extern const char *const trigger_names[];
+
+/* This is what the user asks for. A threshold of 0 and no weights stand for the trigger's own. */
+struct trigger_request {
+    enum trigger_kind kind;
+    uint64_t threshold;
+    double peak_snr, peak_noise_floor;
+    char weights[PATH_MAX];
 };
 
 struct peak {
@@ -30,6 +52,6 @@ struct trigger_settings {
 };
 
 /* Reads and checks the weights, where the trigger has any. Free the settings after failure too. */
-enum status trigger_settings_load(const struct options *options, struct trigger_settings *settings,
+enum status trigger_settings_load(const struct trigger_request *request, struct trigger_settings *settings,
                                   struct error *error);
 void trigger_settings_free(struct trigger_settings *settings);

@@ -55,7 +55,7 @@ static enum merit merit_of(const struct replay_request *request, struct number_t
     if (shape->rank < 2 || shape->rank > 4 || !type.kind)
         return MERIT_NONE;
     uint64_t rows = shape->dims[shape->rank - 2], cols = shape->dims[shape->rank - 1];
-    enum units units = request->options->units;
+    enum units units = request->input.units;
     bool raw = number_type_is_word(type) && holds_whole_panels(request->detector, rows, cols);
     if (raw && (units == UNITS_AUTO || units == UNITS_RAW))
         return shape->rank > 2 ? MERIT_RAW_STACK : MERIT_RAW_IMAGE;

@@ -87,7 +87,7 @@ static enum status choose_type(struct array_file *self, const struct replay_requ
         TRY(name_find(request->part, names, "type", &index, error));
         self->array.type = types[index];
     } else {
-        contents->type_guessed = request->options->units != UNITS_RAW && looks_like_floats(self->file);
+        contents->type_guessed = request->input.units != UNITS_RAW && looks_like_floats(self->file);
         self->array.type = contents->type_guessed ? (struct number_type){'f', 4} : NUMBER_WORD;
     }
     return STATUS_OK;
@@ -98,7 +98,7 @@ static enum status open_headerless(void *state, const struct replay_request *req
 {
     struct array_file *self = state;
     const struct detector *detector = request->detector;
-    uint64_t bytes, panels = max_u64(request->options->panels, 1);
+    uint64_t bytes, panels = max_u64(request->input.panels, 1);
     TRY(file_open(self->path = request->path, &self->file, &bytes, error));
     TRY(locate(self, choose_type(self, request, contents, error), error));
     uint64_t panel_bytes = detector_pixels(detector) * self->array.type.bytes;

@@ -14,8 +14,8 @@ static enum status open_capture(void *state, const struct replay_request *reques
     struct capture *capture = state;
     const struct detector *detector = request->detector;
     TRY(request_check_no_part(request, error));
-    TRY(capture_replay_open(request->options, detector, &capture->replay, &capture->panels,
-                            &contents->packets, error));
+    TRY(capture_replay_open(&request->input, detector, &capture->replay, &capture->panels, &contents->packets,
+                            error));
     contents->units = UNITS_RAW;
     return contents_of_shape(
         NUMBER_WORD,

@@ -153,7 +153,7 @@ static enum status open_frames(void *state, const struct replay_request *request
     TRY(open_member(self, 0, contents, error));
     read_metadata(self, contents);
     /* Raw words pass untouched, so only their constants can mask them. */
-    enum units units = request->options->units ? request->options->units : contents->units;
+    enum units units = request->input.units ? request->input.units : contents->units;
     if (units ? units != UNITS_RAW : !number_type_is_word(contents->type))
         TRY(find_mask(self, contents, error));
     while (self->member + 1 < self->members && self->first + self->count < request->most_frames)

@@ -1,14 +1,24 @@
 /* What a format provides, to be replayed. */
 #pragma once
 
-#include "common/cli/options.h"
 #include "common/detector/detector.h"
+#include "common/detector/settings.h"
 #include "common/io/hdf5.h"
 #include "common/link/packets/counts.h"
+#include "common/link/settings.h"
+
+/* This is what the user says of a file to replay. What it points to must outlive the replay. */
+struct replay_input {
+    const char *place; /* FILE or FILE:PART */
+    enum units units;
+    uint64_t panels, frames; /* that are wanted; 0 is all */
+    bool has_constants;
+    const struct packet_settings *packets; /* for a capture */
+};
 
 /* All of it outlives the reader. */
 struct replay_request {
-    const struct options *options;
+    struct replay_input input;
     const struct detector *detector;
     char path[PATH_MAX];
     const char *part;     /* what followed the colon, or empty */

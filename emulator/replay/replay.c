@@ -76,7 +76,7 @@ static enum status settle_units(struct replay *replay, struct error *error)
 {
     const struct replay_contents *contents = &replay->contents;
     const struct detector *detector = replay->request.detector;
-    enum units given = replay->request.options->units;
+    enum units given = replay->request.input.units;
     bool words = number_type_is_word(contents->type);
     if (contents->units == UNITS_RAW && given != UNITS_AUTO && given != UNITS_RAW)
         return FAIL(error, STATUS_BAD_INPUT, "holds raw words, so leave out --units %s", units_names[given]);
@@ -119,12 +119,12 @@ static enum status locate(const struct replay *replay, enum status status, struc
     return status;
 }
 
-enum status replay_open(const struct options *options, const struct detector *detector, uint64_t most_frames,
-                        struct replay *replay, struct error *error)
+enum status replay_open(const struct replay_input *input, const struct detector *detector,
+                        uint64_t most_frames, struct replay *replay, struct error *error)
 {
     replay->request =
-        (struct replay_request){.options = options, .detector = detector, .most_frames = most_frames};
-    TRY(split_place(options->replay, &replay->request, error));
+        (struct replay_request){.input = *input, .detector = detector, .most_frames = most_frames};
+    TRY(split_place(input->place, &replay->request, error));
     TRY(find_reader(replay, error));
     if (!(replay->state = calloc(1, replay->reader->state_bytes)))
         return FAIL_NO_MEMORY(error);
@@ -142,14 +142,19 @@ static enum status mask_markers(struct replay *replay, struct constants *constan
     return locate(replay, digitiser_mask(&replay->digitiser, constants, error), error);
 }
 
-enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
-                         struct workers *workers, struct error *error)
+void replay_choose_energy(struct replay *replay, double photon_kev)
 {
-    const struct slab *slab = &replay->slab;
     replay->photon_kev = photon_kev > 0 ? photon_kev : replay->contents.photon_kev;
     replay->photon_kev_assumed = replay->units == UNITS_PHOTONS && replay->photon_kev == 0;
     if (replay->photon_kev_assumed)
         replay->photon_kev = usual_beam.photon_kev;
+}
+
+enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
+                         struct workers *workers, struct error *error)
+{
+    const struct slab *slab = &replay->slab;
+    replay_choose_energy(replay, photon_kev);
     replay->digitiser =
         (struct digitiser){.detector = replay->request.detector,
                            .constants = constants,
@@ -204,29 +209,31 @@ void replay_close(struct replay *replay)
     free(replay->digitiser.seen);
 }
 
-/* Also true of a file that leaves its shape open, which no other detector would fit better. */
-static bool fits(const struct options *options, const char *name)
+static enum status open_as(const struct replay_input *input, const char *name, struct detector *detector,
+                           struct replay *replay, struct error *error)
 {
-    struct detector detector;
-    struct replay replay = {0};
-    struct error unused;
-    bool opens =
-        !detector_load(name, &detector, &unused) && !replay_open(options, &detector, 1, &replay, &unused);
-    replay_close(&replay);
-    return opens || (replay.reader && replay.reader->needs_detector);
+    *replay = (struct replay){0};
+    TRY(detector_load(name, detector, error));
+    enum status status =
+        replay_open(input, detector, input->frames ? input->frames : UINT64_MAX, replay, error);
+    replay_close(replay);
+    return status;
 }
 
-void replay_choose_detector(struct options *options)
+enum status replay_inspect(const struct replay_input *input, struct detector_settings *settings,
+                           struct detector *detector, struct replay *replay, struct error *error)
 {
     struct built_in_detectors built_in;
     struct error unused;
-    if (!options->replay[0] || options_given(options, "detector") || fits(options, options->detector) ||
+    enum status status = open_as(input, settings->name, detector, replay, error);
+    /* No other detector would be a better guess for a file that leaves its shape open. */
+    if (!status || settings->is_named || !replay->reader || replay->reader->needs_detector ||
         detector_list_built_ins(&built_in, &unused))
-        return;
+        return status;
     for (const char *const *name = built_in.names; *name; name++)
-        if (fits(options, *name)) {
+        if (!open_as(input, *name, detector, replay, &unused)) {
             log_line("taking --detector %s, which fits the file", *name);
-            snprintf(options->detector, sizeof options->detector, "%s", *name);
-            return;
+            return text_format(settings->name, sizeof settings->name, error, "%s", *name);
         }
+    return status;
 }

@@ -27,12 +27,14 @@ struct replay {
     uint64_t frames_read, skipped_events, padded_frames; /* each counted once */
 };
 
-/* Opens --replay, which is FILE or FILE:PART. `options` and `detector` must outlive it. Close it after
- * failure too. */
-enum status replay_open(const struct options *options, const struct detector *detector, uint64_t most_frames,
-                        struct replay *replay, struct error *error);
+/* `detector` must outlive the replay. Close it after failure too. */
+enum status replay_open(const struct replay_input *input, const struct detector *detector,
+                        uint64_t most_frames, struct replay *replay, struct error *error);
 
-/* Before the first read. `photon_kev` is the beam's, or 0. Unless the frames are raw, this adds their gaps
+/* Sets replay->photon_kev to the beam's `photon_kev`, or where that is 0 to the file's or an assumed one. */
+void replay_choose_energy(struct replay *replay, double photon_kev);
+
+/* Call it before the first read. It chooses the energy too. Unless the frames are raw, this adds their gaps
  * and bad pixels to the mask of `constants`, which must outlive the replay. */
 enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
                          struct workers *workers, struct error *error);
@@ -50,6 +52,7 @@ void replay_report_print(const json_t *report, FILE *to);
 
 void replay_close(struct replay *replay);
 
-/* Where the user named no detector and the usual one does not fit the file, names a built-in one that does.
- */
-void replay_choose_detector(struct options *options);
+/* Loads the detector, and leaves a closed replay that tells what the file holds. If the user named no
+ * detector and the usual one does not fit, it names a built-in one that does. */
+enum status replay_inspect(const struct replay_input *input, struct detector_settings *settings,
+                           struct detector *detector, struct replay *replay, struct error *error);

@@ -15,7 +15,7 @@ static void report_calibration(const struct replay *replay, json_t *report)
     const struct constants *constants = replay->digitiser.constants;
     const struct short_text nominal = constants_nominal_text(constants, replay->request.detector);
     json_object_set_new(report, "nominal_calibration", json_boolean(nominal.text[0]));
-    if (!replay->request.options->constants[0])
+    if (!replay->request.input.has_constants)
         add_line(report, "cautions",
                  json_string(
                      "The calibration is nominal, so values in keV may be far from the true ones. Give the "

@@ -3,11 +3,11 @@
 
 #include "emulator/scenes/scene.h"
 
-static enum status dark_open(const struct options *options, const struct geometry *geometry,
+static enum status dark_open(const struct scene_settings *settings, const struct geometry *geometry,
                              struct workers *workers, void **state, struct source_truth *truth,
                              struct error *error)
 {
-    (void)options, (void)workers;
+    (void)settings, (void)workers;
     truth->mean = *state = calloc((size_t)geometry->panels * geometry->rows * geometry->cols, sizeof(float));
     return *state ? STATUS_OK : FAIL_NO_MEMORY(error);
 }

@@ -105,21 +105,21 @@ static enum status aim_beam(struct geometry *geometry, const char *pixel, struct
     return STATUS_OK;
 }
 
-enum status geometry_init(struct geometry *geometry, const struct options *options,
+enum status geometry_init(struct geometry *geometry, const struct beam_settings *asked,
                           const struct detector *detector, uint32_t panels, enum layout layout,
                           struct error *error)
 {
-    double photon_kev = options->photon_kev > 0 ? options->photon_kev : usual_beam.photon_kev;
-    *geometry = (struct geometry){
-        .beam = {.photon_kev = photon_kev,
-                 .wavelength = KEV_TIMES_ANGSTROM / photon_kev,
-                 .distance = options->distance > 0 ? options->distance : usual_beam.distance},
-        .pitch = detector->pitch_um / 1000,
-        .panels = panels,
-        .rows = detector->rows,
-        .cols = detector->cols};
+    double photon_kev = asked->photon_kev > 0 ? asked->photon_kev : usual_beam.photon_kev;
+    *geometry =
+        (struct geometry){.beam = {.photon_kev = photon_kev,
+                                   .wavelength = KEV_TIMES_ANGSTROM / photon_kev,
+                                   .distance = asked->distance > 0 ? asked->distance : usual_beam.distance},
+                          .pitch = detector->pitch_um / 1000,
+                          .panels = panels,
+                          .rows = detector->rows,
+                          .cols = detector->cols};
     lay_out_panels(geometry, layout);
-    return options->beam_pixel[0] ? aim_beam(geometry, options->beam_pixel, error) : STATUS_OK;
+    return asked->pixel[0] ? aim_beam(geometry, asked->pixel, error) : STATUS_OK;
 }
 
 bool geometry_find(const struct geometry *geometry, struct point point, uint32_t *panel, float *row,

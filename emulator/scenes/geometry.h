@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/base/workers.h"
-#include "common/cli/options.h"
 #include "common/detector/detector.h"
+#include "common/detector/settings.h"
 
 #define KEV_TIMES_ANGSTROM 12.398420
 
@@ -35,7 +35,7 @@ enum layout {
 };
 
 /* A panel's place does not depend on how many there are. */
-enum status geometry_init(struct geometry *geometry, const struct options *options,
+enum status geometry_init(struct geometry *geometry, const struct beam_settings *asked,
                           const struct detector *detector, uint32_t panels, enum layout layout,
                           struct error *error);
 

@@ -56,7 +56,7 @@ static double pump_change(const void *state, struct point point)
     return saxs->pump_signal * cos(PUMPED_DISTANCE * beam_q(&saxs->geometry->beam, point));
 }
 
-static enum status saxs_open(const struct options *options, const struct geometry *geometry,
+static enum status saxs_open(const struct scene_settings *settings, const struct geometry *geometry,
                              struct workers *workers, void **state, struct source_truth *truth,
                              struct error *error)
 {
@@ -65,12 +65,12 @@ static enum status saxs_open(const struct options *options, const struct geometr
         return FAIL_NO_MEMORY(error);
     double at_stop = sphere_photons(&geometry->beam, (struct point){0, BEAM_STOP_MM});
     *saxs = (struct saxs){.geometry = geometry,
-                          .seed = options->seed,
-                          .delays = options->delays,
-                          .sphere_scale = options->flux * STOP_PHOTONS / at_stop,
+                          .seed = settings->seed,
+                          .delays = settings->delays,
+                          .sphere_scale = settings->flux * STOP_PHOTONS / at_stop,
                           .solvent_scale =
-                              options->flux * options->background * RING_PHOTONS / solvent_ring_intensity(),
-                          .pump_signal = options->pump_signal};
+                              settings->flux * settings->background * RING_PHOTONS / solvent_ring_intensity(),
+                          .pump_signal = settings->pump_signal};
     TRY(geometry_map(geometry, mean_photons, saxs, workers, &saxs->mean, error));
     TRY(geometry_map(geometry, pump_change, saxs, workers, &saxs->change, error));
     truth->mean = saxs->mean;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/workers.h"
-#include "common/cli/options.h"
+#include "common/detector/settings.h"
 #include "common/detector/truth.h"
 #include "emulator/scenes/geometry.h"
 
@@ -13,7 +13,7 @@ struct scene {
 
     /* Gives `truth` its mean image, and any other that is the scene's own. `geometry` outlives the state,
      * which is closed even after a failure. */
-    enum status (*open)(const struct options *options, const struct geometry *geometry,
+    enum status (*open)(const struct scene_settings *settings, const struct geometry *geometry,
                         struct workers *workers, void **state, struct source_truth *truth,
                         struct error *error);
 

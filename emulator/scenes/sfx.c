@@ -24,7 +24,7 @@ static double solvent_photons(const void *state, struct point point)
     return sfx->solvent_scale * solvent_intensity(&sfx->geometry->beam, point);
 }
 
-static enum status sfx_open(const struct options *options, const struct geometry *geometry,
+static enum status sfx_open(const struct scene_settings *settings, const struct geometry *geometry,
                             struct workers *workers, void **state, struct source_truth *truth,
                             struct error *error)
 {
@@ -32,11 +32,11 @@ static enum status sfx_open(const struct options *options, const struct geometry
     if (!sfx)
         return FAIL_NO_MEMORY(error);
     *sfx = (struct sfx){.geometry = geometry,
-                        .seed = options->seed,
-                        .hit_fraction = options->hit_fraction,
+                        .seed = settings->seed,
+                        .hit_fraction = settings->hit_fraction,
                         .solvent_scale =
-                            options->flux * options->background * RING_PHOTONS / solvent_ring_intensity(),
-                        .crystal_scale = options->flux * options->crystal_strength};
+                            settings->flux * settings->background * RING_PHOTONS / solvent_ring_intensity(),
+                        .crystal_scale = settings->flux * settings->crystal_strength};
     TRY(geometry_map(geometry, solvent_photons, sfx, workers, &sfx->solvent, error));
     truth->mean = sfx->solvent;
     return STATUS_OK;

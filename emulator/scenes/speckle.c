@@ -40,7 +40,7 @@ static double mean_photons(const void *state, struct point point)
     return beam_attenuate(&speckle->geometry->beam, point, speckle->flux * MEAN_PHOTONS);
 }
 
-static enum status speckle_open(const struct options *options, const struct geometry *geometry,
+static enum status speckle_open(const struct scene_settings *settings, const struct geometry *geometry,
                                 struct workers *workers, void **state, struct source_truth *truth,
                                 struct error *error)
 {
@@ -49,10 +49,10 @@ static enum status speckle_open(const struct options *options, const struct geom
         return FAIL_NO_MEMORY(error);
     *speckle = (struct speckle){.geometry = geometry,
                                 .workers = workers,
-                                .seed = options->seed,
-                                .flux = options->flux,
-                                .memory = (float)exp(-1 / options->speckle_time),
-                                .parts = 2 * options->speckle_modes,
+                                .seed = settings->seed,
+                                .flux = settings->flux,
+                                .memory = (float)exp(-1 / settings->speckle_time),
+                                .parts = 2 * settings->speckle_modes,
                                 .grain_rows = divide_up(geometry->rows, GRAIN_PIXELS),
                                 .grain_cols = divide_up(geometry->cols, GRAIN_PIXELS)};
     speckle->fields = calloc(geometry->panels * speckle->grain_rows * row_floats(speckle), sizeof(float));

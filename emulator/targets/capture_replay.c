@@ -39,7 +39,7 @@ static enum status next_frame(struct capture_replay *replay, bool *found, struct
     return STATUS_OK;
 }
 
-enum status capture_replay_open(const struct options *options, const struct detector *detector,
+enum status capture_replay_open(const struct replay_input *input, const struct detector *detector,
                                 struct capture_replay **opened, uint64_t *panels,
                                 struct packet_counts *counts, struct error *error)
 {
@@ -47,12 +47,11 @@ enum status capture_replay_open(const struct options *options, const struct dete
     if (!replay)
         return FAIL_NO_MEMORY(error);
     struct link *link = &replay->receiver.link;
-    TRY(endpoint_of_capture(options, options->replay, RECEIVING, &link->endpoint, error));
-    TRY(link_open(link, options, 0, error));
+    TRY(endpoint_of_capture(input->packets, input->place, RECEIVING, &link->endpoint, error));
+    TRY(link_open(link, input->packets, 0, error));
     TRY(packet_check_shape(detector, error));
     replay->settings =
-        (struct assembler_settings){.slots = (uint32_t)options->packet_window,
-                                    .frames = options->events ? max_u64(options->events, options->pool) : 0};
+        (struct assembler_settings){.slots = (uint32_t)input->packets->window, .frames = input->frames};
     TRY(start(replay, error));
     for (bool found = true; found;) {
         TRY(next_frame(replay, &found, error));
@@ -60,13 +59,13 @@ enum status capture_replay_open(const struct options *options, const struct dete
             return FAIL(error, STATUS_BAD_INPUT,
                         "%s: more than %d frames are absent before frame number %" PRIu64
                         "; replay its parts one by one",
-                        options->replay, MOST_ABSENT_FRAMES, link->first_frame + replay->closed);
+                        input->place, MOST_ABSENT_FRAMES, link->first_frame + replay->closed);
     }
     *panels = link->layout.panels;
     *counts = receiver_counts(&replay->receiver);
     if (!counts->placed)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "%s: no packet belongs to its first frames; the first foreign one %s", options->replay,
+                    "%s: no packet belongs to its first frames; the first foreign one %s", input->place,
                     counts->first_foreign);
     return STATUS_OK;
 }

@@ -3,12 +3,13 @@
 
 #include "common/link/packets/counts.h"
 #include "common/link/packets/packet.h"
+#include "emulator/replay/reader.h"
 
 struct capture_replay;
 
-/* Reads --replay through, and counts the packets of its frames, or of the first --events. `options` must
- * outlive it. Close it after failure too. */
-enum status capture_replay_open(const struct options *options, const struct detector *detector,
+/* Reads the file through, and counts the packets of the frames that are wanted. Close it after failure too.
+ */
+enum status capture_replay_open(const struct replay_input *input, const struct detector *detector,
                                 struct capture_replay **replay, uint64_t *panels,
                                 struct packet_counts *counts, struct error *error);
 

@@ -17,9 +17,9 @@ struct sender {
     struct datadev cards[];
 };
 
-static bool claims(const struct options *options, const char *address)
+static bool claims(const struct link_settings *settings, const char *address)
 {
-    return datadev_is_address(address) || (fibre_is_address(address) && options->card_paths[0]);
+    return datadev_is_address(address) || (fibre_is_address(address) && settings->card.paths[0]);
 }
 
 static enum status open_cards(const struct target_request *request, void **state, struct error *error)
@@ -28,10 +28,10 @@ static enum status open_cards(const struct target_request *request, void **state
     struct sender *sender = *state = calloc(1, sizeof *sender + shape->panels * sizeof(struct datadev));
     if (!sender)
         return FAIL_NO_MEMORY(error);
-    const struct options *options = request->options;
+    const struct link_settings *settings = request->settings;
     const char *cards = datadev_is_address(request->address) ? request->address
-                        : options->send_card[0]              ? options->send_card
-                                                             : options->card_paths;
+                        : settings->card.send_paths[0]       ? settings->card.send_paths
+                                                             : settings->card.paths;
     sender->fibre = request->fibre;
     sender->count = shape->panels;
     for (uint32_t i = 0; i < sender->count; i++) {

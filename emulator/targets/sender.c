@@ -104,14 +104,14 @@ static enum status open_target(const struct target_request *request, void **stat
         return FAIL_NO_MEMORY(error);
     struct link *link = &target->sender.link;
     target->fibre = request->fibre;
-    target->patience.limit = request->options->peer_timeout;
+    target->patience.limit = request->settings->peer_timeout;
     link->may_wait = check_receiver;
     link->context = target;
-    shared->packets.link = request->options->link;
-    shared->packets.interfaces = request->options->interfaces;
-    TRY(endpoint_parse(request->options, request->address, SENDING, &link->endpoint, error));
+    shared->packets.link = request->settings->kind;
+    shared->packets.interfaces = request->settings->packets.interfaces;
+    TRY(endpoint_parse(request->settings, request->address, SENDING, &link->endpoint, error));
     TRY(packet_check_link(request->detector, shared->shape.consumers, error));
-    return link_open(link, request->options, shared->shape.panels, error);
+    return link_open(link, &request->settings->packets, shared->shape.panels, error);
 }
 
 static enum status begin_run(void *state, struct error *error)
@@ -148,15 +148,15 @@ static void close_target(void *state)
     free(state);
 }
 
-static bool is_network(const struct options *options, const char *address)
+static bool is_network(const struct link_settings *settings, const char *address)
 {
-    enum endpoint_kind kind = endpoint_kind_of(options, address);
+    enum endpoint_kind kind = endpoint_kind_of(settings->kind, address);
     return kind == ENDPOINT_SOCKET || kind == ENDPOINT_DPDK;
 }
 
-static bool is_capture(const struct options *options, const char *address)
+static bool is_capture(const struct link_settings *settings, const char *address)
 {
-    return endpoint_kind_of(options, address) == ENDPOINT_CAPTURE;
+    return endpoint_kind_of(settings->kind, address) == ENDPOINT_CAPTURE;
 }
 
 const struct target target_network = {is_network, open_target,  begin_run,        send_descriptor,

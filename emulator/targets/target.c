@@ -9,14 +9,29 @@ static const struct target *const targets[] = {
     NULL,
 };
 
-enum status target_find(const struct options *options, const char *address, const struct target **target,
-                        struct error *error)
+enum status target_find(const struct link_settings *settings, const char *address,
+                        const struct target **target, struct error *error)
 {
     for (const struct target *const *entry = targets; (*target = *entry); entry++)
-        if ((*entry)->claims(options, address))
+        if ((*entry)->claims(settings, address))
             return STATUS_OK;
     if (fibre_is_address(address))
         return fibre_check_address(address, error);
     return FAIL(error, STATUS_BAD_INPUT,
                 "'%s' is not fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N", address);
+}
+
+enum status target_check(const struct link_settings *settings, const char *address,
+                         const struct fault_requests *faults, struct error *error)
+{
+    const struct target *target;
+    struct endpoint endpoint;
+    TRY(target_find(settings, address, &target, error));
+    if (endpoint_kind_of(settings->kind, address) != ENDPOINT_NONE)
+        TRY(endpoint_parse(settings, address, SENDING, &endpoint, error));
+    if (target)
+        return fault_requests_check(faults, target->faults,
+                                    "cannot be planted on this link; docs/faults.md says where it can",
+                                    error);
+    return fault_requests_check(faults, ~FAULT_BIT(PACKET_LOSS), "needs packets: --link udp or dpdk", error);
 }

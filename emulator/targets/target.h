@@ -2,11 +2,12 @@
 #pragma once
 
 #include "common/detector/detector.h"
+#include "common/link/fault.h"
 #include "common/link/fibre.h"
 
 /* All of it outlives the target. */
 struct target_request {
-    const struct options *options;
+    const struct link_settings *settings;
     const char *address;
     const struct detector *detector;
     const struct fibre *fibre; /* has the shape and the pool */
@@ -14,7 +15,7 @@ struct target_request {
 
 /* The emulator's own thread calls these. `begin` and `end` may be NULL. */
 struct target {
-    bool (*claims)(const struct options *options, const char *address);
+    bool (*claims)(const struct link_settings *settings, const char *address);
     /* Before any frame is made. Whatever it leaves in *state is closed, after failure too. */
     enum status (*open)(const struct target_request *request, void **state, struct error *error);
     /* Before a run's first descriptor, once the fibre's consumers are ready. */
@@ -31,5 +32,9 @@ struct target {
 extern const struct target card_target;
 
 /* *target is NULL for a plain fibre. */
-enum status target_find(const struct options *options, const char *address, const struct target **target,
-                        struct error *error);
+enum status target_find(const struct link_settings *settings, const char *address,
+                        const struct target **target, struct error *error);
+
+/* Refuses an address that names no target, and faults that its target cannot carry. */
+enum status target_check(const struct link_settings *settings, const char *address,
+                         const struct fault_requests *faults, struct error *error);

@@ -23,6 +23,18 @@ enum {
     BAR_BYTES = 0x1000000,
 };
 
+enum driver_kind {
+    DRIVER_RELEASED,
+    DRIVER_PRE_RELEASE,
+    DRIVER_NO_GPU
+};
+
+enum peer_fault {
+    PEER_FAULT_NONE,
+    PEER_FAULT_PIN,
+    PEER_FAULT_MAP
+};
+
 struct served_settings {
     enum card_kind kind;
     struct card_firmware firmware;

@@ -2,7 +2,7 @@
  * optional. Call these from one thread, while no other uses HDF5. */
 #pragma once
 
-#include "common/cli/options.h"
+#include "common/detector/settings.h"
 #include "golden/file/reader.h"
 
 struct golden_truth;

@@ -50,29 +50,29 @@ static enum status write_real(hid_t file, const char *name, double value, struct
     return attribute_write(file, name, H5T_NATIVE_DOUBLE, 1, &value, error);
 }
 
-static enum status write_origin(hid_t file, const struct options *options, const struct detector *detector,
-                                struct error *error)
+static enum status write_origin(hid_t file, const struct golden_origin *origin,
+                                const struct detector *detector, struct error *error)
 {
     TRY(attribute_write_text(file, "beamrig_version", beamrig_version, error));
     TRY(attribute_write_text(file, "detector", detector->name, error));
-    TRY(attribute_write_text(file, "constants", options->constants[0] ? options->constants : "nominal",
-                             error));
-    if (options->replay[0])
-        return attribute_write_text(file, "replay", options->replay, error);
-    TRY(attribute_write_text(file, "scene", scene_names[options->scene], error));
-    TRY(write_real(file, "hit_fraction", options->hit_fraction, error));
-    TRY(write_real(file, "flux", options->flux, error));
-    TRY(write_real(file, "background", options->background, error));
-    TRY(write_real(file, "crystal_strength", options->crystal_strength, error));
-    if (options->scene == SCENE_SAXS) {
-        TRY(write_real(file, "pump_signal", options->pump_signal, error));
-        TRY(write_count(file, "delays", options->delays, error));
+    TRY(attribute_write_text(
+        file, "constants", origin->detector->constants[0] ? origin->detector->constants : "nominal", error));
+    if (origin->source->replay.path[0])
+        return attribute_write_text(file, "replay", origin->source->replay.path, error);
+    TRY(attribute_write_text(file, "scene", scene_names[origin->source->scene.kind], error));
+    TRY(write_real(file, "hit_fraction", origin->source->scene.hit_fraction, error));
+    TRY(write_real(file, "flux", origin->source->scene.flux, error));
+    TRY(write_real(file, "background", origin->source->scene.background, error));
+    TRY(write_real(file, "crystal_strength", origin->source->scene.crystal_strength, error));
+    if (origin->source->scene.kind == SCENE_SAXS) {
+        TRY(write_real(file, "pump_signal", origin->source->scene.pump_signal, error));
+        TRY(write_count(file, "delays", origin->source->scene.delays, error));
     }
-    if (options->scene == SCENE_SPECKLE) {
-        TRY(write_real(file, "speckle_contrast", 1 / (double)options->speckle_modes, error));
-        TRY(write_real(file, "speckle_decay_rate", 1 / options->speckle_time, error));
+    if (origin->source->scene.kind == SCENE_SPECKLE) {
+        TRY(write_real(file, "speckle_contrast", 1 / (double)origin->source->scene.speckle_modes, error));
+        TRY(write_real(file, "speckle_decay_rate", 1 / origin->source->scene.speckle_time, error));
     }
-    return write_count(file, "seed", options->seed, error);
+    return write_count(file, "seed", origin->source->scene.seed, error);
 }
 
 static enum status write_word_layout(hid_t raw, const struct word_layout *word, struct error *error)
@@ -174,8 +174,9 @@ static enum status take_room(struct golden_writer *writer, uint64_t bytes, struc
                 writer->event_count - 1);
 }
 
-static enum status start_file(struct golden_writer *writer, const char *path, const struct options *options,
-                              const struct source_truth *truth, struct error *error)
+static enum status start_file(struct golden_writer *writer, const char *path,
+                              const struct golden_origin *origin, const struct source_truth *truth,
+                              struct error *error)
 {
     writer->values = malloc(writer->frame_pixels * sizeof(float));
     writer->raw_hash = XXH3_createState();
@@ -189,20 +190,21 @@ static enum status start_file(struct golden_writer *writer, const char *path, co
     uint64_t planes = 3 * writer->constants->ranges + 5;
     TRY(disk_room_open(&writer->room, path, error));
     TRY(take_room(writer, planes * writer->frame_pixels * sizeof(float), error));
-    TRY(write_count(writer->file, "prescale", options->prescale, error));
-    TRY(write_origin(writer->file, options, writer->detector, error));
+    TRY(write_count(writer->file, "prescale", origin->prescale, error));
+    TRY(write_origin(writer->file, origin, writer->detector, error));
     TRY(constants_write(writer->file, "constants/", writer->constants, error));
     TRY(write_source(writer->file, writer->constants, truth, error));
-    TRY(create_images(writer, !options->replay[0], error));
+    TRY(create_images(writer, !origin->source->replay.path[0], error));
     TRY(start_common_mode(writer, error));
     TRY(create_tables(writer, error));
     /* From here on even a killed writer leaves a file that says it is incomplete. */
     return hdf5_flush(writer->file, error);
 }
 
-enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
-                          const struct constants *constants, const struct source_truth *truth,
-                          struct workers *workers, struct golden_writer **created, struct error *error)
+enum status golden_create(const char *path, const struct golden_origin *origin,
+                          const struct detector *detector, const struct constants *constants,
+                          const struct source_truth *truth, struct workers *workers,
+                          struct golden_writer **created, struct error *error)
 {
     struct golden_writer *writer = malloc(sizeof *writer);
     if (!writer)
@@ -210,9 +212,9 @@ enum status golden_create(const char *path, const struct options *options, const
     *writer = (struct golden_writer){.detector = detector,
                                      .constants = constants,
                                      .workers = workers,
-                                     .common_mode = options->common_mode,
+                                     .common_mode = origin->detector->common_mode,
                                      .frame_pixels = constants->panels * detector_pixels(detector)};
-    enum status status = start_file(writer, path, options, truth, error);
+    enum status status = start_file(writer, path, origin, truth, error);
     if (status)
         golden_writer_close(writer);
     else

@@ -1,17 +1,25 @@
 /* Writes golden.h5 (docs/formats.md) in constant memory. */
 #pragma once
 
-#include "common/cli/options.h"
 #include "common/detector/constants.h"
+#include "common/detector/settings.h"
 #include "common/detector/truth.h"
 #include "golden/file/faults.h"
 
 struct golden_writer;
 
-/* `detector`, `constants` and `workers` must outlive the writer. `options` says where frames came from. */
-enum status golden_create(const char *path, const struct options *options, const struct detector *detector,
-                          const struct constants *constants, const struct source_truth *truth,
-                          struct workers *workers, struct golden_writer **writer, struct error *error);
+/* This says where the frames come from. */
+struct golden_origin {
+    const struct detector_settings *detector;
+    const struct source_settings *source;
+    uint64_t prescale;
+};
+
+/* `detector`, `constants` and `workers` must outlive the writer. */
+enum status golden_create(const char *path, const struct golden_origin *origin,
+                          const struct detector *detector, const struct constants *constants,
+                          const struct source_truth *truth, struct workers *workers,
+                          struct golden_writer **writer, struct error *error);
 
 /* Appends a frame's raw words, their reference calibration and their truth. */
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,

@@ -2,8 +2,8 @@
  * time. */
 #pragma once
 
-#include "common/cli/options.h"
 #include "common/detector/constants.h"
+#include "common/detector/settings.h"
 
 struct common_mode_frame {
     const struct common_mode_settings *settings;

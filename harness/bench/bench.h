@@ -7,12 +7,12 @@
 
 /* A case with wrong output gets no figure, and the status after all cases is STATUS_WRONG_DATA. `gpu` is NULL
  * without one. */
-enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice,
+enum status bench_cases(struct trials *trials, const struct scenario *scenario, const struct choice *choice,
                         struct device *gpu, json_t *report, struct error *error);
 
 /* The same for the packet links. DPDK may be missing, unless it was asked for by name. */
-enum status bench_network(const struct options *options, const struct choice *choice, json_t *report,
+enum status bench_network(const struct scenario *scenario, const struct choice *choice, json_t *report,
                           struct error *error);
 
-enum status bench_find_rate(struct trials *trials, const struct options *options, json_t *report,
+enum status bench_find_rate(struct trials *trials, const struct scenario *scenario, json_t *report,
                             struct error *error);

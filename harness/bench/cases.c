@@ -16,7 +16,7 @@ static const double path_bytes[PATHS] = {1e12, 8e10, 2e9};
 
 struct session {
     struct trials *trials;
-    const struct options *options;
+    const struct scenario *scenario;
     struct ceiling_probe gpu;
     json_t *ceilings, *cases, *kernels;
 };
@@ -118,18 +118,19 @@ static void note_kernels(json_t *kernels, const json_t *launched, const char *wo
 
 static enum status run_case(struct session *session, enum path path, size_t work, struct error *error)
 {
-    struct options options = *session->options;
+    struct scenario scenario = *session->scenario;
     uint64_t events = (uint64_t)(path_bytes[path] / (double)session->trials->event_bytes);
-    work_apply(work, &options);
-    options.backend = path == PATH_CPU ? BACKEND_CPU : BACKEND_CUDA;
-    options.link = path == PATH_PCIE ? LINK_PCIE : LINK_RESIDENT;
-    options.threads = path == PATH_CPU && !options.threads ? 1 : options.threads;
-    options.events = options.events ? options.events : clamp_u64(events, FEWEST_EVENTS, MOST_EVENTS);
+    work_apply(work, &scenario);
+    scenario.device.backend = path == PATH_CPU ? BACKEND_CPU : BACKEND_CUDA;
+    scenario.link.kind = path == PATH_PCIE ? LINK_PCIE : LINK_RESIDENT;
+    scenario.threads = path == PATH_CPU && !scenario.threads ? 1 : scenario.threads;
+    scenario.timing.events =
+        scenario.timing.events ? scenario.timing.events : clamp_u64(events, FEWEST_EVENTS, MOST_EVENTS);
 
     json_t *figures = json_pack("{ss++}", "name", path_names[path], "/", work_name(work));
     json_array_append_new(session->cases, figures);
     struct trial trial;
-    enum status status = trial_run(session->trials, &options, &trial, error);
+    enum status status = trial_run(session->trials, &scenario, &trial, error);
     if (!status)
         status = add_figures(session, path, &trial, figures, error);
     note_kernels(session->kernels, json_object_get(trial.pipeline, "kernels"), work_name(work));
@@ -174,14 +175,14 @@ static enum status run_cases(struct session *session, const struct choice *choic
     return all_right ? STATUS_OK : FAIL(error, STATUS_WRONG_DATA, "a case's output was wrong");
 }
 
-enum status bench_cases(struct trials *trials, const struct options *options, const struct choice *choice,
+enum status bench_cases(struct trials *trials, const struct scenario *scenario, const struct choice *choice,
                         struct device *gpu, json_t *report, struct error *error)
 {
-    struct session session = {trials, options, .ceilings = json_object(), .cases = json_array(),
+    struct session session = {trials, scenario, .ceilings = json_object(), .cases = json_array(),
                               .kernels = json_array()};
     json_object_update_new(report, json_pack("{so so so}", "ceilings", session.ceilings, "cases",
                                              session.cases, "kernels", session.kernels));
-    struct options on_cpu = {.backend = BACKEND_CPU};
+    const struct device_settings on_cpu = {.backend = BACKEND_CPU};
     struct device cpu;
     enum status status = device_open(&cpu, &on_cpu, trials->emulation.workers, ALONE_ON_HOST, error);
     if (!status)

@@ -17,15 +17,15 @@ const char *work_name(size_t work)
     return work < CODEC_COUNT ? codec_names[work] : trigger_names[trigger_of(work)];
 }
 
-void work_apply(size_t work, struct options *options)
+void work_apply(size_t work, struct scenario *scenario)
 {
-    options->trigger = trigger_of(work);
-    if (options->trigger == TRIGGER_NONE)
-        options->threshold = 0;
-    if (options->trigger != TRIGGER_CNN)
-        options->weights[0] = '\0';
+    scenario->trigger.kind = trigger_of(work);
+    if (scenario->trigger.kind == TRIGGER_NONE)
+        scenario->trigger.threshold = 0;
+    if (scenario->trigger.kind != TRIGGER_CNN)
+        scenario->trigger.weights[0] = '\0';
     if (work < CODEC_COUNT)
-        options->codec = (enum codec)work;
+        scenario->reduce.codec = (enum codec)work;
 }
 
 /* An item of --cases is a path, a work, or both. */
@@ -39,9 +39,9 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
         count += work_name(i) != NULL;
     }
     size_t path = PATHS, work = WORKS;
-    for (enum link_kind link = LINK_UDP; link <= LINK_DPDK; link++) {
-        if (names_equal(item, link_names[link])) {
-            choice->packet_links[link - LINK_UDP] = true;
+    for (enum link_kind link = 0; link < LINK_COUNT; link++) {
+        if (link_has_packets(link) && names_equal(item, link_rows[link].name)) {
+            choice->named_links[link] = true;
             return STATUS_OK;
         }
     }
@@ -63,26 +63,26 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
 
 /* Without --cases, --link, --codec and --trigger narrow the choice. The CPU's cases are slow, so beside a GPU
  * only two are run. */
-static bool is_usual(const struct options *options, bool has_gpu, enum path path, size_t work)
+static bool is_usual(const struct scenario *scenario, bool has_gpu, enum path path, size_t work)
 {
-    if (link_has_packets(options->link))
+    if (link_has_packets(scenario->link.kind))
         return false;
-    if (options_given(options, "link") && has_gpu &&
-        path != (options->link == LINK_PCIE ? PATH_PCIE : PATH_RESIDENT))
+    if (scenario->link.is_named && has_gpu &&
+        path != (link_rows[scenario->link.kind].resident ? PATH_RESIDENT : PATH_PCIE))
         return false;
-    if (options->trigger != TRIGGER_NONE)
-        return trigger_of(work) == options->trigger;
-    if (options_given(options, "codec") || options_use_plug_ins(options))
-        return work == options->codec;
+    if (scenario->trigger.kind != TRIGGER_NONE)
+        return trigger_of(work) == scenario->trigger.kind;
+    if (scenario->reduce.codec_is_named || reduce_uses_plug_ins(&scenario->reduce))
+        return work == scenario->reduce.codec;
     return path != PATH_CPU || !has_gpu || work == CODEC_PACK || work == CODEC_SZ3;
 }
 
-enum status choice_make(const struct options *options, bool has_gpu, struct choice *choice,
-                        struct error *error)
+enum status choice_make(const struct scenario *scenario, const struct bench_request *asked, bool has_gpu,
+                        struct choice *choice, struct error *error)
 {
     char list[PATH_MAX], *rest;
     memset(choice, 0, sizeof *choice);
-    memcpy(list, options->cases, sizeof list);
+    memcpy(list, asked->cases, sizeof list);
     for (char *item = strtok_r(list, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest)) {
         enum status status = add_item(item, has_gpu, choice, error);
         if (status) {
@@ -90,17 +90,19 @@ enum status choice_make(const struct options *options, bool has_gpu, struct choi
             return status;
         }
     }
-    bool narrowed = options->cases[0] || options->find_rate || options->trigger != TRIGGER_NONE ||
-                    options_given(options, "codec") || options_given(options, "link");
-    for (enum link_kind link = LINK_UDP; link <= LINK_DPDK; link++) {
-        choice->packet_links[link - LINK_UDP] |= !narrowed || (!options->cases[0] && options->link == link);
-        choice->any_link |= choice->packet_links[link - LINK_UDP];
+    bool narrowed = asked->cases[0] || asked->find_rate || scenario->trigger.kind != TRIGGER_NONE ||
+                    scenario->reduce.codec_is_named || scenario->link.is_named;
+    for (enum link_kind link = 0; link < LINK_COUNT; link++) {
+        choice->named_links[link] |=
+            link_has_packets(link) && !asked->cases[0] && scenario->link.kind == link;
+        choice->packet_links[link] = choice->named_links[link] || (link_has_packets(link) && !narrowed);
+        choice->any_link |= choice->packet_links[link];
     }
     for (enum path path = 0; path < PATHS; path++) {
         for (size_t work = 0; work < WORKS; work++) {
             bool *chosen = &choice->cases[path][work];
-            *chosen = options->cases[0] ? *chosen : is_usual(options, has_gpu, path, work);
-            *chosen &= path == PATH_CPU ? options->backend != BACKEND_CUDA : has_gpu;
+            *chosen = asked->cases[0] ? *chosen : is_usual(scenario, has_gpu, path, work);
+            *chosen &= path == PATH_CPU ? scenario->device.backend != BACKEND_CUDA : has_gpu;
             *chosen &= work_name(work) != NULL;
             choice->any_case |= *chosen;
         }

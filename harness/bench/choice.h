@@ -3,7 +3,12 @@
 
 #include <stddef.h>
 
-#include "common/cli/options.h"
+#include "common/cli/scenario.h"
+
+struct bench_request {
+    char cases[PATH_MAX];
+    bool find_rate;
+};
 
 enum path {
     PATH_RESIDENT,
@@ -21,7 +26,8 @@ enum {
 
 struct choice {
     bool cases[PATHS][WORKS];
-    bool packet_links[2]; /* udp and dpdk, which have no work */
+    bool packet_links[LINK_COUNT];
+    bool named_links[LINK_COUNT]; /* those of them that the user asked for */
     bool any_case, any_link;
 };
 
@@ -31,7 +37,7 @@ extern const char *const path_names[];
 const char *work_name(size_t work);
 
 /* Sets the codec and the trigger. */
-void work_apply(size_t work, struct options *options);
+void work_apply(size_t work, struct scenario *scenario);
 
-enum status choice_make(const struct options *options, bool has_gpu, struct choice *choice,
-                        struct error *error);
+enum status choice_make(const struct scenario *scenario, const struct bench_request *asked, bool has_gpu,
+                        struct choice *choice, struct error *error);

@@ -13,13 +13,14 @@ enum {
     MOST_TRIALS = 14
 };
 
-static enum status try_rate(struct trials *trials, const struct options *options, double rate, json_t *log,
+static enum status try_rate(struct trials *trials, const struct scenario *scenario, double rate, json_t *log,
                             bool *held, double *reached, struct error *error)
 {
-    struct options paced = *options;
+    struct scenario paced = *scenario;
     struct trial trial;
-    paced.rate = rate;
-    paced.events = (uint64_t)ceil(rate * (options->duration > 0 ? options->duration : USUAL_SECONDS));
+    paced.timing.rate = rate;
+    paced.timing.events =
+        (uint64_t)ceil(rate * (scenario->timing.duration > 0 ? scenario->timing.duration : USUAL_SECONDS));
     enum status status = trial_run(trials, &paced, &trial, error);
     double seconds = result_seconds(&paced, seconds_of(trial.counts.started_at),
                                     seconds_of(trial.counts.elapsed), trial.pipeline);
@@ -36,21 +37,21 @@ static enum status try_rate(struct trials *trials, const struct options *options
     return STATUS_OK;
 }
 
-enum status bench_find_rate(struct trials *trials, const struct options *options, json_t *report,
+enum status bench_find_rate(struct trials *trials, const struct scenario *scenario, json_t *report,
                             struct error *error)
 {
     json_t *log = json_array();
-    json_object_update_new(report, json_pack("{ss ss ss so}", "card", options_card_name(options), "link",
-                                             link_names[options->link], "codec", codec_names[options->codec],
-                                             "trials", log));
-    printf("\nSearching with card %s, link %s and codec %s\n", options_card_name(options),
-           link_names[options->link], codec_names[options->codec]);
+    json_object_update_new(report, json_pack("{ss ss ss so}", "card", card_name(&scenario->link.card), "link",
+                                             link_rows[scenario->link.kind].name, "codec",
+                                             codec_names[scenario->reduce.codec], "trials", log));
+    printf("\nSearching with card %s, link %s and codec %s\n", card_name(&scenario->link.card),
+           link_rows[scenario->link.kind].name, codec_names[scenario->reduce.codec]);
 
     double holds = 0, fails = TIMING_HIGHEST_RATE_HZ, rate = fails;
     for (int trial = 0; trial < MOST_TRIALS && holds < fails * (1 - PRECISION); trial++) {
         bool held;
         double reached;
-        TRY(try_rate(trials, options, rate, log, &held, &reached, error));
+        TRY(try_rate(trials, scenario, rate, log, &held, &reached, error));
         *(held ? &holds : &fails) = rate;
         /* What an overloaded run moved is a good guess, so look close to it before halving. */
         rate = holds == 0 ? reached * (1 - 2 * PRECISION)

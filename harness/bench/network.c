@@ -70,7 +70,7 @@ static enum status receive_frame(struct exchange *exchange, uint64_t number, str
         TRY(receiver_poll(receiver, &reception, error));
         exchange->flow.heard = counts->heard;
         quiet_since = counts->heard > heard ? now : quiet_since;
-        if (seconds_of(now - quiet_since) > receiver->link.options->packet_timeout)
+        if (seconds_of(now - quiet_since) > receiver->link.settings->timeout)
             break;
     }
     struct assembled_frame frame = assembler_close(receiver->assembler);
@@ -93,36 +93,38 @@ static enum status receive_frames(struct exchange *exchange, struct error *error
     return STATUS_OK;
 }
 
-static enum status open_links(struct exchange *exchange, const struct options *options, struct error *error)
+static enum status open_links(struct exchange *exchange, const struct scenario *scenario, struct error *error)
 {
     struct link *out = &exchange->sender.link, *in = &exchange->receiver.link;
-    if (options->link == LINK_DPDK) {
-        TRY(endpoint_dpdk_pair(options, &out->endpoint, &in->endpoint, error));
+    if (link_rows[scenario->link.kind].endpoint == ENDPOINT_DPDK) {
+        TRY(endpoint_dpdk_pair(&scenario->link.packets, &out->endpoint, &in->endpoint, error));
     } else {
-        TRY(endpoint_parse(options, "fibre:bench", SENDING, &out->endpoint, error));
-        TRY(endpoint_parse(options, "fibre:bench", RECEIVING, &in->endpoint, error));
+        TRY(endpoint_parse(&scenario->link, "fibre:bench", SENDING, &out->endpoint, error));
+        TRY(endpoint_parse(&scenario->link, "fibre:bench", RECEIVING, &in->endpoint, error));
     }
     out->may_wait = check_receiver;
     out->context = exchange;
-    TRY(link_open(in, options, 1, error));
-    TRY(link_open(out, options, 1, error));
+    TRY(link_open(in, &scenario->link.packets, 1, error));
+    TRY(link_open(out, &scenario->link.packets, 1, error));
     link_describe(in, &exchange->flow);
     return link_enter(in, error);
 }
 
-static enum status run_exchange(struct exchange *exchange, const struct options *options, struct error *error)
+static enum status run_exchange(struct exchange *exchange, const struct scenario *scenario,
+                                struct error *error)
 {
-    exchange->frames = options->events ? options->events : USUAL_FRAMES;
+    exchange->frames = scenario->timing.events ? scenario->timing.events : USUAL_FRAMES;
     if (exchange->frames < STRETCHES)
         return FAIL(error, STATUS_BAD_INPUT, "too few events to measure a rate; raise --events");
-    exchange->sources = aligned_alloc(4 * KIB, (DISTINCT_FRAMES + options->packet_window) * MODULE_BYTES);
+    exchange->sources =
+        aligned_alloc(4 * KIB, (DISTINCT_FRAMES + scenario->link.packets.window) * MODULE_BYTES);
     if (!exchange->sources)
         return FAIL_NO_MEMORY(error);
     exchange->pool = exchange->sources + (size_t)DISTINCT_FRAMES * MODULE_BYTES;
     for (uint64_t at = 0; at < (uint64_t)DISTINCT_FRAMES * MODULE_BYTES; at += sizeof at)
-        store_u64(exchange->sources + at, XXH3_64bits_withSeed(&at, sizeof at, options->seed));
-    TRY(open_links(exchange, options, error));
-    struct assembler_settings settings = {.slots = (uint32_t)options->packet_window,
+        store_u64(exchange->sources + at, XXH3_64bits_withSeed(&at, sizeof at, scenario->source.scene.seed));
+    TRY(open_links(exchange, scenario, error));
+    struct assembler_settings settings = {.slots = (uint32_t)scenario->link.packets.window,
                                           .pool = exchange->pool,
                                           .knows_first = true,
                                           .first_frame = 1};
@@ -153,13 +155,13 @@ static void add_figures(struct exchange *exchange, json_t *figures)
            device);
 }
 
-static enum status run_case(const struct options *options, json_t *figures, struct error *error)
+static enum status run_case(const struct scenario *scenario, json_t *figures, struct error *error)
 {
     struct exchange exchange = {0};
-    enum status status = run_exchange(&exchange, options, error);
+    enum status status = run_exchange(&exchange, scenario, error);
     json_object_set_new(figures, "verified", json_boolean(!status));
     if (!status || status == STATUS_WRONG_DATA)
-        printf("%-17s", link_names[options->link]);
+        printf("%-17s", link_rows[scenario->link.kind].name);
     if (!status)
         add_figures(&exchange, figures);
     if (status == STATUS_WRONG_DATA) {
@@ -172,24 +174,25 @@ static enum status run_case(const struct options *options, json_t *figures, stru
     return status;
 }
 
-enum status bench_network(const struct options *options, const struct choice *choice, json_t *report,
+enum status bench_network(const struct scenario *scenario, const struct choice *choice, json_t *report,
                           struct error *error)
 {
-    struct options own = *options;
+    struct scenario own = *scenario;
     bool all_right = true;
     json_t *cases = json_array();
     json_object_set_new(report, "network", cases);
     printf("\n%-17s%9s %6s %8s %8s  %s\n", "Jungfrau packets", "packets/s", "spread", "raw GB/s", "frames/s",
            "over");
-    for (own.link = LINK_UDP; own.link <= LINK_DPDK; own.link++) {
-        if (!choice->packet_links[own.link - LINK_UDP])
+    for (enum link_kind link = 0; link < LINK_COUNT; link++) {
+        own.link.kind = link;
+        if (!choice->packet_links[link])
             continue;
-        json_t *figures = json_pack("{ss}", "name", link_names[own.link]);
+        json_t *figures = json_pack("{ss}", "name", link_rows[link].name);
         json_array_append_new(cases, figures);
-        bool asked = options->cases[0] || options->link == own.link;
-        if (own.link == LINK_DPDK && !asked && link_load_dpdk(error)) {
+        if (link_rows[link].endpoint == ENDPOINT_DPDK && !choice->named_links[link] &&
+            link_load_dpdk(error)) {
             json_object_set_new(figures, "not_measured", json_string(error->message));
-            printf("%-17snot measured: %s\n", link_names[own.link], error->message);
+            printf("%-17snot measured: %s\n", link_rows[link].name, error->message);
             continue;
         }
         enum status status = run_case(&own, figures, error);

@@ -10,7 +10,7 @@
 #include "harness/run/replayed.h"
 #include "harness/run/result.h"
 
-enum status trials_open(struct trials *trials, const struct options *options, struct error *error)
+enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error)
 {
     char folder[PATH_MAX];
     const char *temporary = getenv("TMPDIR");
@@ -22,12 +22,13 @@ enum status trials_open(struct trials *trials, const struct options *options, st
     TRY(path_join(trials->golden, folder, "pool.h5", error));
 
     /* As for a resident link, all frames stay in memory. */
-    struct options pooled = *options;
-    pooled.link = LINK_RESIDENT;
-    pooled.events = UINT32_MAX;
-    TRY(emulation_open(&trials->emulation, &pooled, trials->address, trials->golden, error));
+    struct scenario pooled = *scenario;
+    pooled.link.kind = LINK_RESIDENT;
+    pooled.timing.events = UINT32_MAX;
+    TRY(plan_emulation(&pooled, trials->address, true, &trials->plan, error));
+    TRY(emulation_open(&trials->emulation, &trials->plan, trials->address, trials->golden, error));
     trials->event_bytes =
-        trials->emulation.plan.panels * detector_pixels(&trials->emulation.detector) * sizeof(uint16_t);
+        trials->plan.schedule.panels * detector_pixels(&trials->plan.detector) * sizeof(uint16_t);
     return STATUS_OK;
 }
 
@@ -39,19 +40,19 @@ void trials_close(struct trials *trials)
         path_remove(trials->folder, &unused);
 }
 
-static enum status send_run(struct trials *trials, const struct options *options,
+static enum status send_run(struct trials *trials, const struct scenario *scenario,
                             const struct run_folder *folder, struct emulator_counts *counts,
                             struct error *error)
 {
-    struct run_plan plan = trials->emulation.plan;
-    plan.triggers = options->events;
-    plan.paced = options->rate > 0;
-    plan.rate = plan.paced ? options->rate : TIMING_RATE_35KHZ;
-    plan.slow_updates = options->link != LINK_RESIDENT;
+    struct schedule plan = trials->plan.schedule;
+    plan.triggers = scenario->timing.events;
+    plan.paced = scenario->timing.rate > 0;
+    plan.rate = plan.paced ? scenario->timing.rate : TIMING_RATE_35KHZ;
+    plan.slow_updates = !link_rows[scenario->link.kind].resident;
     plan.chunk_events = UINT64_MAX;
 
     struct process pipeline;
-    TRY(drp_start(&pipeline, options, folder, trials->address, false, error));
+    TRY(drp_start(&pipeline, scenario, folder, trials->address, "", false, error));
     enum status status = STATUS_OK;
     while (!status && process_poll(&pipeline) && !emulator_has_caller(trials->emulation.emulator))
         status = stop_check(error);
@@ -63,17 +64,17 @@ static enum status send_run(struct trials *trials, const struct options *options
     return status;
 }
 
-static enum status verify_trial(struct trials *trials, const struct options *options, const char *recording,
+static enum status verify_trial(struct trials *trials, const struct scenario *scenario, const char *recording,
                                 struct trial *trial, struct error *error)
 {
     struct trigger_settings trigger;
     struct verdict verdict = {0};
-    enum status status = trigger_settings_load(options, &trigger, error);
-    const struct selection selection = selection_of(&trigger, options);
+    enum status status = trigger_settings_load(&scenario->trigger, &trigger, error);
+    const struct selection selection = selection_of(&trigger, &scenario->reduce);
     struct verify_request request = {recording,
                                      trials->golden,
-                                     options->codec,
-                                     (float)options->error_bound,
+                                     scenario->reduce.codec,
+                                     (float)scenario->reduce.error_bound,
                                      &selection,
                                      .pipeline = trial->pipeline,
                                      .workers = trials->emulation.workers};
@@ -89,20 +90,19 @@ static enum status verify_trial(struct trials *trials, const struct options *opt
     return status;
 }
 
-enum status trial_run(struct trials *trials, const struct options *options, struct trial *trial,
+enum status trial_run(struct trials *trials, const struct scenario *scenario, struct trial *trial,
                       struct error *error)
 {
-    struct options settings = *options;
+    struct scenario settings = *scenario;
     struct run_folder folder;
     *trial = (struct trial){0};
     settings.sink = SINK_HASH;
-    settings.duration = 0;
-    settings.force = true;
-    memcpy(settings.out, trials->folder, sizeof settings.out);
-    TRY(run_folder_prepare(&folder, &settings, error));
+    settings.timing.duration = 0;
+    settings.detector = trials->plan.scenario.detector;
+    TRY(run_folder_prepare(&folder, trials->folder, &(struct output_guard){true, &settings, ""}, error));
     TRY(run_folder_drop_earlier(&folder, error));
-    TRY(options_save_scenario(&settings, folder.paths[RUN_SCENARIO], error));
-    TRY(replayed_save_constants(&settings, folder.paths[RUN_PIPELINE_CONSTANTS], error));
+    TRY(scenario_save(&settings, folder.paths[RUN_SCENARIO], error));
+    TRY(replayed_save_constants(&trials->plan, folder.paths[RUN_PIPELINE_CONSTANTS], error));
     TRY(send_run(trials, &settings, &folder, &trial->counts, error));
     TRY(drp_load_figures(&settings, &folder, &trial->pipeline, error));
     return verify_trial(trials, &settings, folder.paths[RUN_HASH], trial, error);

@@ -7,6 +7,7 @@
 
 /* Starts zeroed. */
 struct trials {
+    struct plan plan;
     struct emulation emulation;
     char folder[PATH_MAX], golden[PATH_MAX];
     char address[64];
@@ -19,11 +20,11 @@ struct trial {
     double ratio;
 };
 
-/* Makes options->pool frames, in a temporary folder. Close it after failure too. */
-enum status trials_open(struct trials *trials, const struct options *options, struct error *error);
+/* Makes the pool's frames, in a temporary folder. Close it after failure too. */
+enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error);
 void trials_close(struct trials *trials);
 
 /* With the events, rate and pipeline settings of `options`. Wrong output is STATUS_WRONG_DATA; dead time is
  * no failure. */
-enum status trial_run(struct trials *trials, const struct options *options, struct trial *trial,
+enum status trial_run(struct trials *trials, const struct scenario *scenario, struct trial *trial,
                       struct error *error);

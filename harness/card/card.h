@@ -1,9 +1,32 @@
 /* The two halves of `beamrig card`. */
 #pragma once
 
-#include "common/cli/options.h"
+#include "common/cli/scenario.h"
+#include "firmware-models/served/served_card.h"
+
+/* These say what kind of card and driver `card exec` serves. */
+struct exec_card {
+    enum driver_kind driver;
+    enum peer_fault peer_fault;
+    uint64_t core_version, host_buffer_bytes;
+    bool loopback, stream_to_gpu;
+};
+
+struct exec_request {
+    const struct scenario *scenario;
+    const struct exec_card *card;
+    const char *from, *golden; /* as the options */
+    char *const *program;
+};
+
+struct regs_request {
+    const struct card_settings *card;
+    bool of_model;
+    const char *names; /* or NULL for all */
+    double trace;      /* seconds */
+};
 
 /* Returns the program's own exit status once it has run. */
-enum status card_exec(const struct options *options, struct error *error);
+enum status card_exec(const struct exec_request *request, struct error *error);
 
-enum status card_regs(const struct options *options, struct error *error);
+enum status card_regs(const struct regs_request *request, struct error *error);

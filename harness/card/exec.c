@@ -16,7 +16,6 @@
 #include "firmware-models/served/feed.h"
 #include "harness/card/card.h"
 #include "harness/run/emulation.h"
-#include "harness/run/outputs.h"
 
 #define LEAST_BUFFER_BYTES (2 * MIB)
 #define CHORES_NS (10 * NS_PER_MS)
@@ -28,7 +27,8 @@ enum {
 };
 
 struct session {
-    const struct options *options;
+    const struct exec_request *request;
+    struct plan plan;
     struct emulation emulation;
     pthread_t emulator;
     bool emulator_runs;
@@ -42,50 +42,25 @@ struct session {
 
 static volatile sig_atomic_t program_id;
 
-static enum status check_options(const struct options *options, struct error *error)
-{
-    const char *of_source = options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE);
-    uint64_t most = core_layout_of((uint32_t)options->core_version).most_buffers;
-    if (options->card_paths[0])
-        return FAIL(error, STATUS_BAD_INPUT, "--card names the model to serve here: c1100 or kcu1500");
-    if (options->loopback && options->from[0])
-        return FAIL(error, STATUS_BAD_INPUT, "give either --loopback or --from, not both");
-    if (of_source && (options->loopback || options->from[0]))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "%s is for card exec's own emulator, which does not run with --%s", of_source,
-                    options->loopback ? "loopback" : "from");
-    TRY(fault_requests_check(&options->faults, ~FAULTS_OF_THE_CARD_MODEL,
-                             "cannot be planted in a served card", error));
-    if (options->ranks > 1)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--ranks is for the program; the emulator feeds the cards alone");
-    if (options->buffers > most)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--buffers %" PRIu64 ": core version %" PRIu64 " has at most %" PRIu64, options->buffers,
-                    options->core_version, most);
-    if (options->host_buffer_bytes % (4 * KIB))
-        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes must be a multiple of 4096");
-    return options->golden[0] ? output_check_file(options, options->golden, error) : STATUS_OK;
-}
-
 static void *emulate(void *argument)
 {
     struct session *session = argument;
-    session->emulator_status = emulation_run(&session->emulation, &session->emulation.plan, &session->counts,
+    session->emulator_status = emulation_run(&session->emulation, &session->plan.schedule, &session->counts,
                                              &session->emulator_error);
     return NULL;
 }
 
 static enum status connect_emulator(struct session *session, struct error *error)
 {
-    const struct options *options = session->options;
+    const struct exec_request *request = session->request;
     char address[64];
-    if (options->from[0])
-        return fibre_connect(&session->fibre, options->from, options->peer_timeout, error);
+    if (request->from[0])
+        return fibre_connect(&session->fibre, request->from, request->scenario->link.peer_timeout, error);
     snprintf(address, sizeof address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
-    TRY(emulation_open(&session->emulation, options, address, options->golden[0] ? options->golden : NULL,
-                       error));
-    session->emulation.plan.peer_timeout = 0; /* the program may be a shell or a debugger */
+    TRY(plan_emulation(request->scenario, address, request->golden[0], &session->plan, error));
+    TRY(emulation_open(&session->emulation, &session->plan, address,
+                       request->golden[0] ? request->golden : NULL, error));
+    session->plan.schedule.peer_timeout = 0; /* the program may be a shell or a debugger */
     session->emulator_runs = !pthread_create(&session->emulator, NULL, emulate, session);
     if (!session->emulator_runs)
         return FAIL(error, STATUS_HOST, "cannot start the emulator's thread");
@@ -94,10 +69,11 @@ static enum status connect_emulator(struct session *session, struct error *error
 
 static enum status find_shape(struct session *session, struct fibre_shape *shape, struct error *error)
 {
-    const struct options *options = session->options;
-    if (options->loopback) {
-        TRY(detector_load(options->detector, &session->emulation.detector, error));
-        *shape = fibre_shape_of(&session->emulation.detector, (uint32_t)max_u64(options->panels, 1));
+    const struct exec_request *request = session->request;
+    if (request->card->loopback) {
+        TRY(detector_load(request->scenario->detector.name, &session->plan.detector, error));
+        *shape =
+            fibre_shape_of(&session->plan.detector, (uint32_t)max_u64(request->scenario->detector.panels, 1));
         return STATUS_OK;
     }
     TRY(connect_emulator(session, error));
@@ -107,23 +83,26 @@ static enum status find_shape(struct session *session, struct fibre_shape *shape
 
 static enum status create_cards(struct session *session, struct error *error)
 {
-    const struct options *options = session->options;
+    const struct exec_request *request = session->request;
     struct fibre_shape shape;
     TRY(find_shape(session, &shape, error));
-    uint32_t version = (uint32_t)options->core_version, frame_bytes = fibre_payload_limit(&shape);
+    uint32_t version = (uint32_t)request->card->core_version, frame_bytes = fibre_payload_limit(&shape);
     struct served_settings settings = {
-        .kind = options->card,
+        .kind = request->scenario->link.card.kind,
         .firmware = {version,
-                     options->buffers ? (uint32_t)options->buffers : core_layout_of(version).most_buffers,
-                     options->stream_to_gpu},
-        .frames_received = options->from[0] ? shape.counter_offset : (uint32_t)options->counter_offset,
-        .driver = options->driver,
-        .peer_fault = options->peer_fault,
-        .loopback = options->loopback,
-        .buffer_bytes = (uint32_t)(options->host_buffer_bytes ? options->host_buffer_bytes
-                                                              : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
+                     request->scenario->buffering.buffers ? (uint32_t)request->scenario->buffering.buffers
+                                                          : core_layout_of(version).most_buffers,
+                     request->card->stream_to_gpu},
+        .frames_received =
+            request->from[0] ? shape.counter_offset : (uint32_t)request->scenario->timing.counter_offset,
+        .driver = request->card->driver,
+        .peer_fault = request->card->peer_fault,
+        .loopback = request->card->loopback,
+        .buffer_bytes =
+            (uint32_t)(request->card->host_buffer_bytes ? request->card->host_buffer_bytes
+                                                        : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
     };
-    if (!options->loopback && frame_bytes > settings.buffer_bytes)
+    if (!request->card->loopback && frame_bytes > settings.buffer_bytes)
         return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes %u: a frame has up to %u bytes",
                     settings.buffer_bytes, frame_bytes);
     while (session->panels < shape.panels)
@@ -216,15 +195,14 @@ static enum status end_emulator(struct session *session, struct error *error)
     return session->emulator_status;
 }
 
-enum status card_exec(const struct options *options, struct error *error)
+enum status card_exec(const struct exec_request *request, struct error *error)
 {
-    TRY(check_options(options, error));
-    struct session session = {.options = options, .fibre = FIBRE_CLOSED};
+    struct session session = {.request = request, .fibre = FIBRE_CLOSED};
     FILE *library = NULL;
     struct error later;
     enum status status = create_cards(&session, error);
     status = status ? status : set_environment(&session, &library, error);
-    status = status ? status : start_program(options->program, error);
+    status = status ? status : start_program(request->program, error);
     status = status ? status : (enum status)serve_program(&session);
     enum status ended = end_emulator(&session, status ? &later : error);
     emulation_close(&session.emulation);

@@ -71,24 +71,24 @@ static enum status look_at(struct viewer *viewer, size_t index, const char *stam
     return STATUS_OK;
 }
 
-static enum status view(struct viewer *viewer, const struct options *options, struct error *error)
+static enum status view(struct viewer *viewer, const struct regs_request *request, struct error *error)
 {
-    if (options_given(options, "card") && !options->card_paths[0]) {
-        card_model_reset(&viewer->model, card_type_of(options->card));
+    if (request->of_model) {
+        card_model_reset(&viewer->model, card_type_of(request->card->kind));
         viewer->card = &viewer->model.card;
     } else {
-        TRY(real_card_open(&viewer->real, options->card_paths[0] ? options->card_paths : DEFAULT_CARD, 0,
+        TRY(real_card_open(&viewer->real, request->card->paths[0] ? request->card->paths : DEFAULT_CARD, 0,
                            error));
         viewer->card = &viewer->real.card;
     }
-    TRY(choose(viewer, options->arguments[0], error));
+    TRY(choose(viewer, request->names, error));
     stop_catch_signals();
     const uint64_t start = clock_now();
     for (bool first = true, last = false; !last; first = false) {
         char stamp[32] = "";
         double elapsed = seconds_of(clock_now() - start);
-        last = elapsed >= options->trace || stop_check(&(struct error){""});
-        if (options->trace > 0)
+        last = elapsed >= request->trace || stop_check(&(struct error){""});
+        if (request->trace > 0)
             snprintf(stamp, sizeof stamp, "%9.3f s  ", elapsed);
         for (size_t i = 0; viewer->names[i]; i++)
             if (viewer->chosen[i])
@@ -99,12 +99,12 @@ static enum status view(struct viewer *viewer, const struct options *options, st
     return STATUS_OK;
 }
 
-enum status card_regs(const struct options *options, struct error *error)
+enum status card_regs(const struct regs_request *request, struct error *error)
 {
     struct viewer *viewer = calloc(1, sizeof *viewer);
     if (!viewer)
         return FAIL_NO_MEMORY(error);
-    enum status status = view(viewer, options, error);
+    enum status status = view(viewer, request, error);
     real_card_close(&viewer->real);
     free(viewer);
     return status;

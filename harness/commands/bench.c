@@ -8,13 +8,13 @@
 #include "firmware-models/registers.h"
 #include "harness/bench/bench.h"
 #include "harness/commands/commands.h"
-#include "harness/run/outputs.h"
 
 #define WHOLE_DETECTOR_PIXELS (1 << 24)
 #define INPUT_BYTES 1000000000
 
 struct bench {
-    struct options options;
+    struct scenario scenario; /* with the input settled */
+    const struct bench_request *request;
     struct workers *one_worker;
     struct device device;
     struct trials trials;
@@ -22,82 +22,86 @@ struct bench {
 };
 
 /* The cases take a whole detector, and so many distinct frames that no cache holds them. */
-static enum status settle_input(struct options *options, struct error *error)
+static enum status settle_input(struct scenario *scenario, const struct bench_request *request,
+                                bool names_sink, struct error *error)
 {
     struct detector detector;
-    if (options->rate > 0 || (options_given(options, "sink") && options->sink != SINK_HASH))
+    if (scenario->timing.rate > 0 || (names_sink && sink_rows[scenario->sink].keeps_bytes))
         return FAIL(error, STATUS_BAD_INPUT,
                     "bench sets the rate itself and uses the hash sink; for others, use run");
-    if (options->faults.count)
+    if (scenario->faults.count)
         return FAIL(error, STATUS_BAD_INPUT, "bench measures runs without faults; for --fault, use run");
-    if (options->find_rate ? options->events || options->cases[0] : options->duration > 0)
+    if (request->find_rate ? scenario->timing.events || request->cases[0] : scenario->timing.duration > 0)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--events and --cases are for the cases, and --duration for --find-rate");
-    if (options->find_rate && link_has_packets(options->link))
+    if (request->find_rate && link_has_packets(scenario->link.kind))
         return FAIL(error, STATUS_BAD_INPUT, "--find-rate is for --link pcie and resident");
-    if (options->find_rate || options->replay[0])
+    if (request->find_rate || scenario->source.replay.path[0])
         return STATUS_OK;
-    TRY(detector_load(options->detector, &detector, error));
-    if (!options->panels)
-        options->panels =
+    TRY(detector_load(scenario->detector.name, &detector, error));
+    if (!scenario->detector.panels)
+        scenario->detector.panels =
             min_u64(divide_up(WHOLE_DETECTOR_PIXELS, detector_pixels(&detector)), DETECTOR_MAX_PANELS);
-    if (options->pool)
+    if (scenario->timing.pool)
         return STATUS_OK;
-    uint64_t event_bytes = options->panels * detector_pixels(&detector) * sizeof(uint16_t);
-    for (options->pool = 1; options->pool < CARD_MAX_BUFFERS && options->pool * event_bytes < INPUT_BYTES;)
-        options->pool *= 2;
+    uint64_t event_bytes = scenario->detector.panels * detector_pixels(&detector) * sizeof(uint16_t);
+    for (scenario->timing.pool = 1;
+         scenario->timing.pool < CARD_MAX_BUFFERS && scenario->timing.pool * event_bytes < INPUT_BYTES;)
+        scenario->timing.pool *= 2;
     return STATUS_OK;
 }
 
 static void describe(struct bench *bench, const struct device *gpu)
 {
-    const struct options *options = &bench->options;
-    const struct emulation *emulation = &bench->trials.emulation;
-    const char *source = options->replay[0] ? options->replay : scene_names[options->scene];
-    uint64_t bytes = emulation->plan.frames * bench->trials.event_bytes;
+    const struct scenario *scenario = &bench->scenario;
+    const struct plan *plan = &bench->trials.plan;
+    const char *source = scenario->source.replay.path[0] ? scenario->source.replay.path
+                                                         : scene_names[scenario->source.scene.kind];
+    uint64_t bytes = plan->schedule.frames * bench->trials.event_bytes;
     json_object_set_new(bench->report, "input",
-                        json_pack("{ss si ss sI sI sf}", "detector", emulation->detector.name, "panels",
-                                  (int)emulation->plan.panels, "source", source, "frames",
-                                  (json_int_t)emulation->plan.frames, "bytes", (json_int_t)bytes,
-                                  "error_bound", options->error_bound));
+                        json_pack("{ss si ss sI sI sf}", "detector", plan->detector.name, "panels",
+                                  (int)plan->schedule.panels, "source", source, "frames",
+                                  (json_int_t)plan->schedule.frames, "bytes", (json_int_t)bytes,
+                                  "error_bound", scenario->reduce.error_bound));
     printf("GPU: %s\nInput: %" PRIu64 " distinct frames of %u %s panels (%.2f GB) from %s; bound %g keV\n",
-           gpu ? gpu->name : "none", emulation->plan.frames, emulation->plan.panels, emulation->detector.name,
-           (double)bytes / 1e9, source, options->error_bound);
-    if (options->stage) {
-        json_object_set_new(bench->report, "stage", json_string(stage_names[options->stage]));
-        printf("Every case includes stage %s\n", stage_names[options->stage]);
+           gpu ? gpu->name : "none", plan->schedule.frames, plan->schedule.panels, plan->detector.name,
+           (double)bytes / 1e9, source, scenario->reduce.error_bound);
+    if (scenario->reduce.stage) {
+        json_object_set_new(bench->report, "stage", json_string(stage_names[scenario->reduce.stage]));
+        printf("Every case includes stage %s\n", stage_names[scenario->reduce.stage]);
     }
 }
 
 static enum status run_trials(struct bench *bench, const struct choice *choice, struct device *gpu,
                               struct error *error)
 {
-    const struct options *options = &bench->options;
+    const struct scenario *scenario = &bench->scenario;
     /* --threads is for drp-gpu: making and checking frames may use every core. */
-    struct options input = *options;
+    struct scenario input = *scenario;
     input.threads = 0;
     TRY(trials_open(&bench->trials, &input, error));
     describe(bench, gpu);
-    return options->find_rate ? bench_find_rate(&bench->trials, options, bench->report, error)
-                              : bench_cases(&bench->trials, options, choice, gpu, bench->report, error);
+    return bench->request->find_rate
+               ? bench_find_rate(&bench->trials, scenario, bench->report, error)
+               : bench_cases(&bench->trials, scenario, choice, gpu, bench->report, error);
 }
 
-static enum status perform(struct bench *bench, struct error *error)
+static enum status perform(struct bench *bench, const struct options *options, struct error *error)
 {
-    const struct options *options = &bench->options;
+    const struct scenario *scenario = &bench->scenario;
     if (options->json[0])
-        TRY(output_check_file(options, options->json, error));
-    TRY(settle_input(&bench->options, error));
+        TRY(check_output(options, options->json, error));
+    TRY(settle_input(&bench->scenario, bench->request, options_given(options, "sink"), error));
     TRY(workers_create(1, &bench->one_worker, error));
-    TRY(device_open(&bench->device, options, bench->one_worker, ALONE_ON_HOST, error));
+    TRY(device_open(&bench->device, &scenario->device, bench->one_worker, ALONE_ON_HOST, error));
     struct device *gpu = bench->device.kind == BACKEND_CUDA ? &bench->device : NULL;
     struct choice choice;
-    TRY(choice_make(options, gpu, &choice, error));
+    TRY(choice_make(scenario, bench->request, gpu, &choice, error));
     stop_catch_signals();
     bench->report = json_pack("{ss? ss}", "gpu", gpu ? gpu->name : NULL, "commit", beamrig_commit);
     enum status status = choice.any_case ? run_trials(bench, &choice, gpu, error) : STATUS_OK;
     if (!status && choice.any_link)
-        status = bench_network(options, &choice, bench->report, error);
+        status = bench_network(scenario, &choice, bench->report, error);
     if (options->json[0] && (!status || status == STATUS_WRONG_DATA))
         TRY(json_file_save(json_incref(bench->report), options->json, error));
     return status;
@@ -105,8 +109,8 @@ static enum status perform(struct bench *bench, struct error *error)
 
 static enum status run_bench(const struct options *options, struct error *error)
 {
-    struct bench bench = {.options = *options};
-    enum status status = perform(&bench, error);
+    struct bench bench = {.scenario = options->scenario, .request = options->own};
+    enum status status = perform(&bench, options, error);
     json_decref(bench.report);
     trials_close(&bench.trials);
     device_close(&bench.device);
@@ -121,7 +125,12 @@ const struct command command_bench = {
         "Measure this node's ceilings and every codec's verified rate (default: a whole 16 Mpx detector)",
     .example = "beamrig bench --cases resident/pack,pcie --json bench.json",
     .groups = OPTIONS_SCENARIO & ~OPTIONS_LIMITS,
-    .options =
-        COMMAND_OPTIONS(TAKES("cases"), TAKES("find-rate"), TAKES("plug-in"), TAKES("json"), TAKES("force")),
+    .options = COMMAND_OPTIONS(OWN("cases", struct bench_request, cases, TEXT, .value_name = "LIST",
+                                   .help = "only these, as resident/pack,pcie or sz3"),
+                               OWN("find-rate", struct bench_request, find_rate, FLAG,
+                                   .help = "search for the highest rate with no dead time"),
+                               TAKES("plug-in"), TAKES("json"), TAKES("force"), IGNORES("rate"),
+                               IGNORES("sink"), IGNORES("fault"), IGNORES("chunk-events")),
+    .own_bytes = sizeof(struct bench_request),
     .run = run_bench,
 };

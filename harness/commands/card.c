@@ -1,7 +1,59 @@
-#include <stddef.h>
+#include <inttypes.h>
 
+#include "common/base/util.h"
 #include "harness/card/card.h"
 #include "harness/commands/commands.h"
+
+static const char *const peer_fault_names[] = {"none", "pin", "map", NULL};
+static const char *const driver_names[] = {"released", "pre-release", "no-gpu", NULL};
+
+struct regs_own {
+    double trace;
+};
+
+static enum status check_options(const struct options *options, struct error *error)
+{
+    const struct exec_card *card = options->own;
+    const char *of_source = options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE);
+    uint64_t most = core_layout_of((uint32_t)card->core_version).most_buffers;
+    if (options->scenario.link.card.paths[0])
+        return FAIL(error, STATUS_BAD_INPUT, "--card names the model to serve here: c1100 or kcu1500");
+    if (card->loopback && options->from[0])
+        return FAIL(error, STATUS_BAD_INPUT, "give either --loopback or --from, not both");
+    if (of_source && (card->loopback || options->from[0]))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s is for card exec's own emulator, which does not run with --%s", of_source,
+                    card->loopback ? "loopback" : "from");
+    TRY(fault_requests_check(&options->scenario.faults, ~FAULTS_OF_THE_CARD_MODEL,
+                             "cannot be planted in a served card", error));
+    if (options->scenario.ranks > 1)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--ranks is for the program; the emulator feeds the cards alone");
+    if (options->scenario.buffering.buffers > most)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--buffers %" PRIu64 ": core version %" PRIu64 " has at most %" PRIu64,
+                    options->scenario.buffering.buffers, card->core_version, most);
+    if (card->host_buffer_bytes % (4 * KIB))
+        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes must be a multiple of 4096");
+    return options->golden[0] ? check_output(options, options->golden, error) : STATUS_OK;
+}
+
+static enum status run_exec(const struct options *options, struct error *error)
+{
+    TRY(check_options(options, error));
+    return card_exec(&(struct exec_request){&options->scenario, options->own, options->from, options->golden,
+                                            options->program},
+                     error);
+}
+
+static enum status run_regs(const struct options *options, struct error *error)
+{
+    const struct card_settings *card = &options->scenario.link.card;
+    const struct regs_own *own = options->own;
+    return card_regs(&(struct regs_request){card, options_given(options, "card") && !card->paths[0],
+                                            options->arguments[0], own->trace},
+                     error);
+}
 
 static const struct command exec = {
     .name = "card exec",
@@ -13,13 +65,25 @@ static const struct command exec = {
         TAKES_AS("card", "", "the model to serve (default c1100)"),
         TAKES_AS("from", "fibre:NAME", "an emulator that runs already, in place of one of its own"),
         TAKES_AS("buffers", "N", "most GPU buffers that the core takes (default: all that its version can)"),
-        TAKES_AS("golden", "FILE.h5", "record what the emulator sends"), TAKES("loopback"), TAKES("driver"),
-        TAKES("peer-fault"), TAKES("core-version"), TAKES("stream-to-gpu"), TAKES("host-buffer-bytes"),
-        TAKES("force")),
+        TAKES_AS("golden", "FILE.h5", "record what the emulator sends"), TAKES("force"), IGNORES("ranks"),
+        IGNORES("plug-in"),
+        OWN("loopback", struct exec_card, loopback, FLAG,
+            .help = "the card receives what it sends, and no emulator runs"),
+        OWN("driver", struct exec_card, driver, CHOICE, .fallback = "released", CHOICES(driver_names),
+            .help = "which datadev driver to be"),
+        OWN("peer-fault", struct exec_card, peer_fault, CHOICE, .fallback = "none", CHOICES(peer_fault_names),
+            .help = "the driver cannot pin GPU buffers, or cannot map them for the card"),
+        OWN("core-version", struct exec_card, core_version, COUNT, .fallback = "4", .value_name = "N",
+            .help = "of GpuAsyncCore; 0 is firmware without one", .high = 255),
+        OWN("stream-to-gpu", struct exec_card, stream_to_gpu, FLAG, .help = "RouteToGpu is 1 after reset"),
+        OWN("host-buffer-bytes", struct exec_card, host_buffer_bytes, COUNT, .value_name = "N",
+            .help = "the driver's cfgSize (default 2 MiB, or what a frame needs)", .low = 4096,
+            .high = 1 << 28)),
+    .own_bytes = sizeof(struct exec_card),
     .most_arguments = 1,
     .takes_scenario = true,
     .takes_program = true,
-    .run = card_exec,
+    .run = run_exec,
 };
 
 static const struct command regs = {
@@ -27,9 +91,12 @@ static const struct command regs = {
     .usage = "[NAME[,NAME...]] [options]",
     .summary = "Show a card's registers by name, or trace their changes",
     .example = "beamrig card regs FramesReceived,Control --card /dev/datadev_0 --trace 10s",
-    .options = COMMAND_OPTIONS(TAKES("card"), TAKES("trace")),
+    .options = COMMAND_OPTIONS(TAKES("card"),
+                               OWN("trace", struct regs_own, trace, TIME, .value_name = "TIME",
+                                   .help = "go on printing changes for this long", .low = 1e-3, .high = 1e9)),
+    .own_bytes = sizeof(struct regs_own),
     .most_arguments = 1,
-    .run = card_regs,
+    .run = run_regs,
 };
 
 const struct command command_card = {

@@ -20,7 +20,8 @@ static enum status encode(const struct options *options, struct buffer in, struc
         return FAIL(error, STATUS_BAD_INPUT, "%s has %zu bytes, where one or more float32 values are needed",
                     options->arguments[1], in.size);
     uint8_t *stream;
-    TRY(encode_values(options, in.bytes, in.size / sizeof(float), &stream, &out->size, error));
+    TRY(encode_values(&options->scenario.reduce, &options->scenario.device, in.bytes, in.size / sizeof(float),
+                      &stream, &out->size, error));
     out->bytes = stream;
     return STATUS_OK;
 }
@@ -29,15 +30,15 @@ static enum status decode_values(const struct options *options, struct buffer in
                                  struct error *error)
 {
     uint64_t count;
-    TRY(decode_count_values(options->codec, in.bytes, in.size, &count, error));
+    TRY(decode_count_values(options->scenario.reduce.codec, in.bytes, in.size, &count, error));
     out->size = count * sizeof(float);
     if (!(out->bytes = malloc(out->size)))
         return FAIL_NO_MEMORY(error);
-    struct stream_layout layout = {.codec = options->codec,
+    struct stream_layout layout = {.codec = options->scenario.reduce.codec,
                                    .rows = 1,
                                    .cols = (uint32_t)count,
-                                   .error_bound = (float)options->error_bound};
-    TRY(decode_open(&layout, 0, options->codec_settings, error));
+                                   .error_bound = (float)options->scenario.reduce.error_bound};
+    TRY(decode_open(&layout, 0, options->scenario.reduce.codec_settings, error));
     enum status status = decode_stream(&layout, in.bytes, in.size, out->bytes, error);
     plug_in_close(&layout.plug_in);
     return status;
@@ -66,9 +67,9 @@ static enum status run(const struct options *options, struct error *error)
     const char *in_path = options->arguments[1], *out_path = options->arguments[2];
     size_t decoding;
     TRY(name_find(options->arguments[0], directions, "direction", &decoding, error));
-    if (codec_holds_words(options->codec))
+    if (codec_holds_words(options->scenario.reduce.codec))
         return FAIL(error, STATUS_BAD_INPUT, "codec %s holds detector words, not float32; use 'beamrig run'",
-                    codec_names[options->codec]);
+                    codec_names[options->scenario.reduce.codec]);
     if (same_file(in_path, out_path))
         return FAIL(error, STATUS_BAD_INPUT, "%s is the input too; choose another name", out_path);
 

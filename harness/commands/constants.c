@@ -7,13 +7,18 @@
 #include "common/detector/constants.h"
 #include "common/detector/constants_write.h"
 #include "emulator/replay/replay.h"
+#include "emulator/source.h"
 #include "harness/commands/commands.h"
 #include "harness/constants/darks.h"
-#include "harness/run/outputs.h"
 
-/* Starts zeroed. */
+struct own {
+    char from_darks[PATH_MAX];
+    uint64_t dark_frames;
+};
+
 struct maker {
-    struct options options; /* whose replay is the file of darks being read */
+    const struct options *options;
+    const struct own *own;
     struct detector detector;
     struct constants constants;
     struct darks darks[DETECTOR_MAX_RANGES];
@@ -25,11 +30,12 @@ struct maker {
 
 static enum status start_constants(struct maker *maker, uint32_t panels, struct error *error)
 {
-    const struct options *options = &maker->options;
-    if (options->panels)
-        panels = (uint32_t)options->panels;
-    return options->constants[0]
-               ? constants_load(options->constants, &maker->detector, panels, NULL, &maker->constants, error)
+    const struct options *options = maker->options;
+    if (options->scenario.detector.panels)
+        panels = (uint32_t)options->scenario.detector.panels;
+    return options->scenario.detector.constants[0]
+               ? constants_load(options->scenario.detector.constants, &maker->detector, panels, NULL,
+                                &maker->constants, error)
                : constants_make_flat(&maker->detector, panels, &maker->constants, error);
 }
 
@@ -48,7 +54,7 @@ static int range_of_frame(const struct maker *maker)
 static bool wants_frames(const struct maker *maker)
 {
     for (uint32_t range = 0; range < maker->detector.range_count; range++)
-        if (maker->darks[range].frames < maker->options.dark_frames)
+        if (maker->darks[range].frames < maker->own->dark_frames)
             return true;
     return false;
 }
@@ -65,27 +71,35 @@ static enum status start_darks(struct maker *maker, uint32_t panels, struct erro
     return maker->words && maker->rms && maker->status ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
-static enum status read_darks(struct maker *maker, struct replay *replay, struct error *error)
+static struct replay_input darks_input(const struct maker *maker, const char *place)
 {
-    const struct options *options = &maker->options;
-    TRY(output_check_file(options, options->out, error));
-    TRY(replay_open(options, &maker->detector, UINT64_MAX, replay, error));
+    struct replay_input input = source_replay_input(&maker->options->scenario);
+    input.place = place;
+    return input;
+}
+
+static enum status read_darks(struct maker *maker, const char *place, struct replay *replay,
+                              struct error *error)
+{
+    const struct options *options = maker->options;
+    const struct replay_input input = darks_input(maker, place);
+    TRY(output_spares(place, options->out, error));
+    TRY(replay_open(&input, &maker->detector, UINT64_MAX, replay, error));
     if (replay->units != UNITS_RAW)
-        return FAIL(error, STATUS_BAD_INPUT, "%s holds %s values, but darks are raw words", options->replay,
+        return FAIL(error, STATUS_BAD_INPUT, "%s holds %s values, but darks are raw words", place,
                     number_type_text(replay->contents.type).text);
     if (!maker->words)
         TRY(start_darks(maker, replay->slab.panels, error));
     uint32_t panels = maker->constants.panels;
-    if (options->panels ? replay->slab.panels < panels : replay->slab.panels != panels)
-        return FAIL(error, STATUS_BAD_INPUT, "%s has %u panels, not %u", options->replay, replay->slab.panels,
-                    panels);
+    if (options->scenario.detector.panels ? replay->slab.panels < panels : replay->slab.panels != panels)
+        return FAIL(error, STATUS_BAD_INPUT, "%s has %u panels, not %u", place, replay->slab.panels, panels);
     TRY(replay_begin(replay, 0, &maker->constants, NULL, error));
     for (uint64_t frame = 0; frame < replay->contents.frames && wants_frames(maker); frame++) {
         bool incomplete;
         uint64_t padded = replay->padded_frames;
         TRY(replay_read(replay, frame, maker->words, &incomplete, error));
         int range = incomplete || replay->padded_frames > padded ? -1 : range_of_frame(maker);
-        if (range >= 0 && maker->darks[range].frames < options->dark_frames)
+        if (range >= 0 && maker->darks[range].frames < maker->own->dark_frames)
             TRY(darks_add(&maker->darks[range], maker->words, error));
         maker->left_out += range < 0;
     }
@@ -116,12 +130,12 @@ static enum status finish_range(struct maker *maker, uint32_t range, struct erro
 
 static enum status measure(struct maker *maker, struct error *error)
 {
-    struct options *options = &maker->options;
+    const struct options *options = maker->options;
     for (unsigned i = 0; i <= options->argument_count; i++) {
         struct replay replay = {0};
-        if (i)
-            TRY(text_format(options->replay, sizeof options->replay, error, "%s", options->arguments[i - 1]));
-        enum status status = read_darks(maker, &replay, error);
+
+        enum status status =
+            read_darks(maker, i ? options->arguments[i - 1] : maker->own->from_darks, &replay, error);
         replay_close(&replay);
         TRY(status);
     }
@@ -131,7 +145,7 @@ static enum status measure(struct maker *maker, struct error *error)
     if (most < DARKS_FEWEST_FRAMES)
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: pedestals need %d whole frames or more in one gain range, not %" PRIu64,
-                    options->from_darks, DARKS_FEWEST_FRAMES, most);
+                    maker->own->from_darks, DARKS_FEWEST_FRAMES, most);
     for (uint32_t range = 0; range < maker->detector.range_count; range++)
         if (maker->darks[range].frames >= DARKS_FEWEST_FRAMES)
             TRY(finish_range(maker, range, error));
@@ -156,14 +170,17 @@ static enum status write_file(const struct maker *maker, hid_t file, struct erro
 
 static enum status make(struct maker *maker, struct error *error)
 {
-    struct options *options = &maker->options;
-    if (!options->from_darks[0] && (options->argument_count || !options->constants[0]))
+    const struct options *options = maker->options;
+    if (!maker->own->from_darks[0] && (options->argument_count || !options->scenario.detector.constants[0]))
         return FAIL(error, STATUS_BAD_INPUT, "give --from-darks FILE, or --constants to put into one file");
-    memcpy(options->replay, options->from_darks, sizeof options->replay);
-    TRY(output_check_file(options, options->out, error));
-    replay_choose_detector(options);
-    TRY(detector_load(options->detector, &maker->detector, error));
-    TRY(options->from_darks[0] ? measure(maker, error) : start_constants(maker, 1, error));
+
+    TRY(check_output(options, options->out, error));
+    struct detector_settings named = options->scenario.detector;
+    struct replay_input first = darks_input(maker, maker->own->from_darks);
+    first.frames = 1;
+    TRY(*first.place ? replay_inspect(&first, &named, &maker->detector, &(struct replay){0}, error)
+                     : detector_load(named.name, &maker->detector, error));
+    TRY(maker->own->from_darks[0] ? measure(maker, error) : start_constants(maker, 1, error));
     hid_t file;
     TRY(hdf5_create(options->out, &file, error));
     enum status status = write_file(maker, file, error);
@@ -180,7 +197,7 @@ static enum status make(struct maker *maker, struct error *error)
 
 static enum status run_constants(const struct options *options, struct error *error)
 {
-    struct maker maker = {.options = *options};
+    struct maker maker = {.options = options, .own = options->own};
     enum status status = make(&maker, error);
     for (size_t range = 0; range < DETECTOR_MAX_RANGES; range++)
         darks_free(&maker.darks[range]);
@@ -197,7 +214,13 @@ const struct command command_constants = {
     .summary = "Make pedestals, noise and status from dark frames, or put constants into one file",
     .example = "beamrig constants --from-darks darks.xtc2 --constants gainMaps_M123.bin --out constants.h5",
     .options = COMMAND_OPTIONS(NEEDS("out", "FILE.h5", "the constants"), TAKES("detector"), TAKES("panels"),
-                               TAKES("constants"), TAKES("from-darks"), TAKES("dark-frames"), TAKES("force")),
+                               TAKES("constants"), TAKES("force"),
+                               OWN("from-darks", struct own, from_darks, TEXT, .value_name = "FILE[:DATASET]",
+                                   .help = "raw dark frames, in any format that --replay reads"),
+                               OWN("dark-frames", struct own, dark_frames, COUNT, .fallback = "1000",
+                                   .value_name = "N", .help = "most frames to use of each gain range",
+                                   .low = 3, .high = 1e6)),
+    .own_bytes = sizeof(struct own),
     .most_arguments = 3,
     .run = run_constants,
 };

@@ -6,22 +6,25 @@
 #include "common/io/json_file.h"
 #include "harness/commands/commands.h"
 #include "harness/doctor/doctor.h"
-#include "harness/run/outputs.h"
 
 enum {
     DOCTOR_FORMAT = 1
 };
 
-static enum status check_request(const struct options *options, struct error *error)
+struct own {
+    char root[PATH_MAX];
+};
+
+static enum status check_request(const struct options *options, const char *root, struct error *error)
 {
     char proc[PATH_MAX], sys[PATH_MAX];
-    TRY(path_join(proc, options->root, "proc", error));
-    TRY(path_join(sys, options->root, "sys", error));
-    if (options->root[0] && !path_exists(proc) && !path_exists(sys))
-        return FAIL(error, STATUS_BAD_INPUT, "--root %s has neither proc nor sys", options->root);
+    TRY(path_join(proc, root, "proc", error));
+    TRY(path_join(sys, root, "sys", error));
+    if (root[0] && !path_exists(proc) && !path_exists(sys))
+        return FAIL(error, STATUS_BAD_INPUT, "--root %s has neither proc nor sys", root);
     if (options->argument_count && !options->arguments[0][0])
         return FAIL(error, STATUS_BAD_INPUT, "the folder's name is empty");
-    return options->json[0] ? output_check_file(options, options->json, error) : STATUS_OK;
+    return options->json[0] ? check_output(options, options->json, error) : STATUS_OK;
 }
 
 static void examine(struct doctor *doctor)
@@ -38,9 +41,10 @@ static void examine(struct doctor *doctor)
 
 static enum status run_doctor(const struct options *options, struct error *error)
 {
-    struct doctor doctor = {options, .folder = options->argument_count ? options->arguments[0] : "."};
-    TRY(check_request(options, error));
-    TRY(detector_load(options->detector, &doctor.detector, error));
+    struct doctor doctor = {&options->scenario, ((const struct own *)options->own)->root,
+                            .folder = options->argument_count ? options->arguments[0] : "."};
+    TRY(check_request(options, doctor.root, error));
+    TRY(detector_load(options->scenario.detector.name, &doctor.detector, error));
     doctor.findings = json_array();
     doctor_try_gpu(&doctor);
     examine(&doctor);
@@ -72,7 +76,10 @@ const struct command command_doctor = {
         TAKES_AS("backend", NULL, "with cuda, the lack of a GPU is a problem"), TAKES("gpu"),
         TAKES_AS("card", NULL, "real cards that must work (default: look at those that are there)"),
         TAKES_AS("panels", "N", "how many cards, counting up from --card"), TAKES("detector"),
-        TAKES("socket-buffer"), TAKES("root"), TAKES("json"), TAKES("force")),
+        TAKES("socket-buffer"), TAKES("json"), TAKES("force"),
+        OWN("root", struct own, root, TEXT, .value_name = "DIR",
+            .help = "read DIR/sys and DIR/proc, such as the host's from within a container")),
+    .own_bytes = sizeof(struct own),
     .most_arguments = 1,
     .run = run_doctor,
 };

@@ -11,7 +11,6 @@
 #include "harness/commands/commands.h"
 #include "harness/export/export.h"
 #include "harness/recording/slac_recording.h"
-#include "harness/run/outputs.h"
 
 enum {
     LOST_EVENTS_NAMED = 10
@@ -111,6 +110,18 @@ static void report_left_out(const struct job *job)
         log_line("%s, so later events may be missing", cut.message);
 }
 
+static enum status check_geometry_options(const struct options *options, struct error *error)
+{
+    static const char *const needed[] = {"detector", "distance", "photon-energy", "beam-pixel"};
+    const char *given = options_first_given(options, OPTIONS_FRAMES);
+    if (given && options->golden[0])
+        return FAIL(error, STATUS_BAD_INPUT, "give either --golden or --%s, not both", given);
+    for (size_t i = 0; given && i < COUNT_OF(needed); i++)
+        if (!options_given(options, needed[i]))
+            return FAIL(error, STATUS_BAD_INPUT, "a geometry from --%s also needs --%s", given, needed[i]);
+    return STATUS_OK;
+}
+
 static enum status export_run(struct job *job, const struct options *options, struct error *error)
 {
     struct exporter *exporter = &job->exporter;
@@ -120,9 +131,12 @@ static enum status export_run(struct job *job, const struct options *options, st
     struct unstated unstated;
     if (of_cxi && job->format != &export_cxi)
         return FAIL(error, STATUS_BAD_INPUT, "--%s is for CXI, whose file name ends with .cxi", of_cxi);
-    TRY(output_check_file(options, options->out, error));
-    TRY(unstated_from_options(options, &unstated, error));
-    TRY(decoder_open(&exporter->decoder, options->arguments[0], unstated, (unsigned)options->threads, error));
+    TRY(check_geometry_options(options, error));
+    TRY(check_output(options, options->out, error));
+    TRY(unstated_from_settings(&options->scenario.detector, options->shape, &options->scenario.reduce,
+                               &unstated, error));
+    TRY(decoder_open(&exporter->decoder, options->arguments[0], unstated, (unsigned)options->scenario.threads,
+                     error));
     if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(error);
     TRY(write_file(job, options->out, error));
@@ -133,7 +147,18 @@ static enum status export_run(struct job *job, const struct options *options, st
 
 static enum status run_export(const struct options *options, struct error *error)
 {
-    struct job job = {.exporter.options = options,
+    const struct scenario *scenario = &options->scenario;
+    const struct export_request request = {
+        .folder = options->arguments[0],
+        .out = options->out,
+        .guard = guard_of(options),
+        .golden = options->golden,
+        .detector = options_first_given(options, OPTIONS_FRAMES) ? scenario->detector.name : NULL,
+        .beam = &scenario->source.beam,
+        .peaks = {(float)scenario->trigger.peak_snr, (float)scenario->trigger.peak_noise_floor},
+        .peak_option = options_first_given(options, OPTIONS_SELECTION),
+    };
+    struct job job = {.exporter.request = &request,
                       .format = path_has_suffix(options->out, "cxi") ? &export_cxi : &export_hdf5};
     if (!(job.exporter.state = calloc(1, job.format->state_size)))
         return FAIL_NO_MEMORY(error);

@@ -39,9 +39,9 @@ static enum status load_run(const struct options *given, const char *folder, str
     TRY(options_load_scenario(options, path, error));
     /* rerun takes only options that change no byte. */
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        if (!options_given(given, entry->name) || !strcmp(entry->name, "out"))
+        if (!entry->group || !options_given(given, entry->name))
             continue;
-        option_get(given, entry, path);
+        option_get(&given->scenario, entry, path);
         TRY(option_set(options, entry, path, error));
     }
     TRY(path_join(path, folder, "result.json", error));
@@ -113,16 +113,17 @@ static void compare(struct repeat *repeat)
 }
 
 /* `alone` is for a run that is not one of a night's: it gets its summary and its page. */
-static enum status perform(struct run *run, bool alone, struct repeat *repeat, struct error *error)
+static enum status perform(struct run *run, bool alone, bool no_report, struct repeat *repeat,
+                           struct error *error)
 {
     struct error notice;
-    TRY(run_settle(run, error));
+
     TRY(run_perform(run, &repeat->outcome, error));
     repeat->now = result_to_json(&run->result);
     compare(repeat);
     if (!alone)
         return STATUS_OK;
-    if (run->result.verdict.files_read && !run->options.no_report && report_write(run->options.out, &notice))
+    if (run->result.verdict.files_read && !no_report && report_write(run->place.out, &notice))
         log_line("no report.html: %s", notice.message);
     result_print(&run->result, stdout);
     return STATUS_OK;
@@ -134,12 +135,14 @@ static enum status repeat_run(const struct options *given, const char *folder, c
     struct options options;
     *repeat = (struct repeat){0};
     TRY(load_run(given, folder, &options, &repeat->before, error));
-    memcpy(options.out, out, strlen(out) + 1);
-    options.force |= !given->out[0];
+    struct plan plan = {0};
     struct run run;
-    run_init(&run, &options);
-    enum status status = perform(&run, alone, repeat, error);
+    run_init(&run, &plan,
+             (struct run_place){out, {given->force || !given->out[0], &options.scenario, ""}, NULL, ""});
+    enum status status = plan_run(&options.scenario, &plan, error);
+    status = status ? status : perform(&run, alone, given->no_report, repeat, error);
     run_free(&run);
+    plan_free(&plan);
     json_decref(repeat->before);
     json_decref(repeat->now);
     return status;

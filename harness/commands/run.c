@@ -3,25 +3,24 @@
 #include "harness/commands/commands.h"
 #include "harness/run/report.h"
 
-static enum status perform(struct run *run, struct error *error)
-{
-    enum status outcome;
-    struct error notice;
-    TRY(run_settle(run, error));
-    TRY(run_perform(run, &outcome, error));
-    if (run->result.verdict.files_read && !run->options.no_report && report_write(run->options.out, &notice))
-        log_line("no report.html: %s", notice.message);
-    result_print(&run->result, stdout);
-    return outcome;
-}
-
 static enum status run_run(const struct options *options, struct error *error)
 {
+    struct plan plan = {0};
     struct run run;
-    run_init(&run, options);
-    enum status status = perform(&run, error);
+    struct error notice;
+    enum status outcome = STATUS_OK;
+    run_init(&run, &plan,
+             (struct run_place){options->out, guard_of(options), options->arguments[0], options->prometheus});
+    enum status status = plan_run(&options->scenario, &plan, error);
+    status = status ? status : run_perform(&run, &outcome, error);
+    if (!status && run.result.verdict.files_read && !options->no_report &&
+        report_write(options->out, &notice))
+        log_line("no report.html: %s", notice.message);
+    if (!status)
+        result_print(&run.result, stdout);
     run_free(&run);
-    return status;
+    plan_free(&plan);
+    return status ? status : outcome;
 }
 
 const struct command command_run = {

@@ -1,6 +1,7 @@
 /* `beamrig scenario`: how the pytest plug-in, or a script, reads a scenario exactly as `run` does. */
 #include <jansson.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "common/cli/option_table.h"
 #include "harness/commands/commands.h"
@@ -11,7 +12,10 @@ static enum status add_given(const struct options *options, json_t *given, struc
         char text[PATH_MAX];
         if (!options_given(options, entry->name))
             continue;
-        option_get(options, entry, text);
+        if (entry->group)
+            option_get(&options->scenario, entry, text);
+        else
+            memcpy(text, options->plug_in, sizeof text); /* the one option that is no key */
         if (json_object_set_new(given, entry->name, json_string(text)))
             return FAIL(error, STATUS_BAD_INPUT, "%s: '%s' is not UTF-8", entry->name, text);
     }

@@ -23,7 +23,8 @@ enum {
 };
 
 struct sweep {
-    struct options options;
+    const struct options *options;
+    struct plan plan; /* of the first setting */
     struct setting_list settings;
     uint64_t frames, golden_bytes;
     bool shares_golden;
@@ -33,60 +34,70 @@ struct sweep {
     bool found_wrong_data;
 };
 
-static void init_run(const struct sweep *sweep, size_t index, struct run *run)
+static enum status plan_setting(const struct sweep *sweep, size_t index, struct plan *plan,
+                                struct error *error)
 {
-    run_init(run, &sweep->options);
-    setting_apply(&sweep->settings.items[index], &run->options);
-    /* By name, so that the setting's own scenario repeats its verdict. */
-    if (!run->options.limits[0])
-        snprintf(run->options.limits, sizeof run->options.limits, "%s", verify_usual_limits(&run->options));
+    const struct scenario scenario =
+        setting_scenario(&sweep->settings.items[index], &sweep->options->scenario);
+    return plan_vary_reduction(&sweep->plan, &scenario.reduce, plan, error);
 }
 
-/* Of what all settings share. */
-static void take_measure(struct sweep *sweep, const struct run *run)
+/* Works out what all settings share. */
+static void take_measure(struct sweep *sweep)
 {
-    const struct options *options = &run->options;
-    uint64_t pixels = options->panels * detector_pixels(&run->detector);
-    sweep->frames = run->result.distinct_frames;
-    sweep->golden_bytes = sweep->frames * pixels * (sizeof(uint16_t) + sizeof(float) + !options->replay[0]);
+    const struct schedule *schedule = &sweep->plan.schedule;
+    struct scenario *scenario = &sweep->plan.scenario;
+    uint64_t pixels = schedule->panels * detector_pixels(&sweep->plan.detector);
+    sweep->frames = schedule->frames;
+    sweep->golden_bytes =
+        sweep->frames * pixels * (sizeof(uint16_t) + sizeof(float) + !scenario->source.replay.path[0]);
     /* Stored frames would bring back neither a paced run's dead time nor a capture's missing packets. */
-    const struct packet_counts *packets = &run->plan.replayed_packets;
-    sweep->shares_golden = !run->plan.paced && !packets->partial_frames && !packets->absent_frames;
-    sweep->inputs = inputs_files(options, &run->limits);
+    const struct packet_counts *packets = &schedule->replayed_packets;
+    sweep->shares_golden = !schedule->paced && !packets->partial_frames && !packets->absent_frames;
+    sweep->inputs = inputs_files(scenario, sweep->options->arguments[0], &sweep->plan.limits);
     /* The pipeline's own sizes are for speed, and only a long run would fill them. Neither changes a file. */
-    if (options->rate == 0 && options->link == LINK_PCIE && !options->buffers && !options->batch)
-        sweep->options.buffers =
+    if (!schedule->paced && link_crosses_card(scenario->link.kind) && !scenario->buffering.buffers &&
+        !scenario->buffering.batch)
+        scenario->buffering.buffers =
             clamp_u64(BUFFER_BYTES / (pixels * sizeof(uint16_t)), FEWEST_BUFFERS, MOST_BUFFERS);
 }
 
-/* So that the last setting's mistake is not found after all the others have run. */
+/* Every setting is planned now, so that the last one's mistake is not found after all the others have run. */
 static enum status check_settings(struct sweep *sweep, struct error *error)
 {
-    TRY(settings_list(&sweep->options, &sweep->settings, error));
-    enum status status = STATUS_OK;
-    for (size_t i = 0; !status && i < sweep->settings.count; i++) {
-        struct run run;
-        init_run(sweep, i, &run);
-        status = run_settle(&run, error);
-        if (!status && run.options.stage && !codec_can_follow_stage(run.options.codec))
-            status = FAIL(error, STATUS_BAD_INPUT, "codec %s cannot follow a stage",
-                          sweep->settings.items[i].codec);
-        if (!status && i == 0)
-            take_measure(sweep, &run);
-        run_free(&run);
+    TRY(settings_list(&sweep->options->scenario, &sweep->settings, error));
+    struct scenario first = setting_scenario(&sweep->settings.items[0], &sweep->options->scenario);
+    /* By name, so that the setting's own scenario repeats its verdict. */
+    if (!first.limits[0])
+        snprintf(first.limits, sizeof first.limits, "%s", verify_usual_limits(&first.source));
+    TRY(plan_run(&first, &sweep->plan, error));
+    take_measure(sweep);
+    for (size_t i = 1; i < sweep->settings.count; i++) {
+        struct plan plan;
+        TRY(plan_setting(sweep, i, &plan, error));
     }
-    return status;
+    return STATUS_OK;
+}
+
+/* The sweep's own scenario.yaml keeps its lists, and what the user left open. */
+static enum status save_scenario(const struct sweep *sweep, struct error *error)
+{
+    struct scenario lists = sweep->options->scenario;
+    lists.detector = sweep->plan.scenario.detector;
+    lists.detector.panels = sweep->options->scenario.detector.panels;
+    lists.buffering = sweep->plan.scenario.buffering;
+    return scenario_save(&lists, sweep->folder.paths[RUN_SCENARIO], error);
 }
 
 static enum status check_room(const struct sweep *sweep, struct error *error)
 {
     struct statvfs disk;
-    if (statvfs(sweep->options.out, &disk) || !disk.f_blocks ||
+    if (statvfs(sweep->options->out, &disk) || !disk.f_blocks ||
         disk.f_bavail * disk.f_frsize >= sweep->golden_bytes)
         return STATUS_OK;
     return FAIL(error, STATUS_HOST,
                 "the golden data of %" PRIu64 " frames take %.3g GB, and %s has %.3g GB free", sweep->frames,
-                (double)sweep->golden_bytes / 1e9, sweep->options.out,
+                (double)sweep->golden_bytes / 1e9, sweep->options->out,
                 (double)(disk.f_bavail * disk.f_frsize) / 1e9);
 }
 
@@ -94,12 +105,12 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
 {
     const char(*paths)[PATH_MAX] = sweep->folder.paths;
     char program[PATH_MAX], scenario[PATH_MAX];
-    struct options options = sweep->options;
+
     struct process process;
-    setting_apply(&sweep->settings.items[0], &options);
+
     TRY(path_installed(program, "bin/beamrig", error));
     TRY(path_join(scenario, paths[RUN_LOGS], "golden.yaml", error));
-    TRY(options_save_scenario(&options, scenario, error));
+    TRY(scenario_save(&sweep->plan.scenario, scenario, error));
     log_line("making %" PRIu64 " frames and their golden data (%.3g GB)", sweep->frames,
              (double)sweep->golden_bytes / 1e9);
     const char *words[] = {program, "golden", scenario, "--out", paths[RUN_GOLDEN], NULL};
@@ -129,7 +140,7 @@ static enum status keep_backend(struct sweep *sweep, const struct run *run, stru
     size_t backend;
     TRY(name_find(json_string_value(json_object_get(run->result.pipeline, "backend")), backend_names,
                   "back end", &backend, error));
-    sweep->options.backend = (enum backend_kind)backend;
+    sweep->plan.scenario.device.backend = (enum backend_kind)backend;
     return STATUS_OK;
 }
 
@@ -138,7 +149,7 @@ static enum status record_setting(struct sweep *sweep, const struct run *run, st
     json_t *result;
     TRY(json_file_load(run->folder.paths[RUN_RESULT], &result, error));
     summary_add(sweep->summary, &sweep->settings.items[sweep->finished],
-                run->options.out + strlen(sweep->options.out) + 1, result);
+                run->place.out + strlen(sweep->options->out) + 1, result);
     json_decref(result);
     TRY(summary_save(sweep->summary, sweep->folder.paths[RUN_SWEEP], error));
     if (!sweep->finished++)
@@ -166,10 +177,9 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
     run->shared_golden = sweep->shares_golden ? sweep->folder.paths[RUN_GOLDEN] : NULL;
     run->keeps_signals = true;
     run->result.inputs = json_incref(sweep->inputs);
-    TRY(path_join(run->options.out, sweep->folder.paths[RUN_SWEEP_RUNS],
-                  sweep->settings.items[sweep->finished].name, error));
+
     TRY(stop_check(error));
-    TRY(run_settle(run, error));
+
     TRY(run_perform(run, &outcome, error));
     if (run->result.verdict.files_read) {
         TRY(keep_backend(sweep, run, error));
@@ -183,16 +193,20 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
 
 static enum status measure_all(struct sweep *sweep, struct error *error)
 {
-    TRY(options_save_scenario(&sweep->options, sweep->folder.paths[RUN_SCENARIO], error));
+    TRY(save_scenario(sweep, error));
     TRY(check_room(sweep, error));
     if (sweep->shares_golden)
         TRY(make_golden(sweep, error));
     for (uint64_t started = clock_now(); sweep->finished < sweep->settings.count;) {
         const char *name = sweep->settings.items[sweep->finished].name;
+        char out[PATH_MAX];
+        struct plan plan;
         struct run run;
         struct error later;
         show_progress(sweep, started);
-        init_run(sweep, sweep->finished, &run);
+        TRY(path_join(out, sweep->folder.paths[RUN_SWEEP_RUNS], name, error));
+        TRY(plan_setting(sweep, sweep->finished, &plan, error));
+        run_init(&run, &plan, (struct run_place){out, guard_of(sweep->options), NULL, ""});
         enum status status = measure_setting(sweep, &run, error);
         enum status freed = free_disk(sweep, &run, status ? &later : error);
         run_free(&run);
@@ -208,11 +222,11 @@ static enum status conclude(const struct sweep *sweep, struct error *error)
     struct error notice;
     if (!sweep->found_wrong_data)
         TRY(path_remove(sweep->folder.paths[RUN_GOLDEN], error));
-    if (!sweep->options.no_report && report_write(sweep->options.out, &notice))
+    if (!sweep->options->no_report && report_write(sweep->options->out, &notice))
         log_line("no report.html: %s", notice.message);
-    printf("output       %s\n", sweep->options.out);
+    printf("output       %s\n", sweep->options->out);
     summary_print_advice(sweep->summary, stdout);
-    bool unmet = options_given(&sweep->options, "limits") && !summary_recommends(sweep->summary);
+    bool unmet = options_given(sweep->options, "limits") && !summary_recommends(sweep->summary);
     return sweep->found_wrong_data || unmet ? STATUS_WRONG_DATA : STATUS_OK;
 }
 
@@ -222,7 +236,8 @@ static enum status perform(struct sweep *sweep, struct error *error)
     TRY(check_settings(sweep, error));
     sweep->summary = summary_create(sweep->settings.count);
     stop_catch_signals();
-    TRY(run_folder_prepare(&sweep->folder, &sweep->options, error));
+    const struct output_guard guard = guard_of(sweep->options);
+    TRY(run_folder_prepare(&sweep->folder, sweep->options->out, &guard, error));
     enum status status = measure_all(sweep, error);
     struct error *last = status ? &later : error;
     enum status ending = sweep->finished ? conclude(sweep, last) : run_folder_undo(&sweep->folder, last);
@@ -231,8 +246,9 @@ static enum status perform(struct sweep *sweep, struct error *error)
 
 static enum status run_sweep(const struct options *options, struct error *error)
 {
-    struct sweep sweep = {.options = *options};
+    struct sweep sweep = {.options = options};
     enum status status = perform(&sweep, error);
+    plan_free(&sweep.plan);
     json_decref(sweep.inputs);
     json_decref(sweep.summary);
     return status;

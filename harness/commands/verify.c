@@ -2,32 +2,33 @@
 #include "common/io/json_file.h"
 #include "harness/commands/commands.h"
 #include "harness/recording/slac_recording.h"
-#include "harness/run/outputs.h"
 
 static enum status verify(const struct options *options, const struct selection *selection,
                           struct error *error)
 {
     struct unstated unstated;
-    TRY(unstated_from_options(options, &unstated, error));
+    TRY(unstated_from_settings(&options->scenario.detector, options->shape, &options->scenario.reduce,
+                               &unstated, error));
     struct verify_request request = {
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
-        .codec = options_given(options, "codec") ? options->codec : CODEC_COUNT,
+        .codec = options_given(options, "codec") ? options->scenario.reduce.codec : CODEC_COUNT,
         .error_bound = unstated.error_bound,
         .rows = unstated.rows,
         .cols = unstated.cols,
         .selection = selection,
-        .codec_settings = options->codec_settings[0] ? options->codec_settings : NULL,
+        .codec_settings =
+            options->scenario.reduce.codec_settings[0] ? options->scenario.reduce.codec_settings : NULL,
     };
     if (options->json[0])
-        TRY(output_check_file(options, options->json, error));
+        TRY(check_output(options, options->json, error));
     struct limits limits;
-    if (options->limits[0]) {
-        TRY(verify_load_limits(options, &limits, error));
+    if (options->scenario.limits[0]) {
+        TRY(verify_load_limits(options->scenario.limits, &limits, error));
         request.limits = &limits;
         request.gated = true;
     }
-    TRY(workers_create((unsigned)options->threads, &request.workers, error));
+    TRY(workers_create((unsigned)options->scenario.threads, &request.workers, error));
     struct verdict verdict;
     enum status status = verify_run(&request, &verdict, error);
     if (!status)
@@ -50,8 +51,8 @@ static enum status run_verify(const struct options *options, struct error *error
         return FAIL(error, STATUS_BAD_INPUT, "--%s needs --trigger, as the settings are checked together",
                     setting);
     struct trigger_settings trigger;
-    enum status status = trigger_settings_load(options, &trigger, error);
-    const struct selection selection = selection_of(&trigger, options);
+    enum status status = trigger_settings_load(&options->scenario.trigger, &trigger, error);
+    const struct selection selection = selection_of(&trigger, &options->scenario.reduce);
     if (!status)
         status = verify(options, &selection, error);
     trigger_settings_free(&trigger);

@@ -65,7 +65,7 @@ static enum status probe(struct real_card *real, char *name, size_t size, struct
 static void check_card(struct doctor *doctor, const char *list, uint32_t panel)
 {
     /* A card that merely stands in the node does not keep a run on the model from working. */
-    enum finding_state failed = doctor->options->card_paths[0] ? FINDING_PROBLEM : FINDING_WARNING;
+    enum finding_state failed = doctor->scenario->link.card.paths[0] ? FINDING_PROBLEM : FINDING_WARNING;
     struct real_card real = {0};
     struct error error;
     char name[2 * DATADEV_PATH_MAX];
@@ -95,10 +95,10 @@ static uint32_t items_in(const char *list)
 
 void doctor_check_cards(struct doctor *doctor)
 {
-    const struct options *options = doctor->options;
-    const char *served = getenv(SERVED_CARDS_VARIABLE), *named = options->card_paths;
+    const struct scenario *scenario = doctor->scenario;
+    const char *served = getenv(SERVED_CARDS_VARIABLE), *named = scenario->link.card.paths;
     if (*named || served) {
-        uint64_t count = *named ? max_u64(options->panels, items_in(named)) : items_in(served);
+        uint64_t count = *named ? max_u64(scenario->detector.panels, items_in(named)) : items_in(served);
         for (uint32_t panel = 0; panel < count; panel++)
             check_card(doctor, *named ? named : CARD_PREFIX "0", panel);
         return;

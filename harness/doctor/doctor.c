@@ -32,7 +32,7 @@ void doctor_find(struct doctor *doctor, const char *check, enum finding_state st
 static FILE *host_open(const struct doctor *doctor, const char *path)
 {
     char whole[2 * PATH_MAX];
-    snprintf(whole, sizeof whole, "%s%s", doctor->options->root, path);
+    snprintf(whole, sizeof whole, "%s%s", doctor->root, path);
     return fopen(whole, "re");
 }
 
@@ -84,7 +84,7 @@ bool host_line(const struct doctor *doctor, const char *path, const char *key, c
 bool host_resolve(const struct doctor *doctor, const char *folder, const char *name, char path[PATH_MAX])
 {
     char root[PATH_MAX], whole[3 * PATH_MAX], real[PATH_MAX];
-    const char *given = doctor->options->root;
+    const char *given = doctor->root;
     snprintf(whole, sizeof whole, "%s%s/%s", given, folder, name);
     if (!realpath(*given ? given : "/", root) || !realpath(whole, real))
         return false;

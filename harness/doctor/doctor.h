@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <sys/types.h>
 
+#include "common/cli/scenario.h"
 #include "common/detector/detector.h"
 #include "pipeline/device/cuda_facts.h"
 
@@ -27,7 +28,8 @@ struct gpu_trial {
 };
 
 struct doctor {
-    const struct options *options;
+    const struct scenario *scenario; /* of the runs that the node should be fit for */
+    const char *root;                /* of sys and proc */
     struct detector detector;
     const char *folder;   /* where runs will write */
     struct device device; /* the GPU if one works, else the CPU */

@@ -12,7 +12,7 @@ void doctor_try_gpu(struct doctor *doctor)
     struct device *device = &doctor->device;
     struct error error;
     trial->built = BEAMRIG_CUDA;
-    *device = (struct device){.ordinal = (int)doctor->options->gpu};
+    *device = (struct device){.ordinal = (int)doctor->scenario->device.gpu};
     enum status status = cuda_device_open(device, ALONE_ON_HOST, &trial->absent, &error);
 #if BEAMRIG_CUDA
     cuda_facts_versions(&trial->facts);
@@ -29,10 +29,10 @@ void doctor_try_gpu(struct doctor *doctor)
 /* Of a fault that keeps the CUDA back end from running. Only without any GPU does `auto` take the CPU. */
 static enum finding_state severity(const struct doctor *doctor)
 {
-    const struct options *options = doctor->options;
-    if (options->backend == BACKEND_CPU)
+    const struct scenario *scenario = doctor->scenario;
+    if (scenario->device.backend == BACKEND_CPU)
         return FINDING_WARNING;
-    bool needed = options->backend == BACKEND_CUDA || options->gpu;
+    bool needed = scenario->device.backend == BACKEND_CUDA || scenario->device.gpu;
     return needed || !doctor->gpu.absent ? FINDING_PROBLEM : FINDING_WARNING;
 }
 

@@ -76,7 +76,7 @@ static void check_shared(struct doctor *doctor)
 /* The kernel doubles what a socket asks for, up to twice this setting. */
 static void check_sockets(struct doctor *doctor)
 {
-    uint64_t wanted = doctor->options->socket_buffer / 2;
+    uint64_t wanted = doctor->scenario->link.packets.socket_buffer / 2;
     char remedy[96];
     double most;
     if (!host_number(doctor, "/proc/sys/net/core", "rmem_max", "", &most)) {
@@ -89,7 +89,7 @@ static void check_sockets(struct doctor *doctor)
     snprintf(remedy, sizeof remedy, "for paced runs over UDP: sysctl -w net.core.rmem_max=%" PRIu64, wanted);
     doctor_find(doctor, "socket buffers", enough ? FINDING_OK : FINDING_WARNING, enough ? NULL : remedy,
                 "net.core.rmem_max allows %.0f bytes, and --socket-buffer asks for %" PRIu64, 2 * most,
-                doctor->options->socket_buffer);
+                doctor->scenario->link.packets.socket_buffer);
 }
 
 void doctor_check_memory(struct doctor *doctor)

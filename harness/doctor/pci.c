@@ -38,7 +38,7 @@ bool pci_scan(const struct doctor *doctor, struct pci_bus *bus)
 {
     char folder[2 * PATH_MAX];
     struct dirent **entries;
-    snprintf(folder, sizeof folder, "%s" DEVICES, doctor->options->root);
+    snprintf(folder, sizeof folder, "%s" DEVICES, doctor->root);
     bus->count = 0;
     int count = scandir(folder, &entries, NULL, alphasort);
     if (count < 0)

@@ -36,14 +36,14 @@ static enum status save_real(hid_t file, const char *name, double value, struct 
 
 static enum status save_geometry(const struct exporter *exporter, struct error *error)
 {
-    const char *out = exporter->options->out;
+    const char *out = exporter->request->out;
     struct state *state = exporter->state;
     const struct geometry *geometry = &state->geometry.geometry;
-    TRY(cxi_geometry_find(exporter->options, &exporter->decoder.recording, &state->geometry, error));
+    TRY(cxi_geometry_find(exporter->request, &exporter->decoder.recording, &state->geometry, error));
     if (!geometry->panels)
         return STATUS_OK;
     TRY(text_format(state->geometry_path, PATH_MAX, error, "%.*s.geom", (int)(strrchr(out, '.') - out), out));
-    TRY(output_check_file(exporter->options, state->geometry_path, error));
+    TRY(output_check_file(&exporter->request->guard, state->geometry_path, error));
     TRY(dataset_save(exporter->file, CXI_MASK, H5T_NATIVE_UINT8,
                      SHAPE((hsize_t)geometry->panels * geometry->rows, geometry->cols), state->geometry.mask,
                      error));
@@ -53,7 +53,7 @@ static enum status save_geometry(const struct exporter *exporter, struct error *
                      geometry->beam.distance / 1000, error);
 }
 
-static enum status check_run(const struct options *options, const struct recording *recording,
+static enum status check_run(const struct export_request *request, const struct recording *recording,
                              struct error *error)
 {
     if (codec_holds_words(recording->codec))
@@ -61,9 +61,9 @@ static enum status check_run(const struct options *options, const struct recordi
                     "CXI holds calibrated frames, and %s holds raw words; calibrate them first, with "
                     "'beamrig run --replay XTC_DIR --constants FILE --codec calib'",
                     recording->algorithm);
-    if (recording_lists_peaks(recording) && options_first_given(options, OPTIONS_SELECTION))
+    if (recording_lists_peaks(recording) && request->peak_option)
         return FAIL(error, STATUS_BAD_INPUT, "--%s is for a run without peak lists, and this one has its own",
-                    options_first_given(options, OPTIONS_SELECTION));
+                    request->peak_option);
     return STATUS_OK;
 }
 
@@ -72,7 +72,7 @@ static enum status begin(struct exporter *exporter, struct error *error)
     const struct recording *recording = &exporter->decoder.recording;
     struct state *state = exporter->state;
     const hid_t file = exporter->file;
-    TRY(check_run(exporter->options, recording, error));
+    TRY(check_run(exporter->request, recording, error));
     TRY(save_geometry(exporter, error));
     state->width = (size_t)recording->panels * PEAKS_MAX;
     if (!(state->rows = malloc(PEAK_COLUMNS * state->width * sizeof *state->rows)))
@@ -103,8 +103,7 @@ static void list_peak(struct state *state, uint32_t first_row, const struct peak
 static enum status find_peaks(const struct exporter *exporter, uint32_t panel, struct error *error)
 {
     const struct recording *recording = &exporter->decoder.recording;
-    const struct peak_settings settings = {(float)exporter->options->peak_snr,
-                                           (float)exporter->options->peak_noise_floor};
+    const struct peak_settings settings = exporter->request->peaks;
     struct peak peaks[PEAKS_MAX];
     uint32_t count;
     TRY(reference_peaks(&settings, (const float *)exporter->pixels + panel * recording_pixels(recording),
@@ -139,7 +138,7 @@ static enum status report(const struct exporter *exporter, struct error *error)
 {
     const struct recording *recording = &exporter->decoder.recording;
     const struct state *state = exporter->state;
-    printf("%s: " CXI_FRAMES " is %s, decoded from %s, with %" PRIu64 " peaks %s\n", exporter->options->out,
+    printf("%s: " CXI_FRAMES " is %s, decoded from %s, with %" PRIu64 " peaks %s\n", exporter->request->out,
            shape_text(&state->frames.shape).text, recording->algorithm, state->total,
            recording_lists_peaks(recording) ? "that the pipeline listed" : "found in the decoded frames");
     if (!state->geometry_path[0]) {

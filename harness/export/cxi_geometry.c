@@ -42,41 +42,35 @@ static enum status read_golden(hid_t file, const struct recording *recording, st
                     H5T_NATIVE_UINT8, found->mask, error);
 }
 
-static enum status from_golden(const struct options *options, const struct recording *recording,
+static enum status from_golden(const struct export_request *request, const struct recording *recording,
                                struct cxi_geometry *found, struct error *error)
 {
     char beside[PATH_MAX];
     hid_t file;
-    TRY(path_join(beside, options->arguments[0], "../golden.h5", error));
-    if (options->golden[0])
-        memcpy(found->origin, options->golden, PATH_MAX);
+    TRY(path_join(beside, request->folder, "../golden.h5", error));
+    if (request->golden[0])
+        snprintf(found->origin, PATH_MAX, "%s", request->golden);
     else if (!realpath(beside, found->origin))
         return STATUS_OK;
     TRY(hdf5_open(found->origin, &file, error));
     enum status status = read_golden(file, recording, found, error);
     hdf5_close(file);
-    if (!status && options->golden[0] && !found->geometry.panels)
-        return FAIL(error, STATUS_BAD_INPUT, "%s has no " FIRST_PIXELS, options->golden);
+    if (!status && request->golden[0] && !found->geometry.panels)
+        return FAIL(error, STATUS_BAD_INPUT, "%s has no " FIRST_PIXELS, request->golden);
     return status;
 }
 
-enum status cxi_geometry_find(const struct options *options, const struct recording *recording,
+enum status cxi_geometry_find(const struct export_request *request, const struct recording *recording,
                               struct cxi_geometry *found, struct error *error)
 {
-    static const char *const needed[] = {"detector", "distance", "photon-energy", "beam-pixel"};
-    const char *given = options_first_given(options, OPTIONS_SOURCE);
-    if (!given)
-        return from_golden(options, recording, found, error);
-    if (options->golden[0])
-        return FAIL(error, STATUS_BAD_INPUT, "give either --golden or --%s, not both", given);
-    for (size_t i = 0; i < COUNT_OF(needed); i++)
-        if (!options_given(options, needed[i]))
-            return FAIL(error, STATUS_BAD_INPUT, "a geometry from --%s also needs --%s", given, needed[i]);
+    if (!request->detector)
+        return from_golden(request, recording, found, error);
     struct detector detector;
-    TRY(detector_load(options->detector, &detector, error));
+    TRY(detector_load(request->detector, &detector, error));
     snprintf(found->origin, PATH_MAX, "the options%s",
              recording->panels > 1 ? "; panels after the first stand as in the sfx scene, so move them" : "");
-    return geometry_init(&found->geometry, options, &detector, recording->panels, LAYOUT_WIDE_ANGLE, error);
+    return geometry_init(&found->geometry, request->beam, &detector, recording->panels, LAYOUT_WIDE_ANGLE,
+                         error);
 }
 
 static void print_geometry(const struct cxi_geometry *found, FILE *to)

@@ -4,13 +4,25 @@
 #include "common/io/hdf5.h"
 #include "emulator/scenes/geometry.h"
 #include "harness/recording/decoder.h"
+#include "harness/run/outputs.h"
 
 enum {
     NUMBERS_PER_CHUNK = 1024
 };
 
+struct export_request {
+    const char *folder, *out;
+    struct output_guard guard;
+    /* The rest is for CXI. */
+    const char *golden;   /* or empty */
+    const char *detector; /* where `beam` gives the geometry; else NULL */
+    const struct beam_settings *beam;
+    struct peak_settings peaks;
+    const char *peak_option; /* one that the user gave, or NULL */
+};
+
 struct exporter {
-    const struct options *options;
+    const struct export_request *request;
     struct decoder decoder;
     hid_t file;
     void *pixels; /* room for a frame of floats */
@@ -43,6 +55,6 @@ struct cxi_geometry {
 #define CXI_MASK "/entry_1/data_1/mask"
 #define CXI_PEAKS "/entry_1/result_1"
 
-enum status cxi_geometry_find(const struct options *options, const struct recording *recording,
+enum status cxi_geometry_find(const struct export_request *request, const struct recording *recording,
                               struct cxi_geometry *found, struct error *error);
 enum status cxi_geometry_write(const struct cxi_geometry *found, const char *path, struct error *error);

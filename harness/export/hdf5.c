@@ -104,7 +104,7 @@ static enum status report(const struct exporter *exporter, struct error *error)
 {
     (void)error;
     const struct state *state = exporter->state;
-    printf("%s: /entry/data/data is %s, decoded from %s\n", exporter->options->out,
+    printf("%s: /entry/data/data is %s, decoded from %s\n", exporter->request->out,
            shape_text(&state->written.frames.shape).text, exporter->decoder.recording.algorithm);
     return STATUS_OK;
 }

@@ -53,9 +53,9 @@ enum status selection_compare(const struct selection *found, const struct select
 
 /* Points into `trigger`'s weights. */
 static inline struct selection selection_of(const struct trigger_settings *trigger,
-                                            const struct options *options)
+                                            const struct reduce_settings *reduce)
 {
-    return (struct selection){*trigger, (uint32_t)options->roi_radius, (uint32_t)options->bin};
+    return (struct selection){*trigger, (uint32_t)reduce->roi_radius, (uint32_t)reduce->bin};
 }
 
 static inline bool selection_lists_peaks(const struct selection *selection, enum codec codec)

@@ -143,24 +143,25 @@ static enum status parse_shape(const char *text, struct unstated *unstated, stru
     return STATUS_OK;
 }
 
-enum status unstated_from_options(const struct options *options, struct unstated *unstated,
-                                  struct error *error)
+enum status unstated_from_settings(const struct detector_settings *named, const char *shape,
+                                   const struct reduce_settings *reduce, struct unstated *unstated,
+                                   struct error *error)
 {
     *unstated = (struct unstated){
-        .error_bound = options_given(options, "error-bound") ? (float)options->error_bound : 0,
+        .error_bound = reduce->bound_is_named ? (float)reduce->error_bound : 0,
         .shape_option = "--detector NAME or --shape ROWS,COLS",
         .bound_option = "--error-bound",
     };
-    if (options->shape[0] && parse_shape(options->shape, unstated, error)) {
+    if (shape[0] && parse_shape(shape, unstated, error)) {
         error_prefix(error, "--shape");
         return STATUS_BAD_INPUT;
     }
-    if (!options_given(options, "detector"))
+    if (!named->is_named)
         return STATUS_OK;
     struct detector detector;
-    TRY(detector_load(options->detector, &detector, error));
+    TRY(detector_load(named->name, &detector, error));
     if (unstated->rows && (unstated->rows != detector.rows || unstated->cols != detector.cols))
-        return FAIL(error, STATUS_BAD_INPUT, "--shape is %s, but a panel of %s is %u,%u", options->shape,
+        return FAIL(error, STATUS_BAD_INPUT, "--shape is %s, but a panel of %s is %u,%u", shape,
                     detector.name, detector.rows, detector.cols);
     unstated->rows = detector.rows;
     unstated->cols = detector.cols;

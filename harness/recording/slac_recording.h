@@ -1,6 +1,7 @@
 /* Runs of SLAC's GPU pipeline (lcls2, psdaq/drpGpu), whose Configure names the reducer and nothing else. */
 #pragma once
 
+#include "common/detector/settings.h"
 #include "harness/recording/recording.h"
 
 /* Leaves a recording without panels where no stream declares one of SLAC's reducers. */
@@ -8,5 +9,6 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
                           const struct unstated *unstated, struct error *error);
 
 /* From --shape or --detector, and --error-bound, where they were given. */
-enum status unstated_from_options(const struct options *options, struct unstated *unstated,
-                                  struct error *error);
+enum status unstated_from_settings(const struct detector_settings *named, const char *shape,
+                                   const struct reduce_settings *reduce, struct unstated *unstated,
+                                   struct error *error);

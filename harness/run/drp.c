@@ -31,13 +31,14 @@ static void prepare_mpi(void)
         setenv(settings[i][0], settings[i][1], 0);
 }
 
-const char *drp_recording(const struct options *options, const struct run_folder *folder)
+const char *drp_recording(const struct scenario *scenario, const struct run_folder *folder)
 {
-    return folder->paths[options->sink == SINK_HASH ? RUN_HASH : RUN_XTC];
+    return folder->paths[sink_rows[scenario->sink].keeps_bytes ? RUN_XTC : RUN_HASH];
 }
 
-enum status drp_start(struct process *process, const struct options *options, const struct run_folder *folder,
-                      const char *address, bool echoes, struct error *error)
+enum status drp_start(struct process *process, const struct scenario *scenario,
+                      const struct run_folder *folder, const char *address, const char *prometheus,
+                      bool echoes, struct error *error)
 {
     enum {
         LAUNCHER_WORDS = 3,
@@ -45,7 +46,7 @@ enum status drp_start(struct process *process, const struct options *options, co
     };
     char program[PATH_MAX], ranks[24];
     TRY(path_installed(program, "bin/drp-gpu", error));
-    snprintf(ranks, sizeof ranks, "%" PRIu64, options->ranks);
+    snprintf(ranks, sizeof ranks, "%" PRIu64, scenario->ranks);
     bool masked = path_exists(folder->paths[RUN_PIPELINE_CONSTANTS]);
     const char *words[] = {"mpirun",
                            "-n",
@@ -55,7 +56,7 @@ enum status drp_start(struct process *process, const struct options *options, co
                            "--from",
                            address,
                            "--out",
-                           drp_recording(options, folder),
+                           drp_recording(scenario, folder),
                            "--json",
                            folder->paths[RUN_PIPELINE_JSON],
                            [FIXED_WORDS + 4] = NULL};
@@ -64,15 +65,15 @@ enum status drp_start(struct process *process, const struct options *options, co
         *next++ = "--constants";
         *next++ = folder->paths[RUN_PIPELINE_CONSTANTS];
     }
-    if (options->prometheus[0]) {
+    if (prometheus[0]) {
         *next++ = "--prometheus";
-        *next++ = options->prometheus;
+        *next++ = prometheus;
     }
-    if (options->ranks > 1)
+    if (scenario->ranks > 1)
         prepare_mpi();
-    TRY(process_start(process, "drp-gpu", words + (options->ranks > 1 ? 0 : LAUNCHER_WORDS),
+    TRY(process_start(process, "drp-gpu", words + (scenario->ranks > 1 ? 0 : LAUNCHER_WORDS),
                       folder->paths[RUN_PIPELINE_LOG], echoes, error));
-    process->extra_grace = options->ranks > 1 ? MPIRUN_ABORT_NS : 0;
+    process->extra_grace = scenario->ranks > 1 ? MPIRUN_ABORT_NS : 0;
     return STATUS_OK;
 }
 
@@ -85,14 +86,14 @@ static void add_figure(json_t *total, const json_t *own, const char *key)
         json_integer_set(sum, json_integer_value(sum) + json_integer_value(json_object_get(own, key)));
 }
 
-enum status drp_load_figures(const struct options *options, const struct run_folder *folder, json_t **figures,
-                             struct error *error)
+enum status drp_load_figures(const struct scenario *scenario, const struct run_folder *folder,
+                             json_t **figures, struct error *error)
 {
     static const char *const summed[] = {"host_cores", "host_memory_bytes", "bytes_to_gpu", "bytes_from_gpu"};
     static const char *const highest[] = {"finished_at", "longest_round_ms"};
     TRY(json_file_load(folder->paths[RUN_PIPELINE_JSON], figures, error));
     json_t *counters = json_object_get(*figures, "counters");
-    for (uint32_t rank = 1; rank < options->ranks; rank++) {
+    for (uint32_t rank = 1; rank < scenario->ranks; rank++) {
         char path[PATH_MAX];
         json_t *own;
         TRY(pipeline_stats_path(path, folder->paths[RUN_PIPELINE_JSON], rank, error));

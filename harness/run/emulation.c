@@ -15,40 +15,47 @@ static enum status add_event(void *golden, const struct event_truth *event, stru
     return golden_add_event(golden, event, error);
 }
 
-enum status emulation_open_source(struct emulation *emulation, const struct options *options, uint32_t panels,
-                                  struct error *error)
+enum status emulation_open_source(struct emulation *emulation, const struct plan *plan, struct error *error)
 {
-    const struct detector *detector = &emulation->detector;
-    TRY(workers_create((unsigned)options->threads, &emulation->workers, error));
-    TRY(constants_load(options->constants, detector, panels, emulation->workers, &emulation->constants,
-                       error));
-    return source_open(options, detector, &emulation->constants, emulation->workers, &emulation->source,
+    const struct scenario *scenario = &plan->scenario;
+    const struct detector *detector = &plan->detector;
+    TRY(workers_create((unsigned)scenario->threads, &emulation->workers, error));
+    TRY(constants_load(scenario->detector.constants, detector, plan->schedule.panels, emulation->workers,
+                       &emulation->constants, error));
+    return source_open(scenario, detector, &emulation->constants, emulation->workers, &emulation->source,
                        error);
 }
 
-enum status emulation_open(struct emulation *emulation, const struct options *options, const char *address,
+enum status emulation_open(struct emulation *emulation, const struct plan *plan, const char *address,
                            const char *golden_path, struct error *error)
 {
-    const struct detector *detector = &emulation->detector;
+    const struct scenario *scenario = &plan->scenario;
+    const struct detector *detector = &plan->detector;
     const struct constants *constants = &emulation->constants;
-    TRY(detector_load(options->detector, &emulation->detector, error));
-    TRY(plan_run(options, detector, &emulation->plan, error));
-    TRY(emulation_open_source(emulation, options, emulation->plan.panels, error));
+
+    TRY(emulation_open_source(emulation, plan, error));
     struct saboteur *saboteur = &emulation->saboteur;
-    *saboteur =
-        (struct saboteur){{0}, detector, constants, emulation->source, options->seed, options->error_bound};
-    TRY(faults_place(&options->faults, emulation->plan.triggers, options->seed, &saboteur->list, error));
+    *saboteur = (struct saboteur){{0},
+                                  detector,
+                                  constants,
+                                  emulation->source,
+                                  scenario->source.scene.seed,
+                                  scenario->reduce.error_bound};
+    TRY(faults_place(&scenario->faults, plan->schedule.triggers, scenario->source.scene.seed, &saboteur->list,
+                     error));
     if (golden_path) {
         const struct source_truth *truth;
-        TRY(source_describe(emulation->source, options, detector, &truth, error));
-        TRY(golden_create(golden_path, options, detector, constants, truth, emulation->workers,
+        TRY(source_describe(emulation->source, detector, &truth, error));
+        const struct golden_origin origin = {&scenario->detector, &scenario->source,
+                                             scenario->timing.prescale};
+        TRY(golden_create(golden_path, &origin, detector, constants, truth, emulation->workers,
                           &emulation->golden, error));
         struct golden_faults faults = {saboteur->list,
-                                       sequence_trigger_time(&emulation->plan, FAULT_STALLED_TRIGGERS)};
+                                       sequence_trigger_time(&plan->schedule, FAULT_STALLED_TRIGGERS)};
         TRY(golden_add_faults(emulation->golden, &faults, error));
     }
     struct witness witness = {add_frame, add_event, emulation->golden};
-    return emulator_open(options, address, &emulation->plan, detector, emulation->source, saboteur,
+    return emulator_open(&scenario->link, address, &plan->schedule, detector, emulation->source, saboteur,
                          golden_path ? &witness : NULL, &emulation->emulator, error);
 }
 
@@ -62,14 +69,14 @@ static enum status finish_golden(struct emulation *emulation, uint64_t withheld,
     return status ? status : golden_finish(emulation->golden, withheld, error);
 }
 
-enum status emulation_run(struct emulation *emulation, const struct run_plan *plan,
+enum status emulation_run(struct emulation *emulation, const struct schedule *schedule,
                           struct emulator_counts *counts, struct error *error)
 {
     if (!emulation->golden)
-        return emulator_run(emulation->emulator, plan, counts, error);
+        return emulator_run(emulation->emulator, schedule, counts, error);
     struct error later;
     TRY(golden_forget_events(emulation->golden, error));
-    enum status status = emulator_run(emulation->emulator, plan, counts, error);
+    enum status status = emulator_run(emulation->emulator, schedule, counts, error);
     enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
     return status ? status : finished;
 }

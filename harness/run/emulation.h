@@ -3,11 +3,11 @@
 
 #include "emulator/emulator.h"
 #include "golden/file/writer.h"
+#include "harness/run/plan.h"
 
-/* Starts zeroed. */
+/* The caller zeroes it before opening it. */
 struct emulation {
-    struct detector detector;
-    struct run_plan plan;
+
     struct workers *workers;
     struct constants constants;
     struct source *source;
@@ -16,16 +16,15 @@ struct emulation {
     struct emulator *emulator;
 };
 
-/* `address` and `golden_path` may each be NULL. Close it after failure too. */
-enum status emulation_open(struct emulation *emulation, const struct options *options, const char *address,
+/* `plan` must outlive it. `address` and `golden_path` may each be NULL. Close it after failure too. */
+enum status emulation_open(struct emulation *emulation, const struct plan *plan, const char *address,
                            const char *golden_path, struct error *error);
 
-/* Only the workers, constants and source, for a detector that is loaded. */
-enum status emulation_open_source(struct emulation *emulation, const struct options *options, uint32_t panels,
-                                  struct error *error);
+/* Opens only the workers, the constants and the source. */
+enum status emulation_open_source(struct emulation *emulation, const struct plan *plan, struct error *error);
 
 /* Afterwards the golden file describes this run, also if it was interrupted. */
-enum status emulation_run(struct emulation *emulation, const struct run_plan *plan,
+enum status emulation_run(struct emulation *emulation, const struct schedule *schedule,
                           struct emulator_counts *counts, struct error *error);
 
 void emulation_close(struct emulation *emulation);

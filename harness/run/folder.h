@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "common/cli/options.h"
+#include "harness/run/outputs.h"
 
 enum run_entry {
     RUN_SCENARIO,
@@ -29,8 +29,9 @@ struct run_folder {
     char earlier[PATH_MAX];
 };
 
-/* Makes options->out ready. An earlier run there is refused, or with --force set aside; other files stay. */
-enum status run_folder_prepare(struct run_folder *folder, const struct options *options, struct error *error);
+/* Makes `out` ready. An earlier run there is refused, or with --force set aside; other files stay. */
+enum status run_folder_prepare(struct run_folder *folder, const char *out, const struct output_guard *guard,
+                               struct error *error);
 
 /* Takes room on the disk for result.json, in a file without a name. Closing that frees it. */
 enum status run_folder_hold_room(const struct run_folder *folder, FILE **room, struct error *error);

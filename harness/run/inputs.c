@@ -102,18 +102,20 @@ static void add_plug_ins(json_t *files)
         add_file(files, "plug-in", path + strspn(path, " "));
 }
 
-json_t *inputs_files(const struct options *options, const struct limits *limits)
+json_t *inputs_files(const struct scenario *scenario, const char *scenario_path, const struct limits *limits)
 {
     json_t *files = json_array();
-    if (options->argument_count)
-        add_file(files, "scenario", options->arguments[0]);
+    if (scenario_path)
+        add_file(files, "scenario", scenario_path);
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         char text[PATH_MAX];
-        option_get(options, entry, text);
+        if (!entry->group)
+            continue;
+        option_get(scenario, entry, text);
         if (option_names_file(entry, text))
             add_file(files, entry->name, text);
     }
-    add_constants(files, options->constants, true);
+    add_constants(files, scenario->detector.constants, true);
     add_plug_ins(files);
     for (uint32_t i = 0; i < limits->path_count; i++)
         add_file(files, "limits", limits->paths[i]);

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "common/cli/options.h"
+#include "common/cli/scenario.h"
 #include "reports/metrics/limits.h"
 
 /* The words of this process's command line. */
@@ -14,7 +14,7 @@ json_t *inputs_hash_file(const char *path);
 
 /* The scenario, each file that an option names, the plug-ins and the limits: option, path, bytes and xxh128,
  * which is null for a file too large to read for this alone. */
-json_t *inputs_files(const struct options *options, const struct limits *limits);
+json_t *inputs_files(const struct scenario *scenario, const char *scenario_path, const struct limits *limits);
 
 /* Of the distinct frames in a golden file; null where it does not say. */
 json_t *inputs_frames_hash(const char *golden_path);

@@ -4,11 +4,11 @@
 #include "emulator/replay/replay.h"
 #include "harness/run/emulation.h"
 
-static enum status save_masked(const struct options *options, struct emulation *emulation, uint32_t panels,
-                               const char *path, struct error *error)
+static enum status save_masked(const struct plan *plan, struct emulation *emulation, const char *path,
+                               struct error *error)
 {
     hid_t file;
-    TRY(emulation_open_source(emulation, options, panels, error));
+    TRY(emulation_open_source(emulation, plan, error));
     TRY(hdf5_create(path, &file, error));
     enum status status = constants_write(file, "", &emulation->constants, error);
     if (!status)
@@ -17,28 +17,20 @@ static enum status save_masked(const struct options *options, struct emulation *
     return status;
 }
 
-enum status replayed_save_constants(const struct options *options, const char *path, struct error *error)
+enum status replayed_save_constants(const struct plan *plan, const char *path, struct error *error)
 {
     struct emulation emulation = {0};
-    struct replay replay = {0};
-    if (!options->replay[0])
-        return STATUS_OK;
-    TRY(detector_load(options->detector, &emulation.detector, error));
-    enum status status = replay_open(options, &emulation.detector, 1, &replay, error);
-    replay_close(&replay);
-    if (!status && replay.units != UNITS_RAW)
-        status = save_masked(options, &emulation, options->panels ? options->panels : replay.slab.panels,
-                             path, error);
+    enum status status = plan->extent.adds_to_mask ? save_masked(plan, &emulation, path, error) : STATUS_OK;
     emulation_close(&emulation);
     return status;
 }
 
-enum status replayed_load_report(const struct options *options, const char *golden_path, json_t **report,
+enum status replayed_load_report(const struct plan *plan, const char *golden_path, json_t **report,
                                  struct error *error)
 {
     char text[4 * PATH_MAX];
     hid_t file;
-    if (!options->replay[0])
+    if (!plan->scenario.source.replay.path[0])
         return STATUS_OK;
     TRY(hdf5_open(golden_path, &file, error));
     enum status status = attribute_read_text(file, GOLDEN_REPLAY_REPORT, text, sizeof text, error);

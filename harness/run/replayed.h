@@ -3,12 +3,12 @@
 
 #include <jansson.h>
 
-#include "common/cli/options.h"
+#include "harness/run/plan.h"
 
 /* A replay in keV or photons masks pixels that drp-gpu cannot know of. For one of those, this writes the
  * emulator's constants to `path`. */
-enum status replayed_save_constants(const struct options *options, const char *path, struct error *error);
+enum status replayed_save_constants(const struct plan *plan, const char *path, struct error *error);
 
 /* As replay_report() gave it; NULL for a scene. */
-enum status replayed_load_report(const struct options *options, const char *golden_path, json_t **report,
+enum status replayed_load_report(const struct plan *plan, const char *golden_path, json_t **report,
                                  struct error *error);

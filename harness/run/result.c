@@ -19,31 +19,31 @@
 /* No burst that buffers are meant to absorb takes this long to work off. */
 #define MOST_SECONDS_BEHIND 1.0
 
-double result_seconds(const struct options *options, double started_at, double sending,
+double result_seconds(const struct scenario *scenario, double started_at, double sending,
                       const json_t *pipeline)
 {
-    return fmax(sending, json_number_at(pipeline, "finished_at") - started_at - options->teb_latency);
+    return fmax(sending, json_number_at(pipeline, "finished_at") - started_at - scenario->teb.latency);
 }
 
-static double seconds_behind(const struct options *options, double seconds)
+static double seconds_behind(const struct scenario *scenario, double seconds)
 {
-    return seconds - (double)options->events / options->rate - options->teb_jitter;
+    return seconds - (double)scenario->timing.events / scenario->timing.rate - scenario->teb.jitter;
 }
 
-bool result_sustained(const struct options *options, bool withheld, double seconds)
+bool result_sustained(const struct scenario *scenario, bool withheld, double seconds)
 {
-    return !withheld && seconds_behind(options, seconds) <= PACE_TOLERANCE * seconds;
+    return !withheld && seconds_behind(scenario, seconds) <= PACE_TOLERANCE * seconds;
 }
 
 static double run_seconds(const struct run_result *result)
 {
-    return result_seconds(result->options, json_number_at(result->emulator, "started_at"),
+    return result_seconds(&result->plan->scenario, json_number_at(result->emulator, "started_at"),
                           json_number_at(result->emulator, "seconds"), result->pipeline);
 }
 
 static double panel_bytes(const struct run_result *result)
 {
-    return (double)(detector_pixels(result->detector) * sizeof(uint16_t));
+    return (double)(detector_pixels(&result->plan->detector) * sizeof(uint16_t));
 }
 
 static double events_per_second(const struct run_result *result)
@@ -53,13 +53,14 @@ static double events_per_second(const struct run_result *result)
 
 static double raw_gb_s(const struct run_result *result)
 {
-    return events_per_second(result) * (double)result->options->panels * panel_bytes(result) / 1e9;
+    return events_per_second(result) * (double)result->plan->scenario.detector.panels * panel_bytes(result) /
+           1e9;
 }
 
 static double dead_time(const struct run_result *result)
 {
     return json_number_at(result->emulator, "withheld") /
-           ((double)result->options->events + json_number_at(result->emulator, "stalled"));
+           ((double)result->plan->scenario.timing.events + json_number_at(result->emulator, "stalled"));
 }
 
 static double unplanned_withheld(const struct run_result *result)
@@ -70,12 +71,14 @@ static double unplanned_withheld(const struct run_result *result)
 /* Of a paced run. */
 static double unstalled_seconds(const struct run_result *result)
 {
-    return run_seconds(result) - json_number_at(result->emulator, "stalled") / result->options->rate;
+    return run_seconds(result) -
+           json_number_at(result->emulator, "stalled") / result->plan->scenario.timing.rate;
 }
 
 static bool sustained(const struct run_result *result)
 {
-    return result_sustained(result->options, unplanned_withheld(result) > 0, unstalled_seconds(result));
+    return result_sustained(&result->plan->scenario, unplanned_withheld(result) > 0,
+                            unstalled_seconds(result));
 }
 
 static void judge_packets(const json_t *figures, const char *place, double planted, struct verdict *verdict)
@@ -102,15 +105,16 @@ void result_judge_packets(struct run_result *result)
         verdict_add_failure(&result->verdict, "%.0f packets were left out, but %.0f counted as lost", planted,
                             lost);
     if (lost != planted || json_number_at(packets, "late") + json_number_at(packets, "dropped_by_host") > 0)
-        judge_packets(result->pipeline, link_names[result->options->link], planted, &result->verdict);
-    judge_packets(result->emulator, result->options->replay, 0, &result->verdict);
+        judge_packets(result->pipeline, link_rows[result->plan->scenario.link.kind].name, planted,
+                      &result->verdict);
+    judge_packets(result->emulator, result->plan->scenario.source.replay.path, 0, &result->verdict);
 }
 
 void result_judge_rate(struct run_result *result)
 {
-    const struct options *options = result->options;
+    const struct scenario *scenario = &result->plan->scenario;
     double withheld = unplanned_withheld(result);
-    double behind = options->rate > 0 ? seconds_behind(options, unstalled_seconds(result)) : 0;
+    double behind = scenario->timing.rate > 0 ? seconds_behind(scenario, unstalled_seconds(result)) : 0;
     if (withheld == 0 && behind > MOST_SECONDS_BEHIND)
         verdict_add_failure(
             &result->verdict,
@@ -118,15 +122,15 @@ void result_judge_rate(struct run_result *result)
             behind);
     if (withheld == 0)
         return;
-    double needed = options->rate * fibre_event_bytes(result->detector) / 1e9;
-    double carried = card_type_of(options->card)->bytes_per_ns;
+    double needed = scenario->timing.rate * fibre_event_bytes(&result->plan->detector) / 1e9;
+    double carried = card_type_of(scenario->link.card.kind)->bytes_per_ns;
     double delay_ms = json_number_at(result->emulator, "worst_delay_ms");
     double held_ms = json_number_at(result->pipeline, "longest_round_ms");
-    double bearable_ms = 1e3 * json_number_at(result->emulator, "pause_depth") / options->rate / 2;
+    double bearable_ms = 1e3 * json_number_at(result->emulator, "pause_depth") / scenario->timing.rate / 2;
     char cause[160];
-    if (!options->card_paths[0] && needed > carried)
+    if (!scenario->link.card.paths[0] && needed > carried)
         snprintf(cause, sizeof cause, "a panel needs %.2f GB/s and the %s carries %.1f, which implies %.1f%%",
-                 needed, card_names[options->card], carried, 100 * (1 - carried / needed));
+                 needed, card_names[scenario->link.card.kind], carried, 100 * (1 - carried / needed));
     else if (delay_ms > bearable_ms)
         snprintf(cause, sizeof cause, "the host is busy: the emulator itself was up to %.0f ms late",
                  delay_ms);
@@ -141,12 +145,13 @@ void result_judge_rate(struct run_result *result)
 
 static json_t *rate_json(const struct run_result *result)
 {
-    const struct options *options = result->options;
-    json_t *rate = json_pack("{ss sf sI ss ss ss}", "time", options->rate > 0 ? "real" : "virtual",
-                             "requested_hz", options->rate > 0 ? options->rate : TIMING_RATE_35KHZ, "panels",
-                             (json_int_t)options->panels, "card", options_card_name(options), "link",
-                             link_names[options->link], "sink", sink_names[options->sink]);
-    json_object_set_new(rate, "ranks", json_integer((json_int_t)options->ranks));
+    const struct scenario *scenario = &result->plan->scenario;
+    json_t *rate =
+        json_pack("{ss sf sI ss ss ss}", "time", scenario->timing.rate > 0 ? "real" : "virtual",
+                  "requested_hz", scenario->timing.rate > 0 ? scenario->timing.rate : TIMING_RATE_35KHZ,
+                  "panels", (json_int_t)scenario->detector.panels, "card", card_name(&scenario->link.card),
+                  "link", link_rows[scenario->link.kind].name, "sink", sink_rows[scenario->sink].name);
+    json_object_set_new(rate, "ranks", json_integer((json_int_t)scenario->ranks));
     if (!result->emulator || !result->pipeline)
         return rate;
     json_object_update_new(rate, json_pack("{sf sf sf sf sO}", "events_per_second", events_per_second(result),
@@ -155,9 +160,10 @@ static json_t *rate_json(const struct run_result *result)
                                            json_object_get(result->emulator, "worst_delay_ms")));
     double steady = json_number_at(json_object_get(result->pipeline, "events_per_second"), "median");
     if (steady > 0)
-        json_object_set_new(rate, "steady_gb_s",
-                            json_real(steady * (double)options->panels * panel_bytes(result) / 1e9));
-    if (options->rate > 0)
+        json_object_set_new(
+            rate, "steady_gb_s",
+            json_real(steady * (double)scenario->detector.panels * panel_bytes(result) / 1e9));
+    if (scenario->timing.rate > 0)
         json_object_set_new(rate, "sustained", json_boolean(sustained(result)));
     static const char *const measured[] = {
         "backend",        "buffers",        "hold",       "batch",
@@ -168,33 +174,36 @@ static json_t *rate_json(const struct run_result *result)
     return rate;
 }
 
-static const char *card_kind(const struct options *options)
+static const char *card_kind(const struct scenario *scenario)
 {
-    return options->card_paths[0] && !getenv(SERVED_CARDS_VARIABLE) ? "real card" : "software model";
+    return scenario->link.card.paths[0] && !getenv(SERVED_CARDS_VARIABLE) ? "real card" : "software model";
 }
 
 static json_t *provenance_json(const struct run_result *result)
 {
-    const struct options *options = result->options;
+    const struct scenario *scenario = &result->plan->scenario;
     struct utsname host = {0};
     struct tm now;
     char date[32];
     uname(&host);
     strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &now));
     json_t *provenance =
-        json_pack("{ss sI ss sb ss ss sO? ss ss ss ss ss}", "detector", result->detector->name, "panels",
-                  (json_int_t)options->panels, "source",
-                  options->replay[0] ? options->replay : scene_names[options->scene], "synthetic",
-                  !options->replay[0], "constants", options->constants[0] ? options->constants : "nominal",
-                  "codec", codec_names[options->codec], "device", json_object_get(result->pipeline, "device"),
-                  "card", card_kind(options), "host", host.nodename, "date", date, "version", beamrig_version,
-                  "commit", beamrig_commit);
-    json_object_set_new(provenance, "distinct_frames", json_integer((json_int_t)result->distinct_frames));
-    json_object_set_new(provenance, "trigger", json_string(trigger_names[options->trigger]));
-    if (!options->replay[0])
-        json_object_set_new(provenance, "seed", json_integer((json_int_t)options->seed));
-    if (codec_is_lossy(options->codec))
-        json_object_set_new(provenance, "error_bound", json_real(options->error_bound));
+        json_pack("{ss sI ss sb ss ss sO? ss ss ss ss ss}", "detector", result->plan->detector.name, "panels",
+                  (json_int_t)scenario->detector.panels, "source",
+                  scenario->source.replay.path[0] ? scenario->source.replay.path
+                                                  : scene_names[scenario->source.scene.kind],
+                  "synthetic", !scenario->source.replay.path[0], "constants",
+                  scenario->detector.constants[0] ? scenario->detector.constants : "nominal", "codec",
+                  codec_names[scenario->reduce.codec], "device", json_object_get(result->pipeline, "device"),
+                  "card", card_kind(scenario), "host", host.nodename, "date", date, "version",
+                  beamrig_version, "commit", beamrig_commit);
+    json_object_set_new(provenance, "distinct_frames",
+                        json_integer((json_int_t)result->plan->schedule.frames));
+    json_object_set_new(provenance, "trigger", json_string(trigger_names[scenario->trigger.kind]));
+    if (!scenario->source.replay.path[0])
+        json_object_set_new(provenance, "seed", json_integer((json_int_t)scenario->source.scene.seed));
+    if (codec_is_lossy(scenario->reduce.codec))
+        json_object_set_new(provenance, "error_bound", json_real(scenario->reduce.error_bound));
     json_object_set_new(provenance, "command", inputs_command());
     json_object_set(provenance, "inputs", result->inputs);
     json_object_set(provenance, "frames_xxh128", result->frames_hash);
@@ -218,33 +227,37 @@ json_t *result_to_json(const struct run_result *result)
 
 void result_print(const struct run_result *result, FILE *to)
 {
-    const struct options *options = result->options;
-    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s%s\n", result->detector->name,
-            options->panels, options->panels == 1 ? "" : "s",
-            options->constants[0] ? options->constants : "nominal", result->constants_notes.text);
-    if (options->replay[0])
-        fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", options->replay, result->distinct_frames);
+    const struct scenario *scenario = &result->plan->scenario;
+    fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s%s\n", result->plan->detector.name,
+            scenario->detector.panels, scenario->detector.panels == 1 ? "" : "s",
+            scenario->detector.constants[0] ? scenario->detector.constants : "nominal",
+            result->plan->constants_notes.text);
+    if (scenario->source.replay.path[0])
+        fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", scenario->source.replay.path,
+                result->plan->schedule.frames);
     else
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
-                scene_names[options->scene], options->seed, result->distinct_frames);
+                scene_names[scenario->source.scene.kind], scenario->source.scene.seed,
+                result->plan->schedule.frames);
     replay_report_print(result->replay, to);
     if (result->emulator && result->pipeline) {
         const char *sink_path = json_string_value(json_object_get(result->pipeline, "sink_path"));
         fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s%s%s\n",
-                options_card_name(options), options->card_paths[0] ? "" : " model", link_names[options->link],
-                options->ranks, json_string_value(json_object_get(result->pipeline, "backend")),
-                json_string_value(json_object_get(result->pipeline, "device")), sink_names[options->sink],
-                sink_path ? ", " : "", sink_path ? sink_path : "");
-        if (options->card_paths[0])
+                card_name(&scenario->link.card), scenario->link.card.paths[0] ? "" : " model",
+                link_rows[scenario->link.kind].name, scenario->ranks,
+                json_string_value(json_object_get(result->pipeline, "backend")),
+                json_string_value(json_object_get(result->pipeline, "device")),
+                sink_rows[scenario->sink].name, sink_path ? ", " : "", sink_path ? sink_path : "");
+        if (scenario->link.card.paths[0])
             fprintf(to, "route      %s\n", json_string_value(json_object_get(result->pipeline, "route")));
         fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", events_per_second(result),
                 raw_gb_s(result), run_seconds(result),
-                options->rate > 0 ? "in real time"
-                                  : "in lockstep (virtual time, as fast as the emulator goes)");
-        if (options->rate > 0 && unplanned_withheld(result) == 0 && !sustained(result))
+                scenario->timing.rate > 0 ? "in real time"
+                                          : "in lockstep (virtual time, as fast as the emulator goes)");
+        if (scenario->timing.rate > 0 && unplanned_withheld(result) == 0 && !sustained(result))
             fprintf(to,
                     "           ended %.3g ms behind, so it does not show that %.0f Hz can be sustained\n",
-                    1e3 * seconds_behind(options, unstalled_seconds(result)), options->rate);
+                    1e3 * seconds_behind(scenario, unstalled_seconds(result)), scenario->timing.rate);
     }
     const json_t *replayed = json_object_get(result->emulator, "packets");
     const json_t *linked = json_object_get(result->pipeline, "packets");
@@ -252,6 +265,6 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "capture    packets: %s\n", packet_report_summary(replayed).text);
     if (linked)
         fprintf(to, "packets    %s\n", packet_report_summary(linked).text);
-    fprintf(to, "output     %s\n", options->out);
+    fprintf(to, "output     %s\n", result->out);
     verdict_print(&result->verdict, to);
 }

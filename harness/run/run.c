@@ -14,52 +14,11 @@
 #include "harness/run/replayed.h"
 #include "harness/run/salvage.h"
 #include "harness/run/written.h"
+#include "pipeline/monitor/prometheus.h"
 
-void run_init(struct run *run, const struct options *options)
+void run_init(struct run *run, const struct plan *plan, struct run_place place)
 {
-    *run = (struct run){.options = *options};
-    run->result = (struct run_result){.options = &run->options, .detector = &run->detector};
-}
-
-/* Else a run that was meant for a network would pass over the card model alone. */
-static enum status check_network_options(const struct options *options, struct error *error)
-{
-    if (options->link != LINK_DPDK && (options->eal[0] || options->emulator_eal[0]))
-        return FAIL(error, STATUS_BAD_INPUT, "--eal and --emulator-eal need --link dpdk");
-    if (!link_has_packets(options->link) && !options->replay[0] &&
-        (options->address[0] || options_given(options, "interfaces")))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--address and --interfaces need --link udp or dpdk, or a capture");
-    return STATUS_OK;
-}
-
-enum status run_settle(struct run *run, struct error *error)
-{
-    struct options *options = &run->options;
-    const struct run_plan *plan = &run->plan;
-    TRY(check_network_options(options, error));
-    TRY(detector_load(options->detector, &run->detector, error));
-    TRY(plan_run(options, &run->detector, &run->plan, error));
-    TRY(workers_create((unsigned)options->threads, &run->workers, error));
-    TRY(trigger_settings_load(options, &run->trigger, error));
-    bool rate_run = plan->paced || options->sink == SINK_HASH || options->link == LINK_RESIDENT;
-    run->gated = options->limits[0] != '\0';
-    run->measures = run->gated || !rate_run;
-    if (run->measures)
-        TRY(verify_load_limits(options, &run->limits, error));
-    options->threshold = run->trigger.threshold;
-    options->panels = plan->panels;
-    options->events = plan->triggers;
-    options->duration = 0;
-    run->result.distinct_frames = plan->frames;
-    if (!options->constants[0])
-        return STATUS_OK;
-    struct constants constants = {0};
-    enum status status =
-        constants_load(options->constants, &run->detector, plan->panels, run->workers, &constants, error);
-    run->result.constants_notes = constants_notes(&constants, &run->detector);
-    constants_free(&constants);
-    return status;
+    *run = (struct run){.plan = plan, .place = place, .result = {.plan = plan, .out = place.out}};
 }
 
 /* Records each process's own failure in the verdict, and returns the status that says most. */
@@ -86,7 +45,7 @@ static bool await_recording(const struct run *run, struct process processes[2])
 {
     struct error unused;
     while (!stop_check(&unused) && process_poll(&processes[0]) && process_poll(&processes[1])) {
-        if (path_exists(drp_recording(&run->options, &run->folder)))
+        if (path_exists(drp_recording(&run->plan->scenario, &run->folder)))
             return true;
         clock_sleep_until(clock_now() + NS_PER_MS);
     }
@@ -102,7 +61,7 @@ static enum status start_emulator(const struct run *run, const char *address, st
     const char *source[] = {"--golden", paths[RUN_GOLDEN]};
     if (run->shared_golden) {
         TRY(text_format(frames, sizeof frames, error, "--replay=%s:/raw", run->shared_golden));
-        snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->result.distinct_frames);
+        snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->plan->schedule.frames);
         source[0] = frames;
         source[1] = pool;
     }
@@ -126,7 +85,8 @@ static enum status run_processes(struct run *run, enum status *outcome, struct e
     snprintf(address, sizeof address, "fibre:run-%d-%llx", (int)getpid(), (unsigned long long)clock_now());
     struct process processes[2] = {0};
     TRY(start_emulator(run, address, &processes[0], error));
-    enum status status = drp_start(&processes[1], &run->options, &run->folder, address, true, error);
+    enum status status = drp_start(&processes[1], &run->plan->scenario, &run->folder, address,
+                                   run->place.prometheus, true, error);
     if (!status && await_recording(run, processes))
         status = run_folder_drop_earlier(&run->folder, error);
     processes_wait(processes, COUNT_OF(processes), status);
@@ -134,7 +94,7 @@ static enum status run_processes(struct run *run, enum status *outcome, struct e
     if (process_was_killed(&processes[0]))
         salvage_golden(run->folder.paths[RUN_GOLDEN]);
     if (process_was_killed(&processes[1]))
-        salvage_recording(drp_recording(&run->options, &run->folder));
+        salvage_recording(drp_recording(&run->plan->scenario, &run->folder));
     return status;
 }
 
@@ -147,22 +107,22 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
 {
     char(*paths)[PATH_MAX] = run->folder.paths;
     struct run_result *result = &run->result;
-    const struct selection selection = selection_of(&run->trigger, &run->options);
+    const struct selection selection = selection_of(&run->plan->trigger, &run->plan->scenario.reduce);
     struct verify_request request = {
-        .xtc_folder = drp_recording(&run->options, &run->folder),
+        .xtc_folder = drp_recording(&run->plan->scenario, &run->folder),
         .golden_path = run_golden(run),
-        .codec = run->options.codec,
-        .error_bound = (float)run->options.error_bound,
+        .codec = run->plan->scenario.reduce.codec,
+        .error_bound = (float)run->plan->scenario.reduce.error_bound,
         .selection = &selection,
         .sample_path = paths[RUN_SAMPLE],
-        .limits = run->measures ? &run->limits : NULL,
-        .gated = run->gated,
+        .limits = run->plan->measures ? &run->plan->limits : NULL,
+        .gated = run->plan->gated,
         .workers = run->workers,
     };
     TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
-    TRY(drp_load_figures(&run->options, &run->folder, &result->pipeline, error));
+    TRY(drp_load_figures(&run->plan->scenario, &run->folder, &result->pipeline, error));
     request.pipeline = result->pipeline;
-    TRY(replayed_load_report(&run->options, run_golden(run), &result->replay, error));
+    TRY(replayed_load_report(run->plan, run_golden(run), &result->replay, error));
     result->files = written_files(request.xtc_folder);
     TRY(verify_run(&request, &result->verdict, error));
     result_judge_packets(result);
@@ -176,8 +136,8 @@ static enum status judge_recording(struct run *run, enum status *outcome, struct
 static enum status prepare_folder(struct run *run, struct error *error)
 {
     TRY(run_folder_hold_room(&run->folder, &run->result_room, error));
-    TRY(options_save_scenario(&run->options, run->folder.paths[RUN_SCENARIO], error));
-    return replayed_save_constants(&run->options, run->folder.paths[RUN_PIPELINE_CONSTANTS], error);
+    TRY(scenario_save(&run->plan->scenario, run->folder.paths[RUN_SCENARIO], error));
+    return replayed_save_constants(run->plan, run->folder.paths[RUN_PIPELINE_CONSTANTS], error);
 }
 
 static void release_room(struct run *run)
@@ -198,8 +158,13 @@ static enum status save_result(struct run *run, struct error *error)
 enum status run_perform(struct run *run, enum status *outcome, struct error *error)
 {
     if (!run->result.inputs)
-        run->result.inputs = inputs_files(&run->options, &run->limits);
-    TRY(run_folder_prepare(&run->folder, &run->options, error));
+        run->result.inputs = inputs_files(&run->plan->scenario, run->place.scenario_path, &run->plan->limits);
+    if (run->place.prometheus[0] && prometheus_check_name(run->place.prometheus, error)) {
+        error_prefix(error, "--prometheus");
+        return STATUS_BAD_INPUT;
+    }
+    TRY(workers_create((unsigned)run->plan->scenario.threads, &run->workers, error));
+    TRY(run_folder_prepare(&run->folder, run->place.out, &run->place.guard, error));
     stop_catch_signals();
     enum status status = prepare_folder(run, error);
     if (status) {
@@ -237,6 +202,6 @@ void run_free(struct run *run)
     json_decref(run->result.frames_hash);
     json_decref(run->result.files);
     verdict_free(&run->result.verdict);
-    trigger_settings_free(&run->trigger);
+
     workers_destroy(run->workers);
 }

@@ -5,24 +5,25 @@
 
 #include "common/base/text.h"
 
-static bool take(struct options *options, size_t codec_item, size_t bound_item)
+static bool take(struct scenario *scenario, size_t codec_item, size_t bound_item)
 {
-    options->takes_lists = false;
-    return options_take_from_list(options, LIST_CODECS, codec_item) &&
-           options_take_from_list(options, LIST_BOUNDS, bound_item);
+    return scenario_take_from_list(scenario, LIST_CODECS, codec_item) &&
+           scenario_take_from_list(scenario, LIST_BOUNDS, bound_item);
 }
 
-void setting_apply(const struct setting *setting, struct options *options)
+struct scenario setting_scenario(const struct setting *setting, const struct scenario *lists)
 {
-    take(options, setting->codec_item, setting->bound_item);
+    struct scenario one = *lists;
+    take(&one, setting->codec_item, setting->bound_item);
+    return one;
 }
 
-static enum status describe(const struct options *options, struct setting *setting, struct error *error)
+static enum status describe(const struct scenario *scenario, struct setting *setting, struct error *error)
 {
-    TRY(text_format(setting->codec, sizeof setting->codec, error, "%s", codec_names[options->codec]));
-    if (!codec_is_lossy(options->codec))
+    TRY(text_format(setting->codec, sizeof setting->codec, error, "%s", codec_names[scenario->reduce.codec]));
+    if (!codec_is_lossy(scenario->reduce.codec))
         return text_format(setting->name, sizeof setting->name, error, "%s", setting->codec);
-    setting->error_bound = options->error_bound;
+    setting->error_bound = scenario->reduce.error_bound;
     return text_format(setting->name, sizeof setting->name, error, "%s-%.9g", setting->codec,
                        setting->error_bound);
 }
@@ -39,11 +40,11 @@ static enum status add_once(struct setting_list *list, const struct setting *set
     return STATUS_OK;
 }
 
-enum status settings_list(const struct options *options, struct setting_list *list, struct error *error)
+enum status settings_list(const struct scenario *scenario, struct setting_list *list, struct error *error)
 {
     list->count = 0;
     for (size_t codec = 0, bound = 0;;) {
-        struct options one = *options;
+        struct scenario one = *scenario;
         if (take(&one, codec, bound)) {
             struct setting setting = {.codec_item = codec, .bound_item = bound++};
             TRY(describe(&one, &setting, error));

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "common/cli/options.h"
+#include "common/cli/scenario.h"
 
 enum {
     SETTINGS_MAX = 256
@@ -22,7 +22,7 @@ struct setting_list {
 };
 
 /* In the order given, each once. */
-enum status settings_list(const struct options *options, struct setting_list *list, struct error *error);
+enum status settings_list(const struct scenario *scenario, struct setting_list *list, struct error *error);
 
-/* Turns the sweep's options into those of one run. */
-void setting_apply(const struct setting *setting, struct options *options);
+/* Gives the scenario of one run, from the sweep's. */
+struct scenario setting_scenario(const struct setting *setting, const struct scenario *lists);

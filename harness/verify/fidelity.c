@@ -29,14 +29,14 @@ struct fidelity {
     uint8_t *boxes;
 };
 
-const char *verify_usual_limits(const struct options *options)
+const char *verify_usual_limits(const struct source_settings *source)
 {
-    return options->replay[0] ? "general" : scene_names[options->scene];
+    return source->replay.path[0] ? "general" : scene_names[source->scene.kind];
 }
 
-enum status verify_load_limits(const struct options *options, struct limits *limits, struct error *error)
+enum status verify_load_limits(const char *name, struct limits *limits, struct error *error)
 {
-    TRY(limits_load(options->limits[0] ? options->limits : verify_usual_limits(options), limits, error));
+    TRY(limits_load(name, limits, error));
     TRY(find_python(limits->python, error));
     return site_check(limits, error);
 }
@@ -48,9 +48,8 @@ static struct peak_settings choose_peak_settings(const struct verifier *verifier
         return verifier->recording.selection.trigger.peaks;
     if (verifier->request->selection)
         return verifier->request->selection->trigger.peaks;
-    struct options usual;
-    options_set_defaults(&usual);
-    return (struct peak_settings){(float)usual.peak_snr, (float)usual.peak_noise_floor};
+
+    return (struct peak_settings){PEAKS_USUAL_SNR, PEAKS_USUAL_NOISE_FLOOR};
 }
 
 enum status fidelity_create(struct verifier *verifier)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "common/base/workers.h"
+#include "common/detector/settings.h"
 #include "golden/file/faults.h"
 #include "harness/recording/recording.h"
 #include "reports/metrics/limits.h"
@@ -63,10 +64,10 @@ struct verdict {
 };
 
 /* The name of the default set that suits the source. */
-const char *verify_usual_limits(const struct options *options);
+const char *verify_usual_limits(const struct source_settings *source);
 
 /* --limits, or else that set. Finds out whether the site's metrics load. */
-enum status verify_load_limits(const struct options *options, struct limits *limits, struct error *error);
+enum status verify_load_limits(const char *name, struct limits *limits, struct error *error);
 
 /* Wrong data is a verdict, not an error: this fails only where it cannot judge. Free the verdict always. */
 enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error);

@@ -2,6 +2,7 @@
  * and the stages after it read floats. */
 #pragma once
 
+#include "common/detector/settings.h"
 #include "pipeline/calibrate/frames.h"
 
 struct common_mode;

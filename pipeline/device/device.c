@@ -23,19 +23,19 @@ enum status cuda_device_open(struct device *device, struct host_place place, boo
 }
 #endif
 
-enum status device_open(struct device *device, const struct options *options, struct workers *workers,
-                        struct host_place place, struct error *error)
+enum status device_open(struct device *device, const struct device_settings *settings,
+                        struct workers *workers, struct host_place place, struct error *error)
 {
     /* Loading a kernel at its first launch would stall the first events of a paced run, and queues that share
      * a connection wait for each other. */
     setenv("CUDA_MODULE_LOADING", "EAGER", 0);
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
 
-    *device = (struct device){.ordinal = (int)options->gpu, .workers = workers};
-    if (options->backend != BACKEND_CPU) {
+    *device = (struct device){.ordinal = (int)settings->gpu, .workers = workers};
+    if (settings->backend != BACKEND_CPU) {
         bool absent = false;
         enum status status = cuda_device_open(device, place, &absent, error);
-        if (!absent || options->backend == BACKEND_CUDA || options->gpu)
+        if (!absent || settings->backend == BACKEND_CUDA || settings->gpu)
             return status;
         log_line("using the cpu back end (%s)", error->message);
     }

@@ -4,8 +4,9 @@
 
 #include <stddef.h>
 
+#include "common/base/error.h"
 #include "common/base/workers.h"
-#include "common/cli/options.h"
+#include "common/reduction/settings.h"
 
 struct device_queue; /* work in order */
 struct device_mark;  /* a point in a queue */
@@ -74,8 +75,8 @@ struct host_place {
 
 /* With BACKEND_AUTO, says so when it takes the CPU. The ranks of a host take the GPUs in turn from --gpu on,
  * and share one's memory where there are too few. Close it after failure too. */
-enum status device_open(struct device *device, const struct options *options, struct workers *workers,
-                        struct host_place place, struct error *error);
+enum status device_open(struct device *device, const struct device_settings *settings,
+                        struct workers *workers, struct host_place place, struct error *error);
 void device_close(struct device *device);
 
 /* `handle` points to a pointer of the resource's type; for RESOURCE_SHARED it holds the memory already. */

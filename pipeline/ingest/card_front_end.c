@@ -1,22 +1,18 @@
 /* With real cards the options give the run's shape, or else an emulator that sends through the cards. */
 #include "pipeline/ingest/front_end.h"
 
-static bool claims(const struct options *options)
+static bool claims(const struct pipeline_run *run)
 {
-    return options->card_paths[0];
+    return run->link->card.paths[0];
 }
 
-static enum status open_shape(const struct front_end_request *request, void **state, struct error *error)
+static enum status open_shape(const struct pipeline_run *run, void **state, struct error *error)
 {
-    const struct options *options = request->options;
-    struct fibre_shape shape = front_end_shape(request);
+    struct fibre_shape shape = front_end_shape(run);
     (void)state;
-    if (options->link != LINK_PCIE)
-        return FAIL(error, STATUS_BAD_INPUT, "--link %s is for the card models; %s takes --link pcie",
-                    link_names[options->link], options->card_paths);
-    if (options->from[0])
-        return fibre_connect(request->fibre, options->from, options->peer_timeout, error);
-    return fibre_create_local(request->fibre, &shape, error);
+    if (run->from[0])
+        return fibre_connect(run->fibre, run->from, run->link->peer_timeout, error);
+    return fibre_create_local(run->fibre, &shape, error);
 }
 
 const struct front_end card_front_end = {.claims = claims, .open = open_shape};

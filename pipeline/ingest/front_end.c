@@ -3,25 +3,24 @@
 #include "common/base/util.h"
 #include "pipeline/ingest/packet_front_end.h"
 
-enum status front_end_check_link(const struct options *options, const struct fibre *fibre,
+enum status front_end_check_link(const struct pipeline_run *run, const struct fibre *fibre,
                                  struct error *error)
 {
     const struct packet_flow *flow = &fibre->shared->packets;
-    if (flow->link != options->link && (link_has_packets(flow->link) || link_has_packets(options->link)))
+    if (flow->link != run->link->kind && (link_has_packets(flow->link) || link_has_packets(run->link->kind)))
         return FAIL(error, STATUS_BAD_INPUT, "give --link %s to both the emulator and drp-gpu, or to neither",
-                    link_names[link_has_packets(flow->link) ? flow->link : options->link]);
-    if (link_has_packets(flow->link) && flow->interfaces != options->interfaces)
+                    link_rows[link_has_packets(flow->link) ? flow->link : run->link->kind].name);
+    if (link_has_packets(flow->link) && flow->interfaces != run->link->packets.interfaces)
         return FAIL(error, STATUS_BAD_INPUT, "the emulator has --interfaces %s, not %s",
-                    interfaces_names[flow->interfaces], interfaces_names[options->interfaces]);
+                    interfaces_names[flow->interfaces], interfaces_names[run->link->packets.interfaces]);
     return STATUS_OK;
 }
 
-static enum status connect_emulator(const struct front_end_request *request, void **state,
-                                    struct error *error)
+static enum status connect_emulator(const struct pipeline_run *run, void **state, struct error *error)
 {
     (void)state;
-    TRY(fibre_connect(request->fibre, request->options->from, request->options->peer_timeout, error));
-    return front_end_check_link(request->options, request->fibre, error);
+    TRY(fibre_connect(run->fibre, run->from, run->link->peer_timeout, error));
+    return front_end_check_link(run, run->fibre, error);
 }
 
 static const struct front_end emulator = {.open = connect_emulator};
@@ -32,27 +31,26 @@ static const struct front_end *const front_ends[] = {
     NULL,
 };
 
-enum status front_end_find(const struct options *options, const struct front_end **front_end,
+enum status front_end_find(const struct pipeline_run *run, const struct front_end **front_end,
                            struct error *error)
 {
     for (const struct front_end *const *entry = front_ends; (*front_end = *entry); entry++)
-        if ((*entry)->claims(options))
+        if ((*entry)->claims(run))
             return STATUS_OK;
     *front_end = &emulator;
-    if (!fibre_is_address(options->from))
+    if (!fibre_is_address(run->from))
         return FAIL(error, STATUS_BAD_INPUT,
                     "drp-gpu needs --from fibre:NAME, udp://HOST:PORT, pcap:FILE or dpdk:PORT");
-    return fibre_check_address(options->from, error);
+    return fibre_check_address(run->from, error);
 }
 
-struct fibre_shape front_end_shape(const struct front_end_request *request)
+struct fibre_shape front_end_shape(const struct pipeline_run *run)
 {
-    const struct options *options = request->options;
-    struct fibre_shape shape = fibre_shape_of(request->detector, (uint32_t)max_u64(options->panels, 1));
-    shape.paced = options->rate > 0;
-    shape.rate = shape.paced ? options->rate : TIMING_RATE_35KHZ;
-    shape.counter_offset = (uint32_t)options->counter_offset;
-    shape.prescaled = options->prescale;
-    shape.consumers = request->ranks->local_count;
+    struct fibre_shape shape = fibre_shape_of(run->detector, max_u64(run->asked_panels, 1));
+    shape.paced = run->timing->rate > 0;
+    shape.rate = shape.paced ? run->timing->rate : TIMING_RATE_35KHZ;
+    shape.counter_offset = (uint32_t)run->timing->counter_offset;
+    shape.prescaled = run->timing->prescale;
+    shape.consumers = run->ranks->local_count;
     return shape;
 }

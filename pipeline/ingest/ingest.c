@@ -13,18 +13,15 @@ uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)
 static enum status open_readout(const struct pipeline_run *run, struct readout **readout, struct error *error)
 {
     *readout = NULL;
-    if (!run->options->card_paths[0] && (run->options->route || run->options->send_card[0]))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--route and --send-card are for a real card: give --card /dev/datadev_N");
     const struct readout_settings settings = {
         .device = run->device,
-        .paths = run->options->card_paths,
+        .paths = run->link->card.paths,
         .first_panel = run->first_panel,
         .cards = run->constants->panels,
         .fibre = run->fibre,
-        .route = run->options->route,
-        .model = run->options->card,
-        .resident = run->options->link == LINK_RESIDENT,
+        .route = run->link->card.route,
+        .model = run->link->card.kind,
+        .resident = link_rows[run->link->kind].resident,
     };
     return readout_open(&settings, readout, error);
 }

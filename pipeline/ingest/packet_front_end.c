@@ -20,7 +20,7 @@ enum {
 };
 
 struct intake {
-    const struct options *options;
+    const struct pipeline_run *run;
     struct receiver receiver;
     struct fibre timing; /* the emulator's, or closed */
     struct fibre *cards;
@@ -79,7 +79,7 @@ static enum status publish_transitions(struct intake *intake, const struct timin
 static enum status publish_frame(struct intake *intake, const struct timing_header *header,
                                  const struct assembled_frame *frame, struct error *error)
 {
-    uint64_t opened = (frame->slot + intake->options->packet_window) % intake->cards->shared->shape.slots;
+    uint64_t opened = (frame->slot + intake->run->link->packets.window) % intake->cards->shared->shape.slots;
     TRY(publish(intake,
                 (struct fibre_descriptor){*header, .slot = frame->slot,
                                           .pixel_bytes = frame->whole ? MODULE_BYTES : 0},
@@ -104,7 +104,7 @@ static enum status receive(struct intake *intake, bool awaited, enum reception *
         intake->timing.shared->packets.heard += counts->heard - heard;
     if (counts->heard > heard || !awaited || *reception != RECEPTION_OPEN)
         intake->quiet_since = now;
-    *expired = seconds_of(now - intake->quiet_since) > intake->options->packet_timeout;
+    *expired = seconds_of(now - intake->quiet_since) > intake->run->link->packets.timeout;
     return STATUS_OK;
 }
 
@@ -178,19 +178,17 @@ static enum status time_frame(struct intake *intake, struct timing_system *timin
 /* Until --events frames have come, a capture ends, or the packets stop. */
 static enum status follow_packets(struct intake *intake, struct error *error)
 {
-    const struct options *options = intake->options;
+    const struct pipeline_run *run = intake->run;
     struct receiver *receiver = &intake->receiver;
     struct timing_header headers[TIMING_MOST_HEADERS];
-    uint64_t chunk_events = options->sink == SINK_HASH
-                                ? UINT64_MAX
-                                : TIMING_USUAL_CHUNK_BYTES / MODULE_BYTES / receiver->link.layout.panels;
-    struct timing_system timing = {options->chunk_events ? options->chunk_events : chunk_events,
-                                   options->prescale, .slow_updates = true,
+    uint64_t chunk_events = timing_chunk_events(run->timing->chunk_events, sink_rows[run->sink].keeps_bytes,
+                                                (uint64_t)MODULE_BYTES * receiver->link.layout.panels);
+    struct timing_system timing = {chunk_events, run->timing->prescale, .slow_updates = true,
                                    .counter_offset = intake->cards->shared->shape.counter_offset};
     TRY(publish_transitions(intake, headers, timing_begin_run(&timing, headers), error));
     if (receiver->link.endpoint.kind != ENDPOINT_CAPTURE)
         log_line("listening on %s", receiver->link.endpoint.name);
-    uint64_t frames = options->events ? options->events : UINT64_MAX;
+    uint64_t frames = run->timing->events ? run->timing->events : UINT64_MAX;
     for (bool expired = false;
          !expired && !receiver->link.ended && packet_counts_frames(counts_of(intake)) < frames;) {
         enum reception reception;
@@ -222,46 +220,44 @@ static void *run_thread(void *state)
     return NULL;
 }
 
-static enum status open_link(struct intake *intake, const struct front_end_request *request,
-                             struct fibre_shape *shape, struct error *error)
+static enum status open_link(struct intake *intake, const struct pipeline_run *run, struct fibre_shape *shape,
+                             struct error *error)
 {
-    const struct options *options = request->options;
     struct link *link = &intake->receiver.link;
-    TRY(endpoint_parse(options, options->from, RECEIVING, &link->endpoint, error));
-    TRY(packet_check_link(request->detector, request->ranks->count, error));
-    *shape = front_end_shape(request);
+    TRY(endpoint_parse(run->link, run->from, RECEIVING, &link->endpoint, error));
+    TRY(packet_check_link(run->detector, run->ranks->count, error));
+    *shape = front_end_shape(run);
     if (link->endpoint.has_fibre) {
-        TRY(fibre_connect(&intake->timing, options->from, options->peer_timeout, error));
-        TRY(front_end_check_link(options, &intake->timing, error));
+        TRY(fibre_connect(&intake->timing, run->from, run->link->peer_timeout, error));
+        TRY(front_end_check_link(run, &intake->timing, error));
         *shape = intake->timing.shared->shape;
     }
-    TRY(link_open(link, options, shape->panels, error));
+    TRY(link_open(link, &run->link->packets, shape->panels, error));
     shape->panels = link->layout.panels;
     if (link->endpoint.has_fibre)
         link_describe(link, &intake->timing.shared->packets);
     return STATUS_OK;
 }
 
-static enum status open_intake(const struct front_end_request *request, void **state, struct error *error)
+static enum status open_intake(const struct pipeline_run *run, void **state, struct error *error)
 {
-    const struct options *options = request->options;
     struct intake *intake = *state = calloc(1, sizeof *intake);
     if (!intake)
         return FAIL_NO_MEMORY(error);
     const struct link *link = &intake->receiver.link;
     struct fibre_shape shape;
-    intake->options = options;
+    intake->run = run;
     intake->timing = FIBRE_CLOSED;
-    intake->cards = request->fibre;
-    TRY(open_link(intake, request, &shape, error));
+    intake->cards = run->fibre;
+    TRY(open_link(intake, run, &shape, error));
 
     bool source_waits = link->endpoint.has_fibre ? !shape.paced : link->endpoint.kind == ENDPOINT_CAPTURE;
-    if (!source_waits && link->room < packets_per_stream(options->interfaces))
+    if (!source_waits && link->room < packets_per_stream(run->link->packets.interfaces))
         log_line("%s holds less than a frame, so the host may drop packets; raise --socket-buffer and "
                  "net.core.rmem_max",
                  link->endpoint.name);
     uint64_t spare = source_waits ? 0 : BACKLOG_BYTES / MODULE_BYTES / shape.panels;
-    shape.slots = (uint32_t)(options->packet_window + max_u64(spare, FEWEST_SPARE_SLOTS));
+    shape.slots = (uint32_t)(run->link->packets.window + max_u64(spare, FEWEST_SPARE_SLOTS));
     shape.fixed_pool = false;
     if (!(intake->last_use = calloc(shape.slots, sizeof *intake->last_use)))
         return FAIL_NO_MEMORY(error);
@@ -272,7 +268,7 @@ static enum status open_intake(const struct front_end_request *request, void **s
                                           .pool = intake->cards->pool,
                                           .knows_first = link->endpoint.has_fibre,
                                           .first_frame = 1,
-                                          .frames = link->endpoint.has_fibre ? 0 : options->events};
+                                          .frames = link->endpoint.has_fibre ? 0 : run->timing->events};
     TRY(receiver_start(&intake->receiver, settings, error));
     int result = pthread_create(&intake->thread, NULL, run_thread, intake);
     intake->runs = !result;
@@ -318,9 +314,9 @@ static void close_intake(void *state)
     free(intake);
 }
 
-static bool claims(const struct options *options)
+static bool claims(const struct pipeline_run *run)
 {
-    return endpoint_kind_of(options, options->from) != ENDPOINT_NONE;
+    return endpoint_kind_of(run->link->kind, run->from) != ENDPOINT_NONE;
 }
 
 const struct front_end front_end_packets = {claims, open_intake, finish, close_intake};

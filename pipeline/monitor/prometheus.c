@@ -148,7 +148,7 @@ static enum status replace_file(const struct prometheus *prometheus, const struc
         return FAIL(error, STATUS_HOST, "cannot write %s: %s", prometheus->path, strerror(errno));
     print_slac_names(&page, now, before);
     /* Only an emulator's fibre tells of triggers that were never sent. */
-    if (fibre_is_address(prometheus->run->options->from))
+    if (fibre_is_address(prometheus->run->from))
         print_dead_time(&page, now, before);
     print_own_names(&page, now);
     print_count(&page, "beamrig_pipeline_running", "gauge", "1 until drp-gpu ends", !outcome);
@@ -205,10 +205,10 @@ static void print_label(FILE *text, const char *name, const char *value, size_t 
 }
 
 /* The alias keeps the series of two files in one folder apart. */
-static enum status make_labels(struct prometheus *prometheus, struct error *error)
+static enum status make_labels(struct prometheus *prometheus, const char *given, struct error *error)
 {
     const struct pipeline_run *run = prometheus->run;
-    const char *name = basename(run->options->prometheus), *codec = codec_names[run->options->codec];
+    const char *name = basename(given), *codec = codec_names[run->reduce->codec];
     size_t size;
     FILE *text = open_memstream(&prometheus->labels, &size);
     if (!text)
@@ -226,29 +226,35 @@ static enum status make_labels(struct prometheus *prometheus, struct error *erro
     return STATUS_OK;
 }
 
-static enum status choose_paths(struct prometheus *prometheus, struct error *error)
+enum status prometheus_check_name(const char *given, struct error *error)
 {
-    const char *given = prometheus->run->options->prometheus;
-    uint32_t rank = prometheus->run->ranks->rank;
     /* The file is replaced unasked, so this also keeps a slip from costing the user another one. */
     if (fnmatch("?*" SUFFIX, basename(given), 0))
         return FAIL(error, STATUS_BAD_INPUT, "%s is not NAME" SUFFIX ", as node_exporter wants it", given);
+    return STATUS_OK;
+}
+
+static enum status choose_paths(struct prometheus *prometheus, const char *given, struct error *error)
+{
+    uint32_t rank = prometheus->run->ranks->rank;
+    TRY(prometheus_check_name(given, error));
     TRY(rank ? text_format(prometheus->path, PATH_MAX, error, "%.*s.%u" SUFFIX,
                            (int)(strlen(given) - strlen(SUFFIX)), given, rank)
              : text_format(prometheus->path, PATH_MAX, error, "%s", given));
     return text_format(prometheus->draft, PATH_MAX, error, "%s.%d.new", prometheus->path, (int)getpid());
 }
 
-static enum status write_first(struct prometheus *prometheus, struct error *error)
+static enum status write_first(struct prometheus *prometheus, const char *given, struct error *error)
 {
-    TRY(choose_paths(prometheus, error));
-    TRY(make_labels(prometheus, error));
+    TRY(choose_paths(prometheus, given, error));
+    TRY(make_labels(prometheus, given, error));
     return replace_file(prometheus, &prometheus->counts, &prometheus->counts, NULL, error);
 }
 
-enum status prometheus_open(const struct pipeline_run *run, struct prometheus **opened, struct error *error)
+enum status prometheus_open(const struct pipeline_run *run, const char *given, struct prometheus **opened,
+                            struct error *error)
 {
-    if (!run->options->prometheus[0])
+    if (!given[0])
         return STATUS_OK;
     struct prometheus *prometheus = *opened = calloc(1, sizeof *prometheus);
     if (!prometheus)
@@ -260,7 +266,7 @@ enum status prometheus_open(const struct pipeline_run *run, struct prometheus **
     pthread_cond_init(&prometheus->ends, &monotonic);
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&prometheus->lock, NULL);
-    if (write_first(prometheus, error)) {
+    if (write_first(prometheus, given, error)) {
         error_prefix(error, "--prometheus");
         return STATUS_BAD_INPUT;
     }

@@ -8,8 +8,11 @@
 
 struct prometheus;
 
-/* Writes the first file, and leaves *opened NULL without --prometheus. Close it after failure too. */
-enum status prometheus_open(const struct pipeline_run *run, struct prometheus **opened, struct error *error);
+enum status prometheus_check_name(const char *given, struct error *error);
+
+/* Writes the first file, and leaves *opened NULL if its `given` path is empty. Close it after failure too. */
+enum status prometheus_open(const struct pipeline_run *run, const char *given, struct prometheus **opened,
+                            struct error *error);
 
 /* From the pipeline's thread. */
 void prometheus_note_ingest(struct prometheus *prometheus, const struct ingest *ingest);

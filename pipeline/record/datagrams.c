@@ -77,7 +77,7 @@ static void trigger_record(struct xtc2_builder *builder, record_writer *write, e
 static void settings_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run)
 {
     const struct trigger_settings *trigger = run->trigger;
-    const uint32_t roi_radius = (uint32_t)run->options->roi_radius, bin = (uint32_t)run->options->bin;
+    const uint32_t roi_radius = (uint32_t)run->reduce->roi_radius, bin = (uint32_t)run->reduce->bin;
     const struct xtc2_entry entries[] = {
         text("trigger", trigger_names[trigger->kind]),
         scalar("threshold", XTC2_U32, &trigger->threshold),
@@ -92,13 +92,13 @@ static void settings_info(struct xtc2_builder *builder, record_writer *write, co
 
 static void plug_in_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run)
 {
-    const struct options *options = run->options;
-    const uint32_t version = options->stage ? stage_plug_ins[options->stage]->plug_in.version : 0;
+    const struct reduce_settings *reduce = run->reduce;
+    const uint32_t version = reduce->stage ? stage_plug_ins[reduce->stage]->plug_in.version : 0;
     const struct xtc2_entry entries[] = {
-        text("codec_settings", codec_plug_ins[options->codec] ? options->codec_settings : ""),
-        text("stage", stage_names[options->stage]),
+        text("codec_settings", codec_plug_ins[reduce->codec] ? reduce->codec_settings : ""),
+        text("stage", stage_names[reduce->stage]),
         scalar("stage_version", XTC2_U32, &version),
-        text("stage_settings", options->stage ? options->stage_settings : ""),
+        text("stage_settings", reduce->stage ? reduce->stage_settings : ""),
     };
     write(builder, &(struct xtc2_record){ID_PLUG_INS, PLUG_IN_XTC2_NAME, PLUG_IN_XTC2_NAME, "", "settings",
                                          1 << 16, run->ranks->rank, entries, COUNT_OF(entries)});
@@ -124,7 +124,7 @@ static void peaks_info(struct xtc2_builder *builder, record_writer *write, uint3
 
 static uint32_t stream_id(const struct pipeline_run *run, enum codec codec, uint32_t panel)
 {
-    return (codec == run->options->codec ? 0 : ID_FIRST_RAW) + panel;
+    return (codec == run->reduce->codec ? 0 : ID_FIRST_RAW) + panel;
 }
 
 static struct xtc2_entry stream_entry(const struct pipeline_run *run, enum codec codec, uint32_t bytes)
@@ -156,9 +156,9 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
                       const uint16_t *predicted)
 {
     const struct detector *detector = run->detector;
-    const enum codec codec = run->options->codec;
+    const enum codec codec = run->reduce->codec;
     const uint32_t version = codec_stream_version(codec);
-    const float bound = codec_is_lossy(codec) ? (float)run->options->error_bound : 0;
+    const float bound = codec_is_lossy(codec) ? (float)run->reduce->error_bound : 0;
     const struct xtc2_entry layout[] = {
         text("codec", codec_names[codec]),
         scalar("stream_version", XTC2_U32, &version),
@@ -200,7 +200,7 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
                                    struct error *error)
 {
     uint16_t *predicted = NULL;
-    if (run->options->codec == CODEC_LOSSLESS &&
+    if (run->reduce->codec == CODEC_LOSSLESS &&
         !(predicted = malloc(detector_pixels(run->detector) * sizeof *predicted)))
         return FAIL_NO_MEMORY(error);
     for (uint32_t panel = 0; panel < run->constants->panels; panel++) {
@@ -211,7 +211,7 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
     free(predicted);
     settings_info(builder, xtc2_build_names, run);
     settings_info(builder, xtc2_build_data, run);
-    if (options_use_plug_ins(run->options)) {
+    if (reduce_uses_plug_ins(run->reduce)) {
         plug_in_info(builder, xtc2_build_names, run);
         plug_in_info(builder, xtc2_build_data, run);
     }
@@ -221,7 +221,7 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
         peaks_info(builder, xtc2_build_names, run->ranks->rank, NULL, 0);
     run_info(builder, xtc2_build_names);
     chunk_info(builder, xtc2_build_names, "", 0);
-    if (run->options->sink == SINK_HASH)
+    if (!sink_rows[run->sink].keeps_bytes)
         checksum_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
     return STATUS_OK;
 }

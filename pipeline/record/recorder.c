@@ -154,7 +154,7 @@ enum status recorder_open(const struct pipeline_run *run, const struct batch *ba
     recorder->run = run;
     recorder->batches = batches;
     recorder->flow = flow;
-    recorder->sink = sink_of(run->options->sink);
+    recorder->sink = sink_of(run->sink);
     sem_init(&recorder->news, 0, 0);
     recorder->peak_columns =
         calloc((size_t)run->constants->panels * PEAKS_MAX, PEAK_FIELDS * sizeof(uint32_t));

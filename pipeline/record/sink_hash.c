@@ -48,16 +48,16 @@ static bool is_new(struct hash_sink *sink, uint64_t checksum)
     return true;
 }
 
-static bool streams_vary(const struct options *options)
+static bool streams_vary(const struct reduce_settings *reduce)
 {
-    return codec_varies_by_event(options->codec) || options->stage;
+    return codec_varies_by_event(reduce->codec) || reduce->stage;
 }
 
 static bool is_sampled(struct hash_sink *sink, const struct arrival *arrival)
 {
     uint64_t number = sink->written[arrival_is_prescaled(arrival)]++;
     struct stretch stretch = sample_stretch_of(number);
-    uint64_t draw = XXH3_64bits_withSeed(&stretch.first, sizeof stretch.first, sink->run->options->seed);
+    uint64_t draw = XXH3_64bits_withSeed(&stretch.first, sizeof stretch.first, sink->run->seed);
     return number == stretch.first + draw % stretch.length;
 }
 
@@ -120,7 +120,7 @@ static enum status record_event(void *state, struct run_writer *writer, const st
 {
     struct hash_sink *sink = state;
     uint64_t checksum = checksum_of(sink->run, event);
-    if (streams_vary(sink->run->options) ? is_sampled(sink, event->arrival) : is_new(sink, checksum))
+    if (streams_vary(sink->run->reduce) ? is_sampled(sink, event->arrival) : is_new(sink, checksum))
         TRY(keep(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
     datagram_add_checksum(&sink->builder, checksum, event_bytes(sink->run, event));
@@ -153,7 +153,7 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
 
     /* A lockstep run only waits while the store is written out, but a paced one would have dead time. A
      * sample is spread over the whole run, so those waits would lower any rate. */
-    uint64_t expected = streams_vary(run->options) ? USUAL_SAMPLE : shape->paced ? shape->slots : 0;
+    uint64_t expected = streams_vary(run->reduce) ? USUAL_SAMPLE : shape->paced ? shape->slots : 0;
     uint64_t pool_bytes = expected * most_event_bytes;
     sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));

@@ -6,15 +6,15 @@
 #include "pipeline/reduce/plug_ins/plug_ins.h"
 #include "pipeline/reduce/reducer.h"
 
-static enum status encode_on(struct device *device, struct plug_ins **plug_ins, const struct options *options,
-                             const float *values, size_t count, uint8_t **stream, size_t *bytes,
-                             struct error *error)
+static enum status encode_on(struct device *device, struct plug_ins **plug_ins,
+                             const struct reduce_settings *reduce, const float *values, size_t count,
+                             uint8_t **stream, size_t *bytes, struct error *error)
 {
     struct reduce_job job;
     uint8_t *input;
     struct frames frames = frames_of_shape(1, 1, (uint32_t)count);
-    reducer_describe(&job, options->codec, options, &frames);
-    TRY(plug_ins_open(plug_ins, device, options, &job, 1, error));
+    reducer_describe(&job, reduce->codec, reduce, &frames);
+    TRY(plug_ins_open(plug_ins, device, reduce, &job, 1, error));
     TRY(device_acquire(device, RESOURCE_MEMORY, sizeof(float) * CHUNK_VALUES * job.frames.chunks, &input,
                        error));
     TRY(device_copy(device, NULL, input, values, count * sizeof(float), error));
@@ -43,13 +43,14 @@ static enum status encode_on(struct device *device, struct plug_ins **plug_ins, 
     return status;
 }
 
-enum status encode_values(const struct options *options, const float *values, size_t count, uint8_t **stream,
-                          size_t *bytes, struct error *error)
+enum status encode_values(const struct reduce_settings *reduce, const struct device_settings *backend,
+                          const float *values, size_t count, uint8_t **stream, size_t *bytes,
+                          struct error *error)
 {
-    if (codec_holds_words(options->codec))
+    if (codec_holds_words(reduce->codec))
         return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values",
-                    codec_names[options->codec]);
-    if (options->codec == CODEC_ROIBIN)
+                    codec_names[reduce->codec]);
+    if (reduce->codec == CODEC_ROIBIN)
         return FAIL(error, STATUS_BAD_INPUT, "roibin needs an image's shape and peaks; use 'beamrig run'");
     if (count < 1 || count > CODEC_MOST_VALUES)
         return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, CODEC_MOST_VALUES);
@@ -57,9 +58,9 @@ enum status encode_values(const struct options *options, const float *values, si
     struct device device;
     struct plug_ins *plug_ins = NULL;
     TRY(workers_create(1, &workers, error));
-    enum status status = device_open(&device, options, workers, ALONE_ON_HOST, error);
+    enum status status = device_open(&device, backend, workers, ALONE_ON_HOST, error);
     if (!status)
-        status = encode_on(&device, &plug_ins, options, values, count, stream, bytes, error);
+        status = encode_on(&device, &plug_ins, reduce, values, count, stream, bytes, error);
     plug_ins_close(plug_ins);
     device_close(&device);
     workers_destroy(workers);

@@ -3,8 +3,10 @@
 
 #include <stddef.h>
 
-#include "common/cli/options.h"
+#include "common/base/error.h"
+#include "common/reduction/settings.h"
 
-/* Uses the codec, error bound, back end and GPU of `options`. The caller frees *stream. */
-enum status encode_values(const struct options *options, const float *values, size_t count, uint8_t **stream,
-                          size_t *bytes, struct error *error);
+/*  The caller frees *stream. */
+enum status encode_values(const struct reduce_settings *reduce, const struct device_settings *backend,
+                          const float *values, size_t count, uint8_t **stream, size_t *bytes,
+                          struct error *error);

@@ -40,10 +40,10 @@ static const struct {
     [CODEC_DITHER] = {pack_head, PACK_CHUNK_HEAD + CHUNK_VALUES * 4, 0},
 };
 
-static void describe(struct reduce_job *job, enum codec codec, const struct options *options,
+static void describe(struct reduce_job *job, enum codec codec, const struct reduce_settings *reduce,
                      const struct frames *frames)
 {
-    float bound = (float)options->error_bound;
+    float bound = (float)reduce->error_bound;
     float step = bound * (codec == CODEC_PACK || codec == CODEC_DITHER ? PACK_STEP_PER_BOUND : 2);
     *job = (struct reduce_job){.frames = *frames, .codec = codec, .quantiser = {bound, step, 1 / step}};
     if (codecs[job->codec].make_head)
@@ -53,18 +53,18 @@ static void describe(struct reduce_job *job, enum codec codec, const struct opti
     job->output_stride = round_up(most + STREAM_SLACK, STREAM_ALIGNMENT);
 }
 
-void reducer_describe(struct reduce_job *job, enum codec codec, const struct options *options,
+void reducer_describe(struct reduce_job *job, enum codec codec, const struct reduce_settings *reduce,
                       const struct frames *frames)
 {
     if (codec != CODEC_ROIBIN) {
-        describe(job, codec, options, frames);
+        describe(job, codec, reduce, frames);
         return;
     }
     *job = (struct reduce_job){
-        .frames = *frames, .codec = codec, .roibin = {(uint32_t)options->roi_radius, (uint32_t)options->bin}};
+        .frames = *frames, .codec = codec, .roibin = {(uint32_t)reduce->roi_radius, (uint32_t)reduce->bin}};
     const struct frames binned = roibin_pack_job(job).frames;
     struct reduce_job pack;
-    describe(&pack, CODEC_PACK, options, &binned);
+    describe(&pack, CODEC_PACK, reduce, &binned);
     job->quantiser = pack.quantiser;
     job->head = pack.head;
     job->output_stride = roibin_largest_preamble(job) + pack.output_stride;

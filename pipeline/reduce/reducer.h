@@ -4,7 +4,7 @@
 #include "pipeline/reduce/job.h"
 
 /* The codec's part of a job, for frames like these. */
-void reducer_describe(struct reduce_job *job, enum codec codec, const struct options *options,
+void reducer_describe(struct reduce_job *job, enum codec codec, const struct reduce_settings *reduce,
                       const struct frames *frames);
 
 /* Puts what the codecs that hold words need to know of the detector on the device. */

@@ -2,7 +2,8 @@
  * each event. Time is passed in, in nanoseconds. */
 #pragma once
 
-#include "common/cli/options.h"
+#include "common/base/error.h"
+#include "common/link/settings.h"
 #include "pipeline/teb/fifo.h"
 
 struct contribution {

@@ -24,12 +24,12 @@ static enum status launched_count(uint64_t *count, struct error *error)
     return STATUS_OK;
 }
 
-enum status ranks_join(struct ranks *ranks, const struct options *options, struct error *error)
+enum status ranks_join(struct ranks *ranks, bool stays_alone, struct error *error)
 {
     char path[PATH_MAX];
-    uint64_t count = options->ranks;
+    uint64_t count = 1;
     *ranks = (struct ranks){.count = 1, .local_count = 1};
-    if (count > 1 || !options_given(options, "ranks"))
+    if (!stays_alone)
         TRY(launched_count(&count, error));
     if (count == 1)
         return STATUS_OK;

@@ -3,7 +3,8 @@
 
 #include <stddef.h>
 
-#include "common/cli/options.h"
+#include "common/base/error.h"
+#include "common/link/settings.h"
 
 enum {
     MESSAGE_MAX_BYTES = 3072 /* below MPI's eager limits */
@@ -21,7 +22,7 @@ struct ranks {
 };
 
 /* Joins the job that mpirun or srun started, unless a scenario says that there is one rank. */
-enum status ranks_join(struct ranks *ranks, const struct options *options, struct error *error);
+enum status ranks_join(struct ranks *ranks, bool stays_alone, struct error *error);
 
 /* The plug-in's one symbol. */
 enum status beamrig_mpi_join(struct ranks *ranks, struct error *error);

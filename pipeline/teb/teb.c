@@ -9,12 +9,12 @@ enum {
     MOST_DECISIONS = MESSAGE_MAX_BYTES / sizeof(struct decision),
 };
 
-enum status teb_open(struct teb *teb, const struct ranks *ranks, const struct options *options,
+enum status teb_open(struct teb *teb, const struct ranks *ranks, const struct teb_settings *model,
                      uint64_t threshold, struct error *error)
 {
-    struct builder_settings settings = {
-        ranks->count, threshold, (uint64_t)(options->teb_latency * NS_PER_SECOND),
-        (uint64_t)(options->teb_jitter * NS_PER_SECOND), (uint64_t)(options->teb_timeout * NS_PER_SECOND)};
+    struct builder_settings settings = {ranks->count, threshold, (uint64_t)(model->latency * NS_PER_SECOND),
+                                        (uint64_t)(model->jitter * NS_PER_SECOND),
+                                        (uint64_t)(model->timeout * NS_PER_SECOND)};
     *teb =
         (struct teb){.ranks = ranks, .patience = 2 * settings.timeout + settings.latency + settings.jitter};
     if (!fifo_open(&teb->decisions, sizeof(struct decision)))

@@ -1,6 +1,7 @@
 /* A rank's link to the trigger event builder, which runs in rank 0. */
 #pragma once
 
+#include "common/reduction/settings.h"
 #include "pipeline/teb/builder.h"
 #include "pipeline/teb/ranks.h"
 
@@ -12,7 +13,7 @@ struct teb {
 };
 
 /* Close it after failure too. */
-enum status teb_open(struct teb *teb, const struct ranks *ranks, const struct options *options,
+enum status teb_open(struct teb *teb, const struct ranks *ranks, const struct teb_settings *model,
                      uint64_t threshold, struct error *error);
 void teb_close(struct teb *teb);
 

@@ -16,6 +16,9 @@ struct trigger {
 
 extern const struct trigger trigger_peaks, trigger_cnn;
 
+/* Refuses panels that are too small for trigger_cnn. */
+enum status network_check_shape(uint32_t rows, uint32_t cols, struct error *error);
+
 /* In the device's host memory. */
 struct peak_lists {
     const uint32_t *counts;   /* of each frame, at most PEAKS_MAX */

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 from conftest import unavailable
-from rig import BEAMRIG, PREFIX
+from golden_data import TINY
+from rig import BEAMRIG, PREFIX, beamrig
 
 
 def output(program, *words):
@@ -45,6 +46,14 @@ def test_a_command_explains_a_shared_option_in_its_own_sense(helps):
     assert re.search(r"--from SOURCE +fibre:NAME, udp", helps["drp-gpu"])
     assert "(default pack)" in helps["beamrig run"]
     assert "(default pack)" not in helps["beamrig verify"]
+
+
+def test_a_command_offers_only_what_it_uses_but_accepts_the_rest(helps, tmp_path):
+    assert {"--codec", "--batch", "--plug-in"}.isdisjoint(flags_of(helps["beamrig emulate"]))
+    assert "--eal" in flags_of(helps["beamrig emulate"])
+    assert "--eal" not in flags_of(helps["beamrig golden"])
+    assert re.search(r"\nFrames:\n  --scene ", helps["beamrig golden"])
+    beamrig("golden", detector=TINY, events=1, codec="lc", eal="-m 64", batch=2, out=tmp_path / "g.h5")
 
 
 def test_version_lists_the_back_ends_that_are_there():

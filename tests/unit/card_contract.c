@@ -41,7 +41,7 @@ static uint32_t send(uint32_t bytes)
     uint8_t payload[LONGEST];
     uint32_t frame = frames_sent++;
     fill(payload, frame);
-    if (options.card_paths[0]) {
+    if (options.scenario.link.card.paths[0]) {
         struct datadev_write record = {payload, far_end.device.destination, DATADEV_START_OF_FRAME,
                                        .bytes = bytes};
         CHECK(write(far_end.device.descriptor, &record, sizeof record) == bytes);
@@ -150,7 +150,7 @@ static bool is_writing(void)
 static enum status keep_the_contract(void)
 {
     uint64_t stride = readout_stride(LONGEST);
-    if (!options.card_paths[0])
+    if (!options.scenario.link.card.paths[0])
         atomic_store(&fibre.shared->published, 0);
     TRY(readout_open(&settings, &readout, &error));
     CHECK(readout_allocate(readout, 0, stride, LIMIT, &error) &&
@@ -165,7 +165,7 @@ static enum status keep_the_contract(void)
     waits_for_the_next_buffer_and_loses_nothing();
     cuts_a_frame_over_the_limit();
     TRY(readout_check_link(readout, &error));
-    if (options.card_paths[0]) {
+    if (options.scenario.link.card.paths[0]) {
         bool direct = !strncmp(readout->route, "GPUDirect", strlen("GPUDirect"));
         has_one_reader();
         CHECK(is_writing() == direct && has_addresses() == direct);
@@ -177,18 +177,17 @@ static enum status set_up(int argc, char **argv)
 {
     static const char *const names[] = {"backend", "card", "route"};
     options_set_defaults(&options);
-    options.backend = BACKEND_CPU;
+    options.scenario.device.backend = BACKEND_CPU;
     for (int i = 1; i < argc && i <= (int)COUNT_OF(names); i++)
-        for (const struct option_entry *entry = option_table; entry->name; entry++)
-            if (!strcmp(entry->name, names[i - 1]))
-                TRY(option_set(&options, entry, argv[i], &error));
+        TRY(option_set(&options, option_named(names[i - 1]), argv[i], &error));
     struct workers *workers;
     TRY(workers_create(1, &workers, &error));
-    TRY(device_open(&device, &options, workers, ALONE_ON_HOST, &error));
-    settings = (struct readout_settings){&device, options.card_paths, .cards = 1, .route = options.route,
-                                         .model = options.card};
-    if (options.card_paths[0]) {
-        TRY(real_card_open(&far_end, options.card_paths, 0, &error));
+    TRY(device_open(&device, &options.scenario.device, workers, ALONE_ON_HOST, &error));
+    settings = (struct readout_settings){&device, options.scenario.link.card.paths, .cards = 1,
+                                         .route = options.scenario.link.card.route,
+                                         .model = options.scenario.link.card.kind};
+    if (options.scenario.link.card.paths[0]) {
+        TRY(real_card_open(&far_end, options.scenario.link.card.paths, 0, &error));
         return card_probe(&far_end.card, &error);
     }
     settings.fibre = &fibre;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common/base/util.h"
+#include "common/cli/options.h"
 #include "harness/doctor/doctor.h"
 #include "tests/unit/check.h"
 
@@ -11,9 +12,9 @@ static struct doctor doctor;
 static void begin_healthy(void)
 {
     options_set_defaults(&options);
-    doctor =
-        (struct doctor){&options, .device = {.kind = BACKEND_CUDA, .name = "H100", .free_memory = 79 * GIB},
-                        .gpu = {.built = true, .facts = {12090, 13000, "0000:41:00.0", 90, 80 * GIB, true}}};
+    doctor = (struct doctor){
+        &options.scenario, "", .device = {.kind = BACKEND_CUDA, .name = "H100", .free_memory = 79 * GIB},
+        .gpu = {.built = true, .facts = {12090, 13000, "0000:41:00.0", 90, 80 * GIB, true}}};
 }
 
 static void fail_to_open(bool absent, int driver)
@@ -63,14 +64,14 @@ static void check_failing_gpu(void)
     fail_to_open(false, 11080);
     CHECK(finds("gpu", "problem", "it does not open"));
     CHECK(finds("cuda", "problem", "update the driver"));
-    options.backend = BACKEND_CPU;
+    options.scenario.device.backend = BACKEND_CPU;
     CHECK(finds("gpu", "warning", "it does not open"));
 
     begin_healthy();
     fail_to_open(true, 0);
     CHECK(finds("gpu", "warning", "--gres"));
     CHECK(finds("cuda", "not measured", "built with 12.9; no kernel has run"));
-    options.gpu = 1;
+    options.scenario.device.gpu = 1;
     CHECK(finds("gpu", "problem", "it does not open"));
 
     begin_healthy();
@@ -78,7 +79,7 @@ static void check_failing_gpu(void)
     doctor.gpu.built = false;
     CHECK(finds("gpu", "not measured", "this build"));
     CHECK(finds("cuda", "warning", "NVCC"));
-    options.backend = BACKEND_CUDA;
+    options.scenario.device.backend = BACKEND_CUDA;
     CHECK(finds("cuda", "problem", "no CUDA back end"));
 }
 

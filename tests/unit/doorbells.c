@@ -87,17 +87,18 @@ static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
 
 int main(int argc, char **argv)
 {
-    static struct options options;
+    static struct link_settings link;
     char address[64];
     struct workers *workers = NULL;
     struct device device = {0};
-    struct pipeline_run run = {&options, .constants = &(struct constants){.panels = PANELS},
-                               .device = &device, .fibre = &fibre};
-    options.backend = argc > 1 && !strcmp(argv[1], "cuda") ? BACKEND_CUDA : BACKEND_CPU;
+    struct pipeline_run run = {&link, .constants = &(struct constants){.panels = PANELS}, .device = &device,
+                               .fibre = &fibre};
+    const struct device_settings backend = {.backend = argc > 1 && !strcmp(argv[1], "cuda") ? BACKEND_CUDA
+                                                                                            : BACKEND_CPU};
     snprintf(address, sizeof address, "fibre:unit-%d", (int)getpid());
     if (fibre_create(&fibre, address, &(struct fibre_shape){PANELS, 3, 5, .slots = 1}, &error) ||
         workers_create(1, &workers, &error) ||
-        device_open(&device, &options, workers, ALONE_ON_HOST, &error) ||
+        device_open(&device, &backend, workers, ALONE_ON_HOST, &error) ||
         ingest_open(&ingest, &run, BUFFERS, 1, &error)) {
         puts(error.message);
         return 1;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
+#include "common/cli/options.h"
 #include "emulator/source.h"
 #include "golden/file/truth.h"
 #include "golden/file/writer.h"
@@ -34,10 +35,11 @@ static enum status write_file(struct rig *rig, const char *path, struct error *e
 {
     const struct source_truth *shared;
     struct golden_writer *writer;
-    TRY(source_open(&rig->options, &rig->detector, &rig->constants, rig->workers, &rig->source, error));
-    TRY(source_describe(rig->source, &rig->options, &rig->detector, &shared, error));
-    TRY(golden_create(path, &rig->options, &rig->detector, &rig->constants, shared, rig->workers, &writer,
-                      error));
+    const struct scenario *scenario = &rig->options.scenario;
+    TRY(source_open(scenario, &rig->detector, &rig->constants, rig->workers, &rig->source, error));
+    TRY(source_describe(rig->source, &rig->detector, &shared, error));
+    TRY(golden_create(path, &(struct golden_origin){&scenario->detector, &scenario->source, 0},
+                      &rig->detector, &rig->constants, shared, rig->workers, &writer, error));
     for (uint64_t frame = 0; frame < FRAMES; frame++) {
         struct frame_truth shot;
         TRY(source_frame(rig->source, frame, words[0], &shot, error));
@@ -85,7 +87,7 @@ static enum status check_frame(struct rig *rig, uint64_t frame, struct error *er
     TRY(golden_read_photons(rig->truth, frame, 1, photons, error));
     CHECK(!memcmp(photons, made.photons + PANEL_PIXELS, sizeof photons));
     TRY(golden_read_expected(rig->truth, frame, 1, expected, error));
-    if (rig->options.scene != SCENE_SPECKLE)
+    if (rig->options.scenario.source.scene.kind != SCENE_SPECKLE)
         CHECK(fabs(scatter(rig->info.photon_kev) - 1) < 0.02);
     return STATUS_OK;
 }
@@ -94,7 +96,7 @@ static enum status check_scene(struct rig *rig, enum scene_kind scene, const cha
 {
     struct golden_info golden;
     const struct truth_info *info = &rig->info;
-    rig->options.scene = scene;
+    rig->options.scenario.source.scene.kind = scene;
     TRY(write_file(rig, path, error));
     TRY(golden_open(path, &rig->reader, &golden, error));
     TRY(golden_truth_open(rig->reader, &golden, &rig->truth, &rig->info, error));
@@ -116,10 +118,10 @@ static enum status check_scenes(const char *path, struct error *error)
 {
     static struct rig rig;
     options_set_defaults(&rig.options);
-    rig.options.hit_fraction = 1;
-    rig.options.photon_kev = 12;
-    rig.options.pump_signal = 0.5;
-    rig.options.delays = 2;
+    rig.options.scenario.source.scene.hit_fraction = 1;
+    rig.options.scenario.source.beam.photon_kev = 12;
+    rig.options.scenario.source.scene.pump_signal = 0.5;
+    rig.options.scenario.source.scene.delays = 2;
     TRY(detector_load("epixuhr", &rig.detector, error));
     TRY(workers_create(2, &rig.workers, error));
     TRY(constants_load("", &rig.detector, PANELS, rig.workers, &rig.constants, error));

@@ -71,23 +71,26 @@ static enum status note_event(void *context, const struct event_truth *event, st
 static void a_second_ends_on_time(const char *rate)
 {
     static struct options options;
+    static struct plan plan;
     static struct emulation emulation;
     struct emulator_counts counts;
     struct error error;
     struct emulator *emulator;
     small_options(&options, "rate", rate, "duration", "1s", "pool", "2", NULL);
-    consumer = (struct consumer){.rate = options.rate, .is_connecting = true};
+    consumer = (struct consumer){.rate = options.scenario.timing.rate, .is_connecting = true};
     new_address(consumer.address, sizeof consumer.address);
     memset(&emulation, 0, sizeof emulation);
-    MUST(emulation_open(&emulation, &options, NULL, NULL, &error));
-    MUST(emulator_open(&options, consumer.address, &emulation.plan, &emulation.detector, emulation.source,
-                       &emulation.saboteur, &(struct witness){NULL, note_event, &counts}, &emulator, &error));
+    MUST(plan_emulation(&options.scenario, NULL, false, &plan, &error));
+    MUST(emulation_open(&emulation, &plan, NULL, NULL, &error));
+    MUST(emulator_open(&plan.scenario.link, consumer.address, &plan.schedule, &plan.detector,
+                       emulation.source, &emulation.saboteur, &(struct witness){NULL, note_event, &counts},
+                       &emulator, &error));
     pthread_create(&consumer.thread, NULL, connect_consumer, NULL);
-    MUST(emulator_run(emulator, &emulation.plan, &counts, &error));
+    MUST(emulator_run(emulator, &plan.schedule, &counts, &error));
 
-    double seconds = seconds_of(consumer.last_at - counts.started_at) + 1 / options.rate;
+    double seconds = seconds_of(consumer.last_at - counts.started_at) + 1 / options.scenario.timing.rate;
     printf("%s: %.6f s\n", rate, seconds);
-    CHECK(consumer.events == (uint64_t)ceil(options.rate) && !counts.withheld);
+    CHECK(consumer.events == (uint64_t)ceil(options.scenario.timing.rate) && !counts.withheld);
     CHECK(fabs(seconds - 1) < 0.001);
     CHECK(!consumer.early);
     fibre_close(&consumer.fibre);

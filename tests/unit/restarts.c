@@ -8,6 +8,7 @@
 #include "common/base/util.h"
 #include "common/reduction/beamrig.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/plan.h"
 #include "tests/unit/small_run.h"
 
 /* A sanitizer holds freed memory back, and finds a leak by itself. */
@@ -29,6 +30,7 @@ static bool on_gpu;
 /* An emulator, with a thread for each of its runs. */
 struct detector_box {
     struct options options;
+    struct plan plan;
     struct emulation emulation;
     char address[64];
     pthread_t thread;
@@ -41,7 +43,8 @@ static void open_box(struct detector_box *box, const char *golden)
     memset(&box->emulation, 0, sizeof box->emulation);
     set_option(&box->options, "backend", on_gpu ? "cuda" : "cpu");
     new_address(box->address, sizeof box->address);
-    MUST(emulation_open(&box->emulation, &box->options, box->address, golden, &error));
+    MUST(plan_emulation(&box->options.scenario, box->address, golden, &box->plan, &error));
+    MUST(emulation_open(&box->emulation, &box->plan, box->address, golden, &error));
 }
 
 static void *emulate(void *argument)
@@ -49,7 +52,7 @@ static void *emulate(void *argument)
     struct detector_box *box = argument;
     struct emulator_counts counts;
     struct error error;
-    box->status = emulation_run(&box->emulation, &box->emulation.plan, &counts, &error);
+    box->status = emulation_run(&box->emulation, &box->plan.schedule, &counts, &error);
     return NULL;
 }
 
@@ -87,16 +90,21 @@ static uint64_t record_run(struct detector_box *box)
     struct device device;
     struct fibre fibre;
     const struct ranks ranks = {.count = 1, .local_count = 1};
-    const struct pipeline_run run = {options,         &emulation->detector,  &trigger,
-                                     &ranks,          &emulation->constants, .device = &device,
-                                     .fibre = &fibre, .folder = "xtc"};
-    MUST(trigger_settings_load(options, &trigger, &error));
+    struct pipeline_run run = pipeline_run_of(&options->scenario);
+    run.detector = &box->plan.detector;
+    run.trigger = &trigger;
+    run.ranks = &ranks;
+    run.constants = &emulation->constants;
+    run.device = &device;
+    run.fibre = &fibre;
+    run.folder = "xtc";
+    MUST(trigger_settings_load(&options->scenario.trigger, &trigger, &error));
     MUST(workers_create(2, &workers, &error));
-    MUST(device_open(&device, options, workers, ALONE_ON_HOST, &error));
+    MUST(device_open(&device, &options->scenario.device, workers, ALONE_ON_HOST, &error));
     begin_run(box);
     MUST(fibre_connect(&fibre, box->address, 0, &error));
     MUST(pipeline_serve(&run, &stats, &error));
-    CHECK(!end_run(box) && stats.flow.events == options->events);
+    CHECK(!end_run(box) && stats.flow.events == options->scenario.timing.events);
     CHECK(!memcmp(&stats.counters, &(struct ingest_counters){.bytes = stats.counters.bytes},
                   sizeof stats.counters));
     device_close(&device);
@@ -137,12 +145,12 @@ static struct beamrig_frame read_run(struct detector_box *box, uint32_t panel, c
         wrong += frame.flags || (frame.service == TRANSITION_CONFIGURE) != !count ||
                  (count > 1 && frame.counter != ((counter + 1) & TIMING_COUNTER_MASK));
         if (frame.service == BEAMRIG_L1_ACCEPT) {
-            uint64_t place = events++ % box->emulation.plan.frames * box->emulation.plan.panels + panel;
+            uint64_t place = events++ % box->plan.schedule.frames * box->plan.schedule.panels + panel;
             wrong += memcmp(frame.body, frames + place * PIXELS, PIXELS * sizeof *frames) != 0;
         }
         MUST_CALL(beamrig_give_back(card, &frame));
     }
-    CHECK(!end_run(box) && events == box->options.events && !wrong);
+    CHECK(!end_run(box) && events == box->options.scenario.timing.events && !wrong);
     beamrig_close(card);
     return frame;
 }
@@ -152,7 +160,7 @@ static uint16_t *make_frames(struct detector_box *box)
 {
     struct error error;
     struct frame_truth truth;
-    const struct run_plan *plan = &box->emulation.plan;
+    const struct schedule *plan = &box->plan.schedule;
     uint16_t *frames = calloc(plan->frames * plan->panels * PIXELS, sizeof *frames);
     for (uint64_t frame = 0; frame < plan->frames; frame++)
         MUST(source_frame(box->emulation.source, frame, frames + frame * plan->panels * PIXELS, &truth,

@@ -5,13 +5,13 @@
 
 static void headers_have_the_firmwares_bytes(void)
 {
-    struct run_plan plan = {
+    struct schedule schedule = {
         .rate = TIMING_RATE_35KHZ, .chunk_events = 2, .prescale = 2, .slow_updates = true};
     struct sequence sequence;
     struct timing_header headers[SEQUENCE_MOST_HEADERS];
     const uint8_t *bytes = (const uint8_t *)headers;
 
-    CHECK(sequence_begin(&sequence, &plan, headers) == 4);
+    CHECK(sequence_begin(&sequence, &schedule, headers) == 4);
     CHECK(bytes[7] == 2 && bytes[32 + 7] == 4 && bytes[64 + 7] == 6 && bytes[96 + 7] == 8);
     CHECK(load_u32(bytes + 16) == 0x02000001 && load_u32(bytes + 32 + 20) == 1);
 
@@ -35,9 +35,9 @@ static void headers_have_the_firmwares_bytes(void)
 
 static void triggers_keep_time(void)
 {
-    CHECK(sequence_trigger_time(&(struct run_plan){.rate = TIMING_RATE_35KHZ}, 100000000000) ==
+    CHECK(sequence_trigger_time(&(struct schedule){.rate = TIMING_RATE_35KHZ}, 100000000000) ==
           2800000000000000);
-    uint64_t day = sequence_trigger_time(&(struct run_plan){.rate = 120}, UINT64_C(120) * 86400);
+    uint64_t day = sequence_trigger_time(&(struct schedule){.rate = 120}, UINT64_C(120) * 86400);
     CHECK(day > 86400000000000 - 1077 && day < 86400000000000 + 1077); /* within a pulse */
 }
 

@@ -44,10 +44,8 @@ static inline void enter_scratch_folder(void)
 static inline void set_option(struct options *options, const char *name, const char *value)
 {
     struct error error;
-    const struct option_entry *entry = option_table;
-    while (strcmp(entry->name, name) != 0)
-        entry++;
-    MUST(option_set(options, entry, value, &error));
+
+    MUST(option_set(options, option_named(name), value, &error));
 }
 
 /* Takes names and values in turn, and then NULL. */

@@ -2,13 +2,14 @@
 
 #include "common/base/stop.h"
 
-enum status link_open(struct link *link, const struct options *options, uint32_t panels, struct error *error)
+enum status link_open(struct link *link, const struct packet_settings *settings, uint32_t panels,
+                      struct error *error)
 {
     static const struct link_ops *const links[] = {
         [ENDPOINT_SOCKET] = &link_socket, [ENDPOINT_CAPTURE] = &link_capture, [ENDPOINT_DPDK] = &link_dpdk};
     link->ops = links[link->endpoint.kind];
-    link->options = options;
-    link->layout = (struct stream_layout){options->interfaces, panels};
+    link->settings = settings;
+    link->layout = (struct stream_layout){settings->interfaces, panels};
     uint32_t first_port = ntohs(link->endpoint.address.sin_port), streams = layout_streams(link->layout);
     if (first_port + streams > UINT16_MAX + 1)
         return FAIL(error, STATUS_BAD_INPUT, "%u ports from %u on go past 65535", streams, first_port);

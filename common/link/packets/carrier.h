@@ -27,7 +27,7 @@ struct link_ops {
 struct link {
     struct endpoint endpoint;
     const struct link_ops *ops;
-    const struct options *options;
+    const struct packet_settings *settings;
     struct stream_layout layout;
     struct sockaddr_in addresses[STREAMS_MAX];
     uint32_t room;        /* a receiver holds this many packets without a drop */
@@ -42,7 +42,8 @@ struct link {
 extern const struct link_ops link_socket, link_capture, link_dpdk;
 
 /* A capture that is read has its own number of panels. Close the link after failure too. */
-enum status link_open(struct link *link, const struct options *options, uint32_t panels, struct error *error);
+enum status link_open(struct link *link, const struct packet_settings *settings, uint32_t panels,
+                      struct error *error);
 enum status link_enter(struct link *link, struct error *error);
 void link_close(struct link *link);
 

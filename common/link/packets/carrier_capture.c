@@ -185,7 +185,7 @@ static enum status judge_survey(struct link *link, const struct survey *survey, 
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: --interfaces %s needs two ports for each panel, and the capture has %u", name,
                     interfaces_names[interfaces], capture->streams);
-    if (!options_given(link->options, "interfaces") && capture->streams % 2 == 0 &&
+    if (!link->settings->interfaces_are_named && capture->streams % 2 == 0 &&
         survey->highest_number == MODULE_PACKETS / 2 - 1)
         return FAIL(
             error, STATUS_BAD_INPUT,

@@ -87,7 +87,7 @@ static enum status open_receiving(struct link *link, struct error *error)
         struct sockaddr_in *address = &link->addresses[i];
         TRY(add_socket(link, &descriptor, error));
         /* The kernel doubles it, and gives no more than twice net.core.rmem_max. */
-        bytes = (int)(link->options->socket_buffer / 2);
+        bytes = (int)(link->settings->socket_buffer / 2);
         if (setsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &bytes, sizeof bytes) ||
             getsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &bytes, &(socklen_t){sizeof bytes}))
             return system_failure(link, "size the receive buffer", error);

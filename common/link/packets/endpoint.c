@@ -94,14 +94,14 @@ static enum status name_dpdk_port(struct endpoint *endpoint, const char *port, s
 }
 
 /* The two ends of a fibre are joined by memif, unless the user names devices. */
-static enum status settle_dpdk(const struct options *options, const char *place, struct endpoint *endpoint,
-                               struct error *error)
+static enum status settle_dpdk(const struct packet_settings *packets, const char *place,
+                               struct endpoint *endpoint, struct error *error)
 {
     const char *own =
-        endpoint->direction == SENDING && options->emulator_eal[0] ? options->emulator_eal : options->eal;
+        endpoint->direction == SENDING && packets->emulator_eal[0] ? packets->emulator_eal : packets->eal;
     const char *port = after(place, DPDK_SCHEME);
-    bool joined = endpoint->has_fibre && !names_device(options->eal);
-    if (endpoint->has_fibre && joined == names_device(options->emulator_eal))
+    bool joined = endpoint->has_fibre && !names_device(packets->eal);
+    if (endpoint->has_fibre && joined == names_device(packets->emulator_eal))
         return FAIL(
             error, STATUS_BAD_INPUT,
             "--eal and --emulator-eal must each name the device at their end of the link, or neither");
@@ -133,63 +133,59 @@ static enum status settle_socket(const char *place, struct endpoint *endpoint, s
     return text_format(endpoint->name, sizeof endpoint->name, error, UDP_SCHEME "%s", host);
 }
 
-static enum status begin(const struct options *options, enum endpoint_kind kind, enum direction direction,
-                         struct endpoint *endpoint, struct error *error)
+static enum status begin(const struct packet_settings *packets, enum endpoint_kind kind,
+                         enum direction direction, struct endpoint *endpoint, struct error *error)
 {
     *endpoint = (struct endpoint){
         kind, direction, .address = {AF_INET, htons(PACKET_FIRST_PORT), {htonl(INADDR_LOOPBACK)}, {0}}};
-    return parse_address(options->address, endpoint, error);
+    return parse_address(packets->address, endpoint, error);
 }
 
-static enum endpoint_kind kind_of_link(enum link_kind link)
-{
-    return link == LINK_UDP ? ENDPOINT_SOCKET : link == LINK_DPDK ? ENDPOINT_DPDK : ENDPOINT_NONE;
-}
-
-enum endpoint_kind endpoint_kind_of(const struct options *options, const char *place)
+enum endpoint_kind endpoint_kind_of(enum link_kind link, const char *place)
 {
     if (!*place || fibre_is_address(place))
-        return kind_of_link(options->link);
+        return link_rows[link].endpoint;
     return after(place, UDP_SCHEME)       ? ENDPOINT_SOCKET
            : after(place, CAPTURE_SCHEME) ? ENDPOINT_CAPTURE
            : after(place, DPDK_SCHEME)    ? ENDPOINT_DPDK
                                           : ENDPOINT_NONE;
 }
 
-enum status endpoint_of_capture(const struct options *options, const char *path, enum direction direction,
-                                struct endpoint *endpoint, struct error *error)
+enum status endpoint_of_capture(const struct packet_settings *packets, const char *path,
+                                enum direction direction, struct endpoint *endpoint, struct error *error)
 {
     if (!*path)
         return FAIL(error, STATUS_BAD_INPUT, "pcap:FILE lacks the file's name");
-    TRY(begin(options, ENDPOINT_CAPTURE, direction, endpoint, error));
+    TRY(begin(packets, ENDPOINT_CAPTURE, direction, endpoint, error));
     return text_format(endpoint->name, sizeof endpoint->name, error, "%s", path);
 }
 
-enum status endpoint_parse(const struct options *options, const char *place, enum direction direction,
+enum status endpoint_parse(const struct link_settings *link, const char *place, enum direction direction,
                            struct endpoint *endpoint, struct error *error)
 {
-    enum endpoint_kind kind = endpoint_kind_of(options, place), linked = kind_of_link(options->link);
-    if (options->link == LINK_RESIDENT || (linked && kind != linked && kind != ENDPOINT_CAPTURE))
-        return FAIL(error, STATUS_BAD_INPUT, "%s does not go with --link %s", place,
-                    link_names[options->link]);
+    const struct packet_settings *packets = &link->packets;
+    const struct link_row *row = &link_rows[link->kind];
+    enum endpoint_kind kind = endpoint_kind_of(link->kind, place), linked = row->endpoint;
+    if (row->resident || (linked && kind != linked && kind != ENDPOINT_CAPTURE))
+        return FAIL(error, STATUS_BAD_INPUT, "%s does not go with --link %s", place, row->name);
     if (kind == ENDPOINT_CAPTURE)
-        return endpoint_of_capture(options, after(place, CAPTURE_SCHEME), direction, endpoint, error);
-    TRY(begin(options, kind, direction, endpoint, error));
+        return endpoint_of_capture(packets, after(place, CAPTURE_SCHEME), direction, endpoint, error);
+    TRY(begin(packets, kind, direction, endpoint, error));
     endpoint->has_fibre = fibre_is_address(place);
     if (endpoint->has_fibre)
         TRY(fibre_check_address(place, error));
-    return kind == ENDPOINT_DPDK ? settle_dpdk(options, place, endpoint, error)
+    return kind == ENDPOINT_DPDK ? settle_dpdk(packets, place, endpoint, error)
                                  : settle_socket(place, endpoint, error);
 }
 
-enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending,
+enum status endpoint_dpdk_pair(const struct packet_settings *packets, struct endpoint *sending,
                                struct endpoint *receiving, struct error *error)
 {
     char key[48];
-    bool joined = !names_device(options->eal);
+    bool joined = !names_device(packets->eal);
     snprintf(key, sizeof key, "%d-%llx", (int)getpid(), (unsigned long long)clock_now());
-    TRY(begin(options, ENDPOINT_DPDK, RECEIVING, receiving, error));
-    TRY(begin_eal(receiving, options->eal, error));
+    TRY(begin(packets, ENDPOINT_DPDK, RECEIVING, receiving, error));
+    TRY(begin_eal(receiving, packets->eal, error));
     if (joined) {
         /* The socket listens only if its first port is the server. */
         TRY(add_memif(receiving, RECEIVING, key, error));

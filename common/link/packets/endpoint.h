@@ -3,14 +3,8 @@
 
 #include <netinet/in.h>
 
-#include "common/cli/options.h"
-
-enum endpoint_kind {
-    ENDPOINT_NONE, /* no packets: a fibre or a card */
-    ENDPOINT_SOCKET,
-    ENDPOINT_CAPTURE,
-    ENDPOINT_DPDK,
-};
+#include "common/base/error.h"
+#include "common/link/settings.h"
 
 enum direction {
     SENDING,
@@ -30,15 +24,15 @@ struct endpoint {
 };
 
 /* `place` is the value of --to or --from, which may be empty. */
-enum endpoint_kind endpoint_kind_of(const struct options *options, const char *place);
+enum endpoint_kind endpoint_kind_of(enum link_kind link, const char *place);
 
 /* Of a `place` that has packets. It must outlive the endpoint. */
-enum status endpoint_parse(const struct options *options, const char *place, enum direction direction,
+enum status endpoint_parse(const struct link_settings *link, const char *place, enum direction direction,
                            struct endpoint *endpoint, struct error *error);
 
-enum status endpoint_of_capture(const struct options *options, const char *path, enum direction direction,
-                                struct endpoint *endpoint, struct error *error);
+enum status endpoint_of_capture(const struct packet_settings *packets, const char *path,
+                                enum direction direction, struct endpoint *endpoint, struct error *error);
 
 /* Two memif ports of this process, joined to each other; or ports 0 and 1, if --eal names devices. */
-enum status endpoint_dpdk_pair(const struct options *options, struct endpoint *sending,
+enum status endpoint_dpdk_pair(const struct packet_settings *packets, struct endpoint *sending,
                                struct endpoint *receiving, struct error *error);

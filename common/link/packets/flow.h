@@ -4,8 +4,8 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#include "common/cli/options.h"
 #include "common/detector/detector.h"
+#include "common/link/settings.h"
 
 enum {
     STREAMS_MAX = 2 * DETECTOR_MAX_PANELS

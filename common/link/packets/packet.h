@@ -3,8 +3,8 @@
 
 #include <netinet/in.h>
 
-#include "common/cli/options.h"
 #include "common/detector/detector.h"
+#include "common/link/settings.h"
 
 /* With a device's name and its MTU. */
 #define PACKET_MTU_REFUSAL "%s has an MTU of %d, and Jungfrau's payload of 8240 bytes needs 8268"

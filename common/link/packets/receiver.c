@@ -6,7 +6,7 @@ enum status receiver_start(struct receiver *receiver, struct assembler_settings 
 {
     const struct link *link = &receiver->link;
     settings.layout = link->layout;
-    settings.window = (uint32_t)link->options->packet_window;
+    settings.window = (uint32_t)link->settings->window;
     if (link->endpoint.kind == ENDPOINT_CAPTURE) {
         settings.knows_first = true;
         settings.first_frame = link->first_frame;

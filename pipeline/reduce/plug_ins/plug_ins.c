@@ -37,20 +37,15 @@ static enum status choose_use(const struct device *device, const char *kind, con
     return STATUS_OK;
 }
 
-static enum status open_stage(struct plug_ins *plug_ins, const struct options *options,
+static enum status open_stage(struct plug_ins *plug_ins, const struct reduce_settings *reduce,
                               struct beamrig_setup setup, struct error *error)
 {
     const struct beamrig_stage *table = plug_ins->stage_table;
-    if (!codec_can_follow_stage(options->codec))
-        return FAIL(
-            error, STATUS_BAD_INPUT,
-            "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
-            table->plug_in.name, codec_names[options->codec]);
     TRY(choose_use(plug_ins->device, "stage", table->plug_in.name, table->process, table->process_gpu, &setup,
                    error));
     plug_ins->stage_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
-    setup.settings = options->stage_settings;
-    return plug_in_open_stage(&plug_ins->stage, options->stage, &setup, error);
+    setup.settings = reduce->stage_settings;
+    return plug_in_open_stage(&plug_ins->stage, reduce->stage, &setup, error);
 }
 
 static enum resource memory_for(bool on_gpu)
@@ -58,7 +53,7 @@ static enum resource memory_for(bool on_gpu)
     return on_gpu ? RESOURCE_MEMORY : RESOURCE_HOST_MEMORY;
 }
 
-static enum status open_codec(struct plug_ins *plug_ins, const struct options *options,
+static enum status open_codec(struct plug_ins *plug_ins, const struct reduce_settings *reduce,
                               struct beamrig_setup setup, struct reduce_job *job, struct error *error)
 {
     const struct beamrig_codec *table = plug_ins->codec_table;
@@ -66,8 +61,8 @@ static enum status open_codec(struct plug_ins *plug_ins, const struct options *o
     TRY(choose_use(plug_ins->device, "codec", table->plug_in.name, table->encode, table->encode_gpu, &setup,
                    error));
     plug_ins->codec_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
-    setup.settings = options->codec_settings;
-    TRY(plug_in_open_codec(&plug_ins->codec, options->codec, &setup, error));
+    setup.settings = reduce->codec_settings;
+    TRY(plug_in_open_codec(&plug_ins->codec, reduce->codec, &setup, error));
     streams->most_bytes = plug_ins->codec.most_bytes;
     plug_ins->stream_stride = job->output_stride =
         round_up(streams->most_bytes + STREAM_SLACK, STREAM_ALIGNMENT);
@@ -80,11 +75,12 @@ static enum status open_codec(struct plug_ins *plug_ins, const struct options *o
     return device_acquire(plug_ins->device, memory, count * job->output_stride, &streams->bytes, error);
 }
 
-enum status plug_ins_open(struct plug_ins **opened, struct device *device, const struct options *options,
-                          struct reduce_job *job, uint32_t most_events, struct error *error)
+enum status plug_ins_open(struct plug_ins **opened, struct device *device,
+                          const struct reduce_settings *reduce, struct reduce_job *job, uint32_t most_events,
+                          struct error *error)
 {
     *opened = NULL;
-    if (!options_use_plug_ins(options))
+    if (!reduce_uses_plug_ins(reduce))
         return STATUS_OK;
     struct plug_ins *plug_ins = *opened = calloc(1, sizeof *plug_ins);
     if (!plug_ins)
@@ -92,8 +88,8 @@ enum status plug_ins_open(struct plug_ins **opened, struct device *device, const
     const struct frames *frames = &job->frames;
     plug_ins->device = device;
     plug_ins->ops = DEVICE_CHOOSE(device, &cpu_plug_in_ops, &cuda_plug_in_ops);
-    plug_ins->stage_table = stage_plug_ins[options->stage];
-    plug_ins->codec_table = codec_plug_ins[options->codec];
+    plug_ins->stage_table = stage_plug_ins[reduce->stage];
+    plug_ins->codec_table = codec_plug_ins[reduce->codec];
     plug_ins->batch = (struct beamrig_batch){.size = sizeof plug_ins->batch,
                                              .first_panel = job->first_panel,
                                              .panels = frames->panels,
@@ -105,11 +101,11 @@ enum status plug_ins_open(struct plug_ins **opened, struct device *device, const
                                         .panels = frames->panels,
                                         .most_events = most_events,
                                         .error_bound =
-                                            codec_is_lossy(options->codec) ? (float)options->error_bound : 0};
+                                            codec_is_lossy(reduce->codec) ? (float)reduce->error_bound : 0};
     if (plug_ins->stage_table)
-        TRY(open_stage(plug_ins, options, setup, error));
+        TRY(open_stage(plug_ins, reduce, setup, error));
     if (plug_ins->codec_table)
-        TRY(open_codec(plug_ins, options, setup, job, error));
+        TRY(open_codec(plug_ins, reduce, setup, job, error));
 
     const bool on_gpu = (!plug_ins->stage_table || plug_ins->stage_on_gpu) &&
                         (!plug_ins->codec_table || plug_ins->codec_on_gpu);

@@ -9,8 +9,9 @@ struct plug_ins;
 
 /* Leaves NULL where the options use none. Otherwise completes the described job for a plug-in's codec. Close
  * it after failure too. */
-enum status plug_ins_open(struct plug_ins **plug_ins, struct device *device, const struct options *options,
-                          struct reduce_job *job, uint32_t most_events, struct error *error);
+enum status plug_ins_open(struct plug_ins **plug_ins, struct device *device,
+                          const struct reduce_settings *reduce, struct reduce_job *job, uint32_t most_events,
+                          struct error *error);
 void plug_ins_close(struct plug_ins *plug_ins);
 
 /* In place of reduce_ops.encode(): the stage, if any, and then the codec, whether ours or a plug-in's. */

@@ -11,6 +11,15 @@ static const struct network_side *side_of(const struct network *network)
     return DEVICE_CHOOSE(network->device, &network_cpu, &network_cuda);
 }
 
+/* A smaller panel would score 0, and every event would be lost. */
+enum status network_check_shape(uint32_t rows, uint32_t cols, struct error *error)
+{
+    if (evidence_length(rows) && evidence_length(cols))
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "the cnn trigger needs %d pixels each way, but a panel has %u x %u",
+                CNN_POOL * (2 * CNN_MARGIN + 1), rows, cols);
+}
+
 static enum status open_network(struct device *device, const struct trigger_settings *settings,
                                 const struct frames *frames, uint32_t events, void **state,
                                 struct error *error)
@@ -19,11 +28,6 @@ static enum status open_network(struct device *device, const struct trigger_sett
     struct network *network = *state;
     *network = (struct network){
         .device = device, .rows = evidence_length(frames->rows), .cols = evidence_length(frames->cols)};
-    /* Such a panel would score 0, and every event would be lost. */
-    if (!network->rows || !network->cols)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "the cnn trigger needs %d pixels each way, but a panel has %u x %u",
-                    CNN_POOL * (2 * CNN_MARGIN + 1), frames->rows, frames->cols);
     TRY(cnn_weights_parse(settings->weights, settings->weights_bytes, &network->weights, error));
     return side_of(network)->open(network, frames, events, error);
 }

@@ -1,0 +1,43 @@
+/* A scenario is all that the user says of a run, by flags or in a YAML file. It is made of each part's own
+ * settings, and a part is handed only those. */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/detector/settings.h"
+#include "common/link/fault.h"
+#include "common/link/settings.h"
+#include "common/reduction/settings.h"
+#include "common/reduction/trigger.h"
+
+enum option_list {
+    LIST_NONE,
+    LIST_CODECS,
+    LIST_BOUNDS,
+    LISTS,
+};
+
+struct scenario {
+    struct detector_settings detector;
+    struct source_settings source;
+    struct timing_settings timing;
+    struct fault_requests faults;
+    struct link_settings link;
+    struct trigger_request trigger;
+    struct teb_settings teb;
+    struct reduce_settings reduce;
+    struct buffer_settings buffering;
+    struct device_settings device;
+    enum sink_kind sink;
+    uint64_t ranks, threads;
+    char limits[PATH_MAX];
+
+    char lists[LISTS][PATH_MAX]; /* a sweep's, as "a,b,c" */
+};
+
+/* Replaces a list by one of its items, counted from 0. Returns false past its end. A single value is a list
+ * of one. */
+bool scenario_take_from_list(struct scenario *scenario, enum option_list list, size_t index);
+
+/* Writes every key, with absolute paths, so that the file alone repeats the run. */
+enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error);

@@ -1,0 +1,6 @@
+#include "common/detector/settings.h"
+
+#include <stddef.h>
+
+const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", NULL};
+const char *const units_names[] = {"auto", "raw", "keV", "photons", NULL};

@@ -1,0 +1,52 @@
+/* What the user asks of the pipeline's stages. A count of 0 or an empty text stands for "not given". */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+
+#include "common/reduction/codec.h"
+
+struct reduce_settings {
+    enum codec codec;
+    double error_bound; /* keV */
+    bool codec_is_named, bound_is_named;
+    uint32_t stage; /* in stage_names; 0 is none */
+    char codec_settings[PATH_MAX], stage_settings[PATH_MAX];
+    uint64_t roi_radius, bin;
+};
+
+/* This is the model of the trigger event builder, with times in seconds. */
+struct teb_settings {
+    double latency, jitter, timeout;
+};
+
+struct buffer_settings {
+    uint64_t buffers, batch, hold;
+};
+
+enum backend_kind {
+    BACKEND_AUTO,
+    BACKEND_CPU,
+    BACKEND_CUDA
+};
+
+struct device_settings {
+    enum backend_kind backend;
+    uint64_t gpu;
+};
+
+enum sink_kind {
+    SINK_FILE,
+    SINK_HASH,
+    SINK_CUFILE
+};
+
+/* What every part knows of a sink. Its code is a `struct sink` in pipeline/record/. */
+struct sink_row {
+    const char *name;
+    bool keeps_bytes; /* of every event; otherwise it keeps checksums and a sample */
+};
+
+/* These follow the order of their enums, and end with NULL. */
+extern const char *const backend_names[];
+extern const struct sink_row sink_rows[];

@@ -1,0 +1,77 @@
+#include "harness/run/plan.h"
+
+#include "emulator/targets/target.h"
+#include "harness/verify/verify.h"
+#include "pipeline/plan.h"
+#include "pipeline/sizing.h"
+
+enum status plan_emulation(const struct scenario *scenario, const char *address, bool writes_golden,
+                           struct plan *plan, struct error *error)
+{
+    struct scenario *settled = &plan->scenario;
+    *plan = (struct plan){.scenario = *scenario};
+    TRY(source_inspect(settled, writes_golden, &plan->detector, &plan->extent, error));
+    TRY(schedule_make(settled, &plan->detector, &plan->extent, &plan->schedule, error));
+    settled->detector.panels = plan->schedule.panels;
+    settled->timing.events = plan->schedule.triggers;
+    settled->timing.duration = 0;
+    return address ? target_check(&settled->link, address, &settled->faults, error) : STATUS_OK;
+}
+
+/* Without this, a run that was meant for a network would pass over the card model alone. */
+static enum status check_packet_settings(const struct scenario *scenario, struct error *error)
+{
+    const struct packet_settings *packets = &scenario->link.packets;
+    if (link_rows[scenario->link.kind].endpoint != ENDPOINT_DPDK &&
+        (packets->eal[0] || packets->emulator_eal[0]))
+        return FAIL(error, STATUS_BAD_INPUT, "--eal and --emulator-eal need --link dpdk");
+    if (!link_has_packets(scenario->link.kind) && !scenario->source.replay.path[0] &&
+        (packets->address[0] || packets->interfaces_are_named))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--address and --interfaces need --link udp or dpdk, or a capture");
+    return STATUS_OK;
+}
+
+static enum status check_constants(struct plan *plan, struct error *error)
+{
+    struct constants constants = {0};
+    enum status status = constants_load(plan->scenario.detector.constants, &plan->detector,
+                                        plan->schedule.panels, NULL, &constants, error);
+    plan->constants_notes = constants_notes(&constants, &plan->detector);
+    constants_free(&constants);
+    return status;
+}
+
+enum status plan_run(const struct scenario *scenario, struct plan *plan, struct error *error)
+{
+    struct scenario *settled = &plan->scenario;
+    const bool resident = link_rows[scenario->link.kind].resident;
+    TRY(check_packet_settings(scenario, error));
+    TRY(plan_emulation(scenario, "fibre:run", true, plan, error));
+    TRY(pipeline_check(settled, &plan->detector, error));
+    if (resident)
+        TRY(sizing_check_pool(&settled->buffering, plan->schedule.slots, error));
+    TRY(trigger_settings_load(&settled->trigger, &plan->trigger, error));
+    settled->trigger.threshold = plan->trigger.threshold;
+
+    bool rate_run = plan->schedule.paced || !sink_rows[settled->sink].keeps_bytes || resident;
+    plan->gated = settled->limits[0] != '\0';
+    plan->measures = plan->gated || !rate_run;
+    if (plan->measures)
+        TRY(verify_load_limits(plan->gated ? settled->limits : verify_usual_limits(&settled->source),
+                               &plan->limits, error));
+    return settled->detector.constants[0] ? check_constants(plan, error) : STATUS_OK;
+}
+
+enum status plan_vary_reduction(const struct plan *plan, const struct reduce_settings *reduce,
+                                struct plan *variant, struct error *error)
+{
+    *variant = *plan;
+    variant->scenario.reduce = *reduce;
+    return pipeline_check(&variant->scenario, &variant->detector, error);
+}
+
+void plan_free(struct plan *plan)
+{
+    trigger_settings_free(&plan->trigger);
+}

@@ -1,0 +1,34 @@
+/* A plan is a scenario that has been checked and settled. It is made before anything is written or started,
+ * and is constant from then on. */
+#pragma once
+
+#include "common/base/text.h"
+#include "emulator/schedule.h"
+#include "reports/metrics/limits.h"
+
+struct plan {
+    struct scenario scenario; /* with the detector, panels, events and threshold filled in */
+    struct detector detector;
+    struct source_extent extent;
+    struct schedule schedule;
+
+    /* Only plan_run() sets the rest. */
+    struct trigger_settings trigger;
+    struct limits limits;
+    bool measures, gated;              /* the fidelity metrics; and whether the limits decide the verdict */
+    struct short_text constants_notes; /* on the user's own */
+};
+
+/* Plans the emulator alone. It sends to `address`, or nowhere if that is NULL. Such a plan holds nothing to
+ * free. */
+enum status plan_emulation(const struct scenario *scenario, const char *address, bool writes_golden,
+                           struct plan *plan, struct error *error);
+
+/* Plans the emulator, the pipeline and the verdict. The plan starts zeroed; free it after failure too. */
+enum status plan_run(const struct scenario *scenario, struct plan *plan, struct error *error);
+
+/* Plans the same frames for another reduction. `variant` borrows from `plan`, and is not freed. */
+enum status plan_vary_reduction(const struct plan *plan, const struct reduce_settings *reduce,
+                                struct plan *variant, struct error *error);
+
+void plan_free(struct plan *plan);

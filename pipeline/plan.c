@@ -1,0 +1,41 @@
+#include "pipeline/plan.h"
+
+#include "common/reduction/plug_in.h"
+#include "pipeline/trigger/trigger.h"
+
+enum status pipeline_check(const struct scenario *scenario, const struct detector *detector,
+                           struct error *error)
+{
+    const struct card_settings *card = &scenario->link.card;
+    const struct reduce_settings *reduce = &scenario->reduce;
+    if (!card->paths[0] && (card->route || card->send_paths[0]))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--route and --send-card are for a real card: give --card /dev/datadev_N");
+    if (card->paths[0] && !link_crosses_card(scenario->link.kind))
+        return FAIL(error, STATUS_BAD_INPUT, "--link %s is for the card models; %s takes --link pcie",
+                    link_rows[scenario->link.kind].name, card->paths);
+    if (reduce->stage && !codec_can_follow_stage(reduce->codec))
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
+            stage_names[reduce->stage], codec_names[reduce->codec]);
+    return scenario->trigger.kind == TRIGGER_CNN ? network_check_shape(detector->rows, detector->cols, error)
+                                                 : STATUS_OK;
+}
+
+struct pipeline_run pipeline_run_of(const struct scenario *scenario)
+{
+    return (struct pipeline_run){
+        .link = &scenario->link,
+        .timing = &scenario->timing,
+        .common_mode = &scenario->detector.common_mode,
+        .teb = &scenario->teb,
+        .reduce = &scenario->reduce,
+        .buffering = &scenario->buffering,
+        .sink = scenario->sink,
+        .seed = scenario->source.scene.seed,
+        .asked_panels = (uint32_t)scenario->detector.panels,
+        .plants_teb_timeout = fault_requests_kinds(&scenario->faults) & FAULT_BIT(TEB_TIMEOUT),
+        .from = "",
+    };
+}
