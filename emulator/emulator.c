@@ -6,6 +6,7 @@
 #include "common/base/stop.h"
 #include "common/base/util.h"
 #include "common/link/fibre.h"
+#include "common/link/packets/endpoint.h"
 #include "emulator/framer.h"
 #include "emulator/sequence.h"
 #include "emulator/targets/target.h"
@@ -18,7 +19,6 @@ enum {
 
 struct slot {
     uint64_t frame;
-    uint64_t last_use; /* descriptors that must be released before it may change */
     bool filled, hit, incomplete;
 };
 
@@ -26,16 +26,15 @@ struct emulator {
     struct fibre fibre;
     struct framer framer;
     bool has_consumer;
+    bool keeps_time;             /* unless the frames go to a file, or nowhere */
     const struct target *target; /* or NULL */
     void *target_state;
     struct source *source;
-    const struct saboteur *saboteur;
+    const struct fault_planter *planter;
     struct fibre_descriptor late; /* a reordered event, while it waits for the next descriptor */
     bool has_late;
-    uint64_t spare_last_use;
-    struct witness witness;
-    uint64_t frames_witnessed;
-    uint64_t published;
+    struct observer observer;
+    uint64_t frames_observed;
     uint64_t next_peer_check;
     double peer_timeout;
     struct slot slots[];
@@ -49,15 +48,14 @@ static enum status check_consumer(struct emulator *emulator, uint64_t now, struc
     return fibre_peer_gone(&emulator->fibre) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
 }
 
-/* Without consumers every counter is at its highest. */
 static enum status await_counter(struct emulator *emulator, uint64_t (*counter)(const struct fibre *fibre),
                                  uint64_t value, struct error *error)
 {
-    struct patience patience = {.limit = emulator->peer_timeout};
+    struct wait_limit limit = {.seconds = emulator->peer_timeout};
     for (uint64_t last = 0, reached; (reached = counter(&emulator->fibre)) < value; last = reached) {
         if (reached != last)
-            patience.spent = 0;
-        TRY(fibre_keep_waiting(&patience, "waiting for a consumer that stands still", error));
+            limit.spent = 0;
+        TRY(fibre_keep_waiting(&limit, "waiting for a consumer that stands still", error));
         TRY(check_consumer(emulator, clock_now(), error));
         clock_nap();
     }
@@ -66,8 +64,8 @@ static enum status await_counter(struct emulator *emulator, uint64_t (*counter)(
 
 static enum status await_backlog(struct emulator *emulator, uint64_t most, struct error *error)
 {
-    return await_counter(emulator, fibre_released, emulator->published - min_u64(most, emulator->published),
-                         error);
+    uint64_t published = fibre_published(&emulator->fibre);
+    return await_counter(emulator, fibre_released, published - min_u64(most, published), error);
 }
 
 static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t frame, struct error *error)
@@ -78,28 +76,23 @@ static enum status fill_slot(struct emulator *emulator, uint32_t index, uint64_t
     uint16_t *words = framer_images(&emulator->framer, &emulator->fibre, index);
     struct frame_truth truth;
     TRY(stop_check(error));
-    TRY(await_counter(emulator, fibre_released, slot->last_use, error));
+    TRY(await_counter(emulator, fibre_released, fibre_last_use(&emulator->fibre, index), error));
     TRY(source_frame(emulator->source, frame, words, &truth, error));
     TRY(framer_fill(&emulator->framer, &emulator->fibre, index, error));
     *slot = (struct slot){.frame = frame, .filled = true, .hit = truth.hit, .incomplete = truth.incomplete};
-    if (frame != emulator->frames_witnessed || !emulator->witness.frame)
+    if (frame != emulator->frames_observed || !emulator->observer.frame)
         return STATUS_OK;
-    emulator->frames_witnessed++;
-    return emulator->witness.frame(emulator->witness.context, words, &truth, error);
+    emulator->frames_observed++;
+    return emulator->observer.frame(emulator->observer.context, words, &truth, error);
 }
 
 static enum status put(struct emulator *emulator, const struct fibre_descriptor *descriptor,
                        struct error *error)
 {
-    struct fibre_shared *shared = emulator->fibre.shared;
     TRY(await_backlog(emulator, FIBRE_RING - 1, error));
     if (emulator->target)
         TRY(emulator->target->send(emulator->target_state, descriptor, error));
-    shared->ring[emulator->published++ % FIBRE_RING] = *descriptor;
-    atomic_store_explicit(&shared->published, emulator->published, memory_order_release);
-    if (timing_service(&descriptor->header) == TRANSITION_L1_ACCEPT)
-        *(descriptor->slot < shared->shape.slots ? &emulator->slots[descriptor->slot].last_use
-                                                 : &emulator->spare_last_use) = emulator->published;
+    fibre_publish(&emulator->fibre, descriptor);
     return STATUS_OK;
 }
 
@@ -117,8 +110,7 @@ static enum status publish_transitions(struct emulator *emulator, const struct t
                                        size_t count, uint64_t arrival, struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        struct fibre_descriptor descriptor =
-            framer_describe(&emulator->fibre.shared->shape, &headers[i], arrival, 0);
+        struct fibre_descriptor descriptor = framer_describe(emulator->fibre.shape, &headers[i], arrival, 0);
         TRY(publish(emulator, &descriptor, error));
     }
     return STATUS_OK;
@@ -129,12 +121,12 @@ static enum status publish_faulty(struct emulator *emulator, struct sequence *se
                                   struct error *error)
 {
     const struct fibre *fibre = &emulator->fibre;
-    fault_mark(emulator->saboteur, fault, &fibre->shared->shape, descriptor);
+    fault_mark(emulator->planter, fault, fibre->shape, descriptor);
     sequence->timing.counter = descriptor->header.counter;
     if (fault_changes_pixels(fault->kind)) {
-        descriptor->slot = fibre_spare_slot(&fibre->shared->shape);
-        TRY(await_counter(emulator, fibre_released, emulator->spare_last_use, error));
-        TRY(fault_spoil(emulator->saboteur, fault, sequence->schedule->frames,
+        descriptor->slot = fibre_spare_slot(fibre->shape);
+        TRY(await_counter(emulator, fibre_released, fibre_last_use(fibre, descriptor->slot), error));
+        TRY(fault_spoil(emulator->planter, fault, sequence->schedule->frames,
                         framer_images(&emulator->framer, fibre, descriptor->slot), error));
         TRY(framer_fill(&emulator->framer, fibre, descriptor->slot, error));
     }
@@ -150,13 +142,13 @@ static enum status publish_faulty(struct emulator *emulator, struct sequence *se
 static enum status send_event(struct emulator *emulator, struct sequence *sequence, uint64_t trigger,
                               uint64_t arrival, struct error *error)
 {
-    const struct fibre_shape *shape = &emulator->fibre.shared->shape;
-    const struct fault *fault = fault_at(&emulator->saboteur->list, sequence->events);
+    const struct fibre_shape *shape = emulator->fibre.shape;
+    const struct fault *fault = fault_at(&emulator->planter->list, sequence->events);
     uint32_t slot = (uint32_t)(sequence->events % shape->slots);
     uint64_t frame = sequence->events % sequence->schedule->frames;
     TRY(fill_slot(emulator, slot, frame, error));
 
-    struct timing_header headers[SEQUENCE_MOST_HEADERS];
+    struct timing_header headers[TIMING_MOST_HEADERS];
     size_t transitions = sequence_trigger(sequence, trigger, headers) - 1;
     const struct timing_header *header = &headers[transitions];
     struct fibre_descriptor descriptor = framer_describe(shape, header, arrival, slot);
@@ -165,10 +157,10 @@ static enum status send_event(struct emulator *emulator, struct sequence *sequen
     TRY(publish_transitions(emulator, headers, transitions, arrival, error));
     TRY(fault ? publish_faulty(emulator, sequence, fault, &descriptor, error)
               : publish(emulator, &descriptor, error));
-    if (!emulator->witness.event)
+    if (!emulator->observer.event)
         return STATUS_OK;
     struct event_truth event = {header->timestamp, timing_pulse_id(header), frame, emulator->slots[slot].hit};
-    return emulator->witness.event(emulator->witness.context, &event, error);
+    return emulator->observer.event(emulator->observer.context, &event, error);
 }
 
 static enum status await_deadline(struct emulator *emulator, uint64_t deadline, uint64_t *worst_delay,
@@ -191,31 +183,31 @@ static bool is_paused(const struct emulator *emulator, const struct schedule *sc
 {
     if (emulator->target && seconds_of(clock_now() - deadline) * schedule->rate >= TARGET_PAUSE_DEPTH)
         return true;
-    return emulator->published - min_u64(emulator->published, fibre_released(&emulator->fibre)) >= depth;
+    uint64_t published = fibre_published(&emulator->fibre);
+    return published - min_u64(published, fibre_released(&emulator->fibre)) >= depth;
 }
 
 static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
                                  struct emulator_counts *counts, struct error *error)
 {
     const struct schedule *schedule = sequence->schedule;
-    struct fibre_shared *shared = emulator->fibre.shared;
-    bool paced = schedule->paced && (emulator->target ? !emulator->target->is_file : emulator->has_consumer);
+    bool paced = schedule->paced && emulator->keeps_time;
     const struct fault *stall = NULL;
     for (uint64_t trigger = 0; trigger < schedule->triggers + counts->stalled; trigger++) {
-        const struct fault *fault = fault_at(&emulator->saboteur->list, sequence->events);
+        const struct fault *fault = fault_at(&emulator->planter->list, sequence->events);
         if (fault && fault->kind == FAULT_STALL && fault != stall) {
             stall = fault;
             trigger += FAULT_STALLED_TRIGGERS;
             counts->stalled += FAULT_STALLED_TRIGGERS;
             counts->withheld += FAULT_STALLED_TRIGGERS;
-            atomic_store_explicit(&shared->withheld, counts->withheld, memory_order_relaxed);
+            fibre_set_withheld(&emulator->fibre, counts->withheld);
         }
         uint64_t deadline = paced ? start + sequence_trigger_time(schedule, trigger) : 0;
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
         if (!paced) {
             TRY(await_backlog(emulator, counts->pause_depth - 1, error));
         } else if (is_paused(emulator, schedule, deadline, counts->pause_depth)) {
-            atomic_store_explicit(&shared->withheld, ++counts->withheld, memory_order_relaxed);
+            fibre_set_withheld(&emulator->fibre, ++counts->withheld);
             continue;
         }
         TRY(send_event(emulator, sequence, trigger, deadline, error));
@@ -232,26 +224,23 @@ bool emulator_has_caller(const struct emulator *emulator)
 enum status emulator_run(struct emulator *emulator, const struct schedule *schedule,
                          struct emulator_counts *counts, struct error *error)
 {
-    struct fibre_shared *shared = emulator->fibre.shared;
+    struct fibre_shape *shape = emulator->fibre.shape;
     *counts = (struct emulator_counts){0};
-    shared->shape.paced = schedule->paced;
-    shared->shape.rate = schedule->rate;
-    shared->shape.counter_offset = schedule->counter_offset;
+    shape->paced = schedule->paced;
+    shape->rate = schedule->rate;
+    shape->counter_offset = schedule->counter_offset;
     emulator->peer_timeout = schedule->peer_timeout;
-    emulator->published = emulator->spare_last_use = 0;
     emulator->has_late = false;
-    for (uint32_t i = 0; i < shared->shape.slots; i++)
-        emulator->slots[i].last_use = 0;
     if (emulator->has_consumer)
         TRY(fibre_accept(&emulator->fibre, schedule->peer_timeout, error));
     TRY(await_counter(emulator, fibre_pause_depth, 1, error));
-    counts->pause_depth = emulator->has_consumer ? fibre_pause_depth(&emulator->fibre) : TARGET_PAUSE_DEPTH;
+    counts->pause_depth = fibre_pause_depth(&emulator->fibre);
     const struct target *target = emulator->target;
     if (target && target->begin)
         TRY(target->begin(emulator->target_state, error));
 
     struct sequence sequence;
-    struct timing_header headers[SEQUENCE_MOST_HEADERS];
+    struct timing_header headers[TIMING_MOST_HEADERS];
     TRY(publish_transitions(emulator, headers, sequence_begin(&sequence, schedule, headers), 0, error));
     TRY(await_backlog(emulator, 0, error));
 
@@ -268,10 +257,19 @@ enum status emulator_run(struct emulator *emulator, const struct schedule *sched
     return status;
 }
 
-static enum status open_ends(struct emulator *emulator, const struct link_settings *settings,
-                             const char *address, const struct schedule *schedule,
-                             const struct detector *detector, struct error *error)
+enum status emulator_open(const struct link_settings *settings, const char *address,
+                          const struct schedule *schedule, const struct detector *detector,
+                          struct source *source, const struct fault_planter *planter,
+                          const struct observer *observer, struct emulator **opened, struct error *error)
 {
+    struct emulator *emulator = *opened = calloc(1, sizeof *emulator + schedule->slots * sizeof(struct slot));
+    if (!emulator)
+        return FAIL_NO_MEMORY(error);
+    emulator->fibre = FIBRE_CLOSED;
+    emulator->source = source;
+    emulator->planter = planter;
+    if (observer)
+        emulator->observer = *observer;
     struct fibre_shape shape = fibre_shape_of(detector, schedule->panels);
     shape.slots = schedule->slots;
     shape.fixed_pool = schedule->slots == schedule->frames;
@@ -281,9 +279,13 @@ static enum status open_ends(struct emulator *emulator, const struct link_settin
     if (address)
         TRY(target_find(settings, address, &emulator->target, error));
 
+    emulator->keeps_time = address && endpoint_kind_of(settings->kind, address) != ENDPOINT_CAPTURE;
     emulator->has_consumer = address && fibre_is_address(address);
-    TRY(emulator->has_consumer ? fibre_create(&emulator->fibre, address, &shape, error)
-                               : fibre_create_local(&emulator->fibre, &shape, error));
+    TRY(fibre_create(&emulator->fibre, emulator->has_consumer ? address : NULL, &shape, error));
+    if (!emulator->has_consumer) {
+        fibre_start(&emulator->fibre, TARGET_PAUSE_DEPTH);
+        fibre_release(&emulator->fibre, UINT64_MAX); /* a target is done with each frame at once */
+    }
     TRY(framer_open(&emulator->framer, detector, &emulator->fibre, error));
     struct target_request request = {settings, address, detector, &emulator->fibre};
     if (emulator->target)
@@ -291,27 +293,6 @@ static enum status open_ends(struct emulator *emulator, const struct link_settin
     for (uint32_t slot = 0; shape.fixed_pool && slot < shape.slots; slot++)
         TRY(fill_slot(emulator, slot, slot, error));
     return STATUS_OK;
-}
-
-enum status emulator_open(const struct link_settings *settings, const char *address,
-                          const struct schedule *schedule, const struct detector *detector,
-                          struct source *source, const struct saboteur *saboteur,
-                          const struct witness *witness, struct emulator **opened, struct error *error)
-{
-    struct emulator *emulator = calloc(1, sizeof *emulator + schedule->slots * sizeof(struct slot));
-    if (!emulator)
-        return FAIL_NO_MEMORY(error);
-    emulator->fibre = FIBRE_CLOSED;
-    emulator->source = source;
-    emulator->saboteur = saboteur;
-    if (witness)
-        emulator->witness = *witness;
-    enum status status = open_ends(emulator, settings, address, schedule, detector, error);
-    if (status)
-        emulator_close(emulator);
-    else
-        *opened = emulator;
-    return status;
 }
 
 void emulator_close(struct emulator *emulator)

@@ -1,11 +1,11 @@
-/* The detector: sends a source's frames down a fibre or to a target, on time. */
+/* The emulator plays the detector: it sends a source's frames down a fibre or to a target, on time. */
 #pragma once
 
 #include "emulator/faults/faults.h"
 #include "emulator/schedule.h"
 
-/* Told of each distinct frame, in order and once, and of each event that is sent. */
-struct witness {
+/* An observer is told of each distinct frame, in order and once, and of each event that is sent. */
+struct observer {
     enum status (*frame)(void *context, const uint16_t *words, const struct frame_truth *truth,
                          struct error *error);
     enum status (*event)(void *context, const struct event_truth *event, struct error *error);
@@ -23,18 +23,19 @@ struct emulator_counts {
 
 struct emulator;
 
-/* Fills the pool, if that holds all of the schedule's frames. A NULL `address` sends nowhere, without
- * waiting; a NULL `witness` tells no one. All but `schedule` and `witness` must outlive the emulator. */
+/* Opening fills the pool, if that holds all frames. `address` may be NULL to send nowhere, and so may
+ * `observer`. All but `schedule` and `observer` must outlive the emulator, which the caller closes after a
+ * failure too. */
 enum status emulator_open(const struct link_settings *settings, const char *address,
                           const struct schedule *schedule, const struct detector *detector,
-                          struct source *source, const struct saboteur *saboteur,
-                          const struct witness *witness, struct emulator **emulator, struct error *error);
+                          struct source *source, const struct fault_planter *planter,
+                          const struct observer *observer, struct emulator **emulator, struct error *error);
 
-/* Whether a consumer is waiting for a run. Takes a few milliseconds to say no. */
+/* This says whether a consumer is waiting for a run. It takes a few milliseconds to say no. */
 bool emulator_has_caller(const struct emulator *emulator);
 
-/* Waits for a consumer and sends it a whole run. Further runs may follow, with plans that differ in
- * triggers and rate. An interrupted run still gets its closing transitions. */
+/* This waits for a consumer and sends it a whole run. Further runs may follow, which differ in triggers and
+ * rate. An interrupted run still gets its closing transitions. */
 enum status emulator_run(struct emulator *emulator, const struct schedule *schedule,
                          struct emulator_counts *counts, struct error *error);
 

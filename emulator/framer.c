@@ -7,7 +7,7 @@
 enum status framer_open(struct framer *framer, const struct detector *detector, const struct fibre *fibre,
                         struct error *error)
 {
-    const struct fibre_shape *shape = &fibre->shared->shape;
+    const struct fibre_shape *shape = fibre->shape;
     if (!detector->framing.line_bytes)
         return STATUS_OK;
     framer->detector = detector;
@@ -47,7 +47,7 @@ static enum status check_width(const struct detector *detector, const uint16_t *
 enum status framer_fill(const struct framer *framer, const struct fibre *fibre, uint32_t slot,
                         struct error *error)
 {
-    for (uint32_t panel = 0; framer->images && panel < fibre->shared->shape.panels; panel++) {
+    for (uint32_t panel = 0; framer->images && panel < fibre->shape->panels; panel++) {
         const uint16_t *image = framer->images + panel * detector_pixels(framer->detector);
         TRY(check_width(framer->detector, image, panel, error));
         batcher_write_event_body(framer->detector, framer->order, image, fibre_pixels(fibre, slot, panel));

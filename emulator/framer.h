@@ -1,24 +1,24 @@
-/* Turns an event's images into the bodies that the detector sends. */
+/* The framer turns an event's images into the bodies that the detector sends. */
 #pragma once
 
 #include "common/link/fibre.h"
 
-/* Starts zeroed, and stays so for plain framing. */
+/* A framer must be zeroed before it is opened. It stays so for plain framing. */
 struct framer {
     const struct detector *detector;
     uint32_t *order;
     uint16_t *images;
 };
 
-/* Also writes the transitions' bodies. Close it after failure too. */
+/* Opening writes the transitions' bodies. The caller closes the framer, also after a failure. */
 enum status framer_open(struct framer *framer, const struct detector *detector, const struct fibre *fibre,
                         struct error *error);
 void framer_close(struct framer *framer);
 
-/* Where to make the (panels, rows, cols) words for a slot, before framer_fill(). */
+/* The caller makes a slot's (panels, rows, cols) words here, and then calls framer_fill(). */
 uint16_t *framer_images(const struct framer *framer, const struct fibre *fibre, uint32_t slot);
 
-/* Refuses words that the packing cannot hold. */
+/* Words that the packing cannot hold are refused. */
 enum status framer_fill(const struct framer *framer, const struct fibre *fibre, uint32_t slot,
                         struct error *error);
 

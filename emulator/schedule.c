@@ -48,11 +48,7 @@ static enum status check_faults(const struct scenario *scenario, const struct sc
 {
     const struct fault_requests *requests = &scenario->faults;
     struct fault_list list;
-    if (schedule->panels < 2)
-        TRY(fault_requests_check(requests, ~FAULT_BIT(SWAP_PANELS), "needs --panels 2 or more", error));
-    if (schedule->frames < 2)
-        TRY(fault_requests_check(requests, ~FAULT_BIT(STALE_BUFFER), "needs two distinct frames or more",
-                                 error));
+    TRY(fault_requests_check_size(requests, schedule->panels, schedule->frames, error));
     enum status status =
         faults_place(requests, schedule->triggers, scenario->source.scene.seed, &list, error);
     free(list.items);

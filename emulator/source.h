@@ -1,4 +1,4 @@
-/* Where frames come from: a synthetic scene, or a user's file. */
+/* A source gives frames: those of a synthetic scene, or of a user's file. */
 #pragma once
 
 #include <jansson.h>
@@ -20,8 +20,8 @@ struct source_extent {
 
 struct replay_input source_replay_input(const struct scenario *scenario);
 
-/* Loads the detector, which it may choose for a replay, and checks the source against that without making a
- * frame. A caller that `describes` it later has the geometry checked too. */
+/* This loads the detector, which it may choose for a replay, and checks the source against that without
+ * making a frame. A caller that `describes` it later has the geometry checked too. */
 enum status source_inspect(struct scenario *scenario, bool describes, struct detector *detector,
                            struct source_extent *extent, struct error *error);
 
@@ -31,17 +31,17 @@ enum status source_open(const struct scenario *scenario, const struct detector *
                         struct constants *constants, struct workers *workers, struct source **source,
                         struct error *error);
 
-/* What the frames share; it lasts as long as the source. Call it once at most: from then on a scene's frames
- * come with their photons. */
+/* `truth` is what the frames share, and lasts as long as the source. The caller asks once at most: from then
+ * on a scene's frames come with their photons. */
 enum status source_describe(struct source *source, const struct detector *detector,
                             const struct source_truth **truth, struct error *error);
 
-/* Fills (panels, rows, cols) raw words. A scene's panel depends on seed, frame and panel alone. What `truth`
- * points to lasts until the next call. */
+/* This fills (panels, rows, cols) raw words. A scene's panel depends on seed, frame and panel alone. What
+ * `truth` points to lasts until the next call. */
 enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                          struct error *error);
 
-/* What a replay has made of its file so far; NULL for a scene. */
+/* The report says what a replay has made of its file so far. It is NULL for a scene. */
 json_t *source_report(const struct source *source);
 
 void source_close(struct source *source);

@@ -1,4 +1,4 @@
-/* A card as its consumer sees it: registers, and the handshake built on them. */
+/* To its consumer, a card is registers and the handshake that is built on them. */
 #pragma once
 
 #include "firmware-models/registers.h"
@@ -6,7 +6,7 @@
 struct card {
     enum status (*read)(struct card *card, uint32_t offset, uint32_t *value, struct error *error);
     enum status (*write)(struct card *card, uint32_t offset, uint32_t value, struct error *error);
-    /* From card_probe(). */
+    /* card_probe() fills in the rest. */
     struct core_layout layout; /* version 0: the firmware has no GPU path */
     uint32_t max_buffers;
     uint32_t bus_width; /* the payload lies this far into a buffer */
@@ -18,24 +18,24 @@ struct card_buffers {
     uint32_t payload_limit;
 };
 
-/* Gives 0 where the firmware has no GPU path. */
+/* The version is 0 where the firmware has no GPU path. */
 enum status card_core_version(struct card *card, uint32_t *version, struct error *error);
 
-/* Learns the card's layout, and refuses a version that we do not know. */
+/* Probing learns the card's layout, and refuses a version that we do not know. */
 enum status card_probe(struct card *card, struct error *error);
 
-/* Sends the stream to the GPU or to the driver's host buffers, on cores that have the switch. */
+/* The stream goes to the GPU or to the driver's host buffers, on cores that have the switch. */
 enum status card_route(struct card *card, bool to_gpu, struct error *error);
 
-/* Starts writing into `buffers`, whose doorbells must be zero. */
+/* The card starts writing into `buffers`, whose doorbells must be zero. */
 enum status card_arm(struct card *card, const struct card_buffers *buffers, struct error *error);
 
-/* Zero the buffer's doorbell first: the other order can erase the next frame's. */
+/* The caller zeroes the buffer's doorbell first: the other order can erase the next frame's. */
 static inline enum status card_free_buffer(struct card *card, uint32_t buffer, struct error *error)
 {
     return card->write(card, card->layout.free_list + 4 * buffer, 1, error);
 }
 
-/* Turns writing off and clears the first `buffers` addresses. The stream goes to the host from then on, since
- * a core that is off still writes to address 0. */
+/* This turns writing off and clears the first `buffers` addresses. The stream goes to the host from then on,
+ * since a core that is off still writes to address 0. */
 enum status card_disarm(struct card *card, uint32_t buffers, struct error *error);

@@ -1,4 +1,4 @@
-/* BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore, versions 1 to 4. */
+/* This header maps BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore, versions 1 to 4. */
 #pragma once
 
 #include <stdint.h>
@@ -50,7 +50,7 @@ enum register_offset {
 #define CONTROL_WRITE_ENABLE (1u << 15) /* from version 4 */
 #define BUS_WIDTH_SHIFT 16              /* in REG_BUS_SHAPE and REG_BUS_SETTINGS, 8 bits */
 
-/* What differs between the versions of GpuAsyncCore. */
+/* A layout holds what differs between the versions of GpuAsyncCore. */
 struct core_layout {
     uint32_t version;
     uint32_t most_buffers; /* that any firmware of this version has */
@@ -80,7 +80,7 @@ struct register_entry {
     uint32_t writable; /* bits */
 };
 
-/* Ended by an entry without a name. */
+/* An entry without a name ends the table. */
 extern const struct register_entry register_table[];
 
 static inline bool register_exists(const struct register_entry *entry, uint32_t version)
@@ -88,7 +88,7 @@ static inline bool register_exists(const struct register_entry *entry, uint32_t 
     return entry->first_version <= version && version <= entry->last_version;
 }
 
-/* NULL where the model has none. */
+/* The result is NULL where the model has no register. */
 const struct register_entry *register_at(uint32_t version, uint32_t offset);
 
 struct card_type {
@@ -101,5 +101,5 @@ struct card_type {
 
 const struct card_type *card_type_of(enum card_kind kind);
 
-/* How many such frames the frame buffer holds when it raises pause. */
+/* The card raises pause when its frame buffer holds this many frames of that size. */
 uint32_t card_pause_depth(const struct card_type *type, uint64_t frame_bytes);

@@ -44,7 +44,7 @@ static enum status join_job(struct drp *program, const struct options *options, 
 static enum status take_share(struct drp *program, const struct options *options, uint32_t *first_panel,
                               struct error *error)
 {
-    const struct fibre_shape *shape = &program->fibre.shared->shape;
+    const struct fibre_shape *shape = program->fibre.shape;
     const struct detector *detector = &program->detector;
     const struct ranks *ranks = &program->ranks;
     uint32_t panels =

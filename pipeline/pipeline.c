@@ -14,7 +14,7 @@
 #include "pipeline/monitor/prometheus.h"
 #include "pipeline/record/recorder.h"
 
-#define LINK_CHECK_NS (20 * NS_PER_MS)
+#define SOURCE_CHECK_NS (20 * NS_PER_MS)
 
 enum {
     TIMER_SLACK_NS = 10000 /* the default of 50 us would make up most of each nap */
@@ -33,9 +33,9 @@ struct pipeline {
 
     uint64_t bytes_fetched;
     uint64_t quiet_since, taken_at_last_check;
-    struct patience patience; /* with a silent emulator */
+    struct wait_limit silence; /* of the emulator */
     uint64_t last_round, longest_round;
-    uint64_t next_link_check, last_status, events_at_last_status;
+    uint64_t next_source_check, last_status, events_at_last_status;
 };
 
 static struct batch *slot(struct pipeline *pipeline, uint64_t number)
@@ -91,9 +91,9 @@ static enum status check_silence(struct pipeline *pipeline, struct error *error)
     const struct gate *gate = &pipeline->gate;
     if (!fibre_is_address(run->from) || gate->unconfigured ||
         gate->ingest.taken != pipeline->taken_at_last_check ||
-        gate->ingest.taken < atomic_load(&run->fibre->shared->published))
-        pipeline->patience.spent = 0;
-    return fibre_keep_waiting(&pipeline->patience, "waiting for the emulator's next frame", error);
+        gate->ingest.taken < fibre_published(run->fibre))
+        pipeline->silence.spent = 0;
+    return fibre_keep_waiting(&pipeline->silence, "waiting for the emulator's next frame", error);
 }
 
 /* Real cards can lose frames without a word, as when a fibre is unplugged. */
@@ -101,7 +101,7 @@ static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struc
 {
     const struct card_settings *card = &pipeline->run->link->card;
     const struct ingest *ingest = &pipeline->gate.ingest;
-    uint64_t sent = atomic_load(&pipeline->run->fibre->shared->published);
+    uint64_t sent = fibre_published(pipeline->run->fibre);
     if (!pipeline->quiet_since || ingest->taken != pipeline->taken_at_last_check || ingest->taken >= sent ||
         ingest->taken > ingest->given_back)
         pipeline->quiet_since = now;
@@ -114,9 +114,9 @@ static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struc
                 sent, card->paths, ingest->taken, card->timeout);
 }
 
-static enum status look_around(struct pipeline *pipeline, struct error *error)
+static enum status report_and_check(struct pipeline *pipeline, struct error *error)
 {
-    const struct fibre_shared *fibre = pipeline->run->fibre->shared;
+    const struct fibre *fibre = pipeline->run->fibre;
     uint64_t now = clock_now(), events = pipeline->gate.ingest.checker.events;
     pipeline->longest_round = max_u64(pipeline->longest_round, now - pipeline->last_round);
     pipeline->last_round = now;
@@ -124,15 +124,15 @@ static enum status look_around(struct pipeline *pipeline, struct error *error)
         double rate =
             (double)(events - pipeline->events_at_last_status) / seconds_of(now - pipeline->last_status);
         log_line("%" PRIu64 " events, %.0f Hz, %.2f GB/s, %" PRIu64 " withheld", events, rate,
-                 rate * fibre->shape.panels *
+                 rate * fibre->shape->panels *
                      (double)(detector_pixels(pipeline->run->detector) * sizeof(uint16_t)) / 1e9,
-                 atomic_load(&fibre->withheld));
+                 fibre_withheld(fibre));
         pipeline->last_status = now;
         pipeline->events_at_last_status = events;
     }
-    if (now >= pipeline->next_link_check) {
-        pipeline->next_link_check = now + LINK_CHECK_NS;
-        TRY(readout_check_link(pipeline->gate.ingest.readout, error));
+    if (now >= pipeline->next_source_check) {
+        pipeline->next_source_check = now + SOURCE_CHECK_NS;
+        TRY(readout_check(pipeline->gate.ingest.readout, error));
         TRY(check_silence(pipeline, error));
         TRY(check_delivery(pipeline, now, error));
     }
@@ -156,7 +156,7 @@ static enum status flow(struct pipeline *pipeline, struct error *error)
         prometheus_note_ingest(pipeline->run->prometheus, &pipeline->gate.ingest);
         TRY(launch(pipeline, error));
         TRY(advance(pipeline, error));
-        TRY(look_around(pipeline, error));
+        TRY(report_and_check(pipeline, error));
         if (!pipeline->busy)
             clock_nap();
     }
@@ -196,7 +196,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     if (!pipeline)
         return FAIL_NO_MEMORY(error);
     pipeline->run = run;
-    pipeline->patience.limit = run->link->peer_timeout;
+    pipeline->silence.seconds = run->link->peer_timeout;
     enum status status = serve(pipeline, stats, error);
     prometheus_note_ingest(run->prometheus, &pipeline->gate.ingest);
     recorder_close(pipeline->recorder);

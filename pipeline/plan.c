@@ -35,7 +35,7 @@ struct pipeline_run pipeline_run_of(const struct scenario *scenario)
         .sink = scenario->sink,
         .seed = scenario->source.scene.seed,
         .asked_panels = (uint32_t)scenario->detector.panels,
-        .plants_teb_timeout = fault_requests_kinds(&scenario->faults) & FAULT_BIT(TEB_TIMEOUT),
+        .plants_teb_timeout = fault_requests_signs(&scenario->faults) & DAMAGE_TIMED_OUT,
         .from = "",
     };
 }

@@ -47,5 +47,5 @@ static inline bool run_uses_teb(const struct pipeline_run *run)
 /* Whether prescaled events need their raw words besides the codec's stream. */
 static inline bool run_adds_raw(const struct pipeline_run *run)
 {
-    return run->fibre->shared->shape.prescaled && run->reduce->codec != CODEC_RAW;
+    return run->fibre->shape->prescaled && run->reduce->codec != CODEC_RAW;
 }

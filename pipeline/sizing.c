@@ -56,11 +56,11 @@ static uint32_t choose_hold(const struct pipeline_run *run, uint32_t buffers, ui
     if (run->buffering->hold)
         return (uint32_t)(run_uses_teb(run) ? run->buffering->hold : min_u64(run->buffering->hold, buffers));
     double seconds = run->teb->latency + run->teb->jitter;
-    uint64_t waiting = (uint64_t)ceil(HOLD_MARGIN * seconds * run->fibre->shared->shape.rate);
+    uint64_t waiting = (uint64_t)ceil(HOLD_MARGIN * seconds * run->fibre->shape->rate);
     if (waiting <= buffers / 2)
         return buffers;
     uint64_t hold = clamp_u64(min_u64(waiting + buffers, affordable), buffers, MOST_HELD);
-    if (hold < waiting && run->fibre->shared->shape.paced)
+    if (hold < waiting && run->fibre->shape->paced)
         log_line("this latency needs %" PRIu64 " events to wait and there is room for %" PRIu64
                  ", so there will be dead time",
                  waiting, hold);
@@ -77,7 +77,7 @@ static uint32_t choose_batch(const struct pipeline_run *run, const struct sizing
 static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
 {
 
-    const struct fibre_shape *shape = &run->fibre->shared->shape;
+    const struct fibre_shape *shape = run->fibre->shape;
     if (run->device->kind == BACKEND_CUDA)
         return min_u64(GPU_BUFFER_BYTES, run->device->free_memory / 5);
     /* An emulator in lockstep that makes each frame as it goes sets the pace, so there is no burst to absorb,
@@ -90,7 +90,7 @@ static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
 enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error)
 {
 
-    const struct fibre_shape *shape = &run->fibre->shared->shape;
+    const struct fibre_shape *shape = run->fibre->shape;
     bool gpu = run->device->kind == BACKEND_CUDA, resident = link_rows[run->link->kind].resident;
     uint64_t memory = run->device->free_memory;
     uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(shape);

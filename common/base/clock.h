@@ -23,16 +23,16 @@ static inline double seconds_of(uint64_t nanoseconds)
     return (double)nanoseconds / NS_PER_SECOND;
 }
 
-/* A limit on waiting for another process. A job that is suspended as a whole does not use it up. */
-struct patience {
-    double limit; /* seconds; 0 is none */
-    uint64_t spent, last_look;
+/* This limits a wait for another process. A job that is suspended as a whole does not use it up. */
+struct wait_limit {
+    double seconds; /* 0 is no limit */
+    uint64_t spent, last_check;
 };
 
-static inline bool patience_is_over(struct patience *patience, uint64_t now)
+static inline bool wait_limit_is_over(struct wait_limit *limit, uint64_t now)
 {
-    uint64_t step = patience->last_look ? now - patience->last_look : 0;
-    patience->spent += step < NS_PER_SECOND ? step : NS_PER_SECOND;
-    patience->last_look = now;
-    return patience->limit > 0 && seconds_of(patience->spent) > patience->limit;
+    uint64_t step = limit->last_check ? now - limit->last_check : 0;
+    limit->spent += step < NS_PER_SECOND ? step : NS_PER_SECOND;
+    limit->last_check = now;
+    return limit->seconds > 0 && seconds_of(limit->spent) > limit->seconds;
 }

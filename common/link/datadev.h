@@ -1,4 +1,4 @@
-/* SLAC's datadev driver as a program sees it: its calls and records, API version 6, and one open card. */
+/* This header gives the calls and records of SLAC's datadev driver, API version 6, and opens one card. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,10 +7,10 @@
 
 #include "common/base/error.h"
 
-/* Set by `beamrig card exec`: the files behind /dev/datadev_0, 1, ..., with commas between. */
+/* `beamrig card exec` sets this to the files behind /dev/datadev_0, 1, ..., with commas between. */
 #define SERVED_CARDS_VARIABLE "BEAMRIG_SERVED_CARDS"
 
-/* Plain numbers, without direction or size bits. Answers come in the return value. */
+/* The calls are plain numbers, without direction or size bits. Answers come in the return value. */
 enum datadev_call {
     DATADEV_BUFFER_COUNT = 0x1001,
     DATADEV_BUFFER_BYTES = 0x1002,
@@ -85,7 +85,7 @@ struct datadev_gpu_buffer {
 
 _Static_assert(sizeof(struct datadev_read) == 40 && sizeof(struct datadev_write) == 32, "the driver's sizes");
 
-/* Starts zeroed. */
+/* A card must be zeroed before it is opened. */
 struct datadev {
     char path[DATADEV_PATH_MAX];
     bool is_open;
@@ -95,24 +95,24 @@ struct datadev {
     uint8_t *buffers;
 };
 
-/* Whether `text` is meant as a list of cards. */
+/* A list of cards begins with a path, unlike every other address. */
 static inline bool datadev_is_address(const char *text)
 {
     return text[0] == '/';
 }
 
 /* `list` is PATH[:LANE.VC] for each panel, with commas between; or one that ends in a number, which counts
- * up. Close it after failure too. */
+ * up. The caller closes the card, also after a failure. */
 enum status datadev_open(struct datadev *card, const char *list, uint32_t panel, struct error *error);
 void datadev_close(struct datadev *card);
 
-/* Fails, naming the card, `what` and errno. */
+/* The message names the card, `what` and errno. */
 enum status datadev_failure(const struct datadev *card, const char *what, struct error *error);
 
-/* Takes the card's destination for this descriptor alone. */
+/* The driver then gives the frames of the card's destination to this descriptor alone. */
 enum status datadev_claim(struct datadev *card, struct error *error);
 
-/* Maps the host buffers, and refuses them if a frame does not fit. */
+/* This maps the driver's host buffers, and refuses them if a frame does not fit. */
 enum status datadev_map_buffers(struct datadev *card, uint64_t frame_bytes, struct error *error);
 
 static inline uint8_t *datadev_buffer(const struct datadev *card, uint32_t index)

@@ -10,10 +10,26 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-const char *const fault_names[] = {"drop",        "duplicate",    "reorder",      "truncate",
-                                   "oversize",    "header-error", "counter-jump", "dma-error",
-                                   "stall",       "packet-loss",  "teb-timeout",  "bitflip",
-                                   "swap-panels", "stale-buffer", "gain-error",   NULL};
+#define BY_CARDS (BY_CARD_MODEL | BY_DRIVER)
+#define BY_ANY_WAY (BY_CARDS | BY_PACKETS)
+
+const struct fault_row fault_rows[FAULT_KINDS] = {
+    [FAULT_DROP] = {"drop", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP},
+    [FAULT_DUPLICATE] = {"duplicate", BY_CARDS, .signs = SIGN_DUPLICATE},
+    [FAULT_REORDER] = {"reorder", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP | SIGN_OUT_OF_ORDER},
+    [FAULT_TRUNCATE] = {"truncate", BY_CARDS, .signs = DAMAGE_MISSING_DATA},
+    [FAULT_OVERSIZE] = {"oversize", BY_CARD_MODEL, .signs = DAMAGE_TRUNCATED},
+    [FAULT_HEADER_ERROR] = {"header-error", BY_CARDS, .signs = SIGN_HEADER_ERROR},
+    [FAULT_COUNTER_JUMP] = {"counter-jump", BY_CARDS, .signs = SIGN_COUNTER_JUMP},
+    [FAULT_DMA_ERROR] = {"dma-error", BY_CARD_MODEL, .signs = DAMAGE_CORRUPTED},
+    [FAULT_STALL] = {"stall", BY_CARD_MODEL, .signs = SIGN_DEAD_TIME},
+    [FAULT_PACKET_LOSS] = {"packet-loss", BY_PACKETS, .signs = DAMAGE_MISSING_DATA},
+    [FAULT_TEB_TIMEOUT] = {"teb-timeout", BY_CARDS, .signs = DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT},
+    [FAULT_BITFLIP] = {"bitflip", BY_ANY_WAY, .signs = SIGN_CAUGHT},
+    [FAULT_SWAP_PANELS] = {"swap-panels", BY_ANY_WAY, .signs = SIGN_CAUGHT, .needs_two_panels = true},
+    [FAULT_STALE_BUFFER] = {"stale-buffer", BY_ANY_WAY, .signs = SIGN_CAUGHT, .needs_two_frames = true},
+    [FAULT_GAIN_ERROR] = {"gain-error", BY_ANY_WAY, .signs = SIGN_CAUGHT},
+};
 
 static enum status parse_request(char *word, struct fault_request *request, struct error *error)
 {
@@ -23,7 +39,10 @@ static enum status parse_request(char *word, struct fault_request *request, stru
         return FAIL(error, STATUS_BAD_INPUT,
                     "'%s' is neither KIND@EVENT nor KIND@SHARE%%, as drop@5 or drop@2%%", word);
     *place++ = '\0';
-    TRY(name_find(word, fault_names, "fault", &kind, error));
+    const char *names[FAULT_KINDS + 1] = {0};
+    for (size_t i = 0; i < FAULT_KINDS; i++)
+        names[i] = fault_rows[i].name;
+    TRY(name_find(word, names, "fault", &kind, error));
     *request = (struct fault_request){.kind = (enum fault_kind)kind};
     char *sign = strrchr(place, '%');
     if (!sign || sign[1])
@@ -50,27 +69,46 @@ void fault_requests_format(const struct fault_requests *requests, char *text, si
     size_t used = 0;
     for (size_t i = 0; i < requests->count && used < size; i++) {
         const struct fault_request *request = &requests->items[i];
-        const char *comma = i ? ", " : "", *name = fault_names[request->kind];
+        const char *comma = i ? ", " : "", *name = fault_rows[request->kind].name;
         used += request->percent > 0
                     ? snprintf(text + used, size - used, "%s%s@%.15g%%", comma, name, request->percent)
                     : snprintf(text + used, size - used, "%s%s@%" PRIu64, comma, name, request->event);
     }
 }
 
-unsigned fault_requests_kinds(const struct fault_requests *requests)
+unsigned fault_requests_signs(const struct fault_requests *requests)
 {
-    unsigned kinds = 0;
+    unsigned signs = 0;
     for (size_t i = 0; i < requests->count; i++)
-        kinds |= 1u << requests->items[i].kind;
-    return kinds;
+        signs |= fault_rows[requests->items[i].kind].signs;
+    return signs;
 }
 
-enum status fault_requests_check(const struct fault_requests *requests, unsigned possible, const char *reason,
-                                 struct error *error)
+enum status fault_requests_check_way(const struct fault_requests *requests, enum fault_way way,
+                                     struct error *error)
 {
-    unsigned others = fault_requests_kinds(requests) & ~possible;
-    return others ? FAIL(error, STATUS_BAD_INPUT, "--fault %s %s", fault_names[__builtin_ctz(others)], reason)
-                  : STATUS_OK;
+    for (size_t i = 0; i < requests->count; i++) {
+        const struct fault_row *row = &fault_rows[requests->items[i].kind];
+        if (!(row->ways & way))
+            return FAIL(error, STATUS_BAD_INPUT, "--fault %s %s", row->name,
+                        row->ways == BY_PACKETS ? "needs packets: --link udp or dpdk"
+                        : way == BY_DRIVER      ? "cannot be planted in a served card or a real one"
+                                           : "cannot be planted on this link (docs/reference/faults.md)");
+    }
+    return STATUS_OK;
+}
+
+enum status fault_requests_check_size(const struct fault_requests *requests, uint32_t panels, uint64_t frames,
+                                      struct error *error)
+{
+    for (size_t i = 0; i < requests->count; i++) {
+        const struct fault_row *row = &fault_rows[requests->items[i].kind];
+        if (row->needs_two_panels && panels < 2)
+            return FAIL(error, STATUS_BAD_INPUT, "--fault %s needs --panels 2 or more", row->name);
+        if (row->needs_two_frames && frames < 2)
+            return FAIL(error, STATUS_BAD_INPUT, "--fault %s needs two distinct frames or more", row->name);
+    }
+    return STATUS_OK;
 }
 
 size_t faults_from(const struct fault_list *list, uint64_t event)
@@ -115,7 +153,7 @@ static const struct fault *insert(struct fault_list *list, struct fault fault)
 static enum status place_named(const struct fault_request *request, uint64_t events, struct fault_list *list,
                                struct error *error)
 {
-    const char *name = fault_names[request->kind];
+    const char *name = fault_rows[request->kind].name;
     if (request->event >= events)
         return FAIL(error, STATUS_BAD_INPUT, "--fault %s@%" PRIu64 ": the run's events are 0 to %" PRIu64,
                     name, request->event, events - 1);
@@ -125,7 +163,7 @@ static enum status place_named(const struct fault_request *request, uint64_t eve
     return FAIL(error, STATUS_BAD_INPUT,
                 "--fault %s@%" PRIu64 " meets %s@%" PRIu64
                 ": an event has one fault, and a reorder takes two events",
-                name, request->event, fault_names[other->kind], other->event);
+                name, request->event, fault_rows[other->kind].name, other->event);
 }
 
 static uint64_t count_of(const struct fault_request *request, uint64_t events)
@@ -145,7 +183,7 @@ static enum status place_drawn(const struct fault_request *request, uint64_t eve
             if (++step == events)
                 return FAIL(error, STATUS_BAD_INPUT,
                             "--fault %s@%g%%: no event of the %" PRIu64 " is left for it",
-                            fault_names[request->kind], request->percent, events);
+                            fault_rows[request->kind].name, request->percent, events);
     }
     return STATUS_OK;
 }

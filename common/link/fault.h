@@ -1,4 +1,4 @@
-/* The faults that a user asks for, and the events that they fall on (docs/reference/faults.md). */
+/* A user asks for faults, and this places them among the events (docs/reference/faults.md). */
 #pragma once
 
 #include <stdbool.h>
@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "common/xtc2/format.h"
 
 /* Golden files store these numbers. */
 enum fault_kind {
@@ -27,14 +28,30 @@ enum fault_kind {
     FAULT_KINDS,
 };
 
-extern const char *const fault_names[];
+/* A fault shows by XTC2's damage bits, and by these. */
+enum fault_sign {
+    SIGN_MISSING = 1 << 16,
+    SIGN_COUNTER_JUMP = 1 << 17,
+    SIGN_OUT_OF_ORDER = 1 << 18,
+    SIGN_DUPLICATE = 1 << 19,
+    SIGN_HEADER_ERROR = 1 << 20,
+    SIGN_DEAD_TIME = 1 << 21,
+    SIGN_CAUGHT = 1 << 22, /* the fault changes pixels, and a check failed at its event */
+};
 
-/* Sets of kinds. */
-#define FAULT_BIT(name) (1u << FAULT_##name)
-#define FAULTS_ALL ((1u << FAULT_KINDS) - 1)
-#define FAULTS_OF_PIXELS                                                                                     \
-    (FAULT_BIT(BITFLIP) | FAULT_BIT(SWAP_PANELS) | FAULT_BIT(STALE_BUFFER) | FAULT_BIT(GAIN_ERROR))
-#define FAULTS_OF_THE_CARD_MODEL (FAULT_BIT(OVERSIZE) | FAULT_BIT(DMA_ERROR) | FAULT_BIT(STALL))
+/* Frames reach the pipeline by one of these ways. */
+enum fault_way {
+    BY_CARD_MODEL = 1,
+    BY_DRIVER = 2, /* a real or a served card */
+    BY_PACKETS = 4,
+};
+
+extern const struct fault_row {
+    const char *name;
+    unsigned ways;  /* that can carry it */
+    unsigned signs; /* that it must show, and no others */
+    bool needs_two_panels, needs_two_frames;
+} fault_rows[FAULT_KINDS];
 
 enum {
     FAULT_MOST_REQUESTS = 100,
@@ -57,32 +74,34 @@ struct fault {
     enum fault_kind kind;
 };
 
-/* By event, and one at most for each. */
+/* The list is sorted by event, and an event has one fault at most. */
 struct fault_list {
     size_t count;
     struct fault *items;
 };
 
-/* Adds each KIND@EVENT or KIND@SHARE% of a list with commas. */
+/* `text` is a list of KIND@EVENT or KIND@SHARE%, with commas between. */
 enum status fault_requests_add(struct fault_requests *requests, const char *text, struct error *error);
 void fault_requests_format(const struct fault_requests *requests, char *text, size_t size);
-unsigned fault_requests_kinds(const struct fault_requests *requests);
+unsigned fault_requests_signs(const struct fault_requests *requests);
 
-/* Fails if a kind outside `possible` is asked for, with "--fault KIND " and `reason`. */
-enum status fault_requests_check(const struct fault_requests *requests, unsigned possible, const char *reason,
-                                 struct error *error);
+/* These refuse a fault that cannot go that `way`, and one that could not show in so small a run. */
+enum status fault_requests_check_way(const struct fault_requests *requests, enum fault_way way,
+                                     struct error *error);
+enum status fault_requests_check_size(const struct fault_requests *requests, uint32_t panels, uint64_t frames,
+                                      struct error *error);
 
-/* Free the list after failure too. */
+/* The caller frees the list, also after a failure. */
 enum status faults_place(const struct fault_requests *requests, uint64_t events, uint64_t seed,
                          struct fault_list *list, struct error *error);
 
-/* The place in the list of the first fault at or after `event`. */
+/* This gives the place in the list of the first fault at or after `event`. */
 size_t faults_from(const struct fault_list *list, uint64_t event);
 
-/* NULL where the event has none. */
+/* An event without a fault gives NULL. */
 const struct fault *fault_at(const struct fault_list *list, uint64_t event);
 
 static inline bool fault_changes_pixels(enum fault_kind kind)
 {
-    return FAULTS_OF_PIXELS >> kind & 1;
+    return fault_rows[kind].signs & SIGN_CAUGHT;
 }

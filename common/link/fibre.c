@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -14,9 +15,10 @@
 #include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/base/util.h"
+#include "common/base/version.h"
 
 #define SCHEME "fibre:"
-#define MAGIC UINT64_C(0x3130524249465242) /* BRFIBR01 */
+#define MAGIC UINT64_C(0x3230524249465242) /* BRFIBR02 */
 #define POOL_OFFSET round_up(sizeof(struct fibre_shared), 64 * KIB)
 
 enum {
@@ -24,6 +26,35 @@ enum {
     POLL_MS = 10,
     POLLS_BEFORE_NOTICE = 300,
 };
+
+/* The stamp stays first and keeps its form in every build, so that any build can read any other's. */
+struct stamp {
+    uint64_t magic, layout_bytes;
+    char build[112];
+};
+
+/* Each counter has one writer, and each side's counters have a cache line of their own. */
+struct fibre_shared {
+    struct stamp stamp;
+    struct fibre_shape shape;
+    alignas(64) _Atomic uint64_t published;
+    _Atomic uint64_t withheld;
+    atomic_bool cut;
+    struct fibre_end {
+        alignas(64) _Atomic uint64_t released;
+        _Atomic uint64_t pause_depth;
+        atomic_bool finished;
+    } ends[RANKS_MAX];
+    struct packet_flow packets;
+    alignas(64) struct fibre_descriptor ring[FIBRE_RING];
+};
+
+static struct stamp own_stamp(void)
+{
+    struct stamp stamp = {.magic = MAGIC, .layout_bytes = sizeof(struct fibre_shared)};
+    snprintf(stamp.build, sizeof stamp.build, "%s (%s)", beamrig_version, beamrig_commit);
+    return stamp;
+}
 
 static enum status system_failure(const char *what, struct error *error)
 {
@@ -72,6 +103,8 @@ static enum status map_memory(struct fibre *fibre, size_t bytes, struct error *e
     if (memory == MAP_FAILED)
         return system_failure("mmap", error);
     fibre->shared = memory;
+    fibre->shape = &fibre->shared->shape;
+    fibre->packets = &fibre->shared->packets;
     fibre->pool = (uint8_t *)memory + POOL_OFFSET;
     fibre->pool_bytes = bytes - POOL_OFFSET;
     return STATUS_OK;
@@ -96,28 +129,28 @@ static bool pass_memory(struct fibre *fibre, int peer, uint8_t *end, bool send)
     return true;
 }
 
-enum status fibre_keep_waiting(struct patience *patience, const char *waiting, struct error *error)
+enum status fibre_keep_waiting(struct wait_limit *limit, const char *waiting, struct error *error)
 {
-    if (patience_is_over(patience, clock_now()))
+    if (wait_limit_is_over(limit, clock_now()))
         return FAIL(error, STATUS_HOST, "gave up %s after %g s; --peer-timeout sets that limit", waiting,
-                    patience->limit);
+                    limit->seconds);
     return stop_check(error);
 }
 
 struct wait {
-    struct patience patience;
+    struct wait_limit limit;
     uint64_t deadline; /* of the library, which logs nothing; or 0 */
     uint64_t polls;
 };
 
-/* Between two looks. */
+/* A wait that goes on for a few seconds is logged once, with `notice`. */
 static enum status keep_waiting(struct wait *wait, const char *notice, struct error *error)
 {
     if (wait->deadline && clock_now() >= wait->deadline)
         return FAIL(error, STATUS_TOO_SLOW, "timed out %s", notice);
     if (wait->polls++ == POLLS_BEFORE_NOTICE && !wait->deadline)
         log_line("%s", notice);
-    return fibre_keep_waiting(&wait->patience, notice, error);
+    return fibre_keep_waiting(&wait->limit, notice, error);
 }
 
 static enum status await_readable(int descriptor, struct wait wait, const char *notice, struct error *error)
@@ -138,9 +171,10 @@ static enum status create_memory(struct fibre *fibre, const struct fibre_shape *
     if (fibre->memory < 0 || (errno = posix_fallocate(fibre->memory, 0, (off_t)bytes)))
         return system_failure("shared memory", error);
     TRY(map_memory(fibre, bytes, error));
-    fibre->shared->magic = MAGIC;
-    fibre->shared->shape = *shape;
-    return STATUS_OK;
+    fibre->shared->stamp = own_stamp();
+    *fibre->shape = *shape;
+    fibre->last_use = calloc(fibre_spare_slot(shape) + 1, sizeof *fibre->last_use);
+    return fibre->last_use ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
 enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
@@ -148,6 +182,11 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
 {
     struct sockaddr_un name;
     *fibre = FIBRE_CLOSED;
+    if (!address) {
+        TRY(create_memory(fibre, shape, error));
+        fibre->end = fibre->shared->ends;
+        return STATUS_OK;
+    }
     TRY(open_socket(address, &name, &fibre->listener, error));
     if (bind(fibre->listener, (struct sockaddr *)&name, sizeof name))
         return errno == EADDRINUSE ? FAIL(error, STATUS_BAD_INPUT, "%s has an emulator already", address)
@@ -155,14 +194,6 @@ enum status fibre_create(struct fibre *fibre, const char *address, const struct 
     if (listen(fibre->listener, RANKS_MAX))
         return system_failure("listen", error);
     return create_memory(fibre, shape, error);
-}
-
-enum status fibre_create_local(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
-{
-    *fibre = FIBRE_CLOSED;
-    TRY(create_memory(fibre, shape, error));
-    fibre->end = fibre->shared->ends;
-    return STATUS_OK;
 }
 
 bool fibre_has_caller(const struct fibre *fibre)
@@ -182,9 +213,10 @@ enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
     atomic_store(&fibre->shared->published, 0);
     atomic_store(&fibre->shared->withheld, 0);
     memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
-    for (uint32_t place = 0; place < fibre->shared->shape.consumers; place++) {
+    memset(fibre->last_use, 0, (fibre_spare_slot(fibre->shape) + 1) * sizeof *fibre->last_use);
+    for (uint32_t place = 0; place < fibre->shape->consumers; place++) {
         uint8_t end = (uint8_t)place;
-        TRY(await_readable(fibre->listener, (struct wait){.patience.limit = limit}, "waiting for a consumer",
+        TRY(await_readable(fibre->listener, (struct wait){.limit.seconds = limit}, "waiting for a consumer",
                            error));
         int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
         if (peer < 0)
@@ -222,15 +254,19 @@ static enum status join(struct fibre *fibre, const char *address, struct wait wa
     if (fstat(fibre->memory, &info))
         return system_failure("fstat", error);
     TRY(map_memory(fibre, (size_t)info.st_size, error));
-    if (fibre->shared->magic != MAGIC)
-        return FAIL(error, STATUS_BAD_INPUT, "the emulator on %s is of another beamrig version", address);
+    const struct stamp own = own_stamp(), *theirs = &fibre->shared->stamp;
+    if (memcmp(theirs, &own, sizeof own) != 0)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the emulator on %s is another build of beamrig, %.100s, and this is %s; run both ends "
+                    "from one build",
+                    address, theirs->magic == MAGIC ? theirs->build : "an older one", own.build);
     fibre->end = &fibre->shared->ends[end];
     return STATUS_OK;
 }
 
 enum status fibre_connect(struct fibre *fibre, const char *address, double limit, struct error *error)
 {
-    return join(fibre, address, (struct wait){.patience.limit = limit}, error);
+    return join(fibre, address, (struct wait){.limit.seconds = limit}, error);
 }
 
 enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error)
@@ -247,27 +283,88 @@ bool fibre_peer_gone(const struct fibre *fibre)
     return atomic_load(&fibre->shared->cut);
 }
 
+/* The store of `published` releases the descriptor and its pixels to the load in fibre_published(). The store
+ * of `released` gives them back to the load in fibre_released(). No other order is needed. */
+void fibre_publish(struct fibre *fibre, const struct fibre_descriptor *descriptor)
+{
+    uint64_t position = atomic_load_explicit(&fibre->shared->published, memory_order_relaxed);
+    fibre->shared->ring[position % FIBRE_RING] = *descriptor;
+    if (timing_service(&descriptor->header) == TRANSITION_L1_ACCEPT)
+        fibre->last_use[descriptor->slot] = position + 1;
+    atomic_store_explicit(&fibre->shared->published, position + 1, memory_order_release);
+}
+
+uint64_t fibre_published(const struct fibre *fibre)
+{
+    return atomic_load_explicit(&fibre->shared->published, memory_order_acquire);
+}
+
+const struct fibre_descriptor *fibre_peek(const struct fibre *fibre, uint64_t position)
+{
+    return &fibre->shared->ring[position % FIBRE_RING];
+}
+
+void fibre_release(struct fibre *fibre, uint64_t count)
+{
+    atomic_store_explicit(&fibre->end->released, count, memory_order_release);
+}
+
 uint64_t fibre_released(const struct fibre *fibre)
 {
     uint64_t lowest = UINT64_MAX;
-    for (uint32_t i = 0; i < fibre->peer_count; i++)
+    for (uint32_t i = 0; i < max_u64(fibre->peer_count, 1); i++)
         lowest =
             min_u64(lowest, atomic_load_explicit(&fibre->shared->ends[i].released, memory_order_acquire));
     return lowest;
 }
 
+uint64_t fibre_last_use(const struct fibre *fibre, uint32_t slot)
+{
+    return fibre->last_use[slot];
+}
+
+void fibre_start(struct fibre *fibre, uint64_t pause_depth)
+{
+    atomic_store(&fibre->end->pause_depth, pause_depth);
+}
+
 uint64_t fibre_pause_depth(const struct fibre *fibre)
 {
     uint64_t lowest = UINT64_MAX;
-    for (uint32_t i = 0; i < fibre->peer_count; i++)
+    for (uint32_t i = 0; i < max_u64(fibre->peer_count, 1); i++)
         lowest = min_u64(lowest, atomic_load(&fibre->shared->ends[i].pause_depth));
     return lowest;
+}
+
+void fibre_set_withheld(struct fibre *fibre, uint64_t triggers)
+{
+    atomic_store_explicit(&fibre->shared->withheld, triggers, memory_order_relaxed);
+}
+
+uint64_t fibre_withheld(const struct fibre *fibre)
+{
+    return atomic_load_explicit(&fibre->shared->withheld, memory_order_relaxed);
+}
+
+void fibre_finish(struct fibre *fibre)
+{
+    atomic_store(&fibre->end->finished, true);
+}
+
+bool fibre_has_finished(const struct fibre *fibre)
+{
+    return atomic_load(&fibre->end->finished);
+}
+
+void fibre_cut(struct fibre *fibre)
+{
+    atomic_store(&fibre->shared->cut, true);
 }
 
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
                      uint8_t *to, size_t room)
 {
-    const uint32_t line = fibre->shared->shape.framing.line_bytes;
+    const uint32_t line = fibre->shape->framing.line_bytes;
     uint8_t start[BATCHER_LONGEST_LINE + sizeof descriptor->header] = {0};
     size_t start_bytes = line + sizeof descriptor->header;
     store_u64(start, batcher_head(line, &descriptor->header)); /* without a line, the header replaces it */
@@ -283,6 +380,7 @@ void fibre_close(struct fibre *fibre)
 {
     if (fibre->shared)
         munmap(fibre->shared, POOL_OFFSET + fibre->pool_bytes);
+    free(fibre->last_use);
     close_peers(fibre);
     if (fibre->memory >= 0)
         close(fibre->memory);

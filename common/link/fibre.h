@@ -1,10 +1,12 @@
-/* The link from the emulator to the card models: a pool of frames and a ring of descriptors in shared memory.
- * The memory has no name and is handed over an abstract socket, so nothing outlives the two processes, and
- * each sees the other die. */
+/* A fibre takes frames from one sender to its consumers: a pool of frames and a ring of descriptors in shared
+ * memory. The memory has no name and is handed over an abstract socket, so nothing outlives the processes,
+ * and each sees the other die.
+ *
+ * Descriptors are counted from 0 in each run. A consumer that has seen fibre_published() pass a descriptor
+ * sees all that the sender wrote before publishing it. A sender that has seen fibre_released() pass it may
+ * overwrite it and its pixels. */
 #pragma once
 
-#include <stdalign.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -25,7 +27,7 @@ struct fibre_shape {
     uint32_t slots;  /* of the pool, each with one event's panels */
     bool fixed_pool; /* filled before the run and never rewritten; event i uses slot i mod slots */
     bool paced;
-    bool has_spare;     /* a slot, for spoiled frames */
+    bool has_spare;     /* the pool has one more slot, for spoiled frames */
     bool prescaled;     /* some events have TIMING_KEEP_RAW */
     uint32_t consumers; /* each takes its own panels of every descriptor */
     double rate;        /* of the timestamps, Hz */
@@ -34,7 +36,7 @@ struct fibre_shape {
     uint32_t body_bytes; /* of an event's batch; the slot after the last then has a transition's body */
 };
 
-/* One frame from every panel. */
+/* A descriptor stands for one frame from every panel. */
 struct fibre_descriptor {
     struct timing_header header;
     uint64_t arrival; /* on the monotonic clock, when paced */
@@ -44,81 +46,84 @@ struct fibre_descriptor {
         uint32_t lost_packet; /* unless 0, chooses one that is not sent */
         uint16_t stall_ms;    /* for which the cards hold the frame back */
         bool bus_error;
-    } mishap; /* planted */
-};
-
-/* The counters run freely; a store releases what the other side's load acquires. */
-struct fibre_shared {
-    uint64_t magic;
-    struct fibre_shape shape;
-    alignas(64) _Atomic uint64_t published; /* by the emulator: descriptors and their pixels */
-    _Atomic uint64_t withheld;
-    atomic_bool cut; /* the thread that feeds a local fibre has failed */
-    struct fibre_end {
-        alignas(64) _Atomic uint64_t released; /* by a consumer: all its cards have moved these */
-        _Atomic uint64_t pause_depth;          /* frames waiting at which they pause; 0 until armed */
-        atomic_bool finished;                  /* it may go now */
-    } ends[RANKS_MAX];
-    struct packet_flow packets; /* where the pixels go as packets, and the fibre carries the timing */
-    alignas(64) struct fibre_descriptor ring[FIBRE_RING];
+    } planted;
 };
 
 struct fibre {
-    struct fibre_shared *shared;
+    struct fibre_shape *shape;   /* NULL while closed. The sender may change the timing between runs */
+    struct packet_flow *packets; /* where the pixels go as packets, and the fibre carries the timing */
     uint8_t *pool;
     size_t pool_bytes;
+
+    /* Only fibre.c uses the rest. */
+    struct fibre_shared *shared;
     struct fibre_end *end; /* a consumer's own */
-    int memory, listener;
+    uint64_t *last_use;    /* the sender's, by slot */
+    int memory, listener, peers[RANKS_MAX];
     uint32_t peer_count;
-    int peers[RANKS_MAX];
 };
 
 #define FIBRE_CLOSED ((struct fibre){.memory = -1, .listener = -1})
 
-/* Whether it begins with "fibre:". */
+/* A fibre's address is "fibre:NAME". The first looks only at the beginning, and the second at the name too.
+ */
 bool fibre_is_address(const char *address);
-
-/* Checks that `address` is "fibre:NAME". */
 enum status fibre_check_address(const char *address, struct error *error);
 
-/* The emulator's end. Close it after failure too. */
+/* This opens the sender's end. With a NULL `address` the process is its own consumer, and the shape may have
+ * no slots. The caller closes a fibre also after a failure to create it or to connect. */
 enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
                          struct error *error);
 
-/* A fibre within one process, which holds both ends. The shape may have no slots. Close it after failure too.
- */
-enum status fibre_create_local(struct fibre *fibre, const struct fibre_shape *shape, struct error *error);
-
-/* Whether fibre_accept() would not have to wait. */
+/* A consumer is calling if fibre_accept() would not have to wait. */
 bool fibre_has_caller(const struct fibre *fibre);
 
-/* Waits for each consumer for `limit` seconds, where 0 is for ever, and starts the counters from 0. */
+/* The sender begins a run, and waits `limit` seconds for each consumer, where 0 is for ever. */
 enum status fibre_accept(struct fibre *fibre, double limit, struct error *error);
 
-/* The consumer's end; waits for the emulator likewise. Close it after failure too. */
+/* A consumer waits for the emulator likewise, and refuses one of another build. The second form logs nothing,
+ * and fails with STATUS_TOO_SLOW past its deadline. */
 enum status fibre_connect(struct fibre *fibre, const char *address, double limit, struct error *error);
-
-/* The same without a word to the log. Past the deadline it fails with STATUS_TOO_SLOW. */
 enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline,
                              struct error *error);
-
-/* Looks at the time, and fails once --peer-timeout has gone by in `waiting`, as "waiting for a consumer". */
-enum status fibre_keep_waiting(struct patience *patience, const char *waiting, struct error *error);
-
-/* Whether the emulator has gone or, asked by it, a consumer before its time. Costs system calls. */
-bool fibre_peer_gone(const struct fibre *fibre);
-
-/* The lowest of all consumers'. */
-uint64_t fibre_released(const struct fibre *fibre);
-uint64_t fibre_pause_depth(const struct fibre *fibre);
-
 void fibre_close(struct fibre *fibre);
 
-/* Copies up to `room` bytes of a panel's frame as a card gets it. Returns the size of the whole. */
+/* A loop that is `waiting` for its peer calls this in each round. It fails once --peer-timeout has gone by.
+ */
+enum status fibre_keep_waiting(struct wait_limit *limit, const char *waiting, struct error *error);
+
+/* The peer has gone if it is the sender and has died or cut the fibre, or a consumer that left unfinished.
+ * Asking costs system calls. */
+bool fibre_peer_gone(const struct fibre *fibre);
+
+/* The sender calls these. It may publish while fewer than FIBRE_RING descriptors are unreleased, and may
+ * change a slot once fibre_released() has reached its last use. Of several consumers, the lowest number
+ * counts. */
+void fibre_publish(struct fibre *fibre, const struct fibre_descriptor *descriptor);
+void fibre_set_withheld(struct fibre *fibre, uint64_t triggers);
+void fibre_cut(struct fibre *fibre);
+uint64_t fibre_last_use(const struct fibre *fibre, uint32_t slot);
+uint64_t fibre_released(const struct fibre *fibre);
+uint64_t fibre_pause_depth(const struct fibre *fibre); /* 0 until all consumers have started */
+
+/* Either end may ask these. */
+uint64_t fibre_published(const struct fibre *fibre);
+uint64_t fibre_withheld(const struct fibre *fibre);
+
+/* A consumer calls these. It starts by saying how many unreleased descriptors make its cards pause, peeks at
+ * those that are published, releases the first `count` when it has done with them, and finishes before it
+ * goes. */
+void fibre_start(struct fibre *fibre, uint64_t pause_depth);
+const struct fibre_descriptor *fibre_peek(const struct fibre *fibre, uint64_t position);
+void fibre_release(struct fibre *fibre, uint64_t count);
+void fibre_finish(struct fibre *fibre);
+bool fibre_has_finished(const struct fibre *fibre);
+
+/* This copies up to `room` bytes of a panel's frame as a card gets it, and returns the size of the whole. */
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
                      uint8_t *to, size_t room);
 
-/* The rest is 0. */
+/* The fields that a detector does not decide are 0. */
 static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)
 {
     struct fibre_shape shape = {.panels = panels, .rows = detector->rows, .cols = detector->cols};
@@ -127,7 +132,7 @@ static inline struct fibre_shape fibre_shape_of(const struct detector *detector,
     return shape;
 }
 
-/* Of an event's body. */
+/* One panel's body takes this many bytes in an event. */
 static inline size_t fibre_panel_bytes(const struct fibre_shape *shape)
 {
     return shape->body_bytes ? shape->body_bytes : (size_t)shape->rows * shape->cols * sizeof(uint16_t);
@@ -138,14 +143,14 @@ static inline uint32_t fibre_payload_bytes(const struct fibre_shape *shape, size
     return (uint32_t)(shape->framing.line_bytes + sizeof(struct timing_header) + body_bytes);
 }
 
-/* Of one panel's whole frame. */
+/* One panel's whole frame takes this many bytes in an event. */
 static inline uint32_t fibre_event_bytes(const struct detector *detector)
 {
     const struct fibre_shape shape = fibre_shape_of(detector, 1);
     return fibre_payload_bytes(&shape, fibre_panel_bytes(&shape));
 }
 
-/* For a card. A camera's side streams may be longer than the emulator's. */
+/* A card takes frames up to this size, since a camera's side streams may be longer than the emulator's. */
 static inline uint32_t fibre_payload_limit(const struct fibre_shape *shape)
 {
     return fibre_payload_bytes(shape,
@@ -159,6 +164,5 @@ static inline uint32_t fibre_spare_slot(const struct fibre_shape *shape)
 
 static inline uint8_t *fibre_pixels(const struct fibre *fibre, uint32_t slot, uint32_t panel)
 {
-    const struct fibre_shape *shape = &fibre->shared->shape;
-    return fibre->pool + ((size_t)slot * shape->panels + panel) * fibre_panel_bytes(shape);
+    return fibre->pool + ((size_t)slot * fibre->shape->panels + panel) * fibre_panel_bytes(fibre->shape);
 }

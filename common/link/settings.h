@@ -1,5 +1,5 @@
-/* What the user asks of the triggers, and of the way that frames take to the pipeline. A count of 0 or an
- * empty text stands for "not given", and times are in seconds. */
+/* These settings say what the user asks of the triggers, and of the way that frames take to the pipeline. A
+ * count of 0 or an empty text stands for "not given", and times are in seconds. */
 #pragma once
 
 #include <limits.h>
@@ -67,7 +67,7 @@ enum link_kind {
     LINK_COUNT
 };
 
-/* What every part knows of a value of --link. */
+/* A row holds what every part knows of a value of --link. */
 struct link_row {
     const char *name;
     enum endpoint_kind endpoint;
@@ -91,13 +91,13 @@ static inline bool link_has_packets(enum link_kind link)
     return link_rows[link].endpoint != ENDPOINT_NONE;
 }
 
-/* Tells whether every frame crosses PCIe from a card, as it does at the beamline. */
+/* On such a link every frame crosses PCIe from a card, as it does at the beamline. */
 static inline bool link_crosses_card(enum link_kind link)
 {
     return !link_has_packets(link) && !link_rows[link].resident;
 }
 
-/* Gives the real cards' paths, or the model's name. */
+/* The name is the real cards' paths, or the model's. */
 static inline const char *card_name(const struct card_settings *card)
 {
     return card->paths[0] ? card->paths : card_names[card->kind];

@@ -1,4 +1,4 @@
-/* The transitions of a run, and their place among its events. It knows nothing of real time. */
+/* The timing system makes a run's transitions and places them among its events. It ignores real time. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,12 +7,12 @@
 #include "common/detector/timing.h"
 
 enum {
-    TIMING_MOST_HEADERS = 4, /* that one call gives; an event must come this many pulses after the last */
-    /* A whole number of nanoseconds into the run's first second, after the opening transitions. */
+    TIMING_MOST_HEADERS = 4, /* One call gives up to this many, so events lie this many pulses apart. */
+    /* This pulse follows the opening transitions, at a whole number of nanoseconds into the run. */
     TIMING_FIRST_TRIGGER_PULSE = 26,
 };
 
-/* Gives the events of one XTC2 chunk: those `asked` for, unless that is 0. */
+/* One XTC2 chunk has this many events: those `asked` for, unless that is 0. */
 uint64_t timing_chunk_events(uint64_t asked, bool sink_keeps_bytes, uint64_t raw_event_bytes);
 
 /* The caller sets the members up to pulse_offset, and zeroes the rest. */
@@ -27,8 +27,7 @@ struct timing_system {
     uint32_t counter;
 };
 
-/* Each fills `headers` and returns how many. `event` counts the run's events from 0, and its header is last.
- */
+/* These fill `headers` and return how many. `event` counts from 0, and its own header comes last. */
 size_t timing_begin_run(struct timing_system *timing, struct timing_header *headers);
 size_t timing_event(struct timing_system *timing, uint64_t event, uint64_t pulse_id,
                     struct timing_header *headers);

@@ -1,18 +1,29 @@
 #include "emulator/faults/faults.h"
 
-#include "common/base/clock.h"
+#include <math.h>
+
 #include "common/base/random.h"
+#include "common/base/util.h"
+
+#define LEAST_GAIN_FACTOR 2.0
+#define BOUNDS_OF_GAIN_ERROR 4.0
 
 enum {
     SURPLUS_BYTES = 64,
     LOCKSTEP_STALL_MS = 20,
 };
 
-void fault_mark(const struct saboteur *saboteur, const struct fault *fault, const struct fibre_shape *shape,
-                struct fibre_descriptor *descriptor)
+static uint32_t draw_place(const struct fault_planter *planter, uint64_t event)
+{
+    uint32_t word;
+    random_words(&(struct random_stream){planter->seed, event, RANDOM_FAULT_PLACE, 0, 0}, &word, 1);
+    return word;
+}
+
+void fault_mark(const struct fault_planter *planter, const struct fault *fault,
+                const struct fibre_shape *shape, struct fibre_descriptor *descriptor)
 {
     struct timing_header *header = &descriptor->header;
-    uint32_t word;
     switch (fault->kind) {
     case FAULT_TRUNCATE:
         /* A batch ends after its timing sub-frame: cut elsewhere, its pixels would be read as a tail. */
@@ -30,16 +41,14 @@ void fault_mark(const struct saboteur *saboteur, const struct fault *fault, cons
         header->counter = (header->counter + FAULT_SKIPPED_COUNTS) & TIMING_COUNTER_MASK;
         break;
     case FAULT_DMA_ERROR:
-        descriptor->mishap.bus_error = true;
+        descriptor->planted.bus_error = true;
         break;
     case FAULT_STALL:
         /* A paced run has waited out its withheld triggers already. */
-        descriptor->mishap.stall_ms = shape->paced ? 0 : LOCKSTEP_STALL_MS;
+        descriptor->planted.stall_ms = shape->paced ? 0 : LOCKSTEP_STALL_MS;
         break;
     case FAULT_PACKET_LOSS:
-        random_words(&(struct random_stream){saboteur->seed, fault->event, RANDOM_FAULT_PLACE, 0, 0}, &word,
-                     1);
-        descriptor->mishap.lost_packet = word | 1u << 31;
+        descriptor->planted.lost_packet = draw_place(planter, fault->event) | 1u << 31;
         break;
     case FAULT_TEB_TIMEOUT:
         header->opaque = TIMING_UNANSWERED;
@@ -47,4 +56,88 @@ void fault_mark(const struct saboteur *saboteur, const struct fault *fault, cons
     default:
         break;
     }
+}
+
+struct reading {
+    double adc, pedestal, gain;
+};
+
+static uint32_t adc_mask(const struct word_layout *word)
+{
+    return (1u << word->adc_bits) - 1;
+}
+
+/* False where calibration ignores the pixel. */
+static bool read_pixel(const struct fault_planter *planter, const uint16_t *words, size_t count, size_t pixel,
+                       struct reading *reading)
+{
+    const struct word_layout *word = &planter->detector->word;
+    const struct constants *constants = planter->constants;
+    int32_t range = word->range_of_code[words[pixel] >> word->range_shift & ((1u << word->range_bits) - 1)];
+    if (range < 0 || (constants->mask && !constants->mask[pixel]))
+        return false;
+    size_t at = (size_t)range * count + pixel;
+    *reading = (struct reading){words[pixel] >> word->adc_shift & adc_mask(word), constants->pedestals[at],
+                                constants->pixel_gain[at]};
+    return isnormal(reading->gain) && isfinite(reading->pedestal);
+}
+
+static void flip_bit(const struct fault_planter *planter, uint64_t event, uint16_t *words, size_t count)
+{
+    const struct word_layout *word = &planter->detector->word;
+    struct reading reading;
+    uint32_t drawn = draw_place(planter, event);
+    for (size_t step = 0; step < count; step++) {
+        size_t pixel = (drawn + step) % count;
+        if (read_pixel(planter, words, count, pixel, &reading)) {
+            words[pixel] ^= (uint16_t)(1u << (word->adc_shift + word->adc_bits - 1));
+            return;
+        }
+    }
+}
+
+static void swap_first_panels(uint16_t *words, size_t panel_pixels)
+{
+    for (size_t i = 0; i < panel_pixels; i++) {
+        uint16_t first = words[i];
+        words[i] = words[panel_pixels + i];
+        words[panel_pixels + i] = first;
+    }
+}
+
+/* In a faint frame a doubled signal would still lie within the codec's bound. */
+static void amplify(const struct fault_planter *planter, uint16_t *words, size_t count)
+{
+    const struct word_layout *word = &planter->detector->word;
+    struct reading pixel;
+    double strongest = 1e-6;
+    for (size_t i = 0; i < count; i++)
+        if (read_pixel(planter, words, count, i, &pixel))
+            strongest = fmax(strongest, fabs((pixel.adc - pixel.pedestal) / pixel.gain));
+    double factor = fmax(LEAST_GAIN_FACTOR, 1 + BOUNDS_OF_GAIN_ERROR * planter->error_bound / strongest);
+    for (size_t i = 0; i < count; i++) {
+        if (!read_pixel(planter, words, count, i, &pixel))
+            continue;
+        double adc =
+            fmin(fmax(round(pixel.pedestal + factor * (pixel.adc - pixel.pedestal)), 0), adc_mask(word));
+        words[i] =
+            (uint16_t)((words[i] & ~(adc_mask(word) << word->adc_shift)) | (uint32_t)adc << word->adc_shift);
+    }
+}
+
+enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault, uint64_t frames,
+                        uint16_t *words, struct error *error)
+{
+    size_t panel_pixels = detector_pixels(planter->detector),
+           count = panel_pixels * planter->constants->panels;
+    uint64_t event = fault->kind == FAULT_STALE_BUFFER ? fault->event + frames - 1 : fault->event;
+    struct frame_truth truth;
+    TRY(source_frame(planter->source, event % frames, words, &truth, error));
+    if (fault->kind == FAULT_BITFLIP)
+        flip_bit(planter, event, words, count);
+    else if (fault->kind == FAULT_SWAP_PANELS)
+        swap_first_panels(words, panel_pixels);
+    else if (fault->kind == FAULT_GAIN_ERROR)
+        amplify(planter, words, count);
+    return STATUS_OK;
 }

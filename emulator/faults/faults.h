@@ -1,10 +1,10 @@
-/* What each fault does to an event on its way to the cards. Golden data has the event as it was. */
+/* The planter spoils an event on its way to the cards. Golden data has the event as it was. */
 #pragma once
 
 #include "common/link/fibre.h"
 #include "emulator/source.h"
 
-struct saboteur {
+struct fault_planter {
     struct fault_list list;
     const struct detector *detector;
     const struct constants *constants;
@@ -13,10 +13,10 @@ struct saboteur {
     double error_bound;
 };
 
-/* Changes the descriptor of the event's frames, for the kinds that work that way. */
-void fault_mark(const struct saboteur *saboteur, const struct fault *fault, const struct fibre_shape *shape,
-                struct fibre_descriptor *descriptor);
+/* Some kinds of fault work by changing the descriptor of the event's frames. */
+void fault_mark(const struct fault_planter *planter, const struct fault *fault,
+                const struct fibre_shape *shape, struct fibre_descriptor *descriptor);
 
-/* For the kinds that change pixels: makes the event's (panels, rows, cols) words, spoiled. */
-enum status fault_spoil(const struct saboteur *saboteur, const struct fault *fault, uint64_t frames,
+/* For a kind that changes pixels, this makes the event's (panels, rows, cols) words and spoils them. */
+enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault, uint64_t frames,
                         uint16_t *words, struct error *error);

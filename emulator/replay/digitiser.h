@@ -1,4 +1,4 @@
-/* Turns images in keV or photons into the raw words that calibrate to them. */
+/* The digitiser turns images in keV or photons into the raw words that calibrate to them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -26,7 +26,7 @@ struct digitiser {
 enum status digitiser_survey(struct digitiser *digitiser, const void *values, const uint8_t *bad,
                              struct error *error);
 
-/* Masks the pixels that no surveyed frame gave a value. `constants` are the digitiser's. */
+/* The pixels that no surveyed frame gave a value are masked. `constants` are the digitiser's. */
 enum status digitiser_mask(struct digitiser *digitiser, struct constants *constants, struct error *error);
 
 void digitiser_convert(struct digitiser *digitiser, const void *values, const uint8_t *bad, bool counts,

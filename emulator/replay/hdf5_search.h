@@ -1,4 +1,4 @@
-/* Finds the frames in an HDF5 file. */
+/* This search finds the frames in an HDF5 file. */
 #pragma once
 
 #include "emulator/replay/reader.h"
@@ -7,10 +7,10 @@
 #define SERIES_NAME "data_"
 #define SERIES_DIGITS 6
 
-/* The dataset that the request names, or else the only candidate in the group that it names or in the file.
- * Of a series, `name` is the group and *series is true. */
+/* `name` gets the dataset that the request names, or else the only candidate in the group that it names or in
+ * the file. For a series, `name` is the group and *series is true. */
 enum status hdf5_find_frames(hid_t file, const struct replay_request *request, char name[PATH_MAX],
                              bool *series, struct error *error);
 
-/* The number of a series' member, by the last part of its path; 0 for any other name. */
+/* A series' member has its number in the last part of its path. Any other name gives 0. */
 uint64_t hdf5_series_number(const char *name);

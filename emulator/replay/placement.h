@@ -1,5 +1,5 @@
-/* Where the pixels of a replay stand in the beam, from a geometry file of psana or CrystFEL. The parsers'
- * messages leave the file's name to the caller. */
+/* A placement says where the pixels of a replay stand in the beam, from a geometry file of psana or CrystFEL.
+ * The parsers' messages leave the file's name to the caller. */
 #pragma once
 
 #include <stdio.h>
@@ -13,12 +13,12 @@ enum {
     PLACEMENT_NAME_SIZE = 64,
 };
 
-/* In mm from the sample: x is horizontal, and z along the beam. */
+/* A vector is in mm from the sample: x is horizontal, and z along the beam. */
 struct vector {
     double x, y, z;
 };
 
-/* One side of a patch. */
+/* An axis is one side of a patch. */
 struct patch_axis {
     uint32_t first, count; /* in the frame's image */
     struct vector step;    /* from one pixel to the next */
@@ -27,7 +27,7 @@ struct patch_axis {
     double edge;           /* steps by which the pixels next to a seam stand toward it */
 };
 
-/* A flat rectangle of pixels. */
+/* A patch is a flat rectangle of pixels. */
 struct patch {
     uint32_t plane;
     struct patch_axis rows, cols;
@@ -45,7 +45,7 @@ struct placement {
 enum status placement_parse_psana(FILE *file, struct placement *placement, struct error *error);
 enum status placement_parse_crystfel(FILE *file, struct placement *placement, struct error *error);
 
-/* Either kind. The caller frees *placement, after a failure too. */
+/* The file may be psana's or CrystFEL's. The caller frees *placement, also after a failure. */
 enum status placement_load(const char *path, struct placement **placement, struct error *error);
 
 struct placement_request {
@@ -56,17 +56,17 @@ struct placement_request {
     double distance; /* of the mean pixel, in place of the file's; or 0 */
 };
 
-/* Fills (panels, rows, cols) images as in struct source_truth, with NaN and 0 where no patch lies. */
+/* The (panels, rows, cols) images are as in struct source_truth, with NaN and 0 where no patch lies. */
 enum status placement_map(const struct placement *placement, const struct placement_request *request,
                           float *q, float *correction, struct error *error);
 
-/* For the parsers: calls `take` with each line that holds anything, without its comment and outer spaces, and
- * puts the line's number before a failure's message. */
+/* The parsers get each line that holds anything through `take`, without its comment and outer spaces. The
+ * line's number is put before a failure's message. */
 typedef enum status line_function(void *context, char *line, struct error *error);
 enum status placement_read_lines(FILE *file, const char *comment_marks, line_function *take, void *context,
                                  struct error *error);
 
-/* How many steps from the first pixel's centre that of pixel `index` is. */
+/* The centre of pixel `index` lies this many steps from that of the first. */
 double patch_axis_steps(const struct patch_axis *axis, uint32_t index);
 
 static inline struct vector vector_add(struct vector to, double times, struct vector step)

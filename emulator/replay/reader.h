@@ -1,4 +1,4 @@
-/* What a format provides, to be replayed. */
+/* A reader gives the frames of one file format, to be replayed. */
 #pragma once
 
 #include "common/detector/detector.h"
@@ -16,7 +16,7 @@ struct replay_input {
     const struct packet_settings *packets; /* for a capture */
 };
 
-/* All of it outlives the reader. */
+/* All that a request points to outlives the reader. */
 struct replay_request {
     struct replay_input input;
     const struct detector *detector;
@@ -51,27 +51,28 @@ struct reader {
     bool needs_detector; /* the file says nothing of its shape */
     size_t state_bytes;  /* zeroed before open() */
     bool (*claims)(const char *path);
-    /* Allocates nothing by the frame's size, which the caller has yet to check. */
+    /* Opening allocates nothing by the frame's size, which the caller has yet to check. */
     enum status (*open)(void *state, const struct replay_request *request, struct replay_contents *contents,
                         struct error *error);
     /* Frames are asked for in rising order, but may start again. */
     enum status (*read)(void *state, uint64_t index, struct replay_frame *frame, struct error *error);
-    /* Also after a failed open(). */
+    /* This is called after a failed open() too. */
     void (*close)(void *state);
 };
 
 extern const struct reader reader_capture, reader_npy, reader_hdf5, reader_xtc2, reader_sls,
     reader_headerless;
 
-/* Whether images of `rows` x `cols` can be cut into whole panels. */
+/* This says whether images of `rows` x `cols` can be cut into whole panels. */
 static inline bool holds_whole_panels(const struct detector *detector, uint64_t rows, uint64_t cols)
 {
     return rows && cols && rows % detector->rows == 0 && cols % detector->cols == 0;
 }
 
-/* From (rows, cols), (frames, rows, cols) or (frames, planes, rows, cols). Leaves the place to the caller. */
+/* `shape` is (rows, cols), (frames, rows, cols) or (frames, planes, rows, cols). The caller names the file.
+ */
 enum status contents_of_shape(struct number_type type, const struct shape *shape,
                               struct replay_contents *contents, struct error *error);
 
-/* For formats that hold one array. */
+/* A format that holds one array refuses FILE:PART with this. */
 enum status request_check_no_part(const struct replay_request *request, struct error *error);

@@ -1,4 +1,4 @@
-/* Frames from a user's file (docs/replay.md). Raw words pass untouched; keV and photons become raw words. */
+/* A replay reads a user's file (docs/guide/replay.md). Raw words pass as they are; others become raw. */
 #pragma once
 
 #include <jansson.h>
@@ -10,7 +10,7 @@ enum {
     REPLAY_MASK_FRAMES = 4 /* a pixel that is a marker in all of these first ones is masked */
 };
 
-/* Starts zeroed. */
+/* A replay must be zeroed before it is opened. */
 struct replay {
     struct replay_request request;
     const struct reader *reader;
@@ -27,32 +27,32 @@ struct replay {
     uint64_t frames_read, skipped_events, padded_frames; /* each counted once */
 };
 
-/* `detector` must outlive the replay. Close it after failure too. */
+/* `detector` must outlive the replay, which the caller closes also after a failure. */
 enum status replay_open(const struct replay_input *input, const struct detector *detector,
                         uint64_t most_frames, struct replay *replay, struct error *error);
 
-/* Sets replay->photon_kev to the beam's `photon_kev`, or where that is 0 to the file's or an assumed one. */
+/* replay->photon_kev becomes the beam's `photon_kev`, or where that is 0 the file's or an assumed one. */
 void replay_choose_energy(struct replay *replay, double photon_kev);
 
-/* Call it before the first read. It chooses the energy too. Unless the frames are raw, this adds their gaps
+/* This precedes the first read, and chooses the energy too. Unless the frames are raw, this adds their gaps
  * and bad pixels to the mask of `constants`, which must outlive the replay. */
 enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
                          struct workers *workers, struct error *error);
 
-/* Fills the panels of the constants; those past the file's last start again at its first. */
+/* `words` get as many panels as the constants have; those past the file's last start again at its first. */
 enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, bool *incomplete,
                         struct error *error);
 
-/* What was made of the file, with a `summary` and `cautions` for people. `q` is that of a geometry file, or
- * NULL. */
+/* The report says what was made of the file, with a `summary` and `cautions` for people. `q` is that of a
+ * geometry file, or NULL. */
 json_t *replay_report(const struct replay *replay, const float *q);
 
-/* Those two lists, as lines of a summary. Accepts NULL. */
+/* This prints the report's summary and cautions. The report may be NULL. */
 void replay_report_print(const json_t *report, FILE *to);
 
 void replay_close(struct replay *replay);
 
-/* Loads the detector, and leaves a closed replay that tells what the file holds. If the user named no
+/* This loads the detector, and leaves a closed replay that tells what the file holds. If the user named no
  * detector and the usual one does not fit, it names a built-in one that does. */
 enum status replay_inspect(const struct replay_input *input, struct detector_settings *settings,
                            struct detector *detector, struct replay *replay, struct error *error);

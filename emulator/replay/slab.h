@@ -9,7 +9,7 @@ struct slab {
     uint32_t across, panels; /* of the grid */
 };
 
-/* The pixels of a slab that one row of a panel covers. */
+/* A run is the pixels of a slab that one row of a panel covers. */
 struct slab_run {
     uint32_t row, col, count;
 };

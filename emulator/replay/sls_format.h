@@ -1,4 +1,4 @@
-/* What slsReceiver writes. Messages leave the file's name to the caller. */
+/* These functions parse what slsReceiver writes. Messages leave the file's name to the caller. */
 #pragma once
 
 #include <limits.h>
@@ -14,7 +14,7 @@ enum {
     SLS_MOST_PORTS = 500,
 };
 
-/* NAME_dPORT_fFILE_RUN.raw, or NAME_master_RUN.json. */
+/* A name is NAME_dPORT_fFILE_RUN.raw, or NAME_master_RUN.json. */
 struct sls_name {
     char stem[PATH_MAX]; /* with its folder */
     unsigned long long run;

@@ -1,4 +1,4 @@
-/* The Bragg spots of a lysozyme crystal in a still shot. */
+/* These functions make the Bragg spots of a lysozyme crystal in a still shot. */
 #pragma once
 
 #include "common/detector/truth.h"
@@ -11,11 +11,11 @@ struct spot_list {
     float crystal_scale; /* photons of a whole reflection of intensity 1 */
 };
 
-/* Replaces the list with the spots, sorted by panel, of a crystal whose size and orientation follow from seed
- * and frame. */
+/* The list becomes the spots, sorted by panel, of a crystal whose size and orientation follow from seed and
+ * frame. */
 enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
                              double brightness, struct spot_list *list, struct error *error);
 
-/* Adds the spots' expected photons to one row of a panel. */
+/* The spots' expected photons are added to one row of a panel. */
 void crystal_draw_row(const struct spot_list *list, uint32_t panel, uint32_t row, uint32_t cols,
                       float *photons);

@@ -1,4 +1,4 @@
-/* The beam, and where the panels stand in it. Lengths are in mm, with x along a row and y along a column. */
+/* The geometry places the panels in the beam. Lengths are in mm, with x along a row and y along a column. */
 #pragma once
 
 #include "common/base/workers.h"
@@ -7,7 +7,7 @@
 
 #define KEV_TIMES_ANGSTROM 12.398420
 
-/* Of the solvent ring, in 1/angstrom. */
+/* The solvent ring lies at this momentum transfer, in 1/angstrom. */
 #define SOLVENT_RING_Q 2.0
 
 struct point {
@@ -39,19 +39,19 @@ enum status geometry_init(struct geometry *geometry, const struct beam_settings 
                           const struct detector *detector, uint32_t panels, enum layout layout,
                           struct error *error);
 
-/* The momentum transfer of photons that land at `point`, and the distance from the beam at which they do. */
+/* These convert between where photons land and their momentum transfer. */
 double beam_q(const struct beam *beam, struct point point);
 double beam_radius_of_q(const struct beam *beam, double q);
 
-/* `intensity` times a pixel's solid angle and the polarisation factor, both 1 on the beam. */
+/* `intensity` is scaled by a pixel's solid angle and the polarisation factor, both 1 on the beam. */
 double beam_attenuate(const struct beam *beam, struct point point, double intensity);
 
-/* The panel under `point`, and the point in its pixels. False in a gap. */
+/* This finds the panel under `point`, and the point in its pixels. It gives false in a gap. */
 bool geometry_find(const struct geometry *geometry, struct point point, uint32_t *panel, float *row,
                    float *col);
 
 typedef double pixel_function(const void *context, struct point point);
 
-/* Allocates (panels, rows, cols) values of `function`, which the caller frees. */
+/* *image gets (panels, rows, cols) values of `function`, and the caller frees it. */
 enum status geometry_map(const struct geometry *geometry, pixel_function *function, const void *context,
                          struct workers *workers, float **image, struct error *error);

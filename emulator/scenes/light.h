@@ -1,4 +1,4 @@
-/* What several scenes share: the pulse, and the solvent's scattering. */
+/* Several scenes share the pulse and the solvent's scattering. */
 #pragma once
 
 #include "emulator/scenes/geometry.h"
@@ -10,6 +10,6 @@ struct pulse {
 
 struct pulse pulse_draw(uint64_t seed, uint64_t frame);
 
-/* At `point`, with solid angle and polarisation; and the same on the ring, straight above the usual beam. */
+/* The first includes solid angle and polarisation. The second is it on the ring, above the usual beam. */
 double solvent_intensity(const struct beam *beam, struct point point);
 double solvent_ring_intensity(void);

@@ -6,21 +6,21 @@
 #include "common/detector/truth.h"
 #include "emulator/scenes/geometry.h"
 
-/* One without `shoot` and `expect` is dark. */
+/* A scene without `shoot` and `expect` is dark. */
 struct scene {
     enum layout layout;
     double beam_stop; /* its radius in mm, or 0 */
 
-    /* Gives `truth` its mean image, and any other that is the scene's own. `geometry` outlives the state,
-     * which is closed even after a failure. */
+    /* This gives `truth` its mean image, and any other that is the scene's own. `geometry` outlives the
+     * state, which is closed even after a failure. */
     enum status (*open)(const struct scene_settings *settings, const struct geometry *geometry,
                         struct workers *workers, void **state, struct source_truth *truth,
                         struct error *error);
 
-    /* Decides what the panels of a frame share. */
+    /* This decides what the panels of a frame share. */
     enum status (*shoot)(void *state, uint64_t frame, struct frame_truth *truth, struct error *error);
 
-    /* One row of the last shot. Many threads call it at once. */
+    /* This gives one row of the last shot. Many threads call it at once. */
     void (*expect)(const void *state, uint32_t panel, uint32_t row, float *photons);
 
     void (*close)(void *state);

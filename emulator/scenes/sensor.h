@@ -1,5 +1,4 @@
-/* The detector's response to a scene: charge, read noise, common mode, bad pixels, range switching, the ADC.
- */
+/* The sensor reads a scene out: charge, read noise, common mode, bad pixels, range switching and the ADC. */
 #pragma once
 
 #include "common/detector/constants.h"
@@ -12,8 +11,8 @@ enum status sensor_create(const struct detector *detector, const struct constant
                           double photon_kev, struct workers *workers, struct sensor **sensor,
                           struct error *error);
 
-/* Fills (panels, rows, cols) raw words with the scene's last shot, and `photons`, unless it is NULL or the
- * scene dark, with those that each pixel drew. */
+/* `words` get the scene's last shot as (panels, rows, cols). `photons`, unless it is NULL or the scene dark,
+ * gets those that each pixel drew. */
 void sensor_expose(struct sensor *sensor, const struct scene *scene, const void *scene_state, uint64_t seed,
                    uint64_t frame, uint16_t *words, uint8_t *photons);
 

@@ -20,7 +20,7 @@ struct capture_replay {
 static enum status start(struct capture_replay *replay, struct error *error)
 {
     replay->closed = 0;
-    TRY(link_rewind(&replay->receiver.link, error));
+    TRY(carrier_rewind(&replay->receiver.carrier, error));
     return receiver_start(&replay->receiver, replay->settings, error);
 }
 
@@ -29,7 +29,7 @@ static enum status next_frame(struct capture_replay *replay, bool *found, struct
 {
     struct receiver *receiver = &replay->receiver;
     enum reception reception = RECEPTION_OPEN;
-    while (reception == RECEPTION_OPEN && !receiver->link.ended)
+    while (reception == RECEPTION_OPEN && !receiver->carrier.ended)
         TRY(receiver_poll(receiver, &reception, error));
     *found = reception != RECEPTION_OPEN || assembler_has_any(receiver->assembler);
     if (*found) {
@@ -46,9 +46,9 @@ enum status capture_replay_open(const struct replay_input *input, const struct d
     struct capture_replay *replay = *opened = calloc(1, sizeof *replay);
     if (!replay)
         return FAIL_NO_MEMORY(error);
-    struct link *link = &replay->receiver.link;
-    TRY(endpoint_of_capture(input->packets, input->place, RECEIVING, &link->endpoint, error));
-    TRY(link_open(link, input->packets, 0, error));
+    struct carrier *carrier = &replay->receiver.carrier;
+    TRY(endpoint_of_capture(input->packets, input->place, RECEIVING, &carrier->endpoint, error));
+    TRY(carrier_open(carrier, input->packets, 0, error));
     TRY(packet_check_shape(detector, error));
     replay->settings =
         (struct assembler_settings){.slots = (uint32_t)input->packets->window, .frames = input->frames};
@@ -59,9 +59,9 @@ enum status capture_replay_open(const struct replay_input *input, const struct d
             return FAIL(error, STATUS_BAD_INPUT,
                         "%s: more than %d frames are absent before frame number %" PRIu64
                         "; replay its parts one by one",
-                        input->place, MOST_ABSENT_FRAMES, link->first_frame + replay->closed);
+                        input->place, MOST_ABSENT_FRAMES, carrier->first_frame + replay->closed);
     }
-    *panels = link->layout.panels;
+    *panels = carrier->layout.panels;
     *counts = receiver_counts(&replay->receiver);
     if (!counts->placed)
         return FAIL(error, STATUS_BAD_INPUT,
@@ -74,8 +74,8 @@ enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, u
                                 uint16_t *words, bool *incomplete, struct error *error)
 {
     struct assembler_settings *settings = &replay->settings;
-    const struct link *link = &replay->receiver.link;
-    size_t slot_bytes = (size_t)link->layout.panels * MODULE_BYTES;
+    const struct carrier *carrier = &replay->receiver.carrier;
+    size_t slot_bytes = (size_t)carrier->layout.panels * MODULE_BYTES;
     if (!settings->pool || frame + 1 < replay->closed) {
         if (!settings->pool && !(settings->pool = malloc(settings->slots * slot_bytes)))
             return FAIL_NO_MEMORY(error);
@@ -85,7 +85,7 @@ enum status capture_replay_read(struct capture_replay *replay, uint64_t frame, u
         TRY(next_frame(replay, &found, error));
         if (!found)
             return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
-                        link->endpoint.name);
+                        carrier->endpoint.name);
     }
     *incomplete = !replay->last.whole;
     if (*incomplete)

@@ -24,7 +24,7 @@ static bool claims(const struct link_settings *settings, const char *address)
 
 static enum status open_cards(const struct target_request *request, void **state, struct error *error)
 {
-    const struct fibre_shape *shape = &request->fibre->shared->shape;
+    const struct fibre_shape *shape = request->fibre->shape;
     struct sender *sender = *state = calloc(1, sizeof *sender + shape->panels * sizeof(struct datadev));
     if (!sender)
         return FAIL_NO_MEMORY(error);
@@ -81,9 +81,5 @@ static void close_cards(void *state)
     free(sender);
 }
 
-const struct target card_target = {.claims = claims,
-                                   .open = open_cards,
-                                   .send = send_frames,
-                                   .close = close_cards,
-                                   .faults =
-                                       FAULTS_ALL & ~(FAULTS_OF_THE_CARD_MODEL | FAULT_BIT(PACKET_LOSS))};
+const struct target card_target = {
+    .claims = claims, .open = open_cards, .send = send_frames, .close = close_cards, .way = BY_DRIVER};

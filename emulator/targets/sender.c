@@ -6,8 +6,6 @@
 #include "common/base/util.h"
 #include "common/link/timing_system.h"
 
-#define PACKET_FAULTS (FAULT_BIT(PACKET_LOSS) | FAULTS_OF_PIXELS)
-
 enum {
     EXPOSURE = 100, /* 10 us */
     NS_PER_TICK = 100,
@@ -15,22 +13,22 @@ enum {
 
 enum status sender_start(struct sender *sender, struct packet_flow *flow, bool waits, struct error *error)
 {
-    struct link *link = &sender->link;
-    for (uint32_t stream = 0; flow && stream < layout_streams(link->layout); stream++)
-        link->addresses[stream].sin_port = flow->ports[stream];
+    struct carrier *carrier = &sender->carrier;
+    for (uint32_t stream = 0; flow && stream < layout_streams(carrier->layout); stream++)
+        carrier->addresses[stream].sin_port = flow->ports[stream];
     sender->flow = waits ? flow : NULL;
     sender->frames = 0;
-    return link_enter(link, error);
+    return carrier_enter(carrier, error);
 }
 
 static enum status send_burst(struct sender *sender, const struct burst *burst, struct error *error)
 {
     struct packet_flow *flow = sender->flow;
     while (flow && flow->sent + burst->count > flow->heard + flow->room) {
-        TRY(link_may_wait(&sender->link, error));
+        TRY(carrier_may_wait(&sender->carrier, error));
         clock_nap();
     }
-    TRY(sender->link.ops->send(&sender->link, burst, error));
+    TRY(sender->carrier.ops->send(&sender->carrier, burst, error));
     if (flow)
         flow->sent += burst->count;
     return STATUS_OK;
@@ -40,7 +38,7 @@ static enum status send_burst(struct sender *sender, const struct burst *burst, 
 static enum status send_all_but(struct sender *sender, struct burst burst, uint32_t lost, struct error *error)
 {
     uint32_t before =
-        lost - burst.stream * packets_per_stream(sender->link.layout.interfaces) - burst.first.number;
+        lost - burst.stream * packets_per_stream(sender->carrier.layout.interfaces) - burst.first.number;
     if (before >= burst.count)
         return send_burst(sender, &burst, error);
     struct burst rest = burst;
@@ -56,7 +54,7 @@ static enum status send_all_but(struct sender *sender, struct burst burst, uint3
 /* The streams take turns, as modules send side by side. */
 enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t *panels, struct error *error)
 {
-    struct stream_layout layout = sender->link.layout;
+    struct stream_layout layout = sender->carrier.layout;
     uint32_t packets = packets_per_stream(layout.interfaces);
     uint32_t most = sender->flow ? (uint32_t)min_u64(sender->flow->room, PACKET_BURST) : PACKET_BURST;
     struct packet_header header = {
@@ -86,40 +84,40 @@ enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t 
 struct packet_target {
     struct sender sender;
     const struct fibre *fibre;
-    struct patience patience; /* with one frame */
+    struct wait_limit wait; /* for one frame to be sent */
 };
 
 static enum status check_receiver(void *context, struct error *error)
 {
     struct packet_target *target = context;
-    TRY(fibre_keep_waiting(&target->patience, "waiting for the receiver of the packets", error));
+    TRY(fibre_keep_waiting(&target->wait, "waiting for the receiver of the packets", error));
     return fibre_peer_gone(target->fibre) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
 }
 
 static enum status open_target(const struct target_request *request, void **state, struct error *error)
 {
-    struct fibre_shared *shared = request->fibre->shared;
+    const struct fibre *fibre = request->fibre;
     struct packet_target *target = *state = calloc(1, sizeof *target);
     if (!target)
         return FAIL_NO_MEMORY(error);
-    struct link *link = &target->sender.link;
+    struct carrier *carrier = &target->sender.carrier;
     target->fibre = request->fibre;
-    target->patience.limit = request->settings->peer_timeout;
-    link->may_wait = check_receiver;
-    link->context = target;
-    shared->packets.link = request->settings->kind;
-    shared->packets.interfaces = request->settings->packets.interfaces;
-    TRY(endpoint_parse(request->settings, request->address, SENDING, &link->endpoint, error));
-    TRY(packet_check_link(request->detector, shared->shape.consumers, error));
-    return link_open(link, &request->settings->packets, shared->shape.panels, error);
+    target->wait.seconds = request->settings->peer_timeout;
+    carrier->may_wait = check_receiver;
+    carrier->context = target;
+    fibre->packets->link = request->settings->kind;
+    fibre->packets->interfaces = request->settings->packets.interfaces;
+    TRY(endpoint_parse(request->settings, request->address, SENDING, &carrier->endpoint, error));
+    TRY(packet_check_link(request->detector, fibre->shape->consumers, error));
+    return carrier_open(carrier, &request->settings->packets, fibre->shape->panels, error);
 }
 
 static enum status begin_run(void *state, struct error *error)
 {
     struct packet_target *target = state;
-    struct fibre_shared *shared = target->fibre->shared;
-    return sender_start(&target->sender, target->sender.link.endpoint.has_fibre ? &shared->packets : NULL,
-                        !shared->shape.paced, error);
+    const struct fibre *fibre = target->fibre;
+    return sender_start(&target->sender, target->sender.carrier.endpoint.has_fibre ? fibre->packets : NULL,
+                        !fibre->shape->paced, error);
 }
 
 /* Transitions have no packets. */
@@ -129,8 +127,8 @@ static enum status send_descriptor(void *state, const struct fibre_descriptor *d
     struct packet_target *target = state;
     if (timing_service(&descriptor->header) != TRANSITION_L1_ACCEPT)
         return STATUS_OK;
-    target->patience = (struct patience){.limit = target->patience.limit};
-    target->sender.lost_packet = descriptor->mishap.lost_packet;
+    target->wait = (struct wait_limit){.seconds = target->wait.seconds};
+    target->sender.lost_packet = descriptor->planted.lost_packet;
     return sender_send(&target->sender, timing_pulse_id(&descriptor->header),
                        descriptor->pixel_bytes ? fibre_pixels(target->fibre, descriptor->slot, 0) : NULL,
                        error);
@@ -138,28 +136,26 @@ static enum status send_descriptor(void *state, const struct fibre_descriptor *d
 
 static enum status end_run(void *state, struct error *error)
 {
-    struct link *link = &((struct packet_target *)state)->sender.link;
-    return link->ops->flush && !link->endpoint.has_fibre ? link->ops->flush(link, error) : STATUS_OK;
+    struct carrier *carrier = &((struct packet_target *)state)->sender.carrier;
+    return carrier->ops->flush && !carrier->endpoint.has_fibre ? carrier->ops->flush(carrier, error)
+                                                               : STATUS_OK;
 }
 
 static void close_target(void *state)
 {
-    link_close(&((struct packet_target *)state)->sender.link);
+    carrier_close(&((struct packet_target *)state)->sender.carrier);
     free(state);
 }
 
-static bool is_network(const struct link_settings *settings, const char *address)
+static bool claims(const struct link_settings *settings, const char *address)
 {
-    enum endpoint_kind kind = endpoint_kind_of(settings->kind, address);
-    return kind == ENDPOINT_SOCKET || kind == ENDPOINT_DPDK;
+    return endpoint_kind_of(settings->kind, address) != ENDPOINT_NONE;
 }
 
-static bool is_capture(const struct link_settings *settings, const char *address)
-{
-    return endpoint_kind_of(settings->kind, address) == ENDPOINT_CAPTURE;
-}
-
-const struct target target_network = {is_network, open_target,  begin_run,        send_descriptor,
-                                      end_run,    close_target, .is_file = false, PACKET_FAULTS};
-const struct target target_capture = {is_capture, open_target,  begin_run,       send_descriptor,
-                                      end_run,    close_target, .is_file = true, PACKET_FAULTS};
+const struct target packet_target = {.claims = claims,
+                                     .open = open_target,
+                                     .begin = begin_run,
+                                     .send = send_descriptor,
+                                     .end = end_run,
+                                     .close = close_target,
+                                     .way = BY_PACKETS};

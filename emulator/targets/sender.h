@@ -1,22 +1,20 @@
-/* Frames as Jungfrau's packets. */
+/* A sender turns frames into Jungfrau's packets. */
 #pragma once
 
 #include "common/link/packets/carrier.h"
 #include "emulator/targets/target.h"
 
-/* Starts zeroed. Open its link, then start it. */
+/* The caller zeroes a sender and opens its carrier before starting it. */
 struct sender {
-    struct link link;
+    struct carrier carrier;
     struct packet_flow *flow; /* NULL if it never waits for a receiver */
     uint64_t frames;
     uint32_t lost_packet; /* unless 0, chooses one of each frame that is left out */
 };
 
-/* Takes the ports from the receiver's `flow`, if there is one, and if it `waits` never sends more than that
- * has room for. */
+/* The sender takes its ports from the receiver's `flow`, if there is one. If it `waits`, it never sends more
+ * than the receiver has room for. */
 enum status sender_start(struct sender *sender, struct packet_flow *flow, bool waits, struct error *error);
 
 /* NULL `panels` skip a frame number. */
 enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t *panels, struct error *error);
-
-extern const struct target target_network, target_capture;

@@ -1,13 +1,8 @@
 #include "emulator/targets/target.h"
 
-#include "emulator/targets/sender.h"
+#include "common/link/packets/endpoint.h"
 
-static const struct target *const targets[] = {
-    &card_target,
-    &target_network,
-    &target_capture,
-    NULL,
-};
+static const struct target *const targets[] = {&card_target, &packet_target, NULL};
 
 enum status target_find(const struct link_settings *settings, const char *address,
                         const struct target **target, struct error *error)
@@ -29,9 +24,5 @@ enum status target_check(const struct link_settings *settings, const char *addre
     TRY(target_find(settings, address, &target, error));
     if (endpoint_kind_of(settings->kind, address) != ENDPOINT_NONE)
         TRY(endpoint_parse(settings, address, SENDING, &endpoint, error));
-    if (target)
-        return fault_requests_check(faults, target->faults,
-                                    "cannot be planted on this link; docs/faults.md says where it can",
-                                    error);
-    return fault_requests_check(faults, ~FAULT_BIT(PACKET_LOSS), "needs packets: --link udp or dpdk", error);
+    return fault_requests_check_way(faults, target ? target->way : BY_CARD_MODEL, error);
 }

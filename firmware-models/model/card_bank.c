@@ -25,7 +25,7 @@ enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t 
     if (!bank)
         return FAIL_NO_MEMORY(error);
     bank->fibre = fibre;
-    bank->shape = fibre->shared->shape;
+    bank->shape = *fibre->shape;
     bank->first_panel = first_panel;
     bank->cards = cards;
     for (uint32_t i = 0; i < cards; i++) {
@@ -73,18 +73,18 @@ static bool is_stalled(struct card_bank *bank, uint64_t position, uint16_t stall
 static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer **next,
                   const struct dma_transfer *end)
 {
-    struct fibre_descriptor descriptor = bank->fibre->shared->ring[position % FIBRE_RING];
+    struct fibre_descriptor descriptor = *fibre_peek(bank->fibre, position);
     struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), bank->shape.paced,
                                descriptor.arrival};
     bool passed = false;
-    if (is_stalled(bank, position, descriptor.mishap.stall_ms))
+    if (is_stalled(bank, position, descriptor.planted.stall_ms))
         return false;
     for (uint32_t i = 0; i < bank->cards && *next < end; i++) {
         struct lane *lane = &bank->lanes[i];
         struct card_dma dma;
         if (lane->position == position && card_model_receive(&lane->model, &frame, &dma)) {
             lane->position++;
-            dma.header.status |= descriptor.mishap.bus_error ? DMA_SLAVE_ERROR : 0;
+            dma.header.status |= descriptor.planted.bus_error ? DMA_SLAVE_ERROR : 0;
             const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);
             if (dma.address)
                 *(*next)++ =
@@ -98,16 +98,11 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
 size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
                       uint64_t *position)
 {
-    uint64_t published = atomic_load_explicit(&bank->fibre->shared->published, memory_order_acquire);
+    uint64_t published = fibre_published(bank->fibre);
     struct dma_transfer *next = transfers;
     for (uint64_t at = slowest_position(bank);
          at < published && offer(bank, at, &next, transfers + capacity);)
         at++;
     *position = slowest_position(bank);
     return (size_t)(next - transfers);
-}
-
-void card_bank_release(struct card_bank *bank, uint64_t position)
-{
-    atomic_store_explicit(&bank->fibre->end->released, position, memory_order_release);
 }

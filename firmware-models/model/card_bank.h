@@ -1,4 +1,4 @@
-/* The card models at the end of one fibre, one for each of a consumer's panels. */
+/* A bank holds the card models at the end of one fibre, one for each of a consumer's panels. */
 #pragma once
 
 #include "common/link/fibre.h"
@@ -14,8 +14,7 @@ struct card *card_bank_card(struct card_bank *bank, uint32_t card);
 
 void card_bank_set_time(struct card_bank *bank, uint64_t now);
 
-/* Gives the transfers that the cards can make now. Once these and all earlier ones have been carried out,
- * pass *position to card_bank_release(). */
+/* This gives the transfers that the cards can make now. Once these and all earlier ones have been carried
+ * out, the caller passes *position to fibre_release(). */
 size_t card_bank_take(struct card_bank *bank, struct dma_transfer *transfers, size_t capacity,
                       uint64_t *position);
-void card_bank_release(struct card_bank *bank, uint64_t position);

@@ -175,11 +175,12 @@ void card_model_reset(struct card_model *model, const struct card_type *type)
  * owner polls late. */
 static bool transfer_is_over(struct card_model *model, const struct card_frame *frame)
 {
-    uint64_t start = max_u64(max_u64(model->link_idle, frame->arrival), model->freed_at[model->next_buffer]);
+    uint64_t start =
+        max_u64(max_u64(model->bus_free_at, frame->arrival), model->freed_at[model->next_buffer]);
     uint64_t end = start + (uint64_t)(frame->bytes / model->type.bytes_per_ns) + 1;
     if (end > model->now)
         return false;
-    model->link_idle = end;
+    model->bus_free_at = end;
     return true;
 }
 

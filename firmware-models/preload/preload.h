@@ -1,14 +1,14 @@
-/* The preload library: takes a program's calls on /dev/datadev_N, and passes all others on. */
+/* The preload library takes a program's calls on /dev/datadev_N, and passes all others on. */
 #pragma once
 
 #include <dlfcn.h>
 
 #include "firmware-models/preload/peer_writer.h"
 
-/* Declares a function that takes the place of the C library's or CUDA's `symbol`. */
+/* A function declared with this takes the place of the C library's or CUDA's `symbol`. */
 #define REPLACES(symbol) __asm__(#symbol)
 
-/* The function that `function` takes the place of. */
+/* This finds the function that `function` takes the place of. */
 #define NEXT(function, symbol)                                                                               \
     __extension__({                                                                                          \
         static __typeof__(function) *_Atomic next;                                                           \

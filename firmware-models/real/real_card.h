@@ -1,10 +1,10 @@
-/* A card behind the datadev driver, and the driver's side of its GPU path. */
+/* A real card is reached through the datadev driver, which also sets up its GPU path. */
 #pragma once
 
 #include "common/link/datadev.h"
 #include "firmware-models/card.h"
 
-/* Starts zeroed. */
+/* A card must be zeroed before it is opened. */
 struct real_card {
     struct card card; /* each access is a system call */
     struct datadev device;
@@ -16,19 +16,19 @@ enum {
     CORE_BYTES = REG_END - GPU_ASYNC
 };
 
-/* Changes nothing in the card. Close it after failure too. */
+/* Opening changes nothing in the card. The caller closes it, also after a failure. */
 enum status real_card_open(struct real_card *card, const char *list, uint32_t panel, struct error *error);
 void real_card_close(struct real_card *card);
 
-/* Pins the buffers and gives the card their bus addresses; writing is off afterwards. *refused says that the
- * failure is one of GPUDirect alone, so that the host's buffers may still serve. */
+/* The driver pins the buffers and gives the card their bus addresses; writing is off afterwards. *refused
+ * says that the failure is one of GPUDirect alone, so that the host's buffers may still serve. */
 enum status real_card_add_buffers(struct real_card *card, const struct card_buffers *buffers, bool *refused,
                                   struct error *error);
 
-/* Turns writing off and leaves no address behind. */
+/* This turns writing off and leaves no address behind. */
 void real_card_remove_buffers(struct real_card *card);
 
-/* Where buffer 0's word lies in a mapping of the core. */
+/* The free list begins here in a mapping of the core, with buffer 0's word. */
 static inline uint32_t *real_card_free_list(const struct real_card *card, uint32_t *core)
 {
     return core + (card->card.layout.free_list - GPU_ASYNC) / 4;

@@ -3,7 +3,7 @@
 static bool all_have_listeners(const struct served_feed *feed)
 {
     bool all = true;
-    for (uint32_t i = 0; all && i < feed->fibre->shared->shape.panels; i++) {
+    for (uint32_t i = 0; all && i < feed->fibre->shape->panels; i++) {
         served_card_lock(&feed->cards[i]);
         all = served_has_listener(&feed->cards[i]);
         served_card_unlock(&feed->cards[i]);
@@ -16,9 +16,9 @@ static bool pass_on(const struct served_feed *feed, const struct fibre_descripto
     struct served_card *card = &feed->cards[feed->panel];
     struct served_state *state = card->state;
     served_card_lock(card);
-    bool has_room = state->free_link.count;
+    bool has_room = state->free_fibre.count;
     if (has_room) {
-        uint32_t index = served_pop(card, &state->free_link);
+        uint32_t index = served_pop(card, &state->free_fibre);
         state->buffers[index].flags = DATADEV_START_OF_FRAME;
         state->buffers[index].bytes = (uint32_t)fibre_payload(
             feed->fibre, descriptor, feed->panel, served_buffer(card, index), state->settings.buffer_bytes);
@@ -30,22 +30,20 @@ static bool pass_on(const struct served_feed *feed, const struct fibre_descripto
 
 bool served_feed_poll(struct served_feed *feed)
 {
-    struct fibre_shared *shared = feed->fibre->shared;
-    struct fibre_end *end = feed->fibre->end;
+    struct fibre *fibre = feed->fibre;
+    const struct fibre_shape *shape = fibre->shape;
     if (!feed->has_begun && (feed->has_begun = all_have_listeners(feed)))
-        atomic_store(
-            &end->pause_depth,
-            card_pause_depth(&feed->cards->state->model.type,
-                             fibre_payload_bytes(&shared->shape, fibre_panel_bytes(&shared->shape))));
-    if (feed->position == atomic_load_explicit(&shared->published, memory_order_acquire))
+        fibre_start(fibre, card_pause_depth(&feed->cards->state->model.type,
+                                            fibre_payload_bytes(shape, fibre_panel_bytes(shape))));
+    if (feed->position == fibre_published(fibre))
         return false;
-    const struct fibre_descriptor *descriptor = &shared->ring[feed->position % FIBRE_RING];
-    for (; feed->panel < shared->shape.panels; feed->panel++)
+    const struct fibre_descriptor *descriptor = fibre_peek(fibre, feed->position);
+    for (; feed->panel < shape->panels; feed->panel++)
         if (!pass_on(feed, descriptor))
             return false;
     if (timing_service(&descriptor->header) == TRANSITION_UNCONFIGURE)
-        atomic_store(&end->finished, true);
+        fibre_finish(fibre);
     feed->panel = 0;
-    atomic_store_explicit(&end->released, ++feed->position, memory_order_release);
+    fibre_release(fibre, ++feed->position);
     return true;
 }

@@ -1,5 +1,4 @@
-/* The fibre side of served cards, one for each of an emulator's panels. Frames go to lane 0, virtual channel
- * 0. */
+/* The feed passes each of an emulator's panels to a served card, on lane 0 and virtual channel 0. */
 #pragma once
 
 #include "common/link/fibre.h"
@@ -13,5 +12,5 @@ struct served_feed {
     uint32_t panel;    /* whose frame of it is next */
 };
 
-/* Never waits. The emulator begins once every card has a reader. Returns whether a frame has moved. */
+/* A poll never waits, and says whether a frame has moved. The emulator begins once each card has a reader. */
 bool served_feed_poll(struct served_feed *feed);

@@ -42,7 +42,7 @@ void served_recycle(struct served_card *card, uint32_t index)
     struct served_state *state = card->state;
     struct buffer_queue *queue = index < SERVED_TX_BUFFERS     ? &state->free_tx
                                  : index < SERVED_HOST_BUFFERS ? &state->free_rx
-                                                               : &state->free_link;
+                                                               : &state->free_fibre;
     state->buffers[index] = (struct served_buffer){.next = queue->first};
     queue->first = index;
     queue->count++;

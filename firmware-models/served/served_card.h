@@ -1,9 +1,7 @@
-/* A card and its datadev driver in shared memory, for the preload library to serve to any number of
- * processes.
- *
- * The memory is a file laid out as the driver's mmap is: host buffers, then BAR0. After those come the card's
- * own frame buffer and this state. Nothing runs by itself: whoever takes the lock moves the frames that can
- * move. */
+/* A served card is a card and its datadev driver in shared memory, which the preload library shows to any
+ * number of processes. The memory is a file laid out as the driver's mmap is: host buffers, then BAR0. After
+ * those come the card's own frame buffer and this state. Nothing runs by itself: whoever takes the lock moves
+ * the frames that can move. */
 #pragma once
 
 #include <pthread.h>
@@ -16,8 +14,8 @@ enum {
     SERVED_TX_BUFFERS = 1024, /* the driver's defaults; TX indices come first */
     SERVED_RX_BUFFERS = 1024,
     SERVED_HOST_BUFFERS = SERVED_TX_BUFFERS + SERVED_RX_BUFFERS,
-    SERVED_LINK_BUFFERS = 16, /* of frames from the fibre */
-    SERVED_BUFFERS = SERVED_HOST_BUFFERS + SERVED_LINK_BUFFERS,
+    SERVED_FIBRE_BUFFERS = 16, /* of frames from the fibre */
+    SERVED_BUFFERS = SERVED_HOST_BUFFERS + SERVED_FIBRE_BUFFERS,
     SERVED_HANDLES = 255,
     BAR_FIRST_REGISTER = 0x10000, /* below it is the driver's alone */
     BAR_BYTES = 0x1000000,
@@ -61,10 +59,10 @@ struct served_state {
         uint32_t holder; /* the handle that has it by index, or 0 */
         uint32_t destination, flags, bytes;
     } buffers[SERVED_BUFFERS];
-    struct buffer_queue free_tx, free_rx, free_link;
+    struct buffer_queue free_tx, free_rx, free_fibre;
     struct buffer_queue inbound; /* has come in over the fibre, and waits for a buffer */
 
-    /* One for each open(); 0 is none. */
+    /* Each open() gets a handle, and handle 0 means none. */
     struct served_handle {
         bool is_open, has_claimed, has_listened;
         struct buffer_queue received;
@@ -78,7 +76,7 @@ struct served_state {
     } gpu;
 };
 
-/* One process's view. */
+/* Each process has a view of its own. */
 struct served_card {
     int file;
     uint8_t *memory;
@@ -86,7 +84,7 @@ struct served_card {
     struct served_state *state;
 };
 
-/* Each starts from a zeroed card. Close it after failure too. */
+/* Both take a zeroed card. The caller closes it, also after a failure. */
 enum status served_card_create(struct served_card *card, const struct served_settings *settings,
                                struct error *error);
 enum status served_card_attach(struct served_card *card, const char *path, struct error *error);
@@ -100,13 +98,13 @@ void served_card_unlock(struct served_card *card);
 uint8_t *served_buffer(const struct served_card *card, uint32_t index);
 uint32_t *served_register(const struct served_card *card, uint32_t offset);
 
-/* The queue must have one. */
+/* The queue must not be empty. */
 uint32_t served_pop(struct served_card *card, struct buffer_queue *queue);
 void served_push(struct served_card *card, struct buffer_queue *queue, uint32_t index);
 void served_recycle(struct served_card *card, uint32_t index);
 
 /* A handle lives while a descriptor holds a lock on that byte of the file, which follows dup, fork, mmap and
- * sudden death as a driver's own state does. Gives 0 if there are too many. */
+ * sudden death as a driver's own state does. Opening gives 0 if there are too many. */
 uint32_t served_open_handle(struct served_card *card, int descriptor);
 void served_reap_handles(struct served_card *card);
 
@@ -115,10 +113,10 @@ static inline bool served_routes_to_gpu(struct served_card *card)
     return *card_model_word(&card->state->model, REG_ROUTE_TO_GPU);
 }
 
-/* Whether a frame from the fibre would find a reader. */
+/* This says whether a frame from the fibre would find a reader. */
 bool served_has_listener(struct served_card *card);
 
-/* served/registers.c. The mapped registers are plain memory, which these keep in step with the model. */
+/* The mapped registers are plain memory, which served/registers.c keeps in step with the model. */
 void served_reset_registers(struct served_card *card);
 void served_take_stores(struct served_card *card);
 void served_show_registers(struct served_card *card);
@@ -126,8 +124,7 @@ void served_show_registers(struct served_card *card);
 void served_write_register(struct served_card *card, uint32_t offset, uint32_t value, bool by_driver);
 void served_complain(struct served_card *card, const char *message);
 
-/* served/driver.c and served/gpu_calls.c. They return what the driver does: a negative errno for a refusal.
- */
+/* These calls return what the driver does, which is a negative errno for a refusal. */
 long served_read(struct served_card *card, uint32_t handle, struct datadev_read *records, size_t bytes);
 long served_write(struct served_card *card, const struct datadev_write *record, size_t bytes);
 long served_ioctl(struct served_card *card, uint32_t handle, uint32_t call, void *argument);

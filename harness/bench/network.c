@@ -66,11 +66,11 @@ static enum status receive_frame(struct exchange *exchange, uint64_t number, str
             *error = exchange->sender_error;
             return exchange->sender_status;
         }
-        TRY(link_may_wait(&receiver->link, error));
+        TRY(carrier_may_wait(&receiver->carrier, error));
         TRY(receiver_poll(receiver, &reception, error));
         exchange->flow.heard = counts->heard;
         quiet_since = counts->heard > heard ? now : quiet_since;
-        if (seconds_of(now - quiet_since) > receiver->link.settings->timeout)
+        if (seconds_of(now - quiet_since) > receiver->carrier.settings->timeout)
             break;
     }
     struct assembled_frame frame = assembler_close(receiver->assembler);
@@ -95,7 +95,7 @@ static enum status receive_frames(struct exchange *exchange, struct error *error
 
 static enum status open_links(struct exchange *exchange, const struct scenario *scenario, struct error *error)
 {
-    struct link *out = &exchange->sender.link, *in = &exchange->receiver.link;
+    struct carrier *out = &exchange->sender.carrier, *in = &exchange->receiver.carrier;
     if (link_rows[scenario->link.kind].endpoint == ENDPOINT_DPDK) {
         TRY(endpoint_dpdk_pair(&scenario->link.packets, &out->endpoint, &in->endpoint, error));
     } else {
@@ -104,10 +104,10 @@ static enum status open_links(struct exchange *exchange, const struct scenario *
     }
     out->may_wait = check_receiver;
     out->context = exchange;
-    TRY(link_open(in, &scenario->link.packets, 1, error));
-    TRY(link_open(out, &scenario->link.packets, 1, error));
-    link_describe(in, &exchange->flow);
-    return link_enter(in, error);
+    TRY(carrier_open(in, &scenario->link.packets, 1, error));
+    TRY(carrier_open(out, &scenario->link.packets, 1, error));
+    carrier_describe(in, &exchange->flow);
+    return carrier_enter(in, error);
 }
 
 static enum status run_exchange(struct exchange *exchange, const struct scenario *scenario,
@@ -143,7 +143,7 @@ static enum status run_exchange(struct exchange *exchange, const struct scenario
 static void add_figures(struct exchange *exchange, json_t *figures)
 {
     struct spread rates = spread_of(exchange->rates + 1, STRETCHES - 1);
-    const char *device = exchange->receiver.link.endpoint.name;
+    const char *device = exchange->receiver.carrier.endpoint.name;
     double gb_s = rates.median * PACKET_PIXEL_BYTES / 1e9,
            spread = (rates.highest - rates.lowest) / rates.median;
     json_object_update_new(figures,
@@ -168,7 +168,7 @@ static enum status run_case(const struct scenario *scenario, json_t *figures, st
         json_object_set_new(figures, "failure", json_string(error->message));
         printf("WRONG OUTPUT: %s\n", error->message);
     }
-    link_close(&exchange.sender.link);
+    carrier_close(&exchange.sender.carrier);
     receiver_close(&exchange.receiver);
     free(exchange.sources);
     return status;
@@ -190,7 +190,7 @@ enum status bench_network(const struct scenario *scenario, const struct choice *
         json_t *figures = json_pack("{ss}", "name", link_rows[link].name);
         json_array_append_new(cases, figures);
         if (link_rows[link].endpoint == ENDPOINT_DPDK && !choice->named_links[link] &&
-            link_load_dpdk(error)) {
+            carrier_load_dpdk(error)) {
             json_object_set_new(figures, "not_measured", json_string(error->message));
             printf("%-17snot measured: %s\n", link_rows[link].name, error->message);
             continue;

@@ -77,7 +77,7 @@ static enum status find_shape(struct session *session, struct fibre_shape *shape
         return STATUS_OK;
     }
     TRY(connect_emulator(session, error));
-    *shape = session->fibre.shared->shape;
+    *shape = *session->fibre.shape;
     return STATUS_OK;
 }
 
@@ -169,7 +169,7 @@ static int serve_program(struct session *session)
             served_card_unlock(&session->cards[i]);
         }
         for (uint64_t next = clock_now() + CHORES_NS; clock_now() < next;) {
-            bool feeds = session->fibre.shared && !atomic_load(&session->fibre.end->finished);
+            bool feeds = session->fibre.shape && !fibre_has_finished(&session->fibre);
             if (!feeds || !served_feed_poll(&feed))
                 clock_sleep_until(feeds && feed.has_begun ? clock_now() + FEED_NAP_NS : next);
         }
@@ -181,7 +181,7 @@ static int serve_program(struct session *session)
 /* A program may stop reading whenever it likes, which is no failure of the emulator's. */
 static enum status end_emulator(struct session *session, struct error *error)
 {
-    bool was_left = session->fibre.shared && !atomic_load(&session->fibre.end->finished);
+    bool was_left = session->fibre.shape && !fibre_has_finished(&session->fibre);
     fibre_close(&session->fibre);
     if (!session->emulator_runs)
         return STATUS_OK;

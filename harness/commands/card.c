@@ -24,8 +24,7 @@ static enum status check_options(const struct options *options, struct error *er
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s is for card exec's own emulator, which does not run with --%s", of_source,
                     card->loopback ? "loopback" : "from");
-    TRY(fault_requests_check(&options->scenario.faults, ~FAULTS_OF_THE_CARD_MODEL,
-                             "cannot be planted in a served card", error));
+    TRY(fault_requests_check_way(&options->scenario.faults, BY_DRIVER, error));
     if (options->scenario.ranks > 1)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--ranks is for the program; the emulator feeds the cards alone");

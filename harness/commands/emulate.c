@@ -6,8 +6,8 @@
 #include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/io/json_file.h"
+#include "common/link/packets/endpoint.h"
 #include "emulator/replay/replay.h"
-#include "emulator/targets/target.h"
 #include "harness/commands/commands.h"
 #include "harness/run/emulation.h"
 
@@ -55,9 +55,8 @@ static void print_replayed(const struct packet_counts *counts)
 
 static enum status check_target(const struct options *options, const char *to, struct error *error)
 {
-    const struct target *target;
-    TRY(target_find(&options->scenario.link, to, &target, error));
-    const char *path = target && target->is_file ? strchr(to, ':') + 1 : "";
+    const char *path =
+        endpoint_kind_of(options->scenario.link.kind, to) == ENDPOINT_CAPTURE ? strchr(to, ':') + 1 : "";
     if (*path && (!strcmp(path, options->golden) || !strcmp(path, options->json)))
         return FAIL(error, STATUS_BAD_INPUT, "%s is named for two outputs", path);
     return *path ? check_output(options, path, error) : STATUS_OK;

@@ -51,7 +51,7 @@ static void check_shared(struct doctor *doctor)
     const struct fibre_shape shape = fibre_shape_of(&doctor->detector, 1);
     struct fibre fibre;
     struct error error;
-    enum status refused = fibre_create_local(&fibre, &shape, &error);
+    enum status refused = fibre_create(&fibre, NULL, &shape, &error);
     fibre_close(&fibre);
     double available;
     if (refused) {

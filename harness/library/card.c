@@ -85,7 +85,7 @@ static enum status find_emulator(struct beamrig_card *card, const struct beamrig
     TRY(fibre_connect_by(&card->fibre, settings->source,
                          deadline_after(settings->timeout_ms ? settings->timeout_ms : USUAL_CONNECT_MS),
                          error));
-    const struct fibre_shape *shape = &card->fibre.shared->shape;
+    const struct fibre_shape *shape = card->fibre.shape;
     if (settings->panel >= shape->panels)
         return FAIL(error, STATUS_BAD_INPUT, "panel %u: the emulator sends panels 0 to %u", settings->panel,
                     shape->panels - 1);
@@ -284,7 +284,7 @@ static enum status look(struct beamrig_card *card, struct error *error)
     if (card->found || clock_now() < card->next_link_check)
         return STATUS_OK;
     card->next_link_check = clock_now() + LINK_CHECK_NS;
-    return readout_check_link(readout, error);
+    return readout_check(readout, error);
 }
 
 static struct beamrig_frame describe(const struct beamrig_card *card, const struct frame_head *head)
@@ -325,7 +325,7 @@ static enum status end_run(struct beamrig_card *card, struct error *error)
 static enum status hand_over(struct beamrig_card *card, struct beamrig_frame *theirs, struct error *error)
 {
     const struct beamrig_frame frame = describe(card, &card->heads[card->handed]);
-    if (card->fibre.shared && frame.service == BEAMRIG_UNCONFIGURE)
+    if (card->fibre.shape && frame.service == BEAMRIG_UNCONFIGURE)
         TRY(end_run(card, error));
     call_write_struct(theirs, &frame, sizeof frame);
     card->handed++;

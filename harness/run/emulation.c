@@ -34,14 +34,14 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
     const struct constants *constants = &emulation->constants;
 
     TRY(emulation_open_source(emulation, plan, error));
-    struct saboteur *saboteur = &emulation->saboteur;
-    *saboteur = (struct saboteur){{0},
-                                  detector,
-                                  constants,
-                                  emulation->source,
-                                  scenario->source.scene.seed,
-                                  scenario->reduce.error_bound};
-    TRY(faults_place(&scenario->faults, plan->schedule.triggers, scenario->source.scene.seed, &saboteur->list,
+    struct fault_planter *planter = &emulation->planter;
+    *planter = (struct fault_planter){{0},
+                                      detector,
+                                      constants,
+                                      emulation->source,
+                                      scenario->source.scene.seed,
+                                      scenario->reduce.error_bound};
+    TRY(faults_place(&scenario->faults, plan->schedule.triggers, scenario->source.scene.seed, &planter->list,
                      error));
     if (golden_path) {
         const struct source_truth *truth;
@@ -50,13 +50,13 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
                                              scenario->timing.prescale};
         TRY(golden_create(golden_path, &origin, detector, constants, truth, emulation->workers,
                           &emulation->golden, error));
-        struct golden_faults faults = {saboteur->list,
+        struct golden_faults faults = {planter->list,
                                        sequence_trigger_time(&plan->schedule, FAULT_STALLED_TRIGGERS)};
         TRY(golden_add_faults(emulation->golden, &faults, error));
     }
-    struct witness witness = {add_frame, add_event, emulation->golden};
-    return emulator_open(&scenario->link, address, &plan->schedule, detector, emulation->source, saboteur,
-                         golden_path ? &witness : NULL, &emulation->emulator, error);
+    struct observer observer = {add_frame, add_event, emulation->golden};
+    return emulator_open(&scenario->link, address, &plan->schedule, detector, emulation->source, planter,
+                         golden_path ? &observer : NULL, &emulation->emulator, error);
 }
 
 static enum status finish_golden(struct emulation *emulation, uint64_t withheld, struct error *error)
@@ -85,7 +85,7 @@ void emulation_close(struct emulation *emulation)
 {
     emulator_close(emulation->emulator);
     golden_writer_close(emulation->golden);
-    free(emulation->saboteur.list.items);
+    free(emulation->planter.list.items);
     source_close(emulation->source);
     constants_free(&emulation->constants);
     workers_destroy(emulation->workers);

@@ -11,7 +11,7 @@ struct emulation {
     struct workers *workers;
     struct constants constants;
     struct source *source;
-    struct saboteur saboteur;
+    struct fault_planter planter;
     struct golden_writer *golden;
     struct emulator *emulator;
 };

@@ -8,24 +8,6 @@
 #define DAMAGE_BITS 0xFFFFu
 #define OF_THE_PIPELINE (SIGN_COUNTER_JUMP | SIGN_OUT_OF_ORDER | SIGN_DUPLICATE | SIGN_HEADER_ERROR)
 
-static const unsigned signs_of[FAULT_KINDS] = {
-    [FAULT_DROP] = SIGN_MISSING | SIGN_COUNTER_JUMP,
-    [FAULT_DUPLICATE] = SIGN_DUPLICATE,
-    [FAULT_REORDER] = SIGN_MISSING | SIGN_COUNTER_JUMP | SIGN_OUT_OF_ORDER,
-    [FAULT_TRUNCATE] = DAMAGE_MISSING_DATA,
-    [FAULT_OVERSIZE] = DAMAGE_TRUNCATED,
-    [FAULT_HEADER_ERROR] = SIGN_HEADER_ERROR,
-    [FAULT_COUNTER_JUMP] = SIGN_COUNTER_JUMP,
-    [FAULT_DMA_ERROR] = DAMAGE_CORRUPTED,
-    [FAULT_STALL] = SIGN_DEAD_TIME,
-    [FAULT_PACKET_LOSS] = DAMAGE_MISSING_DATA,
-    [FAULT_TEB_TIMEOUT] = DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT,
-    [FAULT_BITFLIP] = SIGN_CAUGHT,
-    [FAULT_SWAP_PANELS] = SIGN_CAUGHT,
-    [FAULT_STALE_BUFFER] = SIGN_CAUGHT,
-    [FAULT_GAIN_ERROR] = SIGN_CAUGHT,
-};
-
 /* With the names of the pipeline's counters, where they have one. */
 static const struct {
     unsigned sign;
@@ -62,7 +44,7 @@ enum status faults_open(struct verifier *verifier)
 unsigned faults_expect(const struct verdict *verdict, uint64_t event)
 {
     const struct fault *fault = fault_at(&verdict->planted.list, event);
-    return fault ? signs_of[fault->kind] : 0;
+    return fault ? fault_rows[fault->kind].signs : 0;
 }
 
 void faults_see(struct verdict *verdict, uint64_t event, unsigned signs)
@@ -115,13 +97,14 @@ static bool explain(struct verdict *verdict, const uint64_t *pulses, const json_
                    &end);
     for (size_t i = first; i < end; i++) {
         enum fault_kind kind = list->items[i].kind;
-        expected |= (signs_of[kind] & sign & ~verdict->signs[i]) != 0;
-        skipped += kind == FAULT_COUNTER_JUMP ? FAULT_SKIPPED_COUNTS : (signs_of[kind] & SIGN_MISSING) != 0;
+        expected |= (fault_rows[kind].signs & sign & ~verdict->signs[i]) != 0;
+        skipped +=
+            kind == FAULT_COUNTER_JUMP ? FAULT_SKIPPED_COUNTS : (fault_rows[kind].signs & SIGN_MISSING) != 0;
     }
     if (!expected || (jump && skipped != integer_at(incident, "skipped")))
         return false;
     for (size_t i = first; i < end; i++)
-        verdict->signs[i] |= signs_of[list->items[i].kind] & sign;
+        verdict->signs[i] |= fault_rows[list->items[i].kind].signs & sign;
     return true;
 }
 
@@ -136,7 +119,7 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
     size_t index;
     for (size_t i = 0; i < list->count; i++) {
         TRY(pulse_of(verifier, i, &pulses[i]));
-        spoiled += fault_takes_pixels(signs_of[list->items[i].kind]) ? panels : 0;
+        spoiled += fault_takes_pixels(fault_rows[list->items[i].kind].signs) ? panels : 0;
     }
     json_array_foreach(json_object_get(pipeline, "incidents"), index, incident)
     {
@@ -171,21 +154,21 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
 static void judge_fault(struct verifier *verifier, const struct fault *fault, unsigned seen)
 {
     unsigned expected =
-        signs_of[fault->kind] & (verifier->request->pipeline ? ~0u : ~(unsigned)OF_THE_PIPELINE);
+        fault_rows[fault->kind].signs & (verifier->request->pipeline ? ~0u : ~(unsigned)OF_THE_PIPELINE);
     bool self_test = fault_changes_pixels(fault->kind);
     struct short_text wanted = describe(expected, "nothing in the files");
     struct short_text found = describe(seen, self_test ? "not caught" : expected ? "nothing" : wanted.text);
     json_array_append_new(verifier->verdict->faults,
-                          json_pack("{ss sI ss ss}", "kind", fault_names[fault->kind], "event",
+                          json_pack("{ss sI ss ss}", "kind", fault_rows[fault->kind].name, "event",
                                     (json_int_t)fault->event, "expected", wanted.text, "seen", found.text));
     if (self_test && !(seen & SIGN_CAUGHT))
         verifier_fail(
             verifier, "fault", fault->event,
             "no check noticed the planted %s; a veto, the hash sink's sample or the bound can hide it",
-            fault_names[fault->kind]);
+            fault_rows[fault->kind].name);
     else if (seen != expected)
         verifier_fail(verifier, "fault", fault->event, "%s must show as: %s; seen: %s",
-                      fault_names[fault->kind], wanted.text, found.text);
+                      fault_rows[fault->kind].name, wanted.text, found.text);
 }
 
 enum status faults_judge(struct verifier *verifier)

@@ -90,17 +90,6 @@ struct verifier {
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
 
-/* How a fault shows: by XTC2's damage bits, and by these. */
-enum fault_sign {
-    SIGN_MISSING = 1 << 16,
-    SIGN_COUNTER_JUMP = 1 << 17,
-    SIGN_OUT_OF_ORDER = 1 << 18,
-    SIGN_DUPLICATE = 1 << 19,
-    SIGN_HEADER_ERROR = 1 << 20,
-    SIGN_DEAD_TIME = 1 << 21,
-    SIGN_CAUGHT = 1 << 22, /* a check failed at the event */
-};
-
 static inline bool fault_takes_pixels(unsigned signs)
 {
     return signs & (DAMAGE_TRUNCATED | DAMAGE_CORRUPTED | DAMAGE_MISSING_DATA);

@@ -1,4 +1,4 @@
-/* What a thread block does together. */
+/* The threads of a block call these functions together. */
 #pragma once
 
 #include <math.h>
@@ -24,8 +24,8 @@ struct Scan {
     uint32_t before, total;
 };
 
-/* The sum over the threads before this one, and over all. It has one barrier; another must come before
- * `warp_sums` is used again. */
+/* The scan gives the sum over the threads before this one, and over all. It has one barrier; another must
+ * come before `warp_sums` is used again. */
 template <unsigned Warps> __device__ inline Scan block_scan(uint32_t value, uint32_t (&warp_sums)[Warps])
 {
     uint32_t running = value;
@@ -44,7 +44,7 @@ template <unsigned Warps> __device__ inline Scan block_scan(uint32_t value, uint
             __reduce_add_sync(ALL_LANES, sum)};
 }
 
-/* In whole vectors, so up to 15 bytes more. */
+/* The copy goes in whole vectors, so it moves up to 15 bytes more. */
 __device__ inline void block_copy(uint8_t *to, const void *from, uint32_t bytes)
 {
 #pragma unroll 1
@@ -63,7 +63,7 @@ __device__ inline uint32_t bits_of(uint32_t value)
     return value;
 }
 
-/* This thread's words, into their place among the block's. */
+/* This thread's words go to their place among the block's. */
 template <class Word, unsigned Count>
 __device__ inline void store_own(void *block, const Word (&words)[Count])
 {

@@ -1,6 +1,7 @@
 #include "pipeline/device/cuda.cuh"
 
 #include <cstdio>
+#include <mutex>
 
 enum status cuda_check(cudaError_t result, const char *what, struct error *error)
 {
@@ -124,9 +125,11 @@ struct Launch {
     unsigned threads;
     size_t shared_bytes;
 } launches[KERNELS_MAX];
+std::mutex launches_lock; /* the library's handles may launch from several threads */
 
 size_t list_kernels(kernel_usage usages[KERNELS_MAX])
 {
+    std::lock_guard<std::mutex> guard(launches_lock);
     size_t count = 0;
     for (const Launch &launch : launches) {
         cudaFuncAttributes attributes;
@@ -144,12 +147,21 @@ size_t list_kernels(kernel_usage usages[KERNELS_MAX])
     return count;
 }
 
-const device_ops ops = {enter, acquire, release, copy, set_mark, await_mark, test_mark, finish, list_kernels};
+const device_ops ops = {.enter = enter,
+                        .acquire = acquire,
+                        .release = release,
+                        .copy = copy,
+                        .set_mark = set_mark,
+                        .await_mark = await_mark,
+                        .test_mark = test_mark,
+                        .finish = finish,
+                        .list_kernels = list_kernels};
 
 } // namespace
 
 void cuda_note_kernel(const char *name, const void *kernel, unsigned threads, size_t shared_bytes)
 {
+    std::lock_guard<std::mutex> guard(launches_lock);
     for (Launch &launch : launches) {
         if (!launch.kernel || launch.kernel == kernel) {
             launch = {name, kernel, threads, shared_bytes};

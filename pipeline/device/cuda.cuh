@@ -1,4 +1,4 @@
-/* What the stages' CUDA files need of the runtime. */
+/* The stages' CUDA files reach the runtime through this header. */
 #pragma once
 
 #include <cuda_runtime.h>
@@ -12,7 +12,7 @@ constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
 
 enum status cuda_check(cudaError_t result, const char *what, struct error *error);
 
-/* For list_kernels(). One thread launches all kernels. */
+/* Each launch is noted for list_kernels(). Any thread may launch. */
 void cuda_note_kernel(const char *name, const void *kernel, unsigned threads, size_t shared_bytes);
 
 template <class... Parameters, class... Arguments>

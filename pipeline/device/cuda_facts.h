@@ -1,4 +1,4 @@
-/* What CUDA knows of a host, for `beamrig doctor`. */
+/* `beamrig doctor` asks here what CUDA knows of a host. */
 #pragma once
 
 #include "pipeline/device/device.h"
@@ -11,11 +11,11 @@ struct cuda_facts {
     bool takes_peer_writes; /* GPUDirect RDMA */
 };
 
-/* Needs no device. The driver's is 0 without one. */
+/* The versions need no device. The driver's is 0 where there is no driver. */
 void cuda_facts_versions(struct cuda_facts *facts);
 
-/* The rest, of an open device. */
+/* An open device gives the other facts. */
 enum status cuda_facts_of_device(const struct device *device, struct cuda_facts *facts, struct error *error);
 
-/* Runs a kernel of this build, and reads its result back. */
+/* This runs a kernel of this build, and reads its result back. */
 enum status cuda_try_kernel(struct device *device, struct error *error);

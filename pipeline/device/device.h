@@ -1,5 +1,5 @@
-/* The thin layer between the stages and the hardware that they run on. The device owns all that it hands out,
- * until it is closed. On the CPU, queued work is done at once. */
+/* The device is the thin layer between the stages and the hardware that they run on. It owns all that it
+ * hands out, until it is closed. On the CPU, queued work is done at once. */
 #pragma once
 
 #include <stddef.h>
@@ -20,7 +20,7 @@ enum resource {
     RESOURCE_MARK,
 };
 
-/* `rows` pieces of `width` bytes, between any two kinds of memory. */
+/* A copy moves `rows` pieces of `width` bytes, between any two kinds of memory. */
 struct device_copy {
     void *to;
     const void *from;
@@ -42,7 +42,7 @@ struct kernel_usage {
 struct device;
 
 struct device_ops {
-    /* Makes the device the calling thread's own. */
+    /* This makes the device the calling thread's own. */
     enum status (*enter)(const struct device *device, struct error *error);
     enum status (*acquire)(enum resource kind, size_t bytes, void **handle, struct error *error);
     void (*release)(enum resource kind, size_t bytes, void *handle);
@@ -50,9 +50,9 @@ struct device_ops {
     enum status (*set_mark)(struct device_queue *queue, struct device_mark *mark, struct error *error);
     enum status (*await_mark)(struct device_queue *queue, struct device_mark *mark, struct error *error);
     enum status (*test_mark)(struct device_mark *mark, bool *reached, struct error *error);
-    /* Waits for one queue, or for all if it is NULL. */
+    /* This waits for one queue, or for all if it is NULL. */
     enum status (*finish)(struct device_queue *queue, struct error *error);
-    /* Those that this process has launched. */
+    /* This lists the kernels that the process has launched. */
     size_t (*list_kernels)(struct kernel_usage usages[KERNELS_MAX]);
 };
 
@@ -66,15 +66,15 @@ struct device {
     struct holding *holdings;
 };
 
-/* Among the ranks of this host. */
+/* A process has this place among the ranks of its host. */
 struct host_place {
     uint32_t rank, ranks;
 };
 
 #define ALONE_ON_HOST ((struct host_place){0, 1})
 
-/* With BACKEND_AUTO, says so when it takes the CPU. The ranks of a host take the GPUs in turn from --gpu on,
- * and share one's memory where there are too few. Close it after failure too. */
+/* BACKEND_AUTO says so when it takes the CPU. The ranks of a host take the GPUs in turn from --gpu on, and
+ * share one's memory where there are too few. The caller closes the device, also after a failure. */
 enum status device_open(struct device *device, const struct device_settings *settings,
                         struct workers *workers, struct host_place place, struct error *error);
 void device_close(struct device *device);
@@ -83,16 +83,15 @@ void device_close(struct device *device);
 enum status device_acquire(struct device *device, enum resource kind, size_t bytes, void *handle,
                            struct error *error);
 
-/* One piece. A NULL queue means now: the copy is over on return. */
+/* This copies one piece. A NULL queue means now: the copy is over on return. */
 enum status device_copy(const struct device *device, struct device_queue *queue, void *to, const void *from,
                         size_t bytes, struct error *error);
 
-/* Follows work that finishes in order: if piece *count is below `limit` and has reached its mark, counts it.
- */
+/* Work finishes in order: piece *count is counted if it is below `limit` and has reached its mark. */
 enum status device_advance(const struct device *device, uint64_t *count, uint64_t limit,
                            struct device_mark *mark, bool *passed, struct error *error);
 
-/* New device memory with a copy of `from`. */
+/* *handle gets new device memory with a copy of `from`. */
 enum status device_upload(struct device *device, const void *from, size_t bytes, void *handle,
                           struct error *error);
 
@@ -102,7 +101,7 @@ extern const struct device_ops cpu_device_ops;
 enum status cuda_device_open(struct device *device, struct host_place place, bool *absent,
                              struct error *error);
 
-/* Picks a stage's side. A build without CUDA never names the second. */
+/* This picks a stage's side. A build without CUDA never names the second. */
 #if BEAMRIG_CUDA
 #define DEVICE_CHOOSE(device, cpu, cuda) ((device)->kind == BACKEND_CUDA ? (cuda) : (cpu))
 #else

@@ -1,10 +1,10 @@
-/* Judges the headers of one event's frames. */
+/* The arrival checker judges the headers of one event's frames. */
 #pragma once
 
 #include "common/link/fault.h"
 #include "pipeline/ingest/doorbells.h"
 
-/* An event or a transition, from all cards. */
+/* An arrival is an event or a transition that all cards have delivered. */
 struct arrival {
     struct timing_header timing;
     uint16_t damage;
@@ -38,7 +38,7 @@ enum {
     INCIDENTS_MAX = 2 * FAULTS_MAX
 };
 
-/* The first events that added to a counter and left no damage behind. */
+/* Incidents are the first events that added to a counter and left no damage behind. */
 struct incidents {
     uint32_t count;
     struct incident {

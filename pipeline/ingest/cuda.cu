@@ -141,4 +141,9 @@ uint32_t *reach(uint32_t *registers, size_t bytes)
 
 } // namespace
 
-const doorbell_ops cuda_doorbell_ops = {ring_doorbells, scan, clear, admit_peers, reach, leave};
+const doorbell_ops cuda_doorbell_ops = {.ring = ring_doorbells,
+                                        .scan = scan,
+                                        .clear = clear,
+                                        .admit_peers = admit_peers,
+                                        .reach = reach,
+                                        .leave = leave};

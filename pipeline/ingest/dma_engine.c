@@ -4,6 +4,7 @@
 
 #include "common/base/util.h"
 #include "firmware-models/model/card_model.h"
+#include "pipeline/ingest/readout.h"
 
 /* Enough that the gap between two copies is lost in their length. */
 #define SUBMISSION_BYTES (32 * MIB)
@@ -34,7 +35,7 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
     if (engine->resident) {
         const uint8_t **held = &engine->resident[(size_t)buffer * engine->ring.cards + card];
         const struct fibre *fibre = engine->readout->settings.fibre;
-        const struct fibre_shape *shape = &fibre->shared->shape;
+        const struct fibre_shape *shape = fibre->shape;
         if (*held == pixels)
             return STATUS_OK;
         bool lasting = bytes == fibre_panel_bytes(shape) && pixels < fibre_pixels(fibre, shape->slots, 0);
@@ -58,7 +59,7 @@ enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error)
 {
     const struct fibre *fibre = engine->readout->settings.fibre;
     const uint32_t first_panel = engine->readout->settings.first_panel;
-    const struct fibre_shape *shape = &fibre->shared->shape;
+    const struct fibre_shape *shape = fibre->shape;
     struct device_copy copy = {0};
     engine->resident = calloc((size_t)engine->ring.buffers * engine->ring.cards, sizeof *engine->resident);
     if (!engine->resident)
@@ -73,14 +74,12 @@ enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error)
     return engine->device->ops->finish(engine->copy_queue, error);
 }
 
-enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, const struct dma_feed *feed,
-                            struct error *error)
+enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, struct error *error)
 {
     struct device *device = readout->settings.device;
     uint64_t frames = SUBMISSION_BYTES / readout->frame_bytes;
     *engine = (struct dma_engine){
         .readout = readout,
-        .feed = feed,
         .device = device,
         .ring = readout->ring,
         .capacity = readout->settings.resident ? MOST_TRANSFERS : clamp_u64(frames, 1, MOST_TRANSFERS),
@@ -133,8 +132,8 @@ enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error 
     if (engine->submitted - engine->retired < DMA_ENGINE_DEPTH) {
         struct dma_submission *next = &engine->submissions[engine->submitted % DMA_ENGINE_DEPTH];
         size_t count;
-        TRY(engine->feed->take(engine->readout, next->transfers, engine->capacity, &count, &next->position,
-                               error));
+        TRY(engine->readout->ops->take(engine->readout, next->transfers, engine->capacity, &count,
+                                       &next->position, error));
         if (count)
             TRY(submit(engine, next, count, error));
         *busy |= count == engine->capacity;
@@ -143,7 +142,7 @@ enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error 
         struct dma_submission *oldest = &engine->submissions[engine->retired % DMA_ENGINE_DEPTH];
         TRY(engine->device->ops->test_mark(oldest->rung, &rung, error));
         if (rung) {
-            TRY(engine->feed->release(engine->readout, oldest->position, error));
+            TRY(engine->readout->ops->release(engine->readout, oldest->position, error));
             engine->retired++;
         }
     }

@@ -1,8 +1,10 @@
-/* Copies frames from host memory into the ring with the device's copy engines, and rings their doorbells. It
- * lives in the consumer because a second process can write into a busy GPU at only a few GB/s. */
+/* The DMA engine copies frames from host memory into the ring with the device's copy engines, and rings their
+ * doorbells. It lives in the consumer because a second process writes into a busy GPU at only a few GB/s. */
 #pragma once
 
-#include "pipeline/ingest/readout.h"
+#include "pipeline/ingest/doorbells.h"
+
+struct readout;
 
 enum {
     DMA_ENGINE_DEPTH = 4
@@ -14,17 +16,8 @@ struct dma_submission {
     uint64_t position;
 };
 
-/* Where the frames come from. release() is told take()'s position once those and all earlier ones are copied.
- */
-struct dma_feed {
-    enum status (*take)(struct readout *readout, struct dma_transfer *transfers, size_t capacity,
-                        size_t *count, uint64_t *position, struct error *error);
-    enum status (*release)(struct readout *readout, uint64_t position, struct error *error);
-};
-
 struct dma_engine {
     struct readout *readout;
-    const struct dma_feed *feed;
     struct device *device;
     struct buffer_ring ring;
     struct device_queue *copy_queue, *doorbell_queue;
@@ -35,16 +28,15 @@ struct dma_engine {
     const uint8_t **resident; /* (buffer, card): the pixels that lie there; NULL over PCIe */
 };
 
-/* Close it after failure too. */
-enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, const struct dma_feed *feed,
-                            struct error *error);
+/* The caller closes the engine, also after a failure. */
+enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, struct error *error);
 void dma_engine_close(struct dma_engine *engine);
 
-/* For a resident link: loads the fibre's pool into the buffers now. Later only pixels that are not where they
+/* A resident link loads the fibre's pool into the buffers now. Later only pixels that are not where they
  * belong are copied. */
 enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error);
 
-/* Never waits. Sets *busy if more work may be waiting. */
+/* A poll never waits. It sets *busy if more work may be waiting. */
 enum status dma_engine_poll(struct dma_engine *engine, bool *busy, struct error *error);
 
 static inline bool dma_engine_idle(const struct dma_engine *engine)

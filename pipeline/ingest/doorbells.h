@@ -1,4 +1,4 @@
-/* The things done to DMA buffers on the device, each for many buffers in one call. */
+/* A buffer's doorbell is the size in its DMA header. The device rings, reads and clears many in one call. */
 #pragma once
 
 #include "common/base/portable.h"
@@ -6,8 +6,7 @@
 #include "firmware-models/dma.h"
 #include "pipeline/device/device.h"
 
-/* All cards' buffers in one allocation, ordered (buffer, card), so that a run of events has a single stride.
- */
+/* All cards' buffers lie in one allocation, ordered (buffer, card), so a run of events has one stride. */
 struct buffer_ring {
     uint8_t *memory;
     uint64_t stride;
@@ -22,25 +21,25 @@ PORTABLE uint8_t *ring_buffer(const struct buffer_ring *ring, uint32_t buffer, u
     return ring->memory + ((uint64_t)buffer * ring->cards + card) * ring->stride;
 }
 
-/* All that the host sees of a frame. */
+/* The head is all that the host sees of a frame. */
 struct frame_head {
     struct dma_header dma;
     struct timing_header timing; /* only where dma.bytes is not 0 */
 };
 
 struct doorbell_ops {
-    /* The card model's side: writes timing headers, then doorbells. Where one was still set, *stale becomes
-     * that buffer plus 1. */
+    /* For the card model, this writes timing headers and then doorbells. Where one was still set, *stale
+     * becomes that buffer plus 1. */
     enum status (*ring)(struct device_queue *queue, const struct dma_transfer *transfers, uint32_t count,
                         const struct buffer_ring *ring, uint32_t *stale, struct error *error);
-    /* Fills heads (count, cards) from `count` buffers in rotation. */
+    /* This fills heads (count, cards) from `count` buffers in rotation. */
     enum status (*scan)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
                         uint32_t count, struct frame_head *heads, struct error *error);
     enum status (*clear)(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
                          uint32_t count, struct error *error);
 
-    /* For real cards; NULL on the CPU. The first readies memory for a peer's writes. The second gives the
-     * device's address of mapped registers, or NULL if it may not have one. */
+    /* Real cards need these, which are NULL on the CPU. The first readies memory for a peer's writes. The
+     * second gives the device's address of mapped registers, or NULL if it may not have one. */
     enum status (*admit_peers)(void *memory, struct error *error);
     uint32_t *(*reach)(uint32_t *registers, size_t bytes);
     void (*leave)(uint32_t *registers);

@@ -38,7 +38,7 @@ enum status ingest_most_buffers(const struct pipeline_run *run, uint32_t *most, 
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
                         uint32_t batch, struct error *error)
 {
-    const struct fibre_shape *shape = &run->fibre->shared->shape;
+    const struct fibre_shape *shape = run->fibre->shape;
     struct device *device = run->device;
     *ingest = (struct ingest){
         .device = device,

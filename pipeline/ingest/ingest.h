@@ -1,4 +1,4 @@
-/* The first stage: owns the DMA buffers and the cards, and finds the events that all cards have delivered. */
+/* The first stage owns the DMA buffers and the cards, and finds the events that all cards have delivered. */
 #pragma once
 
 #include "pipeline/ingest/arrival.h"
@@ -20,29 +20,29 @@ struct ingest {
     uint64_t bytes_fetched;
 };
 
-/* The room that one card's buffer takes. */
+/* One card's buffer takes this much room. */
 uint64_t ingest_buffer_bytes(const struct fibre_shape *shape);
 
-/* Asks the cards. */
+/* This opens the cards to ask how many buffers they can have. */
 enum status ingest_most_buffers(const struct pipeline_run *run, uint32_t *most, struct error *error);
 
-/* Arms the cards; readout_start() then lets frames come. Close it after failure too. */
+/* Opening arms the cards; readout_start() then lets frames come. The caller closes it after a failure too. */
 enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, uint32_t buffers,
                         uint32_t batch, struct error *error);
 void ingest_close(struct ingest *ingest);
 
-/* Never waits. Hands over the next frames of all cards: up to a batch, and as many as there is room for. The
- * room may only grow until some are handed over. */
+/* This hands over the next frames of all cards without waiting: up to a batch, and as many as there is room
+ * for. The room may only grow until some are handed over. */
 enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *arrivals, uint32_t *count,
                         struct error *error);
 
-/* Buffers go back in two steps: queue the first after the work that reads them, and call the second, in
- * order, when the queue has got that far. */
+/* Buffers go back in two steps. The caller queues the first after the work that reads them, and calls the
+ * second, in order, when the queue has got that far. */
 enum status ingest_clear_doorbells(struct ingest *ingest, struct device_queue *queue, uint64_t first,
                                    uint32_t count, struct error *error);
 enum status ingest_give_back(struct ingest *ingest, uint32_t count, struct error *error);
 
-/* Of buffer 0 of card 0. */
+/* These are the pixels in buffer 0 of card 0. */
 static inline const uint8_t *ingest_pixels(const struct ingest *ingest)
 {
     return ingest->ring.memory + ingest->ring.bus_width + sizeof(struct timing_header);

@@ -13,7 +13,7 @@ struct readout readout_of(const struct readout_ops *ops, const struct readout_se
         .settings = *settings,
         .doorbells = DEVICE_CHOOSE(settings->device, &cpu_doorbell_ops, &cuda_doorbell_ops),
         .ring = {.cards = settings->cards,
-                 .line_bytes = settings->fibre ? settings->fibre->shared->shape.framing.line_bytes : 0},
+                 .line_bytes = settings->fibre ? settings->fibre->shape->framing.line_bytes : 0},
         .most_buffers = CARD_MAX_BUFFERS,
     };
 }
@@ -64,35 +64,29 @@ enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t
 void readout_start(struct readout *readout)
 {
     struct fibre *fibre = readout->settings.fibre;
-    if (!fibre)
-        return;
-    const struct fibre_shape *shape = &fibre->shared->shape;
-    atomic_store(&fibre->end->pause_depth,
-                 card_pause_depth(card_type_of(readout->settings.model),
-                                  fibre_payload_bytes(shape, fibre_panel_bytes(shape))));
+    if (fibre)
+        fibre_start(fibre,
+                    card_pause_depth(card_type_of(readout->settings.model),
+                                     fibre_payload_bytes(fibre->shape, fibre_panel_bytes(fibre->shape))));
 }
 
 void readout_finish(struct readout *readout)
 {
-    struct fibre *fibre = readout->settings.fibre;
-    if (!fibre)
-        return;
-    atomic_store(&fibre->end->finished, true);
+    if (readout->settings.fibre)
+        fibre_finish(readout->settings.fibre);
 }
 
 static enum status check_emulator(const struct fibre *fibre, struct error *error)
 {
     if (!fibre || !fibre_peer_gone(fibre))
         return STATUS_OK;
-    const struct fibre_shared *shared = fibre->shared;
-    uint64_t published = atomic_load(&shared->published);
-    if (published &&
-        timing_service(&shared->ring[(published - 1) % FIBRE_RING].header) == TRANSITION_UNCONFIGURE)
+    uint64_t published = fibre_published(fibre);
+    if (published && timing_service(&fibre_peek(fibre, published - 1)->header) == TRANSITION_UNCONFIGURE)
         return STATUS_OK;
     return FAIL(error, STATUS_HOST, "the emulator went away in the middle of the run");
 }
 
-enum status readout_check_link(struct readout *readout, struct error *error)
+enum status readout_check(struct readout *readout, struct error *error)
 {
     TRY(check_emulator(readout->settings.fibre, error));
     return readout->ops->check ? readout->ops->check(readout, error) : STATUS_OK;

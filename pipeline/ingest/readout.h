@@ -1,23 +1,20 @@
-/* A set of cards with their DMA buffers: models or real ones, behind one interface. Whatever the route, a
- * frame ends up in the ring with its doorbell set, for doorbells->scan() to find.
- *
- * The order is open, allocate, arm, start; then poll, scan, clear and free for each frame; then finish and
- * close. No call after start waits. */
+/* A readout is a set of cards, models or real ones, with their DMA buffers. Whatever the route, a frame ends
+ * up in the ring with its doorbell set, for doorbells->scan() to find. The order is open, allocate, arm,
+ * start; then poll, scan, clear and free for each frame; then finish and close. No call after start waits. */
 #pragma once
 
 #include "common/link/fibre.h"
 #include "firmware-models/card.h"
-#include "pipeline/ingest/doorbells.h"
+#include "pipeline/ingest/dma_engine.h"
 
 struct readout_settings {
     struct device *device; /* holds the buffers; close it after the readout */
     const char *paths;     /* of real cards, as --card takes them; NULL or empty for models */
     uint32_t first_panel, cards;
-    struct fibre
-        *fibre; /* feeds models. Real cards need none, but follow an emulator that sends through them */
+    struct fibre *fibre;   /* feeds models; real cards have one only if an emulator feeds them */
     enum route_kind route; /* of real cards */
 
-    /* Of models. */
+    /* Only models use the rest. */
     enum card_kind model;
     bool resident;
 };
@@ -26,7 +23,8 @@ struct readout {
     const struct readout_ops *ops;
     struct readout_settings settings;
     const struct doorbell_ops *doorbells;
-    struct buffer_ring ring; /* bus_width and cards are known once it is open */
+    struct buffer_ring ring;  /* bus_width and cards are known once it is open */
+    struct dma_engine engine; /* unused where cards write by GPUDirect */
     uint32_t most_buffers;
     uint32_t frame_bytes;
     uint64_t bytes_moved; /* by copies into the ring */
@@ -39,57 +37,61 @@ struct readout_ops {
     enum status (*poll)(struct readout *readout, bool *busy, struct error *error);
     enum status (*free)(struct readout *readout, uint32_t card, uint32_t buffer, struct error *error);
     enum status (*check)(struct readout *readout, struct error *error); /* may be NULL */
-    bool (*is_idle)(const struct readout *readout);
     void (*close)(struct readout *readout);
+    /* These feed the engine. release() gets take()'s position once those frames and all earlier are copied.
+     */
+    enum status (*take)(struct readout *readout, struct dma_transfer *transfers, size_t capacity,
+                        size_t *count, uint64_t *position, struct error *error);
+    enum status (*release)(struct readout *readout, uint64_t position, struct error *error);
 };
 
-/* Close *readout after failure too. */
+/* The caller closes *readout, also after a failure. */
 enum status readout_open(const struct readout_settings *settings, struct readout **readout,
                          struct error *error);
 
-/* Turns writing off and leaves no address in a card. Takes NULL too. */
+/* Closing turns writing off and leaves no address in a card. The readout may be NULL. */
 void readout_close(struct readout *readout);
 
-/* Makes the ring, once, and tells the cards of it. Longer frames than `frame_bytes` will be cut. Buffers lie
- * `stride` apart: at least readout_stride(frame_bytes), and a multiple of 256. */
+/* This makes the ring, once, and tells the cards of it. Longer frames than `frame_bytes` will be cut. Buffers
+ * lie `stride` apart: at least readout_stride(frame_bytes), and a multiple of 256. */
 enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t stride, uint32_t frame_bytes,
                              struct error *error);
 uint64_t readout_stride(uint64_t frame_bytes);
 
-/* Frees every buffer and turns writing on. Real cards deliver from here on. */
+/* Arming frees every buffer and turns writing on. Real cards deliver from here on. */
 static inline enum status readout_arm(struct readout *readout, struct error *error)
 {
     return readout->ops->arm(readout, error);
 }
 
-/* Lets the fibre's emulator begin. */
+/* The fibre's emulator may begin after this. */
 void readout_start(struct readout *readout);
 
-/* Moves frames on the routes that need the host for it. Sets *busy if more work may be waiting. */
+/* A poll moves frames on the routes that need the host for it. It sets *busy if more work may be waiting. */
 static inline enum status readout_poll(struct readout *readout, bool *busy, struct error *error)
 {
     return readout->ops->poll(readout, busy, error);
 }
 
-/* Buffers go back in two steps, each for `count` buffers in rotation and for all cards: queue the first after
- * the work that reads them, and call the second when the queue has got that far. */
+/* Buffers go back in two steps, each for `count` buffers in rotation and for all cards. The caller queues the
+ * first after the work that reads them, and calls the second when the queue has got that far. */
 enum status readout_clear(struct readout *readout, struct device_queue *queue, uint32_t first, uint32_t count,
                           struct error *error);
 enum status readout_free(struct readout *readout, uint32_t first, uint32_t count, struct error *error);
 
-/* Fails if the emulator has gone without ending its run, or a card has stopped. Costs system calls. */
-enum status readout_check_link(struct readout *readout, struct error *error);
+/* This fails if the emulator has gone in mid-run, or a card has stopped. It costs system calls. */
+enum status readout_check(struct readout *readout, struct error *error);
 
-/* No copy into the ring is under way. */
+/* A readout is idle when no copy into the ring is under way. */
 static inline bool readout_is_idle(const struct readout *readout)
 {
-    return readout->ops->is_idle(readout);
+    return dma_engine_idle(&readout->engine);
 }
 
-/* Tells the fibre's emulator that the run has arrived whole. */
+/* The fibre's emulator learns that the run has arrived whole. */
 void readout_finish(struct readout *readout);
 
-/* The two kinds, and what they share. */
+/* Only the two kinds of readout use the rest. */
 enum status readout_open_models(const struct readout_settings *settings, struct readout **readout,
                                 struct error *error);
 enum status readout_open_cards(const struct readout_settings *settings, struct readout **readout,

@@ -17,7 +17,6 @@ struct cards {
     struct readout readout;
     bool direct;
     struct error why_not; /* direct */
-    struct dma_engine engine;
     struct port ports[];
 };
 
@@ -38,7 +37,7 @@ static enum status take(struct readout *readout, struct dma_transfer *transfers,
 {
     struct cards *cards = cards_of(readout);
     *count = 0;
-    *position = cards->engine.submitted;
+    *position = readout->engine.submitted;
     for (uint32_t turn = 0; turn < readout->ring.cards; turn++) {
         uint32_t i = (uint32_t)((*position + turn) % readout->ring.cards);
         struct port *port = &cards->ports[i];
@@ -96,7 +95,6 @@ static enum status attach_directly(struct readout *readout, bool *refused, struc
 
 static enum status attach_to_host(struct readout *readout, struct error *error)
 {
-    static const struct dma_feed feed = {take, release};
     struct cards *cards = cards_of(readout);
     if (readout->settings.route == ROUTE_DIRECT || readout->settings.route == ROUTE_DIRECT_NO_ROOT)
         return FAIL(error, STATUS_HOST, "no GPUDirect: %s", cards->why_not.message);
@@ -108,8 +106,8 @@ static enum status attach_to_host(struct readout *readout, struct error *error)
     }
     snprintf(readout->route, sizeof readout->route,
              "copied from the driver's host buffers, without GPUDirect (%.190s)", cards->why_not.message);
-    TRY(dma_engine_open(&cards->engine, readout, &feed, error));
-    cards->engine.ring.line_bytes = 0; /* a batcher's head line is in the payload already */
+    TRY(dma_engine_open(&readout->engine, readout, error));
+    readout->engine.ring.line_bytes = 0; /* a batcher's head line is in the payload already */
     return STATUS_OK;
 }
 
@@ -150,8 +148,7 @@ static enum status arm(struct readout *readout, struct error *error)
 
 static enum status poll_cards(struct readout *readout, bool *busy, struct error *error)
 {
-    struct cards *cards = cards_of(readout);
-    return cards->direct ? STATUS_OK : dma_engine_poll(&cards->engine, busy, error);
+    return cards_of(readout)->direct ? STATUS_OK : dma_engine_poll(&readout->engine, busy, error);
 }
 
 static enum status free_buffer(struct readout *readout, uint32_t card, uint32_t buffer, struct error *error)
@@ -184,11 +181,6 @@ static enum status check(struct readout *readout, struct error *error)
     return STATUS_OK;
 }
 
-static bool is_idle(const struct readout *readout)
-{
-    return dma_engine_idle(&((const struct cards *)readout)->engine);
-}
-
 static void close_cards(struct readout *readout)
 {
     struct cards *cards = cards_of(readout);
@@ -200,7 +192,7 @@ static void close_cards(struct readout *readout)
             readout->doorbells->leave(port->real.core);
         real_card_close(&port->real);
     }
-    dma_engine_close(&cards->engine);
+    dma_engine_close(&readout->engine);
     free(cards);
 }
 
@@ -231,7 +223,14 @@ static enum status open_port(struct cards *cards, uint32_t index, struct error *
 enum status readout_open_cards(const struct readout_settings *settings, struct readout **readout,
                                struct error *error)
 {
-    static const struct readout_ops ops = {attach, arm, poll_cards, free_buffer, check, is_idle, close_cards};
+    static const struct readout_ops ops = {.attach = attach,
+                                           .arm = arm,
+                                           .poll = poll_cards,
+                                           .take = take,
+                                           .release = release,
+                                           .free = free_buffer,
+                                           .check = check,
+                                           .close = close_cards};
     struct cards *cards = calloc(1, sizeof *cards + settings->cards * sizeof(struct port));
     if (!cards)
         return FAIL_NO_MEMORY(error);
@@ -240,7 +239,7 @@ enum status readout_open_cards(const struct readout_settings *settings, struct r
     cards->direct = true;
     /* An emulator that sends through the cards is done with each frame at once, and need not wait for us. */
     if (settings->fibre)
-        atomic_store(&settings->fibre->end->released, UINT64_MAX);
+        fibre_release(settings->fibre, UINT64_MAX);
     if (settings->route == ROUTE_HOST)
         rule_out_direct(cards, "as asked");
     for (uint32_t i = 0; i < settings->cards; i++)

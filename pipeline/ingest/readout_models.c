@@ -4,12 +4,11 @@
 
 #include "common/base/clock.h"
 #include "firmware-models/model/card_bank.h"
-#include "pipeline/ingest/dma_engine.h"
+#include "pipeline/ingest/readout.h"
 
 struct models {
     struct readout readout;
     struct card_bank *bank;
-    struct dma_engine engine;
 };
 
 static struct card_bank *bank_of(struct readout *readout)
@@ -28,18 +27,17 @@ static enum status take(struct readout *readout, struct dma_transfer *transfers,
 static enum status release(struct readout *readout, uint64_t position, struct error *error)
 {
     (void)error;
-    card_bank_release(bank_of(readout), position);
+    fibre_release(readout->settings.fibre, position);
     return STATUS_OK;
 }
 
 static enum status attach(struct readout *readout, struct error *error)
 {
-    static const struct dma_feed feed = {take, release};
     const struct readout_settings *settings = &readout->settings;
-    struct dma_engine *engine = &((struct models *)readout)->engine;
+    struct dma_engine *engine = &readout->engine;
     uint8_t *pool = settings->fibre->pool;
     TRY(device_acquire(settings->device, RESOURCE_SHARED, settings->fibre->pool_bytes, &pool, error));
-    TRY(dma_engine_open(engine, readout, &feed, error));
+    TRY(dma_engine_open(engine, readout, error));
     return settings->resident ? dma_engine_load_pool(engine, error) : STATUS_OK;
 }
 
@@ -55,17 +53,12 @@ static enum status arm(struct readout *readout, struct error *error)
 static enum status poll_models(struct readout *readout, bool *busy, struct error *error)
 {
     card_bank_set_time(bank_of(readout), clock_now());
-    return dma_engine_poll(&((struct models *)readout)->engine, busy, error);
+    return dma_engine_poll(&readout->engine, busy, error);
 }
 
 static enum status free_buffer(struct readout *readout, uint32_t card, uint32_t buffer, struct error *error)
 {
     return card_free_buffer(card_bank_card(bank_of(readout), card), buffer, error);
-}
-
-static bool is_idle(const struct readout *readout)
-{
-    return dma_engine_idle(&((const struct models *)readout)->engine);
 }
 
 static void close_models(struct readout *readout)
@@ -74,7 +67,7 @@ static void close_models(struct readout *readout)
     struct error unused;
     for (uint32_t i = 0; models->bank && i < readout->ring.cards; i++)
         card_disarm(card_bank_card(models->bank, i), readout->ring.buffers, &unused);
-    dma_engine_close(&models->engine);
+    dma_engine_close(&readout->engine);
     card_bank_destroy(models->bank);
     free(models);
 }
@@ -82,8 +75,13 @@ static void close_models(struct readout *readout)
 enum status readout_open_models(const struct readout_settings *settings, struct readout **readout,
                                 struct error *error)
 {
-    static const struct readout_ops ops = {attach, arm,     poll_models, free_buffer,
-                                           NULL,   is_idle, close_models};
+    static const struct readout_ops ops = {.attach = attach,
+                                           .arm = arm,
+                                           .poll = poll_models,
+                                           .take = take,
+                                           .release = release,
+                                           .free = free_buffer,
+                                           .close = close_models};
     struct models *models = calloc(1, sizeof *models);
     if (!models)
         return FAIL_NO_MEMORY(error);

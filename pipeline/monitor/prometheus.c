@@ -286,7 +286,7 @@ void prometheus_note_ingest(struct prometheus *prometheus, const struct ingest *
     counts->time = clock_now();
     counts->arrivals = ingest->taken;
     counts->events = ingest->checker.events;
-    counts->withheld = atomic_load(&prometheus->run->fibre->shared->withheld);
+    counts->withheld = fibre_withheld(prometheus->run->fibre);
     counts->buffers = ingest->ring.buffers;
     counts->buffers_in_use = ingest->taken - ingest->given_back;
     counts->ingest = ingest->checker.counters;

@@ -142,7 +142,7 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
                              struct error *error)
 {
     const struct pipeline_run *run = writer->run;
-    const struct fibre_shape *shape = &run->fibre->shared->shape;
+    const struct fibre_shape *shape = run->fibre->shape;
     struct hash_sink *sink = *state = calloc(1, sizeof *sink);
     if (!sink)
         return FAIL_NO_MEMORY(error);

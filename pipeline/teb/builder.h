@@ -1,5 +1,5 @@
-/* The trigger event builder proper: joins the contributors' summaries by pulse ID and makes one decision for
- * each event. Time is passed in, in nanoseconds. */
+/* The trigger event builder joins the contributors' summaries by pulse ID, and makes one decision for each
+ * event. Time is passed in, in nanoseconds. */
 #pragma once
 
 #include "common/base/error.h"
@@ -27,7 +27,7 @@ struct event_builder {
     uint64_t last_closed;
 };
 
-/* Close it after failure too. */
+/* The caller closes the builder, also after a failure. */
 enum status builder_open(struct event_builder *builder, const struct builder_settings *settings,
                          struct error *error);
 void builder_close(struct event_builder *builder);
@@ -36,6 +36,6 @@ void builder_close(struct event_builder *builder);
 enum status builder_add(struct event_builder *builder, uint32_t contributor, struct contribution contribution,
                         uint64_t now, struct error *error);
 
-/* The decisions that are due, in order. An event that lacks a contribution is kept, with damage, as soon as
- * that contributor has sent a later one, or else after the timeout. */
+/* This gives the decisions that are due, in order. An event that lacks a contribution is kept, with damage,
+ * as soon as that contributor has sent a later one, or else after the timeout. */
 size_t builder_take(struct event_builder *builder, uint64_t now, struct decision *decisions, size_t most);

@@ -1,4 +1,4 @@
-/* A queue of fixed-size items, for one thread. */
+/* A FIFO queues items of one size, for one thread. */
 #pragma once
 
 #include <stdbool.h>
@@ -33,7 +33,7 @@ static inline void fifo_push(struct fifo *fifo, const void *item)
     memcpy(fifo->items + fifo->pushed++ % FIFO_ITEMS * fifo->item_bytes, item, fifo->item_bytes);
 }
 
-/* NULL if it is empty. */
+/* An empty queue gives NULL. */
 static inline const void *fifo_front(const struct fifo *fifo)
 {
     return fifo->pushed == fifo->popped ? NULL : fifo->items + fifo->popped % FIFO_ITEMS * fifo->item_bytes;

@@ -15,8 +15,8 @@ enum status teb_open(struct teb *teb, const struct ranks *ranks, const struct te
     struct builder_settings settings = {ranks->count, threshold, (uint64_t)(model->latency * NS_PER_SECOND),
                                         (uint64_t)(model->jitter * NS_PER_SECOND),
                                         (uint64_t)(model->timeout * NS_PER_SECOND)};
-    *teb =
-        (struct teb){.ranks = ranks, .patience = 2 * settings.timeout + settings.latency + settings.jitter};
+    *teb = (struct teb){.ranks = ranks,
+                        .longest_wait = 2 * settings.timeout + settings.latency + settings.jitter};
     if (!fifo_open(&teb->decisions, sizeof(struct decision)))
         return FAIL_NO_MEMORY(error);
     return ranks->rank ? STATUS_OK : builder_open(&teb->builder, &settings, error);
@@ -99,5 +99,5 @@ bool teb_decide(struct teb *teb, uint64_t pulse_id, uint64_t since, uint64_t now
     }
     *decision =
         (struct decision){pulse_id, .keep = true, .damage = DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT};
-    return next || now - since > teb->patience;
+    return next || now - since > teb->longest_wait;
 }

@@ -56,8 +56,8 @@ static bool offer(struct assembler *assembler, const struct assembler_settings *
 static bool offer_record(struct assembler *assembler, const struct assembler_settings *settings,
                          struct input *input, uint64_t *offered)
 {
-    static const struct link_header links[] = {{14, 12}, {0, 0}, {16, 14}, {20, 0}};
-    struct link_header link = links[input_u8(input) % COUNT_OF(links)];
+    static const struct layer2_header links[] = {{14, 12}, {0, 0}, {16, 14}, {20, 0}};
+    struct layer2_header link = links[input_u8(input) % COUNT_OF(links)];
     uint32_t followers = input_u8(input), size = input_u16(input), given = input_u8(input);
     uint8_t *wire = memset(exact_memory(size), 0, size);
     for (uint32_t i = 0; i < min_u64(given, size); i++)

@@ -47,19 +47,19 @@ static uint32_t send(uint32_t bytes)
         CHECK(write(far_end.device.descriptor, &record, sizeof record) == bytes);
         return frame;
     }
-    struct fibre_descriptor *descriptor = &fibre.shared->ring[atomic_load(&fibre.shared->published)];
-    *descriptor = (struct fibre_descriptor){.slot = frame % SLOTS, .pixel_bytes = bytes - HEADER};
-    memcpy(&descriptor->header, payload, HEADER);
-    memcpy(fibre_pixels(&fibre, descriptor->slot, 0), payload + HEADER, bytes - HEADER);
-    atomic_fetch_add(&fibre.shared->published, 1);
+    struct fibre_descriptor descriptor = {.slot = frame % SLOTS, .pixel_bytes = bytes - HEADER};
+    memcpy(&descriptor.header, payload, HEADER);
+    memcpy(fibre_pixels(&fibre, descriptor.slot, 0), payload + HEADER, bytes - HEADER);
+    fibre_publish(&fibre, &descriptor);
     return frame;
 }
 
-static struct dma_header doorbell(uint32_t buffer, uint64_t patience)
+static struct dma_header doorbell(uint32_t buffer, uint64_t longest_wait)
 {
     struct dma_header header = {0};
     enum status status = STATUS_OK;
-    for (uint64_t end = clock_now() + patience; !status && !header.bytes && clock_now() < end; clock_nap()) {
+    for (uint64_t end = clock_now() + longest_wait; !status && !header.bytes && clock_now() < end;
+         clock_nap()) {
         status = readout_poll(readout, &(bool){false}, &error);
         status = status ? status
                         : device_copy(&device, NULL, &header, ring_buffer(&readout->ring, buffer, 0),
@@ -151,7 +151,7 @@ static enum status keep_the_contract(void)
 {
     uint64_t stride = readout_stride(LONGEST);
     if (!options.scenario.link.card.paths[0])
-        atomic_store(&fibre.shared->published, 0);
+        TRY(fibre_accept(&fibre, 0, &error)); /* starts the ring again */
     TRY(readout_open(&settings, &readout, &error));
     CHECK(readout_allocate(readout, 0, stride, LIMIT, &error) &&
           strstr(error.message, "0 buffers: MaxBuffers"));
@@ -164,7 +164,7 @@ static enum status keep_the_contract(void)
     fills_its_buffers_in_rotation();
     waits_for_the_next_buffer_and_loses_nothing();
     cuts_a_frame_over_the_limit();
-    TRY(readout_check_link(readout, &error));
+    TRY(readout_check(readout, &error));
     if (options.scenario.link.card.paths[0]) {
         bool direct = !strncmp(readout->route, "GPUDirect", strlen("GPUDirect"));
         has_one_reader();
@@ -191,7 +191,7 @@ static enum status set_up(int argc, char **argv)
         return card_probe(&far_end.card, &error);
     }
     settings.fibre = &fibre;
-    return fibre_create_local(&fibre, &(struct fibre_shape){1, 1, LONGEST / 2, .slots = SLOTS}, &error);
+    return fibre_create(&fibre, NULL, &(struct fibre_shape){1, 1, LONGEST / 2, .slots = SLOTS}, &error);
 }
 
 int main(int argc, char **argv)

@@ -21,10 +21,8 @@ static struct error error;
 
 static void send(enum transition service, uint64_t pulse_id, uint32_t counter, uint32_t pixel_bytes)
 {
-    uint64_t position = atomic_load(&fibre.shared->published);
-    fibre.shared->ring[position] =
-        (struct fibre_descriptor){timing_header_make(service, pulse_id, counter), .pixel_bytes = pixel_bytes};
-    atomic_store(&fibre.shared->published, position + 1);
+    fibre_publish(&fibre, &(struct fibre_descriptor){timing_header_make(service, pulse_id, counter),
+                                                     .pixel_bytes = pixel_bytes});
 }
 
 static enum status take(struct arrival *arrival)
@@ -88,22 +86,19 @@ static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
 int main(int argc, char **argv)
 {
     static struct link_settings link;
-    char address[64];
     struct workers *workers = NULL;
     struct device device = {0};
     struct pipeline_run run = {&link, .constants = &(struct constants){.panels = PANELS}, .device = &device,
                                .fibre = &fibre};
     const struct device_settings backend = {.backend = argc > 1 && !strcmp(argv[1], "cuda") ? BACKEND_CUDA
                                                                                             : BACKEND_CPU};
-    snprintf(address, sizeof address, "fibre:unit-%d", (int)getpid());
-    if (fibre_create(&fibre, address, &(struct fibre_shape){PANELS, 3, 5, .slots = 1}, &error) ||
+    if (fibre_create(&fibre, NULL, &(struct fibre_shape){PANELS, 3, 5, .slots = 1}, &error) ||
         workers_create(1, &workers, &error) ||
         device_open(&device, &backend, workers, ALONE_ON_HOST, &error) ||
         ingest_open(&ingest, &run, BUFFERS, 1, &error)) {
         puts(error.message);
         return 1;
     }
-    fibre.end = fibre.shared->ends;
     judges_each_frame();
     complains_of_a_free_before_the_doorbell_is_zeroed();
     ingest_close(&ingest);

@@ -46,8 +46,8 @@ void clock_nap(void)
     if (consumer.is_connecting)
         pthread_join(consumer.thread, NULL);
     consumer.is_connecting = false;
-    consumer.fibre.end->pause_depth = PAUSE_DEPTH;
-    consumer.fibre.end->released = consumer.fibre.shared->published;
+    fibre_start(&consumer.fibre, PAUSE_DEPTH);
+    fibre_release(&consumer.fibre, fibre_published(&consumer.fibre));
 }
 
 static void *connect_consumer(void *unused)
@@ -83,7 +83,7 @@ static void a_second_ends_on_time(const char *rate)
     MUST(plan_emulation(&options.scenario, NULL, false, &plan, &error));
     MUST(emulation_open(&emulation, &plan, NULL, NULL, &error));
     MUST(emulator_open(&plan.scenario.link, consumer.address, &plan.schedule, &plan.detector,
-                       emulation.source, &emulation.saboteur, &(struct witness){NULL, note_event, &counts},
+                       emulation.source, &emulation.planter, &(struct observer){NULL, note_event, &counts},
                        &emulator, &error));
     pthread_create(&consumer.thread, NULL, connect_consumer, NULL);
     MUST(emulator_run(emulator, &plan.schedule, &counts, &error));

@@ -1,4 +1,4 @@
-/* Puts packets in their place by frame and packet number, and accounts for each of them. It does no I/O. */
+/* The assembler places packets by frame and packet number, and accounts for each. It does no I/O. */
 #pragma once
 
 #include "common/link/packets/counts.h"
@@ -7,7 +7,7 @@
 struct assembler_settings {
     struct stream_layout layout;
     uint32_t window;  /* frames that are open at once */
-    uint32_t slots;   /* no fewer; frame number n goes to slot n mod slots */
+    uint32_t slots;   /* at least `window`; frame number n goes to slot n mod slots */
     uint8_t *pool;    /* (slots, panels, MODULE_BYTES); NULL to count only */
     bool knows_first; /* else the earliest that arrives is the first */
     uint64_t first_frame;
@@ -26,17 +26,17 @@ enum status assembler_create(const struct assembler_settings *settings, struct a
                              struct error *error);
 void assembler_destroy(struct assembler *assembler);
 
-/* False if the packet lies beyond the open frames: close the oldest, and offer it again. */
+/* A packet beyond the open frames gives false: the caller closes the oldest, and offers it again. */
 bool assembler_add(struct assembler *assembler, const struct packet *packet);
 
-/* Whether the oldest open frame has all its packets; whether it or a later one has any. */
+/* These say whether the oldest open frame has all its packets, and whether any open frame has one. */
 bool assembler_has_whole(const struct assembler *assembler);
 bool assembler_has_any(const struct assembler *assembler);
 
-/* Gives the oldest frame as it is. That opens the one whose slot is `window` further on. */
+/* The oldest frame is handed over as it is. That opens the one whose slot is `window` further on. */
 struct assembled_frame assembler_close(struct assembler *assembler);
 
-/* Counts the rest of a run of known length as lost. */
+/* The frames that a run of known length still lacks are counted as lost. */
 void assembler_write_off(struct assembler *assembler);
 
 struct packet_counts *assembler_counts(struct assembler *assembler);

@@ -2,45 +2,47 @@
 
 #include "common/base/stop.h"
 
-enum status link_open(struct link *link, const struct packet_settings *settings, uint32_t panels,
-                      struct error *error)
+enum status carrier_open(struct carrier *carrier, const struct packet_settings *settings, uint32_t panels,
+                         struct error *error)
 {
-    static const struct link_ops *const links[] = {
-        [ENDPOINT_SOCKET] = &link_socket, [ENDPOINT_CAPTURE] = &link_capture, [ENDPOINT_DPDK] = &link_dpdk};
-    link->ops = links[link->endpoint.kind];
-    link->settings = settings;
-    link->layout = (struct stream_layout){settings->interfaces, panels};
-    uint32_t first_port = ntohs(link->endpoint.address.sin_port), streams = layout_streams(link->layout);
+    static const struct carrier_ops *const carriers[] = {[ENDPOINT_SOCKET] = &carrier_socket,
+                                                         [ENDPOINT_CAPTURE] = &carrier_capture,
+                                                         [ENDPOINT_DPDK] = &carrier_dpdk};
+    carrier->ops = carriers[carrier->endpoint.kind];
+    carrier->settings = settings;
+    carrier->layout = (struct stream_layout){settings->interfaces, panels};
+    uint32_t first_port = ntohs(carrier->endpoint.address.sin_port),
+             streams = layout_streams(carrier->layout);
     if (first_port + streams > UINT16_MAX + 1)
         return FAIL(error, STATUS_BAD_INPUT, "%u ports from %u on go past 65535", streams, first_port);
     for (uint32_t stream = 0; stream < streams; stream++) {
-        link->addresses[stream] = link->endpoint.address;
-        link->addresses[stream].sin_port = first_port ? htons((uint16_t)(first_port + stream)) : 0;
+        carrier->addresses[stream] = carrier->endpoint.address;
+        carrier->addresses[stream].sin_port = first_port ? htons((uint16_t)(first_port + stream)) : 0;
     }
-    return link->ops->open(link, error);
+    return carrier->ops->open(carrier, error);
 }
 
-enum status link_enter(struct link *link, struct error *error)
+enum status carrier_enter(struct carrier *carrier, struct error *error)
 {
-    return link->ops->enter ? link->ops->enter(link, error) : STATUS_OK;
+    return carrier->ops->enter ? carrier->ops->enter(carrier, error) : STATUS_OK;
 }
 
-void link_close(struct link *link)
+void carrier_close(struct carrier *carrier)
 {
-    if (link->state)
-        link->ops->close(link);
-    link->state = NULL;
+    if (carrier->state)
+        carrier->ops->close(carrier);
+    carrier->state = NULL;
 }
 
-enum status link_may_wait(struct link *link, struct error *error)
+enum status carrier_may_wait(struct carrier *carrier, struct error *error)
 {
     TRY(stop_check(error));
-    return link->may_wait ? link->may_wait(link->context, error) : STATUS_OK;
+    return carrier->may_wait ? carrier->may_wait(carrier->context, error) : STATUS_OK;
 }
 
-void link_describe(const struct link *link, struct packet_flow *flow)
+void carrier_describe(const struct carrier *carrier, struct packet_flow *flow)
 {
-    flow->room = link->room;
-    for (uint32_t stream = 0; stream < layout_streams(link->layout); stream++)
-        flow->ports[stream] = link->addresses[stream].sin_port;
+    flow->room = carrier->room;
+    for (uint32_t stream = 0; stream < layout_streams(carrier->layout); stream++)
+        flow->ports[stream] = carrier->addresses[stream].sin_port;
 }

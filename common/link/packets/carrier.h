@@ -1,62 +1,62 @@
-/* Something that moves packets: sockets, a capture file or a DPDK port. One thread at a time uses it. */
+/* A carrier moves packets: it is sockets, a capture file or a DPDK port. One thread at a time uses it. */
 #pragma once
 
 #include "common/link/packets/endpoint.h"
 #include "common/link/packets/flow.h"
 #include "common/link/packets/packet.h"
 
-struct link;
+struct carrier;
 
-/* The optional ones may be NULL. */
-struct link_ops {
-    enum status (*open)(struct link *link, struct error *error);
-    /* Optional. By the thread that will move the packets; waits until they can move. */
-    enum status (*enter)(struct link *link, struct error *error);
-    enum status (*send)(struct link *link, const struct burst *burst, struct error *error);
-    /* Optional. After the last burst, where no receiver says that it has all. */
-    enum status (*flush)(struct link *link, struct error *error);
-    /* Waits a millisecond at most. The packets last until the next call. */
-    enum status (*receive)(struct link *link, struct packet packets[PACKET_BURST], size_t *count,
+/* `enter`, `flush` and `count_drops` may be NULL. */
+struct carrier_ops {
+    enum status (*open)(struct carrier *carrier, struct error *error);
+    /* The thread that will move the packets calls this, which waits until they can move. */
+    enum status (*enter)(struct carrier *carrier, struct error *error);
+    enum status (*send)(struct carrier *carrier, const struct burst *burst, struct error *error);
+    /* This follows the last burst, where no receiver says that it has them all. */
+    enum status (*flush)(struct carrier *carrier, struct error *error);
+    /* This waits a millisecond at most. The packets last until the next call. */
+    enum status (*receive)(struct carrier *carrier, struct packet packets[PACKET_BURST], size_t *count,
                            struct error *error);
-    /* Optional. Packets that reached this host and found no room; false if it cannot say. */
-    bool (*count_drops)(struct link *link, uint64_t *drops);
-    void (*close)(struct link *link);
+    /* This counts packets that reached the host and found no room, or gives false if it cannot say. */
+    bool (*count_drops)(struct carrier *carrier, uint64_t *drops);
+    void (*close)(struct carrier *carrier);
 };
 
-/* Starts zeroed. Set the endpoint, then open it. */
-struct link {
+/* The caller zeroes a carrier and sets its endpoint before opening it. */
+struct carrier {
     struct endpoint endpoint;
-    const struct link_ops *ops;
+    const struct carrier_ops *ops;
     const struct packet_settings *settings;
     struct stream_layout layout;
     struct sockaddr_in addresses[STREAMS_MAX];
     uint32_t room;        /* a receiver holds this many packets without a drop */
     uint64_t first_frame; /* of a capture */
     bool ended;           /* a capture has been read */
-    /* Optional. Asked while the link waits: a failure ends the wait. */
+    /* The carrier calls this, unless it is NULL, while it waits. A failure ends the wait. */
     enum status (*may_wait)(void *context, struct error *error);
     void *context;
     void *state;
 };
 
-extern const struct link_ops link_socket, link_capture, link_dpdk;
+extern const struct carrier_ops carrier_socket, carrier_capture, carrier_dpdk;
 
-/* A capture that is read has its own number of panels. Close the link after failure too. */
-enum status link_open(struct link *link, const struct packet_settings *settings, uint32_t panels,
-                      struct error *error);
-enum status link_enter(struct link *link, struct error *error);
-void link_close(struct link *link);
+/* A capture that is read has its own number of panels. The caller closes it, also after a failure. */
+enum status carrier_open(struct carrier *carrier, const struct packet_settings *settings, uint32_t panels,
+                         struct error *error);
+enum status carrier_enter(struct carrier *carrier, struct error *error);
+void carrier_close(struct carrier *carrier);
 
-enum status link_may_wait(struct link *link, struct error *error);
+enum status carrier_may_wait(struct carrier *carrier, struct error *error);
 
-/* Tells a sender where this receiving link listens, and how much it holds. */
-void link_describe(const struct link *link, struct packet_flow *flow);
+/* `flow` tells a sender where this receiving carrier listens, and how much it holds. */
+void carrier_describe(const struct carrier *carrier, struct packet_flow *flow);
 
-/* Whether a file is named, or begins, as pcap or pcapng. */
+/* A file is a capture if it is named, or begins, as pcap or pcapng. */
 bool path_is_capture(const char *path);
 
-/* Back to a capture's first packet. */
-enum status link_rewind(struct link *link, struct error *error);
+/* Reading starts again at the capture's first packet. */
+enum status carrier_rewind(struct carrier *carrier, struct error *error);
 
-/* Fails, saying why, where the build or the host lacks DPDK. */
-enum status link_load_dpdk(struct error *error);
+/* This fails, saying why, where the build or the host lacks DPDK. */
+enum status carrier_load_dpdk(struct error *error);

@@ -20,7 +20,7 @@ enum {
 
 static const struct link_type {
     int code;
-    struct link_header header;
+    struct layer2_header header;
 } link_types[] = {
     {DLT_EN10MB, {14, 12}}, {DLT_LINUX_SLL, {16, 14}}, {DLT_LINUX_SLL2, {20, 0}},
     {DLT_RAW, {0, 0}},      {DLT_IPV4, {0, 0}},
@@ -29,7 +29,7 @@ static const struct link_type {
 struct capture {
     pcap_t *pcap;
     pcap_dumper_t *dumper;
-    struct link_header header;
+    struct layer2_header header;
     uint64_t packets; /* read so far */
     uint32_t streams;
     char buffer[FILE_BUFFER_BYTES];
@@ -51,43 +51,44 @@ bool path_is_capture(const char *path)
 }
 
 /* Through stdio, since libpcap takes "-" for a standard stream. */
-static enum status open_file(struct link *link, FILE **file, struct error *error)
+static enum status open_file(struct carrier *carrier, FILE **file, struct error *error)
 {
-    struct capture *capture = link->state;
-    bool writes = link->endpoint.direction == SENDING;
-    if (!(*file = fopen(link->endpoint.name, writes ? "wbe" : "rbe")))
+    struct capture *capture = carrier->state;
+    bool writes = carrier->endpoint.direction == SENDING;
+    if (!(*file = fopen(carrier->endpoint.name, writes ? "wbe" : "rbe")))
         return FAIL(error, writes ? STATUS_HOST : STATUS_BAD_INPUT, "cannot %s %s: %s",
-                    writes ? "create" : "open", link->endpoint.name, strerror(errno));
+                    writes ? "create" : "open", carrier->endpoint.name, strerror(errno));
     setvbuf(*file, capture->buffer, _IOFBF, sizeof capture->buffer);
     return STATUS_OK;
 }
 
-static enum status open_writing(struct link *link, struct error *error)
+static enum status open_writing(struct carrier *carrier, struct error *error)
 {
-    struct capture *capture = link->state;
+    struct capture *capture = carrier->state;
     FILE *file;
     if (!(capture->pcap = pcap_open_dead(DLT_EN10MB, SNAPSHOT_BYTES)))
         return FAIL_NO_MEMORY(error);
-    TRY(open_file(link, &file, error));
+    TRY(open_file(carrier, &file, error));
     if (!(capture->dumper = pcap_dump_fopen(capture->pcap, file)))
-        return FAIL(error, STATUS_HOST, "%s: %s", link->endpoint.name, pcap_geterr(capture->pcap));
+        return FAIL(error, STATUS_HOST, "%s: %s", carrier->endpoint.name, pcap_geterr(capture->pcap));
     return STATUS_OK;
 }
 
-enum status link_rewind(struct link *link, struct error *error)
+enum status carrier_rewind(struct carrier *carrier, struct error *error)
 {
-    struct capture *capture = link->state;
+    struct capture *capture = carrier->state;
     char cause[PCAP_ERRBUF_SIZE];
     FILE *file;
     if (capture->pcap)
         pcap_close(capture->pcap);
     capture->pcap = NULL;
     capture->packets = 0;
-    link->ended = false;
-    TRY(open_file(link, &file, error));
+    carrier->ended = false;
+    TRY(open_file(carrier, &file, error));
     if (!(capture->pcap = pcap_fopen_offline(file, cause))) {
         fclose(file);
-        return FAIL(error, STATUS_BAD_INPUT, "%s is neither pcap nor pcapng: %s", link->endpoint.name, cause);
+        return FAIL(error, STATUS_BAD_INPUT, "%s is neither pcap nor pcapng: %s", carrier->endpoint.name,
+                    cause);
     }
     int code = pcap_datalink(capture->pcap);
     for (size_t i = 0; i < COUNT_OF(link_types); i++) {
@@ -96,23 +97,23 @@ enum status link_rewind(struct link *link, struct error *error)
             return STATUS_OK;
     }
     return FAIL(error, STATUS_BAD_INPUT, "%s: its link type is %s, not Ethernet, Linux cooked or raw IP",
-                link->endpoint.name, pcap_datalink_val_to_description_or_dlt(code));
+                carrier->endpoint.name, pcap_datalink_val_to_description_or_dlt(code));
 }
 
-static enum status read_packet(struct link *link, struct packet *packet, struct sockaddr_in *to,
+static enum status read_packet(struct carrier *carrier, struct packet *packet, struct sockaddr_in *to,
                                struct error *error)
 {
-    struct capture *capture = link->state;
+    struct capture *capture = carrier->state;
     struct pcap_pkthdr *record;
     const uint8_t *bytes;
-    TRY(link_may_wait(link, error));
+    TRY(carrier_may_wait(carrier, error));
     int result = pcap_next_ex(capture->pcap, &record, &bytes);
     capture->packets++;
-    link->ended = result == PCAP_ERROR_BREAK;
-    if (link->ended)
+    carrier->ended = result == PCAP_ERROR_BREAK;
+    if (carrier->ended)
         return STATUS_OK;
     if (result != 1)
-        return FAIL(error, STATUS_BAD_INPUT, "%s, packet %" PRIu64 ": %s", link->endpoint.name,
+        return FAIL(error, STATUS_BAD_INPUT, "%s, packet %" PRIu64 ": %s", carrier->endpoint.name,
                     capture->packets, pcap_geterr(capture->pcap));
     *packet = packet_unwrap(capture->header, bytes, record->caplen, to);
     return STATUS_OK;
@@ -127,12 +128,12 @@ static int compare_addresses(const void *first, const void *second)
 }
 
 /* STREAMS_MAX for an address that is no stream's. */
-static uint32_t stream_at(const struct link *link, const struct sockaddr_in *to)
+static uint32_t stream_at(const struct carrier *carrier, const struct sockaddr_in *to)
 {
-    const struct capture *capture = link->state;
+    const struct capture *capture = carrier->state;
     const struct sockaddr_in *found =
-        bsearch(to, link->addresses, capture->streams, sizeof *to, compare_addresses);
-    return found ? (uint32_t)(found - link->addresses) : STREAMS_MAX;
+        bsearch(to, carrier->addresses, capture->streams, sizeof *to, compare_addresses);
+    return found ? (uint32_t)(found - carrier->addresses) : STREAMS_MAX;
 }
 
 struct survey {
@@ -142,13 +143,14 @@ struct survey {
 };
 
 /* The streams are the addresses that Jungfrau's packets go to, in the order of their ports. */
-static enum status survey_packet(struct link *link, struct survey *survey, const struct packet *packet,
+static enum status survey_packet(struct carrier *carrier, struct survey *survey, const struct packet *packet,
                                  const struct sockaddr_in *to, struct error *error)
 {
-    struct capture *capture = link->state;
+    struct capture *capture = carrier->state;
     struct packet_header header;
-    const char *flaw = packet_flaw(packet, link->layout.interfaces);
-    if (!flaw && link->endpoint.names_port && ntohs(to->sin_port) < ntohs(link->endpoint.address.sin_port))
+    const char *flaw = packet_flaw(packet, carrier->layout.interfaces);
+    if (!flaw && carrier->endpoint.names_port &&
+        ntohs(to->sin_port) < ntohs(carrier->endpoint.address.sin_port))
         flaw = "its port is below that of --address";
     if (flaw) {
         packet_counts_add_foreign(&survey->counts, packet->bytes, flaw);
@@ -156,25 +158,25 @@ static enum status survey_packet(struct link *link, struct survey *survey, const
     }
     memcpy(&header, packet->payload, sizeof header);
     if (!survey->counts.heard++)
-        link->first_frame = survey->first_seen = header.frame;
+        carrier->first_frame = survey->first_seen = header.frame;
     if (header.frame + FARTHEST_BEFORE >= survey->first_seen)
-        link->first_frame = min_u64(link->first_frame, header.frame);
+        carrier->first_frame = min_u64(carrier->first_frame, header.frame);
     survey->highest_number = (uint32_t)max_u64(survey->highest_number, header.number);
-    if (stream_at(link, to) < STREAMS_MAX)
+    if (stream_at(carrier, to) < STREAMS_MAX)
         return STATUS_OK;
-    if (capture->streams == DETECTOR_MAX_PANELS * streams_per_module(link->layout.interfaces))
+    if (capture->streams == DETECTOR_MAX_PANELS * streams_per_module(carrier->layout.interfaces))
         return FAIL(error, STATUS_BAD_INPUT, "%s: packets go to more ports than %d panels have",
-                    link->endpoint.name, DETECTOR_MAX_PANELS);
-    link->addresses[capture->streams++] = *to;
-    qsort(link->addresses, capture->streams, sizeof *to, compare_addresses);
+                    carrier->endpoint.name, DETECTOR_MAX_PANELS);
+    carrier->addresses[capture->streams++] = *to;
+    qsort(carrier->addresses, capture->streams, sizeof *to, compare_addresses);
     return STATUS_OK;
 }
 
-static enum status judge_survey(struct link *link, const struct survey *survey, struct error *error)
+static enum status judge_survey(struct carrier *carrier, const struct survey *survey, struct error *error)
 {
-    const struct capture *capture = link->state;
-    const char *name = link->endpoint.name;
-    enum interfaces_kind interfaces = link->layout.interfaces;
+    const struct capture *capture = carrier->state;
+    const char *name = carrier->endpoint.name;
+    enum interfaces_kind interfaces = carrier->layout.interfaces;
     if (!survey->counts.heard && !survey->counts.foreign)
         return FAIL(error, STATUS_BAD_INPUT, "%s holds no packets", name);
     if (!survey->counts.heard)
@@ -185,50 +187,51 @@ static enum status judge_survey(struct link *link, const struct survey *survey, 
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: --interfaces %s needs two ports for each panel, and the capture has %u", name,
                     interfaces_names[interfaces], capture->streams);
-    if (!link->settings->interfaces_are_named && capture->streams % 2 == 0 &&
+    if (!carrier->settings->interfaces_are_named && capture->streams % 2 == 0 &&
         survey->highest_number == MODULE_PACKETS / 2 - 1)
         return FAIL(
             error, STATUS_BAD_INPUT,
             "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2 or 2-swapped",
             name);
-    link->layout.panels = capture->streams / streams_per_module(interfaces);
+    carrier->layout.panels = capture->streams / streams_per_module(interfaces);
     return STATUS_OK;
 }
 
-static enum status open_reading(struct link *link, struct error *error)
+static enum status open_reading(struct carrier *carrier, struct error *error)
 {
     struct survey survey = {0};
     struct packet packet;
     struct sockaddr_in to = {0};
-    TRY(link_rewind(link, error));
-    TRY(read_packet(link, &packet, &to, error));
-    while (!link->ended) {
-        TRY(survey_packet(link, &survey, &packet, &to, error));
-        TRY(read_packet(link, &packet, &to, error));
+    TRY(carrier_rewind(carrier, error));
+    TRY(read_packet(carrier, &packet, &to, error));
+    while (!carrier->ended) {
+        TRY(survey_packet(carrier, &survey, &packet, &to, error));
+        TRY(read_packet(carrier, &packet, &to, error));
     }
-    TRY(judge_survey(link, &survey, error));
-    return link_rewind(link, error);
+    TRY(judge_survey(carrier, &survey, error));
+    return carrier_rewind(carrier, error);
 }
 
-static enum status open_capture(struct link *link, struct error *error)
+static enum status open_capture(struct carrier *carrier, struct error *error)
 {
-    if (!(link->state = calloc(1, sizeof(struct capture))))
+    if (!(carrier->state = calloc(1, sizeof(struct capture))))
         return FAIL_NO_MEMORY(error);
-    return link->endpoint.direction == SENDING ? open_writing(link, error) : open_reading(link, error);
+    return carrier->endpoint.direction == SENDING ? open_writing(carrier, error)
+                                                  : open_reading(carrier, error);
 }
 
-static enum status check_written(struct link *link, struct error *error)
+static enum status check_written(struct carrier *carrier, struct error *error)
 {
-    const struct capture *capture = link->state;
+    const struct capture *capture = carrier->state;
     if (ferror(pcap_dump_file(capture->dumper)))
-        return FAIL(error, STATUS_HOST, "cannot write %s: %s", link->endpoint.name, strerror(errno));
+        return FAIL(error, STATUS_HOST, "cannot write %s: %s", carrier->endpoint.name, strerror(errno));
     return STATUS_OK;
 }
 
 /* Packets get their event's time, so that the same seed gives the same file. */
-static enum status send_burst(struct link *link, const struct burst *burst, struct error *error)
+static enum status send_burst(struct carrier *carrier, const struct burst *burst, struct error *error)
 {
-    const struct capture *capture = link->state;
+    const struct capture *capture = carrier->state;
     uint64_t time = timing_header_make(TRANSITION_L1_ACCEPT, burst->first.bunch_id, 0).timestamp;
     struct pcap_pkthdr record = {
         {(time_t)(time >> 32) + SECONDS_TO_1990, (suseconds_t)(time & UINT32_MAX) / 1000},
@@ -236,32 +239,32 @@ static enum status send_burst(struct link *link, const struct burst *burst, stru
         PACKET_WIRE_BYTES};
     uint8_t wire[PACKET_WIRE_BYTES];
     for (uint32_t i = 0; i < burst->count; i++) {
-        packet_wrap(wire, burst, i, &link->addresses[burst->stream]);
+        packet_wrap(wire, burst, i, &carrier->addresses[burst->stream]);
         pcap_dump((uint8_t *)capture->dumper, &record, wire);
     }
-    return check_written(link, error);
+    return check_written(carrier, error);
 }
 
-static enum status flush(struct link *link, struct error *error)
+static enum status flush(struct carrier *carrier, struct error *error)
 {
-    const struct capture *capture = link->state;
+    const struct capture *capture = carrier->state;
     pcap_dump_flush(capture->dumper);
-    return check_written(link, error);
+    return check_written(carrier, error);
 }
 
-static enum status receive(struct link *link, struct packet packets[PACKET_BURST], size_t *count,
+static enum status receive(struct carrier *carrier, struct packet packets[PACKET_BURST], size_t *count,
                            struct error *error)
 {
     struct sockaddr_in to = {0};
-    TRY(read_packet(link, packets, &to, error));
-    packets->stream = stream_at(link, &to);
-    *count = !link->ended;
+    TRY(read_packet(carrier, packets, &to, error));
+    packets->stream = stream_at(carrier, &to);
+    *count = !carrier->ended;
     return STATUS_OK;
 }
 
-static void close_capture(struct link *link)
+static void close_capture(struct carrier *carrier)
 {
-    struct capture *capture = link->state;
+    struct capture *capture = carrier->state;
     if (capture->dumper)
         pcap_dump_close(capture->dumper);
     if (capture->pcap)
@@ -269,5 +272,5 @@ static void close_capture(struct link *link)
     free(capture);
 }
 
-const struct link_ops link_capture = {
+const struct carrier_ops carrier_capture = {
     .open = open_capture, .send = send_burst, .flush = flush, .receive = receive, .close = close_capture};

@@ -24,7 +24,7 @@ static const struct dpdk_plug_in *dpdk;
 static bool eal_started;
 static char eal_words[sizeof((struct endpoint *)0)->eal];
 
-enum status link_load_dpdk(struct error *error)
+enum status carrier_load_dpdk(struct error *error)
 {
     char path[PATH_MAX];
     TRY(path_installed(path, "lib/beamrig-dpdk.so", error));
@@ -39,7 +39,7 @@ enum status link_load_dpdk(struct error *error)
 static enum status start_eal(const struct endpoint *endpoint, struct error *error)
 {
     char *arguments[MOST_ARGUMENTS + 1] = {"beamrig"}, *rest;
-    TRY(link_load_dpdk(error));
+    TRY(carrier_load_dpdk(error));
     int count = 1;
     memcpy(eal_words, endpoint->eal, sizeof eal_words);
     for (char *word = strtok_r(eal_words, " \t\r\n", &rest); word; word = strtok_r(NULL, " \t\r\n", &rest)) {
@@ -56,30 +56,30 @@ static enum status start_eal(const struct endpoint *endpoint, struct error *erro
     return status;
 }
 
-static enum status open_port(struct link *link, struct error *error)
+static enum status open_port(struct carrier *carrier, struct error *error)
 {
     struct dpdk_port *port = NULL;
     if (!eal_started)
-        TRY(start_eal(&link->endpoint, error));
-    enum status status = dpdk->open(link->endpoint.dpdk_port, &port, error);
-    link->state = port;
-    link->room = ROOM_PACKETS;
+        TRY(start_eal(&carrier->endpoint, error));
+    enum status status = dpdk->open(carrier->endpoint.dpdk_port, &port, error);
+    carrier->state = port;
+    carrier->room = ROOM_PACKETS;
     if (status)
-        error_prefix(error, "%s", link->endpoint.name);
+        error_prefix(error, "%s", carrier->endpoint.name);
     return status;
 }
 
-static enum status enter(struct link *link, struct error *error)
+static enum status enter(struct carrier *carrier, struct error *error)
 {
-    if (dpdk->enter(link->state, link->endpoint.pins, error)) {
-        error_prefix(error, "%s", link->endpoint.name);
+    if (dpdk->enter(carrier->state, carrier->endpoint.pins, error)) {
+        error_prefix(error, "%s", carrier->endpoint.name);
         return STATUS_HOST;
     }
     for (uint64_t notice = clock_now() + NOTICE_NS;
-         link->endpoint.direction == SENDING && !dpdk->is_up(link->state);) {
-        TRY(link_may_wait(link, error));
+         carrier->endpoint.direction == SENDING && !dpdk->is_up(carrier->state);) {
+        TRY(carrier_may_wait(carrier, error));
         if (clock_now() > notice) {
-            log_line("waiting for the link of %s to come up", link->endpoint.name);
+            log_line("waiting for the link of %s to come up", carrier->endpoint.name);
             notice = UINT64_MAX;
         }
         clock_sleep_until(clock_now() + NS_PER_MS);
@@ -87,39 +87,39 @@ static enum status enter(struct link *link, struct error *error)
     return STATUS_OK;
 }
 
-static enum status await_room(struct link *link, uint64_t polls, struct error *error)
+static enum status await_room(struct carrier *carrier, uint64_t polls, struct error *error)
 {
     if (polls < POLLS_BEFORE_NAP)
         return STATUS_OK;
     clock_nap();
-    if (!dpdk->is_up(link->state))
-        return FAIL(error, STATUS_HOST, "%s: the link went down", link->endpoint.name);
-    return link_may_wait(link, error);
+    if (!dpdk->is_up(carrier->state))
+        return FAIL(error, STATUS_HOST, "%s: the link went down", carrier->endpoint.name);
+    return carrier_may_wait(carrier, error);
 }
 
-static enum status send_burst(struct link *link, const struct burst *burst, struct error *error)
+static enum status send_burst(struct carrier *carrier, const struct burst *burst, struct error *error)
 {
     uint8_t *frames[PACKET_BURST];
-    for (uint64_t polls = 0; !dpdk->reserve(link->state, frames, burst->count); polls++)
-        TRY(await_room(link, polls, error));
+    for (uint64_t polls = 0; !dpdk->reserve(carrier->state, frames, burst->count); polls++)
+        TRY(await_room(carrier, polls, error));
     for (uint32_t i = 0; i < burst->count; i++)
-        packet_wrap(frames[i], burst, i, &link->addresses[burst->stream]);
-    for (uint64_t polls = 0; dpdk->transmit(link->state); polls++)
-        TRY(await_room(link, polls, error));
+        packet_wrap(frames[i], burst, i, &carrier->addresses[burst->stream]);
+    for (uint64_t polls = 0; dpdk->transmit(carrier->state); polls++)
+        TRY(await_room(carrier, polls, error));
     return STATUS_OK;
 }
 
 /* Closing a port loses what its queue still holds, and few drivers say when that is empty. */
-static enum status flush(struct link *link, struct error *error)
+static enum status flush(struct carrier *carrier, struct error *error)
 {
-    for (uint64_t end = clock_now() + LINGER_NS; clock_now() < end && dpdk->is_up(link->state);) {
-        TRY(link_may_wait(link, error));
+    for (uint64_t end = clock_now() + LINGER_NS; clock_now() < end && dpdk->is_up(carrier->state);) {
+        TRY(carrier_may_wait(carrier, error));
         clock_sleep_until(clock_now() + NS_PER_MS);
     }
     return STATUS_OK;
 }
 
-static enum status receive(struct link *link, struct packet packets[PACKET_BURST], size_t *count,
+static enum status receive(struct carrier *carrier, struct packet packets[PACKET_BURST], size_t *count,
                            struct error *error)
 {
     const uint8_t *frames[PACKET_BURST];
@@ -127,25 +127,31 @@ static enum status receive(struct link *link, struct packet packets[PACKET_BURST
     (void)error;
     *count = 0;
     for (uint32_t polls = 0; polls < POLLS_BEFORE_NAP && !*count; polls++)
-        *count = dpdk->receive(link->state, frames, sizes);
+        *count = dpdk->receive(carrier->state, frames, sizes);
     if (!*count)
         clock_nap();
     for (size_t i = 0; i < *count; i++) {
         struct sockaddr_in to = {0};
         packets[i] = packet_unwrap(ETHERNET_HEADER, frames[i], sizes[i], &to);
-        packets[i].stream = (uint16_t)(ntohs(to.sin_port) - ntohs(link->addresses[0].sin_port));
+        packets[i].stream = (uint16_t)(ntohs(to.sin_port) - ntohs(carrier->addresses[0].sin_port));
     }
     return STATUS_OK;
 }
 
-static bool count_drops(struct link *link, uint64_t *drops)
+static bool count_drops(struct carrier *carrier, uint64_t *drops)
 {
-    return dpdk->count_drops(link->state, drops);
+    return dpdk->count_drops(carrier->state, drops);
 }
 
-static void close_port(struct link *link)
+static void close_port(struct carrier *carrier)
 {
-    dpdk->close(link->state);
+    dpdk->close(carrier->state);
 }
 
-const struct link_ops link_dpdk = {open_port, enter, send_burst, flush, receive, count_drops, close_port};
+const struct carrier_ops carrier_dpdk = {.open = open_port,
+                                         .enter = enter,
+                                         .send = send_burst,
+                                         .flush = flush,
+                                         .receive = receive,
+                                         .count_drops = count_drops,
+                                         .close = close_port};

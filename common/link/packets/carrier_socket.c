@@ -26,94 +26,96 @@ struct sockets {
     uint8_t payloads[PACKET_BURST][PACKET_BYTES];
 };
 
-static enum status system_failure(const struct link *link, const char *what, struct error *error)
+static enum status system_failure(const struct carrier *carrier, const char *what, struct error *error)
 {
-    return FAIL(error, STATUS_HOST, "%s: cannot %s: %s", link->endpoint.name, what, strerror(errno));
+    return FAIL(error, STATUS_HOST, "%s: cannot %s: %s", carrier->endpoint.name, what, strerror(errno));
 }
 
-static enum status check_mtu(const struct link *link, int mtu, struct error *error)
+static enum status check_mtu(const struct carrier *carrier, int mtu, struct error *error)
 {
     return mtu >= PACKET_MTU ? STATUS_OK
-                             : FAIL(error, STATUS_HOST, PACKET_MTU_REFUSAL, link->endpoint.name, mtu);
+                             : FAIL(error, STATUS_HOST, PACKET_MTU_REFUSAL, carrier->endpoint.name, mtu);
 }
 
-static enum status add_socket(struct link *link, int *descriptor, struct error *error)
+static enum status add_socket(struct carrier *carrier, int *descriptor, struct error *error)
 {
-    struct sockets *sockets = link->state;
+    struct sockets *sockets = carrier->state;
     *descriptor = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (*descriptor < 0)
-        return system_failure(link, "open a socket", error);
+        return system_failure(carrier, "open a socket", error);
     sockets->watches[sockets->count++] = (struct pollfd){*descriptor, POLLIN, 0};
     return STATUS_OK;
 }
 
-static enum status open_sending(struct link *link, struct error *error)
+static enum status open_sending(struct carrier *carrier, struct error *error)
 {
     int descriptor, probe, mtu;
-    TRY(add_socket(link, &descriptor, error));
+    TRY(add_socket(carrier, &descriptor, error));
     if (setsockopt(descriptor, IPPROTO_IP, IP_MTU_DISCOVER, &(int){IP_PMTUDISC_DO}, sizeof(int)))
-        return system_failure(link, "forbid fragments", error);
+        return system_failure(carrier, "forbid fragments", error);
     /* Connecting sends nothing. The sender itself stays unconnected: a detector does not know who listens. */
-    TRY(add_socket(link, &probe, error));
-    if (connect(probe, (const struct sockaddr *)&link->addresses[0], sizeof link->addresses[0]) ||
+    TRY(add_socket(carrier, &probe, error));
+    if (connect(probe, (const struct sockaddr *)&carrier->addresses[0], sizeof carrier->addresses[0]) ||
         getsockopt(probe, IPPROTO_IP, IP_MTU, &mtu, &(socklen_t){sizeof mtu}))
-        return system_failure(link, "find a route", error);
-    return check_mtu(link, mtu, error);
+        return system_failure(carrier, "find a route", error);
+    return check_mtu(carrier, mtu, error);
 }
 
-static enum status check_own_mtu(struct link *link, int descriptor, struct error *error)
+static enum status check_own_mtu(struct carrier *carrier, int descriptor, struct error *error)
 {
     struct ifaddrs *interfaces;
     struct ifreq request = {0};
     if (getifaddrs(&interfaces))
-        return system_failure(link, "list the interfaces", error);
+        return system_failure(carrier, "list the interfaces", error);
     for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next)
         if (at->ifa_addr && at->ifa_addr->sa_family == AF_INET &&
-            ((const struct sockaddr_in *)at->ifa_addr)->sin_addr.s_addr == link->addresses[0].sin_addr.s_addr)
+            ((const struct sockaddr_in *)at->ifa_addr)->sin_addr.s_addr ==
+                carrier->addresses[0].sin_addr.s_addr)
             snprintf(request.ifr_name, sizeof request.ifr_name, "%s", at->ifa_name);
     freeifaddrs(interfaces);
     if (!request.ifr_name[0])
         return STATUS_OK; /* as for 0.0.0.0 */
     if (ioctl(descriptor, SIOCGIFMTU, &request))
-        return system_failure(link, "read the MTU", error);
-    return check_mtu(link, request.ifr_mtu, error);
+        return system_failure(carrier, "read the MTU", error);
+    return check_mtu(carrier, request.ifr_mtu, error);
 }
 
-static enum status open_receiving(struct link *link, struct error *error)
+static enum status open_receiving(struct carrier *carrier, struct error *error)
 {
-    struct sockets *sockets = link->state;
+    struct sockets *sockets = carrier->state;
     int descriptor = -1, bytes = 0;
-    for (uint32_t i = 0; i < layout_streams(link->layout); i++) {
-        struct sockaddr_in *address = &link->addresses[i];
-        TRY(add_socket(link, &descriptor, error));
+    for (uint32_t i = 0; i < layout_streams(carrier->layout); i++) {
+        struct sockaddr_in *address = &carrier->addresses[i];
+        TRY(add_socket(carrier, &descriptor, error));
         /* The kernel doubles it, and gives no more than twice net.core.rmem_max. */
-        bytes = (int)(link->settings->socket_buffer / 2);
+        bytes = (int)(carrier->settings->socket_buffer / 2);
         if (setsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &bytes, sizeof bytes) ||
             getsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &bytes, &(socklen_t){sizeof bytes}))
-            return system_failure(link, "size the receive buffer", error);
+            return system_failure(carrier, "size the receive buffer", error);
         if (bind(descriptor, (const struct sockaddr *)address, sizeof *address) ||
             getsockname(descriptor, (struct sockaddr *)address, &(socklen_t){sizeof *address}))
-            return FAIL(error, STATUS_HOST, "%s: cannot listen on port %u: %s", link->endpoint.name,
+            return FAIL(error, STATUS_HOST, "%s: cannot listen on port %u: %s", carrier->endpoint.name,
                         ntohs(address->sin_port), strerror(errno));
     }
-    link->room = (uint32_t)clamp_u64((uint64_t)bytes / CHARGED_BYTES, 1, MOST_UNDER_WAY);
+    carrier->room = (uint32_t)clamp_u64((uint64_t)bytes / CHARGED_BYTES, 1, MOST_UNDER_WAY);
     for (size_t i = 0; i < PACKET_BURST; i++) {
         sockets->parts[i] = (struct iovec){sockets->payloads[i], PACKET_BYTES};
         sockets->messages[i].msg_hdr = (struct msghdr){.msg_iov = &sockets->parts[i], .msg_iovlen = 1};
     }
-    return check_own_mtu(link, descriptor, error);
+    return check_own_mtu(carrier, descriptor, error);
 }
 
-static enum status open_sockets(struct link *link, struct error *error)
+static enum status open_sockets(struct carrier *carrier, struct error *error)
 {
-    if (!(link->state = calloc(1, sizeof(struct sockets))))
+    if (!(carrier->state = calloc(1, sizeof(struct sockets))))
         return FAIL_NO_MEMORY(error);
-    return link->endpoint.direction == SENDING ? open_sending(link, error) : open_receiving(link, error);
+    return carrier->endpoint.direction == SENDING ? open_sending(carrier, error)
+                                                  : open_receiving(carrier, error);
 }
 
-static enum status send_burst(struct link *link, const struct burst *burst, struct error *error)
+static enum status send_burst(struct carrier *carrier, const struct burst *burst, struct error *error)
 {
-    struct sockets *sockets = link->state;
+    struct sockets *sockets = carrier->state;
     struct packet_header headers[PACKET_BURST];
     struct iovec parts[PACKET_BURST][2];
     struct mmsghdr messages[PACKET_BURST];
@@ -122,23 +124,23 @@ static enum status send_burst(struct link *link, const struct burst *burst, stru
         parts[i][0] = (struct iovec){&headers[i], sizeof headers[i]};
         parts[i][1] =
             (struct iovec){(void *)(burst->pixels + (size_t)i * PACKET_PIXEL_BYTES), PACKET_PIXEL_BYTES};
-        messages[i].msg_hdr = (struct msghdr){&link->addresses[burst->stream], sizeof link->addresses[0],
-                                              parts[i], .msg_iovlen = 2};
+        messages[i].msg_hdr = (struct msghdr){&carrier->addresses[burst->stream],
+                                              sizeof carrier->addresses[0], parts[i], .msg_iovlen = 2};
     }
     for (uint32_t done = 0; done < burst->count;) {
         int sent = sendmmsg(sockets->watches[0].fd, messages + done, burst->count - done, 0);
         if (sent < 0)
-            return system_failure(link, "send", error);
+            return system_failure(carrier, "send", error);
         done += (uint32_t)sent;
     }
     return STATUS_OK;
 }
 
 /* The sockets take turns, so that their streams stay within a burst of each other. */
-static enum status receive(struct link *link, struct packet packets[PACKET_BURST], size_t *count,
+static enum status receive(struct carrier *carrier, struct packet packets[PACKET_BURST], size_t *count,
                            struct error *error)
 {
-    struct sockets *sockets = link->state;
+    struct sockets *sockets = carrier->state;
     *count = 0;
     for (uint32_t tries = 0; tries < sockets->count && !*count; tries++) {
         uint32_t stream = sockets->next;
@@ -146,7 +148,7 @@ static enum status receive(struct link *link, struct packet packets[PACKET_BURST
         int got = recvmmsg(sockets->watches[stream].fd, sockets->messages, PACKET_BURST,
                            MSG_DONTWAIT | MSG_TRUNC, NULL);
         if (got < 0 && errno != EAGAIN)
-            return system_failure(link, "receive", error);
+            return system_failure(carrier, "receive", error);
         for (int i = 0; i < got; i++)
             packets[(*count)++] =
                 (struct packet){sockets->payloads[i], sockets->messages[i].msg_len, .stream = stream};
@@ -156,9 +158,9 @@ static enum status receive(struct link *link, struct packet packets[PACKET_BURST
     return STATUS_OK;
 }
 
-static bool count_drops(struct link *link, uint64_t *drops)
+static bool count_drops(struct carrier *carrier, uint64_t *drops)
 {
-    const struct sockets *sockets = link->state;
+    const struct sockets *sockets = carrier->state;
     *drops = 0;
     for (uint32_t i = 0; i < sockets->count; i++) {
         uint32_t figures[SK_MEMINFO_VARS];
@@ -169,16 +171,16 @@ static bool count_drops(struct link *link, uint64_t *drops)
     return true;
 }
 
-static void close_sockets(struct link *link)
+static void close_sockets(struct carrier *carrier)
 {
-    struct sockets *sockets = link->state;
+    struct sockets *sockets = carrier->state;
     while (sockets->count)
         close(sockets->watches[--sockets->count].fd);
     free(sockets);
 }
 
-const struct link_ops link_socket = {.open = open_sockets,
-                                     .send = send_burst,
-                                     .receive = receive,
-                                     .count_drops = count_drops,
-                                     .close = close_sockets};
+const struct carrier_ops carrier_socket = {.open = open_sockets,
+                                           .send = send_burst,
+                                           .receive = receive,
+                                           .count_drops = count_drops,
+                                           .close = close_sockets};

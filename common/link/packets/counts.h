@@ -1,4 +1,4 @@
-/* What became of a run's packets. */
+/* These counts say what became of a run's packets. */
 #pragma once
 
 #include <jansson.h>
@@ -33,9 +33,9 @@ struct packet_summary {
     char text[400];
 };
 
-/* Of that JSON: one line for people. */
+/* The summary is one line for people, made from packet_counts_to_json()'s object. */
 struct packet_summary packet_report_summary(const json_t *packets);
 
-/* Fails with the cause if a frame lacks packets: as too slow where the host dropped some, and no more were
- * lost than `planted`. */
+/* A frame that lacks packets fails the check: as too slow where the host dropped some, and no more were lost
+ * than `planted`. */
 enum status packet_report_check(const json_t *packets, double planted, struct error *error);

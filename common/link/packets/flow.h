@@ -1,4 +1,5 @@
-/* What UDP lacks, for a sender and a receiver that share memory: where to send, and how far ahead. */
+/* A sender and a receiver that share memory agree here on what UDP lacks: where to send, and how far ahead.
+ */
 #pragma once
 
 #include <stdalign.h>
@@ -12,10 +13,10 @@ enum {
 };
 
 struct packet_flow {
-    /* By the sender, before the receiver comes. */
+    /* The sender writes these before the receiver connects. */
     enum link_kind link;
     enum interfaces_kind interfaces;
-    /* By the receiver, before the first packet. */
+    /* The receiver writes these before the first packet. */
     uint32_t room;               /* packets that may be under way */
     uint16_t ports[STREAMS_MAX]; /* in network order */
 

@@ -101,7 +101,7 @@ VECTORISED void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t i
     store_u16(udp_at + offsetof(struct udphdr, check), checksum ? checksum : 0xFFFF); /* 0 means "none" */
 }
 
-struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size,
+struct packet packet_unwrap(struct layer2_header header, const uint8_t *bytes, size_t size,
                             struct sockaddr_in *to)
 {
     struct iphdr ip;

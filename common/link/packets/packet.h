@@ -1,4 +1,4 @@
-/* Jungfrau's UDP datagram, and the Ethernet frame around it: pure functions over bytes. */
+/* These pure functions build and parse Jungfrau's UDP datagram, and the Ethernet frame around it. */
 #pragma once
 
 #include <netinet/in.h>
@@ -6,10 +6,10 @@
 #include "common/detector/detector.h"
 #include "common/link/settings.h"
 
-/* With a device's name and its MTU. */
+/* This format takes a device's name and its MTU. */
 #define PACKET_MTU_REFUSAL "%s has an MTU of %d, and Jungfrau's payload of 8240 bytes needs 8268"
 
-/* slsDetectorPackage's, little-endian. */
+/* The header is slsDetectorPackage's, and little-endian. */
 struct packet_header {
     uint64_t frame;    /* from 1 */
     uint32_t exposure; /* 100 ns */
@@ -30,7 +30,7 @@ enum {
     PACKET_MTU = 20 + 8 + PACKET_BYTES,
     PACKET_WIRE_BYTES = 14 + PACKET_MTU, /* without the frame check sequence */
     PACKET_FIRST_PORT = 50001,
-    PACKET_BURST = 32, /* the most that a link moves in one call */
+    PACKET_BURST = 32, /* the most that a carrier moves in one call */
     MODULE_ROWS = 512,
     MODULE_COLS = 1024,
     MODULE_PACKETS = 128,
@@ -43,43 +43,43 @@ struct stream_layout {
     uint32_t panels;
 };
 
-/* A datagram as it was received. */
+/* A packet is a datagram as it was received. */
 struct packet {
     const uint8_t *payload;
     uint32_t bytes;
     uint32_t stream;
-    const char *flaw; /* what makes it foreign, where the link can tell */
+    const char *flaw; /* what makes it foreign, where the carrier can tell */
 };
 
-/* Packets that follow each other in one stream. */
+/* A burst is packets that follow each other in one stream. */
 struct burst {
     uint32_t stream, count;
     struct packet_header first;
     const uint8_t *pixels;
 };
 
-/* What comes before IP. */
-struct link_header {
+/* This header comes before IP's: it is Ethernet's, or that of a capture's format. */
+struct layer2_header {
     uint32_t bytes;
     uint32_t type_offset; /* of its EtherType, if it has any bytes */
 };
 
-#define ETHERNET_HEADER ((struct link_header){14, 12})
+#define ETHERNET_HEADER ((struct layer2_header){14, 12})
 
 enum status packet_check_shape(const struct detector *detector, struct error *error);
 
-/* For a link, which takes plain pixels to one process. */
+/* A link with packets takes only plain pixels, and takes them to one process. */
 enum status packet_check_link(const struct detector *detector, uint64_t ranks, struct error *error);
 
-/* Why this is no packet of a Jungfrau with these interfaces; NULL if it is one. */
+/* The flaw says why this is no packet of a Jungfrau with these interfaces. It is NULL for a good one. */
 const char *packet_flaw(const struct packet *packet, enum interfaces_kind interfaces);
 
-/* Writes packet `index` of a burst as PACKET_WIRE_BYTES of Ethernet, with both checksums. */
+/* Packet `index` of the burst becomes PACKET_WIRE_BYTES of Ethernet, with both checksums. */
 void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t index, const struct sockaddr_in *to);
 
-/* Finds the UDP payload and its address, and leaves the stream to the caller. It tests no checksum, since a
- * host captures its own packets before they get theirs. */
-struct packet packet_unwrap(struct link_header header, const uint8_t *bytes, size_t size,
+/* This finds the UDP payload and its address, and leaves the stream to the caller. It tests no checksum,
+ * since a host captures its own packets before they get theirs. */
+struct packet packet_unwrap(struct layer2_header header, const uint8_t *bytes, size_t size,
                             struct sockaddr_in *to);
 
 static inline uint32_t streams_per_module(enum interfaces_kind interfaces)
@@ -97,7 +97,7 @@ static inline uint32_t layout_streams(struct stream_layout layout)
     return layout.panels * streams_per_module(layout.interfaces);
 }
 
-/* Of a packet among those that make up an event's panels. */
+/* A packet's place counts through all the packets that make up an event's panels. */
 static inline uint32_t packet_place(enum interfaces_kind interfaces, uint32_t stream, uint32_t number)
 {
     return (stream ^ (interfaces == INTERFACES_TWO_SWAPPED)) * packets_per_stream(interfaces) + number;

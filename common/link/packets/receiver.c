@@ -4,12 +4,12 @@
 
 enum status receiver_start(struct receiver *receiver, struct assembler_settings settings, struct error *error)
 {
-    const struct link *link = &receiver->link;
-    settings.layout = link->layout;
-    settings.window = (uint32_t)link->settings->window;
-    if (link->endpoint.kind == ENDPOINT_CAPTURE) {
+    const struct carrier *carrier = &receiver->carrier;
+    settings.layout = carrier->layout;
+    settings.window = (uint32_t)carrier->settings->window;
+    if (carrier->endpoint.kind == ENDPOINT_CAPTURE) {
         settings.knows_first = true;
-        settings.first_frame = link->first_frame;
+        settings.first_frame = carrier->first_frame;
     }
     assembler_destroy(receiver->assembler);
     receiver->next = receiver->count = 0;
@@ -18,10 +18,10 @@ enum status receiver_start(struct receiver *receiver, struct assembler_settings 
 
 enum status receiver_poll(struct receiver *receiver, enum reception *reception, struct error *error)
 {
-    struct link *link = &receiver->link;
-    if (receiver->next == receiver->count && !link->ended && !assembler_has_whole(receiver->assembler)) {
+    struct carrier *carrier = &receiver->carrier;
+    if (receiver->next == receiver->count && !carrier->ended && !assembler_has_whole(receiver->assembler)) {
         receiver->next = 0;
-        TRY(link->ops->receive(link, receiver->packets, &receiver->count, error));
+        TRY(carrier->ops->receive(carrier, receiver->packets, &receiver->count, error));
     }
     while (receiver->next < receiver->count &&
            assembler_add(receiver->assembler, &receiver->packets[receiver->next]))
@@ -42,10 +42,10 @@ bool receiver_reject(struct receiver *receiver, uint64_t newest)
 
 struct packet_counts receiver_counts(struct receiver *receiver)
 {
-    struct link *link = &receiver->link;
+    struct carrier *carrier = &receiver->carrier;
     struct packet_counts counts = *assembler_counts(receiver->assembler);
     uint64_t drops = 0;
-    counts.knows_drops = link->ops->count_drops && link->ops->count_drops(link, &drops);
+    counts.knows_drops = carrier->ops->count_drops && carrier->ops->count_drops(carrier, &drops);
     /* The host also counts what was foreign, or came after the run. */
     counts.dropped_by_host = min_u64(drops, counts.lost);
     counts.lost -= counts.dropped_by_host;
@@ -55,5 +55,5 @@ struct packet_counts receiver_counts(struct receiver *receiver)
 void receiver_close(struct receiver *receiver)
 {
     assembler_destroy(receiver->assembler);
-    link_close(&receiver->link);
+    carrier_close(&receiver->carrier);
 }

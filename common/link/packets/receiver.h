@@ -1,4 +1,4 @@
-/* Takes packets from a link until the oldest open frame has to be closed. */
+/* A receiver takes packets from its carrier until the oldest open frame has to be closed. */
 #pragma once
 
 #include "common/link/packets/assembler.h"
@@ -6,30 +6,29 @@
 
 enum reception {
     RECEPTION_OPEN,      /* nothing to close yet */
-    RECEPTION_WHOLE,     /* the oldest frame is */
+    RECEPTION_WHOLE,     /* the oldest frame has all its packets */
     RECEPTION_OVERTAKEN, /* a packet lies beyond the open frames */
 };
 
-/* Starts zeroed. Open its link, then start it. */
+/* The caller zeroes a receiver and opens its carrier before starting it. */
 struct receiver {
-    struct link link;
+    struct carrier carrier;
     struct assembler *assembler;
     struct packet packets[PACKET_BURST];
     size_t next, count;
 };
 
-/* Layout and window are the link's, and so is a capture's first frame. */
+/* The carrier gives the layout, the window and a capture's first frame, whatever `settings` says. */
 enum status receiver_start(struct receiver *receiver, struct assembler_settings settings,
                            struct error *error);
 
-/* Asks the link once at most. */
+/* A poll reads from the carrier once at most. */
 enum status receiver_poll(struct receiver *receiver, enum reception *reception, struct error *error);
 
-/* Takes the packet that has overtaken for foreign, if its frame is after the `newest` that can have been
- * sent. */
+/* The packet that has overtaken is foreign if its frame is after the `newest` that can have been sent. */
 bool receiver_reject(struct receiver *receiver, uint64_t newest);
 
-/* With the host's drops taken out of the lost ones. */
+/* These counts tell the packets that the host dropped from those that were lost. */
 struct packet_counts receiver_counts(struct receiver *receiver);
 
 void receiver_close(struct receiver *receiver);
