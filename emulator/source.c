@@ -180,20 +180,15 @@ enum status source_open(const struct scenario *scenario, const struct detector *
                         struct constants *constants, struct workers *workers, struct source **opened,
                         struct error *error)
 {
-    struct source *source = calloc(1, sizeof *source);
+    struct source *source = *opened = calloc(1, sizeof *source);
     if (!source)
         return FAIL_NO_MEMORY(error);
     const struct replay_input input = source_replay_input(scenario);
     source->settings = &scenario->source;
     source->panels = constants->panels;
     source->workers = workers;
-    enum status status = *input.place ? open_replay(source, &input, detector, constants, error)
-                                      : open_scene(source, detector, constants, error);
-    if (status)
-        source_close(source);
-    else
-        *opened = source;
-    return status;
+    return *input.place ? open_replay(source, &input, detector, constants, error)
+                        : open_scene(source, detector, constants, error);
 }
 
 static double pixel_q(const void *context, struct point point)

@@ -25,8 +25,9 @@ struct replay_input source_replay_input(const struct scenario *scenario);
 enum status source_inspect(struct scenario *scenario, bool describes, struct detector *detector,
                            struct source_extent *extent, struct error *error);
 
-/* `scenario`, `detector`, `constants` and `workers` must outlive the source. The panels are those of
- * `constants`, to whose mask a replay in keV or photons adds its gaps and bad pixels. */
+/* `scenario`, `detector`, `constants` and `workers` must outlive the source, which is closed after a failure
+ * too. The panels are those of `constants`, to whose mask a replay in keV or photons adds its gaps and bad
+ * pixels. */
 enum status source_open(const struct scenario *scenario, const struct detector *detector,
                         struct constants *constants, struct workers *workers, struct source **source,
                         struct error *error);

@@ -1,42 +1,113 @@
-/* Captures of Jungfrau's packets. */
-#include "common/link/packets/carrier.h"
-#include "emulator/replay/reader.h"
-#include "emulator/targets/capture_replay.h"
+/* Reads a capture of Jungfrau's packets. Frame i is the one whose number is i after the first. */
+#include <inttypes.h>
+#include <stdlib.h>
 
-struct capture {
-    struct capture_replay *replay;
-    uint64_t panels;
+#include "common/base/util.h"
+#include "common/link/packets/receiver.h"
+#include "emulator/replay/reader.h"
+
+enum {
+    MOST_ABSENT_FRAMES = 1024 /* each becomes an event, with golden data */
 };
 
+struct capture_replay {
+    struct receiver receiver;
+    struct assembler_settings settings;
+    struct assembled_frame last;
+    uint64_t closed;
+};
+
+static enum status start(struct capture_replay *replay, struct error *error)
+{
+    replay->closed = 0;
+    TRY(carrier_rewind(&replay->receiver.carrier, error));
+    return receiver_start(&replay->receiver, replay->settings, error);
+}
+
+/* *found is false at the end of the file. */
+static enum status next_frame(struct capture_replay *replay, bool *found, struct error *error)
+{
+    struct receiver *receiver = &replay->receiver;
+    enum reception reception = RECEPTION_OPEN;
+    while (reception == RECEPTION_OPEN && !receiver->carrier.ended)
+        TRY(receiver_poll(receiver, &reception, error));
+    *found = reception != RECEPTION_OPEN || assembler_has_any(receiver->assembler);
+    if (*found) {
+        replay->last = assembler_close(receiver->assembler);
+        replay->closed++;
+    }
+    return STATUS_OK;
+}
+
+/* Reads the file through, to count the packets of the frames that are wanted. */
 static enum status open_capture(void *state, const struct replay_request *request,
                                 struct replay_contents *contents, struct error *error)
 {
-    struct capture *capture = state;
-    const struct detector *detector = request->detector;
+    const struct replay_input *input = &request->input;
+    struct capture_replay *replay = state;
+    struct carrier *carrier = &replay->receiver.carrier;
     TRY(request_check_no_part(request, error));
-    TRY(capture_replay_open(&request->input, detector, &capture->replay, &capture->panels, &contents->packets,
-                            error));
+    TRY(endpoint_of_capture(input->packets, input->place, RECEIVING, &carrier->endpoint, error));
+    TRY(carrier_open(carrier, input->packets, 0, error));
+    TRY(packet_check_shape(request->detector, error));
+    replay->settings =
+        (struct assembler_settings){.slots = (uint32_t)input->packets->window, .frames = input->frames};
+    TRY(start(replay, error));
+    for (bool found = true; found;) {
+        TRY(next_frame(replay, &found, error));
+        if (assembler_counts(replay->receiver.assembler)->absent_frames > MOST_ABSENT_FRAMES)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s: more than %d frames are absent before frame number %" PRIu64
+                        "; replay its parts one by one",
+                        input->place, MOST_ABSENT_FRAMES, carrier->first_frame + replay->closed);
+    }
     contents->units = UNITS_RAW;
+    contents->packets = receiver_counts(&replay->receiver);
+    if (!contents->packets.placed)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: no packet belongs to its first frames; the first foreign one %s", input->place,
+                    contents->packets.first_foreign);
     return contents_of_shape(
         NUMBER_WORD,
-        SHAPE(packet_counts_frames(&contents->packets), capture->panels, detector->rows, detector->cols),
+        SHAPE(packet_counts_frames(&contents->packets), carrier->layout.panels, MODULE_ROWS, MODULE_COLS),
         contents, error);
 }
 
+/* An incomplete frame is zeros. Going back reads the file from its start. */
 static enum status read_capture(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
 {
-    struct capture *capture = state;
-    return capture_replay_read(capture->replay, index, capture->panels, frame->values, &frame->incomplete,
-                               error);
+    struct capture_replay *replay = state;
+    struct assembler_settings *settings = &replay->settings;
+    const struct carrier *carrier = &replay->receiver.carrier;
+    size_t slot_bytes = (size_t)carrier->layout.panels * MODULE_BYTES;
+    if (!settings->pool || index + 1 < replay->closed) {
+        if (!settings->pool && !(settings->pool = malloc(settings->slots * slot_bytes)))
+            return FAIL_NO_MEMORY(error);
+        TRY(start(replay, error));
+    }
+    for (bool found; replay->closed <= index;) {
+        TRY(next_frame(replay, &found, error));
+        if (!found)
+            return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
+                        carrier->endpoint.name);
+    }
+    frame->incomplete = !replay->last.whole;
+    if (frame->incomplete)
+        memset(frame->values, 0, slot_bytes);
+    else
+        memcpy(frame->values, settings->pool + replay->last.slot * slot_bytes, slot_bytes);
+    return STATUS_OK;
 }
 
 static void close_capture(void *state)
 {
-    capture_replay_close(((struct capture *)state)->replay);
+    struct capture_replay *replay = state;
+    receiver_close(&replay->receiver);
+    free(replay->settings.pool);
 }
 
 const struct reader reader_capture = {.name = "capture",
-                                      .state_bytes = sizeof(struct capture),
+                                      .state_bytes = sizeof(struct capture_replay),
                                       .claims = path_is_capture,
                                       .open = open_capture,
                                       .read = read_capture,
