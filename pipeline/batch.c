@@ -1,16 +1,6 @@
 #include "pipeline/batch.h"
 
 #include "common/base/util.h"
-#include "pipeline/reduce/reducer.h"
-
-static enum status describe(struct reduce_job *job, enum codec codec, const struct gate *gate,
-                            struct error *error)
-{
-    const struct pipeline_run *run = gate->run;
-    reducer_describe(job, codec, run->reduce, &gate->frames);
-    job->first_panel = run->first_panel;
-    return reducer_upload_tables(job, run->device, run->detector, run->constants, error);
-}
 
 static enum status open_encoding(struct encoding *encoding, const struct reduce_job *job,
                                  const struct gate *gate, struct error *error)
@@ -29,7 +19,7 @@ static enum status open_stages(struct batch *batch, const struct gate *gate, str
 {
     const struct pipeline_run *run = gate->run;
     struct device *device = run->device;
-    if (run->common_mode->passes && (run_lists_peaks(run) || !codec_holds_words(run->reduce->codec)))
+    if (run->common_mode->passes && (run_lists_peaks(run) || !codec_facts(run->reduce->codec)->holds_words))
         TRY(common_mode_open(device, run->common_mode, run->detector, run->constants, gate->sizing.batch,
                              &batch->common_mode, error));
     if (run_lists_peaks(run))
@@ -43,13 +33,22 @@ static enum status open_stages(struct batch *batch, const struct gate *gate, str
 
 enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *gate, struct error *error)
 {
+    const struct pipeline_run *run = gate->run;
+    struct reduce_setup setup = {.device = run->device,
+                                 .settings = run->reduce,
+                                 .frames = &gate->frames,
+                                 .first_panel = run->first_panel,
+                                 .most_events = gate->sizing.batch,
+                                 .detector = run->detector,
+                                 .constants = run->constants};
     struct reduce_job reduced, raw;
-    bool adds_raw = run_adds_raw(gate->run);
-    TRY(describe(&reduced, gate->run->reduce->codec, gate, error));
-    TRY(plug_ins_open(&batches->plug_ins, gate->run->device, gate->run->reduce, &reduced, gate->sizing.batch,
-                      error));
+    bool adds_raw = run_adds_raw(run);
+    enum status status = plug_ins_open(&setup, error);
+    batches->plug_ins = setup.plug_ins;
+    TRY(status);
+    TRY(reducer_prepare(&reduced, setup.settings->codec, &setup, error));
     if (adds_raw)
-        TRY(describe(&raw, CODEC_RAW, gate, error));
+        TRY(reducer_prepare(&raw, PRESCALE_CODEC, &setup, error));
     for (struct batch *batch = batches; batch < batches + BATCH_SLOTS; batch++) {
         TRY(open_encoding(&batch->reduced, &reduced, gate, error));
         batch->reduced.job.timestamps = batch->timestamps;
@@ -94,13 +93,12 @@ static enum status encode(struct batch *batch, struct device *device, struct err
         TRY(common_mode_apply(batch->common_mode, batch->queue, &job->frames, &values, error));
     if (batch->peak_finder)
         TRY(peaks_list(batch->peak_finder, batch->queue, &values, &job->peaks, error));
-    if (!codec_holds_words(job->codec))
+    if (!codec_facts(job->codec)->holds_words)
         job->frames = values;
     TRY(batch->plug_ins ? plug_ins_encode(batch->plug_ins, batch->queue, job, error)
-                        : reducer_ops(device)->encode(device, batch->queue, job, error));
-    return batch->raw.job.frames.events
-               ? reducer_ops(device)->encode(device, batch->queue, &batch->raw.job, error)
-               : STATUS_OK;
+                        : job->ops->encode(device, batch->queue, job, error));
+    const struct reduce_job *raw = &batch->raw.job;
+    return raw->frames.events ? raw->ops->encode(device, batch->queue, raw, error) : STATUS_OK;
 }
 
 enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first, struct error *error)
@@ -114,7 +112,7 @@ enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first,
     TRY(device->ops->set_mark(batch->queue, batch->read, error));
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
         if (jobs[i]->frames.events)
-            TRY(reducer_ops(device)->assemble(batch->queue, jobs[i], error));
+            TRY(reducer_assemble(batch->queue, jobs[i], error));
     return device->ops->set_mark(batch->queue, batch->assembled, error);
 }
 

@@ -14,7 +14,7 @@ enum status pipeline_check(const struct scenario *scenario, const struct detecto
     if (card->paths[0] && !link_crosses_card(scenario->link.kind))
         return FAIL(error, STATUS_BAD_INPUT, "--link %s is for the card models; %s takes --link pcie",
                     link_rows[scenario->link.kind].name, card->paths);
-    if (reduce->stage && !codec_can_follow_stage(reduce->codec))
+    if (reduce->stage && !codec_facts(reduce->codec)->follows_stage)
         return FAIL(
             error, STATUS_BAD_INPUT,
             "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",

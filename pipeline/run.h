@@ -35,7 +35,7 @@ struct pipeline_run {
 
 static inline bool run_lists_peaks(const struct pipeline_run *run)
 {
-    return run->trigger->kind == TRIGGER_PEAKS || run->reduce->codec == CODEC_ROIBIN;
+    return run->trigger->kind == TRIGGER_PEAKS || codec_facts(run->reduce->codec)->keeps_boxes;
 }
 
 static inline bool run_uses_teb(const struct pipeline_run *run)
@@ -47,5 +47,5 @@ static inline bool run_uses_teb(const struct pipeline_run *run)
 /* Whether prescaled events need their raw words besides the codec's stream. */
 static inline bool run_adds_raw(const struct pipeline_run *run)
 {
-    return run->fibre->shape->prescaled && run->reduce->codec != CODEC_RAW;
+    return run->fibre->shape->prescaled && !codec_facts(run->reduce->codec)->keeps_tiles;
 }

@@ -147,8 +147,8 @@ static enum status load_plug_ins(const struct command *command, const struct fla
     for (const char *const *name = flags->accepted.names; *name; name++)
         if (!strcmp(*name, "plug-in"))
             TRY(plug_ins_load(list, error));
-    if (list && codec_plug_ins[CODEC_FIRST_PLUG_IN])
-        options->scenario.reduce.codec = CODEC_FIRST_PLUG_IN;
+    if (list && codec_facts(FIRST_PLUG_IN_CODEC)->plug_in)
+        options->scenario.reduce.codec = FIRST_PLUG_IN_CODEC;
     if (list && stage_plug_ins[1] && (command->groups | command->ignored_groups) & OPTIONS_PIPELINE)
         options->scenario.reduce.stage = 1;
     return STATUS_OK;
@@ -163,7 +163,7 @@ static enum status check_plug_in_use(const struct options *options, const struct
         !flag_value(flags, "stage"))
         return FAIL(error, STATUS_BAD_INPUT,
                     "the scenario uses none of the plug-ins; give --codec or --stage");
-    if (options->scenario.reduce.codec_settings[0] && !codec_plug_ins[CODEC_FIRST_PLUG_IN])
+    if (options->scenario.reduce.codec_settings[0] && !codec_facts(FIRST_PLUG_IN_CODEC)->plug_in)
         return FAIL(error, STATUS_BAD_INPUT, "codec-settings is for a plug-in's codec, and none is loaded");
     if (options->scenario.reduce.stage_settings[0] && !stage_plug_ins[1])
         return FAIL(error, STATUS_BAD_INPUT, "stage-settings is for a plug-in's stage, and none is loaded");

@@ -1,6 +1,22 @@
 #include "common/reduction/codec.h"
 
-const char *codec_names[CODEC_COUNT + 1] = {"raw", "calib",    "pack",   "lc",    "pfpl",
-                                            "sz3", "lossless", "roibin", "dither"};
+#define NAME(constant, name, ...) [constant] = #name,
+#define FACTS(constant, name, ...) [constant] = {__VA_ARGS__},
 
-const struct beamrig_codec *codec_plug_ins[CODEC_COUNT];
+const char *codec_names[CODECS_MAX + 1] = {BUILT_IN_CODECS(NAME)};
+static struct codec_facts rows[CODECS_MAX] = {BUILT_IN_CODECS(FACTS)};
+
+const struct codec_facts *codec_facts(enum codec codec)
+{
+    return &rows[codec];
+}
+
+void codec_add_plug_in(enum codec codec, const struct beamrig_codec *table)
+{
+    codec_names[codec] = table->plug_in.name;
+    rows[codec] = (struct codec_facts){.version = table->plug_in.version,
+                                       .lossy = !(table->flags & BEAMRIG_CODEC_EXACT),
+                                       .varies_by_event = table->flags & BEAMRIG_CODEC_VARIES_BY_EVENT,
+                                       .follows_stage = true,
+                                       .plug_in = table};
+}

@@ -1,4 +1,4 @@
-/* What encoders, files and decoders must agree on. docs/reference/codecs.md specifies the streams. */
+/* Encoders, files and decoders must agree on these facts. docs/reference/codecs.md specifies the streams. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,61 +7,52 @@
 
 enum {
     PLUG_INS_MAX = 8,
-    CODEC_MOST_VALUES = 40000000, /* of one stream: the GPU keeps its chunk offsets in shared memory */
+    STREAM_MOST_VALUES = 40000000, /* the GPU keeps a stream's chunk offsets in shared memory */
 };
+
+struct codec_facts {
+    uint32_t version;      /* of its streams, which Configure states */
+    bool holds_words;      /* its streams give back raw words, and not calibrated values */
+    bool keeps_tiles;      /* they are the detector's own array, so a prescaled event needs no other */
+    bool predicts_words;   /* they hold differences from the pedestals, which Configure gives */
+    bool lossy;            /* it is judged by the error bound, and not bit for bit */
+    bool varies_by_event;  /* two events with the same frame may have different streams */
+    bool keeps_boxes;      /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
+    bool follows_stage;    /* it needs only calibrated values, so a stage may change them first */
+    bool states_bound;     /* its streams claim their error bound, which SLAC's Configure does not state */
+    const char *slac_name; /* the algorithm under which SLAC's GPU pipeline writes it, or NULL */
+    const struct beamrig_codec *plug_in; /* NULL for a built-in codec */
+};
+
+#define SZ3_DATA_VERSION 0x03030200u /* upstream's streams state it */
+
+/* Each row has a codec's constant, its NAME and its facts. By that name, pipeline/reduce/ finds NAME_encoder
+ * and NAME_cuda_ops, and golden/decode/ finds NAME_decoder. Add a row at the end. */
+#define BUILT_IN_CODECS(ROW)                                                                                 \
+    ROW(CODEC_RAW, raw, .version = 1, .holds_words = true, .keeps_tiles = true)                              \
+    ROW(CODEC_CALIB, calib, .version = 1, .follows_stage = true, .slac_name = "noOp")                        \
+    ROW(CODEC_PACK, pack, .version = 1, .lossy = true, .follows_stage = true)                                \
+    ROW(CODEC_LC, lc, .version = 1, .lossy = true, .follows_stage = true, .slac_name = "lc")                 \
+    ROW(CODEC_PFPL, pfpl, .version = 1, .lossy = true, .follows_stage = true, .slac_name = "pfpl",           \
+        .states_bound = true)                                                                                \
+    ROW(CODEC_SZ3, sz3, .version = SZ3_DATA_VERSION, .lossy = true, .follows_stage = true)                   \
+    ROW(CODEC_LOSSLESS, lossless, .version = 1, .holds_words = true, .predicts_words = true)                 \
+    ROW(CODEC_DITHER, dither, .version = 1, .lossy = true, .follows_stage = true, .varies_by_event = true)   \
+    ROW(CODEC_ROIBIN, roibin, .version = 1, .lossy = true, .keeps_boxes = true)
+
+#define CONSTANT_OF_CODEC(constant, ...) constant,
 
 enum codec {
-    CODEC_RAW,
-    CODEC_CALIB,
-    CODEC_PACK,
-    CODEC_LC,
-    CODEC_PFPL,
-    CODEC_SZ3,
-    CODEC_LOSSLESS,
-    CODEC_ROIBIN,
-    CODEC_DITHER,
-    CODEC_FIRST_PLUG_IN,
-    CODEC_COUNT = CODEC_FIRST_PLUG_IN + PLUG_INS_MAX,
+    BUILT_IN_CODECS(CONSTANT_OF_CODEC) FIRST_PLUG_IN_CODEC,
+    CODECS_MAX = FIRST_PLUG_IN_CODEC + PLUG_INS_MAX,
+    NO_CODEC = CODECS_MAX,
+    PRESCALE_CODEC = CODEC_RAW, /* in which a prescaled event keeps its raw words */
 };
 
-/* NULL-terminated. Loading a plug-in adds to both. */
-extern const char *codec_names[CODEC_COUNT + 1];
-extern const struct beamrig_codec *codec_plug_ins[CODEC_COUNT]; /* NULL for a codec of our own */
+/* The list ends with NULL, after the plug-ins that are loaded. */
+extern const char *codec_names[CODECS_MAX + 1];
 
-#define SZ3_DATA_VERSION 0x03030200u /* in upstream's streams */
+const struct codec_facts *codec_facts(enum codec codec);
 
-/* Written into Configure. */
-static inline unsigned codec_stream_version(enum codec codec)
-{
-    if (codec_plug_ins[codec])
-        return codec_plug_ins[codec]->plug_in.version;
-    return codec == CODEC_SZ3 ? SZ3_DATA_VERSION : 1;
-}
-
-static inline bool codec_has_flag(enum codec codec, enum beamrig_codec_flag flag)
-{
-    return codec_plug_ins[codec] && codec_plug_ins[codec]->flags & flag;
-}
-
-/* Its streams give back raw words; the others' give calibrated values. */
-static inline bool codec_holds_words(enum codec codec)
-{
-    return codec == CODEC_RAW || codec == CODEC_LOSSLESS;
-}
-
-static inline bool codec_is_lossy(enum codec codec)
-{
-    return !codec_holds_words(codec) && codec != CODEC_CALIB && !codec_has_flag(codec, BEAMRIG_CODEC_EXACT);
-}
-
-/* Two events with the same frame may have different streams, so one cannot vouch for the other. */
-static inline bool codec_varies_by_event(enum codec codec)
-{
-    return codec == CODEC_DITHER || codec_has_flag(codec, BEAMRIG_CODEC_VARIES_BY_EVENT);
-}
-
-/* A stage changes values, and neither the words nor the peaks that roibin keeps. */
-static inline bool codec_can_follow_stage(enum codec codec)
-{
-    return !codec_holds_words(codec) && codec != CODEC_ROIBIN;
-}
+/* Fills the free row `codec` from a plug-in's table. */
+void codec_add_plug_in(enum codec codec, const struct beamrig_codec *table);

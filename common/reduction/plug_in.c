@@ -51,14 +51,13 @@ static enum status require(bool present, const char *function, struct error *err
 static enum status add_codec(const struct beamrig_codec *codec, struct error *error)
 {
     size_t place;
-    TRY(check_head(&codec->plug_in, codec_names, CODEC_COUNT, &place, error));
+    TRY(check_head(&codec->plug_in, codec_names, CODECS_MAX, &place, error));
     if (codec->flags & ~(uint64_t)KNOWN_CODEC_FLAGS)
         return FAIL(error, STATUS_BAD_INPUT, "its flags 0x%" PRIx64 " hold an unknown one", codec->flags);
     TRY(require(codec->open, "open", error));
     TRY(require(codec->encode || codec->encode_gpu, "both encode and encode_gpu", error));
     TRY(require(codec->decode, "decode, which the verifier needs", error));
-    codec_names[place] = codec->plug_in.name;
-    codec_plug_ins[place] = codec;
+    codec_add_plug_in((enum codec)place, codec);
     return STATUS_OK;
 }
 
@@ -144,10 +143,10 @@ enum status plug_in_open_codec(struct plug_in *opened, enum codec codec, const s
 {
     *opened = (struct plug_in){0};
     TRY(check_settings("codec", setup, error));
-    const char *complaint = codec_plug_ins[codec]->open(setup, &opened->state, &opened->most_bytes);
+    const char *complaint = codec_facts(codec)->plug_in->open(setup, &opened->state, &opened->most_bytes);
     if (complaint)
         return FAIL(error, STATUS_BAD_INPUT, "codec %s cannot open: %s", codec_names[codec], complaint);
-    opened->close = codec_plug_ins[codec]->close;
+    opened->close = codec_facts(codec)->plug_in->close;
     if (opened->most_bytes < 1 || opened->most_bytes > GIB)
         return FAIL(error, STATUS_BAD_INPUT, "codec %s sets most_bytes to %zu, outside 1 byte to 1 GiB",
                     codec_names[codec], opened->most_bytes);

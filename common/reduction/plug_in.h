@@ -1,5 +1,5 @@
-/* Loads and opens a site's own codecs and stages (docs/plug-ins.md). Loaded code belongs to the process, and
- * so do the lists of it; they are filled while the command line is read, before any thread starts. */
+/* These load and open a site's own codecs and stages (docs/plug-ins.md). Loaded code belongs to the process,
+ * and so do the lists of it; they are filled while the command line is read, before any thread starts. */
 #pragma once
 
 #include <string.h>
@@ -10,7 +10,7 @@
 #define PLUG_IN_LIST_VARIABLE "BEAMRIG_PLUG_IN"
 #define PLUG_IN_XTC2_NAME "plugins" /* the detector that holds their settings */
 
-/* Number 0 is "none", without a table. The names are NULL-terminated. */
+/* Stage number 0 is "none", without a table. The names are NULL-terminated. */
 extern const char *stage_names[1 + PLUG_INS_MAX + 1];
 extern const struct beamrig_stage *stage_plug_ins[1 + PLUG_INS_MAX];
 
@@ -18,21 +18,21 @@ extern const struct beamrig_stage *stage_plug_ins[1 + PLUG_INS_MAX];
  * NULL takes it from there. */
 enum status plug_ins_load(const char *list, struct error *error);
 
-/* One file, for this process alone. */
+/* Loads one file, for this process alone. */
 enum status plug_in_load(const char *typed, struct error *error);
 
-/* As name_find(), but the failure mentions plug-ins where they could add the name. */
+/* Does as name_find(), but the failure mentions plug-ins where they could add the name. */
 enum status plug_in_find_name(const char *name, const char *const *names, const char *what, size_t *index,
                               struct error *error);
 
-/* For what a recording asks for. */
+/* These two refuse a recording whose plug-in is not loaded, or has another version. */
 #define plug_in_missing(what, name, error)                                                                   \
     FAIL(error, STATUS_BAD_INPUT, "%s '%s' comes from a plug-in; name its shared object with --plug-in",     \
          what, name)
 enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_t recorded,
                                   struct error *error);
 
-/* An open codec or stage. All zero is a closed one. */
+/* This is an open codec or stage. A zeroed one is closed. */
 struct plug_in {
     void *state;
     void (*close)(void *state);
@@ -46,7 +46,7 @@ enum status plug_in_open_stage(struct plug_in *opened, uint32_t stage, const str
                                struct error *error);
 void plug_in_close(struct plug_in *opened);
 
-/* NaNs, so that a value which a plug-in leaves out cannot pass with that of an earlier frame. */
+/* Fills in NaNs, so that a value which a plug-in leaves out cannot pass with that of an earlier frame. */
 static inline void plug_in_blank(float *values, size_t count)
 {
     memset(values, 0xFF, count * sizeof *values);
@@ -54,5 +54,5 @@ static inline void plug_in_blank(float *values, size_t count)
 
 static inline bool reduce_uses_plug_ins(const struct reduce_settings *reduce)
 {
-    return codec_plug_ins[reduce->codec] || reduce->stage;
+    return codec_facts(reduce->codec)->plug_in || reduce->stage;
 }

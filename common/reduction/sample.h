@@ -1,4 +1,4 @@
-/* Which events the hash sink keeps where no two have the same checksum. Written events are numbered from 0
+/* The hash sink keeps a sample where no two events have the same checksum. Written events are numbered from 0
  * and cut into stretches, and one event of each is kept. Stretches grow with the run, whose length the sink
  * does not know, so that a million events leave 272. */
 #pragma once

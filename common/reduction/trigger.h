@@ -1,4 +1,4 @@
-/* What the pipeline's triggers and their plain twins must agree on (docs/triggers.md). A trigger gives each
+/* The pipeline's triggers and their plain twins must agree on this (docs/triggers.md). A trigger gives each
  * panel a score, and an event is kept if their sum reaches the threshold, however the panels are shared out.
  */
 #pragma once
@@ -51,7 +51,8 @@ struct trigger_settings {
     size_t weights_bytes;
 };
 
-/* Reads and checks the weights, where the trigger has any. Free the settings after failure too. */
+/* Reads and checks the weights, where the trigger has any. The caller frees the settings, after failure too.
+ */
 enum status trigger_settings_load(const struct trigger_request *request, struct trigger_settings *settings,
                                   struct error *error);
 void trigger_settings_free(struct trigger_settings *settings);

@@ -1,4 +1,4 @@
-/* The plain decoders, written from docs/reference/codecs.md. They share no code with the encoders, check
+/* The plain decoders are written from docs/reference/codecs.md. They share no code with the encoders, check
  * every length, and keep no state. A malformed stream is STATUS_WRONG_DATA, with its place in the stream. */
 #pragma once
 
@@ -6,34 +6,33 @@
 #include "common/reduction/codec.h"
 #include "common/reduction/plug_in.h"
 
-/* What a run's Configure says about one panel's streams. */
-struct stream_layout {
+/* A run's Configure says this about one panel's streams. */
+struct panel_layout {
     enum codec codec;
     uint32_t rows, cols;
-    float error_bound;         /* lossy codecs */
-    struct tiling tiling;      /* raw */
-    uint32_t adc_shift;        /* lossless */
-    const uint16_t *predicted; /* lossless: rows x cols rounded pedestals */
-    struct plug_in plug_in;    /* a plug-in's codec */
+    float error_bound;         /* where the codec is lossy */
+    struct tiling tiling;      /* where it keeps tiles */
+    uint32_t adc_shift;        /* where it predicts words */
+    const uint16_t *predicted; /* likewise: rows x cols rounded pedestals */
+    struct plug_in plug_in;    /* where it comes from a plug-in */
 };
 
-/* For a plug-in's codec, opens its decoder; do it last. plug_in_close() ends it. */
-enum status decode_open(struct stream_layout *layout, uint32_t panel, const char *settings,
+/* Opens the decoder of a plug-in's codec, once the rest of the layout is filled. plug_in_close() ends it. */
+enum status decode_open(struct panel_layout *layout, uint32_t panel, const char *settings,
                         struct error *error);
 
-/* Fills rows x cols values in image order: uint16_t where codec_holds_words(), else float. */
-enum status decode_stream(const struct stream_layout *layout, const uint8_t *stream, size_t bytes,
+/* Fills rows x cols values in image order: uint16_t where the codec holds words, else float. */
+enum status decode_stream(const struct panel_layout *layout, const uint8_t *stream, size_t bytes,
                           void *pixels, struct error *error);
 
-/* How many values a stream of calibrated values says it holds. */
-enum status decode_count_values(enum codec codec, const uint8_t *stream, size_t bytes, uint64_t *values,
-                                struct error *error);
-
-/* What a `dither` stream says that its random numbers were drawn for. */
-struct dither_key {
+/* A stream's head says this about it. What it does not say is 0. */
+struct stream_claims {
+    uint64_t values;
+    float error_bound;
+    bool has_origin; /* it was made for the event and the panel below, and fits no other */
     uint64_t timestamp;
     uint32_t panel;
 };
 
-enum status decode_dither_key(const uint8_t *stream, size_t bytes, struct dither_key *key,
-                              struct error *error);
+enum status decode_claims(enum codec codec, const uint8_t *stream, size_t bytes, struct stream_claims *claims,
+                          struct error *error);

@@ -33,11 +33,12 @@ static enum status read_head(enum codec codec, struct cursor *stream, struct hea
                        &head->chunk_sizes, error);
 }
 
-enum status count_lc(enum codec codec, struct cursor stream, uint64_t *values, struct error *error)
+static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
+                               struct error *error)
 {
     struct head head;
     TRY(read_head(codec, &stream, &head, error));
-    *values = head.values;
+    *claims = (struct stream_claims){head.values, .error_bound = head.error_bound};
     return STATUS_OK;
 }
 
@@ -167,11 +168,12 @@ static enum status decode_chunk(enum codec codec, float step, const uint8_t *chu
     return STATUS_OK;
 }
 
-enum status decode_lc(const struct stream_layout *layout, struct cursor stream, void *pixels,
-                      struct error *error)
+static enum status decode(const struct panel_layout *layout, struct cursor stream, void *pixels,
+                          struct error *error)
 {
     struct head head;
     TRY(read_head(layout->codec, &stream, &head, error));
+    TRY(layout_check_count(layout, head.values, error));
     float bound = layout->codec == CODEC_PFPL ? head.error_bound : layout->error_bound;
     if (!(bound > 0 && isfinite(bound)))
         return MALFORMED(error, "its error bound is %g", bound);
@@ -187,3 +189,6 @@ enum status decode_lc(const struct stream_layout *layout, struct cursor stream, 
     }
     return cursor_check_end(&stream, error);
 }
+
+const struct codec_decoder lc_decoder = {.read_claims = read_claims, .decode = decode};
+const struct codec_decoder pfpl_decoder = {.read_claims = read_claims, .decode = decode};

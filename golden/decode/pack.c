@@ -21,10 +21,8 @@ enum {
 };
 
 struct head {
-    uint32_t values;
+    struct stream_claims claims; /* with an origin where it is dithered */
     float step;
-    bool dithered;
-    struct dither_key key;
     const uint8_t *chunk_sizes;
 };
 
@@ -39,21 +37,22 @@ static enum status read_head(enum codec codec, struct cursor *stream, struct hea
 {
     const char *magic = codec == CODEC_PACK ? "BRP1" : codec == CODEC_DITHER ? "BRD1" : "BRL1";
     const uint8_t *bytes;
-    *head = (struct head){.dithered = codec == CODEC_DITHER};
-    size_t head_bytes = head->dithered ? DITHER_HEAD_BYTES : HEAD_BYTES;
+    const bool dithered = codec == CODEC_DITHER;
+    size_t head_bytes = dithered ? DITHER_HEAD_BYTES : HEAD_BYTES;
     TRY(cursor_take(stream, head_bytes, "the head", &bytes, error));
     if (memcmp(bytes, magic, 4) != 0)
         return MALFORMED(error, "it does not begin with %s", magic);
-    head->values = load_u32(bytes + 4);
-    head->step = load_f32(bytes + 8);
+    *head = (struct head){.claims.values = load_u32(bytes + 4), .step = load_f32(bytes + 8)};
     if (codec != CODEC_LOSSLESS ? !(head->step > 0 && isfinite(head->step)) : head->step != 0)
         return MALFORMED(error, "the step at byte 8 is %g", head->step);
-    if (head->dithered)
-        head->key = (struct dither_key){load_u64(bytes + 16), load_u32(bytes + 12)};
+    if (dithered)
+        head->claims =
+            (struct stream_claims){head->claims.values, .has_origin = true, .timestamp = load_u64(bytes + 16),
+                                   .panel = load_u32(bytes + 12)};
     else if (load_u32(bytes + 12))
         return MALFORMED(error, "the word at byte 12 is not 0");
 
-    size_t table = 2 * divide_up(head->values, CHUNK_VALUES);
+    size_t table = 2 * divide_up(head->claims.values, CHUNK_VALUES);
     TRY(cursor_take(stream, round_up(head_bytes + table, ALIGNMENT) - head_bytes, "the size table",
                     &head->chunk_sizes, error));
     if (!all_zero(head->chunk_sizes + table, stream->bytes + stream->at))
@@ -61,20 +60,12 @@ static enum status read_head(enum codec codec, struct cursor *stream, struct hea
     return STATUS_OK;
 }
 
-enum status count_pack(enum codec codec, struct cursor stream, uint64_t *values, struct error *error)
+static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
+                               struct error *error)
 {
     struct head head;
     TRY(read_head(codec, &stream, &head, error));
-    *values = head.values;
-    return STATUS_OK;
-}
-
-enum status decode_dither_key(const uint8_t *stream, size_t bytes, struct dither_key *key,
-                              struct error *error)
-{
-    struct head head;
-    TRY(read_head(CODEC_DITHER, &(struct cursor){stream, bytes, 0}, &head, error));
-    *key = head.key;
+    *claims = head.claims;
     return STATUS_OK;
 }
 
@@ -126,7 +117,7 @@ static void read_bins(const uint8_t *chunk, size_t group, const uint8_t *from, i
 }
 
 /* Of the group that starts at this place in the stream's values, in steps. */
-static void make_dither(struct dither_key key, size_t place, double dither[GROUP_VALUES])
+static void make_dither(struct stream_claims key, size_t place, double dither[GROUP_VALUES])
 {
     for (size_t first = 0; first < GROUP_VALUES; first += 8) {
         philox4x32_ctr_t words = philox4x32_R(
@@ -146,11 +137,11 @@ static void decode_values(const uint8_t *chunk, const struct head *head, size_t 
         size_t wanted = min_u64(GROUP_VALUES, count - first);
         if (code == CODE_FLOATS) {
             memcpy(values + first, from, wanted * sizeof *values);
-        } else if (head->dithered) {
+        } else if (head->claims.has_origin) {
             int32_t bins[GROUP_VALUES];
             double dither[GROUP_VALUES];
             read_bins(chunk, group, from, bins);
-            make_dither(head->key, place + first, dither);
+            make_dither(head->claims, place + first, dither);
             for (size_t i = 0; i < wanted; i++)
                 values[first + i] = (float)((bins[i] - dither[i]) * head->step);
         } else {
@@ -178,16 +169,17 @@ static void decode_words(const uint8_t *chunk, const uint16_t *predicted, uint32
     }
 }
 
-enum status decode_pack(const struct stream_layout *layout, struct cursor stream, void *pixels,
-                        struct error *error)
+static enum status decode(const struct panel_layout *layout, struct cursor stream, void *pixels,
+                          struct error *error)
 {
-    if (layout->codec == CODEC_LOSSLESS && (!layout->predicted || layout->adc_shift > 15))
-        return MALFORMED(error, "it needs the predicted words, and an adc_shift of 0 to 15");
     struct head head;
     TRY(read_head(layout->codec, &stream, &head, error));
-    for (size_t index = 0, first = 0; first < head.values; index++, first += CHUNK_VALUES) {
+    TRY(layout_check_count(layout, head.claims.values, error));
+    if (layout->codec == CODEC_LOSSLESS && (!layout->predicted || layout->adc_shift > 15))
+        return MALFORMED(error, "it needs the predicted words, and an adc_shift of 0 to 15");
+    for (size_t index = 0, first = 0; first < head.claims.values; index++, first += CHUNK_VALUES) {
         size_t size = load_u16(head.chunk_sizes + 2 * index);
-        size_t count = min_u64(CHUNK_VALUES, head.values - first);
+        size_t count = min_u64(CHUNK_VALUES, head.claims.values - first);
         const uint8_t *chunk;
         TRY(cursor_take(&stream, size, "a chunk", &chunk, error));
         if (check_chunk(layout->codec, chunk, size, error)) {
@@ -202,3 +194,7 @@ enum status decode_pack(const struct stream_layout *layout, struct cursor stream
     }
     return cursor_check_end(&stream, error);
 }
+
+const struct codec_decoder pack_decoder = {.read_claims = read_claims, .decode = decode};
+const struct codec_decoder lossless_decoder = {.read_claims = read_claims, .decode = decode};
+const struct codec_decoder dither_decoder = {.read_claims = read_claims, .decode = decode};

@@ -1,4 +1,4 @@
-/* What the decoders behind decode.h have in common. */
+/* The decoders behind decode.h have these parts in common. */
 #pragma once
 
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 
 #define MALFORMED(error, ...) FAIL(error, STATUS_WRONG_DATA, __VA_ARGS__)
 
-/* A place in a stream. */
+/* A cursor is a place in a stream. */
 struct cursor {
     const uint8_t *bytes;
     size_t size, at;
@@ -19,16 +19,23 @@ enum status cursor_take(struct cursor *cursor, uint64_t size, const char *what, 
 
 enum status cursor_check_end(const struct cursor *cursor, struct error *error);
 
-/* Each count_ reads a stream's head, and each decode_ a stream that has as many values as the layout. */
-typedef enum status count_function(enum codec codec, struct cursor stream, uint64_t *values,
-                                   struct error *error);
-typedef enum status decode_function(const struct stream_layout *layout, struct cursor stream, void *pixels,
-                                    struct error *error);
+/* Each codec defines one of these rows, as NAME_decoder. */
+struct codec_decoder {
+    /* Reads a stream's head into claims that start zeroed. */
+    enum status (*read_claims)(enum codec codec, struct cursor stream, struct stream_claims *claims,
+                               struct error *error);
+    /* Fills the layout's pixels, and fails unless the stream holds as many. */
+    enum status (*decode)(const struct panel_layout *layout, struct cursor stream, void *pixels,
+                          struct error *error);
+};
 
-count_function count_pack, count_lc, count_sz3, count_roibin;
-decode_function decode_pack, decode_lc, decode_sz3, decode_roibin;
+#define DECLARE_DECODER(constant, name, ...) extern const struct codec_decoder name##_decoder;
+BUILT_IN_CODECS(DECLARE_DECODER)
 
-static inline size_t layout_pixels(const struct stream_layout *layout)
+/* Fails unless the layout's panel has so many values. */
+enum status layout_check_count(const struct panel_layout *layout, uint64_t values, struct error *error);
+
+static inline size_t layout_pixels(const struct panel_layout *layout)
 {
     return (size_t)layout->rows * layout->cols;
 }

@@ -33,12 +33,13 @@ static enum status read_head(struct cursor *stream, struct head *head, struct er
     return STATUS_OK;
 }
 
-enum status count_roibin(enum codec codec, struct cursor stream, uint64_t *values, struct error *error)
+static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
+                               struct error *error)
 {
     (void)codec;
     struct head head;
     TRY(read_head(&stream, &head, error));
-    *values = (uint64_t)head.rows * head.cols;
+    claims->values = (uint64_t)head.rows * head.cols;
     return STATUS_OK;
 }
 
@@ -74,9 +75,9 @@ static enum status read_boxes(const struct head *head, struct cursor *stream, ui
 static enum status read_rest(const struct head *head, struct cursor stream, const uint8_t *marks,
                              float *image, struct error *error)
 {
-    const struct stream_layout layout = {.codec = CODEC_PACK,
-                                         .rows = (uint32_t)divide_up(head->rows, head->bin),
-                                         .cols = (uint32_t)divide_up(head->cols, head->bin)};
+    const struct panel_layout layout = {.codec = CODEC_PACK,
+                                        .rows = (uint32_t)divide_up(head->rows, head->bin),
+                                        .cols = (uint32_t)divide_up(head->cols, head->bin)};
     float *binned = malloc(layout_pixels(&layout) * sizeof *binned);
     if (!binned)
         return FAIL_NO_MEMORY(error);
@@ -92,11 +93,12 @@ static enum status read_rest(const struct head *head, struct cursor stream, cons
     return status;
 }
 
-enum status decode_roibin(const struct stream_layout *layout, struct cursor stream, void *pixels,
+static enum status decode(const struct panel_layout *layout, struct cursor stream, void *pixels,
                           struct error *error)
 {
     struct head head;
     TRY(read_head(&stream, &head, error));
+    TRY(layout_check_count(layout, (uint64_t)head.rows * head.cols, error));
     /* A caller that knows no shape asks for one long row. */
     if (layout->rows != 1 && layout->rows != head.rows)
         return MALFORMED(error, "its shape is %u x %u, where the panel has %u x %u", head.rows, head.cols,
@@ -110,3 +112,5 @@ enum status decode_roibin(const struct stream_layout *layout, struct cursor stre
     free(marks);
     return status;
 }
+
+const struct codec_decoder roibin_decoder = {.read_claims = read_claims, .decode = decode};

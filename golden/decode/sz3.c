@@ -39,7 +39,7 @@ struct tree {
 
 static enum status check_version(const uint8_t *head, struct error *error)
 {
-    unsigned ours = codec_stream_version(CODEC_SZ3);
+    unsigned ours = SZ3_DATA_VERSION;
     if (load_u32(head) != MAGIC)
         return MALFORMED(error, "it does not begin with SZ3's magic number");
     if (load_u32(head + 4) != ours)
@@ -120,12 +120,13 @@ static enum status read_envelope(struct cursor stream, struct envelope *envelope
     return STATUS_OK;
 }
 
-enum status count_sz3(enum codec codec, struct cursor stream, uint64_t *values, struct error *error)
+static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
+                               struct error *error)
 {
     (void)codec;
     struct envelope envelope;
     TRY(read_envelope(stream, &envelope, error));
-    *values = envelope.values;
+    claims->values = envelope.values;
     return STATUS_OK;
 }
 
@@ -253,11 +254,12 @@ static enum status unpack_body(const struct envelope *envelope, uint8_t *body, s
     return STATUS_OK;
 }
 
-enum status decode_sz3(const struct stream_layout *layout, struct cursor stream, void *pixels,
-                       struct error *error)
+static enum status decode(const struct panel_layout *layout, struct cursor stream, void *pixels,
+                          struct error *error)
 {
     struct envelope envelope;
     TRY(read_envelope(stream, &envelope, error));
+    TRY(layout_check_count(layout, envelope.values, error));
     /* More than a misfit, a 128-bit code and two nodes for each value, beside a tree of every symbol. */
     if (envelope.body_bytes > min_u64(2 * MIB + 48 * envelope.values, MOST_BODY_BYTES))
         return MALFORMED(error, "a body of %" PRIu64 " bytes is too large for %" PRIu64 " values",
@@ -274,3 +276,5 @@ enum status decode_sz3(const struct stream_layout *layout, struct cursor stream,
     free(body);
     return status;
 }
+
+const struct codec_decoder sz3_decoder = {.read_claims = read_claims, .decode = decode};

@@ -5,7 +5,7 @@
 
 #include "common/io/hdf5.h"
 
-/* Starts zeroed. */
+/* The caller zeroes it before disk_room_open(). */
 struct disk_room {
     char path[PATH_MAX];
     bool is_open;
@@ -18,5 +18,5 @@ enum status disk_room_open(struct disk_room *room, const char *path, struct erro
 /* Makes sure that `file` can grow by `bytes`, on file systems that can promise that. */
 enum status disk_room_take(struct disk_room *room, hid_t file, uint64_t bytes, struct error *error);
 
-/* Once the file is closed. Gives back what it did not need. */
+/* Gives back the room that the file did not need. Call it once the file is closed. */
 void disk_room_close(struct disk_room *room);

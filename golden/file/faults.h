@@ -1,4 +1,4 @@
-/* golden.h5's /faults: what the emulator did to the events after it had recorded them. */
+/* golden.h5's /faults says what the emulator did to the events after it had recorded them. */
 #pragma once
 
 #include "common/io/hdf5.h"
@@ -12,5 +12,5 @@ struct golden_faults {
 /* Writes nothing for an empty list. */
 enum status golden_faults_write(hid_t file, const struct golden_faults *faults, struct error *error);
 
-/* Free the list after failure too. */
+/* The caller frees the list, after failure too. */
 enum status golden_faults_read(hid_t file, struct golden_faults *faults, struct error *error);

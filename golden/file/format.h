@@ -1,4 +1,4 @@
-/* What the writer and the reader of golden.h5 share (docs/reference/formats.md). */
+/* The writer and the reader of golden.h5 share this (docs/reference/formats.md). */
 #pragma once
 
 #include "common/io/hdf5.h"

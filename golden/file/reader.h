@@ -1,4 +1,4 @@
-/* Reads golden.h5 (docs/reference/formats.md) piece by piece. */
+/* The reader takes golden.h5 (docs/reference/formats.md) piece by piece. */
 #pragma once
 
 #include "common/detector/detector.h"
@@ -22,12 +22,12 @@ enum status golden_open(const char *path, struct golden_reader **reader, struct 
 enum status golden_read_faults(struct golden_reader *reader, struct golden_faults *faults,
                                struct error *error);
 
-/* Cheap when called in order. The event's frame is below info.frames. */
+/* It is cheap when called in order. The event's frame is below info.frames. */
 enum status golden_read_event(struct golden_reader *reader, uint64_t index, struct event_truth *event,
                               struct error *error);
 
-/* One panel of /raw, and of /calibrated. Threads may call these two at once, while none uses HDF5 otherwise.
- */
+/* These read one panel of /raw, and of /calibrated. Threads may call them at once, while none uses HDF5
+ * otherwise. */
 enum status golden_read_words(struct golden_reader *reader, uint64_t frame, uint32_t panel, uint16_t *words,
                               struct error *error);
 enum status golden_read_values(struct golden_reader *reader, uint64_t frame, uint32_t panel, float *values,

@@ -1,4 +1,4 @@
-/* Rows of a struct, buffered on their way to and from one HDF5 dataset for each member. */
+/* A table buffers rows of a struct on their way to and from one HDF5 dataset for each member. */
 #pragma once
 
 #include "common/io/hdf5.h"
@@ -22,9 +22,10 @@ enum status table_flush(struct table *table, struct error *error);
 /* Removes all rows. */
 enum status table_clear(struct table *table, struct error *error);
 
-/* For reading. The columns that the file has must be equally long. The caller frees *table as above. */
+/* Opens a table for reading. The columns that the file has must be equally long. The caller frees *table as
+ * above. */
 enum status table_open(hid_t file, const struct column *columns, struct table **table, uint64_t *rows,
                        struct error *error);
 
-/* Cheap when called in order. Leaves the members alone whose columns the file lacks. */
+/* It is cheap when called in order, and leaves the members alone whose columns the file lacks. */
 enum status table_read(struct table *table, uint64_t index, void *row, struct error *error);

@@ -1,5 +1,5 @@
-/* What a golden file knows beyond its frames: the beam, the geometry and the scene's truth. All of it is
- * optional. Call these from one thread, while no other uses HDF5. */
+/* Beyond its frames, a golden file may know the beam, the geometry and the scene's truth.
+ * Call these from one thread, while no other uses HDF5. */
 #pragma once
 
 #include "common/detector/settings.h"
@@ -23,7 +23,7 @@ struct truth_info {
     double contrast, decay_rate; /* g2 = 1 + contrast exp(-2 decay_rate frames); 0 without speckle */
 };
 
-/* The members of struct source_truth. */
+/* These are the members of struct source_truth. */
 enum truth_image {
     TRUTH_Q,
     TRUTH_CORRECTION,
@@ -42,11 +42,12 @@ enum status golden_read_image(struct golden_truth *truth, enum truth_image image
 enum status golden_read_photons(struct golden_truth *truth, uint64_t frame, uint32_t panel, uint8_t *photons,
                                 struct error *error);
 
-/* The signal that a frame expects, in keV: pulse, pump and spots, but no speckle and no charge sharing. */
+/* Reads the signal that a frame expects, in keV: pulse, pump and spots, but no speckle and no charge sharing.
+ */
 enum status golden_read_expected(struct golden_truth *truth, uint64_t frame, uint32_t panel, float *kev,
                                  struct error *error);
 
-/* 1 for a good pixel; all of them without a mask. */
+/* Gives 1 for a good pixel. Without a mask, all are good. */
 enum status golden_read_mask(struct golden_truth *truth, uint32_t panel, uint8_t *good, struct error *error);
 
 /* What the file lacks is 0, and `photons` is NULL. The spots are sorted by panel and last until this function
@@ -54,5 +55,5 @@ enum status golden_read_mask(struct golden_truth *truth, uint32_t panel, uint8_t
 enum status golden_read_shot(struct golden_truth *truth, uint64_t frame, struct frame_truth *shot,
                              struct error *error);
 
-/* Accepts NULL. */
+/* It accepts NULL. */
 void golden_truth_close(struct golden_truth *truth);

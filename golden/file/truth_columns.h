@@ -1,4 +1,4 @@
-/* The tables of /truth in golden.h5, for its writer and its reader. */
+/* The writer and the reader of golden.h5 share the columns of its tables in /truth. */
 #pragma once
 
 #include "common/detector/truth.h"
@@ -17,7 +17,7 @@ struct spot_row {
     struct bragg_spot spot;
 };
 
-/* Of struct frame_truth. These are functions because HDF5's types are no constants. */
+/* These columns hold struct frame_truth. They come from a function because HDF5's types are no constants. */
 static inline struct column_list shot_columns(void)
 {
     return (struct column_list){{
@@ -30,7 +30,7 @@ static inline struct column_list shot_columns(void)
     }};
 }
 
-/* Of struct spot_row, with the frame first. */
+/* These columns hold struct spot_row, with the frame first. */
 static inline struct column_list spot_columns(void)
 {
     return (struct column_list){{

@@ -1,4 +1,4 @@
-/* Writes golden.h5 (docs/formats.md) in constant memory. */
+/* The writer makes golden.h5 (docs/formats.md) in constant memory. */
 #pragma once
 
 #include "common/detector/constants.h"
@@ -25,7 +25,7 @@ enum status golden_create(const char *path, const struct golden_origin *origin,
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
                              const struct frame_truth *truth, struct error *error);
 
-/* Buffered, and cheap enough to call between two triggers. */
+/* Events are buffered, so this is cheap enough to call between two triggers. */
 enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
                              struct error *error);
 

@@ -1,5 +1,5 @@
-/* psana's calibration with its common-mode correction, as docs/reference/codecs.md states it, one bank at a
- * time. */
+/* This is psana's calibration with its common-mode correction, as docs/reference/codecs.md states it, one
+ * bank at a time. */
 #pragma once
 
 #include "common/detector/constants.h"
@@ -13,7 +13,7 @@ struct common_mode_frame {
     float *values;         /* the same, keV */
 };
 
-/* Of all panels. */
+/* Counts the banks of all panels. */
 size_t reference_bank_count(const struct detector *detector, uint32_t panels);
 
 /* Fills one bank's values. `sorted` is room for a bank. */

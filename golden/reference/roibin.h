@@ -1,4 +1,4 @@
-/* What `roibin` promises (docs/reference/codecs.md). */
+/* The verifier holds `roibin` to this promise (docs/reference/codecs.md). */
 #pragma once
 
 #include "common/reduction/trigger.h"

@@ -14,7 +14,7 @@ static enum trigger_kind trigger_of(size_t work)
 
 const char *work_name(size_t work)
 {
-    return work < CODEC_COUNT ? codec_names[work] : trigger_names[trigger_of(work)];
+    return work < CODECS_MAX ? codec_names[work] : trigger_names[trigger_of(work)];
 }
 
 void work_apply(size_t work, struct scenario *scenario)
@@ -24,7 +24,7 @@ void work_apply(size_t work, struct scenario *scenario)
         scenario->trigger.threshold = 0;
     if (scenario->trigger.kind != TRIGGER_CNN)
         scenario->trigger.weights[0] = '\0';
-    if (work < CODEC_COUNT)
+    if (work < CODECS_MAX)
         scenario->reduce.codec = (enum codec)work;
 }
 
@@ -74,7 +74,8 @@ static bool is_usual(const struct scenario *scenario, bool has_gpu, enum path pa
         return trigger_of(work) == scenario->trigger.kind;
     if (scenario->reduce.codec_is_named || reduce_uses_plug_ins(&scenario->reduce))
         return work == scenario->reduce.codec;
-    return path != PATH_CPU || !has_gpu || work == CODEC_PACK || work == CODEC_SZ3;
+    const char *name = work_name(work);
+    return path != PATH_CPU || !has_gpu || (name && (!strcmp(name, "pack") || !strcmp(name, "sz3")));
 }
 
 enum status choice_make(const struct scenario *scenario, const struct bench_request *asked, bool has_gpu,

@@ -19,7 +19,7 @@ enum path {
 
 /* The codecs, without a trigger; then the triggers, with --codec for the events that they keep. */
 enum {
-    WORK_PEAKS = CODEC_COUNT,
+    WORK_PEAKS = CODECS_MAX,
     WORK_CNN,
     WORKS,
 };

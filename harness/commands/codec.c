@@ -29,15 +29,15 @@ static enum status encode(const struct options *options, struct buffer in, struc
 static enum status decode_values(const struct options *options, struct buffer in, struct buffer *out,
                                  struct error *error)
 {
-    uint64_t count;
-    TRY(decode_count_values(options->scenario.reduce.codec, in.bytes, in.size, &count, error));
-    out->size = count * sizeof(float);
+    struct stream_claims claims;
+    TRY(decode_claims(options->scenario.reduce.codec, in.bytes, in.size, &claims, error));
+    out->size = claims.values * sizeof(float);
     if (!(out->bytes = malloc(out->size)))
         return FAIL_NO_MEMORY(error);
-    struct stream_layout layout = {.codec = options->scenario.reduce.codec,
-                                   .rows = 1,
-                                   .cols = (uint32_t)count,
-                                   .error_bound = (float)options->scenario.reduce.error_bound};
+    struct panel_layout layout = {.codec = options->scenario.reduce.codec,
+                                  .rows = 1,
+                                  .cols = (uint32_t)claims.values,
+                                  .error_bound = (float)options->scenario.reduce.error_bound};
     TRY(decode_open(&layout, 0, options->scenario.reduce.codec_settings, error));
     enum status status = decode_stream(&layout, in.bytes, in.size, out->bytes, error);
     plug_in_close(&layout.plug_in);
@@ -67,7 +67,7 @@ static enum status run(const struct options *options, struct error *error)
     const char *in_path = options->arguments[1], *out_path = options->arguments[2];
     size_t decoding;
     TRY(name_find(options->arguments[0], directions, "direction", &decoding, error));
-    if (codec_holds_words(options->scenario.reduce.codec))
+    if (codec_facts(options->scenario.reduce.codec)->holds_words)
         return FAIL(error, STATUS_BAD_INPUT, "codec %s holds detector words, not float32; use 'beamrig run'",
                     codec_names[options->scenario.reduce.codec]);
     if (same_file(in_path, out_path))

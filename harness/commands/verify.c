@@ -12,7 +12,7 @@ static enum status verify(const struct options *options, const struct selection 
     struct verify_request request = {
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
-        .codec = options_given(options, "codec") ? options->scenario.reduce.codec : CODEC_COUNT,
+        .codec = options_given(options, "codec") ? options->scenario.reduce.codec : NO_CODEC,
         .error_bound = unstated.error_bound,
         .rows = unstated.rows,
         .cols = unstated.cols,

@@ -56,7 +56,7 @@ static enum status save_geometry(const struct exporter *exporter, struct error *
 static enum status check_run(const struct export_request *request, const struct recording *recording,
                              struct error *error)
 {
-    if (codec_holds_words(recording->codec))
+    if (codec_facts(recording->codec)->holds_words)
         return FAIL(error, STATUS_BAD_INPUT,
                     "CXI holds calibrated frames, and %s holds raw words; calibrate them first, with "
                     "'beamrig run --replay XTC_DIR --constants FILE --codec calib'",

@@ -12,7 +12,7 @@ struct stack {
 
 struct decision_row {
     uint64_t timestamp;
-    struct decision decision;
+    struct recorded_decision decision;
 };
 
 struct peak_row {
@@ -61,7 +61,7 @@ static enum status begin(struct exporter *exporter, struct error *error)
     if (recording_lists_peaks(recording))
         TRY(table_create(exporter->file, peaks, &state->peaks, error));
     return create_stack(exporter, "/entry/data/data", "/entry/data/timestamp",
-                        codec_holds_words(recording->codec) ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT,
+                        codec_facts(recording->codec)->holds_words ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT,
                         &state->written, error);
 }
 

@@ -148,7 +148,7 @@ enum beamrig_status beamrig_run_get_info(struct beamrig_run *run, struct beamrig
         .rows = recording->rows,
         .cols = recording->cols,
         .error_bound = recording->error_bound,
-        .flags = (codec_holds_words(recording->codec) ? BEAMRIG_RUN_HOLDS_WORDS : 0) |
+        .flags = (codec_facts(recording->codec)->holds_words ? BEAMRIG_RUN_HOLDS_WORDS : 0) |
                  (recording_lists_peaks(recording) ? BEAMRIG_RUN_LISTS_PEAKS : 0) |
                  (run->decoder.ended ? BEAMRIG_RUN_HAS_ENDED : 0),
         .detector = recording->detector,
@@ -222,7 +222,7 @@ static enum status decode(const struct beamrig_run *run, bool raw, void *pixels,
         return FAIL(error, STATUS_BAD_INPUT, "%s is NULL", run ? "the array" : "run");
     const struct decoder *decoder = &run->decoder;
     const struct recording *recording = &decoder->recording;
-    size_t width = raw || codec_holds_words(recording->codec) ? sizeof(uint16_t) : sizeof(float);
+    size_t width = raw || codec_facts(recording->codec)->holds_words ? sizeof(uint16_t) : sizeof(float);
     size_t needed = recording->panels * recording_pixels(recording) * width;
     if (decoder->fate != EVENT_WRITTEN || (raw && !decoder->has_raw))
         return FAIL(error, STATUS_BAD_INPUT, "no event with %s is in hand", raw ? "raw words" : "a frame");

@@ -77,7 +77,8 @@ static enum status take_part(struct decoder *decoder, const struct xtc2_event *e
         if (!part.reduced[panel].bytes)
             continue;
         decoder->reduced[panel] = part.reduced[panel];
-        decoder->raw[panel] = recording->codec == CODEC_RAW ? part.reduced[panel] : part.raw[panel];
+        decoder->raw[panel] =
+            codec_facts(recording->codec)->keeps_tiles ? part.reduced[panel] : part.raw[panel];
         if (decoder->has_raw && !decoder->raw[panel].bytes)
             return FAIL(error, STATUS_WRONG_DATA, "is prescaled, but has no raw words of panel %u", panel);
     }
@@ -186,7 +187,7 @@ static void decode_panel(void *context, size_t panel, unsigned worker)
     struct job *job = context;
     const struct recording *recording = &job->decoder->recording;
     const struct panel_stream *reduced = &job->decoder->reduced[panel];
-    size_t width = job->raw || codec_holds_words(recording->codec) ? sizeof(uint16_t) : sizeof(float);
+    size_t width = job->raw || codec_facts(recording->codec)->holds_words ? sizeof(uint16_t) : sizeof(float);
     void *pixels = job->pixels + panel * recording_pixels(recording) * width;
     struct error cause;
     enum status status =

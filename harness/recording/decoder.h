@@ -1,4 +1,5 @@
-/* Turns a run's events into frames, for `export` and the library. Unlike the verifier it judges no values. */
+/* The decoder turns a run's events into frames, for `export` and the library. Unlike the verifier it judges
+ * no values. */
 #pragma once
 
 #include "common/base/workers.h"
@@ -17,18 +18,19 @@ struct decoder {
     uint64_t events;
     bool ended; /* EndRun was seen in each of the detector's streams */
 
-    /* Of the event in hand, and as long as its datagrams hold. */
+    /* The rest describes the event in hand, and is valid as long as its datagrams are. */
     uint64_t timestamp;
     enum event_fate fate;
     uint16_t damage;
-    struct decision decision;
+    struct recorded_decision decision;
     bool has_score, has_raw;
     struct listed_peak *peaks;
     size_t peak_count;
     struct panel_stream reduced[DETECTOR_MAX_PANELS], raw[DETECTOR_MAX_PANELS];
 };
 
-/* Both start from a zeroed decoder; close it always. What the user says must agree with what the files do. */
+/* The caller zeroes the decoder for either of these, and always closes it. What the user says must agree with
+ * what the files do. */
 enum status decoder_open(struct decoder *decoder, const char *folder, struct unstated unstated,
                          unsigned threads, struct error *error);
 enum status decoder_configure(struct decoder *decoder, const struct xtc2_event *configure,
@@ -38,7 +40,8 @@ enum status decoder_configure(struct decoder *decoder, const struct xtc2_event *
 enum status decoder_next(struct decoder *decoder, bool *found, struct error *error);
 enum status decoder_take(struct decoder *decoder, const struct xtc2_event *event, struct error *error);
 
-/* Fill (panels, rows, cols) of a written event: with the codec's values, and with words if it has_raw. */
+/* These fill (panels, rows, cols) of a written event: with the codec's values, and with words if it has_raw.
+ */
 enum status decoder_frame(const struct decoder *decoder, void *pixels, struct error *error);
 enum status decoder_raw(const struct decoder *decoder, uint16_t *words, struct error *error);
 

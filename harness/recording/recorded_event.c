@@ -15,7 +15,7 @@ static enum status check_single(const struct xtc2_datagram *datagram, const stru
     return STATUS_OK;
 }
 
-static enum status read_decision(const struct xtc2_datagram *datagram, struct decision *decision,
+static enum status read_decision(const struct xtc2_datagram *datagram, struct recorded_decision *decision,
                                  struct error *error)
 {
     const struct xtc2_block *block = xtc2_find_block(datagram, XTC2_TRIGGER_DETECTOR, "decision");
@@ -25,19 +25,19 @@ static enum status read_decision(const struct xtc2_datagram *datagram, struct de
         return XTC2_FAIL_AT(error, datagram, datagram->bytes, "no decision with u32 'keep' and u64 'score'");
     if (load_u32(keep.data) > 1)
         return XTC2_FAIL_AT(error, datagram, block->start, "keep is %u, not 0 or 1", load_u32(keep.data));
-    *decision = (struct decision){.score = load_u64(score.data), .keep = load_u32(keep.data)};
+    *decision = (struct recorded_decision){.score = load_u64(score.data), .keep = load_u32(keep.data)};
     return check_single(datagram, block, error);
 }
 
 enum status event_read_decision(const struct recording *recording, const struct xtc2_event *event,
-                                struct decision *decision, struct error *error)
+                                struct recorded_decision *decision, struct error *error)
 {
-    *decision = (struct decision){.keep = true};
+    *decision = (struct recorded_decision){.keep = true};
     for (size_t i = 0; i < event->stream_count; i++)
         decision->prescaled |= event->parts[i] && event->parts[i]->header.env & TIMING_KEEP_RAW;
     if (!recording_has_trigger(recording))
         return STATUS_OK;
-    struct decision first, other;
+    struct recorded_decision first, other;
     TRY(read_decision(event->first, &first, error));
     for (size_t i = 0; i < event->stream_count; i++) {
         const struct xtc2_datagram *part = event->parts[i];
@@ -92,7 +92,7 @@ enum status event_check_transition(const struct recording *recording, const stru
             continue;
         has_run_info |= xtc2_find_block(part, "runinfo", "runinfo") != NULL;
         if (xtc2_find_block(part, recording->detector, recording->algorithm) ||
-            xtc2_find_block(part, recording->detector, codec_names[CODEC_RAW]))
+            xtc2_find_block(part, recording->detector, codec_names[PRESCALE_CODEC]))
             return XTC2_FAIL_AT(error, part, part->bytes, "%s holds pixels",
                                 transition_name(event->transition));
     }
@@ -105,7 +105,7 @@ static enum status find_streams(const struct recording *recording, const struct 
                                 size_t stream, enum codec codec, struct panel_stream *streams,
                                 struct error *error)
 {
-    bool raw = codec == CODEC_RAW;
+    bool raw = codec_facts(codec)->keeps_tiles;
     const char *name = raw ? codec_names[codec] : recording->algorithm;
     for (size_t i = 0; i < datagram->block_count; i++) {
         const struct xtc2_block *block = &datagram->blocks[i];
@@ -162,8 +162,8 @@ enum status event_read_part(const struct recording *recording, const struct xtc2
     *part = (struct event_part){.timestamp = place->header.timestamp};
     if (datagram)
         TRY(find_streams(recording, datagram, stream, recording->codec, part->reduced, error));
-    if (datagram && recording->codec != CODEC_RAW && !recording->from_slac)
-        TRY(find_streams(recording, datagram, stream, CODEC_RAW, part->raw, error));
+    if (datagram && !codec_facts(recording->codec)->keeps_tiles && !recording->from_slac)
+        TRY(find_streams(recording, datagram, stream, PRESCALE_CODEC, part->raw, error));
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         part->has_raw |= part->raw[panel].bytes != NULL;
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
@@ -189,7 +189,7 @@ struct listed_peak event_part_peak(const struct event_part *part, size_t index)
 enum status event_decode_raw(const struct recording *recording, uint32_t panel,
                              const struct panel_stream *raw, uint16_t *words, struct error *error)
 {
-    struct stream_layout layout = recording->layouts[panel];
-    layout.codec = CODEC_RAW;
+    struct panel_layout layout = recording->layouts[panel];
+    layout.codec = PRESCALE_CODEC;
     return decode_stream(&layout, raw->bytes, raw->size, words, error);
 }

@@ -1,10 +1,10 @@
-/* What an event of an XTC2 run holds (docs/reference/formats.md). Whatever the files get wrong is
+/* These read what an event of an XTC2 run holds (docs/reference/formats.md). Whatever the files get wrong is
  * STATUS_WRONG_DATA. */
 #pragma once
 
 #include "harness/recording/recording.h"
 
-struct decision {
+struct recorded_decision {
     uint64_t score;
     bool keep;      /* always, without a trigger */
     bool prescaled; /* by env, in any stream */
@@ -20,8 +20,8 @@ struct listed_peak {
     struct peak peak;
 };
 
-/* One stream's share of a written event, which holds as long as its datagram. The other streams' panels have
- * no bytes. */
+/* A part is one stream's share of a written event, valid as long as its datagram is. The other streams'
+ * panels have no bytes. */
 struct event_part {
     uint64_t timestamp;
     struct panel_stream reduced[DETECTOR_MAX_PANELS];
@@ -33,11 +33,11 @@ struct event_part {
     size_t peak_count;
 };
 
-/* Fails where a stream has none or the streams disagree, and then leaves an event that is kept. */
+/* Fails where a stream has no decision or the streams disagree, and then leaves an event that is kept. */
 enum status event_read_decision(const struct recording *recording, const struct xtc2_event *event,
-                                struct decision *decision, struct error *error);
+                                struct recorded_decision *decision, struct error *error);
 
-static inline bool decision_is_veto(const struct decision *decision)
+static inline bool decision_is_veto(const struct recorded_decision *decision)
 {
     return !decision->keep && !decision->prescaled;
 }
@@ -46,7 +46,7 @@ static inline bool decision_is_veto(const struct decision *decision)
 enum status event_check_vetoed(const struct recording *recording, const struct xtc2_event *event,
                                struct error *error);
 
-/* For any but an L1Accept. */
+/* Fails if a transition other than L1Accept holds pixels, or BeginRun lacks the run's information. */
 enum status event_check_transition(const struct recording *recording, const struct xtc2_event *event,
                                    struct error *error);
 
@@ -60,5 +60,5 @@ struct listed_peak event_part_peak(const struct event_part *part, size_t index);
 enum status event_decode_raw(const struct recording *recording, uint32_t panel,
                              const struct panel_stream *raw, uint16_t *words, struct error *error);
 
-/* What the hash sink wrote in place of a datagram's pixels, or NULL. */
+/* Finds what the hash sink wrote in place of a datagram's pixels, or NULL. */
 const struct xtc2_block *event_find_checksum(const struct xtc2_datagram *datagram);

@@ -45,7 +45,7 @@ static enum status read_choice(const struct xtc2_block *block, const char *field
     return name_find(name, names, field, index, error) ? STATUS_WRONG_DATA : STATUS_OK;
 }
 
-static enum status read_tiling(const struct xtc2_block *block, struct stream_layout *layout,
+static enum status read_tiling(const struct xtc2_block *block, struct panel_layout *layout,
                                struct error *error)
 {
     struct tiling *tiling = &layout->tiling;
@@ -65,7 +65,7 @@ static enum status read_tiling(const struct xtc2_block *block, struct stream_lay
     return STATUS_OK;
 }
 
-static enum status read_prediction(const struct xtc2_block *block, struct stream_layout *layout,
+static enum status read_prediction(const struct xtc2_block *block, struct panel_layout *layout,
                                    struct error *error)
 {
     struct xtc2_value predicted;
@@ -108,31 +108,33 @@ static enum status read_codec(const struct xtc2_block *block, bool with_plug_ins
     if (name_find(name, codec_names, "codec", &index, error))
         return with_plug_ins ? plug_in_missing("codec", name, error) : STATUS_WRONG_DATA;
     *codec = (enum codec)index;
-    if (!codec_plug_ins[index])
-        return read_number(block, "stream_version", codec_stream_version(*codec),
-                           codec_stream_version(*codec), &version, error);
+    if (!codec_facts(index)->plug_in)
+        return read_number(block, "stream_version", codec_facts(*codec)->version,
+                           codec_facts(*codec)->version, &version, error);
     TRY(read_number(block, "stream_version", 0, UINT32_MAX, &version, error));
-    return plug_in_check_version(&codec_plug_ins[index]->plug_in, version, error);
+    return plug_in_check_version(&codec_facts(index)->plug_in->plug_in, version, error);
 }
 
-static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct stream_layout *layout,
+static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct panel_layout *layout,
                                struct error *error)
 {
     TRY(read_number(block, "rows", 1, DETECTOR_MAX_PIXELS, &layout->rows, error));
     TRY(read_number(block, "cols", 1, DETECTOR_MAX_PIXELS / layout->rows, &layout->cols, error));
-    if (with_raw || layout->codec == CODEC_RAW)
+    if (with_raw || codec_facts(layout->codec)->keeps_tiles)
         TRY(read_tiling(block, layout, error));
-    if (layout->codec == CODEC_LOSSLESS)
+    if (codec_facts(layout->codec)->predicts_words)
         return read_prediction(block, layout, error);
-    return codec_is_lossy(layout->codec) ? read_positive(block, "error_bound", &layout->error_bound, error)
-                                         : STATUS_OK;
+    return codec_facts(layout->codec)->lossy
+               ? read_positive(block, "error_bound", &layout->error_bound, error)
+               : STATUS_OK;
 }
 
 static bool declares_raw(const struct xtc2_datagram *configure, const char *detector)
 {
     for (size_t i = 0; i < configure->names_count; i++) {
         const struct xtc2_names_record *record = &configure->names[i]->record;
-        if (!strcmp(record->detector_name, detector) && !strcmp(record->algorithm, codec_names[CODEC_RAW]))
+        if (!strcmp(record->detector_name, detector) &&
+            !strcmp(record->algorithm, codec_names[PRESCALE_CODEC]))
             return true;
     }
     return false;
@@ -144,7 +146,7 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
     const struct xtc2_names_record *record = &block->names->record;
     if (record->segment >= DETECTOR_MAX_PANELS)
         return FAIL(error, STATUS_WRONG_DATA, "at most %d panels are read", DETECTOR_MAX_PANELS);
-    struct stream_layout *layout = &recording->layouts[record->segment];
+    struct panel_layout *layout = &recording->layouts[record->segment];
     if (layout->rows)
         return FAIL(error, STATUS_WRONG_DATA, "it is declared twice");
     TRY(read_codec(block, find_plug_ins(configure), &layout->codec, error));
@@ -211,7 +213,8 @@ static enum status read_selection(const struct xtc2_datagram *configure, enum co
     struct trigger_settings *trigger = &selection->trigger;
     size_t kind;
     if (!block)
-        return codec == CODEC_ROIBIN ? FAIL(error, STATUS_WRONG_DATA, "roibin needs them") : STATUS_OK;
+        return codec_facts(codec)->keeps_boxes ? FAIL(error, STATUS_WRONG_DATA, "roibin needs them")
+                                               : STATUS_OK;
     TRY(read_choice(block, "trigger", trigger_names, &kind, error));
     trigger->kind = (enum trigger_kind)kind;
     if (trigger->kind != TRIGGER_NONE)
@@ -220,7 +223,7 @@ static enum status read_selection(const struct xtc2_datagram *configure, enum co
         TRY(read_positive(block, "peak_snr", &trigger->peaks.snr, error));
         TRY(read_positive(block, "peak_noise_floor", &trigger->peaks.noise_floor, error));
     }
-    if (codec == CODEC_ROIBIN) {
+    if (codec_facts(codec)->keeps_boxes) {
         TRY(read_number(block, "roi_radius", 0, ROIBIN_RADIUS_MAX, &selection->roi_radius, error));
         TRY(read_number(block, "bin", 1, ROIBIN_BIN_MAX, &selection->bin, error));
     }
@@ -246,7 +249,7 @@ enum status selection_compare(const struct selection *found, const struct select
         TRY(compare_setting("peak_snr", a->peaks.snr, b->peaks.snr, error));
         TRY(compare_setting("peak_noise_floor", a->peaks.noise_floor, b->peaks.noise_floor, error));
     }
-    if (codec == CODEC_ROIBIN) {
+    if (codec_facts(codec)->keeps_boxes) {
         TRY(compare_setting("roi_radius", found->roi_radius, wanted->roi_radius, error));
         TRY(compare_setting("bin", found->bin, wanted->bin, error));
     }

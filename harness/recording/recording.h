@@ -1,25 +1,25 @@
-/* What an XTC2 run's Configure says about its panels and its trigger (docs/formats.md). Whatever the files
- * get wrong is STATUS_WRONG_DATA. */
+/* A recording is what an XTC2 run's Configure says about its panels and its trigger (docs/formats.md).
+ * Whatever the files get wrong is STATUS_WRONG_DATA. */
 #pragma once
 
 #include "common/reduction/trigger.h"
 #include "common/xtc2/run.h"
 #include "golden/decode/decode.h"
 
-/* Which events and pixels a run keeps. */
+/* A selection decides which events and pixels a run keeps. */
 struct selection {
     struct trigger_settings trigger;
     uint32_t roi_radius, bin;
 };
 
-/* What a run's plug-ins were told. A file only names them: the user loads them. */
+/* A run's plug-ins were told this. A file only names them: the user loads them. */
 struct recorded_plug_ins {
     char codec_settings[XTC2_NAME_SIZE];
     char stage[XTC2_NAME_SIZE], stage_settings[XTC2_NAME_SIZE]; /* no name for no stage */
     uint32_t stage_version;
 };
 
-/* What SLAC's files do not state, so that the user must; 0 for not given. */
+/* SLAC's files do not state these, so the user must. What is not given is 0. */
 struct unstated {
     uint32_t rows, cols;
     float error_bound;
@@ -37,12 +37,12 @@ struct recording {
     uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
     struct selection selection;        /* zero where Configure has no settings */
     struct recorded_plug_ins plug_ins;
-    struct stream_layout *layouts; /* by panel; with a tiling wherever raw words can come */
+    struct panel_layout *layouts; /* by panel; with a tiling wherever raw words can come */
     size_t stream_of_panel[DETECTOR_MAX_PANELS];
     uint32_t segments[DETECTOR_MAX_PANELS]; /* by panel; ours count from 0, SLAC's need not */
 };
 
-/* Starts from a zeroed recording; free it always. */
+/* The caller zeroes the recording first, and always frees it. */
 enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
                                const struct unstated *unstated, struct error *error);
 void recording_free(struct recording *recording);
@@ -51,7 +51,7 @@ void recording_free(struct recording *recording);
 enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
                               struct error *error);
 
-/* Points into `trigger`'s weights. */
+/* The result points into `trigger`'s weights. */
 static inline struct selection selection_of(const struct trigger_settings *trigger,
                                             const struct reduce_settings *reduce)
 {
@@ -60,7 +60,7 @@ static inline struct selection selection_of(const struct trigger_settings *trigg
 
 static inline bool selection_lists_peaks(const struct selection *selection, enum codec codec)
 {
-    return selection->trigger.kind == TRIGGER_PEAKS || codec == CODEC_ROIBIN;
+    return selection->trigger.kind == TRIGGER_PEAKS || codec_facts(codec)->keeps_boxes;
 }
 
 static inline bool recording_lists_peaks(const struct recording *recording)
@@ -78,7 +78,7 @@ static inline bool recording_has_stage(const struct recording *recording)
     return recording->plug_ins.stage[0];
 }
 
-/* The number of panels, for a segment that is none of them. */
+/* Gives a segment's panel, or the number of panels if the segment is none of them. */
 static inline uint32_t recording_panel_of(const struct recording *recording, uint32_t segment)
 {
     uint32_t panel = segment < recording->panels && recording->segments[segment] == segment ? segment : 0;

@@ -6,22 +6,23 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-enum {
-    PFPL_BOUND_AT = 8 /* in its stream */
-};
-
-static const struct reducer {
-    const char *algorithm; /* and the name of its one field */
-    enum codec codec;      /* CODEC_COUNT where we have no decoder */
-} reducers[] = {{"noOp", CODEC_CALIB}, {"lc", CODEC_LC},       {"pfpl", CODEC_PFPL}, {"sleek", CODEC_COUNT},
-                {"cuSZ", CODEC_COUNT}, {"cuSZp", CODEC_COUNT}, {"eip", CODEC_COUNT}};
-
-static const struct reducer *reducer_of(const struct xtc2_names *names)
+/* Gives the codec that SLAC's pipeline writes under this algorithm, or NO_CODEC. */
+static enum codec codec_of_slac(const char *algorithm)
 {
-    for (size_t i = 0; i < COUNT_OF(reducers); i++)
-        if (!strcmp(names->record.algorithm, reducers[i].algorithm))
-            return &reducers[i];
-    return NULL;
+    for (enum codec codec = 0; codec < FIRST_PLUG_IN_CODEC; codec++)
+        if (codec_facts(codec)->slac_name && !strcmp(algorithm, codec_facts(codec)->slac_name))
+            return codec;
+    return NO_CODEC;
+}
+
+static enum status refuse_unread_reducer(const char *file, const char *algorithm, struct error *error)
+{
+    static const char *const unread[] = {"sleek", "cuSZ", "cuSZp", "eip"};
+    for (size_t i = 0; i < COUNT_OF(unread); i++)
+        if (!strcmp(algorithm, unread[i]))
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s", file, algorithm);
+    return STATUS_OK;
 }
 
 /* Keeps the panels in the order of their segments, as psana does. */
@@ -45,48 +46,52 @@ static enum status add_segment(struct recording *recording, const struct xtc2_da
 static enum status add_names(struct recording *recording, const struct xtc2_datagram *part, size_t stream,
                              const struct xtc2_names *names, struct error *error)
 {
-    const struct reducer *reducer = reducer_of(names);
-    const char *detector = names->record.detector_name;
-    if (!reducer)
-        return STATUS_OK;
-    if (reducer->codec == CODEC_COUNT)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s",
-                    part->file, reducer->algorithm);
-    if (recording->panels &&
-        (strcmp(recording->detector, detector) != 0 || recording->codec != reducer->codec))
+    const char *detector = names->record.detector_name, *algorithm = names->record.algorithm;
+    const enum codec codec = codec_of_slac(algorithm);
+    if (codec == NO_CODEC)
+        return refuse_unread_reducer(part->file, algorithm, error);
+    if (recording->panels && (strcmp(recording->detector, detector) != 0 || recording->codec != codec))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s holds %s of %s, and the run also %s of %s; put one detector's files into a folder",
-                    part->file, reducer->algorithm, detector, recording->algorithm, recording->detector);
+                    part->file, algorithm, detector, recording->algorithm, recording->detector);
     memcpy(recording->detector, detector, sizeof recording->detector);
-    recording->algorithm = reducer->algorithm;
-    recording->codec = reducer->codec;
+    recording->algorithm = codec_facts(codec)->slac_name;
+    recording->codec = codec;
     return add_segment(recording, part, stream, names->record.segment, error);
 }
 
-/* 0 where there is no such stream; whoever reads on will come to the cause. */
-static float first_pfpl_bound(const struct recording *recording, const char *folder)
+/* Gives 0 where no stream states a bound; whoever reads on will come to the cause. */
+static float first_bound(const struct recording *recording, const char *folder)
 {
     struct xtc2_run *run = NULL;
     const struct xtc2_event *event;
     struct error unused;
-    struct xtc2_value stream = {0};
+    struct stream_claims claims = {0};
     if (xtc2_run_open(folder, &run, &unused))
         return 0;
-    while (stream.bytes < PFPL_BOUND_AT + sizeof(float) && !xtc2_run_next(run, &event, &unused) && event) {
+    while (!xtc2_run_next(run, &event, &unused) && event) {
         const struct xtc2_datagram *part = event->parts[recording->stream_of_panel[0]];
-        const struct xtc2_block *block = part ? xtc2_find_block(part, recording->detector, "pfpl") : NULL;
-        if (!block || !xtc2_find_value(block, "pfpl", XTC2_U8, 1, &stream))
-            stream.bytes = 0;
+        const struct xtc2_block *block =
+            part ? xtc2_find_block(part, recording->detector, recording->algorithm) : NULL;
+        struct xtc2_value stream;
+        if (block && xtc2_find_value(block, recording->algorithm, XTC2_U8, 1, &stream) &&
+            !decode_claims(recording->codec, stream.data, stream.bytes, &claims, &unused))
+            break;
     }
-    float bound = stream.bytes >= PFPL_BOUND_AT + sizeof(float) ? load_f32(stream.data + PFPL_BOUND_AT) : 0;
     xtc2_run_close(run);
-    return isfinite(bound) && bound > 0 ? bound : 0;
+    return isfinite(claims.error_bound) && claims.error_bound > 0 ? claims.error_bound : 0;
+}
+
+static bool needs_given_bound(enum codec codec)
+{
+    return codec_facts(codec)->lossy && !codec_facts(codec)->states_bound;
 }
 
 static enum status check_given(const struct recording *recording, const struct unstated *unstated,
                                struct error *error)
 {
-    bool no_shape = !unstated->rows, no_bound = recording->codec == CODEC_LC && unstated->error_bound == 0;
+    bool no_shape = !unstated->rows,
+         no_bound = needs_given_bound(recording->codec) && unstated->error_bound == 0;
     if (!no_shape && !no_bound)
         return STATUS_OK;
     error_format(error, "these are %s events of SLAC's GPU pipeline, which does not record",
@@ -115,15 +120,15 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
     recording->from_slac = true;
     recording->rows = unstated->rows;
     recording->cols = unstated->cols;
-    if (recording->codec == CODEC_LC)
+    if (needs_given_bound(recording->codec))
         recording->error_bound = unstated->error_bound;
-    if (recording->codec == CODEC_PFPL && unstated->folder)
-        recording->error_bound = first_pfpl_bound(recording, unstated->folder);
+    if (codec_facts(recording->codec)->states_bound && unstated->folder)
+        recording->error_bound = first_bound(recording, unstated->folder);
     for (uint32_t panel = 0; panel < recording->panels; panel++)
-        recording->layouts[panel] = (struct stream_layout){.codec = recording->codec,
-                                                           .rows = recording->rows,
-                                                           .cols = recording->cols,
-                                                           .error_bound = recording->error_bound};
+        recording->layouts[panel] = (struct panel_layout){.codec = recording->codec,
+                                                          .rows = recording->rows,
+                                                          .cols = recording->cols,
+                                                          .error_bound = recording->error_bound};
     return STATUS_OK;
 }
 

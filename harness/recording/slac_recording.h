@@ -1,4 +1,5 @@
-/* Runs of SLAC's GPU pipeline (lcls2, psdaq/drpGpu), whose Configure names the reducer and nothing else. */
+/* These read runs of SLAC's GPU pipeline (lcls2, psdaq/drpGpu), whose Configure names the reducer and nothing
+ * else. */
 #pragma once
 
 #include "common/detector/settings.h"
@@ -8,7 +9,7 @@
 enum status slac_describe(struct recording *recording, const struct xtc2_event *configure,
                           const struct unstated *unstated, struct error *error);
 
-/* From --shape or --detector, and --error-bound, where they were given. */
+/* Takes it from --shape or --detector, and --error-bound, where they were given. */
 enum status unstated_from_settings(const struct detector_settings *named, const char *shape,
                                    const struct reduce_settings *reduce, struct unstated *unstated,
                                    struct error *error);

@@ -202,7 +202,7 @@ static json_t *provenance_json(const struct run_result *result)
     json_object_set_new(provenance, "trigger", json_string(trigger_names[scenario->trigger.kind]));
     if (!scenario->source.replay.path[0])
         json_object_set_new(provenance, "seed", json_integer((json_int_t)scenario->source.scene.seed));
-    if (codec_is_lossy(scenario->reduce.codec))
+    if (codec_facts(scenario->reduce.codec)->lossy)
         json_object_set_new(provenance, "error_bound", json_real(scenario->reduce.error_bound));
     json_object_set_new(provenance, "command", inputs_command());
     json_object_set(provenance, "inputs", result->inputs);

@@ -21,7 +21,7 @@ struct scenario setting_scenario(const struct setting *setting, const struct sce
 static enum status describe(const struct scenario *scenario, struct setting *setting, struct error *error)
 {
     TRY(text_format(setting->codec, sizeof setting->codec, error, "%s", codec_names[scenario->reduce.codec]));
-    if (!codec_is_lossy(scenario->reduce.codec))
+    if (!codec_facts(scenario->reduce.codec)->lossy)
         return text_format(setting->name, sizeof setting->name, error, "%s", setting->codec);
     setting->error_bound = scenario->reduce.error_bound;
     return text_format(setting->name, sizeof setting->name, error, "%s-%.9g", setting->codec,

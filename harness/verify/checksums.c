@@ -268,7 +268,7 @@ enum status checksums_check(struct verifier *verifier, size_t stream, const stru
     struct stored_event *own = find_by_time(check, datagram->header.timestamp);
     if (own)
         own->met = true;
-    if (codec_varies_by_event(verifier->recording.codec) || verifier->stage)
+    if (codec_facts(verifier->recording.codec)->varies_by_event || verifier->stage)
         return judge_sampled(verifier, check, own, print, sent, depth);
     return judge(verifier, check, own, print, sent, depth);
 }

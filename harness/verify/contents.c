@@ -4,7 +4,7 @@
 #include "harness/verify/verifier.h"
 
 static void compare_decision(struct verifier *verifier, const struct sent_event *sent,
-                             const struct decision *found)
+                             const struct recorded_decision *found)
 {
     const struct twin_panel *twins = twins_of(verifier, sent->frame);
     uint32_t threshold = verifier->recording.selection.trigger.threshold;
@@ -67,7 +67,7 @@ static enum status check_raw_presence(const struct verifier *verifier, const str
 {
     if (part->has_raw && !prescaled)
         return FAIL(verifier->error, STATUS_WRONG_DATA, "is not prescaled, but holds raw words");
-    if (part->has_raw || !prescaled || verifier->recording.codec == CODEC_RAW ||
+    if (part->has_raw || !prescaled || codec_facts(verifier->recording.codec)->keeps_tiles ||
         verifier->recording.from_slac)
         return STATUS_OK;
     for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
@@ -78,18 +78,19 @@ static enum status check_raw_presence(const struct verifier *verifier, const str
 }
 
 /* Dither that repeats from event to event keeps the bound, and brings the bias back. */
-static enum status check_dither_keys(const struct verifier *verifier, const struct event_part *part)
+static enum status check_origins(const struct verifier *verifier, const struct event_part *part)
 {
     for (uint32_t panel = 0; panel < verifier->recording.panels; panel++) {
         const struct panel_stream *stream = &part->reduced[panel];
-        struct dither_key key;
+        struct stream_claims claims;
         struct error reported_by_pixels;
-        if (!stream->bytes || decode_dither_key(stream->bytes, stream->size, &key, &reported_by_pixels))
+        if (!stream->bytes || decode_claims(verifier->recording.codec, stream->bytes, stream->size, &claims,
+                                            &reported_by_pixels))
             continue;
-        if (key.timestamp != part->timestamp || key.panel != panel)
+        if (claims.has_origin && (claims.timestamp != part->timestamp || claims.panel != panel))
             return FAIL(verifier->error, STATUS_WRONG_DATA,
                         "panel %u has the dither of panel %u at time " XTC2_TIME_FORMAT ", not its own",
-                        panel, key.panel, XTC2_TIME(key.timestamp));
+                        panel, claims.panel, XTC2_TIME(claims.timestamp));
     }
     return STATUS_OK;
 }
@@ -98,8 +99,9 @@ enum status contents_check_part(struct verifier *verifier, const struct event_pa
                                 const struct sent_event *sent, bool *wrong)
 {
     TRY(pixels_queue(verifier, part, sent, wrong));
-    if (verifier->recording.codec == CODEC_DITHER)
-        TRY(verifier_absorb(verifier, "stream", sent->index, check_dither_keys(verifier, part)));
+    const struct codec_facts *facts = codec_facts(verifier->recording.codec);
+    if (facts->varies_by_event && !facts->plug_in)
+        TRY(verifier_absorb(verifier, "stream", sent->index, check_origins(verifier, part)));
     enum status status = check_raw_presence(verifier, part, sent->prescaled);
     *wrong |= status != STATUS_OK;
     TRY(verifier_absorb(verifier, "prescale", sent->index, status));
@@ -154,7 +156,7 @@ static enum status check_undecided(struct verifier *verifier, const struct xtc2_
     stage_note_written(verifier, sent->frame, event->timestamp);
     for (size_t stream = 0; stream < event->stream_count; stream++) {
         struct xtc2_event alone = {.timestamp = event->timestamp, .stream_count = 1};
-        struct decision decision = {.keep = true};
+        struct recorded_decision decision = {.keep = true};
         enum check_depth depth = NOT_CHECKED;
         alone.first = alone.parts[0] = event->parts[stream];
         if (alone.first && !alone.first->damage)
@@ -177,7 +179,7 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
                            const struct sent_event *sent, bool damaged)
 {
     const struct recording *recording = &verifier->recording;
-    struct decision decision;
+    struct recorded_decision decision;
     unsigned planted = damaged ? faults_expect(verifier->verdict, sent->index) : 0;
     if (fault_takes_pixels(planted | verifier->delays.damage))
         return verifier_absorb(verifier, "damage", sent->index,

@@ -81,13 +81,13 @@ enum status fidelity_create(struct verifier *verifier)
         .error_bound = verifier->verdict->error_bound,
         .peaks = choose_peak_settings(verifier),
         .has_trigger = recording_has_trigger(recording),
-        .bound_in_boxes = recording->codec == CODEC_ROIBIN,
+        .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
     };
     return metrics_create(&setup, &fidelity->metrics, verifier->error);
 }
 
 enum status fidelity_begin_event(struct verifier *verifier, const struct sent_event *sent,
-                                 const struct decision *decision)
+                                 const struct recorded_decision *decision)
 {
     struct fidelity *fidelity = verifier->fidelity;
     if (!fidelity)
@@ -118,7 +118,7 @@ enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event,
     const size_t pixels = recording_pixels(&verifier->recording), first = panel * pixels;
     uint16_t *words = fidelity->words + first;
     float *x = fidelity->original + first, *y = fidelity->decoded + first;
-    if (codec_holds_words(verifier->recording.codec)) {
+    if (codec_facts(verifier->recording.codec)->holds_words) {
         /* An equal word calibrates to an equal value. A wrong one, which has failed already, gets none. */
         memcpy(words, original, pixels * sizeof *words);
         TRY(golden_read_values(verifier->golden, fidelity->chosen.frame, panel, x, error));
@@ -129,7 +129,7 @@ enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event,
         memcpy(x, original, pixels * sizeof *x);
         memcpy(y, decoded, pixels * sizeof *y);
     }
-    if (verifier->recording.codec == CODEC_ROIBIN)
+    if (codec_facts(verifier->recording.codec)->keeps_boxes)
         memcpy(fidelity->boxes + first, boxes, pixels);
     fidelity->taken[panel] = true;
     return STATUS_OK;

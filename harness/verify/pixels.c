@@ -86,7 +86,7 @@ void pixels_destroy(struct pixel_check *check)
 
 static bool holds_words(const struct verifier *verifier, const struct job *job)
 {
-    return job->prescaled || codec_holds_words(verifier->recording.codec);
+    return job->prescaled || codec_facts(verifier->recording.codec)->holds_words;
 }
 
 static enum status make_images(const struct verifier *verifier, const struct job *job,
@@ -103,7 +103,7 @@ static enum status make_images(const struct verifier *verifier, const struct job
         return golden_read_words(verifier->golden, job->frame, job->panel, images->expected, error);
     if (verifier->stage)
         return stage_expect(verifier, &job->window, job->panel, images->expected, error);
-    if (recording->codec != CODEC_ROIBIN)
+    if (!codec_facts(recording->codec)->keeps_boxes)
         return golden_read_values(verifier->golden, job->frame, job->panel, images->expected, error);
     TRY(golden_read_values(verifier->golden, job->frame, job->panel, images->calibrated, error));
     const struct twin_panel *twin = &twins_of(verifier, job->frame)[job->panel];
@@ -133,7 +133,8 @@ static void run_job(void *context, size_t item, unsigned worker)
                                          verifier->verdict->error_bound);
     job->expected = pixel_bits(images->expected, job->result.first_wrong, words);
     job->found = pixel_bits(images->decoded, job->result.first_wrong, words);
-    const void *original = verifier->recording.codec == CODEC_ROIBIN ? images->calibrated : images->expected;
+    const void *original =
+        codec_facts(verifier->recording.codec)->keeps_boxes ? images->calibrated : images->expected;
     if (!job->prescaled)
         job->status = fidelity_take_panel(verifier, job->event, job->panel, original, images->decoded,
                                           images->exact, &job->error);

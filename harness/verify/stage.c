@@ -18,7 +18,7 @@ enum status stage_create(struct verifier *verifier)
     size_t number;
     if (!recording_has_stage(recording))
         return STATUS_OK;
-    if (!codec_can_follow_stage(recording->codec))
+    if (!codec_facts(recording->codec)->follows_stage)
         return FAIL(error, STATUS_WRONG_DATA, "codec %s cannot follow a stage", verdict->codec);
     if (name_find(recorded->stage, stage_names, "stage", &number, error) || !number)
         return plug_in_missing("stage", recorded->stage, error);

@@ -206,7 +206,7 @@ enum status fidelity_create(struct verifier *verifier);
 
 /* Books the decision, and chooses whether this event is to be measured. */
 enum status fidelity_begin_event(struct verifier *verifier, const struct sent_event *sent,
-                                 const struct decision *decision);
+                                 const struct recorded_decision *decision);
 
 /* Workers call this for every panel that decodes. The images are words where the codec holds words. */
 enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event, uint32_t panel,

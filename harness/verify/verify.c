@@ -36,14 +36,14 @@ static void adopt_configure(struct verifier *verifier)
     const struct trigger_settings *trigger = &recording->selection.trigger;
     struct verdict *verdict = verifier->verdict;
     verdict->codec = recording->algorithm;
-    verdict->unit = verdict_unit(codec_holds_words(recording->codec));
-    verdict->against_promise = recording->codec == CODEC_ROIBIN;
+    verdict->unit = verdict_unit(codec_facts(recording->codec)->holds_words);
+    verdict->against_promise = codec_facts(recording->codec)->keeps_boxes;
     verdict->trigger =
         (struct trigger_outcome){trigger_names[trigger->kind], trigger->threshold,
                                  recording_has_trigger(recording), .has_truth = !verifier->info.replayed};
-    if (codec_is_lossy(recording->codec))
+    if (codec_facts(recording->codec)->lossy)
         verdict->error_bound = request->error_bound > 0 ? request->error_bound : recording->error_bound;
-    if (request->codec != CODEC_COUNT && request->codec != recording->codec)
+    if (request->codec != NO_CODEC && request->codec != recording->codec)
         verifier_fail(verifier, "configure", NO_EVENT, "the files use codec %s, not %s", verdict->codec,
                       codec_names[request->codec]);
     if (request->codec_settings && strcmp(request->codec_settings, recording->plug_ins.codec_settings) != 0)

@@ -13,7 +13,7 @@
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
-    enum codec codec;                  /* the file must use this one; CODEC_COUNT: any */
+    enum codec codec;                  /* the file must use this one; NO_CODEC: any */
     float error_bound;                 /* judge by this one; 0: by the one that the file states */
     const struct selection *selection; /* the files must state these settings; NULL: any */
     const char *sample_path;           /* HDF5 file for the first wrong panel, else the worst one; or NULL */

@@ -1,4 +1,4 @@
-/* NVIDIA's cuFile, loaded at run time: writes one block of device memory to one file at a time. */
+/* NVIDIA's cuFile is loaded at run time. It writes one block of device memory to one file at a time. */
 #pragma once
 
 #include <stdint.h>
@@ -17,7 +17,7 @@
     CALL(cuFileWrite)
 #define CUFILE_OPTIONAL_CALLS(CALL) CALL(cuFileGetParameterBool) CALL(cuFileSetParameterBool)
 
-/* Starts zeroed. */
+/* The caller zeroes it before cufile_open(). */
 struct cufile {
 #define CUFILE_MEMBER(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
     CUFILE_CALLS(CUFILE_MEMBER)
@@ -40,6 +40,6 @@ void cufile_close(struct cufile *cufile);
 enum status cufile_attach(struct cufile *cufile, int descriptor, struct error *error);
 void cufile_detach(struct cufile *cufile);
 
-/* All three are multiples of CUFILE_BLOCK. */
+/* Both offsets and the size are multiples of CUFILE_BLOCK. */
 enum status cufile_write(const struct cufile *cufile, uint64_t memory_offset, uint64_t bytes,
                          uint64_t file_offset, struct error *error);

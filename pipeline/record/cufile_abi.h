@@ -1,4 +1,4 @@
-/* The part of libcufile.so.0's interface that beamrig uses, so that building needs no header of NVIDIA's. */
+/* beamrig uses this part of libcufile.so.0's interface, so that building needs no header of NVIDIA's. */
 #pragma once
 
 #include <stdbool.h>

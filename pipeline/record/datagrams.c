@@ -95,7 +95,7 @@ static void plug_in_info(struct xtc2_builder *builder, record_writer *write, con
     const struct reduce_settings *reduce = run->reduce;
     const uint32_t version = reduce->stage ? stage_plug_ins[reduce->stage]->plug_in.version : 0;
     const struct xtc2_entry entries[] = {
-        text("codec_settings", codec_plug_ins[reduce->codec] ? reduce->codec_settings : ""),
+        text("codec_settings", codec_facts(reduce->codec)->plug_in ? reduce->codec_settings : ""),
         text("stage", stage_names[reduce->stage]),
         scalar("stage_version", XTC2_U32, &version),
         text("stage_settings", reduce->stage ? reduce->stage_settings : ""),
@@ -131,7 +131,7 @@ static struct xtc2_entry stream_entry(const struct pipeline_run *run, enum codec
 {
     const struct xtc2_identity *identity = &run->detector->xtc2;
     struct xtc2_entry entry = {codec_names[codec], XTC2_U8, 1, {bytes}, NULL};
-    if (codec == CODEC_RAW) {
+    if (codec_facts(codec)->keeps_tiles) {
         entry.type = run->detector->tiling.packing == PACKING_WORDS ? XTC2_U16 : XTC2_U8;
         entry.rank = identity->raw_rank;
         memcpy(entry.shape, identity->raw_shape, entry.rank * sizeof *entry.shape);
@@ -145,7 +145,7 @@ static void add_stream_names(struct xtc2_builder *builder, const struct pipeline
     const struct xtc2_entry stream = stream_entry(run, codec, 0);
     record.id = stream_id(run, codec, panel);
     record.algorithm = codec_names[codec];
-    record.version = codec == CODEC_RAW ? run->detector->xtc2.raw_version : 0;
+    record.version = codec_facts(codec)->keeps_tiles ? run->detector->xtc2.raw_version : 0;
     record.entries = &stream;
     record.count = 1;
     xtc2_build_names(builder, &record);
@@ -157,8 +157,8 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
 {
     const struct detector *detector = run->detector;
     const enum codec codec = run->reduce->codec;
-    const uint32_t version = codec_stream_version(codec);
-    const float bound = codec_is_lossy(codec) ? (float)run->reduce->error_bound : 0;
+    const uint32_t version = codec_facts(codec)->version;
+    const float bound = codec_facts(codec)->lossy ? (float)run->reduce->error_bound : 0;
     const struct xtc2_entry layout[] = {
         text("codec", codec_names[codec]),
         scalar("stream_version", XTC2_U32, &version),
@@ -191,7 +191,7 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
                                        fields};
     add_stream_names(builder, run, codec, panel, record);
     if (run_adds_raw(run))
-        add_stream_names(builder, run, CODEC_RAW, panel, record);
+        add_stream_names(builder, run, PRESCALE_CODEC, panel, record);
     xtc2_build_names(builder, &record);
     xtc2_build_data(builder, &record);
 }
@@ -200,7 +200,7 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
                                    struct error *error)
 {
     uint16_t *predicted = NULL;
-    if (run->reduce->codec == CODEC_LOSSLESS &&
+    if (codec_facts(run->reduce->codec)->predicts_words &&
         !(predicted = malloc(detector_pixels(run->detector) * sizeof *predicted)))
         return FAIL_NO_MEMORY(error);
     for (uint32_t panel = 0; panel < run->constants->panels; panel++) {

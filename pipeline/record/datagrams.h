@@ -1,4 +1,4 @@
-/* What beamrig puts into XTC2 datagrams (docs/reference/formats.md). */
+/* These put beamrig's records into XTC2 datagrams (docs/reference/formats.md). */
 #pragma once
 
 #include "common/xtc2/builder.h"
@@ -27,6 +27,6 @@ enum {
 /* `columns` holds `count` panels, then as many rows, and so on. */
 void datagram_add_peaks(struct xtc2_builder *builder, const uint32_t *columns, uint32_t count);
 
-/* What comes before a panel's stream in an event; `codec` is the run's, or raw. */
+/* Gives what comes before a panel's stream in an event; `codec` is the run's, or raw. */
 struct xtc2_array_head datagram_stream_head(const struct pipeline_run *run, enum codec codec, uint32_t panel,
                                             uint32_t bytes);

@@ -1,4 +1,4 @@
-/* A new file, written with few system calls and without copying the large pieces. */
+/* An output file is new, and is written with few system calls and without copying the large pieces. */
 #pragma once
 
 #include <limits.h>
@@ -13,7 +13,7 @@ enum {
     OUTPUT_BUFFER_BYTES = 256 * 1024,
 };
 
-/* Starts zeroed. */
+/* The caller zeroes it before output_open(). */
 struct output_file {
     char path[PATH_MAX];
     bool is_open;
@@ -33,7 +33,7 @@ enum status output_copy(struct output_file *file, const void *bytes, size_t size
 /* The bytes must stay as they are until the next flush. */
 enum status output_borrow(struct output_file *file, const void *bytes, size_t size, struct error *error);
 
-/* With a staging, ends the borrowing without writing. */
+/* Where the file has a staging, this ends the borrowing without writing. */
 enum status output_collect(struct output_file *file, struct error *error);
 
 static inline void output_end_datagram(struct output_file *file)

@@ -1,11 +1,11 @@
-/* One stream of an XTC2 run: its chunk files and its smalldata. */
+/* A run writer writes one stream of an XTC2 run: its chunk files and its smalldata. */
 #pragma once
 
 #include "common/base/checksum.h"
 #include "pipeline/record/datagrams.h"
 #include "pipeline/record/output_file.h"
 
-/* Starts zeroed. */
+/* The caller zeroes it before run_writer_open(). */
 struct run_writer {
     const struct pipeline_run *run;
     struct output_file data, smalldata;
@@ -20,7 +20,7 @@ struct run_writer {
 /* Refuses a folder that has this stream already. */
 enum status run_writer_check_folder(const char *folder, uint32_t stream, struct error *error);
 
-/* Close it after failure too. */
+/* The caller closes the writer, after failure too. */
 enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run, struct error *error);
 
 /* An Enable that follows events starts the next chunk. */

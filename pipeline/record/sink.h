@@ -1,4 +1,4 @@
-/* Where written events go. */
+/* A sink is where written events go. */
 #pragma once
 
 #include "pipeline/record/run_writer.h"
@@ -29,7 +29,7 @@ struct sink {
     bool writes_from_device; /* so that nothing need be fetched */
     enum status (*open)(struct run_writer *writer, uint64_t most_event_bytes, void **state,
                         struct error *error);
-    /* The way that the bytes take, where the sink had a choice. */
+    /* Names the way that the bytes take, where the sink had a choice. */
     const char *(*describe)(const struct run_writer *writer);
     enum status (*configure)(void *state, const struct arrival *arrival, struct error *error);
     enum status (*event)(void *state, struct run_writer *writer, const struct encoded_event *event,
@@ -42,11 +42,11 @@ struct sink {
 
 extern const struct sink sink_file, sink_hash, sink_cufile;
 
-/* The `event` of the sinks that keep all bytes. */
+/* This is the `event` of the sinks that keep all bytes. */
 enum status sink_write_event(void *state, struct run_writer *writer, const struct encoded_event *event,
                              struct error *error);
 
-/* The size of the event's datagram. */
+/* Gives the size of the event's datagram. */
 uint64_t event_bytes(const struct pipeline_run *run, const struct encoded_event *event);
 
 /* Writes that datagram. Its streams are only borrowed. */

@@ -17,7 +17,7 @@ enum status event_write(const struct pipeline_run *run, const struct encoded_eve
     TRY(output_copy(file, &header, sizeof header, error));
     TRY(output_copy(file, event->head + sizeof header, event->head_bytes - sizeof header, error));
     for (size_t set = 0; set < SETS; set++) {
-        enum codec codec = set == SET_RAW ? CODEC_RAW : run->reduce->codec;
+        enum codec codec = set == SET_RAW ? PRESCALE_CODEC : run->reduce->codec;
         for (uint32_t panel = 0; event->sets[set].streams && panel < run->constants->panels; panel++) {
             const struct stream_result *stream = &event->sets[set].streams[panel];
             struct xtc2_array_head head =

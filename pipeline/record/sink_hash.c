@@ -50,7 +50,7 @@ static bool is_new(struct hash_sink *sink, uint64_t checksum)
 
 static bool streams_vary(const struct reduce_settings *reduce)
 {
-    return codec_varies_by_event(reduce->codec) || reduce->stage;
+    return codec_facts(reduce->codec)->varies_by_event || reduce->stage;
 }
 
 static bool is_sampled(struct hash_sink *sink, const struct arrival *arrival)

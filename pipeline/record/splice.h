@@ -1,4 +1,4 @@
-/* Many small copies into device memory, in one call. */
+/* A splice makes many small copies into device memory, in one call. */
 #pragma once
 
 #include "pipeline/device/device.h"

@@ -1,5 +1,5 @@
-/* Puts a file's bytes together in two buffers on the device. While one is filled, a thread has cuFile write
- * the other, always in whole blocks. */
+/* A staging puts a file's bytes together in two buffers on the device. While one is filled, a thread has
+ * cuFile write the other, always in whole blocks. */
 #pragma once
 
 #include "pipeline/device/device.h"
@@ -7,7 +7,7 @@
 
 struct staging;
 
-/* Starts attached to the empty file `descriptor`. Close it after failure too. */
+/* The staging starts attached to the empty file `descriptor`. The caller closes it, after failure too. */
 enum status staging_open(struct device *device, int descriptor, struct staging **staging,
                          struct error *error);
 void staging_close(struct staging *staging);

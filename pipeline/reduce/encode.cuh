@@ -1,10 +1,10 @@
-/* The first kernel, put together from an input and an encoder. */
+/* The first kernel is put together from an input and an encoder. */
 #pragma once
 
 #include "pipeline/calibrate/inputs.cuh"
 #include "pipeline/reduce/kernels.cuh"
 
-/* Those of the codecs that hold words need the job's tables too. */
+/* The inputs of the codecs that hold words need the job's own tables too. */
 template <class Input>
 __device__ inline Input make_input(const reduce_job &job, typename Input::Shared &shared, uint32_t first,
                                    uint32_t end)
@@ -44,4 +44,21 @@ __global__ void __launch_bounds__(THREADS, Encoder::BLOCKS_PER_SM)
             reinterpret_cast<uint16_t *>(scratch + job.head.prefix_bytes)[chunk] =
                 static_cast<uint16_t>(bytes);
     }
+}
+
+/* This is the encode() of a codec that has one kind of input. */
+template <class Input, class Encoder>
+enum status encode_from(device *, device_queue *queue, const reduce_job *job, struct error *error)
+{
+    const FrameGrid grid = frame_grid(job->frames);
+    return cuda_launch("encode", encode_kernel<Input, Encoder>, grid.blocks, THREADS, 0, queue, error, *job,
+                       grid.events_per_block);
+}
+
+/* This is the encode() of a codec of calibrated values, which come from words or from an earlier stage. */
+template <class Encoder>
+enum status encode_calibrated(device *device, device_queue *queue, const reduce_job *job, struct error *error)
+{
+    return job->frames.input_is_float ? encode_from<FloatInput, Encoder>(device, queue, job, error)
+                                      : encode_from<CalibratedInput, Encoder>(device, queue, job, error);
 }

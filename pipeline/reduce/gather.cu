@@ -1,10 +1,6 @@
 /* Joins a stream's preamble, head and chunks, and takes its checksum on the way. Threads own aligned vectors
- * of the output, whatever the pieces' sizes. */
+ * of the output, whatever the pieces' sizes. A preamble has its own size in its second word. */
 #include "pipeline/reduce/kernels.cuh"
-
-extern "C" {
-#include "pipeline/reduce/roibin/format.h"
-}
 
 namespace
 {
@@ -77,8 +73,7 @@ __global__ void __launch_bounds__(GATHER_THREADS, GATHER_BLOCKS_PER_SM)
     __shared__ uint64_t place;
 
     const uint8_t *preamble = stream_scratch(job, blockIdx.x) + job.preamble_offset;
-    const uint32_t start =
-        job.preamble_offset ? reinterpret_cast<const roibin_head *>(preamble)->preamble_bytes : 0;
+    const uint32_t start = job.preamble_offset ? reinterpret_cast<const uint32_t *>(preamble)[1] : 0;
     const uint16_t *sizes =
         reinterpret_cast<const uint16_t *>(stream_scratch(job, blockIdx.x) + job.head.prefix_bytes);
     uint32_t bytes = job.head.bytes;
@@ -112,7 +107,13 @@ __global__ void __launch_bounds__(GATHER_THREADS, GATHER_BLOCKS_PER_SM)
 
 } // namespace
 
-CodecKernels with_gather(EncodeKernel from_words, EncodeKernel from_floats)
+uint64_t gather_scratch_bytes(const reduce_job *job)
 {
-    return {from_words, from_floats, gather_kernel, GATHER_THREADS, GATHER_SLOT_BYTES};
+    return chunk_scratch_bytes(*job, GATHER_SLOT_BYTES);
+}
+
+enum status gather_streams(device_queue *queue, const reduce_job *job, struct error *error)
+{
+    return cuda_launch("assemble", gather_kernel, job->frames.events * job->frames.panels, GATHER_THREADS,
+                       (job->frames.chunks + 1) * sizeof(uint32_t), queue, error, *job);
 }

@@ -9,24 +9,9 @@ extern "C" {
 #include "pipeline/reduce/job.h"
 }
 
-using EncodeKernel = void (*)(reduce_job job, uint32_t frames_per_block);
-using AssembleKernel = void (*)(reduce_job job);
-
-struct CodecKernels {
-    EncodeKernel from_words, from_floats;
-    AssembleKernel assemble;
-    unsigned assemble_threads;
-    uint32_t slot_bytes;
-};
-
-CodecKernels raw_kernels(), calib_kernels(), pack_kernels(), lossless_kernels(), lc_kernels(), pfpl_kernels(),
-    sz3_kernels();
-
-/* `dither` has a first kernel of its own, and the second of `pack`. */
-enum status dither_encode(device_queue *queue, const reduce_job &job, struct error *error);
-
-/* For chunks that are joined byte by byte, after the stream's head. */
-CodecKernels with_gather(EncodeKernel from_words, EncodeKernel from_floats);
+/* These two serve the codecs whose chunks are joined byte by byte, after the stream's head. */
+uint64_t gather_scratch_bytes(const reduce_job *job);
+enum status gather_streams(device_queue *queue, const reduce_job *job, struct error *error);
 
 constexpr uint32_t GATHER_SLOT_BYTES = 16640;
 
@@ -40,12 +25,6 @@ inline uint64_t chunk_scratch_bytes(const reduce_job &job, uint32_t slot_bytes)
 {
     return scratch_head_bytes(job) + uint64_t{job.frames.chunks} * slot_bytes;
 }
-
-/* `roibin` first splits each frame, in its scratch, into a preamble and a binned image. The rest is a `pack`
- * job. */
-uint64_t roibin_scratch_bytes(const reduce_job &job);
-enum status roibin_split(device_queue *queue, const reduce_job &job, struct error *error);
-reduce_job roibin_rest(const reduce_job &job);
 
 __device__ inline uint8_t *stream_scratch(const reduce_job &job, uint32_t stream)
 {

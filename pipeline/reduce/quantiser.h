@@ -1,4 +1,4 @@
-/* The bins of the lossy codecs. */
+/* The lossy codecs round values into bins. */
 #pragma once
 
 #include <math.h>
@@ -12,7 +12,7 @@ struct quantiser {
     float bound, step, inverse_step;
 };
 
-/* LC's rule, which PFPL shares and which also suits SZ3's decoder. False for a value that is not finite, is
+/* This is LC's rule, which PFPL shares and which suits SZ3's decoder. It fails a value that is not finite, is
  * `radius` bins or more from 0, or would miss the bound. */
 PORTABLE bool quantise(struct quantiser quantiser, float value, float radius, int32_t *bin)
 {

@@ -1,22 +1,31 @@
-/* The reduce stage: sets up jobs for a codec, on either back end. */
+/* The reduce stage sets up jobs for a codec, on either back end. A job's `ops` then encode it. */
 #pragma once
 
+#include "common/reduction/settings.h"
 #include "pipeline/reduce/job.h"
 
-/* The codec's part of a job, for frames like these. */
-void reducer_describe(struct reduce_job *job, enum codec codec, const struct reduce_settings *reduce,
-                      const struct frames *frames);
+/* A codec may use all of this to prepare its jobs. */
+struct reduce_setup {
+    struct device *device;
+    const struct reduce_settings *settings;
+    const struct frames *frames;       /* without events */
+    uint32_t first_panel;              /* of the frames, in the whole detector */
+    uint32_t most_events;              /* in a batch */
+    const struct detector *detector;   /* NULL for bare values */
+    const struct constants *constants; /* likewise; of the frames' panels alone */
+    struct plug_ins *plug_ins;         /* which plug_ins_open() sets */
+};
 
-/* Puts what the codecs that hold words need to know of the detector on the device. */
-enum status reducer_upload_tables(struct reduce_job *job, struct device *device,
-                                  const struct detector *detector, const struct constants *constants,
-                                  struct error *error);
+/* Makes the part of a job that all batches share. `codec` is that of the settings, or PRESCALE_CODEC. */
+enum status reducer_prepare(struct reduce_job *job, enum codec codec, const struct reduce_setup *setup,
+                            struct error *error);
 
-/* Gives a copy of the described job its own scratch, output and results, for up to `events` events. */
+/* Gives a copy of the prepared job its own scratch, output and results, for up to `events` events. */
 enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events,
                              struct error *error);
 
-static inline const struct reduce_ops *reducer_ops(const struct device *device)
+static inline enum status reducer_assemble(struct device_queue *queue, const struct reduce_job *job,
+                                           struct error *error)
 {
-    return DEVICE_CHOOSE(device, &cpu_reduce_ops, &cuda_reduce_ops);
+    return job->ops->assemble ? job->ops->assemble(queue, job, error) : STATUS_OK;
 }

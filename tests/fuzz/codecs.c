@@ -1,6 +1,7 @@
 /* The decoders. An input is a stream; that of `raw` follows a layout. */
 #include <zstd.h>
 
+#include "common/base/text.h"
 #include "golden/decode/decode.h"
 #include "tests/fuzz/targets.h"
 
@@ -12,10 +13,10 @@ enum {
 };
 
 /* Twice, onto different bytes: a value that the decoder leaves unwritten would be an earlier frame's. */
-static void decode(const struct stream_layout *layout, struct input stream)
+static void decode(const struct panel_layout *layout, struct input stream)
 {
     struct error error = {""};
-    size_t bytes = (size_t)layout->rows * layout->cols * (codec_holds_words(layout->codec) ? 2 : 4);
+    size_t bytes = (size_t)layout->rows * layout->cols * (codec_facts(layout->codec)->holds_words ? 2 : 4);
     uint8_t *first = memset(exact_memory(bytes), 0, bytes);
     if (accepted(decode_stream(layout, stream.bytes, stream.size, first, &error), &error)) {
         uint8_t *second = memset(exact_memory(bytes), 0xFF, bytes);
@@ -30,17 +31,18 @@ static void decode(const struct stream_layout *layout, struct input stream)
 static void decode_as_claimed(enum codec codec, struct input stream)
 {
     struct error error = {""};
-    uint64_t values;
-    if (!accepted(decode_count_values(codec, stream.bytes, stream.size, &values, &error), &error) ||
-        values > MOST_VALUES)
+    struct stream_claims claims;
+    if (!accepted(decode_claims(codec, stream.bytes, stream.size, &claims, &error), &error) ||
+        claims.values > MOST_VALUES)
         return;
+    const uint64_t values = claims.values;
     uint16_t *predicted = memset(exact_memory(2 * values), 0x5A, 2 * values);
-    struct stream_layout layout = {.codec = codec,
-                                   .rows = 1,
-                                   .cols = (uint32_t)values,
-                                   .error_bound = 3,
-                                   .adc_shift = values % 16,
-                                   .predicted = predicted};
+    struct panel_layout layout = {.codec = codec,
+                                  .rows = 1,
+                                  .cols = (uint32_t)values,
+                                  .error_bound = 3,
+                                  .adc_shift = values % 16,
+                                  .predicted = predicted};
     decode(&layout, stream);
     layout.rows = 2;
     layout.cols = (uint32_t)values / 2;
@@ -49,25 +51,32 @@ static void decode_as_claimed(enum codec codec, struct input stream)
     free(predicted);
 }
 
-#define DEFINE_TARGET(name, codec)                                                                           \
+static enum codec codec_named(const char *name)
+{
+    size_t codec;
+    REQUIRE(!name_find(name, codec_names, "codec", &codec, &(struct error){""}));
+    return (enum codec)codec;
+}
+
+#define DEFINE_TARGET(name)                                                                                  \
     void fuzz_##name(struct input input)                                                                     \
     {                                                                                                        \
-        decode_as_claimed(codec, input);                                                                     \
+        decode_as_claimed(codec_named(#name), input);                                                        \
     }
 
-DEFINE_TARGET(pack, CODEC_PACK)
-DEFINE_TARGET(dither, CODEC_DITHER)
-DEFINE_TARGET(lossless, CODEC_LOSSLESS)
-DEFINE_TARGET(lc, CODEC_LC)
-DEFINE_TARGET(pfpl, CODEC_PFPL)
-DEFINE_TARGET(sz3, CODEC_SZ3)
-DEFINE_TARGET(roibin, CODEC_ROIBIN)
+DEFINE_TARGET(pack)
+DEFINE_TARGET(dither)
+DEFINE_TARGET(lossless)
+DEFINE_TARGET(lc)
+DEFINE_TARGET(pfpl)
+DEFINE_TARGET(sz3)
+DEFINE_TARGET(roibin)
 
 /* Any words are valid, so the input is only the layout and the stream's length. */
 void fuzz_raw(struct input input)
 {
     uint32_t kind = input_u8(&input) % 3;
-    struct stream_layout layout = {.codec = kind == 2 ? CODEC_CALIB : CODEC_RAW};
+    struct panel_layout layout = {.codec = codec_named(kind == 2 ? "calib" : "raw")};
     struct tiling *tiling = &layout.tiling;
     size_t bytes = input_u16(&input);
     bytes |= (size_t)(input_u8(&input) % 4) << 16;

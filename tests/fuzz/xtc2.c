@@ -15,7 +15,8 @@ static void decode_part(const struct recording *recording, const struct event_pa
         event_part_peak(part, i);
     if (recording_pixels(recording) > MOST_PIXELS)
         return;
-    void *pixels = exact_memory(recording_pixels(recording) * (codec_holds_words(recording->codec) ? 2 : 4));
+    void *pixels =
+        exact_memory(recording_pixels(recording) * (codec_facts(recording->codec)->holds_words ? 2 : 4));
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
         const struct panel_stream *stream = &part->reduced[panel];
         accepted(decode_stream(&recording->layouts[panel], stream->bytes, stream->size, pixels, error),

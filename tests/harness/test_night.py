@@ -87,6 +87,17 @@ def test_the_pairs_cover_the_product(monkeypatch):
     assert {two for two in wanted if "dpdk" not in two} <= met(case for case in cases if case.link != "dpdk")
 
 
+def test_a_new_codec_changes_no_earlier_pair(monkeypatch):
+    monkeypatch.syspath_prepend(PREFIX / "share" / "beamrig" / "python")
+    from beamrig.suite import pairs
+
+    before = pairs.cases()
+    monkeypatch.setattr(pairs, "CODECS", (*pairs.CODECS, "later"))
+    after = pairs.cases()
+    assert after[: len(before)] == before
+    assert {case.codec for case in after[len(before) :]} == {"later"}
+
+
 SITE_TESTS = f"""
 import pytest
 

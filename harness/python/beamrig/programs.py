@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 WHEEL_PREFIX = Path(__file__).resolve().parent / "prefix"
@@ -30,3 +31,10 @@ def program(name: str = "beamrig") -> Path:
 def shared(name: str) -> Path:
     """A file or folder of share/beamrig, such as "detectors"."""
     return prefix() / "share" / "beamrig" / name
+
+
+def built_in_codecs() -> tuple[str, ...]:
+    """The installed program's own list, as its help gives it."""
+    without_plug_ins = {name: value for name, value in os.environ.items() if name != "BEAMRIG_PLUG_IN"}
+    usage = subprocess.check_output([program(), "run", "--help"], text=True, env=without_plug_ins)
+    return tuple(usage.split("  --codec ")[1].split()[0].split("|"))

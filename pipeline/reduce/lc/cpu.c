@@ -1,4 +1,4 @@
-#include "pipeline/reduce/cpu.h"
+#include "pipeline/reduce/encoder.h"
 #include "pipeline/reduce/lc/format.h"
 
 /* Writes the planes of the bytes in use and the words after the last whole group, then zeros up to a
@@ -92,7 +92,22 @@ VECTORISED static size_t lc_chunk(const struct frame *frame, uint32_t chunk, uin
     return min_u64(size, length);
 }
 
-size_t cpu_encode_lc(const struct frame *frame, uint8_t *stream)
+static size_t encode(const struct frame *frame, uint8_t *stream)
 {
     return frame_encode_chunks(frame, lc_chunk, stream);
 }
+
+static enum status prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error)
+{
+    (void)error;
+    job->quantiser = quantiser_for(setup, 2);
+    store_u64(job->head.prefix, job->frames.values * sizeof(float));
+    store_f32(job->head.prefix + 8, job->quantiser.bound);
+    job->head.prefix_bytes = job->codec == CODEC_PFPL ? 16 : 8;
+    job->head.bytes = job->head.prefix_bytes + 2 * job->frames.chunks;
+    job_reserve_output(job, LC_CHUNK_BYTES, 0);
+    return STATUS_OK;
+}
+
+const struct encoder lc_encoder = {.prepare = prepare, .cpu_encode = encode};
+const struct encoder pfpl_encoder = {.prepare = prepare, .cpu_encode = encode};

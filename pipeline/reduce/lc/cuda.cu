@@ -183,19 +183,11 @@ template <bool Pfpl> struct LcEncoder {
     }
 };
 
-template <class Encoder> CodecKernels kernels_of()
-{
-    return with_gather(encode_kernel<CalibratedInput, Encoder>, encode_kernel<FloatInput, Encoder>);
-}
-
 } // namespace
 
-CodecKernels lc_kernels()
-{
-    return kernels_of<LcEncoder<false>>();
-}
-
-CodecKernels pfpl_kernels()
-{
-    return kernels_of<LcEncoder<true>>();
-}
+const reduce_ops lc_cuda_ops = {.scratch_bytes = gather_scratch_bytes,
+                                .encode = encode_calibrated<LcEncoder<false>>,
+                                .assemble = gather_streams};
+const reduce_ops pfpl_cuda_ops = {.scratch_bytes = gather_scratch_bytes,
+                                  .encode = encode_calibrated<LcEncoder<true>>,
+                                  .assemble = gather_streams};

@@ -1,4 +1,4 @@
-/* What the two back ends' encoders of `lc` and `pfpl` share. */
+/* The two back ends' encoders of `lc` and `pfpl` share this. */
 #pragma once
 
 #include "pipeline/reduce/quantiser.h"
@@ -7,11 +7,11 @@ enum {
     LC_CHUNK_BYTES = 16384,
     LC_PLANE_GROUP = 32, /* values whose bits make one word of each plane */
     LC_BITMAP_BYTES = LC_CHUNK_BYTES / 8,
-    /* The data, the three bitmaps that can shrink, the fourth, and the length. */
+    /* A record has the data, the three bitmaps that can shrink, the fourth, and the length. */
     LC_LONGEST_RECORD = LC_CHUNK_BYTES + 2048 + 256 + 32 + 4 + 2,
 };
 
-/* The zigzag code of the value's bin; an outlier keeps its own `bits`. */
+/* Gives the zigzag code of the value's bin; an outlier keeps its own `bits`. */
 PORTABLE uint32_t lc_word(struct quantiser quantiser, float value, uint32_t bits)
 {
     int32_t bin;
@@ -19,13 +19,13 @@ PORTABLE uint32_t lc_word(struct quantiser quantiser, float value, uint32_t bits
     return fits ? (uint32_t)bin << 1 ^ (uint32_t)(bin >> 31) : bits;
 }
 
-/* The difference in base -2. */
+/* Gives the difference in base -2. */
 PORTABLE uint32_t pfpl_delta(uint32_t word, uint32_t previous)
 {
     return (word - previous + 0xAAAAAAAAu) ^ 0xAAAAAAAAu;
 }
 
-/* The low bytes that hold all of these bits. The planes above them are zero and are never made. */
+/* Counts the low bytes that hold all of these bits. The planes above them are zero and are never made. */
 PORTABLE uint32_t lc_bytes_in_use(uint32_t any_bits)
 {
     return (any_bits > 0) + (any_bits > 0xFF) + (any_bits > 0xFFFF) + (any_bits > 0xFFFFFF);

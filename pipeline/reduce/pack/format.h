@@ -1,5 +1,4 @@
-/* What the two back ends' encoders of `pack` and `lossless` share. docs/reference/codecs.md is the
- * specification. */
+/* The two back ends' encoders of `pack` share this. docs/reference/codecs.md is the specification. */
 #pragma once
 
 #include <stdint.h>
@@ -7,6 +6,7 @@
 #include "common/base/portable.h"
 
 enum {
+    PACK_PREFIX_BYTES = 16,
     PACK_BLOCK_GROUPS = 32,
     PACK_CODES_OFFSET = 16,
     PACK_CHUNK_HEAD = 144,
@@ -25,11 +25,6 @@ PORTABLE float pack_biased_bin(float value, float inverse_step)
     return value * inverse_step + 0x1.8p23f;
 }
 
-PORTABLE int32_t lossless_biased_bin(uint32_t word, uint32_t adc_shift, uint32_t predicted)
-{
-    return PACK_BIN_ZERO + (int16_t)((word * 0x10001 >> adc_shift) - predicted);
-}
-
 PORTABLE int pack_bins_fit(int32_t lowest, int32_t highest)
 {
     return lowest >= PACK_BIN_ZERO + INT16_MIN && highest <= PACK_BIN_ZERO + INT16_MAX;
@@ -40,7 +35,7 @@ PORTABLE uint32_t pack_code_of_bits(uint32_t bits)
     return bits < PACK_CODE_16_BITS ? bits : (uint32_t)PACK_CODE_16_BITS;
 }
 
-/* Also the group's size in 16-bit words. */
+/* The width is also the group's size in 16-bit words. */
 PORTABLE uint32_t pack_width_of_code(uint32_t code)
 {
     return code < PACK_CODE_16_BITS ? code : code == PACK_CODE_16_BITS ? 16 : 32;

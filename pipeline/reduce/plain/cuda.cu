@@ -1,5 +1,6 @@
-/* `raw` and `calib`: pixels as they are. */
+/* `raw` and `calib` store pixels as they are. */
 #include "pipeline/reduce/encode.cuh"
+#include "pipeline/reduce/plain/format.h"
 
 namespace
 {
@@ -14,7 +15,7 @@ class StoredOrderInput
     __device__ StoredOrderInput(const reduce_job &job, Shared &, uint32_t first_event, uint32_t)
         : job(job), event(first_event)
     {
-        load_own(job.stored_order + blockIdx.x * CHUNK_VALUES, pixels);
+        load_own(JOB_OWN(&job, raw_order)->pixel_at + blockIdx.x * CHUNK_VALUES, pixels);
     }
 
     __device__ void next(uint32_t (&words)[GROUP_VALUES])
@@ -49,7 +50,7 @@ struct PlainEncoder {
                                       uint32_t count, uint8_t *slot)
     {
         static_assert(2 * GROUP_VALUES == UHR12_GROUP_SAMPLES);
-        if (job.packing == PACKING_UHR12) {
+        if (JOB_OWN(&job, raw_order)->packing == PACKING_UHR12) {
             uhr12_pack_half(words, reinterpret_cast<uint32_t *>(slot + threadIdx.x / 2 * UHR12_GROUP_BYTES) +
                                        threadIdx.x % 2);
             return packing_bytes(PACKING_UHR12, count);
@@ -65,12 +66,9 @@ struct PlainEncoder {
 
 } // namespace
 
-CodecKernels raw_kernels()
-{
-    return with_gather(encode_kernel<StoredOrderInput, PlainEncoder>, nullptr);
-}
-
-CodecKernels calib_kernels()
-{
-    return with_gather(encode_kernel<CalibratedInput, PlainEncoder>, encode_kernel<FloatInput, PlainEncoder>);
-}
+const reduce_ops raw_cuda_ops = {.scratch_bytes = gather_scratch_bytes,
+                                 .encode = encode_from<StoredOrderInput, PlainEncoder>,
+                                 .assemble = gather_streams};
+const reduce_ops calib_cuda_ops = {.scratch_bytes = gather_scratch_bytes,
+                                   .encode = encode_calibrated<PlainEncoder>,
+                                   .assemble = gather_streams};

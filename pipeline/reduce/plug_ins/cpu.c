@@ -52,4 +52,4 @@ static enum status collect(struct device *device, struct device_queue *queue, co
     return STATUS_OK;
 }
 
-const struct plug_in_ops cpu_plug_in_ops = {calibrate, collect};
+const struct plug_in_ops cpu_plug_in_ops = {.calibrate = calibrate, .collect = collect};

@@ -66,4 +66,4 @@ enum status collect(device *, device_queue *queue, const reduce_job *job, const 
 
 } // namespace
 
-const plug_in_ops cuda_plug_in_ops = {calibrate, collect};
+const plug_in_ops cuda_plug_in_ops = {.calibrate = calibrate, .collect = collect};

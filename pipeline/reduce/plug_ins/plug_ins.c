@@ -6,7 +6,7 @@
 
 #include "common/base/log.h"
 #include "common/base/util.h"
-#include "pipeline/reduce/reducer.h"
+#include "pipeline/reduce/encoder.h"
 
 struct plug_ins {
     struct device *device;
@@ -23,8 +23,8 @@ struct plug_ins {
     _Atomic(const char *) complaint; /* of a worker's encode() */
 };
 
-static enum status choose_use(const struct device *device, const char *kind, const char *name, bool has_host,
-                              bool has_gpu, struct beamrig_setup *setup, struct error *error)
+static enum status choose_place(const struct device *device, const char *kind, const char *name,
+                                bool has_host, bool has_gpu, bool *on_gpu, struct error *error)
 {
     bool gpu = device->kind == BACKEND_CUDA;
     if (!gpu && !has_host)
@@ -33,19 +33,23 @@ static enum status choose_use(const struct device *device, const char *kind, con
     if (gpu && !has_gpu)
         log_line("%s %s has no function for the GPU, so it runs on the host and its frames cross PCIe", kind,
                  name);
-    setup->use = gpu && has_gpu ? BEAMRIG_USE_ON_GPU : BEAMRIG_USE_ON_HOST;
+    *on_gpu = gpu && has_gpu;
     return STATUS_OK;
 }
 
-static enum status open_stage(struct plug_ins *plug_ins, const struct reduce_settings *reduce,
-                              struct beamrig_setup setup, struct error *error)
+static struct beamrig_setup setup_of(const struct reduce_setup *setup, bool on_gpu, const char *text)
 {
-    const struct beamrig_stage *table = plug_ins->stage_table;
-    TRY(choose_use(plug_ins->device, "stage", table->plug_in.name, table->process, table->process_gpu, &setup,
-                   error));
-    plug_ins->stage_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
-    setup.settings = reduce->stage_settings;
-    return plug_in_open_stage(&plug_ins->stage, reduce->stage, &setup, error);
+    const struct reduce_settings *settings = setup->settings;
+    return (struct beamrig_setup){.size = sizeof(struct beamrig_setup),
+                                  .use = on_gpu ? BEAMRIG_USE_ON_GPU : BEAMRIG_USE_ON_HOST,
+                                  .rows = setup->frames->rows,
+                                  .cols = setup->frames->cols,
+                                  .first_panel = setup->first_panel,
+                                  .panels = setup->frames->panels,
+                                  .most_events = setup->most_events,
+                                  .error_bound =
+                                      codec_facts(settings->codec)->lossy ? (float)settings->error_bound : 0,
+                                  .settings = text};
 }
 
 static enum resource memory_for(bool on_gpu)
@@ -53,64 +57,38 @@ static enum resource memory_for(bool on_gpu)
     return on_gpu ? RESOURCE_MEMORY : RESOURCE_HOST_MEMORY;
 }
 
-static enum status open_codec(struct plug_ins *plug_ins, const struct reduce_settings *reduce,
-                              struct beamrig_setup setup, struct reduce_job *job, struct error *error)
+enum status plug_ins_open(struct reduce_setup *setup, struct error *error)
 {
-    const struct beamrig_codec *table = plug_ins->codec_table;
-    struct loose_streams *streams = &plug_ins->streams;
-    TRY(choose_use(plug_ins->device, "codec", table->plug_in.name, table->encode, table->encode_gpu, &setup,
-                   error));
-    plug_ins->codec_on_gpu = setup.use == BEAMRIG_USE_ON_GPU;
-    setup.settings = reduce->codec_settings;
-    TRY(plug_in_open_codec(&plug_ins->codec, reduce->codec, &setup, error));
-    streams->most_bytes = plug_ins->codec.most_bytes;
-    plug_ins->stream_stride = job->output_stride =
-        round_up(streams->most_bytes + STREAM_SLACK, STREAM_ALIGNMENT);
-
-    const uint64_t count = (uint64_t)setup.most_events * setup.panels;
-    const enum resource memory = memory_for(plug_ins->codec_on_gpu);
-    TRY(device_acquire(plug_ins->device, memory, count * sizeof *streams->sizes, &streams->sizes, error));
-    if (plug_ins->device->kind == BACKEND_CPU)
-        return STATUS_OK; /* they go straight into each job's output */
-    return device_acquire(plug_ins->device, memory, count * job->output_stride, &streams->bytes, error);
-}
-
-enum status plug_ins_open(struct plug_ins **opened, struct device *device,
-                          const struct reduce_settings *reduce, struct reduce_job *job, uint32_t most_events,
-                          struct error *error)
-{
-    *opened = NULL;
-    if (!reduce_uses_plug_ins(reduce))
+    const struct reduce_settings *settings = setup->settings;
+    const struct beamrig_stage *stage = stage_plug_ins[settings->stage];
+    const struct beamrig_codec *codec = codec_facts(settings->codec)->plug_in;
+    const struct frames *frames = setup->frames;
+    struct device *device = setup->device;
+    if (!stage && !codec)
         return STATUS_OK;
-    struct plug_ins *plug_ins = *opened = calloc(1, sizeof *plug_ins);
+    struct plug_ins *plug_ins = setup->plug_ins = malloc(sizeof *plug_ins);
     if (!plug_ins)
         return FAIL_NO_MEMORY(error);
-    const struct frames *frames = &job->frames;
-    plug_ins->device = device;
-    plug_ins->ops = DEVICE_CHOOSE(device, &cpu_plug_in_ops, &cuda_plug_in_ops);
-    plug_ins->stage_table = stage_plug_ins[reduce->stage];
-    plug_ins->codec_table = codec_plug_ins[reduce->codec];
-    plug_ins->batch = (struct beamrig_batch){.size = sizeof plug_ins->batch,
-                                             .first_panel = job->first_panel,
-                                             .panels = frames->panels,
-                                             .stride = (size_t)frames->chunks * CHUNK_VALUES};
-    const struct beamrig_setup setup = {.size = sizeof setup,
-                                        .rows = frames->rows,
-                                        .cols = frames->cols,
-                                        .first_panel = job->first_panel,
-                                        .panels = frames->panels,
-                                        .most_events = most_events,
-                                        .error_bound =
-                                            codec_is_lossy(reduce->codec) ? (float)reduce->error_bound : 0};
-    if (plug_ins->stage_table)
-        TRY(open_stage(plug_ins, reduce, setup, error));
-    if (plug_ins->codec_table)
-        TRY(open_codec(plug_ins, reduce, setup, job, error));
-
-    const bool on_gpu = (!plug_ins->stage_table || plug_ins->stage_on_gpu) &&
-                        (!plug_ins->codec_table || plug_ins->codec_on_gpu);
+    *plug_ins = (struct plug_ins){.device = device,
+                                  .ops = DEVICE_CHOOSE(device, &cpu_plug_in_ops, &cuda_plug_in_ops),
+                                  .stage_table = stage,
+                                  .codec_table = codec,
+                                  .batch = {.size = sizeof plug_ins->batch,
+                                            .first_panel = setup->first_panel,
+                                            .panels = frames->panels,
+                                            .stride = (size_t)frames->chunks * CHUNK_VALUES}};
+    if (stage) {
+        TRY(choose_place(device, "stage", stage->plug_in.name, stage->process, stage->process_gpu,
+                         &plug_ins->stage_on_gpu, error));
+        const struct beamrig_setup its = setup_of(setup, plug_ins->stage_on_gpu, settings->stage_settings);
+        TRY(plug_in_open_stage(&plug_ins->stage, settings->stage, &its, error));
+    }
+    if (codec)
+        TRY(choose_place(device, "codec", codec->plug_in.name, codec->encode, codec->encode_gpu,
+                         &plug_ins->codec_on_gpu, error));
+    const bool on_gpu = (!stage || plug_ins->stage_on_gpu) && (!codec || plug_ins->codec_on_gpu);
     TRY(device_acquire(device, memory_for(on_gpu),
-                       sizeof(float) * plug_ins->batch.stride * frames->panels * most_events,
+                       sizeof(float) * plug_ins->batch.stride * frames->panels * setup->most_events,
                        &plug_ins->batch.values, error));
     return device_acquire(device, RESOURCE_MARK, 0, &plug_ins->done, error);
 }
@@ -164,11 +142,16 @@ static void encode_on_host(void *context, size_t number, unsigned worker)
         atomic_store(&plug_ins->complaint, complaint);
 }
 
-static enum status run_codec(struct plug_ins *plug_ins, struct device_queue *queue,
-                             const struct reduce_job *job, struct error *error)
+/* A plug-in's job holds this as its own. */
+struct owner {
+    struct plug_ins *plug_ins;
+};
+
+static enum status run_codec(struct device *device, struct device_queue *queue, const struct reduce_job *job,
+                             struct error *error)
 {
+    struct plug_ins *plug_ins = JOB_OWN(job, struct owner)->plug_ins;
     const struct beamrig_codec *table = plug_ins->codec_table;
-    struct device *device = plug_ins->device;
     struct loose_streams *streams = &plug_ins->streams;
     if (device->kind == BACKEND_CPU)
         streams->bytes = job->output;
@@ -184,15 +167,29 @@ static enum status run_codec(struct plug_ins *plug_ins, struct device_queue *que
     return plug_ins->ops->collect(device, queue, job, streams, error);
 }
 
-static enum status run_own_codec(const struct plug_ins *plug_ins, struct device_queue *queue,
-                                 struct reduce_job job, struct error *error)
+/* A plug-in takes whole batches on either back end, so its jobs get ops of their own. */
+static enum status prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error)
 {
-    job.frames.input = (const uint8_t *)plug_ins->batch.values;
-    job.frames.input_stride = plug_ins->batch.stride * sizeof(float);
-    job.frames.input_is_float = true;
-    frames_number_in_order(&job.frames);
-    return reducer_ops(plug_ins->device)->encode(plug_ins->device, queue, &job, error);
+    static const struct reduce_ops ops = {.encode = run_codec};
+    struct plug_ins *plug_ins = setup->plug_ins;
+    struct loose_streams *streams = &plug_ins->streams;
+    const struct beamrig_setup its = setup_of(setup, plug_ins->codec_on_gpu, setup->settings->codec_settings);
+    TRY(plug_in_open_codec(&plug_ins->codec, job->codec, &its, error));
+    job->ops = &ops;
+    JOB_SET_OWN(job, (struct owner){plug_ins});
+    streams->most_bytes = plug_ins->codec.most_bytes;
+    job_reserve_output(job, 0, streams->most_bytes);
+    plug_ins->stream_stride = job->output_stride;
+
+    const uint64_t count = (uint64_t)its.most_events * its.panels;
+    const enum resource memory = memory_for(plug_ins->codec_on_gpu);
+    TRY(device_acquire(plug_ins->device, memory, count * sizeof *streams->sizes, &streams->sizes, error));
+    if (plug_ins->device->kind == BACKEND_CPU)
+        return STATUS_OK; /* they go straight into each job's output */
+    return device_acquire(plug_ins->device, memory, count * job->output_stride, &streams->bytes, error);
 }
+
+const struct encoder plug_in_encoder = {.prepare = prepare};
 
 enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue,
                             const struct reduce_job *job, struct error *error)
@@ -207,8 +204,12 @@ enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queu
     TRY(plug_ins->ops->calibrate(device, queue, &job->frames, batch->values, error));
     if (plug_ins->stage_table)
         TRY(run_stage(plug_ins, queue, error));
-    TRY(plug_ins->codec_table ? run_codec(plug_ins, queue, job, error)
-                              : run_own_codec(plug_ins, queue, *job, error));
+    struct reduce_job calibrated = *job;
+    calibrated.frames.input = (const uint8_t *)batch->values;
+    calibrated.frames.input_stride = batch->stride * sizeof(float);
+    calibrated.frames.input_is_float = true;
+    frames_number_in_order(&calibrated.frames);
+    TRY(job->ops->encode(device, queue, &calibrated, error));
     return device->ops->set_mark(queue, plug_ins->done, error);
 }
 

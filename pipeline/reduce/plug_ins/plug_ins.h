@@ -1,28 +1,24 @@
-/* Runs a site's own stage and codec on either back end. They get whole calibrated frames, from one buffer, so
- * batches pass through here one after the other. */
+/* These run a site's own stage and codec on either back end. They get whole calibrated frames, from one
+ * buffer, so batches pass through here one after the other. */
 #pragma once
 
 #include "common/reduction/plug_in.h"
-#include "pipeline/reduce/job.h"
+#include "pipeline/reduce/reducer.h"
 
-struct plug_ins;
-
-/* Leaves NULL where the options use none. Otherwise completes the described job for a plug-in's codec. Close
- * it after failure too. */
-enum status plug_ins_open(struct plug_ins **plug_ins, struct device *device,
-                          const struct reduce_settings *reduce, struct reduce_job *job, uint32_t most_events,
-                          struct error *error);
+/* Sets setup->plug_ins where the settings use any. The caller closes them, after failure too. */
+enum status plug_ins_open(struct reduce_setup *setup, struct error *error);
 void plug_ins_close(struct plug_ins *plug_ins);
 
-/* In place of reduce_ops.encode(): the stage, if any, and then the codec, whether ours or a plug-in's. */
+/* Stands in for reduce_ops.encode(), and runs the stage, if any, and then the codec, whether ours or a
+ * plug-in's. */
 enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queue,
                             const struct reduce_job *job, struct error *error);
 
-/* Once the job's results are whole. Takes NULL too. */
+/* Fails if a stream has an impossible size. Call it once the job's results are whole. It takes NULL too. */
 enum status plug_ins_check_streams(const struct plug_ins *plug_ins, const struct reduce_job *job,
                                    struct error *error);
 
-/* Streams as a plug-in leaves them, job->output_stride apart. */
+/* A plug-in leaves its streams here, job->output_stride apart. */
 struct loose_streams {
     uint8_t *bytes;
     uint64_t *sizes;

@@ -1,4 +1,4 @@
-#include "pipeline/reduce/cpu.h"
+#include "pipeline/reduce/encoder.h"
 #include "pipeline/reduce/roibin/format.h"
 
 /* A worker's scratch holds these, each of whole chunks. */
@@ -13,7 +13,7 @@ static size_t padded_values(const struct frames *frames)
     return (size_t)frames->chunks * CHUNK_VALUES;
 }
 
-size_t cpu_roibin_scratch_bytes(const struct reduce_job *job)
+static size_t scratch_bytes(const struct reduce_job *job)
 {
     const struct reduce_job pack = roibin_pack_job(job);
     return padded_values(&job->frames) * (sizeof(float) + 1) +
@@ -35,7 +35,7 @@ static size_t take_boxes(const struct frame *frame, const struct images *images,
 {
     const struct reduce_job *job = frame->job;
     const uint32_t number = frame->event * job->frames.panels + frame->panel;
-    const uint32_t boxes = job->peaks.counts[number], cols = job->frames.cols, bin = job->roibin.bin;
+    const uint32_t boxes = job->peaks.counts[number], cols = job->frames.cols, bin = roibin_sizes(job)->bin;
     uint32_t *centres = (uint32_t *)(head + 1), pixels = 0;
     for (uint32_t i = 0; i < boxes; i++) {
         centres[i] = roibin_centre(job, number, i);
@@ -77,7 +77,7 @@ VECTORISED static size_t split_frame(const struct frame *frame, const struct ima
                                      const struct frames *binned, uint8_t *stream)
 {
     const struct frames *frames = &frame->job->frames;
-    const size_t bin = frame->job->roibin.bin;
+    const size_t bin = roibin_sizes(frame->job)->bin;
     for (uint32_t chunk = 0; chunk < frames->chunks; chunk++)
         frame_load_chunk(frame, chunk, images->pixels + (size_t)chunk * CHUNK_VALUES);
     memset(images->binned, 0, binned->values * sizeof *images->binned);
@@ -95,11 +95,27 @@ VECTORISED static size_t split_frame(const struct frame *frame, const struct ima
     return bytes;
 }
 
-size_t cpu_encode_roibin(const struct frame *frame, uint8_t *stream)
+static size_t encode(const struct frame *frame, uint8_t *stream)
 {
     struct reduce_job pack = roibin_pack_job(frame->job);
     const struct images images = images_in(frame, &pack.frames);
     const size_t preamble = split_frame(frame, &images, &pack.frames, stream);
     pack.frames.input = (const uint8_t *)images.binned;
-    return preamble + cpu_encode_pack(&(struct frame){.job = &pack}, stream + preamble);
+    return preamble + pack_encoder.cpu_encode(&(struct frame){.job = &pack}, stream + preamble);
 }
+
+/* The job's quantiser and head are those of its `pack` stream. */
+static enum status prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error)
+{
+    const struct roibin_sizes sizes = {(uint32_t)setup->settings->roi_radius, (uint32_t)setup->settings->bin};
+    JOB_SET_OWN(job, sizes);
+    struct reduce_job pack = roibin_pack_job(job);
+    TRY(pack_encoder.prepare(&pack, setup, error));
+    job->quantiser = pack.quantiser;
+    job->head = pack.head;
+    job->output_stride = roibin_largest_preamble(job) + pack.output_stride;
+    return STATUS_OK;
+}
+
+const struct encoder roibin_encoder = {
+    .prepare = prepare, .cpu_scratch_bytes = scratch_bytes, .cpu_encode = encode};

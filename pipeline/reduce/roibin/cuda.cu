@@ -36,7 +36,7 @@ Places places_of(const reduce_job &job)
 /* A thread takes one row of a box, which is at most 31 pixels wide. */
 __device__ void mark_boxes(const reduce_job &job, const uint32_t *centres, uint32_t boxes, uint32_t *marks)
 {
-    const uint32_t side = 2 * job.roibin.radius + 1;
+    const uint32_t side = 2 * roibin_sizes(&job)->radius + 1;
     for (uint32_t i = threadIdx.x; i < boxes * side; i += BOX_THREADS) {
         const roibin_box box = roibin_box_of(&job, centres[i / side]);
         const uint32_t row = box.top + i % side, first = row * job.frames.cols + box.left;
@@ -121,7 +121,7 @@ __device__ __forceinline__ float block_mean(const frames &batch, uint32_t event,
 template <bool Floats>
 __global__ void __launch_bounds__(THREADS) bin_kernel(const __grid_constant__ reduce_job job, Places places)
 {
-    const uint32_t value = blockIdx.x * THREADS + threadIdx.x, bin = job.roibin.bin;
+    const uint32_t value = blockIdx.x * THREADS + threadIdx.x, bin = roibin_sizes(&job)->bin;
     if (value >= places.binned_values)
         return;
     const uint32_t top = value / places.binned_cols * bin, left = value % places.binned_cols * bin;
@@ -139,26 +139,12 @@ __global__ void __launch_bounds__(THREADS) bin_kernel(const __grid_constant__ re
     }
 }
 
-} // namespace
-
-uint64_t roibin_scratch_bytes(const reduce_job &job)
+uint64_t scratch_bytes(const reduce_job *job)
 {
-    return places_of(job).end;
+    return places_of(*job).end;
 }
 
-enum status roibin_split(device_queue *queue, const reduce_job &job, struct error *error)
-{
-    const frames &batch = job.frames;
-    const Places places = places_of(job);
-    TRY(cuda_launch("boxes", box_kernel, batch.events * batch.panels, BOX_THREADS, 0, queue, error, job,
-                    places));
-    const dim3 blocks((places.binned_values + THREADS - 1) / THREADS, batch.panels,
-                      (batch.events + EVENTS_PER_BLOCK - 1) / EVENTS_PER_BLOCK);
-    return cuda_launch("bin", batch.input_is_float ? bin_kernel<true> : bin_kernel<false>, blocks, THREADS, 0,
-                       queue, error, job, places);
-}
-
-reduce_job roibin_rest(const reduce_job &job)
+reduce_job pack_job_of(const reduce_job &job)
 {
     const Places places = places_of(job);
     reduce_job pack = roibin_pack_job(&job);
@@ -168,3 +154,27 @@ reduce_job roibin_rest(const reduce_job &job)
     pack.preamble_offset = places.preamble;
     return pack;
 }
+
+enum status encode(device *device, device_queue *queue, const reduce_job *job, struct error *error)
+{
+    const frames &batch = job->frames;
+    const Places places = places_of(*job);
+    TRY(cuda_launch("boxes", box_kernel, batch.events * batch.panels, BOX_THREADS, 0, queue, error, *job,
+                    places));
+    const dim3 blocks((places.binned_values + THREADS - 1) / THREADS, batch.panels,
+                      (batch.events + EVENTS_PER_BLOCK - 1) / EVENTS_PER_BLOCK);
+    TRY(cuda_launch("bin", batch.input_is_float ? bin_kernel<true> : bin_kernel<false>, blocks, THREADS, 0,
+                    queue, error, *job, places));
+    const reduce_job pack = pack_job_of(*job);
+    return pack_cuda_ops.encode(device, queue, &pack, error);
+}
+
+enum status assemble(device_queue *queue, const reduce_job *job, struct error *error)
+{
+    const reduce_job pack = pack_job_of(*job);
+    return gather_streams(queue, &pack, error);
+}
+
+} // namespace
+
+const reduce_ops roibin_cuda_ops = {.scratch_bytes = scratch_bytes, .encode = encode, .assemble = assemble};

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "pipeline/reduce/cpu.h"
+#include "pipeline/reduce/encoder.h"
 #include "pipeline/reduce/sz3/format.h"
 
 enum {
@@ -15,7 +15,7 @@ struct workspace {
     struct sz3_tree tree;
 };
 
-size_t cpu_sz3_scratch_bytes(const struct reduce_job *job)
+static size_t scratch_bytes(const struct reduce_job *job)
 {
     return (size_t)job->frames.chunks * CHUNK_VALUES * (sizeof(uint16_t) + sizeof(float) + 3) + STREAM_SLACK;
 }
@@ -127,7 +127,7 @@ VECTORISED static void write_symbols(const struct reduce_job *job, const struct 
     }
 }
 
-size_t cpu_encode_sz3(const struct frame *frame, uint8_t *stream)
+static size_t encode(const struct frame *frame, uint8_t *stream)
 {
     const struct reduce_job *job = frame->job;
     const size_t padded = (size_t)job->frames.chunks * CHUNK_VALUES;
@@ -148,3 +148,14 @@ size_t cpu_encode_sz3(const struct frame *frame, uint8_t *stream)
     }
     return layout.stream_bytes;
 }
+
+static enum status prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error)
+{
+    (void)error;
+    job->quantiser = quantiser_for(setup, 2);
+    job_reserve_output(job, CHUNK_VALUES * 11 / 2, SZ3_MOST_OVERHEAD);
+    return STATUS_OK;
+}
+
+const struct encoder sz3_encoder = {
+    .prepare = prepare, .cpu_scratch_bytes = scratch_bytes, .cpu_encode = encode};

@@ -239,10 +239,18 @@ __global__ void __launch_bounds__(THREADS, 4) huffman_kernel(const __grid_consta
     publish_stream<WARPS>(job, shared.place, layout.stream_bytes, sum);
 }
 
+uint64_t scratch_bytes(const reduce_job *job)
+{
+    return chunk_scratch_bytes(*job, SymbolEncoder::SLOT_BYTES);
+}
+
+enum status assemble(device_queue *queue, const reduce_job *job, struct error *error)
+{
+    return cuda_launch("assemble", huffman_kernel, job->frames.events * job->frames.panels, THREADS, 0, queue,
+                       error, *job);
+}
+
 } // namespace
 
-CodecKernels sz3_kernels()
-{
-    return {encode_kernel<CalibratedInput, SymbolEncoder>, encode_kernel<FloatInput, SymbolEncoder>,
-            huffman_kernel, THREADS, SymbolEncoder::SLOT_BYTES};
-}
+const reduce_ops sz3_cuda_ops = {
+    .scratch_bytes = scratch_bytes, .encode = encode_calibrated<SymbolEncoder>, .assemble = assemble};

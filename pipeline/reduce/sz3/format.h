@@ -1,4 +1,4 @@
-/* What the two back ends' encoders of `sz3` share: the Huffman tree, and everything in a stream but the codes
+/* The two back ends' encoders of `sz3` share the Huffman tree, and everything in a stream but the codes
  * and the misfits. Symbol 0 is a misfit, a value stored as a float; any other is a bin plus the radius. */
 #pragma once
 
@@ -53,7 +53,7 @@ PORTABLE float sz3_bin_value(struct quantiser quantiser, uint32_t symbol)
     return (float)((int32_t)symbol - SZ3_RADIUS) * quantiser.step;
 }
 
-/* Two symbols always have one, so that no tree is a lone root. */
+/* Two symbols always have a leaf, so that no tree is a lone root. */
 PORTABLE bool sz3_has_leaf(uint32_t symbol, uint32_t uses)
 {
     return uses >= SZ3_FEWEST_USES || symbol % SZ3_RADIUS == 0;
@@ -66,7 +66,7 @@ PORTABLE uint32_t sz3_key(uint32_t symbol, uint32_t uses, uint32_t values)
     return (uses + 1) << SZ3_SYMBOL_BITS | symbol;
 }
 
-/* Huffman's method with two queues, from the sorted keys. */
+/* Builds the tree from the sorted keys, by Huffman's method with two queues. */
 PORTABLE void sz3_link_tree(struct sz3_tree *tree)
 {
     const uint32_t leaves = tree->leaves;
@@ -83,7 +83,7 @@ PORTABLE void sz3_link_tree(struct sz3_tree *tree)
     }
 }
 
-/* The leaf's entry of the code table. */
+/* Gives the leaf's entry of the code table. */
 PORTABLE uint32_t sz3_leaf_code(const struct sz3_tree *tree, uint32_t leaf)
 {
     uint32_t code = 0, length = 0;
@@ -133,8 +133,7 @@ PORTABLE uint32_t sz3_big_endian(uint32_t value)
     return value << 24 | (value & 0xFF00) << 8 | (value >> 8 & 0xFF00) | value >> 24;
 }
 
-/* The node's symbol and kind, and its place among its parent's children. Nodes may be written in any order.
- */
+/* Writes a node's symbol and kind, and its place among its parent's children. Any order of nodes will do. */
 PORTABLE void sz3_write_node(uint8_t *stream, const struct sz3_layout *layout, const struct sz3_tree *tree,
                              uint32_t node)
 {

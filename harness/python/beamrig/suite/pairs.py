@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from itertools import combinations, product
 from typing import NamedTuple
 
+from beamrig.programs import built_in_codecs
+
 DETECTORS = ("epixuhr", "epixuhr-emu", "epixuhr-2x2", "epixuhr-batcher", "jungfrau", "epix10ka")
-CODECS = ("raw", "calib", "pack", "lc", "pfpl", "sz3", "lossless", "dither", "roibin")
+CODECS = built_in_codecs()
+# Each later codec adds cases of its own and changes no other, so that baselines stay valid.
+CODECS_COVERED_TOGETHER = 9
 TRIGGERS = ("none", "peaks", "cnn")
 LINKS = ("pcie", "resident", "udp", "dpdk")
 PACKET_LINKS = ("udp", "dpdk")
@@ -48,17 +52,17 @@ class Case(NamedTuple):
         return self._asdict() | {"faults": None, "fault": faults, "events": EVENTS, "hit_fraction": 0.5}
 
 
-def possible(links: tuple[str, ...]) -> Iterator[Case]:
-    for detector, codec, trigger, link in product(DETECTORS, CODECS, TRIGGERS, links):
+def possible(codecs: tuple[str, ...], links: tuple[str, ...]) -> Iterator[Case]:
+    for detector, codec, trigger, link in product(DETECTORS, codecs, TRIGGERS, links):
         if link not in PACKET_LINKS:
             yield from (Case(detector, codec, trigger, link, two) for two in combinations(CARD_FAULTS, 2))
         elif detector == "jungfrau":
             yield Case(detector, codec, trigger, link, ("packet-loss",))
 
 
-def cover(links: tuple[str, ...], met: set[tuple[str, str]]) -> Iterator[Case]:
+def cover(codecs: tuple[str, ...], links: tuple[str, ...], met: set[tuple[str, str]]) -> Iterator[Case]:
     """Takes the case with the most new pairs until none has any. The same lists give the same cases."""
-    pairs = {case: case.pairs for case in possible(links)}
+    pairs = {case: case.pairs for case in possible(codecs, links)}
     gains = {case: len(own - met) for case, own in pairs.items()}
     for most in range(max(gains.values()), 0, -1):
         # Gains only fall, so a case that had too few last time need not be counted again.
@@ -72,4 +76,6 @@ def cover(links: tuple[str, ...], met: set[tuple[str, str]]) -> Iterator[Case]:
 def cases() -> list[Case]:
     """DPDK comes last and apart, so that a node without it loses no other pair."""
     met: set[tuple[str, str]] = set()
-    return [*cover(tuple(link for link in LINKS if link != "dpdk"), met), *cover(("dpdk",), met)]
+    codec_sets = [CODECS[:CODECS_COVERED_TOGETHER], *((codec,) for codec in CODECS[CODECS_COVERED_TOGETHER:])]
+    link_sets = [tuple(link for link in LINKS if link != "dpdk"), ("dpdk",)]
+    return [case for codecs, links in product(codec_sets, link_sets) for case in cover(codecs, links, met)]

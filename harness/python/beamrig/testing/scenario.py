@@ -48,7 +48,7 @@ def traits(options: Options, result: Json) -> list[str]:
     rate, origin = result["rate"], result["provenance"]
     triggered = origin["trigger"] != "none"
     parts = [
-        (triggered or origin["codec"] not in ("raw", "lossless")) and "calibration",
+        (triggered or (result.get("checked") or {}).get("unit") != "raw word") and "calibration",
         f"codec {origin['codec']}",
         f"trigger {origin['trigger']}",
         options.get("common-mode", "off") != "off" and "common mode",

@@ -1,4 +1,5 @@
-/* The encoders of `dither` on both back ends add this to `pack`. docs/reference/codecs.md specifies it. */
+/* The two back ends' encoders of `dither` add this to `pack`. docs/reference/codecs.md is the specification.
+ */
 #pragma once
 
 /* In C++ the library would throw, from parts that are not used here, and our CUDA has no exceptions. */
@@ -20,7 +21,7 @@ enum {
     DITHER_DRAW_VALUES = 8, /* 16 bits each */
 };
 
-/* For the values from DITHER_DRAW_VALUES x `index` on. */
+/* Draws the bits for the values from DITHER_DRAW_VALUES x `index` on. */
 PORTABLE philox4x32_ctr_t dither_draw(uint64_t key, uint32_t panel, uint32_t index)
 {
     const philox4x32_ctr_t counter = {{index, panel, 0, 0}};
@@ -28,7 +29,7 @@ PORTABLE philox4x32_ctr_t dither_draw(uint64_t key, uint32_t panel, uint32_t ind
     return philox4x32_R(DITHER_ROUNDS, counter, halves);
 }
 
-/* As pack_biased_bin(), after adding (random + 1/2) / 2^16 - 1/2, which is made in the bits of 1.0. */
+/* Does as pack_biased_bin() after adding (random + 1/2) / 2^16 - 1/2, which is made in the bits of 1.0. */
 PORTABLE float dither_biased_bin(float value, float inverse_step, uint16_t random)
 {
     const uint32_t bits = 0x3F800040u | (uint32_t)random << 7;
