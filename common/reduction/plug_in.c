@@ -118,7 +118,7 @@ enum status plug_in_find_name(const char *name, const char *const *names, const 
     if (!name_find(name, names, what, index, &cause))
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "%s%s", cause.message,
-                names == codec_names || names == stage_names ? "; --plug-in FILE.so adds your own" : "");
+                !strcmp(what, "codec") || !strcmp(what, "stage") ? "; --plug-in FILE.so adds your own" : "");
 }
 
 enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_t recorded,
