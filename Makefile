@@ -29,6 +29,12 @@ NVCCFLAGS := -std=c++17 -O3 -lineinfo --fmad=false -Xcompiler -Wall,-Wextra,-fno
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm -ldl -pthread
 
+# common/base/gcc11_clones.c says why. Tuned for a Skylake, its AVX-512 code would use only half the width.
+ifneq ($(filter 11 11.%,$(shell $(CC) -dumpversion 2>/dev/null)),)
+PROJECT_CFLAGS += -mtune=generic
+LIBS += -Wl,--wrap=__cpu_indicator_init
+endif
+
 FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
 MPI_SOURCE := pipeline/teb/mpi_plug_in.c

@@ -115,7 +115,7 @@ def check_kernels(sources: Sources) -> Iterator[str]:
         chains, seen = [[kernel]], {kernel}
         while chains:
             chain = chains.pop(0)
-            if chain[-1] == OPTIONS_HEADER:
+            if folder_of(chain[-1]) == "common/cli":
                 yield f"{kernel}: a kernel includes the options, through {' > '.join(chain[1:])}"
             chains += [[*chain, header] for header in included[chain[-1]] if header not in seen]
             seen.update(included[chain[-1]])

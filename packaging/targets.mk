@@ -5,7 +5,7 @@ PYTHON := $(or $(BEAMRIG_PYTHON),.venv/bin/python)
 # The second make uses all cores, unless the user has given -j.
 MAKE_ON_ALL_CORES = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,--jobs=$(shell nproc))
 
-.PHONY: demo test dist check-packages
+.PHONY: demo test dist oldest-toolchain check-packages
 
 $(BUILD)/generated/features.txt: | check-packages
 check-packages:
@@ -29,6 +29,10 @@ test:
 	@packaging/python-packages.sh page test psana
 	+@$(MAKE_ON_ALL_CORES) all unit-tests fuzz
 	BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest --numprocesses $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8))
+
+oldest-toolchain:
+	@packaging/system-packages.sh install build
+	+@packaging/oldest-toolchain.sh $(BUILD)/oldest-toolchain
 
 dist: all unit-tests
 	@packaging/dist.sh $(BUILD) $(BUILD)

@@ -1,4 +1,5 @@
-/* Small arithmetic, and unaligned access to the little-endian words of every format here. */
+/* These helpers do small arithmetic, and read and write the unaligned little-endian words of every format
+ * here. */
 #pragma once
 
 #include <stddef.h>
@@ -14,11 +15,15 @@
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)
 
-/* Compiles a hot loop once per vector width; the loader picks the best one for the host. */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), flatten))
-#else
+/* VECTORISED compiles a hot loop once per vector width, and the loader picks the best one for the host. */
+#if !defined(__x86_64__) || defined(__clang__) || defined(__SANITIZE_THREAD__)
 #define VECTORISED
+#elif __GNUC__ >= 12
+#define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), flatten))
+#elif __GNUC__ == 11 /* see gcc11_clones.c */
+#define VECTORISED __attribute__((target_clones("arch=skylake-avx512", "avx2", "default"), flatten))
+#else
+#error "beamrig needs GCC 11 or later"
 #endif
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)

@@ -1,4 +1,4 @@
-/* The files that `beamrig export` writes (docs/export.md). */
+/* The files that `beamrig export` writes (docs/reference/export.md). */
 #pragma once
 
 #include "common/io/hdf5.h"

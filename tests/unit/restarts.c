@@ -251,8 +251,12 @@ static struct usage usage_now(void)
     CHECK(file && fgets(sizes, sizeof sizes, file) && !fclose(file));
     size_t page = (size_t)getpagesize(), mapped = strtoul(sizes, &rest, 10),
            resident = strtoul(rest, NULL, 10);
+#if __GLIBC_PREREQ(2, 33)
     struct mallinfo2 heap = mallinfo2();
-    return (struct usage){heap.uordblks + heap.hblkhd, mapped * page, resident * page,
+#else
+    struct mallinfo heap = mallinfo();
+#endif
+    return (struct usage){(size_t)heap.uordblks + (size_t)heap.hblkhd, mapped * page, resident * page,
                           entries_of("/proc/self/fd"), entries_of("/proc/self/task")};
 }
 
