@@ -1,5 +1,5 @@
-/* beamrig's public C interface, for C99 and C++. docs/reference/library.md and docs/reference/plug-ins.md are
- * its manual.
+/* This is beamrig's public C interface, for C99 and C++. docs/reference/library.md and
+ * docs/reference/plug-ins.md are its manual.
  *
  * Later versions only add: functions, values, and fields at the end of a struct. Every struct starts with its
  * own size or version, which its owner sets, so programs and libraries of different ages work together. */
@@ -29,13 +29,14 @@ enum beamrig_status {
 #define BEAMRIG_FOREVER UINT32_MAX     /* as a time-out */
 #define BEAMRIG_ALL_BUFFERS UINT32_MAX /* for beamrig_post() */
 
-/* One card with its buffers. Only beamrig_abort() may overlap another call on the same card. */
+/* This is one card with its buffers. Only beamrig_abort() may overlap another call on the same card. */
 struct beamrig_card;
 
-/* The library's release, such as "0.1.0". */
+/* Gives the library's release, such as "0.1.0". */
 const char *beamrig_release(void);
 
-/* Why this thread's last call that did not give BEAMRIG_OK did not. Valid until its next such call. */
+/* Gives the cause of this thread's last call that did not give BEAMRIG_OK. It is valid until the next such
+ * call. */
 const char *beamrig_last_error(void);
 
 enum beamrig_memory {
@@ -64,7 +65,8 @@ struct beamrig_info {
     uint32_t frame_bytes; /* that an event needs; 0 from a real card, which does not know its detector */
     uint32_t rows, cols;  /* of a panel; 0 likewise */
     uint32_t line_bytes;  /* of a batch; 0 for plain frames */
-    /* In words, how frames reach the buffers. Settled once they are allocated, and valid until closing. */
+    /* This says in words how frames reach the buffers. It is settled once they are allocated, and valid until
+     * closing. */
     const char *route;
 };
 
@@ -87,7 +89,7 @@ enum beamrig_frame_flag {
         1 << 1, /* the card or the timing header reports an error, or there is no header */
 };
 
-/* Two of LCLS-II's services. Every one but L1Accept is a transition. */
+/* These are two of LCLS-II's services. Every one but L1Accept is a transition. */
 #define BEAMRIG_UNCONFIGURE 3 /* the last frame of a run */
 #define BEAMRIG_L1_ACCEPT 12  /* an event */
 
@@ -98,12 +100,12 @@ struct beamrig_frame {
     uint32_t bytes;
     uint32_t flags; /* enum beamrig_frame_flag */
 
-    /* What follows the timing header in `data`: the u16 pixels row by row, or the rest of a batch. NULL and 0
-     * for nothing. */
+    /* This is what follows the timing header in `data`: the u16 pixels row by row, or the rest of a batch.
+     * NULL and 0 for nothing. */
     void *body;
     uint32_t body_bytes;
 
-    /* From that header; 0 if the frame is too short for one. */
+    /* These come from that header, and are 0 if the frame is too short for one. */
     uint32_t service;
     uint64_t pulse_id;
     uint64_t timestamp; /* seconds since 1990 above nanoseconds, as psana's */
@@ -124,7 +126,7 @@ void beamrig_abort(struct beamrig_card *card);
 /* Turns writing off, takes the buffers' addresses from the card, and frees them. Takes NULL too. */
 void beamrig_close(struct beamrig_card *card);
 
-/* A recorded run, to be decoded: a folder of XTC2 files, or datagrams that the caller has read, as psana
+/* A recorded run is decoded from a folder of XTC2 files, or datagrams that the caller has read, as psana
  * does. No two calls on the same run may overlap. */
 struct beamrig_run;
 
@@ -140,7 +142,7 @@ struct beamrig_run_settings {
     const char *folder;
     const struct beamrig_datagram *configure; /* of each stream; needed only during the call */
     uint32_t streams;
-    /* What the files of SLAC's GPU pipeline do not state: a panel's shape, and the bound of `lc`. */
+    /* The files of SLAC's GPU pipeline do not state a panel's shape, nor the bound of `lc`. */
     uint32_t rows, cols;
     float error_bound;
 };
@@ -197,18 +199,18 @@ enum beamrig_status beamrig_run_next(struct beamrig_run *run, struct beamrig_eve
 enum beamrig_status beamrig_run_take(struct beamrig_run *run, const struct beamrig_datagram *datagrams,
                                      struct beamrig_event *event);
 
-/* Fill (panels, rows, cols) values of the event in hand, which are exactly `bytes`. */
+/* These fill (panels, rows, cols) values of the event in hand, which are exactly `bytes`. */
 enum beamrig_status beamrig_run_decode(struct beamrig_run *run, void *pixels, size_t bytes);
 enum beamrig_status beamrig_run_decode_raw(struct beamrig_run *run, uint16_t *words, size_t bytes);
 
-/* Takes NULL too. */
+/* It takes NULL too. */
 void beamrig_run_close(struct beamrig_run *run);
 
-/* Plug-ins: a site's own codec or stage, in a shared object that defines `beamrig_codec_plug_in`,
+/* A plug-in is a site's own codec or stage, in a shared object that defines `beamrig_codec_plug_in`,
  * `beamrig_stage_plug_in` or both, and links against nothing of beamrig's. A function that gives
  * `const char *` gives NULL for success, or else a message that outlives the call. */
 
-/* Rises when a table grows. beamrig reads the tables of its own and of every earlier version. */
+/* This rises when a table grows. beamrig reads the tables of its own and of every earlier version. */
 #define BEAMRIG_PLUG_IN_VERSION 1
 
 struct beamrig_plug_in {
@@ -218,7 +220,7 @@ struct beamrig_plug_in {
     const char *name; /* up to 31 of a-z, 0-9 and _, with a letter first */
 };
 
-/* Which of a table's functions will get the state that open() makes. */
+/* This says which of a table's functions will get the state that open() makes. */
 enum beamrig_use {
     BEAMRIG_USE_ON_HOST = 0,  /* encode or process */
     BEAMRIG_USE_ON_GPU = 1,   /* encode_gpu or process_gpu; the CUDA device is current */
@@ -235,7 +237,7 @@ struct beamrig_setup {
     const char *settings; /* --codec-settings or --stage-settings; never NULL, and gone after open() */
 };
 
-/* Calibrated frames in keV, each rows x cols values, row by row. Panel p of event e starts at
+/* A batch holds calibrated frames in keV, each rows x cols values, row by row. Panel p of event e starts at
  * values + (e * panels + p) * stride; leave alone what lies between frames. All is gone after the call, or
  * for the GPU's memory after the work that the call has queued. */
 struct beamrig_batch {
@@ -262,8 +264,8 @@ struct beamrig_codec {
     const char *(*open)(const struct beamrig_setup *setup, void **state, size_t *most_bytes);
     void (*close)(void *state); /* optional; only after an open() that succeeded */
 
-    /* At least one of these two. A stream has 1 to most_bytes bytes, and starts at a multiple of 16.
-     * encode() gets one panel of one event, from many threads at once. */
+    /* A table needs at least one of these two. A stream has 1 to most_bytes bytes, and starts at a multiple
+     * of 16. encode() gets one panel of one event, from many threads at once. */
     const char *(*encode)(const void *state, const struct beamrig_batch *frame, uint8_t *stream,
                           size_t *bytes);
     /* Frame i of the batch goes to streams + i * stride, and its size to bytes[i], all in GPU memory. */
@@ -273,7 +275,7 @@ struct beamrig_codec {
     /* Fills rows x cols values on the host, from many threads at once. The stream may be unaligned, or
      * damaged. */
     const char *(*decode)(const void *state, const uint8_t *stream, size_t bytes, float *values);
-    /* Optional: `beamrig codec decode` needs it, as a bare stream comes without a shape. */
+    /* Only `beamrig codec decode` needs this, as a bare stream comes without a shape. */
     const char *(*count_values)(const uint8_t *stream, size_t bytes, uint64_t *count);
 };
 
@@ -285,19 +287,20 @@ struct beamrig_promise {
     float tolerance; /* keV by which it may differ from reference(); preset to 0 */
 };
 
-/* Changes calibrated frames on their way to the codec. */
+/* A stage changes calibrated frames on their way to the codec. */
 struct beamrig_stage {
     struct beamrig_plug_in plug_in;
 
     const char *(*open)(const struct beamrig_setup *setup, void **state, struct beamrig_promise *promise);
     void (*close)(void *state); /* optional; only after an open() that succeeded */
 
-    /* At least one of these two. They work in place, and get the written events in order, from one thread. */
+    /* A table needs at least one of these two. They work in place, and get the written events in order, from
+     * one thread. */
     const char *(*process)(void *state, const struct beamrig_batch *batch);
     const char *(*process_gpu)(void *state, const struct beamrig_batch *batch);
 
-    /* What the last event of one panel's window should become. A window is shorter at the start of a run. On
-     * the host, from many threads at once, and for events in any order. */
+    /* Gives what the last event of one panel's window should become. A window is shorter at the start of a
+     * run. It is called on the host, from many threads at once, and for events in any order. */
     const char *(*reference)(const void *state, const struct beamrig_batch *window, float *values);
 };
 

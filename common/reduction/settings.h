@@ -1,4 +1,4 @@
-/* What the user asks of the pipeline's stages. A count of 0 or an empty text stands for "not given". */
+/* The user asks this of the pipeline's stages. A count of 0 or an empty text stands for "not given". */
 #pragma once
 
 #include <limits.h>
@@ -41,7 +41,7 @@ enum sink_kind {
     SINK_CUFILE
 };
 
-/* What every part knows of a sink. Its code is a `struct sink` in pipeline/record/. */
+/* Every part knows this of a sink. Its code is a `struct sink` in pipeline/record/. */
 struct sink_row {
     const char *name;
     bool keeps_bytes; /* of every event; otherwise it keeps checksums and a sample */
