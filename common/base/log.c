@@ -3,11 +3,16 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static const char *program = "beamrig";
+static const char *program;
 
 void log_set_name(const char *name)
 {
     program = name;
+}
+
+const char *log_name(void)
+{
+    return program;
 }
 
 void log_line(const char *format, ...)
@@ -17,5 +22,5 @@ void log_line(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "%s: %s\n", program, text);
+    fprintf(stderr, "%s: %s\n", program ? program : "beamrig", text);
 }

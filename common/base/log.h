@@ -2,4 +2,8 @@
 #pragma once
 
 void log_set_name(const char *name);
+
+/* Gives the name that was set, or NULL while the program is plain "beamrig". */
+const char *log_name(void);
+
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));

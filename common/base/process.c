@@ -4,72 +4,157 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/signal_name.h"
 #include "common/base/stop.h"
 #include "common/base/util.h"
+
+/* The report is named by a path in /proc, since mpirun closes the descriptors that it inherits. */
+#define REPORT_VARIABLE "BEAMRIG_REPORT"
 
 #define POLL_NS (5 * NS_PER_MS)
 /* A process usually sees its peer go and says why it stops, so it gets a moment before each signal. */
 #define BEFORE_TERM_NS (300 * NS_PER_MS)
 #define BEFORE_KILL_NS (5 * NS_PER_SECOND)
+/* A signal during its own abort crashes mpirun, which then never says which rank died. */
+#define LAUNCHER_ABORT_NS (4 * NS_PER_SECOND)
 
 enum {
-    KILLED_RANK = 128 /* mpirun exits with this plus the signal */
+    KILLED = 128, /* Shells and mpirun exit with this plus the signal. */
+    READS_PER_POLL = 256,
 };
 
-static _Noreturn void become(const char *const *words, int log, int messages, pid_t parent)
+static struct process_report *own_report;
+
+static struct process_report *map_report(int file)
 {
-    if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && dup2(log, STDOUT_FILENO) >= 0 &&
-        dup2(messages, STDERR_FILENO) >= 0 &&
-        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
-        execvp(words[0], (char *const *)words);
-    dprintf(messages, "cannot run %s: %s\n", words[0], strerror(errno));
-    _exit(STATUS_HOST);
+    void *report = mmap(NULL, sizeof *own_report, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return report == MAP_FAILED ? NULL : report;
 }
 
-enum status process_start(struct process *process, const char *name, const char *const *words,
-                          const char *log_path, bool echoes, struct error *error)
+void process_open_report(void)
+{
+    const char *path = getenv(REPORT_VARIABLE);
+    int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    unsetenv(REPORT_VARIABLE);
+    if (file < 0)
+        return;
+    own_report = map_report(file);
+    close(file);
+}
+
+void process_report(enum status status, const struct error *error)
+{
+    if (!own_report)
+        return;
+    own_report->finished = true;
+    /* Dead time is a result of the run, and no fault of the process. */
+    if (!status || status == STATUS_TOO_SLOW ||
+        !atomic_compare_exchange_strong(&own_report->status, &(enum status){STATUS_OK}, status))
+        return;
+    own_report->stopped_by_parent = stop_by_parent_caused(error);
+    own_report->cause = *error;
+    if (log_name())
+        error_prefix(&own_report->cause, "%s", log_name());
+}
+
+/* Only our end of the pipe is non-blocking: a child that prints much must wait, and not lose lines. */
+static bool open_files(struct process *process, int *childs_end)
 {
     int ends[2];
-    *process = (struct process){.name = name, .echoes = echoes, .messages = -1};
-    process->log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (process->log < 0)
-        return FAIL(error, STATUS_HOST, "cannot create %s: %s", log_path, strerror(errno));
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK)) {
-        close(process->log);
-        return FAIL(error, STATUS_HOST, "cannot start %s: %s", name, strerror(errno));
-    }
-
-    pid_t parent = getpid(), child = fork();
-    if (child == 0)
-        become(words, process->log, ends[1], parent);
-    enum status status =
-        child < 0 ? FAIL(error, STATUS_HOST, "cannot start %s: %s", name, strerror(errno)) : STATUS_OK;
-    close(ends[1]);
-    if (status) {
-        close(ends[0]);
-        close(process->log);
-        return status;
-    }
-    process->id = child;
+    if ((process->log = open(process->log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) < 0 ||
+        pipe2(ends, O_CLOEXEC))
+        return false;
     process->messages = ends[0];
-    return STATUS_OK;
+    *childs_end = ends[1];
+    return !fcntl(ends[0], F_SETFL, O_NONBLOCK) &&
+           (process->report_file = memfd_create("beamrig-report", MFD_CLOEXEC)) >= 0 &&
+           !ftruncate(process->report_file, sizeof *own_report) &&
+           (process->shared = map_report(process->report_file));
+}
+
+static void close_files(struct process *process)
+{
+    if (process->shared) {
+        process->report = *process->shared;
+        munmap(process->shared, sizeof *own_report);
+    }
+    close(process->log);
+    close(process->messages);
+    close(process->report_file);
+}
+
+static bool redirect(const struct process *process, int messages, pid_t parent)
+{
+    char report[64];
+    if (process->kind == PROCESS_FOREIGN)
+        return !process->channel ||
+               (dup2(process->channel, STDIN_FILENO) >= 0 && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0);
+    snprintf(report, sizeof report, "/proc/%d/fd/%d", (int)parent, process->report_file);
+    return !setenv(REPORT_VARIABLE, report, 1) && dup2(process->log, STDOUT_FILENO) >= 0 &&
+           dup2(messages, STDERR_FILENO) >= 0 &&
+           dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0;
+}
+
+/* Returns an errno, which a child that cannot become the program sends back through a pipe. */
+static int spawn(struct process *process, const char *const *words, int messages)
+{
+    int ends[2], problem = 0;
+    if (pipe2(ends, O_CLOEXEC))
+        return errno;
+    /* If SIGCHLD was ignored when we were started, the kernel would discard the child's status. */
+    signal(SIGCHLD, SIG_DFL);
+    pid_t parent = getpid(), child = fork();
+    if (child == 0) {
+        if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent && redirect(process, messages, parent))
+            execvp(words[0], (char *const *)words);
+        _exit(write(ends[1], &errno, sizeof errno) < 0);
+    }
+    if (child < 0)
+        problem = errno;
+    close(ends[1]);
+    if (read(ends[0], &problem, sizeof problem) > 0)
+        waitpid(child, NULL, 0);
+    close(ends[0]);
+    process->id = problem ? 0 : child;
+    return problem;
+}
+
+enum status process_start(struct process *process, const char *const *words, struct error *error)
+{
+    int messages = process->log = process->messages = process->report_file = -1;
+    enum status status = STATUS_OK;
+    if (process->kind != PROCESS_FOREIGN && !open_files(process, &messages))
+        status = FAIL(error, STATUS_HOST, "cannot create %s: %s", process->log_path, strerror(errno));
+    else if ((errno = spawn(process, words, messages)))
+        status = FAIL(error, STATUS_HOST, "cannot run %s: %s", words[0], strerror(errno));
+    close(messages);
+    if (status) {
+        close_files(process);
+        process->kind = PROCESS_FOREIGN; /* Its outcome is then no second failure. */
+    }
+    return status;
 }
 
 static void pass_on_messages(struct process *process)
 {
-    char text[sizeof process->tail];
-    for (ssize_t got; (got = read(process->messages, text, sizeof text - 1)) > 0;) {
-        size_t size = (size_t)got, held = strlen(process->tail), kept = min_u64(held, sizeof text - 1 - size);
+    char text[4096];
+    ssize_t got;
+    for (int i = 0; i < READS_PER_POLL && (got = read(process->messages, text, sizeof text)) > 0; i++) {
+        size_t size = (size_t)got, room = sizeof process->tail - 1, added = min_u64(size, room);
+        size_t held = strlen(process->tail), kept = min_u64(held, room - added);
         memmove(process->tail, process->tail + held - kept, kept);
-        memcpy(process->tail + kept, text, size);
-        process->tail[kept + size] = '\0';
-        dprintf(process->log, "%.*s", (int)size, text);
-        if (process->echoes)
+        memcpy(process->tail + kept, text + size - added, added);
+        process->tail[kept + added] = '\0';
+        /* What a full disk keeps out of the log is shown instead. */
+        if (write(process->log, text, size) != got || process->echoes)
             fwrite(text, 1, size, stderr);
     }
 }
@@ -81,74 +166,76 @@ bool process_poll(struct process *process)
     bool ended = waitpid(process->id, &process->wait_status, WNOHANG) != 0;
     pass_on_messages(process);
     if (ended) {
-        close(process->messages);
-        close(process->log);
+        close_files(process);
         process->id = 0;
     }
     return !ended;
 }
 
+int process_exit_code(const struct process *process)
+{
+    int status = process->wait_status;
+    return WIFSIGNALED(status) ? KILLED + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
 bool process_was_killed(const struct process *process)
 {
-    return WIFSIGNALED(process->wait_status) || WEXITSTATUS(process->wait_status) > KILLED_RANK;
+    return process_exit_code(process) > KILLED && signal_name(process_exit_code(process) - KILLED);
+}
+
+/* A process that has failed by itself can take so long to go that it gets our signal too. */
+static bool gave_way(const struct process *process)
+{
+    if (!process->signals_sent || process->report.status)
+        return process->signals_sent && process->report.stopped_by_parent;
+    return process->signals_sent > 1 || process->kind == PROCESS_LAUNCHER ||
+           process_exit_code(process) == KILLED + SIGTERM;
 }
 
 enum status process_outcome(const struct process *process, struct error *error)
 {
-    if (WIFSIGNALED(process->wait_status))
-        return FAIL(error, STATUS_HOST, "%s was killed by SIG%s", process->name,
-                    sigabbrev_np(WTERMSIG(process->wait_status)));
-    int code = WEXITSTATUS(process->wait_status);
-    if (code > KILLED_RANK && sigabbrev_np(code - KILLED_RANK))
-        return FAIL(error, STATUS_HOST, "a rank of %s was killed by SIG%s", process->name,
-                    sigabbrev_np(code - KILLED_RANK));
-    /* Dead time is a result of the run, and no fault of the process. */
-    if (code == STATUS_OK || code == STATUS_TOO_SLOW)
+    const struct process_report *report = &process->report;
+    int code = process_exit_code(process);
+    if (gave_way(process))
+        return STATUS_OK;
+    if (process_was_killed(process) && !(process->signals_sent && report->status))
+        return FAIL(error, STATUS_HOST, "%s%s was killed by %s",
+                    process->kind == PROCESS_LAUNCHER && WIFEXITED(process->wait_status) ? "a rank of " : "",
+                    process->name, signal_name(code - KILLED));
+    if (report->status) {
+        *error = report->cause;
+        return report->status;
+    }
+    if (process->kind == PROCESS_FOREIGN ? !code : report->finished && (!code || code == STATUS_TOO_SLOW))
         return STATUS_OK;
     size_t end = strlen(process->tail);
     end -= end && process->tail[end - 1] == '\n';
     const char *line = memrchr(process->tail, '\n', end);
     line = line ? line + 1 : process->tail;
-    /* mpirun has statuses of its own, as 1 where it cannot make its folder. */
-    bool of_launcher = process->extra_grace && strncmp(line, process->name, strlen(process->name)) != 0;
-    enum status status = code < STATUS_HOST && !of_launcher ? (enum status)code : STATUS_HOST;
-    if (!end)
-        return FAIL(error, status, "%s ended with status %d", process->name, code);
-    return FAIL(error, status, "%.*s", (int)(process->tail + end - line), line);
+    return FAIL(error, STATUS_HOST, "%s ended with status %d and gave no cause%s%.*s", process->name, code,
+                end ? "; it last said: " : "", (int)(process->tail + end - line), line);
 }
 
-/* A process that has failed by itself can take so long to go that it gets our signal too. A launcher's
- * message does not tell. */
-static bool ended_by_our_signal(const struct process *process)
-{
-    if (WIFSIGNALED(process->wait_status) && !process->extra_grace)
-        return process->killed_by_us || (process->stopped_by_us && WTERMSIG(process->wait_status) == SIGTERM);
-    return process->stopped_by_us && (process->extra_grace || strstr(process->tail, STOP_BY_PARENT));
-}
-
-void processes_wait(struct process *processes, size_t count, bool failed)
+void processes_wait(struct process *processes, size_t count, const _Atomic enum status *others)
 {
     struct error unused;
     uint64_t failed_at = 0;
-    for (size_t running = count; running;) {
+    for (bool running = true, failed = false; running;) {
         uint64_t now = clock_now();
-        if (!failed_at && (failed || stop_check(&unused)))
+        if (!failed_at && (failed || (others && *others) || stop_check(&unused)))
             failed_at = now;
-        running = 0;
+        running = false;
         for (struct process *process = processes; process < processes + count; process++) {
             if (!process_poll(process)) {
-                process->stopped_by_us = ended_by_our_signal(process);
                 failed |= process_outcome(process, &unused) != STATUS_OK;
                 continue;
             }
-            running++;
-            uint64_t grace =
-                process->extra_grace + (process->stopped_by_us ? BEFORE_KILL_NS : BEFORE_TERM_NS);
+            running = true;
+            uint64_t grace = (process->kind == PROCESS_LAUNCHER ? LAUNCHER_ABORT_NS : 0) +
+                             (process->signals_sent ? BEFORE_KILL_NS : BEFORE_TERM_NS);
             if (failed_at && now > failed_at + grace) {
-                kill(process->id, process->stopped_by_us ? SIGKILL : SIGTERM);
-                kill(process->id, SIGCONT); /* a stopped one would not close its files */
-                process->killed_by_us = process->stopped_by_us;
-                process->stopped_by_us = true;
+                kill(process->id, process->signals_sent++ ? SIGKILL : SIGTERM);
+                kill(process->id, SIGCONT); /* A stopped one would not close its files. */
             }
         }
         if (running)

@@ -2,8 +2,8 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/base/signal_name.h"
@@ -42,5 +42,11 @@ enum status stop_check(struct error *error)
     if (!number)
         return STATUS_OK;
     return FAIL(error, STATUS_HOST, "interrupted by %s%s", signal_name(abs(number)),
-                number < 0 ? STOP_BY_PARENT : "");
+                number < 0 ? " from its parent" : "");
+}
+
+bool stop_by_parent_caused(const struct error *error)
+{
+    struct error own;
+    return caught < 0 && stop_check(&own) && strstr(error->message, own.message);
 }

@@ -1,10 +1,9 @@
 /* SIGINT and SIGTERM as a flag that long loops look at, so that they can close their files. */
 #pragma once
 
-#include "common/base/error.h"
+#include <stdbool.h>
 
-/* Ends the message, so that a parent can tell its own signal from another's. */
-#define STOP_BY_PARENT " from its parent"
+#include "common/base/error.h"
 
 void stop_catch_signals(void);
 
@@ -13,3 +12,6 @@ void stop_release_signals(void);
 
 /* Fails, naming the signal, once one has arrived. */
 enum status stop_check(struct error *error);
+
+/* Says whether `error` came from stop_check(), for a signal that this process's parent sent. */
+bool stop_by_parent_caused(const struct error *error);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/cli/help.h"
@@ -245,6 +246,7 @@ int command_main(const struct command *command, int argc, char **argv)
     }
     struct options options;
     struct error error = {""};
+    process_open_report();
     options_set_defaults(&options);
     enum status status = program && !*program
                              ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s",
@@ -258,5 +260,6 @@ int command_main(const struct command *command, int argc, char **argv)
     free(options.own);
     if (status && error.message[0])
         log_line("%s", error.message);
+    process_report(status, &error);
     return status;
 }

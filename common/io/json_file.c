@@ -22,3 +22,13 @@ enum status json_file_load(const char *path, json_t **json, struct error *error)
     *json = json_load_file(path, 0, &problem);
     return *json ? STATUS_OK : FAIL(error, STATUS_HOST, "%s: %s", path, problem.text);
 }
+
+enum status json_take(json_t *json, const char *path, struct error *error, const char *format, ...)
+{
+    json_error_t problem;
+    va_list arguments;
+    va_start(arguments, format);
+    int failed = json_vunpack_ex(json, &problem, 0, format, arguments);
+    va_end(arguments);
+    return failed ? FAIL(error, STATUS_HOST, "%s: %s", path, problem.text) : STATUS_OK;
+}

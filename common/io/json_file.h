@@ -8,6 +8,9 @@
 enum status json_file_save(json_t *json, const char *path, struct error *error);
 enum status json_file_load(const char *path, json_t **json, struct error *error);
 
+/* Works as json_unpack(), and names `path` where a key is missing or has the wrong type. */
+enum status json_take(json_t *json, const char *path, struct error *error, const char *format, ...);
+
 static inline double json_number_at(const json_t *object, const char *key)
 {
     return json_number_value(json_object_get(object, key));

@@ -1,16 +1,19 @@
-/* The jobs of `beamrig bench`. Each prints as it goes and adds its keys to `report`. */
+/* These are the jobs of `beamrig bench`. Each prints as it goes and adds its keys to `report`. */
 #pragma once
 
+#include <jansson.h>
+
 #include "harness/bench/choice.h"
-#include "harness/bench/trial.h"
 #include "pipeline/device/device.h"
+
+struct trials;
 
 /* A case with wrong output gets no figure, and the status after all cases is STATUS_WRONG_DATA. `gpu` is NULL
  * without one. */
 enum status bench_cases(struct trials *trials, const struct scenario *scenario, const struct choice *choice,
                         struct device *gpu, json_t *report, struct error *error);
 
-/* The same for the packet links. DPDK may be missing, unless it was asked for by name. */
+/* Does the same for the packet links. DPDK may be missing, unless it was asked for by name. */
 enum status bench_network(const struct scenario *scenario, const struct choice *choice, json_t *report,
                           struct error *error);
 

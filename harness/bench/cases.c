@@ -4,6 +4,7 @@
 #include "common/io/json_file.h"
 #include "harness/bench/bench.h"
 #include "harness/bench/ceilings.h"
+#include "harness/bench/trial.h"
 
 enum {
     BAR_WIDTH = 20,
@@ -61,43 +62,31 @@ static enum status ceiling_at(struct session *session, enum path path, double ra
     return STATUS_OK;
 }
 
-static enum status add_figures(struct session *session, enum path path, const struct trial *trial,
-                               json_t *figures, struct error *error)
+/* Adds the case's figures to the report, and prints its line. */
+static enum status note_case(struct session *session, enum path path, const struct trial *trial,
+                             json_t *figures, struct error *error)
 {
-    static const char *const copied[] = {"events",     "batch",        "latency_p50_ms", "latency_p99_ms",
-                                         "host_cores", "bytes_to_gpu", "bytes_from_gpu"};
-    const json_t *rates = json_object_get(trial->pipeline, "events_per_second");
-    double gb = (double)session->trials->event_bytes / 1e9, ceiling;
-    if (!json_is_object(rates))
+    const struct pipeline_figures *pipeline = &trial->figures.pipeline;
+    const struct spread *rates = &pipeline->events_per_second;
+    double gb = (double)session->trials->event_bytes / 1e9, gb_s = trial->rate.steady_gb_s, ceiling;
+    if (gb_s == 0)
         return FAIL(error, STATUS_BAD_INPUT, "too few events to measure a rate; raise --events");
     TRY(ceiling_at(session, path, trial->ratio, &ceiling, error));
-    double median = gb * json_number_at(rates, "median");
-    double lowest = gb * json_number_at(rates, "lowest"), highest = gb * json_number_at(rates, "highest");
-    json_object_update_new(figures,
-                           json_pack("{sf sf sf sf sf sf}", "raw_gb_s", median, "lowest_gb_s", lowest,
-                                     "highest_gb_s", highest, "spread", (highest - lowest) / median, "ratio",
-                                     trial->ratio, "ceiling_gb_s", ceiling));
-    for (size_t i = 0; i < COUNT_OF(copied); i++)
-        json_object_set(figures, copied[i], json_object_get(trial->pipeline, copied[i]));
-    return STATUS_OK;
-}
-
-static void print_case(const json_t *figures)
-{
-    printf("%-18s", json_string_value(json_object_get(figures, "name")));
-    if (!json_object_get(figures, "raw_gb_s")) {
-        printf("WRONG OUTPUT: %s\n", json_string_value(json_object_get(figures, "failure")));
-        return;
-    }
-    double share = json_number_at(figures, "raw_gb_s") / json_number_at(figures, "ceiling_gb_s");
+    double spread = (rates->highest - rates->lowest) / rates->median, share = gb_s / ceiling;
+    json_object_update_new(
+        figures, json_pack("{sf sf sf sf sf sf sI sI sf sf sf sI sI}", "raw_gb_s", gb_s, "lowest_gb_s",
+                           gb * rates->lowest, "highest_gb_s", gb * rates->highest, "spread", spread, "ratio",
+                           trial->ratio, "ceiling_gb_s", ceiling, "events", pipeline->events, "batch",
+                           pipeline->batch, "latency_p50_ms", pipeline->latency_p50_ms, "latency_p99_ms",
+                           pipeline->latency_p99_ms, "host_cores", pipeline->host_cores, "bytes_to_gpu",
+                           pipeline->bytes_to_gpu, "bytes_from_gpu", pipeline->bytes_from_gpu));
     char bar[BAR_WIDTH + 1] = {0};
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i < lround(share * BAR_WIDTH) ? '#' : '.';
-    printf("%8.2f %5.1f%% %6.2f %7.2f %7.2f %5.2f  %s %3.0f%% of %.1f\n", json_number_at(figures, "raw_gb_s"),
-           100 * json_number_at(figures, "spread"), json_number_at(figures, "ratio"),
-           json_number_at(figures, "latency_p50_ms"), json_number_at(figures, "latency_p99_ms"),
-           json_number_at(figures, "host_cores"), bar, 100 * share, json_number_at(figures, "ceiling_gb_s"));
-    fflush(stdout);
+    printf("%-18s%8.2f %5.1f%% %6.2f %7.2f %7.2f %5.2f  %s %3.0f%% of %.1f\n", json_text_at(figures, "name"),
+           gb_s, 100 * spread, trial->ratio, pipeline->latency_p50_ms, pipeline->latency_p99_ms,
+           pipeline->host_cores, bar, 100 * share, ceiling);
+    return STATUS_OK;
 }
 
 /* A kernel that several cases share is listed under the first. */
@@ -132,14 +121,15 @@ static enum status run_case(struct session *session, enum path path, size_t work
     struct trial trial;
     enum status status = trial_run(session->trials, &scenario, &trial, error);
     if (!status)
-        status = add_figures(session, path, &trial, figures, error);
-    note_kernels(session->kernels, json_object_get(trial.pipeline, "kernels"), work_name(work));
-    json_decref(trial.pipeline);
+        status = note_case(session, path, &trial, figures, error);
+    note_kernels(session->kernels, trial.figures.pipeline.kernels, work_name(work));
+    figures_free(&trial.figures);
     json_object_set_new(figures, "verified", json_boolean(!status));
-    if (status == STATUS_WRONG_DATA)
+    if (status == STATUS_WRONG_DATA) {
         json_object_set_new(figures, "failure", json_string(error->message));
-    if (!status || status == STATUS_WRONG_DATA)
-        print_case(figures);
+        printf("%-18sWRONG OUTPUT: %s\n", json_text_at(figures, "name"), error->message);
+    }
+    fflush(stdout);
     return status;
 }
 

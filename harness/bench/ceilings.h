@@ -1,4 +1,5 @@
-/* What this node's memory and PCIe link can move, in GB/s: the median of several runs of plain copies. */
+/* A ceiling is what this node's memory or PCIe link can move, in GB/s. It is the median of several runs of
+ * plain copies. */
 #pragma once
 
 #include "pipeline/device/device.h"
@@ -15,9 +16,9 @@ struct ceiling_probe {
 /* The device keeps the probe's memory until it is closed. */
 enum status ceiling_probe_open(struct ceiling_probe *probe, struct device *device, struct error *error);
 
-/* Bytes read plus bytes written, within the device's memory; on the CPU, by one core. */
+/* Counts bytes read plus bytes written within the device's memory. On the CPU, one core copies. */
 enum status ceiling_of_memory(struct ceiling_probe *probe, double *gb_s, struct error *error);
 
-/* Host to device, while `back` times as much goes the other way. */
+/* Measures copies from host to device, while `back` times as much goes the other way. */
 enum status ceiling_to_device(struct ceiling_probe *probe, double back, double *gb_s, struct error *error);
 enum status ceiling_from_device(struct ceiling_probe *probe, double *gb_s, struct error *error);

@@ -1,4 +1,4 @@
-/* Which cases the options ask for. A case is PATH/WORK, or a packet link. */
+/* A choice says which cases the options ask for. A case is PATH/WORK, or a packet link. */
 #pragma once
 
 #include <stddef.h>
@@ -17,7 +17,8 @@ enum path {
     PATHS
 };
 
-/* The codecs, without a trigger; then the triggers, with --codec for the events that they keep. */
+/* The kinds of work are the codecs without a trigger, and then the triggers, with --codec for the events that
+ * they keep. */
 enum {
     WORK_PEAKS = CODECS_MAX,
     WORK_CNN,
@@ -33,7 +34,7 @@ struct choice {
 
 extern const char *const path_names[];
 
-/* NULL for the place of a plug-in that is not loaded. */
+/* Gives NULL for the place of a plug-in that is not loaded. */
 const char *work_name(size_t work);
 
 /* Sets the codec and the trigger. */

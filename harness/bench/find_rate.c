@@ -1,10 +1,8 @@
-#include <inttypes.h>
 #include <math.h>
 
-#include "common/base/clock.h"
 #include "common/detector/timing.h"
 #include "harness/bench/bench.h"
-#include "harness/run/result.h"
+#include "harness/bench/trial.h"
 
 #define USUAL_SECONDS 2.0
 #define PRECISION 0.01
@@ -22,18 +20,18 @@ static enum status try_rate(struct trials *trials, const struct scenario *scenar
     paced.timing.events =
         (uint64_t)ceil(rate * (scenario->timing.duration > 0 ? scenario->timing.duration : USUAL_SECONDS));
     enum status status = trial_run(trials, &paced, &trial, error);
-    double seconds = result_seconds(&paced, seconds_of(trial.counts.started_at),
-                                    seconds_of(trial.counts.elapsed), trial.pipeline);
-    json_decref(trial.pipeline);
-    TRY(status);
+    double withheld = trial.figures.emulator.withheld;
+    figures_free(&trial.figures);
+    if (status && status != STATUS_TOO_SLOW)
+        return status;
 
-    *reached = (double)trial.counts.sent / seconds;
-    *held = result_sustained(&paced, trial.counts.withheld, seconds);
-    printf("  %9.0f Hz  %s (%" PRIu64 " withheld, %.0f Hz moved)\n", rate, *held ? "holds" : "fails",
-           trial.counts.withheld, *reached);
+    *reached = trial.rate.events_per_second;
+    *held = !status && trial.rate.sustained;
+    printf("  %9.0f Hz  %s (%.0f withheld, %.0f Hz moved)\n", rate, *held ? "holds" : "fails", withheld,
+           *reached);
     fflush(stdout);
     json_array_append_new(log, json_pack("{sf sb sI sf}", "rate_hz", rate, "holds", *held, "withheld",
-                                         (json_int_t)trial.counts.withheld, "moved_hz", *reached));
+                                         (json_int_t)withheld, "moved_hz", *reached));
     return STATUS_OK;
 }
 

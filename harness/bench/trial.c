@@ -4,11 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/stop.h"
-#include "common/detector/timing.h"
-#include "harness/run/drp.h"
-#include "harness/run/replayed.h"
-#include "harness/run/result.h"
+#include "common/base/files.h"
 
 enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error)
 {
@@ -40,70 +36,25 @@ void trials_close(struct trials *trials)
         path_remove(trials->folder, &unused);
 }
 
-static enum status send_run(struct trials *trials, const struct scenario *scenario,
-                            const struct run_folder *folder, struct emulator_counts *counts,
-                            struct error *error)
-{
-    struct schedule plan = trials->plan.schedule;
-    plan.triggers = scenario->timing.events;
-    plan.paced = scenario->timing.rate > 0;
-    plan.rate = plan.paced ? scenario->timing.rate : TIMING_RATE_35KHZ;
-    plan.slow_updates = !link_rows[scenario->link.kind].resident;
-    plan.chunk_events = UINT64_MAX;
-
-    struct process pipeline;
-    TRY(drp_start(&pipeline, scenario, folder, trials->address, "", false, error));
-    enum status status = STATUS_OK;
-    while (!status && process_poll(&pipeline) && !emulator_has_caller(trials->emulation.emulator))
-        status = stop_check(error);
-    if (!status && pipeline.id)
-        status = emulation_run(&trials->emulation, &plan, counts, error);
-    processes_wait(&pipeline, 1, status);
-    if (!pipeline.stopped_by_us)
-        TRY(process_outcome(&pipeline, error));
-    return status;
-}
-
-static enum status verify_trial(struct trials *trials, const struct scenario *scenario, const char *recording,
-                                struct trial *trial, struct error *error)
-{
-    struct trigger_settings trigger;
-    struct verdict verdict = {0};
-    enum status status = trigger_settings_load(&scenario->trigger, &trigger, error);
-    const struct selection selection = selection_of(&trigger, &scenario->reduce);
-    struct verify_request request = {recording,
-                                     trials->golden,
-                                     scenario->reduce.codec,
-                                     (float)scenario->reduce.error_bound,
-                                     &selection,
-                                     .pipeline = trial->pipeline,
-                                     .workers = trials->emulation.workers};
-    if (!status)
-        status = verify_run(&request, &verdict, error);
-    trigger_settings_free(&trigger);
-    if (!status && verdict.failure_count)
-        status =
-            FAIL(error, verdict.failure_count > verdict.slow_failures ? STATUS_WRONG_DATA : STATUS_TOO_SLOW,
-                 "%s", json_string_value(json_object_get(json_array_get(verdict.failures, 0), "message")));
-    trial->ratio = verdict.ratio;
-    verdict_free(&verdict);
-    return status;
-}
-
 enum status trial_run(struct trials *trials, const struct scenario *scenario, struct trial *trial,
                       struct error *error)
 {
     struct scenario settings = *scenario;
-    struct run_folder folder;
-    *trial = (struct trial){0};
+    struct plan plan = {0};
+    struct run run;
     settings.sink = SINK_HASH;
     settings.timing.duration = 0;
-    settings.detector = trials->plan.scenario.detector;
-    TRY(run_folder_prepare(&folder, trials->folder, &(struct output_guard){true, &settings, ""}, error));
-    TRY(run_folder_drop_earlier(&folder, error));
-    TRY(scenario_save(&settings, folder.paths[RUN_SCENARIO], error));
-    TRY(replayed_save_constants(&trials->plan, folder.paths[RUN_PIPELINE_CONSTANTS], error));
-    TRY(send_run(trials, &settings, &folder, &trial->counts, error));
-    TRY(drp_load_figures(&settings, &folder, &trial->pipeline, error));
-    return verify_trial(trials, &settings, folder.paths[RUN_HASH], trial, error);
+    settings.timing.chunk_events = 0;
+    run_init(&run, &plan, (struct run_place){trials->folder, {true, &settings, ""}, NULL, ""});
+    run.emulation = &trials->emulation;
+    run.keeps_signals = true;
+    run.result.inputs = json_array(); /* Nobody reads a trial's provenance, so its inputs are not hashed. */
+    enum status status = plan_vary_run(&trials->plan, &settings, &plan, error);
+    status = status ? status : run_perform(&run, error);
+    status = status ? status : verdict_status(&run.result.verdict, error);
+    *trial = (struct trial){run.result.figures, run.result.rate, run.result.verdict.ratio};
+    json_incref(trial->figures.pipeline.file);
+    run_free(&run);
+    plan_free(&plan);
+    return status;
 }

@@ -1,11 +1,10 @@
-/* Verified runs of drp-gpu into the hash sink, all from one pool of frames and its golden data. */
+/* Trials are runs into the hash sink that share one emulator, with its pool of frames and their golden data.
+ */
 #pragma once
 
-#include <jansson.h>
+#include "harness/run/run.h"
 
-#include "harness/run/emulation.h"
-
-/* Starts zeroed. */
+/* The caller zeroes it before opening it. */
 struct trials {
     struct plan plan;
     struct emulation emulation;
@@ -15,8 +14,8 @@ struct trials {
 };
 
 struct trial {
-    struct emulator_counts counts;
-    json_t *pipeline; /* drp-gpu's own figures; the caller releases them */
+    struct run_figures figures; /* The caller frees them. */
+    struct rate rate;
     double ratio;
 };
 
@@ -24,7 +23,6 @@ struct trial {
 enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error);
 void trials_close(struct trials *trials);
 
-/* With the events, rate and pipeline settings of `options`. Wrong output is STATUS_WRONG_DATA; dead time is
- * no failure. */
+/* Takes the events, rate and pipeline settings from `scenario`, and returns the run's exit status. */
 enum status trial_run(struct trials *trials, const struct scenario *scenario, struct trial *trial,
                       struct error *error);

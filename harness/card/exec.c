@@ -4,13 +4,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/files.h"
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "firmware-models/served/feed.h"
@@ -22,7 +21,6 @@
 #define FEED_NAP_NS (NS_PER_MS / 5)
 
 enum {
-    KILLED = 128, /* plus the signal, as a shell has it */
     FILE_NAME_BYTES = 32,
 };
 
@@ -30,11 +28,8 @@ struct session {
     const struct exec_request *request;
     struct plan plan;
     struct emulation emulation;
-    pthread_t emulator;
-    bool emulator_runs;
-    enum status emulator_status;
-    struct error emulator_error;
-    struct emulator_counts counts;
+    char address[64];
+    struct process program;
     struct fibre fibre;
     uint32_t panels;
     struct served_card cards[DETECTOR_MAX_PANELS];
@@ -42,28 +37,18 @@ struct session {
 
 static volatile sig_atomic_t program_id;
 
-static void *emulate(void *argument)
-{
-    struct session *session = argument;
-    session->emulator_status = emulation_run(&session->emulation, &session->plan.schedule, &session->counts,
-                                             &session->emulator_error);
-    return NULL;
-}
-
 static enum status connect_emulator(struct session *session, struct error *error)
 {
     const struct exec_request *request = session->request;
-    char address[64];
+    char *address = session->address;
     if (request->from[0])
         return fibre_connect(&session->fibre, request->from, request->scenario->link.peer_timeout, error);
-    snprintf(address, sizeof address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
+    snprintf(address, sizeof session->address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
     TRY(plan_emulation(request->scenario, address, request->golden[0], &session->plan, error));
     TRY(emulation_open(&session->emulation, &session->plan, address,
                        request->golden[0] ? request->golden : NULL, error));
     session->plan.schedule.peer_timeout = 0; /* the program may be a shell or a debugger */
-    session->emulator_runs = !pthread_create(&session->emulator, NULL, emulate, session);
-    if (!session->emulator_runs)
-        return FAIL(error, STATUS_HOST, "cannot start the emulator's thread");
+    TRY(emulation_start(&session->emulation, &session->plan.schedule, error));
     return fibre_connect(&session->fibre, address, 0, error);
 }
 
@@ -139,19 +124,12 @@ static void forward_signal(int signal, siginfo_t *info, void *context)
         kill(program_id, signal);
 }
 
-static enum status start_program(char *const *words, struct error *error)
+static enum status start_program(struct process *program, char *const *words, struct error *error)
 {
-    pid_t parent = getpid(), child = fork();
-    if (child == 0) {
-        if (!prctl(PR_SET_PDEATHSIG, SIGTERM) && getppid() == parent)
-            execvp(words[0], words);
-        dprintf(STDERR_FILENO, "beamrig: cannot run %s: %s\n", words[0], strerror(errno));
-        _exit(STATUS_BAD_INPUT);
-    }
-    if (child < 0)
-        return FAIL(error, STATUS_HOST, "cannot start %s: %s", words[0], strerror(errno));
+    if (process_start(program, (const char *const *)words, error))
+        return STATUS_BAD_INPUT;
     error->message[0] = '\0'; /* from here on the program speaks for its own status */
-    program_id = child;
+    program_id = program->id;
     struct sigaction action = {.sa_sigaction = forward_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -161,8 +139,7 @@ static enum status start_program(char *const *words, struct error *error)
 static int serve_program(struct session *session)
 {
     struct served_feed feed = {.fibre = &session->fibre, .cards = session->cards};
-    int status = 0;
-    while (!waitpid(program_id, &status, WNOHANG)) {
+    while (process_poll(&session->program)) {
         for (uint32_t i = 0; i < session->panels; i++) {
             served_card_lock(&session->cards[i]);
             served_reap_handles(&session->cards[i]);
@@ -175,7 +152,7 @@ static int serve_program(struct session *session)
         }
     }
     program_id = 0;
-    return WIFSIGNALED(status) ? KILLED + WTERMSIG(status) : WEXITSTATUS(status);
+    return process_exit_code(&session->program);
 }
 
 /* A program may stop reading whenever it likes, which is no failure of the emulator's. */
@@ -183,16 +160,11 @@ static enum status end_emulator(struct session *session, struct error *error)
 {
     bool was_left = session->fibre.shape && !fibre_has_finished(&session->fibre);
     fibre_close(&session->fibre);
-    if (!session->emulator_runs)
-        return STATUS_OK;
-    pthread_join(session->emulator, NULL);
-    if (session->counts.withheld)
-        log_line("%" PRIu64 " events sent and %" PRIu64 " withheld", session->counts.sent,
-                 session->counts.withheld);
-    if (was_left || !session->emulator_status)
-        return STATUS_OK;
-    *error = session->emulator_error;
-    return session->emulator_status;
+    const struct emulator_counts *counts = &session->emulation.counts;
+    enum status status = emulation_join(&session->emulation, error);
+    if (counts->withheld)
+        log_line("%" PRIu64 " events sent and %" PRIu64 " withheld", counts->sent, counts->withheld);
+    return was_left ? STATUS_OK : status;
 }
 
 enum status card_exec(const struct exec_request *request, struct error *error)
@@ -202,7 +174,7 @@ enum status card_exec(const struct exec_request *request, struct error *error)
     struct error later;
     enum status status = create_cards(&session, error);
     status = status ? status : set_environment(&session, &library, error);
-    status = status ? status : start_program(request->program, error);
+    status = status ? status : start_program(&session.program, request->program, error);
     status = status ? status : (enum status)serve_program(&session);
     enum status ended = end_emulator(&session, status ? &later : error);
     emulation_close(&session.emulation);

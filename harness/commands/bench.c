@@ -7,6 +7,7 @@
 #include "common/reduction/plug_in.h"
 #include "firmware-models/registers.h"
 #include "harness/bench/bench.h"
+#include "harness/bench/trial.h"
 #include "harness/commands/commands.h"
 
 #define WHOLE_DETECTOR_PIXELS (1 << 24)

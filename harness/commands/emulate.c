@@ -5,11 +5,11 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/stop.h"
-#include "common/io/json_file.h"
 #include "common/link/packets/endpoint.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands/commands.h"
 #include "harness/run/emulation.h"
+#include "harness/run/figures.h"
 
 struct own {
     char to[PATH_MAX];
@@ -35,22 +35,11 @@ static enum status emulate(const struct options *options, const char *address, c
     return status;
 }
 
-static json_t *counts_to_json(const struct emulator_counts *counts, const struct packet_counts *packets)
-{
-    return json_pack("{sI sI sI sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
-                     (json_int_t)counts->withheld, "stalled", (json_int_t)counts->stalled, "started_at",
-                     seconds_of(counts->started_at), "seconds", seconds_of(counts->elapsed), "worst_delay_ms",
-                     1e3 * seconds_of(counts->worst_delay), "pause_depth", (json_int_t)counts->pause_depth,
-                     "packets", packets->placed ? packet_counts_to_json(packets) : NULL);
-}
-
 /* Not on standard error, where a run would show it twice. */
 static void print_replayed(const struct packet_counts *counts)
 {
-    json_t *packets = packet_counts_to_json(counts);
     if (counts->placed)
-        printf("replayed packets: %s\n", packet_report_summary(packets).text);
-    json_decref(packets);
+        printf("replayed packets: %s\n", packet_counts_summary(counts).text);
 }
 
 static enum status check_target(const struct options *options, const char *to, struct error *error)
@@ -74,7 +63,7 @@ static enum status run_emulate(const struct options *options, struct error *erro
     TRY(emulate(options, to, options->golden[0] ? options->golden : NULL, &counts, &packets, error));
     print_replayed(&packets);
     if (options->json[0])
-        TRY(json_file_save(counts_to_json(&counts, &packets), options->json, error));
+        TRY(figures_save_emulator(&counts, &packets, options->json, error));
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
            seconds_of(counts.elapsed));
     return counts.withheld > counts.stalled ? STATUS_TOO_SLOW : STATUS_OK;

@@ -5,13 +5,11 @@
 #include <stdlib.h>
 
 #include "common/base/files.h"
-#include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/base/util.h"
 #include "common/cli/option_table.h"
 #include "common/io/json_file.h"
 #include "harness/commands/commands.h"
-#include "harness/run/report.h"
 #include "harness/run/run.h"
 
 struct repeat {
@@ -116,16 +114,12 @@ static void compare(struct repeat *repeat)
 static enum status perform(struct run *run, bool alone, bool no_report, struct repeat *repeat,
                            struct error *error)
 {
-    struct error notice;
-
-    TRY(run_perform(run, &repeat->outcome, error));
+    TRY(run_perform(run, error));
+    repeat->outcome = verdict_status(&run->result.verdict, NULL);
     repeat->now = result_to_json(&run->result);
     compare(repeat);
-    if (!alone)
-        return STATUS_OK;
-    if (run->result.verdict.files_read && !no_report && report_write(run->place.out, &notice))
-        log_line("no report.html: %s", notice.message);
-    result_print(&run->result, stdout);
+    if (alone)
+        run_present(run, no_report);
     return STATUS_OK;
 }
 

@@ -1,26 +1,21 @@
 #include "harness/run/run.h"
-#include "common/base/log.h"
 #include "harness/commands/commands.h"
-#include "harness/run/report.h"
 
 static enum status run_run(const struct options *options, struct error *error)
 {
     struct plan plan = {0};
     struct run run;
-    struct error notice;
-    enum status outcome = STATUS_OK;
     run_init(&run, &plan,
              (struct run_place){options->out, guard_of(options), options->arguments[0], options->prometheus});
     enum status status = plan_run(&options->scenario, &plan, error);
-    status = status ? status : run_perform(&run, &outcome, error);
-    if (!status && run.result.verdict.files_read && !options->no_report &&
-        report_write(options->out, &notice))
-        log_line("no report.html: %s", notice.message);
-    if (!status)
-        result_print(&run.result, stdout);
+    status = status ? status : run_perform(&run, error);
+    if (!status) {
+        run_present(&run, options->no_report);
+        status = verdict_status(&run.result.verdict, NULL);
+    }
     run_free(&run);
     plan_free(&plan);
-    return status ? status : outcome;
+    return status;
 }
 
 const struct command command_run = {

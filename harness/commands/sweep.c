@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 
 #include "common/base/clock.h"
+#include "common/base/files.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/stop.h"
@@ -105,23 +106,18 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
 {
     const char(*paths)[PATH_MAX] = sweep->folder.paths;
     char program[PATH_MAX], scenario[PATH_MAX];
-
-    struct process process;
-
+    struct process process = {
+        .name = "the emulator", .kind = PROCESS_OURS, .log_path = paths[RUN_EMULATOR_LOG]};
     TRY(path_installed(program, "bin/beamrig", error));
     TRY(path_join(scenario, paths[RUN_LOGS], "golden.yaml", error));
     TRY(scenario_save(&sweep->plan.scenario, scenario, error));
     log_line("making %" PRIu64 " frames and their golden data (%.3g GB)", sweep->frames,
              (double)sweep->golden_bytes / 1e9);
     const char *words[] = {program, "golden", scenario, "--out", paths[RUN_GOLDEN], NULL};
-    TRY(process_start(&process, "the emulator", words, paths[RUN_EMULATOR_LOG], false, error));
-    processes_wait(&process, 1, false);
+    TRY(process_start(&process, words, error));
+    processes_wait(&process, 1, NULL);
     TRY(stop_check(error));
-    enum status status = process_outcome(&process, error);
-    static const char name[] = "beamrig: "; /* which our own line will have too */
-    if (status && !strncmp(error->message, name, strlen(name)))
-        memmove(error->message, error->message + strlen(name), strlen(error->message) - strlen(name) + 1);
-    return status;
+    return process_outcome(&process, error);
 }
 
 static void show_progress(const struct sweep *sweep, uint64_t started)
@@ -138,8 +134,7 @@ static void show_progress(const struct sweep *sweep, uint64_t started)
 static enum status keep_backend(struct sweep *sweep, const struct run *run, struct error *error)
 {
     size_t backend;
-    TRY(name_find(json_string_value(json_object_get(run->result.pipeline, "backend")), backend_names,
-                  "back end", &backend, error));
+    TRY(name_find(run->result.figures.pipeline.backend, backend_names, "back end", &backend, error));
     sweep->plan.scenario.device.backend = (enum backend_kind)backend;
     return STATUS_OK;
 }
@@ -162,7 +157,7 @@ static enum status record_setting(struct sweep *sweep, const struct run *run, st
 static enum status free_disk(struct sweep *sweep, const struct run *run, struct error *error)
 {
     static const enum run_entry large[] = {RUN_XTC, RUN_HASH, RUN_GOLDEN};
-    if (run->wrong_data && !sweep->found_wrong_data) {
+    if (run->result.verdict.failure_counts[FAILURE_DATA] && !sweep->found_wrong_data) {
         sweep->found_wrong_data = true;
         return STATUS_OK;
     }
@@ -173,21 +168,16 @@ static enum status free_disk(struct sweep *sweep, const struct run *run, struct 
 
 static enum status measure_setting(struct sweep *sweep, struct run *run, struct error *error)
 {
-    enum status outcome;
+    const struct verdict *verdict = &run->result.verdict;
     run->shared_golden = sweep->shares_golden ? sweep->folder.paths[RUN_GOLDEN] : NULL;
     run->keeps_signals = true;
     run->result.inputs = json_incref(sweep->inputs);
-
     TRY(stop_check(error));
-
-    TRY(run_perform(run, &outcome, error));
-    if (run->result.verdict.files_read) {
+    TRY(run_perform(run, error));
+    if (verdict->files_read)
         TRY(keep_backend(sweep, run, error));
-    } else if (!run->wrong_data) {
-        const json_t *failure = json_array_get(run->result.verdict.failures, 0);
-        const char *cause = json_string_value(json_object_get(failure, "message"));
-        return FAIL(error, outcome, "%s", cause ? cause : "it did not finish");
-    }
+    else if (!verdict->failure_counts[FAILURE_DATA])
+        return verdict_status(verdict, error);
     return record_setting(sweep, run, error);
 }
 

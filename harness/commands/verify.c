@@ -1,7 +1,45 @@
 #include "harness/verify/verify.h"
+#include "common/base/files.h"
 #include "common/io/json_file.h"
 #include "harness/commands/commands.h"
 #include "harness/recording/slac_recording.h"
+#include "harness/run/folder.h"
+#include "harness/run/written.h"
+
+struct stored_run {
+    json_t *result;
+    struct run_figures figures;
+};
+
+/* A run's figures tell what a busy host did from wrong data. They count only for the very files that the run
+ * wrote, which its result.json knows by their hashes. */
+static enum status adopt_figures(struct verify_request *request, struct stored_run *stored,
+                                 struct error *error)
+{
+    char out[PATH_MAX];
+    struct run_folder folder;
+    char(*paths)[PATH_MAX] = folder.paths;
+    int ranks;
+    TRY(path_join(out, request->xtc_folder, "..", error));
+    TRY(run_folder_name(&folder, out, error));
+    if (!path_exists(paths[RUN_PIPELINE_JSON]) ||
+        json_file_load(paths[RUN_RESULT], &stored->result, &(struct error){""}))
+        return STATUS_OK;
+    json_t *files = written_files(request->xtc_folder);
+    bool same = json_equal(files, json_object_get(stored->result, "files"));
+    json_decref(files);
+    printf("figures    %s %s\n", same ? "of the run, from" : "none: these are not the files of",
+           paths[same ? RUN_LOGS : RUN_RESULT]);
+    if (!same)
+        return STATUS_OK;
+    request->figures = &stored->figures;
+    if (json_take(stored->result, paths[RUN_RESULT], error, "{s{si ss} s{ss}}", "rate", "ranks", &ranks,
+                  "link", &request->link, "provenance", "source", &request->capture) ||
+        figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON], (uint32_t)ranks, &stored->figures,
+                     error))
+        return STATUS_BAD_INPUT;
+    return STATUS_OK;
+}
 
 static enum status verify(const struct options *options, const struct selection *selection,
                           struct error *error)
@@ -29,14 +67,17 @@ static enum status verify(const struct options *options, const struct selection 
         request.gated = true;
     }
     TRY(workers_create((unsigned)options->scenario.threads, &request.workers, error));
-    struct verdict verdict;
-    enum status status = verify_run(&request, &verdict, error);
+    struct verdict verdict = {0};
+    struct stored_run stored = {0};
+    enum status status = adopt_figures(&request, &stored, error);
+    status = status ? status : verify_run(&request, &verdict, error);
     if (!status)
         verdict_print(&verdict, stdout);
     if (!status && options->json[0])
         status = json_file_save(verdict_to_json(&verdict), options->json, error);
-    if (!status && verdict.failure_count)
-        status = STATUS_WRONG_DATA;
+    status = status ? status : verdict_status(&verdict, NULL);
+    json_decref(stored.result);
+    figures_free(&stored.figures);
     verdict_free(&verdict);
     workers_destroy(request.workers);
     return status;

@@ -3,16 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/base/clock.h"
+#include "common/base/files.h"
 #include "common/base/util.h"
-#include "common/io/json_file.h"
-#include "pipeline/monitor/stats.h"
 
-/* A signal during its own abort crashes mpirun, which then never says which rank died. */
-#define MPIRUN_ABORT_NS (4 * NS_PER_SECOND)
-
-/* Open MPI on this host alone and off the network, with any number of ranks, for root too. The user's own
- * settings come first. */
+/* These keep Open MPI on this host alone and off the network, with any number of ranks, for root too. The
+ * user's own settings come first. */
 static void prepare_mpi(void)
 {
     static const char *const settings[][2] = {
@@ -71,41 +66,9 @@ enum status drp_start(struct process *process, const struct scenario *scenario,
     }
     if (scenario->ranks > 1)
         prepare_mpi();
-    TRY(process_start(process, "drp-gpu", words + (scenario->ranks > 1 ? 0 : LAUNCHER_WORDS),
-                      folder->paths[RUN_PIPELINE_LOG], echoes, error));
-    process->extra_grace = scenario->ranks > 1 ? MPIRUN_ABORT_NS : 0;
-    return STATUS_OK;
-}
-
-static void add_figure(json_t *total, const json_t *own, const char *key)
-{
-    json_t *sum = json_object_get(total, key);
-    if (json_is_real(sum))
-        json_real_set(sum, json_real_value(sum) + json_number_at(own, key));
-    else
-        json_integer_set(sum, json_integer_value(sum) + json_integer_value(json_object_get(own, key)));
-}
-
-enum status drp_load_figures(const struct scenario *scenario, const struct run_folder *folder,
-                             json_t **figures, struct error *error)
-{
-    static const char *const summed[] = {"host_cores", "host_memory_bytes", "bytes_to_gpu", "bytes_from_gpu"};
-    static const char *const highest[] = {"finished_at", "longest_round_ms"};
-    TRY(json_file_load(folder->paths[RUN_PIPELINE_JSON], figures, error));
-    json_t *counters = json_object_get(*figures, "counters");
-    for (uint32_t rank = 1; rank < scenario->ranks; rank++) {
-        char path[PATH_MAX];
-        json_t *own;
-        TRY(pipeline_stats_path(path, folder->paths[RUN_PIPELINE_JSON], rank, error));
-        TRY(json_file_load(path, &own, error));
-        for (size_t i = 0; i < COUNT_OF(summed); i++)
-            add_figure(*figures, own, summed[i]);
-        for (void *at = json_object_iter(counters); at; at = json_object_iter_next(counters, at))
-            add_figure(counters, json_object_get(own, "counters"), json_object_iter_key(at));
-        for (size_t i = 0; i < COUNT_OF(highest); i++)
-            if (json_number_at(own, highest[i]) > json_number_at(*figures, highest[i]))
-                json_object_set(*figures, highest[i], json_object_get(own, highest[i]));
-        json_decref(own);
-    }
-    return STATUS_OK;
+    *process = (struct process){.name = "drp-gpu",
+                                .kind = scenario->ranks > 1 ? PROCESS_LAUNCHER : PROCESS_OURS,
+                                .log_path = folder->paths[RUN_PIPELINE_LOG],
+                                .echoes = echoes};
+    return process_start(process, words + (scenario->ranks > 1 ? 0 : LAUNCHER_WORDS), error);
 }

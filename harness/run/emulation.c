@@ -33,6 +33,8 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
     const struct detector *detector = &plan->detector;
     const struct constants *constants = &emulation->constants;
 
+    emulation->address = address;
+    emulation->golden_path = golden_path;
     TRY(emulation_open_source(emulation, plan, error));
     struct fault_planter *planter = &emulation->planter;
     *planter = (struct fault_planter){{0},
@@ -79,6 +81,32 @@ enum status emulation_run(struct emulation *emulation, const struct schedule *sc
     enum status status = emulator_run(emulation->emulator, schedule, counts, error);
     enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
     return status ? status : finished;
+}
+
+static void *run_thread(void *argument)
+{
+    struct emulation *emulation = argument;
+    emulation->status = emulation_run(emulation, emulation->schedule, &emulation->counts, &emulation->error);
+    return NULL;
+}
+
+enum status emulation_start(struct emulation *emulation, const struct schedule *schedule, struct error *error)
+{
+    emulation->schedule = schedule;
+    if (!pthread_create(&emulation->thread, NULL, run_thread, emulation))
+        return STATUS_OK;
+    emulation->schedule = NULL;
+    return FAIL(error, STATUS_HOST, "cannot start the emulator's thread");
+}
+
+enum status emulation_join(struct emulation *emulation, struct error *error)
+{
+    if (emulation->schedule)
+        pthread_join(emulation->thread, NULL);
+    emulation->schedule = NULL;
+    if (emulation->status)
+        *error = emulation->error;
+    return atomic_exchange(&emulation->status, STATUS_OK);
 }
 
 void emulation_close(struct emulation *emulation)

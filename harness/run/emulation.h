@@ -1,5 +1,7 @@
-/* The emulator with all that it needs, and golden data of what it sends. */
+/* An emulation is the emulator with all that it needs, and the golden data of what it sends. */
 #pragma once
+
+#include <pthread.h>
 
 #include "emulator/emulator.h"
 #include "golden/file/writer.h"
@@ -7,16 +9,23 @@
 
 /* The caller zeroes it before opening it. */
 struct emulation {
-
+    const char *address, *golden_path;
     struct workers *workers;
     struct constants constants;
     struct source *source;
     struct fault_planter planter;
     struct golden_writer *golden;
     struct emulator *emulator;
+
+    /* These belong to a run in the background. */
+    pthread_t thread;
+    const struct schedule *schedule; /* This is NULL unless the thread has yet to be joined. */
+    struct emulator_counts counts;
+    _Atomic enum status status;
+    struct error error;
 };
 
-/* `plan` must outlive it. `address` and `golden_path` may each be NULL. Close it after failure too. */
+/* The arguments must outlive it. `address` and `golden_path` may each be NULL. Close it after failure too. */
 enum status emulation_open(struct emulation *emulation, const struct plan *plan, const char *address,
                            const char *golden_path, struct error *error);
 
@@ -26,5 +35,10 @@ enum status emulation_open_source(struct emulation *emulation, const struct plan
 /* Afterwards the golden file describes this run, also if it was interrupted. */
 enum status emulation_run(struct emulation *emulation, const struct schedule *schedule,
                           struct emulator_counts *counts, struct error *error);
+
+/* Does the same in a thread, until emulation_join() gives its status. */
+enum status emulation_start(struct emulation *emulation, const struct schedule *schedule,
+                            struct error *error);
+enum status emulation_join(struct emulation *emulation, struct error *error);
 
 void emulation_close(struct emulation *emulation);

@@ -39,14 +39,20 @@ static enum status move(const char *from, const char *to, struct error *error)
     return STATUS_OK;
 }
 
+enum status run_folder_name(struct run_folder *folder, const char *out, struct error *error)
+{
+    for (size_t i = 0; i < RUN_ENTRIES; i++)
+        TRY(path_join(folder->paths[i], out, names[i], error));
+    return STATUS_OK;
+}
+
 enum status run_folder_prepare(struct run_folder *folder, const char *out, const struct output_guard *guard,
                                struct error *error)
 {
     char aside[PATH_MAX];
-    for (size_t i = 0; i < RUN_ENTRIES; i++) {
-        TRY(path_join(folder->paths[i], out, names[i], error));
+    TRY(run_folder_name(folder, out, error));
+    for (size_t i = 0; i < RUN_ENTRIES; i++)
         TRY(output_check(guard, folder->paths[i], error));
-    }
     TRY(text_format(folder->earlier, PATH_MAX, error, "%s/earlier-run-%d", out, (int)getpid()));
     for (size_t i = 0; i < RUN_ENTRIES; i++) {
         if (!path_exists(folder->paths[i]))

@@ -1,4 +1,4 @@
-/* What a run or a sweep leaves in its folder. */
+/* A run or a sweep leaves these entries in its folder. */
 #pragma once
 
 #include <stdio.h>
@@ -10,7 +10,7 @@ enum run_entry {
     RUN_LOGS,
     RUN_GOLDEN,
     RUN_XTC,
-    RUN_HASH, /* the hash sink's files, kept only after a failure */
+    RUN_HASH, /* The hash sink's files are kept only after wrong data. */
     RUN_SAMPLE,
     RUN_RESULT,
     RUN_REPORT,
@@ -20,7 +20,7 @@ enum run_entry {
     RUN_EMULATOR_JSON,
     RUN_PIPELINE_LOG,
     RUN_PIPELINE_JSON,
-    RUN_PIPELINE_CONSTANTS, /* while drp-gpu runs on a replay in keV or photons */
+    RUN_PIPELINE_CONSTANTS, /* This exists while drp-gpu runs on a replay in keV or photons. */
     RUN_ENTRIES,
 };
 
@@ -28,6 +28,9 @@ struct run_folder {
     char paths[RUN_ENTRIES][PATH_MAX];
     char earlier[PATH_MAX];
 };
+
+/* Only fills in the paths. */
+enum status run_folder_name(struct run_folder *folder, const char *out, struct error *error);
 
 /* Makes `out` ready. An earlier run there is refused, or with --force set aside; other files stay. */
 enum status run_folder_prepare(struct run_folder *folder, const char *out, const struct output_guard *guard,

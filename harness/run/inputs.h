@@ -1,4 +1,4 @@
-/* What went into a run, for its provenance. Hashes are XXH128, as `xxhsum -H2` prints them. */
+/* These record what went into a run, for its provenance. Hashes are XXH128, as `xxhsum -H2` prints them. */
 #pragma once
 
 #include <jansson.h>
@@ -6,15 +6,15 @@
 #include "common/cli/scenario.h"
 #include "reports/metrics/limits.h"
 
-/* The words of this process's command line. */
+/* Gives the words of this process's command line. */
 json_t *inputs_command(void);
 
-/* null for a file that cannot be read. */
+/* Gives JSON's null for a file that cannot be read. */
 json_t *inputs_hash_file(const char *path);
 
-/* The scenario, each file that an option names, the plug-ins and the limits: option, path, bytes and xxh128,
- * which is null for a file too large to read for this alone. */
+/* Lists the scenario, each file that an option names, the plug-ins and the limits: option, path, bytes and
+ * xxh128, which is null for a file too large to read for this alone. */
 json_t *inputs_files(const struct scenario *scenario, const char *scenario_path, const struct limits *limits);
 
-/* Of the distinct frames in a golden file; null where it does not say. */
+/* Gives the hash of a golden file's distinct frames, or null where the file does not say. */
 json_t *inputs_frames_hash(const char *golden_path);

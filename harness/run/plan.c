@@ -42,17 +42,24 @@ static enum status check_constants(struct plan *plan, struct error *error)
     return status;
 }
 
+static enum status plan_pipeline(struct plan *plan, struct error *error)
+{
+    struct scenario *settled = &plan->scenario;
+    TRY(pipeline_check(settled, &plan->detector, error));
+    if (link_rows[settled->link.kind].resident)
+        TRY(sizing_check_pool(&settled->buffering, plan->schedule.slots, error));
+    TRY(trigger_settings_load(&settled->trigger, &plan->trigger, error));
+    settled->trigger.threshold = plan->trigger.threshold;
+    return STATUS_OK;
+}
+
 enum status plan_run(const struct scenario *scenario, struct plan *plan, struct error *error)
 {
     struct scenario *settled = &plan->scenario;
     const bool resident = link_rows[scenario->link.kind].resident;
     TRY(check_packet_settings(scenario, error));
     TRY(plan_emulation(scenario, "fibre:run", true, plan, error));
-    TRY(pipeline_check(settled, &plan->detector, error));
-    if (resident)
-        TRY(sizing_check_pool(&settled->buffering, plan->schedule.slots, error));
-    TRY(trigger_settings_load(&settled->trigger, &plan->trigger, error));
-    settled->trigger.threshold = plan->trigger.threshold;
+    TRY(plan_pipeline(plan, error));
 
     bool rate_run = plan->schedule.paced || !sink_rows[settled->sink].keeps_bytes || resident;
     plan->gated = settled->limits[0] != '\0';
@@ -69,6 +76,16 @@ enum status plan_vary_reduction(const struct plan *plan, const struct reduce_set
     *variant = *plan;
     variant->scenario.reduce = *reduce;
     return pipeline_check(&variant->scenario, &variant->detector, error);
+}
+
+enum status plan_vary_run(const struct plan *plan, const struct scenario *scenario, struct plan *variant,
+                          struct error *error)
+{
+    *variant = *plan;
+    variant->scenario = *scenario;
+    variant->scenario.detector = plan->scenario.detector;
+    TRY(schedule_make(&variant->scenario, &plan->detector, &plan->extent, &variant->schedule, error));
+    return plan_pipeline(variant, error);
 }
 
 void plan_free(struct plan *plan)

@@ -31,4 +31,9 @@ enum status plan_run(const struct scenario *scenario, struct plan *plan, struct 
 enum status plan_vary_reduction(const struct plan *plan, const struct reduce_settings *reduce,
                                 struct plan *variant, struct error *error);
 
+/* Plans another run of the frames that plan_emulation() has planned, without reading their source again. It
+ * measures no fidelity. Free `variant` after failure too. */
+enum status plan_vary_run(const struct plan *plan, const struct scenario *scenario, struct plan *variant,
+                          struct error *error);
+
 void plan_free(struct plan *plan);

@@ -1,4 +1,4 @@
-/* What a run needs to know of a replay, beyond its frames. */
+/* A run needs two things from a replay besides its frames: its mask and its report. */
 #pragma once
 
 #include <jansson.h>
@@ -9,6 +9,6 @@
  * emulator's constants to `path`. */
 enum status replayed_save_constants(const struct plan *plan, const char *path, struct error *error);
 
-/* As replay_report() gave it; NULL for a scene. */
+/* Reads the report that replay_report() made. A scene has none, and leaves *report alone. */
 enum status replayed_load_report(const struct plan *plan, const char *golden_path, json_t **report,
                                  struct error *error);

@@ -1,13 +1,10 @@
 #include "harness/run/report.h"
 
-#include <errno.h>
-#include <spawn.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 
@@ -26,20 +23,6 @@ enum status find_python(char python[PATH_MAX], struct error *error)
     return text_format(python, PATH_MAX, error, "python3");
 }
 
-/* The page's program says why it failed on standard error. */
-static enum status wait_for_page(pid_t child, const char *python, const char *folder, struct error *error)
-{
-    int outcome;
-    while (waitpid(child, &outcome, 0) < 0)
-        if (errno != EINTR)
-            return FAIL(error, STATUS_HOST, "cannot wait for %s: %s", python, strerror(errno));
-    if (outcome == 0)
-        return STATUS_OK;
-    bool bad_input = WIFEXITED(outcome) && WEXITSTATUS(outcome) == STATUS_BAD_INPUT;
-    return FAIL(error, bad_input ? STATUS_BAD_INPUT : STATUS_HOST, "%s did not draw %s/report.html", python,
-                folder);
-}
-
 enum status report_write(const char *folder, struct error *error)
 {
     char python[PATH_MAX], script[PATH_MAX];
@@ -47,11 +30,15 @@ enum status report_write(const char *folder, struct error *error)
     TRY(path_installed(script, "share/beamrig/page/report.py", error));
     if (!path_exists(script))
         return FAIL(error, STATUS_HOST, "%s is missing from this installation", script);
-    char *const words[] = {python, script, (char *)folder, NULL};
-    pid_t child;
-    int problem = posix_spawnp(&child, python, NULL, NULL, words, environ);
-    if (problem)
-        return FAIL(error, STATUS_HOST, "report.html needs Python, and %s does not start: %s", python,
-                    strerror(problem));
-    return wait_for_page(child, python, folder, error);
+    struct process process = {.name = python};
+    if (process_start(&process, (const char *[]){python, script, folder, NULL}, error)) {
+        error_prefix(error, "report.html needs Python");
+        return STATUS_HOST;
+    }
+    processes_wait(&process, 1, NULL);
+    /* The page's program has said why on standard error. */
+    int code = process_exit_code(&process);
+    return code ? FAIL(error, code == STATUS_BAD_INPUT ? STATUS_BAD_INPUT : STATUS_HOST,
+                       "%s did not draw %s/report.html", python, folder)
+                : STATUS_OK;
 }

@@ -1,3 +1,4 @@
+/* The HTML page is drawn by a Python program, which a run's verdict does not need. */
 #pragma once
 
 #include <limits.h>
@@ -6,6 +7,6 @@
 
 enum status find_python(char python[PATH_MAX], struct error *error);
 
-/* Draws report.html for the run or the sweep in `folder`. STATUS_HOST where there is no Python with
- * the page's packages. */
+/* Draws report.html for the run or the sweep in `folder`. It fails with STATUS_HOST where there is no Python
+ * with the page's packages. */
 enum status report_write(const char *folder, struct error *error);

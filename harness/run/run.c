@@ -5,13 +5,15 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/base/text.h"
-#include "common/base/util.h"
 #include "common/io/json_file.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
 #include "harness/run/replayed.h"
+#include "harness/run/report.h"
 #include "harness/run/salvage.h"
 #include "harness/run/written.h"
 #include "pipeline/monitor/prometheus.h"
@@ -21,35 +23,22 @@ void run_init(struct run *run, const struct plan *plan, struct run_place place)
     *run = (struct run){.plan = plan, .place = place, .result = {.plan = plan, .out = place.out}};
 }
 
-/* Records each process's own failure in the verdict, and returns the status that says most. */
-static enum status judge_processes(struct run *run, const struct process *processes, size_t count)
+enum {
+    EMULATOR,
+    PIPELINE,
+    PROCESSES,
+};
+
+static const char *golden_path(const struct run *run)
 {
-    struct error cause;
-    enum status worst = stop_check(&cause);
-    if (worst) {
-        verdict_add_failure(&run->result.verdict, "%s", cause.message);
-        return worst;
-    }
-    for (size_t i = 0; i < count; i++) {
-        enum status status = process_outcome(&processes[i], &cause);
-        if (!status || processes[i].stopped_by_us)
-            continue;
-        verdict_add_failure(&run->result.verdict, "%s", cause.message);
-        worst = !worst || status < worst ? status : worst;
-    }
-    return worst;
+    if (run->emulation)
+        return run->emulation->golden_path;
+    return run->shared_golden ? run->shared_golden : run->folder.paths[RUN_GOLDEN];
 }
 
-/* Once drp-gpu has made its folder, both processes have accepted their input. */
-static bool await_recording(const struct run *run, struct process processes[2])
+static const char *recording_path(const struct run *run)
 {
-    struct error unused;
-    while (!stop_check(&unused) && process_poll(&processes[0]) && process_poll(&processes[1])) {
-        if (path_exists(drp_recording(&run->plan->scenario, &run->folder)))
-            return true;
-        clock_sleep_until(clock_now() + NS_PER_MS);
-    }
-    return false;
+    return drp_recording(&run->plan->scenario, &run->folder);
 }
 
 static enum status start_emulator(const struct run *run, const char *address, struct process *process,
@@ -76,61 +65,108 @@ static enum status start_emulator(const struct run *run, const char *address, st
                            source[1],
                            run->shared_golden ? "--units=raw" : NULL,
                            NULL};
-    return process_start(process, "the emulator", words, paths[RUN_EMULATOR_LOG], true, error);
+    *process = (struct process){
+        .name = "the emulator", .kind = PROCESS_OURS, .log_path = paths[RUN_EMULATOR_LOG], .echoes = true};
+    return process_start(process, words, error);
 }
 
-static enum status run_processes(struct run *run, enum status *outcome, struct error *error)
+/* Returns once drp-gpu has called an open emulator, or has made its folder, which shows that both processes
+ * have accepted their input. Returns false if the run ends before that. */
+static bool await_start(const struct run *run, struct process processes[PROCESSES])
+{
+    struct error unused;
+    while (!stop_check(&unused) && (run->emulation || process_poll(&processes[EMULATOR])) &&
+           process_poll(&processes[PIPELINE])) {
+        if (run->emulation ? emulator_has_caller(run->emulation->emulator) : path_exists(recording_path(run)))
+            return true;
+        clock_sleep_until(clock_now() + NS_PER_MS);
+    }
+    return false;
+}
+
+static enum status start_processes(struct run *run, struct process processes[PROCESSES], struct error *error)
 {
     char address[64];
-    snprintf(address, sizeof address, "fibre:run-%d-%llx", (int)getpid(), (unsigned long long)clock_now());
-    struct process processes[2] = {0};
-    TRY(start_emulator(run, address, &processes[0], error));
-    enum status status = drp_start(&processes[1], &run->plan->scenario, &run->folder, address,
-                                   run->place.prometheus, true, error);
-    if (!status && await_recording(run, processes))
-        status = run_folder_drop_earlier(&run->folder, error);
-    processes_wait(processes, COUNT_OF(processes), status);
-    *outcome = judge_processes(run, processes, COUNT_OF(processes));
-    if (process_was_killed(&processes[0]))
-        salvage_golden(run->folder.paths[RUN_GOLDEN]);
-    if (process_was_killed(&processes[1]))
-        salvage_recording(drp_recording(&run->plan->scenario, &run->folder));
-    return status;
+    snprintf(address, sizeof address, "fibre:run-%d-%" PRIx64, (int)getpid(), clock_now());
+    if (!run->emulation)
+        TRY(start_emulator(run, address, &processes[EMULATOR], error));
+    TRY(drp_start(&processes[PIPELINE], &run->plan->scenario, &run->folder,
+                  run->emulation ? run->emulation->address : address, run->place.prometheus, !run->emulation,
+                  error));
+    if (!await_start(run, processes))
+        return STATUS_OK;
+    TRY(run_folder_drop_earlier(&run->folder, error));
+    return run->emulation ? emulation_start(run->emulation, &run->plan->schedule, error) : STATUS_OK;
 }
 
-const char *run_golden(const struct run *run)
+static enum status join_emulation(const struct run *run, struct error *error)
 {
-    return run->shared_golden ? run->shared_golden : run->folder.paths[RUN_GOLDEN];
+    TRY(emulation_join(run->emulation, error));
+    return figures_save_emulator(&run->emulation->counts, &run->plan->schedule.replayed_packets,
+                                 run->folder.paths[RUN_EMULATOR_JSON], error);
 }
 
-static enum status judge_recording(struct run *run, enum status *outcome, struct error *error)
+/* Enters each process's own failure in the verdict. Fails where one has refused its input. */
+static enum status run_processes(struct run *run, struct error *error)
+{
+    struct process processes[PROCESSES] = {0};
+    struct error cause, later;
+    const _Atomic enum status started = start_processes(run, processes, &cause);
+    processes_wait(processes, PROCESSES, run->emulation && !started ? &run->emulation->status : &started);
+    enum status emulated = run->emulation ? join_emulation(run, &later) : STATUS_OK;
+    if (process_was_killed(&processes[EMULATOR]))
+        salvage_golden(run->folder.paths[RUN_GOLDEN]);
+    if (process_was_killed(&processes[PIPELINE]))
+        salvage_recording(recording_path(run));
+
+    struct verdict *verdict = &run->result.verdict;
+    enum status status = started ? started : stop_check(&cause);
+    if (status) {
+        verdict_add_error(verdict, status, &cause);
+        return STATUS_OK;
+    }
+    /* The emulator mostly fails because the pipeline has, so the pipeline's cause comes first. */
+    for (size_t i = PROCESSES; i--;) {
+        if ((status = process_outcome(&processes[i], &cause)) == STATUS_BAD_INPUT)
+            return FAIL(error, status, "%s", cause.message);
+        if (status)
+            verdict_add_error(verdict, status, &cause);
+    }
+    if (emulated)
+        verdict_add_error(verdict, emulated, &later);
+    return STATUS_OK;
+}
+
+static enum status judge_recording(struct run *run, struct error *error)
 {
     char(*paths)[PATH_MAX] = run->folder.paths;
+    const struct plan *plan = run->plan;
+    const struct scenario *scenario = &plan->scenario;
     struct run_result *result = &run->result;
-    const struct selection selection = selection_of(&run->plan->trigger, &run->plan->scenario.reduce);
+    const struct selection selection = selection_of(&plan->trigger, &scenario->reduce);
     struct verify_request request = {
-        .xtc_folder = drp_recording(&run->plan->scenario, &run->folder),
-        .golden_path = run_golden(run),
-        .codec = run->plan->scenario.reduce.codec,
-        .error_bound = (float)run->plan->scenario.reduce.error_bound,
+        .xtc_folder = recording_path(run),
+        .golden_path = golden_path(run),
+        .codec = scenario->reduce.codec,
+        .error_bound = (float)scenario->reduce.error_bound,
         .selection = &selection,
         .sample_path = paths[RUN_SAMPLE],
-        .limits = run->plan->measures ? &run->plan->limits : NULL,
-        .gated = run->plan->gated,
-        .workers = run->workers,
+        .limits = plan->measures ? &plan->limits : NULL,
+        .gated = plan->gated,
+        .figures = &result->figures,
+        .link = link_rows[scenario->link.kind].name,
+        .capture = scenario->source.replay.path,
+        .workers = run->emulation ? run->emulation->workers : run->workers,
     };
-    TRY(json_file_load(paths[RUN_EMULATOR_JSON], &result->emulator, error));
-    TRY(drp_load_figures(&run->plan->scenario, &run->folder, &result->pipeline, error));
-    request.pipeline = result->pipeline;
-    TRY(replayed_load_report(run->plan, run_golden(run), &result->replay, error));
+    TRY(figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON], (uint32_t)scenario->ranks,
+                     &result->figures, error));
+    result->has_figures = true;
+    result->rate = rate_measure(plan, &result->figures);
+    TRY(replayed_load_report(plan, request.golden_path, &result->replay, error));
     result->files = written_files(request.xtc_folder);
     TRY(verify_run(&request, &result->verdict, error));
-    result_judge_packets(result);
-    uint64_t wrong = result->verdict.failure_count - result->verdict.slow_failures;
-    run->wrong_data = wrong > result->verdict.gate_failures;
-    result_judge_rate(result);
-    *outcome = wrong ? STATUS_WRONG_DATA : result->verdict.failure_count ? STATUS_TOO_SLOW : STATUS_OK;
-    return run->wrong_data ? STATUS_OK : path_remove(paths[RUN_HASH], error);
+    rate_judge(&result->rate, plan, &result->figures, &result->verdict);
+    return result->verdict.failure_counts[FAILURE_DATA] ? STATUS_OK : path_remove(paths[RUN_HASH], error);
 }
 
 static enum status prepare_folder(struct run *run, struct error *error)
@@ -149,13 +185,13 @@ static void release_room(struct run *run)
 
 static enum status save_result(struct run *run, struct error *error)
 {
-    run->result.frames_hash = inputs_frames_hash(run_golden(run));
+    run->result.frames_hash = inputs_frames_hash(golden_path(run));
     json_t *result = result_to_json(&run->result);
     release_room(run);
     return json_file_save(result, run->folder.paths[RUN_RESULT], error);
 }
 
-enum status run_perform(struct run *run, enum status *outcome, struct error *error)
+enum status run_perform(struct run *run, struct error *error)
 {
     if (!run->result.inputs)
         run->result.inputs = inputs_files(&run->plan->scenario, run->place.scenario_path, &run->plan->limits);
@@ -163,7 +199,8 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
         error_prefix(error, "--prometheus");
         return STATUS_BAD_INPUT;
     }
-    TRY(workers_create((unsigned)run->plan->scenario.threads, &run->workers, error));
+    if (!run->emulation)
+        TRY(workers_create((unsigned)run->plan->scenario.threads, &run->workers, error));
     TRY(run_folder_prepare(&run->folder, run->place.out, &run->place.guard, error));
     stop_catch_signals();
     enum status status = prepare_folder(run, error);
@@ -171,37 +208,44 @@ enum status run_perform(struct run *run, enum status *outcome, struct error *err
         run_folder_undo(&run->folder, &(struct error){""});
         return status;
     }
-    TRY(run_processes(run, outcome, error));
+    status = run_processes(run, error);
     if (!run->keeps_signals)
         stop_release_signals();
     TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
-    if (*outcome == STATUS_BAD_INPUT) {
-        /* The process has said why. Nothing stays that would stand in the way of the corrected command. */
+    if (status) {
+        /* Nothing stays that would stand in the way of the corrected command. */
         TRY(run_folder_undo(&run->folder, error));
-        return *outcome;
+        return status;
     }
     TRY(run_folder_drop_earlier(&run->folder, error));
-    run->wrong_data = *outcome == STATUS_WRONG_DATA;
-    status = *outcome ? STATUS_OK : judge_recording(run, outcome, error);
-    if (status != STATUS_HOST)
-        return status ? status : save_result(run, error);
-    run->result.verdict.files_read = false;
-    verdict_add_failure(&run->result.verdict, "%s", error->message);
-    error->message[0] = '\0';
-    *outcome = status;
+    struct verdict *verdict = &run->result.verdict;
+    struct error cause;
+    status = verdict_status(verdict, NULL) ? STATUS_OK : judge_recording(run, &cause);
+    if (status == STATUS_BAD_INPUT)
+        return FAIL(error, status, "%s", cause.message);
+    if (status) {
+        verdict->files_read = false;
+        verdict_add_error(verdict, status, &cause);
+    }
     return save_result(run, error);
+}
+
+void run_present(const struct run *run, bool no_report)
+{
+    struct error notice;
+    if (run->result.verdict.files_read && !no_report && report_write(run->place.out, &notice))
+        log_line("no report.html: %s", notice.message);
+    result_print(&run->result, stdout);
 }
 
 void run_free(struct run *run)
 {
     json_decref(run->result.replay);
     release_room(run);
-    json_decref(run->result.emulator);
-    json_decref(run->result.pipeline);
+    figures_free(&run->result.figures);
     json_decref(run->result.inputs);
     json_decref(run->result.frames_hash);
     json_decref(run->result.files);
     verdict_free(&run->result.verdict);
-
     workers_destroy(run->workers);
 }

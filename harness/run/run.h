@@ -1,6 +1,8 @@
-/* One run, from its plan to result.json: what `run` does once and `sweep` for each setting. */
+/* This is the one way from a plan to result.json. `run` and `rerun` take it once, `sweep` for each setting,
+ * and `bench` for each trial. */
 #pragma once
 
+#include "harness/run/emulation.h"
 #include "harness/run/folder.h"
 #include "harness/run/result.h"
 
@@ -15,21 +17,26 @@ struct run_place {
 struct run {
     const struct plan *plan;
     struct run_place place;
-    const char *shared_golden; /* of this plan, made before: its frames are sent; or NULL */
-    bool keeps_signals;        /* caught while it verifies too, for a caller that has more to clear up */
+
+    /* The caller may set these after run_init(). */
+    const char *shared_golden; /* The frames of this file, made before for the same plan, are sent. */
+    struct emulation
+        *emulation;     /* This open emulator sends in place of a child, and drp-gpu is not echoed. */
+    bool keeps_signals; /* They are caught while it verifies too, for a caller that has more to clear up. */
+
     struct workers *workers;
     struct run_folder folder;
     struct run_result result;
     FILE *result_room;
-    bool wrong_data; /* in the files, which is more than a missed limit or rate */
 };
 
 /* `plan` and what `place` points to must outlive the run. */
 void run_init(struct run *run, const struct plan *plan, struct run_place place);
 
-/* Fails only where it leaves no result.json. Otherwise `outcome` is the run's exit status. */
-enum status run_perform(struct run *run, enum status *outcome, struct error *error);
+/* Fails only where it leaves no result.json. Otherwise verdict_status() gives the run's exit status. */
+enum status run_perform(struct run *run, struct error *error);
 
-const char *run_golden(const struct run *run);
+/* Draws the page, unless `no_report` is set, and prints the summary. */
+void run_present(const struct run *run, bool no_report);
 
 void run_free(struct run *run);

@@ -1,4 +1,4 @@
-/* Makes readable what a killed process left. Each does what it can: the run has failed already. */
+/* These make readable what a killed process left. Each does what it can: the run has failed already. */
 #pragma once
 
 /* Cuts each XTC2 file back to its last whole datagram, and removes one that has none. */

@@ -1,7 +1,7 @@
-/* Hashes of what a run wrote, by which it can be compared after its files are gone. */
+/* A run keeps hashes of what it wrote, so that it can be compared after its files are gone. */
 #pragma once
 
 #include <jansson.h>
 
-/* Of each XTC2 file of a recording, by its path within `folder`. */
+/* Gives the hash of each XTC2 file of a recording, by its path within `folder`. */
 json_t *written_files(const char *folder);

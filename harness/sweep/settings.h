@@ -1,4 +1,4 @@
-/* The combinations of a sweep's lists. */
+/* A setting is one combination of a sweep's codecs and bounds. */
 #pragma once
 
 #include <stddef.h>
@@ -21,7 +21,7 @@ struct setting_list {
     struct setting items[SETTINGS_MAX];
 };
 
-/* In the order given, each once. */
+/* Lists each setting once, in the order given. */
 enum status settings_list(const struct scenario *scenario, struct setting_list *list, struct error *error);
 
 /* Gives the scenario of one run, from the sweep's. */

@@ -41,7 +41,7 @@ static json_t *other_failures(const json_t *result)
 {
     json_t *all = json_object_get(result, "failures"), *others = json_array();
     for (size_t i = 0; i < json_array_size(all); i++)
-        if (strcmp(json_text_at(json_array_get(all, i), "check"), "limits") != 0)
+        if (strcmp(json_text_at(json_array_get(all, i), "class"), "limit") != 0)
             json_array_append(others, json_array_get(all, i));
     return others;
 }

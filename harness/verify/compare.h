@@ -1,4 +1,4 @@
-/* One decoded panel against its golden one. */
+/* This compares one decoded panel with its golden one. */
 #pragma once
 
 #include <stddef.h>

@@ -113,7 +113,8 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
 {
     struct verdict *verdict = verifier->verdict;
     const struct fault_list *list = &verdict->planted.list;
-    const json_t *pipeline = verifier->request->pipeline, *incident;
+    const struct pipeline_figures *pipeline = &verifier->request->figures->pipeline;
+    const json_t *incident;
     const uint64_t panels = verifier->info.panels, ranks = xtc2_run_stream_count(verifier->run);
     uint64_t explained[COUNT_OF(sign_names)] = {0}, spoiled = verifier->delays.dropped * panels;
     size_t index;
@@ -121,7 +122,7 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
         TRY(pulse_of(verifier, i, &pulses[i]));
         spoiled += fault_takes_pixels(fault_rows[list->items[i].kind].signs) ? panels : 0;
     }
-    json_array_foreach(json_object_get(pipeline, "incidents"), index, incident)
+    json_array_foreach(pipeline->incidents, index, incident)
     {
         unsigned sign = sign_named(json_string_value(json_object_get(incident, "counter")));
         if (sign & OF_THE_PIPELINE && explain(verdict, pulses, incident, sign))
@@ -129,7 +130,7 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
     }
 
     const char *name;
-    json_t *counter, *counters = json_object_get(pipeline, "counters");
+    json_t *counter, *counters = pipeline->counters;
     json_object_foreach(counters, name, counter)
     {
         unsigned sign = sign_named(name);
@@ -143,10 +144,11 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
             due = spoiled;
         }
         if (count != due && due)
-            verdict_add_failure(verdict, "drp-gpu counted %" PRIu64 " %s, and the faults explain %" PRIu64,
-                                count, name, due);
+            verdict_add_failure(verdict, FAILURE_DATA,
+                                "drp-gpu counted %" PRIu64 " %s, and the faults explain %" PRIu64, count,
+                                name, due);
         else if (count != due)
-            verdict_add_failure(verdict, "drp-gpu counted %" PRIu64 " %s", count, name);
+            verdict_add_failure(verdict, FAILURE_DATA, "drp-gpu counted %" PRIu64 " %s", count, name);
     }
     return STATUS_OK;
 }
@@ -154,7 +156,7 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
 static void judge_fault(struct verifier *verifier, const struct fault *fault, unsigned seen)
 {
     unsigned expected =
-        fault_rows[fault->kind].signs & (verifier->request->pipeline ? ~0u : ~(unsigned)OF_THE_PIPELINE);
+        fault_rows[fault->kind].signs & (verifier->request->figures ? ~0u : ~(unsigned)OF_THE_PIPELINE);
     bool self_test = fault_changes_pixels(fault->kind);
     struct short_text wanted = describe(expected, "nothing in the files");
     struct short_text found = describe(seen, self_test ? "not caught" : expected ? "nothing" : wanted.text);
@@ -177,7 +179,9 @@ enum status faults_judge(struct verifier *verifier)
     const struct fault_list *list = &verdict->planted.list;
     uint64_t *pulses = calloc(list->count + 1, sizeof *pulses);
     verdict->faults = json_array();
-    enum status status = pulses ? check_counters(verifier, pulses) : FAIL_NO_MEMORY(verifier->error);
+    enum status status = pulses ? STATUS_OK : FAIL_NO_MEMORY(verifier->error);
+    if (!status && verifier->request->figures)
+        status = check_counters(verifier, pulses);
     free(pulses);
     for (size_t i = 0; !status && i < list->count; i++)
         judge_fault(verifier, &list->items[i], verdict->signs[i]);

@@ -39,8 +39,8 @@ static void describe(const char *name, const json_t *metric, struct error *text)
 
 static void record(struct verdict *verdict, const char *name, const char *message)
 {
-    verdict->gate_failures++;
-    json_object_set_new(verdict_record(verdict, "limits", NO_EVENT, message), "metric", json_string(name));
+    json_object_set_new(verdict_record(verdict, FAILURE_LIMIT, "limits", NO_EVENT, message), "metric",
+                        json_string(name));
 }
 
 static void record_all(struct verdict *verdict, const char *outcome)
@@ -61,7 +61,7 @@ void gates_record_failures(struct verdict *verdict)
 {
     record_all(verdict, "fail");
     record_all(verdict, "too_little_data");
-    if (!verdict->gate_failures && !has_verdict(verdict->fidelity, "pass"))
+    if (!verdict->failure_counts[FAILURE_LIMIT] && !has_verdict(verdict->fidelity, "pass"))
         record(verdict, NULL, "none of the limits applies to this run, so nothing was judged");
 }
 

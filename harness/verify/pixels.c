@@ -178,18 +178,20 @@ static enum status report_wrong_pixel(struct verifier *verifier, struct job *job
                  "event %" PRIu64 ", panel %u, row %d, column %d, range %d: expected %s, found %s (wrong "
                  "pixels in this panel: %zu)",
                  job->event, job->panel, row, column, range, expected.text, found.text, job->result.wrong);
-    json_object_update_new(verdict_record(verifier->verdict, "pixels", job->event, text.message),
-                           json_pack("{si si si si so so sI}", "panel", (int)job->panel, "row", row, "column",
-                                     column, "range", range, "expected", expected.json, "found", found.json,
-                                     "wrong_pixels", (json_int_t)job->result.wrong));
+    json_object_update_new(
+        verdict_record(verifier->verdict, FAILURE_DATA, "pixels", job->event, text.message),
+        json_pack("{si si si si so so sI}", "panel", (int)job->panel, "row", row, "column", column, "range",
+                  range, "expected", expected.json, "found", found.json, "wrong_pixels",
+                  (json_int_t)job->result.wrong));
     return STATUS_OK;
 }
 
 static void report_undecodable(struct verifier *verifier, struct job *job)
 {
     error_prefix(&job->error, "event %" PRIu64 ", panel %u", job->event, job->panel);
-    json_object_set_new(verdict_record(verifier->verdict, "stream", job->event, job->error.message), "panel",
-                        json_integer(job->panel));
+    json_object_set_new(
+        verdict_record(verifier->verdict, FAILURE_DATA, "stream", job->event, job->error.message), "panel",
+        json_integer(job->panel));
 }
 
 /* The job and the sample trade their streams, so nothing is copied. */

@@ -9,41 +9,84 @@ enum {
     FAILURES_PRINTED = 5
 };
 
+static const struct {
+    const char *name;
+    enum status status;
+} classes[FAILURE_CLASSES] = {
+    [FAILURE_DATA] = {"data", STATUS_WRONG_DATA},
+    [FAILURE_HOST] = {"host", STATUS_HOST},
+    [FAILURE_LIMIT] = {"limit", STATUS_WRONG_DATA},
+    [FAILURE_SLOW] = {"slow", STATUS_TOO_SLOW},
+};
+
 const char *verdict_unit(bool words)
 {
     return words ? "raw word" : "keV";
 }
 
-static json_t *keep_failure(struct verdict *verdict, const char *check, const char *message)
+static uint64_t failure_count(const struct verdict *verdict)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < FAILURE_CLASSES; i++)
+        count += verdict->failure_counts[i];
+    return count;
+}
+
+static json_t *keep_failure(struct verdict *verdict, enum failure_class kind, const char *check,
+                            const char *message)
 {
     if (!verdict->failures)
         verdict->failures = json_array();
-    json_t *failure = json_pack("{ss}", "check", check);
+    json_t *failure = json_pack("{ss ss}", "check", check, "class", classes[kind].name);
     /* Set apart, so that the failure is listed even if a damaged name makes its message invalid UTF-8. */
     json_object_set_new(failure, "message", json_string(message));
     return json_array_append_new(verdict->failures, failure) ? NULL : failure;
 }
 
-json_t *verdict_record(struct verdict *verdict, const char *check, uint64_t event, const char *message)
+json_t *verdict_record(struct verdict *verdict, enum failure_class kind, const char *check, uint64_t event,
+                       const char *message)
 {
     faults_see(verdict, event, faults_expect(verdict, event) & SIGN_CAUGHT);
-    if (++verdict->failure_count > FAILURES_KEPT)
+    /* The first of each class is always listed, since it may decide the exit status. */
+    if (verdict->failure_counts[kind]++ && failure_count(verdict) > FAILURES_KEPT)
         return NULL;
-    json_t *failure = keep_failure(verdict, check, message);
+    json_t *failure = keep_failure(verdict, kind, check, message);
     if (event != NO_EVENT)
         json_object_set_new(failure, "event", json_integer((json_int_t)event));
     return failure;
 }
 
-void verdict_add_failure(struct verdict *verdict, const char *format, ...)
+void verdict_add_failure(struct verdict *verdict, enum failure_class kind, const char *format, ...)
 {
     struct error text;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text.message, sizeof text.message, format, arguments);
     va_end(arguments);
-    verdict->failure_count++;
-    keep_failure(verdict, "run", text.message);
+    verdict->failure_counts[kind]++;
+    keep_failure(verdict, kind, "run", text.message);
+}
+
+void verdict_add_error(struct verdict *verdict, enum status status, const struct error *error)
+{
+    enum failure_class kind = status == STATUS_WRONG_DATA ? FAILURE_DATA
+                              : status == STATUS_TOO_SLOW ? FAILURE_SLOW
+                                                          : FAILURE_HOST;
+    verdict_add_failure(verdict, kind, "%s", error->message);
+}
+
+enum status verdict_status(const struct verdict *verdict, struct error *cause)
+{
+    size_t kind = 0;
+    while (!verdict->failure_counts[kind])
+        if (++kind == FAILURE_CLASSES)
+            return STATUS_OK;
+    for (size_t i = json_array_size(verdict->failures); cause && i--;) {
+        const json_t *failure = json_array_get(verdict->failures, i);
+        if (!strcmp(json_text_at(failure, "class"), classes[kind].name))
+            error_format(cause, "%s", json_text_at(failure, "message"));
+    }
+    return classes[kind].status;
 }
 
 static json_t *ledger_json(const struct ledger *ledger)
@@ -83,10 +126,10 @@ json_t *verdict_to_json(const struct verdict *verdict)
     if (verdict->events_unsampled)
         json_object_set_new(checked, "header_only", json_integer((json_int_t)verdict->events_unsampled));
     json_t *json =
-        json_pack("{ss so so sf sf sf so sI so}", "verdict", verdict->failure_count ? "fail" : "pass",
+        json_pack("{ss so so sf sf sf so sI so}", "verdict", failure_count(verdict) ? "fail" : "pass",
                   "ledger", ledger_json(&verdict->ledger), "trigger", trigger_json(&verdict->trigger),
                   "ratio", verdict->ratio, "event_ratio", verdict->event_ratio, "max_error",
-                  verdict->max_error, "checked", checked, "failure_count", (json_int_t)verdict->failure_count,
+                  verdict->max_error, "checked", checked, "failure_count", (json_int_t)failure_count(verdict),
                   "failures", verdict->failures ? json_deep_copy(verdict->failures) : json_array());
     json_object_set_new(json, "faults", verdict->faults ? json_incref(verdict->faults) : json_array());
     if (verdict->metrics) {
@@ -121,8 +164,8 @@ static void print_failures(const struct verdict *verdict, FILE *to)
         fprintf(to, "failure    %s\n",
                 json_string_value(message ? message : json_object_get(failure, "check")));
     }
-    if (verdict->failure_count > shown)
-        fprintf(to, "           and %" PRIu64 " more\n", verdict->failure_count - shown);
+    if (failure_count(verdict) > shown)
+        fprintf(to, "           and %" PRIu64 " more\n", failure_count(verdict) - shown);
 }
 
 static void print_trigger(const struct trigger_outcome *trigger, FILE *to)
@@ -188,7 +231,7 @@ void verdict_print(const struct verdict *verdict, FILE *to)
     else
         fputs("checked    nothing, as the run did not finish; 'beamrig verify' judges what it left\n", to);
     print_failures(verdict, to);
-    fputs(verdict->failure_count ? "FAIL\n" : "PASS\n", to);
+    fputs(failure_count(verdict) ? "FAIL\n" : "PASS\n", to);
 }
 
 bool has_verdict(const json_t *object, const char *verdict)

@@ -1,5 +1,5 @@
-/* What the verifier's checks share. Each records what is wrong and goes on; a status other than STATUS_OK
- * means that there can be no verdict. */
+/* The verifier's checks share this state. Each records what is wrong and goes on; a status other than
+ * STATUS_OK means that there can be no verdict. */
 #pragma once
 
 #include <inttypes.h>
@@ -15,7 +15,7 @@ enum {
     FAILURES_KEPT = 20
 };
 
-/* Places the files' events among the golden ones. */
+/* This places the files' events among the golden ones. */
 struct event_search {
     uint64_t next;       /* every event before it has been seen, or found missing */
     uint64_t found;      /* events, each counted once */
@@ -23,20 +23,20 @@ struct event_search {
     uint8_t *missing;    /* a bit for each event; NULL until one is missing */
 };
 
-/* What the golden data says of an event. */
+/* This is what the golden data says of an event. */
 struct sent_event {
     uint64_t index; /* NO_EVENT for a transition, and for a foreign or repeated event */
     uint64_t frame;
     bool hit, prescaled;
 };
 
-/* What the triggers' twins make of one golden panel. */
+/* This is what the triggers' twins make of one golden panel. */
 struct twin_panel {
     uint32_t score, peak_count;
     struct peak *peaks;
 };
 
-/* The written events on which a plug-in stage's result for the last of them depends. */
+/* A plug-in stage's result for the last of these written events depends on all of them. */
 struct stage_window {
     uint32_t events;
     uint64_t first_number;
@@ -60,8 +60,8 @@ struct stream_check {
 #define DAMAGE_OF_TIME_OUT (DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT)
 
 struct delays {
-    unsigned damage;             /* of the present event, that they explain */
-    uint64_t dropped, timed_out; /* events */
+    unsigned damage;             /* A busy host explains these bits of the present event. */
+    uint64_t dropped, timed_out; /* These count events. */
 };
 
 struct verifier {
@@ -86,7 +86,7 @@ struct verifier {
     struct fidelity *fidelity;  /* NULL unless there are pixels and limits */
     struct stage_check *stage;  /* NULL without one */
     struct stage_window stage_window;
-    bool wrong_unheeded; /* the `wrong` of callers that need no answer */
+    bool wrong_unheeded; /* Callers that need no answer pass this as `wrong`. */
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
 
@@ -97,19 +97,22 @@ static inline bool fault_takes_pixels(unsigned signs)
 
 /* delays.c */
 
-/* The bits of an event's damage that no planted fault explains, and a busy host does. */
+/* Gives the bits of an event's damage that no planted fault explains, and a busy host does. */
 unsigned delays_explain(const struct verifier *verifier, uint64_t event, unsigned damage);
+
+/* Missing packets are judged before the files, since they are the cause of what those lack. */
+void delays_judge_packets(struct verifier *verifier);
 void delays_judge(struct verifier *verifier);
 
 /* faults.c */
 
 enum status faults_open(struct verifier *verifier);
 
-/* The signs that the event must show; 0 where it has no fault. */
+/* Gives the signs that the event must show, which are 0 where it has no fault. */
 unsigned faults_expect(const struct verdict *verdict, uint64_t event);
 void faults_see(struct verdict *verdict, uint64_t event, unsigned signs);
 
-/* Also judges the pipeline's counters. */
+/* Judges each planted fault, and the pipeline's counters. */
 enum status faults_judge(struct verifier *verifier);
 void faults_print(const struct verdict *verdict, FILE *to);
 
@@ -118,11 +121,12 @@ void faults_print(const struct verdict *verdict, FILE *to);
 const char *verdict_unit(bool words);
 
 /* Counts a failure. Returns its object, to add keys to, or NULL if enough are kept already. */
-json_t *verdict_record(struct verdict *verdict, const char *check, uint64_t event, const char *message);
+json_t *verdict_record(struct verdict *verdict, enum failure_class kind, const char *check, uint64_t event,
+                       const char *message);
 
 /* verify.c */
 
-/* Comes after the failures of the pixels that are still queued, so that failures are in file order. */
+/* Records wrong data. Pixels that are still queued are judged first, so that failures are in file order. */
 void verifier_fail(struct verifier *verifier, const char *check, uint64_t event, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
@@ -142,7 +146,7 @@ enum status ledger_close(struct verifier *verifier);
 
 /* headers.c */
 
-/* "Truncated, TimedOut" */
+/* Names the bits, as in "Truncated, TimedOut". */
 struct short_text damage_text(unsigned damage);
 
 /* Returns whether the event is damaged. */
@@ -159,7 +163,7 @@ enum status smalldata_check(struct verifier *verifier, const struct xtc2_event *
 
 enum status twins_create(struct verifier *verifier);
 
-/* A frame's panels. */
+/* Gives the twins' results for a frame's panels. */
 const struct twin_panel *twins_of(const struct verifier *verifier, uint64_t frame);
 void twins_destroy(struct verifier *verifier);
 
@@ -171,7 +175,7 @@ void stage_destroy(struct stage_check *check);
 /* Moves the verifier's window on to this event. */
 void stage_note_written(struct verifier *verifier, uint64_t frame, uint64_t timestamp);
 
-/* Workers may call it at once. */
+/* Gives what the stage's reference makes of a panel. Several workers may call it at once. */
 enum status stage_expect(const struct verifier *verifier, const struct stage_window *window, uint32_t panel,
                          float *expected, struct error *error);
 
@@ -228,7 +232,7 @@ void gates_print(const struct verdict *verdict, FILE *to);
 
 /* checksums.c */
 
-/* For a datagram that holds a checksum. */
+/* Checks a datagram that holds a checksum in place of pixels. */
 enum status checksums_check(struct verifier *verifier, size_t stream, const struct xtc2_datagram *datagram,
                             const struct sent_event *sent, enum check_depth *depth);
 enum status checksums_check_end(struct verifier *verifier, struct checksum_check *check);

@@ -17,7 +17,7 @@ void verifier_fail(struct verifier *verifier, const char *check, uint64_t event,
     va_end(arguments);
     if (event != NO_EVENT)
         error_prefix(&text, "event %" PRIu64, event);
-    verdict_record(verifier->verdict, check, event, text.message);
+    verdict_record(verifier->verdict, FAILURE_DATA, check, event, text.message);
 }
 
 enum status verifier_absorb(struct verifier *verifier, const char *check, uint64_t event, enum status status)
@@ -143,6 +143,7 @@ static enum status judge(struct verifier *verifier)
         return FAIL(verifier->error, STATUS_BAD_INPUT, "%s has panels of %u x %u, not %u x %u",
                     request->golden_path, info->rows, info->cols, request->rows, request->cols);
     TRY(faults_open(verifier));
+    delays_judge_packets(verifier);
     TRY(smalldata_open(verifier));
     TRY(check_files(verifier));
     TRY(ledger_close(verifier));
@@ -150,7 +151,8 @@ static enum status judge(struct verifier *verifier)
     TRY(faults_judge(verifier));
     delays_judge(verifier);
 
-    if (!verdict->events_decoded && !verdict->decisions_compared && !verdict->slow_failures)
+    if (!verdict->events_decoded && !verdict->decisions_compared && !verifier->delays.dropped &&
+        !verifier->delays.timed_out)
         verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");
     /* Losing pixels is no reduction. */
     uint64_t lost = 0;

@@ -1,4 +1,4 @@
-/* Judges a folder of XTC2 files against golden data. */
+/* The verifier judges a folder of XTC2 files against golden data. */
 #pragma once
 
 #include <jansson.h>
@@ -9,6 +9,7 @@
 #include "common/detector/settings.h"
 #include "golden/file/faults.h"
 #include "harness/recording/recording.h"
+#include "harness/run/figures.h"
 #include "reports/metrics/limits.h"
 
 struct verify_request {
@@ -20,7 +21,10 @@ struct verify_request {
     const struct limits *limits;       /* measure the fidelity metrics against these; NULL: none */
     bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only
                    report */
-    const json_t *pipeline; /* drp-gpu's figures, whose counters only faults may explain; or NULL */
+    /* With the run's figures, only faults may explain drp-gpu's counters and lost packets, and a busy host
+     * may explain damage. They may be NULL. */
+    const struct run_figures *figures;
+    const char *link, *capture; /* Messages call the two sources of packets by these names. */
     struct workers *workers;
     const char *codec_settings; /* the files must state these; NULL: any */
     uint32_t rows, cols;        /* that the golden data must have; 0: any */
@@ -32,12 +36,20 @@ struct ledger {
     uint64_t repeated, foreign; /* in the files, but not counted as written */
 };
 
-/* The files' decisions against the scene's truth. */
+/* This compares the files' decisions with the scene's truth. */
 struct trigger_outcome {
     const char *name; /* NULL where the files do not say */
     uint32_t threshold;
     bool decides, has_truth;
     uint64_t hits, hits_lost, blanks, blanks_kept;
+};
+
+enum failure_class {
+    FAILURE_DATA,  /* What was recorded is wrong, or the pipeline refused what it was sent. */
+    FAILURE_HOST,  /* The run could not be carried out or judged. */
+    FAILURE_LIMIT, /* The files are as promised, but miss a limit on their fidelity. */
+    FAILURE_SLOW,  /* The rate was not held, or a busy host damaged events. */
+    FAILURE_CLASSES,
 };
 
 struct verdict {
@@ -57,13 +69,11 @@ struct verdict {
     struct golden_faults planted;
     unsigned *signs; /* that each of them has shown */
     json_t *faults;
-    uint64_t gate_failures; /* those of the failures that are no wrong data */
-    uint64_t slow_failures; /* nor are these, which a busy host causes */
-    uint64_t failure_count; /* a pass has none */
-    json_t *failures;       /* the first few: objects with "message", and the place where there is one */
+    uint64_t failure_counts[FAILURE_CLASSES]; /* A pass has none. */
+    json_t *failures; /* the first few: objects with "message", and the place where there is one */
 };
 
-/* The name of the default set that suits the source. */
+/* Gives the name of the default set that suits the source. */
 const char *verify_usual_limits(const struct source_settings *source);
 
 /* --limits, or else that set. Finds out whether the site's metrics load. */
@@ -73,17 +83,24 @@ enum status verify_load_limits(const char *name, struct limits *limits, struct e
 enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error);
 
 /* Records a failure that was found elsewhere. Also works on a zeroed verdict. */
-void verdict_add_failure(struct verdict *verdict, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void verdict_add_failure(struct verdict *verdict, enum failure_class kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
-/* The keys of result.json that the verifier knows: verdict, ledger, trigger, ratio, max_error, checked,
+/* Records `error` as a failure of the class that its status stands for. */
+void verdict_add_error(struct verdict *verdict, enum status status, const struct error *error);
+
+/* Gives the exit status of every command that judges files: that of the first class with a failure. Unless
+ * it is NULL, `cause` gets that class's first message. */
+enum status verdict_status(const struct verdict *verdict, struct error *cause);
+
+/* Gives the keys of result.json that the verifier knows: verdict, ledger, trigger, ratio, max_error, checked,
  * failures, and where measured metrics and fidelity. */
 json_t *verdict_to_json(const struct verdict *verdict);
 
-/* Ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */
+/* Prints ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */
 void verdict_print(const struct verdict *verdict, FILE *to);
 
-/* Of a result, a sweep's setting or a metric. */
+/* Tests the key "verdict" of a result, a sweep's setting or a metric. */
 bool has_verdict(const json_t *object, const char *verdict);
 
 void verdict_free(struct verdict *verdict);

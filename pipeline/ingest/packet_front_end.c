@@ -295,14 +295,12 @@ static enum status finish(void *state, enum status status, json_t *figures, stru
         return input->status;
     }
     struct packet_counts counts = receiver_counts(&input->receiver);
-    json_t *packets = packet_counts_to_json(&counts);
-    json_object_set(figures, "packets", packets);
+    json_object_set_new(figures, "packets", packet_counts_to_json(&counts));
     if (!input->timing.shape) {
         log_line("%" PRIu64 " frames; packets: %s", packet_counts_frames(&counts),
-                 packet_report_summary(packets).text);
-        status = status ? status : packet_report_check(packets, 0, error);
+                 packet_counts_summary(&counts).text);
+        status = status ? status : packet_counts_check(&counts, 0, error);
     }
-    json_decref(packets);
     return status;
 }
 

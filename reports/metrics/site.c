@@ -3,13 +3,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
+#include "common/base/process.h"
 #include "reports/metrics/judge.h"
 
 /* As the child sends it for one event. */
@@ -22,7 +21,7 @@ struct sums {
 };
 
 struct state {
-    pid_t child; /* 0 until the first frame */
+    struct process child; /* It starts with the first frame. */
     int socket;
 };
 
@@ -42,25 +41,20 @@ static bool transmit(const struct state *state, const void *bytes, size_t size)
     return true;
 }
 
-static int spawn(struct state *state, const char *const *words)
+/* What a function prints goes to standard error, where it cannot pass for a line of the verdict. */
+static enum status spawn(struct state *state, const char *const *words, struct error *error)
 {
     int ends[2];
-    posix_spawn_file_actions_t actions;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-        return errno;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-    /* What a function prints must not pass for a line of the verdict. */
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    pid_t child;
-    int problem = posix_spawnp(&child, words[0], &actions, NULL, (char *const *)words, environ);
-    posix_spawn_file_actions_destroy(&actions);
+        return FAIL(error, STATUS_HOST, "cannot make a socket: %s", strerror(errno));
+    *state = (struct state){{.name = words[0], .channel = ends[1]}, ends[0]};
+    enum status status = process_start(&state->child, words, error);
     close(ends[1]);
-    if (problem)
+    if (status) {
         close(ends[0]);
-    else
-        *state = (struct state){child, ends[0]};
-    return problem;
+        error_prefix(error, "site metrics need Python");
+    }
+    return status;
 }
 
 /* The child answers with one byte once it has every function. */
@@ -75,10 +69,7 @@ static enum status start(struct state *state, const struct limits *limits, const
         words[3 + 2 * i] = limits->site[i].file;
         words[4 + 2 * i] = limits->site[i].function;
     }
-    int problem = spawn(state, words);
-    if (problem)
-        return FAIL(error, STATUS_HOST, "site metrics need Python, and %s does not start: %s", limits->python,
-                    strerror(problem));
+    TRY(spawn(state, words, error));
     if (!receive(state, &ready, sizeof ready))
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s could not load the site metrics", limits->name,
                     limits->python);
@@ -87,11 +78,11 @@ static enum status start(struct state *state, const struct limits *limits, const
 
 static void stop(void *own)
 {
-    const struct state *state = own;
-    if (!state->child)
+    struct state *state = own;
+    if (!state->child.id)
         return;
     close(state->socket);
-    waitpid(state->child, NULL, 0);
+    processes_wait(&state->child, 1, NULL);
 }
 
 enum status site_check(const struct limits *limits, struct error *error)
@@ -118,7 +109,7 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
     const struct limits *limits = experiment->setup.limits;
     struct state *state = own;
     struct sums *sums = to, answer;
-    if (!state->child)
+    if (!state->child.id)
         TRY(start(state, limits, experiment->setup.info, error));
     if (!transmit_frame(experiment, state) ||
         !receive(state, &answer, limits->site_count * sizeof *answer.of))

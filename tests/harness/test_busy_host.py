@@ -9,7 +9,7 @@ import pytest
 import xtc
 from golden_data import TINY
 from processes import ids_of, started, wait_until
-from rig import BEAMRIG, flags
+from rig import BEAMRIG, beamrig, flags
 
 PACKETS = {"detector": "jungfrau", "scene": "dark", "codec": "raw", "sink": "hash", "pool": 2, "link": "udp"}
 LOSSY = {"rate": "100Hz", "events": 100, "socket_buffer": 2**21, "packet_timeout": "100ms", **PACKETS}
@@ -36,6 +36,7 @@ def held_up(out, victim, status, seconds=0.4, index=0, **options):
     assert result["checked"]["decoded"]
     if status != 1:
         assert {failure["check"] for failure in result["failures"]} <= {"run"}
+        assert {failure["class"] for failure in result["failures"]} <= {"slow"}
     return result, [failure["message"] for failure in result["failures"]]
 
 
@@ -69,6 +70,21 @@ def test_packets_that_the_host_drops_are_no_wrong_data(tmp_path):
         result["ledger"]["damaged"]
         == result["packets"]["partial_frames"] + result["packets"]["absent_frames"]
     )
+
+
+def test_verify_agrees_with_the_run_on_dropped_packets(tmp_path):
+    out, verdict = tmp_path / "out", tmp_path / "verdict.json"
+    result, _ = held_up(out, "drp-gpu", 3, **LOSSY | {"sink": "file", "events": 60})
+    beamrig("verify", out / "xtc", golden=out / "golden.h5", json=verdict, status=3)
+    failures = json.loads(verdict.read_text())["failures"]
+    assert "dropped by the host" in failures[0]["message"]
+    assert failures == result["failures"][: len(failures)]
+    # Nothing excuses the same damage in files that are not the run's own.
+    with (out / "xtc" / xtc.SMALLDATA).open("ab") as file:
+        file.write(b"\0")
+    said = beamrig("verify", out / "xtc", golden=out / "golden.h5", status=1).stdout
+    assert "these are not the files of" in said
+    assert "has damage 0x20, MissingData" in said
 
 
 @pytest.mark.usefixtures("_mpi")

@@ -114,7 +114,7 @@ def test_a_missing_or_malformed_result_is_named(tmp_path, text):
 def test_a_missing_python_is_an_unfit_host(tmp_path, monkeypatch):
     write_result(tmp_path)
     monkeypatch.setenv("BEAMRIG_PYTHON", str(tmp_path / "no-python"))
-    assert "no-python does not start" in beamrig("report", tmp_path, status=4).stderr
+    assert "no-python: No such file" in beamrig("report", tmp_path, status=4).stderr
 
 
 FROZEN_SWEEP = FIXTURES / "formats" / "v1" / "sweep"

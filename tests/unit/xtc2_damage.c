@@ -178,7 +178,7 @@ static void damage_run(const struct frozen_run *run, const char *folder)
     request.xtc_folder = folder;
     request.golden_path = run->golden;
     MUST(verify_run(&request, &untouched, &error));
-    CHECK(!untouched.failure_count);
+    CHECK(!verdict_status(&untouched, NULL));
     verdict_free(&untouched);
 
     for (struct victim *victim = victims; victim < victims + count; victim++) {

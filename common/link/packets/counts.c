@@ -1,7 +1,9 @@
 #include "common/link/packets/counts.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
+#include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/io/json_file.h"
 
@@ -22,39 +24,49 @@ json_t *packet_counts_to_json(const struct packet_counts *counts)
                      "first_foreign", counts->foreign ? counts->first_foreign : NULL);
 }
 
-struct packet_summary packet_report_summary(const json_t *packets)
+enum status packet_counts_from_json(json_t *json, const char *path, struct packet_counts *counts,
+                                    struct error *error)
+{
+    json_t *dropped, *foreign;
+    TRY(json_take(json, path, error, "{sI sI sI so sI sI sI sI sI so}", "placed", &counts->placed, "lost",
+                  &counts->lost, "late", &counts->late, "dropped_by_host", &dropped, "repeated",
+                  &counts->repeated, "foreign", &counts->foreign, "whole_frames", &counts->whole_frames,
+                  "partial_frames", &counts->partial_frames, "absent_frames", &counts->absent_frames,
+                  "first_foreign", &foreign));
+    counts->knows_drops = json_is_integer(dropped);
+    counts->dropped_by_host = (uint64_t)json_integer_value(dropped);
+    if (json_is_string(foreign))
+        snprintf(counts->first_foreign, sizeof counts->first_foreign, "%s", json_string_value(foreign));
+    return STATUS_OK;
+}
+
+struct packet_summary packet_counts_summary(const struct packet_counts *counts)
 {
     struct packet_summary summary;
     char drops[64] = "host drops not measured";
-    const char *foreign = json_string_value(json_object_get(packets, "first_foreign"));
-    if (json_is_integer(json_object_get(packets, "dropped_by_host")))
-        snprintf(drops, sizeof drops, "%.0f dropped by the host", json_number_at(packets, "dropped_by_host"));
+    if (counts->knows_drops)
+        snprintf(drops, sizeof drops, "%" PRIu64 " dropped by the host", counts->dropped_by_host);
     snprintf(summary.text, sizeof summary.text,
-             "%.0f placed, %.0f lost, %.0f late, %s, %.0f repeated, %.0f foreign%s%s",
-             json_number_at(packets, "placed"), json_number_at(packets, "lost"),
-             json_number_at(packets, "late"), drops, json_number_at(packets, "repeated"),
-             json_number_at(packets, "foreign"), foreign ? "; the first " : "", foreign ? foreign : "");
+             "%" PRIu64 " placed, %" PRIu64 " lost, %" PRIu64 " late, %s, %" PRIu64 " repeated, %" PRIu64
+             " foreign%s%s",
+             counts->placed, counts->lost, counts->late, drops, counts->repeated, counts->foreign,
+             counts->foreign ? "; the first " : "", counts->first_foreign);
     return summary;
 }
 
-enum status packet_report_check(const json_t *packets, double planted, struct error *error)
+enum status packet_counts_check(const struct packet_counts *counts, uint64_t planted, struct error *error)
 {
-    static const char *const causes[][2] = {
-        {"dropped_by_host", "dropped by the host, whose receive buffer was full"},
-        {"lost", "lost"},
-        {"late", "late, beyond --packet-window"},
-    };
+    static const char *const causes[] = {"dropped by the host, whose receive buffer was full", "lost",
+                                         "late, beyond --packet-window"};
+    const uint64_t missing[] = {counts->dropped_by_host, counts->lost, counts->late};
     char list[256] = "";
-    int used = 0;
     for (size_t i = 0; i < COUNT_OF(causes); i++)
-        if (json_number_at(packets, causes[i][0]) > 0)
-            used += sprintf(list + used, "%s%.0f %s", used ? "; " : "", json_number_at(packets, causes[i][0]),
-                            causes[i][1]);
-    if (!used)
+        if (missing[i])
+            text_append(list, sizeof list, "%s%" PRIu64 " %s", *list ? "; " : "", missing[i], causes[i]);
+    if (!*list)
         return STATUS_OK;
-    bool hosts_doing =
-        json_number_at(packets, "dropped_by_host") > 0 && json_number_at(packets, "lost") == planted;
-    return FAIL(error, hosts_doing ? STATUS_TOO_SLOW : STATUS_WRONG_DATA,
-                "packets are missing (partial frames: %.0f, absent: %.0f): %s",
-                json_number_at(packets, "partial_frames"), json_number_at(packets, "absent_frames"), list);
+    return FAIL(error,
+                counts->dropped_by_host && counts->lost == planted ? STATUS_TOO_SLOW : STATUS_WRONG_DATA,
+                "packets are missing (partial frames: %" PRIu64 ", absent: %" PRIu64 "): %s",
+                counts->partial_frames, counts->absent_frames, list);
 }

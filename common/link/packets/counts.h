@@ -28,14 +28,15 @@ static inline uint64_t packet_counts_frames(const struct packet_counts *counts)
 }
 
 json_t *packet_counts_to_json(const struct packet_counts *counts);
+enum status packet_counts_from_json(json_t *json, const char *path, struct packet_counts *counts,
+                                    struct error *error);
 
 struct packet_summary {
     char text[400];
 };
 
-/* The summary is one line for people, made from packet_counts_to_json()'s object. */
-struct packet_summary packet_report_summary(const json_t *packets);
+struct packet_summary packet_counts_summary(const struct packet_counts *counts);
 
-/* A frame that lacks packets fails the check: as too slow where the host dropped some, and no more were lost
- * than `planted`. */
-enum status packet_report_check(const json_t *packets, double planted, struct error *error);
+/* Fails with the cause if a frame lacks packets: as too slow where the host dropped some, and no more were
+ * lost than `planted`. */
+enum status packet_counts_check(const struct packet_counts *counts, uint64_t planted, struct error *error);

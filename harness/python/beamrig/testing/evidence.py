@@ -36,9 +36,7 @@ def keep(run: Path, result: Json | None, failed: bool, to: Path) -> None:
         (to / "result.json").write_text(json.dumps(result))
     if not failed:
         return
-    wrong_data = bool(
-        result and any("event" in failure or failure["check"] != "run" for failure in result["failures"])
-    )
+    wrong_data = bool(result and any(failure["class"] in ("data", "limit") for failure in result["failures"]))
     for name in ("logs", "sample.h5", "xtc", "hash") if wrong_data else ("logs",):
         size = sum(path.stat().st_size for path in (run / name).rglob("*"))
         if (run / name).exists() and (name == "logs" or size <= LARGEST_KEPT_RECORDING):

@@ -69,8 +69,8 @@ def judge(done: Finished, timed: bool, status: int | None) -> tuple[str, str] | 
     cause = CAUSES.get(done.status, "unfit host")
     if status:
         return "unexpected status", f"{done.status} in place of {status}: {done.reason}"
-    checks = {failure["check"] for failure in done.result.get("failures", [])}
-    return ("fidelity" if checks == {"limits"} else cause), done.reason
+    classes = {failure["class"] for failure in done.result.get("failures", [])}
+    return ("fidelity" if classes == {"limit"} else cause), done.reason
 
 
 def paced_seconds(options: Options) -> float:

@@ -1,0 +1,25 @@
+/* This works out the rate that a run reached, and holds it to the one that was asked for. */
+#pragma once
+
+#include "harness/run/plan.h"
+#include "harness/verify/verify.h"
+
+struct rate {
+    /* The run lasts from the first trigger until the last event is written, without the one wait for the
+     * event builder that a run of any length has. */
+    double seconds;
+    double events_per_second, raw_gb_s;
+    double steady_gb_s; /* This is 0 where the run was too short to measure it. */
+    double dead_time;   /* This share of the triggers was withheld. */
+    double unplanned_withheld;
+
+    /* Only a paced run has these. */
+    double seconds_behind;
+    bool sustained; /* It had no dead time, and ended without a backlog, which buffers can hide for long. */
+};
+
+struct rate rate_measure(const struct plan *plan, const struct run_figures *figures);
+
+/* Fails the verdict, with the likely cause, if triggers were withheld or the pipeline fell far behind. */
+void rate_judge(const struct rate *rate, const struct plan *plan, const struct run_figures *figures,
+                struct verdict *verdict);
