@@ -69,7 +69,7 @@ for library in "$build"/lib/libbeamrig.so.*; do
 done
 cp -r "$build/lib/pkgconfig" "$tree/lib"
 cp -r "$build/include" "$tree"
-cp -r "$build/share" "$source/docs" "$source/LICENSE" "$source/packaging/NOTICE" "$tree"
+cp -r "$build/share" "$source"/{docs,CHANGELOG.md,LICENSE,packaging/NOTICE} "$tree"
 add_notice librandom123-dev
 cp -rL /usr/share/common-licenses "$tree/licenses"
 

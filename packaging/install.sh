@@ -28,5 +28,5 @@ for folder in lib/pkgconfig include share; do
     install_tree "$build/$folder" "$prefix/$folder"
 done
 install_tree "$source/docs" "$prefix/share/doc/beamrig/docs"
-install -m 644 -t "$prefix/share/doc/beamrig" "$source"/{README.md,LICENSE,packaging/NOTICE}
+install -m 644 -t "$prefix/share/doc/beamrig" "$source"/{README.md,CHANGELOG.md,LICENSE,packaging/NOTICE}
 echo "Installed into $prefix"

@@ -51,6 +51,7 @@ class Beamrig(MakefilePackage, CudaPackage):
         depends_on("py-numpy@1.24:")
         depends_on("py-pytest@7.2:")
 
+    conflicts("%gcc@:10", msg="beamrig needs GCC 11")
     for arch in CudaPackage.cuda_arch_values:
         if int(arch.rstrip("af")) < 80:
             conflicts(f"cuda_arch={arch}", when="+cuda", msg="beamrig needs compute capability 8.0")
