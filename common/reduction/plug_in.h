@@ -1,5 +1,6 @@
-/* These load and open a site's own codecs and stages (docs/plug-ins.md). Loaded code belongs to the process,
- * and so do the lists of it; they are filled while the command line is read, before any thread starts. */
+/* These load and open a site's own codecs and stages (docs/reference/plug-ins.md). Loaded code belongs to the
+ * process, and so do the lists of it; they are filled while the command line is read, before any thread
+ * starts. */
 #pragma once
 
 #include <string.h>

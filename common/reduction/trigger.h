@@ -1,5 +1,6 @@
-/* The pipeline's triggers and their plain twins must agree on this (docs/triggers.md). A trigger gives each
- * panel a score, and an event is kept if their sum reaches the threshold, however the panels are shared out.
+/* The pipeline's triggers and their plain twins must agree on this (docs/reference/triggers.md). A trigger
+ * gives each panel a score, and an event is kept if their sum reaches the threshold, however the panels are
+ * shared out.
  */
 #pragma once
 

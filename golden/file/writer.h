@@ -1,4 +1,4 @@
-/* The writer makes golden.h5 (docs/formats.md) in constant memory. */
+/* The writer makes golden.h5 (docs/reference/formats.md) in constant memory. */
 #pragma once
 
 #include "common/detector/constants.h"

@@ -1,5 +1,5 @@
-/* A recording is what an XTC2 run's Configure says about its panels and its trigger (docs/formats.md).
- * Whatever the files get wrong is STATUS_WRONG_DATA. */
+/* A recording is what an XTC2 run's Configure says about its panels and its trigger
+ * (docs/reference/formats.md). Whatever the files get wrong is STATUS_WRONG_DATA. */
 #pragma once
 
 #include "common/reduction/trigger.h"
