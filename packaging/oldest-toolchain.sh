@@ -30,5 +30,5 @@ run() {
     rm -rf "$build/run"
     "$build/bin/beamrig" run --events 10 --no-report --out "$build/run" "$@"
 }
-run --codec sz3 --trigger cnn
+run --codec sz3 --trigger peaks --hit-fraction 0.5 --prescale 5
 run --codec lossless --detector jungfrau --fault drop@5
