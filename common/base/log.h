@@ -1,4 +1,4 @@
-/* Messages for people, on standard error, after the program's name. */
+/* Messages for people go to standard error, after the program's name. */
 #pragma once
 
 void log_set_name(const char *name);

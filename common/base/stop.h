@@ -1,4 +1,4 @@
-/* SIGINT and SIGTERM as a flag that long loops look at, so that they can close their files. */
+/* SIGINT and SIGTERM set a flag that long loops look at, so that they can close their files. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 
 void stop_catch_signals(void);
 
-/* From here on they end the process at once again. */
+/* After this call the two signals end the process at once again. */
 void stop_release_signals(void);
 
 /* Fails, naming the signal, once one has arrived. */
