@@ -1,4 +1,4 @@
-/* What every stage knows about the run. */
+/* Every stage of the pipeline knows this much about the run. */
 #pragma once
 
 #include "common/detector/constants.h"
@@ -44,7 +44,7 @@ static inline bool run_uses_teb(const struct pipeline_run *run)
            run->plants_teb_timeout;
 }
 
-/* Whether prescaled events need their raw words besides the codec's stream. */
+/* Tells whether prescaled events need their raw words besides the codec's stream. */
 static inline bool run_adds_raw(const struct pipeline_run *run)
 {
     return run->fibre->shape->prescaled && !codec_facts(run->reduce->codec)->keeps_tiles;

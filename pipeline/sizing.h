@@ -1,4 +1,4 @@
-/* How many buffers and how large the batches, where the options leave it open. */
+/* Sizing chooses the number of buffers and the size of the batches, where the user has left them open. */
 #pragma once
 
 #include "pipeline/run.h"

@@ -18,7 +18,7 @@ enum dark_status {
     DARK_INVALID_CODE = 64,
 };
 
-/* Starts zeroed but for the first two. */
+/* The caller sets `layout` and `pixels`, and zeroes the rest. */
 struct darks {
     const struct word_layout *layout;
     size_t pixels;

@@ -19,7 +19,7 @@ enum finding_state {
 
 extern const char *const finding_state_names[FINDING_STATES];
 
-/* What trying the GPU gave. An empty message is no failure. */
+/* This holds the outcome of trying the GPU. An empty message means no failure. */
 struct gpu_trial {
     bool built; /* this program has the CUDA back end */
     bool absent;

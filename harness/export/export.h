@@ -1,4 +1,4 @@
-/* The files that `beamrig export` writes (docs/reference/export.md). */
+/* `beamrig export` writes these kinds of file (docs/reference/export.md). */
 #pragma once
 
 #include "common/io/hdf5.h"
@@ -37,14 +37,14 @@ struct export_format {
     /* Gets every event, and `pixels` holds a written one's frame. */
     enum status (*add)(struct exporter *exporter, struct error *error);
     enum status (*end)(struct exporter *exporter, struct error *error); /* optional */
-    /* Once the file has its name. */
+    /* It is called once the file has its name. */
     enum status (*report)(const struct exporter *exporter, struct error *error);
     void (*release)(void *state);
 };
 
 extern const struct export_format export_hdf5, export_cxi;
 
-/* Where a CXI file's panels stand, and what its geometry file says. */
+/* This says where a CXI file's panels stand, for its geometry file. */
 struct cxi_geometry {
     struct geometry geometry; /* without panels where nothing is known */
     uint8_t *mask;            /* (panels, rows, cols), 1 = good; or NULL. The caller frees it */

@@ -1,4 +1,4 @@
-/* What every public function does at the library's edge. */
+/* Every public function passes through these at the library's edge. */
 #pragma once
 
 #include <stddef.h>
@@ -15,7 +15,7 @@ enum beamrig_status call_end_with(enum beamrig_status status, const char *messag
 enum status call_read_struct(void *ours, size_t our_size, size_t first_size, const void *theirs,
                              const char *name, struct error *error);
 
-/* For a struct that call_write_struct() will fill. */
+/* Checks a struct that call_write_struct() will fill. */
 enum status call_check_struct(const void *theirs, size_t first_size, const char *name, struct error *error);
 
 /* Keeps their size, and sets the fields that we do not know to 0. */

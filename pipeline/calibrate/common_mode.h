@@ -7,7 +7,8 @@
 
 struct common_mode;
 
-/* For one batch at a time of up to `events` events. All memory, that of *state too, comes from the device. */
+/* Opens the correction for one batch at a time of up to `events` events. All memory, that of *state too,
+ * comes from the device. */
 enum status common_mode_open(struct device *device, const struct common_mode_settings *settings,
                              const struct detector *detector, const struct constants *constants,
                              uint32_t events, struct common_mode **state, struct error *error);

@@ -1,4 +1,4 @@
-/* What a pipeline measured of itself, in constant memory. */
+/* A pipeline keeps these figures of itself, in constant memory. */
 #pragma once
 
 #include <jansson.h>
@@ -12,7 +12,7 @@ enum {
     LATENCY_BINS = 40 * LATENCY_BINS_PER_OCTAVE,
 };
 
-/* Events that have been recorded. Starts zeroed. */
+/* These figures count the events that have been recorded, from zero. */
 struct flow_stats {
     uint64_t events, batches;
     uint64_t last_written_at;
