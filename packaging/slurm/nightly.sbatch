@@ -17,6 +17,36 @@
 set -euo pipefail
 job=${SLURM_JOB_ID:?start this with sbatch}
 
+# The night is red on record before anything can fail or hang. pytest takes these files over once it runs.
+nights=beamrig-nights node=${HOSTNAME%%.*} previous=
+for word; do
+    case $previous=$word in
+    --nights=*) nights=$word ;;
+    --node=*) node=$word ;;
+    *=--nights=*) nights=${word#*=} ;;
+    *=--node=*) node=${word#*=} ;;
+    esac
+    previous=${word//=/:}
+done
+nights=${nights:-beamrig-nights} problem="job $job has not started pytest; see its log"
+page=$nights/index.html title='<title>beamrig: nights</title>'
+export BEAMRIG_PREPARED_NIGHT=$(date -u +%FT%H%M%S)-${node//[^[:alnum:]_.-]/-}-job$job
+night=$nights/$BEAMRIG_PREPARED_NIGHT
+echo "<testsuites><testsuite name='pytest' tests='1' failures='1'><testcase classname='beamrig' name='night'>" \
+    "<failure message='$problem'/></testcase></testsuite></testsuites>" >"beamrig-$job.xml"
+mkdir -p -- "$night"
+printf '{"format": "beamrig night", "format_version": 2, "verdict": "fail", "node": "%s", "started": "%s",
+ "problems": ["%s"], "tests": {}, "runs": {}}\n' "$(sed 's/["\\]/\\&/g' <<<"$node")" "$(date -u '+%F %T UTC')" "$problem" \
+    >"$night/night.json"
+echo "RED, incomplete: $problem" >"$night/summary.txt"
+if [[ ! -s $page ]] || grep -qF -- "$title" "$page"; then
+    echo "<!DOCTYPE html>$title<pre>$BEAMRIG_PREPARED_NIGHT: RED, incomplete: $problem</pre>" >"$night/page"
+    mv -- "$night/page" "$(realpath -- "$page")"
+fi
+if [[ ! -e $nights/latest || $(readlink -- "$nights/latest") == [0-9][0-9][0-9][0-9]-*T* ]]; then
+    ln -sfn -- "$BEAMRIG_PREPARED_NIGHT" "$nights/latest"
+fi
+
 # Slurm runs a copy of this file, so its own place says nothing.
 if ! program=$(command -v "${BEAMRIG_PREFIX:+$BEAMRIG_PREFIX/bin/}beamrig"); then
     echo "There is no ${BEAMRIG_PREFIX:+$BEAMRIG_PREFIX/bin/}beamrig on $HOSTNAME; set BEAMRIG_PREFIX or PATH." >&2

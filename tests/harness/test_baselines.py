@@ -1,11 +1,14 @@
 """Baselines, `beamrig diff` and `beamrig rerun`."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
-from nights import TINY, altered_product, night, scenario
-from rig import FIXTURES, beamrig, run
+from nights import TINY, altered_product, edited, night, scenario
+from rig import FIXTURES, PREFIX, beamrig, run
 
 FROZEN = FIXTURES / "formats" / "night-v1"
 TIMED = {"events": None, "sink": "hash", "duration": "10ms", "pool": 2, "batch": 4, "scene": "dark"}
@@ -18,14 +21,6 @@ plan=$(dirname "$0")/$(sed -n 's/^codec: //p' "$1")
 sed -i "s/\\"median\\": [0-9.e+]*/\\"median\\": $(head -n 1 "$plan")/" "$7"
 sed -i 1d "$plan"
 """
-
-
-def edited(path, to, change):
-    stored = json.loads(path.read_text())
-    change(stored)
-    to.parent.mkdir(exist_ok=True)
-    to.write_text(json.dumps(stored))
-    return to
 
 
 def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
@@ -55,18 +50,20 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     assert "lc was slow at first" in slow.screen
     assert "suspect  codec pack: 1 of 1 such runs failed" in slow.screen
     assert "pack: rate 0.9694 GB/s -> 0.8159 GB/s (-15.8%, tolerance 8%)" in slow.screen
-    assert slow.again("pack")[:3] == [
-        "pytest",
-        str(tmp_path / "site" / "pack.yaml"),
-        f"--baseline={baseline}",
-    ]
+    assert {"site", str(baseline), "--only=pack"} <= set(slow.again("pack"))
+    (product / "bin" / "pack").write_text("8e4\n" * 6)
+    again = slow.paste_again("pack")
+    assert (again.returncode, "SLOWER: 1 test" in again.stdout, "problem" in again.stdout) == (1, True, False)
     assert baseline.read_bytes() == accepted
     assert "✗ 0.8159 GB/s" in (slow.folder.parent / "index.html").read_text()
     assert "slower      pack: rate" in beamrig("diff", first.folder, slow.folder, status=1).stdout
 
     assert "pack: moved: rate" in beamrig("baseline", slow.folder, out=baseline).stdout
     after = with_rates([1 / 1.2] * 3, [0.6] * 3, status=0)
-    assert "too noisy to show a 20% slowdown: lc" in after.screen
+    assert "so noisy that a sound build may fail: lc" in after.screen
+    noisy = with_rates([1 / 1.2] * 3, [0.6 / 1.2] * 6, status=1)
+    assert "lc: rate 0.5816 GB/s -> 0.4847 GB/s (-16.7%, tolerance 15%)" in noisy.screen
+    assert "(-16.7%, tolerance 15%)" in beamrig("diff", after.folder, noisy.folder, status=1).stdout
 
 
 def test_ratio_and_fidelity_are_held_by_node_and_by_options(tmp_path):
@@ -90,13 +87,15 @@ def test_ratio_and_fidelity_are_held_by_node_and_by_options(tmp_path):
 
     edited(baseline, baseline, move)
     scenario(tmp_path / "site" / "d.yaml", error_bound=1)
-    assert (
-        "lacks 1 new or altered run" in night(tmp_path, "site", "--node=one", "--baseline", baseline).screen
-    )
+    scenario(tmp_path / "site" / "e.yaml")
+    altered = night(tmp_path, "site", "--node=one", "--baseline", baseline, status=1)
+    assert altered.causes == {"a": "", "b": "", "c": "", "d": "no baseline", "e": ""}
+    assert "d: not compared, as its options have changed: error-bound (none) -> 1" in altered.screen
+    assert "lacks 1 new run" in altered.screen
     moved = night(tmp_path, "site", "--node=two", "--baseline", baseline, "--require=baseline", status=1)
-    assert moved.causes == {"a": "changed", "b": "changed", "c": "", "d": "no baseline"}
+    assert moved.causes == {"a": "changed", "b": "changed", "c": "", "d": "no baseline", "e": "no baseline"}
     assert "b: rmse" in moved.screen
-    unknown = night(tmp_path, "site/d.yaml", "--node=one", "--baseline", baseline, status=1)
+    unknown = night(tmp_path, "site/e.yaml", "--node=one", "--baseline", baseline, status=1)
     assert "nothing was compared" in unknown.screen
 
     assert "4 of 4 runs gave the same bytes" in beamrig("rerun", first.folder).stdout
@@ -112,7 +111,99 @@ def test_version_1_files_still_open(tmp_path):
     said = beamrig("baseline", FROZEN, out=tmp_path / "baseline.json").stdout
     assert "paced: latency_p50" in said
     frozen, made = (json.loads((folder / "baseline.json").read_text()) for folder in (FROZEN, tmp_path))
+    assert made["nodes"]["node1"].pop("tests") == {"paced": "", "pack": ""}
+    for entry in made["nodes"]["node1"]["runs"].values():
+        assert (entry.pop("backend"), entry.pop("inputs")) == ("cpu", {})
     assert made["nodes"] == frozen["nodes"]
+
+
+def test_version_2_files_still_open(tmp_path):
+    frozen = FIXTURES / "formats" / "night-v2"
+    assert beamrig("diff", frozen, frozen).stdout.endswith("SAME\n")
+    shutil.copy(frozen / "baseline.json", tmp_path)
+    beamrig("baseline", frozen, out=tmp_path / "baseline.json")
+    stored, made = (json.loads((folder / "baseline.json").read_text()) for folder in (frozen, tmp_path))
+    assert made["nodes"] == stored["nodes"]
+
+
+def test_a_first_night_of_version_1_is_still_accepted_and_one_with_a_problem_is_not(tmp_path):
+    def having(problem):
+        return edited(
+            FROZEN / "night.json", tmp_path / "night.json", lambda it: it.update(problems=[problem])
+        )
+
+    having("node1 has no baseline; to accept this night: beamrig baseline a --out b")
+    beamrig("baseline", tmp_path, out=tmp_path / "b.json")
+    having("gpu is required, but no run used it")
+    assert "gpu is required" in beamrig("baseline", tmp_path, out=tmp_path / "b.json", status=2).stderr
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_concurrent_updates_all_survive(tmp_path, exists):
+    """Each waits at a barrier, and then dawdles between reading the file and writing it."""
+    path, nodes = tmp_path / "baseline.json", [f"other{number}" for number in range(4)]
+    if exists:
+        shutil.copy(FROZEN / "baseline.json", path)
+        path.chmod(0o660)
+    script = f"""
+import pathlib, sys, time
+from beamrig.night.stored import NodeBaseline, update_baselines
+print(flush=True)
+sys.stdin.read()
+def add(nodes):
+    time.sleep(0.1)
+    nodes[sys.argv[1]] = NodeBaseline()
+update_baselines(pathlib.Path({str(path)!r}), add)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": PREFIX / "share/beamrig/python"}
+    writers = [subprocess.Popen([sys.executable, "-c", script, node], **pipes) for node in nodes]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+    assert [writer.wait(120) for writer in writers] == [0] * len(nodes)
+    assert sorted(json.loads(path.read_text())["nodes"]) == ["node1"] * exists + nodes
+    assert list(tmp_path.iterdir()) == [path]
+    assert not exists or path.stat().st_mode & 0o777 == 0o660
+
+
+def test_a_pipe_is_neither_a_baseline_nor_a_night(tmp_path):
+    os.mkfifo(tmp_path / "night.json")
+    assert "not a regular file" in beamrig("baseline", FROZEN, out=tmp_path / "night.json", status=2).stderr
+    assert "not a regular file" in beamrig("diff", FROZEN, tmp_path, status=2).stderr
+
+
+def test_diff_has_the_tolerance_of_the_baseline_and_gives_causes(tmp_path):
+    def variant(name, change):
+        return edited(FROZEN / "night.json", tmp_path / name / "night.json", change)
+
+    def moved(tolerance):
+        def change(stored):
+            pack = stored["runs"]["pack"]
+            (ratio,) = pack["figures"]["ratio"]
+            pack["figures"]["ratio"] = [1.01 * ratio]
+            pack["expected"]["ratio"] = {"value": ratio, "tolerance": tolerance * ratio}
+
+        return variant("moved", change)
+
+    beamrig("diff", FROZEN, moved(0.02))
+    assert "tolerance 0.5%" in beamrig("diff", FROZEN, moved(0.005), status=1).stdout
+    lost = variant("lost", lambda stored: stored["runs"]["pack"]["figures"].pop("rmse"))
+    assert "rmse is no longer measured" in beamrig("diff", FROZEN, lost, status=1).stdout
+    on_gpu = variant("gpu", lambda stored: stored["runs"]["pack"].update(traits=["backend cuda"]))
+    assert "pack: cuda -> cpu" in beamrig("diff", on_gpu, FROZEN, status=1).stdout
+
+    slow, wrong = (
+        variant(
+            cause,
+            lambda it, cause=cause: it["tests"]["pack"].update(verdict="fail", cause=cause, message="so"),
+        )
+        for cause in ("slower", "wrong data")
+    )
+    assert "fail (slower: so) -> fail (wrong data: so)" in beamrig("diff", slow, wrong, status=1).stdout
+    assert "both fail (wrong data: so)" in beamrig("diff", wrong, wrong).stdout
+    killed = variant("killed", lambda stored: stored.update(complete=False, problems=["it was killed"]))
+    assert "it was killed" in beamrig("diff", FROZEN, killed, status=1).stdout
 
 
 @pytest.mark.parametrize(
@@ -131,7 +222,7 @@ def test_latency_counts_when_it_rises(tmp_path, factor, status, said):
     ("change", "said"),
     [
         (lambda text: text[:300], "line"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "reads version 1"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "reads version 1 or 2"),
         (lambda text: text.replace('"tolerance": ', '"tolerance": -', 1), "bounds nothing"),
         (lambda _: (FROZEN / "night.json").read_text(), "beamrig night"),
         (lambda _: "[]", "not a baseline"),
@@ -181,6 +272,10 @@ def test_a_rerun_names_the_input_that_changed(tmp_path):
     detector.write_text(TINY.read_text().replace("noise: 12", "noise: 13"))
     said = beamrig("rerun", tmp_path / "a", "--no-report", out=tmp_path / "b", status=1).stdout
     assert f"{detector} has changed" in said
+    assert (
+        "detector detector.yaml has changed"
+        in beamrig("diff", tmp_path / "a", tmp_path / "b", status=1).stdout
+    )
     assert "--force" in beamrig("rerun", tmp_path / "a", out=tmp_path / "b", status=2).stderr
 
 

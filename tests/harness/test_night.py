@@ -137,7 +137,12 @@ def test_a_sites_scenarios_and_tests(tmp_path):
         "site::marked": "no card",
     }
     assert "typo.yaml:4" in morning.screen
-    assert morning.again("site::own_judgement")[:2] == ["pytest", f"{site}/test_site.py::test_own_judgement"]
+    junit = (tmp_path / "junit.xml").read_bytes()
+    again = morning.paste_again("site::own_judgement")
+    assert again.returncode == 1
+    assert "0 passed, 1 failed, 0 skipped" in again.stdout and "site::own_judgement: Ass" in again.stdout
+    assert (tmp_path / "junit.xml").read_bytes() == junit
+    assert (morning.folder.parent / "latest").resolve() == morning.folder
     page = (morning.folder.parent / "index.html").read_text()
     assert "&lt;b&gt;too big" in page
     assert not any(text in page for text in ("<script", "<b>too", "://", "src="))
@@ -191,7 +196,7 @@ def test_a_signal_leaves_a_finished_red_record(tmp_path, number):
     paths = scenario(tmp_path / "a.yaml", **ENDLESS), scenario(tmp_path / "b.yaml")
     with started(*pytest_command(tmp_path, *paths, "--junitxml=junit.xml")) as process:
         wait_until(lambda: is_running(process))
-        (folder,) = (tmp_path / "beamrig-nights").iterdir()
+        (folder,) = tmp_path.glob("beamrig-nights/2*")
         assert Morning(folder, "").stored["verdict"] == "fail"
         process.send_signal(number)
         morning = Morning(folder, process.communicate(timeout=60)[0])
@@ -204,12 +209,12 @@ def test_a_signal_leaves_a_finished_red_record(tmp_path, number):
 
 
 def test_two_nights_wait_for_a_timed_run_and_then_share_the_node(tmp_path):
-    (tmp_path / "beamrig-node.lock").mkdir()
+    (tmp_path / "beamrig-node.lock").mkdir(mode=0o700)
     timed_run = os.open(tmp_path / "beamrig-node.lock", os.O_RDONLY)
     fcntl.flock(timed_run, fcntl.LOCK_EX)
     words = pytest_command(tmp_path, scenario(tmp_path / "a.yaml"))
     with started(*words) as first, started(*words) as second:
-        wait_until((tmp_path / "beamrig-queue.lock").exists)
+        wait_until(lambda: any(tmp_path.glob("beamrig-queue.lock*")))
         time.sleep(1)
         assert not list(tmp_path.glob("beamrig-test-*")) + list(tmp_path.glob("beamrig-nights/*/runs"))
         os.close(timed_run)

@@ -120,8 +120,11 @@ def test_a_loop_gives_the_frames_and_names_what_it_leaves_out(runs):
 
 def test_faults_are_exceptions_that_name_the_place(runs, tmp_path):
     datagrams = xtc.read(runs / "pack/xtc" / xtc.FIRST_CHUNK)
-    with pytest.warns(UserWarning, match="no EndRun"):
-        assert len(list(package.Run(slac_files.write_run(tmp_path / "short", datagrams[:-4])))) == 3
+    short, given = slac_files.write_run(tmp_path / "short", datagrams[:-4]), []
+    with pytest.raises(package.DataError, match="no EndRun"):
+        for frame in package.Run(short):
+            given.append(frame)
+    assert len(given) == len(list(package.Run(short, allow_cut=True))) == 3
     xtc.events(datagrams)[1].blocks[1].data.reverse()
     frames = iter(package.Run(slac_files.write_run(tmp_path, datagrams)))
     next(frames)

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -83,6 +84,23 @@ def test_a_job_without_beamrig_says_so(slurm, submit, tmp_path):
     job = submit(prefix=tmp_path)
     assert slurm.outcome(job) == ("FAILED", "4:0")
     assert f"There is no {tmp_path}/bin/beamrig" in (tmp_path / f"beamrig-{job}.log").read_text()
+    assert failures_of(job, tmp_path) == {"night": True}
+    assert "RED" in (tmp_path / "beamrig-nights/index.html").read_text()
+
+
+def test_a_job_whose_python_fails_stays_red_in_the_trend(tmp_path):
+    def job(number, python, *words):
+        env = {"SLURM_JOB_ID": str(number), "BEAMRIG_PREFIX": str(PREFIX), "BEAMRIG_PYTHON": python}
+        env |= {"BEAMRIG_LOCKS": str(tmp_path)}
+        subprocess.run(["bash", SCRIPT, *words], cwd=tmp_path, env=os.environ | env, check=False)
+        return (tmp_path / "our nights/index.html").read_text()
+
+    assert "RED" in job(1, "false", "--nights", "our nights", '--node=a"b')
+    stored = json.loads((tmp_path / "our nights/latest/night.json").read_text())
+    assert (stored["node"], stored["verdict"]) == ('a"b', "fail")
+    page = job(2, sys.executable, "--nights=our nights", "--node", "other", "-k", "test_smoke[raw]")
+    assert "b: RED" in page and "job 1 has not started pytest" in page
+    assert "other: GREEN" in page and "job 2" not in page
 
 
 def test_the_threads_follow_the_affinity(tmp_path):

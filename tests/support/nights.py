@@ -36,6 +36,20 @@ class Morning:
     def again(self, test):
         return shlex.split(self.stored["tests"][test]["again"])
 
+    def paste_again(self, test):
+        """Into another shell, in another folder, with nothing of the night's environment."""
+        env = {"PATH": os.defpath, "CUDA_VISIBLE_DEVICES": ""}
+        line = self.stored["tests"][test]["again"]
+        return subprocess.run(line, shell=True, cwd="/", env=env, capture_output=True, text=True, check=False)
+
+
+def edited(path, to, change):
+    stored = json.loads(path.read_text())
+    change(stored)
+    to.parent.mkdir(exist_ok=True)
+    to.write_text(json.dumps(stored))
+    return to
+
 
 def scenario(path, **keys):
     keys = {"detector": TINY, "backend": "cpu", "events": 4, **keys}
@@ -78,6 +92,11 @@ def night(place, *words, status=0, prefix=PREFIX):
     return morning
 
 
+def junit_failures(path):
+    junit = ElementTree.parse(path)
+    return [entry.text for entry in junit.findall(".//failure") + junit.findall(".//error")]
+
+
 def check_record(place, morning, status):
     """The log's last screen, the stored night, the JUnit file and the page all agree with the exit status."""
     colour = "RED" if status else "GREEN"
@@ -85,8 +104,7 @@ def check_record(place, morning, status):
     assert morning.output.rpartition("trend  ")[0].endswith(morning.screen)
     assert len(morning.screen.splitlines()) <= 24
     assert morning.stored["verdict"] == ("fail" if status else "pass")
-    junit = ElementTree.parse(place / "junit.xml")
-    assert bool(junit.findall(".//failure") + junit.findall(".//error")) == bool(status)
+    assert bool(junit_failures(place / "junit.xml")) == bool(status)
     assert f"{morning.stored['node']}: {colour}" in (
         morning.folder.parent / "index.html"
     ).read_text().replace("&lt;", "<").replace("&gt;", ">")

@@ -3,19 +3,29 @@ fixture or a marker of ours. docs/guide/nightly.md describes them."""
 
 import argparse
 import math
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from beamrig.night.stored import InputError
+from beamrig.night.files import InputError
+from beamrig.night.record import UNFINISHED, Record
 from beamrig.testing import scenario
 from beamrig.testing.needs import NEEDS
 from beamrig.testing.rig import Rig
 from beamrig.testing.session import DEFAULT_TIME_LIMIT, NightSession
 
 SESSION = pytest.StashKey[NightSession]()
+RECORD = pytest.StashKey[Record]()
+# With these options of pytest's no test runs.
+ONLY_LISTS = (
+    "help version markers cacheshow collectonly showfixtures show_fixtures_per_test setuponly setupplan"
+)
+ONE_AT_A_TIME = "a night runs one test at a time, since some are timed; leave -n out"
+SCENARIO_SUFFIXES = (".yaml", ".yml")
 MARKERS = {
     "needs(*needs)": f"skip, or with --require fail, without these: {', '.join(NEEDS)}",
     "time_limit(seconds)": "fail the test and end its processes after this long",
@@ -25,30 +35,20 @@ MARKERS = {
 
 
 def list_of_needs(text: str) -> list[str]:
-    listed = [word.strip().lower() for word in text.split(",")]
-    for need in listed:
-        if need not in NEEDS:
-            raise argparse.ArgumentTypeError(f"'{need}' is none of {', '.join(NEEDS)}")
-    return listed
+    return [word.strip().lower() for word in text.split(",")]
 
 
 def seconds(text: str) -> float:
-    value = float(text.removesuffix("s"))
-    if not 0 < value < math.inf:
-        raise ValueError(text)
-    return value
-
-
-def not_empty(text: str) -> str:
-    """An unset variable in a job's script must not turn a check off."""
-    if not text:
-        raise argparse.ArgumentTypeError("the value is empty")
-    return text
+    try:
+        return float(text.removesuffix("s"))
+    except ValueError:
+        return math.nan
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    # check_options() refuses bad values. If the parser did, no night could be recorded as red.
     def add(name: str, metavar: str, text: str, **more: Any) -> None:
-        settings = {"dest": f"beamrig_{name.replace('-', '_')}", "type": not_empty} | more
+        settings = {"dest": f"beamrig_{name.replace('-', '_')}", "nargs": "?", "const": ""} | more
         parser.getgroup("beamrig").addoption(f"--{name}", metavar=metavar, help=text, **settings)
 
     required = f"fail what would skip for lack of these: {','.join(NEEDS)}"
@@ -59,28 +59,84 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("node", "NAME", "this node in baselines and the trend (default: the host's name)")
     add("nights", "DIR", "where nights and their page are kept (default beamrig-nights)")
     add("time-limit", "SECONDS", f"of each test (default {DEFAULT_TIME_LIMIT})", type=seconds)
+    add("only", "TEST", "run only this test, named as in a summary, and miss no other")
 
 
-def is_asked_for(config: pytest.Config) -> bool:
-    given = any(value for name, value in vars(config.option).items() if name.startswith("beamrig_"))
-    return given or any(word.startswith("beamrig.suite") for word in config.args)
+def own_options(option: argparse.Namespace) -> dict[str, object]:
+    given = {name: value for name, value in vars(option).items() if value not in (None, [])}
+    return {name.replace("beamrig_", "--"): given[name] for name in given if name.startswith("beamrig_")}
+
+
+def check_options(option: argparse.Namespace) -> None:
+    # An unset variable in a job's script must not turn a check off.
+    for flag, value in own_options(option).items():
+        if value == "":
+            raise InputError(f"{flag.replace('_', '-')}: the value is empty")
+    for need in (need for listed in option.beamrig_require for need in listed):
+        if need not in NEEDS:
+            raise InputError(f"--require: '{need}' is none of {', '.join(NEEDS)}")
+    if option.beamrig_time_limit is not None and not 0 < option.beamrig_time_limit < math.inf:
+        raise InputError("--time-limit takes a number of seconds, above 0")
+    if getattr(option, "numprocesses", None):
+        raise InputError(ONE_AT_A_TIME)
+    if option.beamrig_send_card and not option.beamrig_card:
+        raise InputError("--send-card needs --card")
+    if option.beamrig_card:
+        scenario.given(scenario.flags(card=option.beamrig_card))
+
+
+def is_asked_for(option: argparse.Namespace, paths: list[str]) -> bool:
+    return bool(own_options(option)) or any(word.startswith("beamrig.suite") for word in paths)
+
+
+def only_lists(option: argparse.Namespace) -> bool:
+    return any(getattr(option, name, False) for name in ONLY_LISTS.split())
+
+
+def open_record(config: pytest.Config, option: argparse.Namespace) -> None:
+    """From here on the night is red, until its session says otherwise."""
+    if RECORD in config.stash or only_lists(option):
+        return
+    here, junit = config.invocation_params.dir, getattr(option, "xmlpath", None)
+    record = config.stash[RECORD] = Record(
+        option.beamrig_node or os.uname().nodename.partition(".")[0],
+        here / (option.beamrig_nights or "beamrig-nights"),
+        here / Path(os.path.expandvars(junit)).expanduser() if junit else None,
+        os.environ.pop("BEAMRIG_PREPARED_NIGHT", None),
+    )
+
+    @config.add_cleanup
+    def end_without_session() -> None:
+        if SESSION not in config.stash:
+            record.end_unstarted(str(sys.exc_info()[1] or "") or "pytest's log has the cause")
+
+    try:
+        record.write_junit([UNFINISHED])
+        check_options(option)
+        record.open()
+    except (InputError, OSError) as problem:
+        raise pytest.UsageError(str(problem)) from problem
 
 
 def begin_night(config: pytest.Config) -> None:
-    only_lists = ("collectonly", "showfixtures", "show_fixtures_per_test", "setuponly", "setupplan")
-    if SESSION in config.stash or any(config.getoption(name, False) for name in only_lists):
+    if SESSION in config.stash or only_lists(config.option):
         return
-    if config.getoption("numprocesses", None) or hasattr(config, "workerinput"):
-        raise pytest.UsageError("a night runs one test at a time, since some are timed; leave -n out")
+    if hasattr(config, "workerinput"):
+        raise pytest.UsageError(ONE_AT_A_TIME)
+    open_record(config, config.option)
     try:
-        if config.option.beamrig_send_card and not config.option.beamrig_card:
-            raise InputError("--send-card needs --card")
-        if config.option.beamrig_card:
-            scenario.given(scenario.flags(card=config.option.beamrig_card))
-        config.stash[SESSION] = NightSession(config)
+        config.stash[SESSION] = NightSession(config, config.stash[RECORD])
     except (InputError, OSError) as problem:
         raise pytest.UsageError(str(problem)) from problem
     config.pluginmanager.register(config.stash[SESSION], "beamrig-night")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """This is before a site's conftest.py can fail, and before an unknown option is refused."""
+    option = early_config.known_args_namespace
+    if is_asked_for(option, option.file_or_dir):
+        open_record(early_config, option)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -90,8 +146,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if is_asked_for(session.config):
-        begin_night(session.config)
+    config = session.config
+    if is_asked_for(config.option, config.args) or any(
+        word.lower().endswith(SCENARIO_SUFFIXES) for word in config.args
+    ):
+        begin_night(config)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -116,11 +175,12 @@ class ScenarioFile(pytest.File):
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> ScenarioFile | None:
     """Other YAML files, such as a detector's in a folder below, are no scenarios."""
-    if file_path.suffix.lower() not in (".yaml", ".yml"):
+    if file_path.suffix.lower() not in SCENARIO_SUFFIXES:
         return None
     session = parent.session
     named = session.config.args_source == pytest.Config.ArgsSource.ARGS
-    in_named_folder = named and is_asked_for(session.config) and session.isinitpath(file_path.parent)
+    asked = is_asked_for(session.config.option, session.config.args)
+    in_named_folder = named and asked and session.isinitpath(file_path.parent)
     if session.isinitpath(file_path) or in_named_folder:
         return ScenarioFile.from_parent(parent, path=file_path)
     return None

@@ -4,41 +4,43 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from beamrig.night import figures
-from beamrig.night.stored import (
-    InputError,
-    Night,
-    NodeBaseline,
-    RunBaseline,
-    read_baselines,
-    read_night,
-    write_baselines,
-)
+from beamrig.night.files import InputError
+from beamrig.night.stored import Night, NodeBaseline, RunBaseline, read_night, update_baselines
 
 # What a new baseline is there to accept.
 ACCEPTABLE = ("slower", "changed", "no baseline")
 
 
+def why_unfit(night: Night) -> str:
+    """Returns why the night can be no baseline, or nothing."""
+    if not night.complete:
+        return "the night is incomplete"
+    failed = [
+        f"{name} failed ({test.cause})"
+        for name, test in night.having("fail").items()
+        if test.cause not in ACCEPTABLE
+    ]
+    if problems := failed + night.problems:
+        return f"{problems[0]}, so the night is no baseline"
+    return "" if any(run.figures for run in night.runs.values()) else "the night measured nothing"
+
+
 def read_sound_night(folder: Path) -> Night:
     night = read_night(folder)
-    if not night.complete:
-        raise InputError(f"{folder}: the night is incomplete")
-    for name, test in night.having("fail").items():
-        if test.cause not in ACCEPTABLE:
-            raise InputError(f"{folder}: {name} failed ({test.cause}), so the night is no baseline")
-    if not any(run.figures for run in night.runs.values()):
-        raise InputError(f"{folder}: the night measured nothing")
+    if reason := why_unfit(night):
+        raise InputError(f"{folder}: {reason}")
     return night
 
 
 def measure(nights: dict[Path, Night]) -> dict[str, RunBaseline]:
-    """`nights` are one node's, the oldest first. A run whose options changed counts from that change."""
+    """`nights` are one node's, the oldest first. A run counts from its last change of options or back end."""
     measured = {}
-    latest = {name: run for night in nights.values() for name, run in night.runs.items() if run.figures}
+    latest = {name: run for night in nights.values() for name, run in night.runs.items()}
     for name, last in latest.items():
         alike = {
-            folder.name: night.runs[name]
+            folder.name: run
             for folder, night in nights.items()
-            if name in night.runs and night.runs[name].options == last.options
+            if (run := night.runs.get(name)) and (run.options, run.backend) == (last.options, last.backend)
         }
         expected = {}
         for figure, values in last.figures.items():
@@ -49,11 +51,13 @@ def measure(nights: dict[Path, Night]) -> dict[str, RunBaseline]:
                 expected[figure] = figures.expect(figure, values)
                 if any(figures.judge(figure, value, expected[figure]) != "same" for value in samples):
                     raise InputError(f"the nights differ in the {figure} of {name}; leave the older ones out")
-        measured[name] = RunBaseline(last.options, expected, list(alike))
+        measured[name] = RunBaseline(last.options, expected, list(alike), last.backend, last.inputs)
     return measured
 
 
 def describe(name: str, new: RunBaseline, old: RunBaseline | None) -> Iterator[str]:
+    if old and old.backend and old.backend != new.backend:
+        yield f"  {name}: moved: back end {old.backend} -> {new.backend}"
     for figure, expected in new.figures.items():
         before = old.figures.get(figure) if old else None
         if before and figures.judge(figure, expected.value, before) != "same":
@@ -62,24 +66,40 @@ def describe(name: str, new: RunBaseline, old: RunBaseline | None) -> Iterator[s
             yield (
                 f"  {name}: {figure} {figures.show(figure, expected.value)}, tolerance "
                 f"{figures.show_tolerance(figure, expected)} from {expected.samples} measurements"
-                + ("; too noisy to show a 20% slowdown" if figures.is_noisy(figure, expected) else "")
+                + ("; so noisy that a sound build may fail" if figures.is_noisy(figure, expected) else "")
             )
 
 
+def accept(node: str, nights: dict[Path, Night], baseline: NodeBaseline) -> Iterator[str]:
+    """Changes the baseline as it yields what to tell the user. `nights` are the node's, the oldest first."""
+    measured = measure(nights)
+    dropped: set[str] = set()
+    for night in nights.values():
+        made = [name for name, test in night.tests.items() if test.verdict != "skip"]
+        baseline.tests |= dict.fromkeys(made, night.chosen)
+        dropped = (dropped - {*made, *night.runs}) | set(night.absent)
+        baseline.host = night.host
+    measured = {name: run for name, run in measured.items() if name not in dropped}
+    yield f"{node}: {sum(len(run.figures) for run in measured.values())} figures of {len(measured)} runs"
+    for name, run in measured.items():
+        yield from describe(name, run, baseline.runs.get(name))
+    if held := sorted(dropped & {*baseline.tests, *baseline.runs}):
+        yield f"  dropped, as the night lacked them: {', '.join(held)}"
+    baseline.tests = {name: chosen for name, chosen in baseline.tests.items() if name not in dropped}
+    baseline.runs = {name: run for name, run in (baseline.runs | measured).items() if name not in dropped}
+
+
 def update(path: Path, folders: list[Path]) -> list[str]:
-    """Other nodes, and runs that these nights lack, stay as they are. Returns what to tell the user."""
-    nodes = read_baselines(path) if path.exists() else {}
+    """Other nodes stay as they are, and so does all that these nights neither ran nor found absent."""
     nights = {folder.resolve(): read_sound_night(folder) for folder in folders}
-    in_order = sorted(nights.items(), key=lambda pair: pair[1].started)
-    lines = []
-    for node in sorted({night.node for night in nights.values()}):
-        own = {folder: night for folder, night in in_order if night.node == node}
-        measured, baseline = measure(own), nodes.setdefault(node, NodeBaseline())
-        count = sum(len(run.figures) for run in measured.values())
-        lines.append(f"{node}: {count} figures of {len(measured)} runs")
-        for name, run in measured.items():
-            lines += describe(name, run, baseline.runs.get(name))
-        baseline.runs |= measured
-        baseline.host = list(own.values())[-1].host
-    write_baselines(path, nodes)
+    in_order = sorted(nights.items(), key=lambda pair: (pair[1].started, pair[0]))
+    lines: list[str] = []
+
+    def change(nodes: dict[str, NodeBaseline]) -> None:
+        lines.clear()
+        for node in sorted({night.node for night in nights.values()}):
+            own = {folder: night for folder, night in in_order if night.node == node}
+            lines.extend(accept(node, own, nodes.setdefault(node, NodeBaseline())))
+
+    update_baselines(path, change)
     return [*lines, f"wrote {path}"]

@@ -1,11 +1,14 @@
 """`beamrig diff`: what changed between two runs, or two nights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from beamrig.night import figures
-from beamrig.night.stored import NIGHT_FILE, InputError, Json, Night, Run, read, read_night
+from beamrig.night import figures, results
+from beamrig.night.files import InputError, read_regular
+from beamrig.night.holding import changed_inputs
+from beamrig.night.stored import NIGHT_FILE, Expected, Json, Night, Outcome, Run, read, read_night
+from beamrig.night.wording import changes, some
 
 # A shorter run is mostly its own start.
 SHORTEST_TIMED_SECONDS = 0.3
@@ -18,34 +21,39 @@ class Finding:
     counts: bool = True  # towards the exit status
 
 
-def some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
-
-def changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    return [
-        f"{key} {before.get(key, '(none)')} -> {after.get(key, '(none)')}"
-        for key in {**before, **after}
-        if before.get(key) != after.get(key)
-    ]
+def expected_of(a: Run, b: Run) -> dict[str, Expected]:
+    """What a baseline made of the first run would hold, with the tolerance of the baseline that they had."""
+    expected = {figure: figures.expect(figure, samples) for figure, samples in a.figures.items()}
+    for figure, held in (a.expected | b.expected).items():
+        if own := expected.get(figure):
+            own.tolerance = held.tolerance * (abs(own.value / held.value) if held.value and own.value else 1)
+    return expected
 
 
 def compare_runs(a: Run, b: Run) -> Iterator[Finding]:
     for text in changes(a.options, b.options):
         yield Finding("option", text, counts=False)
+    for name in changed_inputs(a.inputs, b.inputs):
+        yield Finding("input", f"{name} has changed", counts=False)
+    if (a.backend, b.backend) == ("cuda", "cpu"):
+        yield Finding("back end", "cuda -> cpu")
     if differing := [name for name in {**a.files, **b.files} if a.files.get(name) != b.files.get(name)]:
         known = bool(a.files and b.files)
         yield Finding("bytes", f"differ in {some(differing)}" if known else "only one has hashes", known)
-    if lacking := [figure for figure in a.figures if figure not in b.figures]:
-        yield Finding("unmeasured", f"{some(lacking)}, in the second", counts=False)
-    for figure, samples in a.figures.items():
-        if figure in lacking:
-            continue
-        value, expected = figures.best(figure, b.figures[figure]), figures.expect(figure, samples)
-        expected.value = figures.best(figure, samples)
-        verdict = figures.judge(figure, value, expected)
-        if verdict != "same":
-            yield Finding(verdict, figures.change(figure, value, expected), verdict != "better")
+    for figure, verdict, text in figures.compare(expected_of(a, b), b.figures):
+        # Whether a single run has a rate depends on how long it took.
+        untimed = figure not in b.figures and figures.kind_of(figure).better
+        yield Finding("unmeasured" if untimed else verdict, text, verdict != "better" and not untimed)
+
+
+def compare_tests(name: str, a: Outcome, b: Outcome) -> Iterator[Finding]:
+    def told(test: Outcome) -> str:
+        return test.verdict + (f" ({test.cause}: {test.message})" if test.cause else "")
+
+    if (a.verdict, a.cause) != (b.verdict, b.cause):
+        yield Finding("test", f"{name}: {told(a)} -> {told(b)}")
+    elif b.verdict == "fail":
+        yield Finding("test", f"{name}: both {told(b)}", counts=False)
 
 
 def compare_nights(a: Night, b: Night) -> Iterator[Finding]:
@@ -53,13 +61,15 @@ def compare_nights(a: Night, b: Night) -> Iterator[Finding]:
         yield Finding("host", text, counts=False)
     for text in changes(*({"verdict": night.verdict, "complete": night.complete} for night in (a, b))):
         yield Finding("night", text)
+    for label, night in (("first has", a), ("second has", b)):
+        yield from (Finding(label, text, counts=False) for text in night.problems + night.shortfalls)
     for label, own, other in (("only first", a, b), ("only second", b, a)):
         if names := [name for name in own.tests if name not in other.tests]:
             yield Finding(label, some(names))
+        if runs := [name for name in own.runs if name not in other.runs and name not in names]:
+            yield Finding(label, f"the run of {some(runs)}")
     for name, test in b.tests.items():
-        if name in a.tests and a.tests[name].verdict != test.verdict:
-            why = test.message or a.tests[name].message
-            yield Finding("test", f"{name}: {a.tests[name].verdict} -> {test.verdict}: {why}")
+        yield from compare_tests(name, a.tests[name], test) if name in a.tests else ()
     for name, run in b.runs.items():
         for finding in compare_runs(a.runs[name], run) if name in a.runs else ():
             yield Finding(finding.label, f"{name}: {finding.text}", finding.counts)
@@ -80,15 +90,18 @@ def read_run(folder: Path) -> StoredRun:
             rate["sink"] == "hash" or rate["time"] == "real"
         )
         # beamrig wrote it, with a key on each line. Loading it would need the run's plug-ins.
-        lines = (folder / "scenario.yaml").read_text(encoding="utf-8").splitlines()
+        lines = read_regular(folder / "scenario.yaml").decode().splitlines()
         run = Run(
             {key: text for key, _, text in (line.partition(": ") for line in lines)},
             figures={name: [value] for name, value in figures.of_result(result, timed).items()},
             files=result.get("files", {}),
+            inputs=results.inputs_of(result),
         )
         host = {key: origin[key] for key in ("host", "device", "version", "commit")}
         outcome = {"verdict": result["verdict"], **(result["ledger"] or {}), **(result.get("counters") or {})}
-        return StoredRun(run, host, outcome, "".join(first["message"] for first in result["failures"][:1]))
+        return StoredRun(
+            run, host, outcome, failure[1] if (failure := results.deciding_failure(result)) else ""
+        )
 
     return read(folder / "result.json", "a run's result", build)
 
@@ -98,6 +111,8 @@ def compare_stored_runs(a: StoredRun, b: StoredRun) -> Iterator[Finding]:
     yield from (Finding("outcome", text) for text in changes(a.outcome, b.outcome))
     if a.failure != b.failure:
         yield Finding("failure", f"{a.failure or '(none)'} -> {b.failure or '(none)'}")
+    elif a.failure:
+        yield Finding("failure", f"in both: {a.failure}", counts=False)
     yield from compare_runs(a.run, b.run)
 
 
@@ -125,7 +140,8 @@ def diff(first: Path, second: Path) -> tuple[list[str], bool]:
     compared = sum(len(x.figures.keys() & y.figures.keys()) for x, y in pairs)
     differ = any(finding.counts for finding in findings)
     if not (differ or equal or compared):
-        raise InputError(f"{first} and {second} have no bytes or figures in common to compare")
+        why = "".join(f"\n{finding.label:<12}{finding.text}" for finding in findings)
+        raise InputError(f"{first} and {second} have no bytes or figures in common to compare{why}")
     return [
         *(f"{finding.label:<12}{finding.text}" for finding in findings),
         f"{'compared':<12}{compared} figures; the same bytes in {equal} of {len(pairs)} runs",

@@ -1,16 +1,15 @@
 """The figures of a run that a baseline holds, and how far each may move."""
 
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from beamrig.night.stored import Expected, Json
+from beamrig.night.stored import WIDEST_RATE_TOLERANCE, Expected, Json
 
 SPREADS = 4
 MAD_TO_SIGMA = 1.4826
 # Sums of many floats may differ in their last digits with the number of threads.
 ROUNDING = 1e-9
-# A run that takes 20% longer has 16.7% less rate.
-WIDEST_USEFUL_TOLERANCE = 0.15
 
 
 @dataclass(frozen=True)
@@ -57,11 +56,14 @@ def expect(figure: str, samples: list[float]) -> Expected:
     value = statistics.median(samples)
     spread = MAD_TO_SIGMA * statistics.median(abs(sample - value) for sample in samples)
     tolerance = max(SPREADS * spread, kind_of(figure).floor * abs(value), ROUNDING)
+    if figure == "rate":
+        tolerance = min(tolerance, WIDEST_RATE_TOLERANCE * value)
     return Expected(value, tolerance, spread, len(samples))
 
 
 def is_noisy(figure: str, expected: Expected) -> bool:
-    return figure == "rate" and expected.tolerance > WIDEST_USEFUL_TOLERANCE * expected.value
+    """Then the tolerance is narrower than the scatter asks for, and a sound build may fail it."""
+    return figure == "rate" and SPREADS * expected.spread > WIDEST_RATE_TOLERANCE * expected.value
 
 
 def judge(figure: str, value: float, expected: Expected) -> str:
@@ -89,3 +91,14 @@ def change(figure: str, value: float, expected: Expected) -> str:
         f"{figure} {show(figure, expected.value)} -> {show(figure, value)} "
         f"({share}tolerance {show_tolerance(figure, expected)})"
     )
+
+
+def compare(held: dict[str, Expected], measured: dict[str, list[float]]) -> Iterator[tuple[str, str, str]]:
+    """Yields the name, the verdict and the wording of each figure that is not the same."""
+    for figure, expected in held.items():
+        if figure not in measured:
+            yield figure, "changed", f"{figure} is no longer measured"
+            continue
+        value = best(figure, measured[figure])
+        if (verdict := judge(figure, value, expected)) != "same":
+            yield figure, verdict, change(figure, value, expected)

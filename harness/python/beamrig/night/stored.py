@@ -2,21 +2,21 @@
 
 import json
 import math
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-VERSION = 1
+from beamrig.night.files import InputError, read_regular, update_shared, write_whole
+
+VERSION = 2
 NIGHT_FILE = "night.json"
+SUMMARY_FILE = "summary.txt"
+# A run that takes 20% longer has 16.7% less rate, which must show however much the rates scatter.
+WIDEST_RATE_TOLERANCE = 0.15
 
 Json = dict[str, Any]
 T = TypeVar("T")
-
-
-class InputError(Exception):
-    """A file that is missing, malformed or unfit. The message names it."""
 
 
 @dataclass
@@ -42,6 +42,11 @@ class Run:
     files: dict[str, str] = field(default_factory=dict)  # their hashes, by name
     wrong_pixels: list[Json] = field(default_factory=list)  # result.json's failures of that kind
     cause: str = ""  # of its failure
+    inputs: dict[str, str] = field(default_factory=dict)  # their hashes, by option and name
+
+    @property
+    def backend(self) -> str:
+        return next((name for name in ("cpu", "cuda") if f"backend {name}" in self.traits), "")
 
     def __post_init__(self) -> None:
         if not all(samples and all(map(math.isfinite, samples)) for samples in self.figures.values()):
@@ -72,6 +77,9 @@ class Night:
     tests: dict[str, Outcome] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # of the night as a whole
+    shortfalls: list[str] = field(default_factory=list)  # problems that a new baseline would end
+    absent: list[str] = field(default_factory=list)  # the baseline's tests and runs that it lacks
+    changed_inputs: list[str] = field(default_factory=list)  # since the baseline, or the last green night
     notes: list[str] = field(default_factory=list)
 
     def having(self, verdict: str) -> dict[str, Outcome]:
@@ -79,7 +87,8 @@ class Night:
 
     @property
     def verdict(self) -> str:
-        return "pass" if self.complete and not self.problems and not self.having("fail") else "fail"
+        red = self.problems or self.shortfalls or self.having("fail")
+        return "pass" if self.complete and not red else "fail"
 
 
 @dataclass
@@ -87,28 +96,20 @@ class RunBaseline:
     options: dict[str, str]
     figures: dict[str, Expected]
     nights: list[str]  # that it was taken from
+    backend: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class NodeBaseline:
     host: dict[str, str] = field(default_factory=dict)
     runs: dict[str, RunBaseline] = field(default_factory=dict)
-
-
-def write_whole(path: Path, text: str) -> None:
-    """So that no reader sees half a file. A link is written through."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.uname().nodename}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    tests: dict[str, str] = field(default_factory=dict)  # each with the -m and -k of its night
 
 
 def read(path: Path, what: str, build: Callable[[Json], T]) -> T:
     try:
-        return build(json.loads(path.read_bytes()))
+        return build(json.loads(read_regular(path)))
     except OSError as problem:
         raise InputError(f"{problem.filename}: {problem.strerror}") from problem
     except KeyError as problem:
@@ -120,13 +121,13 @@ def read(path: Path, what: str, build: Callable[[Json], T]) -> T:
 def _body(stored: Json, name: str) -> Json:
     if stored["format"] != name:
         raise ValueError(f"its format is '{stored['format']}'")
-    if stored["format_version"] != VERSION:
-        raise ValueError(f"this beamrig reads version {VERSION}, and it has {stored['format_version']}")
+    if stored["format_version"] not in (1, VERSION):
+        raise ValueError(f"this beamrig reads version 1 or {VERSION}, and it has {stored['format_version']}")
     return {key: value for key, value in stored.items() if key not in ("format", "format_version", "verdict")}
 
 
-def _write(path: Path, name: str, body: Json) -> None:
-    write_whole(path, json.dumps({"format": name, "format_version": VERSION, **body}, indent=1) + "\n")
+def _text(name: str, body: Json) -> str:
+    return json.dumps({"format": name, "format_version": VERSION, **body}, indent=1) + "\n"
 
 
 def _each(kind: Callable[..., T], stored: Json, **parts: Callable[[Json], object]) -> dict[str, T]:
@@ -141,26 +142,54 @@ def _expected(stored: Json) -> dict[str, Expected]:
     return _each(Expected, stored)
 
 
+def _upgrade_night(night: Night) -> None:
+    """Version 1 kept its two shortfalls among the problems."""
+    wordings = (" has no baseline; to accept this night: ", "no run is in the baseline")
+    night.shortfalls = [text for text in night.problems if any(words in text for words in wordings)]
+    night.problems = [text for text in night.problems if text not in night.shortfalls]
+
+
+def _upgrade_baseline(node: NodeBaseline) -> None:
+    """Version 1 knew of a GPU only for the node as a whole, and let a rate's tolerance grow without end."""
+    for run in node.runs.values():
+        run.backend = "cuda" if "gpu" in node.host and run.options.get("backend") != "cpu" else "cpu"
+        if rate := run.figures.get("rate"):
+            rate.tolerance = min(rate.tolerance, WIDEST_RATE_TOLERANCE * rate.value)
+
+
 def read_night(folder: Path) -> Night:
     def build(stored: Json) -> Night:
         body = _body(stored, "beamrig night")
         tests, runs = _each(Outcome, body.pop("tests")), _each(Run, body.pop("runs"), expected=_expected)
-        return Night(**body, tests=tests, runs=runs)
+        night = Night(**body, tests=tests, runs=runs)
+        if stored["format_version"] == 1:
+            _upgrade_night(night)
+        return night
 
     return read(folder / NIGHT_FILE, "a night", build)
 
 
 def write_night(folder: Path, night: Night) -> None:
-    _write(folder / NIGHT_FILE, "beamrig night", {"verdict": night.verdict, **asdict(night)})
+    write_whole(folder / NIGHT_FILE, _text("beamrig night", {"verdict": night.verdict, **asdict(night)}))
 
 
 def read_baselines(path: Path) -> dict[str, NodeBaseline]:
     def build(stored: Json) -> dict[str, NodeBaseline]:
-        nodes = _body(stored, "beamrig baseline")["nodes"]
-        return _each(NodeBaseline, nodes, runs=lambda runs: _each(RunBaseline, runs, figures=_expected))
+        body = _body(stored, "beamrig baseline")["nodes"]
+        nodes = _each(NodeBaseline, body, runs=lambda runs: _each(RunBaseline, runs, figures=_expected))
+        for node in nodes.values() if stored["format_version"] == 1 else ():
+            _upgrade_baseline(node)
+        return nodes
 
     return read(path, "a baseline", build)
 
 
-def write_baselines(path: Path, nodes: dict[str, NodeBaseline]) -> None:
-    _write(path, "beamrig baseline", {"nodes": {name: asdict(node) for name, node in nodes.items()}})
+def update_baselines(path: Path, change: Callable[[dict[str, NodeBaseline]], None]) -> None:
+    """`change` is called again where another process has made the file meanwhile."""
+
+    def changed_text(exists: bool) -> str:
+        nodes = read_baselines(path) if exists else {}
+        change(nodes)
+        return _text("beamrig baseline", {"nodes": {name: asdict(node) for name, node in nodes.items()}})
+
+    update_shared(path, changed_text)

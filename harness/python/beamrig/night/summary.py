@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from beamrig.night import figures, suspects
-from beamrig.night.diff import changes
 from beamrig.night.stored import Night, Outcome
+from beamrig.night.wording import changes
 
 MOST_EXAMPLES = 6
 LONGEST_MESSAGE = 240
@@ -19,7 +19,9 @@ def line(label: str, text: str) -> str:
 
 
 def shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_MESSAGE else text[: LONGEST_MESSAGE - 3] + "..."
+    """A message begins with its place and ends with its cause, so the middle goes."""
+    half = LONGEST_MESSAGE // 2
+    return text if len(text) <= LONGEST_MESSAGE else f"{text[: half - 3]}...{text[-half:]}"
 
 
 def by_cause(tests: dict[str, Outcome]) -> dict[str, dict[str, Outcome]]:
@@ -62,13 +64,13 @@ def baseline_lines(night: Night) -> Iterator[str]:
         return
     compared = sum(len(run.expected) for run in night.runs.values())
     lacking = sum(bool(run.figures) and not run.expected and not run.cause for run in night.runs.values())
-    rest = f"; it lacks {counted(lacking, 'new or altered run')}" if lacking else ""
+    rest = f"; it lacks {counted(lacking, 'new run')}" if lacking else ""
     yield line("baseline", f"{counted(compared, 'figure')} compared with {night.baseline}{rest}")
     noisy = [
         name for name, run in night.runs.items() for held in run.expected.items() if figures.is_noisy(*held)
     ]
     if noisy:
-        yield line("", f"too noisy to show a 20% slowdown: {', '.join(noisy)}")
+        yield line("", f"so noisy that a sound build may fail: {', '.join(noisy)}")
     if since := changes(
         {key: night.baseline_host.get(key, own) for key, own in night.host.items()}, night.host
     ):
@@ -79,9 +81,9 @@ def summary(night: Night) -> list[str]:
     host = {key: text for key, text in night.host.items() if key not in ("cpu", "kernel")}
     lines = [
         f"{title(night)}: {night.node}, {night.started}: {tally(night)}",
-        line("ran on", ", ".join(f"{key} {text}" for key, text in host.items())),
+        *([line("ran on", ", ".join(f"{key} {text}" for key, text in host.items()))] if host else []),
         *([line("only", night.chosen)] if night.chosen else []),
-        *(line("problem", problem) for problem in night.problems),
+        *(line("problem", problem) for problem in night.problems + night.shortfalls),
     ]
     failures = by_cause(night.having("fail"))
     for cause, tests in failures.items():
@@ -89,7 +91,11 @@ def summary(night: Night) -> list[str]:
     for cause, tests in by_cause(night.having("skip")).items():
         reason = shortened(next(iter(tests.values())).message)
         lines.append(line("skipped", f"{counted(len(tests), 'test')}, {cause}: {reason}"))
-    lines += baseline_lines(night)
+    if night.tests:
+        lines += baseline_lines(night)
+    since = "the baseline" if night.baseline_host else "the last green night"
+    if night.changed_inputs:
+        lines.append(line("inputs", f"changed since {since}: {'; '.join(night.changed_inputs)}"))
     lines += [line("note", shortened(note)) for note in night.notes[:3]]
     if night.notes[3:]:
         lines.append(line("", f"and {len(night.notes) - 3} more in night.json"))

@@ -6,7 +6,8 @@ from pathlib import Path
 import jinja2
 
 from beamrig.night import figures, summary
-from beamrig.night.stored import NIGHT_FILE, Expected, InputError, Night, read_night, write_whole
+from beamrig.night.files import InputError, write_whole
+from beamrig.night.stored import NIGHT_FILE, SUMMARY_FILE, Expected, Night, read_night
 from beamrig.programs import shared
 
 NIGHTS_SHOWN = 60
@@ -99,10 +100,9 @@ def draw(folder: Path) -> str:
     )
 
 
-def write_page(folder: Path) -> Path:
-    """Again if another night ended meanwhile, whose newer page this may have replaced."""
+def write_page(folder: Path, page: Path) -> None:
+    """Draws again if another night began or ended meanwhile, whose newer page this may have replaced."""
     drawn = None
-    while drawn != (now := {path: path.stat().st_ino for path in folder.glob(f"*/{NIGHT_FILE}")}):
-        write_whole(folder / "index.html", draw(folder))
+    while drawn != (now := {path: path.stat().st_ino for path in folder.glob(f"*/{SUMMARY_FILE}")}):
+        write_whole(page, draw(folder))
         drawn = now
-    return folder / "index.html"

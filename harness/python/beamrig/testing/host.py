@@ -6,15 +6,20 @@ import fcntl
 import os
 import re
 import signal
+import stat
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from beamrig.night.files import InputError
 from beamrig.programs import program
 
+PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 SECONDS_BEFORE_KILL = 2
+SECONDS_FOR_THE_VERSION = 60
 POLL_SECONDS = 0.02
 
 
@@ -23,10 +28,46 @@ def _found_in(path: str, pattern: str) -> str:
     return match[1] if match else ""
 
 
+def run_beamrig(*words: object, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
+    """The program gets SIGTERM if pytest dies, even of SIGKILL."""
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def follow_parent() -> None:
+        prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return subprocess.run(
+        [program(), *map(str, words)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        preexec_fn=follow_parent,
+        check=False,
+    )
+
+
+def last_word(done: subprocess.CompletedProcess[str]) -> str:
+    """Why a command failed: its signal, its own last message, or else the end of what it printed."""
+    if done.returncode < 0:
+        return f"beamrig was killed by {signal.Signals(-done.returncode).name}"
+    if messages := re.findall(r"^beamrig: (.*)", done.stderr, re.MULTILINE):
+        return str(messages[-1])
+    lines = done.stdout.splitlines() or done.stderr.splitlines()
+    return "; ".join(map(str.strip, lines[-3:])) or f"beamrig ended with status {done.returncode}"
+
+
 def describe() -> dict[str, str]:
-    version = subprocess.run([program(), "--version"], capture_output=True, text=True, check=True).stdout
+    try:
+        done = run_beamrig("--version", timeout=SECONDS_FOR_THE_VERSION)
+    except subprocess.TimeoutExpired as problem:
+        raise InputError(f"{program()} did not answer within {SECONDS_FOR_THE_VERSION} s") from problem
+    if done.returncode:
+        raise InputError(f"{program()} does not start: {last_word(done)}")
     facts = {
-        "beamrig": version.removeprefix("beamrig ").partition(",")[0],
+        "beamrig": done.stdout.removeprefix("beamrig ").partition(",")[0],
         "cpu": _found_in("/proc/cpuinfo", r"model name\s*: (.*)"),
         "cores": str(len(os.sched_getaffinity(0))),
         "kernel": os.uname().release,
@@ -67,24 +108,37 @@ def end_descendants(spared: frozenset[int]) -> None:
             time.sleep(POLL_SECONDS)
 
 
+def _own_locks(place: Path, name: str) -> list[Path]:
+    """Whoever can open a folder can lock it, so only those count that are closed to all other users."""
+    own = []
+    for path in sorted(place.glob(f"{name}*")):
+        with contextlib.suppress(FileNotFoundError):
+            info = path.lstat()
+            if info.st_uid == os.geteuid() and stat.S_ISDIR(info.st_mode) and not info.st_mode & 0o077:
+                own.append(path)
+    return own
+
+
 @contextlib.contextmanager
-def _locked(name: str, mode: int) -> Iterator[None]:
-    # Not under TMPDIR, which is often a job's own. A folder, since any user can open and lock one.
-    folder = Path(os.environ.get("BEAMRIG_LOCKS", "/tmp"), f"beamrig-{name}.lock")
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir(parents=True)
-        folder.chmod(0o755)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, mode)
+def _locked(purpose: str, mode: int) -> Iterator[None]:
+    # TMPDIR is often a job's own, so the locks are not there.
+    place, name = Path(os.environ.get("BEAMRIG_LOCKS") or "/tmp"), f"beamrig-{purpose}.lock"
+    if not _own_locks(place, name):
+        # Another user could take any name that can be foreseen.
+        place.mkdir(parents=True, exist_ok=True)
+        tempfile.mkdtemp(prefix=f"{name}.", dir=place)
+    with contextlib.ExitStack() as held:
+        # Two nights may each have made one just now. Both then lock at least the earlier.
+        for folder in _own_locks(place, name):
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, mode)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextlib.contextmanager
 def turn(alone: bool) -> Iterator[None]:
-    """Nights run side by side, but none runs while another is timed or has the card."""
+    """A user's nights run side by side, but none runs while another is timed or has the card."""
     with contextlib.ExitStack() as held:
         # Whoever waits holds the queue, so that a stream of short runs cannot keep it waiting.
         with _locked("queue", fcntl.LOCK_EX):

@@ -2,13 +2,12 @@
 
 import os
 import re
-import subprocess
 import tempfile
 from typing import NoReturn
 
 import pytest
 
-from beamrig.programs import program
+from beamrig.testing.host import run_beamrig
 from beamrig.testing.scenario import Options, flags
 
 UNFIT_HOST = 4
@@ -47,9 +46,7 @@ def probe(need: str) -> str:
     options, lack = PROBES[need]
     with tempfile.TemporaryDirectory(prefix="beamrig-probe-") as folder:
         words = flags(**{"backend": "cpu", **options}, scene="dark", events=1, no_report=True, out=folder)
-        done = subprocess.run(
-            [program(), "run", *words], capture_output=True, text=True, errors="replace", check=False
-        )
+        done = run_beamrig("run", *words)
     said = re.search(f"(?:{lack}).*", done.stderr)
     return said[0] if said and done.returncode == UNFIT_HOST else ""
 

@@ -1,19 +1,21 @@
 """The `rig` fixture: runs beamrig for one test, judges each run, and enters it in the night."""
 
 import json
+import os
 import re
 import shutil
-import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from beamrig.night import figures
-from beamrig.night.stored import InputError, Json, Run
-from beamrig.programs import program
+from beamrig.night import figures, results
+from beamrig.night.files import InputError
+from beamrig.night.record import unused
+from beamrig.night.stored import Json, Run
 from beamrig.testing import evidence, scenario
+from beamrig.testing.host import last_word, run_beamrig
 from beamrig.testing.needs import fail, is_real, needs_of
 from beamrig.testing.scenario import Options, flags
 
@@ -24,6 +26,7 @@ MEASUREMENTS = 3
 # Seconds, for whatever kept the host busy through all of the first round.
 PAUSE_BEFORE_SECOND_ROUND = 3
 SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
+# These are for a run that leaves no failure in a result.
 CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
 DEFAULT_PACED_SECONDS = 30
 
@@ -36,13 +39,13 @@ class Finished:
     status: int
     output: str
     result: Json  # empty if it left none
+    reason: str = ""  # of a failure
+    cause: str = ""
 
-    @property
-    def reason(self) -> str:
-        for failure in self.result.get("failures", [])[:1]:
-            return str(failure["message"])
-        lines = self.output.strip().splitlines() or [f"beamrig ended with status {self.status}"]
-        return lines[-1].removeprefix("beamrig: ")
+    def explain(self, last_word: str) -> None:
+        cause = "crash" if results.CRASH.search(last_word) else CAUSES.get(self.status, "unfit host")
+        listed = results.deciding_failure(self.result) if self.status > 0 else None
+        self.cause, self.reason = listed or (cause, last_word)
 
 
 def judge_self_test(done: Finished, planted: list[Json]) -> tuple[str, str] | None:
@@ -66,11 +69,9 @@ def judge(done: Finished, timed: bool, status: int | None) -> tuple[str, str] | 
         if timed and not status and done.result["rate"].get("sustained") is False:
             return "too slow", f"it ended with a backlog at {done.result['rate']['requested_hz']:.0f} Hz"
         return None
-    cause = CAUSES.get(done.status, "unfit host")
     if status:
         return "unexpected status", f"{done.status} in place of {status}: {done.reason}"
-    classes = {failure["class"] for failure in done.result.get("failures", [])}
-    return ("fidelity" if classes == {"limit"} else cause), done.reason
+    return done.cause, done.reason
 
 
 def paced_seconds(options: Options) -> float:
@@ -96,15 +97,12 @@ class Rig:
 
     def command(self, *words: object, status: int = 0, **options: object) -> str:
         """Any other command, as rig.command("export", run.folder / "xtc", out=path). Returns its output."""
-        done = subprocess.run(
-            [program(), *map(str, words), *flags(**options)],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        done = run_beamrig(*words, *flags(**options))
         if done.returncode != status:
-            fail("unexpected status", f"{done.returncode} from beamrig {words[0]}: {done.stderr}")
+            fail(
+                "unexpected status",
+                f"{done.returncode} from beamrig {words[0]}: {last_word(done)}\n{done.stderr}",
+            )
         return done.stdout
 
     def run(
@@ -117,7 +115,9 @@ class Rig:
             given = scenario.given(words)
         except InputError as problem:
             fail("bad input", str(problem))
-        self.plug_ins = flags(plug_in=given.get("plug-in"))
+        listed = given.get("plug-in") or os.environ.get("BEAMRIG_PLUG_IN", "")
+        plug_ins = [str(Path(word.strip()).absolute()) for word in listed.split(",") if word.strip()]
+        self.plug_ins = flags(plug_in=",".join(plug_ins) or None)
         cards = self._cards_for(given)
         needs_gpu = "gpu" in self._session.required and given.get("backend", "auto") == "auto"
         added = cards | ({"backend": "cuda"} if needs_gpu else {})
@@ -130,14 +130,15 @@ class Rig:
         for pause in (0, PAUSE_BEFORE_SECOND_ROUND):
             time.sleep(pause)
             done, failure = self._measure(name, words, given | added, status)
+            if done.result:
+                self._session.observe(done.result)
+                run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
+                run.inputs = results.inputs_of(done.result)
             failure = failure or self._session.compare(name, run)
             if pause and not failure:
                 self._session.night.notes.append(f"{name} was slow at first, and passed in a second round")
             if not failure or failure[0] not in ("slower", "too slow"):
                 break
-        if done.result:
-            self._session.observe(done.result)
-            run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
         if failure:
             run.cause = failure[0]
             keys = ("range", "expected", "found")
@@ -200,16 +201,11 @@ class Rig:
         self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="beamrig-test-"))
         # Entered first, so that the logs of a run that meets the time limit are kept.
         done = self._runs[name] = Finished(Path(tempfile.mkdtemp(dir=self._scratch)), -1, "", {})
-        process = subprocess.run(
-            [program(), "run", *words, "--no-report", "--out", done.folder],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            check=False,
-        )
-        done.status, done.output = process.returncode, process.stdout.decode(errors="replace")
+        process = run_beamrig("run", *words, "--no-report", "--out", done.folder)
+        done.status, done.output = process.returncode, process.stderr + process.stdout
         if (done.folder / "result.json").exists():
             done.result = json.loads((done.folder / "result.json").read_bytes())
+        done.explain(last_word(process))
         return done
 
     def close(self, failed: bool) -> Path | None:
@@ -218,7 +214,7 @@ class Rig:
         try:
             for name, done in self._runs.items():
                 stem = self._session.folder / "runs" / re.sub(r"[^\w.+-]+", "-", name)[:200].strip("-.")
-                kept = self._session.unused(stem)
+                kept = unused(stem)
                 evidence.keep(done.folder, done.result, failed, kept)
         finally:
             if self._scratch:

@@ -1,11 +1,11 @@
 """Options as beamrig itself reads them, and what a run's result says of them."""
 
 import json
-import subprocess
 from pathlib import Path
 
-from beamrig.night.stored import InputError, Json
-from beamrig.programs import program
+from beamrig.night.files import InputError
+from beamrig.night.stored import Json
+from beamrig.testing.host import last_word, run_beamrig
 
 Options = dict[str, str]
 
@@ -22,9 +22,9 @@ def flags(**options: object) -> list[str]:
 
 def given(words: list[str]) -> Options:
     """What a scenario and flags set, in one spelling."""
-    done = subprocess.run([program(), "scenario", *words], capture_output=True, check=False)
+    done = run_beamrig("scenario", *words)
     if done.returncode:
-        raise InputError(done.stderr.decode(errors="replace").strip().removeprefix("beamrig: "))
+        raise InputError(last_word(done))
     options: Options = json.loads(done.stdout)
     return options
 

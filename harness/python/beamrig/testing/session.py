@@ -1,20 +1,19 @@
 """One night inside pytest: its needs, its time limits, its record and its last screen."""
 
-import contextlib
-import itertools
 import os
 import re
 import shlex
-import shutil
-import time
+import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from beamrig.night import figures, summary
-from beamrig.night.stored import Json, Night, Outcome, Run, read_baselines, write_night, write_whole
+from beamrig.night import holding, summary
+from beamrig.night.baseline import why_unfit
+from beamrig.night.record import Record
+from beamrig.night.stored import Json, Outcome, Run, read_baselines
 from beamrig.programs import program
 from beamrig.testing import host, needs
 from beamrig.testing.needs import fail
@@ -23,9 +22,10 @@ from beamrig.testing.watch import Watch
 
 DEFAULT_TIME_LIMIT = 120
 LEAST_TIME_TO_CLEAR_UP = 10
-SUITE = Path(__file__).resolve().parent.parent / "suite"
+PACKAGE = Path(__file__).resolve().parent.parent
+SUITE = PACKAGE / "suite"
 # What one run shows again. The others take the test around it.
-SHOWN_BY_RERUN = ("wrong data", "fidelity", "fault missed", "too slow", "unfit host")
+SHOWN_BY_RERUN = ("wrong data", "fidelity", "fault missed", "too slow", "unfit host", "crash")
 
 Wrapper = Generator[None, Any, None]
 
@@ -35,11 +35,6 @@ def name_of(item: pytest.Item) -> str:
     inner = "::".join(part.removeprefix("test_") for part in item.nodeid.split("::")[1:])
     stem = item.path.stem.removeprefix("test_")
     return inner if item.path.resolve().parent == SUITE or inner == stem else f"{stem}::{inner}"
-
-
-def beamrig_as_typed() -> str:
-    found = shutil.which("beamrig")
-    return "beamrig" if found and Path(found).samefile(program()) else str(program())
 
 
 def read_failure(report: pytest.TestReport | pytest.CollectReport, fallback: str) -> tuple[str, str]:
@@ -55,7 +50,8 @@ def read_failure(report: pytest.TestReport | pytest.CollectReport, fallback: str
 
 
 class NightSession:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, record: Record) -> None:
+        self.record, self.night, self.folder = record, record.night, record.folder
         self.config, self.option = config, config.option
         self.required = {need for listed in self.option.beamrig_require for need in listed}
         self.used: set[str] = set()
@@ -64,25 +60,13 @@ class NightSession:
         self._lacks: dict[str, str] = {}
         self._rigs: dict[str, Rig] = {}
         self._names: dict[str, str] = {}
-        self._began = time.monotonic()
-        self._screen: list[str] = []
+        self._deselected: set[str] = set()
+        self._failed_inside = ""  # how pytest itself, or a hook, went wrong
 
-        now = time.gmtime()
-        node = self.option.beamrig_node or os.uname().nodename.partition(".")[0]
-        self.night = Night(node, time.strftime("%Y-%m-%d %H:%M:%S UTC", now), host=host.describe())
+        self.night.host = host.describe()
         filters = {"-m": self.option.markexpr, "-k": self.option.keyword}
         self.night.chosen = shlex.join(word for pair in filters.items() if pair[1] for word in pair)
         self._read_baseline()
-        self.nights = config.invocation_params.dir / (self.option.beamrig_nights or "beamrig-nights")
-        stem = self.nights / (time.strftime("%Y-%m-%dT%H%M%S-", now) + re.sub(r"[^\w.-]", "-", node))
-        self.nights.mkdir(parents=True, exist_ok=True)
-        while True:
-            self.folder = self.unused(stem)
-            with contextlib.suppress(FileExistsError):
-                self.folder.mkdir()
-                break
-        # A night that is killed outright stays on record, as incomplete.
-        write_night(self.folder, self.night)
         host.adopt_orphans()
         self.watch = Watch(fail)
 
@@ -95,11 +79,6 @@ class NightSession:
         self.night.baseline = str(path)
         self._baseline = (read_baselines(path) if path.exists() else {}).get(self.night.node)
         self.night.baseline_host = self._baseline.host if self._baseline else {}
-
-    @staticmethod
-    def unused(stem: Path) -> Path:
-        names = (stem.with_name(f"{stem.name}-{count}") for count in itertools.count(2))
-        return next(path for path in itertools.chain([stem], names) if not os.path.lexists(path))
 
     def need(self, need: str, cards: str = "") -> None:
         if need == "card":
@@ -127,25 +106,13 @@ class NightSession:
     def compare(self, name: str, run: Run) -> tuple[str, str] | None:
         """With the baseline. Returns the cause and the message of a failure."""
         known = self._baseline.runs.get(name) if self._baseline else None
-        if not run.figures:
-            return None
-        if not known or known.options != run.options:
-            lack = "its options have changed since the baseline" if known else "the baseline lacks this run"
-            return ("no baseline", lack) if "baseline" in self.required else None
-        self.used.add("baseline")
-        run.expected = known.figures
-        moved: dict[str, list[str]] = {}
-        for figure, expected in known.figures.items():
-            if figure not in run.figures:
-                moved.setdefault("changed", []).append(f"{figure} is no longer measured")
-                continue
-            value = figures.best(figure, run.figures[figure])
-            verdict = figures.judge(figure, value, expected)
-            moved.setdefault(verdict, []).append(figures.change(figure, value, expected))
-        self.night.notes += [f"{name} beats its baseline: {text}" for text in moved.get("better", [])]
-        return next(
-            ((cause, "; ".join(moved[cause])) for cause in ("changed", "slower") if cause in moved), None
-        )
+        if not known:
+            demanded = run.figures and "baseline" in self.required
+            return ("no baseline", "the baseline lacks this run") if demanded else None
+        failure = holding.hold_run(name, run, known, self.night.notes)
+        if run.expected:
+            self.used.add("baseline")
+        return failure
 
     def rig(self, item: pytest.Item) -> Rig:
         if item.nodeid not in self._rigs:
@@ -163,63 +130,75 @@ class NightSession:
             fail("bad input", "time_limit takes one number of seconds, above 0")
         return marker.args[0]
 
-    def _pytest_again(self, item: pytest.Item, cause: str) -> str:
-        test = item.nodeid.partition("::")[2]
-        if item.path.resolve().parent == SUITE:
-            words = ["--pyargs", "beamrig.suite", "-k", test]
-        else:
-            words = [f"{item.path}::{test}" if item.path.suffix == ".py" else str(item.path)]
-        limit = self.option.beamrig_time_limit
-        settings = {
-            **self.cards,
-            "require": cause.removeprefix("no ") if cause.startswith("no ") else "",
-            "baseline": self.night.baseline,
-            "node": self.option.beamrig_node,
-            "time-limit": limit and f"{limit:g}",
-            "nights": str(self.folder / "again"),  # so that it is not the trend's latest night
-        }
-        return shlex.join(["pytest", *words, *(f"--{key}={text}" for key, text in settings.items() if text)])
+    def _pytest_again(self, name: str) -> str:
+        """The night's own command for this test alone, which works from any folder and shell."""
+        folder = self.folder / "again"  # so that it is not the trend's latest night
+        own = [f"--only={name}", f"--nights={folder}"]
+        own += [f"--junitxml={folder / 'junit.xml'}"] if self.config.getoption("xmlpath", None) else []
+        words = list(map(str, self.config.invocation_params.args))
+        end = words.index("--") if "--" in words else len(words)
+        kept = ("BEAMRIG_PREFIX", "BEAMRIG_PLUG_IN", "BEAMRIG_LOCKS", "PYTHONPATH", "PYTEST_ADDOPTS")
+        variables = [f"{key}={os.environ[key]}" for key in kept if key in os.environ]
+        start = ["env", "-C", str(self.config.invocation_params.dir), *variables, sys.executable]
+        return shlex.join([*start, "-m", "pytest", *words[:end], *own, *words[end:]])
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if only := self.option.beamrig_only:
+            self.config.hook.pytest_deselected(items=[item for item in items if name_of(item) != only])
+            items[:] = [item for item in items if name_of(item) == only]
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self._deselected.update(map(name_of, items))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
         for item in session.items:
             self._names[item.nodeid] = name_of(item)
             if list(self._names.values()).count(name_of(item)) > 1:
                 raise pytest.UsageError(f"two tests are both called {name_of(item)}; rename {item.path}")
-        yield
-        self._judge_night(session)
-        if self.night.problems:
-            # As a test, so that the exit status and the JUnit file are red too.
-            for phase in ("call", "teardown"):
-                session.config.hook.pytest_runtest_logreport(
-                    report=pytest.TestReport(
-                        "beamrig::night",
-                        ("beamrig", None, "night"),
-                        {},
-                        "failed" if phase == "call" else "passed",
-                        "\n".join(self.night.problems) if phase == "call" else None,
-                        phase,
-                    )
-                )
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.record.note_progress(self._names[nodeid])
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._failed_inside = excinfo.exconly()
+
+    pytest_keyboard_interrupt = pytest_internalerror
 
     def _judge_night(self, session: pytest.Session) -> None:
         night = self.night
         left = len(session.items) - sum(test.cause != "not run" for test in night.tests.values())
-        night.complete = not left and not self.watch.interruption
+        # pytest has no hook for a usage error, such as a path that is gone, but it is still on its way up.
+        stopped = self._failed_inside or str(sys.exc_info()[1] or "")
+        night.complete = not left and not stopped and not self.watch.interruption
         if not night.complete:
-            how = f"interrupted {self.watch.interruption}" if self.watch.interruption else "stopped early"
-            night.problems.append(f"{how}; {summary.counted(left, 'test')} did not run")
-        if night.baseline and not self._baseline:
-            command = shlex.join([beamrig_as_typed(), "baseline", str(self.folder), "--out", night.baseline])
-            night.problems.append(f"{night.node} has no baseline; to accept this night: {command}")
-        if session.testsfailed or night.problems:
+            how = f"stopped early{' by ' if stopped else ''}{' '.join(stopped.split())}"
+            how = f"interrupted {self.watch.interruption}" if self.watch.interruption else how
+            night.problems.append(how + (f"; {summary.counted(left, 'test')} did not run" if left else ""))
             return
-        if not night.having("pass"):
-            night.problems.append("no test passed")
-        for need in sorted(self.required - self.used):
-            night.problems.append(f"{need} is required, but no run used it")
-        if night.baseline and "baseline" not in self.used | self.required:
-            night.problems.append("no run is in the baseline, so nothing was compared")
+        if not session.testsfailed and not night.problems:
+            if not night.having("pass"):
+                night.problems.append("no test passed")
+            for need in () if self.option.beamrig_only else sorted(self.required - self.used):
+                night.problems.append(f"{need} is required, but no run used it")
+        if night.baseline and not self.option.beamrig_only:
+            self._find_shortfalls()
+
+    def _find_shortfalls(self) -> None:
+        night, baseline = self.night, self._baseline
+        if not baseline:
+            night.shortfalls.append(f"{night.node} has no baseline")
+        else:
+            night.absent = holding.absent(night, baseline, self._deselected)
+            if night.absent:
+                night.shortfalls.append(holding.describe_absent(night))
+            if "gpu" in baseline.host and "gpu" not in night.host and not self._deselected:
+                night.shortfalls.append(f"no run used a GPU, and its baseline had {baseline.host['gpu']}")
+            if "baseline" not in self.used and night.having("pass"):
+                night.shortfalls.append("no figure is in the baseline, so nothing was compared")
+        if night.shortfalls and not why_unfit(night):
+            command = shlex.join([str(program()), "baseline", str(self.folder), "--out", night.baseline])
+            night.shortfalls[-1] += f"; to accept this night: {command}"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True, specname="pytest_runtest_setup")
     def pytest_limit_setup(self, item: pytest.Item) -> Wrapper:
@@ -265,9 +244,9 @@ class NightSession:
         except (ImportError, LookupError, OSError) as problem:
             self.night.problems.append(f"cannot keep the run of {self._names[item.nodeid]}: {problem}")
         if kept and test.cause in SHOWN_BY_RERUN:
-            test.again = shlex.join([beamrig_as_typed(), "rerun", str(kept), *self.rig(item).plug_ins])
+            test.again = shlex.join([str(program()), "rerun", str(kept), *self.rig(item).plug_ins])
         elif test.verdict == "fail" and test.cause != "interrupted":
-            test.again = self._pytest_again(item, test.cause)
+            test.again = self._pytest_again(self._names[item.nodeid])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -275,31 +254,29 @@ class NightSession:
                 f"cannot collect {report.nodeid}: {report.longreprtext.splitlines()[-1]}"
             )
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self.night.seconds = round(time.monotonic() - self._began, 1)
-        self._screen = [*summary.summary(self.night), summary.line("night", str(self.folder))]
-        try:
-            write_night(self.folder, self.night)
-            write_whole(self.folder / "summary.txt", "\n".join(self._screen) + "\n")
-            link = self.folder / "latest"
-            link.symlink_to(self.folder.name)
-            link.replace(self.nights / "latest")
-            from beamrig.night.trend import write_page
-
-            self._screen.append(summary.line("trend", str(write_page(self.nights))))
-        except ImportError as problem:
-            self._screen.append(summary.line("trend", f"not drawn: {problem}"))
-        except OSError as problem:
-            self.night.problems.append(f"cannot write the night: {problem}")
-            self._screen = summary.summary(self.night)
-        if self.night.verdict != "pass" and not session.exitstatus:
+        """It comes before the JUnit file is written, and however the session ends."""
+        night = self.night
+        self._judge_night(session)
+        if before := self._baseline or self.record.last_green_night():
+            night.changed_inputs = list(holding.describe_changed_inputs(night, before.runs))
+        self.record.end()
+        # The night's own problems fail as a test, so that the JUnit file is red too.
+        problems = "\n".join(night.problems + night.shortfalls)
+        if problems:
+            test = "beamrig::night", ("beamrig", None, "night")
+            report = session.config.hook.pytest_runtest_logreport
+            report(report=pytest.TestReport(*test, {}, "failed", problems, "call"))
+            report(report=pytest.TestReport(*test, {}, "passed", None, "teardown"))
+        if night.verdict != "pass" and session.exitstatus in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_unconfigure(self) -> None:
         """After all that pytest prints, so that this is the last screen of the log."""
-        if self._screen and self.config.pluginmanager.has_plugin("terminalreporter"):
+        if (screen := self.record.screen) and self.config.pluginmanager.has_plugin("terminalreporter"):
             terminal, green = self.config.get_terminal_writer(), self.night.verdict == "pass"
-            terminal.line("\n" + self._screen[0], bold=True, green=green, red=not green)
-            terminal.line("\n".join(self._screen[1:]))
+            terminal.line("\n" + screen[0], bold=True, green=green, red=not green)
+            terminal.line("\n".join(screen[1:]))
             terminal.flush()
         self.watch.close()

@@ -1,0 +1,157 @@
+"""What a night shows to the world. From its first second until it has ended well, all of it is red, so that
+no way of dying leaves the last night's green in view."""
+
+import contextlib
+import dataclasses
+import html
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+from beamrig.night import summary
+from beamrig.night.files import InputError, check_own, write_whole
+from beamrig.night.stored import NIGHT_FILE, SUMMARY_FILE, Night, read_night, write_night
+
+# Every page has this title, also the one of packaging/slurm/nightly.sbatch.
+PAGE_MARK = "<title>beamrig: nights</title>"
+JUNIT_MARK = "<testsuite"
+FOLDER_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}-[^/]*")
+UNFINISHED = "it has not ended: it was killed, or is still running"
+
+
+def unused(stem: Path) -> Path:
+    names = (stem.with_name(f"{stem.name}-{count}") for count in itertools.count(2))
+    return next(path for path in itertools.chain([stem], names) if not os.path.lexists(path))
+
+
+def red_junit(problems: list[str]) -> str:
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name="pytest", tests="1", failures="1", errors="0")
+    case = ElementTree.SubElement(suite, "testcase", classname="beamrig", name="night")
+    text = "".join(letter if letter.isprintable() else " " for letter in "; ".join(problems))
+    ElementTree.SubElement(case, "failure", message=text).text = text
+    return ElementTree.tostring(suites, encoding="unicode")
+
+
+class Record:
+    def __init__(self, node: str, nights: Path, junit: Path | None, prepared: str | None) -> None:
+        """`prepared` is a folder of `nights` that a job's script has made, to be red while Python starts."""
+        now = time.gmtime()
+        self.night = Night(node, time.strftime("%Y-%m-%d %H:%M:%S UTC", now))
+        self.nights, self.page, self._latest = nights, nights / "index.html", nights / "latest"
+        self.folder = nights / (time.strftime("%Y-%m-%dT%H%M%S-", now) + re.sub(r"[^\w.-]", "-", node))
+        self.screen: list[str] = []  # is empty until the night has ended
+        self._junit, self._prepared = junit, prepared
+        self._is_open = False
+        self._began = time.monotonic()
+
+    def write_junit(self, problems: list[str]) -> None:
+        """pytest replaces it when the session ends. It may be a device, which keeps no earlier night."""
+        if self._junit and (self._junit.is_file() or not self._junit.exists()):
+            check_own(self._junit, JUNIT_MARK, "a JUnit file")
+            self._junit.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                write_whole(self._junit, red_junit(problems))
+            except OSError:
+                self._junit.unlink(missing_ok=True)
+                raise
+
+    def open(self) -> None:
+        self._check_own_names()
+        with self._leaving_no_stale_green():
+            self.nights.mkdir(parents=True, exist_ok=True)
+            self.folder = self.nights / self._prepared if self._prepared else self._new_folder()
+            self.folder.mkdir(exist_ok=True)
+            self._is_open = True
+            self._publish(self._unfinished(""))
+
+    def note_progress(self, test: str) -> None:
+        """The end reports a disk that cannot be written."""
+        with contextlib.suppress(OSError):
+            write_night(self.folder, self._unfinished(f", in {test}"))
+
+    def end(self) -> None:
+        self.night.seconds = round(time.monotonic() - self._began, 1)
+        try:
+            self._check_own_names()
+            with self._leaving_no_stale_green():
+                self.screen = self._publish(self.night)
+        except (InputError, OSError) as problem:
+            self.night.problems.append(f"cannot write the night: {problem}")
+            self.screen = summary.summary(self.night)
+            with contextlib.suppress(OSError):
+                self._write_folder(self.night)
+
+    def end_unstarted(self, cause: str) -> None:
+        """Whatever goes wrong here, pytest goes on to report the cause itself."""
+        self.night.problems.append(f"it could not start: {' '.join(cause.split())}")
+        with contextlib.suppress(InputError, OSError):
+            self.write_junit(self.night.problems)
+        # A mistyped first command leaves no folder behind, as there is no green in it to take back.
+        with contextlib.suppress(InputError, OSError):
+            if not self._is_open and self.nights.is_dir():
+                self.open()
+        if self._is_open:
+            self.end()
+
+    def last_green_night(self) -> Night | None:
+        for path in sorted(self.nights.glob(f"[0-9]*/{NIGHT_FILE}"), reverse=True):
+            with contextlib.suppress(InputError):
+                night = read_night(path.parent)
+                if night.node == self.night.node and night.verdict == "pass":
+                    return night
+        return None
+
+    def _new_folder(self) -> Path:
+        while True:
+            with contextlib.suppress(FileExistsError):
+                folder = unused(self.folder)
+                folder.mkdir()
+                return folder
+
+    def _unfinished(self, where: str) -> Night:
+        problems, seconds = [*self.night.problems, UNFINISHED + where], time.monotonic() - self._began
+        return dataclasses.replace(self.night, problems=problems, seconds=round(seconds, 1))
+
+    def _check_own_names(self) -> None:
+        check_own(self.page, PAGE_MARK, "a page of nights")
+        link = self._latest
+        if os.path.lexists(link) and not (link.is_symlink() and FOLDER_NAME.fullmatch(str(link.readlink()))):
+            raise InputError(f"{link} is not a link to a night, and would be lost; move it")
+
+    @contextlib.contextmanager
+    def _leaving_no_stale_green(self) -> Iterator[None]:
+        """A full disk takes no red page, but still lets the green one go."""
+        try:
+            yield
+        except OSError:
+            for path in (self.page.resolve(), self._latest):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+            raise
+
+    def _write_folder(self, night: Night) -> list[str]:
+        screen = [*summary.summary(night), summary.line("night", str(self.folder))]
+        write_night(self.folder, night)
+        write_whole(self.folder / SUMMARY_FILE, "\n".join(screen) + "\n")
+        return screen
+
+    def _publish(self, night: Night) -> list[str]:
+        screen = self._write_folder(night)
+        link = self.folder / "latest"
+        link.symlink_to(self.folder.name)
+        link.replace(self._latest)
+        # The trend takes a second to draw, and needs Jinja2 and a sound installation. This page needs none.
+        text = html.escape("\n".join(screen))
+        write_whole(self.page, f'<!DOCTYPE html>\n<meta charset="utf-8">\n{PAGE_MARK}\n<pre>{text}</pre>\n')
+        try:
+            from beamrig.night.trend import write_page
+
+            write_page(self.nights, self.page)
+        except (ImportError, OSError) as problem:
+            return [*screen, summary.line("trend", f"not drawn: {problem}")]
+        return [*screen, summary.line("trend", str(self.page))]
