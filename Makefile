@@ -38,9 +38,10 @@ endif
 FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
 MPI_SOURCE := pipeline/teb/mpi_plug_in.c
+LOOPBACK_SOURCE := pipeline/teb/loopback_preload.c
 DPDK_SOURCE := common/link/packets/dpdk_plug_in.c
 PRELOAD_SOURCES := $(wildcard firmware-models/preload/*.c)
-SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(DPDK_SOURCE) $(PRELOAD_SOURCES),$(sort $(shell find $(FOLDERS) -name '*.c')))
+SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(LOOPBACK_SOURCE) $(DPDK_SOURCE) $(PRELOAD_SOURCES),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/limits/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py))
@@ -71,6 +72,13 @@ $(BUILD)/bin/beamrig: $(BUILD)/obj/harness/main.c.o $(ARCHIVE)
 $(BUILD)/bin/drp-gpu: $(BUILD)/obj/pipeline/main.c.o $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(LINK)
+
+# mpirun loads this, so it is built without CFLAGS, which may hold a sanitizer.
+all: $(BUILD)/lib/beamrig-loopback.so
+$(BUILD)/lib/beamrig-loopback.so: $(LOOPBACK_SOURCE) $(BUILD)/generated/features.txt
+	@mkdir -p $(@D)
+	@echo "CC   $<"
+	@$(CC) $(PROJECT_CPPFLAGS) $(PROJECT_CFLAGS) -O2 $(LDFLAGS) -shared -o $@ $<
 
 ifeq ($(MPI),1)
 MPI_CPPFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(MPI_PACKAGE)))

@@ -121,7 +121,7 @@ static enum status serve(struct drp *program, const struct options *options, str
     status = status ? status : read_out(program, options, &run, error);
     prometheus_close(run.prometheus, status);
     TRY(status);
-    return ranks->leave ? ranks->leave(error) : STATUS_OK;
+    return ranks->leave ? ranks->leave(options->scenario.link.peer_timeout, error) : STATUS_OK;
 }
 
 static enum status run_program(const struct options *options, struct error *error)
@@ -153,6 +153,7 @@ int main(int argc, char **argv)
                                    IGNORES("send-card"), IGNORES("emulator-eal")),
         .most_arguments = 1,
         .takes_scenario = true,
+        .calls_plug_ins = true,
         .run = run_program,
     };
     const struct program program = {command.name, "beamrig's data-reduction pipeline",

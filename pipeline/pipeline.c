@@ -33,6 +33,8 @@ struct pipeline {
 
     uint64_t bytes_fetched;
     uint64_t quiet_since, taken_at_last_check;
+    struct wait_limit standstill; /* of batches under way */
+    uint64_t written_at_last_check;
     struct wait_limit silence; /* of the emulator */
     uint64_t last_round, longest_round;
     uint64_t next_source_check, last_status, events_at_last_status;
@@ -96,6 +98,20 @@ static enum status check_silence(struct pipeline *pipeline, struct error *error)
     return fibre_keep_waiting(&pipeline->silence, "waiting for the emulator's next frame", error);
 }
 
+/* A kernel or a write that never ends leaves this loop running, with nothing to show for it. */
+static enum status check_batches(struct pipeline *pipeline, uint64_t now, struct error *error)
+{
+    if (pipeline->written == pipeline->launched || pipeline->written != pipeline->written_at_last_check)
+        pipeline->standstill.spent = 0;
+    pipeline->written_at_last_check = pipeline->written;
+    if (!wait_limit_is_over(&pipeline->standstill, now))
+        return STATUS_OK;
+    /* Closing waits for the same batch, so this is said now. */
+    log_line("a batch was not %s within --peer-timeout",
+             pipeline->written == pipeline->handed_over ? "reduced" : "written");
+    return FAIL(error, STATUS_HOST, "gave up waiting for a batch after %g s", pipeline->standstill.seconds);
+}
+
 /* Real cards can lose frames without a word, as when a fibre is unplugged. */
 static enum status check_delivery(struct pipeline *pipeline, uint64_t now, struct error *error)
 {
@@ -134,6 +150,7 @@ static enum status report_and_check(struct pipeline *pipeline, struct error *err
         pipeline->next_source_check = now + SOURCE_CHECK_NS;
         TRY(readout_check(pipeline->gate.ingest.readout, error));
         TRY(check_silence(pipeline, error));
+        TRY(check_batches(pipeline, now, error));
         TRY(check_delivery(pipeline, now, error));
     }
     return stop_check(error);
@@ -196,7 +213,7 @@ enum status pipeline_serve(const struct pipeline_run *run, struct pipeline_stats
     if (!pipeline)
         return FAIL_NO_MEMORY(error);
     pipeline->run = run;
-    pipeline->silence.seconds = run->link->peer_timeout;
+    pipeline->silence.seconds = pipeline->standstill.seconds = run->link->peer_timeout;
     enum status status = serve(pipeline, stats, error);
     prometheus_note_ingest(run->prometheus, &pipeline->gate.ingest);
     recorder_close(pipeline->recorder);

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from rig import PREFIX, SAMPLES, beamrig
+from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, SAMPLES, beamrig
 
 # A moved tarball does not know the checkout's Python.
 os.environ.setdefault("BEAMRIG_PYTHON", sys.executable)
@@ -56,3 +56,26 @@ def samples():
     if not (SAMPLES / "frames").is_dir():
         unavailable("samples", f"no sample data in {SAMPLES}; set BEAMRIG_SAMPLES")
     return SAMPLES
+
+
+@pytest.fixture
+def wrap_pipeline(tmp_path, monkeypatch):
+    """Makes a shell script the drp-gpu of the following commands. $DRP is the real one."""
+
+    def wrap(script):
+        prefix = tmp_path / "prefix"
+        (prefix / "bin").mkdir(parents=True)
+        for folder in ["lib", "share"]:
+            (prefix / folder).symlink_to(PREFIX / folder)
+        (prefix / "bin" / "drp-gpu").write_text(f'#!/bin/sh\nDRP="{DRP_GPU}"\n{script}\n')
+        (prefix / "bin" / "drp-gpu").chmod(0o755)
+        monkeypatch.setattr("rig.BEAMRIG", shutil.copy(BEAMRIG, prefix / "bin"))
+
+    return wrap
+
+
+@pytest.fixture(scope="session")
+def unruly(tmp_path_factory):
+    from site_build import build
+
+    return build(ROOT / "tests/data/unruly_plug_in.c", tmp_path_factory.mktemp("unruly") / "unruly.so")

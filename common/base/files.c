@@ -1,6 +1,7 @@
 #include "common/base/files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <ftw.h>
 #include <libgen.h>
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/base/text.h"
 
@@ -67,6 +69,25 @@ bool path_is_folder(const char *path)
 {
     struct stat info;
     return !stat(path, &info) && S_ISDIR(info.st_mode);
+}
+
+enum status path_refuse_pipe(const char *path, struct error *error)
+{
+    struct stat info;
+    if (!stat(path, &info) && !S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is not a regular file", path);
+    return STATUS_OK;
+}
+
+/* A folder that we may only enter, or whose file system has no such call, is left to the kernel. */
+enum status folder_sync(const char *path, struct error *error)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    enum status status = (folder >= 0 && !fsync(folder)) || errno == EACCES || errno == EINVAL
+                             ? STATUS_OK
+                             : FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
+    close(folder);
+    return status;
 }
 
 bool path_has_suffix(const char *path, const char *suffixes)

@@ -1,13 +1,19 @@
 #include "common/base/stop.h"
 
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "common/base/signal_name.h"
 
+enum {
+    ORPHAN_SECONDS = 5
+};
+
+static pid_t followed_parent;
+static atomic_bool *sign_of_life;
 static atomic_int caught; /* the first signal; negative if the parent sent it */
 
 static void remember(int number, siginfo_t *info, void *context)
@@ -36,8 +42,40 @@ void stop_release_signals(void)
     handle_with((struct sigaction){.sa_handler = SIG_DFL});
 }
 
+static void end_if_orphaned(int number)
+{
+    (void)number;
+    if (getppid() == followed_parent)
+        return;
+    signal(SIGALRM, SIG_DFL);
+    alarm(ORPHAN_SECONDS);
+    kill(getpid(), SIGTERM);
+}
+
+/* SIGCONT tells of the parent's death, since it also reaches a process that has been stopped. */
+void stop_follow_parent(pid_t parent, atomic_bool *sign)
+{
+    followed_parent = parent;
+    sign_of_life = sign ? sign : sign_of_life;
+    sigaction(SIGCONT, &(struct sigaction){.sa_handler = end_if_orphaned, .sa_flags = SA_RESTART}, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGCONT);
+    end_if_orphaned(0);
+}
+
+bool stop_was_asked(void)
+{
+    return caught;
+}
+
+void stop_show_life(void)
+{
+    if (sign_of_life && !atomic_load_explicit(sign_of_life, memory_order_relaxed))
+        atomic_store_explicit(sign_of_life, true, memory_order_relaxed);
+}
+
 enum status stop_check(struct error *error)
 {
+    stop_show_life();
     int number = atomic_load_explicit(&caught, memory_order_relaxed);
     if (!number)
         return STATUS_OK;
@@ -45,8 +83,13 @@ enum status stop_check(struct error *error)
                 number < 0 ? " from its parent" : "");
 }
 
-bool stop_by_parent_caused(const struct error *error)
+bool stop_caused(const struct error *error)
 {
     struct error own;
-    return caught < 0 && stop_check(&own) && strstr(error->message, own.message);
+    return stop_check(&own) && strstr(error->message, own.message);
+}
+
+bool stop_came_from_parent(void)
+{
+    return caught < 0;
 }

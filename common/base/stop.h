@@ -1,17 +1,29 @@
-/* SIGINT and SIGTERM set a flag that long loops look at, so that they can close their files. */
+/* SIGINT and SIGTERM become a flag that long loops look at, so that they can close their files. Each look
+ * also shows the parent that this process has not hung. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 #include "common/base/error.h"
 
 void stop_catch_signals(void);
 
-/* After this call the two signals end the process at once again. */
+/* From here on they end the process at once again. */
 void stop_release_signals(void);
 
 /* Fails, naming the signal, once one has arrived. */
 enum status stop_check(struct error *error);
 
-/* Says whether `error` came from stop_check(), for a signal that this process's parent sent. */
-bool stop_by_parent_caused(const struct error *error);
+/* These are the two halves of stop_check(). */
+bool stop_was_asked(void);
+void stop_show_life(void);
+
+/* These say whether `error` came from stop_check(), and whether our parent sent the signal. */
+bool stop_caused(const struct error *error);
+bool stop_came_from_parent(void);
+
+/* If `parent` dies, this process gets SIGTERM, and 5 s later it ends whatever it is doing. Unless it is NULL,
+ * *sign is what stop_show_life() sets from now on. */
+void stop_follow_parent(pid_t parent, atomic_bool *sign);

@@ -180,6 +180,12 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     if (command->own_bytes && !(options->own = calloc(1, command->own_bytes)))
         return FAIL_NO_MEMORY(error);
     TRY(split_words(command, argc, argv, options, &flags, error));
+    /* Plug-ins and the scenario may hang too, and the flag is the only limit known so far. */
+    const char *timeout = flag_value(&flags, "peer-timeout");
+    if (timeout) {
+        TRY(set_flag(options, option_named("peer-timeout"), timeout, error));
+        process_set_timeout(options->scenario.link.peer_timeout);
+    }
     TRY(load_plug_ins(command, &flags, options, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));
@@ -229,6 +235,26 @@ static char **split_program(int *argc, char **argv)
     return argv + *argc;
 }
 
+struct invocation {
+    const struct command *command;
+    const struct options *options;
+};
+
+static enum status invoke(void *context, struct error *error)
+{
+    const struct invocation *invocation = context;
+    return invocation->command->run(invocation->options, error);
+}
+
+static enum status run_command(const struct command *command, const struct options *options,
+                               struct error *error)
+{
+    process_set_timeout(options->scenario.link.peer_timeout);
+    if (!command->calls_plug_ins || !plug_ins_are_loaded())
+        return command->run(options, error);
+    return plug_in_guard((struct guarded_work){invoke, &(struct invocation){command, options}, true}, error);
+}
+
 int command_main(const struct command *command, int argc, char **argv)
 {
     if (command->parts) {
@@ -254,7 +280,7 @@ int command_main(const struct command *command, int argc, char **argv)
                              : parse(command, argc, argv, &options, &error);
     options.program = program;
     if (!status)
-        status = command->run(&options, &error);
+        status = run_command(command, &options, &error);
     if (!status && (fflush(stdout) || ferror(stdout)))
         status = FAIL(&error, STATUS_HOST, "cannot write to standard output: %s", strerror(errno));
     free(options.own);

@@ -109,6 +109,7 @@ struct command {
     bool takes_lists;    /* of codecs and bounds */
     bool takes_program;  /* after "--" */
     const struct command *const *parts; /* ended by NULL; the first word picks one, named "NAME WORD" */
+    bool calls_plug_ins;                /* anywhere, so that all of it runs under plug_in_guard() */
     enum status (*run)(const struct options *options, struct error *error);
 };
 

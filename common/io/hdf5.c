@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/hdf5_storage.h"
 
@@ -110,6 +111,9 @@ static void start_library(void)
 
 static enum status open_or_create(const char *path, bool create, hid_t *file, struct error *error)
 {
+    *file = 0;
+    if (!create)
+        TRY(path_refuse_pipe(path, error));
     start_library();
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
@@ -133,7 +137,7 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
 bool hdf5_is_file(const char *path)
 {
     start_library();
-    return H5Fis_hdf5(path) > 0;
+    return !path_refuse_pipe(path, &(struct error){""}) && H5Fis_hdf5(path) > 0;
 }
 
 enum status hdf5_open(const char *path, hid_t *file, struct error *error)

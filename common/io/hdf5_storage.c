@@ -239,6 +239,7 @@ static enum status check_source(const struct mapping *mapping, uint64_t block, s
     expand_name(mapping->file, block, name);
     if (!find_source(mapping, name, path))
         return FAIL(error, STATUS_BAD_INPUT, "is virtual, and its source file %s is missing", name);
+    TRY(path_refuse_pipe(path, error));
     /* As HDF5 opens it, since a file cannot be open in two ways. */
     hid_t file =
         strcmp(name, ".") ? H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT) : H5Iget_file_id(mapping->whole->id);

@@ -19,6 +19,8 @@ enum status json_file_save(json_t *json, const char *path, struct error *error)
 enum status json_file_load(const char *path, json_t **json, struct error *error)
 {
     json_error_t problem;
+    *json = NULL;
+    TRY(path_refuse_pipe(path, error));
     *json = json_load_file(path, 0, &problem);
     return *json ? STATUS_OK : FAIL(error, STATUS_HOST, "%s: %s", path, problem.text);
 }

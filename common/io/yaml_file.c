@@ -1,9 +1,15 @@
 #include "common/io/yaml_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <math.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <unistd.h>
 
+#include "common/base/process.h"
 #include "common/base/text.h"
 
 /* Of the faulty line and the one before: what looks like a space in an editor, and is none to YAML. */
@@ -96,12 +102,33 @@ static enum status pass_over(const uint8_t *text, size_t bytes, pass_function *p
     return status;
 }
 
-/* The stream may be a pipe, which has no size and cannot be read twice. */
-static enum status read_stream(FILE *stream, uint8_t *text, struct yaml_file *file, struct error *error)
+/* A pipe with no writer reads as if it had ended, so one gets a moment to turn up. */
+static enum status read_all(int input, const char *path, uint8_t *text, size_t *bytes, struct error *error)
 {
-    size_t bytes = fread(text, 1, YAML_FILE_MOST_BYTES + 1, stream);
-    if (ferror(stream))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", file->path, strerror(errno));
+    enum {
+        WRITER_MS = 2000
+    };
+    for (*bytes = 0; *bytes <= YAML_FILE_MOST_BYTES;) {
+        ssize_t got = read(input, text + *bytes, YAML_FILE_MOST_BYTES + 1 - *bytes);
+        struct pollfd wait = {input, POLLIN, 0};
+        if (got < 0 && errno != EAGAIN)
+            return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
+        if (got > 0)
+            *bytes += (size_t)got;
+        else if (!poll(&wait, 1, got ? (int)fmin(1e3 * process_timeout(), INT_MAX) : WRITER_MS))
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s is not a regular file, and nothing was written to it in time", path);
+        else if (!got && (*bytes || !(wait.revents & POLLIN) || lseek(input, 0, SEEK_CUR) >= 0))
+            break;
+    }
+    return STATUS_OK;
+}
+
+/* The input may be a pipe, which has no size and cannot be read twice. */
+static enum status read_input(int input, uint8_t *text, struct yaml_file *file, struct error *error)
+{
+    size_t bytes;
+    TRY(read_all(input, file->path, text, &bytes, error));
     if (bytes > YAML_FILE_MOST_BYTES)
         return FAIL(error, STATUS_BAD_INPUT, "%s is larger than the %d KiB that a YAML file may have",
                     file->path, YAML_FILE_MOST_BYTES >> 10);
@@ -111,14 +138,14 @@ static enum status read_stream(FILE *stream, uint8_t *text, struct yaml_file *fi
 
 enum status yaml_file_open(struct yaml_file *file, const char *path, struct error *error)
 {
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
+    int input = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (input < 0)
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
     file->path = path;
     uint8_t *text = malloc(YAML_FILE_MOST_BYTES + 1);
-    enum status status = text ? read_stream(stream, text, file, error) : FAIL_NO_MEMORY(error);
+    enum status status = text ? read_input(input, text, file, error) : FAIL_NO_MEMORY(error);
     free(text);
-    fclose(stream);
+    close(input);
     return status;
 }
 

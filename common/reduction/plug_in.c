@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/reduction/trigger.h"
@@ -78,7 +79,10 @@ enum status plug_in_load(const char *typed, struct error *error)
     /* Without a slash, the loader would search the system's folders for it. */
     char path[PATH_MAX];
     TRY(text_format(path, sizeof path, error, "%s%s", strchr(typed, '/') ? "" : "./", typed));
+    TRY(path_refuse_pipe(path, error));
+    plug_in_enter(CALL_LOAD, typed);
     void *object = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    plug_in_leave(CALL_LOAD);
     if (!object)
         return FAIL(error, STATUS_BAD_INPUT, "cannot load it: %s", dlerror());
     const struct beamrig_codec *codec = dlsym(object, "beamrig_codec_plug_in");
@@ -89,6 +93,11 @@ enum status plug_in_load(const char *typed, struct error *error)
     if (codec)
         TRY(add_codec(codec, error));
     return stage ? add_stage(stage, error) : STATUS_OK;
+}
+
+static enum status try_loading(void *path, struct error *error)
+{
+    return plug_in_load(path, error);
 }
 
 enum status plug_ins_load(const char *list, struct error *error)
@@ -102,7 +111,9 @@ enum status plug_ins_load(const char *list, struct error *error)
     TRY(text_format(paths, sizeof paths, error, "%s", inherited ? inherited : ""));
     for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest)) {
         path += strspn(path, " ");
-        enum status status = plug_in_load(path, error);
+        /* Loading runs the plug-in's constructors, so a child tries it first. */
+        enum status status = plug_in_guard((struct guarded_work){.run = try_loading, .context = path}, error);
+        status = status ? status : plug_in_load(path, error);
         if (status) {
             error_prefix(error, "%s %s", list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, path);
             return status;
@@ -141,9 +152,11 @@ static enum status check_settings(const char *kind, const struct beamrig_setup *
 enum status plug_in_open_codec(struct plug_in *opened, enum codec codec, const struct beamrig_setup *setup,
                                struct error *error)
 {
-    *opened = (struct plug_in){0};
+    *opened = (struct plug_in){.name = codec_names[codec]};
     TRY(check_settings("codec", setup, error));
+    plug_in_enter(CALL_OPEN, opened->name);
     const char *complaint = codec_facts(codec)->plug_in->open(setup, &opened->state, &opened->most_bytes);
+    plug_in_leave(CALL_OPEN);
     if (complaint)
         return FAIL(error, STATUS_BAD_INPUT, "codec %s cannot open: %s", codec_names[codec], complaint);
     opened->close = codec_facts(codec)->plug_in->close;
@@ -157,9 +170,11 @@ enum status plug_in_open_stage(struct plug_in *opened, uint32_t stage, const str
                                struct error *error)
 {
     struct beamrig_promise *promise = &opened->promise;
-    *opened = (struct plug_in){.promise = {sizeof *promise, .window = 1}};
+    *opened = (struct plug_in){.name = stage_names[stage], .promise = {sizeof *promise, .window = 1}};
     TRY(check_settings("stage", setup, error));
+    plug_in_enter(CALL_OPEN, opened->name);
     const char *complaint = stage_plug_ins[stage]->open(setup, &opened->state, promise);
+    plug_in_leave(CALL_OPEN);
     if (complaint)
         return FAIL(error, STATUS_BAD_INPUT, "stage %s cannot open: %s", stage_names[stage], complaint);
     opened->close = stage_plug_ins[stage]->close;
@@ -174,7 +189,10 @@ enum status plug_in_open_stage(struct plug_in *opened, uint32_t stage, const str
 
 void plug_in_close(struct plug_in *opened)
 {
-    if (opened->close)
+    if (opened->close) {
+        plug_in_enter(CALL_CLOSE, opened->name);
         opened->close(opened->state);
+        plug_in_leave(CALL_CLOSE);
+    }
     *opened = (struct plug_in){0};
 }

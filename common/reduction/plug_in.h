@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/base/error.h"
+#include "common/reduction/plug_in_guard.h"
 #include "common/reduction/settings.h"
 
 #define PLUG_IN_LIST_VARIABLE "BEAMRIG_PLUG_IN"
@@ -18,6 +19,11 @@ extern const struct beamrig_stage *stage_plug_ins[1 + PLUG_INS_MAX];
 /* `list` has paths with commas between them, and is handed down to child processes through the environment;
  * NULL takes it from there. */
 enum status plug_ins_load(const char *list, struct error *error);
+
+static inline bool plug_ins_are_loaded(void)
+{
+    return codec_facts(FIRST_PLUG_IN_CODEC)->plug_in || stage_plug_ins[1];
+}
 
 /* Loads one file, for this process alone. */
 enum status plug_in_load(const char *typed, struct error *error);
@@ -35,6 +41,7 @@ enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_
 
 /* This is an open codec or stage. A zeroed one is closed. */
 struct plug_in {
+    const char *name;
     void *state;
     void (*close)(void *state);
     size_t most_bytes;              /* codec */

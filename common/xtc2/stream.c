@@ -129,7 +129,7 @@ static enum status find_configure(const char *path, struct xtc2_reader **reader,
 static bool starts_with_configure(const char *path)
 {
     struct xtc2_datagram_header header;
-    FILE *file = fopen(path, "rbe");
+    FILE *file = path_refuse_pipe(path, &(struct error){""}) ? NULL : fopen(path, "rbe");
     bool whole = file && fread(&header, sizeof header, 1, file) == 1;
     if (file)
         fclose(file);

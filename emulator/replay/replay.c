@@ -125,6 +125,7 @@ enum status replay_open(const struct replay_input *input, const struct detector 
     replay->request =
         (struct replay_request){.input = *input, .detector = detector, .most_frames = most_frames};
     TRY(split_place(input->place, &replay->request, error));
+    TRY(path_refuse_pipe(replay->request.path, error));
     TRY(find_reader(replay, error));
     if (!(replay->state = calloc(1, replay->reader->state_bytes)))
         return FAIL_NO_MEMORY(error);

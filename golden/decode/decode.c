@@ -45,7 +45,9 @@ static enum status ask_plug_in(enum codec codec, struct cursor stream, struct st
     if (!table->count_values)
         return FAIL(error, STATUS_BAD_INPUT,
                     "the plug-in has no count_values, so it decodes only whole runs");
+    plug_in_enter(CALL_COUNT_VALUES, table->plug_in.name);
     const char *complaint = table->count_values(stream.bytes, stream.size, &claims->values);
+    plug_in_leave(CALL_COUNT_VALUES);
     return complaint ? MALFORMED(error, "%s", complaint) : STATUS_OK;
 }
 
@@ -53,8 +55,10 @@ static enum status decode_plug_in(const struct panel_layout *layout, struct curs
                                   struct error *error)
 {
     plug_in_blank(pixels, layout_pixels(layout));
+    plug_in_enter(CALL_DECODE, layout->plug_in.name);
     const char *complaint =
         codec_facts(layout->codec)->plug_in->decode(layout->plug_in.state, stream.bytes, stream.size, pixels);
+    plug_in_leave(CALL_DECODE);
     return complaint ? MALFORMED(error, "%s", complaint) : STATUS_OK;
 }
 

@@ -1,5 +1,4 @@
 /* Makes the served cards, runs the program beside them, and passes the emulator's frames to them. */
-#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -7,7 +6,6 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
-#include "common/base/files.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -95,25 +93,14 @@ static enum status create_cards(struct session *session, struct error *error)
     return STATUS_OK;
 }
 
-/* Paths in /proc reach the cards also from behind a launcher that closes descriptors, and hold no space or
- * colon for LD_PRELOAD to split at. */
-static enum status set_environment(const struct session *session, FILE **library, struct error *error)
+/* Paths in /proc reach the cards also from behind a launcher that closes descriptors. */
+static enum status set_environment(const struct session *session, struct error *error)
 {
-    char path[PATH_MAX], files[DETECTOR_MAX_PANELS * FILE_NAME_BYTES], preload[2 * PATH_MAX];
-    const char *others = getenv("LD_PRELOAD");
-    int length = 0;
+    char files[DETECTOR_MAX_PANELS * FILE_NAME_BYTES] = "";
     for (uint32_t i = 0; i < session->panels; i++)
-        length += snprintf(files + length, FILE_NAME_BYTES, "%s/proc/%d/fd/%d", i ? "," : "", (int)getpid(),
-                           session->cards[i].file);
-    TRY(path_installed(path, "lib/beamrig-card.so", error));
-    if (!(*library = fopen(path, "re")))
-        return FAIL(error, STATUS_HOST, "cannot open %s: %s", path, strerror(errno));
-    if (strpbrk(path, " :"))
-        snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fileno(*library));
-    TRY(text_format(preload, sizeof preload, error, "%s%s%s", others ? others : "", others ? ":" : "", path));
-    if (setenv(SERVED_CARDS_VARIABLE, files, 1) || setenv("LD_PRELOAD", preload, 1))
-        return FAIL_NO_MEMORY(error);
-    return STATUS_OK;
+        text_append(files, sizeof files, "%s/proc/%d/fd/%d", i ? "," : "", (int)getpid(),
+                    session->cards[i].file);
+    return setenv(SERVED_CARDS_VARIABLE, files, 1) ? FAIL_NO_MEMORY(error) : STATUS_OK;
 }
 
 /* A terminal signals the program itself. */
@@ -126,8 +113,9 @@ static void forward_signal(int signal, siginfo_t *info, void *context)
 
 static enum status start_program(struct process *program, char *const *words, struct error *error)
 {
+    program->preload = "lib/beamrig-card.so";
     if (process_start(program, (const char *const *)words, error))
-        return STATUS_BAD_INPUT;
+        return program->preload_file < 0 ? STATUS_HOST : STATUS_BAD_INPUT;
     error->message[0] = '\0'; /* from here on the program speaks for its own status */
     program_id = program->id;
     struct sigaction action = {.sa_sigaction = forward_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
@@ -170,17 +158,14 @@ static enum status end_emulator(struct session *session, struct error *error)
 enum status card_exec(const struct exec_request *request, struct error *error)
 {
     struct session session = {.request = request, .fibre = FIBRE_CLOSED};
-    FILE *library = NULL;
     struct error later;
     enum status status = create_cards(&session, error);
-    status = status ? status : set_environment(&session, &library, error);
+    status = status ? status : set_environment(&session, error);
     status = status ? status : start_program(&session.program, request->program, error);
     status = status ? status : (enum status)serve_program(&session);
     enum status ended = end_emulator(&session, status ? &later : error);
     emulation_close(&session.emulation);
     for (uint32_t i = 0; i < session.panels; i++)
         served_card_close(&session.cards[i]);
-    if (library)
-        fclose(library);
     return status ? status : ended;
 }

@@ -89,8 +89,9 @@ const struct command command_codec = {
     .summary = "Encode headerless float32 as the pipeline does, or decode one stream",
     .example = "beamrig codec encode --codec lc --error-bound 3 frame.f32 frame.lc",
     .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
-    .options = COMMAND_OPTIONS(TAKES("plug-in")),
+    .options = COMMAND_OPTIONS(TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT),
     .least_arguments = 3,
     .most_arguments = 3,
+    .calls_plug_ins = true,
     .run = run,
 };

@@ -188,8 +188,9 @@ const struct command command_export = {
                  "where the beam meets the plane of panel 0, for CXI without golden data"),
         TAKES("peak-snr"), TAKES("peak-noise-floor"),
         TAKES_AS("plug-in", NULL, "the shared object of the run's codec, where that is a site's own"),
-        TAKES("force")),
+        TAKES_PLUG_IN_TIMEOUT, TAKES("force")),
     .least_arguments = 1,
     .most_arguments = 1,
+    .calls_plug_ins = true,
     .run = run_export,
 };

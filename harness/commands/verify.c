@@ -112,7 +112,7 @@ const struct command command_verify = {
         TAKES_AS("codec", NULL, "that the files must use (default: any)"),
         TAKES_AS("error-bound", "KEV", "to judge by (default: the files' own; SLAC's lc has none)"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files (default: the golden data's)"),
-        TAKES("shape"), TAKES("plug-in"), TAKES("json"), TAKES("force")),
+        TAKES("shape"), TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT, TAKES("json"), TAKES("force")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run_verify,

@@ -6,7 +6,7 @@
 #include "common/base/files.h"
 #include "common/base/util.h"
 
-/* These keep Open MPI on this host alone and off the network, with any number of ranks, for root too. The
+/* These keep Open MPI on this host alone, with any number of ranks, for root too. The
  * user's own settings come first. */
 static void prepare_mpi(void)
 {
@@ -69,6 +69,7 @@ enum status drp_start(struct process *process, const struct scenario *scenario,
     *process = (struct process){.name = "drp-gpu",
                                 .kind = scenario->ranks > 1 ? PROCESS_LAUNCHER : PROCESS_OURS,
                                 .log_path = folder->paths[RUN_PIPELINE_LOG],
+                                .preload = scenario->ranks > 1 ? "lib/beamrig-loopback.so" : NULL,
                                 .echoes = echoes};
     return process_start(process, words + (scenario->ranks > 1 ? 0 : LAUNCHER_WORDS), error);
 }

@@ -46,7 +46,7 @@ json_t *inputs_hash_file(const char *path)
 {
     char block[1 << 16];
     XXH3_state_t state;
-    FILE *stream = fopen(path, "rbe");
+    FILE *stream = path_refuse_pipe(path, &(struct error){""}) ? NULL : fopen(path, "rbe");
     if (!stream)
         return json_null();
     XXH3_128bits_reset(&state);

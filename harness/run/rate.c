@@ -1,13 +1,43 @@
 #include "harness/run/rate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "common/link/fibre.h"
 #include "firmware-models/registers.h"
 
 #define PACE_TOLERANCE 0.005
+/* The last event's way to the disk takes some time at any rate. A run may end this late for it, though never
+ * by more than a share of its own length: a run too short to outweigh that has not shown its rate. */
+#define LATENCY_SECONDS 0.1
+#define MOST_SHARE_BEHIND 0.1
 /* No burst that buffers are meant to absorb takes this long to work off. */
 #define MOST_SECONDS_BEHIND 1.0
+
+/* A later event ends the wait for a decision or a packet, so only faults at the run's end wait it out. */
+static double planted_wait(const struct plan *plan)
+{
+    const struct scenario *scenario = &plan->scenario;
+    const uint64_t events = plan->schedule.triggers;
+    struct fault_list list = {0};
+    double for_decision = 0, for_packets = 0;
+    uint64_t unanswered_from = events, lost_from = UINT64_MAX;
+    faults_place(&scenario->faults, events, scenario->source.scene.seed, &list, &(struct error){""});
+    for (size_t i = list.count; i--;) {
+        const struct fault *fault = &list.items[i];
+        unsigned signs = fault_rows[fault->kind].signs;
+        if (fault->event + 1 == unanswered_from && signs & (DAMAGE_TIMED_OUT | SIGN_MISSING)) {
+            unanswered_from = fault->event;
+            for_decision = signs & DAMAGE_TIMED_OUT ? 2 * scenario->teb.timeout : for_decision;
+        }
+        if (fault->kind == FAULT_PACKET_LOSS && fault->event + scenario->link.packets.window >= events) {
+            for_packets += fault->event + 1 == lost_from ? 0 : scenario->link.packets.timeout;
+            lost_from = fault->event;
+        }
+    }
+    free(list.items);
+    return for_decision + for_packets;
+}
 
 struct rate rate_measure(const struct plan *plan, const struct run_figures *figures)
 {
@@ -27,9 +57,13 @@ struct rate rate_measure(const struct plan *plan, const struct run_figures *figu
     };
     if (!schedule->paced)
         return rate;
-    double unstalled = seconds - emulator->stalled / schedule->rate;
-    rate.seconds_behind = unstalled - (double)schedule->triggers / schedule->rate - teb->jitter;
-    rate.sustained = rate.unplanned_withheld == 0 && rate.seconds_behind <= PACE_TOLERANCE * unstalled;
+    double due = (double)schedule->triggers / schedule->rate;
+    rate.seconds_behind =
+        seconds - due - emulator->stalled / schedule->rate - teb->jitter - planted_wait(plan);
+    rate.seconds_allowed =
+        fmin(fmin(MOST_SHARE_BEHIND * due, MOST_SECONDS_BEHIND), fmax(LATENCY_SECONDS, PACE_TOLERANCE * due));
+    rate.sustained = rate.unplanned_withheld == 0 &&
+                     rate.seconds_behind <= fmin(PACE_TOLERANCE * due, rate.seconds_allowed);
     return rate;
 }
 
@@ -60,9 +94,11 @@ void rate_judge(const struct rate *rate, const struct plan *plan, const struct r
     if (rate->unplanned_withheld > 0)
         verdict_add_failure(verdict, FAILURE_SLOW, "dead time of %.3g%% (%.0f triggers withheld): %s",
                             100 * rate->dead_time, rate->unplanned_withheld, cause.message);
-    else if (rate->seconds_behind > MOST_SECONDS_BEHIND)
+    else if (rate->seconds_behind > rate->seconds_allowed)
         verdict_add_failure(
             verdict, FAILURE_SLOW,
-            "the pipeline ended %.1f s behind the triggers, which a longer run would show as dead time",
-            rate->seconds_behind);
+            "the pipeline ended %.3g s behind the triggers, at %.4g Hz of the %.6g asked for; %s",
+            rate->seconds_behind, rate->events_per_second, plan->schedule.rate,
+            rate->seconds_behind > LATENCY_SECONDS ? "a longer run would show that as dead time"
+                                                   : "a longer run would tell latency from a backlog");
 }

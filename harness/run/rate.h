@@ -5,7 +5,7 @@
 #include "harness/verify/verify.h"
 
 struct rate {
-    /* The run lasts from the first trigger until the last event is written, without the one wait for the
+    /* The run lasts from the first trigger until the last event is on disk, without the one wait for the
      * event builder that a run of any length has. */
     double seconds;
     double events_per_second, raw_gb_s;
@@ -14,7 +14,7 @@ struct rate {
     double unplanned_withheld;
 
     /* Only a paced run has these. */
-    double seconds_behind;
+    double seconds_behind, seconds_allowed; /* The waits of planted faults do not count. */
     bool sustained; /* It had no dead time, and ended without a backlog, which buffers can hide for long. */
 };
 

@@ -10,6 +10,7 @@
 #include "common/base/stop.h"
 #include "common/base/text.h"
 #include "common/io/json_file.h"
+#include "common/reduction/plug_in.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
 #include "harness/run/replayed.h"
@@ -75,8 +76,9 @@ static enum status start_emulator(const struct run *run, const char *address, st
 static bool await_start(const struct run *run, struct process processes[PROCESSES])
 {
     struct error unused;
-    while (!stop_check(&unused) && (run->emulation || process_poll(&processes[EMULATOR])) &&
-           process_poll(&processes[PIPELINE])) {
+    struct wait_limit limit = {.seconds = process_timeout()};
+    while (!stop_check(&unused) && !wait_limit_is_over(&limit, clock_now()) &&
+           (run->emulation || process_poll(&processes[EMULATOR])) && process_poll(&processes[PIPELINE])) {
         if (run->emulation ? emulator_has_caller(run->emulation->emulator) : path_exists(recording_path(run)))
             return true;
         clock_sleep_until(clock_now() + NS_PER_MS);
@@ -116,7 +118,9 @@ static enum status run_processes(struct run *run, struct error *error)
     enum status emulated = run->emulation ? join_emulation(run, &later) : STATUS_OK;
     if (process_was_killed(&processes[EMULATOR]))
         salvage_golden(run->folder.paths[RUN_GOLDEN]);
-    if (process_was_killed(&processes[PIPELINE]))
+    /* A plug-in that crashes kills only the child of drp-gpu that writes the files. */
+    if (process_was_killed(&processes[PIPELINE]) ||
+        (plug_ins_are_loaded() && processes[PIPELINE].report.status))
         salvage_recording(recording_path(run));
 
     struct verdict *verdict = &run->result.verdict;
@@ -193,6 +197,7 @@ static enum status save_result(struct run *run, struct error *error)
 
 enum status run_perform(struct run *run, struct error *error)
 {
+    process_set_timeout(run->plan->scenario.link.peer_timeout);
     if (!run->result.inputs)
         run->result.inputs = inputs_files(&run->plan->scenario, run->place.scenario_path, &run->plan->limits);
     if (run->place.prometheus[0] && prometheus_check_name(run->place.prometheus, error)) {

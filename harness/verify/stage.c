@@ -74,7 +74,9 @@ static enum status apply_reference(const struct verifier *verifier, const uint64
         TRY(golden_read_values(verifier->golden, frames[i], batch->first_panel,
                                batch->values + i * batch->stride, error));
     plug_in_blank(expected, batch->stride);
+    plug_in_enter(CALL_REFERENCE, check->plug_in.name);
     const char *complaint = check->table->reference(check->plug_in.state, batch, expected);
+    plug_in_leave(CALL_REFERENCE);
     if (complaint)
         return FAIL(error, STATUS_WRONG_DATA, "the reference of stage %s failed: %s",
                     check->table->plug_in.name, complaint);

@@ -126,6 +126,9 @@ json_t *verdict_record(struct verdict *verdict, enum failure_class kind, const c
 
 /* verify.c */
 
+/* Does the work of verify_run() in this process. */
+enum status verify_here(const struct verify_request *request, struct verdict *verdict, struct error *error);
+
 /* Records wrong data. Pixels that are still queued are judged first, so that failures are in file order. */
 void verifier_fail(struct verifier *verifier, const char *check, uint64_t event, const char *format, ...)
     __attribute__((format(printf, 4, 5)));

@@ -167,7 +167,7 @@ static enum status judge(struct verifier *verifier)
     return STATUS_OK;
 }
 
-enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error)
+enum status verify_here(const struct verify_request *request, struct verdict *verdict, struct error *error)
 {
     *verdict = (struct verdict){.files_read = true};
     struct verifier verifier = {.request = request, .verdict = verdict, .error = error};

@@ -45,13 +45,14 @@ struct trigger_outcome {
 };
 
 enum failure_class {
-    FAILURE_DATA,  /* What was recorded is wrong, or the pipeline refused what it was sent. */
+    FAILURE_DATA,  /* What was recorded is wrong, or the pipeline or a plug-in gave up or crashed. */
     FAILURE_HOST,  /* The run could not be carried out or judged. */
     FAILURE_LIMIT, /* The files are as promised, but miss a limit on their fidelity. */
     FAILURE_SLOW,  /* The rate was not held, or a busy host damaged events. */
     FAILURE_CLASSES,
 };
 
+/* It can cross from a child (guarded.c), so its texts are constants, and JSON_MEMBERS lists its JSON. */
 struct verdict {
     bool files_read; /* else only the failures mean anything */
     struct ledger ledger;

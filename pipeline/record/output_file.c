@@ -6,7 +6,10 @@
 #include <unistd.h>
 
 #include "common/base/files.h"
+#include "common/base/util.h"
 #include "pipeline/record/staging.h"
+
+#define WRITE_BEHIND_BYTES (4 * MIB)
 
 static enum status fail_and_cut(struct output_file *file, struct error *error)
 {
@@ -30,7 +33,7 @@ enum status output_open(struct output_file *file, const char *folder, const char
     if (file->descriptor < 0)
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", file->path, strerror(errno));
     file->is_open = true;
-    file->size = file->whole = file->whole_written = 0;
+    file->size = file->whole = file->whole_written = file->sent_to_disk = 0;
     return file->staging ? check(file, staging_attach(file->staging, file->descriptor, error), error)
                          : STATUS_OK;
 }
@@ -56,6 +59,13 @@ enum status output_flush(struct output_file *file, struct error *error)
 {
     TRY(check(file, file->staging ? staging_flush(file->staging, error) : write_pieces(file, error), error));
     file->whole_written = file->whole;
+    /* The disk works during the run, so that its end waits only for what the disk could not keep up with. */
+    uint64_t unsent = file->size - file->sent_to_disk;
+    if (file->durable && unsent >= WRITE_BEHIND_BYTES) {
+        unsent -= unsent % WRITE_BEHIND_BYTES;
+        sync_file_range(file->descriptor, (off_t)file->sent_to_disk, (off_t)unsent, SYNC_FILE_RANGE_WRITE);
+        file->sent_to_disk += unsent;
+    }
     return STATUS_OK;
 }
 
@@ -97,6 +107,8 @@ enum status output_finish(struct output_file *file, struct error *error)
     TRY(output_flush(file, error));
     if (file->staging)
         staging_detach(file->staging);
+    if (file->durable && fdatasync(file->descriptor))
+        return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
     file->is_open = false;
     if (close(file->descriptor))
         return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));

@@ -16,11 +16,13 @@ enum {
 /* The caller zeroes it before output_open(). */
 struct output_file {
     char path[PATH_MAX];
+    bool durable; /* The caller sets this for a file that must be on disk once it is finished. */
     bool is_open;
     int descriptor;
     struct staging *staging; /* or NULL; with it, borrowed bytes are the device's, and cuFile writes them */
     uint64_t size;           /* with what waits to be written */
     uint64_t whole, whole_written; /* sizes at the end of a datagram */
+    uint64_t sent_to_disk;
     size_t piece_count, buffered;
     struct iovec pieces[OUTPUT_PIECES];
     uint8_t buffer[OUTPUT_BUFFER_BYTES];
@@ -44,7 +46,7 @@ static inline void output_end_datagram(struct output_file *file)
 /* A failure cuts the file back to a whole datagram. */
 enum status output_flush(struct output_file *file, struct error *error);
 
-/* Flushes and closes. */
+/* Flushes and closes. A durable file is then on disk, though its name is not yet. */
 enum status output_finish(struct output_file *file, struct error *error);
 
 /* Drops what waits, so that nothing follows a write that failed, and closes the staging. */

@@ -125,7 +125,7 @@ static enum status write_batches(struct recorder *recorder, struct error *error)
     }
     if (recorder->sink->finish)
         TRY(recorder->sink->finish(recorder->sink_state, error));
-    return run_writer_finish(&recorder->writer, error);
+    return run_writer_finish(&recorder->writer, &recorder->flow->last_written_at, error);
 }
 
 static void *record(void *argument)

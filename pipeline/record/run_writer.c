@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/base/clock.h"
 #include "common/base/files.h"
+#include "common/base/util.h"
 #include "common/xtc2/datagram.h"
 
 enum {
@@ -29,6 +31,7 @@ enum status run_writer_open(struct run_writer *writer, const struct pipeline_run
     char small_folder[PATH_MAX], name[NAME_BYTES];
     const char *folder = run->folder;
     writer->run = run;
+    writer->data.durable = writer->smalldata.durable = sink_rows[run->sink].keeps_bytes;
     TRY(path_join(small_folder, folder, "smalldata", error));
     TRY(folder_create(small_folder, error));
     file_name(name, run->ranks->rank, 0, "");
@@ -113,10 +116,19 @@ enum status run_writer_index_event(struct run_writer *writer, const struct arriv
     return STATUS_OK;
 }
 
-enum status run_writer_finish(struct run_writer *writer, struct error *error)
+enum status run_writer_finish(struct run_writer *writer, uint64_t *written_at, struct error *error)
 {
+    static const char *const folders[] = {"smalldata", ".", ".."};
     TRY(output_finish(&writer->data, error));
-    return output_finish(&writer->smalldata, error);
+    if (writer->data.durable)
+        *written_at = clock_now();
+    TRY(output_finish(&writer->smalldata, error));
+    for (size_t i = 0; writer->data.durable && i < COUNT_OF(folders); i++) {
+        char path[PATH_MAX];
+        TRY(path_join(path, writer->run->folder, folders[i], error));
+        TRY(folder_sync(path, error));
+    }
+    return STATUS_OK;
 }
 
 void run_writer_close(struct run_writer *writer)

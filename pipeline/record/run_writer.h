@@ -36,5 +36,7 @@ enum status run_writer_flush(struct run_writer *writer, struct error *error);
 /* Adds to a failure's message how far both files are whole. */
 void run_writer_locate(const struct run_writer *writer, struct error *error);
 
-enum status run_writer_finish(struct run_writer *writer, struct error *error);
+/* Where the sink keeps the bytes, this puts all files on disk, and moves *written_at to when the data were.
+ */
+enum status run_writer_finish(struct run_writer *writer, uint64_t *written_at, struct error *error);
 void run_writer_close(struct run_writer *writer);

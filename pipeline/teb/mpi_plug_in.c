@@ -84,19 +84,31 @@ static enum status receive(void *message, size_t *bytes, uint32_t *from, struct 
     return STATUS_OK;
 }
 
-/* Messages that came too late are taken until all ranks are done, or their senders could not finish. */
-static enum status leave(struct error *error)
+static enum status check_deadline(double deadline, struct error *error)
 {
+    if (MPI_Wtime() < deadline)
+        return STATUS_OK;
+    snprintf(error->message, sizeof error->message,
+             "gave up waiting for the other ranks to finish; --peer-timeout sets that limit");
+    return STATUS_HOST;
+}
+
+/* Messages that came too late are taken until all ranks are done, or their senders could not finish. */
+static enum status leave(double timeout, struct error *error)
+{
+    const double deadline = MPI_Wtime() + timeout;
     char message[MESSAGE_MAX_BYTES];
     size_t bytes = 0;
     uint32_t from;
     while (outbox.delivered < outbox.sent) {
+        TRY(check_deadline(deadline, error));
         TRY(forget_delivered(error));
         TRY(receive(message, &bytes, &from, error));
     }
     MPI_Request barrier;
     TRY(check(MPI_Ibarrier(MPI_COMM_WORLD, &barrier), "leaving", error));
     for (int passed = 0; !passed || bytes;) {
+        TRY(check_deadline(deadline, error));
         TRY(check(MPI_Test(&barrier, &passed, MPI_STATUS_IGNORE), "leaving", error));
         TRY(receive(message, &bytes, &from, error));
     }

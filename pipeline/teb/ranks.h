@@ -18,7 +18,7 @@ struct ranks {
     /* *bytes is 0 if no message has come. */
     enum status (*receive)(void *message, size_t *bytes, uint32_t *from, struct error *error);
     /* A rank leaves only after success: one that exits without leaving makes the launcher end the job. */
-    enum status (*leave)(struct error *error);
+    enum status (*leave)(double timeout, struct error *error);
 };
 
 /* The process joins the job that mpirun or srun started, unless a scenario says that there is one rank. */

@@ -3,12 +3,15 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
 #include "common/base/process.h"
+#include "common/base/stop.h"
 #include "reports/metrics/judge.h"
 
 /* As the child sends it for one event. */
@@ -25,20 +28,34 @@ struct state {
     int socket;
 };
 
-static bool receive(const struct state *state, void *bytes, size_t size)
+/* Sends (POLLOUT) or receives (POLLIN) all of the bytes. A child that takes too long is ended. */
+static enum status exchange(struct state *state, short way, const void *bytes, size_t size, double seconds,
+                            struct error *error)
 {
-    return recv(state->socket, bytes, size, MSG_WAITALL) == (ssize_t)size;
-}
-
-static bool transmit(const struct state *state, const void *bytes, size_t size)
-{
+    enum {
+        POLL_MS = 100
+    };
+    struct wait_limit limit = {.seconds = seconds};
     for (size_t done = 0; done < size;) {
-        ssize_t sent = send(state->socket, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
-        if (sent < 0)
-            return false;
-        done += (size_t)sent;
+        enum status status = stop_check(error);
+        if (!status && wait_limit_is_over(&limit, clock_now()))
+            status = FAIL(error, STATUS_BAD_INPUT,
+                          "no answer came within %g s; --peer-timeout sets that limit", seconds);
+        if (status) {
+            process_kill(&state->child);
+            close(state->socket);
+            return status;
+        }
+        if (poll(&(struct pollfd){state->socket, way, 0}, 1, POLL_MS) <= 0)
+            continue;
+        char *at = (char *)bytes + done;
+        ssize_t moved = way == POLLIN ? recv(state->socket, at, size - done, MSG_DONTWAIT)
+                                      : send(state->socket, at, size - done, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (moved <= 0)
+            return FAIL(error, STATUS_BAD_INPUT, "its process ended");
+        done += (size_t)moved;
     }
-    return true;
+    return STATUS_OK;
 }
 
 /* What a function prints goes to standard error, where it cannot pass for a line of the verdict. */
@@ -61,7 +78,7 @@ static enum status spawn(struct state *state, const char *const *words, struct e
 static enum status start(struct state *state, const struct limits *limits, const struct golden_info *info,
                          struct error *error)
 {
-    char script[PATH_MAX], shape[64], ready;
+    char script[PATH_MAX], shape[64], ready = 0;
     TRY(path_installed(script, "share/beamrig/metrics/site_metrics.py", error));
     snprintf(shape, sizeof shape, "%u,%u,%u", info->panels, info->rows, info->cols);
     const char *words[4 + 2 * SITE_METRICS_MAX] = {limits->python, script, shape};
@@ -70,10 +87,11 @@ static enum status start(struct state *state, const struct limits *limits, const
         words[4 + 2 * i] = limits->site[i].function;
     }
     TRY(spawn(state, words, error));
-    if (!receive(state, &ready, sizeof ready))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: %s could not load the site metrics", limits->name,
-                    limits->python);
-    return STATUS_OK;
+    /* Python's imports alone can take longer than a short time-out. */
+    enum status status = exchange(state, POLLIN, &ready, sizeof ready, fmax(process_timeout(), 60), error);
+    if (status == STATUS_BAD_INPUT)
+        error_prefix(error, "%s: %s could not load the site metrics", limits->name, limits->python);
+    return status;
 }
 
 static void stop(void *own)
@@ -94,27 +112,31 @@ enum status site_check(const struct limits *limits, struct error *error)
     return status;
 }
 
-static bool transmit_frame(const struct experiment *experiment, const struct state *state)
+static enum status ask(const struct experiment *experiment, struct state *state, struct sums *answer,
+                       struct error *error)
 {
-    size_t bytes = experiment->pixels * experiment->panel_count * sizeof(float);
-    bool sent = transmit(state, experiment->pair->original, bytes) &&
-                transmit(state, experiment->pair->decoded, bytes);
-    for (uint32_t i = 0; sent && i < experiment->panel_count; i++)
-        sent = transmit(state, experiment->panels[i].valid, experiment->pixels);
-    return sent;
+    const size_t bytes = experiment->pixels * experiment->panel_count * sizeof(float);
+    const double seconds = process_timeout();
+    TRY(exchange(state, POLLOUT, experiment->pair->original, bytes, seconds, error));
+    TRY(exchange(state, POLLOUT, experiment->pair->decoded, bytes, seconds, error));
+    for (uint32_t i = 0; i < experiment->panel_count; i++)
+        TRY(exchange(state, POLLOUT, experiment->panels[i].valid, experiment->pixels, seconds, error));
+    return exchange(state, POLLIN, answer->of, experiment->setup.limits->site_count * sizeof *answer->of,
+                    seconds, error);
 }
 
 static enum status add(const struct experiment *experiment, void *own, void *to, struct error *error)
 {
     const struct limits *limits = experiment->setup.limits;
     struct state *state = own;
-    struct sums *sums = to, answer;
+    struct sums *sums = to, answer = {0};
     if (!state->child.id)
         TRY(start(state, limits, experiment->setup.info, error));
-    if (!transmit_frame(experiment, state) ||
-        !receive(state, &answer, limits->site_count * sizeof *answer.of))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: a site metric failed on event %" PRIu64, limits->name,
-                    experiment->pair->event);
+    enum status status = ask(experiment, state, &answer, error);
+    if (status == STATUS_BAD_INPUT)
+        error_prefix(error, "%s: a site metric failed on event %" PRIu64, limits->name,
+                     experiment->pair->event);
+    TRY(status);
     for (uint32_t i = 0; i < limits->site_count; i++) {
         sums->of[i].values += answer.of[i].values;
         sums->of[i].events += answer.of[i].events;

@@ -1,13 +1,12 @@
 """How a child's cause, its figures and a failure's class reach the exit status."""
 
 import json
-import shutil
 import signal
 import subprocess
 
 import pytest
 from golden_data import TINY
-from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, flags, run
+from rig import BEAMRIG, PREFIX, beamrig, flags, run
 
 QUICK = {"detector": TINY, "events": 3, "backend": "cpu"}
 LINES = 16384  # of 64 bytes
@@ -32,22 +31,6 @@ const struct beamrig_codec beamrig_codec_plug_in = {
     .plug_in = {.table_version = BEAMRIG_PLUG_IN_VERSION, .version = 1, .name = "talker"},
     .open = start, .encode = encode, .decode = decode};
 """
-
-
-@pytest.fixture
-def wrap_pipeline(tmp_path, monkeypatch):
-    """Makes a shell script the drp-gpu of the following commands. $DRP is the real one."""
-
-    def wrap(script):
-        prefix = tmp_path / "prefix"
-        (prefix / "bin").mkdir(parents=True)
-        for folder in ["lib", "share"]:
-            (prefix / folder).symlink_to(PREFIX / folder)
-        (prefix / "bin" / "drp-gpu").write_text(f'#!/bin/sh\nDRP="{DRP_GPU}"\n{script}\n')
-        (prefix / "bin" / "drp-gpu").chmod(0o755)
-        monkeypatch.setattr("rig.BEAMRIG", shutil.copy(BEAMRIG, prefix / "bin"))
-
-    return wrap
 
 
 def test_a_plug_in_that_prints_a_megabyte_and_fails_loses_no_line(tmp_path):

@@ -184,7 +184,7 @@ def test_the_rate_counts_the_time_that_events_wait_in_buffers(tmp_path):
 
 def test_a_backlog_that_buffers_hide_is_named(tmp_path):
     slow = {"detector": TINY, "rate": "5kHz", "pool": 2, "hold": 1, "teb_latency": "20ms", "backend": "cpu"}
-    done = beamrig("run", events=3, out=tmp_path / "short", no_report=True, **slow)
+    done = beamrig("run", events=3, out=tmp_path / "short", no_report=True, status=3, **slow)
     assert "does not show that 5000 Hz can be sustained" in done.stdout
     result = run(tmp_path / "long", events=60, status=3, **slow)
     assert (result["ledger"]["withheld"], result["rate"]["sustained"]) == (0, False)

@@ -75,9 +75,9 @@ def test_a_scenario_as_people_save_it_gives_the_same_run(tmp_path):
     text = "\ufeff# mine\r\nDetector: my tiny.yaml\r\n\r\nEVENTS: '4'\r\n"
     text += 'error_bound: "0.5"\r\ncodec: LC # yes\r\nrate: 35 khz\r\n'
     (folder / "s.yaml").write_bytes(text.encode())
-    assert run(folder / "out", folder / "s.yaml", backend="cpu")["rate"]["requested_hz"] == pytest.approx(
-        35714.286
-    )
+    assert run(folder / "out", folder / "s.yaml", backend="cpu", status=3)["rate"][
+        "requested_hz"
+    ] == pytest.approx(35714.286)
     run(tmp_path / "clean", detector=TINY, events=4, error_bound=0.5, codec="lc", backend="cpu")
     assert (folder / "out/xtc" / xtc.FIRST_CHUNK).read_bytes() == (
         tmp_path / "clean/xtc" / xtc.FIRST_CHUNK

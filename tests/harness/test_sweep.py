@@ -150,7 +150,7 @@ def test_a_replay_is_swept_and_its_inputs_are_hashed(tmp_path, xxhash):
 @pytest.mark.parametrize(
     "options",
     [
-        {"rate": "50Hz"},
+        {"rate": "10Hz"},
         {"sink": "hash", "pool": 3},
         {"link": "resident", "pool": 4},
         {"trigger": "peaks", "prescale": 2, "chunk_events": 3, "panels": 2, "common_mode": "7,3,200"},

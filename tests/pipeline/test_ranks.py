@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -123,6 +124,32 @@ def test_a_dead_rank_ends_the_job_and_every_file_parses(tmp_path, rank):
     assert len(files) == 4
     for path in files:
         assert json.loads(beamrig("xtc", "stat", path, status=None).stdout)["transitions"]["L1Accept"] > 10
+
+
+def bound_addresses(pids):
+    """Of the processes' listening TCP sockets and all their UDP ones, in the hexadecimal of /proc/net."""
+    own = set()
+    for link in (link for pid in pids for link in Path(f"/proc/{pid}/fd").iterdir()):
+        with contextlib.suppress(OSError):
+            own.add(str(link.readlink()))
+    return {
+        fields[1].partition(":")[0]
+        for table in Path("/proc/net").glob("[tu][cd]p*")
+        for fields in map(str.split, table.read_text().splitlines()[1:])
+        if f"socket:[{fields[9]}]" in own and (fields[3] == "0A" or "udp" in table.name)
+    }
+
+
+@pytest.mark.usefixtures("_mpi")
+@pytest.mark.parametrize("transports", ["self,vader", "self,vader,tcp"])
+def test_nothing_listens_beyond_loopback(tmp_path, monkeypatch, transports):
+    monkeypatch.setenv("OMPI_MCA_btl", transports)  # as a site's module may
+    with flowing_run(tmp_path, rate="200Hz", duration="1min", **SMALL) as process:
+        addresses = bound_addresses(members(process.pid))
+        process.kill()
+        wait_until(lambda: not members(process.pid), 30)
+    assert "0100007F" in addresses
+    assert addresses <= {"0100007F", "0" * 24 + "01000000"}
 
 
 def test_frames_wait_out_the_latency_in_a_ring_sized_for_it(tmp_path, backend):

@@ -5,6 +5,7 @@
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
+#include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/detector/timing.h"
 #include "common/link/packets/carrier.h"
@@ -39,7 +40,7 @@ bool path_is_capture(const char *path)
 {
     static const uint32_t magics[] = {0xA1B2C3D4, 0xA1B23C4D, 0x0A0D0D0A};
     uint32_t magic = 0;
-    FILE *file = fopen(path, "rbe");
+    FILE *file = path_refuse_pipe(path, &(struct error){""}) ? NULL : fopen(path, "rbe");
     if (!file)
         return false;
     bool read = fread(&magic, sizeof magic, 1, file);
@@ -55,6 +56,8 @@ static enum status open_file(struct carrier *carrier, FILE **file, struct error 
 {
     struct capture *capture = carrier->state;
     bool writes = carrier->endpoint.direction == SENDING;
+    if (!writes)
+        TRY(path_refuse_pipe(carrier->endpoint.name, error));
     if (!(*file = fopen(carrier->endpoint.name, writes ? "wbe" : "rbe")))
         return FAIL(error, writes ? STATUS_HOST : STATUS_BAD_INPUT, "cannot %s %s: %s",
                     writes ? "create" : "open", carrier->endpoint.name, strerror(errno));

@@ -118,8 +118,10 @@ static enum status run_stage(struct plug_ins *plug_ins, struct device_queue *que
     const struct beamrig_stage *table = plug_ins->stage_table;
     if (!plug_ins->stage_on_gpu)
         TRY(plug_ins->device->ops->finish(queue, error));
+    plug_in_enter(CALL_PROCESS, plug_ins->stage.name);
     const char *complaint = (plug_ins->stage_on_gpu ? table->process_gpu : table->process)(
         plug_ins->stage.state, &plug_ins->batch);
+    plug_in_leave(CALL_PROCESS);
     return judge_call(plug_ins, "stage", &table->plug_in, complaint, error);
 }
 
@@ -135,8 +137,10 @@ static void encode_on_host(void *context, size_t number, unsigned worker)
     frame.timestamps += event;
     frame.events = frame.panels = 1;
     size_t bytes = 0;
+    plug_in_enter(CALL_ENCODE, plug_ins->codec.name);
     const char *complaint = plug_ins->codec_table->encode(
         plug_ins->codec.state, &frame, plug_ins->streams.bytes + number * plug_ins->stream_stride, &bytes);
+    plug_in_leave(CALL_ENCODE);
     plug_ins->streams.sizes[number] = bytes;
     if (complaint)
         atomic_store(&plug_ins->complaint, complaint);
@@ -156,8 +160,10 @@ static enum status run_codec(struct device *device, struct device_queue *queue, 
     if (device->kind == BACKEND_CPU)
         streams->bytes = job->output;
     if (plug_ins->codec_on_gpu) {
+        plug_in_enter(CALL_ENCODE, plug_ins->codec.name);
         plug_ins->complaint = table->encode_gpu(plug_ins->codec.state, &plug_ins->batch, streams->bytes,
                                                 plug_ins->stream_stride, streams->sizes);
+        plug_in_leave(CALL_ENCODE);
     } else {
         TRY(device->ops->finish(queue, error));
         workers_run(device->workers, (size_t)job->frames.events * job->frames.panels, encode_on_host,
