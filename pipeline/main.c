@@ -21,6 +21,7 @@ struct drp {
     struct fibre fibre;
     struct pipeline_stats stats;
     char json[PATH_MAX];
+    bool has_begun; /* and so keeps its Prometheus file itself */
 };
 
 static enum status join_job(struct drp *program, const struct options *options, struct error *error)
@@ -117,6 +118,7 @@ static enum status serve(struct drp *program, const struct options *options, str
     TRY(trigger_settings_load(&options->scenario.trigger, &program->trigger, error));
     TRY(join_job(program, options, error));
     stop_catch_signals();
+    program->has_begun = true;
     enum status status = prometheus_open(&run, options->prometheus, &run.prometheus, error);
     status = status ? status : read_out(program, options, &run, error);
     prometheus_close(run.prometheus, status);
@@ -124,10 +126,17 @@ static enum status serve(struct drp *program, const struct options *options, str
     return ranks->leave ? ranks->leave(options->scenario.link.peer_timeout, error) : STATUS_OK;
 }
 
+static void on_refusal(const struct options *options, enum status status)
+{
+    prometheus_refuse(options->prometheus, status);
+}
+
 static enum status run_program(const struct options *options, struct error *error)
 {
     struct drp program = {.fibre = FIBRE_CLOSED};
     enum status status = serve(&program, options, error);
+    if (!program.has_begun)
+        on_refusal(options, status);
     device_close(&program.device);
     if (program.front_end_state)
         program.front_end->close(program.front_end_state);
@@ -155,6 +164,7 @@ int main(int argc, char **argv)
         .takes_scenario = true,
         .calls_plug_ins = true,
         .run = run_program,
+        .on_refusal = on_refusal,
     };
     const struct program program = {command.name, "beamrig's data-reduction pipeline",
                                     (const struct command *const[]){&command, NULL}};

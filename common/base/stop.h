@@ -10,7 +10,7 @@
 
 void stop_catch_signals(void);
 
-/* From here on they end the process at once again. */
+/* After this call the two signals end the process at once again. */
 void stop_release_signals(void);
 
 /* Fails, naming the signal, once one has arrived. */

@@ -186,6 +186,10 @@ static enum status parse(const struct command *command, int argc, char **argv, s
         TRY(set_flag(options, option_named("peer-timeout"), timeout, error));
         process_set_timeout(options->scenario.link.peer_timeout);
     }
+    /* This one comes first, so that its file can tell of a refusal of the others. */
+    for (const struct option_entry *entry = flags.accepted.entries; entry->name; entry++)
+        if (!strcmp(entry->name, "prometheus") && flag_value(&flags, entry->name))
+            TRY(set_flag(options, entry, flag_value(&flags, entry->name), error));
     TRY(load_plug_ins(command, &flags, options, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));
@@ -281,6 +285,8 @@ int command_main(const struct command *command, int argc, char **argv)
     options.program = program;
     if (!status)
         status = run_command(command, &options, &error);
+    else if (command->on_refusal)
+        command->on_refusal(&options, status);
     if (!status && (fflush(stdout) || ferror(stdout)))
         status = FAIL(&error, STATUS_HOST, "cannot write to standard output: %s", strerror(errno));
     free(options.own);

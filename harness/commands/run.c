@@ -1,5 +1,6 @@
 #include "harness/run/run.h"
 #include "harness/commands/commands.h"
+#include "pipeline/monitor/prometheus_file.h"
 
 static enum status run_run(const struct options *options, struct error *error)
 {
@@ -7,15 +8,22 @@ static enum status run_run(const struct options *options, struct error *error)
     struct run run;
     run_init(&run, &plan,
              (struct run_place){options->out, guard_of(options), options->arguments[0], options->prometheus});
+    prometheus_forget(options->prometheus);
     enum status status = plan_run(&options->scenario, &plan, error);
     status = status ? status : run_perform(&run, error);
     if (!status) {
         run_present(&run, options->no_report);
         status = verdict_status(&run.result.verdict, NULL);
     }
+    prometheus_conclude(options->prometheus, status);
     run_free(&run);
     plan_free(&plan);
     return status;
+}
+
+static void on_refusal(const struct options *options, enum status status)
+{
+    prometheus_refuse(options->prometheus, status);
 }
 
 const struct command command_run = {
@@ -29,4 +37,5 @@ const struct command command_run = {
     .most_arguments = 1,
     .takes_scenario = true,
     .run = run_run,
+    .on_refusal = on_refusal,
 };

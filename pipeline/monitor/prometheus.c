@@ -1,7 +1,6 @@
 #include "pipeline/monitor/prometheus.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -14,8 +13,6 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-
-#define SUFFIX ".prom"
 
 enum {
     DAMAGE_BITS = 16
@@ -193,60 +190,24 @@ static void *refresh(void *argument)
     return NULL;
 }
 
-static void print_label(FILE *text, const char *name, const char *value, size_t length)
-{
-    fprintf(text, "%s=\"", name);
-    for (const char *at = value; at < value + length; at++) {
-        if (strchr("\\\"\n", *at))
-            fputc('\\', text);
-        fputc(*at == '\n' ? 'n' : *at, text);
-    }
-    fputs("\",", text);
-}
-
-/* The alias keeps the series of two files in one folder apart. */
 static enum status make_labels(struct prometheus *prometheus, const char *given, struct error *error)
 {
     const struct pipeline_run *run = prometheus->run;
-    const char *name = basename(given), *codec = codec_names[run->reduce->codec];
     size_t size;
     FILE *text = open_memstream(&prometheus->labels, &size);
     if (!text)
         return FAIL_NO_MEMORY(error);
-    print_label(text, "alias", name, strlen(name) - strlen(SUFFIX));
-    print_label(text, "detname", run->detector->name, strlen(run->detector->name));
-    print_label(text, "codec", codec, strlen(codec));
+    prometheus_print_alias(text, given);
+    prometheus_print_label(text, "detname", run->detector->name);
+    prometheus_print_label(text, "codec", codec_names[run->reduce->codec]);
     fprintf(text, "rank=\"%u\"", run->ranks->rank);
-    if (fclose(text))
-        return FAIL_NO_MEMORY(error);
-    json_t *utf8 = json_string(prometheus->labels);
-    if (!utf8)
-        return FAIL(error, STATUS_BAD_INPUT, "the file's name becomes a label, which takes only UTF-8");
-    json_decref(utf8);
-    return STATUS_OK;
-}
-
-enum status prometheus_check_name(const char *given, struct error *error)
-{
-    /* The file is replaced unasked, so this also keeps a slip from costing the user another one. */
-    if (fnmatch("?*" SUFFIX, basename(given), 0))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is not NAME" SUFFIX ", as node_exporter wants it", given);
-    return STATUS_OK;
-}
-
-static enum status choose_paths(struct prometheus *prometheus, const char *given, struct error *error)
-{
-    uint32_t rank = prometheus->run->ranks->rank;
-    TRY(prometheus_check_name(given, error));
-    TRY(rank ? text_format(prometheus->path, PATH_MAX, error, "%.*s.%u" SUFFIX,
-                           (int)(strlen(given) - strlen(SUFFIX)), given, rank)
-             : text_format(prometheus->path, PATH_MAX, error, "%s", given));
-    return text_format(prometheus->draft, PATH_MAX, error, "%s.%d.new", prometheus->path, (int)getpid());
+    return fclose(text) ? FAIL_NO_MEMORY(error) : STATUS_OK;
 }
 
 static enum status write_first(struct prometheus *prometheus, const char *given, struct error *error)
 {
-    TRY(choose_paths(prometheus, given, error));
+    TRY(prometheus_path(given, prometheus->run->ranks->rank, prometheus->path, error));
+    TRY(text_format(prometheus->draft, PATH_MAX, error, "%s.%d.new", prometheus->path, (int)getpid()));
     TRY(make_labels(prometheus, given, error));
     return replace_file(prometheus, &prometheus->counts, &prometheus->counts, NULL, error);
 }

@@ -6,10 +6,9 @@
 #include <jansson.h>
 
 #include "pipeline/ingest/ingest.h"
+#include "pipeline/monitor/prometheus_file.h"
 
 struct prometheus;
-
-enum status prometheus_check_name(const char *given, struct error *error);
 
 /* Writes the first file, and leaves *opened NULL if its `given` path is empty. Close it after failure too. */
 enum status prometheus_open(const struct pipeline_run *run, const char *given, struct prometheus **opened,

@@ -3,13 +3,14 @@
 import math
 import os
 import signal
+import subprocess
 import time
 
 import pytest
 from conftest import unavailable
 from golden_data import TINY
 from processes import flowing_run, ids_of, started, wait_until
-from rig import DRP_GPU, beamrig, run
+from rig import BEAMRIG, DRP_GPU, beamrig, run
 
 
 @pytest.fixture
@@ -80,6 +81,7 @@ def test_the_counters_are_those_of_the_planted_faults(read, tmp_path, backend):
         "drp_event_rate": 0,
         "beamrig_pipeline_running": 0,
         "beamrig_pipeline_exit_status": 0,
+        "beamrig_run_exit_status": 0,
     }
     assert {key: found[key] for key in expected} == expected
     (recording,) = path.parent.glob("xtc/*.xtc2")
@@ -96,6 +98,44 @@ def test_each_rank_has_a_file(read, tmp_path):
         found = read(tmp_path / name)
         assert found["labels"]["rank"] == str(rank)
         assert (found["beamrig_events"], found["beamrig_events_vetoed"]) == (20, ledger["vetoed"])
+        assert found["beamrig_run_exit_status"] == 0
+    run(tmp_path / "one rank", prometheus=tmp_path / "rig.prom", detector=TINY, events=2)
+    assert not (tmp_path / "rig.1.prom").exists()
+
+
+def test_wrong_data_and_a_refusal_take_an_earlier_pass_back(read, tmp_path):
+    path, other = tmp_path / "rig.prom", tmp_path / "rig.1.prom"
+    (tmp_path / "typo.yaml").write_text("codek: lc\n")
+    options = {"detector": TINY, "events": 2, "no_report": True}
+    beamrig("run", **options, out=tmp_path / "other", prometheus=other)
+    options["prometheus"] = path
+    beamrig("run", **options, out=tmp_path / "wrong", fault="bitflip@1", status=1)
+    assert (read(path)["beamrig_pipeline_exit_status"], read(path)["beamrig_run_exit_status"]) == (0, 1)
+    earlier = path.read_text()
+    for words in (
+        [BEAMRIG, "run", tmp_path / "typo.yaml"],
+        [BEAMRIG, "run", "--detector=absent"],
+        [DRP_GPU, tmp_path / "typo.yaml"],
+        [DRP_GPU, "--detector=absent", "--from=fibre:nobody"],
+    ):
+        path.write_text(earlier)
+        subprocess.run([*words, "--out", tmp_path / "refused", "--prometheus", path], check=False)
+        assert (read(path)["beamrig_pipeline_exit_status"], read(path)["beamrig_run_exit_status"]) == (2, 2)
+        assert "beamrig_events" not in read(path)
+    assert read(other)["beamrig_run_exit_status"] == 0
+
+
+def test_a_killed_pipeline_does_not_seem_to_run_on(read, tmp_path):
+    path = tmp_path / "rig.prom"
+    options = {"detector": TINY, "rate": "200Hz", "duration": "5min", "pool": 2, "prometheus": path}
+    with flowing_run(tmp_path / "run", **options) as process:
+        wait_until(lambda: read(path)["drp_event_rate"] > 0)
+        os.kill(*ids_of(process, "drp-gpu"), signal.SIGKILL)
+        assert process.wait(60) == 4
+    found = read(path)
+    assert (found["beamrig_pipeline_running"], found["drp_event_rate"]) == (0, 0)
+    assert (found["beamrig_pipeline_exit_status"], found["beamrig_run_exit_status"]) == (4, 4)
+    assert found["beamrig_events"] > 0
 
 
 def test_packets_are_counted(read, tmp_path):

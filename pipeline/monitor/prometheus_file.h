@@ -1,0 +1,29 @@
+/* A run's Prometheus files outlive drp-gpu, and must not show a pass where the run has failed. These
+ * functions name the files and give them their last word. Those without a status do nothing for an empty
+ * `given`. */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "common/base/error.h"
+
+#define PROMETHEUS_SUFFIX ".prom"
+
+enum status prometheus_check_name(const char *given, struct error *error);
+enum status prometheus_path(const char *given, uint32_t rank, char path[PATH_MAX], struct error *error);
+
+/* These print a label and the comma after it. The alias keeps the series of two files in one folder apart. */
+void prometheus_print_label(FILE *text, const char *name, const char *value);
+void prometheus_print_alias(FILE *text, const char *given);
+
+/* Removes the files that every rank of an earlier run wrote under this name. */
+void prometheus_forget(const char *given);
+
+/* Adds the run's exit status to each rank's file, and ends the file of a rank that could not end it itself.
+ * Where drp-gpu wrote none, rank 0 gets a file with the status alone. A failure is only logged. */
+void prometheus_conclude(const char *given, enum status outcome);
+
+/* Puts the status of a run that never began in the place of an earlier run's files. */
+void prometheus_refuse(const char *given, enum status outcome);
