@@ -112,6 +112,8 @@ static enum status publish_transitions(struct emulator *emulator, const struct t
     for (size_t i = 0; i < count; i++) {
         struct fibre_descriptor descriptor = framer_describe(emulator->fibre.shape, &headers[i], arrival, 0);
         TRY(publish(emulator, &descriptor, error));
+        if (emulator->observer.transition)
+            TRY(emulator->observer.transition(emulator->observer.context, &headers[i], error));
     }
     return STATUS_OK;
 }

@@ -4,11 +4,13 @@
 #include "emulator/faults/faults.h"
 #include "emulator/schedule.h"
 
-/* An observer is told of each distinct frame, in order and once, and of each event that is sent. */
+/* An observer is told of each distinct frame, in order and once, and of each event and transition that is
+ * sent. */
 struct observer {
     enum status (*frame)(void *context, const uint16_t *words, const struct frame_truth *truth,
                          struct error *error);
     enum status (*event)(void *context, const struct event_truth *event, struct error *error);
+    enum status (*transition)(void *context, const struct timing_header *header, struct error *error);
     void *context;
 };
 

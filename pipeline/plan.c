@@ -1,7 +1,30 @@
 #include "pipeline/plan.h"
 
+#include "common/base/util.h"
 #include "common/reduction/plug_in.h"
+#include "common/xtc2/datagram.h"
 #include "pipeline/trigger/trigger.h"
+
+enum {
+    HEADS_PART = 32 /* Heads and peak lists add less than one such part to a large event. */
+};
+
+/* A rank's share of an event is one datagram, and no reader of ours takes a larger one. */
+static enum status check_event_size(const struct scenario *scenario, const struct detector *detector,
+                                    struct error *error)
+{
+    const struct codec_facts *codec = codec_facts(scenario->reduce.codec);
+    const uint64_t per_pixel = (codec->holds_words ? sizeof(uint16_t) : sizeof(float)) +
+                               (scenario->timing.prescale && !codec->keeps_tiles ? sizeof(uint16_t) : 0);
+    const uint64_t bytes =
+        divide_up(scenario->detector.panels, scenario->ranks) * detector_pixels(detector) * per_pixel;
+    if (bytes + bytes / HEADS_PART <= XTC2_MAX_DATAGRAM)
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "an event of codec %s may take %.0f MiB and its heads, and a datagram holds %d MiB; divide "
+                "the panels with --ranks",
+                codec_names[scenario->reduce.codec], (double)bytes / MIB, XTC2_MAX_DATAGRAM >> 20);
+}
 
 enum status pipeline_check(const struct scenario *scenario, const struct detector *detector,
                            struct error *error)
@@ -19,6 +42,7 @@ enum status pipeline_check(const struct scenario *scenario, const struct detecto
             error, STATUS_BAD_INPUT,
             "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
             stage_names[reduce->stage], codec_names[reduce->codec]);
+    TRY(check_event_size(scenario, detector, error));
     return scenario->trigger.kind == TRIGGER_CNN ? network_check_shape(detector->rows, detector->cols, error)
                                                  : STATUS_OK;
 }

@@ -1,5 +1,6 @@
 #include "common/detector/constants.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -92,6 +93,35 @@ static struct constants no_constants(const struct detector *detector, uint32_t p
         .ranges = detector->range_count, .panels = panels, .rows = detector->rows, .cols = detector->cols};
 }
 
+static bool has_live_pixel(const struct constants *constants)
+{
+    const size_t pixels = constants_plane_pixels(constants);
+    for (size_t i = 0; i < constants->ranges * pixels; i++) {
+        const float pedestal =
+            constants->pedestals[i] + (constants->pixel_offset ? constants->pixel_offset[i] : 0);
+        const float factor = 1 / constants->pixel_gain[i];
+        if ((!constants->mask || constants->mask[i % pixels]) && isfinite(pedestal) && isfinite(factor) &&
+            factor != 0)
+            return true;
+    }
+    return false;
+}
+
+enum status constants_check_live(const struct constants *constants, const char *name, struct error *error)
+{
+    if (has_live_pixel(constants))
+        return STATUS_OK;
+    if (constants->mask && !memchr(constants->mask, 1, constants_plane_pixels(constants)))
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "%s: no pixel is live, since all are masked; a good one is 1 in mask and 0 in pixel_status",
+            name);
+    return FAIL(
+        error, STATUS_BAD_INPUT,
+        "%s: no pixel is live, since each is masked, has a gain of 0, or has constants that are not finite",
+        name);
+}
+
 enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
                            struct workers *workers, struct constants *constants, struct error *error)
 {
@@ -100,6 +130,8 @@ enum status constants_load(const char *path, const struct detector *detector, ui
     enum status status =
         *path ? read_constants(path, &(struct assembly){.detector = detector, .constants = constants}, error)
               : make_nominal(detector, workers, constants, error);
+    if (!status)
+        status = constants_check_live(constants, *path ? path : detector->name, error);
     if (status)
         constants_free(constants);
     return status;
@@ -142,10 +174,9 @@ struct short_text constants_nominal_text(const struct constants *constants, cons
 struct short_text constants_notes(const struct constants *constants, const struct detector *detector)
 {
     struct short_text notes = {""}, nominal = constants_nominal_text(constants, detector);
-    text_append(notes.text, sizeof notes.text, "%s%s%s%s%s", constants->mask ? "" : ", no mask",
-                constants->pixel_offset ? "" : ", no pixel_offset",
-                constants->panels_by_name ? ", panels in the order of the files' names" : "",
-                nominal.text[0] ? ", nominal " : "", nominal.text);
+    text_append(notes.text, sizeof notes.text, "%s%s%s%s", constants->mask ? "" : ", no mask",
+                constants->pixel_offset ? "" : ", no pixel_offset", nominal.text[0] ? ", nominal " : "",
+                nominal.text);
     return notes;
 }
 

@@ -13,7 +13,6 @@ struct constants {
     uint8_t *mask;       /* (panels, rows, cols), 1 = good; or NULL */
 
     uint32_t nominal_pedestals, nominal_gains; /* a bit for each range that was not measured */
-    bool panels_by_name; /* files of one panel each were taken in the order of their names */
 };
 
 static inline size_t constants_plane_pixels(const struct constants *constants)
@@ -32,6 +31,9 @@ enum status constants_make_flat(const struct detector *detector, uint32_t panels
 
 /* Constants that have no mask yet get one in which every pixel is good. */
 enum status constants_need_mask(struct constants *constants, struct error *error);
+
+/* Fails if every word of every pixel would calibrate to 0 or to no number. The message begins with `name`. */
+enum status constants_check_live(const struct constants *constants, const char *name, struct error *error);
 
 /* Names the constants that are nominal, as in "pedestals of G1, G2; gains". The text is empty where none
  * is. */

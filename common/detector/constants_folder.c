@@ -98,13 +98,6 @@ static enum status describe_headerless(const struct detector *detector, struct c
                 detector->name, number_type_text(array->type).text, shape_text(&array->shape).text, needed);
 }
 
-static int first_panel_without(const struct assembly *assembly, struct constant_part part)
-{
-    const bool *given = assembly->given[part.kind][part.range == CONSTANT_ALL ? 0 : part.range];
-    const bool *lacking = memchr(given, false, assembly->constants->panels);
-    return lacking ? (int)(lacking - given) : (int)assembly->constants->panels;
-}
-
 static enum status read_array(struct assembly *assembly, struct constant_part *part, const char *path,
                               FILE *file, uint64_t bytes, struct npy_array *array, float **values,
                               struct error *error)
@@ -113,9 +106,13 @@ static enum status read_array(struct assembly *assembly, struct constant_part *p
         TRY(npy_read_header(file, array, error));
     } else if (path_has_suffix(path, "bin")) {
         TRY(describe_headerless(assembly->detector, *part, bytes, array, error));
-        assembly->constants->panels_by_name |= part->panel == CONSTANT_ALL && assembly->constants->panels > 1;
+        if (part->panel == CONSTANT_ALL && assembly->constants->panels > 1)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "it is of one panel, and its name does not say of which of the %u; put s00-, s01- "
+                        "and so on in front",
+                        assembly->constants->panels);
         if (part->panel == CONSTANT_ALL)
-            part->panel = first_panel_without(assembly, *part);
+            part->panel = 0;
     } else {
         return constants_text_read(file, assembly_most_numbers(assembly, *part), &array->shape, values,
                                    error);

@@ -47,20 +47,23 @@ struct golden_reader {
     hid_t file;
     struct images raw, calibrated;
     uint64_t bytes_to_keep;
+    struct golden_plan plan;
+    struct table *transitions;
     struct dataset columns[COLUMNS];
     uint64_t first_buffered, buffered;
     uint64_t values[COLUMNS][GOLDEN_BLOCK_ROWS];
 };
 
-static enum status check_kind(hid_t file, struct error *error)
+static enum status check_kind(hid_t file, bool *has_plan, struct error *error)
 {
     if (!attribute_exists(file, "format_version"))
         return REFUSE(file, error, "not a golden file: its root has no attribute 'format_version'");
     double version;
     uint64_t complete = 1;
     TRY(attribute_read(file, "format_version", H5T_NATIVE_DOUBLE, 1, &version, error));
-    if (version != GOLDEN_FORMAT_VERSION)
-        return REFUSE(file, error, "golden format version %g, but this beamrig reads only version %d",
+    *has_plan = version == GOLDEN_FORMAT_VERSION;
+    if (version != 1 && !*has_plan)
+        return REFUSE(file, error, "golden format version %g, but this beamrig reads only versions 1 and %d",
                       version, GOLDEN_FORMAT_VERSION);
     TRY(read_optional(file, "complete", H5T_NATIVE_UINT64, &complete, error));
     if (!complete)
@@ -142,11 +145,21 @@ static enum status prepare_images(struct images *images, const struct golden_inf
     return STATUS_OK;
 }
 
+static enum status read_plan(struct golden_reader *reader, struct golden_info *info, struct error *error)
+{
+    info->plan = &reader->plan;
+    TRY(golden_plan_read(reader->file, &reader->plan, error));
+    TRY(attribute_read(reader->calibrated.dataset.id, "dead_values", H5T_NATIVE_UINT64, 1, &info->dead_values,
+                       error));
+    return golden_transitions_open(reader->file, &reader->transitions, &info->transitions, error);
+}
+
 static enum status open_file(struct golden_reader *reader, const char *path, struct golden_info *info,
                              struct error *error)
 {
     TRY(hdf5_open(path, &reader->file, error));
-    TRY(check_kind(reader->file, error));
+    bool has_plan;
+    TRY(check_kind(reader->file, &has_plan, error));
     TRY(open_images(reader->file, "/raw", "uint16", &reader->raw.dataset, error));
     TRY(open_images(reader->file, "/calibrated", "float32", &reader->calibrated.dataset, error));
     if (!shapes_equal(&reader->raw.dataset.shape, &reader->calibrated.dataset.shape))
@@ -168,7 +181,8 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
     TRY(prepare_images(&reader->raw, info, H5T_NATIVE_UINT16, error));
     TRY(prepare_images(&reader->calibrated, info, H5T_NATIVE_FLOAT, error));
     TRY(read_identity(reader->raw.dataset.id, &info->xtc2, error));
-    return read_word_layout(reader->raw.dataset.id, &info->word, error);
+    TRY(read_word_layout(reader->raw.dataset.id, &info->word, error));
+    return has_plan ? read_plan(reader, info, error) : STATUS_OK;
 }
 
 enum status golden_open(const char *path, struct golden_reader **opened, struct golden_info *info,
@@ -226,6 +240,12 @@ enum status golden_read_event(struct golden_reader *reader, uint64_t index, stru
                       "event %" PRIu64 " names frame %" PRId64 ", but /raw has %" PRIu64 " frames", index,
                       (int64_t)event->frame, frames);
     return STATUS_OK;
+}
+
+enum status golden_read_transition(struct golden_reader *reader, uint64_t index, struct transition_row *row,
+                                   struct error *error)
+{
+    return table_read(reader->transitions, index, row, error);
 }
 
 /* Under the lock. A panel that finds no room is read from the file again. */
@@ -289,6 +309,8 @@ void golden_reader_close(struct golden_reader *reader)
         return;
     forget_panels(&reader->raw);
     forget_panels(&reader->calibrated);
+    json_decref(reader->plan.settings);
+    free(reader->transitions);
     hdf5_close(reader->file);
     pthread_mutex_destroy(&reader->lock);
     free(reader);

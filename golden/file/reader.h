@@ -4,6 +4,7 @@
 #include "common/detector/detector.h"
 #include "common/detector/truth.h"
 #include "golden/file/faults.h"
+#include "golden/file/plan.h"
 
 struct golden_reader;
 
@@ -14,6 +15,11 @@ struct golden_info {
     uint32_t panels, rows, cols;
     struct word_layout word;
     struct xtc2_identity xtc2; /* only name and raw_shape, each zero where the file does not say */
+
+    /* A file of version 1 has none of these. */
+    const struct golden_plan *plan; /* the reader's own */
+    uint64_t transitions;
+    uint64_t dead_values; /* in all of /calibrated: masked or not finite */
 };
 
 enum status golden_open(const char *path, struct golden_reader **reader, struct golden_info *info,
@@ -25,6 +31,18 @@ enum status golden_read_faults(struct golden_reader *reader, struct golden_fault
 /* It is cheap when called in order. The event's frame is below info.frames. */
 enum status golden_read_event(struct golden_reader *reader, uint64_t index, struct event_truth *event,
                               struct error *error);
+
+/* The index is below info.transitions. */
+enum status golden_read_transition(struct golden_reader *reader, uint64_t index, struct transition_row *row,
+                                   struct error *error);
+
+/* Counts the triggers that the plan asks for and the emulator never came to. */
+static inline uint64_t golden_triggers_left(const struct golden_info *info)
+{
+    const uint64_t reached = info->events + info->withheld;
+    const uint64_t asked = info->plan ? info->plan->triggers + info->plan->stalled : 0;
+    return asked > reached ? asked - reached : 0;
+}
 
 /* These read one panel of /raw, and of /calibrated. Threads may call them at once, while none uses HDF5
  * otherwise. */

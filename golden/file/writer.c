@@ -29,7 +29,8 @@ struct golden_writer {
     struct disk_room room;
     uint64_t event_count;
     struct dataset raw, calibrated, photons;
-    struct table *events, *frames, *spots;
+    struct table *events, *transitions, *frames, *spots;
+    _Atomic uint64_t dead_values;
 
     XXH3_state_t *raw_hash;
 
@@ -159,6 +160,7 @@ static enum status create_tables(struct golden_writer *writer, struct error *err
         {0},
     };
     TRY(table_create(writer->file, events, &writer->events, error));
+    TRY(golden_transitions_create(writer->file, &writer->transitions, error));
     TRY(table_create(writer->file, shot_columns().columns, &writer->frames, error));
     return table_create(writer->file, spot_columns().columns, &writer->spots, error);
 }
@@ -240,6 +242,17 @@ static void calibrate_bank(void *context, size_t bank, unsigned worker)
     reference_calibrate_bank(&frame, bank, writer->sorted + worker * bank_pixels(writer->detector));
 }
 
+static void count_dead(void *context, size_t item, unsigned worker)
+{
+    (void)worker;
+    struct golden_writer *writer = context;
+    size_t end = min_u64((item + 1) * PIXELS_PER_ITEM, writer->frame_pixels), dead = 0;
+    for (size_t pixel = item * PIXELS_PER_ITEM; pixel < end; pixel++)
+        dead += reference_is_dead(&writer->detector->word, writer->constants, pixel, writer->words[pixel],
+                                  writer->values[pixel]);
+    writer->dead_values += dead;
+}
+
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
                              const struct frame_truth *truth, struct error *error)
 {
@@ -254,6 +267,7 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
     else
         workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
                     writer);
+    workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), count_dead, writer);
     XXH3_128bits_update(writer->raw_hash, words, writer->frame_pixels * sizeof *words);
     TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
     TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
@@ -271,6 +285,12 @@ enum status golden_add_event(struct golden_writer *writer, const struct event_tr
     return ++writer->event_count % GOLDEN_BLOCK_ROWS ? STATUS_OK : take_room(writer, 0, error);
 }
 
+enum status golden_add_transition(struct golden_writer *writer, const struct transition_row *row,
+                                  struct error *error)
+{
+    return table_add(writer->transitions, row, error);
+}
+
 enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
                               struct error *error)
 {
@@ -286,15 +306,20 @@ enum status golden_forget_events(struct golden_writer *writer, struct error *err
 {
     TRY(write_count(writer->file, "complete", 0, error));
     writer->event_count = 0;
+    TRY(table_clear(writer->transitions, error));
     return table_clear(writer->events, error);
 }
 
-enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error)
+enum status golden_finish(struct golden_writer *writer, const struct golden_plan *plan, uint64_t withheld,
+                          struct error *error)
 {
     TRY(table_flush(writer->events, error));
+    TRY(table_flush(writer->transitions, error));
     TRY(table_flush(writer->frames, error));
     TRY(table_flush(writer->spots, error));
     TRY(write_count(writer->file, "withheld", withheld, error));
+    TRY(write_count(writer->calibrated.id, "dead_values", writer->dead_values, error));
+    TRY(golden_plan_write(writer->file, plan, error));
     XXH128_hash_t hash = XXH3_128bits_digest(writer->raw_hash);
     TRY(attribute_write(writer->file, "raw_xxh128", H5T_NATIVE_UINT64, 2,
                         (uint64_t[]){hash.high64, hash.low64}, error));
@@ -311,6 +336,7 @@ void golden_writer_close(struct golden_writer *writer)
     hdf5_close(writer->file);
     disk_room_close(&writer->room);
     free(writer->events);
+    free(writer->transitions);
     free(writer->frames);
     free(writer->spots);
     XXH3_freeState(writer->raw_hash);

@@ -5,6 +5,7 @@
 #include "common/detector/settings.h"
 #include "common/detector/truth.h"
 #include "golden/file/faults.h"
+#include "golden/file/plan.h"
 
 struct golden_writer;
 
@@ -29,6 +30,9 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
 enum status golden_add_event(struct golden_writer *writer, const struct event_truth *event,
                              struct error *error);
 
+enum status golden_add_transition(struct golden_writer *writer, const struct transition_row *row,
+                                  struct error *error);
+
 enum status golden_add_faults(struct golden_writer *writer, const struct golden_faults *faults,
                               struct error *error);
 
@@ -40,7 +44,9 @@ enum status golden_describe_replay(struct golden_writer *writer, const char *jso
 /* Starts another run over the same frames. */
 enum status golden_forget_events(struct golden_writer *writer, struct error *error);
 
-/* Records the triggers lost to dead time and marks the file complete; readers refuse one that is not. */
-enum status golden_finish(struct golden_writer *writer, uint64_t withheld, struct error *error);
+/* Records the plan and the triggers lost to dead time, and marks the file complete. Readers refuse one that
+ * is not. */
+enum status golden_finish(struct golden_writer *writer, const struct golden_plan *plan, uint64_t withheld,
+                          struct error *error);
 
 void golden_writer_close(struct golden_writer *writer);

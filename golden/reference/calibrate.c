@@ -52,3 +52,9 @@ float reference_calibrate(const struct word_layout *layout, const struct constan
 {
     return reference_kev(layout, constants, pixel, word, reference_adu(layout, constants, pixel, word));
 }
+
+bool reference_is_dead(const struct word_layout *layout, const struct constants *constants, size_t pixel,
+                       uint16_t word, float kev)
+{
+    return !isfinite(kev) || (kev == 0 && reference_kev(layout, constants, pixel, word, 1) == 0);
+}

@@ -13,3 +13,8 @@ float reference_adu(const struct word_layout *layout, const struct constants *co
                     uint16_t word);
 float reference_kev(const struct word_layout *layout, const struct constants *constants, size_t pixel,
                     uint16_t word, float adu);
+
+/* Says whether a pixel's calibrated value tells nothing of its word: it is masked, has an invalid code or no
+ * usable gain, or is not finite. */
+bool reference_is_dead(const struct word_layout *layout, const struct constants *constants, size_t pixel,
+                       uint16_t word, float kev);

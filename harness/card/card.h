@@ -1,6 +1,8 @@
 /* The two halves of `beamrig card`. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/cli/scenario.h"
 #include "firmware-models/served/served_card.h"
 
@@ -17,6 +19,7 @@ struct exec_request {
     const struct exec_card *card;
     const char *from, *golden; /* as the options */
     char *const *program;
+    json_t *named_settings; /* for the golden file */
 };
 
 struct regs_request {

@@ -43,6 +43,7 @@ static enum status connect_emulator(struct session *session, struct error *error
         return fibre_connect(&session->fibre, request->from, request->scenario->link.peer_timeout, error);
     snprintf(address, sizeof session->address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
     TRY(plan_emulation(request->scenario, address, request->golden[0], &session->plan, error));
+    session->emulation.named_settings = json_incref(request->named_settings);
     TRY(emulation_open(&session->emulation, &session->plan, address,
                        request->golden[0] ? request->golden : NULL, error));
     session->plan.schedule.peer_timeout = 0; /* the program may be a shell or a debugger */

@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "harness/card/card.h"
 #include "harness/commands/commands.h"
+#include "harness/commands/named_settings.h"
 
 static const char *const peer_fault_names[] = {"none", "pin", "map", NULL};
 static const char *const driver_names[] = {"released", "pre-release", "no-gpu", NULL};
@@ -40,9 +41,14 @@ static enum status check_options(const struct options *options, struct error *er
 static enum status run_exec(const struct options *options, struct error *error)
 {
     TRY(check_options(options, error));
-    return card_exec(&(struct exec_request){&options->scenario, options->own, options->from, options->golden,
-                                            options->program},
-                     error);
+    struct exec_request request = {&options->scenario, options->own,     options->from,
+                                   options->golden,    options->program, NULL};
+    enum status status =
+        options->golden[0] ? named_settings_for_golden(options, &request.named_settings, error) : STATUS_OK;
+    if (!status)
+        status = card_exec(&request, error);
+    json_decref(request.named_settings);
+    return status;
 }
 
 static enum status run_regs(const struct options *options, struct error *error)

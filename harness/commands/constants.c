@@ -181,6 +181,7 @@ static enum status make(struct maker *maker, struct error *error)
     TRY(*first.place ? replay_inspect(&first, &named, &maker->detector, &(struct replay){0}, error)
                      : detector_load(named.name, &maker->detector, error));
     TRY(maker->own->from_darks[0] ? measure(maker, error) : start_constants(maker, 1, error));
+    TRY(constants_check_live(&maker->constants, maker->own->from_darks, error));
     hid_t file;
     TRY(hdf5_create(options->out, &file, error));
     enum status status = write_file(maker, file, error);

@@ -8,6 +8,7 @@
 #include "common/link/packets/endpoint.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands/commands.h"
+#include "harness/commands/named_settings.h"
 #include "harness/run/emulation.h"
 #include "harness/run/figures.h"
 
@@ -24,7 +25,10 @@ static enum status emulate(const struct options *options, const char *address, c
     struct emulation emulation = {0};
     TRY(plan_emulation(&options->scenario, address, golden_path, &plan, error));
     stop_catch_signals();
-    enum status status = emulation_open(&emulation, &plan, address, golden_path, error);
+    enum status status =
+        golden_path ? named_settings_for_golden(options, &emulation.named_settings, error) : STATUS_OK;
+    if (!status)
+        status = emulation_open(&emulation, &plan, address, golden_path, error);
     *packets = plan.schedule.replayed_packets;
     if (!status)
         status = emulation_run(&emulation, &plan.schedule, counts, error);

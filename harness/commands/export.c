@@ -7,7 +7,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "golden/file/table.h"
+#include "golden/file/reader.h"
 #include "harness/commands/commands.h"
 #include "harness/export/export.h"
 #include "harness/recording/slac_recording.h"
@@ -28,6 +28,8 @@ struct job {
     struct short_text first_lost;
     char lost_names[3][64];
     struct table *lost_table;
+    bool is_cut;
+    struct error cut; /* says where */
 };
 
 static enum status note_lost(struct job *job, struct error *error)
@@ -51,6 +53,42 @@ static enum status note_lost(struct job *job, struct error *error)
         text_append(job->first_lost.text, sizeof job->first_lost.text, "%s%" PRIu64,
                     job->lost > 1 ? ", " : "", row.event);
     return table_add(job->lost_table, &row, error);
+}
+
+/* Files look whole after an emulator that was stopped early, and without the last rank's. Only the golden
+ * file knows. */
+static bool lacks_some_of_plan(const struct exporter *exporter, struct error *cause)
+{
+    const struct export_request *request = exporter->request;
+    char beside[PATH_MAX];
+    struct golden_reader *golden;
+    struct golden_info info;
+    if (path_join(beside, request->folder, "../golden.h5", cause) ||
+        golden_open(request->golden[0] ? request->golden : beside, &golden, &info, cause))
+        return false;
+    const struct recording *recording = &exporter->decoder.recording;
+    const bool same_run =
+        info.plan && exporter->decoder.events <= info.events && !strcmp(info.xtc2.name, recording->detector);
+    const bool lacks = same_run && (golden_triggers_left(&info) || recording->panels < info.panels);
+    if (lacks && recording->panels < info.panels)
+        error_format(cause, "the files have %u of the %u panels that were sent", recording->panels,
+                     info.panels);
+    else if (lacks)
+        error_format(cause,
+                     "the emulator stopped after %" PRIu64 " of the %" PRIu64 " events that were asked for",
+                     info.events, info.plan->triggers);
+    golden_reader_close(golden);
+    return lacks;
+}
+
+static enum status mark_whether_cut(struct job *job, struct error *error)
+{
+    const struct exporter *exporter = &job->exporter;
+    job->is_cut =
+        xtc2_run_check_ends(exporter->decoder.run, &job->cut) || lacks_some_of_plan(exporter, &job->cut);
+    TRY(attribute_write(exporter->file, "complete", H5T_NATIVE_UINT8, 1, &(uint8_t){!job->is_cut}, error));
+    return job->is_cut ? attribute_write_text(exporter->file, "cut_short", job->cut.message, error)
+                       : STATUS_OK;
 }
 
 static enum status write_events(struct job *job, struct error *error)
@@ -77,6 +115,7 @@ static enum status write_events(struct job *job, struct error *error)
         TRY(table_flush(job->lost_table, error));
     if (job->format->end)
         TRY(job->format->end(exporter, error));
+    TRY(mark_whether_cut(job, error));
     return hdf5_flush(exporter->file, error);
 }
 
@@ -105,9 +144,8 @@ static void report_left_out(const struct job *job)
                  " events are damaged or incomplete, and were left out: %s%s (see %s/left_out)",
                  job->lost, decoder->events, job->first_lost.text,
                  job->lost > LOST_EVENTS_NAMED ? ", ..." : "", job->format->entry);
-    struct error cut;
-    if (xtc2_run_check_ends(job->exporter.decoder.run, &cut))
-        log_line("%s, so later events may be missing", cut.message);
+    if (job->is_cut)
+        log_line("%s, so the export is marked as cut short", job->cut.message);
 }
 
 static enum status check_geometry_options(const struct options *options, struct error *error)

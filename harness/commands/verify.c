@@ -2,6 +2,7 @@
 #include "common/base/files.h"
 #include "common/io/json_file.h"
 #include "harness/commands/commands.h"
+#include "harness/commands/named_settings.h"
 #include "harness/recording/slac_recording.h"
 #include "harness/run/folder.h"
 #include "harness/run/written.h"
@@ -41,8 +42,7 @@ static enum status adopt_figures(struct verify_request *request, struct stored_r
     return STATUS_OK;
 }
 
-static enum status verify(const struct options *options, const struct selection *selection,
-                          struct error *error)
+static enum status verify(const struct options *options, json_t *settings, struct error *error)
 {
     struct unstated unstated;
     TRY(unstated_from_settings(&options->scenario.detector, options->shape, &options->scenario.reduce,
@@ -50,13 +50,10 @@ static enum status verify(const struct options *options, const struct selection 
     struct verify_request request = {
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
-        .codec = options_given(options, "codec") ? options->scenario.reduce.codec : NO_CODEC,
+        .settings = settings,
         .error_bound = unstated.error_bound,
         .rows = unstated.rows,
         .cols = unstated.cols,
-        .selection = selection,
-        .codec_settings =
-            options->scenario.reduce.codec_settings[0] ? options->scenario.reduce.codec_settings : NULL,
     };
     if (options->json[0])
         TRY(check_output(options, options->json, error));
@@ -85,32 +82,34 @@ static enum status verify(const struct options *options, const struct selection 
 
 static enum status run_verify(const struct options *options, struct error *error)
 {
+    static const char *const with_trigger[] = {
+        "threshold", "peak_snr", "peak_noise_floor", "roi_radius", "bin", "weights", NULL};
+    static const char *const nothing[] = {NULL};
     const char *setting = options_first_given(options, OPTIONS_SELECTION);
-    if (!setting)
-        return verify(options, NULL, error);
-    if (!options_given(options, "trigger"))
+    if (setting && !options_given(options, "trigger"))
         return FAIL(error, STATUS_BAD_INPUT, "--%s needs --trigger, as the settings are checked together",
                     setting);
-    struct trigger_settings trigger;
-    enum status status = trigger_settings_load(&options->scenario.trigger, &trigger, error);
-    const struct selection selection = selection_of(&trigger, &options->scenario.reduce);
+    json_t *settings;
+    enum status status = named_settings(options, setting ? with_trigger : nothing, &settings, error);
     if (!status)
-        status = verify(options, &selection, error);
-    trigger_settings_free(&trigger);
+        status = verify(options, settings, error);
+    json_decref(settings);
     return status;
 }
 
 const struct command command_verify = {
     .name = "verify",
     .usage = "XTC_DIR --golden FILE.h5 [options]",
-    .summary =
-        "Judge XTC2 files against golden data, by the codec, bound and trigger that they state unless told",
+    .summary = "Judge XTC2 files against golden data and the settings that it names, or those given here",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
     .groups = OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_THREADS,
     .options = COMMAND_OPTIONS(
         NEEDS("golden", "FILE.h5", "what the detector sent"),
-        TAKES_AS("codec", NULL, "that the files must use (default: any)"),
-        TAKES_AS("error-bound", "KEV", "to judge by (default: the files' own; SLAC's lc has none)"),
+        TAKES_AS("codec", NULL, "that the files must use (default: the golden data's, else any)"),
+        TAKES_AS("error-bound", "KEV", "to judge by (default: the golden data's, else the files' own)"),
+        TAKES_AS("stage", NULL, "that the files must have had (default: the golden data's, else any)"),
+        TAKES("stage-settings"),
+        TAKES_AS("sink", NULL, "that must have written them (default: the golden data's, else any)"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files (default: the golden data's)"),
         TAKES("shape"), TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT, TAKES("json"), TAKES("force")),
     .least_arguments = 1,

@@ -7,6 +7,7 @@
 #include "common/base/util.h"
 #include "common/reduction/cnn_weights.h"
 #include "golden/reference/roibin.h"
+#include "harness/recording/settings.h"
 #include "harness/recording/slac_recording.h"
 
 static enum status require(const struct xtc2_block *block, const char *name, enum xtc2_data_type type,
@@ -129,15 +130,16 @@ static enum status read_layout(const struct xtc2_block *block, bool with_raw, st
                : STATUS_OK;
 }
 
-static bool declares_raw(const struct xtc2_datagram *configure, const char *detector)
+/* Finds the Names of a detector's algorithm, or gives NULL. */
+static const struct xtc2_names_record *find_names(const struct xtc2_datagram *configure, const char *detector,
+                                                  const char *algorithm)
 {
     for (size_t i = 0; i < configure->names_count; i++) {
         const struct xtc2_names_record *record = &configure->names[i]->record;
-        if (!strcmp(record->detector_name, detector) &&
-            !strcmp(record->algorithm, codec_names[PRESCALE_CODEC]))
-            return true;
+        if (!strcmp(record->detector_name, detector) && !strcmp(record->algorithm, algorithm))
+            return record;
     }
-    return false;
+    return NULL;
 }
 
 static enum status add_panel(struct recording *recording, const struct xtc2_datagram *configure,
@@ -150,7 +152,8 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
     if (layout->rows)
         return FAIL(error, STATUS_WRONG_DATA, "it is declared twice");
     TRY(read_codec(block, find_plug_ins(configure), &layout->codec, error));
-    TRY(read_layout(block, declares_raw(configure, record->detector_name), layout, error));
+    TRY(read_layout(block, find_names(configure, record->detector_name, codec_names[PRESCALE_CODEC]), layout,
+                    error));
     TRY(decode_open(layout, record->segment, recording->plug_ins.codec_settings, error));
     if (!recording->panels) {
         memcpy(recording->detector, record->detector_name, sizeof recording->detector);
@@ -230,43 +233,21 @@ static enum status read_selection(const struct xtc2_datagram *configure, enum co
     return trigger->kind == TRIGGER_CNN ? read_weights(block, trigger, error) : STATUS_OK;
 }
 
-static enum status compare_setting(const char *name, double found, double wanted, struct error *error)
-{
-    return found == wanted ? STATUS_OK
-                           : FAIL(error, STATUS_WRONG_DATA, "%s is %.10g, not %.10g", name, found, wanted);
-}
-
-enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
-                              struct error *error)
-{
-    const struct trigger_settings *a = &found->trigger, *b = &wanted->trigger;
-    if (a->kind != b->kind)
-        return FAIL(error, STATUS_WRONG_DATA, "trigger is %s, not %s", trigger_names[a->kind],
-                    trigger_names[b->kind]);
-    if (a->kind != TRIGGER_NONE)
-        TRY(compare_setting("threshold", a->threshold, b->threshold, error));
-    if (selection_lists_peaks(found, codec)) {
-        TRY(compare_setting("peak_snr", a->peaks.snr, b->peaks.snr, error));
-        TRY(compare_setting("peak_noise_floor", a->peaks.noise_floor, b->peaks.noise_floor, error));
-    }
-    if (codec_facts(codec)->keeps_boxes) {
-        TRY(compare_setting("roi_radius", found->roi_radius, wanted->roi_radius, error));
-        TRY(compare_setting("bin", found->bin, wanted->bin, error));
-    }
-    if (a->kind == TRIGGER_CNN &&
-        (a->weights_bytes != b->weights_bytes || memcmp(a->weights, b->weights, a->weights_bytes) != 0))
-        return FAIL(error, STATUS_WRONG_DATA, "weights is another file");
-    return STATUS_OK;
-}
-
 static enum status match_selection(const struct recording *recording, const struct xtc2_datagram *configure,
                                    struct error *error)
 {
-    struct selection other = {0};
-    enum status status = read_selection(configure, recording->codec, &other, error);
-    if (!status && (status = selection_compare(&other, &recording->selection, recording->codec, error)))
-        error_prefix(error, "the streams disagree");
-    trigger_settings_free(&other.trigger);
+    struct recording other = *recording;
+    other.selection = (struct selection){0};
+    enum status status = read_selection(configure, recording->codec, &other.selection, error);
+    if (!status) {
+        json_t *found = settings_stated(&other), *first = settings_stated(recording);
+        status = first ? settings_compare(found, first, "", error) : FAIL_NO_MEMORY(error);
+        if (status)
+            error_prefix(error, "the streams disagree");
+        json_decref(found);
+        json_decref(first);
+    }
+    trigger_settings_free(&other.selection.trigger);
     return status;
 }
 
@@ -326,6 +307,7 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
             continue;
         TRY(adopt_plug_ins(recording, part, part == configure->first, error));
         TRY(add_panels(recording, part, i, error));
+        recording->has_checksums |= find_names(part, XTC2_EXPERIMENT, XTC2_CHECKSUM_ALGORITHM) != NULL;
     }
     const struct xtc2_datagram *first = configure->first;
     if (!recording->panels)

@@ -31,6 +31,7 @@ struct recording {
     char detector[XTC2_NAME_SIZE];
     const char *algorithm; /* the codec's name in the files */
     bool from_slac;
+    bool has_checksums; /* some stream is the hash sink's */
     enum codec codec;
     uint32_t panels, rows, cols;
     float error_bound;
@@ -46,17 +47,6 @@ struct recording {
 enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
                                const struct unstated *unstated, struct error *error);
 void recording_free(struct recording *recording);
-
-/* Fails with "NAME is FOUND, not WANTED" at the first setting that differs and matters to the run. */
-enum status selection_compare(const struct selection *found, const struct selection *wanted, enum codec codec,
-                              struct error *error);
-
-/* The result points into `trigger`'s weights. */
-static inline struct selection selection_of(const struct trigger_settings *trigger,
-                                            const struct reduce_settings *reduce)
-{
-    return (struct selection){*trigger, (uint32_t)reduce->roi_radius, (uint32_t)reduce->bin};
-}
 
 static inline bool selection_lists_peaks(const struct selection *selection, enum codec codec)
 {

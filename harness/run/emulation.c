@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/link/fibre.h"
+#include "common/xtc2/format.h"
 #include "emulator/sequence.h"
 
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
@@ -13,6 +15,25 @@ static enum status add_frame(void *golden, const uint16_t *words, const struct f
 static enum status add_event(void *golden, const struct event_truth *event, struct error *error)
 {
     return golden_add_event(golden, event, error);
+}
+
+static enum status add_transition(void *golden, const struct timing_header *header, struct error *error)
+{
+    return golden_add_transition(
+        golden, &(struct transition_row){header->timestamp, (uint8_t)timing_service(header)}, error);
+}
+
+static void describe_run(struct emulation *emulation, const struct detector *detector)
+{
+    struct golden_plan *plan = &emulation->golden_plan;
+    *plan =
+        (struct golden_plan){.run = XTC2_RUN,
+                             .experiment = XTC2_EXPERIMENT,
+                             .raw_version = detector->xtc2.raw_version,
+                             .tiling = detector->tiling,
+                             .settings = emulation->named_settings,
+                             .sent_transitions = emulation->address && fibre_is_address(emulation->address)};
+    memcpy(plan->detector_type, detector->xtc2.type, sizeof plan->detector_type);
 }
 
 enum status emulation_open_source(struct emulation *emulation, const struct plan *plan, struct error *error)
@@ -46,6 +67,7 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
     TRY(faults_place(&scenario->faults, plan->schedule.triggers, scenario->source.scene.seed, &planter->list,
                      error));
     if (golden_path) {
+        describe_run(emulation, detector);
         const struct source_truth *truth;
         TRY(source_describe(emulation->source, detector, &truth, error));
         const struct golden_origin origin = {&scenario->detector, &scenario->source,
@@ -56,7 +78,8 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
                                        sequence_trigger_time(&plan->schedule, FAULT_STALLED_TRIGGERS)};
         TRY(golden_add_faults(emulation->golden, &faults, error));
     }
-    struct observer observer = {add_frame, add_event, emulation->golden};
+    struct observer observer = {
+        .frame = add_frame, .event = add_event, .transition = add_transition, .context = emulation->golden};
     return emulator_open(&scenario->link, address, &plan->schedule, detector, emulation->source, planter,
                          golden_path ? &observer : NULL, &emulation->emulator, error);
 }
@@ -68,7 +91,7 @@ static enum status finish_golden(struct emulation *emulation, uint64_t withheld,
     enum status status = text ? golden_describe_replay(emulation->golden, text, error) : STATUS_OK;
     free(text);
     json_decref(report);
-    return status ? status : golden_finish(emulation->golden, withheld, error);
+    return status ? status : golden_finish(emulation->golden, &emulation->golden_plan, withheld, error);
 }
 
 enum status emulation_run(struct emulation *emulation, const struct schedule *schedule,
@@ -79,6 +102,8 @@ enum status emulation_run(struct emulation *emulation, const struct schedule *sc
     struct error later;
     TRY(golden_forget_events(emulation->golden, error));
     enum status status = emulator_run(emulation->emulator, schedule, counts, error);
+    emulation->golden_plan.triggers = schedule->triggers;
+    emulation->golden_plan.stalled = counts->stalled;
     enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
     return status ? status : finished;
 }
@@ -117,4 +142,5 @@ void emulation_close(struct emulation *emulation)
     source_close(emulation->source);
     constants_free(&emulation->constants);
     workers_destroy(emulation->workers);
+    json_decref(emulation->named_settings);
 }

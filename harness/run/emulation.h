@@ -9,12 +9,14 @@
 
 /* The caller zeroes it before opening it. */
 struct emulation {
+    json_t *named_settings; /* The caller may give it these for the golden file before it opens it. */
     const char *address, *golden_path;
     struct workers *workers;
     struct constants constants;
     struct source *source;
     struct fault_planter planter;
     struct golden_writer *golden;
+    struct golden_plan golden_plan;
     struct emulator *emulator;
 
     /* These belong to a run in the background. */

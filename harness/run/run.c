@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/io/json_file.h"
 #include "common/reduction/plug_in.h"
+#include "harness/recording/settings.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
 #include "harness/run/replayed.h"
@@ -147,13 +148,10 @@ static enum status judge_recording(struct run *run, struct error *error)
     const struct plan *plan = run->plan;
     const struct scenario *scenario = &plan->scenario;
     struct run_result *result = &run->result;
-    const struct selection selection = selection_of(&plan->trigger, &scenario->reduce);
     struct verify_request request = {
         .xtc_folder = recording_path(run),
         .golden_path = golden_path(run),
-        .codec = scenario->reduce.codec,
-        .error_bound = (float)scenario->reduce.error_bound,
-        .selection = &selection,
+        .judges_rate = true,
         .sample_path = paths[RUN_SAMPLE],
         .limits = plan->measures ? &plan->limits : NULL,
         .gated = plan->gated,
@@ -168,7 +166,11 @@ static enum status judge_recording(struct run *run, struct error *error)
     result->rate = rate_measure(plan, &result->figures);
     TRY(replayed_load_report(plan, request.golden_path, &result->replay, error));
     result->files = written_files(request.xtc_folder);
-    TRY(verify_run(&request, &result->verdict, error));
+    request.settings = settings_asked(&scenario->reduce, &plan->trigger, scenario->sink);
+    enum status status =
+        request.settings ? verify_run(&request, &result->verdict, error) : FAIL_NO_MEMORY(error);
+    json_decref(request.settings);
+    TRY(status);
     rate_judge(&result->rate, plan, &result->figures, &result->verdict);
     return result->verdict.failure_counts[FAILURE_DATA] ? STATUS_OK : path_remove(paths[RUN_HASH], error);
 }

@@ -41,14 +41,15 @@ VECTORISED struct comparison compare_values(const float *expected, const float *
 {
     const int64_t limit = bound > 0 ? rank_of(bound) : -1;
     int64_t largest = 0;
-    size_t wrong = 0, first = 0;
+    size_t wrong = 0, first = 0, not_finite = 0;
     for (size_t i = 0; i < count; i++) {
         int64_t error = error_rank(expected[i], found[i]);
         int64_t finite = error & -(int64_t)(error < rank_of(INFINITY));
+        not_finite += rank_of(expected[i]) >= rank_of(INFINITY);
         largest = finite > largest ? finite : largest;
         wrong += is_wrong(expected[i], found[i], exact[i], limit);
     }
     while (wrong && !is_wrong(expected[first], found[first], exact[first], limit))
         first++;
-    return (struct comparison){wrong, first, load_f64(&largest)};
+    return (struct comparison){wrong, first, load_f64(&largest), not_finite};
 }

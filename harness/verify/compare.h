@@ -6,7 +6,8 @@
 
 struct comparison {
     size_t wrong, first_wrong;
-    double max_error; /* over the pixels where both values are finite */
+    double max_error;  /* over the pixels where both values are finite */
+    size_t not_finite; /* of the expected values */
 };
 
 struct comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count);

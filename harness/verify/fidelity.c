@@ -46,10 +46,11 @@ static struct peak_settings choose_peak_settings(const struct verifier *verifier
 {
     if (recording_lists_peaks(&verifier->recording))
         return verifier->recording.selection.trigger.peaks;
-    if (verifier->request->selection)
-        return verifier->request->selection->trigger.peaks;
-
-    return (struct peak_settings){PEAKS_USUAL_SNR, PEAKS_USUAL_NOISE_FLOOR};
+    const json_t *snr = json_object_get(verifier->plan.settings, "peak_snr");
+    const json_t *floor = json_object_get(verifier->plan.settings, "peak_noise_floor");
+    return (struct peak_settings){json_is_number(snr) ? (float)json_number_value(snr) : PEAKS_USUAL_SNR,
+                                  json_is_number(floor) ? (float)json_number_value(floor)
+                                                        : PEAKS_USUAL_NOISE_FLOOR};
 }
 
 enum status fidelity_create(struct verifier *verifier)

@@ -28,6 +28,7 @@ static const unsigned may_follow[TRANSITION_IDS] = {
 static void check_sequence(struct verifier *verifier, const struct xtc2_event *event, uint64_t index)
 {
     const struct xtc2_datagram *first = event->first;
+    const uint64_t *failures = &verifier->verdict->failure_counts[FAILURE_DATA], before = *failures;
     if (!verifier->begun && event->transition != TRANSITION_CONFIGURE)
         FAIL_DATAGRAM(verifier, "order", index, first, "comes before %s",
                       transition_name(TRANSITION_CONFIGURE));
@@ -41,6 +42,7 @@ static void check_sequence(struct verifier *verifier, const struct xtc2_event *e
     if ((event->timestamp & UINT32_MAX) >= NS_PER_SECOND)
         FAIL_DATAGRAM(verifier, "time", index, first, "has %u nanoseconds in its timestamp",
                       (unsigned)(event->timestamp & UINT32_MAX));
+    verifier->out_of_sequence = *failures > before;
     verifier->begun = true;
     verifier->last_transition = event->transition;
     verifier->last_timestamp = event->timestamp;

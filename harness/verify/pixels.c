@@ -219,6 +219,10 @@ static enum status judge_job(struct verifier *verifier, struct job *job)
         TRY(report_wrong_pixel(verifier, job));
     if (!job->prescaled)
         verifier->verdict->max_error = fmax(verifier->verdict->max_error, job->result.max_error);
+    if (!holds_words(verifier, job)) {
+        verifier->verdict->values_compared += recording_pixels(&verifier->recording);
+        verifier->verdict->values_not_finite += job->result.not_finite;
+    }
     if (!job->prescaled || job->result.wrong)
         offer_as_sample(verifier->pixels, job);
     return STATUS_OK;

@@ -123,6 +123,8 @@ json_t *verdict_to_json(const struct verdict *verdict)
     if (verdict->stage)
         json_object_update_new(checked, json_pack("{ss ss sf}", "against", "stage", "stage", verdict->stage,
                                                   "stage_tolerance", verdict->stage_tolerance));
+    if (verdict->knows_mask || verdict->values_compared)
+        json_object_set_new(checked, "dead_share", json_real(verdict->dead_share));
     if (verdict->events_unsampled)
         json_object_set_new(checked, "header_only", json_integer((json_int_t)verdict->events_unsampled));
     json_t *json =
@@ -214,6 +216,10 @@ static void print_findings(const struct verdict *verdict, FILE *to)
         print_trigger(&verdict->trigger, to);
     faults_print(verdict, to);
     print_checks(verdict, to);
+    if (verdict->events_decoded && (verdict->knows_mask || verdict->values_compared))
+        fprintf(to, "           %.4g%% of the pixels are %s\n", 100 * verdict->dead_share,
+                verdict->knows_mask ? "masked or not finite"
+                                    : "not finite; the golden file does not count the masked ones");
     if (verdict->events_decoded || verdict->decisions_compared)
         fprintf(to, "ratio      %.3f with %s\n", verdict->ratio, verdict->codec);
     if (verdict->events_decoded && verdict->event_ratio > NOTABLE_OVERHEAD * verdict->ratio)
@@ -231,7 +237,10 @@ void verdict_print(const struct verdict *verdict, FILE *to)
     else
         fputs("checked    nothing, as the run did not finish; 'beamrig verify' judges what it left\n", to);
     print_failures(verdict, to);
-    fputs(failure_count(verdict) ? "FAIL\n" : "PASS\n", to);
+    if (failure_count(verdict))
+        fputs("FAIL\n", to);
+    else
+        fputs(verdict->events_decoded ? "PASS\n" : "PASS, but no pixel was compared\n", to);
 }
 
 bool has_verdict(const json_t *object, const char *verdict)

@@ -64,6 +64,13 @@ struct delays {
     uint64_t dropped, timed_out; /* These count events. */
 };
 
+struct plan_check {
+    json_t *settings;  /* the golden file's, with the request's in their place */
+    float error_bound; /* that was asked for, or 0 */
+    json_t *files;     /* The keys are the files that belong to the run. */
+    uint64_t next_transition;
+};
+
 struct verifier {
     const struct verify_request *request;
     struct verdict *verdict;
@@ -75,11 +82,14 @@ struct verifier {
     struct recording recording;
     uint64_t file_bytes, transition_bytes;
 
+    struct plan_check plan;
     struct event_search search;
     struct delays delays;
     uint64_t last_timestamp;
     enum transition last_transition;
     bool begun;
+    bool
+        out_of_sequence; /* The present datagram has failed for its place or time, which is said only once. */
 
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
     struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
@@ -146,6 +156,23 @@ enum status ledger_reach(struct verifier *verifier, uint64_t timestamp);
 
 /* Reports every event that has not come, and balances the ledger. */
 enum status ledger_close(struct verifier *verifier);
+
+/* plan.c */
+
+enum status plan_check_open(struct verifier *verifier);
+
+/* Checks the recording's settings, and its detector's identity and tiles. */
+enum status plan_check_configure(struct verifier *verifier, const struct xtc2_event *configure);
+
+/* Notes the event's files, and checks the transitions so far against those that were sent. */
+enum status plan_check_event(struct verifier *verifier, const struct xtc2_event *event, uint64_t index);
+
+/* Once all streams have been read, this reports the XTC2 files that are no part of them. */
+enum status plan_check_folder(struct verifier *verifier);
+
+/* Reports the events that were asked for and never sent. */
+void plan_check_length(struct verifier *verifier);
+void plan_check_close(struct plan_check *check);
 
 /* headers.c */
 

@@ -31,7 +31,6 @@ enum status verifier_absorb(struct verifier *verifier, const char *check, uint64
 
 static void adopt_configure(struct verifier *verifier)
 {
-    const struct verify_request *request = verifier->request;
     const struct recording *recording = &verifier->recording;
     const struct trigger_settings *trigger = &recording->selection.trigger;
     struct verdict *verdict = verifier->verdict;
@@ -42,17 +41,8 @@ static void adopt_configure(struct verifier *verifier)
         (struct trigger_outcome){trigger_names[trigger->kind], trigger->threshold,
                                  recording_has_trigger(recording), .has_truth = !verifier->info.replayed};
     if (codec_facts(recording->codec)->lossy)
-        verdict->error_bound = request->error_bound > 0 ? request->error_bound : recording->error_bound;
-    if (request->codec != NO_CODEC && request->codec != recording->codec)
-        verifier_fail(verifier, "configure", NO_EVENT, "the files use codec %s, not %s", verdict->codec,
-                      codec_names[request->codec]);
-    if (request->codec_settings && strcmp(request->codec_settings, recording->plug_ins.codec_settings) != 0)
-        verifier_fail(verifier, "configure", NO_EVENT, "the files' codec-settings are '%s', not '%s'",
-                      recording->plug_ins.codec_settings, request->codec_settings);
-    struct error cause;
-    if (request->selection &&
-        selection_compare(&recording->selection, request->selection, recording->codec, &cause))
-        verifier_fail(verifier, "configure", NO_EVENT, "in the files, %s", cause.message);
+        verdict->error_bound =
+            verifier->plan.error_bound > 0 ? verifier->plan.error_bound : recording->error_bound;
 }
 
 static enum status prepare_contents(struct verifier *verifier, const struct xtc2_event *configure)
@@ -60,10 +50,11 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
     const struct golden_info *info = &verifier->info;
     struct recording *recording = &verifier->recording;
     const struct verify_request *request = verifier->request;
-    const struct unstated unstated = {info->rows, info->cols, request->error_bound,
+    const struct unstated unstated = {info->rows, info->cols, verifier->plan.error_bound,
                                       .bound_option = "--error-bound", .folder = request->xtc_folder};
     TRY(recording_describe(recording, configure, &unstated, verifier->error));
     adopt_configure(verifier);
+    TRY(plan_check_configure(verifier, configure));
     if (recording->panels != info->panels || recording->rows != info->rows || recording->cols != info->cols)
         return FAIL(verifier->error, STATUS_WRONG_DATA,
                     "the files' panels, rows and columns are (%u, %u, %u), the golden data's (%u, %u, %u)",
@@ -109,6 +100,7 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
     if (event->transition != TRANSITION_L1_ACCEPT && verifier->pixels)
         TRY(verifier_absorb(verifier, "transition", NO_EVENT,
                             event_check_transition(&verifier->recording, event, verifier->error)));
+    TRY(plan_check_event(verifier, event, sent.index));
     return smalldata_check(verifier, event, sent.index);
 }
 
@@ -129,7 +121,22 @@ static enum status check_files(struct verifier *verifier)
     }
     for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++)
         TRY(checksums_check_end(verifier, verifier->streams[i].checksums));
-    return smalldata_check(verifier, NULL, NO_EVENT);
+    TRY(smalldata_check(verifier, NULL, NO_EVENT));
+    return plan_check_folder(verifier);
+}
+
+/* A masked pixel is 0 and a NaN is NaN whatever the detector sent, so they show nothing of the pipeline. */
+static void judge_dead_pixels(struct verifier *verifier)
+{
+    const struct golden_info *info = &verifier->info;
+    struct verdict *verdict = verifier->verdict;
+    verdict->knows_mask = info->plan;
+    const uint64_t dead = info->plan ? info->dead_values : verdict->values_not_finite;
+    const uint64_t all =
+        info->plan ? info->frames * info->panels * info->rows * info->cols : verdict->values_compared;
+    verdict->dead_share = all ? (double)dead / (double)all : 0;
+    if (verdict->values_compared && (dead >= all || verdict->values_not_finite == verdict->values_compared))
+        verifier_fail(verifier, "empty", NO_EVENT, "every value that was compared is masked or not finite");
 }
 
 static enum status judge(struct verifier *verifier)
@@ -142,6 +149,8 @@ static enum status judge(struct verifier *verifier)
     if (request->rows && (request->rows != info->rows || request->cols != info->cols))
         return FAIL(verifier->error, STATUS_BAD_INPUT, "%s has panels of %u x %u, not %u x %u",
                     request->golden_path, info->rows, info->cols, request->rows, request->cols);
+    TRY(plan_check_open(verifier));
+    plan_check_length(verifier);
     TRY(faults_open(verifier));
     delays_judge_packets(verifier);
     TRY(smalldata_open(verifier));
@@ -154,6 +163,7 @@ static enum status judge(struct verifier *verifier)
     if (!verdict->events_decoded && !verdict->decisions_compared && !verifier->delays.dropped &&
         !verifier->delays.timed_out)
         verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");
+    judge_dead_pixels(verifier);
     /* Losing pixels is no reduction. */
     uint64_t lost = 0;
     for (size_t i = 0; i < verdict->planted.list.count; i++)
@@ -181,6 +191,7 @@ enum status verify_here(const struct verify_request *request, struct verdict *ve
     pixels_destroy(verifier.pixels);
     twins_destroy(&verifier);
     stage_destroy(verifier.stage);
+    plan_check_close(&verifier.plan);
     free(verifier.search.missing);
     recording_free(&verifier.recording);
     xtc2_run_close(verifier.run);

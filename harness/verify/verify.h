@@ -14,11 +14,11 @@
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
-    enum codec codec;                  /* the file must use this one; NO_CODEC: any */
-    float error_bound;                 /* judge by this one; 0: by the one that the file states */
-    const struct selection *selection; /* the files must state these settings; NULL: any */
-    const char *sample_path;           /* HDF5 file for the first wrong panel, else the worst one; or NULL */
-    const struct limits *limits;       /* measure the fidelity metrics against these; NULL: none */
+    json_t *settings;            /* that the files must state, in place of the golden file's own; or NULL */
+    float error_bound;           /* judge by this one, whatever the files state; 0: by that of the settings */
+    bool judges_rate;            /* The caller does, so dead time is no failure here. */
+    const char *sample_path;     /* HDF5 file for the first wrong panel, else the worst one; or NULL */
+    const struct limits *limits; /* measure the fidelity metrics against these; NULL: none */
     bool gated; /* measure every frame and fail what does not pass; else measure the first ones and only
                    report */
     /* With the run's figures, only faults may explain drp-gpu's counters and lost packets, and a busy host
@@ -26,8 +26,7 @@ struct verify_request {
     const struct run_figures *figures;
     const char *link, *capture; /* Messages call the two sources of packets by these names. */
     struct workers *workers;
-    const char *codec_settings; /* the files must state these; NULL: any */
-    uint32_t rows, cols;        /* that the golden data must have; 0: any */
+    uint32_t rows, cols; /* that the golden data must have; 0: any */
 };
 
 struct ledger {
@@ -64,6 +63,9 @@ struct verdict {
     bool against_promise;   /* roibin's, in place of the golden values */
     const char *stage;      /* whose reference stands in for the golden values; or NULL */
     double stage_tolerance; /* part of error_bound */
+    uint64_t values_compared, values_not_finite;
+    double dead_share; /* of the golden pixels, which are masked or not finite */
+    bool knows_mask;   /* else that share has only the values that are not finite */
     double ratio, max_error;
     double event_ratio;         /* without Configure and the other transitions */
     json_t *metrics, *fidelity; /* NULL where none were measured */

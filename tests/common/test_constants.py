@@ -48,8 +48,8 @@ def by_panel_and_range(folder):
         for name, array in {"pedestals": PEDESTALS, "pixel_status": STATUS}.items():
             path = folder / f"tiny_000001-s{panel:02}-20250203095124-exp-r0007-{name}-range{plane}.data"
             path.write_text(text_of(array[plane, panel]))
-    GAINS[:, 0].tofile(folder / "gainMaps_M99.bin")
-    GAINS[:, 1].tofile(folder / "gainMaps_M100.bin")
+    GAINS[:, 0].tofile(folder / "s00-gainMaps_M100.bin")
+    GAINS[:, 1].tofile(folder / "gainMaps_M99_s01.bin")
 
 
 def swissfel(folder):
@@ -70,8 +70,38 @@ def test_every_form_of_folder_gives_the_same_constants(tmp_path, fill):
     assert np.array_equal(data["constants/pixel_gain"], GAINS)
     assert np.array_equal(data["constants/mask"], ~STATUS.any(axis=0))
     summary = beamrig("constants", detector=TINY, panels=2, constants=folder, out=tmp_path / "c.h5").stdout
-    assert ("order of the files' names" in summary) == (fill is by_panel_and_range)
     assert "nominal" not in summary
+
+
+def test_modules_that_do_not_name_their_panels_are_refused(tmp_path):
+    GAINS[:, 0].tofile(tmp_path / "gainMaps_M99.bin")
+    data = golden(tmp_path, scene="dark", events=1, constants=tmp_path / "gainMaps_M99.bin")
+    assert np.array_equal(data["constants/pixel_gain"][:, 0], GAINS[:, 0])
+    GAINS[:, 1].tofile(tmp_path / "gainMaps_M100.bin")
+    message = refusal(tmp_path, panels=2, constants=tmp_path)
+    assert "gainMaps_M99.bin: it is of one panel, and its name does not say of which of the 2" in message
+
+
+HALF = np.arange(TINY_PANEL[1]) % 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"mask": 0 * STATUS[0]}, "all are masked"),
+        ({"pixel_status": 1 + 0 * STATUS}, "all are masked"),
+        ({"pixel_gain": 0 * GAINS}, "has a gain of 0"),
+        ({"pixel_gain": np.inf * GAINS}, "not finite"),
+        ({"pedestals": np.nan * PEDESTALS}, "not finite"),
+        ({"pixel_offset": np.nan * PEDESTALS}, "not finite"),
+        ({"pixel_gain": HALF * GAINS, "mask": 1 - HALF + 0 * STATUS[0]}, "each is masked, has a gain of 0"),
+    ],
+)
+def test_constants_without_a_live_pixel_are_refused(tmp_path, changes, cause):
+    path = write_h5(tmp_path / "dead.h5", **{"pedestals": PEDESTALS, "pixel_gain": GAINS} | changes)
+    message = refusal(tmp_path, panels=2, constants=path)
+    assert "dead.h5: no pixel is live" in message
+    assert cause in message
 
 
 GOOD = text_of(PEDESTALS[:, 0])

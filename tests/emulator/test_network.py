@@ -429,7 +429,9 @@ def test_a_stray_frame_number_does_not_derail_a_run(tmp_path):
         assert pipeline.wait(60) == 0
         emulator.wait(60)
     assert counted(figures_in(tmp_path)).keys() == {"placed", "foreign"}
-    beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
+    summary = beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", status=1).stdout
+    (failure,) = (line for line in summary.splitlines() if line.startswith("failure"))
+    assert "the run was cut short" in failure
 
 
 def test_a_sender_that_falls_behind_withholds_triggers(tmp_path):

@@ -48,3 +48,9 @@ def test_v1_packed_words_export_their_known_values(tmp_path):
     beamrig("export", V1 / "uhr12", out=tmp_path / "frames.h5")
     with h5py.File(tmp_path / "frames.h5") as file:
         assert np.array_equal(file["entry/data/data"], np.arange(168 * 192).reshape(1, 1, 168, 192) % 4093)
+
+
+@pytest.mark.parametrize(("name", "said"), [("pack", "PASS"), ("lc", "the files use codec lc, not pack")])
+def test_v2_golden_file_holds_the_v1_runs_to_its_plan(name, said):
+    golden = V1.with_name("golden-v2") / "golden.h5"
+    assert said in beamrig("verify", V1 / name, golden=golden, status=int(name != "pack")).stdout

@@ -65,7 +65,7 @@ def test_file_says_where_its_frames_came_from(tmp_path):
         data[f"@{key}"]
         for key in ("format_version", "complete", "withheld", "detector", "scene", "seed", "constants")
     ]
-    assert said == [1, 1, 0, "tiny", "dark", 77, "nominal"]
+    assert said == [2, 1, 0, "tiny", "dark", 77, "nominal"]
     frames = write_h5(tmp_path / "f.h5", data=data["raw"])
     replayed = golden(tmp_path, replay=frames)
     assert replayed["@replay"] == str(frames)
@@ -116,11 +116,15 @@ def replace(name, change):
     [
         (lambda file: file.attrs.pop("format_version"), "not a golden file"),
         (
-            lambda file: file.attrs.create("format_version", 2),
-            "version 2, but this beamrig reads only version 1",
+            lambda file: file.attrs.create("format_version", 3),
+            "version 3, but this beamrig reads only versions 1 and 2",
         ),
         (lambda file: file.attrs.create("format_version", "one"), "'format_version' must hold 1 number"),
         (lambda file: file.attrs.create("complete", 0), "incomplete"),
+        (lambda file: file.attrs.pop("triggers"), "'triggers'"),
+        (lambda file: file.attrs.create("settings", "[]"), "'settings' must hold a JSON object"),
+        (lambda file: file.attrs.create("tile_shape", [65, 1, 1]), "gives 65 tiles"),
+        (lambda file: file.pop("transitions/service"), "lacks /transitions/"),
         (lambda file: file.pop("events/pulse_id"), "no dataset /events/pulse_id"),
         (lambda file: file["raw"].resize(6, axis=0), "/raw: only 10 of its 12 chunks"),
         (

@@ -74,7 +74,7 @@ def test_the_recording(tmp_path, disk, backend, name, kib):
     beamrig("verify", folder, golden=golden, json=tmp_path / "verdict.json", status=1)
     verdict = json.loads((tmp_path / "verdict.json").read_text())
     assert verdict["checked"]["decoded"] > last
-    assert {failure["check"] for failure in verdict["failures"]} <= {"order", "missing", "smalldata"}
+    assert {failure["check"] for failure in verdict["failures"]} <= {"cut", "order", "missing", "smalldata"}
 
 
 @pytest.mark.parametrize("pool", [{}, {"pool": 1}], ids=["frames", "events"])
@@ -88,10 +88,11 @@ def test_golden_data_close_and_still_judge_what_was_sent(tmp_path, disk, pool):
             "emulate", to=address, golden=golden, status=4, detector=small, events=10**5, **pool
         ).stderr
         assert pipeline.wait(60) == 0
-    assert (
-        f" {last_whole_event(said, 'golden.h5') + 1} written"
-        in beamrig("verify", tmp_path / "xtc", golden=golden).stdout
-    )
+    done = beamrig("verify", tmp_path / "xtc", golden=golden, json=tmp_path / "verdict.json", status=1)
+    assert f" {last_whole_event(said, 'golden.h5') + 1} written" in done.stdout
+    assert [item["check"] for item in json.loads((tmp_path / "verdict.json").read_text())["failures"]] == [
+        "cut"
+    ]
 
 
 def test_golden_data_without_room_for_a_frame_say_that_they_are_incomplete(disk):

@@ -1,18 +1,16 @@
 """The verifier on decisions, peaks, roibin, prescaled events and several streams; and their export."""
 
 import copy
-import json
 import shutil
 import struct
-import subprocess
 
 import h5py
 import numpy as np
 import pytest
 import xtc
 from golden_data import TINY, TINY_PANEL, write_h5
-from rig import BEAMRIG, DRP_GPU, FIXTURES, PREFIX, beamrig, flags, run
-from verify_case import Case, place, record
+from rig import FIXTURES, beamrig, run
+from verify_case import Case, failures_of_disobedient_pipeline, place, record
 
 
 def words_with_peaks(peaks, shape):
@@ -166,7 +164,10 @@ def test_wrongly_dropped_event_fails_and_counts_as_vetoed(case, score):
 def test_wrongly_kept_event_fails_although_its_pixels_are_right(make):
     case = make(threshold=1, prescale=100)
     case.restate(b"peaks\0" + struct.pack("<I", 1), b"peaks\0" + struct.pack("<I", 2))
-    assert case.save().failures() == [("decision", event) for event in (2, 6, 10)]
+    assert case.save().failure()["message"] == "in the files, threshold is 2, not 1"
+    with h5py.File(case.golden, "r+") as golden:
+        golden.attrs["settings"] = "{}"
+    assert case.failures() == [("decision", event) for event in (2, 6, 10)]
     assert "wrongly kept: expected score 1, found 1" in case.result["failures"][0]["message"]
 
 
@@ -370,20 +371,6 @@ def test_roibin_needs_its_settings(case):
     assert "settings: roibin needs them" in case.first_failure()[2]
 
 
-def failures_of_disobedient_pipeline(folder, asked, done):
-    """`beamrig run`, installed beside a drp-gpu that overrules some options."""
-    (folder / "bin").mkdir()
-    (folder / "share").symlink_to(PREFIX / "share")
-    (folder / "lib").symlink_to(PREFIX / "lib")
-    program = shutil.copy(BEAMRIG, folder / "bin")
-    pipeline = folder / "bin" / "drp-gpu"
-    pipeline.write_text(f'#!/bin/sh\nexec "{DRP_GPU}" "$@" {" ".join(flags(**done))}\n')
-    pipeline.chmod(0o755)
-    words = flags(out=folder / "run", backend="cpu", no_report=True, **asked)
-    assert subprocess.run([program, "run", *words], cwd=folder, timeout=60, check=False).returncode == 1
-    return [item["message"] for item in json.loads((folder / "run/result.json").read_text())["failures"]]
-
-
 @pytest.mark.parametrize(
     ("done", "message"),
     [
@@ -455,6 +442,7 @@ def test_run_that_rightly_vetoes_everything_passes_and_says_so(make):
         del golden.attrs["prescale"]
     summary = beamrig("verify", case.save().xtc, golden=case.golden).stdout
     assert "12 decisions; no pixels, since every event was vetoed" in summary
+    assert summary.endswith("\nPASS, but no pixel was compared\n")
     assert case.verify(status=0)["ratio"] == 12 * WORDS[0].nbytes / case.big.stat().st_size
 
     stream.datagrams = [item for item in stream.datagrams if item not in stream.events]

@@ -2,11 +2,12 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import uuid
 
 import xtc
-from rig import DRP_GPU, beamrig, flags
+from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, flags
 
 # On this host alone, and off the network.
 MPIRUN = shlex.split(
@@ -42,9 +43,9 @@ class Case:
         assert ledger["sent"] == sum(
             ledger[k] for k in ("written", "vetoed", "lost_to_faults", "unexplained")
         )
-        assert (
-            done.stdout.splitlines()[-1] == ("FAIL" if status else "PASS") == self.result["verdict"].upper()
-        )
+        assert self.result["verdict"] == ("fail" if status else "pass")
+        passed = "PASS" if self.result["checked"]["decoded"] else "PASS, but no pixel was compared"
+        assert done.stdout.splitlines()[-1] == ("FAIL" if status else passed)
         assert all(failure["message"] in done.stdout for failure in self.result["failures"][:1])
         return self.result
 
@@ -60,8 +61,11 @@ class Case:
         return next(b for b in self.datagrams[0].blocks if declared[b.source] == ("beamrig", panel))
 
 
-def record(folder, **options):
-    """The two ends alone, since `beamrig run` removes the hash sink's files after a pass."""
+def record(folder, done=None, **options):
+    """The two ends alone, since `beamrig run` removes the hash sink's files after a pass.
+
+    `done` has options that only the pipeline gets.
+    """
     fibre = f"fibre:test-{uuid.uuid4().hex}"
     of_source = (
         "replay",
@@ -76,7 +80,7 @@ def record(folder, **options):
     )
     shared = {key: value for key, value in options.items() if key not in of_source}
     launcher = [*MPIRUN, "-n", str(options["ranks"])] if "ranks" in options else []
-    words = flags(out=folder / "xtc", backend="cpu", **shared)
+    words = flags(out=folder / "xtc", backend="cpu", **shared | (done or {}))
     with subprocess.Popen([*launcher, DRP_GPU, "--from", fibre, *words]) as pipeline:
         try:
             beamrig("emulate", to=fibre, golden=folder / "golden.h5", timeout=30, **options)
@@ -87,3 +91,17 @@ def record(folder, **options):
 
 def place(failure):
     return tuple(failure[key] for key in ("event", "panel", "row", "column"))
+
+
+def failures_of_disobedient_pipeline(folder, asked, done):
+    """`beamrig run`, installed beside a drp-gpu that overrules some options."""
+    (folder / "bin").mkdir()
+    (folder / "share").symlink_to(PREFIX / "share")
+    (folder / "lib").symlink_to(PREFIX / "lib")
+    program = shutil.copy(BEAMRIG, folder / "bin")
+    pipeline = folder / "bin" / "drp-gpu"
+    pipeline.write_text(f'#!/bin/sh\nexec "{DRP_GPU}" "$@" {" ".join(flags(**done))}\n')
+    pipeline.chmod(0o755)
+    words = flags(out=folder / "run", backend="cpu", no_report=True, **asked)
+    assert subprocess.run([program, "run", *words], cwd=folder, timeout=60, check=False).returncode == 1
+    return [item["message"] for item in json.loads((folder / "run/result.json").read_text())["failures"]]

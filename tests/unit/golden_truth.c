@@ -45,7 +45,7 @@ static enum status write_file(struct rig *rig, const char *path, struct error *e
         TRY(source_frame(rig->source, frame, words[0], &shot, error));
         TRY(golden_add_frame(writer, words[0], &shot, error));
     }
-    TRY(golden_finish(writer, 0, error));
+    TRY(golden_finish(writer, &(struct golden_plan){.tiling = rig->detector.tiling}, 0, error));
     golden_writer_close(writer);
     return STATUS_OK;
 }

@@ -83,8 +83,8 @@ static void a_second_ends_on_time(const char *rate)
     MUST(plan_emulation(&options.scenario, NULL, false, &plan, &error));
     MUST(emulation_open(&emulation, &plan, NULL, NULL, &error));
     MUST(emulator_open(&plan.scenario.link, consumer.address, &plan.schedule, &plan.detector,
-                       emulation.source, &emulation.planter, &(struct observer){NULL, note_event, &counts},
-                       &emulator, &error));
+                       emulation.source, &emulation.planter,
+                       &(struct observer){.event = note_event, .context = &counts}, &emulator, &error));
     pthread_create(&consumer.thread, NULL, connect_consumer, NULL);
     MUST(emulator_run(emulator, &plan.schedule, &counts, &error));
 

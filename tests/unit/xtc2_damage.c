@@ -53,7 +53,7 @@ struct victim {
 };
 
 static struct error error;
-static struct verify_request request = {.codec = NO_CODEC};
+static struct verify_request request;
 
 static void find_containers(struct victim *victim)
 {
