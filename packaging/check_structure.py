@@ -44,7 +44,9 @@ CONFINED = [
         ("common/reduction/codec.[ch]", "pipeline/reduce/*/*", "golden/decode/*"),
         "ask the codec's row of facts",
     ),
-    Confined(r"\b(shared|end)\s*->", ("common/link/*",), "call the functions of common/link/fibre.h"),
+    Confined(
+        r"(?<!process->)\b(shared|end)\s*->", ("common/link/*",), "call the functions of common/link/fibre.h"
+    ),
 ]
 
 Sources = dict[str, str]

@@ -9,6 +9,7 @@ from rig import ROOT
 SOUND = {
     "common/base/text.h": "struct text {\n    int size;\n};\nstruct link;\n",
     "common/io/npy.h": '#include "common/base/text.h"\n#include <stdio.h>\n',
+    "common/base/process.c": "int alive = process->shared->alive;\n",
     "common/reduction/codec.h": "enum codec { CODEC_RAW };\n",
     "common/link/fibre.c": "int x = fibre->shared->published + fibre->end->released;\n",
     "common/cli/options.h": '#include "common/io/npy.h"\nstruct options {\n};\n',

@@ -42,7 +42,8 @@ def tally(night: Night) -> str:
 
 def explain(night: Night, cause: str, tests: dict[str, Outcome], examples: int) -> Iterator[str]:
     yield f"{cause.upper()}: {counted(len(tests), 'test')}"
-    if suspect := suspects.suspect(night, cause):
+    # What the host or the baseline lacks is no fault of a part of the product.
+    if not cause.startswith("no ") and (suspect := suspects.suspect(night, cause)):
         yield line("  suspect", f" {suspect}")
     if cause == "wrong data" and (pattern := suspects.pixel_pattern(night)):
         yield line("  pixels", f" {pattern}")
