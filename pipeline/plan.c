@@ -42,6 +42,8 @@ enum status pipeline_check(const struct scenario *scenario, const struct detecto
             error, STATUS_BAD_INPUT,
             "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
             stage_names[reduce->stage], codec_names[reduce->codec]);
+    TRY(detector_check_frame(scenario->detector.panels, detector->rows, detector->cols, STATUS_BAD_INPUT,
+                             error));
     TRY(check_event_size(scenario, detector, error));
     return scenario->trigger.kind == TRIGGER_CNN ? network_check_shape(detector->rows, detector->cols, error)
                                                  : STATUS_OK;
