@@ -91,11 +91,13 @@ static enum status check_silence(struct pipeline *pipeline, struct error *error)
 {
     const struct pipeline_run *run = pipeline->run;
     const struct gate *gate = &pipeline->gate;
-    if (!fibre_is_address(run->from) || gate->unconfigured ||
-        gate->ingest.taken != pipeline->taken_at_last_check ||
+    if (gate->unconfigured || gate->ingest.taken != pipeline->taken_at_last_check ||
         gate->ingest.taken < fibre_published(run->fibre))
         pipeline->silence.spent = 0;
-    return fibre_keep_waiting(&pipeline->silence, "waiting for the emulator's next frame", error);
+    return fibre_keep_waiting(&pipeline->silence,
+                              fibre_is_address(run->from) ? "waiting for the emulator's next frame"
+                                                          : "waiting for the next frame",
+                              error);
 }
 
 /* A kernel or a write that never ends leaves this loop running, with nothing to show for it. */

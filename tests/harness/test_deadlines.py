@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 
 import h5py
@@ -117,6 +118,16 @@ def test_both_children_may_stand_still(tmp_path):
             os.kill(victim, signal.SIGSTOP)
         assert process.wait(60) == 4
     assert "stood still" in (tmp_path / "result.json").read_text()
+
+
+def test_the_wait_for_a_first_packet_ends(tmp_path):
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        source = f"udp://127.0.0.1:{probe.getsockname()[1]}"
+    words = flags(detector="jungfrau", backend="cpu", out=tmp_path, peer_timeout="0.3s")
+    with started(DRP_GPU, "--from", source, *words) as process:
+        assert "gave up waiting for the next frame" in process.communicate(timeout=30)[0]
+    assert process.returncode == 4
 
 
 def test_a_site_metric_that_hangs(tmp_path):
