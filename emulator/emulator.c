@@ -128,7 +128,7 @@ static enum status publish_faulty(struct emulator *emulator, struct sequence *se
     if (fault_changes_pixels(fault->kind)) {
         descriptor->slot = fibre_spare_slot(fibre->shape);
         TRY(await_counter(emulator, fibre_released, fibre_last_use(fibre, descriptor->slot), error));
-        TRY(fault_spoil(emulator->planter, fault, sequence->schedule->frames,
+        TRY(fault_spoil(emulator->planter, fault, sequence->schedule,
                         framer_images(&emulator->framer, fibre, descriptor->slot), error));
         TRY(framer_fill(&emulator->framer, fibre, descriptor->slot, error));
     }
@@ -146,8 +146,8 @@ static enum status send_event(struct emulator *emulator, struct sequence *sequen
 {
     const struct fibre_shape *shape = emulator->fibre.shape;
     const struct fault *fault = fault_at(&emulator->planter->list, sequence->events);
-    uint32_t slot = (uint32_t)(sequence->events % shape->slots);
-    uint64_t frame = sequence->events % sequence->schedule->frames;
+    uint64_t frame = schedule_frame(sequence->schedule, sequence->events);
+    uint32_t slot = (uint32_t)(shape->fixed_pool ? frame : sequence->events % shape->slots);
     TRY(fill_slot(emulator, slot, frame, error));
 
     struct timing_header headers[TIMING_MOST_HEADERS];
@@ -274,6 +274,7 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
         emulator->observer = *observer;
     struct fibre_shape shape = fibre_shape_of(detector, schedule->panels);
     shape.slots = schedule->slots;
+    shape.period = schedule->frames < schedule->triggers ? schedule->frames : 0;
     shape.fixed_pool = schedule->slots == schedule->frames;
     shape.has_spare = schedule->has_faults;
     shape.prescaled = schedule->prescale;

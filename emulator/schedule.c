@@ -7,12 +7,14 @@
 #include "common/base/util.h"
 #include "common/link/packets/packet.h"
 #include "common/link/timing_system.h"
+#include "common/reduction/sample.h"
 
 enum {
     USUAL_EVENTS = 100,
     RATE_RUN_SECONDS = 30,
     USUAL_POOL = 256,
     FEWEST_SLOTS = 2,
+    FIRST_SWAP = 128,
 };
 
 #define USUAL_RUN_BYTES (256 * MIB)
@@ -33,7 +35,7 @@ static uint64_t choose_triggers(const struct timing_settings *timing, bool keeps
     return min_u64(USUAL_EVENTS, divide_up(USUAL_RUN_BYTES, event_bytes));
 }
 
-/* A power of two, so that it divides the usual counts of DMA buffers. */
+/* A power of two, so that a resident link can fill the usual counts of DMA buffers with it. */
 static uint64_t usual_pool(uint64_t event_bytes)
 {
     uint64_t frames = USUAL_POOL;
@@ -49,8 +51,7 @@ static enum status check_faults(const struct scenario *scenario, const struct sc
     const struct fault_requests *requests = &scenario->faults;
     struct fault_list list;
     TRY(fault_requests_check_size(requests, schedule->panels, schedule->frames, error));
-    enum status status =
-        faults_place(requests, schedule->triggers, scenario->source.scene.seed, &list, error);
+    enum status status = faults_place(requests, schedule->triggers, schedule->seed, &list, error);
     free(list.items);
     return status;
 }
@@ -79,6 +80,7 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
         .peer_timeout = scenario->link.peer_timeout,
         .pulse_offset = timing->pulse_offset,
         .counter_offset = (uint32_t)timing->counter_offset,
+        .seed = scenario->source.scene.seed,
         .paced = paced,
         .has_faults = scenario->faults.count,
         /* Each would take a DMA buffer, and so move the frames against the buffers that hold them. */
@@ -108,5 +110,17 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
                     "holds %" PRIu64 "; choose fewer with --pool",
                     schedule->frames, most);
     schedule->slots = (uint32_t)schedule->frames;
+    schedule->swaps_frames = fast;
     return STATUS_OK;
+}
+
+/* The pairs are those of the hash sink's sample, so they are compared also where nothing else is. Every other
+ * stretch is enough, since each swap costs a resident link four copies of a frame. */
+uint64_t schedule_frame(const struct schedule *schedule, uint64_t event)
+{
+    const struct stretch stretch = sample_stretch_of(event);
+    const bool swaps = schedule->swaps_frames && stretch.first >= max_u64(FIRST_SWAP, schedule->frames) &&
+                       stretch.first & stretch.length &&
+                       sample_pick(stretch, schedule->seed) / 2 == event / 2;
+    return (event ^ swaps) % schedule->frames;
 }

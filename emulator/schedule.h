@@ -5,7 +5,8 @@
 
 struct schedule {
     uint64_t triggers;
-    uint64_t frames; /* distinct; event i carries frame i mod frames */
+    uint64_t frames; /* distinct; schedule_frame() says which one an event carries */
+    uint64_t seed;
     uint64_t chunk_events;
     uint64_t prescale; /* or 0 */
     uint32_t panels, consumers;
@@ -15,6 +16,7 @@ struct schedule {
     uint64_t pulse_offset;
     uint32_t counter_offset;
     bool paced;
+    bool swaps_frames;
     bool has_faults;
     bool slow_updates;
     struct packet_counts replayed_packets;
@@ -22,3 +24,7 @@ struct schedule {
 
 enum status schedule_make(const struct scenario *scenario, const struct detector *detector,
                           const struct source_extent *extent, struct schedule *schedule, struct error *error);
+
+/* Event i carries frame i mod frames. In a fast run a few pairs of neighbours swap theirs, so that no stage
+ * can pass by repeating what it made some whole number of pools ago. */
+uint64_t schedule_frame(const struct schedule *schedule, uint64_t event);

@@ -106,6 +106,9 @@ enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first,
     struct device *device = gate->run->device;
     const struct reduce_job *jobs[] = {&batch->reduced.job, &batch->raw.job};
     select_events(batch, gate, first);
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        if (jobs[i]->frames.events)
+            TRY(reducer_erase(device, batch->queue, jobs[i], error));
     if (batch->reduced.job.frames.events)
         TRY(encode(batch, device, error));
     TRY(gate_end_reading(gate, batch->queue, first, batch->count, error));
@@ -124,8 +127,10 @@ static enum status fetch(struct batch *batch, const struct encoding *encoding, c
     for (uint64_t i = 0; encoding->fetched && i < streams; i++)
         bytes = max_u64(bytes, job->results[i].offset + job->results[i].digest.bytes);
     *total += bytes + streams * sizeof *job->results;
-    return bytes ? device_copy(device, batch->queue, encoding->fetched, job->output, bytes, error)
-                 : STATUS_OK;
+    if (!bytes)
+        return STATUS_OK;
+    reducer_spoil_streams(job, encoding->fetched);
+    return device_copy(device, batch->queue, encoding->fetched, job->output, bytes, error);
 }
 
 enum status batch_fetch(struct batch *batch, const struct device *device, uint64_t *bytes,

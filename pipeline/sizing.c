@@ -52,7 +52,6 @@ static enum status fit_pool(const struct buffer_settings *asked, const struct fi
 /* Events wait in their DMA buffers while half of those cover the builder's latency. */
 static uint32_t choose_hold(const struct pipeline_run *run, uint32_t buffers, uint64_t affordable)
 {
-
     if (run->buffering->hold)
         return (uint32_t)(run_uses_teb(run) ? run->buffering->hold : min_u64(run->buffering->hold, buffers));
     double seconds = run->teb->latency + run->teb->jitter;
@@ -64,7 +63,7 @@ static uint32_t choose_hold(const struct pipeline_run *run, uint32_t buffers, ui
         log_line("this latency needs %" PRIu64 " events to wait and there is room for %" PRIu64
                  ", so there will be dead time",
                  waiting, hold);
-    return (uint32_t)hold;
+    return (uint32_t)hold - (hold > buffers && fibre_keeps_step(run->fibre->shape, hold));
 }
 
 static uint32_t choose_batch(const struct pipeline_run *run, const struct sizing *sizing, uint64_t affordable)
@@ -76,7 +75,6 @@ static uint32_t choose_batch(const struct pipeline_run *run, const struct sizing
 
 static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
 {
-
     const struct fibre_shape *shape = run->fibre->shape;
     if (run->device->kind == BACKEND_CUDA)
         return min_u64(GPU_BUFFER_BYTES, run->device->free_memory / 5);
@@ -89,7 +87,6 @@ static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
 
 enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing, struct error *error)
 {
-
     const struct fibre_shape *shape = run->fibre->shape;
     bool gpu = run->device->kind == BACKEND_CUDA, resident = link_rows[run->link->kind].resident;
     uint64_t memory = run->device->free_memory;
@@ -101,6 +98,8 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
                                                          : clamp_u64(buffers, FEWEST_BUFFERS, most));
     if (resident)
         TRY(fit_pool(run->buffering, shape, &sizing->buffers, error));
+    else if (!run->buffering->buffers && fibre_keeps_step(shape, sizing->buffers))
+        sizing->buffers += sizing->buffers < most ? 1 : -1;
     sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);
 
     /* Over PCIe the output always goes back, so that a rate with the hash sink holds for a file too. */

@@ -25,12 +25,13 @@ enum {
 struct fibre_shape {
     uint32_t panels, rows, cols;
     uint32_t slots;  /* of the pool, each with one event's panels */
-    bool fixed_pool; /* filled before the run and never rewritten; event i uses slot i mod slots */
+    bool fixed_pool; /* filled before the run and never rewritten */
     bool paced;
     bool has_spare;     /* the pool has one more slot, for spoiled frames */
     bool prescaled;     /* some events have TIMING_KEEP_RAW */
     uint32_t consumers; /* each takes its own panels of every descriptor */
     double rate;        /* of the timestamps, Hz */
+    uint64_t period;    /* events after which the frames come again, or 0 */
     uint32_t counter_offset;
     struct framing framing;
     uint32_t body_bytes; /* of an event's batch; the slot after the last then has a transition's body */
@@ -155,6 +156,12 @@ static inline uint32_t fibre_payload_limit(const struct fibre_shape *shape)
 {
     return fibre_payload_bytes(shape,
                                fibre_panel_bytes(shape) + (shape->body_bytes ? BATCHER_SPARE_BYTES : 0));
+}
+
+/* A ring of this length would get the same frame in the same place on each lap, and so hide a stale one. */
+static inline bool fibre_keeps_step(const struct fibre_shape *shape, uint64_t ring_length)
+{
+    return shape->period > 1 && ring_length % shape->period == 0;
 }
 
 static inline uint32_t fibre_spare_slot(const struct fibre_shape *shape)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <xxhash.h>
 
 enum {
     SAMPLE_STRETCHES_PER_DOUBLING = 16
@@ -15,8 +16,12 @@ struct stretch {
 
 static inline struct stretch sample_stretch_of(uint64_t number)
 {
-    uint64_t length = 1;
-    while (number / length / 2 >= SAMPLE_STRETCHES_PER_DOUBLING)
-        length *= 2;
+    uint64_t length = UINT64_C(1) << (63 - __builtin_clzll(number / SAMPLE_STRETCHES_PER_DOUBLING | 1));
     return (struct stretch){number - number % length, length};
+}
+
+static inline uint64_t sample_pick(struct stretch stretch, uint64_t seed)
+{
+    return stretch.first +
+           (XXH3_64bits_withSeed(&stretch.first, sizeof stretch.first, seed) & (stretch.length - 1));
 }

@@ -125,16 +125,18 @@ static void amplify(const struct fault_planter *planter, uint16_t *words, size_t
     }
 }
 
-enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault, uint64_t frames,
-                        uint16_t *words, struct error *error)
+enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault,
+                        const struct schedule *schedule, uint16_t *words, struct error *error)
 {
     size_t panel_pixels = detector_pixels(planter->detector),
            count = panel_pixels * planter->constants->panels;
-    uint64_t event = fault->kind == FAULT_STALE_BUFFER ? fault->event + frames - 1 : fault->event;
+    uint64_t frame = schedule_frame(schedule, fault->event);
+    if (fault->kind == FAULT_STALE_BUFFER)
+        frame = (frame + schedule->frames - 1) % schedule->frames;
     struct frame_truth truth;
-    TRY(source_frame(planter->source, event % frames, words, &truth, error));
+    TRY(source_frame(planter->source, frame, words, &truth, error));
     if (fault->kind == FAULT_BITFLIP)
-        flip_bit(planter, event, words, count);
+        flip_bit(planter, fault->event, words, count);
     else if (fault->kind == FAULT_SWAP_PANELS)
         swap_first_panels(words, panel_pixels);
     else if (fault->kind == FAULT_GAIN_ERROR)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/link/fibre.h"
-#include "emulator/source.h"
+#include "emulator/schedule.h"
 
 struct fault_planter {
     struct fault_list list;
@@ -18,5 +18,5 @@ void fault_mark(const struct fault_planter *planter, const struct fault *fault,
                 const struct fibre_shape *shape, struct fibre_descriptor *descriptor);
 
 /* For a kind that changes pixels, this makes the event's (panels, rows, cols) words and spoils them. */
-enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault, uint64_t frames,
-                        uint16_t *words, struct error *error);
+enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault,
+                        const struct schedule *schedule, uint16_t *words, struct error *error);

@@ -43,6 +43,7 @@ static enum status clear(struct device_queue *queue, const struct buffer_ring *r
     (void)queue, (void)error;
     for (uint32_t i = 0; i < count * ring->cards; i++) {
         uint8_t *buffer = ring_buffer(ring, (first + i / ring->cards) % ring->buffers, i % ring->cards);
+        ring_spoil(ring, buffer);
         __atomic_store_n(&((struct dma_header *)buffer)->bytes, 0, __ATOMIC_RELEASE);
     }
     return STATUS_OK;

@@ -78,7 +78,9 @@ __global__ void clear_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t c
     unsigned n = blockIdx.x * THREADS + threadIdx.x;
     if (n >= count)
         return;
-    reinterpret_cast<dma_header *>(nth_buffer(ring, first_buffer, n))->bytes = 0;
+    uint8_t *buffer = nth_buffer(ring, first_buffer, n);
+    ring_spoil(&ring, buffer);
+    reinterpret_cast<dma_header *>(buffer)->bytes = 0;
     if (!ring.free_lists)
         return;
     __threadfence_system(); /* or the zero could erase the next frame's doorbell */

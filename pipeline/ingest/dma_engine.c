@@ -23,7 +23,7 @@ static enum status flush_copy(struct dma_engine *engine, struct device_copy *cop
 {
     if (copy->rows)
         TRY(engine->device->ops->copy(engine->copy_queue, copy, error));
-    engine->readout->bytes_moved += copy->rows * copy->width;
+    engine->readout->bytes_moved += engine->resident ? 0 : copy->rows * copy->width;
     copy->rows = 0;
     return STATUS_OK;
 }
@@ -32,6 +32,7 @@ static enum status flush_copy(struct dma_engine *engine, struct device_copy *cop
 static enum status add_copy(struct dma_engine *engine, struct device_copy *copy, uint32_t buffer,
                             uint32_t card, const uint8_t *pixels, size_t bytes, struct error *error)
 {
+    uint8_t *to = pixels_in(engine, buffer, card);
     if (engine->resident) {
         const uint8_t **held = &engine->resident[(size_t)buffer * engine->ring.cards + card];
         const struct fibre *fibre = engine->readout->settings.fibre;
@@ -40,8 +41,13 @@ static enum status add_copy(struct dma_engine *engine, struct device_copy *copy,
             return STATUS_OK;
         bool lasting = bytes == fibre_panel_bytes(shape) && pixels < fibre_pixels(fibre, shape->slots, 0);
         *held = lasting ? pixels : NULL;
+        if (!lasting) {
+            engine->readout->bytes_moved += bytes;
+            return engine->device->ops->copy(engine->copy_queue,
+                                             &(struct device_copy){to, pixels, bytes, .rows = 1}, error);
+        }
+        pixels = engine->pool + (pixels - fibre->pool);
     }
-    uint8_t *to = pixels_in(engine, buffer, card);
     const uint8_t *first = copy->from;
     /* Rows must not overlap, as those of oversize frames would. */
     if (copy->rows == 1 && pixels >= first + bytes && pixels - first < INT32_MAX)
@@ -64,13 +70,17 @@ enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error)
     engine->resident = calloc((size_t)engine->ring.buffers * engine->ring.cards, sizeof *engine->resident);
     if (!engine->resident)
         return FAIL_NO_MEMORY(error);
+    engine->pool = fibre->pool;
+    if (engine->device->kind != BACKEND_CPU)
+        TRY(device_upload(engine->device, fibre->pool,
+                          (size_t)(fibre_pixels(fibre, shape->slots, 0) - fibre->pool), &engine->pool,
+                          error));
     for (uint32_t event = 0; event < engine->ring.buffers; event++)
         for (uint32_t card = 0; card < engine->ring.cards; card++)
             TRY(add_copy(engine, &copy, (event + FIBRE_OPENING_TRANSITIONS) % engine->ring.buffers, card,
                          fibre_pixels(fibre, event % shape->slots, first_panel + card),
                          fibre_panel_bytes(shape), error));
     TRY(flush_copy(engine, &copy, error));
-    engine->readout->bytes_moved = 0;
     return engine->device->ops->finish(engine->copy_queue, error);
 }
 

@@ -26,6 +26,7 @@ struct dma_engine {
     size_t capacity; /* of a submission */
     uint32_t *stale;
     const uint8_t **resident; /* (buffer, card): the pixels that lie there; NULL over PCIe */
+    uint8_t *pool;            /* a resident link's copy of the fibre's, on the device */
 };
 
 /* The caller closes the engine, also after a failure. */
@@ -33,7 +34,7 @@ enum status dma_engine_open(struct dma_engine *engine, struct readout *readout, 
 void dma_engine_close(struct dma_engine *engine);
 
 /* A resident link loads the fibre's pool into the buffers now. Later only pixels that are not where they
- * belong are copied. */
+ * belong are copied, within the device. */
 enum status dma_engine_load_pool(struct dma_engine *engine, struct error *error);
 
 /* A poll never waits. It sets *busy if more work may be waiting. */

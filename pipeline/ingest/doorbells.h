@@ -13,12 +13,22 @@ struct buffer_ring {
     uint32_t buffers, cards;
     uint32_t bus_width;
     uint32_t line_bytes;         /* of a batcher, whose head line comes before the timing header; else 0 */
+    uint32_t spoil_bytes;        /* of a body, within which clear() spoils some pixels; or 0 */
     uint32_t *const *free_lists; /* on the device, one for each card, where clear() frees the buffers too */
 };
 
 PORTABLE uint8_t *ring_buffer(const struct buffer_ring *ring, uint32_t buffer, uint32_t card)
 {
     return ring->memory + ((uint64_t)buffer * ring->cards + card) * ring->stride;
+}
+
+/* A frame that is never copied in must not look like the one before it, which may be the same frame of a
+ * pool. The four words lie far apart in value, so that no scene has them side by side. */
+PORTABLE void ring_spoil(const struct buffer_ring *ring, uint8_t *buffer)
+{
+    uint64_t *body = (uint64_t *)(buffer + ring->bus_width + ring->line_bytes + sizeof(struct timing_header));
+    for (uint32_t fifth = 1; ring->spoil_bytes && fifth < 5; fifth++)
+        body[ring->spoil_bytes / sizeof *body * fifth / 5] = UINT64_C(0x3A5AC5A515552AAA);
 }
 
 /* The head is all that the host sees of a frame. */

@@ -53,6 +53,8 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
     TRY(open_readout(run, &ingest->readout, error));
     TRY(readout_allocate(ingest->readout, buffers, ingest_buffer_bytes(shape), ingest->checker.event_bytes,
                          error));
+    if (!ingest->readout->settings.resident)
+        ingest->readout->ring.spoil_bytes = (uint32_t)fibre_panel_bytes(shape);
     ingest->ring = ingest->readout->ring;
     return readout_arm(ingest->readout, error);
 }

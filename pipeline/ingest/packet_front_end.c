@@ -262,6 +262,7 @@ static enum status open_input(const struct pipeline_run *run, void **state, stru
                  carrier->endpoint.name);
     uint64_t spare = source_waits ? 0 : BACKLOG_BYTES / MODULE_BYTES / shape.panels;
     shape.slots = (uint32_t)(run->link->packets.window + max_u64(spare, FEWEST_SPARE_SLOTS));
+    shape.slots += fibre_keeps_step(&shape, shape.slots);
     shape.fixed_pool = false;
     TRY(fibre_create(input->cards, NULL, &shape, error));
     /* Its pages are mapped now, and not while packets wait. */

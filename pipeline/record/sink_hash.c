@@ -1,8 +1,8 @@
 /* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode,
  * or a sample where all checksums differ. Those wait in memory, since they all come at the start of a run,
  * faster than a file takes them. */
+#include <inttypes.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "common/base/util.h"
 #include "common/reduction/sample.h"
@@ -30,6 +30,8 @@ struct hash_sink {
     struct encoded_event events[MOST_KEPT];
     struct stream_result *streams; /* (kept event, set, panel) */
 
+    uint8_t *one_stream;
+    uint32_t outputs_checked;
     uint64_t written[2]; /* ordinary and prescaled events, which are sampled apart */
     size_t seen_count;
     uint64_t seen[SEEN_SLOTS];
@@ -56,9 +58,7 @@ static bool streams_vary(const struct reduce_settings *reduce)
 static bool is_sampled(struct hash_sink *sink, const struct arrival *arrival)
 {
     uint64_t number = sink->written[arrival_is_prescaled(arrival)]++;
-    struct stretch stretch = sample_stretch_of(number);
-    uint64_t draw = XXH3_64bits_withSeed(&stretch.first, sizeof stretch.first, sink->run->seed);
-    return number == stretch.first + draw % stretch.length;
+    return number == sample_pick(sample_stretch_of(number), sink->run->seed);
 }
 
 static enum status write_kept(struct hash_sink *sink, struct error *error)
@@ -115,13 +115,34 @@ static uint64_t checksum_of(const struct pipeline_run *run, const struct encoded
     return checksum_event(digests, count);
 }
 
+/* A GPU sums a stream as it stores it, so a right checksum does not show that the bytes have arrived. */
+static enum status check_output(struct hash_sink *sink, const struct encoded_event *event,
+                                struct error *error)
+{
+    const uint32_t panel = sink->outputs_checked++ % sink->run->constants->panels;
+    for (const struct stream_set *set = event->sets; set < event->sets + SETS && set->streams; set++) {
+        const struct stream_result *stream = &set->streams[panel];
+        TRY(device_copy(sink->run->device, sink->queue, sink->one_stream, set->output + stream->offset,
+                        stream->digest.bytes, error));
+        TRY(sink->run->device->ops->finish(sink->queue, error));
+        if (checksum_stream(sink->one_stream, stream->digest.bytes).sum != stream->digest.sum)
+            return FAIL(error, STATUS_WRONG_DATA,
+                        "pulse %" PRIu64 ", panel %u: the output does not hold the stream that was encoded",
+                        timing_pulse_id(&event->arrival->timing), sink->run->first_panel + panel);
+    }
+    return STATUS_OK;
+}
+
 static enum status record_event(void *state, struct run_writer *writer, const struct encoded_event *event,
                                 struct error *error)
 {
     struct hash_sink *sink = state;
     uint64_t checksum = checksum_of(sink->run, event);
-    if (streams_vary(sink->run->reduce) ? is_sampled(sink, event->arrival) : is_new(sink, checksum))
+    bool sampled = is_sampled(sink, event->arrival);
+    if (streams_vary(sink->run->reduce) ? sampled : is_new(sink, checksum))
         TRY(keep(sink, event, error));
+    else if (sampled)
+        TRY(check_output(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
     datagram_add_checksum(&sink->builder, checksum, event_bytes(sink->run, event));
     TRY(xtc2_build_end(&sink->builder, error));
@@ -157,6 +178,8 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
     uint64_t pool_bytes = expected * most_event_bytes;
     sink->store_bytes = max_u64(most_event_bytes, clamp_u64(pool_bytes, LEAST_STORE_BYTES, MOST_STORE_BYTES));
     TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, sink->store_bytes, &sink->store, error));
+    TRY(device_acquire(run->device, RESOURCE_HOST_MEMORY, most_event_bytes / run->constants->panels,
+                       &sink->one_stream, error));
     TRY(device_acquire(run->device, RESOURCE_QUEUE, 0, &sink->queue, error));
     char name[32];
     xtc2_distinct_name(run->ranks->rank, name, sizeof name);

@@ -1,5 +1,6 @@
 #include "pipeline/reduce/reducer.h"
 
+#include "common/base/util.h"
 #include "pipeline/reduce/encoder.h"
 
 #if BEAMRIG_CUDA
@@ -65,4 +66,29 @@ enum status reducer_allocate(struct reduce_job *job, struct device *device, uint
     TRY(device_acquire(device, RESOURCE_MEMORY, streams * job->output_stride, &job->output, error));
     TRY(device_acquire(device, RESOURCE_MEMORY, sizeof *job->output_used, &job->output_used, error));
     return device_acquire(device, RESOURCE_HOST_MEMORY, streams * sizeof *job->results, &job->results, error);
+}
+
+void reducer_spoil_streams(const struct reduce_job *job, uint8_t *output)
+{
+    const struct stream_result *end = job->results + (size_t)job->frames.events * job->frames.panels;
+    for (const struct stream_result *stream = job->results; stream < end; stream++)
+        for (uint64_t i = 0; stream->digest.bytes >= sizeof(uint64_t) && i < SPOILED_PLACES; i++)
+            store_u64(output + stream->offset +
+                          (stream->digest.bytes - sizeof(uint64_t)) * i / (SPOILED_PLACES - 1),
+                      UINT64_MAX);
+}
+
+static enum status cpu_erase(struct device_queue *queue, const struct reduce_job *job, struct error *error)
+{
+    (void)queue, (void)error;
+    reducer_spoil_streams(job, job->output);
+    return STATUS_OK;
+}
+
+enum status reducer_erase(const struct device *device, struct device_queue *queue,
+                          const struct reduce_job *job, struct error *error)
+{
+    TRY(DEVICE_CHOOSE(device, cpu_erase, cuda_erase)(queue, job, error));
+    memset(job->results, 0, sizeof *job->results * job->frames.events * job->frames.panels);
+    return STATUS_OK;
 }

@@ -24,6 +24,18 @@ enum status reducer_prepare(struct reduce_job *job, enum codec codec, const stru
 enum status reducer_allocate(struct reduce_job *job, struct device *device, uint32_t events,
                              struct error *error);
 
+enum {
+    SPOILED_PLACES = 4 /* in each stream */
+};
+
+/* This precedes encode(), and spoils what the job's last batch left: results, output and scratch. */
+enum status reducer_erase(const struct device *device, struct device_queue *queue,
+                          const struct reduce_job *job, struct error *error);
+enum status cuda_erase(struct device_queue *queue, const struct reduce_job *job, struct error *error);
+
+/* This spoils the places of the job's streams in `output`, which is host memory. */
+void reducer_spoil_streams(const struct reduce_job *job, uint8_t *output);
+
 static inline enum status reducer_assemble(struct device_queue *queue, const struct reduce_job *job,
                                            struct error *error)
 {

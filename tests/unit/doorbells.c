@@ -36,6 +36,14 @@ static enum status take(struct arrival *arrival)
     return count ? STATUS_OK : STATUS_TOO_SLOW;
 }
 
+static bool holds_the_frame(uint64_t position, uint32_t card)
+{
+    uint8_t pixels[PIXEL_BYTES];
+    size_t offset = (position % BUFFERS * PANELS + card) * ingest.ring.stride;
+    CHECK(!device_copy(ingest.device, NULL, pixels, ingest_pixels(&ingest) + offset, sizeof pixels, &error));
+    return !memcmp(pixels, fibre_pixels(&fibre, 0, card), sizeof pixels);
+}
+
 static unsigned damage_of(enum transition service, uint64_t pulse_id, uint32_t counter, uint32_t pixel_bytes)
 {
     struct arrival arrival = {0};
@@ -43,8 +51,12 @@ static unsigned damage_of(enum transition service, uint64_t pulse_id, uint32_t c
     CHECK(!take(&arrival) && timing_pulse_id(&arrival.timing) == pulse_id);
     CHECK(arrival.has_pixels ==
           (service == TRANSITION_L1_ACCEPT && pixel_bytes == PIXEL_BYTES && !arrival.discarded));
+    CHECK(!arrival.has_pixels ||
+          (holds_the_frame(ingest.given_back, 0) && holds_the_frame(ingest.given_back, 1)));
     CHECK(!ingest_clear_doorbells(&ingest, NULL, ingest.given_back, 1, &error));
     CHECK(!ingest.device->ops->finish(NULL, &error) && !ingest_give_back(&ingest, 1, &error));
+    /* A buffer that the card never fills again must not pass for the same frame of the pool. */
+    CHECK(!holds_the_frame(ingest.given_back - 1, 0) && !holds_the_frame(ingest.given_back - 1, 1));
     return arrival.damage;
 }
 

@@ -35,12 +35,13 @@ __global__ void __launch_bounds__(THREADS)
     if (threadIdx.x == 0)
         streams.sizes[blockIdx.x] = 0;
 
-    const uint64_t *from = reinterpret_cast<const uint64_t *>(streams.bytes + blockIdx.x * job.output_stride);
+    uint64_t *from = reinterpret_cast<uint64_t *>(streams.bytes + blockIdx.x * job.output_stride);
     uint64_t *to = reinterpret_cast<uint64_t *>(job.output + place), sum = 0;
     for (uint32_t i = threadIdx.x; i * 8 < bytes; i += THREADS) {
         const uint32_t left = bytes - i * 8;
         const uint64_t pair = left < 8 ? from[i] & ((uint64_t{1} << left * 8) - 1) : from[i];
         to[i] = pair;
+        from[i] = ~uint64_t{0};
         sum += checksum_term(static_cast<uint32_t>(pair), static_cast<uint32_t>(pair >> 32), i);
     }
     publish_stream<WARPS>(job, place, bytes, sum);
@@ -64,6 +65,13 @@ enum status collect(device *, device_queue *queue, const reduce_job *job, const 
                        error, *job, *streams);
 }
 
+enum status fill_with_ones(uint8_t *memory, size_t bytes, struct error *error)
+{
+    TRY(cuda_check(cudaMemset(memory, 0xFF, bytes), "filling the streams", error));
+    return cuda_check(cudaDeviceSynchronize(), "filling the streams", error);
+}
+
 } // namespace
 
-const plug_in_ops cuda_plug_in_ops = {.calibrate = calibrate, .collect = collect};
+const plug_in_ops cuda_plug_in_ops = {
+    .calibrate = calibrate, .collect = collect, .fill_with_ones = fill_with_ones};

@@ -137,9 +137,10 @@ static void encode_on_host(void *context, size_t number, unsigned worker)
     frame.timestamps += event;
     frame.events = frame.panels = 1;
     size_t bytes = 0;
+    uint8_t *stream = plug_ins->streams.bytes + number * plug_ins->stream_stride;
+    memset(stream, 0xFF, plug_ins->streams.most_bytes);
     plug_in_enter(CALL_ENCODE, plug_ins->codec.name);
-    const char *complaint = plug_ins->codec_table->encode(
-        plug_ins->codec.state, &frame, plug_ins->streams.bytes + number * plug_ins->stream_stride, &bytes);
+    const char *complaint = plug_ins->codec_table->encode(plug_ins->codec.state, &frame, stream, &bytes);
     plug_in_leave(CALL_ENCODE);
     plug_ins->streams.sizes[number] = bytes;
     if (complaint)
@@ -192,7 +193,10 @@ static enum status prepare(struct reduce_job *job, const struct reduce_setup *se
     TRY(device_acquire(plug_ins->device, memory, count * sizeof *streams->sizes, &streams->sizes, error));
     if (plug_ins->device->kind == BACKEND_CPU)
         return STATUS_OK; /* they go straight into each job's output */
-    return device_acquire(plug_ins->device, memory, count * job->output_stride, &streams->bytes, error);
+    TRY(device_acquire(plug_ins->device, memory, count * job->output_stride, &streams->bytes, error));
+    return plug_ins->codec_on_gpu
+               ? plug_ins->ops->fill_with_ones(streams->bytes, count * job->output_stride, error)
+               : STATUS_OK;
 }
 
 const struct encoder plug_in_encoder = {.prepare = prepare};

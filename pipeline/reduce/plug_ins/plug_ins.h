@@ -18,7 +18,8 @@ enum status plug_ins_encode(struct plug_ins *plug_ins, struct device_queue *queu
 enum status plug_ins_check_streams(const struct plug_ins *plug_ins, const struct reduce_job *job,
                                    struct error *error);
 
-/* A plug-in leaves its streams here, job->output_stride apart. */
+/* A plug-in leaves its streams here, job->output_stride apart. It finds all ones in their place, and never an
+ * earlier stream. */
 struct loose_streams {
     uint8_t *bytes;
     uint64_t *sizes;
@@ -38,6 +39,8 @@ struct plug_in_ops {
     /* Fills the job's output and results, and sets the sizes back to 0. */
     enum status (*collect)(struct device *device, struct device_queue *queue, const struct reduce_job *job,
                            const struct loose_streams *streams, struct error *error);
+    /* Only the GPU needs this, once: collect() then restores the ones as it reads. */
+    enum status (*fill_with_ones)(uint8_t *memory, size_t bytes, struct error *error);
 };
 
 extern const struct plug_in_ops cpu_plug_in_ops, cuda_plug_in_ops;
