@@ -2,7 +2,6 @@
 
 import functools
 
-import h5py
 import numpy as np
 import pytest
 from golden_data import TINY, golden
@@ -59,16 +58,14 @@ def test_the_frame_of_one_lap_ago_fails(tmp_path, stale, backend, way):
     )
 
 
-@pytest.mark.parametrize("flags", ["BEAMRIG_CODEC_EXACT", "BEAMRIG_CODEC_VARIES"])
+@pytest.mark.parametrize("flags", ["BEAMRIG_CODEC_EXACT", "BEAMRIG_CODEC_VARIES_BY_EVENT"])
 def test_a_lag_of_whole_pools_fails_in_a_fast_run(tmp_path, stale, backend, flags):
     options = CYCLING | {"plug_in": stale(flags), "backend": backend, "buffers": 16, "sink": "hash"}
     run(tmp_path, codec_settings="lags 16", error_bound=0.1, status=1, **options)
 
 
 def test_swaps_are_few_and_leave_each_frame_its_share(tmp_path):
-    golden(tmp_path, events=4096, pool=8, sink="hash")
-    with h5py.File(next(tmp_path.glob("*.h5"))) as file:
-        frames = file["events/frame"][:]
+    frames = golden(tmp_path, events=4096, pool=8, sink="hash")["events/frame"]
     swapped = np.flatnonzero(frames != np.arange(4096) % 8)
     assert len(swapped) == 80
     assert swapped.min() >= 128

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from beamrig.programs import shared
+from beamrig.programs import prefix, program, shared
 from beamrig.suite import pairs
 from beamrig.testing.rig import Rig
+from beamrig.testing.scenario import flags
 
 
 def each_scenario(folder: str) -> pytest.MarkDecorator:
@@ -38,6 +39,50 @@ def test_card(rig: Rig, real_card: str, detector: str) -> None:
     """More frames than buffers, with every word compared."""
     run = rig.run(detector=detector, codec="lossless", events=200, pool=8, buffers=16)
     assert run.result["rate"]["card"] == real_card
+
+
+@pytest.mark.parametrize(("codec", "stage"), [("bytes", "none"), ("pack", "average"), ("bytes", "average")])
+def test_plug_ins(rig: Rig, codec: str, stage: str) -> None:
+    examples = prefix() / "lib" / "beamrig-examples.so"
+    rig.run(shared("scenarios/smoke/pack.yaml"), plug_in=examples, codec=codec, stage=stage, batch=3)
+
+
+SERVED_CARDS: dict[str, tuple[dict[str, object], str]] = {
+    "direct": ({}, "direct"),
+    "no-root": ({"card": "kcu1500", "stream_to_gpu": True}, "direct-no-root"),
+    "old-core": ({"core_version": 3, "driver": "pre-release"}, "direct"),
+    "host": ({}, "host"),
+    "cannot-pin": ({"peer_fault": "pin"}, "auto"),
+}
+
+
+@pytest.mark.parametrize(("card", "route"), SERVED_CARDS.values(), ids=list(SERVED_CARDS))
+def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: str) -> None:
+    """The code for real cards, on any host: more frames than the driver has buffers."""
+    served = [
+        "card",
+        "exec",
+        "--loopback",
+        "--panels=2",
+        *flags(**card),
+        "--",
+        program(),
+        "run",
+        "--no-report",
+    ]
+    run = flags(
+        detector=shared("scenarios/detectors/odd.yaml"), panels=2, codec="lossless", pool=8, buffers=16
+    )
+    events = 1100 if route == "host" else 60
+    rig.command(*served, *run, events=events, card="/dev/datadev_0", route=route, out=tmp_path / "run")
+
+
+def test_fed_card(rig: Rig, tmp_path: Path) -> None:
+    options = flags(detector="epixuhr-batcher", panels=2)
+    source = flags(scene="dark", events=20, pool=4, golden=tmp_path / "golden.h5")
+    drp = [program("drp-gpu"), *options, "--card=/dev/datadev_0", "--buffers=4", "--out", tmp_path / "xtc"]
+    rig.command("card", "exec", *options, *source, "--", *drp)
+    rig.command("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
 
 
 @pytest.mark.parametrize("case", pairs.cases(), ids=lambda case: case.name)

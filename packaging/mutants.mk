@@ -1,0 +1,13 @@
+# `make mutants` plants one-line faults in the C code, and `make mutants-cuda` in the kernels, and each runs the
+# nightly suite on them (docs/develop/mutants.md). They take too long for CI, and go on where they were stopped.
+
+SEED ?= 1
+MUTANTS_c := --count 90
+MUTANTS_cuda := --count 15 --cuda CUDA_ARCHS=$(lastword $(CUDA_ARCHS)) NVCC=$(NVCC)
+
+.PHONY: mutants mutants-c mutants-cuda
+mutants: mutants-c
+mutants-c mutants-cuda: mutants-%:
+	@packaging/python-packages.sh test page mutants
+	@MAKEFLAGS= "$(PYTHON)" tests/mutation/plant.py $(BUILD)/$@-$(SEED) --seed $(SEED) $(MUTANTS_$*) $(PLANT)
+	@"$(PYTHON)" tests/mutation/hunt.py $(BUILD)/$@-$(SEED) $(HUNT)

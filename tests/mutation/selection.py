@@ -1,0 +1,19 @@
+"""A pytest plug-in for hunt.py: runs the tests that it names in that order, and counts each one's lines apart."""
+
+import json
+import os
+
+import pytest
+from beamrig.testing.session import name_of
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    if "MUTATION_TESTS" in os.environ:
+        named = {name_of(item): item for item in items}
+        items[:] = [named[name] for name in json.loads(os.environ["MUTATION_TESTS"])]
+
+
+def pytest_runtest_setup(item):
+    if "MUTATION_COUNTS" in os.environ:
+        os.environ["GCOV_PREFIX"] = os.path.join(os.environ["MUTATION_COUNTS"], name_of(item))
