@@ -1,12 +1,13 @@
 """Runs the nightly suite on each mutant that plant.py left in FOLDER, up to its first red test.
 
-It exits with 1 if a mutant changes the files and stays green, or survives and has no line in harmless.txt. A second
-call goes on where the first stopped. It needs only FOLDER/clean and FOLDER/mutants for CUDA's mutants, so a node
-without a compiler can hunt those.
+It exits with 1 if a mutant changes the files and stays green, or survives and has no line in harmless.txt.
+A second call goes on where the first stopped. CUDA's mutants need only FOLDER/clean and FOLDER/mutants, so a
+node without a compiler can hunt those.
 """
 
 import argparse
 import collections
+import itertools
 import json
 import os
 import shutil
@@ -103,8 +104,8 @@ class Hunt:
         return lines
 
     def tests_for(self, mutant):
-        """Those that reach the line: the smoke set, then those that take another way through its file than any
-        cheaper one, and then the rest."""
+        """Those that reach the line: the smoke set, then those that take another way through its file than
+        any cheaper one, and then the rest."""
         order = sorted(
             self.seconds, key=lambda name: (not name.startswith(("smoke", "self_test")), self.seconds[name])
         )
@@ -149,7 +150,7 @@ class Hunt:
 
 def score(folder):
     lines = (HERE / "harmless.txt").read_text().splitlines()
-    harmless = {line for line, reason in zip(lines, lines[1:], strict=False) if reason.startswith("    ")}
+    harmless = {line for line, reason in itertools.pairwise(lines) if reason.startswith("    ")}
     tally = collections.Counter()
     for path in sorted(folder.glob("mutants/*/result.json")):
         result, mutant = json.loads(path.read_text()), json.loads(path.with_name("mutant.json").read_text())
@@ -159,7 +160,10 @@ def score(folder):
         elif result["changed"] or key not in harmless:
             kind = "SURVIVED"
             print(
-                f"{key}\n    mutant {path.parent.name}, line {mutant['line']}, was {mutant['old'].strip()}\n    {result}"
+                key,
+                f"mutant {path.parent.name}, line {mutant['line']}, was {mutant['old'].strip()}",
+                result,
+                sep="\n    ",
             )
         else:
             kind = "harmless, with the same files" if result["tried"] else "harmless, and reached by no test"

@@ -11,6 +11,7 @@ import filecmp
 import functools
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -67,7 +68,7 @@ class Tree:
         """The same build, but for the files in scope, which count the lines that they execute."""
         objects = {own.replace("build/", "covered/", 1) for users in self.users.values() for own in users}
         for name in objects:
-            (self.root / name).unlink()
+            os.utime(self.root / name, (0, 0))
         counting = f"{' '.join(sorted(objects))}: private CPPFLAGS += --coverage"
         self.make("BUILD=covered", "LDFLAGS=--coverage", "--eval", counting, "all")
         (self.root.parent / "users.json").write_text(json.dumps(self.users))
@@ -80,7 +81,9 @@ class Tree:
             target, *sources = (
                 rule.read_text().replace("\\\n", " ").partition("\n")[0].replace(":", " ").split()
             )
-            for source in {source.removeprefix("./") for source in sources}:
+            for source in {
+                source.removeprefix("./") for source in sources if (self.root / sources[0]).exists()
+            }:
                 users.setdefault(source, []).append(target)
         kinds = (".cu", ".cuh") if self.cuda else (".c", ".h")
         return {
@@ -97,6 +100,14 @@ class Tree:
         commands = self.make("--dry-run", "--what-if", name, *self.users[name]).splitlines()
         return " && ".join(command for command in commands if " -c " in command)
 
+    def saved(self, name):
+        return self.root / f"{name}.clean"
+
+    def repair(self):
+        """Takes out a fault that a killed campaign has left behind."""
+        for saved in self.root.rglob("*.clean"):
+            saved.replace(saved.with_suffix("")).touch()
+
     def plant(self, mutant, into):
         """False if it does not compile, or compiles to the same code."""
         source, objects = (
@@ -111,6 +122,7 @@ class Tree:
             return False
         mutant["line"] = min(alike, key=lambda index: abs(index + 1 - mutant["line"])) + 1
         lines[mutant["line"] - 1] = mutant["new"]
+        shutil.copy(source, self.saved(mutant["file"]))
         try:
             source.write_text("".join(lines))
             if subprocess.run(recipe, shell=True, cwd=self.root, capture_output=True, check=False).returncode:
@@ -122,6 +134,7 @@ class Tree:
         finally:
             for path, content in clean.items():
                 path.write_bytes(content)
+            self.saved(mutant["file"]).unlink()
         (into / "mutant.json").write_text(json.dumps(mutant))
         return True
 
@@ -162,6 +175,7 @@ def main():
     asked = parser.parse_intermixed_args()
     folder = asked.folder.resolve()
     tree, progress = Tree(folder, asked.cuda, asked.settings), folder / "drawn"
+    tree.repair()
     if asked.again or not progress.exists():
         tree.update()
         (folder / "clean.json").unlink(missing_ok=True)

@@ -1,7 +1,8 @@
-"""A pytest plug-in for hunt.py: runs the tests that it names in that order, and counts each one's lines apart."""
+"""This pytest plug-in runs the tests that hunt.py names, in its order, and counts the lines of each."""
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 from beamrig.testing.session import name_of
@@ -16,4 +17,4 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     if "MUTATION_COUNTS" in os.environ:
-        os.environ["GCOV_PREFIX"] = os.path.join(os.environ["MUTATION_COUNTS"], name_of(item))
+        os.environ["GCOV_PREFIX"] = str(Path(os.environ["MUTATION_COUNTS"], name_of(item)))
