@@ -131,6 +131,8 @@ class Tree:
                 return False
             self.make("all")
             self.keep_changed_programs(into)
+        except subprocess.CalledProcessError:  # it does not link
+            return False
         finally:
             for path, content in clean.items():
                 path.write_bytes(content)
