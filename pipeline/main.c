@@ -1,5 +1,6 @@
 #include "common/base/files.h"
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/stop.h"
 #include "common/cli/help.h"
 #include "common/io/json_file.h"
@@ -20,8 +21,8 @@ struct drp {
     void *front_end_state;
     struct fibre fibre;
     struct pipeline_stats stats;
-    char json[PATH_MAX];
-    bool has_begun; /* and so keeps its Prometheus file itself */
+    struct output *json; /* or NULL */
+    bool has_begun;      /* and so keeps its Prometheus file itself */
 };
 
 static enum status join_job(struct drp *program, const struct options *options, struct error *error)
@@ -33,12 +34,14 @@ static enum status join_job(struct drp *program, const struct options *options, 
     if (program->ranks.count > 1)
         log_set_name(name);
     TRY(run_writer_check_folder(options->out, rank, error));
-    if (!options->json[0])
-        return STATUS_OK;
-    TRY(pipeline_stats_path(program->json, options->json, rank, error));
-    return path_exists(program->json)
-               ? FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name", program->json)
-               : STATUS_OK;
+    const struct output_guard never_forced = {0};
+    char json[PATH_MAX] = "";
+
+    if (options->json[0])
+        TRY(pipeline_stats_path(json, options->json, rank, error));
+    TRY(output_claim(&never_forced, json, &output_pipeline_figures, &program->json, error));
+    /* `beamrig run` holds the claim for its child, and rank 0 for the other ranks. */
+    return rank || process_has_our_parent() ? STATUS_OK : prometheus_claim(options->prometheus, error);
 }
 
 /* Loads the constants of this rank's share of the emulator's panels. */
@@ -80,9 +83,8 @@ static enum status record(struct drp *program, const struct pipeline_run *run, s
     prometheus_note_packets(run->prometheus, json_object_get(figures, "packets"));
     /* Also where the front end has found fault with the run, since they say why. */
     struct error later;
-    enum status saved = figures && program->json[0]
-                            ? json_file_save(json_incref(figures), program->json, status ? &later : error)
-                            : STATUS_OK;
+    enum status saved =
+        figures ? output_keep_json(program->json, json_incref(figures), status ? &later : error) : STATUS_OK;
     json_decref(figures);
     return status ? status : saved;
 }

@@ -64,6 +64,11 @@ void process_open_report(void)
         stop_follow_parent(getppid(), &own_report->alive);
 }
 
+bool process_has_our_parent(void)
+{
+    return own_report;
+}
+
 void process_report(enum status status, const struct error *error)
 {
     if (!own_report)

@@ -80,6 +80,9 @@ bool process_crashed(const struct process *process);
 /* Says whether the child, or one of its ranks, had no chance to close its files. */
 bool process_was_killed(const struct process *process);
 
+/* Tells whether process_start() started this command. */
+bool process_has_our_parent(void);
+
 /* A command calls these first and last. They do nothing unless process_start() started it. */
 void process_open_report(void);
 void process_report(enum status status, const struct error *error);

@@ -23,23 +23,18 @@ static void remember(int number, siginfo_t *info, void *context)
     atomic_compare_exchange_strong(&caught, &(int){0}, by_parent ? -number : number);
 }
 
-static void handle_with(struct sigaction action)
-{
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
 void stop_catch_signals(void)
 {
-    handle_with((struct sigaction){.sa_sigaction = remember, .sa_flags = SA_SIGINFO | SA_RESTART});
+    const struct sigaction action = {.sa_sigaction = remember, .sa_flags = SA_SIGINFO | SA_RESTART};
+    struct sigaction hang_up;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    /* nohup has it ignored. */
+    if (!sigaction(SIGHUP, NULL, &hang_up) && hang_up.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
     /* These then fail the write, and the program still closes its files. */
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
-}
-
-void stop_release_signals(void)
-{
-    handle_with((struct sigaction){.sa_handler = SIG_DFL});
 }
 
 static void end_if_orphaned(int number)

@@ -1,5 +1,5 @@
-/* SIGINT and SIGTERM become a flag that long loops look at, so that they can close their files. Each look
- * also shows the parent that this process has not hung. */
+/* SIGINT, SIGTERM and SIGHUP become a flag that long loops look at, so that they can close their files. Each
+ * look also shows the parent that this process has not hung. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,9 +9,6 @@
 #include "common/base/error.h"
 
 void stop_catch_signals(void);
-
-/* After this call the two signals end the process at once again. */
-void stop_release_signals(void);
 
 /* Fails, naming the signal, once one has arrived. */
 enum status stop_check(struct error *error);

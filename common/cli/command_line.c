@@ -1,8 +1,10 @@
 /* Turns a command's words into its options, and runs it. */
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -10,6 +12,8 @@
 #include "common/base/util.h"
 #include "common/cli/help.h"
 #include "common/reduction/plug_in.h"
+
+#define STACK_BYTES (4 * MIB)
 
 /* Pairs that say the same thing in two ways. A flag replaces the scenario's other half. */
 static const char *const alternatives[][2] = {{"scene", "replay"}, {"events", "duration"}};
@@ -253,13 +257,14 @@ static enum status invoke(void *context, struct error *error)
 static enum status run_command(const struct command *command, const struct options *options,
                                struct error *error)
 {
+    TRY(outputs_begin(error));
     process_set_timeout(options->scenario.link.peer_timeout);
     if (!command->calls_plug_ins || !plug_ins_are_loaded())
         return command->run(options, error);
     return plug_in_guard((struct guarded_work){invoke, &(struct invocation){command, options}, true}, error);
 }
 
-int command_main(const struct command *command, int argc, char **argv)
+static int parse_and_run(const struct command *command, int argc, char **argv)
 {
     if (command->parts) {
         command = choose_part(command, argv[0]);
@@ -289,9 +294,43 @@ int command_main(const struct command *command, int argc, char **argv)
         command->on_refusal(&options, status);
     if (!status && (fflush(stdout) || ferror(stdout)))
         status = FAIL(&error, STATUS_HOST, "cannot write to standard output: %s", strerror(errno));
+    outputs_release_all();
     free(options.own);
     if (status && error.message[0])
         log_line("%s", error.message);
     process_report(status, &error);
     return status;
+}
+
+struct call {
+    const struct command *command;
+    int argc;
+    char **argv;
+    int status;
+};
+
+static void *make_call(void *argument)
+{
+    struct call *call = argument;
+    call->status = parse_and_run(call->command, call->argc, call->argv);
+    return NULL;
+}
+
+/* A batch job's `ulimit -s` may be too small for the paths that a command holds. It also sets the stack of
+ * every thread, unless the program names a size. */
+int command_main(const struct command *command, int argc, char **argv)
+{
+    struct call call = {command, argc, argv, STATUS_HOST};
+    struct rlimit limit;
+    pthread_attr_t roomy;
+    pthread_t thread;
+    if (getrlimit(RLIMIT_STACK, &limit) || limit.rlim_cur >= STACK_BYTES)
+        return parse_and_run(command, argc, argv);
+    pthread_attr_init(&roomy);
+    pthread_attr_setstacksize(&roomy, STACK_BYTES);
+    pthread_setattr_default_np(&roomy);
+    pthread_attr_destroy(&roomy);
+    if (pthread_create(&thread, NULL, make_call, &call) || pthread_join(thread, NULL))
+        log_line("cannot start a thread with a stack of its own; raise ulimit -s");
+    return call.status;
 }

@@ -244,3 +244,24 @@ const char *options_first_given(const struct options *options, unsigned groups)
             return entry->name;
     return NULL;
 }
+
+struct output_guard options_guard(const struct options *options)
+{
+    struct output_guard guard = {options->force, .offers_force = true, .inputs = {options->golden}};
+    size_t count = 1;
+    for (const struct option_entry *entry = option_table; entry->name; entry++) {
+        const char *value = (const char *)options + entry->offset;
+        if (option_names_file(entry, value))
+            guard.inputs[count++] = value;
+    }
+    for (unsigned i = 0; i < options->argument_count && count + 1 < GUARD_INPUTS_MAX; i++)
+        guard.inputs[count++] = options->arguments[i];
+    return guard;
+}
+
+enum status options_claim(const struct options *options, const char *path, const struct output_kind *kind,
+                          struct output **output, struct error *error)
+{
+    const struct output_guard guard = options_guard(options);
+    return output_claim(&guard, path, kind, output, error);
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/cli/scenario.h"
+#include "common/io/outputs.h"
 
 enum {
     ARGUMENTS_MAX = 400, /* a year of nights */
@@ -121,6 +122,13 @@ bool options_given(const struct options *options, const char *name);
 
 /* Gives the name of the first option of `groups` that the user set, or NULL. */
 const char *options_first_given(const struct options *options, unsigned groups);
+
+/* Gives --force, and the files that the command reads. They point into `options`. */
+struct output_guard options_guard(const struct options *options);
+
+/* Claims a file that the command writes; see output_claim(). */
+enum status options_claim(const struct options *options, const char *path, const struct output_kind *kind,
+                          struct output **output, struct error *error);
 
 /* Parses the words after the command's name, runs it or prints its help, and logs a failure's message unless
  * that is empty. Returns the exit status. */

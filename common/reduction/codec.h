@@ -11,16 +11,17 @@ enum {
 };
 
 struct codec_facts {
-    uint32_t version;      /* of its streams, which Configure states */
-    bool holds_words;      /* its streams give back raw words, and not calibrated values */
-    bool keeps_tiles;      /* they are the detector's own array, so a prescaled event needs no other */
-    bool predicts_words;   /* they hold differences from the pedestals, which Configure gives */
-    bool lossy;            /* it is judged by the error bound, and not bit for bit */
-    bool varies_by_event;  /* two events with the same frame may have different streams */
-    bool keeps_boxes;      /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
-    bool follows_stage;    /* it needs only calibrated values, so a stage may change them first */
-    bool states_bound;     /* its streams claim their error bound, which SLAC's Configure does not state */
-    const char *slac_name; /* the algorithm under which SLAC's GPU pipeline writes it, or NULL */
+    uint32_t version;        /* of its streams, which Configure states */
+    bool holds_words;        /* its streams give back raw words, and not calibrated values */
+    bool keeps_tiles;        /* they are the detector's own array, so a prescaled event needs no other */
+    bool predicts_words;     /* they hold differences from the pedestals, which Configure gives */
+    bool lossy;              /* it is judged by the error bound, and not bit for bit */
+    bool varies_by_event;    /* two events with the same frame may have different streams */
+    bool keeps_boxes;        /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
+    bool follows_stage;      /* it needs only calibrated values, so a stage may change them first */
+    bool states_bound;       /* its streams claim their error bound, which SLAC's Configure does not state */
+    float least_pixel_bytes; /* of a codec that does not compress; else 0 */
+    const char *slac_name;   /* the algorithm under which SLAC's GPU pipeline writes it, or NULL */
     const struct beamrig_codec *plug_in; /* NULL for a built-in codec */
 };
 
@@ -29,8 +30,9 @@ struct codec_facts {
 /* Each row has a codec's constant, its NAME and its facts. By that name, pipeline/reduce/ finds NAME_encoder
  * and NAME_cuda_ops, and golden/decode/ finds NAME_decoder. Add a row at the end. */
 #define BUILT_IN_CODECS(ROW)                                                                                 \
-    ROW(CODEC_RAW, raw, .version = 1, .holds_words = true, .keeps_tiles = true)                              \
-    ROW(CODEC_CALIB, calib, .version = 1, .follows_stage = true, .slac_name = "noOp")                        \
+    ROW(CODEC_RAW, raw, .version = 1, .holds_words = true, .keeps_tiles = true, .least_pixel_bytes = 1.5f)   \
+    ROW(CODEC_CALIB, calib, .version = 1, .follows_stage = true, .slac_name = "noOp",                        \
+        .least_pixel_bytes = 4)                                                                              \
     ROW(CODEC_PACK, pack, .version = 1, .lossy = true, .follows_stage = true)                                \
     ROW(CODEC_LC, lc, .version = 1, .lossy = true, .follows_stage = true, .slac_name = "lc")                 \
     ROW(CODEC_PFPL, pfpl, .version = 1, .lossy = true, .follows_stage = true, .slac_name = "pfpl",           \

@@ -22,6 +22,9 @@ enum status trials_open(struct trials *trials, const struct scenario *scenario, 
     pooled.link.kind = LINK_RESIDENT;
     pooled.timing.events = UINT32_MAX;
     TRY(plan_emulation(&pooled, trials->address, true, &trials->plan, error));
+    struct plan of_pool = trials->plan;
+    of_pool.schedule.triggers = 0;
+    TRY(output_check_room(folder, "the golden data", plan_golden_bytes(&of_pool), error));
     TRY(emulation_open(&trials->emulation, &trials->plan, trials->address, trials->golden, error));
     trials->event_bytes =
         trials->plan.schedule.panels * detector_pixels(&trials->plan.detector) * sizeof(uint16_t);
@@ -45,15 +48,17 @@ enum status trial_run(struct trials *trials, const struct scenario *scenario, st
     settings.sink = SINK_HASH;
     settings.timing.duration = 0;
     settings.timing.chunk_events = 0;
-    run_init(&run, &plan, (struct run_place){trials->folder, {true, &settings, ""}, NULL, ""});
+    run_init(&run, &plan, (struct run_place){trials->folder, {0}, NULL, ""});
     run.emulation = &trials->emulation;
-    run.keeps_signals = true;
+
     run.result.inputs = json_array(); /* Nobody reads a trial's provenance, so its inputs are not hashed. */
     enum status status = plan_vary_run(&trials->plan, &settings, &plan, error);
     status = status ? status : run_perform(&run, error);
     status = status ? status : verdict_status(&run.result.verdict, error);
     *trial = (struct trial){run.result.figures, run.result.rate, run.result.verdict.ratio};
     json_incref(trial->figures.pipeline.file);
+    if (run.folder.output)
+        run_folder_undo(&run.folder, &(struct error){""});
     run_free(&run);
     plan_free(&plan);
     return status;

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "common/cli/scenario.h"
+#include "common/io/outputs.h"
 #include "firmware-models/served/served_card.h"
 
 /* These say what kind of card and driver `card exec` serves. */
@@ -17,7 +18,8 @@ struct exec_card {
 struct exec_request {
     const struct scenario *scenario;
     const struct exec_card *card;
-    const char *from, *golden; /* as the options */
+    const char *from;      /* as the option */
+    struct output *golden; /* or NULL */
     char *const *program;
     json_t *named_settings; /* for the golden file */
 };

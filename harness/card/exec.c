@@ -42,10 +42,13 @@ static enum status connect_emulator(struct session *session, struct error *error
     if (request->from[0])
         return fibre_connect(&session->fibre, request->from, request->scenario->link.peer_timeout, error);
     snprintf(address, sizeof session->address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
-    TRY(plan_emulation(request->scenario, address, request->golden[0], &session->plan, error));
+    TRY(plan_emulation(request->scenario, address, request->golden, &session->plan, error));
+    if (request->golden)
+        TRY(output_check_room(request->golden->path, "the golden data", plan_golden_bytes(&session->plan),
+                              error));
     session->emulation.named_settings = json_incref(request->named_settings);
     TRY(emulation_open(&session->emulation, &session->plan, address,
-                       request->golden[0] ? request->golden : NULL, error));
+                       request->golden ? request->golden->draft : NULL, error));
     session->plan.schedule.peer_timeout = 0; /* the program may be a shell or a debugger */
     TRY(emulation_start(&session->emulation, &session->plan.schedule, error));
     return fibre_connect(&session->fibre, address, 0, error);
@@ -166,6 +169,9 @@ enum status card_exec(const struct exec_request *request, struct error *error)
     status = status ? status : (enum status)serve_program(&session);
     enum status ended = end_emulator(&session, status ? &later : error);
     emulation_close(&session.emulation);
+    /* A program that fails replaces no earlier record. */
+    if (!status && !ended)
+        ended = output_keep(request->golden, error);
     for (uint32_t i = 0; i < session.panels; i++)
         served_card_close(&session.cards[i]);
     return status ? status : ended;

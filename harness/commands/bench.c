@@ -90,8 +90,8 @@ static enum status run_trials(struct bench *bench, const struct choice *choice, 
 static enum status perform(struct bench *bench, const struct options *options, struct error *error)
 {
     const struct scenario *scenario = &bench->scenario;
-    if (options->json[0])
-        TRY(check_output(options, options->json, error));
+    struct output *json;
+    TRY(options_claim(options, options->json, &output_bench, &json, error));
     TRY(settle_input(&bench->scenario, bench->request, options_given(options, "sink"), error));
     TRY(workers_create(1, &bench->one_worker, error));
     TRY(device_open(&bench->device, &scenario->device, bench->one_worker, ALONE_ON_HOST, error));
@@ -103,8 +103,8 @@ static enum status perform(struct bench *bench, const struct options *options, s
     enum status status = choice.any_case ? run_trials(bench, &choice, gpu, error) : STATUS_OK;
     if (!status && choice.any_link)
         status = bench_network(scenario, &choice, bench->report, error);
-    if (options->json[0] && (!status || status == STATUS_WRONG_DATA))
-        TRY(json_file_save(json_incref(bench->report), options->json, error));
+    if (!status || status == STATUS_WRONG_DATA)
+        TRY(output_keep_json(json, json_incref(bench->report), error));
     return status;
 }
 

@@ -35,14 +35,16 @@ static enum status check_options(const struct options *options, struct error *er
                     options->scenario.buffering.buffers, card->core_version, most);
     if (card->host_buffer_bytes % (4 * KIB))
         return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes must be a multiple of 4096");
-    return options->golden[0] ? check_output(options, options->golden, error) : STATUS_OK;
+    return STATUS_OK;
 }
 
 static enum status run_exec(const struct options *options, struct error *error)
 {
+    struct output *golden;
     TRY(check_options(options, error));
-    struct exec_request request = {&options->scenario, options->own,     options->from,
-                                   options->golden,    options->program, NULL};
+    TRY(options_claim(options, options->golden, &output_golden_record, &golden, error));
+    struct exec_request request = {&options->scenario, options->own, options->from, golden,
+                                   options->program,   NULL};
     enum status status =
         options->golden[0] ? named_settings_for_golden(options, &request.named_settings, error) : STATUS_OK;
     if (!status)

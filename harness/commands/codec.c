@@ -1,6 +1,5 @@
 /* `beamrig codec`: the pipeline's encoders and the plain decoders as filters on files of float32. */
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "common/base/files.h"
 #include "common/base/text.h"
@@ -54,13 +53,6 @@ static enum status decode(const struct options *options, struct buffer in, struc
     return status == STATUS_WRONG_DATA ? STATUS_BAD_INPUT : status;
 }
 
-static bool same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static enum status run(const struct options *options, struct error *error)
 {
     static const char *const directions[] = {"encode", "decode", NULL};
@@ -70,17 +62,19 @@ static enum status run(const struct options *options, struct error *error)
     if (codec_facts(options->scenario.reduce.codec)->holds_words)
         return FAIL(error, STATUS_BAD_INPUT, "codec %s holds detector words, not float32; use 'beamrig run'",
                     codec_names[options->scenario.reduce.codec]);
-    if (same_file(in_path, out_path))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is the input too; choose another name", out_path);
+    struct output *output;
+    TRY(options_claim(options, out_path, &output_bare, &output, error));
+    if (!output)
+        return FAIL(error, STATUS_BAD_INPUT, "the output's name is empty");
 
     struct buffer in, out = {NULL, 0};
     TRY(file_read(in_path, &in.bytes, &in.size, error));
     enum status status = (decoding ? decode : encode)(options, in, &out, error);
     if (!status)
-        status = file_write(out_path, out.bytes, out.size, error);
+        status = file_write(output->draft, out.bytes, out.size, error);
     free(in.bytes);
     free(out.bytes);
-    return status;
+    return status ? status : output_keep(output, error);
 }
 
 const struct command command_codec = {
@@ -89,7 +83,7 @@ const struct command command_codec = {
     .summary = "Encode headerless float32 as the pipeline does, or decode one stream",
     .example = "beamrig codec encode --codec lc --error-bound 3 frame.f32 frame.lc",
     .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
-    .options = COMMAND_OPTIONS(TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT),
+    .options = COMMAND_OPTIONS(TAKES("plug-in"), TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
     .least_arguments = 3,
     .most_arguments = 3,
     .calls_plug_ins = true,

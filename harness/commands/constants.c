@@ -83,7 +83,7 @@ static enum status read_darks(struct maker *maker, const char *place, struct rep
 {
     const struct options *options = maker->options;
     const struct replay_input input = darks_input(maker, place);
-    TRY(output_spares(place, options->out, error));
+
     TRY(replay_open(&input, &maker->detector, UINT64_MAX, replay, error));
     if (replay->units != UNITS_RAW)
         return FAIL(error, STATUS_BAD_INPUT, "%s holds %s values, but darks are raw words", place,
@@ -174,7 +174,9 @@ static enum status make(struct maker *maker, struct error *error)
     if (!maker->own->from_darks[0] && (options->argument_count || !options->scenario.detector.constants[0]))
         return FAIL(error, STATUS_BAD_INPUT, "give --from-darks FILE, or --constants to put into one file");
 
-    TRY(check_output(options, options->out, error));
+    struct output *output;
+    TRY(output_spares(maker->own->from_darks, options->out, error));
+    TRY(options_claim(options, options->out, &output_constants, &output, error));
     struct detector_settings named = options->scenario.detector;
     struct replay_input first = darks_input(maker, maker->own->from_darks);
     first.frames = 1;
@@ -183,13 +185,12 @@ static enum status make(struct maker *maker, struct error *error)
     TRY(maker->own->from_darks[0] ? measure(maker, error) : start_constants(maker, 1, error));
     TRY(constants_check_live(&maker->constants, maker->own->from_darks, error));
     hid_t file;
-    TRY(hdf5_create(options->out, &file, error));
+    const double values = 3.0 * maker->constants.ranges * (double)constants_plane_pixels(&maker->constants);
+    TRY(output_check_room(options->out, "the constants", values * sizeof(float), error));
+    TRY(hdf5_create(output->draft, &file, error));
     enum status status = write_file(maker, file, error);
     hdf5_close(file);
-    if (status) {
-        path_remove(options->out, &(struct error){""});
-        return status;
-    }
+    TRY(status ? status : output_keep(output, error));
     const struct short_text notes = constants_notes(&maker->constants, &maker->detector);
     printf("%s: %s, %u panel%s%s\n", options->out, maker->detector.name, maker->constants.panels,
            maker->constants.panels == 1 ? "" : "s", notes.text);

@@ -3,7 +3,6 @@
 
 #include "common/base/files.h"
 #include "common/base/version.h"
-#include "common/io/json_file.h"
 #include "harness/commands/commands.h"
 #include "harness/doctor/doctor.h"
 
@@ -24,7 +23,7 @@ static enum status check_request(const struct options *options, const char *root
         return FAIL(error, STATUS_BAD_INPUT, "--root %s has neither proc nor sys", root);
     if (options->argument_count && !options->arguments[0][0])
         return FAIL(error, STATUS_BAD_INPUT, "the folder's name is empty");
-    return options->json[0] ? check_output(options, options->json, error) : STATUS_OK;
+    return STATUS_OK;
 }
 
 static void examine(struct doctor *doctor)
@@ -43,7 +42,9 @@ static enum status run_doctor(const struct options *options, struct error *error
 {
     struct doctor doctor = {&options->scenario, ((const struct own *)options->own)->root,
                             .folder = options->argument_count ? options->arguments[0] : "."};
+    struct output *json;
     TRY(check_request(options, doctor.root, error));
+    TRY(options_claim(options, options->json, &output_findings, &json, error));
     TRY(detector_load(options->scenario.detector.name, &doctor.detector, error));
     doctor.findings = json_array();
     doctor_try_gpu(&doctor);
@@ -59,10 +60,7 @@ static enum status run_doctor(const struct options *options, struct error *error
     putchar('\n');
     json_t *result = json_pack("{si ss so so}", "format", DOCTOR_FORMAT, "version", beamrig_version, "counts",
                                counts, "findings", doctor.findings);
-    if (options->json[0])
-        TRY(json_file_save(result, options->json, error));
-    else
-        json_decref(result);
+    TRY(output_keep_json(json, result, error));
     error->message[0] = '\0';
     return doctor.counts[FINDING_PROBLEM] ? STATUS_HOST : STATUS_OK;
 }

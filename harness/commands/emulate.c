@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/link/packets/endpoint.h"
+#include "common/link/packets/packet.h"
 #include "emulator/replay/replay.h"
 #include "harness/commands/commands.h"
 #include "harness/commands/named_settings.h"
@@ -16,22 +17,21 @@ struct own {
     char to[PATH_MAX];
 };
 
-static enum status emulate(const struct options *options, const char *address, const char *golden_path,
-                           struct emulator_counts *counts, struct packet_counts *packets, struct error *error)
+/* `golden` may be NULL. */
+static enum status emulate(const struct options *options, const struct plan *plan, const char *address,
+                           const struct output *golden, struct emulator_counts *counts, struct error *error)
 {
-    if (golden_path)
-        TRY(check_output(options, golden_path, error));
-    struct plan plan;
     struct emulation emulation = {0};
-    TRY(plan_emulation(&options->scenario, address, golden_path, &plan, error));
+    if (golden)
+        TRY(output_check_room(golden->path, "the golden data", plan_golden_bytes(plan), error));
     stop_catch_signals();
     enum status status =
-        golden_path ? named_settings_for_golden(options, &emulation.named_settings, error) : STATUS_OK;
+        golden ? named_settings_for_golden(options, &emulation.named_settings, error) : STATUS_OK;
     if (!status)
-        status = emulation_open(&emulation, &plan, address, golden_path, error);
-    *packets = plan.schedule.replayed_packets;
+        status = emulation_open(&emulation, plan, address, golden ? golden->draft : NULL, error);
+
     if (!status)
-        status = emulation_run(&emulation, &plan.schedule, counts, error);
+        status = emulation_run(&emulation, &plan->schedule, counts, error);
     json_t *report = status ? NULL : source_report(emulation.source);
     replay_report_print(report, stdout);
     json_decref(report);
@@ -46,28 +46,38 @@ static void print_replayed(const struct packet_counts *counts)
         printf("replayed packets: %s\n", packet_counts_summary(counts).text);
 }
 
-static enum status check_target(const struct options *options, const char *to, struct error *error)
+/* A capture is sent to its draft. */
+static enum status claim_capture(const struct options *options, const struct plan *plan, char to[PATH_MAX],
+                                 struct output **capture, struct error *error)
 {
-    const char *path =
-        endpoint_kind_of(options->scenario.link.kind, to) == ENDPOINT_CAPTURE ? strchr(to, ':') + 1 : "";
-    if (*path && (!strcmp(path, options->golden) || !strcmp(path, options->json)))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is named for two outputs", path);
-    return *path ? check_output(options, path, error) : STATUS_OK;
+    const double packets = (double)plan->schedule.triggers * plan->schedule.panels * MODULE_PACKETS;
+    if (endpoint_kind_of(options->scenario.link.kind, to) != ENDPOINT_CAPTURE)
+        return STATUS_OK;
+    char *path = strchr(to, ':') + 1;
+    TRY(options_claim(options, path, &output_capture, capture, error));
+    TRY(output_check_room(path, "the capture", packets * PACKET_WIRE_BYTES, error));
+    return text_format(path, PATH_MAX - (size_t)(path - to), error, "%s", (*capture)->draft);
 }
 
 static enum status run_emulate(const struct options *options, struct error *error)
 {
+    struct own own = *(const struct own *)options->own;
+    struct output *capture = NULL, *golden, *json;
     struct emulator_counts counts;
-    struct packet_counts packets;
-    const char *to = ((const struct own *)options->own)->to;
+    struct plan plan;
     log_set_name("emulator");
-    TRY(check_target(options, to, error));
-    if (options->json[0])
-        TRY(check_output(options, options->json, error));
-    TRY(emulate(options, to, options->golden[0] ? options->golden : NULL, &counts, &packets, error));
-    print_replayed(&packets);
-    if (options->json[0])
-        TRY(figures_save_emulator(&counts, &packets, options->json, error));
+    TRY(plan_emulation(&options->scenario, own.to, options->golden[0], &plan, error));
+    TRY(claim_capture(options, &plan, own.to, &capture, error));
+    TRY(options_claim(options, options->golden, capture ? &output_golden : &output_golden_record, &golden,
+                      error));
+    TRY(options_claim(options, options->json, &output_emulator_counts, &json, error));
+    TRY(emulate(options, &plan, own.to, golden, &counts, error));
+    TRY(output_keep(capture, error));
+    TRY(output_keep(golden, error));
+    print_replayed(&plan.schedule.replayed_packets);
+    if (json)
+        TRY(figures_save_emulator(&counts, &plan.schedule.replayed_packets, json->draft, error));
+    TRY(output_keep(json, error));
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
            seconds_of(counts.elapsed));
     return counts.withheld > counts.stalled ? STATUS_TOO_SLOW : STATUS_OK;
@@ -76,9 +86,13 @@ static enum status run_emulate(const struct options *options, struct error *erro
 static enum status run_golden(const struct options *options, struct error *error)
 {
     struct emulator_counts counts;
-    struct packet_counts packets;
-    TRY(emulate(options, NULL, options->out, &counts, &packets, error));
-    print_replayed(&packets);
+    struct output *golden;
+    struct plan plan;
+    TRY(plan_emulation(&options->scenario, NULL, true, &plan, error));
+    TRY(options_claim(options, options->out, &output_golden, &golden, error));
+    TRY(emulate(options, &plan, NULL, golden, &counts, error));
+    TRY(output_keep(golden, error));
+    print_replayed(&plan.schedule.replayed_packets);
     printf("%s: %" PRIu64 " events\n", options->out, counts.sent);
     return STATUS_OK;
 }

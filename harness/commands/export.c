@@ -1,12 +1,11 @@
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/base/files.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/base/version.h"
 #include "golden/file/reader.h"
 #include "harness/commands/commands.h"
 #include "harness/export/export.h"
@@ -119,19 +118,30 @@ static enum status write_events(struct job *job, struct error *error)
     return hdf5_flush(exporter->file, error);
 }
 
-/* The file gets its name only when it is whole, so a failure also leaves an earlier one as it was. */
-static enum status write_file(struct job *job, const char *path, struct error *error)
+static enum status write_file(struct job *job, struct output *output, struct error *error)
 {
-    char partial[PATH_MAX];
-    TRY(text_format(partial, sizeof partial, error, "%s.%d.partial", path, getpid()));
-    TRY(hdf5_create(partial, &job->exporter.file, error));
-    enum status status = write_events(job, error);
+    TRY(hdf5_create(output->draft, &job->exporter.file, error));
+    enum status status = attribute_write_text(job->exporter.file, EXPORT_ATTRIBUTE, beamrig_version, error);
+    status = status ? status : write_events(job, error);
     hdf5_close(job->exporter.file);
-    if (!status && rename(partial, path))
-        status = FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
-    if (status)
-        unlink(partial);
-    return status;
+    return status ? status : output_keep(output, error);
+}
+
+/* Reading a run costs little beside decoding it, and tells how many frames it has. */
+static enum status check_room(const struct options *options, struct unstated unstated, struct error *error)
+{
+    struct decoder decoder = {0};
+    struct error reported_later;
+    double frames = 0;
+    bool found = !decoder_open(&decoder, options->arguments[0], unstated, 1, &reported_later);
+    const struct recording *recording = &decoder.recording;
+    while (found && !decoder_next(&decoder, &found, &reported_later))
+        frames += found && decoder.fate == EVENT_WRITTEN;
+    double pixels = frames * recording->panels * (double)recording_pixels(recording);
+    double bytes =
+        pixels * (double)(codec_facts(recording->codec)->holds_words ? sizeof(uint16_t) : sizeof(float));
+    decoder_close(&decoder);
+    return output_check_room(options->out, "the frames", bytes, error);
 }
 
 static void report_left_out(const struct job *job)
@@ -170,14 +180,16 @@ static enum status export_run(struct job *job, const struct options *options, st
     if (of_cxi && job->format != &export_cxi)
         return FAIL(error, STATUS_BAD_INPUT, "--%s is for CXI, whose file name ends with .cxi", of_cxi);
     TRY(check_geometry_options(options, error));
-    TRY(check_output(options, options->out, error));
+    struct output *output;
+    TRY(options_claim(options, options->out, &output_export, &output, error));
     TRY(unstated_from_settings(&options->scenario.detector, options->shape, &options->scenario.reduce,
                                &unstated, error));
     TRY(decoder_open(&exporter->decoder, options->arguments[0], unstated, (unsigned)options->scenario.threads,
                      error));
     if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(error);
-    TRY(write_file(job, options->out, error));
+    TRY(check_room(options, unstated, error));
+    TRY(write_file(job, output, error));
     TRY(job->format->report(exporter, error));
     report_left_out(job);
     return STATUS_OK;
@@ -189,7 +201,7 @@ static enum status run_export(const struct options *options, struct error *error
     const struct export_request request = {
         .folder = options->arguments[0],
         .out = options->out,
-        .guard = guard_of(options),
+        .guard = options_guard(options),
         .golden = options->golden,
         .detector = options_first_given(options, OPTIONS_FRAMES) ? scenario->detector.name : NULL,
         .beam = &scenario->source.beam,

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/files.h"
 #include "common/base/stop.h"
@@ -120,7 +121,7 @@ static enum status perform(struct run *run, bool alone, bool no_report, struct r
     compare(repeat);
     if (alone)
         run_present(run, no_report);
-    return STATUS_OK;
+    return alone || repeat->differs ? STATUS_OK : run_folder_undo(&run->folder, error);
 }
 
 static enum status repeat_run(const struct options *given, const char *folder, const char *out, bool alone,
@@ -131,8 +132,11 @@ static enum status repeat_run(const struct options *given, const char *folder, c
     TRY(load_run(given, folder, &options, &repeat->before, error));
     struct plan plan = {0};
     struct run run;
-    run_init(&run, &plan,
-             (struct run_place){out, {given->force || !given->out[0], &options.scenario, ""}, NULL, ""});
+    char scenario[PATH_MAX];
+    TRY(path_join(scenario, folder, "scenario.yaml", error));
+    options.arguments[options.argument_count++] = scenario;
+    options.force = given->force || !given->out[0];
+    run_init(&run, &plan, (struct run_place){out, options_guard(&options), NULL, ""});
     enum status status = plan_run(&options.scenario, &plan, error);
     status = status ? status : perform(&run, alone, given->no_report, repeat, error);
     run_free(&run);
@@ -158,7 +162,8 @@ static enum status repeat_entry(const struct options *given, const char *runs, c
     if (status || repeat.differs)
         return STATUS_OK;
     ++*same;
-    return path_remove(to, error);
+    rmdir(to);
+    return STATUS_OK;
 }
 
 static enum status repeat_night(const struct options *given, const char *out, struct error *error)

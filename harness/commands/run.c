@@ -6,9 +6,10 @@ static enum status run_run(const struct options *options, struct error *error)
 {
     struct plan plan = {0};
     struct run run;
-    run_init(&run, &plan,
-             (struct run_place){options->out, guard_of(options), options->arguments[0], options->prometheus});
-    prometheus_forget(options->prometheus);
+    run_init(
+        &run, &plan,
+        (struct run_place){options->out, options_guard(options), options->arguments[0], options->prometheus});
+    TRY(prometheus_claim(options->prometheus, error));
     enum status status = plan_run(&options->scenario, &plan, error);
     status = status ? status : run_perform(&run, error);
     if (!status) {

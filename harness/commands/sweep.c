@@ -1,6 +1,5 @@
 /* `beamrig sweep`: a run for each codec and bound, all on the same frames. */
 #include <inttypes.h>
-#include <sys/statvfs.h>
 
 #include "common/base/clock.h"
 #include "common/base/files.h"
@@ -27,7 +26,8 @@ struct sweep {
     const struct options *options;
     struct plan plan; /* of the first setting */
     struct setting_list settings;
-    uint64_t frames, golden_bytes;
+    uint64_t frames;
+    double golden_bytes;
     bool shares_golden;
     struct run_folder folder;
     json_t *inputs, *summary;
@@ -50,8 +50,7 @@ static void take_measure(struct sweep *sweep)
     struct scenario *scenario = &sweep->plan.scenario;
     uint64_t pixels = schedule->panels * detector_pixels(&sweep->plan.detector);
     sweep->frames = schedule->frames;
-    sweep->golden_bytes =
-        sweep->frames * pixels * (sizeof(uint16_t) + sizeof(float) + !scenario->source.replay.path[0]);
+    sweep->golden_bytes = plan_golden_bytes(&sweep->plan);
     /* Stored frames would bring back neither a paced run's dead time nor a capture's missing packets. */
     const struct packet_counts *packets = &schedule->replayed_packets;
     sweep->shares_golden = !schedule->paced && !packets->partial_frames && !packets->absent_frames;
@@ -90,18 +89,6 @@ static enum status save_scenario(const struct sweep *sweep, struct error *error)
     return scenario_save(&lists, sweep->folder.paths[RUN_SCENARIO], error);
 }
 
-static enum status check_room(const struct sweep *sweep, struct error *error)
-{
-    struct statvfs disk;
-    if (statvfs(sweep->options->out, &disk) || !disk.f_blocks ||
-        disk.f_bavail * disk.f_frsize >= sweep->golden_bytes)
-        return STATUS_OK;
-    return FAIL(error, STATUS_HOST,
-                "the golden data of %" PRIu64 " frames take %.3g GB, and %s has %.3g GB free", sweep->frames,
-                (double)sweep->golden_bytes / 1e9, sweep->options->out,
-                (double)(disk.f_bavail * disk.f_frsize) / 1e9);
-}
-
 static enum status make_golden(const struct sweep *sweep, struct error *error)
 {
     const char(*paths)[PATH_MAX] = sweep->folder.paths;
@@ -112,7 +99,7 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
     TRY(path_join(scenario, paths[RUN_LOGS], "golden.yaml", error));
     TRY(scenario_save(&sweep->plan.scenario, scenario, error));
     log_line("making %" PRIu64 " frames and their golden data (%.3g GB)", sweep->frames,
-             (double)sweep->golden_bytes / 1e9);
+             sweep->golden_bytes / 1e9);
     const char *words[] = {program, "golden", scenario, "--out", paths[RUN_GOLDEN], NULL};
     TRY(process_start(&process, words, error));
     processes_wait(&process, 1, NULL);
@@ -141,16 +128,17 @@ static enum status keep_backend(struct sweep *sweep, const struct run *run, stru
 
 static enum status record_setting(struct sweep *sweep, const struct run *run, struct error *error)
 {
+    const char *runs = sweep->folder.paths[RUN_SWEEP_RUNS];
     json_t *result;
     TRY(json_file_load(run->folder.paths[RUN_RESULT], &result, error));
     summary_add(sweep->summary, &sweep->settings.items[sweep->finished],
-                run->place.out + strlen(sweep->options->out) + 1, result);
+                run->place.out + (strrchr(runs, '/') + 1 - runs), result);
     json_decref(result);
     TRY(summary_save(sweep->summary, sweep->folder.paths[RUN_SWEEP], error));
     if (!sweep->finished++)
         summary_print_heading(stdout);
     summary_print_last(sweep->summary, stdout);
-    return run_folder_drop_earlier(&sweep->folder, error);
+    return STATUS_OK;
 }
 
 /* Only the first setting with wrong data keeps its files, as evidence. */
@@ -161,7 +149,7 @@ static enum status free_disk(struct sweep *sweep, const struct run *run, struct 
         sweep->found_wrong_data = true;
         return STATUS_OK;
     }
-    for (size_t i = 0; i < COUNT_OF(large); i++)
+    for (size_t i = 0; run->folder.output && i < COUNT_OF(large); i++)
         TRY(path_remove(run->folder.paths[large[i]], error));
     return STATUS_OK;
 }
@@ -170,7 +158,7 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
 {
     const struct verdict *verdict = &run->result.verdict;
     run->shared_golden = sweep->shares_golden ? sweep->folder.paths[RUN_GOLDEN] : NULL;
-    run->keeps_signals = true;
+
     run->result.inputs = json_incref(sweep->inputs);
     TRY(stop_check(error));
     TRY(run_perform(run, error));
@@ -184,7 +172,7 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
 static enum status measure_all(struct sweep *sweep, struct error *error)
 {
     TRY(save_scenario(sweep, error));
-    TRY(check_room(sweep, error));
+
     if (sweep->shares_golden)
         TRY(make_golden(sweep, error));
     for (uint64_t started = clock_now(); sweep->finished < sweep->settings.count;) {
@@ -196,7 +184,7 @@ static enum status measure_all(struct sweep *sweep, struct error *error)
         show_progress(sweep, started);
         TRY(path_join(out, sweep->folder.paths[RUN_SWEEP_RUNS], name, error));
         TRY(plan_setting(sweep, sweep->finished, &plan, error));
-        run_init(&run, &plan, (struct run_place){out, guard_of(sweep->options), NULL, ""});
+        run_init(&run, &plan, (struct run_place){out, options_guard(sweep->options), NULL, ""});
         enum status status = measure_setting(sweep, &run, error);
         enum status freed = free_disk(sweep, &run, status ? &later : error);
         run_free(&run);
@@ -207,12 +195,13 @@ static enum status measure_all(struct sweep *sweep, struct error *error)
     return STATUS_OK;
 }
 
-static enum status conclude(const struct sweep *sweep, struct error *error)
+static enum status conclude(struct sweep *sweep, struct error *error)
 {
     struct error notice;
     if (!sweep->found_wrong_data)
         TRY(path_remove(sweep->folder.paths[RUN_GOLDEN], error));
-    if (!sweep->options->no_report && report_write(sweep->options->out, &notice))
+    TRY(run_folder_keep(&sweep->folder, error));
+    if (!sweep->options->no_report && report_write(sweep->folder.output->path, &notice))
         log_line("no report.html: %s", notice.message);
     printf("output       %s\n", sweep->options->out);
     summary_print_advice(sweep->summary, stdout);
@@ -226,11 +215,14 @@ static enum status perform(struct sweep *sweep, struct error *error)
     TRY(check_settings(sweep, error));
     sweep->summary = summary_create(sweep->settings.count);
     stop_catch_signals();
-    const struct output_guard guard = guard_of(sweep->options);
-    TRY(run_folder_prepare(&sweep->folder, sweep->options->out, &guard, error));
+    const struct output_guard guard = options_guard(sweep->options);
+    TRY(output_check_room(sweep->options->out, "the golden data", sweep->golden_bytes, error));
+    TRY(run_folder_claim(&sweep->folder, sweep->options->out, &guard, error));
     enum status status = measure_all(sweep, error);
     struct error *last = status ? &later : error;
-    enum status ending = sweep->finished ? conclude(sweep, last) : run_folder_undo(&sweep->folder, last);
+    /* What a cut sweep has measured is kept, but does not replace a whole one. */
+    bool keeps = sweep->finished && !(status && sweep->folder.is_draft);
+    enum status ending = keeps ? conclude(sweep, last) : run_folder_undo(&sweep->folder, last);
     return status ? status : ending;
 }
 

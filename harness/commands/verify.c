@@ -55,8 +55,8 @@ static enum status verify(const struct options *options, json_t *settings, struc
         .rows = unstated.rows,
         .cols = unstated.cols,
     };
-    if (options->json[0])
-        TRY(check_output(options, options->json, error));
+    struct output *json;
+    TRY(options_claim(options, options->json, &output_verdict, &json, error));
     struct limits limits;
     if (options->scenario.limits[0]) {
         TRY(verify_load_limits(options->scenario.limits, &limits, error));
@@ -70,8 +70,8 @@ static enum status verify(const struct options *options, json_t *settings, struc
     status = status ? status : verify_run(&request, &verdict, error);
     if (!status)
         verdict_print(&verdict, stdout);
-    if (!status && options->json[0])
-        status = json_file_save(verdict_to_json(&verdict), options->json, error);
+    if (!status)
+        status = output_keep_json(json, verdict_to_json(&verdict), error);
     status = status ? status : verdict_status(&verdict, NULL);
     json_decref(stored.result);
     figures_free(&stored.figures);

@@ -5,9 +5,9 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/io/outputs.h"
 #include "golden/reference/triggers.h"
 #include "harness/export/export.h"
-#include "harness/run/outputs.h"
 
 #define JOULES_PER_KEV 1.602176634e-16
 
@@ -26,6 +26,7 @@ struct state {
     uint32_t count;
     uint64_t total;
     struct cxi_geometry geometry;
+    struct output *geometry_file;
     char geometry_path[PATH_MAX];
 };
 
@@ -43,7 +44,9 @@ static enum status save_geometry(const struct exporter *exporter, struct error *
     if (!geometry->panels)
         return STATUS_OK;
     TRY(text_format(state->geometry_path, PATH_MAX, error, "%.*s.geom", (int)(strrchr(out, '.') - out), out));
-    TRY(output_check_file(&exporter->request->guard, state->geometry_path, error));
+    TRY(output_claim(&exporter->request->guard, state->geometry_path, &output_geometry, &state->geometry_file,
+                     error));
+    TRY(cxi_geometry_write(&state->geometry, state->geometry_file->draft, error));
     TRY(dataset_save(exporter->file, CXI_MASK, H5T_NATIVE_UINT8,
                      SHAPE((hsize_t)geometry->panels * geometry->rows, geometry->cols), state->geometry.mask,
                      error));
@@ -146,7 +149,7 @@ static enum status report(const struct exporter *exporter, struct error *error)
                  "--photon-energy and --beam-pixel");
         return STATUS_OK;
     }
-    TRY(cxi_geometry_write(&state->geometry, state->geometry_path, error));
+    TRY(output_keep(state->geometry_file, error));
     printf("%s: CrystFEL's geometry, from %s\n", state->geometry_path, state->geometry.origin);
     return STATUS_OK;
 }

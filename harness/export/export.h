@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/io/hdf5.h"
+#include "common/io/outputs.h"
 #include "emulator/scenes/geometry.h"
 #include "harness/recording/decoder.h"
-#include "harness/run/outputs.h"
 
 enum {
     NUMBERS_PER_CHUNK = 1024

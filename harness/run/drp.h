@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/process.h"
+#include "common/cli/scenario.h"
 #include "harness/run/folder.h"
 
 enum status drp_start(struct process *process, const struct scenario *scenario,

@@ -12,8 +12,8 @@
 #include "common/cli/option_table.h"
 #include "common/detector/constants_assembly.h"
 #include "common/io/hdf5.h"
+#include "common/io/outputs.h"
 #include "common/reduction/plug_in.h"
-#include "harness/run/outputs.h"
 
 #define LARGEST_HASHED_FILE (4 * GIB)
 

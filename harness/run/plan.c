@@ -1,5 +1,6 @@
 #include "harness/run/plan.h"
 
+#include "common/xtc2/format.h"
 #include "emulator/targets/target.h"
 #include "harness/verify/verify.h"
 #include "pipeline/plan.h"
@@ -86,6 +87,29 @@ enum status plan_vary_run(const struct plan *plan, const struct scenario *scenar
     variant->scenario.detector = plan->scenario.detector;
     TRY(schedule_make(&variant->scenario, &plan->detector, &plan->extent, &variant->schedule, error));
     return plan_pipeline(variant, error);
+}
+
+static double frame_pixels(const struct plan *plan)
+{
+    return (double)plan->schedule.panels * (double)detector_pixels(&plan->detector);
+}
+
+double plan_golden_bytes(const struct plan *plan)
+{
+    /* A pixel has its word, its value and, in a scene, its photons. An event has three numbers and a flag. */
+    const double pixel_bytes = sizeof(uint16_t) + sizeof(float) + !plan->scenario.source.replay.path[0];
+    const double event_bytes = 3 * sizeof(uint64_t) + 1;
+    return (double)plan->schedule.frames * frame_pixels(plan) * pixel_bytes +
+           (double)plan->schedule.triggers * event_bytes;
+}
+
+double plan_recording_bytes(const struct plan *plan)
+{
+    const struct scenario *scenario = &plan->scenario;
+    double event_bytes = 2 * sizeof(struct xtc2_datagram_header); /* with its smalldata */
+    if (sink_rows[scenario->sink].keeps_bytes && scenario->trigger.kind == TRIGGER_NONE)
+        event_bytes += frame_pixels(plan) * codec_facts(scenario->reduce.codec)->least_pixel_bytes;
+    return (double)plan->schedule.triggers * event_bytes;
 }
 
 void plan_free(struct plan *plan)

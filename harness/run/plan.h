@@ -36,4 +36,9 @@ enum status plan_vary_reduction(const struct plan *plan, const struct reduce_set
 enum status plan_vary_run(const struct plan *plan, const struct scenario *scenario, struct plan *variant,
                           struct error *error);
 
+/* These give the least that golden.h5 and the XTC2 files can take. What a codec or a trigger will leave of
+ * the pixels is not known, and counts as nothing. */
+double plan_golden_bytes(const struct plan *plan);
+double plan_recording_bytes(const struct plan *plan);
+
 void plan_free(struct plan *plan);

@@ -7,6 +7,7 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/io/outputs.h"
 
 enum status find_python(char python[PATH_MAX], struct error *error)
 {
@@ -23,7 +24,7 @@ enum status find_python(char python[PATH_MAX], struct error *error)
     return text_format(python, PATH_MAX, error, "python3");
 }
 
-enum status report_write(const char *folder, struct error *error)
+static enum status draw(const char *folder, const char *page, struct error *error)
 {
     char python[PATH_MAX], script[PATH_MAX];
     TRY(find_python(python, error));
@@ -31,7 +32,7 @@ enum status report_write(const char *folder, struct error *error)
     if (!path_exists(script))
         return FAIL(error, STATUS_HOST, "%s is missing from this installation", script);
     struct process process = {.name = python};
-    if (process_start(&process, (const char *[]){python, script, folder, NULL}, error)) {
+    if (process_start(&process, (const char *[]){python, script, folder, page, NULL}, error)) {
         error_prefix(error, "report.html needs Python");
         return STATUS_HOST;
     }
@@ -41,4 +42,17 @@ enum status report_write(const char *folder, struct error *error)
     return code ? FAIL(error, code == STATUS_BAD_INPUT ? STATUS_BAD_INPUT : STATUS_HOST,
                        "%s did not draw %s/report.html", python, folder)
                 : STATUS_OK;
+}
+
+enum status report_write(const char *folder, struct error *error)
+{
+    char path[PATH_MAX];
+    struct output *page = NULL;
+    TRY(path_join(path, folder, "report.html", error));
+    enum status status = output_claim(&(struct output_guard){0}, path, &output_page, &page, error);
+    status = status ? status : draw(folder, page->draft, error);
+    if (!status)
+        return output_keep(page, error);
+    output_release(page);
+    return status;
 }

@@ -18,7 +18,6 @@
 #include "harness/run/report.h"
 #include "harness/run/salvage.h"
 #include "harness/run/written.h"
-#include "pipeline/monitor/prometheus.h"
 
 void run_init(struct run *run, const struct plan *plan, struct run_place place)
 {
@@ -72,18 +71,14 @@ static enum status start_emulator(const struct run *run, const char *address, st
     return process_start(process, words, error);
 }
 
-/* Returns once drp-gpu has called an open emulator, or has made its folder, which shows that both processes
- * have accepted their input. Returns false if the run ends before that. */
-static bool await_start(const struct run *run, struct process processes[PROCESSES])
+/* Returns false if the run ends before drp-gpu has called the open emulator. */
+static bool await_call(const struct run *run, struct process *pipeline)
 {
     struct error unused;
     struct wait_limit limit = {.seconds = process_timeout()};
-    while (!stop_check(&unused) && !wait_limit_is_over(&limit, clock_now()) &&
-           (run->emulation || process_poll(&processes[EMULATOR])) && process_poll(&processes[PIPELINE])) {
-        if (run->emulation ? emulator_has_caller(run->emulation->emulator) : path_exists(recording_path(run)))
+    while (!stop_check(&unused) && !wait_limit_is_over(&limit, clock_now()) && process_poll(pipeline))
+        if (emulator_has_caller(run->emulation->emulator))
             return true;
-        clock_sleep_until(clock_now() + NS_PER_MS);
-    }
     return false;
 }
 
@@ -96,10 +91,9 @@ static enum status start_processes(struct run *run, struct process processes[PRO
     TRY(drp_start(&processes[PIPELINE], &run->plan->scenario, &run->folder,
                   run->emulation ? run->emulation->address : address, run->place.prometheus, !run->emulation,
                   error));
-    if (!await_start(run, processes))
+    if (!run->emulation || !await_call(run, &processes[PIPELINE]))
         return STATUS_OK;
-    TRY(run_folder_drop_earlier(&run->folder, error));
-    return run->emulation ? emulation_start(run->emulation, &run->plan->schedule, error) : STATUS_OK;
+    return emulation_start(run->emulation, &run->plan->schedule, error);
 }
 
 static enum status join_emulation(const struct run *run, struct error *error)
@@ -197,50 +191,77 @@ static enum status save_result(struct run *run, struct error *error)
     return json_file_save(result, run->folder.paths[RUN_RESULT], error);
 }
 
-enum status run_perform(struct run *run, struct error *error)
+static enum status claim_outputs(struct run *run, struct error *error)
 {
-    process_set_timeout(run->plan->scenario.link.peer_timeout);
-    if (!run->result.inputs)
-        run->result.inputs = inputs_files(&run->plan->scenario, run->place.scenario_path, &run->plan->limits);
-    if (run->place.prometheus[0] && prometheus_check_name(run->place.prometheus, error)) {
-        error_prefix(error, "--prometheus");
-        return STATUS_BAD_INPUT;
-    }
-    if (!run->emulation)
-        TRY(workers_create((unsigned)run->plan->scenario.threads, &run->workers, error));
-    TRY(run_folder_prepare(&run->folder, run->place.out, &run->place.guard, error));
-    stop_catch_signals();
-    enum status status = prepare_folder(run, error);
-    if (status) {
-        run_folder_undo(&run->folder, &(struct error){""});
-        return status;
-    }
-    status = run_processes(run, error);
-    if (!run->keeps_signals)
-        stop_release_signals();
-    TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
-    if (status) {
-        /* Nothing stays that would stand in the way of the corrected command. */
-        TRY(run_folder_undo(&run->folder, error));
-        return status;
-    }
-    TRY(run_folder_drop_earlier(&run->folder, error));
+    const struct run_place *place = &run->place;
+    double golden_bytes = run->emulation || run->shared_golden ? 0 : plan_golden_bytes(run->plan);
+    TRY(output_check_room(place->out, "the run's files", golden_bytes + plan_recording_bytes(run->plan),
+                          error));
+
+    return run_folder_claim(&run->folder, place->out, &place->guard, error);
+}
+
+/* Fails where the run was refused, or could not begin. */
+static enum status run_and_judge(struct run *run, struct error *error)
+{
     struct verdict *verdict = &run->result.verdict;
     struct error cause;
-    status = verdict_status(verdict, NULL) ? STATUS_OK : judge_recording(run, &cause);
+    TRY(prepare_folder(run, error));
+    TRY(run_processes(run, error));
+    TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
+    enum status status = verdict_status(verdict, NULL) ? STATUS_OK : judge_recording(run, &cause);
     if (status == STATUS_BAD_INPUT)
         return FAIL(error, status, "%s", cause.message);
     if (status) {
         verdict->files_read = false;
         verdict_add_error(verdict, status, &cause);
     }
-    return save_result(run, error);
+    return STATUS_OK;
+}
+
+/* A failure's message names a file where it will be once the draft is kept. */
+static void leave_out_draft(json_t *failures, const struct output *output)
+{
+    for (size_t i = 0; i < json_array_size(failures); i++) {
+        json_t *failure = json_array_get(failures, i);
+        for (const char *text, *at; (text = json_string_value(json_object_get(failure, "message"))) &&
+                                    (at = strstr(text, output->draft));)
+            json_object_set_new(
+                failure, "message",
+                json_sprintf("%.*s%s%s", (int)(at - text), text, output->path, at + strlen(output->draft)));
+    }
+}
+
+enum status run_perform(struct run *run, struct error *error)
+{
+    const struct verdict *verdict = &run->result.verdict;
+    process_set_timeout(run->plan->scenario.link.peer_timeout);
+    if (!run->result.inputs)
+        run->result.inputs = inputs_files(&run->plan->scenario, run->place.scenario_path, &run->plan->limits);
+    if (!run->emulation)
+        TRY(workers_create((unsigned)run->plan->scenario.threads, &run->workers, error));
+    stop_catch_signals();
+    TRY(claim_outputs(run, error));
+    enum status status = run_and_judge(run, error);
+    if (!status && run->folder.is_draft && !verdict->files_read &&
+        verdict_status(verdict, NULL) == STATUS_HOST) {
+        status = verdict_status(verdict, error);
+        text_append(error->message, sizeof error->message, "; the earlier run in %s stays", run->place.out);
+    }
+    if (status) {
+        /* Nothing stays that would stand in the way of the corrected command. */
+        run_folder_undo(&run->folder, &(struct error){""});
+        return status;
+    }
+    leave_out_draft(verdict->failures, run->folder.output);
+    TRY(save_result(run, error));
+    return run_folder_keep(&run->folder, error);
 }
 
 void run_present(const struct run *run, bool no_report)
 {
     struct error notice;
-    if (run->result.verdict.files_read && !no_report && report_write(run->place.out, &notice))
+    if (run->result.verdict.files_read && !no_report && report_write(run->folder.output->path, &notice))
         log_line("no report.html: %s", notice.message);
     result_print(&run->result, stdout);
 }
@@ -249,6 +270,7 @@ void run_free(struct run *run)
 {
     json_decref(run->result.replay);
     release_room(run);
+    run_folder_release(&run->folder);
     figures_free(&run->result.figures);
     json_decref(run->result.inputs);
     json_decref(run->result.frames_hash);

@@ -21,8 +21,7 @@ struct run {
     /* The caller may set these after run_init(). */
     const char *shared_golden; /* The frames of this file, made before for the same plan, are sent. */
     struct emulation
-        *emulation;     /* This open emulator sends in place of a child, and drp-gpu is not echoed. */
-    bool keeps_signals; /* They are caught while it verifies too, for a caller that has more to clear up. */
+        *emulation; /* This open emulator sends in place of a child, and drp-gpu is not echoed. */
 
     struct workers *workers;
     struct run_folder folder;
@@ -33,7 +32,8 @@ struct run {
 /* `plan` and what `place` points to must outlive the run. */
 void run_init(struct run *run, const struct plan *plan, struct run_place place);
 
-/* Fails only where it leaves no result.json. Otherwise verdict_status() gives the run's exit status. */
+/* Fails only where it leaves no result.json of its own. Otherwise verdict_status() gives the run's exit
+ * status. */
 enum status run_perform(struct run *run, struct error *error);
 
 /* Draws the page, unless `no_report` is set, and prints the summary. */

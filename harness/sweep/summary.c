@@ -1,11 +1,11 @@
 #include "harness/sweep/summary.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
 
 #include "common/base/text.h"
 #include "common/io/json_file.h"
+#include "common/io/outputs.h"
 #include "emulator/replay/replay.h"
 #include "harness/verify/verify.h"
 
@@ -86,14 +86,9 @@ void summary_add(json_t *summary, const struct setting *setting, const char *fol
 
 enum status summary_save(json_t *summary, const char *path, struct error *error)
 {
-    char draft[PATH_MAX];
-    TRY(text_format(draft, sizeof draft, error, "%s.draft", path));
-    enum status status = json_file_save(json_incref(summary), draft, error);
-    if (!status && rename(draft, path))
-        status = FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
-    if (status)
-        remove(draft);
-    return status;
+    struct output *output;
+    TRY(output_claim(&(struct output_guard){.force = true}, path, &output_sweep, &output, error));
+    return output_keep_json(output, json_incref(summary), error);
 }
 
 bool summary_recommends(const json_t *summary)

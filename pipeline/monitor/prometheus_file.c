@@ -11,6 +11,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/io/outputs.h"
 #include "common/link/settings.h"
 
 enum {
@@ -23,9 +24,9 @@ struct rank_file {
     char *text;
 };
 
-enum status prometheus_check_name(const char *given, struct error *error)
+static enum status check_name(const char *given, struct error *error)
 {
-    /* The file is replaced unasked, so this also keeps a slip from costing the user another one. */
+
     if (fnmatch("?*" PROMETHEUS_SUFFIX, basename(given), 0))
         return FAIL(error, STATUS_BAD_INPUT, "%s is not NAME" PROMETHEUS_SUFFIX ", as node_exporter wants it",
                     given);
@@ -38,7 +39,7 @@ enum status prometheus_check_name(const char *given, struct error *error)
 
 enum status prometheus_path(const char *given, uint32_t rank, char path[PATH_MAX], struct error *error)
 {
-    TRY(prometheus_check_name(given, error));
+    TRY(check_name(given, error));
     const int stem = (int)(strlen(given) - strlen(PROMETHEUS_SUFFIX));
     return rank ? text_format(path, PATH_MAX, error, "%.*s.%u" PROMETHEUS_SUFFIX, stem, given, rank)
                 : text_format(path, PATH_MAX, error, "%s", given);
@@ -88,15 +89,24 @@ static bool read_own(const char *given, uint32_t rank, struct rank_file *file)
     return true;
 }
 
-void prometheus_forget(const char *given)
+enum status prometheus_claim(const char *given, struct error *error)
 {
     struct rank_file file;
+    struct output *claim;
+    enum status status = given[0] ? check_name(given, error) : STATUS_OK;
+    status =
+        status ? status : output_claim(&(struct output_guard){0}, given, &output_counters, &claim, error);
+    if (status) {
+        error_prefix(error, "--prometheus");
+        return status;
+    }
     for (uint32_t rank = 0; given[0] && rank < RANKS_MAX; rank++) {
         if (read_own(given, rank, &file)) {
             unlink(file.path);
             free(file.text);
         }
     }
+    return STATUS_OK;
 }
 
 static void print_gauge(FILE *to, const struct rank_file *file, const char *name, const char *help,
@@ -177,6 +187,6 @@ void prometheus_conclude(const char *given, enum status outcome)
 
 void prometheus_refuse(const char *given, enum status outcome)
 {
-    prometheus_forget(given);
-    prometheus_conclude(given, outcome);
+    if (!prometheus_claim(given, &(struct error){""}))
+        prometheus_conclude(given, outcome);
 }

@@ -11,15 +11,15 @@
 
 #define PROMETHEUS_SUFFIX ".prom"
 
-enum status prometheus_check_name(const char *given, struct error *error);
 enum status prometheus_path(const char *given, uint32_t rank, char path[PATH_MAX], struct error *error);
 
 /* These print a label and the comma after it. The alias keeps the series of two files in one folder apart. */
 void prometheus_print_label(FILE *text, const char *name, const char *value);
 void prometheus_print_alias(FILE *text, const char *given);
 
-/* Removes the files that every rank of an earlier run wrote under this name. */
-void prometheus_forget(const char *given);
+/* Claims this name until the command ends, and removes the files that the ranks of an earlier run wrote under
+ * it. */
+enum status prometheus_claim(const char *given, struct error *error);
 
 /* Adds the run's exit status to each rank's file, and ends the file of a rank that could not end it itself.
  * Where drp-gpu wrote none, rank 0 gets a file with the status alone. A failure is only logged. */

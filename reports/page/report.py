@@ -44,9 +44,9 @@ def render(folder: Path) -> str:
         raise stored.InputError(f"{path}: not as beamrig writes it: {problem!r}") from problem
 
 
-def main(folder: Path) -> int:
+def main(folder: Path, page: Path) -> int:
     try:
-        (folder / "report.html").write_text(render(folder), encoding="utf-8")
+        page.write_text(render(folder), encoding="utf-8")
     except (stored.InputError, OSError) as problem:
         print(problem, file=sys.stderr)
         return BAD_INPUT if isinstance(problem, stored.InputError) else UNFIT_HOST
@@ -54,4 +54,4 @@ def main(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))

@@ -90,7 +90,15 @@ def codec_seeds(scratch):
     for values in (widths, noise, [np.nan, np.inf, 1], np.r_[np.zeros(4090), widths[:40]]):
         np.float32(values).tofile(scratch / "values")
         for codec in ("pack", "dither", "lc", "pfpl", "sz3"):
-            beamrig("codec", "encode", scratch / "values", scratch / "stream", codec=codec, backend="cpu")
+            beamrig(
+                "codec",
+                "encode",
+                "--force",
+                scratch / "values",
+                scratch / "stream",
+                codec=codec,
+                backend="cpu",
+            )
             yield codec, (scratch / "stream").read_bytes()
 
 

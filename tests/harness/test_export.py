@@ -98,12 +98,13 @@ def test_faulty_run_leaves_no_file(folder, message):
 
 
 def test_earlier_file_is_replaced_only_by_force_and_success(folder):
-    (folder / "frames.h5").write_text("earlier")
+    export(folder)
+    earlier = (folder / "frames.h5").read_bytes()
     assert "--force" in refusal(folder, status=2)
     big = folder / "xtc" / xtc.FIRST_CHUNK
     big.write_bytes(big.read_bytes()[:-1])
     assert "trailing bytes" in refusal(folder, status=1, force=True)
-    assert (folder / "frames.h5").read_text() == "earlier"
+    assert (folder / "frames.h5").read_bytes() == earlier
 
 
 def test_run_of_another_program_is_named(samples, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import xtc
 from conftest import unavailable
 from golden_data import TINY
-from processes import started
+from processes import started, wait_until
 from rig import BEAMRIG, DRP_GPU, beamrig, flags, run
 
 FULL = "No space left on device"
@@ -35,6 +35,13 @@ def disk(tmp_path):
             return Path(f"/proc/{holder.pid}/root{folder}")
 
         yield mount
+
+
+def shrink(folder, kib):
+    """As when another job fills the disk after a command has found room on it."""
+    holder, inside = folder.parts[2], Path("/", *folder.parts[4:])
+    remount = ["mount", "--options-mode=ignore", "-o", f"remount,size={kib}k", inside]
+    subprocess.run(["nsenter", "-t", holder, "-U", "-m", "--preserve-credentials", *remount], check=True)
 
 
 def last_whole_event(message, name):
@@ -79,15 +86,18 @@ def test_the_recording(tmp_path, disk, backend, name, kib):
 
 @pytest.mark.parametrize("pool", [{}, {"pool": 1}], ids=["frames", "events"])
 def test_golden_data_close_and_still_judge_what_was_sent(tmp_path, disk, pool):
-    golden, address = disk(2000) / "golden.h5", f"fibre:{uuid.uuid4()}"
+    golden, address = disk(10**7) / "golden.h5", f"fibre:{uuid.uuid4()}"
     small = tmp_path / "small.yaml"
     small.write_text(TINY.read_text().replace("rows: 37", "rows: 1" if pool else "rows: 37"))
     words = flags(out=tmp_path / "xtc", detector=small, backend="cpu", sink="hash")
-    with started(DRP_GPU, "--from", address, *words) as pipeline:
-        said = beamrig(
-            "emulate", to=address, golden=golden, status=4, detector=small, events=10**5, **pool
-        ).stderr
-        assert pipeline.wait(60) == 0
+    source = flags(to=address, golden=golden, detector=small, events=10**5, **pool)
+    with started(BEAMRIG, "emulate", *source) as emulator:
+        wait_until(golden.exists)
+        shrink(golden.parent, 2000)
+        with started(DRP_GPU, "--from", address, *words) as pipeline:
+            said = emulator.communicate(timeout=60)[0]
+            assert emulator.returncode == 4
+            assert pipeline.wait(60) == 0
     done = beamrig("verify", tmp_path / "xtc", golden=golden, json=tmp_path / "verdict.json", status=1)
     assert f" {last_whole_event(said, 'golden.h5') + 1} written" in done.stdout
     assert [item["check"] for item in json.loads((tmp_path / "verdict.json").read_text())["failures"]] == [
@@ -95,24 +105,44 @@ def test_golden_data_close_and_still_judge_what_was_sent(tmp_path, disk, pool):
     ]
 
 
-def test_golden_data_without_room_for_a_frame_say_that_they_are_incomplete(disk):
-    golden = disk(64) / "golden.h5"
-    assert f"golden.h5: {FULL}; no event is whole" in beamrig("golden", out=golden, status=4).stderr
+def test_what_is_known_not_to_fit_is_never_begun(tmp_path, disk):
+    run(tmp_path / "run", detector=TINY, events=9, backend="cpu")
+    small = disk(64)
+    for words in (
+        ["golden", "--out", small / "golden.h5"],
+        ["export", tmp_path / "run/xtc", "--out", small / "frames.h5"],
+        ["emulate", "--detector=jungfrau", "--events=1", f"--to=pcap:{small}/a.pcap"],
+        ["constants", "--detector", TINY, "--constants", tmp_path / "run/golden.h5", "--out", small / "c.h5"],
+    ):
+        assert "GB free" in beamrig(*words, status=4).stderr
+    assert not list(small.iterdir())
+
+
+def test_golden_data_without_room_for_a_frame_say_that_they_are_incomplete(tmp_path):
+    golden = tmp_path / "golden.h5"
+    words = ["prlimit", "--fsize=65536", BEAMRIG, "emulate", *flags(to="fibre:nobody", golden=golden)]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, "golden.h5: File too large; no event is whole" in done.stderr) == (4, True)
     with h5py.File(golden) as file:
         assert file.attrs["complete"] == 0
 
 
 def test_a_run_that_fills_its_disk_still_leaves_its_result(disk, backend):
     out = disk(3000)
-    result = run(out, pool=2, codec="calib", batch=1, backend=backend, status=4, **MANY)
+    result = run(
+        out, detector=TINY, events=10**4, pool=2, error_bound=1e-3, batch=1, backend=backend, status=4
+    )
     assert_whole_up_to(str(result["failures"]), xtc.FIRST_CHUNK, out / "xtc", out / "golden.h5")
 
 
 def test_a_disk_without_room_for_the_result_keeps_the_earlier_run(disk):
-    out = disk(200)
-    (out / "result.json").write_text("{}")
-    assert f"result.json: {FULL}" in beamrig("run", out=out, force=True, status=4, **MANY).stderr
-    assert [(path.name, path.read_text()) for path in out.iterdir()] == [("result.json", "{}")]
+    out, earlier = disk(200), '{"verdict": "pass", "failure_count": 0}'
+    (out / "result.json").write_text(earlier)
+    assert (
+        f"result.json: {FULL}"
+        in beamrig("run", out=out, force=True, status=4, detector=TINY, events=2).stderr
+    )
+    assert [(path.name, path.read_text()) for path in out.iterdir()] == [("result.json", earlier)]
 
 
 def test_no_half_of_a_verdict_stays(tmp_path, disk):

@@ -23,7 +23,7 @@ def filtered(direction, data, **options):
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "in put"), Path(folder, "out")
         source.write_bytes(data)
-        done = beamrig("codec", direction, source, target, **options)
+        done = beamrig("codec", direction, "--force", source, target, **options)
         return done, target.read_bytes() if target.exists() else None
 
 
@@ -308,7 +308,7 @@ def test_the_output_is_replaced_unless_it_is_the_input(tmp_path):
     source.write_bytes(vector("tiny.lc"))
     target.write_bytes(bytes(1000))
     alias.symlink_to(source)
-    beamrig("codec", "decode", source, target, codec="lc")
+    beamrig("codec", "decode", "--force", source, target, codec="lc")
     assert target.read_bytes() == vector("tiny.decoded.f32")
-    assert "is the input too" in beamrig("codec", "decode", source, alias, codec="lc", status=2).stderr
+    assert "is an input" in beamrig("codec", "decode", source, alias, codec="lc", status=2).stderr
     assert source.read_bytes() == vector("tiny.lc")
