@@ -71,7 +71,7 @@ def test_a_decoders_end_fails_any_command(tmp_path, monkeypatch, unruly, recorde
     options = {"golden": recorded / "golden.h5"} if command == "verify" else {"out": tmp_path / "frames.h5"}
     done = beamrig(command, recorded / "xtc", plug_in=unruly, status=1, **options, **limit_for(deed))
     assert SAID[deed] in done.stdout + done.stderr
-    assert not (tmp_path / "frames.h5").exists()
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_constructor_that_exits_is_no_pass(tmp_path, monkeypatch, unruly):
