@@ -213,6 +213,10 @@ enum status source_describe(struct source *source, const struct detector *detect
         TRY(place_replay(source, detector, error));
     else if (!(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
         return FAIL_NO_MEMORY(error);
+    truth->digitised = !source->scene && source->replay.units != UNITS_RAW;
+    if (truth->digitised &&
+        !(source->replay.digitiser.input = calloc(source->panels * detector_pixels(detector), sizeof(float))))
+        return FAIL_NO_MEMORY(error);
     if (!source->placed)
         return STATUS_OK;
     TRY(geometry_map(geometry, pixel_q, source, source->workers, &source->q, error));
@@ -229,7 +233,7 @@ enum status source_describe(struct source *source, const struct detector *detect
 enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                          struct error *error)
 {
-    *truth = (struct frame_truth){0};
+    *truth = (struct frame_truth){.input = source->replay.digitiser.input};
     if (!source->scene)
         return replay_read(&source->replay, frame, words, &truth->incomplete, error);
     if (source->scene->shoot)

@@ -144,7 +144,7 @@ const struct option_entry option_table[] = {
     {SHARED("plug-in", plug_in, TEXT), .value_name = "FILE.so,...",
      .help = "load codecs and stages of your own; the first of each becomes the default"},
     {KEY("limits", limits, LIMITS, DETECTOR, NULL), .value_name = "FILE",
-     .help = "fidelity gates: a YAML file, or general, dark, sfx, saxs, speckle or imaging"},
+     .help = "fidelity gates: a YAML file, or general, dark, sfx, saxs, speckle, droplets or imaging"},
     {KEY("backend", device.backend, BACKEND, CHOICE, "auto"), .help = "auto takes cuda where there is a GPU",
      CHOICES(backend_names)},
     {KEY("gpu", device.gpu, BACKEND, COUNT, "0"), .value_name = "N", .help = "CUDA device", .high = 1023},

@@ -81,7 +81,8 @@ enum status options_load_scenario(struct options *options, const char *path, str
     return status;
 }
 
-static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, struct error *error)
+static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, bool only_named_lists,
+                            struct error *error)
 {
     char here[PATH_MAX];
     if (!getcwd(here, sizeof here))
@@ -90,6 +91,8 @@ static enum status add_keys(yaml_document_t *document, const struct scenario *sc
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         char text[PATH_MAX], path[PATH_MAX];
         if (!entry->group || (scenario->source.replay.path[0] && entry->of_scene))
+            continue;
+        if (only_named_lists && entry->list && !*((const bool *)scenario + entry->named_offset))
             continue;
         option_get(scenario, entry, text);
         if (!text[0])
@@ -107,13 +110,14 @@ static enum status add_keys(yaml_document_t *document, const struct scenario *sc
     return STATUS_OK;
 }
 
-enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error)
+static enum status save(const struct scenario *scenario, bool only_named_lists, const char *path,
+                        struct error *error)
 {
     yaml_document_t document;
     yaml_emitter_t emitter;
     if (!yaml_document_initialize(&document, NULL, NULL, NULL, 1, 1))
         return FAIL_NO_MEMORY(error);
-    enum status status = add_keys(&document, scenario, error);
+    enum status status = add_keys(&document, scenario, only_named_lists, error);
     if (!status && !yaml_emitter_initialize(&emitter))
         status = FAIL_NO_MEMORY(error);
     if (status) {
@@ -129,4 +133,14 @@ enum status scenario_save(const struct scenario *scenario, const char *path, str
     bool whole = yaml_emitter_dump(&emitter, &document) && yaml_emitter_close(&emitter);
     yaml_emitter_delete(&emitter);
     return whole ? file_write(path, text, size, error) : FAIL(error, STATUS_HOST, "cannot write %s", path);
+}
+
+enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error)
+{
+    return save(scenario, false, path, error);
+}
+
+enum status scenario_save_sweep(const struct scenario *scenario, const char *path, struct error *error)
+{
+    return save(scenario, true, path, error);
 }

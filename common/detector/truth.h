@@ -28,7 +28,7 @@ enum {
     TRUTH_MOST_PHOTONS = UINT8_MAX
 };
 
-/* The truth of a replayed frame is all zero. */
+/* The truth of a replayed frame is all zero, but for `incomplete` and `input`. */
 struct frame_truth {
     bool hit, pumped;
     bool incomplete; /* a capture lacks some of its packets */
@@ -38,13 +38,15 @@ struct frame_truth {
     size_t spot_count;
     const struct bragg_spot *spots;
     const uint8_t
-        *photons; /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
+        *photons;       /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
+    const float *input; /* (panels, rows, cols): the keV that a replay has digitised into the words */
 };
 
 /* All frames of a source share this truth. Images are (panels, rows, cols). What is not known is 0 or
  * NULL. */
 struct source_truth {
     double photon_kev;
+    bool digitised;            /* each frame has its `input` */
     double distance, pitch;    /* mm */
     const double *first_pixel; /* (panels, 2): x and y of each panel's pixel (0, 0) from the beam, mm */
     const float *q;            /* 1/angstrom; NaN behind a beam stop */

@@ -146,6 +146,8 @@ static void convert_line(void *context, size_t line, unsigned worker)
         for (size_t i = 0; i < count; i++, pixel++) {
             bool good = digitiser->constants->mask[pixel], marked = good && isnan(values[i]);
             tally.marked += marked;
+            if (digitiser->input)
+                digitiser->input[pixel] = good && !marked ? (float)(values[i] * digitiser->kev_per_unit) : 0;
             if (good && !marked)
                 job->words[pixel] = digitise(digitiser, pixel, values[i] * digitiser->kev_per_unit, &tally);
             else if (marked && invalid >= 0)

@@ -16,6 +16,8 @@ struct digitiser {
     double kev_per_unit;
 
     /* The rest starts at 0. */
+    float *
+        input; /* if the caller sets it: each pixel's keV before rounding and clipping; 0 where it has none */
     uint8_t *seen;                    /* by pixel of the panels: was no marker in some surveyed frame */
     uint64_t padding, masked;         /* pixels of a frame: beyond the image, and markers in it */
     _Atomic uint64_t marked, clipped; /* readings of unmasked pixels */

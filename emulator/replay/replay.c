@@ -208,6 +208,7 @@ void replay_close(struct replay *replay)
     free(replay->state);
     free(replay->values);
     free(replay->digitiser.seen);
+    free(replay->digitiser.input);
 }
 
 static enum status open_as(const struct replay_input *input, const char *name, struct detector *detector,

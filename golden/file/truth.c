@@ -1,13 +1,16 @@
 #include "golden/file/truth.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/io/json_file.h"
 #include "golden/file/format.h"
 #include "golden/file/truth_columns.h"
+#include "golden/file/writer.h"
 
 /* A spot is a Gaussian of sigma 1 pixel, of which nothing is left this far out. */
 #define SPOT_REACH 6
@@ -22,7 +25,7 @@ struct golden_truth {
     hid_t file;
     struct golden_info golden;
     struct truth_info info;
-    struct dataset images[TRUTH_IMAGES], photons, mask;
+    struct dataset images[TRUTH_IMAGES], photons, input, mask;
     struct table *shots, *spots;
     uint64_t spot_rows;
     float *change; /* a panel of it */
@@ -79,6 +82,19 @@ static enum status read_amount(hid_t file, const char *name, double *value, stru
     return STATUS_OK;
 }
 
+static bool was_clipped(hid_t file)
+{
+    char text[4 * PATH_MAX];
+    struct error absent;
+    if (!attribute_exists(file, GOLDEN_REPLAY_REPORT) ||
+        attribute_read_text(file, GOLDEN_REPLAY_REPORT, text, sizeof text, &absent))
+        return false;
+    json_t *report = json_loads(text, 0, NULL);
+    bool clipped = json_number_at(report, "clipped_pixels") > 0;
+    json_decref(report);
+    return clipped;
+}
+
 static enum status read_attributes(hid_t file, struct truth_info *info, struct error *error)
 {
     read_scene(file, info);
@@ -89,6 +105,7 @@ static enum status read_attributes(hid_t file, struct truth_info *info, struct e
     TRY(read_optional(file, "delays", H5T_NATIVE_UINT32, &info->delays, error));
     struct dataset calibrated;
     TRY(dataset_open(file, "/calibrated", &calibrated, error));
+    info->lost_input = attribute_exists(calibrated.id, "common_mode") || was_clipped(file);
     if (!attribute_exists(calibrated.id, "read_noise"))
         return STATUS_OK;
     return attribute_read(calibrated.id, "read_noise", H5T_NATIVE_DOUBLE, DETECTOR_MAX_RANGES,
@@ -102,9 +119,9 @@ static enum status open_datasets(struct golden_truth *truth, struct error *error
     for (int i = 0; i < TRUTH_IMAGES; i++)
         TRY(open_optional(truth->file, image_names[i], image, &truth->images[i], error));
     TRY(open_optional(truth->file, MASK_NAME, image, &truth->mask, error));
-    TRY(open_optional(truth->file, PHOTONS_NAME,
-                      SHAPE(golden->frames, golden->panels, golden->rows, golden->cols), &truth->photons,
-                      error));
+    const struct shape *frames = SHAPE(golden->frames, golden->panels, golden->rows, golden->cols);
+    TRY(open_optional(truth->file, PHOTONS_NAME, frames, &truth->photons, error));
+    TRY(open_optional(truth->file, "/input", frames, &truth->input, error));
     uint64_t shots;
     TRY(table_open(truth->file, shot_columns().columns, &truth->shots, &shots, error));
     return table_open(truth->file, spot_columns().columns, &truth->spots, &truth->spot_rows, error);
@@ -116,6 +133,8 @@ static enum status open_truth(struct golden_truth *truth, struct error *error)
     TRY(read_attributes(truth->file, info, error));
     TRY(open_datasets(truth, error));
     info->has_mask = truth->mask.id;
+    info->has_input = truth->input.id;
+    info->lost_input &= !info->has_input;
     info->has_geometry = truth->images[TRUTH_Q].id && truth->images[TRUTH_CORRECTION].id;
     info->has_expected = truth->images[TRUTH_MEAN].id && info->photon_kev > 0;
     info->has_photons = truth->photons.id;
@@ -156,6 +175,14 @@ enum status golden_read_photons(struct golden_truth *truth, uint64_t frame, uint
     if (!truth->photons.id)
         return REFUSE(truth->file, error, "no dataset " PHOTONS_NAME);
     return dataset_read(&truth->photons, SHAPE(frame, panel), 1, H5T_NATIVE_UINT8, photons, error);
+}
+
+enum status golden_read_input(struct golden_truth *truth, uint64_t frame, uint32_t panel, float *kev,
+                              struct error *error)
+{
+    if (!truth->input.id)
+        return REFUSE(truth->file, error, "no dataset /input");
+    return dataset_read(&truth->input, SHAPE(frame, panel), 1, H5T_NATIVE_FLOAT, kev, error);
 }
 
 enum status golden_read_mask(struct golden_truth *truth, uint32_t panel, uint8_t *good, struct error *error)

@@ -14,6 +14,8 @@ struct truth_info {
     double
         noise_kev[DETECTOR_MAX_RANGES]; /* read noise by range, as the detector is described; 0: not known */
     bool has_mask;
+    bool has_input;    /* /calibrated is not the untouched input, which golden_read_input() gives */
+    bool lost_input;   /* the same, but the file is too old to hold it */
     bool has_geometry; /* TRUTH_Q and TRUTH_CORRECTION */
     bool has_expected; /* TRUTH_MEAN and golden_read_expected() */
     bool has_photons;
@@ -41,6 +43,8 @@ enum status golden_read_image(struct golden_truth *truth, enum truth_image image
                               float *values, struct error *error);
 enum status golden_read_photons(struct golden_truth *truth, uint64_t frame, uint32_t panel, uint8_t *photons,
                                 struct error *error);
+enum status golden_read_input(struct golden_truth *truth, uint64_t frame, uint32_t panel, float *kev,
+                              struct error *error);
 
 /* Reads the signal that a frame expects, in keV: pulse, pump and spots, but no speckle and no charge sharing.
  */

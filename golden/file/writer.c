@@ -29,6 +29,7 @@ struct golden_writer {
     struct disk_room room;
     uint64_t event_count;
     struct dataset raw, calibrated, photons;
+    struct dataset input; /* only where digitising or a common-mode correction has changed the values */
     struct table *events, *transitions, *frames, *spots;
     _Atomic uint64_t dead_values;
 
@@ -130,7 +131,8 @@ static enum status start_common_mode(struct golden_writer *writer, struct error 
                            parameters, error);
 }
 
-static enum status create_images(struct golden_writer *writer, bool synthetic, struct error *error)
+static enum status create_images(struct golden_writer *writer, bool synthetic, bool digitised,
+                                 struct error *error)
 {
     const struct constants *constants = writer->constants;
     const struct shape *empty = SHAPE(0, constants->panels, constants->rows, constants->cols);
@@ -146,6 +148,8 @@ static enum status create_images(struct golden_writer *writer, bool synthetic, s
     if (synthetic)
         TRY(dataset_create(writer->file, "truth/photons", H5T_NATIVE_UINT8, empty, panel, &writer->photons,
                            error));
+    if (digitised || writer->common_mode.passes)
+        TRY(dataset_create(writer->file, "input", H5T_NATIVE_FLOAT, empty, panel, &writer->input, error));
     TRY(write_noise(writer->calibrated.id, writer->detector, error));
     return attribute_write_text(writer->calibrated.id, "units", "keV", error);
 }
@@ -196,7 +200,7 @@ static enum status start_file(struct golden_writer *writer, const char *path,
     TRY(write_origin(writer->file, origin, writer->detector, error));
     TRY(constants_write(writer->file, "constants/", writer->constants, error));
     TRY(write_source(writer->file, writer->constants, truth, error));
-    TRY(create_images(writer, !origin->source->replay.path[0], error));
+    TRY(create_images(writer, !origin->source->replay.path[0], truth->digitised, error));
     TRY(start_common_mode(writer, error));
     TRY(create_tables(writer, error));
     /* From here on even a killed writer leaves a file that says it is incomplete. */
@@ -253,11 +257,23 @@ static void count_dead(void *context, size_t item, unsigned worker)
     writer->dead_values += dead;
 }
 
+/* A pixel whose constants give no number has lost nothing that the run could have kept. */
+static enum status add_input(struct golden_writer *writer, const float *digitised, struct error *error)
+{
+    for (size_t pixel = 0; digitised && pixel < writer->frame_pixels; pixel++)
+        writer->values[pixel] = isfinite(writer->values[pixel]) ? digitised[pixel] : writer->values[pixel];
+    if (!digitised)
+        workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
+                    writer);
+    return dataset_append(&writer->input, 1, H5T_NATIVE_FLOAT, writer->values, error);
+}
+
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
                              const struct frame_truth *truth, struct error *error)
 {
     uint64_t frame = writer->raw.shape.dims[0];
-    size_t pixel_bytes = sizeof *words + sizeof *writer->values + sizeof *truth->photons;
+    size_t pixel_bytes =
+        sizeof *words + (writer->input.id ? 2 : 1) * sizeof *writer->values + sizeof *truth->photons;
     TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row),
                   error));
     writer->words = words;
@@ -271,6 +287,8 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
     XXH3_128bits_update(writer->raw_hash, words, writer->frame_pixels * sizeof *words);
     TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
     TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
+    if (writer->input.id)
+        TRY(add_input(writer, truth->input, error));
     if (truth->photons)
         TRY(dataset_append(&writer->photons, 1, H5T_NATIVE_UINT8, truth->photons, error));
     for (size_t i = 0; i < truth->spot_count; i++)

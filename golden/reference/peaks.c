@@ -126,9 +126,13 @@ enum status reference_peaks(const struct peak_settings *settings, const float *i
     const uint32_t pixels = rows * cols;
     *count = 0;
     for (uint32_t first = 0; first < pixels; first += GROUP) {
-        float group[GROUP];
-        for (uint32_t i = 0; i < GROUP; i++)
-            group[i] = first + i < pixels ? image[first + i] : 0;
+        const float *group = image + first;
+        float last[GROUP];
+        if (first + GROUP > pixels) {
+            for (uint32_t i = 0; i < GROUP; i++)
+                last[i] = first + i < pixels ? group[i] : 0;
+            group = last;
+        }
         bool seeds[GROUP] = {false};
         if (!find_seeds(settings, group, seeds))
             continue;

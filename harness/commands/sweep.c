@@ -1,4 +1,4 @@
-/* `beamrig sweep`: a run for each codec and bound, all on the same frames. */
+/* `beamrig sweep` makes a run for each setting that it is given, or that its search chooses. */
 #include <inttypes.h>
 
 #include "common/base/clock.h"
@@ -13,6 +13,7 @@
 #include "harness/run/inputs.h"
 #include "harness/run/report.h"
 #include "harness/run/run.h"
+#include "harness/sweep/search.h"
 #include "harness/sweep/summary.h"
 
 #define BUFFER_BYTES (32 * MIB)
@@ -20,14 +21,20 @@
 enum {
     FEWEST_BUFFERS = 4,
     MOST_BUFFERS = 16,
+    SEARCH_GROWTH = 10, /* a search's budget, over the events that it starts with */
+};
+
+struct sweep_request {
+    bool search;
+    uint64_t max_events;
 };
 
 struct sweep {
     const struct options *options;
     struct plan plan; /* of the first setting */
-    struct setting_list settings;
-    uint64_t frames;
-    double golden_bytes;
+    bool searches;
+    struct setting_list settings; /* for a search, one of each codec */
+    uint64_t frames, event_budget;
     bool shares_golden;
     struct run_folder folder;
     json_t *inputs, *summary;
@@ -35,11 +42,15 @@ struct sweep {
     bool found_wrong_data;
 };
 
-static enum status plan_setting(const struct sweep *sweep, size_t index, struct plan *plan,
+static uint64_t events_of(const struct sweep *sweep)
+{
+    return sweep->plan.schedule.triggers;
+}
+
+static enum status plan_setting(const struct sweep *sweep, const struct setting *setting, struct plan *plan,
                                 struct error *error)
 {
-    const struct scenario scenario =
-        setting_scenario(&sweep->settings.items[index], &sweep->options->scenario);
+    const struct scenario scenario = setting_scenario(setting, &sweep->options->scenario);
     return plan_vary_reduction(&sweep->plan, &scenario.reduce, plan, error);
 }
 
@@ -50,7 +61,6 @@ static void take_measure(struct sweep *sweep)
     struct scenario *scenario = &sweep->plan.scenario;
     uint64_t pixels = schedule->panels * detector_pixels(&sweep->plan.detector);
     sweep->frames = schedule->frames;
-    sweep->golden_bytes = plan_golden_bytes(&sweep->plan);
     /* Stored frames would bring back neither a paced run's dead time nor a capture's missing packets. */
     const struct packet_counts *packets = &schedule->replayed_packets;
     sweep->shares_golden = !schedule->paced && !packets->partial_frames && !packets->absent_frames;
@@ -65,16 +75,27 @@ static void take_measure(struct sweep *sweep)
 /* Every setting is planned now, so that the last one's mistake is not found after all the others have run. */
 static enum status check_settings(struct sweep *sweep, struct error *error)
 {
-    TRY(settings_list(&sweep->options->scenario, &sweep->settings, error));
+    const struct sweep_request *request = sweep->options->own;
+    const bool has_codec = options_given(sweep->options, "codec"),
+               has_bound = options_given(sweep->options, "error-bound");
+    if (request->search && has_bound)
+        return FAIL(error, STATUS_BAD_INPUT, "--search chooses the bounds, so leave out --error-bound");
+    sweep->searches = request->search || (!has_codec && !has_bound);
+    if (sweep->searches && !has_codec)
+        settings_list_codecs(&sweep->options->scenario, &sweep->settings);
+    else
+        TRY(settings_list(&sweep->options->scenario, &sweep->settings, error));
     struct scenario first = setting_scenario(&sweep->settings.items[0], &sweep->options->scenario);
     /* By name, so that the setting's own scenario repeats its verdict. */
     if (!first.limits[0])
         snprintf(first.limits, sizeof first.limits, "%s", verify_usual_limits(&first.source));
     TRY(plan_run(&first, &sweep->plan, error));
     take_measure(sweep);
+    sweep->event_budget =
+        request->max_events ? request->max_events : (sweep->searches ? SEARCH_GROWTH : 1) * events_of(sweep);
     for (size_t i = 1; i < sweep->settings.count; i++) {
         struct plan plan;
-        TRY(plan_setting(sweep, i, &plan, error));
+        TRY(plan_setting(sweep, &sweep->settings.items[i], &plan, error));
     }
     return STATUS_OK;
 }
@@ -86,7 +107,7 @@ static enum status save_scenario(const struct sweep *sweep, struct error *error)
     lists.detector = sweep->plan.scenario.detector;
     lists.detector.panels = sweep->options->scenario.detector.panels;
     lists.buffering = sweep->plan.scenario.buffering;
-    return scenario_save(&lists, sweep->folder.paths[RUN_SCENARIO], error);
+    return scenario_save_sweep(&lists, sweep->folder.paths[RUN_SCENARIO], error);
 }
 
 static enum status make_golden(const struct sweep *sweep, struct error *error)
@@ -95,11 +116,13 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
     char program[PATH_MAX], scenario[PATH_MAX];
     struct process process = {
         .name = "the emulator", .kind = PROCESS_OURS, .log_path = paths[RUN_EMULATOR_LOG]};
+    if (!sweep->shares_golden)
+        return STATUS_OK;
     TRY(path_installed(program, "bin/beamrig", error));
     TRY(path_join(scenario, paths[RUN_LOGS], "golden.yaml", error));
     TRY(scenario_save(&sweep->plan.scenario, scenario, error));
     log_line("making %" PRIu64 " frames and their golden data (%.3g GB)", sweep->frames,
-             sweep->golden_bytes / 1e9);
+             plan_golden_bytes(&sweep->plan) / 1e9);
     const char *words[] = {program, "golden", scenario, "--out", paths[RUN_GOLDEN], NULL};
     TRY(process_start(&process, words, error));
     processes_wait(&process, 1, NULL);
@@ -107,14 +130,18 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
     return process_outcome(&process, error);
 }
 
-static void show_progress(const struct sweep *sweep, uint64_t started)
+static void show_progress(const struct sweep *sweep, const struct setting *setting, uint64_t started)
 {
     size_t done = sweep->finished, count = sweep->settings.count;
     char left[48] = "";
+    if (sweep->searches || done >= count) {
+        log_line("trying %s on %" PRIu64 " events", setting->name, events_of(sweep));
+        return;
+    }
     if (done)
         snprintf(left, sizeof left, ", about %.0f s to go",
                  seconds_of(clock_now() - started) * (double)(count - done) / (double)done);
-    log_line("setting %zu of %zu: %s%s", done + 1, count, sweep->settings.items[done].name, left);
+    log_line("setting %zu of %zu: %s%s", done + 1, count, setting->name, left);
 }
 
 /* What `auto` chose holds for the other settings, which then need not say it again. */
@@ -126,18 +153,19 @@ static enum status keep_backend(struct sweep *sweep, const struct run *run, stru
     return STATUS_OK;
 }
 
-static enum status record_setting(struct sweep *sweep, const struct run *run, struct error *error)
+static enum status record_setting(struct sweep *sweep, const struct setting *setting, const struct run *run,
+                                  struct error *error)
 {
     const char *runs = sweep->folder.paths[RUN_SWEEP_RUNS];
     json_t *result;
     TRY(json_file_load(run->folder.paths[RUN_RESULT], &result, error));
-    summary_add(sweep->summary, &sweep->settings.items[sweep->finished],
-                run->place.out + (strrchr(runs, '/') + 1 - runs), result);
+    summary_add(sweep->summary, setting, run->place.out + (strrchr(runs, '/') + 1 - runs), events_of(sweep),
+                result);
     json_decref(result);
     TRY(summary_save(sweep->summary, sweep->folder.paths[RUN_SWEEP], error));
     if (!sweep->finished++)
         summary_print_heading(stdout);
-    summary_print_last(sweep->summary, stdout);
+    summary_print_entry(summary_find(sweep->summary, setting), stdout);
     return STATUS_OK;
 }
 
@@ -154,7 +182,8 @@ static enum status free_disk(struct sweep *sweep, const struct run *run, struct 
     return STATUS_OK;
 }
 
-static enum status measure_setting(struct sweep *sweep, struct run *run, struct error *error)
+static enum status measure_setting(struct sweep *sweep, const struct setting *setting, struct run *run,
+                                   struct error *error)
 {
     const struct verdict *verdict = &run->result.verdict;
     run->shared_golden = sweep->shares_golden ? sweep->folder.paths[RUN_GOLDEN] : NULL;
@@ -166,33 +195,91 @@ static enum status measure_setting(struct sweep *sweep, struct run *run, struct 
         TRY(keep_backend(sweep, run, error));
     else if (!verdict->failure_counts[FAILURE_DATA])
         return verdict_status(verdict, error);
-    return record_setting(sweep, run, error);
+    return record_setting(sweep, setting, run, error);
+}
+
+static enum status try_setting(struct sweep *sweep, const struct setting *setting, struct error *error)
+{
+    char out[PATH_MAX];
+    struct plan plan;
+    struct run run;
+    struct error later;
+    TRY(path_join(out, sweep->folder.paths[RUN_SWEEP_RUNS], setting->name, error));
+    TRY(plan_setting(sweep, setting, &plan, error));
+    if (summary_find(sweep->summary, setting))
+        TRY(path_remove(out, error));
+    run_init(&run, &plan, (struct run_place){out, options_guard(sweep->options), NULL, ""});
+    enum status status = measure_setting(sweep, setting, &run, error);
+    enum status freed = free_disk(sweep, &run, status ? &later : error);
+    run_free(&run);
+    if (status && error->message[0])
+        error_prefix(error, "%s", setting->name);
+    return status ? status : freed;
+}
+
+/* Goes on with more frames if those would decide anything, and if the source has them and the disk takes
+ * them. */
+static enum status add_events(struct sweep *sweep, bool *added, struct error *error)
+{
+    struct scenario scenario = sweep->plan.scenario;
+    struct plan longer = {0};
+    struct error obstacle;
+    scenario.timing.duration = 0;
+    scenario.timing.events = search_events_wanted(sweep->summary, events_of(sweep), sweep->event_budget);
+    *added = scenario.timing.events && !sweep->found_wrong_data;
+    if (!*added)
+        return STATUS_OK;
+    enum status status = plan_run(&scenario, &longer, &obstacle);
+    if (!status && longer.schedule.frames <= sweep->frames)
+        status =
+            FAIL(&obstacle, STATUS_BAD_INPUT, "there are only %" PRIu64 " distinct frames", sweep->frames);
+    if (!status)
+        status =
+            output_check_room(sweep->options->out, "the golden data", plan_golden_bytes(&longer), &obstacle);
+    if (status) {
+        log_line("no more events: %s", obstacle.message);
+        plan_free(&longer);
+        sweep->event_budget = events_of(sweep);
+        *added = false;
+        return STATUS_OK;
+    }
+    plan_free(&sweep->plan);
+    sweep->plan = longer;
+    sweep->frames = longer.schedule.frames;
+    TRY(path_remove(sweep->folder.paths[RUN_GOLDEN], error));
+    return make_golden(sweep, error);
+}
+
+static bool choose_next(const struct sweep *sweep, struct setting *next)
+{
+    if (!sweep->searches && sweep->finished < sweep->settings.count)
+        *next = sweep->settings.items[sweep->finished];
+    else if (sweep->searches && !sweep->finished)
+        *next = search_pilot(&sweep->settings);
+    else
+        return search_reopen(sweep->summary, events_of(sweep), next) ||
+               (sweep->searches && search_next(&sweep->settings, sweep->summary, next));
+    return true;
 }
 
 static enum status measure_all(struct sweep *sweep, struct error *error)
 {
     TRY(save_scenario(sweep, error));
-
-    if (sweep->shares_golden)
-        TRY(make_golden(sweep, error));
-    for (uint64_t started = clock_now(); sweep->finished < sweep->settings.count;) {
-        const char *name = sweep->settings.items[sweep->finished].name;
-        char out[PATH_MAX];
-        struct plan plan;
-        struct run run;
-        struct error later;
-        show_progress(sweep, started);
-        TRY(path_join(out, sweep->folder.paths[RUN_SWEEP_RUNS], name, error));
-        TRY(plan_setting(sweep, sweep->finished, &plan, error));
-        run_init(&run, &plan, (struct run_place){out, options_guard(sweep->options), NULL, ""});
-        enum status status = measure_setting(sweep, &run, error);
-        enum status freed = free_disk(sweep, &run, status ? &later : error);
-        run_free(&run);
-        if (status && error->message[0])
-            error_prefix(error, "%s", name);
-        TRY(status ? status : freed);
+    TRY(make_golden(sweep, error));
+    const uint64_t started = clock_now();
+    for (bool added = true; added;) {
+        struct setting next;
+        while (choose_next(sweep, &next)) {
+            show_progress(sweep, &next, started);
+            TRY(try_setting(sweep, &next, error));
+            /* The pilot says how many events the gates need of any setting. */
+            if (sweep->searches && json_array_size(json_object_get(sweep->summary, "settings")) == 1)
+                TRY(add_events(sweep, &added, error));
+        }
+        TRY(add_events(sweep, &added, error));
     }
-    return STATUS_OK;
+    summary_mark_complete(sweep->summary);
+    return summary_save(sweep->summary, sweep->folder.paths[RUN_SWEEP], error);
 }
 
 static enum status conclude(struct sweep *sweep, struct error *error)
@@ -213,10 +300,10 @@ static enum status perform(struct sweep *sweep, struct error *error)
 {
     struct error later;
     TRY(check_settings(sweep, error));
-    sweep->summary = summary_create(sweep->settings.count);
+    sweep->summary = summary_create(sweep->searches ? 0 : sweep->settings.count, sweep->event_budget);
     stop_catch_signals();
     const struct output_guard guard = options_guard(sweep->options);
-    TRY(output_check_room(sweep->options->out, "the golden data", sweep->golden_bytes, error));
+    TRY(output_check_room(sweep->options->out, "the golden data", plan_golden_bytes(&sweep->plan), error));
     TRY(run_folder_claim(&sweep->folder, sweep->options->out, &guard, error));
     enum status status = measure_all(sweep, error);
     struct error *last = status ? &later : error;
@@ -238,12 +325,19 @@ static enum status run_sweep(const struct options *options, struct error *error)
 
 const struct command command_sweep = {
     .name = "sweep",
-    .usage = "[SCENARIO.yaml] --codec A,B --error-bound X,Y --out DIR [options]",
-    .summary = "Run each codec at each bound on the same frames, and recommend the best that is safe",
-    .example =
-        "beamrig sweep --scene saxs --codec lc,pack,dither --error-bound 0.5,1,3 --events 200 --out saxs",
+    .usage = "[SCENARIO.yaml] [--codec A,B] [--error-bound X,Y] --out DIR [options]",
+    .summary = "Find the codec and bound that compress most and do no harm, or compare those that are given",
+    .example = "beamrig sweep --scene saxs --out saxs",
     .groups = OPTIONS_SCENARIO,
-    .options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the sweep's folder"), TAKES("force"), TAKES("no-report")),
+    .options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the sweep's folder"),
+                               OWN("search", struct sweep_request, search, FLAG,
+                                   .help = "search the bounds of the codecs that --codec names"),
+                               OWN("max-events", struct sweep_request, max_events, COUNT, .value_name = "N",
+                                   .low = 1, .high = 1e15,
+                                   .help = "add events up to this many, to decide a setting (default: 10 "
+                                           "times --events in a search, else none)"),
+                               TAKES("force"), TAKES("no-report")),
+    .own_bytes = sizeof(struct sweep_request),
     .most_arguments = 1,
     .takes_scenario = true,
     .takes_lists = true,

@@ -96,8 +96,11 @@ static double frame_pixels(const struct plan *plan)
 
 double plan_golden_bytes(const struct plan *plan)
 {
-    /* A pixel has its word, its value and, in a scene, its photons. An event has three numbers and a flag. */
-    const double pixel_bytes = sizeof(uint16_t) + sizeof(float) + !plan->scenario.source.replay.path[0];
+    /* A pixel has its word, its value, a scene's photons, and its input if that was digitised or corrected.
+     * An event has three numbers and a flag. */
+    const bool keeps_input = plan->extent.adds_to_mask || plan->scenario.detector.common_mode.passes;
+    const double pixel_bytes = (double)(sizeof(uint16_t) + (1 + keeps_input) * sizeof(float) +
+                                        !plan->scenario.source.replay.path[0]);
     const double event_bytes = 3 * sizeof(uint64_t) + 1;
     return (double)plan->schedule.frames * frame_pixels(plan) * pixel_bytes +
            (double)plan->schedule.triggers * event_bytes;

@@ -14,18 +14,24 @@ static bool take(struct scenario *scenario, size_t codec_item, size_t bound_item
 struct scenario setting_scenario(const struct setting *setting, const struct scenario *lists)
 {
     struct scenario one = *lists;
-    take(&one, setting->codec_item, setting->bound_item);
+    memset(one.lists, 0, sizeof one.lists);
+    one.reduce.codec = setting->codec;
+    one.reduce.codec_is_named = true;
+    if (setting->error_bound > 0) {
+        one.reduce.error_bound = setting->error_bound;
+        one.reduce.bound_is_named = true;
+    }
     return one;
 }
 
-static enum status describe(const struct scenario *scenario, struct setting *setting, struct error *error)
+struct setting setting_of(enum codec codec, double bound)
 {
-    TRY(text_format(setting->codec, sizeof setting->codec, error, "%s", codec_names[scenario->reduce.codec]));
-    if (!codec_facts(scenario->reduce.codec)->lossy)
-        return text_format(setting->name, sizeof setting->name, error, "%s", setting->codec);
-    setting->error_bound = scenario->reduce.error_bound;
-    return text_format(setting->name, sizeof setting->name, error, "%s-%.9g", setting->codec,
-                       setting->error_bound);
+    struct setting setting = {.codec = codec, .error_bound = codec_facts(codec)->lossy ? bound : 0};
+    if (setting.error_bound > 0)
+        snprintf(setting.name, sizeof setting.name, "%s-%.9g", codec_names[codec], bound);
+    else
+        snprintf(setting.name, sizeof setting.name, "%s", codec_names[codec]);
+    return setting;
 }
 
 static enum status add_once(struct setting_list *list, const struct setting *setting, struct error *error)
@@ -46,8 +52,8 @@ enum status settings_list(const struct scenario *scenario, struct setting_list *
     for (size_t codec = 0, bound = 0;;) {
         struct scenario one = *scenario;
         if (take(&one, codec, bound)) {
-            struct setting setting = {.codec_item = codec, .bound_item = bound++};
-            TRY(describe(&one, &setting, error));
+            const struct setting setting = setting_of(one.reduce.codec, one.reduce.error_bound);
+            bound++;
             TRY(add_once(list, &setting, error));
         } else if (bound) {
             codec++;
@@ -55,5 +61,16 @@ enum status settings_list(const struct scenario *scenario, struct setting_list *
         } else {
             return STATUS_OK;
         }
+    }
+}
+
+void settings_list_codecs(const struct scenario *scenario, struct setting_list *list)
+{
+    list->count = 0;
+    for (enum codec codec = 0; codec_names[codec]; codec++) {
+        const struct codec_facts *facts = codec_facts(codec);
+        const bool compresses = facts->lossy || facts->predicts_words || facts->plug_in;
+        if (compresses && (!scenario->reduce.stage || facts->follows_stage))
+            list->items[list->count++] = setting_of(codec, scenario->reduce.error_bound);
     }
 }

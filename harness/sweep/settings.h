@@ -1,4 +1,4 @@
-/* A setting is one combination of a sweep's codecs and bounds. */
+/* A setting is a codec with its bound, as a sweep tries it. */
 #pragma once
 
 #include <stddef.h>
@@ -10,8 +10,7 @@ enum {
 };
 
 struct setting {
-    size_t codec_item, bound_item; /* in the lists */
-    char codec[64];
+    enum codec codec;
     double error_bound; /* 0: the codec takes none */
     char name[96];      /* "lc-0.5", fit for a folder */
 };
@@ -21,8 +20,14 @@ struct setting_list {
     struct setting items[SETTINGS_MAX];
 };
 
-/* Lists each setting once, in the order given. */
+/* A codec that takes no bound ignores `bound`. */
+struct setting setting_of(enum codec codec, double bound);
+
+/* Lists each combination of the scenario's codecs and bounds once, in the order given. */
 enum status settings_list(const struct scenario *scenario, struct setting_list *list, struct error *error);
+
+/* Lists each codec once that compresses, and that the scenario's stage allows. */
+void settings_list_codecs(const struct scenario *scenario, struct setting_list *list);
 
 /* Gives the scenario of one run, from the sweep's. */
 struct scenario setting_scenario(const struct setting *setting, const struct scenario *lists);

@@ -8,18 +8,51 @@
 #include "common/io/outputs.h"
 #include "emulator/replay/replay.h"
 #include "harness/verify/verify.h"
+#include "reports/metrics/findings.h"
 
 enum {
-    SWEEP_FORMAT_VERSION = 1,
-    GATES_NAMED = 3,
+    SWEEP_FORMAT_VERSION = 1
 };
 
 #define UNDECIDED "too_little_data"
 
-json_t *summary_create(size_t planned)
+json_t *summary_create(size_t planned, uint64_t event_budget)
 {
-    return json_pack("{si sb sI sn sn s[]}", "format_version", SWEEP_FORMAT_VERSION, "complete", false,
-                     "planned_settings", (json_int_t)planned, "recommended", "undecided", "settings");
+    return json_pack("{si sb sb so sI sn sn s[]}", "format_version", SWEEP_FORMAT_VERSION, "complete", false,
+                     "searched", !planned, "planned_settings",
+                     planned ? json_integer((json_int_t)planned) : json_null(), "max_events",
+                     (json_int_t)event_budget, "recommended", "undecided", "settings");
+}
+
+void summary_mark_complete(json_t *summary)
+{
+    json_object_set_new(summary, "complete", json_true());
+    json_object_set_new(summary, "planned_settings",
+                        json_integer((json_int_t)json_array_size(json_object_get(summary, "settings"))));
+}
+
+struct setting summary_setting(const json_t *entry)
+{
+    enum codec codec = 0;
+    while (strcmp(codec_names[codec], json_text_at(entry, "codec")) != 0)
+        codec++;
+    return setting_of(codec, json_number_at(entry, "error_bound"));
+}
+
+/* Gives the number of settings for one that is not among them. */
+static size_t index_of(const json_t *settings, const struct setting *setting)
+{
+    size_t index = 0;
+    while (index < json_array_size(settings) &&
+           strcmp(summary_setting(json_array_get(settings, index)).name, setting->name) != 0)
+        index++;
+    return index;
+}
+
+const json_t *summary_find(const json_t *summary, const struct setting *setting)
+{
+    const json_t *settings = json_object_get(summary, "settings");
+    return json_array_get(settings, index_of(settings, setting));
 }
 
 /* The setting with this verdict whose ratio is the highest, and above `ratio`. */
@@ -48,9 +81,9 @@ static json_t *other_failures(const json_t *result)
 
 static const char *verdict_of(const json_t *fidelity, const json_t *failures)
 {
-    if (json_array_size(failures) || has_verdict(fidelity, "fail"))
+    if (json_array_size(failures))
         return "fail";
-    return has_verdict(fidelity, "pass") ? "pass" : UNDECIDED;
+    return fidelity ? json_text_at(fidelity, "verdict") : "not_judged";
 }
 
 static json_t *shared_provenance(const json_t *result)
@@ -61,25 +94,28 @@ static json_t *shared_provenance(const json_t *result)
     return provenance;
 }
 
-void summary_add(json_t *summary, const struct setting *setting, const char *folder, const json_t *result)
+void summary_add(json_t *summary, const struct setting *setting, const char *folder, uint64_t events,
+                 const json_t *result)
 {
     json_t *settings = json_object_get(summary, "settings"), *metrics = json_object_get(result, "metrics");
-    json_t *failures = other_failures(result);
-    json_array_append_new(settings,
-                          json_pack("{ss so sO ss so ss so}", "codec", setting->codec, "error_bound",
-                                    setting->error_bound > 0 ? json_real(setting->error_bound) : json_null(),
-                                    "ratio", json_object_get(result, "ratio"), "verdict",
-                                    verdict_of(json_object_get(result, "fidelity"), failures), "failures",
-                                    failures, "folder", folder, "metrics",
-                                    json_is_object(metrics) ? json_incref(metrics) : json_object()));
+    json_t *failures = other_failures(result), *fidelity = json_object_get(result, "fidelity");
+    json_t *entry =
+        json_pack("{ss so sO ss sO? sI sO? sO? so ss so}", "codec", codec_names[setting->codec],
+                  "error_bound", setting->error_bound > 0 ? json_real(setting->error_bound) : json_null(),
+                  "ratio", json_object_get(result, "ratio"), "verdict", verdict_of(fidelity, failures),
+                  "limits", json_object_get(fidelity, "limits"), "events", (json_int_t)events,
+                  "events_needed", json_object_get(fidelity, "events_needed"), "certified_shots",
+                  json_object_get(fidelity, "certified_shots"), "failures", failures, "folder", folder,
+                  "metrics", json_is_object(metrics) ? json_incref(metrics) : json_object());
+    const size_t index = index_of(settings, setting);
+    json_array_remove(settings, index);
+    json_array_insert_new(settings, index, entry);
     json_t *recommended = best_of(settings, "pass", 0);
     json_object_set(summary, "recommended", recommended);
     json_object_set(summary, "undecided", best_of(settings, UNDECIDED, json_number_at(recommended, "ratio")));
-    json_object_set_new(
-        summary, "complete",
-        json_boolean((double)json_array_size(settings) == json_number_at(summary, "planned_settings")));
-    if (json_array_size(settings) > 1)
+    if (json_array_size(settings) > 1 && json_number_at(summary, "events") == (double)events)
         return;
+    json_object_set_new(summary, "events", json_integer((json_int_t)events));
     json_object_set(summary, "replay", json_object_get(result, "replay"));
     json_object_set_new(summary, "provenance", shared_provenance(result));
 }
@@ -94,20 +130,6 @@ enum status summary_save(json_t *summary, const char *path, struct error *error)
 bool summary_recommends(const json_t *summary)
 {
     return json_is_object(json_object_get(summary, "recommended"));
-}
-
-/* Names the first few gates that gave the setting its verdict, and returns how many did. */
-static size_t print_gates(const json_t *setting, FILE *to)
-{
-    json_t *metrics = json_object_get(setting, "metrics");
-    size_t count = 0;
-    for (void *at = json_object_iter(metrics); at; at = json_object_iter_next(metrics, at))
-        if (has_verdict(json_object_iter_value(at), json_text_at(setting, "verdict")) &&
-            count++ < GATES_NAMED)
-            fprintf(to, "%s%s", count > 1 ? ", " : ": ", json_object_iter_key(at));
-    if (count > GATES_NAMED)
-        fprintf(to, " and %zu more", count - GATES_NAMED);
-    return count;
 }
 
 static void print_cell(const json_t *number, const char *format, double scale, FILE *to)
@@ -125,26 +147,29 @@ static const json_t *metric_value(const json_t *setting, const char *name)
 
 void summary_print_heading(FILE *to)
 {
-    fprintf(to, "%-10s %10s %10s %10s %10s  %s\n", "codec", "bound/keV", "ratio", "max error", "intensity",
-            "verdict");
+    fprintf(to, "%-10s %10s %10s %10s %10s %10s  %s\n", "codec", "bound/keV", "events", "ratio", "beam time",
+            "intensity", "verdict");
 }
 
-void summary_print_last(const json_t *summary, FILE *to)
+void summary_print_entry(const json_t *setting, FILE *to)
 {
-    const json_t *settings = json_object_get(summary, "settings");
-    const json_t *setting = json_array_get(settings, json_array_size(settings) - 1);
     const json_t *failure = json_array_get(json_object_get(setting, "failures"), 0);
+    const char *verdict = json_text_at(setting, "verdict");
     fprintf(to, "%-10s", json_text_at(setting, "codec"));
     print_cell(json_object_get(setting, "error_bound"), "%g", 1, to);
+    print_cell(json_object_get(setting, "events"), "%.0f", 1, to);
     print_cell(json_object_get(setting, "ratio"), "%.3f", 1, to);
-    print_cell(metric_value(setting, "max_error"), "%.4g", 1, to);
+    print_cell(metric_value(setting, "extra_beam_time"), "%+.1f%%", 100, to);
     print_cell(metric_value(setting, "mean_intensity_error"), "%+.3f%%", 100, to);
-    fprintf(to, "  %s",
-            has_verdict(setting, UNDECIDED) ? "too little data" : json_text_at(setting, "verdict"));
-    if (failure)
+    fputs("  ", to);
+    for (const char *letter = verdict; *letter; letter++)
+        fputc(*letter == '_' ? ' ' : *letter, to);
+    if (failure) {
         fprintf(to, ": %s", json_text_at(failure, "message"));
-    else if (!has_verdict(setting, "pass"))
-        print_gates(setting, to);
+    } else if (!has_verdict(setting, "pass")) {
+        fputs(": ", to);
+        findings_print_gates(json_object_get(setting, "metrics"), verdict, to);
+    }
     fputc('\n', to);
     fflush(to);
 }
@@ -163,15 +188,25 @@ void summary_print_advice(const json_t *summary, FILE *to)
     const json_t *undecided = json_object_get(summary, "undecided");
     replay_report_print(json_object_get(summary, "replay"), to);
     if (!json_is_true(json_object_get(summary, "complete")))
-        fprintf(to, "incomplete   %zu of %.0f settings were measured\n",
-                json_array_size(json_object_get(summary, "settings")),
-                json_number_at(summary, "planned_settings"));
+        fprintf(to, "incomplete   it ended after %zu settings\n",
+                json_array_size(json_object_get(summary, "settings")));
     if (json_is_object(undecided)) {
         fputs("undecided    ", to);
         print_setting(undecided, to);
-        fputs(", fails no gate, but needs more events or hits", to);
-        print_gates(undecided, to);
+        fprintf(to,
+                ", fails no gate, but needs about %.0f more events (%.0f in all; the budget, --max-events, "
+                "is %.0f): ",
+                json_number_at(undecided, "events_needed") - json_number_at(undecided, "events"),
+                json_number_at(undecided, "events_needed"), json_number_at(summary, "max_events"));
+        findings_print_gates(json_object_get(undecided, "metrics"), UNDECIDED, to);
         fputc('\n', to);
+    }
+    const json_t *shown = summary_recommends(summary)
+                              ? json_object_get(summary, "recommended")
+                              : best_of(json_object_get(summary, "settings"), "not_judged", 0);
+    if (json_is_object(shown)) {
+        fputs("science      ", to);
+        findings_print_science(json_object_get(shown, "metrics"), shown, to);
     }
     fputs("recommended  ", to);
     if (summary_recommends(summary))

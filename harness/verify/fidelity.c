@@ -1,32 +1,31 @@
-/* Gathers the decoded panels of an event for the fidelity metrics. Each golden frame counts once, since a
- * frame that comes again brings the same noise. */
+/* This file gathers the decoded panels of an event for the fidelity metrics, beside the untouched input. Each
+ * golden frame counts once, since a frame that comes again brings the same noise. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "golden/file/truth.h"
 #include "harness/run/report.h"
 #include "harness/verify/verifier.h"
+#include "reports/metrics/findings.h"
 #include "reports/metrics/metrics.h"
 #include "reports/metrics/site.h"
 
 /* What a run without gates spends on its report. */
 #define UNGATED_PIXELS (64 * MIB)
 
-enum {
-    DECIDED = 1,
-    MEASURED = 2,
-};
-
 struct fidelity {
     struct metrics *metrics;
-    uint8_t *done; /* by golden frame: DECIDED and MEASURED */
+    struct golden_truth *truth;
+    struct truth_info info;
+    bool *done; /* by golden frame */
     uint64_t frames_allowed, frames_left_out;
 
     struct sent_event chosen; /* NO_EVENT unless one is being gathered */
-    bool taken[DETECTOR_MAX_PANELS];
+    bool prescaled, taken[DETECTOR_MAX_PANELS];
     uint16_t *words;
-    float *original, *decoded;
-    uint8_t *boxes;
+    float *original, *encoded, *decoded, *expected;
+    uint8_t *boxes, *ranges, *photons;
 };
 
 const char *verify_usual_limits(const struct source_settings *source)
@@ -53,6 +52,59 @@ static struct peak_settings choose_peak_settings(const struct verifier *verifier
                                                         : PEAKS_USUAL_NOISE_FLOOR};
 }
 
+static struct known_truth known_truth_of(const struct truth_info *info)
+{
+    const bool sfx = info->synthetic && info->scene == SCENE_SFX;
+    return (struct known_truth){.has_expected = info->has_expected,
+                                .has_photons = info->has_photons,
+                                .has_hits = sfx,
+                                .has_indices = info->has_indices,
+                                .pump_is_idle = info->pump_signal == 0,
+                                .is_dark = info->synthetic && info->scene == SCENE_DARK,
+                                .lacks_crystals = info->synthetic && !sfx,
+                                .lacks_speckle = info->synthetic && info->contrast == 0};
+}
+
+static enum status start_metrics(const struct verifier *verifier, struct fidelity *fidelity)
+{
+    const struct recording *recording = &verifier->recording;
+    const struct truth_info *info = &fidelity->info;
+    /* The metrics copy these three, so the first frame's room serves for them. */
+    uint8_t *good = fidelity->boxes;
+    float *q = fidelity->original, *correction = fidelity->decoded;
+    for (uint32_t panel = 0; panel < recording->panels; panel++) {
+        const size_t first = panel * recording_pixels(recording);
+        TRY(golden_read_mask(fidelity->truth, panel, good + first, verifier->error));
+        if (!info->has_geometry)
+            continue;
+        TRY(golden_read_image(fidelity->truth, TRUTH_Q, panel, q + first, verifier->error));
+        TRY(golden_read_image(fidelity->truth, TRUTH_CORRECTION, panel, correction + first, verifier->error));
+    }
+    struct metrics_setup setup = {
+        .limits = verifier->request->limits,
+        .workers = verifier->request->workers,
+        .panels = recording->panels,
+        .rows = verifier->info.rows,
+        .cols = verifier->info.cols,
+        .photon = info->photon_kev,
+        .good = good,
+        .q = info->has_geometry ? q : NULL,
+        .correction = info->has_geometry ? correction : NULL,
+        .delays = info->delays,
+        .peaks = choose_peak_settings(verifier),
+        .has_bound = true,
+        .error_bound = verifier->verdict->error_bound,
+        .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
+        .has_veto = recording_has_trigger(recording),
+        .truth = known_truth_of(info),
+        .altered = info->lost_input ? "the golden data lack the frames as they were before clipping or the "
+                                      "common-mode correction; make them again"
+                                    : NULL,
+    };
+    memcpy(setup.read_noise, info->noise_kev, sizeof setup.read_noise);
+    return metrics_create(&setup, &fidelity->metrics, verifier->error);
+}
+
 enum status fidelity_create(struct verifier *verifier)
 {
     const struct verify_request *request = verifier->request;
@@ -64,46 +116,94 @@ enum status fidelity_create(struct verifier *verifier)
     if (!fidelity)
         return FAIL_NO_MEMORY(verifier->error);
     *fidelity = (struct fidelity){
-        .done = calloc(verifier->info.frames + 1, 1),
+        .done = calloc(verifier->info.frames + 1, sizeof(bool)),
         .frames_allowed = request->gated ? UINT64_MAX : divide_up(UNGATED_PIXELS, pixels),
         .chosen.index = NO_EVENT,
         .words = malloc(pixels * sizeof(uint16_t)),
-        .original = malloc(pixels * sizeof(float)),
-        .decoded = malloc(pixels * sizeof(float)),
-        .boxes = malloc(pixels),
+        .original = malloc(4 * pixels * sizeof(float)),
+        .boxes = malloc(3 * pixels),
     };
-    if (!fidelity->done || !fidelity->words || !fidelity->original || !fidelity->decoded || !fidelity->boxes)
+    if (!fidelity->done || !fidelity->words || !fidelity->original || !fidelity->boxes)
         return FAIL_NO_MEMORY(verifier->error);
-    const struct metrics_setup setup = {
-        .golden = verifier->golden,
-        .info = &verifier->info,
-        .limits = request->limits,
-        .workers = request->workers,
-        .error_bound = verifier->verdict->error_bound,
-        .peaks = choose_peak_settings(verifier),
-        .has_trigger = recording_has_trigger(recording),
-        .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
-    };
-    return metrics_create(&setup, &fidelity->metrics, verifier->error);
+    fidelity->encoded = fidelity->original + pixels;
+    fidelity->decoded = fidelity->encoded + pixels;
+    fidelity->expected = fidelity->decoded + pixels;
+    fidelity->ranges = fidelity->boxes + pixels;
+    fidelity->photons = fidelity->ranges + pixels;
+    TRY(golden_truth_open(verifier->golden, &verifier->info, &fidelity->truth, &fidelity->info,
+                          verifier->error));
+    return start_metrics(verifier, fidelity);
+}
+
+/* Words without range bits are all of one range, whatever the file says of codes. */
+static void find_ranges(const struct word_layout *layout, const uint16_t *words, size_t count,
+                        uint8_t *ranges)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t code = words[i] >> layout->range_shift & ((1u << layout->range_bits) - 1);
+        int32_t range = layout->range_bits ? layout->range_of_code[code] : 0;
+        ranges[i] = range >= 0 && range < DETECTOR_MAX_RANGES ? (uint8_t)range : NO_RANGE;
+    }
+}
+
+/* Reads what the golden file has of a panel besides the values that the codec was given. */
+static enum status read_panel(const struct verifier *verifier, const struct frame_pair *pair, uint32_t panel)
+{
+    const struct fidelity *fidelity = verifier->fidelity;
+    const size_t pixels = recording_pixels(&verifier->recording), first = panel * pixels;
+    struct error *error = verifier->error;
+    if (!pair->decoded)
+        TRY(golden_read_words(verifier->golden, pair->frame, panel, fidelity->words + first, error));
+    find_ranges(&verifier->info.word, fidelity->words + first, pixels, fidelity->ranges + first);
+    if (fidelity->info.has_input)
+        TRY(golden_read_input(fidelity->truth, pair->frame, panel, fidelity->original + first, error));
+    else if (pair->original == fidelity->original)
+        TRY(golden_read_values(verifier->golden, pair->frame, panel, fidelity->original + first, error));
+    if (pair->decoded && fidelity->info.has_expected)
+        TRY(golden_read_expected(fidelity->truth, pair->frame, panel, fidelity->expected + first, error));
+    if (pair->decoded && fidelity->info.has_photons)
+        TRY(golden_read_photons(fidelity->truth, pair->frame, panel, fidelity->photons + first, error));
+    return STATUS_OK;
+}
+
+/* `decoded` is NULL for a vetoed event. */
+static enum status measure(struct verifier *verifier, const struct sent_event *sent, const float *decoded)
+{
+    struct fidelity *fidelity = verifier->fidelity;
+    const bool codec_had_input = decoded && !verifier->stage && !fidelity->info.has_input;
+    struct frame_pair pair = {.event = sent->index,
+                              .original = codec_had_input ? fidelity->encoded : fidelity->original,
+                              .decoded = decoded,
+                              .encoded = fidelity->encoded,
+                              .ranges = fidelity->ranges,
+                              .boxes = fidelity->boxes,
+                              .expected = fidelity->expected,
+                              .frame = sent->frame,
+                              .prescaled = fidelity->prescaled};
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        TRY(read_panel(verifier, &pair, panel));
+    TRY(golden_read_shot(fidelity->truth, sent->frame, &pair.shot, verifier->error));
+    pair.shot.hit = sent->hit;
+    pair.shot.photons = fidelity->photons;
+    fidelity->done[sent->frame] = true;
+    fidelity->frames_allowed -= decoded != NULL;
+    return metrics_add(fidelity->metrics, &pair, verifier->error);
 }
 
 enum status fidelity_begin_event(struct verifier *verifier, const struct sent_event *sent,
                                  const struct recorded_decision *decision)
 {
     struct fidelity *fidelity = verifier->fidelity;
-    if (!fidelity)
-        return STATUS_OK;
-    uint8_t *done = &fidelity->done[sent->frame];
-    if (!(*done & DECIDED) && recording_has_trigger(&verifier->recording))
-        TRY(metrics_add_decision(fidelity->metrics, sent->frame, sent->hit, decision->keep, verifier->error));
-    *done |= DECIDED;
-    if (*done & MEASURED || decision_is_veto(decision))
+    if (!fidelity || fidelity->done[sent->frame])
         return STATUS_OK;
     if (!fidelity->frames_allowed) {
-        *done |= MEASURED;
+        fidelity->done[sent->frame] = true;
         fidelity->frames_left_out++;
         return STATUS_OK;
     }
+    fidelity->prescaled = !decision->keep && decision->prescaled;
+    if (decision_is_veto(decision))
+        return measure(verifier, sent, NULL);
     fidelity->chosen = *sent;
     memset(fidelity->taken, 0, sizeof fidelity->taken);
     return STATUS_OK;
@@ -118,7 +218,7 @@ enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event,
         return STATUS_OK;
     const size_t pixels = recording_pixels(&verifier->recording), first = panel * pixels;
     uint16_t *words = fidelity->words + first;
-    float *x = fidelity->original + first, *y = fidelity->decoded + first;
+    float *x = fidelity->encoded + first, *y = fidelity->decoded + first;
     if (codec_facts(verifier->recording.codec)->holds_words) {
         /* An equal word calibrates to an equal value. A wrong one, which has failed already, gets none. */
         memcpy(words, original, pixels * sizeof *words);
@@ -142,14 +242,17 @@ enum status fidelity_end_event(struct verifier *verifier)
     if (!fidelity || fidelity->chosen.index == NO_EVENT)
         return STATUS_OK;
     pixels_flush(verifier);
-    const struct frame_pair pair = {fidelity->chosen.index, fidelity->chosen.frame, fidelity->words,
-                                    fidelity->original,     fidelity->decoded,      fidelity->boxes};
+    const struct sent_event sent = fidelity->chosen;
     fidelity->chosen.index = NO_EVENT;
     if (memchr(fidelity->taken, false, verifier->recording.panels))
         return STATUS_OK;
-    fidelity->done[pair.frame] |= MEASURED;
-    fidelity->frames_allowed--;
-    return metrics_add(fidelity->metrics, &pair, verifier->error);
+    return measure(verifier, &sent, fidelity->decoded);
+}
+
+static void record_gate(void *verdict, const char *name, const char *sentence)
+{
+    json_object_set_new(verdict_record(verdict, FAILURE_LIMIT, "limits", NO_EVENT, sentence), "metric",
+                        json_string(name));
 }
 
 void fidelity_finish(struct verifier *verifier)
@@ -165,7 +268,7 @@ void fidelity_finish(struct verifier *verifier)
                            json_pack("{sb sI}", "gated", verifier->request->gated, "frames_left_out",
                                      (json_int_t)fidelity->frames_left_out));
     if (verifier->request->gated)
-        gates_record_failures(verdict);
+        findings_list(verdict->metrics, verdict->fidelity, record_gate, verdict);
 }
 
 enum status fidelity_write_worst(const struct verifier *verifier, hid_t file)
@@ -179,10 +282,10 @@ void fidelity_destroy(struct fidelity *fidelity)
     if (!fidelity)
         return;
     metrics_destroy(fidelity->metrics);
+    golden_truth_close(fidelity->truth);
     free(fidelity->done);
     free(fidelity->words);
     free(fidelity->original);
-    free(fidelity->decoded);
     free(fidelity->boxes);
     free(fidelity);
 }

@@ -2,6 +2,7 @@
 
 #include "common/io/json_file.h"
 #include "harness/verify/verifier.h"
+#include "reports/metrics/findings.h"
 
 #define NOTABLE_OVERHEAD 1.05
 
@@ -227,7 +228,30 @@ static void print_findings(const struct verdict *verdict, FILE *to)
     if (verdict->events_decoded)
         print_error(verdict, to);
     if (verdict->metrics)
-        gates_print(verdict, to);
+        findings_print(verdict->metrics, verdict->fidelity, to);
+}
+
+static const char *file_verdict(const struct verdict *verdict)
+{
+    if (verdict->failure_counts[FAILURE_DATA])
+        return "wrong";
+    if (!verdict->files_read || verdict->failure_counts[FAILURE_HOST])
+        return "not judged";
+    return verdict->failure_counts[FAILURE_SLOW] ? "right, but the host was too slow" : "right";
+}
+
+/* Without --limits the file alone decides, but a bare PASS would read as advice to use the setting. */
+static const char *qualified_pass(const struct verdict *verdict)
+{
+    const json_t *fidelity = verdict->fidelity;
+    if (!verdict->events_decoded)
+        return "PASS, but no pixel was compared";
+    if (!fidelity || has_verdict(fidelity, "pass"))
+        return "PASS";
+    if (has_verdict(fidelity, "fail"))
+        return "PASS, but fidelity is outside its limits";
+    return has_verdict(fidelity, "not_judged") ? "PASS, but fidelity was not judged"
+                                               : "PASS, but fidelity is undecided";
 }
 
 void verdict_print(const struct verdict *verdict, FILE *to)
@@ -237,10 +261,9 @@ void verdict_print(const struct verdict *verdict, FILE *to)
     else
         fputs("checked    nothing, as the run did not finish; 'beamrig verify' judges what it left\n", to);
     print_failures(verdict, to);
-    if (failure_count(verdict))
-        fputs("FAIL\n", to);
-    else
-        fputs(verdict->events_decoded ? "PASS\n" : "PASS, but no pixel was compared\n", to);
+    fprintf(to, "file       %s\n", file_verdict(verdict));
+    findings_print_verdict(verdict->metrics, verdict->fidelity, to);
+    fprintf(to, "%s\n", failure_count(verdict) ? "FAIL" : qualified_pass(verdict));
 }
 
 bool has_verdict(const json_t *object, const char *verdict)

@@ -255,11 +255,6 @@ void fidelity_finish(struct verifier *verifier);
 enum status fidelity_write_worst(const struct verifier *verifier, hid_t file);
 void fidelity_destroy(struct fidelity *fidelity);
 
-/* gates.c */
-
-void gates_record_failures(struct verdict *verdict);
-void gates_print(const struct verdict *verdict, FILE *to);
-
 /* checksums.c */
 
 /* Checks a datagram that holds a checksum in place of pixels. */

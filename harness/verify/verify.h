@@ -100,7 +100,8 @@ enum status verdict_status(const struct verdict *verdict, struct error *cause);
  * failures, and where measured metrics and fidelity. */
 json_t *verdict_to_json(const struct verdict *verdict);
 
-/* Prints ledger, checks, ratio, error and failures as "label  text" lines, and PASS or FAIL last. */
+/* Prints ledger, checks, ratio, error and failures as "label  text" lines, then the file's verdict and the
+ * science's, and PASS or FAIL last. */
 void verdict_print(const struct verdict *verdict, FILE *to);
 
 /* Tests the key "verdict" of a result, a sweep's setting or a metric. */

@@ -42,6 +42,30 @@ VECTORISED double array_dot(const float *a, const float *b, size_t count)
     return sum;
 }
 
+VECTORISED void array_add_moments(struct moments *moments, const float *a, const float *b, size_t count)
+{
+    double as[LANES] = {0}, bs[LANES] = {0}, aa[LANES] = {0}, bb[LANES] = {0}, ab[LANES] = {0};
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < LANES; lane++) {
+            double first = a[i + lane], second = b[i + lane];
+            as[lane] += first;
+            bs[lane] += second;
+            aa[lane] += first * first;
+            bb[lane] += second * second;
+            ab[lane] += first * second;
+        }
+    moments->count += (double)i;
+    moments->a += sum_of_lanes(as);
+    moments->b += sum_of_lanes(bs);
+    moments->aa += sum_of_lanes(aa);
+    moments->bb += sum_of_lanes(bb);
+    moments->ab += sum_of_lanes(ab);
+    for (; i < count; i++)
+        moments_add(moments, a[i], b[i]);
+}
+
 VECTORISED double array_count_both(const uint8_t *a, const uint8_t *b, size_t count)
 {
     uint32_t both = 0;
@@ -63,6 +87,25 @@ VECTORISED void array_add_pairs(struct pairs *pairs, const float *a, const uint8
         pairs->sums += array_sum(sums, size);
         pairs->products += array_dot(a + first, b + first, size);
     }
+}
+
+VECTORISED void array_add_negatives(struct magnitudes *magnitudes, const float *values, size_t count)
+{
+    uint64_t bits = 0;
+    uint32_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        float value = -values[i];
+        bits += value > 0 ? bits_of_float(value) : 0;
+        found += value > 0;
+    }
+    magnitudes->count += found;
+    magnitudes->bits += bits;
+}
+
+/* A float's bits rise with its logarithm, so their mean gives the geometric mean without one. */
+double magnitudes_typical(const struct magnitudes *magnitudes)
+{
+    return magnitudes->count ? float_of_bits((uint32_t)(magnitudes->bits / magnitudes->count)) : 0;
 }
 
 void moments_add(struct moments *moments, double a, double b)

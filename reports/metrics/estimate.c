@@ -3,6 +3,7 @@
 #include "reports/metrics/family.h"
 
 #define STANDARD_ERRORS 3.0
+#define CONFIDENCE 0.95 /* of a share's limits */
 
 struct jackknife {
     double standard_error;
@@ -53,15 +54,21 @@ static double root(double value)
     return value < 0 ? 0 : sqrt(value);
 }
 
+struct estimate tally_interval(const struct tally *tally, estimator *estimate, size_t element)
+{
+    double value = estimate(tally, element);
+    struct jackknife spread = jackknife(tally, estimate, element);
+    double margin = spread.standard_error * margin_in_standard_errors(spread.groups);
+    return (struct estimate){value, spread.standard_error, value - margin, value + margin};
+}
+
 struct estimate tally_estimate(const struct tally *tally, const struct metric *metric, size_t element)
 {
     double value = metric->estimate(tally, element);
     if (!isfinite(value))
         return (struct estimate){NAN, NAN, NAN, NAN};
-    struct jackknife spread =
-        metric->exact ? (struct jackknife){0} : jackknife(tally, metric->estimate, element);
-    double margin = spread.standard_error * margin_in_standard_errors(spread.groups);
-    struct estimate estimate = {value, spread.standard_error, value - margin, value + margin};
+    struct estimate estimate = metric->exact ? (struct estimate){value, 0, value, value}
+                                             : tally_interval(tally, metric->estimate, element);
     if (metric->refine)
         metric->refine(tally, element, &estimate);
     if (!metric->squared)
@@ -69,6 +76,34 @@ struct estimate tally_estimate(const struct tally *tally, const struct metric *m
     double least = value < 0 ? 0 : value;
     return (struct estimate){root(value), root(least + estimate.uncertainty) - root(least),
                              root(estimate.low), root(estimate.high)};
+}
+
+static double chance_of_at_most(uint64_t most, double trials, double p)
+{
+    double log_term = trials * log1p(-p), log_odds = log(p) - log1p(-p), sum = 0;
+    for (uint64_t k = 0; k <= most; k++) {
+        sum += exp(log_term);
+        log_term += log_odds + log((trials - (double)k) / ((double)k + 1));
+    }
+    return sum;
+}
+
+/* Clopper and Pearson's one-sided limit. */
+static double highest_share(double counted, double trials)
+{
+    double low = counted / trials, high = 1;
+    for (int i = 0; i < 48 && counted < trials; i++) {
+        double middle = (low + high) / 2;
+        *(chance_of_at_most((uint64_t)counted, trials, middle) > 1 - CONFIDENCE ? &low : &high) = middle;
+    }
+    return high;
+}
+
+struct estimate estimate_share(double count, double trials)
+{
+    double share = count / trials;
+    return (struct estimate){share, sqrt(share * (1 - share) / trials),
+                             1 - highest_share(trials - count, trials), highest_share(count, trials)};
 }
 
 json_t *json_finite(double value)

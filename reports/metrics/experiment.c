@@ -1,92 +1,100 @@
 #include "reports/metrics/experiment.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
 
+/* The size of a normal variate has a geometric mean of this many sigmas. */
+#define TYPICAL_SIGMAS 0.53
+
+/* Negative values that are a smaller share of a panel are taken for bad pixels, and not for read noise. */
+#define FEWEST_NEGATIVE 0.005
+
 enum {
-    TILE = 16 /* without the truth, the photons that a pixel expects are the mean of its tile */
+    PIECE = 1024 /* pixels, which stay in the nearest cache through all the passes over them */
 };
 
-struct block {
-    struct block *next;
+struct allocation {
+    struct allocation *next;
     max_align_t bytes[];
 };
 
 void *experiment_allocate(struct experiment *experiment, size_t count, size_t size)
 {
-    struct block *block = calloc(1, sizeof *block + count * size);
-    experiment->out_of_memory |= !block;
-    if (!block)
+    struct allocation *allocation = calloc(1, sizeof *allocation + count * size);
+    experiment->out_of_memory |= !allocation;
+    if (!allocation)
         return NULL;
-    block->next = experiment->blocks;
-    experiment->blocks = block;
-    return block->bytes;
+    allocation->next = experiment->allocations;
+    experiment->allocations = allocation;
+    return allocation->bytes;
 }
 
 void experiment_free(struct experiment *experiment)
 {
-    for (struct block *next; experiment->blocks; experiment->blocks = next) {
-        next = experiment->blocks->next;
-        free(experiment->blocks);
+    for (struct allocation *next; experiment->allocations; experiment->allocations = next) {
+        next = experiment->allocations->next;
+        free(experiment->allocations);
     }
 }
 
-const char *experiment_lack(const struct experiment *experiment, unsigned needs)
+const struct lack *experiment_lack(const struct experiment *experiment, unsigned needs)
 {
-    static const struct {
-        enum need need;
-        const char *of_scene, *of_replay;
-    } lacks[] = {
-        {NEEDS_TRIGGER, "the run has no trigger", NULL},
-        {NEEDS_BOUND, "the codec has no error bound", NULL},
-        {NEEDS_SIGNAL, "dark frames have no intensity to compare with", NULL},
-        {NEEDS_HITS, "the scene has no hits", "a replay does not say which events are hits"},
-        {NEEDS_CRYSTALS, "the scene has no crystals", NULL},
-        {NEEDS_SPECKLE, "the scene has no speckle", NULL},
-        {NEEDS_INDICES, "the golden data has no Miller indices", "a replay has no Miller indices"},
-        {NEEDS_PUMP, "the scene has no pump", "a replay does not say which shots were pumped"},
-        {NEEDS_IDLE_PUMP, "a difference is planted; this takes --pump-signal 0", NULL},
-        {NEEDS_EXPECTED, "the golden data has no expected signal", "a replay has no true signal"},
-        {NEEDS_DRAWN, "the golden data has no true photon counts", "a replay has no true photon counts"},
-        {NEEDS_GEOMETRY, "the golden data has no geometry",
-         "a replay has no geometry without --geometry, or --photon-energy, --distance and --beam-pixel"},
-        {NEEDS_PHOTON, "the golden data has no photon energy",
-         "a replay has no photon energy without --photon-energy"},
-        {NEEDS_NOISE, "the golden data lacks the photon energy or the read noise",
-         "a replay's noise is unknown without --photon-energy and the detector's read noise"},
+    static const struct lack lacks[] = {
+        {NEEDS_VETO, "the run has no trigger", false},
+        {NEEDS_PROMISE, "the reduction promises no error bound", false},
+        {NEEDS_BOUND, "the codec has no error bound", false},
+        {NEEDS_SIGNAL, "dark frames have no intensity to compare with", false},
+        {NEEDS_CRYSTALS, "the scene has no crystals", true},
+        {NEEDS_SPECKLE, "the scene has no speckle", true},
+        {NEEDS_BYTES, "the size of the reduced data is not known", true},
+        {NEEDS_HITS, "only the sfx scene says which events are hits", true},
+        {NEEDS_INDICES, "only the sfx scene has Miller indices", true},
+        {NEEDS_PUMP, "the frames do not say which shots were pumped", true},
+        {NEEDS_IDLE_PUMP, "a difference may be real; this takes a scene with --pump-signal 0", false},
+        {NEEDS_EXPECTED, "only a scene has a true signal", true},
+        {NEEDS_DRAWN, "only a scene has true photon counts", true},
+        {NEEDS_GEOMETRY,
+         "the frames have no geometry; give --geometry, or --photon-energy, --distance and --beam-pixel",
+         true},
+        {NEEDS_PHOTON, "the frames have no photon energy; give --photon-energy", true},
     };
     for (size_t i = 0; i < COUNT_OF(lacks); i++)
         if (needs & lacks[i].need & ~experiment->has)
-            return experiment->setup.info->replayed && lacks[i].of_replay ? lacks[i].of_replay
-                                                                          : lacks[i].of_scene;
+            return &lacks[i];
     return NULL;
 }
 
-static unsigned needs_met(const struct metrics_setup *setup, const struct truth_info *truth)
+static unsigned needs_met(const struct metrics_setup *setup)
 {
-    bool known = truth->synthetic, photon = truth->photon_kev > 0;
-    bool sfx = known && truth->scene == SCENE_SFX, dark = known && truth->scene == SCENE_DARK;
-    return (setup->error_bound > 0 ? NEEDS_BOUND : 0) | (setup->has_trigger ? NEEDS_TRIGGER : 0) |
-           (photon ? NEEDS_PHOTON : 0) | (photon && truth->noise_kev[0] > 0 ? NEEDS_NOISE : 0) |
-           (truth->has_geometry ? NEEDS_GEOMETRY : 0) | (truth->has_expected ? NEEDS_EXPECTED : 0) |
-           (truth->has_photons ? NEEDS_DRAWN : 0) | (truth->delays ? NEEDS_PUMP : 0) |
-           (truth->pump_signal == 0 ? NEEDS_IDLE_PUMP : 0) | (truth->has_indices ? NEEDS_INDICES : 0) |
-           (sfx ? NEEDS_HITS : 0) | (dark ? 0 : NEEDS_SIGNAL) | (sfx || !known ? NEEDS_CRYSTALS : 0) |
-           (truth->contrast > 0 || !known ? NEEDS_SPECKLE : 0);
+    const struct known_truth *truth = &setup->truth;
+    return (setup->has_bound ? NEEDS_PROMISE : 0) |
+           (setup->has_bound && setup->error_bound > 0 ? NEEDS_BOUND : 0) |
+           (setup->has_veto ? NEEDS_VETO : 0) | (setup->photon > 0 ? NEEDS_PHOTON : 0) |
+           (setup->q ? NEEDS_GEOMETRY : 0) | (setup->delays ? NEEDS_PUMP : 0) |
+           (truth->has_expected ? NEEDS_EXPECTED : 0) | (truth->has_photons ? NEEDS_DRAWN : 0) |
+           (truth->pump_is_idle ? NEEDS_IDLE_PUMP : 0) | (truth->has_indices ? NEEDS_INDICES : 0) |
+           (truth->has_hits ? NEEDS_HITS : 0) | (truth->is_dark ? 0 : NEEDS_SIGNAL) |
+           (truth->lacks_crystals ? 0 : NEEDS_CRYSTALS) | (truth->lacks_speckle ? 0 : NEEDS_SPECKLE) |
+           NEEDS_BYTES;
 }
 
 static void allocate_panel(struct experiment *experiment, struct panel *panel)
 {
-    uint8_t **bytes[] = {&panel->good, &panel->ring, &panel->valid, &panel->range, &panel->drawn};
-    float **floats[] = {&panel->correction, &panel->values[X], &panel->values[Y],
-                        &panel->error,      &panel->variance,  &panel->expected};
+    uint8_t **bytes[] = {&panel->good, &panel->ring, &panel->valid, &panel->range};
+    float **floats[] = {&panel->correction, &panel->values[X], &panel->values[Y], &panel->error};
     for (size_t i = 0; i < COUNT_OF(bytes); i++)
         *bytes[i] = experiment_allocate(experiment, experiment->pixels, 1);
     for (size_t i = 0; i < COUNT_OF(floats); i++)
         *floats[i] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
-    for (int side = X; side < SIDES; side++)
-        panel->photons[side] = experiment_allocate(experiment, experiment->pixels, sizeof(uint16_t));
+    for (int side = X; side < SIDES; side++) {
+        uint16_t *first = panel->index
+                              ? experiment->panels->photons[side]
+                              : experiment_allocate(experiment, experiment->panel_count * experiment->pixels,
+                                                    sizeof(uint16_t));
+        panel->photons[side] = first + panel->index * experiment->pixels;
+    }
 }
 
 static bool has_q(const struct panel *panel, const float *q, size_t pixel)
@@ -113,14 +121,27 @@ static void join_bins(struct experiment *experiment, const double bins[RINGS], d
     }
 }
 
-static enum status make_rings(struct experiment *experiment, struct golden_truth *truth, struct error *error)
+static void make_bands(struct experiment *experiment)
 {
+    double total = 0, below = 0;
+    for (size_t ring = 0; ring < RINGS; ring++)
+        total += experiment->ring_pixels[ring];
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        double pixels = experiment->ring_pixels[ring];
+        experiment->band_of_ring[ring] = (uint8_t)(BANDS * (2 * below + pixels) / (2 * total + 1));
+        below += pixels;
+    }
+}
+
+static void make_rings(struct experiment *experiment)
+{
+    const struct metrics_setup *setup = &experiment->setup;
     struct panel *end = experiment->panels + experiment->panel_count;
     double lowest = INFINITY, highest = -INFINITY;
     for (struct panel *panel = experiment->panels; panel < end; panel++) {
-        float *q = panel->error;
-        TRY(golden_read_image(truth, TRUTH_Q, panel->index, q, error));
-        TRY(golden_read_image(truth, TRUTH_CORRECTION, panel->index, panel->correction, error));
+        const size_t first = panel->index * experiment->pixels;
+        const float *q = setup->q + first;
+        memcpy(panel->correction, setup->correction + first, experiment->pixels * sizeof(float));
         for (size_t i = 0; i < experiment->pixels; i++)
             if (has_q(panel, q, i)) {
                 lowest = fmin(lowest, q[i]);
@@ -130,7 +151,7 @@ static enum status make_rings(struct experiment *experiment, struct golden_truth
     double bins[RINGS] = {0};
     for (struct panel *panel = experiment->panels; panel < end; panel++)
         for (size_t i = 0; i < experiment->pixels; i++) {
-            const float *q = panel->error;
+            const float *q = setup->q + panel->index * experiment->pixels;
             panel->ring[i] = NO_RING;
             if (!has_q(panel, q, i))
                 continue;
@@ -142,114 +163,148 @@ static enum status make_rings(struct experiment *experiment, struct golden_truth
     for (struct panel *panel = experiment->panels; panel < end; panel++)
         for (size_t i = 0; i < experiment->pixels; i++)
             panel->ring[i] = ring_of_bin[panel->ring[i]];
+    make_bands(experiment);
+}
+
+enum status experiment_open(struct experiment *experiment, const struct metrics_setup *setup,
+                            struct error *error)
+{
+    *experiment = (struct experiment){.setup = *setup,
+                                      .has = needs_met(setup),
+                                      .gates_only = setup->gates_only || setup->limits->gates_only,
+                                      .panel_count = setup->panels,
+                                      .rows = setup->rows,
+                                      .cols = setup->cols,
+                                      .pixels = (size_t)setup->rows * setup->cols,
+                                      .identical = true,
+                                      .counts_identical = true};
+    if (!(experiment->panels = experiment_allocate(experiment, setup->panels, sizeof(struct panel))))
+        return FAIL_NO_MEMORY(error);
+    for (uint32_t index = 0; index < setup->panels; index++) {
+        struct panel *panel = &experiment->panels[index];
+        panel->index = index;
+        allocate_panel(experiment, panel);
+        if (experiment->out_of_memory)
+            return FAIL_NO_MEMORY(error);
+        for (size_t i = 0; i < experiment->pixels; i++)
+            panel->good[i] = !setup->good || setup->good[index * experiment->pixels + i];
+        panel->good_count = array_count_both(panel->good, panel->good, experiment->pixels);
+    }
+    if (experiment_has(experiment, NEEDS_GEOMETRY))
+        make_rings(experiment);
     return STATUS_OK;
 }
 
-enum status experiment_open(struct experiment *experiment, struct golden_truth *truth, struct error *error)
+static inline bool both_finite(float a, float b)
 {
-    const struct golden_info *info = experiment->setup.info;
-    experiment->has = needs_met(&experiment->setup, &experiment->truth);
-    experiment->panel_count = info->panels;
-    experiment->rows = info->rows;
-    experiment->cols = info->cols;
-    experiment->pixels = (size_t)info->rows * info->cols;
-    experiment->identical = true;
-    if (!(experiment->panels = experiment_allocate(experiment, info->panels, sizeof(struct panel))))
-        return FAIL_NO_MEMORY(error);
-    for (uint32_t i = 0; i < info->panels; i++) {
-        experiment->panels[i].index = i;
-        allocate_panel(experiment, &experiment->panels[i]);
-        if (experiment->out_of_memory)
-            return FAIL_NO_MEMORY(error);
-        TRY(golden_read_mask(truth, i, experiment->panels[i].good, error));
-    }
-    return experiment_has(experiment, NEEDS_GEOMETRY) ? make_rings(experiment, truth, error) : STATUS_OK;
+    return (fabsf(a) <= FLT_MAX) & (fabsf(b) <= FLT_MAX);
 }
 
-static void select_pixels(const struct experiment *experiment, struct panel *panel)
+/* The bound is a promise about masked pixels too. Sizes are compared by their bits, which vectorises. */
+VECTORISED static void check_promise(const float *encoded, const float *decoded, const uint8_t *boxes,
+                                     uint8_t everywhere, size_t pixels, double bound, struct panel *panel)
 {
-    const struct frame_pair *pair = experiment->pair;
-    const struct word_layout layout = experiment->setup.info->word;
-    const size_t pixels = experiment->pixels, first = panel->index * pixels;
-    const float *original = pair->original + first, *decoded = pair->decoded + first;
-    const uint16_t *words = pair->words + first;
-    const uint8_t *boxes = experiment->setup.bound_in_boxes ? pair->boxes + first : NULL;
-    const double bound = experiment->setup.error_bound;
-    const struct panel to = *panel;
-    size_t valid_count = 0, violations = 0, changed = 0;
-    double largest = 0;
-    float lowest = INFINITY, highest = -INFINITY;
+    uint32_t violations = 0;
+    int64_t largest = 0;
     for (size_t i = 0; i < pixels; i++) {
-        float x = original[i], y = decoded[i];
-        /* Words without range bits are all of one range, whatever the file says of codes. */
-        uint32_t code = words[i] >> layout.range_shift & ((1u << layout.range_bits) - 1);
-        int32_t range = layout.range_bits ? layout.range_of_code[code] : 0;
-        bool finite = isfinite(x) && isfinite(y);
-        bool valid = finite && to.good[i] && range >= 0 && range < DETECTOR_MAX_RANGES;
-        changed += !finite && bits_of_float(x) != bits_of_float(y);
-        /* The bound is a promise about masked pixels too. */
-        double size = finite ? fabs((double)y - x) : 0;
-        largest = size > largest ? size : largest;
-        violations += size > bound && (!boxes || boxes[i]);
-        if (valid) {
-            lowest = x < lowest ? x : lowest;
-            highest = x > highest ? x : highest;
-        } else {
-            x = y = 0;
-            range = 0;
-            to.expected[i] = 0;
-        }
-        valid_count += to.valid[i] = valid;
-        to.range[i] = (uint8_t)range;
-        to.values[X][i] = x;
-        to.values[Y][i] = y;
-        to.error[i] = y - x;
+        double size = both_finite(encoded[i], decoded[i]) ? fabs((double)decoded[i] - encoded[i]) : 0;
+        int64_t bits = (int64_t)load_u64(&size);
+        largest = bits > largest ? bits : largest;
+        violations += (size > bound) & (boxes[i] | everywhere);
     }
-    panel->valid_count = (double)valid_count;
-    panel->violations = (double)violations;
-    panel->nonfinite_changed = (double)changed;
-    panel->max_error = largest;
-    panel->lowest = lowest;
-    panel->highest = highest;
-    panel->identical = !memcmp((const void *)original, (const void *)decoded, pixels * sizeof(float));
+    panel->violations += violations;
+    panel->max_error = fmax(panel->max_error, load_f64(&largest));
 }
 
-VECTORISED static void count_photons(const float *values, size_t count, double photon_kev, uint16_t *photons)
+VECTORISED static uint32_t count_changed_nonfinite(const float *encoded, const float *decoded, size_t pixels)
+{
+    uint32_t changed = 0;
+    for (size_t i = 0; i < pixels; i++)
+        changed +=
+            !both_finite(encoded[i], decoded[i]) & (bits_of_float(encoded[i]) != bits_of_float(decoded[i]));
+    return changed;
+}
+
+VECTORISED static void take_ranges(const uint8_t *ranges, size_t pixels, uint8_t *restrict valid,
+                                   uint8_t *restrict range)
+{
+    for (size_t i = 0; i < pixels; i++) {
+        valid[i] &= ranges[i] < DETECTOR_MAX_RANGES;
+        range[i] = ranges[i] < DETECTOR_MAX_RANGES ? ranges[i] : 0;
+    }
+}
+
+/* Turns a float's bits into a number that is in the order of the floats, and back. */
+static inline int32_t ordered(int32_t bits)
+{
+    return bits < 0 ? bits ^ INT32_MAX : bits;
+}
+
+VECTORISED static void take_values(const float *original, const float *decoded, size_t pixels,
+                                   uint8_t *restrict valid, float *restrict x, float *restrict y,
+                                   float *restrict error, struct panel *panel)
+{
+    const int32_t top = ordered((int32_t)bits_of_float(INFINITY)),
+                  bottom = ordered((int32_t)bits_of_float(-INFINITY));
+    int32_t lowest = top, highest = bottom;
+    uint32_t count = 0;
+    for (size_t i = 0; i < pixels; i++) {
+        const int32_t keep = -(int32_t)(valid[i] & both_finite(original[i], decoded[i]));
+        const int32_t bits = (int32_t)bits_of_float(original[i]) & keep;
+        const int32_t low = ordered(bits) | (top & ~keep), high = ordered(bits) | (bottom & ~keep);
+        lowest = low < lowest ? low : lowest;
+        highest = high > highest ? high : highest;
+        x[i] = float_of_bits((uint32_t)bits);
+        y[i] = float_of_bits(bits_of_float(decoded[i]) & (uint32_t)keep);
+        error[i] = y[i] - x[i];
+        valid[i] = keep & 1;
+        count += keep & 1;
+    }
+    panel->valid_count += count;
+    panel->lowest = fminf(panel->lowest, float_of_bits((uint32_t)ordered(lowest)));
+    panel->highest = fmaxf(panel->highest, float_of_bits((uint32_t)ordered(highest)));
+}
+
+VECTORISED static void count_photons(const float *values, size_t count, double photon, uint16_t *photons)
 {
     for (size_t i = 0; i < count; i++) {
-        double rounded = values[i] / photon_kev + 0.5;
+        double rounded = values[i] / photon + 0.5;
         rounded = rounded > 0 ? rounded : 0;
         photons[i] = (uint16_t)(int32_t)(rounded < UINT16_MAX ? rounded : UINT16_MAX);
     }
 }
 
-static void guess_tile(const struct experiment *experiment, struct panel *panel, size_t top, size_t left)
+static void prepare_piece(const struct experiment *experiment, struct panel *panel, size_t at, size_t count,
+                          struct magnitudes *negative)
 {
-    size_t cols = experiment->cols;
-    size_t bottom = min_u64(top + TILE, experiment->rows), right = min_u64(left + TILE, cols);
-    uint32_t photons = 0, valid = 0;
-    for (size_t row = top; row < bottom; row++)
-        for (size_t col = left; col < right; col++) {
-            photons += panel->photons[X][row * cols + col];
-            valid += panel->valid[row * cols + col];
-        }
-    float mean = valid ? (float)(experiment->truth.photon_kev * photons / valid) : 0;
-    for (size_t row = top; row < bottom; row++)
-        for (size_t col = left; col < right; col++)
-            panel->expected[row * cols + col] = mean;
-}
+    const struct metrics_setup *setup = &experiment->setup;
+    const struct frame_pair *pair = experiment->pair;
+    const size_t first = panel->index * experiment->pixels + at;
+    const float *original = pair->original + first,
+                *decoded = pair->decoded ? pair->decoded + first : original;
+    float *x = panel->values[X] + at, *error = panel->error + at;
 
-static void model_noise(const struct experiment *experiment, struct panel *panel)
-{
-    if (!experiment_has(experiment, NEEDS_EXPECTED))
-        for (size_t top = 0; top < experiment->rows; top += TILE)
-            for (size_t left = 0; left < experiment->cols; left += TILE)
-                guess_tile(experiment, panel, top, left);
-    float read[DETECTOR_MAX_RANGES], photon_kev = (float)experiment->truth.photon_kev;
-    for (size_t range = 0; range < DETECTOR_MAX_RANGES; range++)
-        read[range] = (float)square(experiment->truth.noise_kev[range]);
-    for (size_t i = 0; i < experiment->pixels; i++)
-        panel->variance[i] = panel->valid[i] ? read[panel->range[i]] + photon_kev * panel->expected[i] : 0;
+    memcpy(panel->valid + at, panel->good + at, count);
+    if (pair->ranges)
+        take_ranges(pair->ranges + first, count, panel->valid + at, panel->range + at);
+    take_values(original, decoded, count, panel->valid + at, x, panel->values[Y] + at, error, panel);
+    if (!pair->decoded)
+        return;
+
+    array_add_moments(&panel->moments, x, error, count);
+    array_add_negatives(negative, x, count);
+    check_promise(pair->encoded ? pair->encoded + first : original, decoded,
+                  setup->bound_in_boxes ? pair->boxes + first : panel->good, !setup->bound_in_boxes, count,
+                  setup->error_bound, panel);
+    panel->nonfinite_changed += count_changed_nonfinite(original, decoded, count);
+    panel->identical =
+        panel->identical && !memcmp((const void *)original, (const void *)decoded, count * sizeof(float));
+    if (!experiment->counts_photons || !experiment_has(experiment, NEEDS_PHOTON))
+        return;
+    for (int side = X; side < SIDES; side++)
+        count_photons(panel->values[side] + at, count, setup->photon, panel->photons[side] + at);
+    panel->counts_identical &=
+        !memcmp(panel->photons[X] + at, panel->photons[Y] + at, count * sizeof(uint16_t));
 }
 
 static void prepare_panel(void *context, size_t item, unsigned worker)
@@ -257,29 +312,24 @@ static void prepare_panel(void *context, size_t item, unsigned worker)
     (void)worker;
     const struct experiment *experiment = context;
     struct panel *panel = &experiment->panels[item];
-    select_pixels(experiment, panel);
-    for (int side = X; side < SIDES && experiment_has(experiment, NEEDS_PHOTON); side++)
-        count_photons(panel->values[side], experiment->pixels, experiment->truth.photon_kev,
-                      panel->photons[side]);
-    if (experiment_has(experiment, NEEDS_NOISE))
-        model_noise(experiment, panel);
+    struct magnitudes negative = {0};
+    panel->moments = (struct moments){0};
+    panel->valid_count = panel->max_error = panel->violations = panel->nonfinite_changed = 0;
+    panel->lowest = INFINITY;
+    panel->highest = -INFINITY;
+    panel->identical = panel->counts_identical = true;
+    for (size_t at = 0; at < experiment->pixels; at += PIECE)
+        prepare_piece(experiment, panel, at, min_u64(PIECE, experiment->pixels - at), &negative);
+    const bool enough = (double)negative.count >= FEWEST_NEGATIVE * panel->valid_count;
+    panel->read_noise = enough ? magnitudes_typical(&negative) / TYPICAL_SIGMAS : 0;
 }
 
-enum status experiment_load(struct experiment *experiment, struct golden_truth *truth,
-                            const struct frame_pair *pair, struct error *error)
+void experiment_load(struct experiment *experiment)
 {
-    experiment->pair = pair;
-    for (uint32_t i = 0; i < experiment->panel_count; i++) {
-        if (experiment_has(experiment, NEEDS_EXPECTED))
-            TRY(golden_read_expected(truth, pair->frame, i, experiment->panels[i].expected, error));
-        if (experiment_has(experiment, NEEDS_DRAWN))
-            TRY(golden_read_photons(truth, pair->frame, i, experiment->panels[i].drawn, error));
-    }
-    TRY(golden_read_shot(truth, pair->frame, &experiment->shot, error));
     workers_run(experiment->setup.workers, experiment->panel_count, prepare_panel, experiment);
-    for (uint32_t i = 0; i < experiment->panel_count; i++) {
+    for (uint32_t i = 0; experiment->pair->decoded && i < experiment->panel_count; i++) {
         experiment->identical &= experiment->panels[i].identical;
+        experiment->counts_identical &= experiment->panels[i].counts_identical;
         experiment->valid_pixels += experiment->panels[i].valid_count;
     }
-    return STATUS_OK;
 }

@@ -5,14 +5,17 @@
 
 #include <math.h>
 
-#include "golden/file/truth.h"
 #include "reports/metrics/metrics.h"
 
 enum {
     GROUPS = 64,
     RINGS = 64,
     NO_RING = RINGS,
+    BANDS = 8, /* runs of rings, of about equal population */
 };
+
+/* The errors that the default limits tolerate have this size beside the noise, and so add 10% of variance. */
+#define TOLERATED_NOISE 0.32
 
 /* The two sides of every comparison. */
 enum side {
@@ -23,8 +26,8 @@ enum side {
 
 enum need {
     NEEDS_BOUND = 1 << 0,
-    NEEDS_PHOTON = 1 << 1,
-    NEEDS_NOISE = 1 << 2,
+    NEEDS_PROMISE = 1 << 1, /* a bound, or exactness */
+    NEEDS_PHOTON = 1 << 2,
     NEEDS_GEOMETRY = 1 << 3,
     NEEDS_EXPECTED = 1 << 4,
     NEEDS_DRAWN = 1 << 5,
@@ -32,13 +35,19 @@ enum need {
     NEEDS_CRYSTALS = 1 << 7,
     NEEDS_INDICES = 1 << 8,
     NEEDS_SPECKLE = 1 << 9,
-    NEEDS_TRIGGER = 1 << 10,
+    NEEDS_VETO = 1 << 10,
     NEEDS_HITS = 1 << 11,
     NEEDS_SIGNAL = 1 << 12,
     NEEDS_IDLE_PUMP = 1 << 13,
+    NEEDS_BYTES = 1 << 14,
 };
 
-/* One panel of the frame at hand. Where `valid` is 0, so is every image of numbers. */
+/* These are sums over pairs of numbers. */
+struct moments {
+    double count, a, b, aa, bb, ab;
+};
+
+/* This is one panel of the frame at hand. Where `valid` is 0, so is every image of numbers. */
 struct panel {
     uint32_t index;
     uint8_t *good;     /* the mask; this and the next two never change */
@@ -46,39 +55,40 @@ struct panel {
     float *correction; /* NEEDS_GEOMETRY */
 
     uint8_t *valid, *range;
-    float *values[SIDES], *error; /* keV */
-    uint16_t *photons[SIDES];     /* NEEDS_PHOTON */
-    float *variance;              /* NEEDS_NOISE: of read and shot noise */
-    float *expected;              /* NEEDS_EXPECTED; scratch without */
-    uint8_t *drawn;               /* NEEDS_DRAWN */
+    float *values[SIDES], *error;
+    uint16_t *photons[SIDES]; /* NEEDS_PHOTON, and a family that `counts_photons`; the next panel's follow */
 
-    double valid_count, max_error, violations, nonfinite_changed;
+    struct moments moments; /* of X and the error, with a count of all pixels */
+    double good_count, valid_count, max_error, violations, nonfinite_changed;
+    double read_noise;     /* as the negative values of X show it; 0 where they are too few */
     float lowest, highest; /* of X */
-    bool identical;
+    bool identical, counts_identical;
 };
 
 struct experiment {
     struct metrics_setup setup;
-    struct truth_info truth;
-    unsigned has; /* the needs that it meets */
+    unsigned has;        /* the needs that it meets */
+    bool counts_photons; /* some family that runs reads the panels' `photons` */
+    bool gates_only;
     uint32_t panel_count, rows, cols;
     size_t pixels; /* of a panel */
     struct panel *panels;
     double ring_edges[RINGS + 1], ring_pixels[RINGS]; /* the last rings may be unused, and empty */
-    struct run_size size;                             /* known at the end */
+    uint8_t band_of_ring[RINGS];
+    struct run_size size; /* known at the end */
 
-    uint64_t frames; /* measured before this one */
+    uint64_t frames, dropped; /* before this one: those measured, and those that the reduction dropped */
     double valid_pixels;
-    bool identical; /* all of them, bit for bit */
+    bool identical;        /* all frames are equal bit for bit */
+    bool counts_identical; /* all their photon counts are equal */
     const struct frame_pair *pair;
-    struct frame_truth shot;
 
-    struct block *blocks;
+    struct allocation *allocations;
     bool out_of_memory;
 };
 
-/* Zeroed, and freed with the experiment. A failure sets `out_of_memory`, which the caller of open() checks.
- */
+/* The memory is zeroed, and is freed with the experiment. A failure sets `out_of_memory`, which the caller of
+ * open() checks. */
 void *experiment_allocate(struct experiment *experiment, size_t count, size_t size);
 
 static inline bool experiment_has(const struct experiment *experiment, unsigned needs)
@@ -94,7 +104,16 @@ static inline double ring_q(const struct experiment *experiment, size_t ring)
 /* What an intensity monitor would read; 1 without one. */
 static inline double shot_monitor(const struct experiment *experiment)
 {
-    return experiment->shot.pulse_scale > 0 ? experiment->shot.pulse_scale : 1;
+    return experiment->pair->shot.pulse_scale > 0 ? experiment->pair->shot.pulse_scale : 1;
+}
+
+/* The detector's description is taken where there is one, since bright frames show no read noise. */
+static inline double read_variance(const struct experiment *experiment, const struct panel *panel,
+                                   size_t range)
+{
+    const double *described = experiment->setup.read_noise;
+    double noise = described[0] > 0 ? described[range] : panel->read_noise;
+    return noise * noise;
 }
 
 static inline double planned_events(const struct experiment *experiment)
@@ -139,19 +158,33 @@ enum sense {
     LIMITS_BOTH, /* so that one number is not enough */
 };
 
+/* A metric with this unit is in that of the frames. */
+extern const char unit_of_values[];
+
 struct metric {
     const char *name, *title, *unit;
     estimator *estimate;
     unsigned needs;
     enum sense sense;
 
-    /* The worst of several is judged. */
+    /* The worst of several elements is judged. They are named by a word and a number, a list or a function.
+     */
     size_t elements;
     const char *element_name;
     const char *const *element_names;
-    size_t elements_per_name; /* where several share one; 0 is 1 */
+    json_t *(*name_element)(const struct tally *tally, size_t element);
+
+    /* A pass rests on the large elements, for which this gives 0. A small one, such as a single ring, can
+     * fail the gate, but its noise alone does not hold up a pass: for it this gives the standard error that
+     * errors of the tolerated size would cause, or infinity if it is too small to be judged at all. */
+    estimator *chance;
+
+    /* For a metric that is a bias, this gives the standard error of the original's result in the same unit.
+     */
+    estimator *noise;
 
     bool exact;   /* no resampling */
+    bool rare;    /* a share of rare cases, whose interval narrows as 1 / events while none has occurred */
     bool squared; /* `estimate` gives the square, which noise may make negative */
     void (*refine)(const struct tally *tally, size_t element, struct estimate *estimate);
 
@@ -167,11 +200,14 @@ struct family {
     const struct metric *metrics; /* ended by one without a name */
     unsigned needs;
     size_t state_size, sums_size;
+    bool counts_photons; /* it reads the panels' `photons` */
+    bool of_counts;      /* it reads nothing else, so that equal counts are as good as equal frames */
 
     /* Each may be NULL. Different families' add() run at the same time. */
     void (*open)(struct experiment *experiment, void *state);
     enum status (*add)(const struct experiment *experiment, void *state, void *sums, struct error *error);
-    void (*decide)(const struct experiment *experiment, void *state, bool hit, bool keep);
+    enum status (*drop)(const struct experiment *experiment, void *state, struct error *error); /* X alone */
+    void (*decide)(const struct experiment *experiment, void *state); /* every event, without its panels */
     void (*finish)(const struct experiment *experiment, void *state, void *sums_by_group);
     void (*draw)(const struct tally *tally, json_t *fidelity);
     void (*close)(void *state);
@@ -179,14 +215,14 @@ struct family {
 
 #define FAMILY_SIZES .state_size = sizeof(struct state), .sums_size = sizeof(struct sums)
 
-extern const struct family family_pointwise, family_correlation, family_ssim, family_noise, family_photons,
-    family_rings, family_images, family_peaks, family_merging, family_veto, family_speckle, family_fourier,
-    family_size, family_site;
+extern const struct family family_classes, family_pointwise, family_correlation, family_ssim, family_noise,
+    family_photons, family_droplets, family_rings, family_images, family_peaks, family_merging, family_veto,
+    family_speckle, family_fourier, family_size, family_site;
 
 /* catalogue.c */
 
 enum {
-    FAMILIES = 14
+    FAMILIES = 16
 };
 
 extern const struct family *const families[FAMILIES];
@@ -200,7 +236,14 @@ size_t catalogue_index(const struct metric *metric);
 /* The standard error by the jackknife; NaN from fewer than two groups. */
 double tally_uncertainty(const struct tally *tally, estimator *estimate, size_t element);
 
+/* Gives the value of an estimator with the jackknife's interval. */
+struct estimate tally_interval(const struct tally *tally, estimator *estimate, size_t element);
+
 struct estimate tally_estimate(const struct tally *tally, const struct metric *metric, size_t element);
+
+/* This is the share of `count` in `trials`, with Clopper and Pearson's one-sided 95% limits as its interval.
+ */
+struct estimate estimate_share(double count, double trials);
 
 /* Raises the uncertainty to `least`, and widens the interval to three times that. */
 void estimate_widen(struct estimate *estimate, double least);
@@ -225,6 +268,8 @@ json_t *json_finite(double value);
 double array_sum(const float *values, size_t count);
 double array_dot(const float *a, const float *b, size_t count);
 
+void array_add_moments(struct moments *moments, const float *a, const float *b, size_t count);
+
 /* Of places at which both are 1. */
 double array_count_both(const uint8_t *a, const uint8_t *b, size_t count);
 
@@ -236,10 +281,15 @@ struct pairs {
 void array_add_pairs(struct pairs *pairs, const float *a, const uint8_t *a_valid, const float *b,
                      const uint8_t *b_valid, size_t count);
 
-/* Of pairs of numbers. */
-struct moments {
-    double count, a, b, aa, bb, ab;
+struct magnitudes {
+    uint64_t count, bits;
 };
+
+/* Adds the sizes of the negative values. */
+void array_add_negatives(struct magnitudes *magnitudes, const float *values, size_t count);
+
+/* Gives their geometric mean to within 5%, or 0 without any. */
+double magnitudes_typical(const struct magnitudes *magnitudes);
 
 void moments_add(struct moments *moments, double a, double b);
 double moments_pearson(const struct moments *moments);
@@ -260,10 +310,16 @@ static inline double finite_or(double value, double destroyed)
     return isfinite(value) ? value : destroyed;
 }
 
+/* No error is 0 even of nothing. Any other error of nothing gets a value that fails. */
+static inline double relative(double error, double whole)
+{
+    return error == 0 ? 0 : finite_or(error / whole, 1e9);
+}
+
 /* integrate.c */
 
 struct integral {
-    double intensity, sigma, background; /* keV; NaN too near an edge */
+    double intensity, sigma, background; /* NaN too near an edge */
 };
 
 /* A disc round a pixel, less the background of a ring. */

@@ -8,7 +8,7 @@ enum {
 };
 
 struct pixel {
-    double errors, squares, variance, frames;
+    double errors, squares, signal, read_variance, frames;
 };
 
 struct delay_pixel {
@@ -28,18 +28,20 @@ static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
     state->count = experiment->pixels * experiment->panel_count;
-    state->delays = min_u64(experiment->truth.delays, DELAYS_JUDGED);
+    state->delays = min_u64(experiment->setup.delays, DELAYS_JUDGED);
     state->pixels = experiment_allocate(experiment, state->count, sizeof *state->pixels);
     state->bins = experiment_allocate(experiment, state->delays ? (state->delays + 1) * state->count : 0,
                                       sizeof *state->bins);
 }
 
-static void add_errors(const struct panel *panel, size_t count, struct pixel *pixels)
+static void add_errors(const struct experiment *experiment, const struct panel *panel, struct pixel *pixels)
 {
-    for (size_t i = 0; i < count; i++) {
+    const double read = read_variance(experiment, panel, 0);
+    for (size_t i = 0; i < experiment->pixels; i++) {
         pixels[i].errors += panel->error[i];
         pixels[i].squares += square(panel->error[i]);
-        pixels[i].variance += panel->variance[i];
+        pixels[i].signal += panel->values[X][i];
+        pixels[i].read_variance += read * panel->valid[i];
         pixels[i].frames += panel->valid[i];
     }
 }
@@ -57,11 +59,12 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
 {
     (void)sums, (void)error;
     struct state *state = own;
-    size_t bin = experiment->shot.pumped && state->delays ? 1 + experiment->shot.delay % state->delays : 0;
+    size_t bin =
+        experiment->pair->shot.pumped && state->delays ? 1 + experiment->pair->shot.delay % state->delays : 0;
     for (uint32_t i = 0; i < experiment->panel_count; i++) {
         size_t first = i * experiment->pixels;
-        if (experiment_has(experiment, NEEDS_NOISE))
-            add_errors(&experiment->panels[i], experiment->pixels, state->pixels + first);
+        if (experiment_has(experiment, NEEDS_PHOTON))
+            add_errors(experiment, &experiment->panels[i], state->pixels + first);
         if (state->delays)
             add_signal(&experiment->panels[i], experiment->pixels, shot_monitor(experiment),
                        state->bins + bin * state->count + first);
@@ -76,13 +79,16 @@ static double difference(const struct delay_pixel *on, const struct delay_pixel 
 
 static void finish(const struct experiment *experiment, void *own, void *groups)
 {
-    (void)experiment, (void)groups;
+    (void)groups;
     struct state *state = own;
     for (size_t i = 0; i < state->count; i++) {
         const struct pixel *pixel = &state->pixels[i];
-        if (pixel->frames > 1 && pixel->variance > 0)
+        /* A pixel that has caught no photon yet is taken to expect one, as its noise is otherwise unknown. */
+        double photon = experiment->setup.photon;
+        double variance = pixel->read_variance + photon * fmax(pixel->signal, photon);
+        if (pixel->frames > 1)
             moments_add(&state->floor,
-                        (square(pixel->errors) - pixel->squares) / (pixel->frames - 1) / pixel->variance, 0);
+                        (square(pixel->errors) - pixel->squares) / (pixel->frames - 1) / variance, 0);
         for (size_t delay = 0; delay < state->delays; delay++) {
             const struct delay_pixel *off = &state->bins[i], *on = off + (delay + 1) * state->count;
             if (on->exposure > 0 && off->exposure > 0)
@@ -92,6 +98,7 @@ static void finish(const struct experiment *experiment, void *own, void *groups)
 }
 
 ESTIMATOR(survival, state->floor.a / state->floor.count * planned_events(experiment))
+ESTIMATOR(survival_noise, sqrt(planned_events(experiment) / (double)experiment->frames))
 ESTIMATOR(slope, moments_slope(&state->differences[at]))
 
 static void refine_survival(const struct tally *tally, size_t at, struct estimate *estimate)
@@ -109,8 +116,8 @@ static void refine_slope(const struct tally *tally, size_t at, struct estimate *
 
 static const struct metric metrics[] = {
     {"pixel_bias_survival", "Bias of single pixels that survives averaging", "sigma", survival,
-     .needs = NEEDS_NOISE, .sense = LIMITS_ABOVE, .exact = true, .squared = true, .refine = refine_survival,
-     .undefined = "it takes two frames"},
+     .needs = NEEDS_PHOTON, .sense = LIMITS_ABOVE, .exact = true, .squared = true, .refine = refine_survival,
+     .noise = survival_noise, .undefined = "it takes two frames"},
     {"pixel_difference_slope", "Difference images, decoded over original", "", slope, .needs = NEEDS_PUMP,
      .sense = LIMITS_BOTH, .elements = DELAYS_JUDGED, .element_name = "delay", .exact = true,
      .refine = refine_slope, .ideal = 1, .undefined = "it takes pumped and unpumped shots"},

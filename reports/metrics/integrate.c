@@ -30,7 +30,7 @@ struct integral integrate_spot(const struct experiment *experiment, const struct
     double background = ring.a / ring.count, variance = fmax(ring.aa / ring.count - square(background), 0);
     double intensity = disc.a - disc.count * background;
     return (struct integral){intensity,
-                             sqrt(experiment->truth.photon_kev * fmax(intensity, 0) +
+                             sqrt(experiment->setup.photon * fmax(intensity, 0) +
                                   disc.count * variance * (1 + disc.count / ring.count)),
                              background};
 }

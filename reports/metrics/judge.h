@@ -1,4 +1,4 @@
-/* Metrics against their limits. */
+/* The judge holds metrics to their limits. */
 #pragma once
 
 #include "reports/metrics/family.h"
@@ -7,5 +7,6 @@
 void judge_metric(const struct tally *tally, const struct family *family, const struct metric *metric,
                   struct limit limit, json_t *judged);
 
-/* Settles the gates of which either is enough, and returns the verdict over all. */
-const char *judge_all(json_t *judged);
+/* Settles the gates of which either is enough, and gives `fidelity` the verdict over all, with
+ * `events_needed` or `certified_shots`. */
+void judge_all(json_t *judged, json_t *fidelity);

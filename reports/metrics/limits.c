@@ -9,7 +9,8 @@
 #include "common/io/yaml_section.h"
 #include "reports/metrics/family.h"
 
-static const char *const built_in[] = {"general", "dark", "sfx", "saxs", "speckle", "imaging", NULL};
+static const char *const built_in[] = {"general", "dark",     "sfx",     "saxs",
+                                       "speckle", "droplets", "imaging", NULL};
 
 /* A relative path starts at `folder`, if there is one. */
 static enum status place(const char *folder, const char *name, char path[PATH_MAX], struct error *error)
@@ -42,7 +43,10 @@ static enum status parse_limit(const struct metric *metric, const char *text, st
                                struct error *error)
 {
     double number;
-    *limit = (struct limit){!names_equal(text, "off"), names_equal(text, "bound"), -INFINITY, INFINITY};
+    *limit = (struct limit){.set = !names_equal(text, "off"),
+                            .is_bound = names_equal(text, "bound"),
+                            .low = -INFINITY,
+                            .high = INFINITY};
     if (limit->is_bound && strcmp(metric->name, "max_error") != 0)
         return FAIL(error, STATUS_BAD_INPUT, "only max_error can be held to the bound");
     if (!limit->set || limit->is_bound)
@@ -60,7 +64,7 @@ static enum status parse_limit(const struct metric *metric, const char *text, st
 static enum status read_limit(struct yaml_file *file, const yaml_node_t *node, const struct metric *metric,
                               struct limit *limit, struct error *error)
 {
-    static const char *const keys[] = {"min", "max", NULL};
+    static const char *const keys[] = {"min", "max", "optional", "if-planned", NULL};
     const char *text;
     struct section range;
     if (node->type == YAML_SEQUENCE_NODE)
@@ -73,6 +77,8 @@ static enum status read_limit(struct yaml_file *file, const yaml_node_t *node, c
     }
     TRY(section_open(&range, file, node, keys, 0, error));
     TRY(read_range(&range, limit));
+    TRY(section_flag(&range, "optional", &limit->optional));
+    TRY(section_flag(&range, "if-planned", &limit->if_planned));
     return limit->set ? STATUS_OK : SECTION_FAIL(&range, metric->name, "give min, max or both");
 }
 
@@ -188,6 +194,14 @@ static bool has_a_limit(const struct limits *limits)
     return any;
 }
 
+const struct limit *limits_of(const struct limits *limits, const char *name)
+{
+    size_t index = 0;
+    while (strcmp(catalogue_metric(index)->name, name) != 0)
+        index++;
+    return &limits->of_metric[index];
+}
+
 enum status limits_load(const char *name_or_path, struct limits *limits, struct error *error)
 {
     struct chain chain = {0};
@@ -202,6 +216,8 @@ enum status limits_load(const char *name_or_path, struct limits *limits, struct 
         memcpy(limits->paths[i], chain.links[i].path, PATH_MAX);
     }
     limits->path_count = (uint32_t)chain.length;
+    for (size_t i = 0; i < METRICS_MAX; i++)
+        limits->of_metric[i].set &= !limits->of_metric[i].if_planned || limits->planned_events;
     if (!status && !has_a_limit(limits))
         return FAIL(error, STATUS_BAD_INPUT, "%s sets no limit, so nothing could fail it", limits->paths[0]);
     return status;

@@ -17,6 +17,8 @@ enum {
 struct limit {
     bool set;
     bool is_bound;    /* `high` is the run's error bound */
+    bool optional;    /* frames that lack what the metric needs can pass without it */
+    bool if_planned;  /* it holds only where the limits give planned-events */
     double low, high; /* infinite where open */
 };
 
@@ -38,6 +40,9 @@ struct limits {
     uint32_t site_count;
     char python[PATH_MAX]; /* that runs them; the caller's to fill in */
 };
+
+/* `name` is that of a built-in metric. */
+const struct limit *limits_of(const struct limits *limits, const char *name);
 
 /* A built-in set by name, or a YAML file by path. */
 enum status limits_load(const char *name_or_path, struct limits *limits, struct error *error);

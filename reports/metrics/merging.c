@@ -83,7 +83,7 @@ static struct reflection *find_or_add(struct state *state, const struct bragg_sp
 static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
 {
     (void)sums;
-    const struct frame_truth *shot = &experiment->shot;
+    const struct frame_truth *shot = &experiment->pair->shot;
     const size_t half = experiment->pair->frame % 2;
     for (const struct bragg_spot *spot = shot->spots; spot < shot->spots + shot->spot_count; spot++) {
         if (spot->partiality < LEAST_PARTIALITY || spot->panel >= experiment->panel_count)

@@ -25,7 +25,6 @@ struct worst_panel {
 
 struct metrics {
     struct experiment experiment;
-    struct golden_truth *truth;
     struct member members[FAMILIES];
     uint64_t group_frames;
     struct worst_panel worst;
@@ -42,13 +41,14 @@ static bool has_gate(const struct limits *limits, const struct family *family)
 static void open_member(struct experiment *experiment, const struct family *family, struct member *member)
 {
     const struct limits *limits = experiment->setup.limits;
-    member->wanted =
-        family == &family_site ? limits->site_count > 0 : !limits->gates_only || has_gate(limits, family);
+    bool always = family == &family_size || !experiment->gates_only;
+    member->wanted = family == &family_site ? limits->site_count > 0 : always || has_gate(limits, family);
     member->width = family->sums_size / sizeof(double);
     member->state = experiment_allocate(experiment, 1, family->state_size);
     member->groups = experiment_allocate(experiment, GROUPS, family->sums_size);
     member->results = experiment_allocate(experiment, GROUPS + 1, family->sums_size);
     member->runs = member->wanted && !experiment->out_of_memory && experiment_has(experiment, family->needs);
+    experiment->counts_photons |= member->runs && family->counts_photons;
     if (member->runs && family->open)
         family->open(experiment, member->state);
 }
@@ -59,9 +59,10 @@ enum status metrics_create(const struct metrics_setup *setup, struct metrics **c
     if (!metrics)
         return FAIL_NO_MEMORY(error);
     struct experiment *experiment = &metrics->experiment;
-    experiment->setup = *setup;
-    TRY(golden_truth_open(setup->golden, setup->info, &metrics->truth, &experiment->truth, error));
-    TRY(experiment_open(experiment, metrics->truth, error));
+    TRY(experiment_open(experiment, setup, error));
+    /* What a scene says of itself only saves work. A gate is judged by the frames, as in a replay of them. */
+    experiment->has |= (has_gate(setup->limits, &family_peaks) ? NEEDS_CRYSTALS : 0) |
+                       (has_gate(setup->limits, &family_speckle) ? NEEDS_SPECKLE : 0);
     metrics->group_frames = 1;
     metrics->worst.rmse = -1;
     for (int side = X; side < SIDES; side++)
@@ -86,7 +87,7 @@ static void keep_if_worst(struct worst_panel *worst, const struct experiment *ex
 {
     const struct frame_pair *pair = experiment->pair;
     size_t pixels = experiment->pixels;
-    double rmse = sqrt(array_dot(panel->error, panel->error, pixels) / panel->valid_count);
+    double rmse = sqrt(panel->moments.bb / panel->valid_count);
     if (!(rmse > worst->rmse))
         return;
     worst->event = pair->event;
@@ -107,15 +108,34 @@ static void join_groups(const struct member *member)
     memset(groups + GROUPS / 2 * width, 0, GROUPS / 2 * width * sizeof *groups);
 }
 
+static enum status add_dropped(struct metrics *metrics, struct error *error)
+{
+    struct experiment *experiment = &metrics->experiment;
+    experiment->has |= NEEDS_VETO;
+    experiment->dropped++;
+    for (size_t i = 0; i < FAMILIES; i++)
+        if (metrics->members[i].runs && families[i]->drop) {
+            experiment_load(experiment);
+            TRY(families[i]->drop(experiment, metrics->members[i].state, error));
+        }
+    return STATUS_OK;
+}
+
 enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error)
 {
     struct experiment *experiment = &metrics->experiment;
+    experiment->pair = pair;
+    for (size_t i = 0; i < FAMILIES; i++)
+        if (metrics->members[i].runs && families[i]->decide)
+            families[i]->decide(experiment, metrics->members[i].state);
+    if (!pair->decoded)
+        return add_dropped(metrics, error);
     if (experiment->frames == GROUPS * metrics->group_frames) {
         for (size_t i = 0; i < FAMILIES; i++)
             join_groups(&metrics->members[i]);
         metrics->group_frames *= 2;
     }
-    TRY(experiment_load(experiment, metrics->truth, pair, error));
+    experiment_load(experiment);
     workers_run(experiment->setup.workers, FAMILIES, add_to_member, metrics);
     for (const struct member *member = metrics->members; member < metrics->members + FAMILIES; member++)
         if (member->status)
@@ -123,16 +143,6 @@ enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, 
     for (uint32_t i = 0; i < experiment->panel_count; i++)
         keep_if_worst(&metrics->worst, experiment, &experiment->panels[i]);
     experiment->frames++;
-    return STATUS_OK;
-}
-
-enum status metrics_add_decision(struct metrics *metrics, uint64_t frame, bool hit, bool keep,
-                                 struct error *error)
-{
-    TRY(golden_read_shot(metrics->truth, frame, &metrics->experiment.shot, error));
-    for (size_t i = 0; i < FAMILIES; i++)
-        if (metrics->members[i].runs && families[i]->decide)
-            families[i]->decide(&metrics->experiment, metrics->members[i].state, hit, keep);
     return STATUS_OK;
 }
 
@@ -175,12 +185,13 @@ static json_t *describe(const struct metrics *metrics)
     json_t *files = json_array();
     for (uint32_t i = 0; i < limits->path_count; i++)
         json_array_append_new(files, json_string(limits->paths[i]));
-    json_t *fidelity =
-        json_pack("{sn so? so sI sI so sf s{} s{}}", "verdict", "limits", json_string(limits->name),
-                  "limits_files", files, "frames", (json_int_t)experiment->frames, "planned_events",
-                  (json_int_t)planned_events(experiment), "photon_kev",
-                  json_finite(experiment_has(experiment, NEEDS_PHOTON) ? experiment->truth.photon_kev : NAN),
-                  "error_bound", experiment->setup.error_bound, "splits", "curves");
+    json_t *fidelity = json_pack(
+        "{sn so? so sI sI sb so sf ss s{} s{}}", "verdict", "limits", json_string(limits->name),
+        "limits_files", files, "frames", (json_int_t)experiment->frames, "planned_events",
+        (json_int_t)planned_events(experiment), "identical", experiment->identical && experiment->frames,
+        "photon_kev", json_finite(experiment_has(experiment, NEEDS_PHOTON) ? experiment->setup.photon : NAN),
+        "error_bound", experiment->setup.error_bound, "unit", experiment_unit(experiment), "splits",
+        "curves");
     if (worst->rmse >= 0)
         json_object_set_new(fidelity, "worst_frame",
                             json_pack("{sI si so}", "event", (json_int_t)worst->event, "panel",
@@ -193,6 +204,8 @@ void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judg
     struct experiment *experiment = &metrics->experiment;
     const struct limit *limits = experiment->setup.limits->of_metric;
     experiment->size = size;
+    if (!(size.file_bytes > 0))
+        experiment->has &= ~(unsigned)NEEDS_BYTES;
     *judged = json_object();
     *fidelity = describe(metrics);
     for (size_t i = 0; i < FAMILIES; i++) {
@@ -211,7 +224,7 @@ void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judg
         if (member->runs && family->draw && (experiment->frames || !family->add))
             family->draw(&tally, *fidelity);
     }
-    json_object_set_new(*fidelity, "verdict", json_string(judge_all(*judged)));
+    judge_all(*judged, *fidelity);
 }
 
 enum status metrics_write_worst(const struct metrics *metrics, hid_t file, struct error *error)
@@ -234,6 +247,5 @@ void metrics_destroy(struct metrics *metrics)
         if (metrics->members[i].runs && families[i]->close)
             families[i]->close(metrics->members[i].state);
     experiment_free(&metrics->experiment);
-    golden_truth_close(metrics->truth);
     free(metrics);
 }

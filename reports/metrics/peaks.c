@@ -9,14 +9,16 @@
 enum {
     MATCH_RADIUS = 2,
     CENTROID_RADIUS = 2,
+    CRYSTAL_PEAKS = 3, /* strong ones, which make a frame a crystal's; hot pixels give one or two */
     DECILES = 10,
-    /* Deciles are runs of these bins, from 1 keV up. */
+    HALVES = 2, /* the elements after the deciles */
+    /* Deciles are runs of these bins, from 1 up. */
     BINS_PER_OCTAVE = 8,
     BINS = 24 * BINS_PER_OCTAVE,
 };
 
 struct intensities {
-    double peaks, sum[SIDES];
+    double peaks, sum[SIDES], variance;
 };
 
 struct sums {
@@ -35,6 +37,7 @@ struct list {
 struct state {
     struct list lists[SIDES];
     uint8_t decile_of_bin[BINS];
+    double crystals, crystals_lost;
 };
 
 /* One to one, the nearest pairs first. */
@@ -86,6 +89,7 @@ static void measure(const struct experiment *experiment, const struct panel *pan
         bin->peaks++;
         bin->sum[X] += x.intensity;
         bin->sum[Y] += y.intensity;
+        bin->variance += square(x.sigma);
     }
     double before[2], after[2];
     if (!matched || !find_centroid(experiment, panel, X, peak, x.background, before) ||
@@ -98,35 +102,59 @@ static void measure(const struct experiment *experiment, const struct panel *pan
     }
 }
 
-static enum status add_panel(const struct experiment *experiment, const struct panel *panel,
-                             struct list *lists, struct sums *sums, struct error *error)
+static enum status find_peaks(const struct experiment *experiment, const struct panel *panel, enum side side,
+                              struct list *list, struct error *error)
 {
-    const struct peak_settings *settings = &experiment->setup.peaks;
-    for (int side = X; side < SIDES; side++) {
-        struct list *list = &lists[side];
-        TRY(reference_peaks(settings, panel->values[side], experiment->rows, experiment->cols, list->peaks,
-                            &list->count, error));
-        list->count = (uint32_t)min_u64(list->count, PEAKS_MAX);
-        memset(list->matched, 0, sizeof list->matched);
-    }
+    TRY(reference_peaks(&experiment->setup.peaks, panel->values[side], experiment->rows, experiment->cols,
+                        list->peaks, &list->count, error));
+    list->count = (uint32_t)min_u64(list->count, PEAKS_MAX);
+    memset(list->matched, 0, sizeof list->matched);
+    return STATUS_OK;
+}
+
+static bool is_strong(const struct experiment *experiment, const struct peak *peak)
+{
+    return peak->snr >= STRONG * experiment->setup.peaks.snr;
+}
+
+static void compare_lists(const struct experiment *experiment, const struct panel *panel, struct list *lists,
+                          struct sums *sums)
+{
     match(&lists[X], &lists[Y]);
     for (int side = X; side < SIDES; side++)
         for (uint32_t i = 0; i < lists[side].count; i++) {
-            bool strong = lists[side].peaks[i].snr >= STRONG * settings->snr;
+            bool strong = is_strong(experiment, &lists[side].peaks[i]);
             sums->found[side][strong]++;
             sums->matched[side][strong] += lists[side].matched[i];
         }
     for (uint32_t i = 0; i < lists[X].count; i++)
         measure(experiment, panel, &lists[X].peaks[i], lists[X].matched[i], sums);
-    return STATUS_OK;
 }
 
+/* `sums` is NULL for a dropped frame. */
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
 {
     struct state *state = own;
-    for (uint32_t i = 0; i < experiment->panel_count; i++)
-        TRY(add_panel(experiment, &experiment->panels[i], state->lists, sums, error));
+    struct list *lists = state->lists;
+    size_t strong = 0;
+    for (uint32_t index = 0; index < experiment->panel_count; index++) {
+        const struct panel *panel = &experiment->panels[index];
+        TRY(find_peaks(experiment, panel, X, &lists[X], error));
+        for (uint32_t i = 0; i < lists[X].count; i++)
+            strong += is_strong(experiment, &lists[X].peaks[i]);
+        if (!sums)
+            continue;
+        TRY(find_peaks(experiment, panel, Y, &lists[Y], error));
+        compare_lists(experiment, panel, lists, sums);
+    }
+    state->crystals += strong >= CRYSTAL_PEAKS;
+    state->crystals_lost += strong >= CRYSTAL_PEAKS && (!sums || experiment->pair->prescaled);
     return STATUS_OK;
+}
+
+static enum status drop(const struct experiment *experiment, void *state, struct error *error)
+{
+    return add(experiment, state, NULL, error);
 }
 
 static void finish(const struct experiment *experiment, void *own, void *by_group)
@@ -147,11 +175,14 @@ static void finish(const struct experiment *experiment, void *own, void *by_grou
     }
 }
 
+/* The indices after the deciles stand for the weaker and the brighter half. */
 static struct intensities decile(const struct state *state, const struct sums *sums, size_t index)
 {
     struct intensities sum = {0};
     for (size_t bin = 0; bin < BINS; bin++)
-        if (state->decile_of_bin[bin] == index) {
+        if (state->decile_of_bin[bin] == index ||
+            DECILES + (size_t)state->decile_of_bin[bin] * HALVES / DECILES == index) {
+            sum.variance += sums->bins[bin].variance;
             sum.peaks += sums->bins[bin].peaks;
             sum.sum[X] += sums->bins[bin].sum[X];
             sum.sum[Y] += sums->bins[bin].sum[Y];
@@ -169,6 +200,23 @@ ESTIMATOR(intensity_noise, sqrt(sums->weighed_squares / sums->weighed))
 ESTIMATOR(decile_peaks, decile(state, sums, at).peaks)
 ESTIMATOR(decile_mean, decile(state, sums, at).sum[X] / decile_peaks(tally, at))
 ESTIMATOR(decile_error, decile(state, sums, at).sum[Y] / decile(state, sums, at).sum[X] - 1)
+ESTIMATOR(decile_noise, sqrt(decile(state, sums, at).variance) / decile(state, sums, at).sum[X])
+ESTIMATOR(decile_chance, at < DECILES ? TOLERATED_NOISE * decile_noise(tally, at) : 0)
+ESTIMATOR(lost_crystals, state->crystals_lost / state->crystals)
+
+static json_t *name_decile(const struct tally *tally, size_t at)
+{
+    (void)tally;
+    return at < DECILES ? json_sprintf("decile %zu", at + 1)
+                        : json_string(at == DECILES ? "the weaker half" : "the brighter half");
+}
+
+static void refine_lost(const struct tally *tally, size_t at, struct estimate *estimate)
+{
+    (void)at;
+    const struct state *state = tally->state;
+    *estimate = estimate_share(state->crystals_lost, state->crystals);
+}
 
 /* None lost of n leaves a share of 3 / n possible, though no resampling shows it. */
 static void refine_recall(const struct tally *tally, size_t at, struct estimate *estimate)
@@ -194,9 +242,9 @@ static void draw(const struct tally *tally, json_t *fidelity)
 
 static const struct metric metrics[] = {
     {"peak_recall", "Strong peaks that are found again", "", recall, .sense = LIMITS_BELOW,
-     .refine = refine_recall, .ideal = 1, NO_PEAK},
+     .refine = refine_recall, .rare = true, .ideal = 1, NO_PEAK},
     {"peak_precision", "Strong decoded peaks that were there", "", precision, .sense = LIMITS_BELOW,
-     .refine = refine_precision, .ideal = 1, NO_PEAK},
+     .refine = refine_precision, .rare = true, .ideal = 1, NO_PEAK},
     {"weak_peak_recall", "Weak peaks that are found again", "", weak_recall, .sense = LIMITS_BELOW,
      .ideal = 1, NO_PEAK},
     {"weak_peak_precision", "Weak decoded peaks that were there", "", weak_precision, .sense = LIMITS_BELOW,
@@ -204,12 +252,15 @@ static const struct metric metrics[] = {
     {"centroid_rms", "RMS shift of peak centroids", "pixel", centroid_rms, .sense = LIMITS_ABOVE, NO_PEAK},
     {"centroid_bias", "Mean shift of peak centroids", "pixel", centroid_bias, .elements = 2,
      .element_names = (const char *const[]){"along a column", "along a row"}, NO_PEAK},
-    {"peak_intensity_error", "Error in peak intensities", "", decile_error, .elements = DECILES,
-     .element_name = "decile", NO_PEAK},
+    {"peak_intensity_error", "Error in peak intensities", "", decile_error, .elements = DECILES + HALVES,
+     .name_element = name_decile, .chance = decile_chance, .noise = decile_noise, NO_PEAK},
     {"peak_intensity_noise", "RMS error of peak intensities", "sigma", intensity_noise, .needs = NEEDS_PHOTON,
      .sense = LIMITS_ABOVE, NO_PEAK},
+    {"lost_crystals", "Frames with strong peaks that the veto drops", "", lost_crystals, .needs = NEEDS_VETO,
+     .sense = LIMITS_ABOVE, .exact = true, .rare = true, .own = true, .refine = refine_lost,
+     .undefined = "no frame has three strong peaks"},
     {0},
 };
 
-const struct family family_peaks = {"peaks",    metrics,          NEEDS_CRYSTALS, FAMILY_SIZES,
-                                    .add = add, .finish = finish, .draw = draw};
+const struct family family_peaks = {"peaks",    metrics,      NEEDS_CRYSTALS,   FAMILY_SIZES,
+                                    .add = add, .drop = drop, .finish = finish, .draw = draw};

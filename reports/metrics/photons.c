@@ -20,15 +20,16 @@ VECTORISED static uint32_t count_different(const uint16_t *a, const uint16_t *b,
     return different;
 }
 
-VECTORISED static void add_side(const struct panel *panel, size_t pixels, enum side side, struct sums *sums)
+VECTORISED static void add_side(const struct panel *panel, size_t pixels, const uint8_t *drawn,
+                                enum side side, struct sums *sums)
 {
     const uint16_t *photons = panel->photons[side];
     uint64_t total = 0;
     uint32_t wrong = 0;
-    for (size_t i = 0; i < pixels; i++) {
+    for (size_t i = 0; i < pixels; i++)
         total += photons[i];
-        wrong += panel->valid[i] & (panel->drawn[i] < TRUTH_MOST_PHOTONS) & (photons[i] != panel->drawn[i]);
-    }
+    for (size_t i = 0; i < (drawn ? pixels : 0); i++)
+        wrong += panel->valid[i] & (drawn[i] < TRUTH_MOST_PHOTONS) & (photons[i] != drawn[i]);
     sums->photons[side] += (double)total;
     sums->wrong[side] += wrong;
     double at_least = panel->valid_count;
@@ -50,8 +51,11 @@ static enum status add(const struct experiment *experiment, void *state, void *t
         const struct panel *panel = &experiment->panels[i];
         sums->pixels += panel->valid_count;
         sums->miscounts += count_different(panel->photons[X], panel->photons[Y], experiment->pixels);
-        add_side(panel, experiment->pixels, X, sums);
-        add_side(panel, experiment->pixels, Y, sums);
+        const uint8_t *drawn = experiment_has(experiment, NEEDS_DRAWN)
+                                   ? experiment->pair->shot.photons + i * experiment->pixels
+                                   : NULL;
+        add_side(panel, experiment->pixels, drawn, X, sums);
+        add_side(panel, experiment->pixels, drawn, Y, sums);
     }
     return STATUS_OK;
 }
@@ -90,5 +94,6 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_photons = {"photons",  metrics,     NEEDS_PHOTON, .sums_size = sizeof(struct sums),
-                                      .add = add, .draw = draw};
+const struct family family_photons = {
+    "photons",         metrics,    NEEDS_PHOTON, .sums_size = sizeof(struct sums), .counts_photons = true,
+    .of_counts = true, .add = add, .draw = draw};

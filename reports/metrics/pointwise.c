@@ -23,6 +23,7 @@ struct state {
     double max_error, lowest, highest;
     struct errors by_panel[DETECTOR_MAX_PANELS], by_range[DETECTOR_MAX_RANGES], by_level[LEVELS];
     float *residual;
+    bool sorts; /* the histogram and the splits cost more than all the rest, so gates alone do without */
 };
 
 static void open_family(struct experiment *experiment, void *own)
@@ -30,6 +31,8 @@ static void open_family(struct experiment *experiment, void *own)
     struct state *state = own;
     state->lowest = INFINITY;
     state->highest = -INFINITY;
+    state->sorts = !experiment->gates_only || limits_of(experiment->setup.limits, "error_uniformity")->set;
+    experiment->counts_photons |= state->sorts;
     state->residual = experiment_allocate(experiment, experiment->pixels, sizeof(float));
 }
 
@@ -71,25 +74,27 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
                       struct sums *sums)
 {
     const size_t pixels = experiment->pixels;
-    const float *x = panel->values[X], *y = panel->values[Y];
-    struct errors errors = errors_of(panel, panel->error, pixels);
+    const struct moments *moments = &panel->moments;
+    struct errors errors = {panel->valid_count, moments->b, moments->bb};
     add_errors(&sums->errors, errors);
     add_errors(&state->by_panel[panel->index], errors);
     sums->values.count += panel->valid_count;
-    sums->values.a += array_sum(x, pixels);
-    sums->values.b += array_sum(y, pixels);
-    sums->values.aa += array_dot(x, x, pixels);
-    sums->values.bb += array_dot(y, y, pixels);
-    sums->values.ab += array_dot(x, y, pixels);
+    sums->values.a += moments->a;
+    sums->values.b += moments->a + moments->b;
+    sums->values.aa += moments->aa;
+    sums->values.bb += moments->aa + 2 * moments->ab + moments->bb;
+    sums->values.ab += moments->aa + moments->ab;
     sums->violations += panel->violations;
     sums->nonfinite_changed += panel->nonfinite_changed;
     state->max_error = fmax(state->max_error, panel->max_error);
     state->lowest = fmin(state->lowest, panel->lowest);
     state->highest = fmax(state->highest, panel->highest);
-    sort_pixels(experiment, panel, state, sums);
+    if (state->sorts)
+        sort_pixels(experiment, panel, state, sums);
     for (int side = X; side < SIDES && experiment_has(experiment, NEEDS_EXPECTED); side++) {
+        const float *expected = experiment->pair->expected + panel->index * pixels;
         for (size_t i = 0; i < pixels; i++)
-            state->residual[i] = panel->values[side][i] - panel->expected[i];
+            state->residual[i] = panel->valid[i] ? panel->values[side][i] - expected[i] : 0;
         add_errors(&sums->against_truth[side], errors_of(panel, state->residual, pixels));
     }
 }
@@ -133,7 +138,7 @@ static double distance_to_uniform(const struct sums *sums)
         below += sums->bins[edge];
         distance = fmax(distance, fabs(below / sums->errors.pixels - (double)edge / FINE_BINS));
     }
-    return sums->errors.pixels > 0 ? distance : NAN;
+    return below + sums->bins[FINE_BINS + 1] > 0 ? distance : NAN;
 }
 
 ESTIMATOR(ks_distance, distance_to_uniform(sums))
@@ -173,6 +178,8 @@ static void draw(const struct tally *tally, json_t *fidelity)
     const struct state *state = tally->state;
     json_t *splits = json_object_get(fidelity, "splits");
     json_object_set_new(splits, "panel", split(state->by_panel, experiment->panel_count, NULL));
+    if (!state->sorts)
+        return;
     json_object_set_new(splits, "gain_range", split(state->by_range, DETECTOR_MAX_RANGES, NULL));
     if (experiment_has(experiment, NEEDS_PHOTON))
         json_object_set_new(splits, "photons", split(state->by_level, LEVELS, levels));
@@ -182,25 +189,27 @@ static void draw(const struct tally *tally, json_t *fidelity)
 }
 
 static const struct metric metrics[] = {
-    {"max_error", "Largest error", "keV", max_error, .sense = LIMITS_ABOVE, .exact = true},
-    {"bound_violations", "Pixels beyond the bound", "", violations, .sense = LIMITS_ABOVE, .exact = true},
+    {"max_error", "Largest error", unit_of_values, max_error, .sense = LIMITS_ABOVE, .exact = true},
+    {"bound_violations", "Pixels beyond the bound", "", violations, .needs = NEEDS_PROMISE,
+     .sense = LIMITS_ABOVE, .exact = true},
     {"nonfinite_changed", "NaNs and infinities changed", "", nonfinite_changed, .sense = LIMITS_ABOVE,
      .exact = true},
     {"mean_intensity_error", "Error in mean intensity", "", mean_intensity_error, .needs = NEEDS_SIGNAL},
-    {"bias", "Mean error", "keV", bias, .sense = LIMITS_SIZE},
-    {"rmse", "RMS error", "keV", rmse, .sense = LIMITS_ABOVE},
+    {"bias", "Mean error", unit_of_values, bias, .sense = LIMITS_SIZE},
+    {"rmse", "RMS error", unit_of_values, rmse, .sense = LIMITS_ABOVE},
     {"nrmse", "RMS error over the range of values", "", nrmse, .sense = LIMITS_ABOVE},
     {"psnr", "Peak signal-to-noise ratio", "dB", psnr, .sense = LIMITS_BELOW, .ideal = INFINITY,
      .undefined = "it is infinite without an error"},
     {"pearson", "Pearson correlation", "", pearson, .sense = LIMITS_BELOW, .ideal = 1},
     {"error_uniformity", "Distance of the errors from uniform", "", ks_distance, .needs = NEEDS_BOUND,
      .sense = LIMITS_ABOVE, .own = true},
-    {"original_bias", "Original less truth, mean", "keV", original_bias, .needs = NEEDS_EXPECTED,
+    {"original_bias", "Original less truth, mean", unit_of_values, original_bias, .needs = NEEDS_EXPECTED,
      .own = true},
-    {"original_rmse", "Original less truth, RMS", "keV", original_rmse, .needs = NEEDS_EXPECTED,
+    {"original_rmse", "Original less truth, RMS", unit_of_values, original_rmse, .needs = NEEDS_EXPECTED,
      .sense = LIMITS_ABOVE, .own = true},
-    {"decoded_bias", "Decoded less truth, mean", "keV", decoded_bias, .needs = NEEDS_EXPECTED, .own = true},
-    {"decoded_rmse", "Decoded less truth, RMS", "keV", decoded_rmse, .needs = NEEDS_EXPECTED,
+    {"decoded_bias", "Decoded less truth, mean", unit_of_values, decoded_bias, .needs = NEEDS_EXPECTED,
+     .own = true},
+    {"decoded_rmse", "Decoded less truth, RMS", unit_of_values, decoded_rmse, .needs = NEEDS_EXPECTED,
      .sense = LIMITS_ABOVE, .own = true},
     {0},
 };

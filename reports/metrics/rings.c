@@ -6,12 +6,17 @@
 #define TOLERATED_SHARE 1e-3
 #define TOLERATED_STANDARD_ERRORS 0.3
 
+/* Rings this dark beside the median one are a beam stop's shadow, unless they hold more of the pixels. */
+#define SHADOW_INTENSITY 0.1
+#define SHADOW_PIXELS (1.0 / 16)
+
 enum {
-    OCTAVES = 32
+    OCTAVES = 32,
+    STRANDS = 4,
 };
 
 struct ring {
-    double signal[SIDES], variance, correction;
+    double signal[SIDES], variance, read_variance, correction;
 };
 
 struct sums {
@@ -28,8 +33,15 @@ struct octave {
     uint64_t blocks;
 };
 
+/* These are the pixels of a ring on one panel. */
+struct area {
+    double pixels, correction;
+};
+
 struct state {
+    struct area (*areas)[RINGS + 1]; /* by panel */
     struct octave octaves[OCTAVES];
+    bool in_shadow[RINGS]; /* such a ring holds no result, and is not judged on its own */
 };
 
 static void add_ring(struct ring *to, const struct ring *more)
@@ -37,20 +49,48 @@ static void add_ring(struct ring *to, const struct ring *more)
     to->signal[X] += more->signal[X];
     to->signal[Y] += more->signal[Y];
     to->variance += more->variance;
+    to->read_variance += more->read_variance;
     to->correction += more->correction;
 }
 
-/* Neighbours mostly share their ring, so each run of them is added up apart. */
-static void integrate(const struct panel *panel, size_t pixels, struct ring rings[RINGS + 1])
+static void open_family(struct experiment *experiment, void *own)
 {
-    for (size_t i = 0; i < pixels;) {
-        struct ring run = {0};
-        uint8_t ring = panel->ring[i];
-        for (; i < pixels && panel->ring[i] == ring; i++)
-            add_ring(&run, &(struct ring){{panel->values[X][i], panel->values[Y][i]},
-                                          panel->variance[i],
-                                          panel->valid[i] ? panel->correction[i] : 0});
-        add_ring(&rings[ring], &run);
+    struct state *state = own;
+    state->areas = experiment_allocate(experiment, experiment->panel_count, sizeof *state->areas);
+    for (uint32_t index = 0; state->areas && index < experiment->panel_count; index++)
+        for (size_t i = 0; i < experiment->pixels; i++) {
+            struct area *area = &state->areas[index][experiment->panels[index].ring[i]];
+            area->pixels++;
+            area->correction += experiment->panels[index].correction[i];
+        }
+}
+
+/* Neighbours mostly share their ring, so they take turns among several sums, none of which waits for another.
+ */
+static void integrate(const struct experiment *experiment, const struct state *state,
+                      const struct panel *panel, struct ring rings[RINGS + 1])
+{
+    const size_t pixels = experiment->pixels;
+    double strands[RINGS + 1][STRANDS][SIDES] = {0};
+    struct area areas[RINGS + 1];
+    for (size_t i = 0; i < pixels; i++) {
+        double *sums = strands[panel->ring[i]][i % STRANDS];
+        sums[X] += panel->values[X][i];
+        sums[Y] += panel->values[Y][i];
+    }
+    memcpy(areas, state->areas[panel->index], sizeof areas);
+    for (size_t i = 0; panel->valid_count < panel->good_count && i < pixels; i++)
+        if (panel->valid[i] != panel->good[i]) {
+            areas[panel->ring[i]].pixels--;
+            areas[panel->ring[i]].correction -= panel->correction[i];
+        }
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        struct ring part = {.read_variance = areas[ring].pixels * read_variance(experiment, panel, 0),
+                            .correction = areas[ring].pixels > 0 ? areas[ring].correction : 0};
+        for (size_t strand = 0; strand < STRANDS; strand++)
+            for (int side = X; side < SIDES; side++)
+                part.signal[side] += strands[ring][strand][side];
+        add_ring(&rings[ring], &part);
     }
 }
 
@@ -75,13 +115,15 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
     struct sums *sums = to;
     struct ring rings[RINGS + 1] = {0};
     double errors[RINGS];
+    const bool pumped = experiment->pair->shot.pumped;
     for (uint32_t i = 0; i < experiment->panel_count; i++)
-        integrate(&experiment->panels[i], experiment->pixels, rings);
+        integrate(experiment, state, &experiment->panels[i], rings);
     for (size_t i = 0; i < RINGS; i++) {
-        const struct ring *ring = &rings[i];
+        struct ring *ring = &rings[i];
+        ring->variance = ring->read_variance + experiment->setup.photon * fmax(ring->signal[X], 0);
         errors[i] = ring->correction > 0 ? (ring->signal[Y] - ring->signal[X]) / ring->correction : 0;
-        add_ring(&sums->rings[experiment->shot.pumped][i], ring);
-        sums->exposure[experiment->shot.pumped][i] += ring->correction * shot_monitor(experiment);
+        add_ring(&sums->rings[pumped][i], ring);
+        sums->exposure[pumped][i] += ring->correction * shot_monitor(experiment);
         sums->errors[i] += errors[i];
         sums->squares[i] += square(errors[i]);
     }
@@ -103,6 +145,36 @@ static double intensity(const struct sums *sums, enum side side, size_t ring)
     return total.signal[side] / total.correction;
 }
 
+static void finish(const struct experiment *experiment, void *own, void *by_group)
+{
+    struct state *state = own;
+    const double *pixels = experiment->ring_pixels;
+    double intensities[RINGS], total = 0, shadow = 0;
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        struct ring sum = {0};
+        for (size_t group = 0; group < GROUPS; group++) {
+            struct ring part = of_all_shots((const struct sums *)by_group + group, ring);
+            add_ring(&sum, &part);
+        }
+        intensities[ring] = sum.signal[X] / sum.correction;
+        total += sum.correction > 0 ? pixels[ring] : 0;
+    }
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        double far_brighter = 0;
+        for (size_t other = 0; other < RINGS; other++)
+            far_brighter += SHADOW_INTENSITY * intensities[other] > intensities[ring] ? pixels[other] : 0;
+        state->in_shadow[ring] = far_brighter > total / 2;
+        shadow += state->in_shadow[ring] ? pixels[ring] : 0;
+    }
+    if (shadow > SHADOW_PIXELS * total)
+        memset(state->in_shadow, 0, sizeof state->in_shadow);
+}
+
+static bool in_shadow(const struct tally *tally, size_t ring)
+{
+    return ((const struct state *)tally->state)->in_shadow[ring];
+}
+
 /* Of one frame's I(q), by counting statistics. */
 static double frame_variance(const struct sums *sums, size_t ring)
 {
@@ -117,10 +189,77 @@ ESTIMATOR(population, experiment->ring_pixels[at])
 ESTIMATOR(original, intensity(sums, X, at))
 ESTIMATOR(decoded, intensity(sums, Y, at))
 ESTIMATOR(change, intensity(sums, Y, at) - intensity(sums, X, at))
-ESTIMATOR(standard_error, sqrt(frame_variance(sums, at) / (double)experiment->frames))
-ESTIMATOR(tolerance, fmax(TOLERATED_SHARE *fabs(original(tally, at)),
-                          TOLERATED_STANDARD_ERRORS *standard_error(tally, at)))
-ESTIMATOR(iq_error, change(tally, at) / tolerance(tally, at))
+
+/* The elements of iq_error are the rings, and then the bands. */
+static struct ring ring_or_band(const struct tally *tally, size_t at)
+{
+    if (at < RINGS)
+        return of_all_shots(tally->sums, at);
+    struct ring band = {0};
+    for (size_t ring = 0; ring < RINGS; ring++)
+        if (tally->experiment->band_of_ring[ring] == at - RINGS) {
+            struct ring more = of_all_shots(tally->sums, ring);
+            add_ring(&band, &more);
+        }
+    return band;
+}
+
+static json_t *name_ring_or_band(const struct tally *tally, size_t at)
+{
+    (void)tally;
+    return at < RINGS ? json_sprintf("ring %zu", at + 1) : json_sprintf("band %zu", at - RINGS + 1);
+}
+
+/* It is for the ring's sum, with the noise of all frames even where a group of them is left out. */
+static double tolerated(const struct tally *tally, struct ring ring)
+{
+    double share = ((const struct sums *)tally->sums)->frames / (double)tally->experiment->frames;
+    return fmax(TOLERATED_SHARE * fabs(ring.signal[X]),
+                TOLERATED_STANDARD_ERRORS * sqrt(ring.variance * share));
+}
+
+/* A ring without photons or noise tolerates no change at all. */
+static double iq_error(const struct tally *tally, size_t at)
+{
+    struct ring ring = ring_or_band(tally, at);
+    double change = ring.signal[Y] - ring.signal[X];
+    return ring.correction > 0 ? relative(change, tolerated(tally, ring)) : NAN;
+}
+
+ESTIMATOR(tolerance, tolerated(tally, of_all_shots(sums, at)) / of_all_shots(sums, at).correction)
+ESTIMATOR(iq_noise, sqrt(ring_or_band(tally, at).variance) / tolerated(tally, ring_or_band(tally, at)))
+ESTIMATOR(iq_chance, at >= RINGS            ? 0
+                     : in_shadow(tally, at) ? INFINITY
+                                            : TOLERATED_NOISE * iq_noise(tally, at))
+
+/* This is the mean over the rings of a band, or over all for BANDS, of the variance of a ring's error from
+ * shot to shot, over that of its counting noise. Errors up to the read noise may be its removal, and are
+ * free. */
+static double shot_variance(const struct tally *tally, size_t band)
+{
+    const struct sums *sums = tally->sums;
+    double sum = 0, rings = 0;
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        struct ring total = of_all_shots(sums, ring);
+        if (!(total.variance > 0) || in_shadow(tally, ring) ||
+            (band < BANDS && tally->experiment->band_of_ring[ring] != band))
+            continue;
+        double scatter =
+            (sums->squares[ring] - square(sums->errors[ring]) / sums->frames) / (sums->frames - 1);
+        sum += scatter / frame_variance(sums, ring) - total.read_variance / total.variance;
+        rings++;
+    }
+    return sum < 0 ? 0 : sum / rings;
+}
+
+/* A variance from n samples is uncertain by sqrt(2 / n), and a band may be a single ring. */
+ESTIMATOR(shot_chance, at < BANDS ? square(TOLERATED_NOISE) * sqrt(2 / (double)experiment->frames) : 0)
+
+static json_t *name_band_or_all(const struct tally *tally, size_t at)
+{
+    (void)tally;
+    return at < BANDS ? json_sprintf("band %zu", at + 1) : json_string("all rings");
+}
 
 /* The mean over rings of a squared error, each in units of the variance of one frame's I(q). */
 static double mean_in_frame_noise(const struct tally *tally, const double squares[RINGS])
@@ -128,7 +267,7 @@ static double mean_in_frame_noise(const struct tally *tally, const double square
     double sum = 0, rings = 0;
     for (size_t ring = 0; ring < RINGS; ring++) {
         double variance = frame_variance(tally->sums, ring);
-        if (variance > 0) {
+        if (variance > 0 && !in_shadow(tally, ring)) {
             sum += squares[ring] / variance;
             rings++;
         }
@@ -187,8 +326,6 @@ static void draw(const struct tally *tally, json_t *fidelity)
                SERIES({"q", q}, {"q_low", q_low}, {"q_high", q_high}, {"pixels", population},
                       {"original", original}, {"decoded", decoded}, {"difference", change},
                       {"uncertainty", change}, {"tolerance", tolerance}));
-    if (!experiment_has(tally->experiment, NEEDS_NOISE))
-        return;
     json_t *curve = tally_draw(tally, fidelity, "survival", OCTAVES,
                                SERIES({"frames", block_frames}, {"rms", block_rms}));
     double b_squared = fmax(floor_squared(tally), 0);
@@ -201,18 +338,27 @@ static void draw(const struct tally *tally, json_t *fidelity)
 }
 
 static const struct metric metrics[] = {
-    {"iq_error", "Error in I(q) over its tolerance", "", iq_error, .needs = NEEDS_NOISE, .elements = RINGS,
-     .element_name = "ring"},
-    {"bias_survival", "Bias of I(q) that survives averaging", "sigma", survival, .needs = NEEDS_NOISE,
-     .sense = LIMITS_ABOVE, .squared = true, .undefined = "it takes two frames"},
+    {"iq_error", "Error in I(q) over its tolerance", "", iq_error, .elements = RINGS + BANDS,
+     .name_element = name_ring_or_band, .chance = iq_chance, .noise = iq_noise},
+    {"iq_shot_variance", "Variance added to each shot's I(q)", "", shot_variance, .sense = LIMITS_ABOVE,
+     .elements = BANDS + 1, .name_element = name_band_or_all, .chance = shot_chance,
+     .undefined = "it takes two frames"},
+    {"bias_survival", "Bias of I(q) that survives averaging", "sigma", survival, .sense = LIMITS_ABOVE,
+     .squared = true, .undefined = "it takes two frames"},
     {"difference_slope", "Difference signal, decoded over original", "", difference_slope,
      .needs = NEEDS_PUMP, .sense = LIMITS_BOTH, .ideal = 1,
      .undefined = "it takes pumped and unpumped shots"},
     {"false_difference", "Difference signal where none is planted", "sigma", false_difference,
-     .needs = NEEDS_PUMP | NEEDS_IDLE_PUMP | NEEDS_NOISE, .exact = true, .elements = RINGS,
-     .element_name = "ring", .undefined = "it takes pumped and unpumped shots"},
+     .needs = NEEDS_PUMP | NEEDS_IDLE_PUMP, .exact = true, .elements = RINGS, .element_name = "ring",
+     .undefined = "it takes pumped and unpumped shots"},
     {0},
 };
 
-const struct family family_rings = {"averages",   metrics,    NEEDS_GEOMETRY,
-                                    FAMILY_SIZES, .add = add, .draw = draw};
+const struct family family_rings = {"averages",
+                                    metrics,
+                                    NEEDS_GEOMETRY | NEEDS_PHOTON,
+                                    FAMILY_SIZES,
+                                    .open = open_family,
+                                    .add = add,
+                                    .finish = finish,
+                                    .draw = draw};

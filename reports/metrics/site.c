@@ -75,7 +75,7 @@ static enum status spawn(struct state *state, const char *const *words, struct e
 }
 
 /* The child answers with one byte once it has every function. */
-static enum status start(struct state *state, const struct limits *limits, const struct golden_info *info,
+static enum status start(struct state *state, const struct limits *limits, const struct metrics_setup *info,
                          struct error *error)
 {
     char script[PATH_MAX], shape[64], ready = 0;
@@ -106,7 +106,7 @@ static void stop(void *own)
 enum status site_check(const struct limits *limits, struct error *error)
 {
     struct state state = {0};
-    const struct golden_info any = {.panels = 1, .rows = 1, .cols = 1};
+    const struct metrics_setup any = {.panels = 1, .rows = 1, .cols = 1};
     enum status status = limits->site_count ? start(&state, limits, &any, error) : STATUS_OK;
     stop(&state);
     return status;
@@ -131,7 +131,7 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
     struct state *state = own;
     struct sums *sums = to, answer = {0};
     if (!state->child.id)
-        TRY(start(state, limits, experiment->setup.info, error));
+        TRY(start(state, limits, &experiment->setup, error));
     enum status status = ask(experiment, state, &answer, error);
     if (status == STATUS_BAD_INPUT)
         error_prefix(error, "%s: a site metric failed on event %" PRIu64, limits->name,

@@ -15,13 +15,13 @@ ESTIMATOR(codec_float_ratio, codec_ratio(tally, at) * FLOAT_OVER_WORD)
 static const struct metric metrics[] = {
     {"ratio", "Raw bytes over file bytes", "", ratio, OF_THE_FILES},
     {"ratio_float32", "Calibrated bytes over file bytes", "", float_ratio, OF_THE_FILES},
-    {"ratio_without_veto", "Raw bytes of the written events over file bytes", "", codec_ratio, NEEDS_TRIGGER,
+    {"ratio_without_veto", "Raw bytes of the written events over file bytes", "", codec_ratio, NEEDS_VETO,
      OF_THE_FILES},
     {"ratio_float32_without_veto", "Calibrated bytes of the written events over file bytes", "",
-     codec_float_ratio, NEEDS_TRIGGER, OF_THE_FILES},
+     codec_float_ratio, NEEDS_VETO, OF_THE_FILES},
     {"bytes_per_event", "File bytes for each event sent", "bytes", bytes_per_event, .sense = LIMITS_ABOVE,
      .exact = true, .own = true},
     {0},
 };
 
-const struct family family_size = {.name = "size", .metrics = metrics};
+const struct family family_size = {.name = "size", .metrics = metrics, .needs = NEEDS_BYTES};

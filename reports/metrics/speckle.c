@@ -7,7 +7,7 @@
 #define SPARSE 0.1
 
 enum {
-    BANDS = 8,
+    ALL_BANDS = BANDS, /* as the index of a band */
     LAGS = 8,
     HISTORY = 17, /* events: the longest lag, and the one at hand */
 };
@@ -33,7 +33,8 @@ struct past_event {
 
 struct state {
     size_t start[RINGS + 1];
-    uint8_t band[RINGS];
+    uint32_t *order;                      /* the frame's pixels, ring by ring */
+    uint32_t *lit;                        /* scratch: the places in a ring that hold photons */
     double photons[BANDS], pixels[BANDS]; /* of the originals */
     struct past_event history[HISTORY];
 };
@@ -44,9 +45,15 @@ static void open_family(struct experiment *experiment, void *own)
     for (size_t ring = 0; ring < RINGS; ring++)
         state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
     size_t pixels = state->start[RINGS];
-    for (size_t ring = 0; ring < RINGS; ring++)
-        state->band[ring] =
-            (uint8_t)(BANDS * (state->start[ring] + state->start[ring + 1]) / (2 * pixels + 1));
+    state->order = experiment_allocate(experiment, pixels, sizeof(uint32_t));
+    state->lit = experiment_allocate(experiment, pixels + 1, sizeof(uint32_t));
+    size_t next[RINGS + 1];
+    memcpy(next, state->start, sizeof next);
+    for (uint32_t index = 0; state->order && index < experiment->panel_count; index++)
+        for (size_t i = 0; i < experiment->pixels; i++)
+            if (experiment->panels[index].ring[i] != NO_RING)
+                state->order[next[experiment->panels[index].ring[i]]++] =
+                    (uint32_t)(index * experiment->pixels + i);
     for (size_t i = 0; i < HISTORY; i++)
         for (int side = X; side < SIDES; side++)
             state->history[i].counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
@@ -55,22 +62,40 @@ static void open_family(struct experiment *experiment, void *own)
 static void sort_into_rings(const struct experiment *experiment, const struct state *state,
                             struct past_event *event, double valid[RINGS])
 {
-    size_t next[RINGS + 1], invalid[RINGS] = {0};
-    memcpy(next, state->start, sizeof next);
-    memset(event->photons, 0, sizeof event->photons);
-    for (uint32_t index = 0; index < experiment->panel_count; index++) {
-        const struct panel *panel = &experiment->panels[index];
-        for (size_t i = 0; i < experiment->pixels; i++) {
-            size_t ring = panel->ring[i];
-            if (ring == NO_RING)
-                continue;
-            invalid[ring] += !panel->valid[i];
-            event->counts[X][next[ring]] = panel->photons[X][i];
-            event->counts[Y][next[ring]++] = panel->photons[Y][i];
+    const uint16_t *x = experiment->panels->photons[X], *y = experiment->panels->photons[Y];
+    for (size_t i = 0; i < state->start[RINGS]; i++) {
+        event->counts[X][i] = x[state->order[i]];
+        event->counts[Y][i] = y[state->order[i]];
+    }
+    memcpy(valid, experiment->ring_pixels, sizeof experiment->ring_pixels);
+    for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
+         panel++)
+        for (size_t i = 0; panel->valid_count < panel->good_count && i < experiment->pixels; i++)
+            if (!panel->valid[i] && panel->ring[i] != NO_RING)
+                valid[panel->ring[i]]--;
+}
+
+/* Looks at four counts at a time, since nearly all are 0. */
+static size_t list_lit(const uint16_t *counts, size_t count, uint32_t *lit)
+{
+    size_t found = 0;
+    for (size_t first = 0; first < count; first += 4) {
+        if (first + 4 <= count && !load_u64(counts + first))
+            continue;
+        for (size_t i = first; i < min_u64(first + 4, count); i++) {
+            lit[found] = (uint32_t)i;
+            found += counts[i] > 0;
         }
     }
-    for (size_t ring = 0; ring < RINGS; ring++)
-        valid[ring] = experiment->ring_pixels[ring] - (double)invalid[ring];
+    return found;
+}
+
+static double dot_at(const uint16_t *a, const uint16_t *b, const uint32_t *places, size_t count)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (uint32_t)a[places[i]] * b[places[i]];
+    return (double)sum;
 }
 
 VECTORISED static double sum_of(const uint16_t *counts, size_t count)
@@ -91,14 +116,14 @@ VECTORISED static double dot_of(const uint16_t *a, const uint16_t *b, size_t cou
 
 VECTORISED static double count_equal(const uint16_t *counts, size_t count, uint16_t wanted)
 {
-    size_t found = 0;
+    uint32_t found = 0;
     for (size_t i = 0; i < count; i++)
         found += counts[i] == wanted;
     return (double)found;
 }
 
-static void add_ring(struct state *state, struct past_event *now, enum side side, size_t ring, double valid,
-                     struct sums *sums)
+static void add_ring(struct state *state, struct past_event *now, enum side side, size_t ring, size_t band,
+                     double valid, struct sums *sums)
 {
     const size_t first = state->start[ring], count = state->start[ring + 1] - first;
     const uint16_t *counts = now->counts[side] + first;
@@ -106,25 +131,29 @@ static void add_ring(struct state *state, struct past_event *now, enum side side
            squares = dot_of(counts, counts, count);
     if (valid > 1) {
         /* Within one frame, so that pulses of different energy add no contrast. */
-        sums->same_pixel[side][state->band[ring]] += squares - photons;
-        sums->other_pixel[side][state->band[ring]] += (photons * photons - squares) / (valid - 1);
+        sums->same_pixel[side][band] += squares - photons;
+        sums->other_pixel[side][band] += (photons * photons - squares) / (valid - 1);
         double zeros = count_equal(counts, count, 0) - ((double)count - valid),
                ones = count_equal(counts, count, 1);
-        sums->zeros_and_twos[side][state->band[ring]] += zeros * count_equal(counts, count, 2) / valid;
-        sums->ones_and_ones[side][state->band[ring]] += ones * (ones - 1) / valid;
+        sums->zeros_and_twos[side][band] += zeros * count_equal(counts, count, 2) / valid;
+        sums->ones_and_ones[side][band] += ones * (ones - 1) / valid;
     }
     if (side == X) {
-        state->photons[state->band[ring]] += photons;
-        state->pixels[state->band[ring]] += valid;
+        state->photons[band] += photons;
+        state->pixels[band] += valid;
     }
+    const bool sparse = photons <= SPARSE * (double)count;
+    const size_t lit = sparse ? list_lit(counts, count, state->lit) : 0;
     for (size_t i = 0; i < LAGS && lags[i] < now->after; i++) {
         const struct past_event *then = &state->history[(now->after - lags[i]) % HISTORY];
         struct correlator *correlator = &sums->correlators[side][ring][i];
         if (then->after != now->after - lags[i])
             continue;
         correlator->pairs += valid;
+        const uint16_t *earlier = then->counts[side] + first;
         correlator->products +=
-            dot_of(counts, then->counts[side] + first, count) / (now->monitor * then->monitor);
+            (sparse ? dot_at(counts, earlier, state->lit, lit) : dot_of(counts, earlier, count)) /
+            (now->monitor * then->monitor);
         correlator->earlier += then->photons[side][ring] / then->monitor;
         correlator->later += photons / now->monitor;
     }
@@ -141,13 +170,19 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
     sort_into_rings(experiment, state, now, valid);
     for (int side = X; side < SIDES; side++)
         for (size_t ring = 0; ring < RINGS; ring++)
-            add_ring(state, now, side, ring, valid[ring], sums);
+            add_ring(state, now, side, ring, experiment->band_of_ring[ring], valid[ring], sums);
     return STATUS_OK;
 }
 
 static double contrast(const struct sums *sums, enum side side, size_t band)
 {
-    return sums->same_pixel[side][band] / sums->other_pixel[side][band] - 1;
+    double same = 0, other = 0;
+    for (size_t i = 0; i < BANDS; i++)
+        if (i == band || band == ALL_BANDS) {
+            same += sums->same_pixel[side][i];
+            other += sums->other_pixel[side][i];
+        }
+    return same / other - 1;
 }
 
 static double sparse_contrast(const struct sums *sums, enum side side, size_t band)
@@ -157,11 +192,10 @@ static double sparse_contrast(const struct sums *sums, enum side side, size_t ba
 
 static double g2(const struct tally *tally, enum side side, size_t band, size_t lag)
 {
-    const struct state *state = tally->state;
     double products = 0, if_uncorrelated = 0;
     for (size_t ring = 0; ring < RINGS; ring++) {
         const struct correlator *sum = &((const struct sums *)tally->sums)->correlators[side][ring][lag];
-        if (state->band[ring] != band || sum->pairs == 0)
+        if ((band != ALL_BANDS && tally->experiment->band_of_ring[ring] != band) || sum->pairs == 0)
             continue;
         products += sum->products;
         if_uncorrelated += sum->earlier * sum->later / sum->pairs;
@@ -207,27 +241,64 @@ static struct decay fit_decay(const struct tally *tally, enum side side, size_t 
     return decay;
 }
 
-static double mean_q(const struct experiment *experiment, const struct state *state, size_t band)
+static double mean_q(const struct experiment *experiment, size_t band)
 {
     double sum = 0, pixels = 0;
     for (size_t ring = 0; ring < RINGS; ring++)
-        if (state->band[ring] == band) {
+        if (experiment->band_of_ring[ring] == band) {
             sum += experiment->ring_pixels[ring] * ring_q(experiment, ring);
             pixels += experiment->ring_pixels[ring];
         }
     return sum / pixels;
 }
 
-ESTIMATOR(q, mean_q(experiment, state, at))
+ESTIMATOR(q, mean_q(experiment, at))
 ESTIMATOR(original_contrast, contrast(sums, X, at))
 ESTIMATOR(decoded_contrast, contrast(sums, Y, at))
 ESTIMATOR(contrast_error, finite_or(contrast(sums, Y, at), -1) - contrast(sums, X, at))
 ESTIMATOR(sparse_error, state->photons[at] <= SPARSE * state->pixels[at]
                             ? finite_or(sparse_contrast(sums, Y, at), -1) - sparse_contrast(sums, X, at)
                             : NAN)
-ESTIMATOR(g2_error, (finite_or(g2(tally, Y, at / LAGS, at % LAGS), 0) - g2(tally, X, at / LAGS, at % LAGS)) /
-                        fit_decay(tally, X, at / LAGS).contrast)
+ESTIMATOR(contrast_noise, tally_uncertainty(tally, original_contrast, at))
+ESTIMATOR(contrast_chance, at < BANDS ? TOLERATED_NOISE * contrast_noise(tally, at) : 0)
 ESTIMATOR(rate_error, finite_or(fit_decay(tally, Y, at).rate, 0) / fit_decay(tally, X, at).rate - 1)
+
+/* The elements of g2_error are each band at each lag, and then all bands at the short and at the long lags.
+ */
+static size_t band_of_point(size_t at)
+{
+    return min_u64(at / LAGS, ALL_BANDS);
+}
+
+static double g2_at(const struct tally *tally, enum side side, size_t at)
+{
+    if (band_of_point(at) != ALL_BANDS)
+        return g2(tally, side, at / LAGS, at % LAGS);
+    double sum = 0;
+    for (size_t i = 0; i < LAGS / 2; i++)
+        sum += g2(tally, side, ALL_BANDS, at % LAGS * (LAGS / 2) + i);
+    return sum * 2 / LAGS;
+}
+
+/* Speckle that decays from one shot to the next has contrast only within a shot. */
+ESTIMATOR(g2_contrast,
+          fmax(fit_decay(tally, X, band_of_point(at)).contrast, contrast(sums, X, band_of_point(at))))
+ESTIMATOR(original_g2, g2_at(tally, X, at))
+ESTIMATOR(g2_error,
+          (finite_or(g2_at(tally, Y, at), 0) - g2_at(tally, X, at)) / fmax(g2_contrast(tally, at), 0))
+ESTIMATOR(g2_noise, tally_uncertainty(tally, original_g2, at) / g2_contrast(tally, at))
+ESTIMATOR(g2_chance, band_of_point(at) < BANDS ? TOLERATED_NOISE * g2_noise(tally, at) : 0)
+
+static json_t *name_band(const struct tally *tally, size_t at)
+{
+    (void)tally;
+    return at < BANDS ? json_sprintf("band %zu", at + 1) : json_string("all bands");
+}
+
+static json_t *name_point(const struct tally *tally, size_t at)
+{
+    return name_band(tally, band_of_point(at));
+}
 
 static json_t *g2_curves(const struct tally *tally, enum side side)
 {
@@ -264,18 +335,26 @@ static void draw(const struct tally *tally, json_t *fidelity)
 #define NO_DECAY .undefined = "no decay shows in lags of 1 to 16 events"
 
 static const struct metric metrics[] = {
-    {"contrast_error", "Change of speckle contrast", "", contrast_error, .elements = BANDS,
-     .element_name = "band", .undefined = "no ring holds two photons"},
+    {"contrast_error", "Change of speckle contrast", "", contrast_error, .elements = BANDS + 1,
+     .name_element = name_band, .chance = contrast_chance, .noise = contrast_noise,
+     .undefined = "no ring holds two photons"},
     {"sparse_contrast_error", "Change of speckle contrast from P(0), P(1) and P(2)", "", sparse_error,
      .elements = BANDS, .element_name = "band", .vacuous = true,
      .undefined = "no band has some photons, and under 0.1 a pixel"},
-    {"g2_error", "Error of g2 over its contrast", "", g2_error, .elements = BANDS * LAGS,
-     .element_name = "band", .elements_per_name = LAGS, NO_DECAY},
+    {"g2_error", "Error of g2 over its contrast", "", g2_error, .elements = BANDS * LAGS + 2,
+     .name_element = name_point, .chance = g2_chance, .noise = g2_noise,
+     .undefined = "no speckle shows in lags of 1 to 16 events"},
     {"g2_rate_error", "Error in the decay rate of g2", "", rate_error, .elements = BANDS,
      .element_name = "band", NO_DECAY},
     {0},
 };
 
-const struct family family_speckle = {
-    "speckle",  metrics,     NEEDS_SPECKLE | NEEDS_GEOMETRY | NEEDS_PHOTON, FAMILY_SIZES, .open = open_family,
-    .add = add, .draw = draw};
+const struct family family_speckle = {"speckle",
+                                      metrics,
+                                      NEEDS_SPECKLE | NEEDS_GEOMETRY | NEEDS_PHOTON,
+                                      FAMILY_SIZES,
+                                      .counts_photons = true,
+                                      .of_counts = true,
+                                      .open = open_family,
+                                      .add = add,
+                                      .draw = draw};

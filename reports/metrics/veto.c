@@ -1,8 +1,6 @@
-/* The trigger's decisions against the scene's truth. */
+/* These metrics count the events that a reduction drops, and hold a veto to the scene's truth. */
 #include "common/base/util.h"
 #include "reports/metrics/family.h"
-
-#define CONFIDENCE 0.95
 
 enum {
     CLASSES = 8
@@ -16,7 +14,7 @@ struct share {
 };
 
 struct state {
-    struct share lost, false_keeps, kept;
+    struct share lost, false_keeps, kept, dropped;
     struct share by_spots[CLASSES], by_pulse[CLASSES];
 };
 
@@ -34,45 +32,25 @@ static size_t class_of(const double edges[CLASSES], double value)
     return index;
 }
 
-static void decide(const struct experiment *experiment, void *own, bool hit, bool keep)
+static void decide(const struct experiment *experiment, void *own)
 {
     struct state *state = own;
+    const struct frame_pair *pair = experiment->pair;
+    const bool keep = pair->decoded && !pair->prescaled;
+    count(&state->dropped, !pair->decoded);
     count(&state->kept, keep);
-    if (!hit) {
+    if (!pair->shot.hit) {
         count(&state->false_keeps, keep);
         return;
     }
     count(&state->lost, !keep);
-    count(&state->by_spots[class_of(spot_edges, (double)experiment->shot.spot_count)], !keep);
-    count(&state->by_pulse[class_of(pulse_edges, experiment->shot.pulse_scale)], !keep);
-}
-
-static double chance_of_at_most(uint64_t most, double trials, double p)
-{
-    double log_term = trials * log1p(-p), log_odds = log(p) - log1p(-p), sum = 0;
-    for (uint64_t k = 0; k <= most; k++) {
-        sum += exp(log_term);
-        log_term += log_odds + log((trials - (double)k) / ((double)k + 1));
-    }
-    return sum;
-}
-
-/* Clopper and Pearson's one-sided limit. */
-static double highest_share(double counted, double trials)
-{
-    double low = counted / trials, high = 1;
-    for (int i = 0; i < 48 && counted < trials; i++) {
-        double middle = (low + high) / 2;
-        *(chance_of_at_most((uint64_t)counted, trials, middle) > 1 - CONFIDENCE ? &low : &high) = middle;
-    }
-    return high;
+    count(&state->by_spots[class_of(spot_edges, (double)pair->shot.spot_count)], !keep);
+    count(&state->by_pulse[class_of(pulse_edges, pair->shot.pulse_scale)], !keep);
 }
 
 static void refine(struct share share, struct estimate *estimate)
 {
-    estimate->uncertainty = sqrt(estimate->value * (1 - estimate->value) / share.of);
-    estimate->low = 1 - highest_share(share.of - share.count, share.of);
-    estimate->high = highest_share(share.count, share.of);
+    *estimate = estimate_share(share.count, share.of);
 }
 
 static void refine_lost(const struct tally *tally, size_t at, struct estimate *estimate)
@@ -93,6 +71,7 @@ static void refine_kept(const struct tally *tally, size_t at, struct estimate *e
     refine(((const struct state *)tally->state)->kept, estimate);
 }
 
+ESTIMATOR(dropped, state->dropped.count / state->dropped.of)
 ESTIMATOR(lost, state->lost.count / state->lost.of)
 ESTIMATOR(false_keeps, state->false_keeps.count / state->false_keeps.of)
 ESTIMATOR(kept, state->kept.count / state->kept.of)
@@ -105,7 +84,7 @@ ESTIMATOR(pulse_lost, state->by_pulse[at].count)
 
 static void draw(const struct tally *tally, json_t *fidelity)
 {
-    if (!experiment_has(tally->experiment, NEEDS_HITS))
+    if (!experiment_has(tally->experiment, NEEDS_VETO | NEEDS_HITS))
         return;
     tally_draw(tally, fidelity, "veto_by_spots", CLASSES,
                SERIES({"from", spots_from}, {"hits", spots_hits}, {"lost", spots_lost}));
@@ -113,16 +92,18 @@ static void draw(const struct tally *tally, json_t *fidelity)
                SERIES({"from", pulse_from}, {"hits", pulse_hits}, {"lost", pulse_lost}));
 }
 
-#define BINOMIAL .sense = LIMITS_ABOVE, .exact = true, .own = true
+#define BINOMIAL .sense = LIMITS_ABOVE, .exact = true, .rare = true, .own = true
 
 static const struct metric metrics[] = {
-    {"lost_hits", "Hits that the veto drops", "", lost, NEEDS_HITS, BINOMIAL, .refine = refine_lost,
-     .undefined = "no event was a hit"},
-    {"false_keeps", "Blanks that the veto keeps", "", false_keeps, NEEDS_HITS, BINOMIAL,
+    {"lost_events", "Events that the reduction drops", "", dropped, .sense = LIMITS_ABOVE, .exact = true,
+     .own = true},
+    {"lost_hits", "Hits that the veto drops", "", lost, NEEDS_VETO | NEEDS_HITS, BINOMIAL,
+     .refine = refine_lost, .undefined = "no event was a hit"},
+    {"false_keeps", "Blanks that the veto keeps", "", false_keeps, NEEDS_VETO | NEEDS_HITS, BINOMIAL,
      .refine = refine_false_keeps, .undefined = "no event was blank"},
-    {"kept_share", "Events that the veto keeps", "", kept, BINOMIAL, .refine = refine_kept},
+    {"kept_share", "Events that the veto keeps", "", kept, NEEDS_VETO, BINOMIAL, .refine = refine_kept},
     {0},
 };
 
-const struct family family_veto = {
-    "veto", metrics, NEEDS_TRIGGER, .state_size = sizeof(struct state), .decide = decide, .draw = draw};
+const struct family family_veto = {"veto", metrics, .state_size = sizeof(struct state), .decide = decide,
+                                   .draw = draw};

@@ -33,6 +33,7 @@ CHANGE: dict[str, Any] = {"color": BLUE, "marker": "o", "ms": 3, "ls": "none", "
 VERDICTS: dict[str, dict[str, Any]] = {
     "pass": {"marker": "o", "ms": 7},
     "too_little_data": {"marker": "s", "ms": 6, "mfc": "white"},
+    "not_judged": {"marker": "D", "ms": 5, "mfc": "white"},
     "fail": {"marker": "x", "ms": 6, "mew": 1.6},
 }
 CODEC_COLOURS = (BLUE, ORANGE, "#00795c", "#8d4a9e", INK, "#9a7400", "#b0306a")
@@ -41,8 +42,14 @@ CODEC_LINES = ("-", "--", ":", "-.", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (
 # The metric, its scale and its label; and what to take where the frames give it no value.
 FIDELITY_AXES = (
     [("mean_intensity_error", 100, "error in mean intensity (%)"), ("bias", 1, "mean error (keV)")],
-    [("noise_relative_error", 1, "RMS error / pixel noise"), ("rmse", 1, "RMS error (keV)")],
+    [
+        ("extra_beam_time", 100, "extra beam time (%)"),
+        ("noise_relative_error", 1, "RMS error / pixel noise"),
+        ("rmse", 1, "RMS error (keV)"),
+    ],
 )
+
+Plot = Callable[[Axes, Json, Setting], None]
 
 mpl.rcParams.update(
     {
@@ -170,13 +177,14 @@ def tradeoff(settings: list[Setting], best: Setting | None) -> str | None:
     figure, pair = panels(2, 3.5 if len(settings) > 1 else 2.4)
     for axes, title, (name, scale, label) in zip(pair, ("Bias", "Added noise"), (bias, noise), strict=True):
         plot_settings(axes, settings, name, scale, best)
-        axes.set(title=title, ylabel=label)
-        if name == "mean_intensity_error":
+        axes.set(title=title, ylabel=label.replace("keV", settings[0].unit))
+        if name in ("mean_intensity_error", "extra_beam_time"):
             widen_near_zero(axes, settings[0].metrics[name])
         label_bounds(axes, settings, name, scale)
     keys = {label: key for axes in pair for key, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     for verdict, style in VERDICTS.items():
-        keys[verdict.replace("_", " ")] = Line2D([], [], color=INK, ls="none", **style)
+        if verdict != "not_judged" or any(one.verdict == verdict for one in settings):
+            keys[verdict.replace("_", " ")] = Line2D([], [], color=INK, ls="none", **style)
     if best:
         keys["recommended"] = Line2D([], [], color=INK, ls="none", marker="o", ms=12, mfc="none")
     pair[1].legend(keys.values(), keys.keys(), loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=2.8)
@@ -217,13 +225,27 @@ def frames(sample: Sample) -> str:
     return data_url(figure, "png")
 
 
-def error_histogram(axes: Axes, curve: Json, _: Setting) -> None:
+def by_class(series: str, name: str, title: str) -> Plot:
+    def plot(axes: Axes, curve: Json, setting: Setting) -> None:
+        level = column(curve, "intensity")
+        spread = 300 * column(curve, "uncertainty") if series == "bias" else None
+        allowed(axes, setting.metrics[name], 100)
+        axes.errorbar(level, 100 * column(curve, series), spread, **CHANGE | {"ms": 4})
+        axes.set(title=title, xlabel=f"intensity ({setting.unit} / pixel)", ylabel="%")
+        logarithmic(axes, "x", level)
+        axes.use_sticky_edges = False
+        axes.margins(0.1)
+
+    return plot
+
+
+def error_histogram(axes: Axes, curve: Json, setting: Setting) -> None:
     counts, edges = column(curve, "counts"), column(curve, "edges")
     shares = 100 * counts / max(counts.sum() + curve["outside"], 1)
     axes.stairs(shares, edges, fill=True, color="#a9c8e0", ec=BLUE, lw=0.8, label="measured")
     axes.axhline(100 / len(counts), color=INK, ls="--", lw=0.8, label="uniform")
     title = f"Errors ({curve['outside']:,} pixels beyond the bound)"
-    axes.set(title=title, xlabel=f"decoded {MINUS} original (keV)", ylabel="pixels per bin (%)")
+    axes.set(title=title, xlabel=f"decoded {MINUS} original ({setting.unit})", ylabel="pixels per bin (%)")
     axes.set_ylim(0, 1.3 * max(shares.max(), 100 / len(counts)))
     axes.legend(ncols=2, loc="upper right")
 
@@ -240,10 +262,10 @@ def photon_histogram(axes: Axes, curve: Json, _: Setting) -> None:
     axes.legend(ncols=2, loc="upper right")
 
 
-def intensity(axes: Axes, curve: Json, _: Setting) -> None:
+def intensity(axes: Axes, curve: Json, setting: Setting) -> None:
     original, decoded = column(curve, "original"), column(curve, "decoded")
     both_sides(axes, column(curve, "q"), original, decoded, markevery=3)
-    axes.set(title="I(q)", xlabel=Q_LABEL, ylabel="mean intensity (keV / pixel)")
+    axes.set(title="I(q)", xlabel=Q_LABEL, ylabel=f"mean intensity ({setting.unit} / pixel)")
     logarithmic(axes, "y", np.concatenate([original, decoded]))
     axes.legend()
 
@@ -258,7 +280,7 @@ def intensity_change(axes: Axes, curve: Json, setting: Setting) -> None:
         axes.fill_between(q, -reach, reach, fc=BAND, ec=INK, lw=0.6, ls=":", label="allowed")
     spread = 3 * scale * column(curve, "uncertainty")
     axes.errorbar(q, scale * column(curve, "difference"), spread, label="measured", **CHANGE)
-    unit = "% of I(q)" if relative else "keV / pixel"
+    unit = "% of I(q)" if relative else f"{setting.unit} / pixel"
     axes.set(title="Its difference", xlabel=Q_LABEL, ylabel=f"decoded {MINUS} original ({unit})")
     axes.margins(y=0.25)
     axes.legend(ncols=2, loc="upper right")
@@ -296,14 +318,11 @@ def peak_error(axes: Axes, curve: Json, setting: Setting) -> None:
         strength, 100 * column(curve, "error"), 300 * column(curve, "uncertainty"), label="measured", **CHANGE
     )
     axes.set(title=f"{np.nansum(column(curve, 'peaks')):,.0f} peaks, by decile of intensity")
-    axes.set(xlabel="mean integrated intensity (keV)", ylabel="error in intensity (%)")
+    axes.set(xlabel=f"mean integrated intensity ({setting.unit})", ylabel="error in intensity (%)")
     logarithmic(axes, "x", strength)
     axes.use_sticky_edges = False
     axes.margins(y=0.3)
     axes.legend(ncols=2, loc="upper right")
-
-
-Plot = Callable[[Axes, Json, Setting], None]
 
 
 def by_shell(name: str, title: str, label: str, scale: float = 1) -> Plot:
@@ -387,6 +406,11 @@ def lost_hits(label: str) -> Plot:
 
 # Each figure's plots: the curve, the array in it that must hold a value, and how to draw it.
 FIGURES: dict[str, list[tuple[str, str, Plot]]] = {
+    "classes": [
+        ("classes", "extra_beam_time", by_class("extra_beam_time", "extra_beam_time", "Extra beam time")),
+        ("classes", "bias", by_class("bias", "intensity_bias", "Bias of the intensity")),
+        ("classes", "signal_error", by_class("signal_error", "signal_error", "Error in a small signal")),
+    ],
     "histograms": [
         ("error_histogram", "counts", error_histogram),
         ("photon_histogram", "original", photon_histogram),

@@ -59,6 +59,16 @@ def excess(gate: Json) -> float:
     return float(min(abs(gate["value"] / side - 1) for side in sides))
 
 
+def without_waived_passes(metrics: dict[str, Json]) -> dict[str, Json]:
+    """Release 0.1 called a gate passed where another, which was enough, had passed in its place."""
+    return {
+        name: metric | {"verdict": "not_applicable"}
+        if metric.get("reason", "").startswith("judged by")
+        else metric
+        for name, metric in metrics.items()
+    }
+
+
 @dataclass
 class Setting:
     """A codec at a bound. A run has one."""
@@ -70,10 +80,17 @@ class Setting:
     metrics: dict[str, Json]
     failures: list[Json]  # other than gates
     folder: str = "."
+    events: int | None = None
+    events_needed: int | None = None
+    certified_shots: int | None = None
+    unit: str = "keV"
+
+    def __post_init__(self) -> None:
+        self.metrics = without_waived_passes(self.metrics)
 
     @property
     def name(self) -> str:
-        return f"{self.codec} at {self.error_bound:g} keV" if self.error_bound else self.codec
+        return f"{self.codec} at {self.error_bound:g} {self.unit}" if self.error_bound else self.codec
 
     def gates(self, *verdicts: str) -> dict[str, Json]:
         """The metrics that have a limit, and one of these verdicts."""
@@ -87,6 +104,11 @@ class Setting:
     def failed(self) -> dict[str, Json]:
         """The farthest outside its limit first."""
         return dict(sorted(self.gates("fail").items(), key=lambda gate: -excess(gate[1])))
+
+    @property
+    def passed(self) -> dict[str, Json]:
+        """The technique's own gates come before those on the codec's promise."""
+        return dict(sorted(self.gates("pass").items(), key=lambda gate: gate[1].get("group") == "pointwise"))
 
     @property
     def judged(self) -> dict[str, Json]:
@@ -112,6 +134,14 @@ class Study:
     def fidelity(self) -> Json:
         return self.result.get("fidelity") or {}
 
+    @property
+    def kind(self) -> str:
+        return "sweep" if self.sweep else "comparison" if "comparison" in self.result else "run"
+
+    @property
+    def finished(self) -> bool:
+        return self.kind == "comparison" or bool(self.result["ledger"])
+
     def chosen(self, role: str) -> Setting | None:
         """The sweep's `recommended` or `undecided` setting."""
         entry = (self.sweep or {}).get(role)
@@ -135,10 +165,10 @@ def read_result(folder: Path) -> Json:
     return result
 
 
-def read_images(file: h5py.File, worst: Json | None) -> Sample:
+def read_images(file: h5py.File, worst: Json | None, value_unit: str) -> Sample:
     if worst and "worst" in file:
         original, decoded = (np.asarray(file["worst"][name], np.float64) for name in ("original", "decoded"))
-        return Sample(worst["event"], worst["panel"], "keV", original, decoded, by_rms=True)
+        return Sample(worst["event"], worst["panel"], value_unit, original, decoded, by_rms=True)
     unit = file.attrs["unit"]
     return Sample(
         event=int(file.attrs["event"]),
@@ -155,10 +185,13 @@ def read_sample(folder: Path, result: Json) -> Sample | None:
     path = folder / "sample.h5"
     if not path.exists():
         return None
+    fidelity = result.get("fidelity") or {}
     wrong = any("panel" in failure for failure in result["failures"])
     try:
         with h5py.File(path, "r") as file:
-            sample = read_images(file, None if wrong else (result.get("fidelity") or {}).get("worst_frame"))
+            sample = read_images(
+                file, None if wrong else fidelity.get("worst_frame"), fidelity.get("unit", "keV")
+            )
     except (OSError, KeyError, TypeError, ValueError) as problem:
         raise InputError(f"{path}: {problem}") from problem
     if sample.expected.ndim != 2 or sample.expected.shape != sample.decoded.shape or not sample.expected.size:
@@ -175,20 +208,25 @@ def read_run(folder: Path) -> Study:
     result = read_result(folder)
     provenance = result.get("provenance") or {}
     failures = [failure for failure in result["failures"] if failure.get("check") != "limits"]
+    fidelity = result.get("fidelity") or {}
     setting = Setting(
         codec=provenance.get("codec", "the codec"),
         error_bound=provenance.get("error_bound"),
         ratio=result["ratio"],
-        verdict="fail" if failures else (result.get("fidelity") or result)["verdict"],
+        verdict="fail" if failures else (fidelity or result)["verdict"],
         metrics=result.get("metrics") or {},
         failures=failures,
+        events_needed=fidelity.get("events_needed"),
+        certified_shots=fidelity.get("certified_shots"),
+        unit=fidelity.get("unit", "keV"),
     )
     return Study(None, [setting], setting, result, read_sample(folder, result), read_scenario(folder))
 
 
 def setting_of_sweep(entry: Json) -> Setting:
     keys = ("codec", "error_bound", "ratio", "verdict", "metrics", "failures", "folder")
-    return Setting(*(entry[key] for key in keys))
+    later_keys = ("events", "events_needed", "certified_shots")
+    return Setting(**{key: entry[key] for key in keys}, **{key: entry.get(key) for key in later_keys})
 
 
 def read_sweep(folder: Path) -> Study:
@@ -197,6 +235,8 @@ def read_sweep(folder: Path) -> Study:
     if sweep.get("format_version") != SWEEP_FORMAT_VERSION:
         raise InputError(f"{path}: its format_version is not {SWEEP_FORMAT_VERSION}")
     settings = [setting_of_sweep(entry) for entry in sweep["settings"]]
+    if sweep.get("searched"):
+        settings.sort(key=lambda one: (one.codec, one.error_bound or 0))
     best = sweep["recommended"] or sweep["undecided"]
     nearest = min(settings, key=lambda one: (bool(one.failures), len(one.failed), -(one.ratio or 0)))
     shown = setting_of_sweep(best) if best else nearest

@@ -3,13 +3,30 @@
 import math
 import re
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from stored import Json, Setting, Study
 
-MARKS = {"pass": "✓", "fail": "✗", "too_little_data": "?", "not_applicable": "·", "reported": "·"}
+MARKS = {
+    "pass": "✓",
+    "fail": "✗",
+    "too_little_data": "?",
+    "not_judged": "!",
+    "not_applicable": "·",
+    "reported": "·",
+}
 
 # Fractions that read better in per cent.
 SHARES = {
+    "extra_beam_time",
+    "intensity_bias",
+    "signal_error",
+    "detail_loss",
+    "pixel_variance_growth",
+    "iq_shot_variance",
+    "droplet_miscount",
+    "lost_events",
+    "lost_crystals",
     "mean_intensity_error",
     "miscount_rate",
     "miscount_growth",
@@ -28,6 +45,17 @@ SHARES = {
     "g2_rate_error",
 }
 
+TECHNIQUES = {
+    "dark": "dark runs",
+    "general": "frames of any technique",
+    "sfx": "serial crystallography",
+    "saxs": "solution scattering",
+    "speckle": "photon correlation",
+    "droplets": "droplet counting",
+    "imaging": "imaging",
+}
+
+ANY_NUMBER = 1e15
 NOTABLE_OVERHEAD = 1.05
 
 MINUS = "\N{MINUS SIGN}"
@@ -119,6 +147,8 @@ def remark(name: str, setting: Setting) -> str:
     titles = {key: quoted(other) for key, other in setting.metrics.items()}
     reason = re.sub(r"\w+_\w+", lambda word: titles.get(word[0], word[0]), metric.get("reason", ""))
     parts = [f"worst: {metric['where']}" if metric["value"] and "where" in metric else "", reason]
+    if needed := metric.get("events_needed"):
+        parts.append(f"about {counted(needed, 'event')} are needed")
     low, high = metric["interval"]
     if not metric["uncertainty"] and None not in (low, high) and low != high:
         scale, unit = scale_and_unit(name, metric)
@@ -134,25 +164,60 @@ def left_out(setting: Setting) -> dict[str, list[str]]:
     return reasons
 
 
+def technique(fidelity: Json) -> str:
+    """A user's own limits are named with the default set that they extend."""
+    name = fidelity.get("limits") or ""
+    if name in TECHNIQUES:
+        return TECHNIQUES[name]
+    bases = [PurePath(path).stem for path in fidelity.get("limits_files", [])[1:]]
+    known = [TECHNIQUES[base] for base in bases if base in TECHNIQUES]
+    return f"{known[0]}, as {PurePath(name).name} has it" if known else f"the limits of {PurePath(name).name}"
+
+
+def cost(setting: Setting) -> str:
+    """Weighs the ratio against the beam time."""
+    metric = setting.metrics.get("extra_beam_time")
+    if not metric or metric["value"] is None:
+        return ""
+    if metric["value"] <= 0:
+        return "It adds no variance, and so costs no beam time."
+    share = value_text("extra_beam_time", metric, with_uncertainty=False)
+    return f"It costs {share} more beam time where it costs most, in {metric['where']}."
+
+
+def certificate(setting: Setting) -> str:
+    shots = setting.certified_shots
+    if shots is None:
+        return ""
+    if shots >= ANY_NUMBER:
+        return "The gates' results have no bias, at any number of shots."
+    return (
+        f"A bias is shown to stay below the noise of the averaged result for up to {counted(shots, 'shot')}. "
+        "In a longer run it stays within its limit, but may exceed the noise."
+    )
+
+
 def why_absent(setting: Setting, name: str) -> str:
     """For a figure that goes with this metric."""
     if not setting.metrics:
         return "Not measured."
-    return f"Not applicable: {setting.metrics.get(name, {}).get('reason') or 'the frames give it no value'}."
+    if name not in setting.metrics:
+        return "Not measured, since no gate needs it."
+    return f"Not applicable: {setting.metrics[name].get('reason') or 'the frames give it no value'}."
 
 
 def obstacle(setting: Setting) -> str:
     """The first thing that keeps it from passing."""
     if setting.failures:
         return str(setting.failures[0].get("message", ""))
-    gates = list((setting.failed or setting.gates("too_little_data")).values())
+    gates = list((setting.failed or setting.gates("not_judged") or setting.gates("too_little_data")).values())
     return "".join(gate["title"] for gate in gates[:1]) + (
         f", and {len(gates) - 1} more" if gates[1:] else ""
     )
 
 
 def compresses(setting: Setting) -> str:
-    return f"a compression ratio of {number(setting.ratio)}"
+    return f"a compression ratio of {number(setting.ratio)}" if setting.ratio else "an unknown ratio"
 
 
 def passes(setting: Setting) -> str:
@@ -170,18 +235,21 @@ def fails(setting: Setting) -> str:
 
 
 def wavers(setting: Setting) -> str:
+    if unjudged := list(setting.gates("not_judged").values()):
+        return f"fails no gate, but {quoted(unjudged[0])} was not judged, since {unjudged[0]['reason']}"
     undecided = len(setting.gates("too_little_data"))
     if not undecided:
         return "has no gate that applies"
-    return f"fails no gate, but the frames are too few to decide {undecided} of {len(setting.judged)}"
+    needed = f"; about {counted(setting.events_needed, 'event')} are needed" if setting.events_needed else ""
+    return f"fails no gate, but the frames are too few to decide {undecided} of {len(setting.judged)}{needed}"
 
 
 def run_headline(study: Study) -> Headline:
     setting, result = study.shown, study.result
-    if not result["ledger"]:
+    if not study.finished:
         return Headline("fail", "FAIL", "The run did not finish, and its files were not checked.", [])
     if setting.failures or (result["verdict"] == "fail" and setting.verdict == "pass"):
-        sentence = f"The run with {setting.name} failed its checks, so no setting is recommended."
+        sentence = f"The {study.kind} with {setting.name} failed its checks, so no setting is recommended."
         return Headline("fail", "FAIL", sentence, [])
     if result["verdict"] == "pass" and not result["checked"]["decoded"]:
         sentence = "Every event was vetoed, so only decisions were checked, and no setting is recommended."
@@ -200,12 +268,16 @@ def run_headline(study: Study) -> Headline:
     failed = setting.verdict == "fail"
     finding = fails(setting) if failed else wavers(setting)
     sentence = f"We cannot recommend {setting.name}: at {compresses(setting)}, it {finding}."
+    unjudged = setting.verdict == "not_judged"
     if result["verdict"] == "fail":
-        return Headline(setting.verdict, "FAIL" if failed else "FAIL for too little data", sentence, [])
+        doubt = "FAIL: not judged" if unjudged else "FAIL for too little data"
+        return Headline(setting.verdict, "FAIL" if failed else doubt, sentence, [])
     caution = (
         "The run passes because its file is correct. Without --limits, the gates do not decide its verdict."
     )
-    title = "PASS, but fidelity " + ("is outside its limits" if failed else "is undecided")
+    title = "PASS, but fidelity " + (
+        "is outside its limits" if failed else "was not judged" if unjudged else "is undecided"
+    )
     return Headline("too_little_data", title, sentence, [caution])
 
 
@@ -215,7 +287,8 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
     broken = [setting.name for setting in study.settings if setting.failures]
     cautions = [f"Wrong data or dead time with {', '.join(broken)}."] if broken else []
     if not sweep["complete"]:
-        cautions.append(f"The sweep ended after {tried} of {sweep['planned_settings']}.")
+        planned = f" of {sweep['planned_settings']}" if sweep["planned_settings"] else ""
+        cautions.append(f"The sweep ended after {tried}{planned}.")
     if best:
         if undecided:
             cautions.append(
@@ -230,6 +303,9 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
         sentence = f"No setting can be recommended yet: {undecided.name}, at {compresses(undecided)}, "
         sentence += f"{wavers(undecided)}."
         verdict = "too_little_data"
+    elif study.shown.verdict == "not_judged":
+        sentence = f"No setting can be recommended: {study.shown.name} {wavers(study.shown)}."
+        verdict = "not_judged"
     else:
         sentence = f"No setting is recommended: of {tried}, even {study.shown.name} {fails(study.shown)}."
         verdict = "fail"
@@ -242,10 +318,12 @@ def sweep_headline(study: Study, sweep: Json) -> Headline:
 
 def headline(study: Study) -> Headline:
     line = sweep_headline(study, study.sweep) if study.sweep else run_headline(study)
-    if skipped := len(study.shown.gates("not_applicable")):
-        line.cautions.append(
-            f"Not applicable to these data, and so not checked: {counted(skipped, 'more gate')}."
-        )
+    for verdict, opening in (
+        ("not_judged", "Not judged"),
+        ("not_applicable", "Not applicable, and so not checked"),
+    ):
+        if gates := study.shown.gates(verdict):
+            line.cautions.append(f"{opening}: {', '.join(map(quoted, gates.values()))}.")
     if stage := (study.result.get("checked") or {}).get("stage"):
         line.cautions.append(f"The file was checked against the reference of the stage {stage}.")
     if (study.result.get("event_ratio") or 0) > NOTABLE_OVERHEAD * (study.shown.ratio or math.inf):
@@ -254,7 +332,7 @@ def headline(study: Study) -> Headline:
     if study.fidelity.get("frames_left_out"):
         measured = counted(study.fidelity["frames"], "frame")
         line.cautions.append(f"Fidelity was measured on the first {measured} only.")
-    if replay := study.result.get("replay"):
+    if replay := study.result.get("replay") or study.result.get("comparison"):
         line.cautions += replay.get("cautions", [])
     elif study.provenance.get("synthetic") is False and study.provenance.get("constants") == "nominal":
         line.cautions.append("The calibration is nominal, so values in keV may be far from the true ones.")

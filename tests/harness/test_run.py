@@ -45,7 +45,8 @@ def test_the_defaults_pass_and_leave_the_contracts_files(tmp_path):
         100 * 387072 / (tmp_path / "xtc" / xtc.FIRST_CHUNK).stat().st_size
     )
     assert result["rate"]["time"] == "virtual"
-    assert done.stdout.endswith("PASS\n")
+    assert "\nfile       right\nscience    " in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("PASS")
     assert len(done.stdout.splitlines()) <= 24
     for name in ["golden.h5", "report.html", "scenario.yaml", "logs/drp-gpu.log", f"xtc/{xtc.SMALLDATA}"]:
         assert (tmp_path / name).is_file()

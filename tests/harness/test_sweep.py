@@ -105,6 +105,64 @@ def test_without_limits_the_scenes_own_decide_and_finding_none_is_no_failure(tmp
     assert "is a sweep" in beamrig("rerun", tmp_path, status=2).stderr
 
 
+RUNGS = [1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8]
+LADDER = [float(f"{step}e{power}") for power in range(-3, 3) for step in RUNGS]
+
+
+def test_a_sweep_without_settings_finds_each_codecs_loosest_and_recommends_the_best(tmp_path):
+    limits = tmp_path / "limits.yaml"
+    limits.write_text("gates-only: true\nlimits: {max_error: 2.2}")
+    summary, _ = sweep(tmp_path / "a", detector=TINY, events=2, limits=limits, backend="cpu")
+    verdicts = dict(zip(names(summary), (setting["verdict"] for setting in summary["settings"]), strict=True))
+    for codec in ("pack", "lc", "pfpl", "sz3", "dither"):
+        loosest = max(
+            bound for (name, bound), verdict in verdicts.items() if (name, verdict) == (codec, "pass")
+        )
+        assert loosest >= 2
+        assert verdicts[codec, LADDER[LADDER.index(loosest) + 1]] == "fail"
+    assert verdicts["lossless", None] == "pass"
+    passing = [setting for setting in summary["settings"] if setting["verdict"] == "pass"]
+    assert summary["recommended"] == max(passing, key=lambda setting: setting["ratio"])
+    assert (summary["complete"], summary["planned_settings"]) == (True, len(verdicts))
+    assert len(verdicts) < 35
+    assert not re.search("^(codec|error-bound):", (tmp_path / "a" / "scenario.yaml").read_text(), re.M)
+
+
+def test_a_sweep_adds_events_within_its_budget_or_says_how_many_it_needs(tmp_path):
+    options = SPARSE | {"events": 16, "codec": "dither", "error_bound": 2}
+    options["limits"] = limits_file(tmp_path, mean_intensity_error=0.006)
+    short, done = sweep(tmp_path / "short", max_events=17, status=1, **options)
+    needed = short["undecided"]["events_needed"]
+    assert needed > 17
+    assert (
+        f"needs about {needed - 16} more events ({needed} in all; the budget, --max-events, is 17)"
+        in done.stdout
+    )
+    longer, _ = sweep(tmp_path / "long", max_events=1000, **options)
+    assert longer["settings"] == [longer["recommended"]]
+    assert needed <= longer["recommended"]["events"] <= 1000
+    assert not large_files(tmp_path)
+
+
+def test_a_replay_gives_no_more_events_than_it_has(tmp_path):
+    frames = write_h5(
+        tmp_path / "frames.h5", data=golden(tmp_path, scene="speckle", flux=10, events=16)["raw"]
+    )
+    options = {"detector": TINY, "replay": frames, "codec": "dither", "error_bound": 2, "max_events": 10**6}
+    limits = limits_file(tmp_path, mean_intensity_error=0.006)
+    summary, done = sweep(tmp_path / "out", limits=limits, status=1, **options)
+    assert summary["undecided"]["events"] == 16
+    assert "there are only 16 distinct frames" in done.stderr
+
+
+def test_a_search_stops_at_what_no_bound_can_mend(tmp_path):
+    frames = write_h5(tmp_path / "frames.h5", data=golden(tmp_path, scene="saxs", events=4)["raw"])
+    summary, done = sweep(tmp_path / "out", detector=TINY, replay=frames, limits="saxs", status=1)
+    assert {setting["verdict"] for setting in summary["settings"]} == {"not_judged"}
+    assert len(summary["settings"]) <= 3
+    assert "not judged for saxs: the frames have no geometry; give --geometry" in done.stdout
+
+
 @pytest.mark.parametrize("form", ["[1, 3]", "1, 3", "\n  - 1\n  - '3'", "'[1,3]'"])
 def test_a_scenario_holds_lists_that_only_a_sweep_takes(tmp_path, form):
     scenario = tmp_path / "s.yaml"
@@ -143,7 +201,7 @@ def test_a_replay_is_swept_and_its_inputs_are_hashed(tmp_path, xxhash):
     hashes = {file["path"]: file["xxh128"] for file in provenance["inputs"]}
     for path in (frames, TINY):
         assert hashes[str(path.resolve())] == xxhash.xxh128_hexdigest(path.read_bytes())
-    assert xxhash.xxh128_hexdigest((FIXTURES / "limits" / "dark.yaml").read_bytes()) in hashes.values()
+    assert xxhash.xxh128_hexdigest((FIXTURES / "limits" / "general.yaml").read_bytes()) in hashes.values()
     assert provenance["frames_xxh128"] == xxhash.xxh128_hexdigest(words.tobytes())
 
 
@@ -182,6 +240,7 @@ def test_a_plug_ins_wrong_data_fail_the_sweep_but_not_the_other_settings(tmp_pat
     [
         ({"codec": "lc,pakc"}, "nearest is 'pack'"),
         ({"codec": "lc,,pack"}, "empty item"),
+        ({"search": True, "error_bound": 1}, "leave out --error-bound"),
         ({"error_bound": "1,0"}, "--error-bound"),
         ({"error_bound": "1,nan"}, "--error-bound"),
         ({"error_bound": ",".join(map(str, range(1, 300)))}, "more than 256"),
@@ -200,7 +259,7 @@ def test_bad_input_leaves_the_earlier_sweep(sparse, tmp_path, options, text):
 def test_only_force_replaces_a_sweep_and_a_run_leaves_none_of_it(sparse, tmp_path):
     out = shutil.copytree(sparse[0], tmp_path / "out")
     assert "--force" in beamrig("sweep", detector=TINY, out=out, status=2).stderr
-    assert names(sweep(out, detector=TINY, events=2, force=True)[0]) == [("pack", 3)]
+    assert names(sweep(out, detector=TINY, events=2, codec="pack", force=True)[0]) == [("pack", 3)]
     assert [path.name for path in (out / "sweep-runs").iterdir()] == ["pack-3"]
     run(out, detector=TINY, events=2, force=True)
     assert not list(out.glob("sweep*"))

@@ -75,7 +75,8 @@ LEFT_OUT = {
         "build/tests/card_contract cuda": "needs a GPU and a card",
     },
     "reports.md": {
-        "beamrig sweep --codec lc,pack,dither": "takes most of a minute; the README has a short one"
+        "beamrig sweep --scene saxs --out": "takes a minute; test_sweep.py searches a tiny detector",
+        "beamrig sweep --codec lc,pack,dither": "takes most of a minute; the README has a short one",
     },
     "scaling.md": {
         "beamrig emulate scenario.yaml": "needs two hosts; test_ranks.py has two namespaces",

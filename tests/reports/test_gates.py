@@ -1,4 +1,4 @@
-"""Every gate of the default sets passes lossless data and fails a planted fault; and the known answers."""
+"""Every gate passes lossless data and fails a planted fault; and the known answers."""
 
 import shutil
 
@@ -65,7 +65,53 @@ def lose_a_pixel(run):
     return frames
 
 
+def add_noise(run):
+    return run.x + np.random.default_rng(2).normal(0, 8, run.x.shape)
+
+
+def flicker(run):
+    """Each frame gets an offset that is far below a pixel's noise, but not below a ring's."""
+    return run.x + np.random.default_rng(3).normal(0, 1.5, (len(run.x), 1, 1, 1))
+
+
+def whole_photons(run):
+    return np.rint(run.x / 9.5) * 9.5
+
+
+# These are in no default set, but a user's own limits may name them.
+OTHER_GATES = {
+    **dict.fromkeys(
+        ("autocorrelation_rows", "autocorrelation_columns", "autocorrelation_time"), (-0.05, 0.05)
+    ),
+    **dict.fromkeys(("difference_slope", "pixel_difference_slope"), (0.99, 1.01)),
+    **dict.fromkeys(("photon_histogram_error", "centroid_bias", "sparse_contrast_error"), (-0.01, 0.01)),
+    **dict.fromkeys(("cc_half_drop", "cc_true_drop", "lost_hits"), (-9, 0.01)),
+    "noise_relative_error": (-9, 0.32),
+    "variance_inflation": (0.98, 1.10),
+    "mean_intensity_error": (-0.001, 0.001),
+    "photon_total_error": (-0.001, 0.001),
+    "miscount_rate": (-9, 1e-4),
+    "miscount_growth": (-9, 0.1),
+    "frc": (0.95, 9),
+    "frc_resolution_shift": (-1, 1),
+    "bias_survival": (-9, 0.3),
+    "false_difference": (-4, 4),
+    "i_over_sigma_ratio": (0.95, 1.02),
+    "rsplit_rise": (-9, 0.05),
+    "cc_half_shell_drop": (-9, 0.03),
+    "g2_rate_error": (-0.02, 0.02),
+}
+GATES = default_gates() | {
+    name: f"{{min: {low}, max: {high}, optional: true}}" for name, (low, high) in OTHER_GATES.items()
+}
+OF_A_VETO = {"lost_hits", "lost_crystals", "lost_events"}
+
 FAULTS = [
+    ("sfx", add_noise, "extra_beam_time pixel_variance_growth noise_change"),
+    ("sfx", gain_error, "intensity_bias"),
+    ("sfx", shift, "signal_error detail_loss"),
+    ("saxs", flicker, "iq_shot_variance"),
+    ("speckle", whole_photons, "droplet_miscount droplet_shift"),
     ("sfx", truncate, "max_error bound_violations mean_intensity_error noise_relative_error miscount_rate"),
     (
         "sfx",
@@ -97,11 +143,11 @@ def lossless(tmp_path_factory):
 
 @pytest.fixture
 def all_gates(tmp_path):
-    return limits_file(tmp_path, "limits:\n" + "".join(f"  {k}: {v}\n" for k, v in default_gates().items()))
+    return limits_file(tmp_path, "limits:\n" + "".join(f"  {k}: {v}\n" for k, v in GATES.items()))
 
 
 def test_every_gate_has_a_fault():
-    assert {gate for *_, gates in FAULTS for gate in gates.split()} | {"lost_hits"} == set(default_gates())
+    assert {gate for *_, gates in FAULTS for gate in gates.split()} | OF_A_VETO == set(GATES)
 
 
 def test_every_gate_passes_lossless_data_by_its_value(lossless, all_gates):
@@ -109,7 +155,7 @@ def test_every_gate_passes_lossless_data_by_its_value(lossless, all_gates):
     for run in lossless.values():
         result = run.verify(all_gates, status=0)
         passed |= {name for name in with_verdict(result, "pass") if "reason" not in result["metrics"][name]}
-    assert passed | {"lost_hits"} == set(default_gates())
+    assert passed | OF_A_VETO == set(GATES)
 
 
 @pytest.mark.parametrize(("scene", "fault", "gates"), FAULTS)
@@ -132,7 +178,7 @@ def test_lossless_codec_passes_each_default_set_even_on_one_frame(tmp_path, path
     [(299, 299, 1, "pass"), (400, 20, 1, "too_little_data"), (30, 30, 50, "fail")],
 )
 def test_veto_takes_299_distinct_hits_with_none_lost(tmp_path, events, pool, threshold, verdict):
-    limits = limits_file(tmp_path, "gates-only: true\nlimits: {lost_hits: 0.01}")
+    limits = limits_file(tmp_path, "gates-only: true\nlimits: {lost_hits: 0.01, lost_crystals: 0.01}")
     options = {
         "events": events,
         "pool": pool,
@@ -141,7 +187,7 @@ def test_veto_takes_299_distinct_hits_with_none_lost(tmp_path, events, pool, thr
         "crystal_strength": 100,
     }
     run = Recorded(tmp_path / "run", status=int(verdict != "pass"), trigger="peaks", limits=limits, **options)
-    assert run.metrics["lost_hits"]["verdict"] == verdict
+    assert run.metrics["lost_hits"]["verdict"] == run.metrics["lost_crystals"]["verdict"] == verdict
 
 
 SPARSE_DETECTOR = """
@@ -168,6 +214,10 @@ def sparse_run(folder, noise, frames=32, **options):
     )
     detector = limits_file(folder, SPARSE_DETECTOR, "sparse.yaml")
     return Recorded(folder / "run", detector=detector, replay=replay, photon_energy=10, **options)
+
+
+def mean_intensity_limits(folder, first_line):
+    return limits_file(folder, f"{first_line}\nlimits: {{mean_intensity_error: 0.001}}", "mean.yaml")
 
 
 def known_answers(result):
@@ -214,7 +264,9 @@ def test_known_answer_of_upstreams_sz3(tmp_path):
         return decoded, decoded.sum(dtype=float) / image.sum(dtype=float) - 1
 
     decoded, intensity = round_trip(run.x)
-    result = run.verify_planted(decoded.reshape(run.x.shape), "general")
+    result = run.verify_planted(
+        decoded.reshape(run.x.shape), mean_intensity_limits(tmp_path, "extends: general")
+    )
     assert known_answers(result) == (
         pytest.approx(intensity, rel=1e-5),
         pytest.approx(0.30, abs=0.03),
@@ -233,10 +285,7 @@ def test_known_answer_of_upstreams_sz3(tmp_path):
     [("lc", 32, "fail"), ("dither", 16, "too_little_data"), ("dither", 1536, "pass")],
 )
 def test_dither_passes_the_gate_that_lc_fails_given_enough_frames(tmp_path, codec, frames, verdict):
-    limits = limits_file(
-        tmp_path,
-        f"gates-only: true\nlimits: {{mean_intensity_error: {default_gates()['mean_intensity_error']}}}",
-    )
+    limits = mean_intensity_limits(tmp_path, "gates-only: true")
     run = sparse_run(
         tmp_path, 0.5, frames, codec=codec, error_bound=3, limits=limits, status=int(verdict != "pass")
     )

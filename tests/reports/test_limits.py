@@ -13,16 +13,17 @@ CLEAN = "extends: dark\nplanned-events: 1000\nlimits:\n  mean_intensity_error: 0
 
 @pytest.fixture(scope="module")
 def packed(tmp_path_factory):
-    return Recorded(tmp_path_factory.mktemp("packed"), detector=TINY, events=20, panels=2)
+    return Recorded(tmp_path_factory.mktemp("packed"), detector=TINY, events=20, panels=2, codec="pack")
 
 
-def test_plain_run_reports_and_limits_gate(packed):
+def test_plain_run_reports_and_limits_gate(tmp_path):
+    packed = Recorded(tmp_path, detector=TINY, events=20, panels=2, codec="pack", error_bound=12)
     assert (packed.result["verdict"], packed.result["fidelity"]["verdict"]) == ("pass", "fail")
     gated = packed.verify("sfx", status=1)
     assert gated["metrics"] == packed.metrics
     unmet = with_verdict(gated, "fail") | with_verdict(gated, "too_little_data")
     assert {failure["metric"] for failure in gated["failures"]} == unmet
-    assert "lost_hits is not applicable: the run has no trigger" in packed.done.stdout
+    assert "lost_crystals is not applicable: the run has no trigger" in packed.done.stdout
     assert "too little data" in packed.done.stdout
 
 
@@ -45,22 +46,23 @@ def test_verdict_turns_three_standard_errors_from_the_limit(packed, tmp_path, er
 
 def test_golden_file_without_truth_is_judged_as_far_as_it_goes(tmp_path):
     frozen, path = FIXTURES / "formats" / "v1", tmp_path / "verdict.json"
-    beamrig("verify", frozen / "calib", golden=frozen / "golden.h5", limits="saxs", json=path)
+    beamrig("verify", frozen / "calib", golden=frozen / "golden.h5", limits="saxs", json=path, status=1)
     metrics = json.loads(path.read_text())["metrics"]
-    assert metrics["mean_intensity_error"]["verdict"] == "pass"
-    assert "has no geometry" in metrics["iq_error"]["reason"]
+    assert (metrics["extra_beam_time"]["verdict"], metrics["iq_error"]["verdict"]) == ("pass", "not_judged")
+    assert "have no geometry" in metrics["iq_error"]["reason"]
 
 
 def test_limits_that_judge_nothing_are_no_pass(packed, tmp_path):
-    result = packed.verify(limits_file(tmp_path, "limits: {g2_error: 0.01}"), status=1)
+    result = packed.verify(limits_file(tmp_path, "limits: {kept_share: 0.01}"), status=1)
     assert "none of the limits applies" in result["failures"][0]["message"]
 
 
-def test_run_that_writes_no_frame_has_too_little_data(tmp_path):
+def test_run_that_writes_no_frame_is_no_pass(tmp_path):
     vetoed = Recorded(
         tmp_path, status=1, detector=TINY, events=4, scene="dark", trigger="peaks", limits="dark"
     )
-    assert vetoed.metrics["max_error"]["verdict"] == vetoed.result["fidelity"]["verdict"] == "too_little_data"
+    assert vetoed.metrics["max_error"]["verdict"] == "too_little_data"
+    assert vetoed.metrics["lost_events"]["verdict"] == vetoed.result["fidelity"]["verdict"] == "fail"
 
 
 @pytest.mark.parametrize(

@@ -182,12 +182,17 @@ def test_iq_matches_pyfai_with_its_own_geometry_and_corrections(sfx):
     assert min(curve["pixels"]) >= sum(curve["pixels"]) / 128
 
 
-def test_iq_error_and_survival_match_numpy(saxs):
-    frames = len(saxs.x)
-    error, variance = ring_sums(saxs, saxs.y - saxs.x), ring_sums(saxs, noise_variance(saxs)).sum(axis=0)
+def test_iq_error_and_survival_match_numpy(saxs, tmp_path):
+    frames, counting_variance = len(saxs.x), 0.5**2 + PHOTON * saxs.x
+    error, variance = ring_sums(saxs, saxs.y - saxs.x), ring_sums(saxs, counting_variance).sum(axis=0)
     tolerance = np.maximum(1e-3 * ring_sums(saxs, saxs.x).sum(axis=0), 0.3 * np.sqrt(variance))
-    ring = int(saxs.metrics["iq_error"]["where"].split()[1]) - 1
+    ring = int(saxs.metrics["iq_error"]["where"].removeprefix("ring ")) - 1
     assert saxs.value("iq_error") == close((error.sum(axis=0) / tolerance)[ring], 1e-5)
+    read = ring_sums(saxs, np.full_like(saxs.x, 0.5**2)).sum(axis=0)
+    lenient = saxs.verify(limits_file(tmp_path, "limits: {iq_shot_variance: 9}"))["metrics"]
+    assert lenient["iq_shot_variance"]["value"] == close(
+        np.mean((frames * error.var(axis=0, ddof=1) - read) / variance), 1e-4
+    )
     in_noise = error / np.sqrt(variance / frames)
     at_one, at_all = np.mean(in_noise**2), np.mean(in_noise.mean(axis=0) ** 2)
     _, floor = np.polyfit([1, 1 / frames], [at_one, at_all], 1)
@@ -195,7 +200,9 @@ def test_iq_error_and_survival_match_numpy(saxs):
     assert saxs.curves["survival"]["rms"][3] == close(
         np.sqrt(np.mean(in_noise.reshape(3, 8, -1).mean(axis=1) ** 2)), 1e-4
     )
-    per_pixel = (saxs.y - saxs.x) / np.sqrt(noise_variance(saxs).mean(axis=0))
+    per_pixel = (saxs.y - saxs.x) / np.sqrt(
+        0.5**2 + PHOTON * np.maximum(saxs.x.mean(axis=0), PHOTON / frames)
+    )
     _, floor = np.polyfit([1, 1 / frames], [np.mean(per_pixel**2), np.mean(per_pixel.mean(axis=0) ** 2)], 1)
     assert saxs.value("pixel_bias_survival") == close(np.sqrt(floor * frames), 1e-4)
 

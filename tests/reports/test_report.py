@@ -119,7 +119,14 @@ def test_a_missing_python_is_an_unfit_host(tmp_path, monkeypatch):
 
 FROZEN_SWEEP = FIXTURES / "formats" / "v1" / "sweep"
 SECTIONS = (
-    *("Ratio against fidelity", "Gates", "The worst frame", "Error and photon histograms", "I(q) and its"),
+    *(
+        "What decided, for serial crystallography",
+        "Ratio against fidelity",
+        "Gates",
+        "The worst frame",
+        "Error and photon histograms",
+        "I(q) and its",
+    ),
     *("Peak intensities", "Merging statistics by shell", "Provenance"),
 )
 
@@ -141,7 +148,7 @@ def test_a_full_page_has_every_section_in_order(tmp_path):
         "PASS, but fidelity is outside its limits We cannot recommend lc at 3 keV" in page.text[: places[0]]
     )
     assert "synthetic , scene sfx" in page.text[: places[0]]
-    assert len(page.links) == 9
+    assert len(page.links) == 10
     shells = result["fidelity"]["curves"]["shells"]
     assert f"{1 / shells['resolution'][0]:.2f} {shells['reflections'][0]:.0f}" in page.text
     assert result["provenance"]["frames_xxh128"] in page.text[places[-1] :]
@@ -173,9 +180,40 @@ def test_a_replay_says_what_it_cannot_show(tmp_path):
     for part in (
         "recorded , f.h5",
         "calibration is nominal",
-        "difference Not applicable: a replay has no geometry",
+        "difference Not applicable: the frames have no geometry",
     ):
         assert part in text
+
+
+def test_the_page_leads_with_what_decided_and_names_what_was_not_judged(tmp_path):
+    beamrig("golden", detector=TINY, scene="saxs", events=12, out=tmp_path / "f.h5")
+    options = {"detector": TINY, "replay": f"{tmp_path}/f.h5:/raw", "codec": "dither", "error_bound": 0.1}
+    run(tmp_path / "saxs", limits="saxs", status=1, **options)
+    lead = Page(tmp_path / "saxs").text.partition("Ratio against")[0]
+    assert "! FAIL: not judged We cannot recommend dither" in lead
+    assert "Not judged: “Error in I(q) over its tolerance”" in lead
+    assert "What decided, for solution scattering" in lead
+    assert "! not judged the frames have no geometry; give --geometry" in lead
+    shots = run(tmp_path / "general", limits="general", **options)["fidelity"]["certified_shots"]
+    lead = Page(tmp_path / "general").text.partition("Ratio against")[0]
+    assert f"for up to {shots:,} shots" in lead
+    assert "more beam time" in lead
+
+
+@pytest.mark.parametrize("stored_by_first_release", [False, True])
+def test_no_row_shows_a_value_beyond_its_limit_as_a_pass(tmp_path, stored_by_first_release):
+    (tmp_path / "limits.yaml").write_text("limits: {miscount_rate: 1e-4, miscount_growth: 9}")
+    folder = tmp_path / "run"
+    result = run(folder, detector=TINY, events=20, codec="pack", limits=tmp_path / "limits.yaml")
+    waived = result["metrics"]["miscount_rate"]
+    assert waived["value"] > waived["limit"]
+    assert waived["verdict"] == "not_applicable"
+    if stored_by_first_release:
+        waived |= {"verdict": "pass", "reason": "judged by miscount_growth, since either is enough"}
+        (folder / "result.json").write_text(json.dumps(result))
+    lead = Page(folder).text.partition("Ratio against")[0]
+    assert lead.count("✓ pass") == 1
+    assert "not checked: “Pixels whose photon count changes”" in lead
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,81 @@
+/* Droplet counting adds up the charge that a photon has shared between pixels, and so needs the fractions of
+ * photons that rounding drops. A droplet here is the 3 x 3 pixels round a local maximum of the original. */
+#include "reports/metrics/family.h"
+
+/* A photon at the corner of four pixels leaves a quarter in each. */
+#define SEED_PHOTONS 0.2
+
+struct sums {
+    double photons, miscounts, droplets, shift_squares;
+};
+
+struct droplet {
+    double charge, moment[2];
+};
+
+static struct droplet gather(const float *centre, ptrdiff_t cols)
+{
+    struct droplet droplet = {0};
+    for (int down = -1; down <= 1; down++)
+        for (int across = -1; across <= 1; across++) {
+            double value = centre[down * cols + across];
+            droplet.charge += value;
+            droplet.moment[0] += value * down;
+            droplet.moment[1] += value * across;
+        }
+    return droplet;
+}
+
+/* Of equal neighbours, the first is the maximum. */
+static bool is_maximum(const float *centre, ptrdiff_t cols)
+{
+    const ptrdiff_t earlier[] = {-1, -cols - 1, -cols, -cols + 1};
+    for (size_t i = 0; i < sizeof earlier / sizeof *earlier; i++)
+        if (centre[earlier[i]] >= *centre || centre[-earlier[i]] > *centre)
+            return false;
+    return true;
+}
+
+static void add_droplet(struct droplet x, struct droplet y, double photon, struct sums *sums)
+{
+    double before = floor(x.charge / photon + 0.5), after = floor(y.charge / photon + 0.5);
+    if (before < 1)
+        return;
+    sums->photons += before;
+    sums->miscounts += fabs(after - before);
+    if (after < 1)
+        return;
+    sums->droplets++;
+    for (size_t axis = 0; axis < 2; axis++)
+        sums->shift_squares += square(y.moment[axis] / y.charge - x.moment[axis] / x.charge);
+}
+
+static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
+{
+    (void)state, (void)error;
+    const ptrdiff_t rows = experiment->rows, cols = experiment->cols;
+    const double photon = experiment->setup.photon;
+    const float seed = (float)(SEED_PHOTONS * photon);
+    for (uint32_t i = 0; i < experiment->panel_count; i++) {
+        const float *x = experiment->panels[i].values[X], *y = experiment->panels[i].values[Y];
+        for (ptrdiff_t row = 1; row + 1 < rows; row++)
+            for (ptrdiff_t at = row * cols + 1; at + 1 < (row + 1) * cols; at++)
+                if (x[at] >= seed && is_maximum(x + at, cols))
+                    add_droplet(gather(x + at, cols), gather(y + at, cols), photon, sums);
+    }
+    return STATUS_OK;
+}
+
+ESTIMATOR(miscount, sums->miscounts / sums->photons)
+ESTIMATOR(shift, sqrt(sums->shift_squares / sums->droplets))
+
+#define NO_DROPLET .sense = LIMITS_ABOVE, .undefined = "the frames hold no photon"
+
+static const struct metric metrics[] = {
+    {"droplet_miscount", "Photons by which the droplets' counts change", "", miscount, NO_DROPLET},
+    {"droplet_shift", "RMS shift of the droplets' centres", "pixel", shift, NO_DROPLET},
+    {0},
+};
+
+const struct family family_droplets = {"photons", metrics, NEEDS_PHOTON, .sums_size = sizeof(struct sums),
+                                       .add = add};
