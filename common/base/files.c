@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/process.h"
+#include "common/base/stop.h"
 #include "common/base/text.h"
 
 enum status path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *error)
@@ -137,11 +139,31 @@ enum status file_read(const char *path, void **bytes, size_t *size, struct error
     return status;
 }
 
+enum status file_create(const char *path, FILE **file, struct error *error)
+{
+    struct wait_limit limit = {.seconds = process_timeout()};
+    struct stat info;
+    int opened;
+    while ((opened = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0666)) < 0 &&
+           errno == ENXIO && !stat(path, &info) && S_ISFIFO(info.st_mode)) {
+        TRY(stop_check(error));
+        if (wait_limit_is_over(&limit, clock_now()))
+            return FAIL(error, STATUS_HOST, "%s is a pipe that nothing has read for %g s", path,
+                        limit.seconds);
+        clock_sleep_until(clock_now() + 10 * NS_PER_MS);
+    }
+    if (opened >= 0 && !fcntl(opened, F_SETFL, 0) && (*file = fdopen(opened, "wb")))
+        return STATUS_OK;
+    error_format(error, "cannot create %s: %s", path, strerror(errno));
+    if (opened >= 0)
+        close(opened);
+    return STATUS_HOST;
+}
+
 enum status file_write(const char *path, const void *bytes, size_t size, struct error *error)
 {
-    FILE *stream = fopen(path, "wbe");
-    if (!stream)
-        return FAIL(error, STATUS_HOST, "cannot create %s: %s", path, strerror(errno));
+    FILE *stream;
+    TRY(file_create(path, &stream, error));
     bool whole = fwrite(bytes, 1, size, stream) == size;
     if (!fclose(stream) && whole)
         return STATUS_OK;

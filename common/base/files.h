@@ -36,6 +36,9 @@ enum status path_remove(const char *path, struct error *error);
 /* Opens a regular file for reading, and refuses any other kind. */
 enum status file_open(const char *path, FILE **file, uint64_t *size, struct error *error);
 
+/* Creates or empties a file. A named pipe gets process_timeout() to find a reader. */
+enum status file_create(const char *path, FILE **file, struct error *error);
+
 /* Passes over UTF-8's byte order mark, if there is one. The file must be at its start. */
 void file_skip_byte_order_mark(FILE *file);
 

@@ -24,7 +24,7 @@ const struct output_kind output_capture = {"capture", .marks = {MARK("\2\0\0\0\0
 const struct output_kind output_bare = {"codec stream or values", .marks = {MARK("\0")}};
 const struct output_kind output_scenario = {"scenario",
                                             .marks = {MARK("\nteb-jitter: "), MARK("\nsocket-buffer: ")}};
-const struct output_kind output_page = {"page", .marks = {MARK("<title>beamrig")}, .is_redrawn = true};
+const struct output_kind output_page = {"page", .marks = {MARK("<title>beamrig: ")}, .is_redrawn = true};
 const struct output_kind output_counters = {"counters", .marks = {MARK("# HELP beamrig_ ")},
                                             .is_redrawn = true};
 const struct output_kind output_verdict = {"verdict",
@@ -36,6 +36,10 @@ const struct output_kind output_findings = {"findings",
 const struct output_kind output_emulator_counts = {
     "counts", .marks = {MARK("\"withheld\":"), MARK("\"pause_depth\":")}};
 const struct output_kind output_pipeline_figures = {"figures", .marks = {MARK("\"host_cores\":")}};
+
+/* No output begins as a plug-in, a .npy file, an archive, a picture or a PDF does. */
+static const char *const foreign_starts[] = {"\177ELF", "\223NUMPY", "\37\213\10",
+                                             "PK\3\4",  "\211PNG",   "%PDF"};
 
 bool output_is_of_kind(const char *path, const struct output_kind *kind)
 {
@@ -54,6 +58,9 @@ bool output_is_of_kind(const char *path, const struct output_kind *kind)
         return false;
     size = fread(start, 1, sizeof start, file);
     fclose(file);
+    for (size_t i = 0; i < COUNT_OF(foreign_starts); i++)
+        if (size >= strlen(foreign_starts[i]) && !memcmp(start, foreign_starts[i], strlen(foreign_starts[i])))
+            return false;
     for (size_t i = 0; i < COUNT_OF(kind->marks); i++)
         if (kind->marks[i].size && !memmem(start, size, kind->marks[i].bytes, kind->marks[i].size))
             return false;

@@ -178,21 +178,64 @@ enum status output_spares(const char *input, const char *output, struct error *e
     return STATUS_OK;
 }
 
+/* A link stays, and what it points to is replaced. */
+static enum status name_claim(const char *path, struct output *wanted, char folder[PATH_MAX],
+                              struct error *error)
+{
+    struct stat info;
+    if (lstat(path, &info) || !S_ISLNK(info.st_mode) || !realpath(path, wanted->path))
+        TRY(text_format(wanted->path, PATH_MAX, error, "%s", path));
+    const char *slash = strrchr(wanted->path, '/'), *name = slash ? slash + 1 : wanted->path;
+    /* The draft of ".." would be the folder around the claim, and a draft gets removed. */
+    if (!*name || path_is_folder(path))
+        return FAIL(error, STATUS_BAD_INPUT, "%s names a folder, where a file is needed", path);
+    snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash - wanted->path) : 1, slash ? wanted->path : ".");
+    TRY(text_format(wanted->claim, PATH_MAX, error, "%s/.%.200s" CLAIM_SUFFIX, folder, name));
+    return path_join(wanted->draft, wanted->claim, name, error);
+}
+
+static bool another_holds(const char *path)
+{
+    int lock = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    bool held = lock >= 0 && !is_own_lock(lock) && flock(lock, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+    if (lock >= 0)
+        close(lock);
+    return held;
+}
+
+/* `lock` is the name of a lock within the folder. */
+static bool another_holds_in(const char *folder, const char *lock)
+{
+    char path[PATH_MAX];
+    return !path_join(path, folder, lock, &(struct error){""}) && another_holds(path);
+}
+
+/* An empty file, as from mktemp, holds nothing to lose. */
+static bool is_ours(const char *path, const struct output_kind *kind)
+{
+    struct stat info;
+    return !stat(path, &info) && S_ISREG(info.st_mode) &&
+           (!info.st_size || !kind || output_is_of_kind(path, kind));
+}
+
 enum status output_check_replaceable(const struct output_guard *guard, const char *path,
                                      const struct output_kind *kind, struct error *error)
 {
-    struct stat info;
+    char folder[PATH_MAX];
+    struct output others;
     /* An option such as --golden is an input to one command and the output of another. */
     for (const char *const *input = guard->inputs; *input; input++)
         if (*input != path)
             TRY(output_spares(*input, path, error));
-    bool is_file = !stat(path, &info) && S_ISREG(info.st_mode);
-    /* An empty file, as from mktemp, holds nothing to lose. */
-    if (kind && !(is_file && (!info.st_size || output_is_of_kind(path, kind))))
+    TRY(name_claim(path, &others, folder, error));
+    /* drp-gpu claims nothing, and locks its XTC2 files themselves. */
+    if (another_holds_in(others.claim, LOCK_NAME) || another_holds(path))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is being written by another command", path);
+    if (!is_ours(path, kind))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s exists and is not beamrig's %s, so not even --force replaces it; remove it, or "
                     "choose another name",
-                    path, kind->name);
+                    path, kind ? kind->name : "file");
     if (guard->force || (kind && kind->is_redrawn))
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name%s", path,
@@ -207,33 +250,6 @@ static bool is_stream(const char *path)
         return false;
     return S_ISCHR(info.st_mode) || S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode) ||
            (!fstat(STDOUT_FILENO, &standard) && same_file(&info, &standard));
-}
-
-static bool folder_is_claimed(const char *folder)
-{
-    char path[PATH_MAX];
-    int lock = path_join(path, folder, CLAIM_SUFFIX "/" LOCK_NAME, &(struct error){""})
-                   ? -1
-                   : open(path, O_RDONLY | O_CLOEXEC);
-    bool claimed = lock >= 0 && !is_own_lock(lock) && flock(lock, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
-    if (lock >= 0)
-        close(lock);
-    return claimed;
-}
-
-/* A link stays, and what it points to is replaced. */
-static enum status name_claim(const char *path, struct output *wanted, char folder[PATH_MAX],
-                              struct error *error)
-{
-    struct stat info;
-    if (lstat(path, &info) || !S_ISLNK(info.st_mode) || !realpath(path, wanted->path))
-        TRY(text_format(wanted->path, PATH_MAX, error, "%s", path));
-    const char *slash = strrchr(wanted->path, '/'), *name = slash ? slash + 1 : wanted->path;
-    if (!*name)
-        return FAIL(error, STATUS_BAD_INPUT, "%s names a folder, where a file is needed", path);
-    snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash - wanted->path) : 1, slash ? wanted->path : ".");
-    TRY(text_format(wanted->claim, PATH_MAX, error, "%s/.%.200s" CLAIM_SUFFIX, folder, name));
-    return path_join(wanted->draft, wanted->claim, name, error);
 }
 
 enum status output_claim(const struct output_guard *guard, const char *path, const struct output_kind *kind,
@@ -258,7 +274,8 @@ enum status output_claim(const struct output_guard *guard, const char *path, con
             memcpy((*output)->draft, wanted.path, PATH_MAX);
         return STATUS_OK;
     }
-    if (folder_is_claimed(folder) && !kind->is_redrawn)
+    (*output)->replaces = kind;
+    if (another_holds_in(folder, CLAIM_SUFFIX "/" LOCK_NAME) && !kind->is_redrawn)
         return FAIL(error, STATUS_BAD_INPUT, "%s is in a folder that another command is writing", path);
     return output_check_replaceable(guard, path, kind, error);
 }
@@ -276,6 +293,9 @@ enum status output_claim_folder(const char *path, struct output **output, struct
 static enum status put_in_place(const struct output *output, struct error *error)
 {
     struct stat earlier;
+    if (path_exists(output->path) && !(output->replaces && is_ours(output->path, output->replaces)))
+        return FAIL(error, STATUS_HOST, "another program has written %s meanwhile, and its file stays",
+                    output->path);
     int file = open(output->draft, O_RDONLY | O_CLOEXEC);
     /* A file that its owner had made private stays so. */
     bool whole = file >= 0 && !fsync(file) &&

@@ -25,6 +25,7 @@ struct output {
     char path[PATH_MAX];
     char draft[PATH_MAX]; /* where the command writes, which is `path` for a record that replaces nothing */
     char claim[PATH_MAX], lock_path[PATH_MAX];
+    const struct output_kind *replaces; /* NULL unless an earlier file was there */
     int lock;
     pid_t owner; /* 0 once the claim has ended */
 };

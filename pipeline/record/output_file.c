@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
@@ -32,6 +33,8 @@ enum status output_open(struct output_file *file, const char *folder, const char
     file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file->descriptor < 0)
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", file->path, strerror(errno));
+    /* This keeps a run with --force from replacing the file, where the file system has locks. */
+    flock(file->descriptor, LOCK_EX | LOCK_NB);
     file->is_open = true;
     file->size = file->whole = file->whole_written = file->sent_to_disk = 0;
     return file->staging ? check(file, staging_attach(file->staging, file->descriptor, error), error)

@@ -77,6 +77,44 @@ def test_a_file_is_replaced_only_by_force_and_only_if_it_is_beamrigs(made, tmp_p
     assert [each.name for each in tmp_path.iterdir()] == ["output"]
 
 
+@pytest.mark.parametrize("name", ["..", ".", "../here/..", "../here"])
+def test_a_folder_is_no_name_for_a_file(made, tmp_path, monkeypatch, name):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    for number in range(200):
+        (tmp_path / "here" / str(number)).write_text("mine")
+    before = contents(tmp_path)
+    assert "names a folder" in beamrig("export", made / "run" / "xtc", out=name, force=True, status=2).stderr
+    assert contents(tmp_path) == before
+
+
+def test_codec_knows_a_users_array_from_its_own_values(made, tmp_path):
+    np.save(tmp_path / "frame.npy", np.zeros(9))
+    words = ["codec", "encode", "--backend=cpu", "--force", made / "values", tmp_path / "frame.npy"]
+    assert "is not beamrig's" in beamrig(*words, status=2).stderr
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_file_that_turns_up_meanwhile_stays(made, tmp_path, earlier):
+    counts, pipe = tmp_path / "counts.json", tmp_path / "pipe"
+    os.mkfifo(pipe)
+    if earlier:
+        counts.touch()
+    with started(BEAMRIG, "emulate", *flags(**MODULE, to=f"pcap:{pipe}", json=counts, force=True)) as process:
+        with pipe.open("rb") as capture:
+            counts.write_text("mine")
+            assert len(capture.read()) > 10**6
+        assert process.wait(60) == 4
+    assert counts.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["verify", "capture"])
+def test_a_pipe_that_nobody_reads_meets_the_deadline(made, tmp_path, name):
+    os.mkfifo(tmp_path / "pipe")
+    words = [str(word).replace("{}", str(tmp_path / "pipe")) for word in writers(made)[name]]
+    assert "nothing has read" in beamrig(*words, peer_timeout="0.1s", status=4, timeout=60).stderr
+
+
 def test_files_of_the_first_release_count_as_beamrigs(tmp_path):
     shutil.copy(FIXTURES / "formats/v1/golden.h5", tmp_path)
     shutil.copytree(FIXTURES / "formats/v1/sweep", tmp_path, dirs_exist_ok=True)
@@ -118,13 +156,21 @@ def test_force_leaves_a_users_files_in_a_runs_folders(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["xtc/mfx101-r0042-s000-c000.xtc2", "scenario.yaml", "result.json", "sample.h5", "report.html", "logs"],
+    [
+        "xtc/mfx101-r0042-s000-c000.xtc2",
+        "scenario.yaml",
+        "result.json",
+        "sample.h5",
+        "report.html",
+        "logs",
+        "logs/emulator.log/mine",
+    ],
 )
 def test_a_users_file_that_is_in_a_runs_way_is_refused_by_name(tmp_path, name):
-    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text("events: 2\n")
     before = contents(tmp_path)
-    assert name in beamrig("run", out=tmp_path, force=True, status=2, **QUICK).stderr
+    assert name.removesuffix("/mine") in beamrig("run", out=tmp_path, force=True, status=2, **QUICK).stderr
     assert contents(tmp_path) == before
 
 
@@ -148,6 +194,23 @@ def test_a_live_runs_folder_is_its_own(tmp_path):
             ["run", "--out", tmp_path / "other", "--prometheus", counters],
         ):
             assert "another command" in beamrig(*words, force=True, status=2, **QUICK).stderr
+
+
+@pytest.mark.parametrize("written", ["golden.h5", "xtc"])
+def test_a_run_spares_what_a_live_emulator_or_pipeline_writes(tmp_path, written):
+    (tmp_path / "out").mkdir()
+    golden, files = (tmp_path / ("out" if name == written else "") / name for name in ("golden.h5", "xtc"))
+    fibre = f"fibre:spared-{os.getpid()}"
+    with (
+        started(
+            BEAMRIG,
+            "emulate",
+            *flags(detector=TINY, events=10**4, pool=2, rate="20Hz", to=fibre, golden=golden),
+        ),
+        started(DRP_GPU, "--from", fibre, *flags(detector=TINY, backend="cpu", out=files)),
+    ):
+        wait_until((files / xtc.SMALLDATA).exists)
+        assert "another command" in beamrig("run", out=tmp_path / "out", force=True, status=2, **QUICK).stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
@@ -221,7 +284,7 @@ def test_the_counters_replace_only_beamrigs_own(tmp_path):
 
 def test_report_replaces_only_its_own_page(made, tmp_path):
     folder = shutil.copytree(made / "run", tmp_path / "run")
-    (folder / "report.html").write_text("<title>My notes on beamrig</title>")
+    (folder / "report.html").write_text("<title>beamrig notes</title>My notes")
     assert "is not beamrig's" in beamrig("report", folder, status=2).stderr
     assert "My notes" in (folder / "report.html").read_text()
 

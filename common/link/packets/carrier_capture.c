@@ -55,12 +55,11 @@ bool path_is_capture(const char *path)
 static enum status open_file(struct carrier *carrier, FILE **file, struct error *error)
 {
     struct capture *capture = carrier->state;
+    const char *path = carrier->endpoint.name;
     bool writes = carrier->endpoint.direction == SENDING;
-    if (!writes)
-        TRY(path_refuse_pipe(carrier->endpoint.name, error));
-    if (!(*file = fopen(carrier->endpoint.name, writes ? "wbe" : "rbe")))
-        return FAIL(error, writes ? STATUS_HOST : STATUS_BAD_INPUT, "cannot %s %s: %s",
-                    writes ? "create" : "open", carrier->endpoint.name, strerror(errno));
+    TRY(writes ? file_create(path, file, error) : path_refuse_pipe(path, error));
+    if (!writes && !(*file = fopen(path, "rbe")))
+        return FAIL(error, STATUS_BAD_INPUT, "cannot open %s: %s", path, strerror(errno));
     setvbuf(*file, capture->buffer, _IOFBF, sizeof capture->buffer);
     return STATUS_OK;
 }
