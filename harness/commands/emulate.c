@@ -102,7 +102,7 @@ static enum status run_golden(const struct options *options, struct error *error
     TAKES("force"), TAKES("link"), TAKES("interfaces"), TAKES("address"), TAKES("packet-window"),            \
         IGNORES("plug-in"),                                                                                  \
         TAKES_AS("sink", NULL, "of the pipeline: with hash, the events cycle through a pool of frames"),     \
-        TAKES_AS("error-bound", NULL, "which a planted gain-error is made to exceed (default 3)")
+        TAKES_AS("error-bound", NULL, "which verify demands, and a planted gain-error exceeds (default 3)")
 
 const struct command command_emulate = {
     .name = "emulate",
@@ -114,8 +114,9 @@ const struct command command_emulate = {
     .options = COMMAND_OPTIONS(
         OWN("to", struct own, to, TEXT, .required = true, .value_name = "TARGET",
             .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N"),
-        TAKES_AS("golden", "FILE.h5", "record what is sent"), TAKES("json"), TAKES("card"),
-        TAKES("send-card"), TAKES("peer-timeout"), TAKES("eal"), TAKES("emulator-eal"), EMULATOR_OPTIONS),
+        TAKES_AS("golden", "FILE.h5", "record what is sent, and any flags of run's reduction, for verify"),
+        TAKES("json"), TAKES("card"), TAKES("send-card"), TAKES("peer-timeout"), TAKES("eal"),
+        TAKES("emulator-eal"), EMULATOR_OPTIONS),
     .own_bytes = sizeof(struct own),
     .most_arguments = 1,
     .takes_scenario = true,
