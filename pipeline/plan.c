@@ -42,6 +42,8 @@ enum status pipeline_check(const struct scenario *scenario, const struct detecto
             error, STATUS_BAD_INPUT,
             "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
             stage_names[reduce->stage], codec_names[reduce->codec]);
+    TRY(plug_in_check_settings("codec", reduce->codec_settings, error));
+    TRY(plug_in_check_settings("stage", reduce->stage_settings, error));
     TRY(detector_check_frame(scenario->detector.panels, detector->rows, detector->cols, STATUS_BAD_INPUT,
                              error));
     TRY(check_event_size(scenario, detector, error));

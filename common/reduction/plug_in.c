@@ -114,6 +114,7 @@ enum status plug_ins_load(const char *list, struct error *error)
         /* Loading runs the plug-in's constructors, so a child tries it first. */
         enum status status = plug_in_guard((struct guarded_work){.run = try_loading, .context = path}, error);
         status = status ? status : plug_in_load(path, error);
+        plug_in_guard_exit(inherited);
         if (status) {
             error_prefix(error, "%s %s", list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, path);
             return status;
@@ -142,9 +143,9 @@ enum status plug_in_check_version(const struct beamrig_plug_in *plug_in, uint32_
                 plug_in->name, plug_in->version);
 }
 
-static enum status check_settings(const char *kind, const struct beamrig_setup *setup, struct error *error)
+enum status plug_in_check_settings(const char *kind, const char *settings, struct error *error)
 {
-    if (strlen(setup->settings) < XTC2_NAME_SIZE)
+    if (strlen(settings) < XTC2_NAME_SIZE)
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "%s-settings has more than %d bytes", kind, XTC2_NAME_SIZE - 1);
 }
@@ -153,7 +154,7 @@ enum status plug_in_open_codec(struct plug_in *opened, enum codec codec, const s
                                struct error *error)
 {
     *opened = (struct plug_in){.name = codec_names[codec]};
-    TRY(check_settings("codec", setup, error));
+    TRY(plug_in_check_settings("codec", setup->settings, error));
     plug_in_enter(CALL_OPEN, opened->name);
     const char *complaint = codec_facts(codec)->plug_in->open(setup, &opened->state, &opened->most_bytes);
     plug_in_leave(CALL_OPEN);
@@ -171,7 +172,7 @@ enum status plug_in_open_stage(struct plug_in *opened, uint32_t stage, const str
 {
     struct beamrig_promise *promise = &opened->promise;
     *opened = (struct plug_in){.name = stage_names[stage], .promise = {sizeof *promise, .window = 1}};
-    TRY(check_settings("stage", setup, error));
+    TRY(plug_in_check_settings("stage", setup->settings, error));
     plug_in_enter(CALL_OPEN, opened->name);
     const char *complaint = stage_plug_ins[stage]->open(setup, &opened->state, promise);
     plug_in_leave(CALL_OPEN);

@@ -48,6 +48,9 @@ struct plug_in {
     struct beamrig_promise promise; /* stage */
 };
 
+/* Refuses settings that a Configure cannot hold. `kind` is "codec" or "stage". */
+enum status plug_in_check_settings(const char *kind, const char *settings, struct error *error);
+
 enum status plug_in_open_codec(struct plug_in *opened, enum codec codec, const struct beamrig_setup *setup,
                                struct error *error);
 enum status plug_in_open_stage(struct plug_in *opened, uint32_t stage, const struct beamrig_setup *setup,

@@ -21,7 +21,7 @@
 static const char *const call_names[CALL_KINDS] = {
     [CALL_LOAD] = "its constructors", [CALL_OPEN] = "open",           [CALL_CLOSE] = "close",
     [CALL_PROCESS] = "process",       [CALL_ENCODE] = "encode",       [CALL_COUNT_VALUES] = "count_values",
-    [CALL_DECODE] = "decode",         [CALL_REFERENCE] = "reference",
+    [CALL_DECODE] = "decode",         [CALL_REFERENCE] = "reference", [CALL_UNLOAD] = "its destructors",
 };
 
 /* Parent and child share this memory. The names were there before the fork, so both can read them. */
@@ -50,6 +50,24 @@ void plug_in_leave(enum plug_in_call call)
     own_watch->returned = true;
 }
 
+static const char *loaded;
+
+/* Exit handlers run in reverse order, so this one comes before any of a plug-in's. */
+static void leave_at_once(int status, void *unused)
+{
+    (void)unused;
+    if (own_watch)
+        return;
+    fflush(NULL);
+    _exit(status);
+}
+
+void plug_in_guard_exit(const char *list)
+{
+    loaded = list;
+    on_exit(leave_at_once, NULL);
+}
+
 static _Noreturn void work_as_child(struct guarded_work work, struct watch *watch)
 {
     struct error error = {""};
@@ -60,9 +78,10 @@ static _Noreturn void work_as_child(struct guarded_work work, struct watch *watc
     if ((fflush(stdout) || ferror(stdout)) && !watch->status)
         watch->status = FAIL(&watch->error, STATUS_HOST, "cannot write to standard output");
     watch->finished = true;
-    if (work.is_whole_command)
-        exit(0);
-    _exit(0);
+    if (!work.is_whole_command)
+        _exit(0);
+    plug_in_enter(CALL_UNLOAD, loaded);
+    exit(0);
 }
 
 /* Gives an empty text while no call is running. */

@@ -15,6 +15,7 @@ enum plug_in_call {
     CALL_COUNT_VALUES,
     CALL_DECODE,
     CALL_REFERENCE,
+    CALL_UNLOAD,
     CALL_KINDS,
 };
 
@@ -27,6 +28,10 @@ struct guarded_work {
     void *context;
     bool is_whole_command; /* The child then runs the exit handlers, which are otherwise the parent's. */
 };
+
+/* Call this once the plug-ins of `list` are loaded. Their destructors then run only in a guarded child, since
+ * here they could hang, or change the exit status. */
+void plug_in_guard_exit(const char *list);
 
 /* Returns the work's own status, or STATUS_WRONG_DATA where a plug-in ended it. The child has none of the
  * caller's other threads, and what it writes to memory is lost. SIGINT and SIGTERM are passed on to it. */

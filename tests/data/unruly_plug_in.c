@@ -42,6 +42,11 @@ __attribute__((constructor)) static void load(void)
     misbehave("constructors");
 }
 
+__attribute__((destructor)) static void unload(void)
+{
+    misbehave("destructors");
+}
+
 static const char *open_codec(const struct beamrig_setup *setup, void **state, size_t *most_bytes)
 {
     misbehave("open");

@@ -282,3 +282,21 @@ def test_the_frozen_run_verifies_and_exports_its_known_values(tmp_path, plug_in)
     np.testing.assert_allclose(
         exported(tmp_path, plug_in=codec), running_mean(v1_energies(), 2), rtol=0, atol=BOUND
     )
+
+
+@pytest.mark.parametrize("deed", ["_exit", "segv", "hang"])
+def test_a_destructor_neither_hides_a_failure_nor_hangs(tmp_path, monkeypatch, unruly, deed):
+    monkeypatch.setenv("UNRULY", f"destructors:{deed}")
+    options = {"plug_in": unruly, "peer_timeout": "2s" if deed == "hang" else "1min", "timeout": 60}
+    done = beamrig(
+        "run",
+        "--no-report",
+        "--backend=cpu",
+        out=tmp_path,
+        detector=TINY,
+        events=3,
+        fault="bitflip@1",
+        status=1,
+        **options,
+    )
+    assert ("in its destructors" in done.stdout) == (deed != "_exit")
