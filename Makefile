@@ -44,7 +44,8 @@ PRELOAD_SOURCES := $(wildcard firmware-models/preload/*.c)
 SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(LOOPBACK_SOURCE) $(DPDK_SOURCE) $(PRELOAD_SOURCES),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/limits/*.yaml fixtures/weights/*)) \
-	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py))
+	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py)) \
+	$(BUILD)/share/beamrig/compare/function.py
 
 ifeq ($(CUDA),1)
 SOURCES += $(sort $(shell find pipeline -name '*.cu'))
@@ -113,6 +114,9 @@ $(BUILD)/share/beamrig/%: fixtures/%
 	@install -D -m 644 $< $@
 
 $(BUILD)/share/beamrig/%: reports/%
+	@install -D -m 644 $< $@
+
+$(BUILD)/share/beamrig/%: harness/%
 	@install -D -m 644 $< $@
 
 # Rewritten only when their text changes, so that only then is anything rebuilt.

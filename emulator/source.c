@@ -117,11 +117,10 @@ static enum status place_scene(struct source *source, const struct detector *det
                          scenes[source->settings->scene.kind]->layout, error);
 }
 
-static enum status check_geometry(struct source *source, const struct detector *detector, struct error *error)
+static enum status check_replay_geometry(struct source *source, const struct detector *detector,
+                                         struct error *error)
 {
     double photon_kev;
-    if (!source->settings->replay.path[0])
-        return place_scene(source, detector, error);
     TRY(load_placement(source, &photon_kev, error));
     replay_choose_energy(&source->replay, photon_kev);
     return place_replay(source, detector, error);
@@ -144,7 +143,9 @@ enum status source_inspect(struct scenario *scenario, bool describes, struct det
                                      .frames = replay->contents.frames,
                                      .adds_to_mask = asked->path[0] && replay->units != UNITS_RAW,
                                      .packets = replay->contents.packets};
-    enum status status = describes ? check_geometry(&source, detector, error) : STATUS_OK;
+    enum status status =
+        describes ? (asked->path[0] ? check_replay_geometry : place_scene)(&source, detector, error)
+                  : STATUS_OK;
     free(source.placement);
     free(source.q);
     free(source.correction);
@@ -203,6 +204,40 @@ static double pixel_correction(const void *beam, struct point point)
     return beam_attenuate(beam, point, 1);
 }
 
+static enum status map_geometry(struct source *source, struct error *error)
+{
+    const struct geometry *geometry = &source->geometry;
+    TRY(geometry_map(geometry, pixel_q, source, source->workers, &source->q, error));
+    return geometry_map(geometry, pixel_correction, &geometry->beam, source->workers, &source->correction,
+                        error);
+}
+
+enum status source_map_frames(const struct source_settings *settings, const struct replay_contents *contents,
+                              enum units units, const struct detector *grid, struct beam_map *map,
+                              struct workers *workers, struct error *error)
+{
+    const struct slab slab = slab_of(grid, contents->planes * contents->rows, contents->cols);
+    struct source source = {.settings = settings,
+                            .panels = slab.panels,
+                            .replay = {.contents = *contents, .slab = slab, .units = units},
+                            .workers = workers};
+    enum status status = check_replay_geometry(&source, grid, error);
+    if (!status && source.placed)
+        status = map_geometry(&source, error);
+    *map = (struct beam_map){source.replay.photon_kev_assumed ? 0 : source.replay.photon_kev, source.q,
+                             source.correction, source.placement, 0};
+    for (size_t i = 0; !status && map->q && i < slab.panels * detector_pixels(grid); i++)
+        map->unplaced += isnan(map->q[i]) != 0;
+    return status;
+}
+
+void beam_map_free(struct beam_map *map)
+{
+    free(map->q);
+    free(map->correction);
+    free(map->placement);
+}
+
 enum status source_describe(struct source *source, const struct detector *detector,
                             const struct source_truth **described, struct error *error)
 {
@@ -219,9 +254,7 @@ enum status source_describe(struct source *source, const struct detector *detect
         return FAIL_NO_MEMORY(error);
     if (!source->placed)
         return STATUS_OK;
-    TRY(geometry_map(geometry, pixel_q, source, source->workers, &source->q, error));
-    TRY(geometry_map(geometry, pixel_correction, &geometry->beam, source->workers, &source->correction,
-                     error));
+    TRY(map_geometry(source, error));
     truth->distance = geometry->beam.distance;
     truth->pitch = geometry->pitch;
     truth->first_pixel = &geometry->first_pixel[0].x;

@@ -46,3 +46,18 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
 json_t *source_report(const struct source *source);
 
 void source_close(struct source *source);
+
+/* This says where the pixels of a user's frames stand in the beam. What is not known is 0 or NULL. */
+struct beam_map {
+    double photon_kev;
+    float *q, *correction;       /* as in struct source_truth */
+    struct placement *placement; /* from --geometry */
+    uint64_t unplaced;           /* pixels to which that gives no place */
+};
+
+/* Maps frames as a replay does, for a caller that reads them itself and cuts them into the panels of `grid`.
+ * The caller frees the map after a failure too. */
+enum status source_map_frames(const struct source_settings *settings, const struct replay_contents *contents,
+                              enum units units, const struct detector *grid, struct beam_map *map,
+                              struct workers *workers, struct error *error);
+void beam_map_free(struct beam_map *map);

@@ -1,6 +1,7 @@
 """Fixtures shared by all tests. docs/develop/development.md lists the environment variables."""
 
 import functools
+import importlib.util
 import os
 import shutil
 import sys
@@ -49,6 +50,13 @@ def _mpi(monkeypatch):
     monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")  # Open MPI leaks, from modules that it has unloaded
     if not shutil.which("mpirun") or not (PREFIX / "lib" / "beamrig-mpi.so").exists():
         unavailable("mpi", "needs mpirun and a build with MPI")
+
+
+@pytest.fixture
+def hdf5plugin():
+    if not importlib.util.find_spec("hdf5plugin"):
+        unavailable("filters", "hdf5plugin is not installed; see packaging/requirements-test.txt")
+    return importlib.import_module("hdf5plugin")
 
 
 @pytest.fixture(scope="session")

@@ -101,7 +101,7 @@ static void limit_metadata_cache(hid_t access)
     H5Pset_mdc_config(access, &cache);
 }
 
-static void start_library(void)
+void hdf5_start(void)
 {
     /* The library's exit handler crashes on a file that a full disk kept from closing. */
     H5dont_atexit();
@@ -114,7 +114,7 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
     *file = 0;
     if (!create)
         TRY(path_refuse_pipe(path, error));
-    start_library();
+    hdf5_start();
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
     limit_metadata_cache(access);
@@ -136,7 +136,7 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
 
 bool hdf5_is_file(const char *path)
 {
-    start_library();
+    hdf5_start();
     return !path_refuse_pipe(path, &(struct error){""}) && H5Fis_hdf5(path) > 0;
 }
 
@@ -379,6 +379,20 @@ static hid_t text_type(void)
     return type;
 }
 
+/* C and Fortran programs write strings of a fixed length, which HDF5 does not convert to the other kind. */
+static bool read_fixed_text(hid_t object, const char *name, char *text, size_t size)
+{
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT), stored = H5Aget_type(attribute),
+          type = H5Tcopy(stored);
+    bool fixed = H5Tget_class(type) == H5T_STRING && !H5Tis_variable_str(type) && H5Tget_size(type) < size;
+    H5Tclose(stored);
+    H5Aclose(attribute);
+    bool read = fixed && H5Tset_size(type, size) >= 0 && H5Tset_strpad(type, H5T_STR_NULLTERM) >= 0 &&
+                !attribute_read(object, name, type, 1, text, &(struct error){""});
+    H5Tclose(type);
+    return read;
+}
+
 enum status attribute_read_text(hid_t object, const char *name, char *text, size_t size, struct error *error)
 {
     hid_t type = text_type();
@@ -387,7 +401,7 @@ enum status attribute_read_text(hid_t object, const char *name, char *text, size
                 (size_t)snprintf(text, size, "%s", stored) < size;
     H5free_memory(stored);
     H5Tclose(type);
-    if (fits)
+    if (fits || read_fixed_text(object, name, text, size))
         return STATUS_OK;
     error_format(error, "attribute '%s' must hold a text of under %zu bytes", name, size);
     return hdf5_locate(object, STATUS_BAD_INPUT, error);

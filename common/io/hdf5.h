@@ -33,6 +33,9 @@ bool shape_parse(const char *text, struct shape *shape);
 /* Writes a shape as Python does: "(2, 336, 576)". */
 struct short_text shape_text(const struct shape *shape);
 
+/* The functions here that open a file call this. Whoever calls the library without them does so first. */
+void hdf5_start(void);
+
 bool hdf5_is_file(const char *path);
 
 /* Both functions leave *file at 0 after a failure. hdf5_create() replaces a file that exists. */

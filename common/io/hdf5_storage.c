@@ -15,10 +15,6 @@ enum {
     BITSHUFFLE_ZSTD = 3,
 };
 
-#define FILTER_ADVICE                                                                                        \
-    "set HDF5_PLUGIN_PATH to the folder that holds it, such as hdf5plugin/plugins after `pip install "       \
-    "hdf5plugin`"
-
 void storage_find_filters(void)
 {
     static bool done;

@@ -3,6 +3,10 @@
 
 #include "common/io/hdf5.h"
 
+#define FILTER_ADVICE                                                                                        \
+    "set HDF5_PLUGIN_PATH to the folder that holds it, such as hdf5plugin/plugins after `pip install "       \
+    "hdf5plugin`"
+
 /* Makes a message of HDF5's last failure. It must follow the failed call at once, because the next HDF5 call
  * clears the library's error stack. */
 enum status hdf5_failure(enum status status, const char *action, struct error *error);

@@ -13,6 +13,7 @@ struct number_type {
 };
 
 #define NUMBER_WORD ((struct number_type){'u', 2})
+#define NUMBER_FLOAT ((struct number_type){'f', 4})
 
 static inline bool number_type_is_word(struct number_type type)
 {

@@ -95,6 +95,14 @@ enum status xtc2_run_open_member(const char *folder, const char *member, struct 
     return status;
 }
 
+enum status xtc2_split_member(const char *path, char folder[PATH_MAX], const char **member,
+                              struct error *error)
+{
+    *member = path_is_folder(path) ? NULL : basename(path);
+    return *member ? text_format(folder, PATH_MAX, error, "%.*s.", (int)(*member - path), path)
+                   : text_format(folder, PATH_MAX, error, "%s", path);
+}
+
 size_t xtc2_run_stream_count(const struct xtc2_run *run)
 {
     return run->event.stream_count;

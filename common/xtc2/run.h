@@ -28,6 +28,10 @@ enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct erro
 enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **run,
                                  struct error *error);
 
+/* Takes the path of a folder or of one of its files apart, for that function. *member points into `path`. */
+enum status xtc2_split_member(const char *path, char folder[PATH_MAX], const char **member,
+                              struct error *error);
+
 size_t xtc2_run_stream_count(const struct xtc2_run *run);
 
 /* Returns the name of the stream's first chunk. */

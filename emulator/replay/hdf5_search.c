@@ -57,7 +57,7 @@ static enum merit merit_of(const struct replay_request *request, struct number_t
     uint64_t rows = shape->dims[shape->rank - 2], cols = shape->dims[shape->rank - 1];
     enum units units = request->input.units;
     bool raw = number_type_is_word(type) && holds_whole_panels(request->detector, rows, cols);
-    if (raw && (units == UNITS_AUTO || units == UNITS_RAW))
+    if (raw && (units == UNITS_RAW || (units == UNITS_AUTO && !request->input.may_be_reduced)))
         return shape->rank > 2 ? MERIT_RAW_STACK : MERIT_RAW_IMAGE;
     if (!raw && min_u64(rows, cols) < SMALLEST_SIDE)
         return MERIT_NONE;

@@ -154,10 +154,15 @@ static enum status open_frames(void *state, const struct replay_request *request
     read_metadata(self, contents);
     /* Raw words pass untouched, so only their constants can mask them. */
     enum units units = request->input.units ? request->input.units : contents->units;
+    units = units ? units : request->input.likely_units;
     if (units ? units != UNITS_RAW : !number_type_is_word(contents->type))
         TRY(find_mask(self, contents, error));
-    while (self->member + 1 < self->members && self->first + self->count < request->most_frames)
+    contents->may_be_compressed = true;
+    contents->stored_bytes = H5Dget_storage_size(self->dataset.id);
+    while (self->member + 1 < self->members && self->first + self->count < request->most_frames) {
         TRY(open_next_member(self, error));
+        contents->stored_bytes += H5Dget_storage_size(self->dataset.id);
+    }
     contents->frames = self->first + self->count;
     return STATUS_OK;
 }

@@ -31,7 +31,7 @@ struct xtc2_frames {
     uint32_t *order;
 
     /* The reader stays one frame ahead, so that it knows of the events that it skips after the last. */
-    uint64_t index, skipped;
+    uint64_t index, skipped, timestamp;
     const uint8_t *panels[DETECTOR_MAX_PANELS];
     bool ended;
     enum status failure; /* in place of that frame */
@@ -163,6 +163,7 @@ static enum status find_frame(struct xtc2_frames *self, struct error *error)
         if (event->transition != TRANSITION_L1_ACCEPT)
             continue;
         size_t found = 0;
+        self->timestamp = event->timestamp;
         memset((void *)self->panels, 0, sizeof self->panels);
         for (size_t i = 0; i < event->stream_count; i++)
             TRY(find_panels(self, event->parts[i], error));
@@ -205,13 +206,8 @@ static enum status open_run(void *state, const struct replay_request *request,
                             struct replay_contents *contents, struct error *error)
 {
     struct xtc2_frames *self = state;
-    const char *slash = strrchr(request->path, '/');
     self->request = request;
-    if (!path_is_folder(request->path))
-        self->member = slash ? slash + 1 : request->path;
-    TRY(self->member ? text_format(self->folder, PATH_MAX, error, "%.*s.",
-                                   (int)(self->member - request->path), request->path)
-                     : text_format(self->folder, PATH_MAX, error, "%s", request->path));
+    TRY(xtc2_split_member(request->path, self->folder, &self->member, error));
     TRY(start(self, error));
     while (!self->failure && !self->ended && self->index < request->most_frames)
         advance(self);
@@ -225,6 +221,7 @@ static enum status open_run(void *state, const struct replay_request *request,
         xtc2_run_check_ends(self->run, &contents->cut);
     snprintf(contents->part, sizeof contents->part, "%s", self->chosen->name);
     contents->units = UNITS_RAW;
+    contents->has_timestamps = true;
     return contents_of_shape(
         NUMBER_WORD,
         SHAPE(self->index, self->chosen->count, request->detector->rows, request->detector->cols), contents,
@@ -253,6 +250,7 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
     for (size_t panel = 0; panel < self->chosen->count; panel++)
         tiling_load(detector->tiling.packing, self->order, pixels, self->panels[panel],
                     (uint16_t *)frame->values + panel * pixels);
+    frame->timestamp = self->timestamp;
     advance(self);
     frame->skipped = self->skipped;
     self->skipped = 0;

@@ -11,6 +11,8 @@
 struct replay_input {
     const char *place; /* FILE or FILE:PART */
     enum units units;
+    enum units likely_units; /* for a file that states none; UNITS_AUTO leaves them to its type */
+    bool may_be_reduced;     /* so raw words are no likelier to be its frames than any other stack */
     uint64_t panels, frames; /* that are wanted; 0 is all */
     bool has_constants;
     const struct packet_settings *packets; /* for a capture */
@@ -30,9 +32,11 @@ struct replay_contents {
     char part[PATH_MAX]; /* the dataset or detector that was taken */
     struct number_type type;
     uint64_t frames, planes, rows, cols;
-    bool type_guessed;
-    enum units units;  /* that the format or the file states; else UNITS_AUTO */
-    double photon_kev; /* likewise; else 0 */
+    bool type_guessed, has_timestamps;
+    bool may_be_compressed;
+    uint64_t stored_bytes; /* of the frames, if they may be compressed; 0 where that is unknown */
+    enum units units;      /* that the format or the file states; else UNITS_AUTO */
+    double photon_kev;     /* likewise; else 0 */
     struct packet_counts packets;
     struct error cut; /* where a file stops before its run does; or empty */
 };
@@ -44,6 +48,7 @@ struct replay_frame {
     bool incomplete;    /* to be sent as missing */
     bool padded;        /* holds what a receiver put in place of lost packets */
     uint64_t skipped;   /* events next to it that give no frame */
+    uint64_t timestamp; /* where the contents have them */
 };
 
 struct reader {

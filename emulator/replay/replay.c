@@ -38,16 +38,21 @@ enum status request_check_no_part(const struct replay_request *request, struct e
     return STATUS_OK;
 }
 
-/* The file is the longest leading part that exists, so either name may hold a colon. */
+const char *replay_split_place(const char *place, char path[PATH_MAX])
+{
+    const char *part = "";
+    snprintf(path, PATH_MAX, "%s", place);
+    for (char *colon; !path_exists(path) && (colon = strrchr(path, ':'));) {
+        *colon = '\0';
+        part = place + (colon - path) + 1;
+    }
+    return part;
+}
+
 static enum status split_place(const char *place, struct replay_request *request, struct error *error)
 {
     char *path = request->path;
-    TRY(text_format(path, PATH_MAX, error, "%s", place));
-    request->part = "";
-    for (char *colon; !path_exists(path) && (colon = strrchr(path, ':'));) {
-        *colon = '\0';
-        request->part = place + (colon - path) + 1;
-    }
+    request->part = replay_split_place(place, path);
     if (access(path, R_OK))
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s", place, strerror(errno));
     if (path_is_folder(path))
@@ -81,7 +86,9 @@ static enum status settle_units(struct replay *replay, struct error *error)
     if (contents->units == UNITS_RAW && given != UNITS_AUTO && given != UNITS_RAW)
         return FAIL(error, STATUS_BAD_INPUT, "holds raw words, so leave out --units %s", units_names[given]);
     replay->units = given ? given : contents->units;
-    replay->units_assumed = !replay->units && !words;
+    replay->units_assumed = !replay->units && (!words || replay->request.input.likely_units);
+    if (!replay->units)
+        replay->units = replay->request.input.likely_units;
     if (!replay->units)
         replay->units = words ? UNITS_RAW : contents->type.kind == 'f' ? UNITS_KEV : UNITS_PHOTONS;
     if (replay->units != UNITS_RAW || (words && holds_whole_panels(detector, contents->rows, contents->cols)))

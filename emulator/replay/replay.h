@@ -27,6 +27,10 @@ struct replay {
     uint64_t frames_read, skipped_events, padded_frames; /* each counted once */
 };
 
+/* Splits FILE or FILE:PART, and returns the part, which may be empty. The file is the longest leading piece
+ * that exists, so either name may hold a colon. */
+const char *replay_split_place(const char *place, char path[PATH_MAX]);
+
 /* `detector` must outlive the replay, which the caller closes also after a failure. */
 enum status replay_open(const struct replay_input *input, const struct detector *detector,
                         uint64_t most_frames, struct replay *replay, struct error *error);
@@ -49,6 +53,8 @@ json_t *replay_report(const struct replay *replay, const float *q);
 
 /* This prints the report's summary and cautions. The report may be NULL. */
 void replay_report_print(const json_t *report, FILE *to);
+
+void replay_print_lines(const json_t *lines, const char *label, FILE *to);
 
 void replay_close(struct replay *replay);
 

@@ -134,7 +134,7 @@ json_t *replay_report(const struct replay *replay, const float *q)
     return report;
 }
 
-static void print_lines(const json_t *lines, const char *label, FILE *to)
+void replay_print_lines(const json_t *lines, const char *label, FILE *to)
 {
     for (size_t i = 0; i < json_array_size(lines); i++)
         fprintf(to, "%-10s %s\n", i ? "" : label, json_string_value(json_array_get(lines, i)));
@@ -142,6 +142,6 @@ static void print_lines(const json_t *lines, const char *label, FILE *to)
 
 void replay_report_print(const json_t *report, FILE *to)
 {
-    print_lines(json_object_get(report, "summary"), "replay", to);
-    print_lines(json_object_get(report, "cautions"), "caution", to);
+    replay_print_lines(json_object_get(report, "summary"), "replay", to);
+    replay_print_lines(json_object_get(report, "cautions"), "caution", to);
 }

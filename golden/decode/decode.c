@@ -1,5 +1,7 @@
 #include "golden/decode/decode.h"
 
+#include <stdlib.h>
+
 #include "common/base/util.h"
 #include "golden/decode/parts.h"
 
@@ -98,9 +100,25 @@ enum status decode_claims(enum codec codec, const uint8_t *stream, size_t bytes,
     return name_codec(status ? status : check_range(claims->values, error), codec, error);
 }
 
+static enum status decode_tiles(const struct panel_layout *layout, struct cursor stream, void *pixels,
+                                struct error *error)
+{
+    float *stored = malloc(layout_pixels(layout) * sizeof *stored);
+    if (!stored)
+        return FAIL_NO_MEMORY(error);
+    enum status status = decoder_of(layout->codec)->decode(layout, stream, stored, error);
+    status =
+        status ? status : layout_place_tiles(layout, (const uint8_t *)stored, sizeof *stored, pixels, error);
+    free(stored);
+    return status;
+}
+
 enum status decode_stream(const struct panel_layout *layout, const uint8_t *stream, size_t bytes,
                           void *pixels, struct error *error)
 {
     const struct cursor whole = {stream, bytes, 0};
-    return name_codec(decoder_of(layout->codec)->decode(layout, whole, pixels, error), layout->codec, error);
+    const bool tiled = layout->values_in_tiles && !codec_facts(layout->codec)->holds_words;
+    return name_codec(
+        (tiled ? decode_tiles : decoder_of(layout->codec)->decode)(layout, whole, pixels, error),
+        layout->codec, error);
 }

@@ -12,6 +12,7 @@ struct panel_layout {
     uint32_t rows, cols;
     float error_bound;         /* where the codec is lossy */
     struct tiling tiling;      /* where it keeps tiles */
+    bool values_in_tiles;      /* calibrated values lie tile after tile too, as SLAC's can */
     uint32_t adc_shift;        /* where it predicts words */
     const uint16_t *predicted; /* likewise: rows x cols rounded pedestals */
     struct plug_in plug_in;    /* where it comes from a plug-in */

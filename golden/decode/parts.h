@@ -39,3 +39,7 @@ static inline size_t layout_pixels(const struct panel_layout *layout)
 {
     return (size_t)layout->rows * layout->cols;
 }
+
+/* Puts words or floats, of `width` bytes each, that lie tile after tile into the order of the image. */
+enum status layout_place_tiles(const struct panel_layout *layout, const uint8_t *from, size_t width,
+                               void *pixels, struct error *error);

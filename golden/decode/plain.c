@@ -52,22 +52,32 @@ static enum status check_tiling(const struct panel_layout *layout, struct error 
     return STATUS_OK;
 }
 
+enum status layout_place_tiles(const struct panel_layout *layout, const uint8_t *from, size_t width,
+                               void *pixels, struct error *error)
+{
+    TRY(check_tiling(layout, error));
+    const struct tiling *tiling = &layout->tiling;
+    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++) {
+        for (uint32_t stored_row = 0; stored_row < tiling->rows; stored_row++) {
+            size_t row = tile->row + (tile->flip_rows ? tiling->rows - 1 - stored_row : stored_row);
+            uint8_t *to = (uint8_t *)pixels + (row * layout->cols + tile->col) * width;
+            for (size_t col = 0; col < tiling->cols; col++, from += width) {
+                uint8_t *pixel = to + (tile->flip_cols ? tiling->cols - 1 - col : col) * width;
+                if (width == sizeof(uint16_t))
+                    store_u16(pixel, load_u16(from));
+                else
+                    store_u32(pixel, load_u32(from));
+            }
+        }
+    }
+    return STATUS_OK;
+}
+
 static enum status decode_words(const struct panel_layout *layout, struct cursor stream, void *pixels,
                                 struct error *error)
 {
     TRY(check_size(layout, stream, error));
-    TRY(check_tiling(layout, error));
-    const struct tiling *tiling = &layout->tiling;
-    const uint8_t *from = stream.bytes;
-    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++) {
-        for (uint32_t stored_row = 0; stored_row < tiling->rows; stored_row++) {
-            size_t row = tile->row + (tile->flip_rows ? tiling->rows - 1 - stored_row : stored_row);
-            uint16_t *to = (uint16_t *)pixels + row * layout->cols + tile->col;
-            for (size_t col = 0; col < tiling->cols; col++, from += sizeof *to)
-                to[tile->flip_cols ? tiling->cols - 1 - col : col] = load_u16(from);
-        }
-    }
-    return STATUS_OK;
+    return layout_place_tiles(layout, stream.bytes, sizeof(uint16_t), pixels, error);
 }
 
 /* docs/reference/framing.md has these steps. */

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "harness/recording/slac_recording.h"
+
 /* The event builder's: it had no decision in time, and the pixels are good. */
 #define HARMLESS_DAMAGE (DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT)
 
@@ -39,7 +41,7 @@ enum status decoder_open(struct decoder *decoder, const char *folder, struct uns
 {
     const struct xtc2_event *configure;
     unstated.folder = folder;
-    TRY(xtc2_run_open(folder, &decoder->run, error));
+    TRY(xtc2_run_open_member(folder, unstated.member, &decoder->run, error));
     TRY(xtc2_run_next(decoder->run, &configure, error));
     return configure ? decoder_configure(decoder, configure, &unstated, threads, error)
                      : FAIL(error, STATUS_WRONG_DATA, "the run holds no events");
@@ -95,6 +97,15 @@ static bool vetoed_by_slac(const struct recording *recording, const struct xtc2_
     return vetoed;
 }
 
+static enum status take_slac_raw(struct decoder *decoder, const struct xtc2_event *event, struct error *error)
+{
+    TRY(event_find_raw(&decoder->recording, event, decoder->raw, error));
+    decoder->has_raw = true;
+    for (uint32_t panel = 0; panel < decoder->recording.panels; panel++)
+        decoder->has_raw &= decoder->raw[panel].bytes != NULL;
+    return STATUS_OK;
+}
+
 static bool lacks_stream(const struct recording *recording, const struct xtc2_event *event, bool or_empty)
 {
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
@@ -126,6 +137,9 @@ static enum status take(struct decoder *decoder, const struct xtc2_event *event,
     decoder->has_raw = decoder->decision.prescaled && !recording->from_slac;
     for (size_t stream = 0; stream < event->stream_count; stream++)
         TRY(take_part(decoder, event, stream, error));
+    if (recording->from_slac && decoder->decision.prescaled)
+        TRY(take_slac_raw(decoder, event, error));
+    decoder->only_sampled = !decoder->decision.keep || slac_event_is_unwanted(event);
     decoder->fate = EVENT_WRITTEN;
     return STATUS_OK;
 }

@@ -24,6 +24,7 @@ struct decoder {
     uint16_t damage;
     struct recorded_decision decision;
     bool has_score, has_raw;
+    bool only_sampled; /* it is written, though the trigger did not want it */
     struct listed_peak *peaks;
     size_t peak_count;
     struct panel_stream reduced[DETECTOR_MAX_PANELS], raw[DETECTOR_MAX_PANELS];

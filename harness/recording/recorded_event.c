@@ -177,6 +177,16 @@ enum status event_read_part(const struct recording *recording, const struct xtc2
     return datagram && recording_lists_peaks(recording) ? read_peaks(datagram, part, error) : STATUS_OK;
 }
 
+enum status event_find_raw(const struct recording *recording, const struct xtc2_event *event,
+                           struct panel_stream *raw, struct error *error)
+{
+    memset(raw, 0, recording->panels * sizeof *raw);
+    for (size_t stream = 0; stream < event->stream_count; stream++)
+        if (event->parts[stream])
+            TRY(find_streams(recording, event->parts[stream], stream, PRESCALE_CODEC, raw, error));
+    return STATUS_OK;
+}
+
 struct listed_peak event_part_peak(const struct event_part *part, size_t index)
 {
     const uint8_t *const *columns = part->peak_columns;

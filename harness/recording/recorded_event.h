@@ -54,6 +54,10 @@ enum status event_check_transition(const struct recording *recording, const stru
 enum status event_read_part(const struct recording *recording, const struct xtc2_event *event, size_t stream,
                             struct event_part *part, struct error *error);
 
+/* Finds each panel's raw words, or leaves it without bytes. SLAC's prescaled events need not have them. */
+enum status event_find_raw(const struct recording *recording, const struct xtc2_event *event,
+                           struct panel_stream *raw, struct error *error);
+
 struct listed_peak event_part_peak(const struct event_part *part, size_t index);
 
 /* Decodes one of a part's `raw` arrays into image order. */

@@ -324,6 +324,19 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
     return read_selections(recording, configure, error);
 }
 
+bool recording_is_declared(const struct xtc2_event *configure)
+{
+    for (size_t stream = 0; stream < configure->stream_count; stream++) {
+        const struct xtc2_datagram *part = configure->parts[stream];
+        for (size_t i = 0; part && i < part->names_count; i++) {
+            const char *algorithm = part->names[i]->record.algorithm;
+            if (!strcmp(algorithm, XTC2_LAYOUT_ALGORITHM) || slac_is_reducer(algorithm))
+                return true;
+        }
+    }
+    return false;
+}
+
 void recording_free(struct recording *recording)
 {
     for (size_t panel = 0; recording->layouts && panel < DETECTOR_MAX_PANELS; panel++) {

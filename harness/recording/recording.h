@@ -23,15 +23,20 @@ struct recorded_plug_ins {
 struct unstated {
     uint32_t rows, cols;
     float error_bound;
+    bool needs_no_bound;                     /* the caller decodes no lossy stream */
     const char *shape_option, *bound_option; /* how to give them */
     const char *folder;                      /* of the run, whose pfpl streams have the bound; or NULL */
+    const char *member;                      /* one of its files, where the folder may hold other runs */
+    struct xtc2_identity identity;           /* of the user's detector, whose tiles the arrays may follow */
+    struct tiling tiling;
 };
 
 struct recording {
     char detector[XTC2_NAME_SIZE];
     const char *algorithm; /* the codec's name in the files */
     bool from_slac;
-    bool has_checksums; /* some stream is the hash sink's */
+    bool has_checksums;       /* some stream is the hash sink's */
+    bool has_trigger_results; /* SLAC's timing stream says which events the trigger kept */
     enum codec codec;
     uint32_t panels, rows, cols;
     float error_bound;
@@ -47,6 +52,9 @@ struct recording {
 enum status recording_describe(struct recording *recording, const struct xtc2_event *configure,
                                const struct unstated *unstated, struct error *error);
 void recording_free(struct recording *recording);
+
+/* Tells a run of our pipeline or of SLAC's from any other XTC2. */
+bool recording_is_declared(const struct xtc2_event *configure);
 
 static inline bool selection_lists_peaks(const struct selection *selection, enum codec codec)
 {
@@ -66,6 +74,12 @@ static inline bool recording_has_trigger(const struct recording *recording)
 static inline bool recording_has_stage(const struct recording *recording)
 {
     return recording->plug_ins.stage[0];
+}
+
+/* Says whether the run's frames are the raw words or their calibrated values, unchanged. */
+static inline bool recording_is_exact(const struct recording *recording)
+{
+    return !codec_facts(recording->codec)->lossy && !recording_has_stage(recording);
 }
 
 /* Gives a segment's panel, or the number of panels if the segment is none of them. */

@@ -6,6 +6,10 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
+/* The timing system's stream keeps the event builder's result under this name (psdaq/drp/TimingSystem.cc). */
+#define TRIGGER_RESULTS "triginfo"
+#define RESULT_PERSIST 2u
+
 /* Gives the codec that SLAC's pipeline writes under this algorithm, or NO_CODEC. */
 static enum codec codec_of_slac(const char *algorithm)
 {
@@ -15,14 +19,25 @@ static enum codec codec_of_slac(const char *algorithm)
     return NO_CODEC;
 }
 
-static enum status refuse_unread_reducer(const char *file, const char *algorithm, struct error *error)
+bool slac_is_reducer(const char *algorithm)
 {
     static const char *const unread[] = {"sleek", "cuSZ", "cuSZp", "eip"};
     for (size_t i = 0; i < COUNT_OF(unread); i++)
         if (!strcmp(algorithm, unread[i]))
-            return FAIL(error, STATUS_BAD_INPUT,
-                        "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s", file, algorithm);
-    return STATUS_OK;
+            return true;
+    return codec_of_slac(algorithm) != NO_CODEC;
+}
+
+bool slac_event_is_unwanted(const struct xtc2_event *event)
+{
+    for (size_t i = 0; i < event->stream_count; i++) {
+        const struct xtc2_block *block =
+            event->parts[i] ? xtc2_find_block(event->parts[i], TRIGGER_RESULTS, TRIGGER_RESULTS) : NULL;
+        struct xtc2_value result;
+        if (block && xtc2_find_value(block, "data", XTC2_U32, 0, &result))
+            return !(load_u32(result.data) & RESULT_PERSIST);
+    }
+    return false;
 }
 
 /* Keeps the panels in the order of their segments, as psana does. */
@@ -48,8 +63,12 @@ static enum status add_names(struct recording *recording, const struct xtc2_data
 {
     const char *detector = names->record.detector_name, *algorithm = names->record.algorithm;
     const enum codec codec = codec_of_slac(algorithm);
+    recording->has_trigger_results |= !strcmp(algorithm, TRIGGER_RESULTS);
+    if (!slac_is_reducer(algorithm))
+        return STATUS_OK;
     if (codec == NO_CODEC)
-        return refuse_unread_reducer(part->file, algorithm, error);
+        return FAIL(error, STATUS_BAD_INPUT, "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s",
+                    part->file, algorithm);
     if (recording->panels && (strcmp(recording->detector, detector) != 0 || recording->codec != codec))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s holds %s of %s, and the run also %s of %s; put one detector's files into a folder",
@@ -61,13 +80,13 @@ static enum status add_names(struct recording *recording, const struct xtc2_data
 }
 
 /* Gives 0 where no stream states a bound; whoever reads on will come to the cause. */
-static float first_bound(const struct recording *recording, const char *folder)
+static float first_bound(const struct recording *recording, const struct unstated *unstated)
 {
     struct xtc2_run *run = NULL;
     const struct xtc2_event *event;
     struct error unused;
     struct stream_claims claims = {0};
-    if (xtc2_run_open(folder, &run, &unused))
+    if (xtc2_run_open_member(unstated->folder, unstated->member, &run, &unused))
         return 0;
     while (!xtc2_run_next(run, &event, &unused) && event) {
         const struct xtc2_datagram *part = event->parts[recording->stream_of_panel[0]];
@@ -90,8 +109,8 @@ static bool needs_given_bound(enum codec codec)
 static enum status check_given(const struct recording *recording, const struct unstated *unstated,
                                struct error *error)
 {
-    bool no_shape = !unstated->rows,
-         no_bound = needs_given_bound(recording->codec) && unstated->error_bound == 0;
+    bool no_shape = !unstated->rows, no_bound = needs_given_bound(recording->codec) &&
+                                                unstated->error_bound == 0 && !unstated->needs_no_bound;
     if (!no_shape && !no_bound)
         return STATUS_OK;
     error_format(error, "these are %s events of SLAC's GPU pipeline, which does not record",
@@ -103,6 +122,21 @@ static enum status check_given(const struct recording *recording, const struct u
         text_append(error->message, sizeof error->message, " the error bound (give %s; its source has 3)",
                     unstated->bound_option);
     return STATUS_BAD_INPUT;
+}
+
+/* The reducer takes the pixels in the order of the raw array. Its type and version say whether that is the
+ * order of the user's detector; any other lies row by row. */
+static bool follows_tiles(const struct recording *recording, const struct xtc2_datagram *part,
+                          const struct unstated *unstated)
+{
+    for (size_t i = 0; i < part->names_count; i++) {
+        const struct xtc2_names_record *record = &part->names[i]->record;
+        if (!strcmp(record->detector_name, recording->detector) &&
+            !strcmp(record->algorithm, codec_names[PRESCALE_CODEC]))
+            return unstated->tiling.count && !strcmp(record->detector_type, unstated->identity.type) &&
+                   record->version == unstated->identity.raw_version;
+    }
+    return false;
 }
 
 enum status slac_describe(struct recording *recording, const struct xtc2_event *configure,
@@ -123,12 +157,16 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
     if (needs_given_bound(recording->codec))
         recording->error_bound = unstated->error_bound;
     if (codec_facts(recording->codec)->states_bound && unstated->folder)
-        recording->error_bound = first_bound(recording, unstated->folder);
+        recording->error_bound = first_bound(recording, unstated);
+    const struct tiling whole = {.count = 1, .rows = recording->rows, .cols = recording->cols};
+    const bool tiled = follows_tiles(recording, configure->parts[recording->stream_of_panel[0]], unstated);
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         recording->layouts[panel] = (struct panel_layout){.codec = recording->codec,
                                                           .rows = recording->rows,
                                                           .cols = recording->cols,
-                                                          .error_bound = recording->error_bound};
+                                                          .error_bound = recording->error_bound,
+                                                          .tiling = tiled ? unstated->tiling : whole,
+                                                          .values_in_tiles = tiled};
     return STATUS_OK;
 }
 
@@ -170,5 +208,7 @@ enum status unstated_from_settings(const struct detector_settings *named, const 
                     detector.name, detector.rows, detector.cols);
     unstated->rows = detector.rows;
     unstated->cols = detector.cols;
+    unstated->identity = detector.xtc2;
+    unstated->tiling = detector.tiling;
     return STATUS_OK;
 }

@@ -4,25 +4,22 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
+#include <time.h>
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
 #include "common/base/files.h"
 #include "common/base/util.h"
+#include "common/base/version.h"
 #include "common/cli/option_table.h"
 #include "common/detector/constants_assembly.h"
 #include "common/io/hdf5.h"
+#include "common/io/json_file.h"
 #include "common/io/outputs.h"
 #include "common/reduction/plug_in.h"
 
 #define LARGEST_HASHED_FILE (4 * GIB)
-
-/* JSON holds only UTF-8. */
-static json_t *text_or_null(const char *text)
-{
-    json_t *json = json_string(text);
-    return json ? json : json_null();
-}
 
 json_t *inputs_command(void)
 {
@@ -30,11 +27,22 @@ json_t *inputs_command(void)
     FILE *stream = fopen("/proc/self/cmdline", "rbe");
     char *word = NULL;
     for (size_t size = 0; stream && getdelim(&word, &size, '\0', stream) > 0;)
-        json_array_append_new(words, text_or_null(word));
+        json_array_append_new(words, json_text_or_null(word));
     free(word);
     if (stream)
         fclose(stream);
     return words;
+}
+
+json_t *inputs_invocation(void)
+{
+    struct utsname host = {0};
+    struct tm now;
+    char date[32];
+    uname(&host);
+    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &now));
+    return json_pack("{ss ss ss ss so}", "host", host.nodename, "date", date, "version", beamrig_version,
+                     "commit", beamrig_commit, "command", inputs_command());
 }
 
 static json_t *hash_text(uint64_t high, uint64_t low)
@@ -58,7 +66,7 @@ json_t *inputs_hash_file(const char *path)
     return whole ? hash_text(hash.high64, hash.low64) : json_null();
 }
 
-static void add_file(json_t *files, const char *option, const char *input)
+void inputs_list_file(json_t *files, const char *option, const char *input, bool hashes)
 {
     char path[PATH_MAX];
     struct stat info;
@@ -69,11 +77,16 @@ static void add_file(json_t *files, const char *option, const char *input)
         if (listed && !strcmp(listed, path))
             return;
     }
-    json_array_append_new(
-        files,
-        json_pack("{ss so sI so}", "option", option, "path", text_or_null(path), "bytes",
-                  (json_int_t)info.st_size, "xxh128",
-                  (uint64_t)info.st_size <= LARGEST_HASHED_FILE ? inputs_hash_file(path) : json_null()));
+    json_array_append_new(files, json_pack("{ss so sI so}", "option", option, "path", json_text_or_null(path),
+                                           "bytes", (json_int_t)info.st_size, "xxh128",
+                                           hashes && (uint64_t)info.st_size <= LARGEST_HASHED_FILE
+                                               ? inputs_hash_file(path)
+                                               : json_null()));
+}
+
+static void add_file(json_t *files, const char *option, const char *input)
+{
+    inputs_list_file(files, option, input, true);
 }
 
 /* The arrays of a folder of constants, and of its subfolders. */

@@ -1,10 +1,7 @@
 #include "harness/run/result.h"
 
 #include <inttypes.h>
-#include <sys/utsname.h>
-#include <time.h>
 
-#include "common/base/version.h"
 #include "common/link/datadev.h"
 #include "emulator/replay/replay.h"
 #include "harness/run/inputs.h"
@@ -44,21 +41,14 @@ static const char *card_kind(const struct scenario *scenario)
 static json_t *provenance_json(const struct run_result *result)
 {
     const struct scenario *scenario = &result->plan->scenario;
-    struct utsname host = {0};
-    struct tm now;
-    char date[32];
-    uname(&host);
-    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &now));
-    json_t *provenance =
-        json_pack("{ss sI ss sb ss ss ss? ss ss ss ss ss}", "detector", result->plan->detector.name, "panels",
-                  (json_int_t)scenario->detector.panels, "source",
-                  scenario->source.replay.path[0] ? scenario->source.replay.path
-                                                  : scene_names[scenario->source.scene.kind],
-                  "synthetic", !scenario->source.replay.path[0], "constants",
-                  scenario->detector.constants[0] ? scenario->detector.constants : "nominal", "codec",
-                  codec_names[scenario->reduce.codec], "device", result->figures.pipeline.device, "card",
-                  card_kind(scenario), "host", host.nodename, "date", date, "version", beamrig_version,
-                  "commit", beamrig_commit);
+    json_t *provenance = json_pack("{ss sI ss sb ss ss ss? ss}", "detector", result->plan->detector.name,
+                                   "panels", (json_int_t)scenario->detector.panels, "source",
+                                   scenario->source.replay.path[0] ? scenario->source.replay.path
+                                                                   : scene_names[scenario->source.scene.kind],
+                                   "synthetic", !scenario->source.replay.path[0], "constants",
+                                   scenario->detector.constants[0] ? scenario->detector.constants : "nominal",
+                                   "codec", codec_names[scenario->reduce.codec], "device",
+                                   result->figures.pipeline.device, "card", card_kind(scenario));
     json_object_set_new(provenance, "distinct_frames",
                         json_integer((json_int_t)result->plan->schedule.frames));
     json_object_set_new(provenance, "trigger", json_string(trigger_names[scenario->trigger.kind]));
@@ -66,7 +56,7 @@ static json_t *provenance_json(const struct run_result *result)
         json_object_set_new(provenance, "seed", json_integer((json_int_t)scenario->source.scene.seed));
     if (codec_facts(scenario->reduce.codec)->lossy)
         json_object_set_new(provenance, "error_bound", json_real(scenario->reduce.error_bound));
-    json_object_set_new(provenance, "command", inputs_command());
+    json_object_update_new(provenance, inputs_invocation());
     json_object_set(provenance, "inputs", result->inputs);
     json_object_set(provenance, "frames_xxh128", result->frames_hash);
     return provenance;

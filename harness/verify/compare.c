@@ -6,9 +6,9 @@
 
 #include "common/base/util.h"
 
-struct comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count)
+struct pixel_comparison compare_words(const uint16_t *expected, const uint16_t *found, size_t count)
 {
-    struct comparison result = {0};
+    struct pixel_comparison result = {0};
     if (!memcmp(expected, found, count * sizeof *found))
         return result;
     for (size_t i = 0; i < count; i++) {
@@ -36,8 +36,8 @@ static inline bool is_wrong(float expected, float found, uint8_t exact, int64_t 
     return differs & ((exact != 0) | (error_rank(expected, found) > limit));
 }
 
-VECTORISED struct comparison compare_values(const float *expected, const float *found, const uint8_t *exact,
-                                            size_t count, double bound)
+VECTORISED struct pixel_comparison compare_values(const float *expected, const float *found,
+                                                  const uint8_t *exact, size_t count, double bound)
 {
     const int64_t limit = bound > 0 ? rank_of(bound) : -1;
     int64_t largest = 0;
@@ -51,5 +51,5 @@ VECTORISED struct comparison compare_values(const float *expected, const float *
     }
     while (wrong && !is_wrong(expected[first], found[first], exact[first], limit))
         first++;
-    return (struct comparison){wrong, first, load_f64(&largest), not_finite};
+    return (struct pixel_comparison){wrong, first, load_f64(&largest), not_finite};
 }

@@ -27,7 +27,7 @@ struct job {
 
     enum status status;
     struct error error;
-    struct comparison result;
+    struct pixel_comparison result;
     uint32_t expected, found; /* the first wrong pixel's word, or its value's bits */
 };
 
@@ -197,7 +197,7 @@ static void report_undecodable(struct verifier *verifier, struct job *job)
 /* The job and the sample trade their streams, so nothing is copied. */
 static void offer_as_sample(struct pixel_check *check, struct job *job)
 {
-    const struct comparison *kept = &check->sample.result;
+    const struct pixel_comparison *kept = &check->sample.result;
     if (check->sample.stream &&
         (kept->wrong || (!job->result.wrong && job->result.max_error <= kept->max_error)))
         return;

@@ -5,63 +5,111 @@
 
 #include "pipeline/reduce/plug_ins/plug_ins.h"
 
-static enum status encode_on(struct reduce_setup *setup, const float *values, size_t count, uint8_t **stream,
-                             size_t *bytes, struct error *error)
-{
-    struct device *device = setup->device;
+struct value_encoder {
+    struct device device;
+    struct frames frames;
+    struct reduce_setup setup;
     struct reduce_job job;
-    uint8_t *input;
-    TRY(plug_ins_open(setup, error));
-    TRY(reducer_prepare(&job, setup->settings->codec, setup, error));
-    TRY(device_acquire(device, RESOURCE_MEMORY, sizeof(float) * CHUNK_VALUES * job.frames.chunks, &input,
-                       error));
-    TRY(device_copy(device, NULL, input, values, count * sizeof(float), error));
-    TRY(reducer_allocate(&job, device, 1, error));
-    job.frames.input = input;
-    job.frames.input_is_float = true;
-    job.frames.events = 1;
-    /* Bare values have no time, and different frames must still get different dither. */
-    const uint64_t timestamp = XXH3_64bits(values, count * sizeof(float));
-    job.timestamps = &timestamp;
-    TRY(setup->plug_ins ? plug_ins_encode(setup->plug_ins, NULL, &job, error)
-                        : job.ops->encode(device, NULL, &job, error));
-    TRY(reducer_assemble(NULL, &job, error));
-    TRY(device->ops->finish(NULL, error));
-    TRY(plug_ins_check_streams(setup->plug_ins, &job, error));
+    uint8_t *input;  /* on the device */
+    uint8_t *stream; /* on the host */
+    uint64_t timestamp;
+};
 
-    *bytes = job.results->digest.bytes;
-    *stream = malloc(*bytes);
-    if (!*stream)
+static enum status check_encodable(enum codec codec, uint64_t count, struct error *error)
+{
+    if (codec_facts(codec)->holds_words)
+        return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values", codec_names[codec]);
+    if (codec_facts(codec)->keeps_boxes)
+        return FAIL(error, STATUS_BAD_INPUT, "%s needs an image's shape and its peaks; use 'beamrig run'",
+                    codec_names[codec]);
+    if (count < 1 || count > STREAM_MOST_VALUES)
+        return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", (size_t)count,
+                    STREAM_MOST_VALUES);
+    return STATUS_OK;
+}
+
+enum status value_encoder_open(const struct reduce_settings *reduce, const struct device_settings *backend,
+                               uint32_t panels, uint32_t rows, uint32_t cols, struct workers *workers,
+                               struct value_encoder **opened, struct error *error)
+{
+    TRY(check_encodable(reduce->codec, (uint64_t)rows * cols, error));
+    struct value_encoder *encoder = *opened = calloc(1, sizeof *encoder);
+    if (!encoder)
         return FAIL_NO_MEMORY(error);
-    enum status status = device_copy(device, NULL, *stream, job.output + job.results->offset, *bytes, error);
-    if (status) {
-        free(*stream);
-        *stream = NULL;
-    }
-    return status;
+    struct device *device = &encoder->device;
+    struct reduce_job *job = &encoder->job;
+    encoder->frames = frames_of_shape(panels, rows, cols);
+    encoder->setup = (struct reduce_setup){
+        .device = device, .settings = reduce, .frames = &encoder->frames, .most_events = 1};
+    TRY(device_open(device, backend, workers, ALONE_ON_HOST, error));
+    TRY(plug_ins_open(&encoder->setup, error));
+    TRY(reducer_prepare(job, reduce->codec, &encoder->setup, error));
+    job->frames.input_stride = sizeof(float) * CHUNK_VALUES * job->frames.chunks;
+    TRY(device_acquire(device, RESOURCE_MEMORY, panels * job->frames.input_stride, &encoder->input, error));
+    TRY(reducer_allocate(job, device, 1, error));
+    job->frames.input = encoder->input;
+    job->frames.input_is_float = true;
+    job->frames.events = 1;
+    job->timestamps = &encoder->timestamp;
+    return (encoder->stream = malloc(job->output_stride)) ? STATUS_OK : FAIL_NO_MEMORY(error);
+}
+
+enum status value_encoder_encode(struct value_encoder *encoder, const float *values, uint64_t timestamp,
+                                 struct error *error)
+{
+    struct device *device = &encoder->device;
+    struct plug_ins *plug_ins = encoder->setup.plug_ins;
+    const struct reduce_job *job = &encoder->job;
+    encoder->timestamp = timestamp;
+    for (size_t panel = 0; panel < job->frames.panels; panel++)
+        TRY(device_copy(device, NULL, encoder->input + panel * job->frames.input_stride,
+                        values + panel * job->frames.values, job->frames.values * sizeof *values, error));
+    TRY(plug_ins ? plug_ins_encode(plug_ins, NULL, job, error) : job->ops->encode(device, NULL, job, error));
+    TRY(reducer_assemble(NULL, job, error));
+    TRY(device->ops->finish(NULL, error));
+    return plug_ins_check_streams(plug_ins, job, error);
+}
+
+enum status value_encoder_stream(struct value_encoder *encoder, uint32_t panel, const uint8_t **stream,
+                                 size_t *bytes, struct error *error)
+{
+    const struct stream_result *result = &encoder->job.results[panel];
+    *stream = encoder->stream;
+    *bytes = result->digest.bytes;
+    return device_copy(&encoder->device, NULL, encoder->stream, encoder->job.output + result->offset, *bytes,
+                       error);
+}
+
+void value_encoder_close(struct value_encoder *encoder)
+{
+    if (!encoder)
+        return;
+    plug_ins_close(encoder->setup.plug_ins);
+    device_close(&encoder->device);
+    free(encoder->stream);
+    free(encoder);
 }
 
 enum status encode_values(const struct reduce_settings *reduce, const struct device_settings *backend,
                           const float *values, size_t count, uint8_t **stream, size_t *bytes,
                           struct error *error)
 {
-    if (codec_facts(reduce->codec)->holds_words)
-        return FAIL(error, STATUS_BAD_INPUT, "%s encodes detector words, not values",
-                    codec_names[reduce->codec]);
-    if (codec_facts(reduce->codec)->keeps_boxes)
-        return FAIL(error, STATUS_BAD_INPUT, "roibin needs an image's shape and peaks; use 'beamrig run'");
-    if (count < 1 || count > STREAM_MOST_VALUES)
-        return FAIL(error, STATUS_BAD_INPUT, "%zu values; a stream holds 1 to %d", count, STREAM_MOST_VALUES);
     struct workers *workers;
-    struct device device;
-    const struct frames frames = frames_of_shape(1, 1, (uint32_t)count);
-    struct reduce_setup setup = {.device = &device, .settings = reduce, .frames = &frames, .most_events = 1};
+    struct value_encoder *encoder = NULL;
+    const uint8_t *held;
+    TRY(check_encodable(reduce->codec, count, error));
     TRY(workers_create(1, &workers, error));
-    enum status status = device_open(&device, backend, workers, ALONE_ON_HOST, error);
-    if (!status)
-        status = encode_on(&setup, values, count, stream, bytes, error);
-    plug_ins_close(setup.plug_ins);
-    device_close(&device);
+    enum status status = value_encoder_open(reduce, backend, 1, 1, (uint32_t)count, workers, &encoder, error);
+    /* Bare values have no time, and different frames must still get different dither. */
+    status = status
+                 ? status
+                 : value_encoder_encode(encoder, values, XXH3_64bits(values, count * sizeof *values), error);
+    status = status ? status : value_encoder_stream(encoder, 0, &held, bytes, error);
+    if (!status) {
+        *stream = encoder->stream;
+        encoder->stream = NULL;
+    }
+    value_encoder_close(encoder);
     workers_destroy(workers);
     return status;
 }

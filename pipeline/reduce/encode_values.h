@@ -3,10 +3,27 @@
 
 #include <stddef.h>
 
-#include "common/base/error.h"
+#include "common/base/workers.h"
 #include "common/reduction/settings.h"
 
-/* The caller frees *stream. */
+struct value_encoder;
+
+/* `reduce` and `workers` must outlive the encoder. The caller closes it after a failure too. */
+enum status value_encoder_open(const struct reduce_settings *reduce, const struct device_settings *backend,
+                               uint32_t panels, uint32_t rows, uint32_t cols, struct workers *workers,
+                               struct value_encoder **encoder, struct error *error);
+
+/* Encodes (panels, rows, cols) values. Different frames need different timestamps, which seed any dither. */
+enum status value_encoder_encode(struct value_encoder *encoder, const float *values, uint64_t timestamp,
+                                 struct error *error);
+
+/* Gives one panel's stream of the last frame. It holds until the next call. */
+enum status value_encoder_stream(struct value_encoder *encoder, uint32_t panel, const uint8_t **stream,
+                                 size_t *bytes, struct error *error);
+
+void value_encoder_close(struct value_encoder *encoder);
+
+/* Encodes one row of values. The caller frees *stream. */
 enum status encode_values(const struct reduce_settings *reduce, const struct device_settings *backend,
                           const float *values, size_t count, uint8_t **stream, size_t *bytes,
                           struct error *error);

@@ -1,13 +1,11 @@
 """Frames from a user's HDF5 file."""
 
-import importlib.util
 import resource
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from conftest import unavailable
 from golden_data import TINY, TINY_PANEL, golden, limited, random_words, refusal, write_h5
 from rig import beamrig
 
@@ -252,13 +250,6 @@ def test_a_virtual_dataset_may_have_more_sources_than_can_be_open(tmp_path):
         file.create_virtual_dataset("data", layout)
     with limited(resource.RLIMIT_NOFILE, 200):
         assert np.array_equal(golden(tmp_path, replay=tmp_path / "master.h5")["raw"][:, 0], frames)
-
-
-@pytest.fixture
-def hdf5plugin():
-    if not importlib.util.find_spec("hdf5plugin"):
-        unavailable("filters", "hdf5plugin is not installed; see packaging/requirements-test.txt")
-    return importlib.import_module("hdf5plugin")
 
 
 def compressed(folder, compression):

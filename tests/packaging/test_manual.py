@@ -12,9 +12,10 @@ from collections import namedtuple
 import h5py
 import numpy as np
 import pytest
+from comparisons import kev_frames, rounded
 from golden_data import golden, write_h5
 from network_tools import need
-from rig import FIXTURES, PREFIX, ROOT, beamrig
+from rig import FIXTURES, PREFIX, ROOT, beamrig, run
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 
@@ -186,7 +187,15 @@ def files_for_reports(folder):
     (folder / "ours.yaml").write_text("extends: general\n")
 
 
+def files_for_compare(folder):
+    write_h5(folder / "original.h5", data=kev_frames())
+    write_h5(folder / "reduced.h5", data=rounded(kev_frames(), 0.25))
+    run(folder / "run42", codec="calib", prescale=1, events=2)
+    (folder / "run42/golden.h5").rename(folder / "calib.h5")
+
+
 USERS_FILES = {
+    "compare.md": files_for_compare,
     "cnn.md": lambda folder: shutil.copy(FIXTURES / "weights/sfx.cnn", folder / "mine.cnn"),
     "constants.md": files_for_constants,
     "replay.md": files_for_replay,
@@ -197,7 +206,7 @@ USERS_FILES = {
 
 def script_of(commands):
     for command in commands:
-        line = re.sub(r"\bbeamrig (run|sweep) ", r"beamrig \1 --no-report ", command)
+        line = re.sub(r"\bbeamrig (run|sweep|compare) ", r"beamrig \1 --no-report ", command)
         status = re.search(r"# exits (\d)", command)
         yield f"{line}\ntest $? = {status[1] if status else 0} || exit 1"
     yield 'test -z "$!" || wait $!'

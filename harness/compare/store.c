@@ -1,0 +1,221 @@
+#include "harness/compare/store.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/files.h"
+#include "common/base/stop.h"
+#include "harness/recording/slac_recording.h"
+
+static enum status open_file(struct store *store, const struct store_request *request, struct error *error)
+{
+    struct detector_settings detector = request->detector;
+    struct replay_input input = {.place = request->place,
+                                 .units = request->units,
+                                 .likely_units = request->likely_units,
+                                 .may_be_reduced = request->role == STORE_REDUCED,
+                                 .panels = detector.panels,
+                                 .packets = &request->scenario->link.packets};
+    struct replay inspected;
+    TRY(replay_inspect(&input, &detector, &store->detector, &inspected, error));
+    TRY(replay_open(&input, &store->detector, 1, &store->replay, error));
+    store->format = inspected.reader->name;
+    store->contents = inspected.contents;
+    store->units = inspected.units;
+    store->units_assumed = inspected.units_assumed;
+    const uint64_t frames = store->contents.frames;
+    TRY(*request->timestamps
+            ? column_load_timestamps(request->timestamps, store->path, &store->times, error)
+            : column_find_timestamps(store->path, store->contents.part, frames, &store->times, error));
+    if (store->times.timestamps && store->times.count != frames)
+        return FAIL(error, STATUS_BAD_INPUT, "%s has %" PRIu64 " timestamps, but %s has %" PRIu64 " frames",
+                    request->timestamps, store->times.count, store->place, frames);
+    store->has_timestamps = store->times.timestamps || store->contents.has_timestamps;
+    return STATUS_OK;
+}
+
+/* Our runs state the name and shape of their detector, but not the fields of its words. */
+static enum status find_detector(struct store *store, const struct detector_settings *named,
+                                 struct error *error)
+{
+    const struct recording *recording = &store->decoder.recording;
+    struct built_in_detectors built_in;
+    if (named->is_named)
+        return detector_load(named->name, &store->detector, error);
+    TRY(detector_list_built_ins(&built_in, error));
+    for (const char *const *name = built_in.names; *name; name++) {
+        TRY(detector_load(*name, &store->detector, error));
+        if (!strcmp(store->detector.xtc2.name, recording->detector) &&
+            store->detector.rows == recording->rows && store->detector.cols == recording->cols)
+            return STATUS_OK;
+    }
+    if (store->units != UNITS_RAW)
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "%s holds raw words of %s, in panels of %u x %u; give its --detector", store->place,
+                recording->detector, recording->rows, recording->cols);
+}
+
+/* What is wrong data to the verifier is bad input here. */
+static enum status locate(const struct store *store, enum status status, struct error *error)
+{
+    if (status)
+        error_prefix(error, "%s", store->place);
+    return status == STATUS_WRONG_DATA ? STATUS_BAD_INPUT : status;
+}
+
+static enum status open_run(struct store *store, const struct store_request *request, const char *member,
+                            struct error *error)
+{
+    const struct recording *recording = &store->decoder.recording;
+    struct unstated unstated;
+    TRY(unstated_from_settings(&request->detector, "", &request->scenario->reduce, &unstated, error));
+    /* The user's bound is then another reduction's, and an original's lossy streams are never decoded. */
+    unstated.needs_no_bound = request->role == STORE_ORIGINAL;
+    unstated.error_bound = unstated.needs_no_bound ? 0 : unstated.error_bound;
+    unstated.shape_option = "--detector NAME";
+    unstated.member = member;
+    TRY(locate(
+        store,
+        decoder_open(&store->decoder, store->folder, unstated, (unsigned)request->scenario->threads, error),
+        error));
+    const struct codec_facts *codec = codec_facts(recording->codec);
+    store->is_run = store->has_timestamps = true;
+    store->is_sample =
+        request->role == STORE_BOTH || (request->role == STORE_ORIGINAL && !recording_is_exact(recording));
+    store->format = "XTC2";
+    store->units = store->is_sample || codec->holds_words ? UNITS_RAW : UNITS_KEV;
+    store->contents = (struct replay_contents){
+        .type = store->units == UNITS_RAW ? NUMBER_WORD : NUMBER_FLOAT,
+        .planes = recording->panels,
+        .rows = recording->rows,
+        .cols = recording->cols,
+    };
+    snprintf(store->contents.part, PATH_MAX, "%s", recording->detector);
+    if (request->units && request->units != store->units)
+        return FAIL(error, STATUS_BAD_INPUT, "%s is a run, whose values are %s and not %s", store->place,
+                    units_names[store->units], units_names[request->units]);
+    return request->role == STORE_REDUCED ? STATUS_OK : find_detector(store, &request->detector, error);
+}
+
+/* Tells a run that a pipeline has reduced from any other XTC2, whose faults the replay's reader will name. */
+static bool is_reduced_run(const char *folder, const char *member)
+{
+    struct xtc2_run *run = NULL;
+    const struct xtc2_event *configure;
+    struct error unused;
+    bool reduced = !xtc2_run_open_member(folder, member, &run, &unused) &&
+                   !xtc2_run_next(run, &configure, &unused) && configure && recording_is_declared(configure);
+    xtc2_run_close(run);
+    return reduced;
+}
+
+enum status store_open(struct store *store, const struct store_request *request, struct error *error)
+{
+    const char *member = NULL;
+    store->place = request->place;
+    store->doubts_mask = request->role != STORE_REDUCED;
+    bool names_part = *replay_split_place(request->place, store->path);
+    TRY(path_refuse_pipe(store->path, error));
+    bool is_xtc2 = !names_part && reader_xtc2.claims(store->path);
+    if (is_xtc2)
+        TRY(xtc2_split_member(store->path, store->folder, &member, error));
+    TRY(is_xtc2 && is_reduced_run(store->folder, member) ? open_run(store, request, member, error)
+                                                         : open_file(store, request, error));
+    store->numbers = calloc(store_pixels(store), store->contents.type.bytes);
+    return store->numbers ? STATUS_OK : FAIL_NO_MEMORY(error);
+}
+
+enum status store_sort(struct store *store, struct error *error)
+{
+    return store->times.timestamps ? column_sort(&store->times, &store->order, error) : STATUS_OK;
+}
+
+static enum status next_of_run(struct store *store, bool *found, struct error *error)
+{
+    struct decoder *decoder = &store->decoder;
+    do {
+        TRY(stop_check(error));
+        TRY(locate(store, decoder_next(decoder, found, error), error));
+        store->damaged += *found && decoder->fate == EVENT_LOST;
+        store->vetoed += *found && decoder->fate == EVENT_VETOED;
+    } while (*found && store->is_sample && !(decoder->fate == EVENT_WRITTEN && decoder->has_raw));
+    if (!*found)
+        xtc2_run_check_ends(decoder->run, &store->contents.cut);
+    store->event = (struct stored_event){decoder->events - 1, decoder->timestamp, decoder->fate};
+    return STATUS_OK;
+}
+
+/* A reader learns an event's timestamp and fate only as it reads the frame. */
+static enum status next_of_file(struct store *store, bool *found, struct error *error)
+{
+    if (!(*found = store->taken < store->contents.frames))
+        return STATUS_OK;
+    TRY(stop_check(error));
+    const uint64_t row = store->order ? store->order[store->taken].row : store->taken;
+    store->frame = (struct replay_frame){.values = store->numbers};
+    TRY(store->replay.reader->read(store->replay.state, row, &store->frame, error));
+    store->damaged += store->frame.skipped + store->frame.incomplete;
+    store->event = (struct stored_event){
+        .row = row,
+        .timestamp = store->times.timestamps ? store->times.timestamps[row] : store->frame.timestamp,
+        .fate = store->frame.incomplete ? EVENT_LOST : EVENT_WRITTEN,
+    };
+    return STATUS_OK;
+}
+
+enum status store_next(struct store *store, bool *found, struct error *error)
+{
+    TRY((store->is_run ? next_of_run : next_of_file)(store, found, error));
+    store->taken += *found;
+    return STATUS_OK;
+}
+
+enum status store_decode(const struct store *store, void *numbers, struct stored_frame *frame,
+                         struct error *error)
+{
+    const struct decoder *decoder = &store->decoder;
+    *frame = (struct stored_frame){
+        .type = codec_facts(decoder->recording.codec)->holds_words ? NUMBER_WORD : NUMBER_FLOAT,
+        .numbers = numbers,
+        .only_sampled = decoder->only_sampled,
+    };
+    for (uint32_t panel = 0; panel < decoder->recording.panels; panel++)
+        frame->bytes += (double)decoder->reduced[panel].size;
+    return locate(store, decoder_frame(decoder, numbers, error), error);
+}
+
+VECTORISED static bool masks_most(const uint8_t *masked, size_t count)
+{
+    size_t left_out = 0;
+    for (size_t i = 0; i < count; i++)
+        left_out += masked[i] != 0;
+    return 2 * left_out > count;
+}
+
+enum status store_read(struct store *store, struct stored_frame *frame, struct error *error)
+{
+    const struct replay_contents *contents = &store->contents;
+    if (store->is_run && !store->is_sample)
+        return store_decode(store, store->numbers, frame, error);
+    *frame =
+        (struct stored_frame){.type = contents->type, .numbers = store->numbers, .masked = store->frame.bad};
+    if (store->doubts_mask && frame->masked && masks_most(frame->masked, store_pixels(store))) {
+        frame->masked = NULL;
+        store->ignored_mask = true;
+    }
+    if (store->is_sample)
+        return locate(store, decoder_raw(&store->decoder, store->numbers, error), error);
+    frame->bytes = contents->may_be_compressed ? (double)contents->stored_bytes / (double)contents->frames
+                                               : (double)(store_pixels(store) * contents->type.bytes);
+    return STATUS_OK;
+}
+
+void store_close(struct store *store)
+{
+    replay_close(&store->replay);
+    decoder_close(&store->decoder);
+    free(store->times.timestamps);
+    free(store->order);
+    free(store->numbers);
+}
