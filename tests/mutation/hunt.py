@@ -148,19 +148,26 @@ class Hunt:
         print(f"{place.name} {mutant['file']}:{mutant['line']}: {result['red'][:150] or 'green'}", flush=True)
 
 
-def score(folder):
+def name_of(mutant):
+    return f"{mutant['file']}: {' '.join(mutant['new'].split())}"
+
+
+def survives(mutant, result):
     lines = (HERE / "harmless.txt").read_text().splitlines()
     harmless = {line for line, reason in itertools.pairwise(lines) if reason.startswith("    ")}
+    return not result["red"] and (result["changed"] or name_of(mutant) not in harmless)
+
+
+def score(folder):
     tally = collections.Counter()
     for path in sorted(folder.glob("mutants/*/result.json")):
         result, mutant = json.loads(path.read_text()), json.loads(path.with_name("mutant.json").read_text())
-        key = f"{mutant['file']}: {' '.join(mutant['new'].split())}"
         if result["red"]:
             kind = "red in the smoke set" if result["red"].startswith(("smoke", "self_test")) else "red later"
-        elif result["changed"] or key not in harmless:
+        elif survives(mutant, result):
             kind = "SURVIVED"
             print(
-                key,
+                name_of(mutant),
                 f"mutant {path.parent.name}, line {mutant['line']}, was {mutant['old'].strip()}",
                 result,
                 sep="\n    ",

@@ -17,6 +17,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from hunt import survives
 from universalmutator.mutator import mutants_regexp
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -183,7 +184,7 @@ def main():
         (folder / "clean.json").unlink(missing_ok=True)
     for result in sorted(folder.glob("mutants/*/result.json")) if asked.again else []:
         mutant = json.loads(result.with_name("mutant.json").read_text())
-        if not json.loads(result.read_text())["red"] and not tree.plant(mutant, result.parent):
+        if survives(mutant, json.loads(result.read_text())) and not tree.plant(mutant, result.parent):
             print(f"{mutant['file']} has changed, so mutant {result.parent.name} keeps its result")
     drawn = int(progress.read_text()) if progress.exists() else 0
     planted = len(list(folder.glob("mutants/*/mutant.json")))

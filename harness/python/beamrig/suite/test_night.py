@@ -1,5 +1,6 @@
 """The shipped tests, the quickest first. rig.run() fails a test itself, with the cause."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,13 @@ def test_plug_ins(rig: Rig, codec: str, stage: str) -> None:
     rig.run(shared("scenarios/smoke/pack.yaml"), plug_in=examples, codec=codec, stage=stage, batch=3)
 
 
+@pytest.mark.parametrize(("panels", "frames"), [(1, 256), (14, 128), (87, 32)])
+def test_default_pool(rig: Rig, panels: int, frames: int) -> None:
+    """The pool decides which frames a fast run writes. This refusal names it without making any."""
+    run = rig.run(status=2, link="resident", panels=panels, events=1000, buffers=1)
+    assert f"which is {frames}\n" in run.output
+
+
 SERVED_CARDS: dict[str, tuple[dict[str, object], str]] = {
     "direct": ({}, "direct"),
     "no-root": ({"card": "kcu1500", "stream_to_gpu": True}, "direct-no-root"),
@@ -75,6 +83,8 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
     )
     events = 1100 if route == "host" else 60
     rig.command(*served, *run, events=events, card="/dev/datadev_0", route=route, out=tmp_path / "run")
+    taken = json.loads((tmp_path / "run" / "result.json").read_text())["rate"]["route"]
+    assert taken.startswith("GPUDirect" if route.startswith("direct") else "copied")
 
 
 def test_fed_card(rig: Rig, tmp_path: Path) -> None:
