@@ -237,7 +237,7 @@ static enum status add_events(struct sweep *sweep, bool *added, struct error *er
         status =
             output_check_room(sweep->options->out, "the golden data", plan_golden_bytes(&longer), &obstacle);
     if (status) {
-        log_line("no more events: %s", obstacle.message);
+        summary_note_obstacle(sweep->summary, obstacle.message);
         plan_free(&longer);
         sweep->event_budget = events_of(sweep);
         *added = false;

@@ -24,6 +24,11 @@ json_t *summary_create(size_t planned, uint64_t event_budget)
                      (json_int_t)event_budget, "recommended", "undecided", "settings");
 }
 
+void summary_note_obstacle(json_t *summary, const char *obstacle)
+{
+    json_object_set_new(summary, "no_more_events", json_string(obstacle));
+}
+
 void summary_mark_complete(json_t *summary)
 {
     json_object_set_new(summary, "complete", json_true());
@@ -193,11 +198,13 @@ void summary_print_advice(const json_t *summary, FILE *to)
     if (json_is_object(undecided)) {
         fputs("undecided    ", to);
         print_setting(undecided, to);
-        fprintf(to,
-                ", fails no gate, but needs about %.0f more events (%.0f in all; the budget, --max-events, "
-                "is %.0f): ",
+        fprintf(to, ", fails no gate, but needs about %.0f more events (%.0f in all; ",
                 json_number_at(undecided, "events_needed") - json_number_at(undecided, "events"),
-                json_number_at(undecided, "events_needed"), json_number_at(summary, "max_events"));
+                json_number_at(undecided, "events_needed"));
+        if (*json_text_at(summary, "no_more_events"))
+            fprintf(to, "%s): ", json_text_at(summary, "no_more_events"));
+        else
+            fprintf(to, "the budget, --max-events, is %.0f): ", json_number_at(summary, "max_events"));
         findings_print_gates(json_object_get(undecided, "metrics"), UNDECIDED, to);
         fputc('\n', to);
     }

@@ -14,6 +14,9 @@ json_t *summary_create(size_t planned, uint64_t event_budget);
 void summary_add(json_t *summary, const struct setting *setting, const char *folder, uint64_t events,
                  const json_t *result);
 
+/* Says why no more events can be added, though the budget would allow it. */
+void summary_note_obstacle(json_t *summary, const char *obstacle);
+
 void summary_mark_complete(json_t *summary);
 
 /* These lead from a setting to its entry, which is NULL until it is measured, and back. */

@@ -10,6 +10,10 @@
 #define PEAK_PHOTONS 3
 #define STRONG_PEAK 4
 
+/* A bin that scatters this many times as much as shot noise explains holds peaks that stay for some frames.
+ */
+#define RESTLESS 3
+
 #define SIGMAS_PER_MEAN_SIZE 1.2533 /* of a normal variate */
 
 /* Levels below this share of the read noise are not told apart. */
@@ -243,11 +247,9 @@ void blocks_join_bins(const double populations[LEVEL_BINS], double fewest, const
         run_of_bin[bin] -= run && run_of_bin[bin] == run;
 }
 
-static void sort_block(struct block *block, float sigma, float photon)
+static void set_aside(struct block *block, float reach, float sigma, float photon)
 {
-    const float residual = residual_of(block), reach = PEAK_SIGMAS * sigma + PEAK_PHOTONS * photon;
-    if (fabsf(residual) <= reach)
-        return;
+    const float residual = residual_of(block);
     block->kind = !(residual > 0)                  ? BLOCK_OUTLIER
                   : residual > STRONG_PEAK * reach ? BLOCK_STRONG_PEAK
                                                    : BLOCK_PEAK;
@@ -283,8 +285,29 @@ static void clip(const struct deviation *deviations, size_t count, float photon,
     }
 }
 
+/* Gives each bin a factor on its weight that keeps a restless one from swamping the noise of the others. Shot
+ * noise is taken to be the variance over the level in the bin of the median block. */
+static void find_dampings(const float sigmas[LEVEL_BINS], const double populations[LEVEL_BINS],
+                          double typical, float dampings[LEVEL_BINS])
+{
+    double noises[LEVEL_BINS], total = 0, median = INFINITY;
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
+        noises[bin] = square(sigmas[bin]) / fmax(blocks_level_of_bin(bin), typical);
+        total += populations[bin];
+    }
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
+        double quieter = 0;
+        for (size_t other = 0; populations[bin] > 0 && other < LEVEL_BINS; other++)
+            quieter += noises[other] <= noises[bin] ? populations[other] : 0;
+        median = quieter > total / 2 && noises[bin] > 0 ? fmin(median, noises[bin]) : median;
+    }
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++)
+        dampings[bin] = noises[bin] > RESTLESS * median ? (float)(RESTLESS * median / noises[bin]) : 1;
+}
+
 /* Takes the scatter of the blocks of each level, sets aside those that lie far out, and repeats. */
-static void find_peaks(const struct blocks *blocks, const double populations[LEVEL_BINS], float photon)
+static void find_peaks(struct blocks *blocks, const double populations[LEVEL_BINS], double typical,
+                       float photon)
 {
     const size_t count = blocks->tile_count * PER_TILE;
     struct scatter scatter;
@@ -298,11 +321,17 @@ static void find_peaks(const struct blocks *blocks, const double populations[LEV
     }
     for (int round = 0; round < CLIPPING_ROUNDS; round++)
         clip(blocks->deviations, count, photon, &scatter);
+    float dampings[LEVEL_BINS];
+    find_dampings(scatter.sigmas, populations, typical, dampings);
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++)
+        blocks->now.reaches[bin] = PEAK_SIGMAS * scatter.sigmas[bin] + PEAK_PHOTONS * photon;
     for (size_t i = 0; i < count; i++) {
         const struct deviation *one = &blocks->deviations[i];
-        if (one->size > PEAK_SIGMAS * scatter.sigmas[one->bin])
-            sort_block(&blocks->now.tiles[i / PER_TILE].blocks[i % PER_TILE], scatter.sigmas[one->bin],
-                       photon);
+        struct block *block = &blocks->now.tiles[i / PER_TILE].blocks[i % PER_TILE];
+        if (one->size > blocks->now.reaches[one->bin])
+            set_aside(block, blocks->now.reaches[one->bin], scatter.sigmas[one->bin], photon);
+        else if (dampings[one->bin] < 1)
+            block->weight *= dampings[one->bin];
     }
 }
 
@@ -316,12 +345,13 @@ void blocks_load(const struct experiment *experiment, struct blocks *blocks)
 
     const double photon = sparse_photon(blocks);
     blocks->typical_sum += fmax(blocks->now.scale, photon);
-    const double typical = blocks->typical_sum / (double)(experiment->frames + 1);
+    const double typical =
+        blocks->typical_sum == 0 ? 1 : blocks->typical_sum / (double)(experiment->frames + 1);
     double populations[LEVEL_BINS] = {0};
     for (uint32_t i = 0; !experiment->frames && i < experiment->panel_count; i++)
         blocks->dimmest +=
             (float)(DIMMEST_LEVEL * experiment->panels[i].read_noise / experiment->panel_count);
     for (size_t i = 0; i < blocks->tile_count; i++)
-        predict_tile(blocks, &blocks->now.tiles[i], typical > 0 ? (float)typical : 1, populations);
-    find_peaks(blocks, populations, (float)photon);
+        predict_tile(blocks, &blocks->now.tiles[i], (float)typical, populations);
+    find_peaks(blocks, populations, typical, (float)photon);
 }

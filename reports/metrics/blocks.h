@@ -55,8 +55,9 @@ struct block_tile {
 };
 
 struct block_frame {
-    struct block_tile *tiles; /* (panels, tile rows, tile cols) */
-    double scale;             /* in proportion to the frame's intensity, and little moved by peaks */
+    struct block_tile *tiles;  /* (panels, tile rows, tile cols) */
+    float reaches[LEVEL_BINS]; /* how far a block's sum may lie from its level and be no peak */
+    double scale;              /* in proportion to the frame's intensity, and little moved by peaks */
 };
 
 struct blocks {

@@ -2,6 +2,8 @@
 
 #include "common/base/util.h"
 
+#define MOST_OF_A_TILE 0.9
+
 enum {
     WANTED_REGIONS = 64,
 };
@@ -129,32 +131,41 @@ static struct change change_of(const struct block *now, const struct block *befo
 }
 
 /* What a whole tile changes by is the sample's doing, and no noise, so it is taken out of the variance. */
-static void add_changes(const struct block_tile *now, const struct block_tile *before, struct mixture mixture,
-                        struct cell *bins, struct run_of_blocks *run)
+static void add_changes(const struct blocks *blocks, size_t tile, struct mixture mixture, struct cell *bins,
+                        struct run_of_blocks *run)
 {
+    const struct block_tile *now = &blocks->now.tiles[tile], *before = &blocks->before.tiles[tile];
     struct change changes[PER_TILE], sum = {0};
-    size_t places[PER_TILE], count = 0;
+    const struct block *dimmers[PER_TILE]; /* the noise of a change is that of the dimmer frame */
+    size_t count = 0;
+    double weights = 0;
     for (size_t i = 0; i < PER_TILE; i++) {
         const struct block *a = &now->blocks[i], *b = &before->blocks[i];
         if (a->kind != BLOCK_PLAIN || b->kind != BLOCK_PLAIN ||
             a->sums[BLOCK_PIXELS] != b->sums[BLOCK_PIXELS])
             continue;
         const struct change change = changes[count] = change_of(a, b, mixture);
-        places[count++] = i;
-        sum.signal += change.signal;
-        sum.lit += change.lit;
-        sum.error_now += change.error_now;
-        sum.error_before += change.error_before;
+        /* A peak that has stayed for some frames is at its level in one of the two. */
+        if (fabs(change.signal) >
+            (a->bin < b->bin ? blocks->now.reaches[a->bin] : blocks->before.reaches[b->bin]))
+            continue;
+        dimmers[count] = a->bin < b->bin ? a : b;
+        const double weight = dimmers[count++]->weight;
+        weights += weight;
+        sum.signal += weight * change.signal;
+        sum.lit += weight * change.lit;
+        sum.error_now += weight * change.error_now;
+        sum.error_before += weight * change.error_before;
     }
-    if (count < 2)
-        return;
-    const double share = 1 / (double)count, unbiased = 1 / (1 - share);
+    const double share = 1 / weights;
     for (size_t i = 0; i < count; i++) {
         const struct change *change = &changes[i];
-        const struct block *a = &now->blocks[places[i]], *b = &before->blocks[places[i]];
-        /* The noise of the change is that of the dimmer frame. */
-        const struct block *dimmer = a->bin < b->bin ? a : b;
+        const struct block *dimmer = dimmers[i];
         const double weight = dimmer->weight, lit = weight * (change->lit - share * sum.lit);
+        /* A block that all but makes the mean has nothing to be held against. */
+        if (!(weight * share < MOST_OF_A_TILE))
+            continue;
+        const double unbiased = 1 / (1 - weight * share);
         const double variance = weight * unbiased * square(change->signal - share * sum.signal);
         const double staying = 2 * mixture.now * mixture.before * unbiased *
                                (change->error_now - share * sum.error_now) *
@@ -188,7 +199,7 @@ void cells_add_frame(const struct experiment *experiment, const struct blocks *b
                 add_block(sums_for(&run, &cells->bins[block->bin]), block, read_noise);
             else if (block->kind >= BLOCK_PEAK)
                 add_peak(block, cells);
-        add_changes(tile, &blocks->before.tiles[i], mixture, cells->bins, &run);
+        add_changes(blocks, i, mixture, cells->bins, &run);
         end_run(&run);
     }
 }

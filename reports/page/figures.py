@@ -144,18 +144,18 @@ def plot_settings(axes: Axes, settings: list[Setting], name: str, scale: float, 
 
 
 def label_bounds(axes: Axes, settings: list[Setting], name: str, scale: float) -> None:
-    """Once where points of one bound fall together. Call it when the scales are final."""
+    """Where no other label is, and passing settings first. Call it when the scales are final."""
     axes.autoscale_view()
-    placed: list[tuple[str, Array]] = []
-    for one in settings:
+    placed: list[Array] = []
+    for one in sorted(settings, key=lambda one: (one.verdict != "pass", -(one.ratio or 0))):
         if one.metrics[name]["value"] is None:
             continue
-        label = f"{one.error_bound:g}" if one.error_bound else "exact"
         point = (one.ratio or 0, scale * one.metrics[name]["value"])
         place = (axes.transScale + axes.transLimits).transform(point)
-        if all(text != label or np.abs(place - other).max() > 0.07 for text, other in placed):
+        if all(np.abs(place - other).max() > 0.07 for other in placed):
+            label = f"{one.error_bound:g}" if one.error_bound else "exact"
             axes.annotate(label, point, (-5, 7), textcoords="offset points", ha="right", fontsize=7.5)
-            placed.append((label, place))
+            placed.append(place)
 
 
 def widen_near_zero(axes: Axes, metric: Json) -> None:

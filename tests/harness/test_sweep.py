@@ -152,7 +152,7 @@ def test_a_replay_gives_no_more_events_than_it_has(tmp_path):
     limits = limits_file(tmp_path, mean_intensity_error=0.006)
     summary, done = sweep(tmp_path / "out", limits=limits, status=1, **options)
     assert summary["undecided"]["events"] == 16
-    assert "there are only 16 distinct frames" in done.stderr
+    assert "there are only 16 distinct frames): mean_intensity_error" in done.stdout
 
 
 def test_a_search_stops_at_what_no_bound_can_mend(tmp_path):

@@ -109,6 +109,7 @@ def event_pairs(x):
         (lambda x: np.where(DIM, pixel_pairs(x), x), "detail_loss", ""),
         (lambda x: np.where(DIM, event_pairs(x), x), "signal_error", ""),
         (lambda x: x.mean(axis=0) * x.mean(axis=(1, 2, 3), keepdims=True) / x.mean(), "signal_error", ""),
+        (lambda x: x + noise(3)[..., :1, :1] * (-1) ** np.arange(96), "pixel_variance_growth", ""),
         (np.zeros_like, "intensity_bias", ""),
         (lambda x: np.where(DIM, 1e30, x), "intensity_bias", ""),
     ],
@@ -117,6 +118,19 @@ def test_bright_pixels_hide_no_damage(uneven, damage, gate, place):
     metric = judge(uneven, damage(uneven.x))["metrics"][gate]
     assert metric["verdict"] == "fail"
     assert place in metric["where"]
+
+
+def test_peaks_that_stay_for_some_frames_are_not_taken_for_noise(tmp_path):
+    rng, photons = np.random.default_rng(5), np.full(SHAPE, 3.0)
+    for first, row, col in zip(*(rng.integers(0, size, 120) for size in (48, 64, 96)), strict=True):
+        for frame in photons[first : first + 5]:
+            frame[0, row, col] += rng.uniform(50, 300)
+    run = replay(tmp_path, frames_of(photons), codec="dither", error_bound=6)
+    expected = np.mean((run.y - run.x) ** 2) / (3 * PHOTON**2)
+    classes = run.curves["classes"]
+    assert np.average(classes["extra_beam_time"], weights=classes["blocks"]) == pytest.approx(
+        expected, rel=0.2
+    )
 
 
 def test_damage_to_one_frame_is_no_pass(uneven):
