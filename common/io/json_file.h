@@ -4,7 +4,7 @@
 
 #include "common/base/error.h"
 
-/* Takes over the reference to `json`. */
+/* Saving takes over the caller's reference to `json`. */
 enum status json_file_save(json_t *json, const char *path, struct error *error);
 enum status json_file_load(const char *path, json_t **json, struct error *error);
 
@@ -23,7 +23,7 @@ static inline double json_number_at(const json_t *object, const char *key)
     return json_number_value(json_object_get(object, key));
 }
 
-/* Empty where there is none. */
+/* Returns the text under `key`, or an empty text where there is none. */
 static inline const char *json_text_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
