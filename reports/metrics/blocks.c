@@ -1,5 +1,7 @@
 #include "reports/metrics/blocks.h"
 
+#include <float.h>
+
 #include "common/base/util.h"
 
 #define LIT_SIGMAS 4 /* of read noise */
@@ -33,10 +35,10 @@ enum {
     SCRATCH_ROWS = FOLDED + BLOCK_SUMS,
 };
 
-/* This says how far a block is from its level. An empty block's size is NaN. */
-struct deviation {
-    float size;
-    uint32_t bin;
+/* These say how far each block of a tile is from its level. An empty block's size is NaN. */
+struct deviations {
+    float size[PER_TILE];
+    int32_t bin[PER_TILE];
 };
 
 void blocks_open(struct experiment *experiment, struct blocks *blocks)
@@ -46,8 +48,7 @@ void blocks_open(struct experiment *experiment, struct blocks *blocks)
     blocks->tile_count = experiment->panel_count * blocks->tile_rows * blocks->tile_cols;
     blocks->now.tiles = experiment_allocate(experiment, blocks->tile_count, sizeof(struct block_tile));
     blocks->before.tiles = experiment_allocate(experiment, blocks->tile_count, sizeof(struct block_tile));
-    blocks->deviations =
-        experiment_allocate(experiment, blocks->tile_count * PER_TILE, sizeof(struct deviation));
+    blocks->deviations = experiment_allocate(experiment, blocks->tile_count, sizeof(struct deviations));
     blocks->columns =
         experiment_allocate(experiment, SCRATCH_ROWS * blocks->tile_cols * TILE_PIXELS, sizeof(float));
 }
@@ -128,65 +129,64 @@ static void sum_strip(const struct experiment *experiment, const struct panel *p
 
     struct block_tile *tiles =
         blocks->now.tiles + (panel->index * blocks->tile_rows + top / TILE_PIXELS) * blocks->tile_cols;
-    for (size_t left = 0; left < width; left += BLOCK) {
-        struct block *block =
-            &tiles[left / TILE_PIXELS]
-                 .blocks[top / BLOCK % TILE_BLOCKS * TILE_BLOCKS + left / BLOCK % TILE_BLOCKS];
+    for (size_t col = 0; col < blocks->tile_cols; col++)
         for (size_t i = 0; i < BLOCK_SUMS; i++)
-            block->sums[i] = folded[i * count + left / BLOCK];
-        block->mean = mean_x[left];
-        block->kind = block->sums[BLOCK_PIXELS] > 0 ? BLOCK_PLAIN : BLOCK_EMPTY;
-    }
+            memcpy(&tiles[col].sums[i][top / BLOCK % TILE_BLOCKS * TILE_BLOCKS],
+                   folded + i * count + col * TILE_BLOCKS, TILE_BLOCKS * sizeof(float));
 }
 
 /* The frame before the previous one leaves, and is added to each block's history as it goes. A peak that has
  * not come again is left out, or the block would pass for a bright one from then on. */
-static void advance(struct blocks *blocks)
+VECTORISED static void advance(struct blocks *blocks)
 {
     const struct block_frame leaving = blocks->before;
     blocks->before = blocks->now;
     blocks->now = leaving;
     blocks->older_scale += leaving.scale;
-    for (size_t tile = 0; tile < blocks->tile_count; tile++)
-        for (size_t i = 0; i < PER_TILE; i++) {
-            struct block *block = &leaving.tiles[tile].blocks[i];
-            const struct block *next = &blocks->before.tiles[tile].blocks[i];
-            const bool passing = block->kind >= BLOCK_PEAK && next->kind < BLOCK_PEAK;
-            block->older = next->older + (passing ? next->mean : block->mean);
+    for (size_t at = 0; at < blocks->tile_count; at++) {
+        struct block_tile *restrict tile = &leaving.tiles[at];
+        const struct block_tile *restrict next = &blocks->before.tiles[at];
+        FOR_EACH_BLOCK (i) {
+            const float own = tile->mean[i], following = next->mean[i];
+            tile->older[i] = next->older[i] +
+                             ((tile->kind[i] >= BLOCK_PEAK) & (next->kind[i] < BLOCK_PEAK) ? following : own);
         }
+    }
 }
 
-static double scale_of(const struct blocks *blocks)
-{
-    double roots = 0, count = 0;
-    for (size_t tile = 0; tile < blocks->tile_count; tile++)
-        for (size_t i = 0; i < PER_TILE; i++) {
-            const struct block *block = &blocks->now.tiles[tile].blocks[i];
-            roots += sqrtf(fabsf(block->mean));
-            count += block->kind != BLOCK_EMPTY;
-        }
-    return finite_or(square(roots / count), 0);
-}
-
-/* A block with one or two lit pixels mostly holds one photon. Gives 0 without such blocks. */
-static double sparse_photon(const struct blocks *blocks)
+/* Finds each block's mean, and from all of them the frame's scale and its photon, which is what a block with
+ * one or two lit pixels mostly holds. */
+VECTORISED static void survey(struct blocks *blocks)
 {
     struct magnitudes lone = {0};
-    for (size_t i = 0; i < blocks->tile_count * PER_TILE; i++) {
-        const float *sums = blocks->now.tiles[i / PER_TILE].blocks[i % PER_TILE].sums;
-        const bool is_lone =
-            (sums[BLOCK_LIT_PIXELS] > 0) & (sums[BLOCK_LIT_PIXELS] <= 2) & (sums[BLOCK_PIXELS] >= BLOCK);
-        lone.count += is_lone;
-        lone.bits += is_lone * bits_of_float(sums[BLOCK_LIT_SIGNAL]);
+    double roots = 0, count = 0;
+    for (struct block_tile *tile = blocks->now.tiles; tile < blocks->now.tiles + blocks->tile_count; tile++) {
+        float root[PER_TILE];
+        uint32_t filled = 0, lone_count = 0, lone_bits = 0;
+        FOR_EACH_BLOCK (i) {
+            const float pixels = tile->sums[BLOCK_PIXELS][i], lit = tile->sums[BLOCK_LIT_PIXELS][i];
+            const uint32_t is_lone = (lit > 0) & (lit <= 2) & (pixels >= BLOCK);
+            tile->mean[i] = tile->sums[BLOCK_SIGNAL][i] / (pixels > 1 ? pixels : 1);
+            tile->kind[i] = pixels > 0 ? BLOCK_PLAIN : BLOCK_EMPTY;
+            root[i] = sqrtf(fabsf(tile->mean[i]));
+            filled += pixels > 0;
+            lone_count += is_lone;
+            lone_bits += is_lone * (bits_of_float(tile->sums[BLOCK_LIT_SIGNAL][i]) / PER_TILE);
+        }
+        roots += sum_of_tile(root);
+        count += filled;
+        lone.count += lone_count;
+        lone.bits += (uint64_t)lone_bits * PER_TILE;
     }
-    return magnitudes_typical(&lone);
+    blocks->now.scale = finite_or(square(roots / count), 0);
+    blocks->photon = (float)magnitudes_typical(&lone);
 }
 
 /* A float's exponent and the first bit of its fraction count half octaves. */
-static uint8_t bin_of_level(float level)
+static inline int32_t bin_of_level(float level)
 {
     int bin = (int)(bits_of_float(level) >> 22) - 2 * (127 + LOWEST_OCTAVE);
-    return (uint8_t)(!(level > 0) || bin < 0 ? 0 : bin < LEVEL_BINS ? bin : LEVEL_BINS - 1);
+    return !(level > 0) | (bin < 0) ? 0 : bin < LEVEL_BINS ? bin : LEVEL_BINS - 1;
 }
 
 double blocks_level_of_bin(size_t bin)
@@ -194,35 +194,37 @@ double blocks_level_of_bin(size_t bin)
     return bin ? ldexp(bin % 2 ? 1.5 : 1, (int)(bin / 2) + LOWEST_OCTAVE) : 0;
 }
 
-static float residual_of(const struct block *block)
+/* The first two frames have no history, and there the rest of its tile stands in for a block. */
+static void predict_from_neighbours(struct block_tile *tile)
 {
-    return block->sums[BLOCK_SIGNAL] - block->level * block->sums[BLOCK_PIXELS];
+    double signal = 0, pixels = 0;
+    for (size_t i = 0; i < PER_TILE; i++) {
+        signal += tile->sums[BLOCK_SIGNAL][i];
+        pixels += tile->sums[BLOCK_PIXELS][i];
+    }
+    for (size_t i = 0; i < PER_TILE; i++)
+        tile->level[i] =
+            (float)((signal - tile->sums[BLOCK_SIGNAL][i]) / fmax(pixels - tile->sums[BLOCK_PIXELS][i], 1));
 }
 
-/* The first two frames have no history, and there the rest of its tile stands in for a block. */
-static void predict_tile(const struct blocks *blocks, struct block_tile *tile, float typical,
-                         double populations[LEVEL_BINS])
+VECTORISED static void predict(const struct blocks *blocks, float typical)
 {
-    const bool has_history = blocks->older_scale > 0;
-    const float growth = has_history ? (float)(blocks->now.scale / blocks->older_scale) : 0;
-    double signal = 0, pixels = 0;
-    for (size_t i = 0; !has_history && i < PER_TILE; i++) {
-        signal += tile->blocks[i].sums[BLOCK_SIGNAL];
-        pixels += tile->blocks[i].sums[BLOCK_PIXELS];
-    }
-    struct deviation *deviation = blocks->deviations + (tile - blocks->now.tiles) * PER_TILE;
-    for (struct block *block = tile->blocks; block < tile->blocks + PER_TILE; block++, deviation++) {
-        *deviation = (struct deviation){NAN, 0};
-        if (block->kind == BLOCK_EMPTY)
-            continue;
-        block->level =
-            has_history
-                ? growth * block->older
-                : (float)((signal - block->sums[BLOCK_SIGNAL]) / fmax(pixels - block->sums[BLOCK_PIXELS], 1));
-        block->weight = 1 / (block->level > typical ? block->level : typical);
-        block->bin = bin_of_level(block->level > blocks->dimmest ? block->level : blocks->dimmest);
-        populations[block->bin]++;
-        *deviation = (struct deviation){fabsf(residual_of(block)), block->bin};
+    const float growth = (float)(blocks->now.scale / blocks->older_scale), dimmest = blocks->dimmest;
+    for (size_t at = 0; at < blocks->tile_count; at++) {
+        struct block_tile *restrict tile = &blocks->now.tiles[at];
+        struct deviations *restrict deviations = &blocks->deviations[at];
+        if (blocks->older_scale > 0) {
+            FOR_EACH_BLOCK (i)
+                tile->level[i] = growth * tile->older[i];
+        } else {
+            predict_from_neighbours(tile);
+        }
+        FOR_EACH_BLOCK (i) {
+            const float level = tile->level[i], size = fabsf(block_residual(tile, i));
+            tile->weight[i] = 1 / (level > typical ? level : typical);
+            deviations->bin[i] = tile->bin[i] = bin_of_level(level > dimmest ? level : dimmest);
+            deviations->size[i] = tile->kind[i] == BLOCK_EMPTY ? NAN : size;
+        }
     }
 }
 
@@ -247,33 +249,50 @@ void blocks_join_bins(const double populations[LEVEL_BINS], double fewest, const
         run_of_bin[bin] -= run && run_of_bin[bin] == run;
 }
 
-static void set_aside(struct block *block, float reach, float sigma, float photon)
+double blocks_peak_sigma(const struct blocks *blocks, const struct block_tile *tile, size_t i)
 {
-    const float residual = residual_of(block);
-    block->kind = !(residual > 0)                  ? BLOCK_OUTLIER
-                  : residual > STRONG_PEAK * reach ? BLOCK_STRONG_PEAK
-                                                   : BLOCK_PEAK;
-    block->sigma =
-        sigma * sqrtf(1 + fabsf(residual) / fmaxf(block->level * block->sums[BLOCK_PIXELS], sigma + photon));
+    const double sigma = fmax(tile->reach[i] - PEAK_PHOTONS * blocks->photon, 0) / PEAK_SIGMAS;
+    const double background =
+        fmax((double)tile->level[i] * tile->sums[BLOCK_PIXELS][i], sigma + blocks->photon);
+    return sigma > 0 ? sigma * sqrt(1 + block_residual(tile, i) / background) : 0;
 }
 
 /* Bins with few blocks share their scatter with their neighbours, as shot noise would have it. */
 struct scatter {
     uint8_t run_of_bin[LEVEL_BINS];
     double units[LEVEL_BINS]; /* the root of the level, or of the highest level of the first run */
-    float sigmas[LEVEL_BINS];
+    float sigmas[LEVEL_BINS], reaches[LEVEL_BINS];
+    double sizes[LEVEL_BINS], counts[LEVEL_BINS]; /* of the blocks within reach */
 };
 
-/* Replaces each bin's sigma by the scatter of the blocks that it leaves within reach. */
-static void clip(const struct deviation *deviations, size_t count, float photon, struct scatter *scatter)
+/* Neighbours mostly share their bin, so they take turns among several sums, none of which waits for another.
+ */
+static void add_within_reach(const struct blocks *blocks, struct scatter *scatter)
 {
-    double sizes[LEVEL_BINS] = {0}, counts[LEVEL_BINS] = {0};
-    double run_sizes[LEVEL_BINS] = {0}, run_counts[LEVEL_BINS] = {0};
-    for (const struct deviation *one = deviations; one < deviations + count; one++)
-        if (one->size <= PEAK_SIGMAS * scatter->sigmas[one->bin] + PEAK_PHOTONS * photon) {
-            sizes[one->bin] += one->size;
-            counts[one->bin]++;
+    struct {
+        float size, count;
+    } sums[LEVEL_BINS][PER_TILE] = {0};
+    for (const struct deviations *tile = blocks->deviations; tile < blocks->deviations + blocks->tile_count;
+         tile++)
+        for (size_t i = 0; i < PER_TILE; i++)
+            if (tile->size[i] <= scatter->reaches[tile->bin[i]]) {
+                sums[tile->bin[i]][i].size += tile->size[i];
+                sums[tile->bin[i]][i].count++;
+            }
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
+        scatter->sizes[bin] = scatter->counts[bin] = 0;
+        for (size_t i = 0; i < PER_TILE; i++) {
+            scatter->sizes[bin] += sums[bin][i].size;
+            scatter->counts[bin] += sums[bin][i].count;
         }
+    }
+}
+
+/* Gives each bin the sigma of its run's blocks that are within reach, and a new reach. */
+static void narrow(struct scatter *scatter, float photon)
+{
+    const double *sizes = scatter->sizes, *counts = scatter->counts;
+    double run_sizes[LEVEL_BINS] = {0}, run_counts[LEVEL_BINS] = {0};
     for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
         run_sizes[scatter->run_of_bin[bin]] += sizes[bin] / scatter->units[bin];
         run_counts[scatter->run_of_bin[bin]] += counts[bin];
@@ -282,6 +301,7 @@ static void clip(const struct deviation *deviations, size_t count, float photon,
         const size_t run = scatter->run_of_bin[bin];
         scatter->sigmas[bin] =
             (float)(SIGMAS_PER_MEAN_SIZE * scatter->units[bin] * run_sizes[run] / fmax(run_counts[run], 1));
+        scatter->reaches[bin] = PEAK_SIGMAS * scatter->sigmas[bin] + PEAK_PHOTONS * photon;
     }
 }
 
@@ -305,34 +325,46 @@ static void find_dampings(const float sigmas[LEVEL_BINS], const double populatio
         dampings[bin] = noises[bin] > RESTLESS * median ? (float)(RESTLESS * median / noises[bin]) : 1;
 }
 
-/* Takes the scatter of the blocks of each level, sets aside those that lie far out, and repeats. */
-static void find_peaks(struct blocks *blocks, const double populations[LEVEL_BINS], double typical,
-                       float photon)
+VECTORISED static void set_peaks_aside(const struct blocks *blocks, const float *restrict reaches,
+                                       const float *restrict dampings)
 {
-    const size_t count = blocks->tile_count * PER_TILE;
+    for (size_t at = 0; at < blocks->tile_count; at++) {
+        struct block_tile *restrict tile = &blocks->now.tiles[at];
+        FOR_EACH_BLOCK (i) {
+            const float residual = block_residual(tile, i), reach = reaches[tile->bin[i]];
+            const int32_t far = residual < 0                     ? BLOCK_OUTLIER
+                                : residual > STRONG_PEAK * reach ? BLOCK_STRONG_PEAK
+                                                                 : BLOCK_PEAK;
+            tile->kind[i] = (tile->kind[i] != BLOCK_EMPTY) & (fabsf(residual) > reach) ? far : tile->kind[i];
+            tile->reach[i] = reach;
+            tile->weight[i] *= dampings[tile->bin[i]];
+        }
+    }
+}
+
+/* Takes the scatter of the blocks of each level, sets aside those that lie far out, and repeats. */
+static void find_peaks(const struct blocks *blocks, double typical)
+{
     struct scatter scatter;
+    double populations[LEVEL_BINS];
+    float dampings[LEVEL_BINS];
     size_t lowest = 1;
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++)
+        scatter.reaches[bin] = FLT_MAX;
+    add_within_reach(blocks, &scatter);
+    memcpy(populations, scatter.counts, sizeof populations);
     blocks_join_bins(populations, FEWEST_FOR_SIGMA, NULL, 0, scatter.run_of_bin);
     for (size_t bin = 1; bin < LEVEL_BINS; bin++)
         lowest = !scatter.run_of_bin[bin] && populations[bin] > 0 ? bin : lowest;
-    for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
-        scatter.units[bin] = sqrt(blocks_level_of_bin(max_u64(bin, lowest)));
-        scatter.sigmas[bin] = INFINITY;
-    }
-    for (int round = 0; round < CLIPPING_ROUNDS; round++)
-        clip(blocks->deviations, count, photon, &scatter);
-    float dampings[LEVEL_BINS];
-    find_dampings(scatter.sigmas, populations, typical, dampings);
     for (size_t bin = 0; bin < LEVEL_BINS; bin++)
-        blocks->now.reaches[bin] = PEAK_SIGMAS * scatter.sigmas[bin] + PEAK_PHOTONS * photon;
-    for (size_t i = 0; i < count; i++) {
-        const struct deviation *one = &blocks->deviations[i];
-        struct block *block = &blocks->now.tiles[i / PER_TILE].blocks[i % PER_TILE];
-        if (one->size > blocks->now.reaches[one->bin])
-            set_aside(block, blocks->now.reaches[one->bin], scatter.sigmas[one->bin], photon);
-        else if (dampings[one->bin] < 1)
-            block->weight *= dampings[one->bin];
+        scatter.units[bin] = sqrt(blocks_level_of_bin(max_u64(bin, lowest)));
+    narrow(&scatter, blocks->photon);
+    for (int round = 1; round < CLIPPING_ROUNDS; round++) {
+        add_within_reach(blocks, &scatter);
+        narrow(&scatter, blocks->photon);
     }
+    find_dampings(scatter.sigmas, populations, typical, dampings);
+    set_peaks_aside(blocks, scatter.reaches, dampings);
 }
 
 void blocks_load(const struct experiment *experiment, struct blocks *blocks)
@@ -341,17 +373,13 @@ void blocks_load(const struct experiment *experiment, struct blocks *blocks)
     for (uint32_t i = 0; i < experiment->panel_count; i++)
         for (size_t top = 0; top < experiment->rows; top += BLOCK)
             sum_strip(experiment, &experiment->panels[i], top, blocks);
-    blocks->now.scale = scale_of(blocks);
-
-    const double photon = sparse_photon(blocks);
-    blocks->typical_sum += fmax(blocks->now.scale, photon);
-    const double typical =
-        blocks->typical_sum == 0 ? 1 : blocks->typical_sum / (double)(experiment->frames + 1);
-    double populations[LEVEL_BINS] = {0};
+    survey(blocks);
     for (uint32_t i = 0; !experiment->frames && i < experiment->panel_count; i++)
         blocks->dimmest +=
             (float)(DIMMEST_LEVEL * experiment->panels[i].read_noise / experiment->panel_count);
-    for (size_t i = 0; i < blocks->tile_count; i++)
-        predict_tile(blocks, &blocks->now.tiles[i], (float)typical, populations);
-    find_peaks(blocks, populations, typical, (float)photon);
+    blocks->typical_sum += fmax(blocks->now.scale, blocks->photon);
+    const double typical =
+        blocks->typical_sum == 0 ? 1 : blocks->typical_sum / (double)(experiment->frames + 1);
+    predict(blocks, (float)typical);
+    find_peaks(blocks, typical);
 }

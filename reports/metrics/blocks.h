@@ -37,43 +37,60 @@ enum block_kind {
     BLOCK_STRONG_PEAK, /* four times as far */
 };
 
-struct block {
-    float sums[BLOCK_SUMS];
+/* Each member has an element for each block of a tile, so that a loop over them is a few vector instructions.
+ * Tiles at an edge are filled with empty blocks. */
+struct block_tile {
+    float sums[BLOCK_SUMS][PER_TILE];
+    float mean[PER_TILE];  /* of the signal; 0 in an empty block */
+    float older[PER_TILE]; /* that mean, summed over the frames before the previous one */
     /* The level is the signal that a pixel expects. It owes nothing to the block's own noise in this frame or
      * the one before, since pixels that are chosen by their noise show a bias where there is none. */
-    float level;
-    float mean;   /* of the signal; 0 in an empty block */
-    float weight; /* it keeps bright blocks from hiding the others in a sum */
-    float sigma;  /* only of a peak: its noise, with its own shot noise */
-    float older;  /* the mean signal of a pixel, summed over the frames before the previous one */
-    uint8_t bin, kind;
+    float level[PER_TILE];
+    float weight[PER_TILE]; /* it keeps bright blocks from hiding the others in a sum */
+    float reach[PER_TILE];  /* how far the sum may lie from its level and be no peak */
+    int32_t bin[PER_TILE], kind[PER_TILE];
 };
 
-/* The blocks of a tile lie together. Tiles at an edge are filled with empty blocks. */
-struct block_tile {
-    struct block blocks[PER_TILE];
-};
+/* The compiler vectorises this loop only if it has not unrolled it first. */
+#define FOR_EACH_BLOCK(i) _Pragma("GCC unroll 1") for (size_t i = 0; (i) < PER_TILE; (i)++)
+
+static inline float block_residual(const struct block_tile *tile, size_t i)
+{
+    return tile->sums[BLOCK_SIGNAL][i] - tile->level[i] * tile->sums[BLOCK_PIXELS][i];
+}
+
+/* It adds in pairs, which vectorises. */
+static inline float sum_of_tile(const float values[PER_TILE])
+{
+    float quarters[TILE_BLOCKS];
+    for (size_t i = 0; i < TILE_BLOCKS; i++)
+        quarters[i] = (values[i] + values[i + 4]) + (values[i + 8] + values[i + 12]);
+    return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+}
 
 struct block_frame {
-    struct block_tile *tiles;  /* (panels, tile rows, tile cols) */
-    float reaches[LEVEL_BINS]; /* how far a block's sum may lie from its level and be no peak */
-    double scale;              /* in proportion to the frame's intensity, and little moved by peaks */
+    struct block_tile *tiles; /* (panels, tile rows, tile cols) */
+    double scale;             /* in proportion to the frame's intensity, and little moved by peaks */
 };
 
 struct blocks {
     size_t tile_rows, tile_cols, tile_count;
     struct block_frame now, before;
     double older_scale; /* summed as a block's `older` is */
+    float photon;       /* the signal of one in `now`, as the frame shows it; 0 if it does not */
     double typical_sum; /* of each frame's scale, or its photon if that is more */
     float dimmest;      /* lower levels are not told apart; it is fixed, so that no frame's noise moves it */
-    struct deviation *deviations; /* scratch, like the next */
-    float *columns;               /* scratch */
+    struct deviations *deviations; /* scratch, like the next */
+    float *columns;                /* scratch */
 };
 
 void blocks_open(struct experiment *experiment, struct blocks *blocks);
 
 /* Takes the experiment's frame as `now`. */
 void blocks_load(const struct experiment *experiment, struct blocks *blocks);
+
+/* Gives the noise of a peak in `now`, with its own shot noise. */
+double blocks_peak_sigma(const struct blocks *blocks, const struct block_tile *tile, size_t i);
 
 /* Gives the lowest level of a bin. */
 double blocks_level_of_bin(size_t bin);

@@ -2,11 +2,30 @@
 
 #include "common/base/util.h"
 
-#define MOST_OF_A_TILE 0.9
+#define MOST_OF_A_TILE 0.9f
 
 enum {
     WANTED_REGIONS = 64,
+    NO_BIN = -1,
 };
+
+/* A term is a member of a cell, by its place. Those of single blocks come before those of pairs. */
+#define TERM(name) (offsetof(struct cell, name) / sizeof(double))
+#define TERMS (sizeof(struct cell) / sizeof(double))
+
+struct terms {
+    float of[TERMS][PER_TILE];
+};
+
+struct cell_lanes {
+    struct terms bins[LEVEL_BINS], regions[REGIONS];
+    bool bin_is_used[LEVEL_BINS], region_is_used[REGIONS];
+};
+
+struct cell_lanes *cells_open(struct experiment *experiment)
+{
+    return experiment_allocate(experiment, 1, sizeof(struct cell_lanes));
+}
 
 void cell_add(struct cell *to, const struct cell *more)
 {
@@ -45,161 +64,189 @@ json_t *cells_name_region(const struct experiment *experiment, const struct bloc
                         edge_of(col + 1, side, blocks->tile_cols, experiment->cols) - 1);
 }
 
-static void add_peak(const struct block *block, struct cells *cells)
+static void add_peak(const struct blocks *blocks, const struct block_tile *tile, size_t i,
+                     struct cells *cells)
 {
-    const double signal = block->sums[BLOCK_SIGNAL], error = block->sums[BLOCK_ERROR];
-    const double above = signal - (double)block->level * block->sums[BLOCK_PIXELS];
+    const double signal = tile->sums[BLOCK_SIGNAL][i], error = tile->sums[BLOCK_ERROR][i];
+    const double above = block_residual(tile, i), sigma = blocks_peak_sigma(blocks, tile, i);
     cell_add(&cells->peaks, &(struct cell){.blocks = 1,
                                            .pairs = 1,
                                            .lit_signal = 1,
                                            .lit_error = error / above,
-                                           .spread = square(block->sigma / above)});
-    if (block->kind == BLOCK_STRONG_PEAK)
-        cell_add(
-            &cells->strong_peaks,
-            &(struct cell){
-                .blocks = 1, .pairs = 1, .signal = signal, .error = error, .spread = square(block->sigma)});
+                                           .spread = square(sigma / above)});
+    if (tile->kind[i] == BLOCK_STRONG_PEAK)
+        cell_add(&cells->strong_peaks,
+                 &(struct cell){
+                     .blocks = 1, .pairs = 1, .signal = signal, .error = error, .spread = square(sigma)});
 }
 
-/* Neighbouring blocks mostly share their bin, so each run of them is added up apart. */
-struct run_of_blocks {
-    struct cell sums;
-    struct cell *bin, *region;
-};
-
-VECTORISED static void move_sums(double *restrict sums, double *restrict bin, double *restrict region)
+/* Gives each plain block its terms and its bin, and returns whether the tile has a peak. */
+static inline bool weigh_blocks(const struct block_tile *restrict tile, float read_noise,
+                                struct terms *restrict terms, int32_t *restrict bins)
 {
-#pragma GCC unroll 32
-    for (size_t i = 0; i < sizeof(struct cell) / sizeof *sums; i++) {
-        bin[i] += sums[i];
-        region[i] += sums[i];
-        sums[i] = 0;
+    int32_t peaks = 0;
+    FOR_EACH_BLOCK (i) {
+        const float weight = tile->weight[i], error = weight * tile->sums[BLOCK_ERROR][i];
+        const int32_t bin = tile->bin[i];
+        bins[i] = tile->kind[i] == BLOCK_PLAIN ? bin : NO_BIN;
+        peaks |= tile->kind[i] >= BLOCK_PEAK;
+        terms->of[TERM(blocks)][i] = 1;
+        terms->of[TERM(pixels)][i] = weight * tile->sums[BLOCK_PIXELS][i];
+        terms->of[TERM(signal)][i] = weight * tile->sums[BLOCK_SIGNAL][i];
+        terms->of[TERM(error)][i] = error;
+        terms->of[TERM(read_noise)][i] = weight * tile->sums[BLOCK_PIXELS][i] * read_noise;
+        terms->of[TERM(error_spread)][i] = error * error;
+        terms->of[TERM(contrast_squares)][i] = weight * tile->sums[BLOCK_CONTRAST_SQUARES][i];
+        terms->of[TERM(contrast_products)][i] = weight * tile->sums[BLOCK_CONTRAST_PRODUCTS][i];
+        terms->of[TERM(error_squares)][i] = weight * tile->sums[BLOCK_ERROR_SQUARES][i];
+        terms->of[TERM(detail)][i] = weight * tile->sums[BLOCK_DETAIL][i];
+        terms->of[TERM(detail_error)][i] = weight * tile->sums[BLOCK_DETAIL_ERROR][i];
     }
+    return peaks;
 }
-
-static inline void end_run(struct run_of_blocks *run)
-{
-    if (run->bin)
-        move_sums((double *)&run->sums, (double *)run->bin, (double *)run->region);
-}
-
-static inline struct cell *sums_for(struct run_of_blocks *run, struct cell *bin)
-{
-    if (bin != run->bin)
-        end_run(run);
-    run->bin = bin;
-    return &run->sums;
-}
-
-static inline void add_block(struct cell *cell, const struct block *block, double read_noise)
-{
-    const float *sums = block->sums;
-    const double weight = block->weight;
-    cell->blocks++;
-    cell->pixels += weight * sums[BLOCK_PIXELS];
-    cell->signal += weight * sums[BLOCK_SIGNAL];
-    cell->error += weight * sums[BLOCK_ERROR];
-    cell->error_spread += square(weight * sums[BLOCK_ERROR]);
-    cell->read_noise += weight * sums[BLOCK_PIXELS] * read_noise;
-    cell->contrast_squares += weight * sums[BLOCK_CONTRAST_SQUARES];
-    cell->contrast_products += weight * sums[BLOCK_CONTRAST_PRODUCTS];
-    cell->error_squares += weight * sums[BLOCK_ERROR_SQUARES];
-    cell->detail += weight * sums[BLOCK_DETAIL];
-    cell->detail_error += weight * sums[BLOCK_DETAIL_ERROR];
-}
-
-/* These are of a block in two frames, or their means over a tile. */
-struct change {
-    double signal, error, lit;
-    double error_now, error_before;
-};
 
 /* The weights of the two frames make the signals cancel, and have squares that add up to 1. */
 struct mixture {
-    double now, before;
+    float now, before;
 };
 
-static struct change change_of(const struct block *now, const struct block *before, struct mixture mixture)
-{
-    return (struct change){
-        .signal = mixture.now * now->sums[BLOCK_SIGNAL] - mixture.before * before->sums[BLOCK_SIGNAL],
-        .error = mixture.now * now->sums[BLOCK_ERROR] - mixture.before * before->sums[BLOCK_ERROR],
-        .lit = mixture.now * now->sums[BLOCK_LIT_SIGNAL] - mixture.before * before->sums[BLOCK_LIT_SIGNAL],
-        .error_now = now->sums[BLOCK_ERROR],
-        .error_before = before->sums[BLOCK_ERROR],
-    };
-}
+/* These are of each block in two frames. The weight is 0 where the two make no pair. */
+struct changes {
+    float weight[PER_TILE], signal[PER_TILE], error[PER_TILE], lit[PER_TILE];
+};
 
-/* What a whole tile changes by is the sample's doing, and no noise, so it is taken out of the variance. */
-static void add_changes(const struct blocks *blocks, size_t tile, struct mixture mixture, struct cell *bins,
-                        struct run_of_blocks *run)
+/* The noise of a change is that of the dimmer frame, which so gives the pair its bin. A peak that has stayed
+ * for some frames may be at its level in both, but changes by more than that noise. */
+static inline void find_changes(const struct block_tile *restrict now,
+                                const struct block_tile *restrict before, struct mixture mix,
+                                struct changes *restrict changes, int32_t *restrict bins)
 {
-    const struct block_tile *now = &blocks->now.tiles[tile], *before = &blocks->before.tiles[tile];
-    struct change changes[PER_TILE], sum = {0};
-    const struct block *dimmers[PER_TILE]; /* the noise of a change is that of the dimmer frame */
-    size_t count = 0;
-    double weights = 0;
-    for (size_t i = 0; i < PER_TILE; i++) {
-        const struct block *a = &now->blocks[i], *b = &before->blocks[i];
-        if (a->kind != BLOCK_PLAIN || b->kind != BLOCK_PLAIN ||
-            a->sums[BLOCK_PIXELS] != b->sums[BLOCK_PIXELS])
-            continue;
-        const struct change change = changes[count] = change_of(a, b, mixture);
-        /* A peak that has stayed for some frames is at its level in one of the two. */
-        if (fabs(change.signal) >
-            (a->bin < b->bin ? blocks->now.reaches[a->bin] : blocks->before.reaches[b->bin]))
-            continue;
-        dimmers[count] = a->bin < b->bin ? a : b;
-        const double weight = dimmers[count++]->weight;
-        weights += weight;
-        sum.signal += weight * change.signal;
-        sum.lit += weight * change.lit;
-        sum.error_now += weight * change.error_now;
-        sum.error_before += weight * change.error_before;
-    }
-    const double share = 1 / weights;
-    for (size_t i = 0; i < count; i++) {
-        const struct change *change = &changes[i];
-        const struct block *dimmer = dimmers[i];
-        const double weight = dimmer->weight, lit = weight * (change->lit - share * sum.lit);
-        /* A block that all but makes the mean has nothing to be held against. */
-        if (!(weight * share < MOST_OF_A_TILE))
-            continue;
-        const double unbiased = 1 / (1 - weight * share);
-        const double variance = weight * unbiased * square(change->signal - share * sum.signal);
-        const double staying = 2 * mixture.now * mixture.before * unbiased *
-                               (change->error_now - share * sum.error_now) *
-                               (change->error_before - share * sum.error_before);
-        struct cell *cell = sums_for(run, &bins[dimmer->bin]);
-        cell->pairs++;
-        cell->variance += variance;
-        cell->spread += weight * variance;
-        cell->added += weight * (square(change->error) + staying);
-        cell->products += weight * change->signal * change->error;
-        cell->lit_signal += lit * change->signal;
-        cell->lit_error += lit * change->error;
+    FOR_EACH_BLOCK (i) {
+        const int32_t bin_now = now->bin[i], bin_before = before->bin[i];
+        const float reach_now = now->reach[i], reach_before = before->reach[i];
+        const float weight_now = now->weight[i], weight_before = before->weight[i];
+        const float signal =
+            mix.now * now->sums[BLOCK_SIGNAL][i] - mix.before * before->sums[BLOCK_SIGNAL][i];
+        const int32_t is_pair = (now->kind[i] == BLOCK_PLAIN) & (before->kind[i] == BLOCK_PLAIN) &
+                                (now->sums[BLOCK_PIXELS][i] == before->sums[BLOCK_PIXELS][i]) &
+                                (fabsf(signal) <= (bin_now < bin_before ? reach_now : reach_before));
+        bins[i] = is_pair ? (bin_now < bin_before ? bin_now : bin_before) : NO_BIN;
+        changes->weight[i] = (float)is_pair * (bin_now < bin_before ? weight_now : weight_before);
+        changes->signal[i] = signal;
+        changes->error[i] = mix.now * now->sums[BLOCK_ERROR][i] - mix.before * before->sums[BLOCK_ERROR][i];
+        changes->lit[i] =
+            mix.now * now->sums[BLOCK_LIT_SIGNAL][i] - mix.before * before->sums[BLOCK_LIT_SIGNAL][i];
     }
 }
 
-void cells_add_frame(const struct experiment *experiment, const struct blocks *blocks, struct cells *cells)
+static inline float weighted_sum(const float *weights, const float *values)
+{
+    float products[PER_TILE];
+    FOR_EACH_BLOCK (i) {
+        const float product = weights[i] * values[i];
+        products[i] = weights[i] > 0 ? product : 0;
+    }
+    return sum_of_tile(products);
+}
+
+/* What a whole tile changes by is the sample's doing, and no noise, so it is taken out of the variance. A
+ * block that all but makes that mean has nothing to be held against. */
+static inline void weigh_pairs(const struct block_tile *now, const struct block_tile *before,
+                               struct mixture mix, struct terms *restrict terms, int32_t *restrict bins)
+{
+    struct changes changes;
+    find_changes(now, before, mix, &changes, bins);
+    const float *errors_now = now->sums[BLOCK_ERROR], *errors_before = before->sums[BLOCK_ERROR];
+    const float share = 1 / sum_of_tile(changes.weight);
+    const float mean_signal = share * weighted_sum(changes.weight, changes.signal);
+    const float mean_lit = share * weighted_sum(changes.weight, changes.lit);
+    const float mean_now = share * weighted_sum(changes.weight, errors_now);
+    const float mean_before = share * weighted_sum(changes.weight, errors_before);
+    FOR_EACH_BLOCK (i) {
+        const float weight = changes.weight[i], signal = changes.signal[i], error = changes.error[i];
+        const float unbiased = 1 / (1 - weight * share), lit = weight * (changes.lit[i] - mean_lit);
+        const float variance = weight * unbiased * (signal - mean_signal) * (signal - mean_signal);
+        const float staying = 2 * mix.now * mix.before * unbiased * (errors_now[i] - mean_now) *
+                              (errors_before[i] - mean_before);
+        bins[i] = weight * share < MOST_OF_A_TILE ? bins[i] : NO_BIN;
+        terms->of[TERM(pairs)][i] = 1;
+        terms->of[TERM(variance)][i] = variance;
+        terms->of[TERM(spread)][i] = weight * variance;
+        terms->of[TERM(added)][i] = weight * (error * error + staying);
+        terms->of[TERM(products)][i] = weight * signal * error;
+        terms->of[TERM(lit_signal)][i] = lit * signal;
+        terms->of[TERM(lit_error)][i] = lit * error;
+    }
+}
+
+/* Adds the terms from `first` to `end` of the blocks whose bin is from `low` to `high`. */
+static inline void add_terms(const struct terms *restrict terms, size_t first, size_t end,
+                             const int32_t *bins, int32_t low, int32_t high, struct terms *restrict to)
+{
+    FOR_EACH_BLOCK (i) {
+        const bool is_chosen = (bins[i] >= low) & (bins[i] <= high);
+#pragma GCC unroll 16
+        for (size_t term = first; term < end; term++) {
+            const float value = terms->of[term][i];
+            to->of[term][i] += is_chosen ? value : 0;
+        }
+    }
+}
+
+/* Goes through the bins that the tile has, from the highest down. */
+static inline void share_out(const struct terms *terms, size_t first, size_t end, const int32_t *bins,
+                             size_t region, struct cell_lanes *lanes)
+{
+    add_terms(terms, first, end, bins, 0, LEVEL_BINS, &lanes->regions[region]);
+    lanes->region_is_used[region] = true;
+    for (int32_t above = LEVEL_BINS;;) {
+        int32_t bin = NO_BIN;
+        FOR_EACH_BLOCK (i) {
+            const int32_t candidate = bins[i] | -(int32_t)(bins[i] >= above);
+            bin = candidate > bin ? candidate : bin;
+        }
+        if (bin == NO_BIN)
+            return;
+        add_terms(terms, first, end, bins, bin, bin, &lanes->bins[bin]);
+        lanes->bin_is_used[bin] = true;
+        above = bin;
+    }
+}
+
+static inline void empty_lanes(struct terms *lanes, bool *is_used, size_t count, struct cell *cells)
+{
+    for (size_t at = 0; at < count; at++) {
+        if (!is_used[at])
+            continue;
+        for (size_t term = 0; term < TERMS; term++)
+            ((double *)&cells[at])[term] += sum_of_tile(lanes[at].of[term]);
+        memset(&lanes[at], 0, sizeof *lanes);
+        is_used[at] = false;
+    }
+}
+
+VECTORISED void cells_add_frame(const struct experiment *experiment, const struct blocks *blocks,
+                                struct cell_lanes *lanes, struct cells *cells)
 {
     const size_t side = regions_across(experiment);
-    const double length = hypot(blocks->now.scale, blocks->before.scale);
-    const struct mixture mixture =
-        blocks->now.scale > 0 && blocks->before.scale > 0
-            ? (struct mixture){blocks->before.scale / length, blocks->now.scale / length}
-            : (struct mixture){M_SQRT1_2, M_SQRT1_2};
-    struct run_of_blocks run = {0};
-    for (size_t i = 0; i < blocks->tile_count; i++) {
-        const struct block_tile *tile = &blocks->now.tiles[i];
-        const double read_noise = experiment->panels[i / (blocks->tile_rows * blocks->tile_cols)].read_noise;
-        run.region = &cells->regions[region_of(side, blocks, i)];
-        for (const struct block *block = tile->blocks; block < tile->blocks + PER_TILE; block++)
-            if (block->kind == BLOCK_PLAIN)
-                add_block(sums_for(&run, &cells->bins[block->bin]), block, read_noise);
-            else if (block->kind >= BLOCK_PEAK)
-                add_peak(block, cells);
-        add_changes(blocks, i, mixture, cells->bins, &run);
-        end_run(&run);
+    const double angle = blocks->now.scale > 0 && blocks->before.scale > 0
+                             ? atan2(blocks->now.scale, blocks->before.scale)
+                             : M_PI_4;
+    const struct mixture mixture = {(float)cos(angle), (float)sin(angle)};
+    for (size_t at = 0; at < blocks->tile_count; at++) {
+        const struct block_tile *tile = &blocks->now.tiles[at];
+        const double read_noise = experiment->panels[at / (blocks->tile_rows * blocks->tile_cols)].read_noise;
+        const size_t region = region_of(side, blocks, at);
+        struct terms terms;
+        int32_t bins[PER_TILE];
+        const bool has_peak = weigh_blocks(tile, (float)read_noise, &terms, bins);
+        share_out(&terms, 0, TERM(pairs), bins, region, lanes);
+        weigh_pairs(tile, &blocks->before.tiles[at], mixture, &terms, bins);
+        share_out(&terms, TERM(pairs), TERMS, bins, region, lanes);
+        for (size_t i = 0; has_peak && i < PER_TILE; i++)
+            if (tile->kind[i] >= BLOCK_PEAK)
+                add_peak(blocks, tile, i, cells);
     }
+    empty_lanes(lanes->bins, lanes->bin_is_used, LEVEL_BINS, cells->bins);
+    empty_lanes(lanes->regions, lanes->region_is_used, REGIONS, cells->regions);
 }

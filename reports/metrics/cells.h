@@ -12,6 +12,7 @@ enum {
 struct cell {
     double blocks, pixels, signal, error, read_noise;
     double error_spread;
+    double contrast_squares, contrast_products, error_squares, detail, detail_error;
 
     double pairs;    /* of a block and itself in the frame before */
     double variance; /* of the signal */
@@ -19,8 +20,6 @@ struct cell {
     double added;    /* the variance of the error, with the part that stays from frame to frame */
     double products; /* of the changes of signal and error */
     double lit_signal, lit_error; /* those changes, times that of the lit signal, which has no read noise */
-
-    double contrast_squares, contrast_products, error_squares, detail, detail_error;
 };
 
 struct cells {
@@ -29,9 +28,15 @@ struct cells {
     struct cell peaks;        /* all, with the signal above the level, and weighted so that each has 1 */
 };
 
+/* A frame's sums are gathered here first, for each place in a tile apart. */
+struct cell_lanes;
+
+struct cell_lanes *cells_open(struct experiment *experiment);
+
 void cell_add(struct cell *to, const struct cell *more);
 
 /* Adds the frame that `blocks` has just loaded. */
-void cells_add_frame(const struct experiment *experiment, const struct blocks *blocks, struct cells *cells);
+void cells_add_frame(const struct experiment *experiment, const struct blocks *blocks,
+                     struct cell_lanes *lanes, struct cells *cells);
 
 json_t *cells_name_region(const struct experiment *experiment, const struct blocks *blocks, size_t region);

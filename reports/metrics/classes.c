@@ -25,13 +25,16 @@ struct sums {
 
 struct state {
     struct blocks blocks;
+    struct cell_lanes *lanes;
     uint8_t class_of_bin[LEVEL_BINS];
     struct cell dimmest; /* the first class */
 };
 
 static void open_family(struct experiment *experiment, void *own)
 {
-    blocks_open(experiment, &((struct state *)own)->blocks);
+    struct state *state = own;
+    blocks_open(experiment, &state->blocks);
+    state->lanes = cells_open(experiment);
 }
 
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
@@ -39,7 +42,7 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
     (void)error;
     struct state *state = own;
     blocks_load(experiment, &state->blocks);
-    cells_add_frame(experiment, &state->blocks, &((struct sums *)sums)->cells);
+    cells_add_frame(experiment, &state->blocks, state->lanes, &((struct sums *)sums)->cells);
     return STATUS_OK;
 }
 
@@ -148,7 +151,7 @@ static void refine_bias(const struct tally *tally, size_t at, struct estimate *e
 {
     const struct cell cell = cell_of(tally->state, tally->sums, at);
     const double scale = bias_scale(tally->state, &cell, at);
-    if (scale > 0 && at != STRONG_PEAKS)
+    if (scale > 0 && isfinite(cell.error_spread))
         estimate_widen(estimate, sqrt(cell.error_spread) / scale);
 }
 

@@ -12,23 +12,32 @@
 #define FEWEST_NEGATIVE 0.005
 
 enum {
+    CACHE_LINE = 64,
+    PAGE = 4096,
+    STAGGER = 9 * CACHE_LINE,
     PIECE = 1024 /* pixels, which stay in the nearest cache through all the passes over them */
 };
 
 struct allocation {
     struct allocation *next;
-    max_align_t bytes[];
+    size_t count; /* of those before it */
 };
 
+/* Each array begins on a cache line, and at another place in a page than the few before it. The processor
+ * takes equal places in two pages for one address, and makes a load from one wait for a store to the other.
+ */
 void *experiment_allocate(struct experiment *experiment, size_t count, size_t size)
 {
-    struct allocation *allocation = calloc(1, sizeof *allocation + count * size);
+    const size_t before = experiment->allocations ? experiment->allocations->count + 1 : 0;
+    const size_t shift = before * STAGGER % PAGE;
+    struct allocation *allocation = calloc(1, sizeof *allocation + CACHE_LINE + shift + count * size);
     experiment->out_of_memory |= !allocation;
     if (!allocation)
         return NULL;
-    allocation->next = experiment->allocations;
+    *allocation = (struct allocation){experiment->allocations, before};
     experiment->allocations = allocation;
-    return allocation->bytes;
+    char *bytes = (char *)(allocation + 1);
+    return bytes + -(uintptr_t)bytes % CACHE_LINE + shift;
 }
 
 void experiment_free(struct experiment *experiment)

@@ -7,8 +7,10 @@ enum {
     DELAYS_JUDGED = 64 /* later bins are folded onto these */
 };
 
-struct pixel {
-    double errors, squares, signal, read_variance, frames;
+/* Each sum of all pixels lies together, which vectorises. */
+struct pixel_sums {
+    double *errors, *squares, *signal;
+    uint32_t *frames;
 };
 
 struct delay_pixel {
@@ -17,7 +19,8 @@ struct delay_pixel {
 
 struct state {
     size_t count, delays;
-    struct pixel *pixels;
+    struct pixel_sums pixels;
+    double *read_variances;   /* by panel, summed over the frames */
     struct delay_pixel *bins; /* the unpumped shots' image, and then each delay's */
 
     struct moments floor; /* of each pixel's squared bias over its variance */
@@ -29,20 +32,26 @@ static void open_family(struct experiment *experiment, void *own)
     struct state *state = own;
     state->count = experiment->pixels * experiment->panel_count;
     state->delays = min_u64(experiment->setup.delays, DELAYS_JUDGED);
-    state->pixels = experiment_allocate(experiment, state->count, sizeof *state->pixels);
+    state->pixels = (struct pixel_sums){experiment_allocate(experiment, state->count, sizeof(double)),
+                                        experiment_allocate(experiment, state->count, sizeof(double)),
+                                        experiment_allocate(experiment, state->count, sizeof(double)),
+                                        experiment_allocate(experiment, state->count, sizeof(uint32_t))};
+    state->read_variances = experiment_allocate(experiment, experiment->panel_count, sizeof(double));
     state->bins = experiment_allocate(experiment, state->delays ? (state->delays + 1) * state->count : 0,
                                       sizeof *state->bins);
 }
 
-static void add_errors(const struct experiment *experiment, const struct panel *panel, struct pixel *pixels)
+VECTORISED static void add_errors(const struct panel *panel, size_t count, double *restrict errors,
+                                  double *restrict squares, double *restrict signal,
+                                  uint32_t *restrict frames)
 {
-    const double read = read_variance(experiment, panel, 0);
-    for (size_t i = 0; i < experiment->pixels; i++) {
-        pixels[i].errors += panel->error[i];
-        pixels[i].squares += square(panel->error[i]);
-        pixels[i].signal += panel->values[X][i];
-        pixels[i].read_variance += read * panel->valid[i];
-        pixels[i].frames += panel->valid[i];
+    const float *error = panel->error, *x = panel->values[X];
+    const uint8_t *valid = panel->valid;
+    for (size_t i = 0; i < count; i++) {
+        errors[i] += error[i];
+        squares[i] += square(error[i]);
+        signal[i] += x[i];
+        frames[i] += valid[i];
     }
 }
 
@@ -63,8 +72,10 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
         experiment->pair->shot.pumped && state->delays ? 1 + experiment->pair->shot.delay % state->delays : 0;
     for (uint32_t i = 0; i < experiment->panel_count; i++) {
         size_t first = i * experiment->pixels;
-        if (experiment_has(experiment, NEEDS_PHOTON))
-            add_errors(experiment, &experiment->panels[i], state->pixels + first);
+        const struct pixel_sums *to = &state->pixels;
+        add_errors(&experiment->panels[i], experiment->pixels, to->errors + first, to->squares + first,
+                   to->signal + first, to->frames + first);
+        state->read_variances[i] += read_variance(experiment, &experiment->panels[i], 0);
         if (state->delays)
             add_signal(&experiment->panels[i], experiment->pixels, shot_monitor(experiment),
                        state->bins + bin * state->count + first);
@@ -82,13 +93,16 @@ static void finish(const struct experiment *experiment, void *own, void *groups)
     (void)groups;
     struct state *state = own;
     for (size_t i = 0; i < state->count; i++) {
-        const struct pixel *pixel = &state->pixels[i];
+        const struct pixel_sums *sums = &state->pixels;
+        const double frames = sums->frames[i];
+        const double read =
+            state->read_variances[i / experiment->pixels] * frames / (double)experiment->frames;
         /* A pixel that has caught no photon yet is taken to expect one, as its noise is otherwise unknown. */
         double photon = experiment->setup.photon;
-        double variance = pixel->read_variance + photon * fmax(pixel->signal, photon);
-        if (pixel->frames > 1)
-            moments_add(&state->floor,
-                        (square(pixel->errors) - pixel->squares) / (pixel->frames - 1) / variance, 0);
+        double variance = read + photon * fmax(sums->signal[i], photon);
+        if (frames > 1 && variance > 0)
+            moments_add(&state->floor, (square(sums->errors[i]) - sums->squares[i]) / (frames - 1) / variance,
+                        0);
         for (size_t delay = 0; delay < state->delays; delay++) {
             const struct delay_pixel *off = &state->bins[i], *on = off + (delay + 1) * state->count;
             if (on->exposure > 0 && off->exposure > 0)

@@ -146,12 +146,19 @@ enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, 
     return STATUS_OK;
 }
 
-/* Added up afresh each time: taking a group off the total would leave rounding where a count should be 0. */
-static void add_groups(const struct member *member, size_t left_out, double *sums)
+/* Each total without a group is the sum of those before it and those after it. Taking the group off the whole
+ * would leave rounding where a count should be 0. */
+static void add_groups(const struct member *member)
 {
-    for (size_t group = 0; group < GROUPS; group++)
-        for (size_t i = 0; group != left_out && i < member->width; i++)
-            sums[i] += member->groups[group * member->width + i];
+    const size_t width = member->width;
+    double *total = member->results, *without = total + width;
+    for (size_t i = width; i < GROUPS * width; i++)
+        without[i] = without[i - width] + member->groups[i - width];
+    for (size_t group = GROUPS; group-- > 0;)
+        for (size_t i = 0; i < width; i++) {
+            without[group * width + i] += total[i];
+            total[i] += member->groups[group * width + i];
+        }
 }
 
 static bool holds_anything(const struct member *member, size_t group)
@@ -166,12 +173,11 @@ static struct tally make_tally(const struct experiment *experiment, const struct
                                struct tally without[GROUPS])
 {
     struct tally tally = {experiment, member->state, member->results, without, 0};
-    add_groups(member, GROUPS, member->results);
+    add_groups(member);
     for (size_t group = 0; group < GROUPS; group++) {
         double *sums = member->results + (group + 1) * member->width;
         if (!holds_anything(member, group))
             continue;
-        add_groups(member, group, sums);
         without[tally.groups++] = (struct tally){experiment, member->state, sums, NULL, 0};
     }
     return tally;

@@ -12,7 +12,7 @@
 
 enum {
     OCTAVES = 32,
-    STRANDS = 4,
+    STRETCH = 8, /* pixels that are added at once */
 };
 
 struct ring {
@@ -38,7 +38,14 @@ struct area {
     double pixels, correction;
 };
 
+/* This is a stretch of pixels that has some of the ring's. A panel's list ends with NO_RING. */
+struct crossing {
+    uint32_t first;
+    uint8_t ring, members; /* a bit for each pixel */
+};
+
 struct state {
+    struct crossing **crossings;     /* by panel */
     struct area (*areas)[RINGS + 1]; /* by panel */
     struct octave octaves[OCTAVES];
     bool in_shadow[RINGS]; /* such a ring holds no result, and is not judged on its own */
@@ -53,9 +60,53 @@ static void add_ring(struct ring *to, const struct ring *more)
     to->correction += more->correction;
 }
 
+/* Only counts them if `crossings` is NULL. The pixels after the last whole stretch have none. */
+static size_t list_crossings(const struct panel *panel, size_t pixels, struct crossing *crossings)
+{
+    size_t count = 0;
+    for (size_t first = 0; first + STRETCH <= pixels; first += STRETCH)
+        for (unsigned i = 0, listed = 0; i < STRETCH; i++) {
+            struct crossing crossing = {(uint32_t)first, panel->ring[first + i], 0};
+            if (crossing.ring == NO_RING || listed >> i & 1)
+                continue;
+            for (unsigned other = i; other < STRETCH; other++)
+                crossing.members |= (panel->ring[first + other] == crossing.ring) << other;
+            listed |= crossing.members;
+            if (crossings)
+                crossings[count] = crossing;
+            count++;
+        }
+    if (crossings)
+        crossings[count].ring = NO_RING;
+    return count + 1;
+}
+
+VECTORISED static void add_crossings(const struct crossing *crossing, const float *x, const float *y,
+                                     double (*restrict lanes)[SIDES][STRETCH])
+{
+    static const uint32_t bit_of[STRETCH] = {1, 2, 4, 8, 16, 32, 64, 128};
+    for (; crossing->ring != NO_RING; crossing++) {
+        const size_t first = crossing->first, ring = crossing->ring;
+        const uint32_t members = crossing->members;
+#pragma GCC unroll 1
+        for (size_t i = 0; i < STRETCH; i++) {
+            const uint32_t own = members & bit_of[i] ? UINT32_MAX : 0;
+            lanes[ring][X][i] += float_of_bits(bits_of_float(x[first + i]) & own);
+            lanes[ring][Y][i] += float_of_bits(bits_of_float(y[first + i]) & own);
+        }
+    }
+}
+
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
+    state->crossings = experiment_allocate(experiment, experiment->panel_count, sizeof(struct crossing *));
+    for (uint32_t index = 0; state->crossings && index < experiment->panel_count; index++) {
+        const struct panel *panel = &experiment->panels[index];
+        state->crossings[index] = experiment_allocate(
+            experiment, list_crossings(panel, experiment->pixels, NULL), sizeof(struct crossing));
+        list_crossings(panel, experiment->pixels, state->crossings[index]);
+    }
     state->areas = experiment_allocate(experiment, experiment->panel_count, sizeof *state->areas);
     for (uint32_t index = 0; state->areas && index < experiment->panel_count; index++)
         for (size_t i = 0; i < experiment->pixels; i++) {
@@ -65,19 +116,16 @@ static void open_family(struct experiment *experiment, void *own)
         }
 }
 
-/* Neighbours mostly share their ring, so they take turns among several sums, none of which waits for another.
- */
 static void integrate(const struct experiment *experiment, const struct state *state,
                       const struct panel *panel, struct ring rings[RINGS + 1])
 {
     const size_t pixels = experiment->pixels;
-    double strands[RINGS + 1][STRANDS][SIDES] = {0};
+    double lanes[RINGS + 1][SIDES][STRETCH] = {0};
     struct area areas[RINGS + 1];
-    for (size_t i = 0; i < pixels; i++) {
-        double *sums = strands[panel->ring[i]][i % STRANDS];
-        sums[X] += panel->values[X][i];
-        sums[Y] += panel->values[Y][i];
-    }
+    add_crossings(state->crossings[panel->index], panel->values[X], panel->values[Y], lanes);
+    for (size_t i = pixels - pixels % STRETCH; i < pixels; i++)
+        for (int side = X; side < SIDES; side++)
+            lanes[panel->ring[i]][side][0] += panel->values[side][i];
     memcpy(areas, state->areas[panel->index], sizeof areas);
     for (size_t i = 0; panel->valid_count < panel->good_count && i < pixels; i++)
         if (panel->valid[i] != panel->good[i]) {
@@ -87,9 +135,9 @@ static void integrate(const struct experiment *experiment, const struct state *s
     for (size_t ring = 0; ring < RINGS; ring++) {
         struct ring part = {.read_variance = areas[ring].pixels * read_variance(experiment, panel, 0),
                             .correction = areas[ring].pixels > 0 ? areas[ring].correction : 0};
-        for (size_t strand = 0; strand < STRANDS; strand++)
+        for (size_t i = 0; i < STRETCH; i++)
             for (int side = X; side < SIDES; side++)
-                part.signal[side] += strands[ring][strand][side];
+                part.signal[side] += lanes[ring][side][i];
         add_ring(&rings[ring], &part);
     }
 }

@@ -25,19 +25,32 @@ struct sums {
     struct correlator correlators[SIDES][RINGS][LAGS];
 };
 
+struct lit_pixel {
+    uint32_t place, count; /* the place is in its ring */
+};
+
 struct past_event {
     uint64_t after; /* its number plus 1; 0 for none */
     double monitor, photons[SIDES][RINGS];
     uint16_t *counts[SIDES]; /* ring by ring */
+    /* A sparse ring lists its photons too. Later events then need not fetch all of its counts. */
+    struct lit_pixel *lit[SIDES];
+    size_t lit_count[SIDES][RINGS];
 };
 
 struct state {
     size_t start[RINGS + 1];
     uint32_t *order;                      /* the frame's pixels, ring by ring */
-    uint32_t *lit;                        /* scratch: the places in a ring that hold photons */
     double photons[BANDS], pixels[BANDS]; /* of the originals */
     struct past_event history[HISTORY];
 };
+
+/* A sparse ring's list has room for its photons, and for one more that list_lit() writes and does not count.
+ */
+static size_t first_lit(const struct state *state, size_t ring)
+{
+    return (size_t)(SPARSE * (double)state->start[ring]) + 2 * ring;
+}
 
 static void open_family(struct experiment *experiment, void *own)
 {
@@ -46,7 +59,6 @@ static void open_family(struct experiment *experiment, void *own)
         state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
     size_t pixels = state->start[RINGS];
     state->order = experiment_allocate(experiment, pixels, sizeof(uint32_t));
-    state->lit = experiment_allocate(experiment, pixels + 1, sizeof(uint32_t));
     size_t next[RINGS + 1];
     memcpy(next, state->start, sizeof next);
     for (uint32_t index = 0; state->order && index < experiment->panel_count; index++)
@@ -55,8 +67,11 @@ static void open_family(struct experiment *experiment, void *own)
                 state->order[next[experiment->panels[index].ring[i]]++] =
                     (uint32_t)(index * experiment->pixels + i);
     for (size_t i = 0; i < HISTORY; i++)
-        for (int side = X; side < SIDES; side++)
+        for (int side = X; side < SIDES; side++) {
             state->history[i].counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
+            state->history[i].lit[side] =
+                experiment_allocate(experiment, first_lit(state, RINGS), sizeof(struct lit_pixel));
+        }
 }
 
 static void sort_into_rings(const struct experiment *experiment, const struct state *state,
@@ -76,25 +91,25 @@ static void sort_into_rings(const struct experiment *experiment, const struct st
 }
 
 /* Looks at four counts at a time, since nearly all are 0. */
-static size_t list_lit(const uint16_t *counts, size_t count, uint32_t *lit)
+static size_t list_lit(const uint16_t *counts, size_t count, struct lit_pixel *lit)
 {
     size_t found = 0;
     for (size_t first = 0; first < count; first += 4) {
         if (first + 4 <= count && !load_u64(counts + first))
             continue;
         for (size_t i = first; i < min_u64(first + 4, count); i++) {
-            lit[found] = (uint32_t)i;
+            lit[found] = (struct lit_pixel){(uint32_t)i, counts[i]};
             found += counts[i] > 0;
         }
     }
     return found;
 }
 
-static double dot_at(const uint16_t *a, const uint16_t *b, const uint32_t *places, size_t count)
+static double dot_at(const uint16_t *counts, const struct lit_pixel *lit, size_t count)
 {
     uint64_t sum = 0;
     for (size_t i = 0; i < count; i++)
-        sum += (uint32_t)a[places[i]] * b[places[i]];
+        sum += (uint64_t)counts[lit[i].place] * lit[i].count;
     return (double)sum;
 }
 
@@ -142,18 +157,20 @@ static void add_ring(struct state *state, struct past_event *now, enum side side
         state->photons[band] += photons;
         state->pixels[band] += valid;
     }
-    const bool sparse = photons <= SPARSE * (double)count;
-    const size_t lit = sparse ? list_lit(counts, count, state->lit) : 0;
+    const double most_if_sparse = SPARSE * (double)count;
+    if (photons <= most_if_sparse)
+        now->lit_count[side][ring] = list_lit(counts, count, now->lit[side] + first_lit(state, ring));
     for (size_t i = 0; i < LAGS && lags[i] < now->after; i++) {
         const struct past_event *then = &state->history[(now->after - lags[i]) % HISTORY];
         struct correlator *correlator = &sums->correlators[side][ring][i];
         if (then->after != now->after - lags[i])
             continue;
         correlator->pairs += valid;
-        const uint16_t *earlier = then->counts[side] + first;
-        correlator->products +=
-            (sparse ? dot_at(counts, earlier, state->lit, lit) : dot_of(counts, earlier, count)) /
-            (now->monitor * then->monitor);
+        const double products =
+            then->photons[side][ring] <= most_if_sparse
+                ? dot_at(counts, then->lit[side] + first_lit(state, ring), then->lit_count[side][ring])
+                : dot_of(counts, then->counts[side] + first, count);
+        correlator->products += products / (now->monitor * then->monitor);
         correlator->earlier += then->photons[side][ring] / then->monitor;
         correlator->later += photons / now->monitor;
     }
