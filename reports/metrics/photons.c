@@ -35,7 +35,7 @@ VECTORISED static void add_side(const struct panel *panel, size_t pixels, const 
     double at_least = panel->valid_count;
     for (unsigned count = 0; count + 1 < COUNTS; count++) {
         uint32_t more = 0;
-        for (size_t i = 0; i < pixels; i++)
+        for (size_t i = 0; i < (at_least > 0 ? pixels : 0); i++)
             more += photons[i] > (uint16_t)count;
         sums->histogram[side][count] += at_least - more;
         at_least = more;

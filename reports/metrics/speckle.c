@@ -32,14 +32,15 @@ struct lit_pixel {
 struct past_event {
     uint64_t after; /* its number plus 1; 0 for none */
     double monitor, photons[SIDES][RINGS];
-    uint16_t *counts[SIDES]; /* ring by ring */
-    /* A sparse ring lists its photons too. Later events then need not fetch all of its counts. */
+    /* A sparse ring keeps a list of its photons, and any other all its counts. Both go ring by ring. */
+    uint16_t *counts[SIDES];
     struct lit_pixel *lit[SIDES];
     size_t lit_count[SIDES][RINGS];
 };
 
 struct state {
     size_t start[RINGS + 1];
+    uint16_t *counts[SIDES];              /* of the event at hand, ring by ring */
     uint32_t *order;                      /* the frame's pixels, ring by ring */
     double photons[BANDS], pixels[BANDS]; /* of the originals */
     struct past_event history[HISTORY];
@@ -59,6 +60,8 @@ static void open_family(struct experiment *experiment, void *own)
         state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
     size_t pixels = state->start[RINGS];
     state->order = experiment_allocate(experiment, pixels, sizeof(uint32_t));
+    for (int side = X; side < SIDES; side++)
+        state->counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
     size_t next[RINGS + 1];
     memcpy(next, state->start, sizeof next);
     for (uint32_t index = 0; state->order && index < experiment->panel_count; index++)
@@ -75,12 +78,12 @@ static void open_family(struct experiment *experiment, void *own)
 }
 
 static void sort_into_rings(const struct experiment *experiment, const struct state *state,
-                            struct past_event *event, double valid[RINGS])
+                            double valid[RINGS])
 {
     const uint16_t *x = experiment->panels->photons[X], *y = experiment->panels->photons[Y];
     for (size_t i = 0; i < state->start[RINGS]; i++) {
-        event->counts[X][i] = x[state->order[i]];
-        event->counts[Y][i] = y[state->order[i]];
+        state->counts[X][i] = x[state->order[i]];
+        state->counts[Y][i] = y[state->order[i]];
     }
     memcpy(valid, experiment->ring_pixels, sizeof experiment->ring_pixels);
     for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
@@ -141,7 +144,7 @@ static void add_ring(struct state *state, struct past_event *now, enum side side
                      double valid, struct sums *sums)
 {
     const size_t first = state->start[ring], count = state->start[ring + 1] - first;
-    const uint16_t *counts = now->counts[side] + first;
+    const uint16_t *counts = state->counts[side] + first;
     double photons = now->photons[side][ring] = sum_of(counts, count),
            squares = dot_of(counts, counts, count);
     if (valid > 1) {
@@ -160,6 +163,8 @@ static void add_ring(struct state *state, struct past_event *now, enum side side
     const double most_if_sparse = SPARSE * (double)count;
     if (photons <= most_if_sparse)
         now->lit_count[side][ring] = list_lit(counts, count, now->lit[side] + first_lit(state, ring));
+    else
+        memcpy(now->counts[side] + first, counts, count * sizeof *counts);
     for (size_t i = 0; i < LAGS && lags[i] < now->after; i++) {
         const struct past_event *then = &state->history[(now->after - lags[i]) % HISTORY];
         struct correlator *correlator = &sums->correlators[side][ring][i];
@@ -184,7 +189,7 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
     double valid[RINGS];
     now->after = experiment->pair->event + 1;
     now->monitor = shot_monitor(experiment);
-    sort_into_rings(experiment, state, now, valid);
+    sort_into_rings(experiment, state, valid);
     for (int side = X; side < SIDES; side++)
         for (size_t ring = 0; ring < RINGS; ring++)
             add_ring(state, now, side, ring, experiment->band_of_ring[ring], valid[ring], sums);
