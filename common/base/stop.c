@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/signal_name.h"
+#include "common/base/util.h"
 
 enum {
     ORPHAN_SECONDS = 5
@@ -26,12 +27,17 @@ static void remember(int number, siginfo_t *info, void *context)
 void stop_catch_signals(void)
 {
     const struct sigaction action = {.sa_sigaction = remember, .sa_flags = SA_SIGINFO | SA_RESTART};
-    struct sigaction hang_up;
+    static const int warnings[] = {SIGUSR1, SIGUSR2, SIGXCPU};
+    struct sigaction hang_up, present;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     /* nohup has it ignored. */
     if (!sigaction(SIGHUP, NULL, &hang_up) && hang_up.sa_handler != SIG_IGN)
         sigaction(SIGHUP, &action, NULL);
+    /* Batch systems end a job with these, but a plug-in may have its own use for them. */
+    for (size_t i = 0; i < COUNT_OF(warnings); i++)
+        if (!sigaction(warnings[i], NULL, &present) && present.sa_handler == SIG_DFL)
+            sigaction(warnings[i], &action, NULL);
     /* These then fail the write, and the program still closes its files. */
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);

@@ -1,5 +1,5 @@
-/* SIGINT, SIGTERM and SIGHUP become a flag that long loops look at, so that they can close their files. Each
- * look also shows the parent that this process has not hung. */
+/* SIGINT, SIGTERM and their like become a flag that long loops look at, so that they can close their files.
+ * Each look also shows the parent that this process has not hung. */
 #pragma once
 
 #include <stdatomic.h>

@@ -61,7 +61,8 @@ static void remove_drafts_and_die(int number)
 /* A command that catches these signals itself ends in order, which releases its claims. */
 static void guard_against_signals(void)
 {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXCPU, SIGXFSZ};
+    static const int numbers[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGPIPE,
+                                  SIGXCPU, SIGXFSZ, SIGUSR1, SIGUSR2, SIGALRM};
     struct sigaction present;
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (!sigaction(numbers[i], NULL, &present) && present.sa_handler == SIG_DFL)
