@@ -69,6 +69,12 @@ bool process_has_our_parent(void)
     return own_report;
 }
 
+void process_note_peer_gone(void)
+{
+    if (own_report)
+        own_report->saw_peer_go = true;
+}
+
 void process_report(enum status status, const struct error *error)
 {
     if (!own_report)

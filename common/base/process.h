@@ -24,6 +24,7 @@ struct process_report {
     atomic_bool alive;          /* stop_show_life() sets this, and the parent clears it. */
     atomic_bool finished;       /* A command came to its end, and was not cut short by exit(). */
     _Atomic enum status status; /* The first process that fails sets this and the rest. */
+    atomic_bool saw_peer_go;    /* A failure of this process may then only follow from its peer's. */
     bool stopped_by_parent;
     struct error cause;
 };
@@ -82,6 +83,9 @@ bool process_was_killed(const struct process *process);
 
 /* Tells whether process_start() started this command. */
 bool process_has_our_parent(void);
+
+/* Tells the parent that the process at the other end of the link went first. */
+void process_note_peer_gone(void);
 
 /* A command calls these first and last. They do nothing unless process_start() started it. */
 void process_open_report(void);

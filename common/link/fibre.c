@@ -13,6 +13,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/stop.h"
 #include "common/base/util.h"
 #include "common/base/version.h"
@@ -247,8 +248,10 @@ static enum status join(struct fibre *fibre, const char *address, struct wait wa
     }
     TRY(check_same_user(peer, error));
     TRY(await_readable(peer, wait, "waiting for the emulator's frames", error));
-    if (!pass_memory(fibre, peer, &end, false))
+    if (!pass_memory(fibre, peer, &end, false)) {
+        process_note_peer_gone();
         return FAIL(error, STATUS_HOST, "the emulator went away");
+    }
 
     struct stat info;
     if (fstat(fibre->memory, &info))
@@ -276,11 +279,14 @@ enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t 
 
 bool fibre_peer_gone(const struct fibre *fibre)
 {
-    for (uint32_t i = 0; i < fibre->peer_count; i++)
-        if (poll(&(struct pollfd){fibre->peers[i], POLLRDHUP, 0}, 1, 0) > 0 &&
-            (fibre->end || !atomic_load(&fibre->shared->ends[i].finished)))
-            return true;
-    return atomic_load(&fibre->shared->cut);
+    bool gone = false;
+    for (uint32_t i = 0; i < fibre->peer_count && !gone; i++)
+        gone = poll(&(struct pollfd){fibre->peers[i], POLLRDHUP, 0}, 1, 0) > 0 &&
+               (fibre->end || !atomic_load(&fibre->shared->ends[i].finished));
+    if (!gone && !atomic_load(&fibre->shared->cut))
+        return false;
+    process_note_peer_gone();
+    return true;
 }
 
 /* The store of `published` releases the descriptor and its pixels to the load in fibre_published(). The store

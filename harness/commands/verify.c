@@ -14,8 +14,8 @@ struct stored_run {
 
 /* A run's figures tell what a busy host did from wrong data. They count only for the very files that the run
  * wrote, which its result.json knows by their hashes. */
-static enum status adopt_figures(struct verify_request *request, struct stored_run *stored,
-                                 struct error *error)
+static enum status adopt_figures(struct verify_request *request, const char *output,
+                                 struct stored_run *stored, struct error *error)
 {
     char out[PATH_MAX];
     struct run_folder folder;
@@ -26,6 +26,7 @@ static enum status adopt_figures(struct verify_request *request, struct stored_r
     if (!path_exists(paths[RUN_PIPELINE_JSON]) ||
         json_file_load(paths[RUN_RESULT], &stored->result, &(struct error){""}))
         return STATUS_OK;
+    TRY(output_spares(paths[RUN_RESULT], output, error));
     json_t *files = written_files(request->xtc_folder);
     bool same = json_equal(files, json_object_get(stored->result, "files"));
     json_decref(files);
@@ -40,6 +41,17 @@ static enum status adopt_figures(struct verify_request *request, struct stored_r
                      error))
         return STATUS_BAD_INPUT;
     return STATUS_OK;
+}
+
+/* The files do not show that their run ended behind its triggers. */
+static void adopt_lateness(const struct stored_run *stored, struct verdict *verdict)
+{
+    const json_t *failures = json_object_get(stored->result, "failures");
+    for (size_t i = 0; i < json_array_size(failures) && !verdict->failure_counts[FAILURE_SLOW]; i++) {
+        const json_t *failure = json_array_get(failures, i);
+        if (!strcmp(json_text_at(failure, "class"), "slow"))
+            verdict_add_failure(verdict, FAILURE_SLOW, "%s", json_text_at(failure, "message"));
+    }
 }
 
 static enum status verify(const struct options *options, json_t *settings, struct error *error)
@@ -66,8 +78,10 @@ static enum status verify(const struct options *options, json_t *settings, struc
     TRY(workers_create((unsigned)options->scenario.threads, &request.workers, error));
     struct verdict verdict = {0};
     struct stored_run stored = {0};
-    enum status status = adopt_figures(&request, &stored, error);
+    enum status status = adopt_figures(&request, options->json, &stored, error);
     status = status ? status : verify_run(&request, &verdict, error);
+    if (!status && request.figures)
+        adopt_lateness(&stored, &verdict);
     if (!status)
         verdict_print(&verdict, stdout);
     if (!status)

@@ -124,9 +124,11 @@ static enum status run_processes(struct run *run, struct error *error)
         verdict_add_error(verdict, status, &cause);
         return STATUS_OK;
     }
-    /* The emulator mostly fails because the pipeline has, so the pipeline's cause comes first. */
-    for (size_t i = PROCESSES; i--;) {
-        if ((status = process_outcome(&processes[i], &cause)) == STATUS_BAD_INPUT)
+    /* One mostly fails because the other has, and the first to go has the cause. */
+    bool emulator_first = processes[PIPELINE].report.saw_peer_go && !processes[EMULATOR].report.saw_peer_go;
+    const size_t order[] = {emulator_first ? EMULATOR : PIPELINE, emulator_first ? PIPELINE : EMULATOR};
+    for (size_t i = 0; i < PROCESSES; i++) {
+        if ((status = process_outcome(&processes[order[i]], &cause)) == STATUS_BAD_INPUT)
             return FAIL(error, status, "%s", cause.message);
         if (status)
             verdict_add_error(verdict, status, &cause);

@@ -183,6 +183,12 @@ def test_a_run_never_replaces_its_own_scenario(tmp_path, command):
     assert contents(tmp_path) == before
 
 
+def test_verify_never_replaces_the_result_that_it_reads(made):
+    folder = made / "run"
+    options = {"golden": folder / "golden.h5", "json": folder / "result.json", "force": True}
+    assert "is an input" in beamrig("verify", folder / "xtc", status=2, **options).stderr
+
+
 def test_a_live_runs_folder_is_its_own(tmp_path):
     out, counters = tmp_path / "out", tmp_path / "live.prom"
     with started(BEAMRIG, "run", *flags(out=out, prometheus=counters, **SLOW)):
@@ -213,7 +219,7 @@ def test_a_run_spares_what_a_live_emulator_or_pipeline_writes(tmp_path, written)
         assert "another command" in beamrig("run", out=tmp_path / "out", force=True, status=2, **QUICK).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGKILL])
 def test_an_earlier_run_stays_until_the_new_one_is_whole(tmp_path, number):
     run(tmp_path, **QUICK)
     before = contents(tmp_path)
@@ -237,7 +243,7 @@ def test_a_forced_runs_failures_name_its_files_where_they_end_up(tmp_path):
     assert ".beamrig" not in result + done.stdout
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 @pytest.mark.parametrize("command", ["golden", "export", "emulate"])
 def test_a_signal_leaves_no_partial_file(tmp_path, tmp_path_factory, command, number):
     words = {

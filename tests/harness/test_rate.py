@@ -4,7 +4,7 @@ import os
 
 import pytest
 from golden_data import TINY
-from rig import run
+from rig import beamrig, run
 from site_build import build
 
 PACED = {"detector": TINY, "pool": 2, "backend": "cpu"}
@@ -47,6 +47,8 @@ def test_a_pipeline_below_the_rate_fails_however_short_the_run(tmp_path, monkeyp
     (failure,) = result["failures"]
     assert (failure["class"], result["ledger"]["withheld"]) == ("slow", 0)
     assert "behind the triggers" in failure["message"]
+    verified = beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", plug_in=unruly, status=3)
+    assert failure["message"] in verified.stdout
 
 
 @pytest.mark.parametrize(

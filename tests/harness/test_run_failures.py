@@ -195,3 +195,19 @@ def test_a_write_that_fails_exits_4_and_names_the_file(tmp_path):
         assert json.loads(beamrig("xtc", "stat", tmp_path / "xtc" / name).stdout)["trailing_bytes"] == 0
     beamrig("report", tmp_path)
     assert "were not checked" in (tmp_path / "report.html").read_text()
+
+
+def test_an_emulator_that_goes_first_has_the_cause(tmp_path):
+    """drp-gpu then fails too, and its message would be all that a night's summary shows."""
+    with flowing_run(tmp_path, detector=TINY, backend="cpu", pool=2, rate="100Hz", events=10**5) as process:
+        (parent,) = ids_of(process, "run")
+        os.kill(parent, signal.SIGSTOP)  # so that it cannot end drp-gpu before that has noticed
+        os.kill(ids_of(process, "emulate")[0], signal.SIGKILL)
+        wait_until(lambda: list(members(parent)) == [parent])
+        os.kill(parent, signal.SIGCONT)
+        assert process.wait(60) == 4
+    first, second = json.loads((tmp_path / "result.json").read_text())["failures"]
+    assert (first["message"], "went away" in second["message"]) == (
+        "the emulator was killed by SIGKILL",
+        True,
+    )
