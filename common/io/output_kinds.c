@@ -25,7 +25,7 @@ const struct output_kind output_bare = {"codec stream or values", .marks = {MARK
 const struct output_kind output_scenario = {"scenario",
                                             .marks = {MARK("\nteb-jitter: "), MARK("\nsocket-buffer: ")}};
 const struct output_kind output_page = {"page", .marks = {MARK("<title>beamrig: ")}, .is_redrawn = true};
-const struct output_kind output_counters = {"counters", .marks = {MARK("# HELP beamrig_ ")},
+const struct output_kind output_counters = {"counters", .marks = {MARK("# HELP beamrig_")},
                                             .is_redrawn = true};
 const struct output_kind output_verdict = {"verdict",
                                            .marks = {MARK("\"verdict\":"), MARK("\"failure_count\":")}};

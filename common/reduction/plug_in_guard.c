@@ -29,7 +29,8 @@ static struct watch {
     _Atomic(const char *) names[CALL_KINDS];
     atomic_uint running[CALL_KINDS];
     atomic_bool returned, finished;
-    bool stopped; /* A signal is what ended the work. */
+    atomic_int exit_code; /* It is 1 more than the status of a plug-in's exit(), and 0 without one. */
+    bool stopped;         /* A signal is what ended the work. */
     enum status status;
     struct error error;
 } * own_watch;
@@ -56,8 +57,11 @@ static const char *loaded;
 static void leave_at_once(int status, void *unused)
 {
     (void)unused;
-    if (own_watch)
+    if (own_watch && own_watch->finished)
         return;
+    /* Other threads that call exit() too go on to the later handlers, and may crash in them. */
+    if (own_watch)
+        own_watch->exit_code = 1 + (status & 0xFF);
     fflush(NULL);
     _exit(status);
 }
@@ -123,17 +127,17 @@ static enum status judge_end(const struct process *child, const struct watch *wa
 {
     const struct short_text calls = running_calls(watch);
     const char *who = calls.text[0] ? calls.text : "a process with a plug-in";
-    int code = process_exit_code(child);
+    int code = watch->exit_code ? watch->exit_code - 1 : process_exit_code(child);
     /* The child cannot tell who sent the signal that we passed on. */
     if (watch->finished ? watch->stopped : hung < process_timeout() && !process_crashed(child))
         TRY(stop_check(error));
     if (hung > 0)
         return FAIL(error, STATUS_WRONG_DATA, "%s: it did not return within %g s; --peer-timeout sets that",
                     who, hung);
-    if (process_crashed(child))
+    if (process_crashed(child) && !watch->exit_code)
         return FAIL(error, STATUS_WRONG_DATA, "%s: it crashed with %s", who,
                     signal_name(code - PROCESS_KILLED));
-    if (WIFSIGNALED(child->wait_status))
+    if (WIFSIGNALED(child->wait_status) && !watch->exit_code)
         return process_outcome(child, error);
     if (!watch->finished || code)
         return FAIL(error, STATUS_WRONG_DATA, "%s: it called exit(%d)", who, code);

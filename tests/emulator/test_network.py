@@ -354,7 +354,7 @@ def test_a_damaged_capture_is_refused(tmp_path):
         (["emulate", "--to", "udp://127.0.0.1:65535", "--panels", "2"], "go past 65535"),
         (["emulate", "--to", "tcp://127.0.0.1:1"], "is not fibre:NAME, udp://"),
         (["emulate", "--to", "pcap:"], "lacks the file's name"),
-        (["emulate", "--to", "pcap:/dev/null"], "exists"),
+        (["emulate", "--to", f"pcap:{__file__}"], "exists"),
         (["emulate", "--to", "dpdk:0"], "DPDK needs a device"),
         (["emulate", "--to", "dpdk:0", "--link", "udp"], "does not go with --link udp"),
         (["run", "--link", "udp", "--ranks", "2", "--panels", "2"], "not to 2 ranks"),

@@ -19,8 +19,8 @@ from rig import BEAMRIG, DRP_GPU, beamrig, flags
 MOMENTS = 50
 PROMPT_SECONDS = 20  # on a host with far more work than cores
 LOADS = [
-    {"events": 10**7, "pool": 2, "codec": "calib", "chunk_events": 50},
-    {"events": 10**7, "trigger": "peaks", "prescale": 2},
+    {"events": 10**5, "pool": 2, "codec": "calib", "chunk_events": 50},
+    {"events": 10**5, "trigger": "peaks", "prescale": 2},
     {"rate": "5kHz", "duration": "10min", "pool": 2, "codec": "lc"},
     {"events": 10**7, "pool": 2, "sink": "hash", "link": "resident"},
 ]

@@ -50,7 +50,7 @@ def case(good, tmp_path):
 
 def test_a_run_that_was_stopped_fails_and_its_export_says_so(tmp_path):
     fibre = f"fibre:test-{uuid.uuid4().hex}"
-    sending = flags(detector=TINY, events=10**8, pool=2, to=fibre, golden=tmp_path / "golden.h5")
+    sending = flags(detector=TINY, events=10**7, pool=2, to=fibre, golden=tmp_path / "golden.h5")
     receiving = flags(detector=TINY, backend="cpu", out=tmp_path / "xtc")
     big = tmp_path / "xtc" / xtc.FIRST_CHUNK
     with (

@@ -82,7 +82,15 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
         detector=shared("scenarios/detectors/odd.yaml"), panels=2, codec="lossless", pool=8, buffers=16
     )
     events = 1100 if route == "host" else 60
-    rig.command(*served, *run, events=events, card="/dev/datadev_0", route=route, out=tmp_path / "run")
+    rig.command(
+        *served,
+        *run,
+        events=events,
+        card="/dev/datadev_0",
+        route=route,
+        backend=rig.backend(),
+        out=tmp_path / "run",
+    )
     taken = json.loads((tmp_path / "run" / "result.json").read_text())["rate"]["route"]
     assert taken.startswith("GPUDirect" if route.startswith("direct") else "copied")
 
@@ -90,7 +98,12 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
 def test_fed_card(rig: Rig, tmp_path: Path) -> None:
     options = flags(detector="epixuhr-batcher", panels=2)
     source = flags(scene="dark", events=20, pool=4, golden=tmp_path / "golden.h5")
-    drp = [program("drp-gpu"), *options, "--card=/dev/datadev_0", "--buffers=4", "--out", tmp_path / "xtc"]
+    drp = [
+        program("drp-gpu"),
+        *options,
+        "--card=/dev/datadev_0",
+        *flags(buffers=4, backend=rig.backend(), out=tmp_path / "xtc"),
+    ]
     rig.command("card", "exec", *options, *source, "--", *drp)
     rig.command("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
 

@@ -90,6 +90,13 @@ class Rig:
         self.plug_ins: list[str] = []  # the last run's flag, which no scenario holds
         self.extends_time_limit = False  # by the length of paced runs
 
+    def backend(self) -> str:
+        """For a command line of the test's own: "cuda" where the night requires a GPU, and else "auto"."""
+        if "gpu" not in self._session.required:
+            return "auto"
+        self.need("gpu")
+        return "cuda"
+
     def need(self, *needs: str) -> None:
         """Skips the test where one is absent, or fails it under --require."""
         for need in needs:
