@@ -259,7 +259,8 @@ static enum status run_command(const struct command *command, const struct optio
 {
     TRY(outputs_begin(error));
     process_set_timeout(options->scenario.link.peer_timeout);
-    if (!command->calls_plug_ins || !plug_ins_are_loaded())
+    bool calls_foreign = command->foreign_option && options_given(options, command->foreign_option);
+    if (!calls_foreign && (!command->calls_plug_ins || !plug_ins_are_loaded()))
         return command->run(options, error);
     return plug_in_guard((struct guarded_work){invoke, &(struct invocation){command, options}, true}, error);
 }

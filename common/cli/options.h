@@ -111,6 +111,7 @@ struct command {
     bool takes_program;  /* after "--" */
     const struct command *const *parts; /* ended by NULL; the first word picks one, named "NAME WORD" */
     bool calls_plug_ins;                /* anywhere, so that all of it runs under plug_in_guard() */
+    const char *foreign_option;         /* Given this one, it calls other foreign code, and is guarded too. */
     enum status (*run)(const struct options *options, struct error *error);
     void (*on_refusal)(const struct options *options, enum status status); /* is called in place of run() */
 };

@@ -70,8 +70,11 @@ enum status hdf5_failure(enum status status, const char *action, struct error *e
     const char *system = strstr(cause.message, marker);
     const char *text = system ? system + strlen(marker) : cause.message;
     bool newer = strstr(text, "bad version") || strstr(text, "wrong version");
+    bool locked = strstr(cause.message, "unable to lock") != NULL;
     return FAIL(error, status, "cannot %s: %.*s%s", action, (int)strcspn(text, system ? "'" : "\n"), text,
-                newer ? "; it may need a library newer than " H5_PACKAGE_STRING : "");
+                newer    ? "; it may need a library newer than " H5_PACKAGE_STRING
+                : locked ? "; another program may have it open for writing"
+                         : "");
 }
 
 enum status hdf5_locate(hid_t object, enum status status, struct error *error)
@@ -116,7 +119,8 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
         TRY(path_refuse_pipe(path, error));
     hdf5_start();
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
-    H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
+    /* HDF5 cannot follow another file's link into one that is open with the strong degree. */
+    H5Pset_fclose_degree(access, create ? H5F_CLOSE_STRONG : H5F_CLOSE_WEAK);
     limit_metadata_cache(access);
     /* Chunks then take their place in the file as they are written, so that its size can be trusted. */
     if (create)
@@ -161,8 +165,16 @@ enum status hdf5_flush(hid_t file, struct error *error)
 
 void hdf5_close(hid_t file)
 {
-    if (file > 0)
-        H5Fclose(file);
+    unsigned intent = 0;
+    if (file <= 0)
+        return;
+    H5Fget_intent(file, &intent);
+    for (hid_t object = 0;
+         !(intent & H5F_ACC_RDWR) &&
+         H5Fget_obj_ids(file, H5F_OBJ_DATASET | H5F_OBJ_GROUP | H5F_OBJ_LOCAL, 1, &object) > 0 &&
+         H5Oclose(object) >= 0;) {
+    }
+    H5Fclose(file);
 }
 
 bool hdf5_exists(hid_t file, const char *name)

@@ -92,9 +92,11 @@ static void read_metadata(const struct hdf5_frames *self, struct replay_contents
     char text[32];
     size_t units;
     struct error unused;
-    if (!attribute_read_text(self->dataset.id, "units", text, sizeof text, &unused) &&
-        !name_find(text, units_names, "units", &units, &unused) && units != UNITS_RAW)
-        contents->units = (enum units)units;
+    bool stated = !attribute_read_text(self->dataset.id, "units", text, sizeof text, &unused);
+    if (stated && !name_find(text, units_names, "units", &units, &unused))
+        contents->units = units == UNITS_RAW ? UNITS_AUTO : (enum units)units;
+    else if (stated && (contents->type.kind == 'f' || !names_equal(text, "counts")))
+        memcpy(contents->other_unit, text, sizeof text);
     double wavelength = first_number(self->file, "/entry/instrument/beam/incident_wavelength");
     double kev = wavelength > 0 ? KEV_TIMES_ANGSTROM / wavelength
                                 : first_number(self->file, "/LCLS/photon_energy_eV") / 1000;

@@ -37,6 +37,7 @@ struct replay_contents {
     uint64_t stored_bytes; /* of the frames, if they may be compressed; 0 where that is unknown */
     enum units units;      /* that the format or the file states; else UNITS_AUTO */
     double photon_kev;     /* likewise; else 0 */
+    char other_unit[32];   /* that the file states, if it is none of ours; or empty */
     struct packet_counts packets;
     struct error cut; /* where a file stops before its run does; or empty */
 };

@@ -117,10 +117,11 @@ const struct command command_compare = {
                  "of the codec or filter, or that the reduction promises, in the values' unit"),
         TAKES("plug-in"), TAKES("stage"), TAKES("stage-settings"), TAKES("interfaces"), TAKES("address"),
         TAKES_AS("peer-timeout", NULL,
-                 "how long a function or plug-in may take for a frame (default 10min)")),
+                 "how long a function, filter or plug-in may take for a frame (default 10min)")),
     .own_bytes = sizeof(struct compare_settings),
     .least_arguments = 1,
     .most_arguments = 2,
     .calls_plug_ins = true,
+    .foreign_option = "filter",
     .run = run_compare,
 };

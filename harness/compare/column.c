@@ -8,17 +8,21 @@
 #include "common/io/npy.h"
 #include "emulator/replay/replay.h"
 
+/* The names of EPICS variables have colons, so what does not begin with a file is a dataset of the original.
+ */
 static enum status find_place(const char *place, const char *own, struct event_column *column,
                               struct error *error)
 {
     const char *dataset = replay_split_place(place, column->path);
-    if (!strchr(place, ':') && !path_has_suffix(place, "npy")) {
+    const bool names_file = (path_exists(column->path) && !path_is_folder(column->path)) ||
+                            path_has_suffix(column->path, "npy|h5|hdf5|cxi|nxs");
+    if (!names_file) {
         dataset = place;
         TRY(text_format(column->path, PATH_MAX, error, "%s", own));
-        if (!hdf5_is_file(own))
-            return FAIL(error, STATUS_BAD_INPUT, "%s is not HDF5, so give FILE:DATASET or FILE.npy, not '%s'",
-                        own, place);
     }
+    if (names_file ? !*dataset && hdf5_is_file(column->path) : !hdf5_is_file(own))
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is not FILE:DATASET, FILE.npy or a dataset of %s", place,
+                    own);
     return text_format(column->dataset, PATH_MAX, error, "%s", dataset);
 }
 

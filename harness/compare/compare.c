@@ -147,6 +147,9 @@ enum status compare_perform(struct comparison *comparison, json_t **result, stru
         TRY(comparison->reduction->finish(comparison, error));
     if (!comparison->counts.compared && !comparison->counts.dropped)
         return refuse_nothing(comparison, error);
+    if (comparison->counts.compared == 1 && comparison->counts.repeated && !comparison->counts.dropped)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: all of its frames are the same; it may never have been written", original->place);
     *result = comparison_result(comparison);
     return STATUS_OK;
 }

@@ -25,6 +25,7 @@ def pack_answer(name: str, returned: Any, shape: tuple[int, ...]) -> bytes:
         sys.exit(
             f"{name} gave {frame.dtype} {frame.shape}, but must give the decoded frame: numbers of {shape}"
         )
+    stored = 0 if stored is None else stored
     size = float(stored) if isinstance(stored, numbers.Real) else memoryview(stored).nbytes
     if not 0 <= size < np.inf:
         sys.exit(f"{name} gave {size} as the number of bytes")

@@ -103,6 +103,7 @@ static enum status lay_out(struct comparison *comparison, struct error *error)
         values->panels =
             original->contents.planes > DETECTOR_MAX_PANELS ? 1 : (uint32_t)original->contents.planes;
         values->grid = (struct detector){
+            .name = "the original",
             .rows = (uint32_t)(original->contents.planes * original->contents.rows / values->panels),
             .cols = (uint32_t)original->contents.cols,
             .pitch_um = original->detector.pitch_um,
@@ -125,10 +126,14 @@ static enum status place_in_beam(struct comparison *comparison, struct error *er
     const double signal = comparison->request.settings->photon_signal;
     TRY(source_map_frames(&comparison->request.scenario->source, &original->contents, original->units,
                           &values->grid, &comparison->beam, comparison->workers, error));
-    comparison->unit = signal > 0 ? "ADU" : original->units == UNITS_PHOTONS ? "photons" : "keV";
-    comparison->photon = signal > 0                         ? signal
-                         : original->units == UNITS_PHOTONS ? 1
-                                                            : comparison->beam.photon_kev;
+    const bool in_photons = original->units == UNITS_PHOTONS;
+    const char *other = original->units_assumed ? original->contents.other_unit : "";
+    if (*other && comparison->beam.photon_kev > 0)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s has the unit '%s'; give --photon-signal in that unit, or --units", original->place,
+                    other);
+    comparison->unit = signal > 0 || *other ? "ADU" : in_photons ? "photons" : "keV";
+    comparison->photon = signal > 0 || *other ? signal : in_photons ? 1 : comparison->beam.photon_kev;
     return STATUS_OK;
 }
 

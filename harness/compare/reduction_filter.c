@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "common/io/hdf5_storage.h"
+#include "common/reduction/plug_in_guard.h"
 #include "harness/compare/comparison.h"
 
 enum {
     MOST_VALUES = 32,
     LARGEST_ID = 65535,
+    SZ3_FILTER = 32024,
 };
 
 /* The values are those that the package hdf5plugin gives by default. */
@@ -28,11 +30,13 @@ static const struct named_filter {
     {"lz4", 32004, .count = 1},
     {"zstd", 32015, .count = 1, .values = {3}},
     {"sz", 32017, .count = 9, .high_at = 1, .low_at = 2},
-    {"sz3", 32024, .count = 9, .high_at = 1, .low_at = 2},
+    {"sz3", SZ3_FILTER, .count = 9, .high_at = 1, .low_at = 2},
     {"zfp", 32013, .count = 6, .values = {3}, .high_at = 3, .low_at = 2},
 };
 
 struct filter_trip {
+    const char *name;
+    bool needs_finite;
     hid_t creation, access;
     struct shape shape;
     struct number_type type;
@@ -55,7 +59,7 @@ static enum status find_named(const char *name, const struct named_filter **name
 static enum status add_filter(struct comparison *comparison, char *text, struct error *error)
 {
     static const char between[] = "(),: ";
-    const struct filter_trip *self = comparison->state;
+    struct filter_trip *self = comparison->state;
     const struct named_filter *named = NULL;
     unsigned values[MOST_VALUES] = {0}, abilities = 0;
     size_t count = 0;
@@ -89,6 +93,7 @@ static enum status add_filter(struct comparison *comparison, char *text, struct 
     if (H5Zfilter_avail(filter) <= 0 || H5Zget_filter_info(filter, &abilities) < 0 ||
         !(abilities & H5Z_FILTER_CONFIG_ENCODE_ENABLED))
         return FAIL(error, STATUS_BAD_INPUT, "HDF5 has no encoder of filter %s; " FILTER_ADVICE, name);
+    self->needs_finite |= filter == SZ3_FILTER;
     /* As in h5py, a chunk that a filter cannot shrink is stored as it is. */
     return H5Pset_filter(self->creation, filter, H5Z_FLAG_OPTIONAL, count, values) < 0
                ? hdf5_failure(STATUS_BAD_INPUT, "use it", error)
@@ -102,6 +107,7 @@ static enum status open_filter(struct comparison *comparison, struct error *erro
     char text[PATH_MAX], *rest = text;
     snprintf(text, sizeof text, "%s", comparison->request.settings->filter);
     text_append(comparison->name.text, sizeof comparison->name.text, "filter %s", text);
+    self->name = comparison->request.settings->filter;
     comparison_take_bound(comparison);
     hdf5_start();
     self->type = values->of_original.raw ? NUMBER_FLOAT : comparison->original.contents.type;
@@ -126,23 +132,39 @@ static enum status open_filter(struct comparison *comparison, struct error *erro
     return self->numbers ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
+/* The SZ3 filter of hdf5plugin 7.1 never returns from a frame with NaN. */
+static enum status check_finite(const struct filter_trip *self, const uint8_t *numbers, struct error *error)
+{
+    const size_t count = self->needs_finite && self->type.kind == 'f' ? shape_elements(&self->shape, 0) : 0;
+    for (size_t i = 0; i < count; i++, numbers += self->type.bytes)
+        if (!isfinite(self->type.bytes == sizeof(float) ? load_f32(numbers) : load_f64(numbers)))
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "it has a NaN or an infinity, on which this filter can hang; --codec sz3 takes them");
+    return STATUS_OK;
+}
+
 static enum status write_and_read(struct filter_trip *self, hid_t file, const void *numbers, double *bytes,
                                   struct error *error)
 {
+    TRY(check_finite(self, numbers, error));
     const hid_t type = hdf5_native_type(self->type),
                 space = H5Screate_simple(self->shape.rank, self->shape.dims, NULL);
-    hid_t dataset = H5Dcreate2(file, "frame", type, space, H5P_DEFAULT, self->creation, H5P_DEFAULT);
     enum status status = STATUS_OK;
+    plug_in_enter(CALL_ENCODE, self->name);
+    hid_t dataset = H5Dcreate2(file, "frame", type, space, H5P_DEFAULT, self->creation, H5P_DEFAULT);
     if (dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, numbers) < 0 ||
         H5Dclose(dataset) < 0)
         status = hdf5_failure(STATUS_BAD_INPUT, "encode it", error);
+    plug_in_leave(CALL_ENCODE);
     H5Sclose(space);
     TRY(status);
+    plug_in_enter(CALL_DECODE, self->name);
     dataset = H5Dopen2(file, "frame", H5P_DEFAULT);
     if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, self->numbers) < 0)
-        return hdf5_failure(STATUS_BAD_INPUT, "decode it", error);
+        status = hdf5_failure(STATUS_BAD_INPUT, "decode it", error);
+    plug_in_leave(CALL_DECODE);
     *bytes = (double)H5Dget_storage_size(dataset);
-    return STATUS_OK;
+    return status;
 }
 
 static enum status apply_filter(struct comparison *comparison, const struct stored_frame *input,

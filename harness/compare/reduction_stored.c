@@ -178,6 +178,8 @@ static enum status open_second_file(struct comparison *comparison, struct error 
         .likely_units = original->units == UNITS_RAW ? UNITS_AUTO : original->units,
         .timestamps = request->settings->reduced_timestamps,
         .role = STORE_REDUCED,
+        .grid = &comparison->values.grid,
+        .panels = comparison->values.panels,
     };
     TRY(store_open(reduced, &wanted, error));
     TRY(check_distinct(original, reduced, error));

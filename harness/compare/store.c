@@ -17,12 +17,19 @@ static enum status open_file(struct store *store, const struct store_request *re
                                  .panels = detector.panels,
                                  .packets = &request->scenario->link.packets};
     struct replay inspected;
-    TRY(replay_inspect(&input, &detector, &store->detector, &inspected, error));
+    const struct replay *known = &store->replay;
+    if (request->grid && reader_headerless.claims(store->path) && !reader_sls.claims(store->path)) {
+        store->detector = *request->grid;
+        input.panels = request->panels;
+    } else {
+        TRY(replay_inspect(&input, &detector, &store->detector, &inspected, error));
+        known = &inspected;
+    }
     TRY(replay_open(&input, &store->detector, 1, &store->replay, error));
-    store->format = inspected.reader->name;
-    store->contents = inspected.contents;
-    store->units = inspected.units;
-    store->units_assumed = inspected.units_assumed;
+    store->format = known->reader->name;
+    store->contents = known->contents;
+    store->units = known->units;
+    store->units_assumed = known->units_assumed;
     const uint64_t frames = store->contents.frames;
     TRY(*request->timestamps
             ? column_load_timestamps(request->timestamps, store->path, &store->times, error)
@@ -92,6 +99,8 @@ static enum status open_run(struct store *store, const struct store_request *req
         .cols = recording->cols,
     };
     snprintf(store->contents.part, PATH_MAX, "%s", recording->detector);
+    if (*request->timestamps)
+        return FAIL(error, STATUS_BAD_INPUT, "%s is a run, which has timestamps of its own", store->place);
     if (request->units && request->units != store->units)
         return FAIL(error, STATUS_BAD_INPUT, "%s is a run, whose values are %s and not %s", store->place,
                     units_names[store->units], units_names[request->units]);

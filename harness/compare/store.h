@@ -35,6 +35,8 @@ struct store_request {
     enum units units, likely_units; /* the second are for a file that states none */
     const char *timestamps;         /* the dataset that the user names, or empty */
     enum store_role role;
+    const struct detector *grid; /* with `panels`, the shape for a file that states none; or NULL */
+    uint32_t panels;
 };
 
 /* The caller zeroes it first, and always closes it. */

@@ -29,6 +29,9 @@ def save(path, frames, **beside):
     if path.suffix == ".npy":
         np.save(path, frames)
         return path
+    if path.suffix == ".bin":
+        frames.tofile(path)
+        return path
     return write_h5(path, data=frames, **beside)
 
 
@@ -108,6 +111,7 @@ def test_either_kind_of_geometry_gives_the_same_rings(tmp_path):
         ("doubles.h5", lambda x: x.astype("f8")),
         ("one panel.h5", lambda x: x[:, None]),
         ("two: images.h5", lambda x: x.reshape(-1, 2, 32, 96)),
+        ("headerless.bin", lambda x: x),
         ("halves.npy", lambda x: x.astype("f2")),
         ("caf\udce9.h5", lambda x: x),
     ],
@@ -123,6 +127,25 @@ def test_events_are_matched_by_timestamp_in_any_order(tmp_path, clean):
     files = pair(tmp_path, FRAMES[first], FINE[second], TIMES[first], TIMES[second].astype("i8"))
     assert values(compare(tmp_path, *files)) == values(clean)
     assert failed(compare(tmp_path, *files, "--by-order", status=1))
+
+
+def test_the_reduced_file_may_link_to_the_originals_mask_and_timestamps(tmp_path):
+    beside = {"entry_1/data_1/mask": np.eye(64, 96, dtype="u1"), "entry_1/data_1/timestamp": TIMES}
+    original = write_h5(tmp_path / "a.cxi", **{"entry_1/data_1/data": FRAMES}, **beside)
+    links = {name: h5py.ExternalLink("a.cxi", name) for name in beside}
+    reduced = write_h5(tmp_path / "b.cxi", **{"entry_1/data_1/data": FINE}, **links)
+    assert "events are matched by timestamp" in compare(tmp_path, original, reduced)["comparison"]["summary"]
+    with h5py.File(reduced, "a"):
+        assert "open for writing" in refusal(tmp_path, original, reduced)
+
+
+def test_a_unit_that_a_file_states_is_not_taken_for_kev(tmp_path):
+    original, reduced = pair(tmp_path, FRAMES * 1000, FINE * 1000)
+    with h5py.File(original, "a") as file:
+        file["data"].attrs["units"] = "eV"
+    assert compare(tmp_path, original, reduced)["comparison"]["unit"] == "ADU"
+    assert "has the unit 'eV'" in refusal(tmp_path, original, reduced, photon_energy=10)
+    compare(tmp_path, original, reduced, photon_energy=10, photon_signal=10000)
 
 
 def test_timestamps_can_be_named(tmp_path, clean):
@@ -155,6 +178,10 @@ KEPT = np.arange(40) != 17
         ({"times": TIMES, "reduced_times": TIMES + np.uint64(1000)}, "--by-order"),
         ({"times": TIMES, "reduced_times": TIMES.astype("f8")}, "have the same timestamp"),
         ({"original": np.full_like(FRAMES, np.nan)}, "no event can be compared: 40 have only markers"),
+        (
+            {"original": np.zeros_like(FRAMES), "reduced": np.zeros_like(FRAMES)},
+            "all of its frames are the same",
+        ),
         ({"original": photon_frames().astype("u2")}, "give --units"),
     ],
 )

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from comparisons import compare, events, failed, kev_frames, photon_frames, refusal, rounded, values
 from golden_data import write_h5
+from rig import beamrig
 from site_build import EXAMPLES, build
 
 FRAMES = kev_frames(shape=(2, 37, 70))
@@ -70,6 +71,31 @@ def test_a_filter_gives_what_h5py_stores_with_it(
     assert result["metrics"]["max_error"]["value"] == pytest.approx(error)
     assert result["ratio"] == pytest.approx(ratio, rel=0.01)
     assert result["ratio"] != 0.5
+
+
+def test_sz3_is_not_given_a_nan(tmp_path, hdf5plugin, monkeypatch):
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", hdf5plugin.PLUGIN_PATH)
+    frames = FRAMES.copy()
+    frames[2, 1, 5] = np.nan
+    said = refusal(
+        tmp_path, write_h5(tmp_path / "a.h5", data=frames), filter="sz3", error_bound=1, peer_timeout="5s"
+    )
+    assert "event 2: it has a NaN" in said
+
+
+@pytest.mark.parametrize(("body", "message"), [("for (;;);", "did not return"), ("abort();", "crashed")])
+def test_a_filter_that_hangs_or_crashes_is_named(tmp_path, original, monkeypatch, body, message):
+    (tmp_path / "filter.c").write_text(
+        f"#include <stdlib.h>\nstatic size_t apply(void) {{ {body} }}\n"
+        "static struct { int version, id; unsigned encodes, decodes; const char *name; void *unused[2];\n"
+        '    size_t (*apply)(void); } filter = {1, 400, 1, 1, "unruly", {0}, apply};\n'
+        "int H5PLget_plugin_type(void) { return 0; }\nvoid *H5PLget_plugin_info(void) { return &filter; }\n"
+    )
+    build(tmp_path / "filter.c", tmp_path / "libunruly.so", "-fvisibility=default", "-Wno-return-type")
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", str(tmp_path))
+    done = beamrig("compare", original, filter=400, peer_timeout="0.3s", out=tmp_path / "out", status=1)
+    assert f"plug-in 400, in encode: it {message}" in done.stderr
+    assert not (tmp_path / "out/result.json").exists()
 
 
 def test_filters_are_chained_and_get_the_files_own_type(tmp_path):
@@ -172,13 +198,15 @@ def experiment(tmp_path):
     """At the last delay alone the pump adds a slope, and the reduction keeps half of it."""
     frames = kev_frames(160, (32, 48))
     change = (PUMPED & (DELAYS == 30))[:, None, None] * np.linspace(-0.9, 0.9, 48)
-    shots = {"laser/on": PUMPED, "laser/delay": DELAYS, "ipm": np.full(160, 0.3), "timestamp": TIMES}
+    shots = {"laser/on": PUMPED, "laser/delay": DELAYS, "XPP:IPM:SUM": np.full(160, 0.3), "timestamp": TIMES}
     original = write_h5(tmp_path / "a.h5", data=frames * (1 + change), **shots)
     return original, write_h5(tmp_path / "b.h5", data=frames * (1 + change / 2))
 
 
 def test_pump_and_delay_come_from_datasets(tmp_path, experiment):
-    result = compare(tmp_path, *experiment, pump="laser/on", delay="/laser/delay", monitor="ipm", **BEAM)
+    result = compare(
+        tmp_path, *experiment, pump="laser/on", delay="/laser/delay", monitor="XPP:IPM:SUM", **BEAM
+    )
     assert "pumped shots in 3 delay bins" in result["comparison"]["summary"]
     assert result["metrics"]["difference_slope"]["value"] == pytest.approx(0.5, abs=0.05)
     assert compare(tmp_path, *experiment, **BEAM)["metrics"]["difference_slope"]["value"] is None
