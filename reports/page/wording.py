@@ -251,7 +251,7 @@ def run_headline(study: Study) -> Headline:
     if setting.failures or (result["verdict"] == "fail" and setting.verdict == "pass"):
         sentence = f"The {study.kind} with {setting.name} failed its checks, so no setting is recommended."
         return Headline("fail", "FAIL", sentence, [])
-    if result["verdict"] == "pass" and not result["checked"]["decoded"]:
+    if study.kind == "run" and result["verdict"] == "pass" and not result["checked"]["decoded"]:
         sentence = "Every event was vetoed, so only decisions were checked, and no setting is recommended."
         return Headline("pass", "PASS, but no pixel was compared", sentence, [])
     if not study.fidelity:

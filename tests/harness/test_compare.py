@@ -321,6 +321,11 @@ def test_the_page_is_drawn_and_the_inputs_are_safe(tmp_path):
         assert np.array_equal(file["data"], COARSE)
 
 
+def test_a_pass_has_its_page_too(tmp_path):
+    beamrig("compare", *pair(tmp_path), units="photons", out=tmp_path / "out")
+    assert "We recommend" in (tmp_path / "out/report.html").read_text()
+
+
 def test_memory_is_the_same_for_ten_times_the_frames(tmp_path):
     peaks = []
     for count in (200, 2000):
