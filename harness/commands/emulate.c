@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/stop.h"
 #include "common/link/packets/endpoint.h"
 #include "common/link/packets/packet.h"
@@ -11,7 +12,7 @@
 #include "harness/commands/commands.h"
 #include "harness/commands/named_settings.h"
 #include "harness/run/emulation.h"
-#include "harness/run/figures.h"
+#include "harness/run/rate.h"
 
 struct own {
     char to[PATH_MAX];
@@ -80,7 +81,10 @@ static enum status run_emulate(const struct options *options, struct error *erro
     TRY(output_keep(json, error));
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
            seconds_of(counts.elapsed));
-    return counts.withheld > counts.stalled ? STATUS_TOO_SLOW : STATUS_OK;
+    if (counts.withheld > counts.stalled)
+        return STATUS_TOO_SLOW;
+    /* A capture keeps no time, and a run judges its own rate, with the files' way to the disk. */
+    return capture || process_has_our_parent() ? STATUS_OK : rate_judge_sending(&plan, &counts, error);
 }
 
 static enum status run_golden(const struct options *options, struct error *error)

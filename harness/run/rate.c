@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/link/fibre.h"
+#include "emulator/emulator.h"
 #include "firmware-models/registers.h"
 
 #define PACE_TOLERANCE 0.005
@@ -101,4 +102,18 @@ void rate_judge(const struct rate *rate, const struct plan *plan, const struct r
             rate->seconds_behind, rate->events_per_second, plan->schedule.rate,
             rate->seconds_behind > LATENCY_SECONDS ? "a longer run would show that as dead time"
                                                    : "a longer run would tell latency from a backlog");
+}
+
+enum status rate_judge_sending(const struct plan *plan, const struct emulator_counts *counts,
+                               struct error *error)
+{
+    const struct run_figures figures = {.emulator = {.sent = (double)counts->sent,
+                                                     .stalled = (double)counts->stalled,
+                                                     .seconds = seconds_of(counts->elapsed)}};
+    const struct rate rate = rate_measure(plan, &figures);
+    if (rate.seconds_behind - plan->scenario.teb.latency <= rate.seconds_allowed)
+        return STATUS_OK;
+    return FAIL(error, STATUS_TOO_SLOW,
+                "it ended %.3g s behind the triggers, at %.4g Hz of the %.6g asked for", rate.seconds_behind,
+                rate.events_per_second, plan->schedule.rate);
 }

@@ -23,3 +23,7 @@ struct rate rate_measure(const struct plan *plan, const struct run_figures *figu
 /* Fails the verdict, with the likely cause, if triggers were withheld or the pipeline fell far behind. */
 void rate_judge(const struct rate *rate, const struct plan *plan, const struct run_figures *figures,
                 struct verdict *verdict);
+
+/* Fails an emulator without a run around it if it ended far behind its triggers. */
+enum status rate_judge_sending(const struct plan *plan, const struct emulator_counts *counts,
+                               struct error *error);

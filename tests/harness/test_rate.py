@@ -4,7 +4,8 @@ import os
 
 import pytest
 from golden_data import TINY
-from rig import beamrig, run
+from processes import started
+from rig import DRP_GPU, beamrig, flags, run
 from site_build import build
 
 PACED = {"detector": TINY, "pool": 2, "backend": "cpu"}
@@ -49,6 +50,13 @@ def test_a_pipeline_below_the_rate_fails_however_short_the_run(tmp_path, monkeyp
     assert "behind the triggers" in failure["message"]
     verified = beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", plug_in=unruly, status=3)
     assert failure["message"] in verified.stdout
+
+
+def test_the_emulator_alone_fails_far_below_its_rate(tmp_path):
+    fibre = f"fibre:late-{os.getpid()}"
+    with started(DRP_GPU, "--from", fibre, *flags(detector=TINY, backend="cpu", out=tmp_path)):
+        done = beamrig("emulate", to=fibre, rate="71kHz", events=1, detector=TINY, status=3, timeout=60)
+    assert "behind the triggers" in done.stderr
 
 
 @pytest.mark.parametrize(
