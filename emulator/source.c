@@ -146,6 +146,7 @@ enum status source_inspect(struct scenario *scenario, bool describes, struct det
     enum status status =
         describes ? (asked->path[0] ? check_replay_geometry : place_scene)(&source, detector, error)
                   : STATUS_OK;
+    extent->photon_kev = asked->path[0] ? replay->photon_kev : source.geometry.beam.photon_kev;
     free(source.placement);
     free(source.q);
     free(source.correction);

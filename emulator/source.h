@@ -15,6 +15,7 @@ struct source_extent {
     uint32_t panels;   /* --panels, else the file's, else 1 */
     uint64_t frames;   /* in the file, counted as far as the run needs; 0 for a scene, which never runs out */
     bool adds_to_mask; /* a replay in keV or photons does, with its gaps and bad pixels */
+    double photon_kev; /* 0 where it is not known, or the caller does not describe the source */
     struct packet_counts packets; /* of a capture; else none is placed */
 };
 

@@ -136,7 +136,10 @@ static void on_refusal(const struct options *options, enum status status)
 static enum status run_program(const struct options *options, struct error *error)
 {
     struct drp program = {.fibre = FIBRE_CLOSED};
-    enum status status = serve(&program, options, error);
+    struct options settled = *options;
+    enum status status =
+        reduce_settle(&settled.scenario.reduce, settled.scenario.source.beam.photon_kev, error);
+    status = status ? status : serve(&program, &settled, error);
     if (!program.has_begun)
         on_refusal(options, status);
     device_close(&program.device);
@@ -161,6 +164,7 @@ int main(int argc, char **argv)
         .options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"),
                                    TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"),
                                    TAKES("fault"), TAKES("counter-offset"), TAKES("prometheus"),
+                                   TAKES_AS("photon-energy", "KEV", "of the beam, for codec photon"),
                                    IGNORES("send-card"), IGNORES("emulator-eal")),
         .most_arguments = 1,
         .takes_scenario = true,

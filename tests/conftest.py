@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, SAMPLES, beamrig
 
@@ -64,6 +65,21 @@ def samples():
     if not (SAMPLES / "frames").is_dir():
         unavailable("samples", f"no sample data in {SAMPLES}; set BEAMRIG_SAMPLES")
     return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def real_frames(samples):
+    """The two Jungfrau frames in keV, with the nominal gains."""
+    pedestals = [np.fromfile(samples / "frames" / f"mod5_pedeG{plane}.bin", np.float32) for plane in range(3)]
+    frames = []
+    for number in range(2):
+        words = np.fromfile(samples / "frames" / f"mod5_raw{number}.bin", np.uint16)
+        planes = np.minimum(words >> 14, 2)
+        gains = np.float32([41.0, -1.439, -0.1145])[planes]
+        frames.append(
+            ((np.float32(words & 0x3FFF) - np.choose(planes, pedestals)) / gains).reshape(512, 1024)
+        )
+    return frames
 
 
 @pytest.fixture

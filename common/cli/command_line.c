@@ -211,6 +211,13 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], &flags, error));
     TRY(check_plug_in_use(options, &flags, error));
+    /* Else the user would count on a bound that nothing keeps. A saved scenario has the key whatever its
+     * codec. */
+    const enum codec codec = options->scenario.reduce.codec;
+    if (flag_value(&flags, "error-bound") && codec_facts(codec)->counts_photons && !command->takes_lists)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "codec %s has no error bound: give it --extra-beam-time, or choose --codec pack",
+                    codec_names[codec]);
     return settle_scene_settings(options, &flags, error);
 }
 

@@ -47,6 +47,18 @@ static enum status parse_measure(const struct option_entry *entry, const char *t
     return STATUS_OK;
 }
 
+static enum status parse_share(const struct option_entry *entry, const char *text, double *share,
+                               struct error *error)
+{
+    static const struct unit percent[] = {{"%", 1}, {"", 100}, {NULL, 0}};
+    TRY(parse_quantity(text, percent, share, error));
+    *share /= 100;
+    if (*share < entry->low || *share > entry->high)
+        return FAIL(error, STATUS_BAD_INPUT, "%s is outside %g%% to %g%%", text, 100 * entry->low,
+                    100 * entry->high);
+    return STATUS_OK;
+}
+
 static enum status parse_common_mode(const char *text, struct common_mode_settings *settings,
                                      struct error *error)
 {
@@ -110,6 +122,8 @@ enum status option_parse(void *values, const struct option_entry *entry, const c
         return parse_count(text, (uint64_t)entry->low, (uint64_t)entry->high, value, error);
     case OPTION_REAL:
         return parse_real(text, entry->low, entry->high, value, error);
+    case OPTION_SHARE:
+        return parse_share(entry, text, value, error);
     case OPTION_TIME:
     case OPTION_RATE:
         return parse_measure(entry, text, value, error);
@@ -182,6 +196,7 @@ void option_get(const struct scenario *scenario, const struct option_entry *entr
             snprintf(text, PATH_MAX, "%" PRIu64, load_u64(value));
         break;
     case OPTION_REAL:
+    case OPTION_SHARE:
         if (load_f64(value) != 0 || entry->fallback)
             format_real(text, load_f64(value), "");
         break;

@@ -37,6 +37,7 @@ enum option_kind {
     OPTION_CARD, /* a choice, or paths */
     OPTION_COUNT,
     OPTION_REAL,
+    OPTION_SHARE, /* as 0.1 or 10% */
     OPTION_TIME,
     OPTION_RATE,
     OPTION_FLAG,

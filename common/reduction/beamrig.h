@@ -163,7 +163,7 @@ struct beamrig_run_info {
     uint32_t size;
     uint32_t flags; /* enum beamrig_run_flag */
     uint32_t panels, rows, cols;
-    float error_bound;            /* 0 for an exact codec, or where only the streams know it */
+    float error_bound;            /* 0 for a codec without one, or where only the streams know it */
     const char *detector, *codec; /* valid until closing */
 };
 

@@ -15,7 +15,7 @@ void codec_add_plug_in(enum codec codec, const struct beamrig_codec *table)
 {
     codec_names[codec] = table->plug_in.name;
     rows[codec] = (struct codec_facts){.version = table->plug_in.version,
-                                       .lossy = !(table->flags & BEAMRIG_CODEC_EXACT),
+                                       .bounded = !(table->flags & BEAMRIG_CODEC_EXACT),
                                        .varies_by_event = table->flags & BEAMRIG_CODEC_VARIES_BY_EVENT,
                                        .follows_stage = true,
                                        .plug_in = table};

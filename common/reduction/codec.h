@@ -11,18 +11,24 @@ enum {
 };
 
 struct codec_facts {
-    uint32_t version;        /* of its streams, which Configure states */
-    bool holds_words;        /* its streams give back raw words, and not calibrated values */
-    bool keeps_tiles;        /* they are the detector's own array, so a prescaled event needs no other */
-    bool predicts_words;     /* they hold differences from the pedestals, which Configure gives */
-    bool lossy;              /* it is judged by the error bound, and not bit for bit */
-    bool varies_by_event;    /* two events with the same frame may have different streams */
-    bool keeps_boxes;        /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
-    bool follows_stage;      /* it needs only calibrated values, so a stage may change them first */
-    bool states_bound;       /* its streams claim their error bound, which SLAC's Configure does not state */
+    uint32_t version;     /* of its streams, which Configure states */
+    bool holds_words;     /* its streams give back raw words, and not calibrated values */
+    bool keeps_tiles;     /* they are the detector's own array, so a prescaled event needs no other */
+    bool predicts_words;  /* they hold differences from the pedestals, which Configure gives */
+    bool bounded;         /* it is judged by the error bound, and not bit for bit */
+    bool counts_photons;  /* it has `struct photon_settings`, and is judged by the promise that they give */
+    bool varies_by_event; /* two events with the same frame may have different streams */
+    bool keeps_boxes;     /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
+    bool follows_stage;   /* it needs only calibrated values, so a stage may change them first */
+    bool states_bound;    /* its streams claim their error bound, which SLAC's Configure does not state */
     float least_pixel_bytes; /* of a codec that does not compress; else 0 */
     const char *slac_name;   /* the algorithm under which SLAC's GPU pipeline writes it, or NULL */
     const struct beamrig_codec *plug_in; /* NULL for a built-in codec */
+};
+
+struct photon_settings {
+    double kev;             /* of one photon; 0 where that is not known */
+    double extra_beam_time; /* as a share */
 };
 
 #define SZ3_DATA_VERSION 0x03030200u /* upstream's streams state it */
@@ -33,14 +39,16 @@ struct codec_facts {
     ROW(CODEC_RAW, raw, .version = 1, .holds_words = true, .keeps_tiles = true, .least_pixel_bytes = 1.5f)   \
     ROW(CODEC_CALIB, calib, .version = 1, .follows_stage = true, .slac_name = "noOp",                        \
         .least_pixel_bytes = 4)                                                                              \
-    ROW(CODEC_PACK, pack, .version = 1, .lossy = true, .follows_stage = true)                                \
-    ROW(CODEC_LC, lc, .version = 1, .lossy = true, .follows_stage = true, .slac_name = "lc")                 \
-    ROW(CODEC_PFPL, pfpl, .version = 1, .lossy = true, .follows_stage = true, .slac_name = "pfpl",           \
+    ROW(CODEC_PACK, pack, .version = 1, .bounded = true, .follows_stage = true)                              \
+    ROW(CODEC_LC, lc, .version = 1, .bounded = true, .follows_stage = true, .slac_name = "lc")               \
+    ROW(CODEC_PFPL, pfpl, .version = 1, .bounded = true, .follows_stage = true, .slac_name = "pfpl",         \
         .states_bound = true)                                                                                \
-    ROW(CODEC_SZ3, sz3, .version = SZ3_DATA_VERSION, .lossy = true, .follows_stage = true)                   \
+    ROW(CODEC_SZ3, sz3, .version = SZ3_DATA_VERSION, .bounded = true, .follows_stage = true)                 \
     ROW(CODEC_LOSSLESS, lossless, .version = 1, .holds_words = true, .predicts_words = true)                 \
-    ROW(CODEC_DITHER, dither, .version = 1, .lossy = true, .follows_stage = true, .varies_by_event = true)   \
-    ROW(CODEC_ROIBIN, roibin, .version = 1, .lossy = true, .keeps_boxes = true)
+    ROW(CODEC_DITHER, dither, .version = 1, .bounded = true, .follows_stage = true, .varies_by_event = true) \
+    ROW(CODEC_ROIBIN, roibin, .version = 1, .bounded = true, .keeps_boxes = true)                            \
+    ROW(CODEC_PHOTON, photon, .version = 1, .counts_photons = true, .follows_stage = true,                   \
+        .varies_by_event = true)
 
 #define CONSTANT_OF_CODEC(constant, ...) constant,
 

@@ -10,3 +10,12 @@ const struct sink_row sink_rows[] = {
     [SINK_CUFILE] = {.name = "cufile", .keeps_bytes = true},
     {.name = NULL},
 };
+
+enum status reduce_settle(struct reduce_settings *reduce, double photon_kev, struct error *error)
+{
+    reduce->photon.kev = photon_kev;
+    if (codec_facts(reduce->codec)->counts_photons && photon_kev == 0)
+        return FAIL(error, STATUS_BAD_INPUT, "codec %s counts photons, so it needs --photon-energy",
+                    codec_names[reduce->codec]);
+    return STATUS_OK;
+}

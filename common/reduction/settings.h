@@ -4,16 +4,21 @@
 #include <limits.h>
 #include <stdint.h>
 
+#include "common/base/error.h"
 #include "common/reduction/codec.h"
 
 struct reduce_settings {
     enum codec codec;
     double error_bound; /* keV */
+    struct photon_settings photon;
     bool codec_is_named, bound_is_named;
     uint32_t stage; /* in stage_names; 0 is none */
     char codec_settings[PATH_MAX], stage_settings[PATH_MAX];
     uint64_t roi_radius, bin;
 };
+
+/* Completes the settings with the beam's photon energy, which is 0 where nobody knows it. */
+enum status reduce_settle(struct reduce_settings *reduce, double photon_kev, struct error *error);
 
 /* This is the model of the trigger event builder, with times in seconds. */
 struct teb_settings {

@@ -10,7 +10,7 @@
 struct panel_layout {
     enum codec codec;
     uint32_t rows, cols;
-    float error_bound;         /* where the codec is lossy */
+    float error_bound;         /* where the codec is bounded */
     struct tiling tiling;      /* where it keeps tiles */
     bool values_in_tiles;      /* calibrated values lie tile after tile too, as SLAC's can */
     uint32_t adc_shift;        /* where it predicts words */

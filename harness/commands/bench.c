@@ -73,7 +73,24 @@ static void describe(struct bench *bench, const struct device *gpu)
     }
 }
 
-static enum status run_trials(struct bench *bench, const struct choice *choice, struct device *gpu,
+/* A case that the user named is refused instead, when its turn comes. */
+static void leave_out_counting(const struct bench *bench, struct choice *choice)
+{
+    for (enum codec codec = 0; codec < FIRST_PLUG_IN_CODEC; codec++) {
+        if (!codec_facts(codec)->counts_photons || bench->scenario.reduce.codec_is_named ||
+            strcasestr(bench->request->cases, codec_names[codec]))
+            continue;
+        bool chosen = false;
+        for (enum path path = 0; path < PATHS; path++) {
+            chosen |= choice->cases[path][codec];
+            choice->cases[path][codec] = false;
+        }
+        if (chosen)
+            printf("Codec %s is left out, since it needs --photon-energy\n", codec_names[codec]);
+    }
+}
+
+static enum status run_trials(struct bench *bench, struct choice *choice, struct device *gpu,
                               struct error *error)
 {
     const struct scenario *scenario = &bench->scenario;
@@ -82,6 +99,8 @@ static enum status run_trials(struct bench *bench, const struct choice *choice, 
     input.threads = 0;
     TRY(trials_open(&bench->trials, &input, error));
     describe(bench, gpu);
+    if (bench->trials.plan.extent.photon_kev == 0)
+        leave_out_counting(bench, choice);
     return bench->request->find_rate
                ? bench_find_rate(&bench->trials, scenario, bench->report, error)
                : bench_cases(&bench->trials, scenario, choice, gpu, bench->report, error);

@@ -18,9 +18,11 @@ static enum status encode(const struct options *options, struct buffer in, struc
     if (in.size == 0 || in.size % sizeof(float))
         return FAIL(error, STATUS_BAD_INPUT, "%s has %zu bytes, where one or more float32 values are needed",
                     options->arguments[1], in.size);
+    struct reduce_settings reduce = options->scenario.reduce;
     uint8_t *stream;
-    TRY(encode_values(&options->scenario.reduce, &options->scenario.device, in.bytes, in.size / sizeof(float),
-                      &stream, &out->size, error));
+    TRY(reduce_settle(&reduce, options->scenario.source.beam.photon_kev, error));
+    TRY(encode_values(&reduce, &options->scenario.device, in.bytes, in.size / sizeof(float), &stream,
+                      &out->size, error));
     out->bytes = stream;
     return STATUS_OK;
 }
@@ -83,7 +85,8 @@ const struct command command_codec = {
     .summary = "Encode headerless float32 as the pipeline does, or decode one stream",
     .example = "beamrig codec encode --codec lc --error-bound 3 frame.f32 frame.lc",
     .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
-    .options = COMMAND_OPTIONS(TAKES("plug-in"), TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
+    .options = COMMAND_OPTIONS(TAKES_AS("photon-energy", "KEV", "of the beam, to encode with photon"),
+                               TAKES("plug-in"), TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
     .least_arguments = 3,
     .most_arguments = 3,
     .calls_plug_ins = true,

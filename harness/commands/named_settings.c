@@ -15,9 +15,11 @@ enum status named_settings(const struct options *options, const char *const *als
                            struct error *error)
 {
     const struct scenario *scenario = &options->scenario;
+    struct reduce_settings reduce = scenario->reduce;
+    reduce.photon.kev = scenario->source.beam.photon_kev;
     struct trigger_settings trigger;
     enum status status = trigger_settings_load(&scenario->trigger, &trigger, error);
-    json_t *all = status ? NULL : settings_asked(&scenario->reduce, &trigger, scenario->sink);
+    json_t *all = status ? NULL : settings_asked(&reduce, &trigger, scenario->sink);
     trigger_settings_free(&trigger);
     *named = json_object();
     bool whole = all && *named;

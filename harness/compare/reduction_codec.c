@@ -21,14 +21,15 @@ static enum status open_codec(struct comparison *comparison, struct error *error
     const struct reduce_settings *settings = &self->settings;
     const struct codec_facts *codec = codec_facts(scenario->reduce.codec);
     self->settings = scenario->reduce;
-    if (codec->lossy && !settings->bound_is_named && strcmp(comparison->unit, "keV") != 0)
+    TRY(reduce_settle(&self->settings, comparison->photon, error));
+    if (codec->bounded && !settings->bound_is_named && strcmp(comparison->unit, "keV") != 0)
         return FAIL(error, STATUS_BAD_INPUT, "the values are in %s, so give --error-bound in that unit",
                     comparison->unit);
     snprintf(comparison->name.text, sizeof comparison->name.text, "%s%s%s",
              settings->stage ? stage_names[settings->stage] : "", settings->stage ? " and " : "",
              codec_names[settings->codec]);
-    comparison->has_bound = !settings->stage;
-    comparison->error_bound = codec->lossy ? settings->error_bound : 0;
+    comparison->has_bound = !settings->stage && !codec->counts_photons;
+    comparison->error_bound = codec->bounded ? settings->error_bound : 0;
     TRY(value_encoder_open(settings, &scenario->device, values->panels, values->grid.rows, values->grid.cols,
                            comparison->workers, &self->encoder, error));
     self->layouts = calloc(values->panels, sizeof *self->layouts);

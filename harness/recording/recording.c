@@ -125,9 +125,22 @@ static enum status read_layout(const struct xtc2_block *block, bool with_raw, st
         TRY(read_tiling(block, layout, error));
     if (codec_facts(layout->codec)->predicts_words)
         return read_prediction(block, layout, error);
-    return codec_facts(layout->codec)->lossy
+    return codec_facts(layout->codec)->bounded
                ? read_positive(block, "error_bound", &layout->error_bound, error)
                : STATUS_OK;
+}
+
+static enum status read_photon_settings(const struct xtc2_block *block, struct photon_settings *settings,
+                                        struct error *error)
+{
+    float kev, extra_beam_time;
+    TRY(read_positive(block, "photon_kev", &kev, error));
+    TRY(read_positive(block, "extra_beam_time", &extra_beam_time, error));
+    if (settings->kev > 0 && (settings->kev != kev || settings->extra_beam_time != extra_beam_time))
+        return FAIL(error, STATUS_WRONG_DATA,
+                    "its photon energy or extra beam time is not the other panels'");
+    *settings = (struct photon_settings){kev, extra_beam_time};
+    return STATUS_OK;
 }
 
 /* Finds the Names of a detector's algorithm, or gives NULL. */
@@ -154,6 +167,8 @@ static enum status add_panel(struct recording *recording, const struct xtc2_data
     TRY(read_codec(block, find_plug_ins(configure), &layout->codec, error));
     TRY(read_layout(block, find_names(configure, record->detector_name, codec_names[PRESCALE_CODEC]), layout,
                     error));
+    if (codec_facts(layout->codec)->counts_photons)
+        TRY(read_photon_settings(block, &recording->photon, error));
     TRY(decode_open(layout, record->segment, recording->plug_ins.codec_settings, error));
     if (!recording->panels) {
         memcpy(recording->detector, record->detector_name, sizeof recording->detector);

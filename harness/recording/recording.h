@@ -40,6 +40,7 @@ struct recording {
     enum codec codec;
     uint32_t panels, rows, cols;
     float error_bound;
+    struct photon_settings photon;     /* where the codec counts photons */
     uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
     struct selection selection;        /* zero where Configure has no settings */
     struct recorded_plug_ins plug_ins;
@@ -79,7 +80,8 @@ static inline bool recording_has_stage(const struct recording *recording)
 /* Says whether the run's frames are the raw words or their calibrated values, unchanged. */
 static inline bool recording_is_exact(const struct recording *recording)
 {
-    return !codec_facts(recording->codec)->lossy && !recording_has_stage(recording);
+    const struct codec_facts *codec = codec_facts(recording->codec);
+    return !codec->bounded && !codec->counts_photons && !recording_has_stage(recording);
 }
 
 /* Gives a segment's panel, or the number of panels if the segment is none of them. */

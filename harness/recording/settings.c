@@ -15,6 +15,7 @@ static json_t *text_or_hash(const char *text)
 struct settings {
     enum codec codec;
     float error_bound;
+    struct photon_settings photon;
     const char *codec_settings, *stage, *stage_settings;
     bool keeps_bytes;
     struct selection selection;
@@ -24,8 +25,9 @@ static json_t *to_json(const struct settings *settings)
 {
     const struct selection *selection = &settings->selection;
     const struct trigger_settings *trigger = &selection->trigger;
-    return json_pack("{ss sf so so so ss ss sI sf sf si si so}", "codec", codec_names[settings->codec],
-                     "error_bound", settings->error_bound, "codec_settings",
+    return json_pack("{ss sf sf sf so so so ss ss sI sf sf si si so}", "codec", codec_names[settings->codec],
+                     "error_bound", settings->error_bound, "photon_energy", settings->photon.kev,
+                     "extra_beam_time", settings->photon.extra_beam_time, "codec_settings",
                      text_or_hash(settings->codec_settings), "stage", text_or_hash(settings->stage),
                      "stage_settings", text_or_hash(settings->stage_settings), "sink",
                      sink_rows[settings->keeps_bytes ? SINK_FILE : SINK_HASH].name, "trigger",
@@ -41,6 +43,7 @@ json_t *settings_asked(const struct reduce_settings *reduce, const struct trigge
     return to_json(&(struct settings){
         .codec = reduce->codec,
         .error_bound = (float)reduce->error_bound,
+        .photon = reduce->photon,
         .codec_settings = reduce->codec_settings,
         .stage = stage_names[reduce->stage],
         .stage_settings = reduce->stage_settings,
@@ -56,6 +59,7 @@ json_t *settings_stated(const struct recording *recording)
     json_t *json = to_json(&(struct settings){
         .codec = recording->codec,
         .error_bound = recording->error_bound,
+        .photon = recording->photon,
         .codec_settings = plug_ins->codec_settings,
         .stage = recording_has_stage(recording) ? plug_ins->stage : stage_names[0],
         .stage_settings = plug_ins->stage_settings,
@@ -67,6 +71,8 @@ json_t *settings_stated(const struct recording *recording)
         bool matters;
     } uses[] = {
         {"error_bound", recording->error_bound > 0},
+        {"photon_energy", codec->counts_photons},
+        {"extra_beam_time", codec->counts_photons},
         {"codec_settings", codec->plug_in},
         {"stage_settings", recording_has_stage(recording)},
         {"threshold", recording_has_trigger(recording)},

@@ -103,7 +103,7 @@ static float first_bound(const struct recording *recording, const struct unstate
 
 static bool needs_given_bound(enum codec codec)
 {
-    return codec_facts(codec)->lossy && !codec_facts(codec)->states_bound;
+    return codec_facts(codec)->bounded && !codec_facts(codec)->states_bound;
 }
 
 static enum status check_given(const struct recording *recording, const struct unstated *unstated,

@@ -39,7 +39,7 @@ enum status drp_start(struct process *process, const struct scenario *scenario,
         LAUNCHER_WORDS = 3,
         FIXED_WORDS = 11,
     };
-    char program[PATH_MAX], ranks[24];
+    char program[PATH_MAX], ranks[24], photon_kev[32];
     TRY(path_installed(program, "bin/drp-gpu", error));
     snprintf(ranks, sizeof ranks, "%" PRIu64, scenario->ranks);
     bool masked = path_exists(folder->paths[RUN_PIPELINE_CONSTANTS]);
@@ -54,11 +54,17 @@ enum status drp_start(struct process *process, const struct scenario *scenario,
                            drp_recording(scenario, folder),
                            "--json",
                            folder->paths[RUN_PIPELINE_JSON],
-                           [FIXED_WORDS + 4] = NULL};
+                           [FIXED_WORDS + 6] = NULL};
     const char **next = words + FIXED_WORDS;
     if (masked) {
         *next++ = "--constants";
         *next++ = folder->paths[RUN_PIPELINE_CONSTANTS];
+    }
+    /* The scenario has the energy only if the user gave it, since it would outlive a change of the source. */
+    if (codec_facts(scenario->reduce.codec)->counts_photons) {
+        snprintf(photon_kev, sizeof photon_kev, "%.17g", scenario->reduce.photon.kev);
+        *next++ = "--photon-energy";
+        *next++ = photon_kev;
     }
     if (prometheus[0]) {
         *next++ = "--prometheus";

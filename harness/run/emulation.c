@@ -57,13 +57,14 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
     emulation->address = address;
     emulation->golden_path = golden_path;
     TRY(emulation_open_source(emulation, plan, error));
+    const bool counts = codec_facts(scenario->reduce.codec)->counts_photons;
     struct fault_planter *planter = &emulation->planter;
     *planter = (struct fault_planter){{0},
                                       detector,
                                       constants,
                                       emulation->source,
                                       scenario->source.scene.seed,
-                                      scenario->reduce.error_bound};
+                                      counts ? plan->extent.photon_kev : scenario->reduce.error_bound};
     TRY(faults_place(&scenario->faults, plan->schedule.triggers, scenario->source.scene.seed, &planter->list,
                      error));
     if (golden_path) {

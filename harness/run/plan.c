@@ -46,6 +46,7 @@ static enum status check_constants(struct plan *plan, struct error *error)
 static enum status plan_pipeline(struct plan *plan, struct error *error)
 {
     struct scenario *settled = &plan->scenario;
+    TRY(reduce_settle(&settled->reduce, plan->extent.photon_kev, error));
     TRY(pipeline_check(settled, &plan->detector, error));
     if (link_rows[settled->link.kind].resident)
         TRY(sizing_check_pool(&settled->buffering, plan->schedule.slots, error));
@@ -76,6 +77,7 @@ enum status plan_vary_reduction(const struct plan *plan, const struct reduce_set
 {
     *variant = *plan;
     variant->scenario.reduce = *reduce;
+    TRY(reduce_settle(&variant->scenario.reduce, plan->extent.photon_kev, error));
     return pipeline_check(&variant->scenario, &variant->detector, error);
 }
 

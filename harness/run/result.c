@@ -54,8 +54,11 @@ static json_t *provenance_json(const struct run_result *result)
     json_object_set_new(provenance, "trigger", json_string(trigger_names[scenario->trigger.kind]));
     if (!scenario->source.replay.path[0])
         json_object_set_new(provenance, "seed", json_integer((json_int_t)scenario->source.scene.seed));
-    if (codec_facts(scenario->reduce.codec)->lossy)
+    if (codec_facts(scenario->reduce.codec)->bounded)
         json_object_set_new(provenance, "error_bound", json_real(scenario->reduce.error_bound));
+    if (codec_facts(scenario->reduce.codec)->counts_photons)
+        json_object_set_new(provenance, "extra_beam_time",
+                            json_real(scenario->reduce.photon.extra_beam_time));
     json_object_update_new(provenance, inputs_invocation());
     json_object_set(provenance, "inputs", result->inputs);
     json_object_set(provenance, "frames_xxh128", result->frames_hash);

@@ -26,7 +26,7 @@ struct scenario setting_scenario(const struct setting *setting, const struct sce
 
 struct setting setting_of(enum codec codec, double bound)
 {
-    struct setting setting = {.codec = codec, .error_bound = codec_facts(codec)->lossy ? bound : 0};
+    struct setting setting = {.codec = codec, .error_bound = codec_facts(codec)->bounded ? bound : 0};
     if (setting.error_bound > 0)
         snprintf(setting.name, sizeof setting.name, "%s-%.9g", codec_names[codec], bound);
     else
@@ -69,7 +69,7 @@ void settings_list_codecs(const struct scenario *scenario, struct setting_list *
     list->count = 0;
     for (enum codec codec = 0; codec_names[codec]; codec++) {
         const struct codec_facts *facts = codec_facts(codec);
-        const bool compresses = facts->lossy || facts->predicts_words || facts->plug_in;
+        const bool compresses = facts->bounded || facts->predicts_words || facts->plug_in;
         if (compresses && (!scenario->reduce.stage || facts->follows_stage))
             list->items[list->count++] = setting_of(codec, scenario->reduce.error_bound);
     }

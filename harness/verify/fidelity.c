@@ -92,7 +92,7 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
         .correction = info->has_geometry ? correction : NULL,
         .delays = info->delays,
         .peaks = choose_peak_settings(verifier),
-        .has_bound = true,
+        .has_bound = !codec_facts(recording->codec)->counts_photons,
         .error_bound = verifier->verdict->error_bound,
         .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
         .has_veto = recording_has_trigger(recording),

@@ -1,11 +1,13 @@
 /* Decodes and compares panels on the workers, a queue at a time. Each worker reads its own golden panel, so
  * that one reads while the others compute. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/hdf5.h"
+#include "golden/reference/photon.h"
 #include "golden/reference/roibin.h"
 #include "harness/verify/compare.h"
 #include "harness/verify/verifier.h"
@@ -35,7 +37,7 @@ struct job {
 struct images {
     void *expected, *decoded;
     float *calibrated; /* what roibin's promise is made from */
-    uint8_t *exact;    /* all 0 but for roibin */
+    uint8_t *exact;    /* 1 in roibin's boxes, and where photon broke its promise */
 };
 
 struct pixel_check {
@@ -118,6 +120,16 @@ static uint32_t pixel_bits(const void *image, size_t pixel, bool words)
     return words ? ((const uint16_t *)image)[pixel] : bits_of_float(((const float *)image)[pixel]);
 }
 
+static struct pixel_comparison compare_energies(const struct verdict *verdict, const struct images *images,
+                                                size_t pixels)
+{
+    if (verdict->photon.kev == 0)
+        return compare_values(images->expected, images->decoded, images->exact, pixels, verdict->error_bound);
+    photon_find_broken(verdict->photon, verdict->stage_tolerance, images->expected, images->decoded, pixels,
+                       images->exact);
+    return compare_values(images->expected, images->decoded, images->exact, pixels, DBL_MAX);
+}
+
 static void run_job(void *context, size_t item, unsigned worker)
 {
     const struct verifier *verifier = context;
@@ -129,8 +141,7 @@ static void run_job(void *context, size_t item, unsigned worker)
     size_t pixels = recording_pixels(&verifier->recording);
     bool words = holds_words(verifier, job);
     job->result = words ? compare_words(images->expected, images->decoded, pixels)
-                        : compare_values(images->expected, images->decoded, images->exact, pixels,
-                                         verifier->verdict->error_bound);
+                        : compare_energies(verifier->verdict, images, pixels);
     job->expected = pixel_bits(images->expected, job->result.first_wrong, words);
     job->found = pixel_bits(images->decoded, job->result.first_wrong, words);
     const void *original =

@@ -121,6 +121,10 @@ json_t *verdict_to_json(const struct verdict *verdict)
                                 (json_int_t)verdict->decisions_compared, "codec", verdict->codec,
                                 "error_bound", verdict->error_bound, "unit", verdict->unit, "against",
                                 verdict->against_promise ? "promise" : "golden");
+    if (verdict->photon.kev > 0)
+        json_object_update_new(checked, json_pack("{ss sf sf}", "against", "promise", "photon_kev",
+                                                  verdict->photon.kev, "extra_beam_time",
+                                                  verdict->photon.extra_beam_time));
     if (verdict->stage)
         json_object_update_new(checked, json_pack("{ss ss sf}", "against", "stage", "stage", verdict->stage,
                                                   "stage_tolerance", verdict->stage_tolerance));
@@ -201,7 +205,10 @@ static void print_error(const struct verdict *verdict, FILE *to)
 {
     fprintf(to, "max error  %.7g %s%s, ", verdict->max_error, verdict->unit,
             verdict->against_promise ? " against roibin's promise (exact boxes, means elsewhere)" : "");
-    if (verdict->error_bound > 0)
+    if (verdict->photon.kev > 0)
+        fprintf(to, "held to the promise for photons of %g keV and %g%% extra beam time\n",
+                verdict->photon.kev, 100 * verdict->photon.extra_beam_time);
+    else if (verdict->error_bound > 0)
         fprintf(to, "bound %.7g\n", verdict->error_bound);
     else
         fputs("compared bit for bit\n", to);

@@ -40,9 +40,10 @@ static void adopt_configure(struct verifier *verifier)
     verdict->trigger =
         (struct trigger_outcome){trigger_names[trigger->kind], trigger->threshold,
                                  recording_has_trigger(recording), .has_truth = !verifier->info.replayed};
-    if (codec_facts(recording->codec)->lossy)
+    if (codec_facts(recording->codec)->bounded)
         verdict->error_bound =
             verifier->plan.error_bound > 0 ? verifier->plan.error_bound : recording->error_bound;
+    verdict->photon = recording->photon; /* plan_check_configure() fails any that were not asked for */
 }
 
 static enum status prepare_contents(struct verifier *verifier, const struct xtc2_event *configure)

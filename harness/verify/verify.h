@@ -57,12 +57,13 @@ struct verdict {
     struct ledger ledger;
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
-    const char *codec;      /* NULL where the files do not say */
-    const char *unit;       /* of max_error, once codec is known */
-    double error_bound;     /* that the pixels were judged by; 0 is bit for bit */
-    bool against_promise;   /* roibin's, in place of the golden values */
-    const char *stage;      /* whose reference stands in for the golden values; or NULL */
-    double stage_tolerance; /* part of error_bound */
+    const char *codec;             /* NULL where the files do not say */
+    const char *unit;              /* of max_error, once codec is known */
+    double error_bound;            /* that the pixels were judged by; 0 is bit for bit */
+    struct photon_settings photon; /* whose promise they were judged by instead; or zeros */
+    bool against_promise;          /* roibin's, in place of the golden values */
+    const char *stage;             /* whose reference stands in for the golden values; or NULL */
+    double stage_tolerance;        /* part of error_bound */
     uint64_t values_compared, values_not_finite;
     double dead_share; /* of the golden pixels, which are masked or not finite */
     bool knows_mask;   /* else that share has only the values that are not finite */

@@ -158,8 +158,10 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
     const struct detector *detector = run->detector;
     const enum codec codec = run->reduce->codec;
     const uint32_t version = codec_facts(codec)->version;
-    const float bound = codec_facts(codec)->lossy ? (float)run->reduce->error_bound : 0;
-    const struct xtc2_entry layout[] = {
+    const float bound = codec_facts(codec)->bounded ? (float)run->reduce->error_bound : 0;
+    const float photon_kev = (float)run->reduce->photon.kev,
+                extra_time = (float)run->reduce->photon.extra_beam_time;
+    struct xtc2_entry layout[] = {
         text("codec", codec_names[codec]),
         scalar("stream_version", XTC2_U32, &version),
         scalar("rows", XTC2_U32, &detector->rows),
@@ -174,10 +176,18 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
          2,
          {predicted ? detector->rows : 0, predicted ? detector->cols : 0},
          predicted},
-        text("packing", packing_names[detector->tiling.packing]),
+        {0},
+        {0},
+        {0},
     };
-    /* Only packed tiles say so. */
-    const size_t fields = COUNT_OF(layout) - (detector->tiling.packing == PACKING_WORDS);
+    /* The last three places are for the fields that only some runs have. */
+    size_t fields = COUNT_OF(layout) - 3;
+    if (detector->tiling.packing != PACKING_WORDS)
+        layout[fields++] = text("packing", packing_names[detector->tiling.packing]);
+    if (codec_facts(codec)->counts_photons) {
+        layout[fields++] = scalar("photon_kev", XTC2_F32, &photon_kev);
+        layout[fields++] = scalar("extra_beam_time", XTC2_F32, &extra_time);
+    }
     char serial[32];
     snprintf(serial, sizeof serial, "emulated%u", run->first_panel + panel);
     const struct xtc2_record record = {ID_FIRST_LAYOUT + panel,

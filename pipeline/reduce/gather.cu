@@ -36,7 +36,8 @@ class Pieces
     {
         const uint8_t *from = find(offset);
         if (offset + VECTOR > ends[piece])
-            return vector_across_pieces(offset, stream_bytes);
+            return {word_at(offset, stream_bytes), word_at(offset + 4, stream_bytes),
+                    word_at(offset + 8, stream_bytes), word_at(offset + 12, stream_bytes)};
         const uintptr_t address = reinterpret_cast<uintptr_t>(from);
         if (address % VECTOR == 0)
             return __ldcs(reinterpret_cast<const uint4 *>(from));
@@ -49,14 +50,19 @@ class Pieces
     }
 
   private:
-    __device__ uint4 vector_across_pieces(uint32_t offset, uint32_t stream_bytes)
+    __device__ uint32_t word_at(uint32_t offset, uint32_t stream_bytes)
     {
-        uint32_t words[4] = {};
+        if (offset >= stream_bytes)
+            return 0;
+        const uint8_t *from = find(offset);
+        if (reinterpret_cast<uintptr_t>(from) % 4 == 0 && offset + 4 <= ends[piece])
+            return __ldg(reinterpret_cast<const uint32_t *>(from));
+        uint32_t word = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < VECTOR; i++)
+        for (uint32_t i = 0; i < 4; i++)
             if (offset + i < stream_bytes)
-                words[i / 4] |= static_cast<uint32_t>(__ldg(find(offset + i))) << i % 4 * 8;
-        return {words[0], words[1], words[2], words[3]};
+                word |= static_cast<uint32_t>(__ldg(find(offset + i))) << i * 8;
+        return word;
     }
 
     const uint8_t *const scratch;

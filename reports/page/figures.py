@@ -153,7 +153,7 @@ def label_bounds(axes: Axes, settings: list[Setting], name: str, scale: float) -
         point = (one.ratio or 0, scale * one.metrics[name]["value"])
         place = (axes.transScale + axes.transLimits).transform(point)
         if all(np.abs(place - other).max() > 0.07 for other in placed):
-            label = f"{one.error_bound:g}" if one.error_bound else "exact"
+            label = f"{one.error_bound:g}" if one.error_bound else one.unbounded
             axes.annotate(label, point, (-5, 7), textcoords="offset points", ha="right", fontsize=7.5)
             placed.append(place)
 

@@ -92,6 +92,11 @@ class Setting:
     def name(self) -> str:
         return f"{self.codec} at {self.error_bound:g} {self.unit}" if self.error_bound else self.codec
 
+    @property
+    def unbounded(self) -> str:
+        """What stands in place of a bound that it does not have."""
+        return "counted" if self.codec == "photon" else "exact"
+
     def gates(self, *verdicts: str) -> dict[str, Json]:
         """The metrics that have a limit, and one of these verdicts."""
         return {

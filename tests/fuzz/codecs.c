@@ -66,6 +66,7 @@ static enum codec codec_named(const char *name)
 
 DEFINE_TARGET(pack)
 DEFINE_TARGET(dither)
+DEFINE_TARGET(photon)
 DEFINE_TARGET(lossless)
 DEFINE_TARGET(lc)
 DEFINE_TARGET(pfpl)

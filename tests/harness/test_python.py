@@ -22,7 +22,7 @@ from rig import FIXTURES, PREFIX, ROOT, beamrig, run
 from site_build import EXAMPLES, build
 
 PACKAGES = PREFIX / "share/beamrig/python"
-CODECS = ["raw", "calib", "pack", "lc", "pfpl", "sz3", "lossless", "dither", "roibin"]
+CODECS = ["raw", "calib", "pack", "lc", "pfpl", "sz3", "lossless", "dither", "roibin", "photon"]
 SMALL = {"detector": TINY, "panels": 2, "events": 4, "backend": "cpu"}
 FAULTS = ["truncate@2", "oversize@3", "dma-error@5", "teb-timeout@6", "drop@9"]
 BUSY = {

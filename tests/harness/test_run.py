@@ -10,7 +10,7 @@ from golden_data import TINY, write_h5
 from processes import started
 from rig import BEAMRIG, DRP_GPU, beamrig, run
 
-CODECS = ["raw", "calib", "pack", "dither", "lc", "pfpl", "sz3", "lossless"]
+CODECS = ["raw", "calib", "pack", "dither", "photon", "lc", "pfpl", "sz3", "lossless"]
 JUNGFRAU_GAINS = [41.0, -1.439, -0.1145]
 
 
@@ -54,7 +54,7 @@ def test_the_defaults_pass_and_leave_the_contracts_files(tmp_path):
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_real_frames_pass(real_jungfrau, tmp_path, backend, codec):
-    result = run(tmp_path, backend=backend, codec=codec, **real_jungfrau)
+    result = run(tmp_path, backend=backend, codec=codec, photon_energy=12.4, **real_jungfrau)
     assert_all_written(result, 2)
     assert result["rate"]["backend"] == backend
     if codec == "pack":
@@ -92,6 +92,7 @@ def test_bytes_depend_on_neither_back_end_nor_batching(tmp_path, backend, codec)
         "detector": TINY,
         "replay": tmp_path / "in.h5",
         "constants": tmp_path / "c.h5",
+        "photon_energy": 9.5,
         "codec": codec,
         "events": 70,
     }

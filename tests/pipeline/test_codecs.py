@@ -1,13 +1,11 @@
 """Both back ends' encoders and plain decoders, against upstream, docs/reference/codecs.md and the bound."""
 
 import functools
-import tempfile
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from codec_cases import hard_cases, largest_size, philox, reference_pack
+from codec_cases import assert_same_bytes, filtered, hard_cases, largest_size, philox, reference_pack, refusal
 from conftest import unavailable
 from rig import FIXTURES, beamrig, run
 
@@ -18,15 +16,6 @@ SHORT_CASES = ["1-value", "31-zeros", "33-values", "4097-random-words"]
 BOTH_BACKENDS = [("mixed", 3), ("mixed", 0.1), *((case, 3) for case in SHORT_CASES)]
 
 
-def filtered(direction, data, **options):
-    """The finished `beamrig codec`, and what it wrote or None."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "in put"), Path(folder, "out")
-        source.write_bytes(data)
-        done = beamrig("codec", direction, "--force", source, target, **options)
-        return done, target.read_bytes() if target.exists() else None
-
-
 def encode(values, codec, bound=3, backend="cpu"):
     return filtered("encode", values.tobytes(), codec=codec, error_bound=bound, backend=backend)[1]
 
@@ -35,20 +24,9 @@ def decode(stream, codec, bound=3):
     return np.frombuffer(filtered("decode", stream, codec=codec, error_bound=bound)[1], np.float32)
 
 
-def refusal(stream, codec):
-    done, written = filtered("decode", stream, codec=codec, status=2)
-    assert written is None
-    assert f"in put: {codec} stream" in done.stderr
-    return done.stderr
-
-
 @functools.cache
 def case_stream(case, codec, bound, backend):
     return encode(hard_cases(bound)[case], codec, bound, backend)
-
-
-def assert_same_bytes(actual, expected):
-    np.testing.assert_array_equal(np.frombuffer(actual, np.uint8), np.frombuffer(expected, np.uint8))
 
 
 def assert_within(bound, values, decoded):
@@ -87,21 +65,6 @@ def upstream_sz3(pysz, values, bound, algorithm=None):
 
 def upstream_values(pysz, stream, count):
     return pysz.sz.decompress(np.frombuffer(stream, np.uint8).copy(), np.float32, (count,))[0]
-
-
-@pytest.fixture(scope="module")
-def real_frames(samples):
-    """The two Jungfrau frames in keV, with the nominal gains."""
-    pedestals = [np.fromfile(samples / "frames" / f"mod5_pedeG{plane}.bin", np.float32) for plane in range(3)]
-    frames = []
-    for number in range(2):
-        words = np.fromfile(samples / "frames" / f"mod5_raw{number}.bin", np.uint16)
-        planes = np.minimum(words >> 14, 2)
-        gains = np.float32([41.0, -1.439, -0.1145])[planes]
-        frames.append(
-            ((np.float32(words & 0x3FFF) - np.choose(planes, pedestals)) / gains).reshape(512, 1024)
-        )
-    return frames
 
 
 @pytest.mark.parametrize("codec", ["lc", "pfpl"])

@@ -1,8 +1,31 @@
 """Hard inputs for a codec, and a reading of `pack` and `dither` from docs/reference/codecs.md alone."""
 
 import functools
+import tempfile
+from pathlib import Path
 
 import numpy as np
+from rig import beamrig
+
+
+def filtered(direction, data, **options):
+    """The finished `beamrig codec`, and what it wrote or None."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "in put"), Path(folder, "out")
+        source.write_bytes(data)
+        done = beamrig("codec", direction, "--force", source, target, **options)
+        return done, target.read_bytes() if target.exists() else None
+
+
+def refusal(stream, codec):
+    done, written = filtered("decode", stream, codec=codec, status=2)
+    assert written is None
+    assert f"in put: {codec} stream" in done.stderr
+    return done.stderr
+
+
+def assert_same_bytes(actual, expected):
+    np.testing.assert_array_equal(np.frombuffer(actual, np.uint8), np.frombuffer(expected, np.uint8))
 
 
 def from_bits(words):

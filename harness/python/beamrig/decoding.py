@@ -36,7 +36,7 @@ class Info:
     codec: str
     shape: tuple[int, int, int]  # panels, rows, cols
     dtype: np.dtype[Any]  # of a frame: float32 in keV, or uint16 words
-    error_bound: float  # 0 for an exact codec
+    error_bound: float  # 0 for an exact codec, and for photon
 
 
 @dataclass(frozen=True, eq=False)

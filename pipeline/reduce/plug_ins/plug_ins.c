@@ -40,16 +40,16 @@ static enum status choose_place(const struct device *device, const char *kind, c
 static struct beamrig_setup setup_of(const struct reduce_setup *setup, bool on_gpu, const char *text)
 {
     const struct reduce_settings *settings = setup->settings;
-    return (struct beamrig_setup){.size = sizeof(struct beamrig_setup),
-                                  .use = on_gpu ? BEAMRIG_USE_ON_GPU : BEAMRIG_USE_ON_HOST,
-                                  .rows = setup->frames->rows,
-                                  .cols = setup->frames->cols,
-                                  .first_panel = setup->first_panel,
-                                  .panels = setup->frames->panels,
-                                  .most_events = setup->most_events,
-                                  .error_bound =
-                                      codec_facts(settings->codec)->lossy ? (float)settings->error_bound : 0,
-                                  .settings = text};
+    return (struct beamrig_setup){
+        .size = sizeof(struct beamrig_setup),
+        .use = on_gpu ? BEAMRIG_USE_ON_GPU : BEAMRIG_USE_ON_HOST,
+        .rows = setup->frames->rows,
+        .cols = setup->frames->cols,
+        .first_panel = setup->first_panel,
+        .panels = setup->frames->panels,
+        .most_events = setup->most_events,
+        .error_bound = codec_facts(settings->codec)->bounded ? (float)settings->error_bound : 0,
+        .settings = text};
 }
 
 static enum resource memory_for(bool on_gpu)

@@ -1,0 +1,311 @@
+/* This decodes `photon`, in the order of docs/reference/photon.md. */
+#include <Random123/philox.h>
+#include <math.h>
+
+#include "common/base/util.h"
+#include "common/reduction/photon_tables.h"
+#include "golden/decode/parts.h"
+
+enum {
+    HEAD_BYTES = 28,
+    CHUNK_VALUES = 4096,
+    RUN_VALUES = 128,
+    GROUP_VALUES = 16,
+    CHUNK_RUNS = CHUNK_VALUES / RUN_VALUES,
+    MOST_CODED_BYTES = 8000,
+    FLOATS_BYTES = CHUNK_VALUES * sizeof(float),
+    ESCAPE = 15,
+    DITHER_ROUNDS = 7,
+
+    KIND_EMPTY = 0,
+    KIND_SPARSE = 1,
+    KIND_PAIRS = 6,
+    KIND_ROOT = 24,
+    KIND_FINE = 28,
+    KINDS = 32,
+    INDICES = 256,
+};
+
+struct head {
+    uint32_t values, panel;
+    uint64_t key;
+    double photon_kev, extra_beam_time;
+    const uint8_t *chunk_sizes;
+};
+
+/* The codes of one length are consecutive numbers. Filled up to 16 bits, they lie below ends[length]. */
+struct table {
+    uint32_t ends[PHOTON_LONGEST_CODE + 1];
+    uint16_t shorter[PHOTON_LONGEST_CODE + 2]; /* codes than each length */
+    uint8_t indices[INDICES];                  /* in the order of their codes */
+};
+
+struct bits {
+    const uint8_t *bytes;
+    size_t words, at;
+    bool overlong; /* a number had more digits than any has */
+};
+
+struct run {
+    uint32_t kind;
+    int32_t head_number;
+    int32_t numbers[RUN_VALUES]; /* or a float's bits */
+    bool is_float[RUN_VALUES];
+};
+
+static enum status read_head(struct cursor *stream, struct head *head, struct error *error)
+{
+    const uint8_t *bytes;
+    TRY(cursor_take(stream, HEAD_BYTES, "the head", &bytes, error));
+    if (memcmp(bytes, "BRC1", 4) != 0)
+        return MALFORMED(error, "it does not begin with BRC1");
+    *head = (struct head){.values = load_u32(bytes + 4),
+                          .photon_kev = load_f32(bytes + 8),
+                          .panel = load_u32(bytes + 12),
+                          .key = load_u64(bytes + 16),
+                          .extra_beam_time = load_f32(bytes + 24)};
+    if (!(head->photon_kev > 0 && head->photon_kev < 1e6))
+        return MALFORMED(error, "the photon energy at byte 8 is %g", head->photon_kev);
+    if (!(head->extra_beam_time > 0 && head->extra_beam_time < 1))
+        return MALFORMED(error, "the extra beam time at byte 24 is %g", head->extra_beam_time);
+    const size_t table = 2 * divide_up(head->values, CHUNK_VALUES);
+    TRY(cursor_take(stream, round_up(table, 4), "the size table", &head->chunk_sizes, error));
+    if (table % 4 && load_u16(head->chunk_sizes + table))
+        return MALFORMED(error, "the padding at byte %zu is not zero", HEAD_BYTES + table);
+    return STATUS_OK;
+}
+
+static void make_table(uint32_t kind, struct table *table)
+{
+    uint16_t counts[PHOTON_LONGEST_CODE + 1] = {0};
+    for (uint32_t index = 0; index < INDICES; index++)
+        counts[photon_code_length(kind, index)]++;
+    for (uint32_t length = 1; length <= PHOTON_LONGEST_CODE; length++) {
+        table->ends[length] =
+            table->ends[length - 1] + ((uint32_t)counts[length] << (PHOTON_LONGEST_CODE - length));
+        table->shorter[length + 1] = table->shorter[length] + counts[length];
+    }
+    for (uint32_t index = INDICES; index--;) {
+        const uint32_t length = photon_code_length(kind, index);
+        table->indices[table->shorter[length] + --counts[length]] = (uint8_t)index;
+    }
+}
+
+/* Gives the next 32 bits, with zeros past the chunk's end. The caller finds that out from `at`. */
+static inline uint32_t peek(const struct bits *bits)
+{
+    const size_t word = bits->at / 32;
+    const uint64_t first = word < bits->words ? load_u32(bits->bytes + 4 * word) : 0;
+    const uint64_t second = word + 1 < bits->words ? load_u32(bits->bytes + 4 * word + 4) : 0;
+    return (uint32_t)((first << 32 | second) >> (32 - bits->at % 32));
+}
+
+static uint32_t take(struct bits *bits, uint32_t count)
+{
+    const uint32_t taken = peek(bits) >> (32 - count);
+    bits->at += count;
+    return taken;
+}
+
+static uint32_t take_golomb(struct bits *bits)
+{
+    enum {
+        MOST_ZEROS = 11
+    };
+    uint32_t zeros = 0;
+    while (zeros < MOST_ZEROS && !(peek(bits) << zeros >> 31))
+        zeros++;
+    const uint32_t code = take(bits, 2 * zeros + 4);
+    bits->overlong |= !(code >> (zeros + 3));
+    return bits->overlong ? 0 : code - 8;
+}
+
+static int32_t unfold(uint32_t folded)
+{
+    return folded % 2 ? -(int32_t)(folded / 2) - 1 : (int32_t)(folded / 2);
+}
+
+/* Every table is complete, so any 16 bits begin with a code. */
+static inline uint32_t take_index(struct bits *bits, const struct table *table)
+{
+    const uint32_t next = peek(bits) >> (32 - PHOTON_LONGEST_CODE);
+    uint32_t length = 1;
+    while (next >= table->ends[length])
+        length++;
+    bits->at += length;
+    return table->indices[table->shorter[length] +
+                          ((next - table->ends[length - 1]) >> (PHOTON_LONGEST_CODE - length))];
+}
+
+static void read_fours(struct bits *bits, const struct table *table, int32_t *numbers)
+{
+    for (size_t first = 0; first < GROUP_VALUES; first += 4) {
+        const uint32_t index = take_index(bits, table);
+        for (size_t i = 0; i < 4; i++)
+            numbers[first + i] = (int32_t)(index >> 2 * i & 3);
+    }
+}
+
+static void read_pairs(struct bits *bits, const struct table *table, int32_t *numbers, bool *is_float)
+{
+    for (size_t i = 0; i < GROUP_VALUES; i += 2) {
+        const uint32_t index = take_index(bits, table);
+        numbers[i] = (int32_t)(index % 16);
+        numbers[i + 1] = (int32_t)(index / 16);
+    }
+    for (size_t i = 0; i < GROUP_VALUES; i++) {
+        if (numbers[i] != ESCAPE)
+            continue;
+        const int32_t excess = unfold(take_golomb(bits));
+        is_float[i] = excess == 0;
+        numbers[i] = is_float[i] ? (int32_t)take(bits, 32) : excess < 0 ? excess : ESCAPE - 1 + excess;
+    }
+}
+
+static void read_run(struct bits *bits, struct table tables[KINDS], struct run *run)
+{
+    *run = (struct run){.kind = take(bits, 5)};
+    run->head_number = unfold(take_golomb(bits));
+    if (run->kind == KIND_EMPTY)
+        return;
+    struct table *table = &tables[run->kind];
+    if (!table->ends[PHOTON_LONGEST_CODE])
+        make_table(run->kind, table);
+    for (size_t first = 0; first < RUN_VALUES; first += GROUP_VALUES) {
+        if (run->kind >= KIND_PAIRS)
+            read_pairs(bits, table, run->numbers + first, run->is_float + first);
+        else if (run->kind != KIND_SPARSE || take(bits, 1))
+            read_fours(bits, table, run->numbers + first);
+    }
+}
+
+static size_t lit_values(const struct run *run)
+{
+    size_t lit = 0;
+    for (size_t i = 0; i < RUN_VALUES; i++)
+        lit += (run->numbers[i] > 0) & !run->is_float[i];
+    return lit;
+}
+
+static double clamp(double value, double most)
+{
+    return fmax(fmin(value, most), -most);
+}
+
+static void decode_counted(const struct head *head, const struct run *run, double bonus, float *values,
+                           size_t count)
+{
+    const double most_offset = 127.0 / 256;
+    size_t counted = count;
+    for (size_t i = 0; i < count; i++)
+        counted -= run->is_float[i];
+    if (!counted)
+        return;
+    const double share = clamp(run->head_number / 2.0 / (double)counted, most_offset);
+    bonus = fabs(share) + fabs(bonus) <= most_offset ? bonus : 0;
+    const double offset = share - bonus * (double)lit_values(run) / (double)counted;
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)((run->numbers[i] + (run->numbers[i] > 0) * bonus + offset) * head->photon_kev);
+}
+
+/* `place` is that of the run's first value in the stream. */
+static void decode_dithered(const struct head *head, const struct run *run, size_t place, float *values,
+                            size_t count)
+{
+    const double fine_step = sqrt(head->extra_beam_time), root_step_squared = 2.5 * head->extra_beam_time;
+    for (size_t first = 0; first < count; first += GROUP_VALUES) {
+        const philox4x32_ctr_t random =
+            philox4x32_R(DITHER_ROUNDS,
+                         (philox4x32_ctr_t){{(uint32_t)((place + first) / GROUP_VALUES), head->panel, 0, 0}},
+                         (philox4x32_key_t){{(uint32_t)head->key, (uint32_t)(head->key >> 32)}});
+        for (size_t i = 0; i < min_u64(GROUP_VALUES, count - first); i++) {
+            const double dither = ((random.v[i / 4] >> i % 4 * 8 & 0xFF) - 127.5) / 256;
+            const double steps = run->numbers[first + i] - 7.0 + run->head_number / 4.0 - dither;
+            const double photons = run->kind < KIND_FINE
+                                       ? root_step_squared * (steps * steps - 1.0 / 12) - 0.25
+                                       : fine_step * steps;
+            values[first + i] = (float)(photons * head->photon_kev);
+        }
+    }
+}
+
+static enum status read_chunk(struct bits bits, struct table tables[KINDS], struct run runs[CHUNK_RUNS],
+                              double *bonus, struct error *error)
+{
+    const int16_t splits = (int16_t)take(&bits, 16);
+    size_t lit = 0;
+    for (struct run *run = runs; run < runs + CHUNK_RUNS; run++) {
+        read_run(&bits, tables, run);
+        if (bits.at > 32 * bits.words)
+            return MALFORMED(error, "it ends within run %td", run - runs);
+        if (bits.overlong)
+            return MALFORMED(error, "a number of run %td has too many digits", run - runs);
+        lit += run->kind < KIND_ROOT ? lit_values(run) : 0;
+    }
+    if (divide_up(bits.at, 32) != bits.words)
+        return MALFORMED(error, "its size is %zu, and its runs need %" PRIu64, 4 * bits.words,
+                         4 * divide_up(bits.at, 32));
+    if (peek(&bits))
+        return MALFORMED(error, "its padding is not zero");
+    *bonus = lit ? clamp(2.0 * splits / (double)lit, 0.25) : 0;
+    return STATUS_OK;
+}
+
+static enum status decode_chunk(const struct head *head, struct table tables[KINDS], const uint8_t *chunk,
+                                size_t size, size_t place, float *values, struct error *error)
+{
+    const size_t count = min_u64(CHUNK_VALUES, head->values - place);
+    if (size == FLOATS_BYTES) {
+        memcpy(values, chunk, count * sizeof *values);
+        return STATUS_OK;
+    }
+    if (size % 4 || size > MOST_CODED_BYTES)
+        return MALFORMED(error, "no chunk has %zu bytes", size);
+    struct run runs[CHUNK_RUNS];
+    double bonus;
+    TRY(read_chunk((struct bits){.bytes = chunk, .words = size / 4}, tables, runs, &bonus, error));
+    for (size_t first = 0; first < count; first += RUN_VALUES) {
+        const struct run *run = &runs[first / RUN_VALUES];
+        const size_t wanted = min_u64(RUN_VALUES, count - first);
+        if (run->kind < KIND_ROOT)
+            decode_counted(head, run, bonus, values + first, wanted);
+        else
+            decode_dithered(head, run, place + first, values + first, wanted);
+        for (size_t i = 0; i < wanted; i++)
+            if (run->is_float[i])
+                memcpy(&values[first + i], &run->numbers[i], sizeof(float));
+    }
+    return STATUS_OK;
+}
+
+static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
+                               struct error *error)
+{
+    (void)codec;
+    struct head head;
+    TRY(read_head(&stream, &head, error));
+    *claims = (struct stream_claims){
+        .values = head.values, .has_origin = true, .timestamp = head.key, .panel = head.panel};
+    return STATUS_OK;
+}
+
+static enum status decode(const struct panel_layout *layout, struct cursor stream, void *pixels,
+                          struct error *error)
+{
+    struct head head;
+    struct table tables[KINDS] = {0}; /* each is made when a run first needs it */
+    TRY(read_head(&stream, &head, error));
+    TRY(layout_check_count(layout, head.values, error));
+    for (size_t index = 0, first = 0; first < head.values; index++, first += CHUNK_VALUES) {
+        const size_t size = load_u16(head.chunk_sizes + 2 * index);
+        const uint8_t *chunk;
+        TRY(cursor_take(&stream, size, "a chunk", &chunk, error));
+        if (decode_chunk(&head, tables, chunk, size, first, (float *)pixels + first, error)) {
+            error_prefix(error, "chunk %zu at byte %zu", index, stream.at - size);
+            return STATUS_WRONG_DATA;
+        }
+    }
+    return cursor_check_end(&stream, error);
+}
+
+const struct codec_decoder photon_decoder = {.read_claims = read_claims, .decode = decode};
