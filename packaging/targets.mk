@@ -22,7 +22,7 @@ demo:
 	@packaging/python-packages.sh page
 	+@$(MAKE_ON_ALL_CORES) all
 	@rm -rf $(BUILD)/demo
-	$(BUILD)/bin/beamrig run --events 200 --out $(BUILD)/demo
+	$(BUILD)/bin/beamrig run --events 200 --hit-fraction 0.3 --out $(BUILD)/demo
 
 test:
 	@packaging/system-packages.sh install build python filters dist browser fuzz man mpi network psana slurm

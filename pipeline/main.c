@@ -137,6 +137,7 @@ static enum status run_program(const struct options *options, struct error *erro
 {
     struct drp program = {.fibre = FIBRE_CLOSED};
     struct options settled = *options;
+    reduce_choose_codec(&settled.scenario.reduce, settled.scenario.source.beam.photon_kev > 0);
     enum status status =
         reduce_settle(&settled.scenario.reduce, settled.scenario.source.beam.photon_kev, error);
     status = status ? status : serve(&program, &settled, error);
@@ -161,11 +162,12 @@ int main(int argc, char **argv)
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
         .groups = OPTIONS_SCENARIO & ~(OPTIONS_SOURCE | OPTIONS_LIMITS),
         .ignored_groups = OPTIONS_LIMITS,
-        .options = COMMAND_OPTIONS(NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"),
-                                   TAKES("events"), TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"),
-                                   TAKES("fault"), TAKES("counter-offset"), TAKES("prometheus"),
-                                   TAKES_AS("photon-energy", "KEV", "of the beam, for codec photon"),
-                                   IGNORES("send-card"), IGNORES("emulator-eal")),
+        .options = COMMAND_OPTIONS(
+            NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"), TAKES("events"),
+            TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"), TAKES("fault"), TAKES("counter-offset"),
+            TAKES("prometheus"),
+            TAKES_AS("photon-energy", "KEV", "of the beam, which makes photon the default codec"),
+            IGNORES("send-card"), IGNORES("emulator-eal")),
         .most_arguments = 1,
         .takes_scenario = true,
         .calls_plug_ins = true,

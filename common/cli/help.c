@@ -59,7 +59,7 @@ struct option_line option_line_of(const struct option_entry *entry, bool takes_l
     if (takes_lists && entry->list)
         text_append(line.value, sizeof line.value, ",...");
     text_append(line.help, sizeof line.help, "%s", entry->help);
-    if (entry->fallback && !entry->has_own_help)
+    if (entry->fallback && !entry->has_own_help && !entry->explains_default)
         text_append(line.help, sizeof line.help, " (default %s)", entry->fallback);
     return line;
 }

@@ -56,7 +56,8 @@ struct option_entry {
     double low, high;
     const void *choices; /* see CHOICES() */
     size_t choice_stride;
-    bool of_scene; /* a replay has no use for it */
+    bool explains_default; /* `help` does, since the fallback holds only sometimes */
+    bool of_scene;         /* a replay has no use for it */
     enum option_list list;
 
     /* A command's list sets these. */

@@ -56,6 +56,11 @@ enum codec {
     BUILT_IN_CODECS(CONSTANT_OF_CODEC) FIRST_PLUG_IN_CODEC,
     CODECS_MAX = FIRST_PLUG_IN_CODEC + PLUG_INS_MAX,
     NO_CODEC = CODECS_MAX,
+    /* reduce_choose_codec() takes one of these three. */
+    COUNTING_CODEC = CODEC_PHOTON,
+    EXACT_WORDS_CODEC = CODEC_LOSSLESS,
+    EXACT_VALUES_CODEC = CODEC_CALIB,
+
     PRESCALE_CODEC = CODEC_RAW, /* in which a prescaled event keeps its raw words */
 };
 

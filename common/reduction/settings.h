@@ -11,11 +11,14 @@ struct reduce_settings {
     enum codec codec;
     double error_bound; /* keV */
     struct photon_settings photon;
-    bool codec_is_named, bound_is_named;
+    bool codec_is_named, bound_is_named, extra_time_is_named;
     uint32_t stage; /* in stage_names; 0 is none */
     char codec_settings[PATH_MAX], stage_settings[PATH_MAX];
     uint64_t roi_radius, bin;
 };
+
+/* Chooses a codec that does no harm, unless the user has named one, its bound or a plug-in's. */
+void reduce_choose_codec(struct reduce_settings *reduce, bool has_known_photons);
 
 /* Completes the settings with the beam's photon energy, which is 0 where nobody knows it. */
 enum status reduce_settle(struct reduce_settings *reduce, double photon_kev, struct error *error);

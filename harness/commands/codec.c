@@ -20,6 +20,8 @@ static enum status encode(const struct options *options, struct buffer in, struc
                     options->arguments[1], in.size);
     struct reduce_settings reduce = options->scenario.reduce;
     uint8_t *stream;
+    if (options->scenario.source.beam.photon_kev > 0 || reduce.extra_time_is_named)
+        reduce_choose_codec(&reduce, true);
     TRY(reduce_settle(&reduce, options->scenario.source.beam.photon_kev, error));
     TRY(encode_values(&reduce, &options->scenario.device, in.bytes, in.size / sizeof(float), &stream,
                       &out->size, error));
@@ -85,8 +87,10 @@ const struct command command_codec = {
     .summary = "Encode headerless float32 as the pipeline does, or decode one stream",
     .example = "beamrig codec encode --codec lc --error-bound 3 frame.f32 frame.lc",
     .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
-    .options = COMMAND_OPTIONS(TAKES_AS("photon-energy", "KEV", "of the beam, to encode with photon"),
-                               TAKES("plug-in"), TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
+    .options = COMMAND_OPTIONS(
+        TAKES_AS("codec", NULL, "of the stream (default: pack; to encode with --photon-energy, photon)"),
+        TAKES_AS("photon-energy", "KEV", "of the beam, to encode with photon"), TAKES("plug-in"),
+        TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
     .least_arguments = 3,
     .most_arguments = 3,
     .calls_plug_ins = true,

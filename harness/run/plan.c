@@ -61,6 +61,9 @@ enum status plan_run(const struct scenario *scenario, struct plan *plan, struct 
     const bool resident = link_rows[scenario->link.kind].resident;
     TRY(check_packet_settings(scenario, error));
     TRY(plan_emulation(scenario, "fibre:run", true, plan, error));
+    /* A dark run is taken for its noise, which counting would drop. */
+    const bool is_dark = !settled->source.replay.path[0] && settled->source.scene.kind == SCENE_DARK;
+    reduce_choose_codec(&settled->reduce, plan->extent.photon_kev > 0 && !is_dark);
     TRY(plan_pipeline(plan, error));
 
     bool rate_run = plan->schedule.paced || !sink_rows[settled->sink].keeps_bytes || resident;

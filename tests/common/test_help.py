@@ -44,8 +44,10 @@ def test_every_help_has_an_example_with_flags_that_the_command_takes(helps):
 def test_a_command_explains_a_shared_option_in_its_own_sense(helps):
     assert re.search(r"--from fibre:NAME +an emulator", helps["beamrig card exec"])
     assert re.search(r"--from SOURCE +fibre:NAME, udp", helps["drp-gpu"])
-    assert "(default pack)" in helps["beamrig run"]
-    assert "(default pack)" not in helps["beamrig verify"]
+    assert "(default: photon where" in helps["beamrig run"]
+    assert "(default: photon where" not in helps["beamrig verify"]
+    assert "(default 3)" in helps["beamrig run"]
+    assert "(default 3)" not in helps["beamrig verify"]
 
 
 def test_a_command_offers_only_what_it_uses_but_accepts_the_rest(helps, tmp_path):

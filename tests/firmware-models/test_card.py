@@ -28,7 +28,7 @@ def looped(*program, status=0, **options):
 
 
 def looped_run(out, card_options, status=0, **options):
-    words = flags(**{**SOURCE, "card": CARD, "no_report": True, "out": out, **options})
+    words = flags(**{**SOURCE, "codec": "pack", "card": CARD, "no_report": True, "out": out, **options})
     return looped(BEAMRIG, "run", *words, status=status, **card_options)
 
 
@@ -108,7 +108,7 @@ def test_a_looped_back_run_gives_the_models_frames(tmp_path, over_the_model, bac
 @pytest.mark.parametrize("options", [{}, {"core_version": 3}, {"driver": "no-gpu"}], ids=str)
 def test_drp_gpu_on_a_fed_card_gives_the_models_frames(tmp_path, over_the_model, backend, options):
     golden, xtc = tmp_path / "golden.h5", tmp_path / "xtc"
-    words = flags(detector=SOURCE["detector"], card=CARD, backend=backend, out=xtc)
+    words = flags(detector=SOURCE["detector"], card=CARD, codec="pack", backend=backend, out=xtc)
     done = served({**SOURCE, **options, "golden": golden}, DRP_GPU, *words)
     assert (COPIED in done.stderr) == ("driver" in options)
     assert "served card" not in done.stderr
@@ -144,7 +144,8 @@ def beside_drp_gpu(folder, commands, status=0):
     """Runs shell commands once drp-gpu, which is $!, reads the card. Gives their output and its log."""
     script = f"""
         beamrig=$1 detector=$3 python=$5 client=$6
-        "$2" --detector "$3" --backend cpu --card /dev/datadev_0 --buffers 2 --out "$4" 2>"$4.log" &
+        "$2" --detector "$3" --codec pack --backend cpu --card /dev/datadev_0 --buffers 2 \
+            --out "$4" 2>"$4.log" &
         until grep -qs reading "$4.log"; do kill -0 $! || exit 9; sleep 0.02; done
         {commands}"""
     words = [BEAMRIG, DRP_GPU, SOURCE["detector"], folder / "xtc", sys.executable, CLIENT]

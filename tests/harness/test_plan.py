@@ -1,5 +1,8 @@
 """A run's options are refused before it starts a process or writes a file."""
 
+import json
+
+import numpy as np
 import pytest
 from golden_data import TINY
 from rig import FIXTURES, beamrig
@@ -26,3 +29,23 @@ def test_a_refusal_comes_before_any_process(tmp_path, options, cause):
     assert done.stderr.startswith("beamrig: ")
     assert cause in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "codec"),
+    [
+        ({}, "photon"),
+        ({"scene": "dark"}, "lossless"),
+        ({"error_bound": 1}, "pack"),
+        ({"replay": "frames.npy"}, "lossless"),
+        ({"replay": "frames.npy", "photon_energy": 12}, "photon"),
+        ({"scene": "dark", "extra_beam_time": "20%"}, "photon"),
+    ],
+)
+def test_the_default_codec_is_one_that_does_no_harm(tmp_path, monkeypatch, options, codec):
+    monkeypatch.chdir(tmp_path)
+    np.save("frames.npy", np.full((2, 37, 131), 2600, "u2"))
+    beamrig("run", detector=TINY, events=2, backend="cpu", no_report=True, out="first", **options)
+    beamrig("run", "first/scenario.yaml", no_report=True, out="again")
+    for folder in ("first", "again"):
+        assert json.loads((tmp_path / folder / "result.json").read_text())["checked"]["codec"] == codec

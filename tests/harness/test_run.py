@@ -40,7 +40,8 @@ def test_the_defaults_pass_and_leave_the_contracts_files(tmp_path):
     done = beamrig("run", out=tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())
     assert_all_written(result, 100)
-    assert 2.9 < result["max_error"] <= 3
+    assert (result["checked"]["codec"], result["checked"]["against"]) == ("photon", "promise")
+    assert 4.5 < result["max_error"] < 200
     assert result["ratio"] == pytest.approx(
         100 * 387072 / (tmp_path / "xtc" / xtc.FIRST_CHUNK).stat().st_size
     )

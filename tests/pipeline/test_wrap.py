@@ -57,6 +57,7 @@ def test_the_cards_frame_counter_wraps(tmp_path):
     read = [
         DRP_GPU,
         *card,
+        "--codec=pack",
         "--detector",
         TINY,
         "--backend",

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from rig import BEAMRIG, flags
+from rig import BEAMRIG, flags, with_codec
 
 
 def wait_until(condition, seconds=60, pause=0.01):
@@ -49,7 +49,7 @@ def started(*words):
 @contextlib.contextmanager
 def flowing_run(out, **options):
     """`beamrig run`, once events are reaching every stream."""
-    with started(BEAMRIG, "run", *flags(out=out, no_report=True, **options)) as process:
+    with started(BEAMRIG, "run", *flags(out=out, no_report=True, **with_codec(options))) as process:
         small = out / "xtc" / "smalldata"
         sizes = {}
 

@@ -31,8 +31,15 @@ def beamrig(*words, status=0, timeout=300, **options):
     return done
 
 
+def with_codec(options):
+    """Most tests rely on `pack`, with its bound and its equal streams for equal frames, so this names it."""
+    return options if "plug_in" in options else {"codec": "pack"} | options
+
+
 def run(out, *words, status=0, **options):
-    """`beamrig run` without its slow HTML page; returns result.json."""
+    """`beamrig run` without its slow HTML page; returns result.json. A scenario brings its own codec."""
+    if all(str(word).startswith("--") and "codec" not in str(word) for word in words):
+        options = with_codec(options)
     beamrig("run", *words, "--no-report", out=out, status=status, **options)
     return json.loads((out / "result.json").read_text())
 

@@ -7,7 +7,7 @@ import subprocess
 import uuid
 
 import xtc
-from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, flags
+from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig, flags, with_codec
 
 # On this host alone, and off the network.
 MPIRUN = shlex.split(
@@ -80,7 +80,7 @@ def record(folder, done=None, **options):
     )
     shared = {key: value for key, value in options.items() if key not in of_source}
     launcher = [*MPIRUN, "-n", str(options["ranks"])] if "ranks" in options else []
-    words = flags(out=folder / "xtc", backend="cpu", **shared | (done or {}))
+    words = flags(out=folder / "xtc", backend="cpu", **with_codec(shared) | (done or {}))
     with subprocess.Popen([*launcher, DRP_GPU, "--from", fibre, *words]) as pipeline:
         try:
             beamrig("emulate", to=fibre, golden=folder / "golden.h5", timeout=30, **options)
@@ -102,6 +102,6 @@ def failures_of_disobedient_pipeline(folder, asked, done):
     pipeline = folder / "bin" / "drp-gpu"
     pipeline.write_text(f'#!/bin/sh\nexec "{DRP_GPU}" "$@" {" ".join(flags(**done))}\n')
     pipeline.chmod(0o755)
-    words = flags(out=folder / "run", backend="cpu", no_report=True, **asked)
+    words = flags(out=folder / "run", backend="cpu", no_report=True, **with_codec(asked))
     assert subprocess.run([program, "run", *words], cwd=folder, timeout=60, check=False).returncode == 1
     return [item["message"] for item in json.loads((folder / "run/result.json").read_text())["failures"]]
