@@ -35,10 +35,13 @@ static bool find_seeds(const struct peak_settings *settings, const float group[G
     float background = fminf(sum_of_eight(group), sum_of_eight(group + 8)) / 8;
     float noise = sqrtf(settings->noise_floor * fmaxf(settings->noise_floor, background));
     float limit = 2 * background + settings->snr * noise;
-    bool any = false;
-    for (int i = 1; i < GROUP; i++) {
+    int any = 0;
+#pragma GCC unroll 1
+    for (int i = 1; i < GROUP; i++)
+        any |= group[i - 1] + group[i] > limit;
+    for (int i = 1; any && i < GROUP; i++) {
         if (group[i - 1] + group[i] > limit)
-            any = seeds[i - 1] = seeds[i] = true;
+            seeds[i - 1] = seeds[i] = true;
     }
     return any;
 }

@@ -1,9 +1,14 @@
 /* Droplet counting adds up the charge that a photon has shared between pixels, and so needs the fractions of
  * photons that rounding drops. A droplet here is the 3 x 3 pixels round a local maximum of the original. */
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 /* A photon at the corner of four pixels leaves a quarter in each. */
 #define SEED_PHOTONS 0.2
+
+enum {
+    STRETCH = 16 /* pixels that are passed over at once if none is a seed */
+};
 
 struct sums {
     double photons, miscounts, droplets, shift_squares;
@@ -50,19 +55,37 @@ static void add_droplet(struct droplet x, struct droplet y, double photon, struc
         sums->shift_squares += square(y.moment[axis] / y.charge - x.moment[axis] / x.charge);
 }
 
+static inline bool has_seed(const float *values, float seed)
+{
+    int any = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < STRETCH; i++)
+        any |= values[i] >= seed;
+    return any;
+}
+
+VECTORISED static void add_row(const float *x, const float *y, ptrdiff_t cols, double photon,
+                               struct sums *sums)
+{
+    const float seed = (float)(SEED_PHOTONS * photon);
+    for (ptrdiff_t first = 1; first + 1 < cols; first += STRETCH) {
+        if (first + STRETCH <= cols && !has_seed(x + first, seed))
+            continue;
+        for (ptrdiff_t at = first; at < first + STRETCH && at + 1 < cols; at++)
+            if (x[at] >= seed && is_maximum(x + at, cols))
+                add_droplet(gather(x + at, cols), gather(y + at, cols), photon, sums);
+    }
+}
+
 static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
 {
     (void)state, (void)error;
     const ptrdiff_t rows = experiment->rows, cols = experiment->cols;
-    const double photon = experiment->setup.photon;
-    const float seed = (float)(SEED_PHOTONS * photon);
-    for (uint32_t i = 0; i < experiment->panel_count; i++) {
-        const float *x = experiment->panels[i].values[X], *y = experiment->panels[i].values[Y];
+    for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
+         panel++)
         for (ptrdiff_t row = 1; row + 1 < rows; row++)
-            for (ptrdiff_t at = row * cols + 1; at + 1 < (row + 1) * cols; at++)
-                if (x[at] >= seed && is_maximum(x + at, cols))
-                    add_droplet(gather(x + at, cols), gather(y + at, cols), photon, sums);
-    }
+            add_row(panel->values[X] + row * cols, panel->values[Y] + row * cols, cols,
+                    experiment->setup.photon, sums);
     return STATUS_OK;
 }
 

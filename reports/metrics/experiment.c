@@ -98,10 +98,11 @@ static void allocate_panel(struct experiment *experiment, struct panel *panel)
     for (size_t i = 0; i < COUNT_OF(floats); i++)
         *floats[i] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
     for (int side = X; side < SIDES; side++) {
-        uint16_t *first = panel->index
-                              ? experiment->panels->photons[side]
-                              : experiment_allocate(experiment, experiment->panel_count * experiment->pixels,
-                                                    sizeof(uint16_t));
+        uint16_t *first =
+            panel->index
+                ? experiment->panels->photons[side]
+                : experiment_allocate(experiment, experiment->panel_count * experiment->pixels + SPARE_COUNTS,
+                                      sizeof(uint16_t));
         panel->photons[side] = first + panel->index * experiment->pixels;
     }
 }
@@ -276,8 +277,10 @@ VECTORISED static void take_values(const float *original, const float *decoded, 
 
 VECTORISED static void count_photons(const float *values, size_t count, double photon, uint16_t *photons)
 {
+    /* The excess is far below a float's last bit, and rounds exactly half a photon up as a division would. */
+    const double photons_per_unit = (1 + 1e-14) / photon;
     for (size_t i = 0; i < count; i++) {
-        double rounded = values[i] / photon + 0.5;
+        double rounded = values[i] * photons_per_unit + 0.5;
         rounded = rounded > 0 ? rounded : 0;
         photons[i] = (uint16_t)(int32_t)(rounded < UINT16_MAX ? rounded : UINT16_MAX);
     }

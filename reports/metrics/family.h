@@ -11,7 +11,8 @@ enum {
     GROUPS = 64,
     RINGS = 64,
     NO_RING = RINGS,
-    BANDS = 8, /* runs of rings, of about equal population */
+    SPARE_COUNTS = 16, /* that may be read after the last panel's photons */
+    BANDS = 8,         /* runs of rings, of about equal population */
 };
 
 /* The errors that the default limits tolerate have this size beside the noise, and so add 10% of variance. */

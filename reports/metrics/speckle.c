@@ -38,10 +38,17 @@ struct past_event {
     size_t lit_count[SIDES][RINGS];
 };
 
+/* These are consecutive pixels of one ring, up to SPARE_COUNTS. */
+struct arc {
+    uint32_t first, length;
+};
+
 struct state {
     size_t start[RINGS + 1];
-    uint16_t *counts[SIDES];              /* of the event at hand, ring by ring */
-    uint32_t *order;                      /* the frame's pixels, ring by ring */
+    uint16_t *counts[SIDES]; /* of the event at hand, ring by ring */
+    struct arc *arcs;        /* of the whole frame, ring by ring */
+    size_t arc_count;
+    double g2_contrasts[BANDS + 1];
     double photons[BANDS], pixels[BANDS]; /* of the originals */
     struct past_event history[HISTORY];
 };
@@ -53,22 +60,38 @@ static size_t first_lit(const struct state *state, size_t ring)
     return (size_t)(SPARSE * (double)state->start[ring]) + 2 * ring;
 }
 
+/* Advances each ring's place by its arcs, and stores them there unless `arcs` is NULL. */
+static void list_arcs(const struct experiment *experiment, size_t places[RINGS + 1], struct arc *arcs)
+{
+    for (uint32_t index = 0; index < experiment->panel_count; index++) {
+        const uint8_t *rings = experiment->panels[index].ring;
+        for (size_t i = 0, length; i < experiment->pixels; i += length) {
+            length = 1;
+            while (length < SPARE_COUNTS && i + length < experiment->pixels && rings[i + length] == rings[i])
+                length++;
+            if (arcs && rings[i] != NO_RING)
+                arcs[places[rings[i]]] =
+                    (struct arc){(uint32_t)(index * experiment->pixels + i), (uint32_t)length};
+            places[rings[i]]++;
+        }
+    }
+}
+
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
     for (size_t ring = 0; ring < RINGS; ring++)
         state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
     size_t pixels = state->start[RINGS];
-    state->order = experiment_allocate(experiment, pixels, sizeof(uint32_t));
+    size_t counts[RINGS + 1] = {0}, places[RINGS + 1] = {0};
+    list_arcs(experiment, counts, NULL);
+    for (size_t ring = 0; ring < RINGS; ring++)
+        places[ring + 1] = places[ring] + counts[ring];
+    state->arc_count = places[RINGS];
+    state->arcs = experiment_allocate(experiment, state->arc_count, sizeof(struct arc));
+    list_arcs(experiment, places, state->arcs);
     for (int side = X; side < SIDES; side++)
-        state->counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
-    size_t next[RINGS + 1];
-    memcpy(next, state->start, sizeof next);
-    for (uint32_t index = 0; state->order && index < experiment->panel_count; index++)
-        for (size_t i = 0; i < experiment->pixels; i++)
-            if (experiment->panels[index].ring[i] != NO_RING)
-                state->order[next[experiment->panels[index].ring[i]]++] =
-                    (uint32_t)(index * experiment->pixels + i);
+        state->counts[side] = experiment_allocate(experiment, pixels + SPARE_COUNTS, sizeof(uint16_t));
     for (size_t i = 0; i < HISTORY; i++)
         for (int side = X; side < SIDES; side++) {
             state->history[i].counts[side] = experiment_allocate(experiment, pixels, sizeof(uint16_t));
@@ -80,10 +103,13 @@ static void open_family(struct experiment *experiment, void *own)
 static void sort_into_rings(const struct experiment *experiment, const struct state *state,
                             double valid[RINGS])
 {
-    const uint16_t *x = experiment->panels->photons[X], *y = experiment->panels->photons[Y];
-    for (size_t i = 0; i < state->start[RINGS]; i++) {
-        state->counts[X][i] = x[state->order[i]];
-        state->counts[Y][i] = y[state->order[i]];
+    /* A copy of fixed size is one instruction, and the next overwrites its excess. */
+    for (int side = X; side < SIDES; side++) {
+        const uint16_t *from = experiment->panels->photons[side];
+        uint16_t *to = state->counts[side];
+        for (const struct arc *arc = state->arcs, *end = arc + state->arc_count; arc < end;
+             to += arc++->length)
+            memcpy(to, from + arc->first, SPARE_COUNTS * sizeof *to);
     }
     memcpy(valid, experiment->ring_pixels, sizeof experiment->ring_pixels);
     for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
@@ -303,8 +329,18 @@ static double g2_at(const struct tally *tally, enum side side, size_t at)
 }
 
 /* Speckle that decays from one shot to the next has contrast only within a shot. */
-ESTIMATOR(g2_contrast,
-          fmax(fit_decay(tally, X, band_of_point(at)).contrast, contrast(sums, X, band_of_point(at))))
+static void finish(const struct experiment *experiment, void *own, void *by_group)
+{
+    struct state *state = own;
+    struct sums total = {0};
+    for (size_t i = 0; i < GROUPS * sizeof total / sizeof(double); i++)
+        ((double *)&total)[i % (sizeof total / sizeof(double))] += ((const double *)by_group)[i];
+    const struct tally tally = {.experiment = experiment, .state = state, .sums = &total};
+    for (size_t band = 0; band <= ALL_BANDS; band++)
+        state->g2_contrasts[band] = fmax(fit_decay(&tally, X, band).contrast, contrast(&total, X, band));
+}
+
+ESTIMATOR(g2_contrast, state->g2_contrasts[band_of_point(at)])
 ESTIMATOR(original_g2, g2_at(tally, X, at))
 ESTIMATOR(g2_error,
           (finite_or(g2_at(tally, Y, at), 0) - g2_at(tally, X, at)) / fmax(g2_contrast(tally, at), 0))
@@ -379,4 +415,5 @@ const struct family family_speckle = {"speckle",
                                       .of_counts = true,
                                       .open = open_family,
                                       .add = add,
+                                      .finish = finish,
                                       .draw = draw};

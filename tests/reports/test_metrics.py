@@ -392,6 +392,22 @@ def test_contrast_is_that_of_scipys_negative_binomial(tmp_path):
     assert metric["uncertainty"] < 0.15
 
 
+def test_droplets_match_scipy(tmp_path):
+    run = Recorded(tmp_path, events=4, scene="speckle", flux=3, codec="lc", error_bound=2)
+    ndimage, x, y = library("scipy.ndimage"), run.x[:, 0], run.y[:, 0]
+    seeds = (x == ndimage.maximum_filter(x, (1, 3, 3))) & (x >= 0.2 * PHOTON)
+    seeds[:, [0, -1]] = seeds[..., [0, -1]] = False
+    kernels = (np.ones((3, 3)), *(np.indices((3, 3)) - 1))
+    before, after = (np.array([ndimage.correlate(side, k[None])[seeds] for k in kernels]) for side in (x, y))
+    lit, counts = photons(before[0]) > 0, np.floor(np.array([before[0], after[0]]) / PHOTON + 0.5)
+    assert run.value("droplet_miscount") == close(
+        np.abs(counts[1] - counts[0])[lit].sum() / counts[0][lit].sum()
+    )
+    before, after = (side[:, lit & (counts[1] > 0)] for side in (before, after))
+    shifts = after[1:] / after[0] - before[1:] / before[0]
+    assert run.value("droplet_shift") == close(np.sqrt((shifts**2).sum(axis=0).mean()))
+
+
 def test_g2_matches_numpy_and_its_fit_scipy_and_the_scene(speckle):
     curve, ring = speckle.curves["g2"], ring_of_pixel(speckle)
     counts = photons(speckle.y) / speckle.golden("truth/pulse_scale")[:, None, None, None]
@@ -411,6 +427,20 @@ def test_g2_matches_numpy_and_its_fit_scipy_and_the_scene(speckle):
         assert curve["rate_decoded"][band] == close(rate, 1e-4)
     assert np.mean(curve["rate_original"]) == pytest.approx(0.1, rel=0.1)
     assert np.mean(speckle.curves["contrast"]["original"]) == pytest.approx(1 / 3, rel=0.1)
+
+
+def test_g2_matches_numpy_where_rings_are_sparse_in_some_shots(tmp_path):
+    run = Recorded(tmp_path, events=24, scene="speckle", flux=11, codec="calib")
+    counts, ring = photons(run.y) / run.golden("truth/pulse_scale")[:, None, None, None], ring_of_pixel(run)
+    pixels = np.array(run.curves["iq"]["pixels"])
+    rings = [
+        counts[:, ring == index]
+        for index in np.flatnonzero(2 * np.cumsum(pixels) - pixels < pixels.sum() / 4)
+    ]
+    products = sum(np.sum(n[1:] * n[:-1]) for n in rings)
+    assert run.curves["g2"]["decoded"][0][0] == close(
+        products / sum(n[1:].sum() * n[:-1].mean() for n in rings)
+    )
 
 
 def test_fourier_ring_correlation_matches_numpy(saxs):
