@@ -29,6 +29,7 @@ struct frame_values {
     uint16_t *words;
     uint8_t *streak; /* counts the frames, from the first on, in which a pixel was -1 or -2 */
     float *sorted;
+    float *pedestals, *factors; /* of the first gain range */
 };
 
 static inline size_t values_count(const struct frame_values *values)
