@@ -32,6 +32,15 @@ def test_a_codec_passes_at_a_fine_bound_and_fails_at_a_coarse_one(tmp_path, orig
     assert 1 < fine["ratio"] < coarse["ratio"]
 
 
+def test_the_photon_codec_counts_in_the_files_own_unit(tmp_path, original):
+    in_kev = compare(tmp_path, original, codec="photon", photon_energy=10, status=None)
+    scaled = write_h5(tmp_path / "adu.h5", data=FRAMES * 16)
+    in_adu = compare(tmp_path, scaled, codec="photon", photon_signal=160, status=None)
+    assert in_adu["ratio"] == in_kev["ratio"] > 4
+    assert in_adu["metrics"]["rmse"]["value"] == pytest.approx(16 * in_kev["metrics"]["rmse"]["value"])
+    assert "--photon-energy" in refusal(tmp_path, original, codec="photon")
+
+
 def test_a_plug_in_is_the_codec_unless_another_is_named(tmp_path, original):
     plug_in = build(EXAMPLES / "bytes_codec.c", tmp_path / "bytes.so")
     result = compare(tmp_path, original, plug_in=plug_in, error_bound=0.2, backend="cpu")

@@ -62,6 +62,14 @@ def test_raw_words_beside_reduced_frames_are_not_taken_for_them(tmp_path):
     assert "2 datasets hold frames" in said
 
 
+def test_a_run_of_the_photon_codec_gets_the_figures_that_it_had(tmp_path):
+    wanted = run(tmp_path / "run", codec="photon", prescale=1, limits="general", status=None, **SMALL)
+    result = compare(tmp_path, tmp_path / "run/xtc", photon_energy=9.5, status=None, **own(tmp_path / "run"))
+    assert result["fidelity"]["verdict"] == wanted["fidelity"]["verdict"]
+    for name in ("extra_beam_time", "intensity_bias", "rmse"):
+        assert result["metrics"][name]["value"] == pytest.approx(wanted["metrics"][name]["value"])
+
+
 def test_its_raw_words_try_another_reduction(tmp_path, recorded):
     result = compare(tmp_path, recorded / "xtc", filter="shuffle+deflate", error_bound=0.001, **own(recorded))
     assert events(result) == {"compared": 30}
