@@ -38,6 +38,7 @@ struct scene_settings {
     enum scene_kind kind;
     uint64_t seed; /* which also places the faults and draws the hash sink's sample */
     double hit_fraction, flux, background, crystal_strength;
+    double b_factor, anomalous; /* of the crystals: in square angstrom, and rms |F+| - |F-| over rms |F| */
     double pump_signal, speckle_time;
     uint64_t delays, speckle_modes;
 };

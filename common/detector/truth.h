@@ -13,7 +13,7 @@ struct bragg_spot {
     float photons;  /* expected */
     int16_t h, k, l;
     float resolution; /* 1/d, in 1/angstrom */
-    float intensity;  /* of the whole reflection, the same in every shot and for all its symmetry mates */
+    float intensity;  /* of the whole reflection, the same in every shot and for its mates under 422 */
     float partiality;
 };
 

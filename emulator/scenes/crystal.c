@@ -6,10 +6,6 @@
 #include "common/base/random.h"
 #include "common/base/util.h"
 
-/* Tetragonal lysozyme, P4(3)2(1)2, in angstrom. */
-#define CELL_A 79.15
-#define CELL_C 36.28
-#define B_FACTOR 20.0
 #define FINEST_SPACING 1.2
 
 /* The reflections' widths: from crystal size in 1/angstrom, from mosaic spread and bandwidth as fractions. */
@@ -31,6 +27,7 @@ struct vector {
 struct crystal {
     struct vector a, b, c; /* the reciprocal axes */
     double photons;
+    double b_factor, anomalous;
 };
 
 static double square(double value)
@@ -38,42 +35,50 @@ static double square(double value)
     return value * value;
 }
 
-static struct crystal draw_crystal(uint64_t seed, uint64_t frame, double brightness)
+static struct crystal draw_crystal(const struct scene_settings *scene, uint64_t frame, double brightness)
 {
     /* Four normal variates, as a quaternion, give every rotation the same chance. */
     float normals[5];
-    random_normals(&(struct random_stream){.seed = seed, .frame = frame, .purpose = RANDOM_CRYSTAL}, normals,
-                   COUNT_OF(normals));
+    random_normals(&(struct random_stream){.seed = scene->seed, .frame = frame, .purpose = RANDOM_CRYSTAL},
+                   normals, COUNT_OF(normals));
     double w = normals[0], x = normals[1], y = normals[2], z = normals[3], size = normals[4];
     double norm = w * w + x * x + y * y + z * z, a = 1 / (CELL_A * norm), c = 1 / (CELL_C * norm);
     return (struct crystal){
         .a = {a * (w * w + x * x - y * y - z * z), a * 2 * (x * y + w * z), a * 2 * (x * z - w * y)},
         .b = {a * 2 * (x * y - w * z), a * (w * w - x * x + y * y - z * z), a * 2 * (y * z + w * x)},
         .c = {c * 2 * (x * z + w * y), c * 2 * (y * z - w * x), c * (w * w - x * x - y * y + z * z)},
-        .photons = MEAN_SPOT_PHOTONS * exp(size) * brightness};
+        .photons = MEAN_SPOT_PHOTONS * exp(size) * brightness,
+        .b_factor = scene->b_factor,
+        .anomalous = scene->anomalous};
 }
 
 /* A unit exponential that belongs to the molecule: equal for reflections related by symmetry, whatever the
- * seed, and 0 where the screw axes forbid one. */
-static double structure_factor(int h, int k, int l)
+ * seed, and 0 where the screw axes forbid one. The amplitudes of Friedel mates differ by a normal variate
+ * whose rms is `anomalous`. */
+static double structure_factor(int h, int k, int l, double anomalous)
 {
     uint32_t major = max_u64(abs(h), abs(k)), minor = min_u64(abs(h), abs(k));
     if ((major == 0 && (l == 0 || l % 4)) || (minor == 0 && l == 0 && major % 2))
         return 0;
-    uint32_t word;
+    uint32_t words[2];
     random_words(&(struct random_stream){.purpose = RANDOM_STRUCTURE_FACTOR, .row = reflection_key(h, k, l)},
-                 &word, 1);
-    return -log(uniform_of_word(word));
+                 words, COUNT_OF(words));
+    /* This product is the same under the rotations of 422, changes its sign under inversion, and is 0 for the
+     * centric reflections. */
+    double mean = -log(uniform_of_word(words[0])), hand = (double)h * k * l * (h * h - k * k);
+    if (hand == 0 || anomalous == 0)
+        return mean;
+    return square(sqrt(mean) + copysign(anomalous / 2, hand) * normal_of_word(words[1]));
 }
 
 /* How much of a reflection meets the Ewald sphere, times its fall-off with resolution. */
-static double excitation(struct vector g, double wavelength)
+static double excitation(struct vector g, double wavelength, double b_factor)
 {
     double g2 = square(g.x) + square(g.y) + square(g.z);
     double miss = sqrt(g2 + 2 * g.z / wavelength + 1 / square(wavelength)) - 1 / wavelength;
     double width2 =
         square(WIDTH_FROM_SIZE) + square(MOSAIC_SPREAD) * g2 + square(BANDWIDTH * wavelength * g2 / 2);
-    return square(miss) > 25 * width2 ? 0 : exp(-square(miss) / (2 * width2) - B_FACTOR * g2 / 2);
+    return square(miss) > 25 * width2 ? 0 : exp(-square(miss) / (2 * width2) - b_factor * g2 / 2);
 }
 
 static enum status append(struct spot_list *list, const struct bragg_spot *spot, struct error *error)
@@ -96,19 +101,21 @@ static bool reflect(const struct crystal *crystal, const struct geometry *geomet
     struct vector g = {h * crystal->a.x + k * crystal->b.x + l * crystal->c.x,
                        h * crystal->a.y + k * crystal->b.y + l * crystal->c.y,
                        h * crystal->a.z + k * crystal->b.z + l * crystal->c.z};
-    double excited = excitation(g, geometry->beam.wavelength), forward = g.z + 1 / geometry->beam.wavelength;
+    double excited = excitation(g, geometry->beam.wavelength, crystal->b_factor),
+           forward = g.z + 1 / geometry->beam.wavelength;
     if (excited == 0 || forward <= 0)
         return false;
     struct point point = {geometry->beam.distance * g.x / forward, geometry->beam.distance * g.y / forward};
     if (!geometry_find(geometry, point, &spot->panel, &spot->row, &spot->col))
         return false;
-    spot->photons = (float)(crystal->photons * structure_factor(h, k, l) * excited);
-    double g2 = square(g.x) + square(g.y) + square(g.z), fall_off = exp(-B_FACTOR * g2 / 2);
+    double factor = structure_factor(h, k, l, crystal->anomalous);
+    spot->photons = (float)(crystal->photons * factor * excited);
+    double g2 = square(g.x) + square(g.y) + square(g.z), fall_off = exp(-crystal->b_factor * g2 / 2);
     spot->h = (int16_t)h;
     spot->k = (int16_t)k;
     spot->l = (int16_t)l;
     spot->resolution = (float)sqrt(g2);
-    spot->intensity = (float)(structure_factor(h, k, l) * fall_off);
+    spot->intensity = (float)(factor * fall_off);
     spot->partiality = (float)(excited / fall_off);
     return spot->photons >= FAINTEST_SPOT_PHOTONS;
 }
@@ -143,10 +150,10 @@ static enum status diffract_line(const struct crystal *crystal, const struct geo
     return STATUS_OK;
 }
 
-enum status crystal_diffract(const struct geometry *geometry, uint64_t seed, uint64_t frame,
-                             double brightness, struct spot_list *list, struct error *error)
+enum status crystal_diffract(const struct geometry *geometry, const struct scene_settings *scene,
+                             uint64_t frame, double brightness, struct spot_list *list, struct error *error)
 {
-    struct crystal crystal = draw_crystal(seed, frame, brightness);
+    struct crystal crystal = draw_crystal(scene, frame, brightness);
     int last = (int)(CELL_A / FINEST_SPACING);
     list->count = 0;
     list->crystal_scale = (float)crystal.photons;

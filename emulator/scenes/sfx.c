@@ -9,8 +9,7 @@
 
 struct sfx {
     const struct geometry *geometry;
-    uint64_t seed;
-    double hit_fraction;
+    struct scene_settings settings;
     double solvent_scale, crystal_scale;
     float *solvent; /* (panels, rows, cols) photons in a mean pulse */
 
@@ -32,8 +31,7 @@ static enum status sfx_open(const struct scene_settings *settings, const struct 
     if (!sfx)
         return FAIL_NO_MEMORY(error);
     *sfx = (struct sfx){.geometry = geometry,
-                        .seed = settings->seed,
-                        .hit_fraction = settings->hit_fraction,
+                        .settings = *settings,
                         .solvent_scale =
                             settings->flux * settings->background * RING_PHOTONS / solvent_ring_intensity(),
                         .crystal_scale = settings->flux * settings->crystal_strength};
@@ -45,13 +43,13 @@ static enum status sfx_open(const struct scene_settings *settings, const struct 
 static enum status sfx_shoot(void *state, uint64_t frame, struct frame_truth *truth, struct error *error)
 {
     struct sfx *sfx = state;
-    struct pulse pulse = pulse_draw(sfx->seed, frame);
-    bool hit = pulse.chance < sfx->hit_fraction;
+    struct pulse pulse = pulse_draw(sfx->settings.seed, frame);
+    bool hit = pulse.chance < sfx->settings.hit_fraction;
     sfx->pulse_scale = pulse.scale;
     sfx->spots.count = 0;
     if (hit)
-        TRY(crystal_diffract(sfx->geometry, sfx->seed, frame, sfx->crystal_scale * pulse.scale, &sfx->spots,
-                             error));
+        TRY(crystal_diffract(sfx->geometry, &sfx->settings, frame, sfx->crystal_scale * pulse.scale,
+                             &sfx->spots, error));
     *truth = (struct frame_truth){.hit = hit,
                                   .pulse_scale = pulse.scale,
                                   .crystal_scale = hit ? sfx->spots.crystal_scale : 0,

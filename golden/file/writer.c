@@ -66,6 +66,8 @@ static enum status write_origin(hid_t file, const struct golden_origin *origin,
     TRY(write_real(file, "flux", origin->source->scene.flux, error));
     TRY(write_real(file, "background", origin->source->scene.background, error));
     TRY(write_real(file, "crystal_strength", origin->source->scene.crystal_strength, error));
+    TRY(write_real(file, "b_factor", origin->source->scene.b_factor, error));
+    TRY(write_real(file, "anomalous", origin->source->scene.anomalous, error));
     if (origin->source->scene.kind == SCENE_SAXS) {
         TRY(write_real(file, "pump_signal", origin->source->scene.pump_signal, error));
         TRY(write_count(file, "delays", origin->source->scene.delays, error));
