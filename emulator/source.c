@@ -33,6 +33,14 @@ struct source {
     uint8_t *photons;
 };
 
+static struct placement_request request_placement(const struct source *source,
+                                                  const struct detector *detector)
+{
+    const struct replay *replay = &source->replay;
+    return (struct placement_request){detector,       replay->slab,       (uint32_t)replay->contents.rows,
+                                      source->panels, replay->photon_kev, source->settings->beam.distance};
+}
+
 static enum status map_placement(struct source *source, const struct detector *detector, struct error *error)
 {
     const struct replay *replay = &source->replay;
@@ -46,9 +54,7 @@ static enum status map_placement(struct source *source, const struct detector *d
     source->truth.correction = source->correction = malloc(pixels * sizeof(float));
     if (!source->q || !source->correction)
         return FAIL_NO_MEMORY(error);
-    const struct placement_request request = {
-        detector,       replay->slab,       (uint32_t)replay->contents.rows,
-        source->panels, replay->photon_kev, source->settings->beam.distance};
+    const struct placement_request request = request_placement(source, detector);
     enum status status = placement_map(source->placement, &request, source->q, source->correction, error);
     if (status)
         error_prefix(error, "%s", source->settings->replay.geometry);
@@ -153,6 +159,40 @@ enum status source_inspect(struct scenario *scenario, bool describes, struct det
     return status;
 }
 
+/* Leaves *layout NULL where the source's pixels have no places. */
+static enum status make_layout(const struct source *source, const struct detector *detector,
+                               struct pixel_layout **layout, struct error *error)
+{
+    if (!source->placement && !source->geometry.panels)
+        return STATUS_OK;
+    if (!(*layout = calloc(1, sizeof **layout)))
+        return FAIL_NO_MEMORY(error);
+    if (source->placement) {
+        (*layout)->placement = *source->placement;
+        (*layout)->request = request_placement(source, detector);
+    } else {
+        layout_of_geometry(&source->geometry, detector, *layout);
+    }
+    return STATUS_OK;
+}
+
+enum status source_locate(const struct scenario *scenario, const struct detector *detector,
+                          struct pixel_layout **layout, struct error *error)
+{
+    const struct replay_input input = source_replay_input(scenario);
+    struct source *source = malloc(sizeof *source);
+    if (!source)
+        return FAIL_NO_MEMORY(error);
+    *source = (struct source){.settings = &scenario->source, .panels = (uint32_t)scenario->detector.panels};
+    enum status status = *input.place ? replay_open(&input, detector, 1, &source->replay, error)
+                                      : place_scene(source, detector, error);
+    if (!status && *input.place)
+        status = check_replay_geometry(source, detector, error);
+    status = status ? status : make_layout(source, detector, layout, error);
+    source_close(source);
+    return status;
+}
+
 static enum status open_replay(struct source *source, const struct replay_input *input,
                                const struct detector *detector, struct constants *constants,
                                struct error *error)
@@ -226,7 +266,9 @@ enum status source_map_frames(const struct source_settings *settings, const stru
     if (!status && source.placed)
         status = map_geometry(&source, error);
     *map = (struct beam_map){source.replay.photon_kev_assumed ? 0 : source.replay.photon_kev, source.q,
-                             source.correction, source.placement, 0};
+                             source.correction, NULL, 0};
+    status = status ? status : make_layout(&source, grid, &map->layout, error);
+    free(source.placement);
     for (size_t i = 0; !status && map->q && i < slab.panels * detector_pixels(grid); i++)
         map->unplaced += isnan(map->q[i]) != 0;
     return status;
@@ -236,7 +278,7 @@ void beam_map_free(struct beam_map *map)
 {
     free(map->q);
     free(map->correction);
-    free(map->placement);
+    free(map->layout);
 }
 
 enum status source_describe(struct source *source, const struct detector *detector,

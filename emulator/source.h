@@ -7,6 +7,7 @@
 #include "common/detector/constants.h"
 #include "common/detector/truth.h"
 #include "common/link/packets/counts.h"
+#include "emulator/replay/layout.h"
 #include "emulator/replay/reader.h"
 
 struct source;
@@ -25,6 +26,11 @@ struct replay_input source_replay_input(const struct scenario *scenario);
  * making a frame. A caller that `describes` it later has the geometry checked too. */
 enum status source_inspect(struct scenario *scenario, bool describes, struct detector *detector,
                            struct source_extent *extent, struct error *error);
+
+/* Finds where the pixels of an inspected source stand. It leaves *layout NULL for a replay without a
+ * geometry, and otherwise the caller frees it. */
+enum status source_locate(const struct scenario *scenario, const struct detector *detector,
+                          struct pixel_layout **layout, struct error *error);
 
 /* `scenario`, `detector`, `constants` and `workers` must outlive the source, which is closed after a failure
  * too. The panels are those of `constants`, to whose mask a replay in keV or photons adds its gaps and bad
@@ -51,9 +57,9 @@ void source_close(struct source *source);
 /* This says where the pixels of a user's frames stand in the beam. What is not known is 0 or NULL. */
 struct beam_map {
     double photon_kev;
-    float *q, *correction;       /* as in struct source_truth */
-    struct placement *placement; /* from --geometry */
-    uint64_t unplaced;           /* pixels to which that gives no place */
+    float *q, *correction; /* as in struct source_truth */
+    struct pixel_layout *layout;
+    uint64_t unplaced; /* pixels to which --geometry gives no place */
 };
 
 /* Maps frames as a replay does, for a caller that reads them itself and cuts them into the panels of `grid`.

@@ -133,7 +133,7 @@ static bool redirect(const struct process *process, int messages, pid_t parent)
     char report[64];
     if (process->preload && !add_preload(process, parent))
         return false;
-    if (process->kind == PROCESS_FOREIGN)
+    if (!process->log_path)
         return !process->channel ||
                (dup2(process->channel, STDIN_FILENO) >= 0 && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0);
     snprintf(report, sizeof report, "/proc/%d/fd/%d", (int)parent, process->report_file);
@@ -197,7 +197,7 @@ enum status process_start(struct process *process, const char *const *words, str
         if ((process->preload_file = open(path, O_RDONLY | O_CLOEXEC)) < 0)
             return FAIL(error, STATUS_HOST, "cannot open %s: %s", path, strerror(errno));
     }
-    if (process->kind != PROCESS_FOREIGN && !open_files(process, &messages))
+    if (process->log_path && !open_files(process, &messages))
         status = FAIL(error, STATUS_HOST, "cannot create %s: %s", process->log_path, strerror(errno));
     else if ((errno = spawn(process, words, messages)))
         status = FAIL(error, STATUS_HOST, "cannot run %s: %s", words[0], strerror(errno));

@@ -15,7 +15,7 @@ enum {
 };
 
 enum process_kind {
-    PROCESS_FOREIGN,  /* Any program. It shares our output, and only its exit code is known. */
+    PROCESS_FOREIGN,  /* Any program. Only its exit code is known. */
     PROCESS_OURS,     /* beamrig or drp-gpu, which fills in the report. */
     PROCESS_LAUNCHER, /* mpirun, whose ranks fill in the report. */
 };
@@ -33,7 +33,7 @@ struct process_report {
 struct process {
     const char *name;
     enum process_kind kind;
-    const char *log_path; /* The output of a process that is not foreign is appended to this file. */
+    const char *log_path; /* Its output is appended to this file. A foreign one without it shares ours. */
     const char *preload;  /* Unless NULL, this file below the installation is added to its LD_PRELOAD. */
     bool echoes;          /* Its standard error goes to ours as well. */
     int channel; /* Unless 0, this becomes its standard input, and it prints to our standard error. */

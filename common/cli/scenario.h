@@ -17,6 +17,13 @@ enum option_list {
     LISTS,
 };
 
+/* These are no keys of a scenario file, since such a file starts no other program. */
+struct crystfel_settings {
+    bool wanted;
+    char cell[PATH_MAX], point_group[PATH_MAX];
+    char indexamajig[PATH_MAX], partialator[PATH_MAX]; /* more options for these two */
+};
+
 struct scenario {
     struct detector_settings detector;
     struct source_settings source;
@@ -31,6 +38,7 @@ struct scenario {
     enum sink_kind sink;
     uint64_t ranks, threads;
     char limits[PATH_MAX];
+    struct crystfel_settings crystfel;
 
     char lists[LISTS][PATH_MAX]; /* a sweep's, as "a,b,c" */
 };

@@ -75,7 +75,7 @@ static struct vector pixel_centre(const struct patch *patch, uint32_t row, uint3
                       patch_axis_steps(&patch->cols, col), patch->cols.step);
 }
 
-static double mean_distance(const struct placement *placement)
+double placement_mean_distance(const struct placement *placement)
 {
     double sum = 0, pixels = 0;
     for (const struct patch *patch = placement->patches; patch < placement->patches + placement->count;
@@ -138,7 +138,8 @@ static enum status map_patch(const struct mapping *mapping, const struct patch *
 enum status placement_map(const struct placement *placement, const struct placement_request *request,
                           float *q, float *correction, struct error *error)
 {
-    double own = mean_distance(placement), distance = request->distance > 0 ? request->distance : own;
+    double own = placement_mean_distance(placement),
+           distance = request->distance > 0 ? request->distance : own;
     if (request->distance == 0 && (placement->lacks_distance || !(fabs(own) >= NEAREST_MM)))
         return FAIL(error, STATUS_BAD_INPUT,
                     "it gives no distance from the sample as a number; give --distance");

@@ -48,6 +48,9 @@ enum status placement_parse_crystfel(FILE *file, struct placement *placement, st
 /* The file may be psana's or CrystFEL's. The caller frees *placement, also after a failure. */
 enum status placement_load(const char *path, struct placement **placement, struct error *error);
 
+/* This is how far along the beam the mean pixel stands. */
+double placement_mean_distance(const struct placement *placement);
+
 struct placement_request {
     const struct detector *detector;
     struct slab slab;

@@ -5,6 +5,8 @@
 
 #define TAKES_PLUG_IN_TIMEOUT                                                                                \
     TAKES_AS("peer-timeout", NULL, "how long a call into a plug-in may take (default 10min)")
+#define TAKES_CRYSTFEL                                                                                       \
+    TAKES("crystfel"), TAKES("cell"), TAKES("point-group"), TAKES("indexamajig"), TAKES("partialator")
 
 extern const struct command command_run, command_sweep, command_emulate, command_golden, command_verify,
     command_compare, command_export, command_xtc, command_detector, command_constants, command_codec,

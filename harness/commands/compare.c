@@ -13,7 +13,7 @@
 static enum status write_result(struct comparison *comparison, const struct run_folder *folder,
                                 json_t **result, struct error *error)
 {
-    TRY(compare_perform(comparison, result, error));
+    TRY(compare_perform(comparison, folder->paths[RUN_CRYSTFEL], result, error));
     TRY(compare_write_sample(comparison, *result, folder->paths[RUN_SAMPLE], error));
     rmdir(folder->paths[RUN_LOGS]); /* which a comparison leaves empty */
     return json_file_save(json_incref(*result), folder->paths[RUN_RESULT], error);
@@ -116,6 +116,7 @@ const struct command command_compare = {
         TAKES_AS("error-bound", "VALUE",
                  "of the codec or filter, or that the reduction promises, in the values' unit"),
         TAKES("plug-in"), TAKES("stage"), TAKES("stage-settings"), TAKES("interfaces"), TAKES("address"),
+        TAKES_CRYSTFEL,
         TAKES_AS("peer-timeout", NULL,
                  "how long a function, filter or plug-in may take for a frame (default 10min)")),
     .own_bytes = sizeof(struct compare_settings),

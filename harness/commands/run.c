@@ -34,7 +34,7 @@ const struct command command_run = {
     .example = "beamrig run --detector jungfrau --codec lc --error-bound 1 --events 50 --out first",
     .groups = OPTIONS_SCENARIO,
     .options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the run's folder"), TAKES("force"), TAKES("no-report"),
-                               TAKES("prometheus")),
+                               TAKES("prometheus"), TAKES_CRYSTFEL),
     .most_arguments = 1,
     .takes_scenario = true,
     .run = run_run,

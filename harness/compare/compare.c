@@ -62,6 +62,8 @@ static enum status measure(struct comparison *comparison, const struct stored_fr
         counts->bytes += reduced->bytes;
         counts->lacks_bytes |= pair.decoded && reduced->bytes == 0;
         counts->usable_pixels += (double)values->usable;
+        if (comparison->crystfel)
+            TRY(crystfel_add(comparison->crystfel, &pair, comparison->constants.mask, error));
         return metrics_add(comparison->metrics, &pair, error);
     }
     return STATUS_OK;
@@ -128,7 +130,7 @@ static enum status refuse_nothing(const struct comparison *comparison, struct er
                 original->place, counts->empty, counts->without_shot, counts->lost + original->damaged);
 }
 
-enum status compare_perform(struct comparison *comparison, json_t **result, struct error *error)
+static enum status take_events(struct comparison *comparison, struct error *error)
 {
     struct store *original = &comparison->original;
     const uint64_t most = comparison->request.scenario->timing.events;
@@ -150,8 +152,30 @@ enum status compare_perform(struct comparison *comparison, json_t **result, stru
     if (comparison->counts.compared == 1 && comparison->counts.repeated && !comparison->counts.dropped)
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: all of its frames are the same; it may never have been written", original->place);
-    *result = comparison_result(comparison);
     return STATUS_OK;
+}
+
+enum status compare_perform(struct comparison *comparison, const char *crystfel_folder, json_t **result,
+                            struct error *error)
+{
+    const struct crystfel_settings *settings = &comparison->request.scenario->crystfel;
+    json_t *opinion = NULL;
+    enum status status = STATUS_OK;
+    if (settings->wanted)
+        status =
+            crystfel_open(settings, comparison->beam.layout, comparison->photon,
+                          workers_count(comparison->workers), crystfel_folder, &comparison->crystfel, error);
+    status = status ? status : take_events(comparison, error);
+    if (!status && settings->wanted)
+        status = crystfel_finish(comparison->crystfel, &opinion, error);
+    crystfel_close(comparison->crystfel);
+    comparison->crystfel = NULL;
+    if (!status) {
+        *result = comparison_result(comparison);
+        json_object_set(*result, "crystfel", opinion);
+    }
+    json_decref(opinion);
+    return status;
 }
 
 enum status compare_write_sample(const struct comparison *comparison, const json_t *result, const char *path,

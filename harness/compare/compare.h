@@ -13,8 +13,10 @@ struct comparison;
 enum status compare_open(const struct compare_request *request, struct comparison **comparison,
                          struct error *error);
 
-/* Streams the events through the metrics, and gives the content of result.json, which the caller releases. */
-enum status compare_perform(struct comparison *comparison, json_t **result, struct error *error);
+/* Streams the events through the metrics, and gives the content of result.json, which the caller releases.
+ * CrystFEL, if it was asked for, works in `crystfel_folder`. */
+enum status compare_perform(struct comparison *comparison, const char *crystfel_folder, json_t **result,
+                            struct error *error);
 
 /* Writes the worst panel, for the page, unless no pixel was measured. */
 enum status compare_write_sample(const struct comparison *comparison, const json_t *result, const char *path,

@@ -5,6 +5,7 @@
 #include "harness/compare/compare.h"
 #include "harness/compare/shots.h"
 #include "harness/compare/values.h"
+#include "harness/crystfel/crystfel.h"
 #include "reports/metrics/metrics.h"
 
 struct event_counts {
@@ -37,6 +38,7 @@ struct comparison {
     double error_bound;
 
     struct metrics *metrics;
+    struct crystfel *crystfel;         /* or NULL */
     uint64_t *pair_hashes, pairs_hash; /* of each pair, and of all so far */
     struct event_counts counts;
     json_t *summary, *cautions; /* lines for people */

@@ -189,6 +189,7 @@ enum status compare_open(const struct compare_request *request, struct compariso
         return FAIL(error, STATUS_BAD_INPUT, "--stage needs a --codec to follow it");
     TRY(lay_out(comparison, error));
     TRY(place_in_beam(comparison, error));
+    TRY(crystfel_check(&scenario->crystfel, NULL, comparison->beam.layout, error));
     TRY(shots_load(&comparison->shots, request->settings, &comparison->original, error));
     /* Alone, a file whose timestamps repeat is taken in its own order. */
     if (!request->reduced)

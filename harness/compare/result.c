@@ -213,6 +213,7 @@ void compare_print(const json_t *result, const char *out, FILE *to)
         fprintf(to, "ratio      %.3f with %s, against 16-bit words\n", json_number_at(result, "ratio"),
                 json_text_at(json_object_get(result, "provenance"), "codec"));
     findings_print(metrics, fidelity, to);
+    crystfel_print(json_object_get(result, "crystfel"), to);
     for (size_t i = 0; i < json_array_size(failures) && i < FAILURES_PRINTED; i++)
         fprintf(to, "failure    %s\n", json_text_at(json_array_get(failures, i), "message"));
     if (json_array_size(failures) > FAILURES_PRINTED)

@@ -27,6 +27,7 @@ static const char *const names[RUN_ENTRIES] = {
     [RUN_SAMPLE] = "sample.h5",
     [RUN_RESULT] = "result.json",
     [RUN_REPORT] = "report.html",
+    [RUN_CRYSTFEL] = "crystfel",
     [RUN_SWEEP] = "sweep.json",
     [RUN_SWEEP_RUNS] = "sweep-runs",
     [RUN_EMULATOR_LOG] = "logs/emulator.log",
@@ -40,7 +41,7 @@ static const char *const names[RUN_ENTRIES] = {
 #define SETTING "sweep-runs/+([!/])"
 #define OF_A_RUN "?(" SETTING "/)"
 #define RECORDING OF_A_RUN "@(xtc|hash)?(/smalldata)"
-#define OWN_FOLDERS "@(sweep-runs|" SETTING "|" OF_A_RUN "logs|" RECORDING ")"
+#define OWN_FOLDERS "@(crystfel|sweep-runs|" SETTING "|" OF_A_RUN "logs|" RECORDING ")"
 #define LEFT_CLAIMS OF_A_RUN "?(logs/).@(golden.h5|report.html|*.json)" CLAIM_SUFFIX /* of a killed child */
 #define VERDICTS "@(result|sweep).json"
 #define ANY_XTC2 RECORDING "/*.xtc2"
@@ -57,6 +58,11 @@ static const struct own_file {
     {OF_A_RUN "golden.h5", &output_golden},
     {OF_A_RUN "sample.h5", &output_sample},
     {OF_A_RUN "logs/@(@(emulator|drp-gpu).@(log|json?(.+([0-9])))|constants.h5|golden.yaml)", NULL},
+    {"crystfel/"
+     "@(batch-in-hand|crystal.cell|detector.geom|halves.lst|symmetry.hkl|@(get_hkl|indexamajig|partialator)."
+     "log)",
+     NULL},
+    {"crystfel/@(original|reduced)@(.stream|?(-half[12]).hkl?([12]))", NULL},
     {RECORDING "/@(" XTC2_EXPERIMENT "-r+([0-9])-s+([0-9])-c+([0-9])?(.smd)|distinct?(-*)).xtc2", NULL},
 };
 

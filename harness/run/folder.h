@@ -15,6 +15,7 @@ enum run_entry {
     RUN_SAMPLE,
     RUN_RESULT,
     RUN_REPORT,
+    RUN_CRYSTFEL,
     RUN_SWEEP,
     RUN_SWEEP_RUNS,
     RUN_EMULATOR_LOG,

@@ -2,6 +2,7 @@
 
 #include "common/xtc2/format.h"
 #include "emulator/targets/target.h"
+#include "harness/crystfel/crystfel.h"
 #include "harness/verify/verify.h"
 #include "pipeline/plan.h"
 #include "pipeline/sizing.h"
@@ -55,6 +56,19 @@ static enum status plan_pipeline(struct plan *plan, struct error *error)
     return STATUS_OK;
 }
 
+static enum status plan_crystfel(struct plan *plan, struct error *error)
+{
+    const struct scenario *scenario = &plan->scenario;
+    const struct source_settings *source = &scenario->source;
+    if (scenario->crystfel.wanted && !sink_rows[scenario->sink].keeps_bytes)
+        return FAIL(error, STATUS_BAD_INPUT, "--crystfel needs the frames, and --sink %s keeps none",
+                    sink_rows[scenario->sink].name);
+    if (scenario->crystfel.wanted)
+        TRY(source_locate(scenario, &plan->detector, &plan->layout, error));
+    return crystfel_check(&scenario->crystfel, source->replay.path[0] ? NULL : &source->scene, plan->layout,
+                          error);
+}
+
 enum status plan_run(const struct scenario *scenario, struct plan *plan, struct error *error)
 {
     struct scenario *settled = &plan->scenario;
@@ -66,9 +80,10 @@ enum status plan_run(const struct scenario *scenario, struct plan *plan, struct 
     reduce_choose_codec(&settled->reduce, plan->extent.photon_kev > 0 && !is_dark);
     TRY(plan_pipeline(plan, error));
 
+    TRY(plan_crystfel(plan, error));
     bool rate_run = plan->schedule.paced || !sink_rows[settled->sink].keeps_bytes || resident;
     plan->gated = settled->limits[0] != '\0';
-    plan->measures = plan->gated || !rate_run;
+    plan->measures = plan->gated || !rate_run || settled->crystfel.wanted;
     if (plan->measures)
         TRY(verify_load_limits(plan->gated ? settled->limits : verify_usual_limits(&settled->source),
                                &plan->limits, error));
@@ -123,4 +138,5 @@ double plan_recording_bytes(const struct plan *plan)
 void plan_free(struct plan *plan)
 {
     trigger_settings_free(&plan->trigger);
+    free(plan->layout);
 }

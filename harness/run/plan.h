@@ -17,6 +17,7 @@ struct plan {
     struct limits limits;
     bool measures, gated;              /* the fidelity metrics; and whether the limits decide the verdict */
     struct short_text constants_notes; /* on the user's own */
+    struct pixel_layout *layout;       /* for CrystFEL; else NULL */
 };
 
 /* Plans the emulator alone. It sends to `address`, or nowhere if that is NULL. Such a plan holds nothing to

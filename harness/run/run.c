@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/io/json_file.h"
 #include "common/reduction/plug_in.h"
+#include "harness/crystfel/crystfel.h"
 #include "harness/recording/settings.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
@@ -151,6 +152,7 @@ static enum status judge_recording(struct run *run, struct error *error)
         .sample_path = paths[RUN_SAMPLE],
         .limits = plan->measures ? &plan->limits : NULL,
         .gated = plan->gated,
+        .crystfel = run->crystfel,
         .figures = &result->figures,
         .link = link_rows[scenario->link.kind].name,
         .capture = scenario->source.replay.path,
@@ -174,6 +176,10 @@ static enum status judge_recording(struct run *run, struct error *error)
 static enum status prepare_folder(struct run *run, struct error *error)
 {
     TRY(run_folder_hold_room(&run->folder, &run->result_room, error));
+    if (run->plan->layout)
+        TRY(crystfel_open(&run->plan->scenario.crystfel, run->plan->layout,
+                          run->plan->layout->request.photon_kev, workers_count(run->workers),
+                          run->folder.paths[RUN_CRYSTFEL], &run->crystfel, error));
     TRY(scenario_save(&run->plan->scenario, run->folder.paths[RUN_SCENARIO], error));
     return replayed_save_constants(run->plan, run->folder.paths[RUN_PIPELINE_CONSTANTS], error);
 }
@@ -245,6 +251,8 @@ enum status run_perform(struct run *run, struct error *error)
     stop_catch_signals();
     TRY(claim_outputs(run, error));
     enum status status = run_and_judge(run, error);
+    crystfel_close(run->crystfel);
+    run->crystfel = NULL;
     if (!status && run->folder.is_draft && !verdict->files_read &&
         verdict_status(verdict, NULL) == STATUS_HOST) {
         status = verdict_status(verdict, error);

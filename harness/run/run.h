@@ -24,6 +24,7 @@ struct run {
         *emulation; /* This open emulator sends in place of a child, and drp-gpu is not echoed. */
 
     struct workers *workers;
+    struct crystfel *crystfel;
     struct run_folder folder;
     struct run_result result;
     FILE *result_room;

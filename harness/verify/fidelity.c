@@ -5,6 +5,7 @@
 
 #include "common/base/util.h"
 #include "golden/file/truth.h"
+#include "harness/crystfel/crystfel.h"
 #include "harness/run/report.h"
 #include "harness/verify/verifier.h"
 #include "reports/metrics/findings.h"
@@ -25,7 +26,7 @@ struct fidelity {
     bool prescaled, taken[DETECTOR_MAX_PANELS];
     uint16_t *words;
     float *original, *encoded, *decoded, *expected;
-    uint8_t *boxes, *ranges, *photons;
+    uint8_t *boxes, *ranges, *photons, *good;
 };
 
 const char *verify_usual_limits(const struct source_settings *source)
@@ -69,12 +70,11 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
 {
     const struct recording *recording = &verifier->recording;
     const struct truth_info *info = &fidelity->info;
-    /* The metrics copy these three, so the first frame's room serves for them. */
-    uint8_t *good = fidelity->boxes;
+    /* The metrics copy these two, so the first frame's room serves for them. */
     float *q = fidelity->original, *correction = fidelity->decoded;
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
         const size_t first = panel * recording_pixels(recording);
-        TRY(golden_read_mask(fidelity->truth, panel, good + first, verifier->error));
+        TRY(golden_read_mask(fidelity->truth, panel, fidelity->good + first, verifier->error));
         if (!info->has_geometry)
             continue;
         TRY(golden_read_image(fidelity->truth, TRUTH_Q, panel, q + first, verifier->error));
@@ -87,7 +87,7 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
         .rows = verifier->info.rows,
         .cols = verifier->info.cols,
         .photon = info->photon_kev,
-        .good = good,
+        .good = fidelity->good,
         .q = info->has_geometry ? q : NULL,
         .correction = info->has_geometry ? correction : NULL,
         .delays = info->delays,
@@ -117,11 +117,12 @@ enum status fidelity_create(struct verifier *verifier)
         return FAIL_NO_MEMORY(verifier->error);
     *fidelity = (struct fidelity){
         .done = calloc(verifier->info.frames + 1, sizeof(bool)),
-        .frames_allowed = request->gated ? UINT64_MAX : divide_up(UNGATED_PIXELS, pixels),
+        .frames_allowed =
+            request->gated || request->crystfel ? UINT64_MAX : divide_up(UNGATED_PIXELS, pixels),
         .chosen.index = NO_EVENT,
         .words = malloc(pixels * sizeof(uint16_t)),
         .original = malloc(4 * pixels * sizeof(float)),
-        .boxes = malloc(3 * pixels),
+        .boxes = malloc(4 * pixels),
     };
     if (!fidelity->done || !fidelity->words || !fidelity->original || !fidelity->boxes)
         return FAIL_NO_MEMORY(verifier->error);
@@ -130,6 +131,7 @@ enum status fidelity_create(struct verifier *verifier)
     fidelity->expected = fidelity->decoded + pixels;
     fidelity->ranges = fidelity->boxes + pixels;
     fidelity->photons = fidelity->ranges + pixels;
+    fidelity->good = fidelity->photons + pixels;
     TRY(golden_truth_open(verifier->golden, &verifier->info, &fidelity->truth, &fidelity->info,
                           verifier->error));
     return start_metrics(verifier, fidelity);
@@ -187,6 +189,8 @@ static enum status measure(struct verifier *verifier, const struct sent_event *s
     pair.shot.photons = fidelity->photons;
     fidelity->done[sent->frame] = true;
     fidelity->frames_allowed -= decoded != NULL;
+    if (verifier->request->crystfel)
+        TRY(crystfel_add(verifier->request->crystfel, &pair, fidelity->good, verifier->error));
     return metrics_add(fidelity->metrics, &pair, verifier->error);
 }
 

@@ -16,7 +16,8 @@ struct errand {
 
 #define JSON_MEMBERS(verdict)                                                                                \
     {                                                                                                        \
-        &(verdict)->failures, &(verdict)->faults, &(verdict)->metrics, &(verdict)->fidelity                  \
+        &(verdict)->failures, &(verdict)->faults, &(verdict)->metrics, &(verdict)->fidelity,                 \
+            &(verdict)->crystfel                                                                             \
     }
 
 static enum status verify_and_send(void *context, struct error *error)

@@ -1,6 +1,7 @@
 #include <stdarg.h>
 
 #include "common/io/json_file.h"
+#include "harness/crystfel/crystfel.h"
 #include "harness/verify/verifier.h"
 #include "reports/metrics/findings.h"
 
@@ -143,6 +144,7 @@ json_t *verdict_to_json(const struct verdict *verdict)
         json_object_set(json, "metrics", verdict->metrics);
         json_object_set(json, "fidelity", verdict->fidelity);
     }
+    json_object_set(json, "crystfel", verdict->crystfel);
     static const char *const from_files[] = {"ledger",    "trigger", "ratio", "event_ratio",
                                              "max_error", "checked", NULL};
     for (const char *const *key = from_files; *key && !verdict->files_read; key++)
@@ -267,6 +269,7 @@ void verdict_print(const struct verdict *verdict, FILE *to)
         print_findings(verdict, to);
     else
         fputs("checked    nothing, as the run did not finish; 'beamrig verify' judges what it left\n", to);
+    crystfel_print(verdict->crystfel, to);
     print_failures(verdict, to);
     fprintf(to, "file       %s\n", file_verdict(verdict));
     findings_print_verdict(verdict->metrics, verdict->fidelity, to);
@@ -284,9 +287,10 @@ void verdict_free(struct verdict *verdict)
     json_decref(verdict->metrics);
     json_decref(verdict->fidelity);
     json_decref(verdict->faults);
+    json_decref(verdict->crystfel);
     free(verdict->planted.list.items);
     free(verdict->signs);
-    verdict->failures = verdict->metrics = verdict->fidelity = verdict->faults = NULL;
+    verdict->failures = verdict->metrics = verdict->fidelity = verdict->faults = verdict->crystfel = NULL;
     verdict->planted = (struct golden_faults){0};
     verdict->signs = NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "common/base/stop.h"
 #include "common/xtc2/reader.h"
+#include "harness/crystfel/crystfel.h"
 #include "harness/verify/verifier.h"
 
 void verifier_fail(struct verifier *verifier, const char *check, uint64_t event, const char *format, ...)
@@ -175,7 +176,8 @@ static enum status judge(struct verifier *verifier)
     uint64_t event_bytes = verifier->file_bytes - verifier->transition_bytes;
     verdict->event_ratio = event_bytes ? raw_bytes / (double)event_bytes : 0;
     fidelity_finish(verifier);
-    return STATUS_OK;
+    return request->crystfel ? crystfel_finish(request->crystfel, &verdict->crystfel, verifier->error)
+                             : STATUS_OK;
 }
 
 enum status verify_here(const struct verify_request *request, struct verdict *verdict, struct error *error)

@@ -25,6 +25,7 @@ struct verify_request {
      * may explain damage. They may be NULL. */
     const struct run_figures *figures;
     const char *link, *capture; /* Messages call the two sources of packets by these names. */
+    struct crystfel *crystfel;  /* gets every pair that is measured; or NULL */
     struct workers *workers;
     uint32_t rows, cols; /* that the golden data must have; 0: any */
 };
@@ -70,6 +71,7 @@ struct verdict {
     double ratio, max_error;
     double event_ratio;         /* without Configure and the other transitions */
     json_t *metrics, *fidelity; /* NULL where none were measured */
+    json_t *crystfel;           /* or NULL */
     struct golden_faults planted;
     unsigned *signs; /* that each of them has shown */
     json_t *faults;
