@@ -127,6 +127,9 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
         H5Pset_cache(access, 0, 0, 0, 0);
     *file =
         create ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access) : H5Fopen(path, H5F_ACC_RDONLY, access);
+    /* A file that this process is still writing, as bench does its pool, opens only with the same degree. */
+    if (*file < 0 && !create && H5Pset_fclose_degree(access, H5F_CLOSE_STRONG) >= 0)
+        *file = H5Fopen(path, H5F_ACC_RDONLY, access);
     enum status status = STATUS_OK;
     if (*file < 0) {
         *file = 0;

@@ -173,7 +173,7 @@ def test_a_long_run_replaces_the_file_and_outlives_its_folder(read, tmp_path):
 def test_a_users_text_stays_in_its_label(read, tmp_path):
     alias = 'bé "x"} 1\n# a\\n,b='
     path = tmp_path / f"{alias}.prom"
-    path.write_text("of an earlier run")
+    path.write_text("# HELP beamrig_pipeline_running of an earlier run\n")
     words = ["--from", f"fibre:nobody-{os.getpid()}", "--out", tmp_path / "xtc", "--prometheus", path]
     with started(DRP_GPU, *words):
         wait_until(lambda: "DRP_evtCtr" in path.read_text())
