@@ -131,6 +131,6 @@ int main(void)
     fibre_close(&fibre);
     another_build_is_refused(7, "an older one");
     another_build_is_refused(8, beamrig_version);
-    another_build_is_refused(16 + (off_t)strlen(beamrig_version) + strlen(" ("), "(#");
+    another_build_is_refused((off_t)(16 + strlen(beamrig_version) + strlen(" (")), "(#");
     return checks_status();
 }
