@@ -1,14 +1,18 @@
 """The shipped tests, the quickest first. rig.run() fails a test itself, with the cause."""
 
 import json
+import re
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from beamrig.programs import prefix, program, shared
-from beamrig.suite import pairs
+from beamrig.suite import known_bytes, pairs
 from beamrig.testing.rig import Rig
 from beamrig.testing.scenario import flags
+
+SMALL_DETECTOR = "scenarios/detectors/odd.yaml"
 
 
 def each_scenario(folder: str) -> pytest.MarkDecorator:
@@ -28,6 +32,38 @@ def test_smoke(rig: Rig, scenario: Path) -> None:
 @each_scenario("self-test")
 def test_self_test(rig: Rig, scenario: Path) -> None:
     assert rig.run(scenario).status == 1
+
+
+@pytest.mark.parametrize(("options", "known"), known_bytes.RUNS.values(), ids=list(known_bytes.RUNS))
+def test_known_bytes(rig: Rig, tmp_path: Path, options: dict[str, Any], known: str) -> None:
+    run = rig.run(detector=shared(SMALL_DETECTOR), **known_bytes.write_inputs(tmp_path), **options)
+    found = known_bytes.digest(*sorted((run.folder / "xtc").rglob("*.xtc2")))
+    assert found == known, f"the files verify, but their hash is {found} in place of {known}"
+
+
+def test_bare_stream(rig: Rig, tmp_path: Path) -> None:
+    (known_bytes.drawn("values", 10000) / 16).astype("<f4").tofile(tmp_path / "values.f32")
+    rig.command(
+        "codec", "encode", tmp_path / "values.f32", tmp_path / "stream", codec="pack", error_bound=0.5
+    )
+    found = known_bytes.digest(tmp_path / "stream")
+    assert found == known_bytes.BARE_STREAM, (
+        f"the stream's hash is {found} in place of {known_bytes.BARE_STREAM}"
+    )
+
+
+def test_counters(rig: Rig, tmp_path: Path) -> None:
+    """The events wait one by one, so that the run outlasts two of the file's updates."""
+    path, out = tmp_path / "rig.prom", tmp_path / "run"
+    slowly = flags(events=24, hold=1, teb_latency="100ms")
+    rig.command("run", shared("scenarios/smoke/raw.yaml"), *slowly, no_report=True, prometheus=path, out=out)
+    counters = {
+        name: float(value) for name, value in re.findall(r"^(\w+)\{.*\} (\S+)$", path.read_text(), re.M)
+    }
+    recorded = sum(file.stat().st_size for file in (out / "xtc").glob("*.xtc2"))
+    assert 0.95 * recorded < counters["DRP_RecordSize"] < recorded  # which leaves the transitions out
+    assert counters["DRP_evtCtr"] == 24 + 8
+    assert 0 < counters["drp_event_rate"] < 1e7
 
 
 @each_scenario("nightly")
@@ -78,9 +114,7 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
         "run",
         "--no-report",
     ]
-    run = flags(
-        detector=shared("scenarios/detectors/odd.yaml"), panels=2, codec="lossless", pool=8, buffers=16
-    )
+    run = flags(detector=shared(SMALL_DETECTOR), panels=2, codec="lossless", pool=8, buffers=16)
     events = 1100 if route == "host" else 60
     rig.command(
         *served,
@@ -93,6 +127,16 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
     )
     taken = json.loads((tmp_path / "run" / "result.json").read_text())["rate"]["route"]
     assert taken.startswith("GPUDirect" if route.startswith("direct") else "copied")
+
+
+def test_card_shared_later(rig: Rig, tmp_path: Path) -> None:
+    """The emulator opens a card that drp-gpu is reading already, as in a bring-up."""
+    script = """cd "$4" && { "$2" --detector "$3" --card /dev/datadev_0 --route host --out xtc 2>log & }
+        until grep -qs reading log; do kill -0 $! || { cat log >&2; exit 1; }; sleep 0.02; done
+        "$1" emulate --detector "$3" --events 40 --golden golden.h5 --to /dev/datadev_0 && wait $!"""
+    words = [program(), program("drp-gpu"), shared(SMALL_DETECTOR), tmp_path]
+    rig.command("card", "exec", "--loopback", "--", "sh", "-c", script, "sh", *words)
+    rig.command("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
 
 
 def test_fed_card(rig: Rig, tmp_path: Path) -> None:

@@ -1,0 +1,58 @@
+"""Inputs that are the same on every host, and the hashes of what the pipeline must make of them.
+
+A stream can decode rightly and still not be ours, as after a worse prediction. The verifier cannot see that.
+Scenes would not do as inputs, since their last bits depend on the host's mathematics library.
+"""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FRAMES, PANELS, ROWS, COLS = 6, 2, 45, 139  # of the detector `odd`
+
+# A deliberate change of a format changes its hash here: the failed test prints the new one.
+RUNS: dict[str, tuple[dict[str, object], str]] = {
+    "raw": ({"codec": "raw", "chunk_events": 4}, "8961d717b6f94ace"),
+    "calib": ({"codec": "calib"}, "5973d5083aee74c6"),
+    "pack": ({"codec": "pack", "error_bound": 0.1}, "2888e379408adb6a"),
+    "lc": ({"codec": "lc", "error_bound": 0.5}, "38424e0d713fd6a2"),
+    "pfpl": ({"codec": "pfpl", "error_bound": 0.5}, "1da104d4bec0e429"),
+    "sz3": ({"codec": "sz3", "error_bound": 0.1}, "e1e1ddf7cda46abc"),
+    "lossless": ({"codec": "lossless"}, "f6d8603638e86a3f"),
+    "dither": ({"codec": "dither", "error_bound": 0.5}, "f2bae93a8eb77965"),
+    "roibin": ({"codec": "roibin", "trigger": "peaks", "prescale": 4}, "1825ed739900d670"),
+    "cnn": ({"codec": "pack", "trigger": "cnn", "prescale": 2}, "0e5d30754bbd0e4b"),
+}
+BARE_STREAM = "a82b73fa5ea4d5f2"
+
+
+def drawn(purpose: str, *shape: int) -> NDArray[np.int64]:
+    """Gives numbers from 0 to 255."""
+    data = hashlib.shake_128(purpose.encode()).digest(int(np.prod(shape)))
+    return np.frombuffer(data, np.uint8).astype(np.int64).reshape(shape)
+
+
+def write_inputs(folder: Path) -> dict[str, Any]:
+    """Writes frames of noise, with peaks of all ranges in every other one. Returns a run's options."""
+    shape = (FRAMES, PANELS, ROWS, COLS)
+    planes = (3, *shape[1:])
+    pedestals = np.reshape([2400, 13400, 13900], (3, 1, 1, 1)) + drawn("pedestals", *planes)
+    gains = np.reshape([40, -8, -0.5], (3, 1, 1, 1)) * (1 + drawn("gains", *planes) / 4096)
+    words = pedestals[0] + drawn("noise", 4, *shape).sum(axis=0) // 12 - 42
+    spots = (drawn("spots", *shape) == 0) & (np.arange(FRAMES) % 2 == 0).reshape(-1, 1, 1, 1)
+    heights = drawn("heights", *shape)
+    words += (spots + np.roll(spots, 1, axis=-1) + np.roll(spots, 1, axis=-2)) * (300 + 2 * heights)
+    words = np.where(spots & (heights > 160), 1 << 14 | pedestals[1] - 2 * heights, words)
+    words = np.where(spots & (heights > 220), 3 << 14 | pedestals[2] - heights, words)
+    (folder / "constants").mkdir()
+    np.save(folder / "constants" / "pedestals.npy", (pedestals + 0.25).astype("<f4"))
+    np.save(folder / "constants" / "pixel_gain.npy", gains.astype("<f4"))
+    np.save(folder / "frames.npy", words.astype("<u2"))
+    return {"replay": folder / "frames.npy", "constants": folder / "constants"}
+
+
+def digest(*paths: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
