@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -52,18 +53,26 @@ def test_bare_stream(rig: Rig, tmp_path: Path) -> None:
     )
 
 
+def read_counters(path: Path) -> dict[str, float]:
+    text = path.read_text() if path.exists() else ""
+    return {name: float(value) for name, value in re.findall(r"^(\w+)\{.*\} (\S+)$", text, re.M)}
+
+
 def test_counters(rig: Rig, tmp_path: Path) -> None:
     """The events wait one by one, so that the run outlasts two of the file's updates."""
     path, out = tmp_path / "rig.prom", tmp_path / "run"
-    slowly = flags(events=24, hold=1, teb_latency="100ms")
-    rig.command("run", shared("scenarios/smoke/raw.yaml"), *slowly, no_report=True, prometheus=path, out=out)
-    counters = {
-        name: float(value) for name, value in re.findall(r"^(\w+)\{.*\} (\S+)$", path.read_text(), re.M)
-    }
+    slowly = flags(events=24, hold=1, teb_latency="100ms", no_report=True, prometheus=path, out=out)
+    rates = []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(rig.command, "run", shared("scenarios/smoke/raw.yaml"), *slowly)
+        while not wait([running], timeout=0.2).done:
+            rates.append(read_counters(path).get("drp_event_rate", 0))
+    running.result()
+    counters = read_counters(path)
     recorded = sum(file.stat().st_size for file in (out / "xtc").glob("*.xtc2"))
     assert 0.95 * recorded < counters["DRP_RecordSize"] < recorded  # which leaves the transitions out
     assert counters["DRP_evtCtr"] == 24 + 8
-    assert 0 < counters["drp_event_rate"] < 1e7
+    assert 0 < max(rates) < 1000
 
 
 @each_scenario("nightly")
