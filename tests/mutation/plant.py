@@ -62,7 +62,8 @@ class Tree:
             self.root / "build", self.root.parent / "clean", True, shutil.ignore_patterns("obj", "*.a")
         )
         if not self.cuda:
-            shutil.copytree(self.root / "build", self.root / "covered", True, dirs_exist_ok=True)
+            shutil.rmtree(self.root / "covered", ignore_errors=True)
+            shutil.copytree(self.root / "build", self.root / "covered", True)
             self.build_covered()
 
     def build_covered(self):

@@ -23,6 +23,7 @@ RUNS: dict[str, tuple[dict[str, object], str]] = {
     "sz3": ({"codec": "sz3", "error_bound": 0.1}, "e1e1ddf7cda46abc"),
     "lossless": ({"codec": "lossless"}, "f6d8603638e86a3f"),
     "dither": ({"codec": "dither", "error_bound": 0.5}, "f2bae93a8eb77965"),
+    "photon": ({"codec": "photon", "photon_energy": 9.5}, "7230f6ee526d0063"),
     "roibin": ({"codec": "roibin", "trigger": "peaks", "prescale": 4}, "1825ed739900d670"),
     "cnn": ({"codec": "pack", "trigger": "cnn", "prescale": 2}, "0e5d30754bbd0e4b"),
 }
