@@ -82,13 +82,13 @@ enum status path_refuse_pipe(const char *path, struct error *error)
 }
 
 /* A folder that we may only enter, or whose file system has no such call, is left to the kernel. */
-enum status folder_sync(const char *path, struct error *error)
+enum status path_sync(const char *path, struct error *error)
 {
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    enum status status = (folder >= 0 && !fsync(folder)) || errno == EACCES || errno == EINVAL
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    enum status status = (file >= 0 && !fsync(file)) || errno == EACCES || errno == EINVAL
                              ? STATUS_OK
                              : FAIL(error, STATUS_HOST, "cannot write %s: %s", path, strerror(errno));
-    close(folder);
+    close(file);
     return status;
 }
 

@@ -21,8 +21,8 @@ bool path_is_folder(const char *path);
 /* Call this before opening an input: a named pipe or a terminal could keep its reader waiting for ever. */
 enum status path_refuse_pipe(const char *path, struct error *error);
 
-/* Puts the names in a folder on disk. */
-enum status folder_sync(const char *path, struct error *error);
+/* Puts a file's bytes, or the names in a folder, on disk. */
+enum status path_sync(const char *path, struct error *error);
 
 /* `suffixes` are as "npy|txt", and match in any letter case. */
 bool path_has_suffix(const char *path, const char *suffixes);

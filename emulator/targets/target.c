@@ -1,5 +1,6 @@
 #include "emulator/targets/target.h"
 
+#include "common/link/packets/carrier.h"
 #include "common/link/packets/endpoint.h"
 
 static const struct target *const targets[] = {&card_target, &packet_target, NULL};
@@ -16,13 +17,16 @@ enum status target_find(const struct link_settings *settings, const char *addres
                 "'%s' is not fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N", address);
 }
 
-enum status target_check(const struct link_settings *settings, const char *address,
+enum status target_check(const struct link_settings *settings, const char *address, uint32_t panels,
                          const struct fault_requests *faults, struct error *error)
 {
     const struct target *target;
     struct endpoint endpoint;
     TRY(target_find(settings, address, &target, error));
-    if (endpoint_kind_of(settings->kind, address) != ENDPOINT_NONE)
+    if (endpoint_kind_of(settings->kind, address) != ENDPOINT_NONE) {
         TRY(endpoint_parse(settings, address, SENDING, &endpoint, error));
+        TRY(carrier_check_ports(&endpoint, (struct stream_layout){settings->packets.interfaces, panels},
+                                error));
+    }
     return fault_requests_check_way(faults, target ? target->way : BY_CARD_MODEL, error);
 }

@@ -35,5 +35,5 @@ enum status target_find(const struct link_settings *settings, const char *addres
                         const struct target **target, struct error *error);
 
 /* This refuses an address that names no target, and faults that its target cannot carry. */
-enum status target_check(const struct link_settings *settings, const char *address,
+enum status target_check(const struct link_settings *settings, const char *address, uint32_t panels,
                          const struct fault_requests *faults, struct error *error);

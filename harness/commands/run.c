@@ -1,5 +1,9 @@
-#include "harness/run/run.h"
+#include <libgen.h>
+#include <string.h>
+
+#include "common/base/files.h"
 #include "harness/commands/commands.h"
+#include "harness/run/run.h"
 #include "pipeline/monitor/prometheus_file.h"
 
 static enum status run_run(const struct options *options, struct error *error)
@@ -9,6 +13,10 @@ static enum status run_run(const struct options *options, struct error *error)
     run_init(
         &run, &plan,
         (struct run_place){options->out, options_guard(options), options->arguments[0], options->prometheus});
+    /* The counters may be meant for the run's own folder, which is then needed first. */
+    char counters[PATH_MAX];
+    if (!path_exists(dirname(memcpy(counters, options->prometheus, sizeof counters))))
+        TRY(folder_create(options->out, error));
     TRY(prometheus_claim(options->prometheus, error));
     enum status status = plan_run(&options->scenario, &plan, error);
     status = status ? status : run_perform(&run, error);

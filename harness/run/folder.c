@@ -157,6 +157,12 @@ static enum status move_to_target(struct walk *walk, const char *path, const cha
                             : STATUS_OK;
 }
 
+static enum status put_on_disk(struct walk *walk, const char *path, const char *name, struct error *error)
+{
+    (void)walk;
+    return own_file_of(name) ? path_sync(path, error) : STATUS_OK;
+}
+
 static const char *root_of(const struct run_folder *folder)
 {
     return folder->is_draft ? folder->output->draft : folder->output->path;
@@ -194,8 +200,12 @@ enum status run_folder_hold_room(const struct run_folder *folder, FILE **room, s
 enum status run_folder_keep(struct run_folder *folder, struct error *error)
 {
     struct walk move = {folder->output->draft, move_to_target, .target = folder->output->path};
+    TRY(walk_below(&(struct walk){root_of(folder), .visit = put_on_disk}, "", error));
     if (!folder->is_draft)
         return STATUS_OK;
+    /* Someone may have put a file in the way while the draft was written. */
+    TRY(walk_below(&(struct walk){move.target, check_entry, .guard = &(struct output_guard){.force = true}},
+                   "", error));
     folder->is_draft = false;
     TRY(run_folder_name(folder, root_of(folder), error));
     TRY(path_remove(folder->paths[RUN_RESULT], error));

@@ -43,7 +43,7 @@ enum status run_folder_claim(struct run_folder *folder, const char *out, const s
 /* Takes room on the disk for result.json, in a file without a name. Closing that frees it. */
 enum status run_folder_hold_room(const struct run_folder *folder, FILE **room, struct error *error);
 
-/* Puts a draft in place of the earlier run, and points `paths` there. */
+/* Puts the files on disk. A draft then takes the place of the earlier run, and `paths` point there. */
 enum status run_folder_keep(struct run_folder *folder, struct error *error);
 
 /* Removes what this run wrote. */

@@ -17,7 +17,8 @@ enum status plan_emulation(const struct scenario *scenario, const char *address,
     settled->detector.panels = plan->schedule.panels;
     settled->timing.events = plan->schedule.triggers;
     settled->timing.duration = 0;
-    return address ? target_check(&settled->link, address, &settled->faults, error) : STATUS_OK;
+    return address ? target_check(&settled->link, address, plan->schedule.panels, &settled->faults, error)
+                   : STATUS_OK;
 }
 
 /* Without this, a run that was meant for a network would pass over the card model alone. */

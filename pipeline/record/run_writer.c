@@ -126,7 +126,7 @@ enum status run_writer_finish(struct run_writer *writer, uint64_t *written_at, s
     for (size_t i = 0; writer->data.durable && i < COUNT_OF(folders); i++) {
         char path[PATH_MAX];
         TRY(path_join(path, writer->run->folder, folders[i], error));
-        TRY(folder_sync(path, error));
+        TRY(path_sync(path, error));
     }
     return STATUS_OK;
 }

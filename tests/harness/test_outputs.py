@@ -235,6 +235,15 @@ def test_an_earlier_run_stays_until_the_new_one_is_whole(tmp_path, number):
         assert contents(tmp_path) == before
 
 
+def test_a_file_that_turns_up_during_a_forced_run_stays(tmp_path):
+    run(tmp_path, **QUICK)
+    with started(BEAMRIG, "run", "--force", *flags(out=tmp_path, **SLOW | {"events": 40})) as process:
+        wait_until(lambda: len(list(tmp_path.rglob("*.smd.xtc2"))) == 2)
+        (tmp_path / "report.html").write_text("mine")
+        assert "report.html exists and is not beamrig's" in process.communicate(timeout=60)[0]
+    assert (process.returncode, (tmp_path / "report.html").read_text()) == (2, "mine")
+
+
 def test_a_forced_runs_failures_name_its_files_where_they_end_up(tmp_path):
     run(tmp_path, **QUICK)
     done = beamrig("run", "--no-report", out=tmp_path, force=True, fault="bitflip@1", status=1, **QUICK)

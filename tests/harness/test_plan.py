@@ -18,6 +18,7 @@ from rig import FIXTURES, beamrig
         ({"detector": "jungfrau", "link": "udp", "fault": "drop@1"}, "cannot be planted on this link"),
         ({"detector": "jungfrau", "link": "udp", "address": "127.0.0.1:x"}, "is not HOST:PORT"),
         ({"detector": "jungfrau", "link": "dpdk", "eal": "--vdev net_null0"}, "must each name the device"),
+        ({"detector": "jungfrau", "link": "udp", "panels": 2, "address": ":65535"}, "go past 65535"),
         ({"beam_pixel": "middle"}, "beam-pixel"),
         ({"trigger": "cnn", "detector": FIXTURES / "formats/v1/detector.yaml"}, "pixels each way"),
         ({"prometheus": "counters.txt"}, "is not NAME.prom"),

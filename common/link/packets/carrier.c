@@ -2,6 +2,15 @@
 
 #include "common/base/stop.h"
 
+enum status carrier_check_ports(const struct endpoint *endpoint, struct stream_layout layout,
+                                struct error *error)
+{
+    uint32_t first_port = ntohs(endpoint->address.sin_port), streams = layout_streams(layout);
+    if (first_port + streams > UINT16_MAX + 1)
+        return FAIL(error, STATUS_BAD_INPUT, "%u ports from %u on go past 65535", streams, first_port);
+    return STATUS_OK;
+}
+
 enum status carrier_open(struct carrier *carrier, const struct packet_settings *settings, uint32_t panels,
                          struct error *error)
 {
@@ -13,8 +22,7 @@ enum status carrier_open(struct carrier *carrier, const struct packet_settings *
     carrier->layout = (struct stream_layout){settings->interfaces, panels};
     uint32_t first_port = ntohs(carrier->endpoint.address.sin_port),
              streams = layout_streams(carrier->layout);
-    if (first_port + streams > UINT16_MAX + 1)
-        return FAIL(error, STATUS_BAD_INPUT, "%u ports from %u on go past 65535", streams, first_port);
+    TRY(carrier_check_ports(&carrier->endpoint, carrier->layout, error));
     for (uint32_t stream = 0; stream < streams; stream++) {
         carrier->addresses[stream] = carrier->endpoint.address;
         carrier->addresses[stream].sin_port = first_port ? htons((uint16_t)(first_port + stream)) : 0;

@@ -44,6 +44,8 @@ extern const struct carrier_ops carrier_socket, carrier_capture, carrier_dpdk;
 /* A capture that is read has its own number of panels. The caller closes it, also after a failure. */
 enum status carrier_open(struct carrier *carrier, const struct packet_settings *settings, uint32_t panels,
                          struct error *error);
+enum status carrier_check_ports(const struct endpoint *endpoint, struct stream_layout layout,
+                                struct error *error);
 enum status carrier_enter(struct carrier *carrier, struct error *error);
 void carrier_close(struct carrier *carrier);
 
