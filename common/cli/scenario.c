@@ -81,7 +81,7 @@ enum status options_load_scenario(struct options *options, const char *path, str
     return status;
 }
 
-static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, bool only_named_lists,
+static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, bool only_named,
                             struct error *error)
 {
     char here[PATH_MAX];
@@ -92,7 +92,8 @@ static enum status add_keys(yaml_document_t *document, const struct scenario *sc
         char text[PATH_MAX], path[PATH_MAX];
         if (!entry->group || (scenario->source.replay.path[0] && entry->of_scene))
             continue;
-        if (only_named_lists && entry->list && !*((const bool *)scenario + entry->named_offset))
+        if (only_named && entry->group == OPTIONS_CODEC && entry->named_offset &&
+            !*((const bool *)scenario + entry->named_offset))
             continue;
         option_get(scenario, entry, text);
         if (!text[0])
@@ -110,14 +111,14 @@ static enum status add_keys(yaml_document_t *document, const struct scenario *sc
     return STATUS_OK;
 }
 
-static enum status save(const struct scenario *scenario, bool only_named_lists, const char *path,
+static enum status save(const struct scenario *scenario, bool only_named, const char *path,
                         struct error *error)
 {
     yaml_document_t document;
     yaml_emitter_t emitter;
     if (!yaml_document_initialize(&document, NULL, NULL, NULL, 1, 1))
         return FAIL_NO_MEMORY(error);
-    enum status status = add_keys(&document, scenario, only_named_lists, error);
+    enum status status = add_keys(&document, scenario, only_named, error);
     if (!status && !yaml_emitter_initialize(&emitter))
         status = FAIL_NO_MEMORY(error);
     if (status) {

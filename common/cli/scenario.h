@@ -50,5 +50,6 @@ bool scenario_take_from_list(struct scenario *scenario, enum option_list list, s
 /* Writes every key, with absolute paths, so that the file alone repeats the run. */
 enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error);
 
-/* Leaves out a codec or a bound that the user did not name, since a sweep searches for those. */
+/* Leaves out the codec and those of its settings that the user did not name, since a sweep searches for
+ * those. */
 enum status scenario_save_sweep(const struct scenario *scenario, const char *path, struct error *error);

@@ -82,7 +82,7 @@ static enum status check_settings(struct sweep *sweep, struct error *error)
         return FAIL(error, STATUS_BAD_INPUT, "--search chooses the bounds, so leave out --error-bound");
     sweep->searches = request->search || (!has_codec && !has_bound);
     if (sweep->searches && !has_codec)
-        settings_list_codecs(&sweep->options->scenario, &sweep->settings);
+        settings_list_codecs(&sweep->options->scenario, false, &sweep->settings);
     else
         TRY(settings_list(&sweep->options->scenario, &sweep->settings, error));
     struct scenario first = setting_scenario(&sweep->settings.items[0], &sweep->options->scenario);
@@ -91,9 +91,11 @@ static enum status check_settings(struct sweep *sweep, struct error *error)
         snprintf(first.limits, sizeof first.limits, "%s", verify_usual_limits(&first.source));
     TRY(plan_run(&first, &sweep->plan, error));
     take_measure(sweep);
+    if (sweep->searches && !has_codec)
+        settings_list_codecs(&sweep->options->scenario, sweep->plan.extent.photon_kev > 0, &sweep->settings);
     sweep->event_budget =
         request->max_events ? request->max_events : (sweep->searches ? SEARCH_GROWTH : 1) * events_of(sweep);
-    for (size_t i = 1; i < sweep->settings.count; i++) {
+    for (size_t i = 0; i < sweep->settings.count; i++) {
         struct plan plan;
         TRY(plan_setting(sweep, &sweep->settings.items[i], &plan, error));
     }

@@ -10,11 +10,13 @@
 /* An undecided setting is worth more events only if its ratio is this much above the recommended one's. */
 #define WORTHWHILE 1.02
 
-/* Bounds are tried on a ladder with ten rungs to a decade, of which rung 0 is 1 keV. */
+/* Amounts are tried on a ladder with ten rungs to a decade, of which rung 0 is 1 keV or 100% of beam time. */
 enum {
     DECADE = 10,
     LOWEST_RUNG = -3 * DECADE,
     HIGHEST_RUNG = 3 * DECADE,
+    LEAST_TIME_RUNG = -13,
+    MOST_TIME_RUNG = -6,
     NO_RUNG = HIGHEST_RUNG + 1,
 };
 
@@ -51,15 +53,15 @@ static struct bracket bracket_of(const json_t *summary, enum codec codec)
 }
 
 /* Steps that double lead from `start` to a bracket, which is then halved. Returns NO_RUNG at the end. */
-static int next_rung(struct bracket bracket, int start)
+static int next_rung(struct bracket bracket, int start, int lowest, int highest)
 {
     const int step = 1 << min_u64((uint64_t)bracket.tried, 6) >> 1;
     if (!bracket.tried || (bracket.passing == LOWEST_RUNG && bracket.tried == 1))
         return start;
     if (bracket.passing == NO_RUNG)
-        return bracket.above == LOWEST_RUNG ? NO_RUNG : (int)fmax(bracket.above - step, LOWEST_RUNG);
+        return bracket.above <= lowest ? NO_RUNG : (int)fmax(bracket.above - step, lowest);
     if (bracket.above == NO_RUNG)
-        return bracket.passing == HIGHEST_RUNG ? NO_RUNG : (int)fmin(bracket.passing + step, HIGHEST_RUNG);
+        return bracket.passing >= highest ? NO_RUNG : (int)fmin(bracket.passing + step, highest);
     const int gap = bracket.above - bracket.passing;
     if (gap == 1)
         return NO_RUNG;
@@ -78,20 +80,23 @@ struct setting search_pilot(const struct setting_list *codecs)
 bool search_next(const struct setting_list *codecs, const json_t *summary, struct setting *next)
 {
     const struct setting pilot = search_pilot(codecs);
+    const bool pilot_passes = pilot.error_bound == 0 || has_verdict(summary_find(summary, &pilot), "pass");
     int start = 0;
     for (const struct setting *one = codecs->items; one < codecs->items + codecs->count; one++) {
         *next = *one;
-        if (one->error_bound == 0 && !summary_find(summary, one))
+        const bool is_timed = one->extra_beam_time > 0, is_bounded = one->error_bound > 0;
+        if (!is_bounded && !summary_find(summary, one))
             return true;
-        if (one->error_bound == 0 || !has_verdict(summary_find(summary, &pilot), "pass"))
+        if (!(is_bounded || is_timed) || !pilot_passes)
             continue;
         const struct bracket bracket = bracket_of(summary, one->codec);
-        const int rung = next_rung(bracket, start);
+        const int rung = is_timed ? next_rung(bracket, -DECADE, LEAST_TIME_RUNG, MOST_TIME_RUNG)
+                                  : next_rung(bracket, start, LOWEST_RUNG, HIGHEST_RUNG);
         if (rung != NO_RUNG) {
             *next = on_rung(one->codec, rung);
             return true;
         }
-        if (bracket.passing != NO_RUNG && bracket.passing != LOWEST_RUNG)
+        if (is_bounded && bracket.passing != NO_RUNG && bracket.passing != LOWEST_RUNG)
             start = bracket.passing;
     }
     return false;

@@ -21,17 +21,28 @@ struct scenario setting_scenario(const struct setting *setting, const struct sce
         one.reduce.error_bound = setting->error_bound;
         one.reduce.bound_is_named = true;
     }
+    if (setting->extra_beam_time > 0)
+        one.reduce.photon.extra_beam_time = setting->extra_beam_time;
     return one;
 }
 
-struct setting setting_of(enum codec codec, double bound)
+struct setting setting_of(enum codec codec, double amount)
 {
-    struct setting setting = {.codec = codec, .error_bound = codec_facts(codec)->bounded ? bound : 0};
-    if (setting.error_bound > 0)
-        snprintf(setting.name, sizeof setting.name, "%s-%.9g", codec_names[codec], bound);
+    const struct codec_facts *facts = codec_facts(codec);
+    struct setting setting = {.codec = codec,
+                              .error_bound = facts->bounded ? amount : 0,
+                              .extra_beam_time = facts->counts_photons ? amount : 0};
+    if (facts->bounded || facts->counts_photons)
+        snprintf(setting.name, sizeof setting.name, "%s-%.9g", codec_names[codec], amount);
     else
         snprintf(setting.name, sizeof setting.name, "%s", codec_names[codec]);
     return setting;
+}
+
+static struct setting as_asked(enum codec codec, const struct reduce_settings *reduce)
+{
+    return setting_of(codec, codec_facts(codec)->counts_photons ? reduce->photon.extra_beam_time
+                                                                : reduce->error_bound);
 }
 
 static enum status add_once(struct setting_list *list, const struct setting *setting, struct error *error)
@@ -52,7 +63,7 @@ enum status settings_list(const struct scenario *scenario, struct setting_list *
     for (size_t codec = 0, bound = 0;;) {
         struct scenario one = *scenario;
         if (take(&one, codec, bound)) {
-            const struct setting setting = setting_of(one.reduce.codec, one.reduce.error_bound);
+            const struct setting setting = as_asked(one.reduce.codec, &one.reduce);
             bound++;
             TRY(add_once(list, &setting, error));
         } else if (bound) {
@@ -64,13 +75,16 @@ enum status settings_list(const struct scenario *scenario, struct setting_list *
     }
 }
 
-void settings_list_codecs(const struct scenario *scenario, struct setting_list *list)
+void settings_list_codecs(const struct scenario *scenario, bool has_photon_energy, struct setting_list *list)
 {
     list->count = 0;
+    /* It mostly wins, and so spares the events that other codecs would take to be decided. */
+    if (has_photon_energy)
+        list->items[list->count++] = as_asked(COUNTING_CODEC, &scenario->reduce);
     for (enum codec codec = 0; codec_names[codec]; codec++) {
         const struct codec_facts *facts = codec_facts(codec);
         const bool compresses = facts->bounded || facts->predicts_words || facts->plug_in;
         if (compresses && (!scenario->reduce.stage || facts->follows_stage))
-            list->items[list->count++] = setting_of(codec, scenario->reduce.error_bound);
+            list->items[list->count++] = as_asked(codec, &scenario->reduce);
     }
 }

@@ -41,7 +41,8 @@ struct setting summary_setting(const json_t *entry)
     enum codec codec = 0;
     while (strcmp(codec_names[codec], json_text_at(entry, "codec")) != 0)
         codec++;
-    return setting_of(codec, json_number_at(entry, "error_bound"));
+    return setting_of(
+        codec, json_number_at(entry, codec_facts(codec)->counts_photons ? "extra_beam_time" : "error_bound"));
 }
 
 /* Gives the number of settings for one that is not among them. */
@@ -112,6 +113,8 @@ void summary_add(json_t *summary, const struct setting *setting, const char *fol
                   "events_needed", json_object_get(fidelity, "events_needed"), "certified_shots",
                   json_object_get(fidelity, "certified_shots"), "failures", failures, "folder", folder,
                   "metrics", json_is_object(metrics) ? json_incref(metrics) : json_object());
+    if (setting->extra_beam_time > 0)
+        json_object_set_new(entry, "extra_beam_time", json_real(setting->extra_beam_time));
     const size_t index = index_of(settings, setting);
     json_array_remove(settings, index);
     json_array_insert_new(settings, index, entry);
@@ -152,7 +155,7 @@ static const json_t *metric_value(const json_t *setting, const char *name)
 
 void summary_print_heading(FILE *to)
 {
-    fprintf(to, "%-10s %10s %10s %10s %10s %10s  %s\n", "codec", "bound/keV", "events", "ratio", "beam time",
+    fprintf(to, "%-10s %10s %10s %10s %10s %10s  %s\n", "codec", "setting", "events", "ratio", "beam time",
             "intensity", "verdict");
 }
 
@@ -161,7 +164,10 @@ void summary_print_entry(const json_t *setting, FILE *to)
     const json_t *failure = json_array_get(json_object_get(setting, "failures"), 0);
     const char *verdict = json_text_at(setting, "verdict");
     fprintf(to, "%-10s", json_text_at(setting, "codec"));
-    print_cell(json_object_get(setting, "error_bound"), "%g", 1, to);
+    if (json_object_get(setting, "extra_beam_time"))
+        print_cell(json_object_get(setting, "extra_beam_time"), "%g%%", 100, to);
+    else
+        print_cell(json_object_get(setting, "error_bound"), "%g keV", 1, to);
     print_cell(json_object_get(setting, "events"), "%.0f", 1, to);
     print_cell(json_object_get(setting, "ratio"), "%.3f", 1, to);
     print_cell(metric_value(setting, "extra_beam_time"), "%+.1f%%", 100, to);
@@ -184,6 +190,8 @@ static void print_setting(const json_t *setting, FILE *to)
     fputs(json_text_at(setting, "codec"), to);
     if (json_number_at(setting, "error_bound") > 0)
         fprintf(to, " at %g keV", json_number_at(setting, "error_bound"));
+    if (json_number_at(setting, "extra_beam_time") > 0)
+        fprintf(to, " with --extra-beam-time %g%%", 100 * json_number_at(setting, "extra_beam_time"));
     double ratio = json_number_at(setting, "ratio");
     fprintf(to, ", ratio %.3f%s", ratio, ratio < 1 ? " (larger than the raw words)" : "");
 }

@@ -126,7 +126,7 @@ def plot_settings(axes: Axes, settings: list[Setting], name: str, scale: float, 
     codecs = dict.fromkeys(setting.codec for setting in settings)
     for codec, colour, line in zip(codecs, cycle(CODEC_COLOURS), cycle(CODEC_LINES)):
         own = [one for one in settings if one.codec == codec and one.metrics[name]["value"] is not None]
-        own.sort(key=lambda one: one.error_bound or 0)
+        own.sort(key=lambda one: one.error_bound or one.extra_beam_time or 0)
         points = [(one.ratio or 0, scale * one.metrics[name]["value"]) for one in own]
         axes.plot([x for x, _ in points], [y for _, y in points], color=colour, ls=line, label=codec)
         for one, point in zip(own, points, strict=True):

@@ -83,6 +83,7 @@ class Setting:
     events: int | None = None
     events_needed: int | None = None
     certified_shots: int | None = None
+    extra_beam_time: float | None = None
     unit: str = "keV"
 
     def __post_init__(self) -> None:
@@ -90,11 +91,15 @@ class Setting:
 
     @property
     def name(self) -> str:
+        if self.extra_beam_time:
+            return f"{self.codec} at {self.unbounded}"
         return f"{self.codec} at {self.error_bound:g} {self.unit}" if self.error_bound else self.codec
 
     @property
     def unbounded(self) -> str:
         """What stands in place of a bound that it does not have."""
+        if self.extra_beam_time:
+            return f"{100 * self.extra_beam_time:g}%"
         return "counted" if self.codec == "photon" else "exact"
 
     def gates(self, *verdicts: str) -> dict[str, Json]:
@@ -230,7 +235,7 @@ def read_run(folder: Path) -> Study:
 
 def setting_of_sweep(entry: Json) -> Setting:
     keys = ("codec", "error_bound", "ratio", "verdict", "metrics", "failures", "folder")
-    later_keys = ("events", "events_needed", "certified_shots")
+    later_keys = ("events", "events_needed", "certified_shots", "extra_beam_time")
     return Setting(**{key: entry[key] for key in keys}, **{key: entry.get(key) for key in later_keys})
 
 
@@ -241,7 +246,7 @@ def read_sweep(folder: Path) -> Study:
         raise InputError(f"{path}: its format_version is not {SWEEP_FORMAT_VERSION}")
     settings = [setting_of_sweep(entry) for entry in sweep["settings"]]
     if sweep.get("searched"):
-        settings.sort(key=lambda one: (one.codec, one.error_bound or 0))
+        settings.sort(key=lambda one: (one.codec, one.error_bound or one.extra_beam_time or 0))
     best = sweep["recommended"] or sweep["undecided"]
     nearest = min(settings, key=lambda one: (bool(one.failures), len(one.failed), -(one.ratio or 0)))
     shown = setting_of_sweep(best) if best else nearest

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from conftest import unavailable
+from fidelity_case import COARSE
 from golden_data import TINY, golden, write_h5
 from rig import BEAMRIG, FIXTURES, ROOT, beamrig, flags, run
 from site_build import build
@@ -121,11 +122,25 @@ def test_a_sweep_without_settings_finds_each_codecs_loosest_and_recommends_the_b
         assert loosest >= 2
         assert verdicts[codec, LADDER[LADDER.index(loosest) + 1]] == "fail"
     assert verdicts["lossless", None] == "pass"
+    assert 0.1 in [setting.get("extra_beam_time") for setting in summary["settings"]]
     passing = [setting for setting in summary["settings"] if setting["verdict"] == "pass"]
     assert summary["recommended"] == max(passing, key=lambda setting: setting["ratio"])
-    assert (summary["complete"], summary["planned_settings"]) == (True, len(verdicts))
-    assert len(verdicts) < 35
-    assert not re.search("^(codec|error-bound):", (tmp_path / "a" / "scenario.yaml").read_text(), re.M)
+    assert (summary["complete"], summary["planned_settings"]) == (True, len(summary["settings"]))
+    assert len(summary["settings"]) < 40
+    assert not re.search(
+        "^(codec|error-bound|extra-beam-time):", (tmp_path / "a" / "scenario.yaml").read_text(), re.M
+    )
+
+
+def test_a_search_finds_the_most_beam_time_that_photon_may_take(tmp_path):
+    options = {"detector": COARSE, "scene": "saxs", "flux": 10, "events": 16, "max_events": 16}
+    limits = limits_file(tmp_path, extra_beam_time=0.17)
+    summary, done = sweep(tmp_path / "out", "--search", codec="photon", limits=limits, **options)
+    verdicts = {setting["extra_beam_time"]: setting["verdict"] for setting in summary["settings"]}
+    assert verdicts[0.16] == "pass" != verdicts[0.2]
+    assert "recommended  photon with --extra-beam-time 16%" in done.stdout
+    again = run(tmp_path / "again", tmp_path / "out" / summary["recommended"]["folder"] / "scenario.yaml")
+    assert again["ratio"] == summary["recommended"]["ratio"]
 
 
 def test_a_sweep_adds_events_within_its_budget_or_says_how_many_it_needs(tmp_path):
