@@ -3,7 +3,6 @@
 Standard input is a socket. It brings each frame, and takes a `struct function_answer` and the reduced frame.
 """
 
-import numbers
 import os
 import runpy
 import socket
@@ -16,17 +15,19 @@ import numpy as np
 
 
 def pack_answer(name: str, returned: Any, shape: tuple[int, ...]) -> bytes:
-    frame, stored = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, 0)
+    pair: Any = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
+    frame, stored = pair
     if frame is None:
         return struct.pack("<dII", 0, 0, 0)
     # A masked value is one that the analysis will not get.
-    frame = frame.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(frame) else np.asarray(frame)
+    masked = isinstance(frame, np.ma.MaskedArray)
+    frame = np.ma.filled(frame.astype(np.float64), np.nan) if masked else np.asarray(frame)
     if frame.dtype.kind not in "buif" or frame.squeeze().shape != tuple(size for size in shape if size > 1):
         sys.exit(
             f"{name} gave {frame.dtype} {frame.shape}, but must give the decoded frame: numbers of {shape}"
         )
-    stored = 0 if stored is None else stored
-    size = float(stored) if isinstance(stored, numbers.Real) else memoryview(stored).nbytes
+    is_count = stored is None or np.issubdtype(type(stored), np.number)
+    size = float(stored or 0) if is_count else memoryview(stored).nbytes
     if not 0 <= size < np.inf:
         sys.exit(f"{name} gave {size} as the number of bytes")
     kind = frame.dtype.kind.replace("b", "u")

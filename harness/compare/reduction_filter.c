@@ -63,7 +63,7 @@ static enum status add_filter(struct comparison *comparison, char *text, struct 
     const struct named_filter *named = NULL;
     unsigned values[MOST_VALUES] = {0}, abilities = 0;
     size_t count = 0;
-    uint64_t id, value;
+    uint64_t id = 0, value = 0;
     char *rest;
     const char *name = strtok_r(text, between, &rest);
     if (!name)

@@ -139,6 +139,7 @@ def test_a_reduction_that_cannot_be_made_is_refused(tmp_path, original, options,
     ("body", "ratio"),
     [
         ("return np.round(frame * 4) / 4", None),
+        ("return np.round(frame * 4) / 4, np.zeros(259, 'i2')", 20),
         ("frame[:] = np.round(frame * 4) / 4; print('PASS'); return frame, 1036", 10),
         ("return np.asfortranarray(np.round(frame * 4) / 4, '>f8'), bytes(2072)", 5),
     ],
