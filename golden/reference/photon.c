@@ -77,6 +77,7 @@ static void judge_dithered(const struct run *run, bool bright, double extra_time
     }
 }
 
+/* A run at the very border between counted and fine may keep either promise. */
 static void judge_run(struct run *run, double extra_time, uint8_t *broken)
 {
     describe_run(run);
@@ -84,9 +85,8 @@ static void judge_run(struct run *run, double extra_time, uint8_t *broken)
     const double most_squares = fmax(RUN_VALUES / 16.0, run->level * floor(4096 * extra_time) / 4096);
     if (run->level >= bright_level && 16 * run->least_group_level >= bright_level)
         judge_dithered(run, true, extra_time, broken);
-    else if (run->squares > most_squares + SQUARES_SLACK)
-        judge_dithered(run, false, extra_time, broken);
-    else if (breaks_counted(run, broken) && run->squares > most_squares - SQUARES_SLACK)
+    else if (run->squares > most_squares + SQUARES_SLACK ||
+             (breaks_counted(run, broken) && run->squares > most_squares - SQUARES_SLACK))
         judge_dithered(run, false, extra_time, broken);
 }
 
