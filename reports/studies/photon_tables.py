@@ -3,7 +3,6 @@
 Streams depend on the frozen lengths, so other models need a new version of the format.
 """
 
-import functools
 import math
 import textwrap
 
@@ -20,19 +19,22 @@ def counts(mean: float) -> Floats:
     """Poisson, with a twentieth of a negative binomial of shape 2 for uneven light."""
     poisson = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(ESCAPE)]
     uneven = [(count + 1) * 4 * mean**count / (2 + mean) ** (count + 2) for count in range(ESCAPE)]
-    return 0.95 * np.array(poisson) + 0.05 * np.array(uneven)
+    return np.array([0.95 * even + 0.05 * other for even, other in zip(poisson, uneven, strict=True)])
 
 
 def steps(sigma: float) -> Floats:
     """Normal round the symbol 7, with a hundredth that is 2.5 times as wide."""
     distance = (np.arange(-100, 115) - 7) / sigma
     density: Floats = np.exp(-(distance**2) / 2) + 0.004 * np.exp(-((distance / 2.5) ** 2) / 2)
-    return np.divide(density, density.sum())[100 : 100 + ESCAPE]
+    shares: Floats = density[100 : 100 + ESCAPE] / density.sum()
+    return shares
 
 
 def code_lengths(shares: Floats, symbols: int, longest: int) -> str:
     """The best code for so many independent symbols, by package-merge, as hex digits of length - 1."""
-    joint = functools.reduce(np.kron, [shares] * symbols)
+    joint = shares
+    for _ in range(symbols - 1):
+        joint = np.outer(joint, shares).ravel()
     leaves: list[tuple[float, list[int]]] = [(share, [index]) for index, share in enumerate(joint)]
     packages: list[tuple[float, list[int]]] = []
     for _ in range(longest):
