@@ -230,7 +230,7 @@ def by_class(series: str, name: str, title: str) -> Plot:
         level = column(curve, "intensity")
         spread = 300 * column(curve, "uncertainty") if series == "bias" else None
         allowed(axes, setting.metrics[name], 100)
-        axes.errorbar(level, 100 * column(curve, series), spread, **CHANGE | {"ms": 4})
+        axes.errorbar(level, 100 * column(curve, series), spread, **CHANGE)
         axes.set(title=title, xlabel=f"intensity ({setting.unit} / pixel)", ylabel="%")
         logarithmic(axes, "x", level)
         axes.use_sticky_edges = False

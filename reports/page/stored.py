@@ -236,7 +236,7 @@ def read_run(folder: Path) -> Study:
 def setting_of_sweep(entry: Json) -> Setting:
     keys = ("codec", "error_bound", "ratio", "verdict", "metrics", "failures", "folder")
     later_keys = ("events", "events_needed", "certified_shots", "extra_beam_time")
-    return Setting(**{key: entry[key] for key in keys}, **{key: entry.get(key) for key in later_keys})
+    return Setting(**{key: entry[key] for key in keys + later_keys if key in keys or key in entry})
 
 
 def read_sweep(folder: Path) -> Study:
