@@ -25,6 +25,10 @@ RUNS: dict[str, tuple[dict[str, object], str]] = {
     "dither": ({"codec": "dither", "error_bound": 0.5}, "f2bae93a8eb77965"),
     "photon": ({"codec": "photon", "photon_energy": 9.5}, "7230f6ee526d0063"),
     "roibin": ({"codec": "roibin", "trigger": "peaks", "prescale": 4}, "1825ed739900d670"),
+    "roibin-wide": (
+        {"codec": "roibin", "roi_radius": 15, "peak_noise_floor": 0.5, "events": 60, "batch": 4},
+        "628739f43b3d616d",
+    ),
     "cnn": ({"codec": "pack", "trigger": "cnn", "prescale": 2}, "0e5d30754bbd0e4b"),
 }
 BARE_STREAM = "a82b73fa5ea4d5f2"
