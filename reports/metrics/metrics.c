@@ -49,6 +49,9 @@ static void open_member(struct experiment *experiment, const struct family *fami
     member->results = experiment_allocate(experiment, GROUPS + 1, family->sums_size);
     member->runs = member->wanted && !experiment->out_of_memory && experiment_has(experiment, family->needs);
     experiment->counts_photons |= member->runs && family->counts_photons;
+    /* The pages are taken now, so that a run that has begun needs no more. */
+    if (member->runs)
+        memset(member->groups, 0, GROUPS * family->sums_size);
     if (member->runs && family->open)
         family->open(experiment, member->state);
 }

@@ -139,13 +139,13 @@ def gated(folder, limit, **options):
 
 
 def test_a_full_page_has_every_section_in_order(tmp_path):
-    result = run(tmp_path, hit_fraction=1, events=24, codec="lc", trigger="peaks")
+    result = run(tmp_path, hit_fraction=1, events=24, codec="lc", error_bound=12, trigger="peaks")
     page = Page(tmp_path)
     places = [page.text.index(SECTIONS[0])]
     for title in SECTIONS[1:]:
         places.append(page.text.index(title, places[-1]))
     assert (
-        "PASS, but fidelity is outside its limits We cannot recommend lc at 3 keV" in page.text[: places[0]]
+        "PASS, but fidelity is outside its limits We cannot recommend lc at 12 keV" in page.text[: places[0]]
     )
     assert "synthetic , scene sfx" in page.text[: places[0]]
     assert len(page.links) == 10
