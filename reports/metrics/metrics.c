@@ -135,7 +135,8 @@ enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, 
         return add_dropped(metrics, error);
     if (experiment->frames == GROUPS * metrics->group_frames) {
         for (size_t i = 0; i < FAMILIES; i++)
-            join_groups(&metrics->members[i]);
+            if (metrics->members[i].runs)
+                join_groups(&metrics->members[i]);
         metrics->group_frames *= 2;
     }
     experiment_load(experiment);
