@@ -301,18 +301,14 @@ def test_damaged_output_gives_no_figures(tmp_path, programs, name, damage, expec
 
 @pytest.mark.skipif(not shutil.which("indexamajig"), reason="CrystFEL is not on PATH")
 def test_the_real_programs_index_and_merge_a_scene(tmp_path):
-    options = {
-        "detector": "epixuhr",
-        "panels": 4,
-        "events": 8,
-        "hit_fraction": 1,
-        "codec": "calib",
-        "threads": 1,
-    }
-    found = analyse(tmp_path, "--partialator=--min-measurements=1", point_group="4/mmm", **options)[
-        "crystfel"
-    ]
-    assert found["counts"]["original"]["indexed"] >= 7
+    detector = tmp_path / "square.yaml"
+    detector.write_text(
+        "name: square\nrows: 256\ncols: 256\npitch-um: 100\nranges: [{gain: 2, pedestal: 100}]\n"
+    )
+    scene = {"detector": detector, "beam_pixel": "128,128", "distance": 40, "hit_fraction": 1, "events": 20}
+    words = "--indexamajig=--indexing=asdf", "--partialator=--min-measurements=1", "--point-group=4/mmm"
+    found = analyse(tmp_path, *words, crystal_strength=0.3, codec="calib", threads=1, **scene)["crystfel"]
+    assert found["counts"]["original"]["indexed"] >= 17
     assert found["indexing_rate"]["change"]["value"] == found["overall"]["rsplit"]["change"]["value"] == 0
     halves = [
         "compare_hkl",

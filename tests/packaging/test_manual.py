@@ -32,6 +32,7 @@ LEFT_OUT = {
         "beamrig run --rate 35kHz --duration 8h": "takes hours; test_prometheus.py has a short one",
     },
     "cnn.md": {"python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly"},
+    "crystfel.md": {"beamrig ": "needs CrystFEL; test_crystfel.py has stand-ins"},
     "cufile.md": {"beamrig run --sink cufile": "needs cuFile; test_cufile.py has a stand-in"},
     "development.md": {
         "micromamba create": "a step of .ci/run where there is no nvcc",
@@ -46,6 +47,7 @@ LEFT_OUT = {
         "beamrig verify slac/xtc": "test_slac_files.py builds and verifies such files",
     },
     "framing.md": {"beamrig run --detector epixuhr-batcher": "needs a GPU"},
+    "gates-validated.md": {"python reports/studies/validate_gates.py": "a study, which needs CrystFEL"},
     "install.md": {
         "pip ": "test_pip.py installs with pip",
         "beamrig run --events 200": "test_pip.py runs the demo",
