@@ -179,6 +179,7 @@ struct metric {
      * fail the gate, but its noise alone does not hold up a pass: for it this gives the standard error that
      * errors of the tolerated size would cause, or infinity if it is too small to be judged at all. */
     estimator *chance;
+    bool heeds_shown_bias; /* a small element that is surely not 0 must be decided like a large one */
 
     /* For a metric that is a bias, this gives the standard error of the original's result in the same unit.
      */

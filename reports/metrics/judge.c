@@ -111,7 +111,9 @@ static struct finding find_worst(const struct tally *tally, const struct metric 
         enum outcome outcome = outcome_of(estimate, limit);
         if (metric->noise)
             reach = fmax(reach, reach_of(estimate, metric->noise(tally, i), chance > 0));
-        if (chance > 0 && outcome != FAILED && badness(metric, estimate.value, limit) <= BY_CHANCE * chance)
+        const bool is_shown = metric->heeds_shown_bias && (estimate.low > 0 || estimate.high < 0);
+        const bool stands = outcome == FAILED || (is_shown && outcome == TOO_LITTLE_DATA);
+        if (chance > 0 && !stands && badness(metric, estimate.value, limit) <= BY_CHANCE * chance)
             continue;
         if (outcome == TOO_LITTLE_DATA)
             growth = fmax(growth, growth_to_decide(metric, estimate, limit));

@@ -12,6 +12,8 @@
 
 enum {
     OCTAVES = 32,
+    ZONES = 8, /* of equal width in q, so that the few dim rings in the corners make one */
+    FIRST_ZONE = RINGS + BANDS,
     STRETCH = 8, /* pixels that are added at once */
 };
 
@@ -238,14 +240,27 @@ ESTIMATOR(original, intensity(sums, X, at))
 ESTIMATOR(decoded, intensity(sums, Y, at))
 ESTIMATOR(change, intensity(sums, Y, at) - intensity(sums, X, at))
 
-/* The elements of iq_error are the rings, and then the bands. */
+/* The elements of iq_error are the rings, the bands and the zones. */
+static bool holds_ring(const struct tally *tally, size_t at, size_t ring)
+{
+    const struct experiment *experiment = tally->experiment;
+    if (at < FIRST_ZONE)
+        return experiment->band_of_ring[ring] == at - RINGS;
+    const double *edges = experiment->ring_edges;
+    size_t end = RINGS;
+    while (end > 1 && experiment->ring_pixels[end - 1] == 0)
+        end--;
+    const double place = ZONES * (ring_q(experiment, ring) - edges[0]) / (edges[end] - edges[0]);
+    return !in_shadow(tally, ring) && floor(place) == (double)(at - FIRST_ZONE);
+}
+
 static struct ring ring_or_band(const struct tally *tally, size_t at)
 {
     if (at < RINGS)
         return of_all_shots(tally->sums, at);
     struct ring band = {0};
     for (size_t ring = 0; ring < RINGS; ring++)
-        if (tally->experiment->band_of_ring[ring] == at - RINGS) {
+        if (holds_ring(tally, at, ring)) {
             struct ring more = of_all_shots(tally->sums, ring);
             add_ring(&band, &more);
         }
@@ -255,6 +270,8 @@ static struct ring ring_or_band(const struct tally *tally, size_t at)
 static json_t *name_ring_or_band(const struct tally *tally, size_t at)
 {
     (void)tally;
+    if (at >= FIRST_ZONE)
+        return json_sprintf("zone %zu", at - FIRST_ZONE + 1);
     return at < RINGS ? json_sprintf("ring %zu", at + 1) : json_sprintf("band %zu", at - RINGS + 1);
 }
 
@@ -276,9 +293,13 @@ static double iq_error(const struct tally *tally, size_t at)
 
 ESTIMATOR(tolerance, tolerated(tally, of_all_shots(sums, at)) / of_all_shots(sums, at).correction)
 ESTIMATOR(iq_noise, sqrt(ring_or_band(tally, at).variance) / tolerated(tally, ring_or_band(tally, at)))
-ESTIMATOR(iq_chance, at >= RINGS            ? 0
-                     : in_shadow(tally, at) ? INFINITY
-                                            : TOLERATED_NOISE * iq_noise(tally, at))
+
+static double iq_chance(const struct tally *tally, size_t at)
+{
+    if (at >= RINGS && at < FIRST_ZONE)
+        return 0;
+    return at < RINGS && in_shadow(tally, at) ? INFINITY : TOLERATED_NOISE * iq_noise(tally, at);
+}
 
 /* This is the mean over the rings of a band, or over all for BANDS, of the variance of a ring's error from
  * shot to shot, over that of its counting noise. Errors up to the read noise may be its removal, and are
@@ -386,8 +407,8 @@ static void draw(const struct tally *tally, json_t *fidelity)
 }
 
 static const struct metric metrics[] = {
-    {"iq_error", "Error in I(q) over its tolerance", "", iq_error, .elements = RINGS + BANDS,
-     .name_element = name_ring_or_band, .chance = iq_chance, .noise = iq_noise},
+    {"iq_error", "Error in I(q) over its tolerance", "", iq_error, .elements = FIRST_ZONE + ZONES,
+     .heeds_shown_bias = true, .name_element = name_ring_or_band, .chance = iq_chance, .noise = iq_noise},
     {"iq_shot_variance", "Variance added to each shot's I(q)", "", shot_variance, .sense = LIMITS_ABOVE,
      .elements = BANDS + 1, .name_element = name_band_or_all, .chance = shot_chance,
      .undefined = "it takes two frames"},

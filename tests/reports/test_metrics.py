@@ -186,8 +186,14 @@ def test_iq_error_and_survival_match_numpy(saxs, tmp_path):
     frames, counting_variance = len(saxs.x), 0.5**2 + PHOTON * saxs.x
     error, variance = ring_sums(saxs, saxs.y - saxs.x), ring_sums(saxs, counting_variance).sum(axis=0)
     tolerance = np.maximum(1e-3 * ring_sums(saxs, saxs.x).sum(axis=0), 0.3 * np.sqrt(variance))
-    ring = int(saxs.metrics["iq_error"]["where"].removeprefix("ring ")) - 1
-    assert saxs.value("iq_error") == close((error.sum(axis=0) / tolerance)[ring], 1e-5)
+    curve, (kind, number) = saxs.curves["iq"], saxs.metrics["iq_error"]["where"].split()
+    assert np.divide(curve["difference"], curve["tolerance"]) == close(error.sum(axis=0) / tolerance, 1e-4)
+    zone = np.floor(
+        8 * (np.array(curve["q"]) - curve["q_low"][0]) / (curve["q_high"][-1] - curve["q_low"][0])
+    )
+    part = {"ring": np.arange(len(zone)), "zone": zone}[kind] == int(number) - 1
+    allowed = max(1e-3 * ring_sums(saxs, saxs.x)[:, part].sum(), 0.3 * np.sqrt(variance[part].sum()))
+    assert saxs.value("iq_error") == close(error[:, part].sum() / allowed, 1e-5)
     read = ring_sums(saxs, np.full_like(saxs.x, 0.5**2)).sum(axis=0)
     lenient = saxs.verify(limits_file(tmp_path, "limits: {iq_shot_variance: 9}"))["metrics"]
     assert lenient["iq_shot_variance"]["value"] == close(

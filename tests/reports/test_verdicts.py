@@ -221,6 +221,16 @@ def test_an_unmasked_beam_stop_changes_no_verdict(tmp_path):
     )
 
 
+def test_a_bias_in_the_corners_of_q_is_no_pass_though_its_band_dilutes_it(tmp_path):
+    run = Recorded(tmp_path / "run", scene="saxs", flux=30, events=32, codec="calib")
+    q = run.golden("geometry/q")
+    corners = q > np.nanmin(q) + 0.87 * (np.nanmax(q) - np.nanmin(q))
+    scatter = np.random.default_rng(1).normal(0, 3, run.x.shape)
+    assert judge(run, run.x + scatter, "saxs")["metrics"]["iq_error"]["verdict"] == "pass"
+    biased = judge(run, np.where(corners, 1.0014, 1) * run.x + scatter, "saxs")
+    assert biased["metrics"]["iq_error"]["verdict"] != "pass"
+
+
 def test_planned_events_bring_in_the_bias_that_survives_them(tmp_path):
     run = Recorded(tmp_path / "run", scene="saxs", events=24, codec="calib")
     assert judge(run, run.x * 1.0003, "saxs")["fidelity"]["verdict"] == "pass"
