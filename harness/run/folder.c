@@ -160,6 +160,8 @@ static enum status move_to_target(struct walk *walk, const char *path, const cha
 static enum status put_on_disk(struct walk *walk, const char *path, const char *name, struct error *error)
 {
     (void)walk;
+    if (matches("@(.golden.h5|logs/.*)" CLAIM_SUFFIX, name))
+        return path_remove(path, error); /* A child that was killed has left it. */
     return own_file_of(name) ? path_sync(path, error) : STATUS_OK;
 }
 

@@ -33,7 +33,7 @@ static bool interpret(struct recording *recording, const struct xtc2_datagram *d
     const struct xtc2_event event = {
         datagram->header.timestamp, datagram->transition, datagram, 1, {datagram}};
     const struct unstated unstated = {.rows = 3, .cols = 5, .error_bound = 3}; /* for SLAC's files */
-    struct decision decision;
+    struct recorded_decision decision;
     struct event_part part;
     if (!recording->layouts)
         return accepted(recording_describe(recording, &event, &unstated, error), error);
