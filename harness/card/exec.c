@@ -33,7 +33,7 @@ struct session {
     struct served_card cards[DETECTOR_MAX_PANELS];
 };
 
-static volatile sig_atomic_t program_id;
+static volatile sig_atomic_t program_id, early_signal;
 
 static enum status connect_emulator(struct session *session, struct error *error)
 {
@@ -111,20 +111,25 @@ static enum status set_environment(const struct session *session, struct error *
 static void forward_signal(int signal, siginfo_t *info, void *context)
 {
     (void)context;
-    if (program_id > 0 && info->si_code <= 0)
+    if (program_id <= 0)
+        early_signal = signal;
+    else if (info->si_code <= 0)
         kill(program_id, signal);
 }
 
 static enum status start_program(struct process *program, char *const *words, struct error *error)
 {
+    /* The program can be seen to run before its id is known here. */
+    struct sigaction action = {.sa_sigaction = forward_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
     program->preload = "lib/beamrig-card.so";
     if (process_start(program, (const char *const *)words, error))
         return program->preload_file < 0 ? STATUS_HOST : STATUS_BAD_INPUT;
     error->message[0] = '\0'; /* from here on the program speaks for its own status */
     program_id = program->id;
-    struct sigaction action = {.sa_sigaction = forward_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    if (early_signal)
+        kill(program_id, early_signal);
     return STATUS_OK;
 }
 

@@ -45,7 +45,13 @@ def test_known_bytes(rig: Rig, tmp_path: Path, options: dict[str, Any], known: s
 def test_bare_stream(rig: Rig, tmp_path: Path) -> None:
     (known_bytes.drawn("values", 10000) / 16).astype("<f4").tofile(tmp_path / "values.f32")
     rig.command(
-        "codec", "encode", tmp_path / "values.f32", tmp_path / "stream", codec="pack", error_bound=0.5
+        "codec",
+        "encode",
+        tmp_path / "values.f32",
+        tmp_path / "stream",
+        codec="pack",
+        error_bound=0.5,
+        backend=rig.backend(),
     )
     found = known_bytes.digest(tmp_path / "stream")
     assert found == known_bytes.BARE_STREAM, (
@@ -61,7 +67,15 @@ def read_counters(path: Path) -> dict[str, float]:
 def test_counters(rig: Rig, tmp_path: Path) -> None:
     """The events wait one by one, so that the run outlasts two of the file's updates."""
     path, out = tmp_path / "rig.prom", tmp_path / "run"
-    slowly = flags(events=24, hold=1, teb_latency="100ms", no_report=True, prometheus=path, out=out)
+    slowly = flags(
+        events=24,
+        hold=1,
+        teb_latency="100ms",
+        no_report=True,
+        prometheus=path,
+        out=out,
+        backend=rig.backend(),
+    )
     rates = []
     with ThreadPoolExecutor() as pool:
         running = pool.submit(rig.command, "run", shared("scenarios/smoke/raw.yaml"), *slowly)
@@ -140,10 +154,11 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
 
 def test_card_shared_later(rig: Rig, tmp_path: Path) -> None:
     """The emulator opens a card that drp-gpu is reading already, as in a bring-up."""
-    script = """cd "$4" && { "$2" --detector "$3" --card /dev/datadev_0 --route host --out xtc 2>log & }
+    script = """cd "$4" && { "$2" --detector "$3" --card /dev/datadev_0 --route host \
+            --backend "$5" --out xtc 2>log & }
         until grep -qs reading log; do kill -0 $! || { cat log >&2; exit 1; }; sleep 0.02; done
         "$1" emulate --detector "$3" --events 40 --golden golden.h5 --to /dev/datadev_0 && wait $!"""
-    words = [program(), program("drp-gpu"), shared(SMALL_DETECTOR), tmp_path]
+    words = [program(), program("drp-gpu"), shared(SMALL_DETECTOR), tmp_path, rig.backend()]
     rig.command("card", "exec", "--loopback", "--", "sh", "-c", script, "sh", *words)
     rig.command("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5")
 
