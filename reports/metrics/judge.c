@@ -190,6 +190,8 @@ void judge_metric(const struct tally *tally, const struct family *family, const 
     const bool unbounded = limit.is_bound && (setup->bound_in_boxes || !setup->has_bound);
     if (limit.is_bound)
         limit = (struct limit){.set = !unbounded, .low = -INFINITY, .high = setup->error_bound};
+    if (limit.if_shown && find(tally, family, metric, limit).outcome != FAILED)
+        limit = (struct limit){0};
     struct finding finding = find(tally, family, metric, limit);
     if (unbounded)
         finding.reason = setup->has_bound ? "the codec bounds only the pixels round peaks"

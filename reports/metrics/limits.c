@@ -64,7 +64,7 @@ static enum status parse_limit(const struct metric *metric, const char *text, st
 static enum status read_limit(struct yaml_file *file, const yaml_node_t *node, const struct metric *metric,
                               struct limit *limit, struct error *error)
 {
-    static const char *const keys[] = {"min", "max", "optional", "if-planned", NULL};
+    static const char *const keys[] = {"min", "max", "optional", "if-planned", "if-shown", NULL};
     const char *text;
     struct section range;
     if (node->type == YAML_SEQUENCE_NODE)
@@ -79,6 +79,7 @@ static enum status read_limit(struct yaml_file *file, const yaml_node_t *node, c
     TRY(read_range(&range, limit));
     TRY(section_flag(&range, "optional", &limit->optional));
     TRY(section_flag(&range, "if-planned", &limit->if_planned));
+    TRY(section_flag(&range, "if-shown", &limit->if_shown));
     return limit->set ? STATUS_OK : SECTION_FAIL(&range, metric->name, "give min, max or both");
 }
 

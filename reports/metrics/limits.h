@@ -19,6 +19,7 @@ struct limit {
     bool is_bound;    /* `high` is the run's error bound */
     bool optional;    /* frames that lack what the metric needs can pass without it */
     bool if_planned;  /* it holds only where the limits give planned-events */
+    bool if_shown;    /* it is a gate only where the frames show that it is exceeded */
     double low, high; /* infinite where open */
 };
 

@@ -100,7 +100,9 @@ def test_a_starved_rank_times_out_as_damage(tmp_path, rank):
 
 @pytest.mark.usefixtures("_mpi")
 def test_the_hash_sink_vouches_for_timed_out_events(tmp_path):
-    result, _ = held_up(tmp_path, "drp-gpu", 3, 0.6, rate="200Hz", events=250, sink="hash", **RANKS)
+    result, _ = held_up(
+        tmp_path, "drp-gpu", 3, 0.6, rate="200Hz", events=250, sink="hash", codec="pack", **RANKS
+    )
     assert result["checked"]["decoded"] + result["checked"]["checksummed"] == result["ledger"]["written"]
 
 

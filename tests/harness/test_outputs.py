@@ -264,7 +264,7 @@ def test_a_signal_leaves_no_partial_file(tmp_path, tmp_path_factory, command, nu
         if not recorded.exists():
             run(recorded, detector=TINY, events=3000, pool=2, backend="cpu")
         words = [recorded / "xtc", "--out", tmp_path / "out"]
-    with started(BEAMRIG, command, *words) as process:
+    with started("env", "--default-signal", BEAMRIG, command, *words) as process:
         while process.poll() is None and not list(tmp_path.rglob("out")):
             pass  # at once, since the export is short
         process.send_signal(number)
