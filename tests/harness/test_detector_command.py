@@ -88,6 +88,6 @@ def test_the_tutorial_works_as_written(tmp_path, monkeypatch):
         for step in text.split("$ beamrig ")[1:]:
             command, *promised = step.splitlines()
             assert set(promised) <= set(beamrig(*shlex.split(command)).stdout.splitlines())
-            passes += "PASS" in promised
+            passes += any(line.startswith("PASS") for line in promised)
     assert passes == 2
     assert (tmp_path / "kestrel.h5").exists()
