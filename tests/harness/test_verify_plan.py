@@ -65,11 +65,11 @@ def test_a_run_that_was_stopped_fails_and_its_export_says_so(tmp_path):
         assert (emulator.wait(60), pipeline.wait(60)) == (4, 0)
     case = Case(tmp_path)
     assert case.failures() == [("cut", None)]
-    said = f"100000000 events were asked for, and the emulator stopped after {len(case.events)}"
+    said = f"10000000 events were asked for, and the emulator stopped after {len(case.events)}"
     assert said in case.result["failures"][0]["message"]
     attributes = exported_attributes(case)
     assert attributes["complete"] == 0
-    assert f"after {len(case.events)} of the 100000000 events" in attributes["cut_short"]
+    assert f"after {len(case.events)} of the 10000000 events" in attributes["cut_short"]
 
 
 def test_a_planted_stall_hides_no_cut(tmp_path):
