@@ -90,7 +90,7 @@ def test_later_file_overrides_and_a_scenario_finds_it(tmp_path):
     limits_file(tmp_path / "site", "limits: {rmse: 0.001, max_error: bound, ratio: 1000}", "base.yaml")
     limits_file(tmp_path / "site", "extends: base.yaml\ngates-only: yes\nlimits: {rmse: 5, ratio: off}")
     scenario = limits_file(tmp_path, "limits: site/limits.yaml\nevents: 4", "scenario.yaml")
-    result = run(tmp_path / "run", scenario, detector=TINY)
+    result = run(tmp_path / "run", scenario, detector=TINY, codec="pack")
     assert with_verdict(result, "pass") == {"rmse", "max_error"}
     assert "frc" not in result["metrics"]
 

@@ -21,9 +21,11 @@ def limits_file(folder, text, name="limits.yaml"):
 
 
 def default_gates():
-    """Every default set's lines, by metric."""
+    """Every default set's lines that always gate, by metric."""
     return dict(
-        line for path in DEFAULT_SETS for line in re.findall(r"^  (\w+): (.*)", path.read_text(), re.M)
+        line
+        for path in DEFAULT_SETS
+        for line in re.findall(r"^  (\w+): (?!.*if-shown)(.*)", path.read_text(), re.M)
     )
 
 
