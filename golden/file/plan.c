@@ -66,7 +66,8 @@ static enum status read_settings(hid_t file, json_t **settings, struct error *er
     char *text = malloc(MOST_SETTINGS_BYTES);
     enum status status = text ? attribute_read_text(file, "settings", text, MOST_SETTINGS_BYTES, error)
                               : FAIL_NO_MEMORY(error);
-    if (!status && !json_is_object(*settings = json_loads(text, JSON_REJECT_DUPLICATES, NULL)))
+    *settings = status ? NULL : json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    if (!status && !json_is_object(*settings))
         status = REFUSE(file, error, "attribute 'settings' must hold a JSON object");
     free(text);
     return status;
