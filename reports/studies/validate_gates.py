@@ -1,10 +1,11 @@
 """Sets the gates' verdicts beside outside analyses of the same frames (docs/reference/gates-validated.md).
 
-Needs CrystFEL on PATH, pyFAI, scikit-beam, h5py and xxhash. The outside results are kept in the work folder
+Needs CrystFEL on PATH, pyFAI, scikit-beam and h5py. The outside results are kept in the work folder
 under a hash of the frames, so after a change to the gates only their verdicts are made again.
 """
 
 import argparse
+import hashlib
 import json
 import subprocess
 import sys
@@ -18,7 +19,6 @@ from typing import Any
 import h5py
 import numpy as np
 import outside_analyses as outside
-import xxhash
 from outside_analyses import PHOTON_KEV, Exposure, Frames, Harm, Limit
 
 BEAMRIG = Path(__file__).resolve().parents[2] / "build" / "bin" / "beamrig"
@@ -56,6 +56,10 @@ TECHNIQUES = {
 }
 
 
+def digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 def bin_2x2(frames: Frames) -> Frames:
     count, rows, cols = frames.shape
     means = frames.reshape(count, rows // 2, 2, cols // 2, 2).mean((2, 4))
@@ -89,7 +93,7 @@ class Trial:
             self.technique.frames,
             self.technique.scene,
         )
-        self.folder = work / f"{name}-{seed}-{xxhash.xxh32_hexdigest(repr(settings).encode())}"
+        self.folder = work / f"{name}-{seed}-{digest(repr(settings).encode())}"
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def run(self, words: str, statuses: tuple[int, ...] = (0,)) -> None:
@@ -165,7 +169,7 @@ class Trial:
         if known and judges in (None, known.get("judges")):
             return known
         reduced = self.reduce(reduction)
-        frames_hash = xxhash.xxh3_64_hexdigest(reduced.data)
+        frames_hash = digest(reduced.data)
         if known.get("frames") != frames_hash:
             known = {"frames": frames_hash, "harm": self.analysis.harm(reduced)}
         if judges:
@@ -227,7 +231,7 @@ def main() -> int:
     beamrig = arguments.beamrig.resolve()
     parts = [beamrig, *sorted((beamrig.parents[1] / "share/beamrig/limits").iterdir())]
     judges = (
-        None if arguments.outside_only else xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, parts)))
+        None if arguments.outside_only else digest(b"".join(map(Path.read_bytes, parts)))
     )
 
     tally: Counter[tuple[bool, str]] = Counter()
