@@ -8,19 +8,9 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
-#include "common/base/text.h"
 #include "common/base/util.h"
-#include "firmware-models/served/feed.h"
-#include "harness/card/card.h"
+#include "harness/card/rack.h"
 #include "harness/run/emulation.h"
-
-#define LEAST_BUFFER_BYTES (2 * MIB)
-#define CHORES_NS (10 * NS_PER_MS)
-#define FEED_NAP_NS (NS_PER_MS / 5)
-
-enum {
-    FILE_NAME_BYTES = 32,
-};
 
 struct session {
     const struct exec_request *request;
@@ -28,9 +18,7 @@ struct session {
     struct emulation emulation;
     char address[64];
     struct process program;
-    struct fibre fibre;
-    uint32_t panels;
-    struct served_card cards[DETECTOR_MAX_PANELS];
+    struct rack rack;
 };
 
 static volatile sig_atomic_t program_id, early_signal;
@@ -40,7 +28,8 @@ static enum status connect_emulator(struct session *session, struct error *error
     const struct exec_request *request = session->request;
     char *address = session->address;
     if (request->from[0])
-        return fibre_connect(&session->fibre, request->from, request->scenario->link.peer_timeout, error);
+        return fibre_connect(&session->rack.fibre, request->from, request->scenario->link.peer_timeout,
+                             error);
     snprintf(address, sizeof session->address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
     TRY(plan_emulation(request->scenario, address, request->golden, &session->plan, error));
     if (request->golden)
@@ -51,7 +40,7 @@ static enum status connect_emulator(struct session *session, struct error *error
                        request->golden ? request->golden->draft : NULL, error));
     session->plan.schedule.peer_timeout = 0; /* the program may be a shell or a debugger */
     TRY(emulation_start(&session->emulation, &session->plan.schedule, error));
-    return fibre_connect(&session->fibre, address, 0, error);
+    return fibre_connect(&session->rack.fibre, address, 0, error);
 }
 
 static enum status find_shape(struct session *session, struct fibre_shape *shape, struct error *error)
@@ -64,7 +53,7 @@ static enum status find_shape(struct session *session, struct fibre_shape *shape
         return STATUS_OK;
     }
     TRY(connect_emulator(session, error));
-    *shape = *session->fibre.shape;
+    *shape = *session->rack.fibre.shape;
     return STATUS_OK;
 }
 
@@ -73,38 +62,10 @@ static enum status create_cards(struct session *session, struct error *error)
     const struct exec_request *request = session->request;
     struct fibre_shape shape;
     TRY(find_shape(session, &shape, error));
-    uint32_t version = (uint32_t)request->card->core_version, frame_bytes = fibre_payload_limit(&shape);
-    struct served_settings settings = {
-        .kind = request->scenario->link.card.kind,
-        .firmware = {version,
-                     request->scenario->buffering.buffers ? (uint32_t)request->scenario->buffering.buffers
-                                                          : core_layout_of(version).most_buffers,
-                     request->card->stream_to_gpu},
-        .frames_received =
-            request->from[0] ? shape.counter_offset : (uint32_t)request->scenario->timing.counter_offset,
-        .driver = request->card->driver,
-        .peer_fault = request->card->peer_fault,
-        .loopback = request->card->loopback,
-        .buffer_bytes =
-            (uint32_t)(request->card->host_buffer_bytes ? request->card->host_buffer_bytes
-                                                        : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
-    };
-    if (!request->card->loopback && frame_bytes > settings.buffer_bytes)
-        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes %u: a frame has up to %u bytes",
-                    settings.buffer_bytes, frame_bytes);
-    while (session->panels < shape.panels)
-        TRY(served_card_create(&session->cards[session->panels++], &settings, error));
-    return STATUS_OK;
-}
-
-/* Paths in /proc reach the cards also from behind a launcher that closes descriptors. */
-static enum status set_environment(const struct session *session, struct error *error)
-{
-    char files[DETECTOR_MAX_PANELS * FILE_NAME_BYTES] = "";
-    for (uint32_t i = 0; i < session->panels; i++)
-        text_append(files, sizeof files, "%s/proc/%d/fd/%d", i ? "," : "", (int)getpid(),
-                    session->cards[i].file);
-    return setenv(SERVED_CARDS_VARIABLE, files, 1) ? FAIL_NO_MEMORY(error) : STATUS_OK;
+    TRY(rack_create(
+        &session->rack, request->scenario, request->card, &shape,
+        request->from[0] ? shape.counter_offset : (uint32_t)request->scenario->timing.counter_offset, error));
+    return setenv(SERVED_CARDS_VARIABLE, session->rack.names, 1) ? FAIL_NO_MEMORY(error) : STATUS_OK;
 }
 
 /* A terminal signals the program itself. */
@@ -135,19 +96,8 @@ static enum status start_program(struct process *program, char *const *words, st
 
 static int serve_program(struct session *session)
 {
-    struct served_feed feed = {.fibre = &session->fibre, .cards = session->cards};
-    while (process_poll(&session->program)) {
-        for (uint32_t i = 0; i < session->panels; i++) {
-            served_card_lock(&session->cards[i]);
-            served_reap_handles(&session->cards[i]);
-            served_card_unlock(&session->cards[i]);
-        }
-        for (uint64_t next = clock_now() + CHORES_NS; clock_now() < next;) {
-            bool feeds = session->fibre.shape && !fibre_has_finished(&session->fibre);
-            if (!feeds || !served_feed_poll(&feed))
-                clock_sleep_until(feeds && feed.has_begun ? clock_now() + FEED_NAP_NS : next);
-        }
-    }
+    while (process_poll(&session->program))
+        rack_serve(&session->rack);
     program_id = 0;
     return process_exit_code(&session->program);
 }
@@ -155,8 +105,7 @@ static int serve_program(struct session *session)
 /* A program may stop reading whenever it likes, which is no failure of the emulator's. */
 static enum status end_emulator(struct session *session, struct error *error)
 {
-    bool was_left = session->fibre.shape && !fibre_has_finished(&session->fibre);
-    fibre_close(&session->fibre);
+    bool was_left = rack_unplug(&session->rack);
     const struct emulator_counts *counts = &session->emulation.counts;
     enum status status = emulation_join(&session->emulation, error);
     if (counts->withheld)
@@ -166,10 +115,9 @@ static enum status end_emulator(struct session *session, struct error *error)
 
 enum status card_exec(const struct exec_request *request, struct error *error)
 {
-    struct session session = {.request = request, .fibre = FIBRE_CLOSED};
+    struct session session = {.request = request, .rack = RACK_EMPTY};
     struct error later;
     enum status status = create_cards(&session, error);
-    status = status ? status : set_environment(&session, error);
     status = status ? status : start_program(&session.program, request->program, error);
     status = status ? status : (enum status)serve_program(&session);
     enum status ended = end_emulator(&session, status ? &later : error);
@@ -177,7 +125,6 @@ enum status card_exec(const struct exec_request *request, struct error *error)
     /* A program that fails replaces no earlier record. */
     if (!status && !ended)
         ended = output_keep(request->golden, error);
-    for (uint32_t i = 0; i < session.panels; i++)
-        served_card_close(&session.cards[i]);
+    rack_close(&session.rack);
     return status ? status : ended;
 }
