@@ -230,9 +230,7 @@ def main() -> int:
     arguments = parser.parse_args()
     beamrig = arguments.beamrig.resolve()
     parts = [beamrig, *sorted((beamrig.parents[1] / "share/beamrig/limits").iterdir())]
-    judges = (
-        None if arguments.outside_only else digest(b"".join(map(Path.read_bytes, parts)))
-    )
+    judges = None if arguments.outside_only else digest(b"".join(map(Path.read_bytes, parts)))
 
     tally: Counter[tuple[bool, str]] = Counter()
     for name in arguments.techniques:
