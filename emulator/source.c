@@ -147,7 +147,7 @@ enum status source_inspect(struct scenario *scenario, bool describes, struct det
     source.panels = input.panels ? (uint32_t)input.panels : replay->slab.panels;
     *extent = (struct source_extent){.panels = source.panels,
                                      .frames = replay->contents.frames,
-                                     .adds_to_mask = asked->path[0] && replay->units != UNITS_RAW,
+                                     .adds_to_mask = asked->path[0] && replay_adds_to_mask(replay),
                                      .packets = replay->contents.packets};
     enum status status =
         describes ? (asked->path[0] ? check_replay_geometry : place_scene)(&source, detector, error)
@@ -291,6 +291,9 @@ enum status source_describe(struct source *source, const struct detector *detect
         TRY(place_replay(source, detector, error));
     else if (!(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
         return FAIL_NO_MEMORY(error);
+    truth->replayed = !source->scene;
+    truth->has_timestamps = source->replay.contents.has_timestamps;
+    truth->shot_names = source->replay.contents.shot_names;
     truth->digitised = !source->scene && source->replay.units != UNITS_RAW;
     if (truth->digitised &&
         !(source->replay.digitiser.input = calloc(source->panels * detector_pixels(detector), sizeof(float))))
@@ -309,9 +312,9 @@ enum status source_describe(struct source *source, const struct detector *detect
 enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                          struct error *error)
 {
-    *truth = (struct frame_truth){.input = source->replay.digitiser.input};
     if (!source->scene)
-        return replay_read(&source->replay, frame, words, &truth->incomplete, error);
+        return replay_read(&source->replay, frame, words, truth, error);
+    *truth = (struct frame_truth){0};
     if (source->scene->shoot)
         TRY(source->scene->shoot(source->scene_state, frame, truth, error));
     sensor_expose(source->sensor, source->scene, source->scene_state, source->settings->scene.seed, frame,
@@ -320,8 +323,9 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
     return STATUS_OK;
 }
 
-json_t *source_report(const struct source *source)
+json_t *source_report(struct source *source)
 {
+    replay_finish(&source->replay);
     return source->scene ? NULL : replay_report(&source->replay, source->placement ? source->q : NULL);
 }
 

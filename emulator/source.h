@@ -15,7 +15,7 @@ struct source;
 struct source_extent {
     uint32_t panels;   /* --panels, else the file's, else 1 */
     uint64_t frames;   /* in the file, counted as far as the run needs; 0 for a scene, which never runs out */
-    bool adds_to_mask; /* a replay in keV or photons does, with its gaps and bad pixels */
+    bool adds_to_mask; /* a replay does, with its own mask, gaps and bad pixels */
     double photon_kev; /* 0 where it is not known, or the caller does not describe the source */
     struct packet_counts packets; /* of a capture; else none is placed */
 };
@@ -50,7 +50,7 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
                          struct error *error);
 
 /* The report says what a replay has made of its file so far. It is NULL for a scene. */
-json_t *source_report(const struct source *source);
+json_t *source_report(struct source *source);
 
 void source_close(struct source *source);
 

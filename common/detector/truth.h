@@ -25,10 +25,25 @@ static inline uint32_t reflection_key(int h, int k, int l)
 }
 
 enum {
-    TRUTH_MOST_PHOTONS = UINT8_MAX
+    TRUTH_MOST_PHOTONS = UINT8_MAX,
+    SHOT_MOST_VALUES = 16,
+    SHOT_NAME_SIZE = 64,
 };
 
-/* The truth of a replayed frame is all zero, but for `incomplete` and `input`. */
+/* A user's file may give values with each shot, such as its pulse energy. A name holds no '/'. */
+struct shot_names {
+    size_t count;
+    char names[SHOT_MOST_VALUES][SHOT_NAME_SIZE];
+};
+
+/* This ties a replayed frame to the file that it came from. */
+struct frame_origin {
+    uint64_t event;     /* counts through the file from 0, absent events too */
+    uint64_t timestamp; /* the file's own, where it has them */
+    double shot[SHOT_MOST_VALUES];
+};
+
+/* The truth of a replayed frame is all zero, but for `incomplete`, `input` and `origin`. */
 struct frame_truth {
     bool hit, pumped;
     bool incomplete; /* a capture lacks some of its packets */
@@ -40,19 +55,22 @@ struct frame_truth {
     const uint8_t
         *photons;       /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
     const float *input; /* (panels, rows, cols): the keV that a replay has digitised into the words */
+    struct frame_origin origin;
 };
 
 /* All frames of a source share this truth. Images are (panels, rows, cols). What is not known is 0 or
  * NULL. */
 struct source_truth {
     double photon_kev;
-    bool digitised;            /* each frame has its `input` */
-    double distance, pitch;    /* mm */
-    const double *first_pixel; /* (panels, 2): x and y of each panel's pixel (0, 0) from the beam, mm */
-    const float *q;            /* 1/angstrom; NaN behind a beam stop */
-    const float *correction;   /* solid angle times polarisation, 1 on the beam */
-    const float *mean;         /* photons in a mean pulse, without spots, pump or speckle */
-    const float *pump_change;  /* relative */
+    bool digitised;                /* each frame has its `input` */
+    double distance, pitch;        /* mm */
+    const double *first_pixel;     /* (panels, 2): x and y of each panel's pixel (0, 0) from the beam, mm */
+    const float *q;                /* 1/angstrom; NaN behind a beam stop */
+    const float *correction;       /* solid angle times polarisation, 1 on the beam */
+    const float *mean;             /* photons in a mean pulse, without spots, pump or speckle */
+    const float *pump_change;      /* relative */
+    bool replayed, has_timestamps; /* each frame has its `origin`; and that has a timestamp */
+    struct shot_names shot_names;
 };
 
 struct event_truth {

@@ -24,7 +24,9 @@ static void load_piece(const struct job *job, struct slab_run run, size_t col, s
     const struct number_type type = job->digitiser->type;
     size_t inside = run.count > col ? min_u64(run.count - col, count) : 0;
     size_t first = (size_t)run.row * job->digitiser->slab.cols + run.col + col;
-    if (inside)
+    if (!job->values)
+        memset(values, 0, count * sizeof *values);
+    else if (inside)
         numbers_widen(type, job->values + first * type.bytes, inside, values);
     for (size_t i = 0; i < count; i++)
         if (i >= inside || number_is_marker(type, values[i]) || (job->bad && job->bad[first + i]))

@@ -24,7 +24,7 @@ struct digitiser {
     _Atomic uint32_t rounding_bits;   /* of the largest error in the others, a float in keV */
 };
 
-/* `bad` may be NULL. The caller frees `seen`. */
+/* `bad` may be NULL, and so may `values`, of raw words that hold no markers. The caller frees `seen`. */
 enum status digitiser_survey(struct digitiser *digitiser, const void *values, const uint8_t *bad,
                              struct error *error);
 

@@ -3,6 +3,7 @@
 
 #include "common/detector/detector.h"
 #include "common/detector/settings.h"
+#include "common/detector/truth.h"
 #include "common/io/hdf5.h"
 #include "common/link/packets/counts.h"
 #include "common/link/settings.h"
@@ -32,24 +33,46 @@ struct replay_contents {
     char part[PATH_MAX]; /* the dataset or detector that was taken */
     struct number_type type;
     uint64_t frames, planes, rows, cols;
+    /* Some events may be absent, or their number is unknown. The reader then gives the most that there can be
+     * as `frames`, or UINT64_MAX, and the replay counts those that are there by reading through. */
+    bool needs_counting;
     bool type_guessed, has_timestamps;
+    bool has_mask; /* its frames come with `bad` */
+    struct shot_names shot_names;
     bool may_be_compressed;
     uint64_t stored_bytes; /* of the frames, if they may be compressed; 0 where that is unknown */
     enum units units;      /* that the format or the file states; else UNITS_AUTO */
     double photon_kev;     /* likewise; else 0 */
     char other_unit[32];   /* that the file states, if it is none of ours; or empty */
     struct packet_counts packets;
-    struct error cut; /* where a file stops before its run does; or empty */
+    struct error cut;    /* where a file stops before its run does; or empty */
+    char cautions[1024]; /* see contents_caution() */
 };
 
-struct replay_frame {
-    void *values; /* the caller's, for the reader to fill */
+/* This is why an event gives no frame. Such an event is left out and counted. */
+enum absence {
+    ABSENCE_NONE,
+    ABSENCE_MARKED_BAD, /* the file says that it is bad or damaged */
+    ABSENCE_FILLED,     /* a fill value stands in its place */
+    ABSENCE_UNWRITTEN,  /* the file lacks it, or some of its panels */
+    ABSENCE_CUT_OFF,    /* the recording began or ended inside it */
+    ABSENCES,
+};
 
-    const uint8_t *bad; /* not 0 where the file masks a pixel; or NULL */
-    bool incomplete;    /* to be sent as missing */
-    bool padded;        /* holds what a receiver put in place of lost packets */
-    uint64_t skipped;   /* events next to it that give no frame */
-    uint64_t timestamp; /* where the contents have them */
+/* All but `values` is zero before each read. */
+struct replay_frame {
+    /* The caller's, for the reader to fill. While events are counted it is NULL, and only `absence` and
+     * `ended` are wanted. */
+    void *values;
+
+    enum absence absence;          /* only where the contents need counting, like `ended` */
+    bool ended;                    /* there is no such event, nor any later one */
+    const uint8_t *bad;            /* not 0 where the file masks a pixel; or NULL */
+    bool incomplete;               /* to be sent as missing */
+    bool padded;                   /* holds what a receiver put in place of lost packets */
+    uint64_t skipped;              /* events next to it that give no frame */
+    uint64_t timestamp;            /* where the contents have them */
+    double shot[SHOT_MOST_VALUES]; /* one for each of the contents' names; NaN where this event has none */
 };
 
 struct reader {
@@ -60,7 +83,8 @@ struct reader {
     /* Opening allocates nothing by the frame's size, which the caller has yet to check. */
     enum status (*open)(void *state, const struct replay_request *request, struct replay_contents *contents,
                         struct error *error);
-    /* Frames are asked for in rising order, but may start again. */
+    /* `index` counts absent events too. Events are asked for in rising order and the same one may be asked
+     * for again, so a stream never seeks. A lower index than the last starts it anew. */
     enum status (*read)(void *state, uint64_t index, struct replay_frame *frame, struct error *error);
     /* This is called after a failed open() too. */
     void (*close)(void *state);
@@ -79,6 +103,10 @@ static inline bool holds_whole_panels(const struct detector *detector, uint64_t 
  */
 enum status contents_of_shape(struct number_type type, const struct shape *shape,
                               struct replay_contents *contents, struct error *error);
+
+/* This adds a sentence to the cautions of the result. */
+__attribute__((format(printf, 2, 3))) void contents_caution(struct replay_contents *contents,
+                                                            const char *format, ...);
 
 /* A format that holds one array refuses FILE:PART with this. */
 enum status request_check_no_part(const struct replay_request *request, struct error *error);

@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
 #include "common/base/log.h"
+#include "common/base/stop.h"
 #include "common/base/util.h"
 #include "emulator/scenes/geometry.h"
 
@@ -28,6 +30,16 @@ enum status contents_of_shape(struct number_type type, const struct shape *shape
     contents->rows = shape->dims[shape->rank - 2];
     contents->cols = shape->dims[shape->rank - 1];
     return STATUS_OK;
+}
+
+void contents_caution(struct replay_contents *contents, const char *format, ...)
+{
+    char sentence[sizeof contents->cautions];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sentence, sizeof sentence, format, arguments);
+    va_end(arguments);
+    text_append(contents->cautions, sizeof contents->cautions, "%s\n", sentence);
 }
 
 enum status request_check_no_part(const struct replay_request *request, struct error *error)
@@ -126,6 +138,42 @@ static enum status locate(const struct replay *replay, enum status status, struc
     return status;
 }
 
+static enum status read_event(struct replay *replay, uint64_t event, void *values, struct replay_frame *frame,
+                              struct error *error)
+{
+    *frame = (struct replay_frame){.values = values, .ended = event >= replay->most_events};
+    TRY(stop_check(error));
+    return frame->ended ? STATUS_OK : replay->reader->read(replay->state, event, frame, error);
+}
+
+static enum status count_frames(struct replay *replay, struct error *error)
+{
+    uint64_t *frames = &replay->contents.frames;
+    replay->most_events = UINT64_MAX;
+    replay->events = *frames;
+    if (!replay->contents.needs_counting)
+        return STATUS_OK;
+    replay->most_events = *frames;
+    for (replay->events = *frames = 0; *frames < replay->request.most_frames; replay->events++) {
+        struct replay_frame frame;
+        enum status status = read_event(replay, replay->events, NULL, &frame, error);
+        if (status == STATUS_BAD_INPUT && *frames)
+            text_append(error->message, sizeof error->message,
+                        "; --events %" PRIu64 " replays the frames before that", *frames);
+        TRY(status);
+        if (frame.ended)
+            break;
+        *frames += !frame.absence;
+    }
+    if (*frames)
+        return STATUS_OK;
+    error_format(error,
+                 "none of its %" PRIu64 " events has a frame: each is marked bad, filled in, cut off or not "
+                 "written whole",
+                 replay->events);
+    return locate(replay, STATUS_BAD_INPUT, error);
+}
+
 enum status replay_open(const struct replay_input *input, const struct detector *detector,
                         uint64_t most_frames, struct replay *replay, struct error *error)
 {
@@ -137,15 +185,59 @@ enum status replay_open(const struct replay_input *input, const struct detector 
     if (!(replay->state = calloc(1, replay->reader->state_bytes)))
         return FAIL_NO_MEMORY(error);
     TRY(replay->reader->open(replay->state, &replay->request, &replay->contents, error));
-    return locate(replay, lay_out(replay, error), error);
+    TRY(locate(replay, lay_out(replay, error), error));
+    return count_frames(replay, error);
+}
+
+/* This reads the frame that has `index` others before it, and counts the absent events on the way. */
+static enum status read_frame(struct replay *replay, uint64_t index, void *values, struct replay_frame *frame,
+                              struct error *error)
+{
+    if (!replay->contents.needs_counting)
+        replay->next_frame = replay->next_event = index;
+    if (index < replay->next_frame)
+        replay->next_frame = replay->next_event = 0;
+    do {
+        TRY(read_event(replay, replay->next_event, replay->next_frame == index ? values : NULL, frame,
+                       error));
+        if (frame->ended)
+            return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
+                        replay->request.path);
+        if (replay->next_event++ >= replay->events_read) {
+            replay->events_read = replay->next_event;
+            replay->absent[frame->absence] += frame->absence != ABSENCE_NONE;
+        }
+        replay->next_frame += !frame->absence;
+    } while (replay->next_frame <= index);
+    return STATUS_OK;
+}
+
+void replay_finish(struct replay *replay)
+{
+    struct replay_frame frame;
+    struct error unused;
+    if (!replay->contents.needs_counting || replay->frames_read == replay->request.input.frames)
+        return;
+    for (; !read_event(replay, replay->events_read, NULL, &frame, &unused) && !frame.ended && frame.absence;
+         replay->events_read++)
+        replay->absent[frame.absence]++;
+}
+
+uint64_t replay_absent_events(const struct replay *replay)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < ABSENCES; i++)
+        sum += replay->absent[i];
+    return sum;
 }
 
 static enum status mask_markers(struct replay *replay, struct constants *constants, struct error *error)
 {
     for (uint64_t index = 0; index < min_u64(replay->contents.frames, REPLAY_MASK_FRAMES); index++) {
-        struct replay_frame frame = {.values = replay->values};
-        TRY(replay->reader->read(replay->state, index, &frame, error));
-        TRY(digitiser_survey(&replay->digitiser, frame.values, frame.bad, error));
+        struct replay_frame frame;
+        TRY(read_frame(replay, index, replay->values, &frame, error));
+        TRY(digitiser_survey(&replay->digitiser, replay->units == UNITS_RAW ? NULL : frame.values, frame.bad,
+                             error));
     }
     return locate(replay, digitiser_mask(&replay->digitiser, constants, error), error);
 }
@@ -171,11 +263,11 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
                            .type = replay->contents.type,
                            .kev_per_unit = replay->units == UNITS_PHOTONS ? replay->photon_kev : 1};
     /* Panels that lie one after another are read straight into the caller's memory. */
-    if (replay->units == UNITS_RAW && slab->across == 1 && slab->panels <= constants->panels)
+    if (!replay_adds_to_mask(replay) && slab->across == 1 && slab->panels <= constants->panels)
         return STATUS_OK;
     if (!(replay->values = malloc((size_t)slab->rows * slab->cols * replay->contents.type.bytes)))
         return FAIL_NO_MEMORY(error);
-    return replay->units == UNITS_RAW ? STATUS_OK : mask_markers(replay, constants, error);
+    return replay_adds_to_mask(replay) ? mask_markers(replay, constants, error) : STATUS_OK;
 }
 
 static void cut_into_panels(const struct replay *replay, const uint16_t *image, uint16_t *words)
@@ -189,11 +281,11 @@ static void cut_into_panels(const struct replay *replay, const uint16_t *image, 
     }
 }
 
-enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, bool *incomplete,
+enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, struct frame_truth *truth,
                         struct error *error)
 {
-    struct replay_frame frame = {.values = replay->values ? replay->values : words};
-    TRY(replay->reader->read(replay->state, index, &frame, error));
+    struct replay_frame frame;
+    TRY(read_frame(replay, index, replay->values ? replay->values : words, &frame, error));
     bool first_time = index >= replay->frames_read;
     if (replay->units == UNITS_RAW)
         cut_into_panels(replay, frame.values, words);
@@ -201,10 +293,13 @@ enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, 
         digitiser_convert(&replay->digitiser, frame.values, frame.bad, first_time, words);
     if (first_time) {
         replay->frames_read = index + 1;
-        replay->skipped_events += frame.skipped;
+        replay->absent[ABSENCE_UNWRITTEN] += frame.skipped;
         replay->padded_frames += frame.padded;
     }
-    *incomplete = frame.incomplete;
+    *truth = (struct frame_truth){.incomplete = frame.incomplete,
+                                  .input = replay->digitiser.input,
+                                  .origin = {replay->next_event - 1, frame.timestamp}};
+    memcpy(truth->origin.shot, frame.shot, sizeof frame.shot);
     return STATUS_OK;
 }
 

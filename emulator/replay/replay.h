@@ -16,6 +16,8 @@ struct replay {
     const struct reader *reader;
     void *state;
     struct replay_contents contents;
+    uint64_t events; /* that were counted, absent ones too; contents.frames are those that are there */
+    uint64_t most_events;
     struct slab slab;
 
     enum units units;
@@ -24,7 +26,8 @@ struct replay {
 
     void *values;
     struct digitiser digitiser;
-    uint64_t frames_read, skipped_events, padded_frames; /* each counted once */
+    uint64_t next_frame, next_event;                                    /* where reading goes on */
+    uint64_t frames_read, events_read, padded_frames, absent[ABSENCES]; /* each counted once */
 };
 
 /* Splits FILE or FILE:PART, and returns the part, which may be empty. The file is the longest leading piece
@@ -38,18 +41,31 @@ enum status replay_open(const struct replay_input *input, const struct detector 
 /* replay->photon_kev becomes the beam's `photon_kev`, or where that is 0 the file's or an assumed one. */
 void replay_choose_energy(struct replay *replay, double photon_kev);
 
-/* This precedes the first read, and chooses the energy too. Unless the frames are raw, this adds their gaps
- * and bad pixels to the mask of `constants`, which must outlive the replay. */
+static inline bool replay_adds_to_mask(const struct replay *replay)
+{
+    return replay->units != UNITS_RAW || replay->contents.has_mask;
+}
+
+/* This precedes the first read, and chooses the energy too. This adds the file's mask, and the gaps and bad
+ * pixels of frames that are not raw, to the mask of `constants`, which must outlive the replay. */
 enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
                          struct workers *workers, struct error *error);
 
 /* `words` get as many panels as the constants have; those past the file's last start again at its first. */
-enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, bool *incomplete,
+enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                         struct error *error);
+
+/* This counts the absent events that follow the last frame read, unless the run stops short of them. */
+void replay_finish(struct replay *replay);
+
+uint64_t replay_absent_events(const struct replay *replay);
 
 /* The report says what was made of the file, with a `summary` and `cautions` for people. `q` is that of a
  * geometry file, or NULL. */
 json_t *replay_report(const struct replay *replay, const float *q);
+
+/* The text follows "being". */
+const char *absence_text(enum absence absence);
 
 /* This prints the report's summary and cautions. The report may be NULL. */
 void replay_report_print(const json_t *report, FILE *to);

@@ -69,18 +69,32 @@ static void report_conversion(const struct replay *replay, json_t *report)
                               100 * padding));
 }
 
+const char *absence_text(enum absence absence)
+{
+    static const char *const texts[ABSENCES] = {
+        [ABSENCE_MARKED_BAD] = "marked as bad or damaged",
+        [ABSENCE_FILLED] = "nothing but a fill value",
+        [ABSENCE_UNWRITTEN] = "unwritten, or without every panel",
+        [ABSENCE_CUT_OFF] = "cut off where the recording begins or ends",
+    };
+    return texts[absence];
+}
+
 static void report_losses(const struct replay *replay, json_t *report)
 {
-    json_object_update_new(report, json_pack("{sI sI}", "skipped_events", (json_int_t)replay->skipped_events,
-                                             "padded_frames", (json_int_t)replay->padded_frames));
+    json_object_update_new(report,
+                           json_pack("{sI sI}", "skipped_events", (json_int_t)replay_absent_events(replay),
+                                     "padded_frames", (json_int_t)replay->padded_frames));
     if (replay->contents.cut.message[0])
         add_line(report, "cautions",
                  json_sprintf("%s, so later events may be missing.", replay->contents.cut.message));
-    if (replay->skipped_events)
-        add_line(report, "cautions",
-                 json_sprintf(
-                     "Events left out, being damaged or without the raw words of every panel: %" PRIu64 ".",
-                     replay->skipped_events));
+    for (enum absence i = ABSENCE_NONE + 1; i < ABSENCES; i++)
+        if (replay->absent[i])
+            add_line(
+                report, "cautions",
+                json_sprintf("Events left out, being %s: %" PRIu64 ".", absence_text(i), replay->absent[i]));
+    for (const char *line = replay->contents.cautions, *end; (end = strchr(line, '\n')); line = end + 1)
+        add_line(report, "cautions", json_stringn(line, (size_t)(end - line)));
     if (replay->padded_frames)
         add_line(report, "cautions",
                  json_sprintf("Frames that lost packets, replayed as the receiver filled them in: %" PRIu64

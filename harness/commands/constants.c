@@ -95,15 +95,16 @@ static enum status read_darks(struct maker *maker, const char *place, struct rep
         return FAIL(error, STATUS_BAD_INPUT, "%s has %u panels, not %u", place, replay->slab.panels, panels);
     TRY(replay_begin(replay, 0, &maker->constants, NULL, error));
     for (uint64_t frame = 0; frame < replay->contents.frames && wants_frames(maker); frame++) {
-        bool incomplete;
+        struct frame_truth truth;
         uint64_t padded = replay->padded_frames;
-        TRY(replay_read(replay, frame, maker->words, &incomplete, error));
-        int range = incomplete || replay->padded_frames > padded ? -1 : range_of_frame(maker);
+        TRY(replay_read(replay, frame, maker->words, &truth, error));
+        int range = truth.incomplete || replay->padded_frames > padded ? -1 : range_of_frame(maker);
         if (range >= 0 && maker->darks[range].frames < maker->own->dark_frames)
             TRY(darks_add(&maker->darks[range], maker->words, error));
         maker->left_out += range < 0;
     }
-    maker->left_out += replay->skipped_events;
+    replay_finish(replay);
+    maker->left_out += replay_absent_events(replay);
     return STATUS_OK;
 }
 

@@ -30,7 +30,7 @@ static enum status open_file(struct store *store, const struct store_request *re
     store->contents = known->contents;
     store->units = known->units;
     store->units_assumed = known->units_assumed;
-    const uint64_t frames = store->contents.frames;
+    const uint64_t frames = store->events = known->events;
     TRY(*request->timestamps
             ? column_load_timestamps(request->timestamps, store->path, &store->times, error)
             : column_find_timestamps(store->path, store->contents.part, frames, &store->times, error));
@@ -158,17 +158,18 @@ static enum status next_of_run(struct store *store, bool *found, struct error *e
 /* A reader learns an event's timestamp and fate only as it reads the frame. */
 static enum status next_of_file(struct store *store, bool *found, struct error *error)
 {
-    if (!(*found = store->taken < store->contents.frames))
+    if (!(*found = store->taken < store->events))
         return STATUS_OK;
     TRY(stop_check(error));
     const uint64_t row = store->order ? store->order[store->taken].row : store->taken;
     store->frame = (struct replay_frame){.values = store->numbers};
     TRY(store->replay.reader->read(store->replay.state, row, &store->frame, error));
-    store->damaged += store->frame.skipped + store->frame.incomplete;
+    const bool lost = store->frame.incomplete || store->frame.absence;
+    store->damaged += store->frame.skipped + lost;
     store->event = (struct stored_event){
         .row = row,
         .timestamp = store->times.timestamps ? store->times.timestamps[row] : store->frame.timestamp,
-        .fate = store->frame.incomplete ? EVENT_LOST : EVENT_WRITTEN,
+        .fate = lost ? EVENT_LOST : EVENT_WRITTEN,
     };
     return STATUS_OK;
 }

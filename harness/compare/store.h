@@ -56,6 +56,7 @@ struct store {
 
     /* These are for a file. */
     struct replay replay;
+    uint64_t events; /* absent ones too */
     struct event_column times;
     struct timed_row *order;
     struct replay_frame frame;
