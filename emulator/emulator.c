@@ -278,6 +278,7 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
     shape.fixed_pool = schedule->slots == schedule->frames;
     shape.has_spare = schedule->has_faults;
     shape.prescaled = schedule->prescale;
+    shape.chunk_events = schedule->chunk_events;
     shape.consumers = schedule->consumers;
     if (address)
         TRY(target_find(settings, address, &emulator->target, error));

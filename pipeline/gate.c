@@ -139,8 +139,8 @@ static enum status admit(struct gate *gate, bool *busy, struct error *error)
     for (struct arrival *arrival = arrivals; arrival < arrivals + count; arrival++) {
         arrival->seen_at = now;
         *gate_arrival(gate, gate->admitted++) = *arrival;
-        gate->unconfigured |= timing_service(&arrival->timing) == TRANSITION_UNCONFIGURE;
     }
+    gate->unconfigured = gate->ingest.checker.has_ended;
     *busy = true;
     if (has_scorings(gate))
         return begin_scoring(gate, first, count, error);
@@ -150,7 +150,7 @@ static enum status admit(struct gate *gate, bool *busy, struct error *error)
 
 static bool needs_decision(const struct arrival *arrival)
 {
-    return timing_service(&arrival->timing) == TRANSITION_L1_ACCEPT &&
+    return timing_service(&arrival->timing) == TRANSITION_L1_ACCEPT && !arrival->discarded &&
            !(arrival->damage & DAMAGE_OUT_OF_ORDER);
 }
 

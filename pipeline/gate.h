@@ -37,7 +37,7 @@ struct gate {
     uint64_t admitted, contributed, decided, released; /* positions */
     struct scoring scorings[BATCH_SLOTS];
     uint64_t scorings_begun, scorings_moved, scorings_done;
-    bool unconfigured; /* the run's last transition has been admitted */
+    bool unconfigured; /* the last transition has been admitted */
 };
 
 /* Close it after failure too. */

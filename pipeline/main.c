@@ -10,6 +10,10 @@
 #include "pipeline/plan.h"
 #include "pipeline/record/run_writer.h"
 
+struct own_options {
+    uint64_t run_number;
+};
+
 struct drp {
     struct ranks ranks;
     struct detector detector;
@@ -25,7 +29,8 @@ struct drp {
     bool has_begun;      /* and so keeps its Prometheus file itself */
 };
 
-static enum status join_job(struct drp *program, const struct options *options, struct error *error)
+static enum status join_job(struct drp *program, const struct options *options, uint32_t first_run,
+                            struct error *error)
 {
     static char name[32];
     TRY(ranks_join(&program->ranks, options_given(options, "ranks") && options->scenario.ranks == 1, error));
@@ -33,7 +38,7 @@ static enum status join_job(struct drp *program, const struct options *options, 
     snprintf(name, sizeof name, "drp-gpu rank %u", rank);
     if (program->ranks.count > 1)
         log_set_name(name);
-    TRY(run_writer_check_folder(options->out, rank, error));
+    TRY(run_writer_check_folder(options->out, first_run, rank, error));
     const struct output_guard never_forced = {0};
     char json[PATH_MAX] = "";
 
@@ -80,6 +85,8 @@ static enum status record(struct drp *program, const struct pipeline_run *run, s
     json_t *figures = status ? NULL : pipeline_stats_to_json(&program->stats);
     if (program->front_end->finish)
         status = program->front_end->finish(program->front_end_state, status, figures, error);
+    if (!status && program->stats.flow.loss.message[0])
+        status = FAIL(error, STATUS_WRONG_DATA, "%s", program->stats.flow.loss.message);
     prometheus_note_packets(run->prometheus, json_object_get(figures, "packets"));
     /* Also where the front end has found fault with the run, since they say why. */
     struct error later;
@@ -106,6 +113,7 @@ static enum status serve(struct drp *program, const struct options *options, str
 {
     const struct ranks *ranks = &program->ranks;
     struct pipeline_run run = pipeline_run_of(&options->scenario);
+    run.first_run = (uint32_t)((const struct own_options *)options->own)->run_number;
     run.from = options->from;
     run.folder = options->out;
     run.detector = &program->detector;
@@ -118,7 +126,7 @@ static enum status serve(struct drp *program, const struct options *options, str
     TRY(detector_load(options->scenario.detector.name, &program->detector, error));
     TRY(pipeline_check(&options->scenario, &program->detector, error));
     TRY(trigger_settings_load(&options->scenario.trigger, &program->trigger, error));
-    TRY(join_job(program, options, error));
+    TRY(join_job(program, options, run.first_run, error));
     stop_catch_signals();
     program->has_begun = true;
     enum status status = prometheus_open(&run, options->prometheus, &run.prometheus, error);
@@ -158,7 +166,7 @@ int main(int argc, char **argv)
     const struct command command = {
         .name = "drp-gpu",
         .usage = "[SCENARIO.yaml] --from SOURCE --out XTC_DIR [options]",
-        .summary = "Read one run from the cards, calibrate and reduce it, and record it as XTC2",
+        .summary = "Read runs from the cards, calibrate and reduce them, and record them as XTC2",
         .example = "drp-gpu --from fibre:det --codec lc --out xtc",
         .groups = OPTIONS_SCENARIO & ~(OPTIONS_SOURCE | OPTIONS_LIMITS),
         .ignored_groups = OPTIONS_LIMITS,
@@ -167,7 +175,10 @@ int main(int argc, char **argv)
             TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"), TAKES("fault"), TAKES("counter-offset"),
             TAKES("prometheus"),
             TAKES_AS("photon-energy", "KEV", "of the beam, which makes photon the default codec"),
-            IGNORES("send-card"), IGNORES("emulator-eal")),
+            IGNORES("send-card"), IGNORES("emulator-eal"),
+            OWN("run-number", struct own_options, run_number, COUNT, .fallback = "1", .value_name = "N",
+                .help = "of the first run; later ones count up from it", .low = 1, .high = 999999)),
+        .own_bytes = sizeof(struct own_options),
         .most_arguments = 1,
         .takes_scenario = true,
         .calls_plug_ins = true,

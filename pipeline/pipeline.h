@@ -1,4 +1,4 @@
-/* One run through all stages, from Configure to Unconfigure. */
+/* The runs from Configure to Unconfigure, through all stages. */
 #pragma once
 
 #include "pipeline/monitor/stats.h"

@@ -62,6 +62,7 @@ struct pipeline_run pipeline_run_of(const struct scenario *scenario)
         .buffering = &scenario->buffering,
         .sink = scenario->sink,
         .seed = scenario->source.scene.seed,
+        .first_run = XTC2_RUN,
         .asked_panels = (uint32_t)scenario->detector.panels,
         .plants_teb_timeout = fault_requests_signs(&scenario->faults) & DAMAGE_TIMED_OUT,
         .from = "",

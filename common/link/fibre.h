@@ -27,11 +27,12 @@ struct fibre_shape {
     uint32_t slots;  /* of the pool, each with one event's panels */
     bool fixed_pool; /* filled before the run and never rewritten */
     bool paced;
-    bool has_spare;     /* the pool has one more slot, for spoiled frames */
-    bool prescaled;     /* some events have TIMING_KEEP_RAW */
-    uint32_t consumers; /* each takes its own panels of every descriptor */
-    double rate;        /* of the timestamps, Hz */
-    uint64_t period;    /* events after which the frames come again, or 0 */
+    bool has_spare;        /* the pool has one more slot, for spoiled frames */
+    bool prescaled;        /* some events have TIMING_KEEP_RAW */
+    uint32_t consumers;    /* each takes its own panels of every descriptor */
+    double rate;           /* of the timestamps, Hz */
+    uint64_t period;       /* events after which the frames come again, or 0 */
+    uint64_t chunk_events; /* after which a Disable and an Enable ask for the next chunk, or 0 */
     uint32_t counter_offset;
     struct framing framing;
     uint32_t body_bytes; /* of an event's batch; the slot after the last then has a transition's body */

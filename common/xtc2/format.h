@@ -2,6 +2,7 @@
  * (docs/reference/formats.md). Nothing in a file is aligned: copy these structs in and out. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -87,6 +88,13 @@ static inline unsigned xtc2_element_size(enum xtc2_data_type type)
 
 #define XTC2_EXPERIMENT "beamrig"
 #define XTC2_RUN 1
+
+/* As in SLAC's DAQ, an Enable begins the next chunk once this one is half full: of 500 GiB, or of
+ * `chunk_events` unless that is 0. */
+static inline bool xtc2_chunk_is_due(uint64_t bytes, uint64_t events, uint64_t chunk_events)
+{
+    return bytes > UINT64_C(250) << 30 || (chunk_events && events >= chunk_events - chunk_events / 2);
+}
 
 /* Under this algorithm, Configure describes a segment's streams. */
 #define XTC2_LAYOUT_ALGORITHM "beamrig"

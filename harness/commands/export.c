@@ -128,12 +128,13 @@ static enum status write_file(struct job *job, struct output *output, struct err
 }
 
 /* Reading a run costs little beside decoding it, and tells how many frames it has. */
-static enum status check_room(const struct options *options, struct unstated unstated, struct error *error)
+static enum status check_room(const struct export_request *request, struct unstated unstated,
+                              struct error *error)
 {
     struct decoder decoder = {0};
     struct error reported_later;
     double frames = 0;
-    bool found = !decoder_open(&decoder, options->arguments[0], unstated, 1, &reported_later);
+    bool found = !decoder_open(&decoder, request->folder, unstated, 1, &reported_later);
     const struct recording *recording = &decoder.recording;
     while (found && !decoder_next(&decoder, &found, &reported_later))
         frames += found && decoder.fate == EVENT_WRITTEN;
@@ -141,7 +142,7 @@ static enum status check_room(const struct options *options, struct unstated uns
     double bytes =
         pixels * (double)(codec_facts(recording->codec)->holds_words ? sizeof(uint16_t) : sizeof(float));
     decoder_close(&decoder);
-    return output_check_room(options->out, "the frames", bytes, error);
+    return output_check_room(request->out, "the frames", bytes, error);
 }
 
 static void report_left_out(const struct job *job)
@@ -170,7 +171,8 @@ static enum status check_geometry_options(const struct options *options, struct 
     return STATUS_OK;
 }
 
-static enum status export_run(struct job *job, const struct options *options, struct error *error)
+static enum status export_run(struct job *job, const struct options *options, const char *member,
+                              struct error *error)
 {
     struct exporter *exporter = &job->exporter;
     const struct recording *recording = &exporter->decoder.recording;
@@ -184,11 +186,12 @@ static enum status export_run(struct job *job, const struct options *options, st
     TRY(options_claim(options, options->out, &output_export, &output, error));
     TRY(unstated_from_settings(&options->scenario.detector, options->shape, &options->scenario.reduce,
                                &unstated, error));
-    TRY(decoder_open(&exporter->decoder, options->arguments[0], unstated, (unsigned)options->scenario.threads,
-                     error));
+    unstated.member = member;
+    TRY(decoder_open(&exporter->decoder, exporter->request->folder, unstated,
+                     (unsigned)options->scenario.threads, error));
     if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(error);
-    TRY(check_room(options, unstated, error));
+    TRY(check_room(exporter->request, unstated, error));
     TRY(write_file(job, output, error));
     TRY(job->format->report(exporter, error));
     report_left_out(job);
@@ -198,8 +201,13 @@ static enum status export_run(struct job *job, const struct options *options, st
 static enum status run_export(const struct options *options, struct error *error)
 {
     const struct scenario *scenario = &options->scenario;
+    char folder[PATH_MAX];
+    const char *member = NULL;
+    const bool is_file = path_exists(options->arguments[0]) && path_has_suffix(options->arguments[0], "xtc2");
+    if (is_file)
+        TRY(xtc2_split_member(options->arguments[0], folder, &member, error));
     const struct export_request request = {
-        .folder = options->arguments[0],
+        .folder = is_file ? folder : options->arguments[0],
         .out = options->out,
         .guard = options_guard(options),
         .golden = options->golden,
@@ -212,7 +220,7 @@ static enum status run_export(const struct options *options, struct error *error
                       .format = path_has_suffix(options->out, "cxi") ? &export_cxi : &export_hdf5};
     if (!(job.exporter.state = calloc(1, job.format->state_size)))
         return FAIL_NO_MEMORY(error);
-    enum status status = export_run(&job, options, error);
+    enum status status = export_run(&job, options, member, error);
     job.format->release(job.exporter.state);
     free(job.exporter.state);
     free(job.exporter.pixels);

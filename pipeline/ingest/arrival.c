@@ -40,6 +40,23 @@ static void check_order(struct arrival_checker *checker, struct arrival *arrival
     arrival->has_pixels &= !arrival->discarded;
 }
 
+/* As in SLAC's DAQ, whatever precedes Configure is drained. ClearReadout and Reset are the firmware's affair.
+ */
+static bool is_drained(const struct arrival_checker *checker, const struct arrival *arrival)
+{
+    enum transition service = timing_service(&arrival->timing);
+    if (checker->has_ended || (service < TRANSITION_CONFIGURE && !arrival->damage))
+        return true;
+    return !checker->is_configured && service != TRANSITION_CONFIGURE;
+}
+
+static void follow_transition(struct arrival_checker *checker, enum transition service)
+{
+    checker->runs += service == TRANSITION_BEGIN_RUN;
+    checker->is_configured = service != TRANSITION_UNCONFIGURE;
+    checker->has_ended = service == TRANSITION_UNCONFIGURE && checker->runs >= checker->least_runs;
+}
+
 struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads)
 {
     struct ingest_counters *counters = &checker->counters;
@@ -48,7 +65,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     uint32_t most_bytes =
         service == TRANSITION_L1_ACCEPT || checker->line_bytes ? checker->event_bytes : sizeof timing;
     uint32_t least_bytes = checker->line_bytes ? checker->line_bytes + sizeof timing : most_bytes;
-    const uint64_t header_errors = counters->header_errors;
+    const struct ingest_counters before = *counters;
     unsigned damage = 0;
     for (uint32_t card = 0; card < checker->cards; card++) {
         unsigned transfer = transfer_damage(&heads[card].dma, least_bytes, most_bytes);
@@ -58,10 +75,14 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
         counters->header_errors += unlike || timing_error_bit(&heads[card].timing);
         damage |= transfer | (unlike ? DAMAGE_OUT_OF_SYNCH : 0);
     }
-    if (counters->header_errors != header_errors)
-        note(checker, "header_errors", &timing, 0);
     struct arrival arrival = {timing, (uint16_t)damage, service == TRANSITION_L1_ACCEPT && !damage,
                               .keep = true};
+    if (is_drained(checker, &arrival)) {
+        *counters = before;
+        return (struct arrival){timing, arrival.damage, .discarded = true};
+    }
+    if (counters->header_errors != before.header_errors)
+        note(checker, "header_errors", &timing, 0);
     if (service != TRANSITION_CONFIGURE)
         check_order(checker, &arrival);
     if (arrival.discarded)
@@ -76,6 +97,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
         note(checker, "counter_jumps", &timing, skipped);
     }
     checker->last = timing;
+    follow_transition(checker, service);
     checker->events += service == TRANSITION_L1_ACCEPT;
     return arrival;
 }

@@ -10,7 +10,7 @@ struct arrival {
     uint16_t damage;
     bool has_pixels; /* an event whose frames are all whole */
     bool keep;       /* until the event builder says otherwise */
-    bool discarded;  /* it came again, or too late for its place in the files */
+    bool discarded;  /* it came again, too late for its place in the files, or before Configure */
     uint64_t score, seen_at, contributed_at;
 };
 
@@ -53,6 +53,10 @@ struct arrival_checker {
     uint32_t event_bytes; /* of one frame's payload; of a batch at most */
     uint32_t line_bytes;  /* not 0 for batches, whose size the unpack stage judges */
     uint32_t counter_offset;
+    uint64_t least_runs; /* before which an Unconfigure only waits for the next Configure */
+    bool is_configured;
+    bool has_ended; /* the last Unconfigure has come */
+    uint64_t runs;  /* that have begun */
     struct timing_header last;
     uint64_t events;
     struct ingest_counters counters;

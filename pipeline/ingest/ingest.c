@@ -1,5 +1,6 @@
 #include "pipeline/ingest/ingest.h"
 
+#include "common/base/log.h"
 #include "common/base/util.h"
 #include "pipeline/chunk.h"
 
@@ -46,6 +47,9 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
                     .line_bytes = shape->framing.line_bytes, .counter_offset = shape->counter_offset},
         .most = batch,
     };
+    /* An emulator's Unconfigure is its last word. A real DAQ may change its mind and configure again. */
+    if (run->link->card.paths[0] && !run->from[0])
+        ingest->checker.least_runs = 1;
     TRY(device_acquire(device, RESOURCE_HOST_MEMORY,
                        sizeof(struct frame_head) * batch * run->constants->panels, &ingest->heads, error));
     TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &ingest->queue, error));
@@ -87,6 +91,26 @@ static bool all_rang(const struct frame_head *heads, uint32_t cards)
     return true;
 }
 
+/* Frames before Configure are passed over, unless they show that no Configure could ever be recognised. */
+static enum status check_drained(struct ingest *ingest, const struct arrival *arrival, struct error *error)
+{
+    enum transition service = timing_service(&arrival->timing);
+    if (arrival->damage & DAMAGE_OUT_OF_SYNCH)
+        return FAIL(
+            error, STATUS_WRONG_DATA,
+            "before Configure the cards deliver different frames: start drp-gpu between two runs, and "
+            "give it the cards of one readout group");
+    if (arrival->damage && service != TRANSITION_L1_ACCEPT)
+        return FAIL(error, STATUS_WRONG_DATA,
+                    "a frame before Configure is neither an event nor a whole transition (service %u): the "
+                    "detector has another framing",
+                    service);
+    if (!ingest->has_drained)
+        log_line("passing over %s and all else that comes before Configure", transition_name(service));
+    ingest->has_drained = true;
+    return STATUS_OK;
+}
+
 enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *arrivals, uint32_t *count,
                         struct error *error)
 {
@@ -100,14 +124,14 @@ enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *ar
         return STATUS_OK;
 
     const struct frame_head *heads = ingest->heads;
-    for (; *count < ingest->scanning && all_rang(heads, ingest->ring.cards); heads += ingest->ring.cards)
-        arrivals[(*count)++] = arrival_check(&ingest->checker, heads);
+    struct arrival_checker *checker = &ingest->checker;
+    for (; *count < ingest->scanning && all_rang(heads, ingest->ring.cards); heads += ingest->ring.cards) {
+        struct arrival *arrival = &arrivals[(*count)++];
+        *arrival = arrival_check(checker, heads);
+        if (arrival->discarded && !checker->is_configured && !checker->has_ended)
+            TRY(check_drained(ingest, arrival, error));
+    }
     ingest->scanning = 0;
-    if (*count && !ingest->taken && timing_service(&arrivals->timing) != TRANSITION_CONFIGURE)
-        return FAIL(error, STATUS_WRONG_DATA,
-                    "the first frame has service %u, not Configure: the run began before drp-gpu did, or the "
-                    "detector has another framing",
-                    timing_service(&arrivals->timing));
     ingest->taken += *count;
     return STATUS_OK;
 }

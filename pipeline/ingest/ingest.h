@@ -18,6 +18,7 @@ struct ingest {
     uint32_t scanning;          /* buffers in the scan under way */
     uint64_t taken, given_back; /* frame n of a card is in buffer n mod buffers */
     uint64_t bytes_fetched;
+    bool has_drained; /* a frame before Configure */
 };
 
 /* One card's buffer takes this much room. */

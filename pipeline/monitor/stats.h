@@ -17,6 +17,7 @@ struct flow_stats {
     uint64_t events, batches;
     uint64_t last_written_at;
     const char *sink_path; /* or NULL */
+    struct error loss;     /* a run without pixels, or events without a run; empty otherwise */
     uint64_t latencies[LATENCY_BINS];
     uint32_t point_count, thinning; /* there is a point for every 2^thinning batches */
     struct flow_point {

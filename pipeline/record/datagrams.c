@@ -33,9 +33,8 @@ static struct xtc2_entry text(const char *name, const char *value)
     return (struct xtc2_entry){name, XTC2_CHARSTR, 1, {(uint32_t)strlen(value) + 1}, value};
 }
 
-static void run_info(struct xtc2_builder *builder, record_writer *write)
+static void run_info(struct xtc2_builder *builder, record_writer *write, uint32_t run)
 {
-    const uint32_t run = XTC2_RUN;
     const struct xtc2_entry entries[] = {text("expt", XTC2_EXPERIMENT), scalar("runnum", XTC2_U32, &run)};
     write(builder, &(struct xtc2_record){ID_RUN_INFO, "runinfo", "runinfo", "", "runinfo", 1, 0, entries,
                                          COUNT_OF(entries)});
@@ -229,7 +228,7 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
         decision_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
     if (run_lists_peaks(run))
         peaks_info(builder, xtc2_build_names, run->ranks->rank, NULL, 0);
-    run_info(builder, xtc2_build_names);
+    run_info(builder, xtc2_build_names, 0);
     chunk_info(builder, xtc2_build_names, "", 0);
     if (!sink_rows[run->sink].keeps_bytes)
         checksum_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
@@ -247,9 +246,9 @@ struct xtc2_datagram_header datagram_header(const struct arrival *arrival)
     };
 }
 
-void datagram_add_run_info(struct xtc2_builder *builder)
+void datagram_add_run_info(struct xtc2_builder *builder, uint32_t number)
 {
-    run_info(builder, xtc2_build_data);
+    run_info(builder, xtc2_build_data, number);
 }
 
 void datagram_add_chunk_info(struct xtc2_builder *builder, const char *file_name, uint32_t chunk)

@@ -10,7 +10,7 @@ struct xtc2_datagram_header datagram_header(const struct arrival *arrival);
 /* Each adds to a datagram that has been begun. */
 enum status datagram_add_configure(struct xtc2_builder *builder, const struct pipeline_run *run,
                                    struct error *error);
-void datagram_add_run_info(struct xtc2_builder *builder);
+void datagram_add_run_info(struct xtc2_builder *builder, uint32_t number);
 void datagram_add_chunk_info(struct xtc2_builder *builder, const char *file_name, uint32_t chunk);
 void datagram_add_offset_names(struct xtc2_builder *builder);
 void datagram_add_offset(struct xtc2_builder *builder, uint64_t offset, uint64_t bytes);

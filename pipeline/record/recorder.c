@@ -1,11 +1,13 @@
 #include "pipeline/record/recorder.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/util.h"
 #include "pipeline/monitor/prometheus.h"
 
@@ -19,6 +21,8 @@ struct recorder {
     struct xtc2_builder head;
     uint32_t *peak_columns;
     uint64_t event_bytes; /* of all so far */
+    bool has_configured;  /* the sink */
+    uint64_t run_events, run_whole_events;
 
     pthread_t thread;
     bool running;
@@ -63,6 +67,39 @@ static size_t add_peaks(struct recorder *recorder, const struct reduce_job *job,
     return count * PEAK_FIELDS * sizeof(uint32_t);
 }
 
+/* Notes why the program must not end well, and goes on, since later runs may be whole. */
+static void note_loss(struct recorder *recorder, const struct error *loss)
+{
+    if (recorder->flow->loss.message[0])
+        return;
+    recorder->flow->loss = *loss;
+    log_line("%s", loss->message);
+}
+
+static void judge_run(struct recorder *recorder, uint32_t number)
+{
+    struct error loss;
+    error_format(&loss,
+                 "all %" PRIu64 " events of run %u are damaged, and none has pixels; is --detector right?",
+                 recorder->run_events, number);
+    if (recorder->run_events && !recorder->run_whole_events)
+        note_loss(recorder, &loss);
+    recorder->run_events = recorder->run_whole_events = 0;
+}
+
+static enum status write_transition(struct recorder *recorder, const struct arrival *arrival,
+                                    struct error *error)
+{
+    const uint32_t number = recorder->writer.number;
+    if (!recorder->has_configured && recorder->sink->configure)
+        TRY(recorder->sink->configure(recorder->sink_state, arrival, error));
+    recorder->has_configured = true;
+    TRY(run_writer_transition(&recorder->writer, arrival, error));
+    if (recorder->writer.number != number)
+        judge_run(recorder, number);
+    return STATUS_OK;
+}
+
 /* `taken` counts the batch's events so far in each set. A vetoed or damaged event leaves only its head. */
 static enum status write_event(struct recorder *recorder, const struct batch *batch,
                                const struct arrival *arrival, size_t taken[SETS], struct error *error)
@@ -81,6 +118,13 @@ static enum status write_event(struct recorder *recorder, const struct batch *ba
     TRY(xtc2_build_end(&recorder->head, error));
     event.head = recorder->head.bytes;
     event.head_bytes = recorder->head.size;
+    if (!writer->is_in_run) {
+        note_loss(recorder,
+                  &(struct error){.message = "events have come outside a run, and are not recorded"});
+        return STATUS_OK;
+    }
+    recorder->run_events++;
+    recorder->run_whole_events += arrival->has_pixels;
     TRY(written ? recorder->sink->event(recorder->sink_state, writer, &event, error)
                 : output_copy(&writer->data, event.head, event.head_bytes, error));
     recorder->event_bytes += writer->data.size - offset;
@@ -97,12 +141,8 @@ static enum status write_batch(struct recorder *recorder, const struct batch *ba
         enum transition service = timing_service(&arrival->timing);
         if (arrival->discarded)
             continue;
-        if (service == TRANSITION_CONFIGURE && sink->configure)
-            TRY(sink->configure(recorder->sink_state, arrival, error));
-        if (service == TRANSITION_L1_ACCEPT)
-            TRY(write_event(recorder, batch, arrival, taken, error));
-        else if (service != TRANSITION_UNCONFIGURE)
-            TRY(run_writer_transition(&recorder->writer, arrival, error));
+        TRY(service == TRANSITION_L1_ACCEPT ? write_event(recorder, batch, arrival, taken, error)
+                                            : write_transition(recorder, arrival, error));
         events += service == TRANSITION_L1_ACCEPT;
     }
     if (sink->end_batch)
@@ -125,7 +165,9 @@ static enum status write_batches(struct recorder *recorder, struct error *error)
     }
     if (recorder->sink->finish)
         TRY(recorder->sink->finish(recorder->sink_state, error));
-    return run_writer_finish(&recorder->writer, &recorder->flow->last_written_at, error);
+    TRY(run_writer_finish(&recorder->writer, error));
+    recorder->flow->last_written_at = max_u64(recorder->flow->last_written_at, recorder->writer.finished_at);
+    return STATUS_OK;
 }
 
 static void *record(void *argument)

@@ -31,6 +31,7 @@ struct sink {
                         struct error *error);
     /* Names the way that the bytes take, where the sink had a choice. */
     const char *(*describe)(const struct run_writer *writer);
+    /* This gets the first Configure alone, as all have the same contents. */
     enum status (*configure)(void *state, const struct arrival *arrival, struct error *error);
     enum status (*event)(void *state, struct run_writer *writer, const struct encoded_event *event,
                          struct error *error);

@@ -1,6 +1,5 @@
 /* The `file` sink's bytes, with the streams going from device memory to the file. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/base/files.h"
 #include "common/base/log.h"
@@ -25,9 +24,6 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
 
     enum status status = staging_open(writer->run->device, data->descriptor, &data->staging, error);
     if (status) {
-        /* They are empty, and would stand in the way of the next try. */
-        unlink(data->path);
-        unlink(writer->smalldata.path);
         error_prefix(error, "--sink cufile cannot write to %s", writer->run->folder);
         return status;
     }

@@ -78,7 +78,7 @@ void unpack_judge(const struct unpack_job *job, uint32_t index, struct arrival *
     const bool is_event = timing_service(&arrival->timing) == TRANSITION_L1_ACCEPT;
     const uint8_t *verdicts = job->verdicts + (size_t)index * job->ring.cards;
     /* A bad transfer has been counted, and says more about the cause. */
-    if (arrival->damage & (DAMAGE_TRUNCATED | DAMAGE_CORRUPTED | DAMAGE_MISSING_DATA))
+    if (arrival->discarded || arrival->damage & (DAMAGE_TRUNCATED | DAMAGE_CORRUPTED | DAMAGE_MISSING_DATA))
         return;
     for (uint32_t card = 0; card < job->ring.cards; card++) {
         if (verdicts[card] == BATCHER_WHOLE || (verdicts[card] == BATCHER_INCOMPLETE && !is_event))

@@ -152,11 +152,6 @@ def beside_drp_gpu(folder, commands, status=0):
     return looped("sh", "-c", script, "sh", *words, status=status).stdout, (folder / "xtc.log").read_text()
 
 
-def test_a_run_that_is_under_way_is_refused(tmp_path):
-    _, log = beside_drp_gpu(tmp_path, '"$python" "$client" send_event; wait $!', status=1)
-    assert "the first frame has service 12, not Configure" in log
-
-
 def test_emulate_sends_through_a_card(tmp_path, over_the_model):
     beside_drp_gpu(
         tmp_path,

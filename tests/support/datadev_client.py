@@ -137,9 +137,5 @@ def stop_writing():
     register(card(), CONTROL, 0)
 
 
-def send_event():
-    assert send(card(), struct.pack("4Q", 12 << 56 | 26, 0, 0, 0)) == 32
-
-
 globals()[sys.argv[1]](*sys.argv[2:])
 print("held")
