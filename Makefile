@@ -14,9 +14,9 @@ MPI_PACKAGE ?= mpi-c
 MPI ?= $(if $(shell pkg-config --exists $(MPI_PACKAGE) 2>/dev/null && echo found),1,0)
 CFLAGS ?= -O3 -g
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 COMMIT := $(or $(shell git describe --always --dirty --abbrev=12 2>/dev/null),unknown)
-PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd fftw3f libpcap
+PACKAGES := hdf5 jansson yaml-0.1 libxxhash zlib libzstd kissfft-float libpcap
 
 PROJECT_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))

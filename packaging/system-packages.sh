@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: system-packages.sh check|install GROUP...
-# Names the missing system packages. With `install`, on Debian or Ubuntu, installs them.
+# Usage: system-packages.sh check|announce|install GROUP...
+# `check` fails and names the missing system packages. `install`, on Debian or Ubuntu, installs them, and enables no
+# service. `announce` only says which it would install.
 set -euo pipefail
 
 has_header() {
@@ -26,7 +27,7 @@ build   libyaml-dev       libyaml-devel     pkg-config --exists yaml-0.1
 build   libxxhash-dev     xxhash-devel      pkg-config --exists libxxhash
 build   zlib1g-dev        zlib-devel        pkg-config --exists zlib
 build   libzstd-dev       libzstd-devel     pkg-config --exists libzstd
-build   libfftw3-dev      fftw-devel        pkg-config --exists fftw3f
+build   libkissfft-dev    kiss-fft-devel    pkg-config --exists kissfft-float
 build   libpcap-dev       libpcap-devel     pkg-config --exists libpcap
 build   librandom123-dev  Random123-devel   has_header Random123/philox.h
 python  python3-venv      python3           python3 -m ensurepip --version
@@ -44,7 +45,7 @@ psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config
 fuzz    clang             clang             command -v clang
 fuzz    libclang-rt-dev   compiler-rt       has_libfuzzer
-dist    patchelf          patchelf          command -v patchelf
+sandbox bubblewrap        bubblewrap        command -v bwrap
 browser chromium          chromium          command -v chromium chromium-browser
 slurm   slurm-wlm         slurm-slurmd      command -v sbatch
 slurm   munge             munge             command -v munge
@@ -53,6 +54,22 @@ lint    git               git               command -v git
 lint    clang-format      clang-tools-extra command -v clang-format
 lint    clang-tidy        clang-tools-extra command -v clang-tidy
 TABLE
+}
+
+# The links by which systemd or init starts services at boot.
+boot_links() {
+    compgen -G "${BEAMRIG_ETC:-/etc}/systemd/system/*.wants/*" || true
+    compgen -G "${BEAMRIG_ETC:-/etc}/rc?.d/S*" || true
+}
+
+# Debian's packages start and enable their daemons, but the tests start their own. The variables keep systemd and
+# init from starting one, and the links that would do so at boot are taken away again.
+install_without_services() {
+    local before status=0
+    before=$(boot_links)
+    "${as_root[@]}" SYSTEMD_OFFLINE=1 RUNLEVEL=1 apt-get install -q -y --no-install-recommends "$@" || status=$?
+    comm -13 <(sort <<<"$before") <(boot_links | sort) | "${as_root[@]}" xargs -r -d '\n' rm --
+    return $status
 }
 
 mode=$1
@@ -67,13 +84,15 @@ while read -r group debian_name fedora_name probe; do
 done < <(packages)
 ((${#debian[@]})) || exit 0
 
+if [[ $mode == announce ]]; then
+    [[ ! -f /etc/debian_version ]] || echo "apt-get will install, with what they need: ${debian[*]}"
+    exit 0
+fi
 if [[ $mode == install && -f /etc/debian_version ]]; then
     as_root=(env DEBIAN_FRONTEND=noninteractive)
     ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
     echo "Installing ${debian[*]}"
-    "${as_root[@]}" apt-get update -q &&
-        "${as_root[@]}" apt-get install -q -y --no-install-recommends "${debian[@]}" &&
-        exec "$0" check "$@"
+    "${as_root[@]}" apt-get update -q && install_without_services "${debian[@]}" && exec "$0" check "$@"
 fi
 cat >&2 <<TEXT
 Some system packages are missing. Install them as root:

@@ -1,9 +1,8 @@
 /* Fourier ring correlation: of each decoded panel with its original, and between the sums of the even and the
  * odd frames. */
-#include <fftw3.h>
-
 #include "common/base/util.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/spectrum.h"
 
 enum {
     SHELLS = 32, /* of spatial frequency, up to Nyquist's */
@@ -15,9 +14,8 @@ struct sums {
 };
 
 struct state {
-    fftwf_plan plan;
-    float *image;
-    fftwf_complex *spectra[2];
+    struct transform *transform;
+    float complex *spectra[2];
     size_t terms;
     uint8_t *shell;          /* by term of a spectrum */
     uint8_t *multiplicity;   /* 2 where the term stands for its mirror image too */
@@ -28,8 +26,8 @@ struct state {
 static void assign_shells(const struct experiment *experiment, struct state *state)
 {
     size_t rows = experiment->rows, cols = experiment->cols, term = 0;
-    for (size_t row = 0; row < rows; row++)
-        for (size_t col = 0; col <= cols / 2; col++, term++) {
+    for (size_t col = 0; col <= cols / 2; col++)
+        for (size_t row = 0; row < rows; row++, term++) {
             double frequency =
                 hypot((double)min_u64(row, rows - row) / (double)rows, (double)col / (double)cols);
             state->shell[term] = term ? (uint8_t)fmin(2 * SHELLS * frequency, NO_SHELL) : NO_SHELL;
@@ -40,44 +38,28 @@ static void assign_shells(const struct experiment *experiment, struct state *sta
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
-    state->terms = (size_t)experiment->rows * (experiment->cols / 2 + 1);
+    state->terms = spectrum_terms(experiment);
     state->shell = experiment_allocate(experiment, state->terms, 1);
     state->multiplicity = experiment_allocate(experiment, state->terms, 1);
-    state->image = fftwf_alloc_real(experiment->pixels);
+    state->transform = transform_open(experiment);
     for (size_t i = 0; i < 2; i++) {
-        state->spectra[i] = fftwf_alloc_complex(state->terms);
+        state->spectra[i] = experiment_allocate(experiment, state->terms, sizeof(float complex));
         for (int side = X; side < SIDES; side++)
             state->halves[side][i] =
                 experiment_allocate(experiment, experiment->pixels * experiment->panel_count, sizeof(float));
     }
-    /* A measured plan would differ from run to run, and the last digits with it. */
-    if (state->image && state->spectra[0] && state->spectra[1] && !experiment->out_of_memory)
-        state->plan = fftwf_plan_dft_r2c_2d((int)experiment->rows, (int)experiment->cols, state->image,
-                                            state->spectra[0], FFTW_ESTIMATE);
-    experiment->out_of_memory |= !state->plan;
-    if (state->plan)
+    if (!experiment->out_of_memory)
         assign_shells(experiment, state);
 }
 
-static void close_family(void *own)
+static void correlate(struct state *state, const float *first, const float *second,
+                      struct moments shells[SHELLS + 1])
 {
-    struct state *state = own;
-    fftwf_destroy_plan(state->plan);
-    fftwf_free(state->image);
-    fftwf_free(state->spectra[0]);
-    fftwf_free(state->spectra[1]);
-}
-
-static void correlate(const struct experiment *experiment, struct state *state, const float *first,
-                      const float *second, struct moments shells[SHELLS + 1])
-{
-    const float *images[2] = {first, second};
-    for (size_t i = 0; i < 2; i++) {
-        memcpy(state->image, images[i], experiment->pixels * sizeof(float));
-        fftwf_execute_dft_r2c(state->plan, state->image, state->spectra[i]);
-    }
+    transform_image(state->transform, first, state->spectra[0]);
+    transform_image(state->transform, second, state->spectra[1]);
     for (size_t term = 0; term < state->terms; term++) {
-        const float *a = state->spectra[0][term], *b = state->spectra[1][term];
+        const float *a = (const float *)&state->spectra[0][term],
+                    *b = (const float *)&state->spectra[1][term];
         struct moments *shell = &shells[state->shell[term]];
         double times = state->multiplicity[term];
         shell->count += times;
@@ -94,7 +76,7 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
     size_t half = experiment->frames % 2;
     for (uint32_t index = 0; index < experiment->panel_count; index++) {
         const struct panel *panel = &experiment->panels[index];
-        correlate(experiment, state, panel->values[X], panel->values[Y], ((struct sums *)sums)->shells);
+        correlate(state, panel->values[X], panel->values[Y], ((struct sums *)sums)->shells);
         for (int side = X; side < SIDES; side++) {
             float *sum = state->halves[side][half] + index * experiment->pixels;
             for (size_t i = 0; i < experiment->pixels; i++)
@@ -111,7 +93,7 @@ static void finish(const struct experiment *experiment, void *own, void *groups)
     for (int side = X; side < SIDES; side++)
         for (size_t first = 0; first < experiment->pixels * experiment->panel_count;
              first += experiment->pixels)
-            correlate(experiment, state, state->halves[side][0] + first, state->halves[side][1] + first,
+            correlate(state, state->halves[side][0] + first, state->halves[side][1] + first,
                       state->between_halves[side]);
 }
 
@@ -178,4 +160,4 @@ static const struct metric metrics[] = {
 };
 
 const struct family family_fourier = {"imaging",  metrics,          FAMILY_SIZES, .open = open_family,
-                                      .add = add, .finish = finish, .draw = draw, .close = close_family};
+                                      .add = add, .finish = finish, .draw = draw};

@@ -6,6 +6,7 @@ import os
 import h5py
 import numpy as np
 import pytest
+from comparisons import compare, kev_frames, rounded
 from conftest import unavailable
 from fidelity_case import Recorded, limits_file, with_verdict
 from golden_data import TINY, golden, write_h5
@@ -449,25 +450,37 @@ def test_g2_matches_numpy_where_rings_are_sparse_in_some_shots(tmp_path):
     )
 
 
-def test_fourier_ring_correlation_matches_numpy(saxs):
-    rows, cols = (np.fft.fftfreq(size) for size in saxs.x.shape[2:])
-    ring = np.int64(64 * np.hypot(rows[:, None], cols))
+def ring_correlation(first, second):
+    rows, cols = (np.fft.fftfreq(size) for size in first.shape[-2:])
+    ring = np.int64(64 * np.hypot(rows[:, None], cols) + 1e-9)
     ring[0, 0] = 32
-
-    def correlation(first, second):
-        a, b = np.fft.fft2(first), np.fft.fft2(second)
-        ab, aa, bb = (
-            np.bincount(ring.ravel(), (u * v.conj()).real.reshape(-1, ring.size).sum(axis=0))[:32]
-            for u, v in ((a, b), (a, a), (b, b))
-        )
-        return ab / np.sqrt(aa * bb)
-
-    curve = saxs.curves["frc"]
-    assert 1 - np.array(curve["correlation"]) == close(1 - correlation(saxs.x, saxs.y), 1e-2)
-    assert saxs.value("frc") == close(correlation(saxs.x, saxs.y).min())
-    assert curve["half_set_decoded"] == close(
-        correlation(saxs.y[::2].sum(axis=0), saxs.y[1::2].sum(axis=0)), 1e-5
+    a, b = np.fft.fft2(first), np.fft.fft2(second)
+    ab, aa, bb = (
+        np.bincount(ring.ravel(), (u * v.conj()).real.reshape(-1, ring.size).sum(axis=0))[:32]
+        for u, v in ((a, b), (a, a), (b, b))
     )
+    return ab / np.sqrt(aa * bb)
+
+
+def test_fourier_ring_correlation_matches_numpy(saxs):
+    curve = saxs.curves["frc"]
+    assert 1 - np.array(curve["correlation"]) == close(1 - ring_correlation(saxs.x, saxs.y), 1e-2)
+    assert saxs.value("frc") == close(ring_correlation(saxs.x, saxs.y).min())
+    assert curve["half_set_decoded"] == close(
+        ring_correlation(saxs.y[::2].sum(axis=0), saxs.y[1::2].sum(axis=0)), 1e-5
+    )
+
+
+@pytest.mark.parametrize("shape", [(75, 99), (67, 2 * 103), (2 * 37, 101)], ids=str)
+def test_fourier_ring_correlation_holds_for_odd_sizes_and_large_prime_factors(tmp_path, shape):
+    original = kev_frames(2, shape)
+    reduced = rounded(original, 40)
+    np.save(tmp_path / "x.npy", original)
+    np.save(tmp_path / "y.npy", reduced)
+    limits = limits_file(tmp_path, "limits: {frc: 0.1}")
+    result = compare(tmp_path, tmp_path / "x.npy", tmp_path / "y.npy", limits=limits, status=None)
+    expected = ring_correlation(np.float64(original), np.float64(reduced))
+    assert result["fidelity"]["curves"]["frc"]["correlation"] == close(expected, 1e-4)
 
 
 @pytest.mark.parametrize(("events", "block", "margin"), [(5, 1, 6.62), (20, 1, 3), (100, 2, 3), (160, 4, 3)])
