@@ -13,3 +13,10 @@ install: all
 all: $(BUILD)/share/beamrig/slurm/nightly.sbatch
 $(BUILD)/share/beamrig/slurm/%: packaging/slurm/%
 	@install -D -m 644 $< $@
+
+# `make spack-packages`: the recipes for a site's own Spack repository, with the source of HEAD as this version.
+.PHONY: spack-packages
+spack-packages:
+	@rm -rf $(BUILD)/spack-packages && mkdir -p $(BUILD)
+	@cp -r packaging/spack/spack_repo/beamrig/packages $(BUILD)/spack-packages
+	git archive --prefix=beamrig-$(VERSION)/ --output=$(BUILD)/spack-packages/beamrig/beamrig-$(VERSION).tar.gz HEAD

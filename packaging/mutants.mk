@@ -8,6 +8,6 @@ MUTANTS_cuda := --count 15 --cuda CUDA_ARCHS=$(lastword $(CUDA_ARCHS)) NVCC=$(NV
 .PHONY: mutants mutants-c mutants-cuda
 mutants: mutants-c
 mutants-c mutants-cuda: mutants-%:
-	@packaging/python-packages.sh test page mutants
+	@packaging/python-packages.sh page pytest test mutants
 	@MAKEFLAGS= "$(PYTHON)" tests/mutation/plant.py $(BUILD)/$@-$(SEED) --seed $(SEED) $(MUTANTS_$*) $(PLANT)
 	@"$(PYTHON)" tests/mutation/hunt.py $(BUILD)/$@-$(SEED) $(HUNT)

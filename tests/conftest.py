@@ -36,6 +36,31 @@ def gpu_problem():
     return done.stderr.strip() if "no CUDA device" in done.stderr else None
 
 
+def pytest_addoption(parser):
+    parser.addoption("--passed", type=Path, help="leave out the tests in this file, and add those that pass")
+
+
+def lines_of(path):
+    return [line for line in path.read_text().splitlines() if line and not line.startswith("#")]
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m reads the marks
+def pytest_collection_modifyitems(config, items):
+    slow = tuple(lines_of(ROOT / "tests/slow.txt"))
+    for item in items:
+        if item.nodeid.startswith(slow):
+            item.add_marker("slow")
+    if record := config.getoption("passed"):
+        passed = set(lines_of(record))
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if (record := config.getoption("passed")) and not hasattr(config, "workerinput"):
+        with record.open("a") as file:
+            file.writelines(f"{report.nodeid}\n" for report in terminalreporter.getreports("passed"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and gpu_problem():
         unavailable("gpu", gpu_problem())

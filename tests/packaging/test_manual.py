@@ -28,7 +28,6 @@ LEFT_OUT = {
     },
     "cluster.md": {
         "sbatch": "test_slurm.py submits the job",
-        "spack": "needs Spack",
         "beamrig run --rate 35kHz --duration 8h": "takes hours; test_prometheus.py has a short one",
     },
     "cnn.md": {"python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly"},
@@ -50,11 +49,12 @@ LEFT_OUT = {
     "gates-validated.md": {"python reports/studies/validate_gates.py": "a study, which needs CrystFEL"},
     "install.md": {
         "pip ": "test_pip.py installs with pip",
-        "beamrig run --events 200": "test_pip.py runs the demo",
+        "tar xf": "test_dist.py unpacks the archives",
+        "spack": "needs Spack",
         "make install": "test_install.py installs with make",
     },
     "limits.md": {
-        "make all fuzz": "make test builds the targets",
+        "make all fuzz": "make test-all builds the targets",
         ".venv/bin/python tests/fuzz/seeds.py": "test_fuzz.py makes and replays the seeds",
         "tests/fuzz/campaign.sh": "takes hours",
     },

@@ -1,6 +1,8 @@
 # ruff: noqa: F403, F405, I001, RUF012
-"""docs/guide/cluster.md says how to use this recipe, and how far it has been checked."""
+"""docs/guide/install.md says how to use this recipe, and how far it has been checked."""
 
+import hashlib
+import tarfile
 from pathlib import Path
 
 from spack_repo.builtin.build_systems.cuda import CudaPackage
@@ -8,29 +10,36 @@ from spack_repo.builtin.build_systems.makefile import MakefilePackage
 
 from spack.package import *
 
+HERE = Path(__file__).resolve().parent
+# `make spack-packages` puts a release's source beside the recipe, so a site's repository needs no clone.
+ARCHIVES = {
+    path.name.removeprefix("beamrig-").removesuffix(".tar.gz"): path for path in HERE.glob("beamrig-*.tar.gz")
+}
+
 
 class Beamrig(MakefilePackage, CudaPackage):
     """Hardware-in-the-loop test and emulation harness for GPU data reduction of LCLS-II detectors."""
 
-    # The clone that this recipe lies in.
-    git = Path(__file__).resolve().parents[6].as_uri()
-
     license("BSD-3-Clause")
 
-    version("main", branch="main")
+    for number, archive in ARCHIVES.items():
+        version(number, url=archive.as_uri(), sha256=hashlib.sha256(archive.read_bytes()).hexdigest())
+    if HERE.match("packaging/spack/spack_repo/beamrig/packages/beamrig"):
+        version("main", git=HERE.parents[5].as_uri(), branch="main")
 
     variant("mpi", default=False, description="Share the panels among MPI ranks")
     variant("dpdk", default=False, description="Send and receive packets with DPDK")
+    variant("filters", default=True, description="Read HDF5 files with bitshuffle, LZ4, Blosc, ZFP and SZ3")
     variant("python", default=True, description="Draw reports and run the nightly suite")
 
     depends_on("c", type="build")
     depends_on("cxx", type="build", when="+cuda")
     depends_on("pkgconfig", type="build")
 
-    # Without MPI in these two, the programs start on a host that has none.
+    # Without MPI in it, the programs start on a host that has none.
     depends_on("hdf5~mpi")
-    depends_on("fftw@3: ~mpi precision=float")
     depends_on("jansson")
+    depends_on("kissfft")
     depends_on("libpcap")
     depends_on("libyaml")
     depends_on("random123")
@@ -42,9 +51,11 @@ class Beamrig(MakefilePackage, CudaPackage):
     # `beamrig run` starts mpirun with Open MPI's settings.
     depends_on("openmpi", type=("build", "link", "run"), when="+mpi")
     depends_on("dpdk@22.11:", when="+dpdk")
+    # Spack links its filters to HDF5 itself, so they load without Python.
+    depends_on("py-hdf5plugin", type="run", when="+filters")
 
     with when("+python"), default_args(type="run"):
-        depends_on("python@3.10:")
+        depends_on("python@3.9:")
         depends_on("py-h5py@3.7: ~mpi")
         depends_on("py-jinja2@3.1:")
         depends_on("py-matplotlib@3.6:")
@@ -62,6 +73,9 @@ class Beamrig(MakefilePackage, CudaPackage):
     def settings(self) -> list[str]:
         """Each feature is named, or make would take whatever the host has."""
         words = [f"{name.upper()}={int(self.spec.satisfies('+' + name))}" for name in ("cuda", "mpi", "dpdk")]
+        if archive := ARCHIVES.get(str(self.spec.version)):
+            with tarfile.open(archive) as source:
+                words.append("COMMIT=" + source.pax_headers["comment"][:12])
         if self.spec.satisfies("+mpi"):
             words.append("MPI_PACKAGE=ompi-c")
         if self.spec.satisfies("+cuda"):
@@ -93,6 +107,9 @@ class Beamrig(MakefilePackage, CudaPackage):
         beamrig("run", "--events=10", "--backend=cpu", "--no-report", "--force", "--out=brief-run")
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
+        if self.spec.satisfies("+filters"):
+            packages = Path(self.spec["py-hdf5plugin"].prefix, self.spec["python"].package.platlib)
+            env.append_path("HDF5_PLUGIN_PATH", str(packages / "hdf5plugin" / "plugins"))
         if self.spec.satisfies("+python"):
             env.prepend_path("PYTHONPATH", self.prefix.share.beamrig.python)
             env.set("BEAMRIG_PYTHON", self.spec["python"].command.path)
