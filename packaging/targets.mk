@@ -24,7 +24,8 @@ demo:
 	@rm -rf $(BUILD)/demo
 	$(BUILD)/bin/beamrig run --events 200 --hit-fraction 0.3 --out $(BUILD)/demo
 
-PYTEST = BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest --numprocesses $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8))
+PYTEST = BEAMRIG_PREFIX="$${BEAMRIG_PREFIX:-$(BUILD)}" "$(PYTHON)" -m pytest $(PYTEST_FLAGS) \
+	--numprocesses $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8))
 
 test:
 	@packaging/system-packages.sh install build python
