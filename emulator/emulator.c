@@ -8,7 +8,6 @@
 #include "common/link/fibre.h"
 #include "common/link/packets/endpoint.h"
 #include "emulator/framer.h"
-#include "emulator/sequence.h"
 #include "emulator/targets/target.h"
 
 #define PEER_CHECK_NS (20 * NS_PER_MS)
@@ -37,6 +36,10 @@ struct emulator {
     uint64_t frames_observed;
     uint64_t next_peer_check;
     double peer_timeout;
+    struct sequence sequence;
+    struct emulator_counts *counts;
+    uint64_t start;         /* when trigger 0 is due, on the monotonic clock */
+    uint64_t stalled_event; /* the last whose planted stall has been served, counted from 1 */
     struct slot slots[];
 };
 
@@ -106,25 +109,24 @@ static enum status publish(struct emulator *emulator, const struct fibre_descrip
     return put(emulator, &emulator->late, error);
 }
 
-static enum status publish_transitions(struct emulator *emulator, const struct timing_header *headers,
-                                       size_t count, uint64_t arrival, struct error *error)
+static enum status publish_transition(struct emulator *emulator, const struct timing_header *header,
+                                      uint64_t arrival, struct error *error)
 {
-    for (size_t i = 0; i < count; i++) {
-        struct fibre_descriptor descriptor = framer_describe(emulator->fibre.shape, &headers[i], arrival, 0);
-        TRY(publish(emulator, &descriptor, error));
-        if (emulator->observer.transition)
-            TRY(emulator->observer.transition(emulator->observer.context, &headers[i], error));
-    }
-    return STATUS_OK;
+    struct fibre_descriptor descriptor = framer_describe(emulator->fibre.shape, header, arrival, 0);
+    TRY(publish(emulator, &descriptor, error));
+    return emulator->observer.transition
+               ? emulator->observer.transition(emulator->observer.context, header, error)
+               : STATUS_OK;
 }
 
-static enum status publish_faulty(struct emulator *emulator, struct sequence *sequence,
-                                  const struct fault *fault, struct fibre_descriptor *descriptor,
-                                  struct error *error)
+static enum status publish_faulty(struct emulator *emulator, const struct fault *fault,
+                                  struct fibre_descriptor *descriptor, struct error *error)
 {
     const struct fibre *fibre = &emulator->fibre;
+    struct sequence *sequence = &emulator->sequence;
     fault_mark(emulator->planter, fault, fibre->shape, descriptor);
     sequence->timing.counter = descriptor->header.counter;
+    sequence->is_tight = fault->kind == FAULT_TIGHT_DISABLE;
     if (fault_changes_pixels(fault->kind)) {
         descriptor->slot = fibre_spare_slot(fibre->shape);
         TRY(await_counter(emulator, fibre_released, fibre_last_use(fibre, descriptor->slot), error));
@@ -141,24 +143,23 @@ static enum status publish_faulty(struct emulator *emulator, struct sequence *se
     return STATUS_OK;
 }
 
-static enum status send_event(struct emulator *emulator, struct sequence *sequence, uint64_t trigger,
-                              uint64_t arrival, struct error *error)
+static enum status send_event(struct emulator *emulator, const struct fault *fault, uint64_t arrival,
+                              struct error *error)
 {
     const struct fibre_shape *shape = emulator->fibre.shape;
-    const struct fault *fault = fault_at(&emulator->planter->list, sequence->events);
+    struct sequence *sequence = &emulator->sequence;
     uint64_t frame = schedule_frame(sequence->schedule, sequence->events);
     uint32_t slot = (uint32_t)(shape->fixed_pool ? frame : sequence->events % shape->slots);
     TRY(fill_slot(emulator, slot, frame, error));
 
     struct timing_header headers[TIMING_MOST_HEADERS];
-    size_t transitions = sequence_trigger(sequence, trigger, headers) - 1;
-    const struct timing_header *header = &headers[transitions];
+    const struct timing_header *header = &headers[sequence_event(sequence, headers) - 1];
     struct fibre_descriptor descriptor = framer_describe(shape, header, arrival, slot);
     if (emulator->slots[slot].incomplete)
         descriptor.pixel_bytes = 0;
-    TRY(publish_transitions(emulator, headers, transitions, arrival, error));
-    TRY(fault ? publish_faulty(emulator, sequence, fault, &descriptor, error)
-              : publish(emulator, &descriptor, error));
+    if (header != headers)
+        TRY(publish_transition(emulator, headers, arrival, error));
+    TRY(fault ? publish_faulty(emulator, fault, &descriptor, error) : publish(emulator, &descriptor, error));
     if (!emulator->observer.event)
         return STATUS_OK;
     struct event_truth event = {header->timestamp, timing_pulse_id(header), frame, emulator->slots[slot].hit};
@@ -189,33 +190,90 @@ static bool is_paused(const struct emulator *emulator, const struct schedule *sc
     return published - min_u64(published, fibre_released(&emulator->fibre)) >= depth;
 }
 
-static enum status send_triggers(struct emulator *emulator, struct sequence *sequence, uint64_t start,
-                                 struct emulator_counts *counts, struct error *error)
+static bool is_paced(const struct emulator *emulator)
 {
-    const struct schedule *schedule = sequence->schedule;
-    bool paced = schedule->paced && emulator->keeps_time;
-    const struct fault *stall = NULL;
-    for (uint64_t trigger = 0; trigger < schedule->triggers + counts->stalled; trigger++) {
+    return emulator->sequence.schedule->paced && emulator->keeps_time;
+}
+
+static uint64_t next_trigger_time(const struct emulator *emulator)
+{
+    return sequence_trigger_time(emulator->sequence.schedule, emulator->sequence.trigger);
+}
+
+static void withhold(struct emulator *emulator, uint64_t triggers)
+{
+    emulator->sequence.trigger += triggers;
+    fibre_set_withheld(&emulator->fibre, emulator->counts->withheld += triggers);
+}
+
+enum status emulator_give_triggers(struct emulator *emulator, uint64_t *left, struct error *error)
+{
+    struct sequence *sequence = &emulator->sequence;
+    struct emulator_counts *counts = emulator->counts;
+    const bool paced = is_paced(emulator);
+    for (; *left && !sequence_owes_pause(sequence); --*left) {
         const struct fault *fault = fault_at(&emulator->planter->list, sequence->events);
-        if (fault && fault->kind == FAULT_STALL && fault != stall) {
-            stall = fault;
-            trigger += FAULT_STALLED_TRIGGERS;
+        if (fault && fault->kind == FAULT_STALL && emulator->stalled_event != fault->event + 1) {
+            emulator->stalled_event = fault->event + 1;
             counts->stalled += FAULT_STALLED_TRIGGERS;
-            counts->withheld += FAULT_STALLED_TRIGGERS;
-            fibre_set_withheld(&emulator->fibre, counts->withheld);
+            withhold(emulator, FAULT_STALLED_TRIGGERS);
         }
-        uint64_t deadline = paced ? start + sequence_trigger_time(schedule, trigger) : 0;
+        uint64_t deadline = paced ? emulator->start + next_trigger_time(emulator) : 0;
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
         if (!paced) {
             TRY(await_backlog(emulator, counts->pause_depth - 1, error));
-        } else if (is_paused(emulator, schedule, deadline, counts->pause_depth)) {
-            fibre_set_withheld(&emulator->fibre, ++counts->withheld);
+        } else if (is_paused(emulator, sequence->schedule, deadline, counts->pause_depth)) {
+            withhold(emulator, 1);
             continue;
         }
-        TRY(send_event(emulator, sequence, trigger, deadline, error));
+        TRY(send_event(emulator, fault, deadline, error));
         counts->sent++;
     }
     return STATUS_OK;
+}
+
+uint64_t emulator_resume(struct emulator *emulator)
+{
+    const uint64_t now = clock_now(), due = emulator->start + next_trigger_time(emulator);
+    if (!emulator->counts->started_at) {
+        emulator->counts->started_at = now;
+        emulator->start = now - next_trigger_time(emulator);
+        return 0;
+    }
+    if (!is_paced(emulator))
+        return UINT64_MAX;
+    emulator->start += now - min_u64(now, due);
+    return now - min_u64(now, due);
+}
+
+static enum status await_readiness(struct emulator *emulator, struct error *error)
+{
+    const struct target *target = emulator->target;
+    TRY(await_counter(emulator, fibre_pause_depth, 1, error));
+    emulator->counts->pause_depth = fibre_pause_depth(&emulator->fibre);
+    return target && target->begin ? target->begin(emulator->target_state, error) : STATUS_OK;
+}
+
+enum status emulator_send_transition(struct emulator *emulator, enum transition transition,
+                                     struct error *error)
+{
+    if (transition == TRANSITION_CONFIGURE)
+        TRY(await_readiness(emulator, error));
+    const uint64_t before = next_trigger_time(emulator);
+    const struct timing_header header = sequence_transition(&emulator->sequence, transition);
+    if (is_paced(emulator) && emulator->counts->started_at)
+        emulator->counts->held += next_trigger_time(emulator) - before;
+    return publish_transition(emulator, &header, 0, error);
+}
+
+enum status emulator_drain(struct emulator *emulator, struct error *error)
+{
+    return await_backlog(emulator, 0, error);
+}
+
+const struct sequence *emulator_sequence(const struct emulator *emulator)
+{
+    return &emulator->sequence;
 }
 
 bool emulator_has_caller(const struct emulator *emulator)
@@ -223,40 +281,26 @@ bool emulator_has_caller(const struct emulator *emulator)
     return fibre_has_caller(&emulator->fibre);
 }
 
-enum status emulator_run(struct emulator *emulator, const struct schedule *schedule,
-                         struct emulator_counts *counts, struct error *error)
+enum status emulator_begin(struct emulator *emulator, const struct schedule *schedule,
+                           struct emulator_counts *counts, struct error *error)
 {
     struct fibre_shape *shape = emulator->fibre.shape;
     *counts = (struct emulator_counts){0};
     shape->paced = schedule->paced;
     shape->rate = schedule->rate;
     shape->counter_offset = schedule->counter_offset;
+    emulator->counts = counts;
     emulator->peer_timeout = schedule->peer_timeout;
     emulator->has_late = false;
-    if (emulator->has_consumer)
-        TRY(fibre_accept(&emulator->fibre, schedule->peer_timeout, error));
-    TRY(await_counter(emulator, fibre_pause_depth, 1, error));
-    counts->pause_depth = fibre_pause_depth(&emulator->fibre);
+    emulator->stalled_event = 0;
+    sequence_begin(&emulator->sequence, schedule, 0);
+    return emulator->has_consumer ? fibre_accept(&emulator->fibre, schedule->peer_timeout, error) : STATUS_OK;
+}
+
+enum status emulator_end(struct emulator *emulator, struct error *error)
+{
     const struct target *target = emulator->target;
-    if (target && target->begin)
-        TRY(target->begin(emulator->target_state, error));
-
-    struct sequence sequence;
-    struct timing_header headers[TIMING_MOST_HEADERS];
-    TRY(publish_transitions(emulator, headers, sequence_begin(&sequence, schedule, headers), 0, error));
-    TRY(await_backlog(emulator, 0, error));
-
-    uint64_t start = counts->started_at = clock_now();
-    enum status status = send_triggers(emulator, &sequence, start, counts, error);
-    struct error later;
-    enum status closed =
-        publish_transitions(emulator, headers, sequence_end(&sequence, headers), 0, status ? &later : error);
-    if (!status)
-        status = closed ? closed : await_backlog(emulator, 0, error);
-    counts->elapsed = clock_now() - start;
-    if (!status && target && target->end)
-        status = target->end(emulator->target_state, error);
-    return status;
+    return target && target->end ? target->end(emulator->target_state, error) : STATUS_OK;
 }
 
 enum status emulator_open(const struct link_settings *settings, const char *address,

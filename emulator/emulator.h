@@ -2,7 +2,7 @@
 #pragma once
 
 #include "emulator/faults/faults.h"
-#include "emulator/schedule.h"
+#include "emulator/sequence.h"
 
 /* An observer is told of each distinct frame, in order and once, and of each event and transition that is
  * sent. */
@@ -19,6 +19,7 @@ struct emulator_counts {
     uint64_t stalled;     /* of the withheld: by planted stalls, and added to the schedule's triggers */
     uint64_t started_at;  /* clock_now() of the first trigger */
     uint64_t elapsed;     /* from then until the cards had moved the last, ns */
+    uint64_t held;        /* of that: for transitions, when no trigger was due, ns */
     uint64_t worst_delay; /* of a paced trigger behind its deadline, ns */
     uint64_t pause_depth;
 };
@@ -36,9 +37,26 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
 /* This says whether a consumer is waiting for a run. It takes a few milliseconds to say no. */
 bool emulator_has_caller(const struct emulator *emulator);
 
-/* This waits for a consumer and sends it a whole run. Further runs may follow, which differ in triggers and
- * rate. An interrupted run still gets its closing transitions. */
-enum status emulator_run(struct emulator *emulator, const struct schedule *schedule,
-                         struct emulator_counts *counts, struct error *error);
+/* This waits for a consumer. `schedule` and `counts` serve until the emulator begins again, which it may do
+ * with other triggers and another rate. Ending follows Unconfigure. */
+enum status emulator_begin(struct emulator *emulator, const struct schedule *schedule,
+                           struct emulator_counts *counts, struct error *error);
+enum status emulator_end(struct emulator *emulator, struct error *error);
+
+/* Configure first waits until the consumer's cards listen. */
+enum status emulator_send_transition(struct emulator *emulator, enum transition transition,
+                                     struct error *error);
+
+/* This counts *left down to 0, but stops early where the sequence owes a pause. */
+enum status emulator_give_triggers(struct emulator *emulator, uint64_t *left, struct error *error);
+
+/* This waits until the cards have taken all that was sent. */
+enum status emulator_drain(struct emulator *emulator, struct error *error);
+
+/* This starts the triggers' clock, or sets it so that the next trigger is not overdue. It returns by how many
+ * nanoseconds that puts the triggers off, which is without limit in lockstep. */
+uint64_t emulator_resume(struct emulator *emulator);
+
+const struct sequence *emulator_sequence(const struct emulator *emulator);
 
 void emulator_close(struct emulator *emulator);

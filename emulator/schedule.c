@@ -73,6 +73,8 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
     uint64_t event_bytes = extent->panels * detector_pixels(detector) * sizeof(uint16_t);
     bool paced = timing->rate > 0, resident = link_rows[scenario->link.kind].resident;
     *schedule = (struct schedule){
+        .runs = (uint32_t)max_u64(timing->runs, 1),
+        .steps = (uint32_t)max_u64(timing->steps, 1),
         .prescale = timing->prescale,
         .panels = extent->panels,
         .consumers = (uint32_t)scenario->ranks,
@@ -89,6 +91,11 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
     };
     schedule->triggers =
         max_u64(1, choose_triggers(timing, keeps_bytes, schedule->rate, extent->frames, event_bytes));
+    if (schedule->triggers < timing->runs * timing->steps)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--runs %u and --steps %u need an event for each step, and there are %" PRIu64
+                    " in all; give more with --events",
+                    schedule->runs, schedule->steps, schedule->triggers);
     schedule->chunk_events = timing_chunk_events(timing->chunk_events, keeps_bytes, event_bytes);
 
     bool fast = paced || resident || !keeps_bytes;
@@ -112,6 +119,12 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
     schedule->slots = (uint32_t)schedule->frames;
     schedule->swaps_frames = fast;
     return STATUS_OK;
+}
+
+uint64_t schedule_step_triggers(const struct schedule *schedule, uint32_t run, uint32_t step)
+{
+    const uint64_t steps = (uint64_t)schedule->runs * schedule->steps;
+    return schedule->triggers / steps + ((uint64_t)run * schedule->steps + step < schedule->triggers % steps);
 }
 
 /* The pairs are those of the hash sink's sample, so they are compared also where nothing else is. Every other

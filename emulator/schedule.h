@@ -4,8 +4,9 @@
 #include "emulator/source.h"
 
 struct schedule {
-    uint64_t triggers;
-    uint64_t frames; /* distinct; schedule_frame() says which one an event carries */
+    uint64_t triggers;    /* of all runs together */
+    uint32_t runs, steps; /* the steps are each run's */
+    uint64_t frames;      /* distinct; schedule_frame() says which one an event carries */
     uint64_t seed;
     uint64_t chunk_events;
     uint64_t prescale; /* or 0 */
@@ -24,6 +25,9 @@ struct schedule {
 
 enum status schedule_make(const struct scenario *scenario, const struct detector *detector,
                           const struct source_extent *extent, struct schedule *schedule, struct error *error);
+
+/* The steps share the triggers as evenly as they can. Both numbers count from 0. */
+uint64_t schedule_step_triggers(const struct schedule *schedule, uint32_t run, uint32_t step);
 
 /* Event i carries frame i mod frames. In a fast run a few pairs of neighbours swap theirs, so that no stage
  * can pass by repeating what it made some whole number of pools ago. */

@@ -1,21 +1,55 @@
-/* A sequence gives the headers of a planned run's triggers and transitions. It ignores real time. */
+/* A sequence gives the headers of triggers and transitions, and knows which transition may come next. It
+ * ignores real time. */
 #pragma once
 
 #include "common/link/timing_system.h"
 #include "emulator/schedule.h"
 
-struct sequence {
-    const struct schedule *schedule;
-    uint64_t events;
-    struct timing_system timing;
+/* Each state lies within the one before it. */
+enum run_state {
+    STATE_UNCONFIGURED,
+    STATE_CONFIGURED,
+    STATE_STARTING,
+    STATE_PAUSED,
+    STATE_RUNNING,
+    STATES,
 };
 
-/* These fill `headers` and return how many. A withheld trigger is simply never asked for, which leaves a gap
- * in the pulse IDs and none in the counter. */
-size_t sequence_begin(struct sequence *sequence, const struct schedule *schedule,
-                      struct timing_header *headers);
-size_t sequence_trigger(struct sequence *sequence, uint64_t trigger, struct timing_header *headers);
-size_t sequence_end(struct sequence *sequence, struct timing_header *headers);
+/* The names from `configured` on are those of SLAC's run control. */
+extern const struct state_row {
+    const char *name;
+    enum transition enter, leave; /* from the state before, and back to it */
+} state_rows[STATES];
 
-/* The time is in nanoseconds from the first trigger. It has no error that adds up. */
+struct sequence {
+    const struct schedule *schedule;
+    struct timing_system timing;
+    enum run_state state;
+    uint64_t origin;  /* the pulse of trigger 0 */
+    uint64_t trigger; /* the next; one that is passed over leaves a gap in the pulse IDs alone */
+    uint64_t events;
+    uint64_t chunk_end;   /* the event that comes only after a Disable and an Enable */
+    uint32_t runs, steps; /* that have begun; the steps are those of the last run */
+    bool is_tight;        /* the Disable that is due comes on the very next pulse */
+};
+
+/* Events and runs are counted anew, and the pulse IDs go on from `after_pulse`. */
+void sequence_begin(struct sequence *sequence, const struct schedule *schedule, uint64_t after_pulse);
+
+/* The transition must be one that enters the next state or leaves the present one. */
+struct timing_header sequence_transition(struct sequence *sequence, enum transition transition);
+
+/* This takes the next trigger. It gives the event's header, after a SlowUpdate's if one is due, and returns
+ * how many there are. */
+size_t sequence_event(struct sequence *sequence, struct timing_header headers[TIMING_MOST_HEADERS]);
+
+/* The caller has changed the schedule's rate. The triggers are counted anew. */
+void sequence_change_rate(struct sequence *sequence);
+
+static inline bool sequence_owes_pause(const struct sequence *sequence)
+{
+    return sequence->is_tight || sequence->events == sequence->chunk_end;
+}
+
+/* The time is in nanoseconds from trigger 0. It has no error that adds up. */
 uint64_t sequence_trigger_time(const struct schedule *schedule, uint64_t trigger);

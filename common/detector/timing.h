@@ -32,6 +32,8 @@ struct timing_header {
 #define TIMING_RATE_35KHZ (TIMING_BASE_RATE_HZ / 26)
 /* Transitions need up to three free pulses between two triggers. */
 #define TIMING_HIGHEST_RATE_HZ (TIMING_BASE_RATE_HZ / 4)
+/* This pulse follows the opening transitions, and is one of 35 kHz. */
+#define TIMING_FIRST_TRIGGER_PULSE 338
 #define TIMING_COUNTER_MASK 0xFFFFFFu
 #define TIMING_READOUT_GROUPS_MASK 0xFFFFu
 #define TIMING_KEEP_RAW (1u << 22) /* in an event's env: the prescale */

@@ -29,6 +29,7 @@ const struct fault_row fault_rows[FAULT_KINDS] = {
     [FAULT_SWAP_PANELS] = {"swap-panels", BY_ANY_WAY, .signs = SIGN_CAUGHT, .needs_two_panels = true},
     [FAULT_STALE_BUFFER] = {"stale-buffer", BY_ANY_WAY, .signs = SIGN_CAUGHT, .needs_two_frames = true},
     [FAULT_GAIN_ERROR] = {"gain-error", BY_ANY_WAY, .signs = SIGN_CAUGHT},
+    [FAULT_TIGHT_DISABLE] = {"tight-disable", BY_CARDS, .signs = SIGN_TIGHT_DISABLE},
 };
 
 static enum status parse_request(char *word, struct fault_request *request, struct error *error)

@@ -25,6 +25,7 @@ enum fault_kind {
     FAULT_SWAP_PANELS,
     FAULT_STALE_BUFFER,
     FAULT_GAIN_ERROR,
+    FAULT_TIGHT_DISABLE,
     FAULT_KINDS,
 };
 
@@ -37,6 +38,7 @@ enum fault_sign {
     SIGN_HEADER_ERROR = 1 << 20,
     SIGN_DEAD_TIME = 1 << 21,
     SIGN_CAUGHT = 1 << 22, /* the fault changes pixels, and a check failed at its event */
+    SIGN_TIGHT_DISABLE = 1 << 23,
 };
 
 /* Frames reach the pipeline by one of these ways. */

@@ -14,6 +14,7 @@ struct timing_settings {
     uint64_t events;
     double duration;
     double rate; /* Hz; 0 is lockstep */
+    uint64_t runs, steps;
     uint64_t pool, chunk_events, prescale;
     uint64_t counter_offset, pulse_offset;
 };

@@ -3,22 +3,22 @@
 #include "common/base/clock.h"
 #include "common/link/fibre.h"
 
-static struct timing_header next_header(struct timing_system *timing, enum transition service)
+struct timing_header timing_transition(struct timing_system *timing, enum transition service, uint64_t gap)
 {
     /* The ClearReadout before BeginRun resets the counter and reaches no consumer. */
     bool restarts = service == TRANSITION_CONFIGURE || service == TRANSITION_BEGIN_RUN;
     timing->counter = (restarts ? timing->counter_offset : timing->counter) + 1;
-    struct timing_header header = timing_header_make(service, ++timing->pulse_id, timing->counter);
+    struct timing_header header = timing_header_make(service, timing->pulse_id += gap, timing->counter);
     header.pulse_and_control += timing->pulse_offset;
     return header;
 }
 
 size_t timing_begin_run(struct timing_system *timing, struct timing_header *headers)
 {
-    headers[0] = next_header(timing, TRANSITION_CONFIGURE);
-    headers[1] = next_header(timing, TRANSITION_BEGIN_RUN);
-    headers[2] = next_header(timing, TRANSITION_BEGIN_STEP);
-    headers[3] = next_header(timing, TRANSITION_ENABLE);
+    headers[0] = timing_transition(timing, TRANSITION_CONFIGURE, TIMING_TRANSITION_GAP);
+    headers[1] = timing_transition(timing, TRANSITION_BEGIN_RUN, TIMING_TRANSITION_GAP);
+    headers[2] = timing_transition(timing, TRANSITION_BEGIN_STEP, TIMING_TRANSITION_GAP);
+    headers[3] = timing_transition(timing, TRANSITION_ENABLE, TIMING_TRANSITION_GAP);
     return FIBRE_OPENING_TRANSITIONS;
 }
 
@@ -26,17 +26,18 @@ size_t timing_event(struct timing_system *timing, uint64_t event, uint64_t pulse
                     struct timing_header *headers)
 {
     size_t count = 0;
+    if (event && event % timing->chunk_events == 0) {
+        /* A detector that sends packets does not pause for the receiver's transitions. */
+        uint64_t gap = pulse_id - timing->pulse_id >= 3 * TIMING_TRANSITION_GAP ? TIMING_TRANSITION_GAP : 1;
+        headers[count++] = timing_transition(timing, TRANSITION_DISABLE, gap);
+        headers[count++] = timing_transition(timing, TRANSITION_ENABLE, gap);
+    }
     uint64_t second = timing_nanoseconds(pulse_id - TIMING_FIRST_TRIGGER_PULSE) / NS_PER_SECOND;
     if (timing->slow_updates && second > timing->second) {
         timing->second = second;
-        headers[count++] = next_header(timing, TRANSITION_SLOW_UPDATE);
+        headers[count++] = timing_transition(timing, TRANSITION_SLOW_UPDATE, 1);
     }
-    if (event && event % timing->chunk_events == 0) {
-        headers[count++] = next_header(timing, TRANSITION_DISABLE);
-        headers[count++] = next_header(timing, TRANSITION_ENABLE);
-    }
-    timing->pulse_id = pulse_id - 1;
-    headers[count] = next_header(timing, TRANSITION_L1_ACCEPT);
+    headers[count] = timing_transition(timing, TRANSITION_L1_ACCEPT, pulse_id - timing->pulse_id);
     if (timing->prescale && event % timing->prescale == 0)
         headers[count].env |= TIMING_KEEP_RAW;
     return count + 1;
@@ -44,10 +45,10 @@ size_t timing_event(struct timing_system *timing, uint64_t event, uint64_t pulse
 
 size_t timing_end_run(struct timing_system *timing, struct timing_header *headers)
 {
-    headers[0] = next_header(timing, TRANSITION_DISABLE);
-    headers[1] = next_header(timing, TRANSITION_END_STEP);
-    headers[2] = next_header(timing, TRANSITION_END_RUN);
-    headers[3] = next_header(timing, TRANSITION_UNCONFIGURE);
+    headers[0] = timing_transition(timing, TRANSITION_DISABLE, TIMING_TRANSITION_GAP);
+    headers[1] = timing_transition(timing, TRANSITION_END_STEP, TIMING_TRANSITION_GAP);
+    headers[2] = timing_transition(timing, TRANSITION_END_RUN, TIMING_TRANSITION_GAP);
+    headers[3] = timing_transition(timing, TRANSITION_UNCONFIGURE, TIMING_TRANSITION_GAP);
     return 4;
 }
 

@@ -8,8 +8,9 @@
 
 enum {
     TIMING_MOST_HEADERS = 4, /* One call gives up to this many, so events lie this many pulses apart. */
-    /* This pulse follows the opening transitions, at a whole number of nanoseconds into the run. */
-    TIMING_FIRST_TRIGGER_PULSE = 26,
+    /* SLAC's event builder gathers windows of this many pulses, and can hang where a transition shares one
+     * with an event. Real control is never that quick. */
+    TIMING_TRANSITION_GAP = 64,
 };
 
 /* One XTC2 chunk has this many events: those `asked` for, unless that is 0. */
@@ -26,6 +27,9 @@ struct timing_system {
     uint64_t second;       /* of the run, at the last SlowUpdate */
     uint32_t counter;
 };
+
+/* The transition comes `gap` pulses after the last header. */
+struct timing_header timing_transition(struct timing_system *timing, enum transition service, uint64_t gap);
 
 /* These fill `headers` and return how many. `event` counts from 0, and its own header comes last. */
 size_t timing_begin_run(struct timing_system *timing, struct timing_header *headers);

@@ -4,7 +4,6 @@
 
 #include "common/link/fibre.h"
 #include "common/xtc2/format.h"
-#include "emulator/sequence.h"
 
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
                              struct error *error)
@@ -99,10 +98,10 @@ enum status emulation_run(struct emulation *emulation, const struct schedule *sc
                           struct emulator_counts *counts, struct error *error)
 {
     if (!emulation->golden)
-        return emulator_run(emulation->emulator, schedule, counts, error);
+        return script_play(emulation->emulator, schedule, &emulation->conductor, counts, error);
     struct error later;
     TRY(golden_forget_events(emulation->golden, error));
-    enum status status = emulator_run(emulation->emulator, schedule, counts, error);
+    enum status status = script_play(emulation->emulator, schedule, &emulation->conductor, counts, error);
     emulation->golden_plan.triggers = schedule->triggers;
     emulation->golden_plan.stalled = counts->stalled;
     enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);

@@ -3,13 +3,14 @@
 
 #include <pthread.h>
 
-#include "emulator/emulator.h"
+#include "emulator/script.h"
 #include "golden/file/writer.h"
 #include "harness/run/plan.h"
 
 /* The caller zeroes it before opening it. */
 struct emulation {
-    json_t *named_settings; /* The caller may give it these for the golden file before it opens it. */
+    json_t *named_settings;     /* The caller may give it these for the golden file before it opens it. */
+    struct conductor conductor; /* The caller may set this, to hold each transition. */
     const char *address, *golden_path;
     struct workers *workers;
     struct constants constants;

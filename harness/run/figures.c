@@ -11,11 +11,12 @@ enum status figures_save_emulator(const struct emulator_counts *counts, const st
                                   const char *path, struct error *error)
 {
     json_t *file =
-        json_pack("{sI sI sI sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
+        json_pack("{sI sI sI sf sf sf sf sI so*}", "sent", (json_int_t)counts->sent, "withheld",
                   (json_int_t)counts->withheld, "stalled", (json_int_t)counts->stalled, "started_at",
-                  seconds_of(counts->started_at), "seconds", seconds_of(counts->elapsed), "worst_delay_ms",
-                  1e3 * seconds_of(counts->worst_delay), "pause_depth", (json_int_t)counts->pause_depth,
-                  "packets", replayed->placed ? packet_counts_to_json(replayed) : NULL);
+                  seconds_of(counts->started_at), "seconds", seconds_of(counts->elapsed), "held_seconds",
+                  seconds_of(counts->held), "worst_delay_ms", 1e3 * seconds_of(counts->worst_delay),
+                  "pause_depth", (json_int_t)counts->pause_depth, "packets",
+                  replayed->placed ? packet_counts_to_json(replayed) : NULL);
     return json_file_save(file, path, error);
 }
 
@@ -23,10 +24,10 @@ static enum status read_emulator(json_t *file, const char *path, struct emulator
                                  struct error *error)
 {
     json_t *packets = NULL;
-    TRY(json_take(file, path, error, "{sF sF sF sF sF sF sF s?o}", "sent", &to->sent, "withheld",
+    TRY(json_take(file, path, error, "{sF sF sF sF sF s?F sF sF s?o}", "sent", &to->sent, "withheld",
                   &to->withheld, "stalled", &to->stalled, "started_at", &to->started_at, "seconds",
-                  &to->seconds, "worst_delay_ms", &to->worst_delay_ms, "pause_depth", &to->pause_depth,
-                  "packets", &packets));
+                  &to->seconds, "held_seconds", &to->held_seconds, "worst_delay_ms", &to->worst_delay_ms,
+                  "pause_depth", &to->pause_depth, "packets", &packets));
     to->has_packets = packets;
     return packets ? packet_counts_from_json(packets, path, &to->packets, error) : STATUS_OK;
 }

@@ -8,6 +8,7 @@
 struct emulator_figures {
     double sent, withheld, stalled;
     double started_at, seconds; /* Sending began then, by the host's clock, and took this long. */
+    double held_seconds;        /* Of that time, transitions took this much. */
     double worst_delay_ms, pause_depth;
     bool has_packets; /* It replayed a capture. */
     struct packet_counts packets;

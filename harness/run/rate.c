@@ -47,7 +47,8 @@ struct rate rate_measure(const struct plan *plan, const struct run_figures *figu
     const struct teb_settings *teb = &plan->scenario.teb;
     double event_gb = (double)(schedule->panels * detector_pixels(&plan->detector) * sizeof(uint16_t)) / 1e9;
     double seconds =
-        fmax(emulator->seconds, figures->pipeline.finished_at - emulator->started_at - teb->latency);
+        fmax(emulator->seconds, figures->pipeline.finished_at - emulator->started_at - teb->latency) -
+        emulator->held_seconds;
     struct rate rate = {
         .seconds = seconds,
         .events_per_second = emulator->sent / seconds,
@@ -109,7 +110,8 @@ enum status rate_judge_sending(const struct plan *plan, const struct emulator_co
 {
     const struct run_figures figures = {.emulator = {.sent = (double)counts->sent,
                                                      .stalled = (double)counts->stalled,
-                                                     .seconds = seconds_of(counts->elapsed)}};
+                                                     .seconds = seconds_of(counts->elapsed),
+                                                     .held_seconds = seconds_of(counts->held)}};
     const struct rate rate = rate_measure(plan, &figures);
     if (rate.seconds_behind - plan->scenario.teb.latency <= rate.seconds_allowed)
         return STATUS_OK;

@@ -13,9 +13,14 @@ static const struct {
     unsigned sign;
     const char *name;
 } sign_names[] = {
-    {SIGN_MISSING, "missing"},      {SIGN_COUNTER_JUMP, "counter_jumps"}, {SIGN_OUT_OF_ORDER, "out_of_order"},
-    {SIGN_DUPLICATE, "duplicates"}, {SIGN_HEADER_ERROR, "header_errors"}, {SIGN_DEAD_TIME, "dead time"},
+    {SIGN_MISSING, "missing"},
+    {SIGN_COUNTER_JUMP, "counter_jumps"},
+    {SIGN_OUT_OF_ORDER, "out_of_order"},
+    {SIGN_DUPLICATE, "duplicates"},
+    {SIGN_HEADER_ERROR, "header_errors"},
+    {SIGN_DEAD_TIME, "dead time"},
     {SIGN_CAUGHT, "caught"},
+    {SIGN_TIGHT_DISABLE, "Disable on the next pulse"},
 };
 
 static struct short_text describe(unsigned signs, const char *none)

@@ -83,6 +83,11 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
         nanoseconds_of(event->timestamp) - nanoseconds_of(verifier->last_timestamp) >=
             verifier->verdict->planted.stall_ns)
         faults_see(verifier->verdict, index, faults_expect(verifier->verdict, index) & SIGN_DEAD_TIME);
+    if (event->transition == TRANSITION_DISABLE && verifier->last_transition == TRANSITION_L1_ACCEPT &&
+        nanoseconds_of(event->timestamp) - nanoseconds_of(verifier->last_timestamp) < timing_nanoseconds(2)) {
+        const uint64_t last = verifier->search.next - 1;
+        faults_see(verifier->verdict, last, faults_expect(verifier->verdict, last) & SIGN_TIGHT_DISABLE);
+    }
     check_sequence(verifier, event, index);
     uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
     bool damaged = false;

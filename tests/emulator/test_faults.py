@@ -22,6 +22,7 @@ SIGNS = {
     "dma-error": "Corrupted",
     "stall": "dead time",
     "teb-timeout": "DroppedContribution, TimedOut",
+    "tight-disable": "Disable on the next pulse",
 }
 SELF_TEST = ["bitflip", "swap-panels", "stale-buffer", "gain-error"]
 ALL_SURVIVED = ",".join(f"{kind}@{2 * i + 1}" for i, kind in enumerate(SIGNS))
@@ -95,7 +96,7 @@ def test_a_share_falls_on_seeded_events(tmp_path, seed):
     shares = ",".join(f"{kind}@4%" for kind in SIGNS if kind != "stall")
     options = TINY | {"events": 200, "pool": 3, "fault": shares, "teb_timeout": "50ms"}
     first = seen(run(tmp_path / "a", **options, seed=seed))
-    assert len(first) == 8 * 9
+    assert len(first) == 8 * (len(SIGNS) - 1)
     beamrig("run", tmp_path / "a" / "scenario.yaml", "--no-report", out=tmp_path / "b")
     assert seen(json.loads((tmp_path / "b" / "result.json").read_text())) == first
     assert seen(run(tmp_path / "c", **options, seed=seed + 10)) != first

@@ -156,7 +156,7 @@ def test_packets_have_jungfraus_layout(tmp_path, interfaces, first_rows):
     for record in packets.read_pcap(path):
         frame, _, number, bunch, time, module, *_, kind, version = packets.HEADER.unpack_from(record, 42)
         row = first_rows[int.from_bytes(record[36:38], "big") - 50001] + 4 * number
-        assert (bunch, time, module, kind, version) == (26 * frame, 280 * (frame - 1), 0, 3, 2)
+        assert (bunch, time, module, kind, version) == (312 + 26 * frame, 280 * (frame - 1), 0, 3, 2)
         assert record[90:] == frames[frame - 1, row : row + 4].tobytes()
         seen.add((frame, row))
     assert len(seen) == 256

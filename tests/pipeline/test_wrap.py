@@ -22,13 +22,13 @@ def content(folder):
 
 def short_of(bits):
     """Both wrap at event 9."""
-    return {"counter_offset": 2**bits - 4 - 9, "pulse_offset": 2**bits - 26 * (1 + 9)}
+    return {"counter_offset": 2**bits - 4 - 9, "pulse_offset": 2**bits - 338 - 26 * 9}
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"detector": TINY, "trigger": "peaks", "prescale": 3, "codec": "dither", "chunk_events": 12},
+        {"detector": TINY, "trigger": "peaks", "prescale": 3, "codec": "dither", "chunk_events": 20},
         {"detector": BATCHER, "panels": 2},
     ],
     ids=["trigger", "batcher"],

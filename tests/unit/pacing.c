@@ -86,7 +86,7 @@ static void a_second_ends_on_time(const char *rate)
                        emulation.source, &emulation.planter,
                        &(struct observer){.event = note_event, .context = &counts}, &emulator, &error));
     pthread_create(&consumer.thread, NULL, connect_consumer, NULL);
-    MUST(emulator_run(emulator, &plan.schedule, &counts, &error));
+    MUST(script_play(emulator, &plan.schedule, NULL, &counts, &error));
 
     double seconds = seconds_of(consumer.last_at - counts.started_at) + 1 / options.scenario.timing.rate;
     printf("%s: %.6f s\n", rate, seconds);

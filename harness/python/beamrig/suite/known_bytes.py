@@ -15,21 +15,21 @@ FRAMES, PANELS, ROWS, COLS = 6, 2, 45, 139  # of the detector `odd`
 
 # A deliberate change of a format changes its hash here: the failed test prints the new one.
 RUNS: dict[str, tuple[dict[str, object], str]] = {
-    "raw": ({"codec": "raw", "chunk_events": 4}, "8961d717b6f94ace"),
-    "calib": ({"codec": "calib"}, "5973d5083aee74c6"),
-    "pack": ({"codec": "pack", "error_bound": 0.1}, "2888e379408adb6a"),
-    "lc": ({"codec": "lc", "error_bound": 0.5}, "38424e0d713fd6a2"),
-    "pfpl": ({"codec": "pfpl", "error_bound": 0.5}, "1da104d4bec0e429"),
-    "sz3": ({"codec": "sz3", "error_bound": 0.1}, "e1e1ddf7cda46abc"),
-    "lossless": ({"codec": "lossless"}, "f6d8603638e86a3f"),
-    "dither": ({"codec": "dither", "error_bound": 0.5}, "f2bae93a8eb77965"),
-    "photon": ({"codec": "photon", "photon_energy": 9.5}, "7230f6ee526d0063"),
-    "roibin": ({"codec": "roibin", "trigger": "peaks", "prescale": 4}, "1825ed739900d670"),
+    "raw": ({"codec": "raw", "chunk_events": 4}, "bb1a030cc2d35c72"),
+    "calib": ({"codec": "calib"}, "7802d687d8f3fdef"),
+    "pack": ({"codec": "pack", "error_bound": 0.1}, "5db2f9d910804d7f"),
+    "lc": ({"codec": "lc", "error_bound": 0.5}, "80e19adb614814f4"),
+    "pfpl": ({"codec": "pfpl", "error_bound": 0.5}, "19ac0763bd64cf71"),
+    "sz3": ({"codec": "sz3", "error_bound": 0.1}, "12f0bd9e48d781dc"),
+    "lossless": ({"codec": "lossless"}, "d4c7c5004a5c52e5"),
+    "dither": ({"codec": "dither", "error_bound": 0.5}, "98d172dae29a29a2"),
+    "photon": ({"codec": "photon", "photon_energy": 9.5}, "6038d968dbd142e5"),
+    "roibin": ({"codec": "roibin", "trigger": "peaks", "prescale": 4}, "9093976894132d4d"),
     "roibin-wide": (
         {"codec": "roibin", "roi_radius": 15, "peak_noise_floor": 0.5, "events": 60, "batch": 4},
-        "628739f43b3d616d",
+        "22462f5b32568d17",
     ),
-    "cnn": ({"codec": "pack", "trigger": "cnn", "prescale": 2}, "0e5d30754bbd0e4b"),
+    "cnn": ({"codec": "pack", "trigger": "cnn", "prescale": 2}, "d56c35fe0b65941a"),
 }
 BARE_STREAM = "a82b73fa5ea4d5f2"
 
