@@ -73,8 +73,8 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
     uint64_t event_bytes = extent->panels * detector_pixels(detector) * sizeof(uint16_t);
     bool paced = timing->rate > 0, resident = link_rows[scenario->link.kind].resident;
     *schedule = (struct schedule){
-        .runs = (uint32_t)max_u64(timing->runs, 1),
-        .steps = (uint32_t)max_u64(timing->steps, 1),
+        .runs = (uint32_t)timing->runs,
+        .steps = (uint32_t)timing->steps,
         .prescale = timing->prescale,
         .panels = extent->panels,
         .consumers = (uint32_t)scenario->ranks,

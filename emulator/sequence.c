@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
+#include "common/xtc2/format.h"
 
 const struct state_row state_rows[STATES] = {
     [STATE_UNCONFIGURED] = {"unconfigured", TRANSITION_RESET, TRANSITION_RESET},
@@ -51,13 +52,13 @@ struct timing_header sequence_transition(struct sequence *sequence, enum transit
     if (transition == TRANSITION_BEGIN_RUN) {
         sequence->runs++;
         sequence->steps = 0;
-        sequence->chunk_end = sequence->events;
+        sequence->chunk_start = sequence->events;
     }
     sequence->steps += transition == TRANSITION_BEGIN_STEP;
     if (transition != TRANSITION_ENABLE)
         return header;
-    if (sequence->events == sequence->chunk_end)
-        sequence->chunk_end += min_u64(sequence->schedule->chunk_events, UINT64_MAX - sequence->events);
+    if (xtc2_chunk_is_due(0, sequence->events - sequence->chunk_start, sequence->schedule->chunk_events))
+        sequence->chunk_start = sequence->events;
     pass_over_disabled_triggers(sequence);
     return header;
 }

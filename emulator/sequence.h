@@ -28,7 +28,7 @@ struct sequence {
     uint64_t origin;  /* the pulse of trigger 0 */
     uint64_t trigger; /* the next; one that is passed over leaves a gap in the pulse IDs alone */
     uint64_t events;
-    uint64_t chunk_end;   /* the event that comes only after a Disable and an Enable */
+    uint64_t chunk_start; /* the first event of the reader's present file */
     uint32_t runs, steps; /* that have begun; the steps are those of the last run */
     bool is_tight;        /* the Disable that is due comes on the very next pulse */
 };
@@ -48,7 +48,7 @@ void sequence_change_rate(struct sequence *sequence);
 
 static inline bool sequence_owes_pause(const struct sequence *sequence)
 {
-    return sequence->is_tight || sequence->events == sequence->chunk_end;
+    return sequence->is_tight || sequence->events - sequence->chunk_start >= sequence->schedule->chunk_events;
 }
 
 /* The time is in nanoseconds from trigger 0. It has no error that adds up. */

@@ -95,6 +95,23 @@ enum status xtc2_run_open_member(const char *folder, const char *member, struct 
     return status;
 }
 
+enum status xtc2_runs_list(const char *folder, struct xtc2_first_chunks *members, struct error *error)
+{
+    TRY(xtc2_first_chunks_list(folder, members, error));
+    if (!members->count)
+        return refuse_empty_folder(folder, error);
+    size_t kept = 1;
+    for (size_t i = 1; i < members->count; i++) {
+        const char *name = members->entries[i]->d_name, *last = members->entries[kept - 1]->d_name;
+        if (run_name_length(name) != run_name_length(last) || strncmp(name, last, run_name_length(name)) != 0)
+            members->entries[kept++] = members->entries[i];
+        else
+            free(members->entries[i]);
+    }
+    members->count = kept;
+    return STATUS_OK;
+}
+
 enum status xtc2_split_member(const char *path, char folder[PATH_MAX], const char **member,
                               struct error *error)
 {

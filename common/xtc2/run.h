@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "common/xtc2/datagram.h"
+#include "common/xtc2/stream.h"
 
 enum {
     XTC2_MAX_STREAMS = 256
@@ -27,6 +27,10 @@ enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct erro
  * as psana's. NULL is the folder's only run. */
 enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **run,
                                  struct error *error);
+
+/* Lists one member of each of a folder's runs, in the order of their names, and fails if there is none. The
+ * caller zeroes the list first, and always frees it. */
+enum status xtc2_runs_list(const char *folder, struct xtc2_first_chunks *members, struct error *error);
 
 /* Takes the path of a folder or of one of its files apart, for that function. *member points into `path`. */
 enum status xtc2_split_member(const char *path, char folder[PATH_MAX], const char **member,

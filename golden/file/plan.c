@@ -30,6 +30,7 @@ enum status golden_plan_write(hid_t file, const struct golden_plan *plan, struct
     TRY(attribute_write(file, "triggers", H5T_NATIVE_UINT64, 1, &plan->triggers, error));
     TRY(attribute_write(file, "stalled", H5T_NATIVE_UINT64, 1, &plan->stalled, error));
     TRY(attribute_write(file, "sent_transitions", H5T_NATIVE_UINT8, 1, &plan->sent_transitions, error));
+    TRY(attribute_write(file, "chunk_events", H5T_NATIVE_UINT64, 1, &plan->chunk_events, error));
     TRY(attribute_write(file, "run", H5T_NATIVE_UINT32, 1, &plan->run, error));
     TRY(attribute_write_text(file, "experiment", plan->experiment, error));
     TRY(attribute_write_text(file, "xtc2_type", plan->detector_type, error));
@@ -80,6 +81,9 @@ enum status golden_plan_read(hid_t file, struct golden_plan *plan, struct error 
     TRY(attribute_read(file, "stalled", H5T_NATIVE_UINT64, 1, &plan->stalled, error));
     TRY(attribute_read(file, "sent_transitions", H5T_NATIVE_UINT8, 1, &sent_transitions, error));
     plan->sent_transitions = sent_transitions;
+    plan->chunk_events = 1; /* so that every Enable after an event asks for a chunk */
+    if (attribute_exists(file, "chunk_events"))
+        TRY(attribute_read(file, "chunk_events", H5T_NATIVE_UINT64, 1, &plan->chunk_events, error));
     TRY(attribute_read(file, "run", H5T_NATIVE_UINT32, 1, &plan->run, error));
     TRY(attribute_read_text(file, "experiment", plan->experiment, sizeof plan->experiment, error));
     TRY(attribute_read_text(file, "xtc2_type", plan->detector_type, sizeof plan->detector_type, error));

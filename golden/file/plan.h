@@ -10,7 +10,8 @@
 struct golden_plan {
     uint64_t triggers; /* that were asked for */
     uint64_t stalled;  /* of the withheld triggers; planted stalls add them to those asked for */
-    uint32_t run;
+    uint64_t chunk_events;
+    uint32_t run; /* the number of the first */
     char experiment[DETECTOR_NAME_SIZE];
     char detector_type[DETECTOR_NAME_SIZE]; /* psana picks its class by this and the next */
     uint32_t raw_version;

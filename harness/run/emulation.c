@@ -103,6 +103,7 @@ enum status emulation_run(struct emulation *emulation, const struct schedule *sc
     TRY(golden_forget_events(emulation->golden, error));
     enum status status = script_play(emulation->emulator, schedule, &emulation->conductor, counts, error);
     emulation->golden_plan.triggers = schedule->triggers;
+    emulation->golden_plan.chunk_events = schedule->chunk_events;
     emulation->golden_plan.stalled = counts->stalled;
     enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
     return status ? status : finished;

@@ -1,5 +1,6 @@
 #include "harness/run/plan.h"
 
+#include "common/link/packets/endpoint.h"
 #include "common/xtc2/format.h"
 #include "emulator/targets/target.h"
 #include "harness/crystfel/crystfel.h"
@@ -17,6 +18,10 @@ enum status plan_emulation(const struct scenario *scenario, const char *address,
     settled->detector.panels = plan->schedule.panels;
     settled->timing.events = plan->schedule.triggers;
     settled->timing.duration = 0;
+    if (address && endpoint_kind_of(settled->link.kind, address) != ENDPOINT_NONE &&
+        !fibre_is_address(address) && settled->timing.runs * settled->timing.steps > 1)
+        return FAIL(error, STATUS_BAD_INPUT, "--runs and --steps need transitions, and %s carries none",
+                    address);
     return address ? target_check(&settled->link, address, plan->schedule.panels, &settled->faults, error)
                    : STATUS_OK;
 }

@@ -9,6 +9,17 @@
 #include "harness/recording/settings.h"
 #include "harness/verify/verifier.h"
 
+static enum status count_runs(struct verifier *verifier)
+{
+    for (uint64_t i = 0; i < verifier->info.transitions; i++) {
+        struct transition_row row;
+        TRY(golden_read_transition(verifier->golden, i, &row, verifier->error));
+        verifier->verdict->runs += row.transition == TRANSITION_BEGIN_RUN;
+        verifier->verdict->steps += row.transition == TRANSITION_BEGIN_STEP;
+    }
+    return STATUS_OK;
+}
+
 enum status plan_check_open(struct verifier *verifier)
 {
     const struct verify_request *request = verifier->request;
@@ -24,7 +35,7 @@ enum status plan_check_open(struct verifier *verifier)
         check->error_bound = request->error_bound;
         json_object_del(check->settings, "error_bound");
     }
-    return STATUS_OK;
+    return count_runs(verifier);
 }
 
 /* psana knows nothing of Configure's tiles, and takes raw words to lie as its class of detector has them. */
@@ -108,18 +119,19 @@ static enum status compare_run(const struct verifier *verifier, const struct xtc
     const struct xtc2_block *block = xtc2_find_block(begin_run, "runinfo", "runinfo");
     char experiment[XTC2_NAME_SIZE], pattern[32];
     struct xtc2_value run;
-    snprintf(pattern, sizeof pattern, "*-r%04u-s*", plan->run);
+    const uint32_t number = plan->run + (uint32_t)verifier->run_index;
+    snprintf(pattern, sizeof pattern, "*-r%04u-s*", number);
     if (fnmatch(pattern, begin_run->file, 0))
         return FAIL(verifier->error, STATUS_WRONG_DATA, "%s is not named as a file of run %u",
-                    begin_run->file, plan->run);
+                    begin_run->file, number);
     if (!block)
         return STATUS_OK; /* one stream is enough, and event_check_transition() sees to that */
     if (!xtc2_find_text(block, "expt", experiment) || !xtc2_find_value(block, "runnum", XTC2_U32, 0, &run))
         return XTC2_FAIL_AT(verifier->error, begin_run, block->start, "runinfo lacks 'expt' or u32 'runnum'");
-    if (load_u32(run.data) != plan->run || strcmp(experiment, plan->experiment) != 0)
+    if (load_u32(run.data) != number || strcmp(experiment, plan->experiment) != 0)
         return XTC2_FAIL_AT(verifier->error, begin_run, block->start,
-                            "this is run %u of %s, not run %u of %s", load_u32(run.data), experiment,
-                            plan->run, plan->experiment);
+                            "this is run %u of %s, not run %u of %s", load_u32(run.data), experiment, number,
+                            plan->experiment);
     return STATUS_OK;
 }
 
@@ -127,19 +139,31 @@ static enum status compare_run(const struct verifier *verifier, const struct xtc
 static enum status reach_transition(struct verifier *verifier, const struct xtc2_event *event, bool *sent)
 {
     struct plan_check *check = &verifier->plan;
-    for (*sent = false; !*sent && check->next_transition < verifier->info.transitions;
-         check->next_transition++) {
+    /* Each run's files repeat the last Configure. */
+    *sent = event->transition == TRANSITION_CONFIGURE && event->timestamp == check->configured_at;
+    for (; !*sent && check->next_transition < verifier->info.transitions; check->next_transition++) {
         struct transition_row row;
         TRY(golden_read_transition(verifier->golden, check->next_transition, &row, verifier->error));
         *sent = row.timestamp == event->timestamp && row.transition == event->transition;
         if (!*sent && row.timestamp >= event->timestamp)
             break;
-        if (!*sent && !verifier->out_of_sequence &&
-            (verifier->info.plan->sent_transitions || row.transition == TRANSITION_SLOW_UPDATE))
+        if (row.transition == TRANSITION_CONFIGURE)
+            check->configured_at = row.timestamp;
+        else if (!*sent && !verifier->out_of_sequence && row.transition != TRANSITION_UNCONFIGURE &&
+                 (verifier->info.plan->sent_transitions || row.transition == TRANSITION_SLOW_UPDATE))
             verifier_fail(verifier, "transition", NO_EVENT, "the %s of time " XTC2_TIME_FORMAT " is missing",
                           transition_name(row.transition), XTC2_TIME(row.timestamp));
     }
     return STATUS_OK;
+}
+
+/* SLAC's programs go by the bytes alone. A receiver that makes its own transitions enables only for a chunk.
+ */
+static bool chunk_is_due(const struct verifier *verifier)
+{
+    const struct golden_plan *plan = verifier->info.plan;
+    return plan && !verifier->recording.from_slac &&
+           xtc2_chunk_is_due(0, verifier->plan.chunk_events, plan->sent_transitions ? plan->chunk_events : 1);
 }
 
 enum status plan_check_event(struct verifier *verifier, const struct xtc2_event *event, uint64_t index)
@@ -151,13 +175,14 @@ enum status plan_check_event(struct verifier *verifier, const struct xtc2_event 
             return FAIL_NO_MEMORY(verifier->error);
         if (part && part->transition == TRANSITION_BEGIN_RUN && plan_names_run(verifier))
             TRY(verifier_absorb(verifier, "transition", NO_EVENT, compare_run(verifier, part)));
-        if (part && part->transition == TRANSITION_ENABLE && verifier->search.found &&
-            plan_names_run(verifier) && !xtc2_find_block(part, "chunkinfo", "chunkinfo"))
+        if (part && part->transition == TRANSITION_ENABLE && chunk_is_due(verifier) &&
+            !xtc2_find_block(part, "chunkinfo", "chunkinfo"))
             verifier_fail(verifier, "transition", NO_EVENT,
                           "%s, byte %" PRIu64 ": Enable names no new chunk, where one was asked for",
                           part->file, part->offset);
     }
     const bool is_event = event->transition == TRANSITION_L1_ACCEPT;
+    check->chunk_events = (event->first->offset ? check->chunk_events : 0) + is_event;
     if (!verifier->info.plan || (is_event && index == NO_EVENT) ||
         event->transition == TRANSITION_UNCONFIGURE)
         return STATUS_OK;
@@ -167,6 +192,10 @@ enum status plan_check_event(struct verifier *verifier, const struct xtc2_event 
         verifier_fail(verifier, "transition", NO_EVENT,
                       "%s, byte %" PRIu64 ": no %s was sent at time " XTC2_TIME_FORMAT, event->first->file,
                       event->first->offset, transition_name(event->transition), XTC2_TIME(event->timestamp));
+    if (sent && event->transition == TRANSITION_BEGIN_RUN && verifier->run_index &&
+        verifier->configured_at != check->configured_at)
+        verifier_fail(verifier, "transition", NO_EVENT, "%s lacks the Configure of time " XTC2_TIME_FORMAT,
+                      event->first->file, XTC2_TIME(check->configured_at));
     return STATUS_OK;
 }
 
@@ -196,7 +225,7 @@ static enum status report_strays(struct verifier *verifier, const char *inner)
     return STATUS_OK;
 }
 
-enum status plan_check_folder(struct verifier *verifier)
+enum status plan_check_end_run(struct verifier *verifier)
 {
     for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++) {
         char smalldata[PATH_MAX], distinct[32];
@@ -208,6 +237,14 @@ enum status plan_check_folder(struct verifier *verifier)
              json_object_set_new(verifier->plan.files, distinct, json_null())))
             return FAIL_NO_MEMORY(verifier->error);
     }
+    return STATUS_OK;
+}
+
+enum status plan_check_folder(struct verifier *verifier)
+{
+    if (verifier->verdict->runs > 1 && verifier->members.count != verifier->verdict->runs)
+        verifier_fail(verifier, "runs", NO_EVENT, "%" PRIu64 " runs were sent, and the folder holds %zu",
+                      verifier->verdict->runs, verifier->members.count);
     TRY(report_strays(verifier, ""));
     return report_strays(verifier, "smalldata/");
 }

@@ -11,6 +11,8 @@ enum status smalldata_open(struct verifier *verifier)
 {
     for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++) {
         char path[PATH_MAX];
+        xtc2_reader_close(verifier->streams[i].smalldata); /* of the run before */
+        verifier->streams[i].smalldata = NULL;
         TRY(xtc2_run_smalldata_path(verifier->run, i, path, verifier->error));
         if (path_exists(path))
             TRY(xtc2_reader_open(path, &verifier->streams[i].smalldata, verifier->error));

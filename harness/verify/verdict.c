@@ -145,6 +145,9 @@ json_t *verdict_to_json(const struct verdict *verdict)
         json_object_set(json, "fidelity", verdict->fidelity);
     }
     json_object_set(json, "crystfel", verdict->crystfel);
+    if (verdict->runs)
+        json_object_update_new(json, json_pack("{sI sI}", "runs", (json_int_t)verdict->runs, "steps",
+                                               (json_int_t)verdict->steps));
     static const char *const from_files[] = {"ledger",    "trigger", "ratio", "event_ratio",
                                              "max_error", "checked", NULL};
     for (const char *const *key = from_files; *key && !verdict->files_read; key++)
@@ -222,6 +225,9 @@ static void print_error(const struct verdict *verdict, FILE *to)
 static void print_findings(const struct verdict *verdict, FILE *to)
 {
     print_ledger(&verdict->ledger, to);
+    if (verdict->steps > 1)
+        fprintf(to, "           of %" PRIu64 " run%s and %" PRIu64 " steps\n", verdict->runs,
+                verdict->runs == 1 ? "" : "s", verdict->steps);
     if (verdict->trigger.decides)
         print_trigger(&verdict->trigger, to);
     faults_print(verdict, to);

@@ -69,6 +69,8 @@ struct plan_check {
     float error_bound; /* that was asked for, or 0 */
     json_t *files;     /* The keys are the files that belong to the run. */
     uint64_t next_transition;
+    uint64_t configured_at; /* the time of the last Configure that was sent, so far */
+    uint64_t chunk_events;  /* in the present chunk */
 };
 
 struct verifier {
@@ -78,7 +80,10 @@ struct verifier {
 
     struct golden_reader *golden;
     struct golden_info info;
+    struct xtc2_first_chunks members; /* one file of each run in the folder */
+    size_t run_index;                 /* of the one that is being read */
     struct xtc2_run *run;
+    uint64_t configured_at; /* the time of its Configure */
     struct recording recording;
     uint64_t file_bytes, transition_bytes;
 
@@ -167,7 +172,10 @@ enum status plan_check_configure(struct verifier *verifier, const struct xtc2_ev
 /* Notes the event's files, and checks the transitions so far against those that were sent. */
 enum status plan_check_event(struct verifier *verifier, const struct xtc2_event *event, uint64_t index);
 
-/* Once all streams have been read, this reports the XTC2 files that are no part of them. */
+/* Notes the files that belong to a run beside its streams. */
+enum status plan_check_end_run(struct verifier *verifier);
+
+/* Once all runs have been read, this reports those that are missing, and XTC2 files that are part of none. */
 enum status plan_check_folder(struct verifier *verifier);
 
 /* Reports the events that were asked for and never sent. */

@@ -52,8 +52,12 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
     const struct golden_info *info = &verifier->info;
     struct recording *recording = &verifier->recording;
     const struct verify_request *request = verifier->request;
-    const struct unstated unstated = {info->rows, info->cols, verifier->plan.error_bound,
-                                      .bound_option = "--error-bound", .folder = request->xtc_folder};
+    const struct unstated unstated = {info->rows,
+                                      info->cols,
+                                      verifier->plan.error_bound,
+                                      .bound_option = "--error-bound",
+                                      .folder = request->xtc_folder,
+                                      .member = verifier->members.entries[0]->d_name};
     TRY(recording_describe(recording, configure, &unstated, verifier->error));
     adopt_configure(verifier);
     TRY(plan_check_configure(verifier, configure));
@@ -82,6 +86,26 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
     return fidelity_create(verifier);
 }
 
+/* All runs are decoded by the first one's Configure, so a later one must say the same. SLAC's programs leave
+ * stray bytes in it, which differ once they have been configured anew. */
+static void compare_configure(struct verifier *verifier, const struct xtc2_event *configure)
+{
+    const size_t time_bytes = offsetof(struct xtc2_datagram_header, env);
+    for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_datagram *part = configure->parts[i];
+        const struct stream_check *stream = &verifier->streams[i];
+        if (!part || !stream->configure)
+            continue;
+        const uint8_t *first = stream->configure;
+        const bool may_differ = verifier->recording.from_slac && memcmp(first, part->bytes, time_bytes) != 0;
+        if (part->size != stream->configure_size ||
+            (!may_differ &&
+             memcmp(first + time_bytes, part->bytes + time_bytes, part->size - time_bytes) != 0))
+            verifier_fail(verifier, "configure", NO_EVENT, "%s: Configure is not that of the first run",
+                          part->file);
+    }
+}
+
 static enum status check_event(struct verifier *verifier, const struct xtc2_event *event)
 {
     struct sent_event sent = {.index = NO_EVENT};
@@ -90,8 +114,13 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
         bytes += event->parts[i] ? event->parts[i]->size : 0;
     verifier->file_bytes += bytes;
     verifier->transition_bytes += event->transition == TRANSITION_L1_ACCEPT ? 0 : bytes;
-    if (event->transition == TRANSITION_CONFIGURE && !verifier->begun)
-        TRY(verifier_absorb(verifier, "configure", NO_EVENT, prepare_contents(verifier, event)));
+    if (event->transition == TRANSITION_CONFIGURE && !verifier->begun) {
+        verifier->configured_at = event->timestamp;
+        if (verifier->run_index)
+            compare_configure(verifier, event);
+        else
+            TRY(verifier_absorb(verifier, "configure", NO_EVENT, prepare_contents(verifier, event)));
+    }
     if (event->transition == TRANSITION_L1_ACCEPT)
         TRY(ledger_enter(verifier, event, &sent));
     if (event->transition == TRANSITION_DISABLE)
@@ -107,8 +136,9 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
 }
 
 /* Nothing after a cut or malformed datagram can be trusted, so reading stops there. */
-static enum status check_files(struct verifier *verifier)
+static enum status check_run(struct verifier *verifier, bool *is_whole)
 {
+    TRY(smalldata_open(verifier));
     for (bool cut = false;;) {
         const struct xtc2_event *event;
         TRY(stop_check(verifier->error));
@@ -121,9 +151,43 @@ static enum status check_files(struct verifier *verifier)
             break;
         TRY(check_event(verifier, event));
     }
+    *is_whole = true;
+    TRY(smalldata_check(verifier, NULL, NO_EVENT));
+    return plan_check_end_run(verifier);
+}
+
+static enum status open_next_run(struct verifier *verifier)
+{
+    const char *member = verifier->members.entries[verifier->run_index]->d_name;
+    const size_t streams = xtc2_run_stream_count(verifier->run);
+    struct xtc2_run *next;
+    TRY(xtc2_run_open_member(verifier->request->xtc_folder, member, &next, verifier->error));
+    pixels_flush(verifier);
+    xtc2_run_close(verifier->run);
+    verifier->run = next;
+    verifier->begun = false;
+    verifier->last_timestamp = 0;
+    if (xtc2_run_stream_count(next) != streams)
+        return FAIL(verifier->error, STATUS_WRONG_DATA,
+                    "the run of %s has %zu streams, and the first has %zu", member,
+                    xtc2_run_stream_count(next), streams);
+    return STATUS_OK;
+}
+
+static enum status check_files(struct verifier *verifier)
+{
+    for (bool is_whole = false;; is_whole = false) {
+        TRY(check_run(verifier, &is_whole));
+        if (!is_whole)
+            return STATUS_OK;
+        if (++verifier->run_index == verifier->members.count)
+            break;
+        enum status status = open_next_run(verifier);
+        if (status)
+            return verifier_absorb(verifier, "streams", NO_EVENT, status);
+    }
     for (size_t i = 0; i < xtc2_run_stream_count(verifier->run); i++)
         TRY(checksums_check_end(verifier, verifier->streams[i].checksums));
-    TRY(smalldata_check(verifier, NULL, NO_EVENT));
     return plan_check_folder(verifier);
 }
 
@@ -146,16 +210,18 @@ static enum status judge(struct verifier *verifier)
     const struct golden_info *info = &verifier->info;
     const struct verify_request *request = verifier->request;
     struct verdict *verdict = verifier->verdict;
-    TRY(xtc2_run_open(request->xtc_folder, &verifier->run, verifier->error));
+    TRY(xtc2_runs_list(request->xtc_folder, &verifier->members, verifier->error));
     TRY(golden_open(request->golden_path, &verifier->golden, &verifier->info, verifier->error));
     if (request->rows && (request->rows != info->rows || request->cols != info->cols))
         return FAIL(verifier->error, STATUS_BAD_INPUT, "%s has panels of %u x %u, not %u x %u",
                     request->golden_path, info->rows, info->cols, request->rows, request->cols);
     TRY(plan_check_open(verifier));
+    TRY(xtc2_run_open_member(request->xtc_folder,
+                             verdict->runs > 1 ? verifier->members.entries[0]->d_name : NULL, &verifier->run,
+                             verifier->error));
     plan_check_length(verifier);
     TRY(faults_open(verifier));
     delays_judge_packets(verifier);
-    TRY(smalldata_open(verifier));
     TRY(check_files(verifier));
     TRY(ledger_close(verifier));
     TRY(pixels_finish(verifier));
@@ -198,6 +264,7 @@ enum status verify_here(const struct verify_request *request, struct verdict *ve
     free(verifier.search.missing);
     recording_free(&verifier.recording);
     xtc2_run_close(verifier.run);
+    xtc2_first_chunks_free(&verifier.members);
     if (verifier.golden)
         golden_reader_close(verifier.golden);
     return status;

@@ -56,6 +56,7 @@ enum failure_class {
 struct verdict {
     bool files_read; /* else only the failures mean anything */
     struct ledger ledger;
+    uint64_t runs, steps; /* that were sent, in all; 0 where the golden data does not say */
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
     const char *codec;             /* NULL where the files do not say */

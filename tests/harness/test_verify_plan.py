@@ -145,9 +145,12 @@ def test_a_transition_at_another_time_fails(case):
     assert "no BeginStep was sent" in foreign
 
 
-def test_chunks_that_were_asked_for_must_be_there(case, tmp_path):
-    chunked = recorded(tmp_path, chunk_events=2)
-    case.golden = chunked.golden
+def test_chunks_that_were_asked_for_must_be_there(tmp_path):
+    case = recorded(tmp_path, chunk_events=2)
+    second = case.xtc / xtc.FIRST_CHUNK.replace("c000", "c001")
+    case.datagrams[-2:] = xtc.read(second)
+    second.unlink()
+    case.save()
     assert [message.split()[1] for message in messages(case)] == ["Disable", "Enable"]
 
 
