@@ -2,6 +2,8 @@
 
 Holds C and CUDA files, named from the root of the tree, to the rules of docs/develop/architecture.md."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 import sys

@@ -36,7 +36,7 @@ def load_metric(file: str, name: str) -> Metric:
 
 def main() -> None:
     shape = tuple(int(size) for size in sys.argv[1].split(","))
-    metrics = [load_metric(*pair) for pair in zip(sys.argv[2::2], sys.argv[3::2], strict=True)]
+    metrics = [load_metric(*pair) for pair in zip(sys.argv[2::2], sys.argv[3::2])]
     pixels = math.prod(shape)
     with socket.socket(fileno=0) as parent, parent.makefile("rb") as events:
         parent.sendall(b"\0")

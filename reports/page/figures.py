@@ -1,5 +1,7 @@
 """The page's figures, as data URLs. Series differ in line or marker as well as in colour."""
 
+from __future__ import annotations
+
 import base64
 import io
 from collections.abc import Callable
@@ -129,7 +131,7 @@ def plot_settings(axes: Axes, settings: list[Setting], name: str, scale: float, 
         own.sort(key=lambda one: one.error_bound or one.extra_beam_time or 0)
         points = [(one.ratio or 0, scale * one.metrics[name]["value"]) for one in own]
         axes.plot([x for x, _ in points], [y for _, y in points], color=colour, ls=line, label=codec)
-        for one, point in zip(own, points, strict=True):
+        for one, point in zip(own, points):
             axes.plot([point[0]] * 2, scale * column(one.metrics[name], "interval"), color=colour, lw=0.8)
             axes.plot(*point, color=colour, zorder=3, **VERDICTS[one.verdict])
             if one == best:
@@ -175,13 +177,13 @@ def tradeoff(settings: list[Setting], best: Setting | None) -> str | None:
     if not bias or not noise:
         return None
     figure, pair = panels(2, 3.5 if len(settings) > 1 else 2.4)
-    for axes, title, (name, scale, label) in zip(pair, ("Bias", "Added noise"), (bias, noise), strict=True):
+    for axes, title, (name, scale, label) in zip(pair, ("Bias", "Added noise"), (bias, noise)):
         plot_settings(axes, settings, name, scale, best)
         axes.set(title=title, ylabel=label.replace("keV", settings[0].unit))
         if name in ("mean_intensity_error", "extra_beam_time"):
             widen_near_zero(axes, settings[0].metrics[name])
         label_bounds(axes, settings, name, scale)
-    keys = {label: key for axes in pair for key, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    keys = {label: key for axes in pair for key, label in zip(*axes.get_legend_handles_labels())}
     for verdict, style in VERDICTS.items():
         if verdict != "not_judged" or any(one.verdict == verdict for one in settings):
             keys[verdict.replace("_", " ")] = Line2D([], [], color=INK, ls="none", **style)
@@ -215,7 +217,7 @@ def frames(sample: Sample) -> str:
     )
     rows, cols = sample.expected.shape
     figure, pair = panels(2, 1.35 + 4.1 * min(rows / cols, 0.8))
-    for axes, (title, pixels, colours, scale) in zip(pair, pictures, strict=True):
+    for axes, (title, pixels, colours, scale) in zip(pair, pictures):
         image = axes.imshow(pixels, cmap=mpl.colormaps[colours].with_extremes(bad="magenta"), norm=scale)
         axes.set(title=title, xlabel="column (pixel)", ylabel="row (pixel)")
         bar = figure.colorbar(image, location="bottom", aspect=45, format="%g", label=sample.unit)
@@ -442,7 +444,7 @@ def of_curves(curves: Json, setting: Setting) -> dict[str, str | None]:
         if not ready:
             continue
         figure, places = panels(len(ready), 2.7)
-        for axes, (curve, plot) in zip(places, ready, strict=True):
+        for axes, (curve, plot) in zip(places, ready):
             plot(axes, curve, setting)
         drawn[name] = data_url(figure)
     return drawn

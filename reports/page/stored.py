@@ -1,5 +1,7 @@
 """What a run or a sweep has left in its folder."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass
 from pathlib import Path

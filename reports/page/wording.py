@@ -1,5 +1,7 @@
 """The page's sentences and numbers."""
 
+from __future__ import annotations
+
 import math
 import re
 from dataclasses import dataclass

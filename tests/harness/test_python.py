@@ -42,7 +42,7 @@ package = importlib.import_module("beamrig")
 def python(*words, cwd=None, **env):
     env = os.environ | {"PYTHONPATH": str(PACKAGES)} | env
     done = subprocess.run(
-        [sys.executable, "-B", *words],
+        [os.environ["BEAMRIG_PYTHON"], "-B", *words],
         cwd=cwd,
         env=env,
         capture_output=True,

@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -65,7 +64,7 @@ def pytest_command(place, *words, prefix=PREFIX):
         *("env", "-u", "BEAMRIG_PREFIX", "-C", place, "CUDA_VISIBLE_DEVICES=", f"BEAMRIG_LOCKS={place}"),
         *(f"PYTHONPATH={prefix}/share/beamrig/python", f"TMPDIR={place}"),
         *(
-            sys.executable,
+            os.environ["BEAMRIG_PYTHON"],
             "-m",
             "pytest",
             "-q",

@@ -1,5 +1,7 @@
 """One of the library's runs, and its events as NumPy arrays."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import math
@@ -8,7 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +24,8 @@ PYTHON_WORDING = {
     "give its rows and columns": "give shape=(rows, cols)",
 }
 
-Frame = NDArray[np.float32] | NDArray[np.uint16]
-Datagrams = Sequence[NDArray[np.uint8] | None]
+Frame = Union[NDArray[np.float32], NDArray[np.uint16]]
+Datagrams = Sequence[Optional[NDArray[np.uint8]]]
 
 
 class DataError(Exception):
@@ -73,7 +75,7 @@ def load_plug_in(path: str | os.PathLike[str]) -> None:
     _load_once(Path(path).resolve())
 
 
-def _table(datagrams: Datagrams) -> "ctypes.Array[library.Datagram]":
+def _table(datagrams: Datagrams) -> ctypes.Array[library.Datagram]:
     rows = [
         library.Datagram() if data is None else library.Datagram(data.ctypes.data, data.size)
         for data in datagrams

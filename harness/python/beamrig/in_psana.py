@@ -1,5 +1,7 @@
 """A detector class for psana, which has no decoder of its own."""
 
+from __future__ import annotations
+
 import importlib
 import threading
 from collections.abc import Sequence

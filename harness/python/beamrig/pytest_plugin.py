@@ -1,6 +1,8 @@
 """beamrig's pytest plug-in. It leaves a session alone unless that has a scenario, or uses an option, a
 fixture or a marker of ours. docs/guide/nightly.md describes them."""
 
+from __future__ import annotations
+
 import argparse
 import math
 import os

@@ -1,5 +1,7 @@
 """A run's events without psana."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Iterator, Sequence

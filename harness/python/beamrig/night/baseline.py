@@ -1,5 +1,7 @@
 """`beamrig baseline`: the only thing that changes a baseline."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
 

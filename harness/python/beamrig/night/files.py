@@ -80,7 +80,7 @@ def update_shared(path: Path, make_text: Callable[[bool], str]) -> None:
         if not path.exists():
             # Unlike a rename, a link fails if another process has made the file first.
             with contextlib.suppress(FileExistsError), _draft(path, make_text(False)) as draft:
-                path.hardlink_to(draft)
+                os.link(draft, path)
                 return
         elif not path.is_file():
             raise InputError(f"{path} is not a regular file")

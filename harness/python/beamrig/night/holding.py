@@ -1,5 +1,7 @@
 """Holds a night to its node's baseline: each run's figures, and whatever the night lacks."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Mapping
 

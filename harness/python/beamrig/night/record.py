@@ -1,6 +1,8 @@
 """What a night shows to the world. From its first second until it has ended well, all of it is red, so that
 no way of dying leaves the last night's green in view."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import html

@@ -1,5 +1,7 @@
 """What a night and `beamrig diff` read from a run's result.json, besides its figures."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 

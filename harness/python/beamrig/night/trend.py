@@ -1,5 +1,7 @@
 """index.html: one self-contained page with every node's last nights."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -48,7 +48,7 @@ class Case(NamedTuple):
 
     @property
     def options(self) -> dict[str, object]:
-        faults = [f"{kind}@{event}" for kind, event in zip(self.faults, FAULT_EVENTS, strict=False)]
+        faults = [f"{kind}@{event}" for kind, event in zip(self.faults, FAULT_EVENTS)]
         return self._asdict() | {"faults": None, "fault": faults, "events": EVENTS, "hit_fraction": 0.5}
 
 

@@ -1,5 +1,7 @@
 """What a night keeps of a run: its summary, and of a failed one the offending frames."""
 
+from __future__ import annotations
+
 import json
 import shutil
 from pathlib import Path

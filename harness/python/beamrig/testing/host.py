@@ -1,5 +1,7 @@
 """The node: what it is, the processes that a test leaves on it, and taking turns with another night."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import fcntl

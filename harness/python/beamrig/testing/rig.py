@@ -1,5 +1,7 @@
 """The `rig` fixture: runs beamrig for one test, judges each run, and enters it in the night."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -83,7 +85,7 @@ def paced_seconds(options: Options) -> float:
 
 
 class Rig:
-    def __init__(self, session: "NightSession", test: str) -> None:
+    def __init__(self, session: NightSession, test: str) -> None:
         self._session, self._test = session, test
         self._scratch: Path | None = None
         self._runs: dict[str, Finished] = {}

@@ -15,7 +15,7 @@ def flags(**options: object) -> list[str]:
     return [
         "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
         for name, values in options.items()
-        for value in (values if isinstance(values, list | tuple) else [values])
+        for value in (values if isinstance(values, (list, tuple)) else [values])
         if value is not None and value is not False
     ]
 

@@ -1,5 +1,7 @@
 """One night inside pytest: its needs, its time limits, its record and its last screen."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
@@ -126,7 +128,7 @@ class NightSession:
         marker = item.get_closest_marker("time_limit")
         if not marker:
             return float(self.option.beamrig_time_limit or DEFAULT_TIME_LIMIT)
-        if len(marker.args) != 1 or not isinstance(marker.args[0], int | float) or not marker.args[0] > 0:
+        if len(marker.args) != 1 or not isinstance(marker.args[0], (int, float)) or not marker.args[0] > 0:
             fail("bad input", "time_limit takes one number of seconds, above 0")
         return marker.args[0]
 

@@ -1,5 +1,7 @@
 """Ends a test, and its processes, at its time limit or on a signal."""
 
+from __future__ import annotations
+
 import contextlib
 import signal
 from collections.abc import Callable, Iterator
