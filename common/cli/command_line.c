@@ -24,6 +24,7 @@ static const char *const of_the_trigger[] = {"threshold", "weights"};
 struct flags {
     struct accepted_options accepted;
     const char *values[OPTIONS_MAX]; /* as typed, for each of those; NULL where it has no flag */
+    char energies[OPTIONS_MAX][64];  /* those that came as two words */
 };
 
 struct flag {
@@ -88,7 +89,14 @@ static enum status split_words(const struct command *command, int argc, char **a
                 TRY(set_flag(options, flag.entry, flag.value, error));
                 continue;
             }
-            const char **value = &flags->values[flag.entry - flags->accepted.entries];
+            const ptrdiff_t index = flag.entry - flags->accepted.entries;
+            const char **value = &flags->values[index];
+            if (flag.entry->kind == OPTION_ENERGY && !*value && at + 1 < argc &&
+                (names_equal(argv[at + 1], "eV") || names_equal(argv[at + 1], "keV"))) {
+                TRY(text_format(flags->energies[index], sizeof *flags->energies, error, "%s %s", flag.value,
+                                argv[++at]));
+                flag.value = flags->energies[index];
+            }
             if (*value && strcmp(*value, flag.value) != 0)
                 return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'",
                             flag.entry->name, *value, flag.value);

@@ -2,6 +2,7 @@
 #include "common/cli/option_table.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -57,6 +58,29 @@ static enum status parse_share(const struct option_entry *entry, const char *tex
         return FAIL(error, STATUS_BAD_INPUT, "%s is outside %g%% to %g%%", text, 100 * entry->low,
                     100 * entry->high);
     return STATUS_OK;
+}
+
+static bool energy_has_unit(const char *text)
+{
+    return strcasestr(text, "eV") != NULL;
+}
+
+static enum status parse_energy(const struct option_entry *entry, const char *text, double *kev,
+                                struct error *error)
+{
+    static const struct unit units[] = {{"keV", 1}, {"eV", 1}, {NULL, 0}};
+    const bool has_unit = energy_has_unit(text);
+    TRY(has_unit ? parse_quantity(text, units, kev, error)
+                 : parse_real(text, -INFINITY, INFINITY, kev, error));
+    /* Dividing gives the very number that the same energy in keV gives, and multiplying by 0.001 does not. */
+    if (has_unit && !strcasestr(text, "keV"))
+        *kev /= 1000;
+    if (*kev >= entry->low && *kev <= entry->high)
+        return STATUS_OK;
+    error_format(error, "%s is outside %g to %g keV", text, entry->low, entry->high);
+    if (!has_unit && *kev > entry->high && *kev <= 1000 * entry->high)
+        text_append(error->message, sizeof error->message, "; if it is in eV, write %geV", *kev);
+    return STATUS_BAD_INPUT;
 }
 
 static enum status parse_common_mode(const char *text, struct common_mode_settings *settings,
@@ -122,6 +146,8 @@ enum status option_parse(void *values, const struct option_entry *entry, const c
         return parse_count(text, (uint64_t)entry->low, (uint64_t)entry->high, value, error);
     case OPTION_REAL:
         return parse_real(text, entry->low, entry->high, value, error);
+    case OPTION_ENERGY:
+        return parse_energy(entry, text, value, error);
     case OPTION_SHARE:
         return parse_share(entry, text, value, error);
     case OPTION_TIME:
@@ -160,6 +186,8 @@ enum status option_set(struct options *options, const struct option_entry *entry
                        struct error *error)
 {
     options->given[place_among_given(options, entry->name)] = entry->name;
+    if (entry->kind == OPTION_ENERGY && entry->group != OPTIONS_FRAMES && energy_has_unit(text))
+        options->typed_as_energy = entry->name;
     if (!options->takes_lists || !entry->list)
         return option_parse(values_of(options, entry), entry, text, error);
     options->scenario.lists[entry->list][0] = '\0';
@@ -196,6 +224,7 @@ void option_get(const struct scenario *scenario, const struct option_entry *entr
             snprintf(text, PATH_MAX, "%" PRIu64, load_u64(value));
         break;
     case OPTION_REAL:
+    case OPTION_ENERGY:
     case OPTION_SHARE:
         if (load_f64(value) != 0 || entry->fallback)
             format_real(text, load_f64(value), "");

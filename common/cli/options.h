@@ -37,7 +37,8 @@ enum option_kind {
     OPTION_CARD, /* a choice, or paths */
     OPTION_COUNT,
     OPTION_REAL,
-    OPTION_SHARE, /* as 0.1 or 10% */
+    OPTION_ENERGY, /* in keV, or with its unit */
+    OPTION_SHARE,  /* as 0.1 or 10% */
     OPTION_TIME,
     OPTION_RATE,
     OPTION_FLAG,
@@ -94,6 +95,7 @@ struct options {
     unsigned argument_count;
     char *const *program; /* the words after "--" */
 
+    const char *typed_as_energy; /* an option in the frames' unit that was given with eV or keV; or NULL */
     bool takes_lists;
     const char *given[OPTIONS_MAX]; /* names; ask options_given() */
 };

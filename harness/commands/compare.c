@@ -46,6 +46,7 @@ static enum status run_compare(const struct options *options, struct error *erro
         .settings = options->own,
         .names_plug_in = options->plug_in[0] != '\0',
         .names_peak_floor = options_given(options, "peak-noise-floor"),
+        .typed_as_energy = options->typed_as_energy,
     };
     struct comparison *comparison;
     struct run_folder folder = {0};

@@ -19,4 +19,5 @@ struct compare_request {
     const struct scenario *scenario;
     const struct compare_settings *settings;
     bool names_plug_in, names_peak_floor;
+    const char *typed_as_energy; /* as in struct options */
 };
