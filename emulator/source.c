@@ -55,7 +55,11 @@ static enum status map_placement(struct source *source, const struct detector *d
     if (!source->q || !source->correction)
         return FAIL_NO_MEMORY(error);
     const struct placement_request request = request_placement(source, detector);
-    enum status status = placement_map(source->placement, &request, source->q, source->correction, error);
+    const struct segment_list *segments = &replay->contents.segments;
+    enum status status =
+        placement_fit(source->placement, &request, segments->numbers, segments->count, error);
+    status =
+        status ? status : placement_map(source->placement, &request, source->q, source->correction, error);
     if (status)
         error_prefix(error, "%s", source->settings->replay.geometry);
     return status;
@@ -148,6 +152,7 @@ enum status source_inspect(struct scenario *scenario, bool describes, struct det
     *extent = (struct source_extent){.panels = source.panels,
                                      .frames = replay->contents.frames,
                                      .adds_to_mask = asked->path[0] && replay_adds_to_mask(replay),
+                                     .chooses_constants = replay->contents.chooses_constants,
                                      .packets = replay->contents.packets};
     enum status status =
         describes ? (asked->path[0] ? check_replay_geometry : place_scene)(&source, detector, error)
@@ -193,14 +198,17 @@ enum status source_locate(const struct scenario *scenario, const struct detector
     return status;
 }
 
-static enum status open_replay(struct source *source, const struct replay_input *input,
+static enum status open_replay(struct source *source, const struct scenario *scenario,
                                const struct detector *detector, struct constants *constants,
                                struct error *error)
 {
+    const struct replay_input input = source_replay_input(scenario);
     double photon_kev;
     TRY(load_placement(source, &photon_kev, error));
-    TRY(replay_open(input, detector, min_u64(input->frames ? input->frames : UINT64_MAX, REPLAY_MASK_FRAMES),
+    TRY(replay_open(&input, detector, min_u64(input.frames ? input.frames : UINT64_MAX, REPLAY_MASK_FRAMES),
                     &source->replay, error));
+    TRY(replay_load_constants(&source->replay, scenario->detector.constants, source->panels, source->workers,
+                              constants, error));
     return replay_begin(&source->replay, photon_kev, constants, source->workers, error);
 }
 
@@ -218,19 +226,35 @@ static enum status open_scene(struct source *source, const struct detector *dete
                          error);
 }
 
-enum status source_open(const struct scenario *scenario, const struct detector *detector,
-                        struct constants *constants, struct workers *workers, struct source **opened,
+enum status source_open(const struct scenario *scenario, const struct detector *detector, uint32_t panels,
+                        struct workers *workers, struct constants *constants, struct source **opened,
                         struct error *error)
 {
     struct source *source = *opened = calloc(1, sizeof *source);
     if (!source)
         return FAIL_NO_MEMORY(error);
-    const struct replay_input input = source_replay_input(scenario);
     source->settings = &scenario->source;
-    source->panels = constants->panels;
+    source->panels = panels;
     source->workers = workers;
-    return *input.place ? open_replay(source, &input, detector, constants, error)
-                        : open_scene(source, detector, constants, error);
+    if (scenario->source.replay.path[0])
+        return open_replay(source, scenario, detector, constants, error);
+    TRY(constants_load(scenario->detector.constants, detector, panels, workers, constants, error));
+    return open_scene(source, detector, constants, error);
+}
+
+enum status source_load_constants(const struct scenario *scenario, const struct detector *detector,
+                                  const struct source_extent *extent, struct constants *constants,
+                                  struct error *error)
+{
+    const struct replay_input input = source_replay_input(scenario);
+    const char *path = scenario->detector.constants;
+    struct replay replay = {0};
+    if (!extent->chooses_constants)
+        return constants_load(path, detector, extent->panels, NULL, constants, error);
+    enum status status = replay_open(&input, detector, 1, &replay, error);
+    status = status ? status : replay_load_constants(&replay, path, extent->panels, NULL, constants, error);
+    replay_close(&replay);
+    return status;
 }
 
 static double pixel_q(const void *context, struct point point)

@@ -16,7 +16,8 @@ struct source_extent {
     uint32_t panels;   /* --panels, else the file's, else 1 */
     uint64_t frames;   /* in the file, counted as far as the run needs; 0 for a scene, which never runs out */
     bool adds_to_mask; /* a replay does, with its own mask, gaps and bad pixels */
-    double photon_kev; /* 0 where it is not known, or the caller does not describe the source */
+    bool chooses_constants;       /* by its segments and gain modes, which drp-gpu cannot know */
+    double photon_kev;            /* 0 where it is not known, or the caller does not describe the source */
     struct packet_counts packets; /* of a capture; else none is placed */
 };
 
@@ -33,11 +34,15 @@ enum status source_locate(const struct scenario *scenario, const struct detector
                           struct pixel_layout **layout, struct error *error);
 
 /* `scenario`, `detector`, `constants` and `workers` must outlive the source, which is closed after a failure
- * too. The panels are those of `constants`, to whose mask a replay in keV or photons adds its gaps and bad
- * pixels. */
-enum status source_open(const struct scenario *scenario, const struct detector *detector,
-                        struct constants *constants, struct workers *workers, struct source **source,
+ * too. It loads `constants`, which the caller frees. A replay adds its gaps and bad pixels to their mask. */
+enum status source_open(const struct scenario *scenario, const struct detector *detector, uint32_t panels,
+                        struct workers *workers, struct constants *constants, struct source **source,
                         struct error *error);
+
+/* Loads the constants of an inspected source as source_open() does, but adds nothing to their mask. */
+enum status source_load_constants(const struct scenario *scenario, const struct detector *detector,
+                                  const struct source_extent *extent, struct constants *constants,
+                                  struct error *error);
 
 /* `truth` is what the frames share, and lasts as long as the source. The caller asks once at most: from then
  * on a scene's frames come with their photons. */

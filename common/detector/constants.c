@@ -10,6 +10,7 @@
 #include "common/detector/constants_write.h"
 
 #define NOMINAL_ATTRIBUTE "nominal_ranges"
+#define MODES_ATTRIBUTE "gain_modes"
 
 static enum status allocate_planes(const struct constants *constants, float **planes, struct error *error)
 {
@@ -58,6 +59,9 @@ static enum status read_datasets(hid_t file, struct assembly *assembly, struct e
     /* A golden file keeps them in a group. */
     bool grouped = !hdf5_exists(file, "pedestals") && hdf5_exists(file, "constants/pedestals");
     hid_t group = grouped ? H5Gopen2(file, "constants", H5P_DEFAULT) : file;
+    if (attribute_exists(file, MODES_ATTRIBUTE))
+        TRY(attribute_read(file, MODES_ATTRIBUTE, H5T_NATIVE_UINT64, 1, &assembly->constants->gain_modes,
+                           error));
     for (enum constant_kind kind = 0; kind < CONSTANT_KINDS; kind++)
         if (kind <= CONSTANT_GAIN || hdf5_exists(group, constant_names[kind]))
             TRY(assembly_add_dataset(assembly,
@@ -84,13 +88,7 @@ static enum status read_constants(const char *path, struct assembly *assembly, s
     TRY(hdf5_open(path, &file, error));
     enum status status = read_datasets(file, assembly, error);
     hdf5_close(file);
-    return status;
-}
-
-static struct constants no_constants(const struct detector *detector, uint32_t panels)
-{
-    return (struct constants){
-        .ranges = detector->range_count, .panels = panels, .rows = detector->rows, .cols = detector->cols};
+    return status ? status : assembly_finish(assembly, error);
 }
 
 static bool has_live_pixel(const struct constants *constants)
@@ -122,14 +120,14 @@ enum status constants_check_live(const struct constants *constants, const char *
         name);
 }
 
-enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
-                           struct workers *workers, struct constants *constants, struct error *error)
+enum status constants_load_chosen(const char *path, const struct detector *detector, uint32_t panels,
+                                  struct constants_choice choice, struct workers *workers,
+                                  struct constants *constants, struct error *error)
 {
-    *constants = no_constants(detector, panels);
-    TRY(detector_check_frame(panels, detector->rows, detector->cols, STATUS_BAD_INPUT, error));
+    struct assembly assembly;
+    TRY(assembly_begin(&assembly, detector, panels, choice, constants, error));
     enum status status =
-        *path ? read_constants(path, &(struct assembly){.detector = detector, .constants = constants}, error)
-              : make_nominal(detector, workers, constants, error);
+        *path ? read_constants(path, &assembly, error) : make_nominal(detector, workers, constants, error);
     if (!status)
         status = constants_check_live(constants, *path ? path : detector->name, error);
     if (status)
@@ -137,12 +135,19 @@ enum status constants_load(const char *path, const struct detector *detector, ui
     return status;
 }
 
+enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
+                           struct workers *workers, struct constants *constants, struct error *error)
+{
+    return constants_load_chosen(path, detector, panels, (struct constants_choice){0}, workers, constants,
+                                 error);
+}
+
 enum status constants_make_flat(const struct detector *detector, uint32_t panels, struct constants *constants,
                                 struct error *error)
 {
-    *constants = no_constants(detector, panels);
-    TRY(detector_check_frame(panels, detector->rows, detector->cols, STATUS_BAD_INPUT, error));
-    return assembly_finish(&(struct assembly){.detector = detector, .constants = constants}, error);
+    struct assembly assembly;
+    TRY(assembly_begin(&assembly, detector, panels, (struct constants_choice){0}, constants, error));
+    return assembly_finish(&assembly, error);
 }
 
 enum status constants_need_mask(struct constants *constants, struct error *error)
@@ -171,6 +176,44 @@ struct short_text constants_nominal_text(const struct constants *constants, cons
     return list;
 }
 
+/* Nominal pedestals are a random pattern, which only words that were made from them can follow. In any
+ * others, the step from a pixel to its neighbour goes the same way as the pedestals' just half of the time.
+ */
+static bool follow_pedestals(const struct constants *constants, const struct word_layout *layout,
+                             const uint16_t *words)
+{
+    const double sigmas = 6;
+    const size_t pixels = constants_plane_pixels(constants);
+    const int adc_field = ((1 << layout->adc_bits) - 1) << layout->adc_shift;
+    double surplus = 0, pairs = 0;
+    for (size_t i = 0; i + 1 < pixels; i += 2) {
+        const int32_t range = word_range(layout, words[i]);
+        if (range < 0 || range != word_range(layout, words[i + 1]))
+            continue;
+        const float *pedestals = constants->pedestals + (size_t)range * pixels + i;
+        const float steps =
+            (float)((words[i + 1] & adc_field) - (words[i] & adc_field)) * (pedestals[1] - pedestals[0]);
+        surplus += (steps > 0) - (steps < 0);
+        pairs += steps != 0;
+    }
+    return surplus > sigmas * sqrt(pairs);
+}
+
+void constants_note_use(const struct constants *constants, const struct detector *detector,
+                        const uint16_t *words, struct nominal_use *use)
+{
+    const uint32_t nominal = constants->nominal_pedestals | constants->nominal_gains;
+    if (!use->has_begun && constants->nominal_pedestals == (1u << constants->ranges) - 1)
+        use->words_are_emulated = follow_pedestals(constants, &detector->word, words);
+    use->has_begun = true;
+    if (!nominal || use->words_are_emulated)
+        return;
+    for (size_t i = 0; !use->is_basis && i < constants_plane_pixels(constants); i++) {
+        const int32_t range = word_range(&detector->word, words[i]);
+        use->is_basis = range >= 0 && nominal >> range & 1 && (!constants->mask || constants->mask[i]);
+    }
+}
+
 struct short_text constants_notes(const struct constants *constants, const struct detector *detector)
 {
     struct short_text notes = {""}, nominal = constants_nominal_text(constants, detector);
@@ -194,6 +237,8 @@ enum status constants_write(hid_t file, const char *group, const struct constant
     }
     TRY(text_format(name, sizeof name, error, "%s%s", group, constant_names[CONSTANT_MASK]));
     TRY(dataset_save(file, name, H5T_NATIVE_UINT8, image, constants->mask, error));
+    if (constants->gain_modes)
+        TRY(attribute_write(file, MODES_ATTRIBUTE, H5T_NATIVE_UINT64, 1, &constants->gain_modes, error));
     const uint32_t nominal[] = {constants->nominal_pedestals, constants->nominal_gains};
     return attribute_write(file, NOMINAL_ATTRIBUTE, H5T_NATIVE_UINT32, COUNT_OF(nominal), nominal, error);
 }

@@ -13,6 +13,16 @@ struct constants {
     uint8_t *mask;       /* (panels, rows, cols), 1 = good; or NULL */
 
     uint32_t nominal_pedestals, nominal_gains; /* a bit for each range that was not measured */
+    uint64_t gain_modes; /* the signature of those for which the ranges' planes were chosen; or 0 */
+};
+
+struct gain_modes;
+
+/* A run tells which parts of the whole detector's constants are its own. */
+struct constants_choice {
+    uint32_t segment_count;         /* 0 where the panels have no numbers but their own */
+    const uint32_t *segments;       /* rising; the panels are the first of them */
+    const struct gain_modes *modes; /* or NULL */
 };
 
 static inline size_t constants_plane_pixels(const struct constants *constants)
@@ -24,6 +34,10 @@ static inline size_t constants_plane_pixels(const struct constants *constants)
  * detector, range, panel and pixel alone, so every process makes the same ones. */
 enum status constants_load(const char *path, const struct detector *detector, uint32_t panels,
                            struct workers *workers, struct constants *constants, struct error *error);
+
+enum status constants_load_chosen(const char *path, const struct detector *detector, uint32_t panels,
+                                  struct constants_choice choice, struct workers *workers,
+                                  struct constants *constants, struct error *error);
 
 /* Gives every pixel the detector's mean pedestals and gains. */
 enum status constants_make_flat(const struct detector *detector, uint32_t panels, struct constants *constants,
@@ -38,6 +52,20 @@ enum status constants_check_live(const struct constants *constants, const char *
 /* Names the constants that are nominal, as in "pedestals of G1, G2; gains". The text is empty where none
  * is. */
 struct short_text constants_nominal_text(const struct constants *constants, const struct detector *detector);
+
+/* This notes whether values that come from a source's words rest on constants that nobody measured. The
+ * caller zeroes it first. */
+struct nominal_use {
+    bool has_begun, words_are_emulated;
+    bool is_basis;
+};
+
+/* Takes one frame of (panels, rows, cols) words. */
+void constants_note_use(const struct constants *constants, const struct detector *detector,
+                        const uint16_t *words, struct nominal_use *use);
+
+/* No gate is judged then, and this is the reason that is given. */
+#define NOMINAL_BASIS "the values rest on nominal constants; give the detector's own with --constants"
 
 /* Says what a user's constants lack and what was assumed, each after a comma, as in ", no mask". */
 struct short_text constants_notes(const struct constants *constants, const struct detector *detector);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "common/detector/gain_modes.h"
 
 enum {
     MERGED_STATUS_PLANES = 5 /* psana's default mask leaves out the ePix planes that have no darks */
@@ -11,19 +12,39 @@ enum {
 const char *const constant_names[CONSTANT_KINDS] = {"pedestals",    "pixel_gain",   "pixel_offset",
                                                     "pixel_status", "status_extra", "mask"};
 
-static uint64_t panels_of(const struct assembly *assembly, struct constant_part part)
+/* An array is (planes, panels, rows, cols), whatever axes it has. */
+struct array_layout {
+    uint64_t planes, panels;
+    bool by_segment; /* its panels are the whole detector's, and not the run's */
+};
+
+enum status assembly_begin(struct assembly *assembly, const struct detector *detector, uint32_t panels,
+                           struct constants_choice choice, struct constants *constants, struct error *error)
 {
-    return part.panel == CONSTANT_ALL ? assembly->constants->panels : 1;
+    *constants = (struct constants){
+        .ranges = detector->range_count, .panels = panels, .rows = detector->rows, .cols = detector->cols};
+    /* Panels beyond the run's last repeat its first ones, and are no segments of the detector. */
+    if (panels > choice.segment_count)
+        choice.segment_count = 0;
+    if (choice.modes && !choice.modes->of_pixel)
+        choice.modes = NULL;
+    *assembly = (struct assembly){.detector = detector, .constants = constants, .choice = choice};
+    return detector_check_frame(panels, detector->rows, detector->cols, STATUS_BAD_INPUT, error);
 }
 
-static uint64_t plane_numbers(const struct assembly *assembly, struct constant_part part)
+static uint64_t most_panels(const struct assembly *assembly, struct constant_part part)
 {
-    return panels_of(assembly, part) * detector_pixels(assembly->detector);
+    if (part.segment != CONSTANT_ALL)
+        return 1;
+    return assembly->choice.segment_count
+               ? min_u64(DETECTOR_MAX_PANELS, DETECTOR_MAX_FRAME_PIXELS / detector_pixels(assembly->detector))
+               : assembly->constants->panels;
 }
 
 uint64_t assembly_most_numbers(const struct assembly *assembly, struct constant_part part)
 {
-    return DETECTOR_MAX_PLANES * plane_numbers(assembly, part);
+    return (assembly->choice.modes ? GAIN_MOST_PLANES : DETECTOR_MAX_PLANES) * most_panels(assembly, part) *
+           detector_pixels(assembly->detector);
 }
 
 /* Leading axes may be flattened, and the panel axis left out or joined with the rows. */
@@ -41,11 +62,21 @@ static bool axes_fit(const struct detector *detector, const struct shape *shape,
            (dims[1] == detector->rows && planes == 1);
 }
 
-static bool planes_fit(const struct detector *detector, struct constant_part part, uint64_t planes)
+static bool are_switched_offsets(const struct assembly *assembly, enum constant_kind kind, uint64_t planes)
 {
+    return kind == CONSTANT_OFFSET && assembly->choice.modes &&
+           gain_modes_fit_offsets(assembly->choice.modes, planes);
+}
+
+static bool planes_fit(const struct assembly *assembly, struct constant_part part, uint64_t planes)
+{
+    const struct detector *detector = assembly->detector;
     if (part.kind == CONSTANT_MASK ||
         (planes == 1 && (part.kind >= CONSTANT_STATUS || part.range != CONSTANT_ALL)))
         return planes == 1;
+    if (assembly->choice.modes)
+        return planes == detector->range_count || gain_modes_fit_planes(assembly->choice.modes, planes) ||
+               are_switched_offsets(assembly, part.kind, planes);
     bool picks_planes = part.spare_planes, reaches = planes <= DETECTOR_MAX_PLANES;
     for (uint32_t range = 0; range < detector->range_count; range++) {
         picks_planes |= detector->ranges[range].plane != range;
@@ -54,26 +85,63 @@ static bool planes_fit(const struct detector *detector, struct constant_part par
     return planes == detector->range_count || (picks_planes && reaches);
 }
 
+static bool holds_panels(const struct assembly *assembly, struct constant_part part,
+                         const struct shape *shape, uint64_t panels, struct array_layout *layout)
+{
+    const uint64_t numbers = shape_elements(shape, 0), plane = panels * detector_pixels(assembly->detector);
+    *layout = (struct array_layout){.planes = numbers / plane, .panels = panels};
+    return layout->planes && numbers % plane == 0 && planes_fit(assembly, part, layout->planes) &&
+           axes_fit(assembly->detector, shape, layout->planes, panels);
+}
+
+/* An array holds the panels that are used, or all of the run's, or the whole detector's. */
+static bool find_layout(const struct assembly *assembly, struct constant_part part, const struct shape *shape,
+                        struct array_layout *layout)
+{
+    const uint32_t count = assembly->choice.segment_count;
+    if (part.segment != CONSTANT_ALL)
+        return holds_panels(assembly, part, shape, 1, layout);
+    if (holds_panels(assembly, part, shape, assembly->constants->panels, layout) ||
+        (count && holds_panels(assembly, part, shape, count, layout)))
+        return true;
+    if (!count)
+        return false;
+    for (uint64_t panels = assembly_segment(assembly, count - 1) + 1ull;
+         panels <= most_panels(assembly, part); panels++)
+        if (holds_panels(assembly, part, shape, panels, layout))
+            return (layout->by_segment = true);
+    return false;
+}
+
+static enum status check_shape(const struct assembly *assembly, struct constant_part part,
+                               const struct shape *shape, struct array_layout *layout, struct error *error)
+{
+    const struct detector *detector = assembly->detector;
+    const uint32_t count = assembly->choice.segment_count;
+    const uint64_t panels = part.segment == CONSTANT_ALL ? assembly->constants->panels : 1;
+    if (!count && part.segment >= (int)assembly->constants->panels)
+        return FAIL(error, STATUS_BAD_INPUT, "is for panel %d, but the last of the run is %u", part.segment,
+                    assembly->constants->panels - 1);
+    if (find_layout(assembly, part, shape, layout))
+        return STATUS_OK;
+    bool mask = part.kind == CONSTANT_MASK;
+    error_format(error, "has shape %s, but the detector and --panels need %s: %spanels, rows, cols",
+                 shape_text(shape).text,
+                 shape_text(mask ? SHAPE(panels, detector->rows, detector->cols)
+                                 : SHAPE(detector->range_count, panels, detector->rows, detector->cols))
+                     .text,
+                 mask ? "" : "ranges, ");
+    if (count && part.segment == CONSTANT_ALL)
+        text_append(error->message, sizeof error->message,
+                    "; the whole detector's would serve too, if they reached segment %u",
+                    assembly_segment(assembly, count - 1));
+    return STATUS_BAD_INPUT;
+}
+
 enum status assembly_check_shape(const struct assembly *assembly, struct constant_part part,
                                  const struct shape *shape, struct error *error)
 {
-    const struct detector *detector = assembly->detector;
-    uint64_t numbers = shape_elements(shape, 0), planes = numbers / plane_numbers(assembly, part);
-    uint64_t panels = panels_of(assembly, part);
-    if (part.panel >= (int)assembly->constants->panels)
-        return FAIL(error, STATUS_BAD_INPUT, "is for panel %d, but the last of the run is %u", part.panel,
-                    assembly->constants->panels - 1);
-    if (planes && numbers % plane_numbers(assembly, part) == 0 && planes_fit(detector, part, planes) &&
-        axes_fit(detector, shape, planes, panels))
-        return STATUS_OK;
-    bool mask = part.kind == CONSTANT_MASK;
-    return FAIL(error, STATUS_BAD_INPUT,
-                "has shape %s, but the detector and --panels need %s: %spanels, rows, cols",
-                shape_text(shape).text,
-                shape_text(mask ? SHAPE(panels, detector->rows, detector->cols)
-                                : SHAPE(detector->range_count, panels, detector->rows, detector->cols))
-                    .text,
-                mask ? "" : "ranges, ");
+    return check_shape(assembly, part, shape, &(struct array_layout){0}, error);
 }
 
 static enum status planes_of_kind(struct constants *constants, enum constant_kind kind, float **planes,
@@ -102,42 +170,91 @@ static enum status mask_pixels(struct constants *constants, enum constant_kind k
     return STATUS_OK;
 }
 
-static enum status claim(struct assembly *assembly, struct constant_part part, uint32_t range,
-                         struct error *error)
+/* An array with a plane for each range has had them picked, and is right only for the modes that it was for.
+ */
+static enum status check_modes(const struct assembly *assembly, struct error *error)
 {
-    bool *given = assembly->given[part.kind][range] + (part.panel == CONSTANT_ALL ? 0 : part.panel);
-    for (uint64_t panel = 0; panel < panels_of(assembly, part); panel++) {
-        if (given[panel])
+    const struct gain_modes *modes = assembly->choice.modes;
+    const uint64_t made_for = assembly->constants->gain_modes;
+    if (!modes || (made_for ? made_for == modes->signature : gain_modes_are_described(modes)))
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "holds the planes of %s gain mode, but the run's is %s; give psana's constants, which have "
+                "planes for every mode",
+                made_for ? "another run's" : "the --detector's own", gain_modes_text(modes).text);
+}
+
+/* `from` is the panel's image in the first plane. */
+static void copy_by_mode(const struct assembly *assembly, enum constant_kind kind, uint32_t range,
+                         uint32_t panel, struct array_layout layout, const float *from, float *to)
+{
+    const struct gain_modes *modes = assembly->choice.modes;
+    const size_t pixels = detector_pixels(assembly->detector);
+    const uint8_t *mode = modes->of_pixel + panel % modes->panels * pixels;
+    const uint32_t code = assembly->detector->ranges[range].code;
+    if (kind == CONSTANT_OFFSET) {
+        for (size_t i = 0; i < pixels; i++) {
+            const int plane = gain_mode_offset_plane(modes, mode[i], code);
+            to[i] = plane < 0 ? 0 : from[(size_t)plane * layout.panels * pixels + i];
+        }
+        return;
+    }
+    /* psana gives a pixel in no mode the pedestal 0 and the gain 1. */
+    for (size_t i = 0; i < pixels; i++)
+        to[i] = mode[i] == GAIN_NO_MODE
+                    ? (float)(kind == CONSTANT_GAIN)
+                    : from[gain_mode_plane(modes, mode[i], code, layout.planes) * layout.panels * pixels + i];
+}
+
+static enum status add_panel(struct assembly *assembly, struct constant_part part, uint32_t panel,
+                             struct array_layout layout, const float *from, struct error *error)
+{
+    const struct detector *detector = assembly->detector;
+    struct constants *constants = assembly->constants;
+    const size_t pixels = detector_pixels(detector), stride = layout.panels * pixels;
+    const bool by_mode =
+        assembly->choice.modes && gain_modes_fit_planes(assembly->choice.modes, layout.planes);
+    for (uint32_t range = 0; range < constants->ranges; range++) {
+        if (layout.planes == 1 && part.range != CONSTANT_ALL && part.range != (int)range)
+            continue;
+        if (assembly->given[part.kind][range][panel])
             return FAIL(error, STATUS_BAD_INPUT, "an earlier file gives the same %s; keep one of them",
                         constant_names[part.kind]);
-        given[panel] = true;
+        assembly->given[part.kind][range][panel] = true;
+        /* psana has folded an ePix10ka's offsets into its pedestals already. */
+        if (part.kind >= CONSTANT_STATUS || (by_mode && part.kind == CONSTANT_OFFSET))
+            continue;
+        float *to;
+        TRY(planes_of_kind(constants, part.kind, &to, error));
+        to += range * constants_plane_pixels(constants) + panel * pixels;
+        if (by_mode || are_switched_offsets(assembly, part.kind, layout.planes)) {
+            copy_by_mode(assembly, part.kind, range, panel, layout, from, to);
+            continue;
+        }
+        TRY(check_modes(assembly, error));
+        const size_t plane = layout.planes == 1                   ? 0
+                             : layout.planes == constants->ranges ? range
+                                                                  : detector->ranges[range].plane;
+        memcpy(to, from + plane * stride, pixels * sizeof *to);
     }
+    for (size_t plane = 0;
+         part.kind >= CONSTANT_STATUS && plane < min_u64(layout.planes, MERGED_STATUS_PLANES); plane++)
+        TRY(mask_pixels(constants, part.kind, panel * pixels, pixels, from + plane * stride, error));
     return STATUS_OK;
 }
 
 enum status assembly_add(struct assembly *assembly, struct constant_part part, const struct shape *shape,
                          const float *values, struct error *error)
 {
-    const struct detector *detector = assembly->detector;
-    struct constants *constants = assembly->constants;
-    TRY(assembly_check_shape(assembly, part, shape, error));
-    size_t count = plane_numbers(assembly, part), planes = shape_elements(shape, 0) / count;
-    size_t first = part.panel == CONSTANT_ALL ? 0 : (size_t)part.panel * detector_pixels(detector);
-    for (uint32_t range = 0; range < constants->ranges; range++) {
-        if (planes == 1 && part.range != CONSTANT_ALL && part.range != (int)range)
-            continue;
-        TRY(claim(assembly, part, range, error));
-        if (part.kind >= CONSTANT_STATUS)
-            continue;
-        float *to;
-        size_t plane = planes == 1 ? 0 : planes == constants->ranges ? range : detector->ranges[range].plane;
-        TRY(planes_of_kind(constants, part.kind, &to, error));
-        memcpy(to + range * constants_plane_pixels(constants) + first, values + plane * count,
-               count * sizeof *to);
+    struct array_layout layout;
+    TRY(check_shape(assembly, part, shape, &layout, error));
+    for (uint32_t panel = 0; panel < assembly->constants->panels; panel++) {
+        const uint32_t segment = assembly_segment(assembly, panel);
+        const size_t stored = part.segment != CONSTANT_ALL ? 0 : layout.by_segment ? segment : panel;
+        if (part.segment == CONSTANT_ALL || (uint32_t)part.segment == segment)
+            TRY(add_panel(assembly, part, panel, layout,
+                          values + stored * detector_pixels(assembly->detector), error));
     }
-    for (size_t plane = 0; part.kind >= CONSTANT_STATUS && plane < min_u64(planes, MERGED_STATUS_PLANES);
-         plane++)
-        TRY(mask_pixels(constants, part.kind, first, count, values + plane * count, error));
     return STATUS_OK;
 }
 
@@ -166,8 +283,9 @@ static enum status finish_range(struct assembly *assembly, enum constant_kind ki
     if (!lacking)
         return STATUS_OK;
     if (memchr(given, true, constants->panels))
-        return FAIL(error, STATUS_BAD_INPUT, "no file gives the %s of panel %td in range %s",
-                    constant_names[kind], lacking - given, range->name);
+        return FAIL(error, STATUS_BAD_INPUT, "no file gives the %s of %s %u in range %s",
+                    constant_names[kind], assembly->choice.segment_count ? "segment" : "panel",
+                    assembly_segment(assembly, (uint32_t)(lacking - given)), range->name);
     if (kind == CONSTANT_OFFSET)
         return STATUS_OK;
     float *planes;
@@ -181,6 +299,8 @@ static enum status finish_range(struct assembly *assembly, enum constant_kind ki
 
 enum status assembly_finish(struct assembly *assembly, struct error *error)
 {
+    if (assembly->choice.modes)
+        assembly->constants->gain_modes = assembly->choice.modes->signature;
     for (enum constant_kind kind = CONSTANT_PEDESTALS; kind <= CONSTANT_OFFSET; kind++)
         for (uint32_t range = 0; range < assembly->constants->ranges; range++)
             TRY(finish_range(assembly, kind, range, error));

@@ -25,16 +25,25 @@ enum {
 /* A part says which of the constants one array holds. */
 struct constant_part {
     enum constant_kind kind;
-    int panel, range;  /* or CONSTANT_ALL; the range counts only for an array of one plane */
-    bool spare_planes; /* may follow those of the ranges */
+    int segment, range; /* or CONSTANT_ALL; the range counts only for an array of one plane */
+    bool spare_planes;  /* may follow those of the ranges */
 };
 
-/* The caller sets `detector` and `constants`, and leaves `given` zeroed. */
 struct assembly {
     const struct detector *detector;
     struct constants *constants;
+    struct constants_choice choice;
     bool given[CONSTANT_KINDS][DETECTOR_MAX_RANGES][DETECTOR_MAX_PANELS];
 };
+
+/* The caller frees `constants`, also after a failure of any of these functions. */
+enum status assembly_begin(struct assembly *assembly, const struct detector *detector, uint32_t panels,
+                           struct constants_choice choice, struct constants *constants, struct error *error);
+
+static inline uint32_t assembly_segment(const struct assembly *assembly, uint32_t panel)
+{
+    return assembly->choice.segment_count ? assembly->choice.segments[panel] : panel;
+}
 
 /* An array with more numbers than this cannot be the part. */
 uint64_t assembly_most_numbers(const struct assembly *assembly, struct constant_part part);

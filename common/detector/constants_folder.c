@@ -46,7 +46,7 @@ static bool identify(const struct detector *detector, const char *name, struct c
         {"_gain", CONSTANT_GAIN},
     };
     const struct words words = words_of(name);
-    *part = (struct constant_part){.kind = CONSTANT_KINDS, .panel = CONSTANT_ALL, .range = CONSTANT_ALL};
+    *part = (struct constant_part){.kind = CONSTANT_KINDS, .segment = CONSTANT_ALL, .range = CONSTANT_ALL};
     for (size_t i = COUNT_OF(kinds); i--;)
         if (strstr(words.text, kinds[i].words))
             part->kind = kinds[i].kind;
@@ -61,7 +61,7 @@ static bool identify(const struct detector *detector, const char *name, struct c
     for (const char *at = words.text; (at = strstr(at, "_s")); at++) {
         size_t digits = strspn(at + 2, "0123456789");
         if ((digits == 2 || digits == 3) && at[2 + digits] == '_')
-            part->panel = (int)strtol(at + 2, NULL, 10);
+            part->segment = (int)strtol(at + 2, NULL, 10);
     }
     return part->kind != CONSTANT_KINDS;
 }
@@ -106,13 +106,13 @@ static enum status read_array(struct assembly *assembly, struct constant_part *p
         TRY(npy_read_header(file, array, error));
     } else if (path_has_suffix(path, "bin")) {
         TRY(describe_headerless(assembly->detector, *part, bytes, array, error));
-        if (part->panel == CONSTANT_ALL && assembly->constants->panels > 1)
+        if (part->segment == CONSTANT_ALL && assembly->constants->panels > 1)
             return FAIL(error, STATUS_BAD_INPUT,
                         "it is of one panel, and its name does not say of which of the %u; put s00-, s01- "
                         "and so on in front",
                         assembly->constants->panels);
-        if (part->panel == CONSTANT_ALL)
-            part->panel = 0;
+        if (part->segment == CONSTANT_ALL)
+            part->segment = (int)assembly_segment(assembly, 0);
     } else {
         return constants_text_read(file, assembly_most_numbers(assembly, *part), &array->shape, values,
                                    error);
@@ -146,7 +146,8 @@ static enum status add_swissfel(struct assembly *assembly, struct constant_part 
     hid_t file;
     TRY(hdf5_open(path, &file, error));
     bool dark = hdf5_exists(file, "pixel_mask");
-    part = (struct constant_part){dark ? CONSTANT_PEDESTALS : CONSTANT_GAIN, part.panel, CONSTANT_ALL, true};
+    part =
+        (struct constant_part){dark ? CONSTANT_PEDESTALS : CONSTANT_GAIN, part.segment, CONSTANT_ALL, true};
     enum status status =
         hdf5_exists(file, "gains") ? assembly_add_dataset(assembly, part, file, "gains", error) : STATUS_OK;
     part.kind = CONSTANT_STATUS;

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/xtc2/parser.h"
 
@@ -19,6 +20,7 @@ struct xtc2_reader {
     int descriptor;
     char name[NAME_MAX + 1];
     uint64_t size, position;
+    bool is_cut;
 
     uint8_t *window;
     uint64_t window_offset, window_bytes, capacity;
@@ -93,7 +95,7 @@ static enum status slide_window(struct xtc2_reader *reader, uint64_t bytes, stru
 static enum status view(struct xtc2_reader *reader, uint64_t bytes, const uint8_t **start,
                         struct error *error)
 {
-    if (bytes > xtc2_reader_remaining(reader))
+    if ((reader->is_cut = bytes > xtc2_reader_remaining(reader)))
         return FAIL(error, STATUS_WRONG_DATA,
                     "%s, byte %" PRIu64 ": the file ends with %" PRIu64
                     " trailing bytes, where a datagram needs %" PRIu64,
@@ -140,6 +142,11 @@ enum status xtc2_reader_next(struct xtc2_reader *reader, const struct xtc2_datag
     return STATUS_OK;
 }
 
+bool xtc2_reader_awaits_rest(const struct xtc2_reader *reader)
+{
+    return reader->is_cut && path_has_suffix(reader->name, "inprogress");
+}
+
 void xtc2_reader_locate(const struct xtc2_reader *reader, struct error *error)
 {
     error_prefix(error, "%s, byte %" PRIu64, reader->name, reader->position);
@@ -148,6 +155,11 @@ void xtc2_reader_locate(const struct xtc2_reader *reader, struct error *error)
 enum status xtc2_reader_check_end(const struct xtc2_reader *reader, struct error *error)
 {
     const struct xtc2_datagram *last = &reader->datagram;
+    if (reader->is_cut) {
+        error_format(error, "the file ends inside a datagram");
+        xtc2_reader_locate(reader, error);
+        return STATUS_WRONG_DATA;
+    }
     if (last->transition == TRANSITION_END_RUN || last->transition == TRANSITION_UNCONFIGURE ||
         xtc2_find_block(last, "chunkinfo", "chunkinfo"))
         return STATUS_OK;

@@ -21,6 +21,9 @@ void xtc2_reader_seek(struct xtc2_reader *reader, uint64_t offset);
 /* Returns how many bytes follow the last datagram that was read without a failure. */
 uint64_t xtc2_reader_remaining(const struct xtc2_reader *reader);
 
+/* Says whether reading has failed inside the last datagram of a file whose name marks it as in progress. */
+bool xtc2_reader_awaits_rest(const struct xtc2_reader *reader);
+
 /* Says "FILE, byte N: " of the place after that datagram, before the message. */
 void xtc2_reader_locate(const struct xtc2_reader *reader, struct error *error);
 

@@ -13,14 +13,14 @@ struct xtc2_run {
     struct xtc2_first_chunks names;
     struct xtc2_stream streams[XTC2_MAX_STREAMS];
     const struct xtc2_datagram *heads[XTC2_MAX_STREAMS]; /* NULL once a stream has ended */
-    bool started;
+    bool started, takes_unfinished;
     struct xtc2_event event;
 };
 
 /* Of EXP-rRRRR in EXP-rRRRR-sSSS-c000.xtc2. */
 static size_t run_name_length(const char *name)
 {
-    size_t stem = strlen(name) - strlen(XTC2_FIRST_CHUNK_SUFFIX);
+    size_t stem = xtc2_finished_length(name) - strlen(XTC2_FIRST_CHUNK_SUFFIX);
     const char *dash = memrchr(name, '-', stem);
     return dash ? (size_t)(dash - name) : stem;
 }
@@ -48,7 +48,7 @@ static void keep_run_of(struct xtc2_first_chunks *names, const char *member)
 
 static enum status open_streams(struct xtc2_run *run, const char *member, struct error *error)
 {
-    if (member && fnmatch("*-s+([0-9])-c[0-9][0-9][0-9].xtc2", member, FNM_EXTMATCH)) {
+    if (member && fnmatch("*-s+([0-9])-c[0-9][0-9][0-9].xtc2?(" XTC2_IN_PROGRESS ")", member, FNM_EXTMATCH)) {
         run->event.stream_count = 1;
         return xtc2_stream_open(run->folder, member, &run->streams[0], error);
     }
@@ -135,7 +135,20 @@ enum status xtc2_run_smalldata_path(const struct xtc2_run *run, size_t stream, c
 {
     const char *name = xtc2_run_stream_name(run, stream);
     return text_format(path, PATH_MAX, error, "%s/smalldata/%.*s.smd.xtc2", run->folder,
-                       (int)(strlen(name) - strlen(".xtc2")), name);
+                       (int)(xtc2_finished_length(name) - strlen(".xtc2")), name);
+}
+
+static enum status next_of_stream(struct xtc2_run *run, size_t stream, struct error *error)
+{
+    enum status status = xtc2_stream_next(&run->streams[stream], &run->heads[stream], error);
+    const bool awaits_rest =
+        run->takes_unfinished && run->started && xtc2_reader_awaits_rest(run->streams[stream].reader);
+    return awaits_rest ? STATUS_OK : status;
+}
+
+void xtc2_run_take_unfinished(struct xtc2_run *run)
+{
+    run->takes_unfinished = true;
 }
 
 enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **next, struct error *error)
@@ -145,7 +158,7 @@ enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **next, 
     *next = NULL;
     for (size_t i = 0; i < event->stream_count; i++) {
         if (!run->started || event->parts[i])
-            TRY(xtc2_stream_next(&run->streams[i], &run->heads[i], error));
+            TRY(next_of_stream(run, i, error));
         if (run->heads[i] && (!earliest || run->heads[i]->header.timestamp < earliest->header.timestamp))
             earliest = run->heads[i];
     }

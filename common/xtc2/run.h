@@ -45,6 +45,9 @@ const char *xtc2_run_stream_name(const struct xtc2_run *run, size_t stream);
 enum status xtc2_run_smalldata_path(const struct xtc2_run *run, size_t stream, char path[PATH_MAX],
                                     struct error *error);
 
+/* From now on, a stream that is still in progress ends with its last whole datagram, and does not fail. */
+void xtc2_run_take_unfinished(struct xtc2_run *run);
+
 /* The event holds until the next call; it is NULL when all streams have ended. */
 enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **event, struct error *error);
 

@@ -9,9 +9,21 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
+size_t xtc2_finished_length(const char *name)
+{
+    return strlen(name) - (fnmatch("*" XTC2_IN_PROGRESS, name, 0) ? 0 : strlen(XTC2_IN_PROGRESS));
+}
+
 static int is_first_chunk(const struct dirent *entry)
 {
-    return fnmatch("*" XTC2_FIRST_CHUNK_SUFFIX, entry->d_name, FNM_PERIOD) == 0;
+    return !fnmatch("*" XTC2_FIRST_CHUNK_SUFFIX "?(" XTC2_IN_PROGRESS ")", entry->d_name,
+                    FNM_PERIOD | FNM_EXTMATCH);
+}
+
+/* A copy that was begun may lie beside the finished file, and then follows it in the list. */
+static bool is_copy_of(const char *name, const char *finished)
+{
+    return xtc2_finished_length(name) == strlen(finished) && !strncmp(name, finished, strlen(finished));
 }
 
 enum status xtc2_first_chunks_list(const char *folder, struct xtc2_first_chunks *list, struct error *error)
@@ -19,7 +31,13 @@ enum status xtc2_first_chunks_list(const char *folder, struct xtc2_first_chunks 
     int count = scandir(folder, &list->entries, is_first_chunk, alphasort);
     if (count < 0)
         return FAIL(error, STATUS_BAD_INPUT, "%s: %s", folder, strerror(errno));
-    list->count = (size_t)count;
+    list->count = 0;
+    for (int i = 0; i < count; i++) {
+        if (list->count && is_copy_of(list->entries[i]->d_name, list->entries[list->count - 1]->d_name))
+            free(list->entries[i]);
+        else
+            list->entries[list->count++] = list->entries[i];
+    }
     return STATUS_OK;
 }
 
@@ -68,6 +86,8 @@ enum status xtc2_stream_next(struct xtc2_stream *stream, const struct xtc2_datag
         char path[PATH_MAX];
         TRY(path_join(path, stream->folder, stream->next_chunk, error));
         if (!path_exists(path))
+            text_append(path, sizeof path, XTC2_IN_PROGRESS);
+        if (!path_exists(path))
             return FAIL(error, STATUS_WRONG_DATA, "chunk %u, %s, is missing", stream->chunk,
                         stream->next_chunk);
         TRY(xtc2_reader_continue(stream->reader, path, error));
@@ -87,7 +107,7 @@ void xtc2_stream_close(struct xtc2_stream *stream)
 
 static bool same_stem(const char *first_chunk, const char *name)
 {
-    size_t stem = strlen(first_chunk) - strlen("000.xtc2");
+    size_t stem = xtc2_finished_length(first_chunk) - strlen("000.xtc2");
     return !strncmp(first_chunk, name, stem);
 }
 

@@ -8,6 +8,12 @@
 
 #define XTC2_FIRST_CHUNK_SUFFIX "-c000.xtc2"
 
+/* A file that is still being written or copied has this after its name. */
+#define XTC2_IN_PROGRESS ".inprogress"
+
+/* Returns the length that the name will have once the file is finished. */
+size_t xtc2_finished_length(const char *name);
+
 struct xtc2_stream {
     struct xtc2_reader *reader;
     const char *folder;

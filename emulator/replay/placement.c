@@ -78,6 +78,8 @@ static struct vector pixel_centre(const struct patch *patch, uint32_t row, uint3
 double placement_mean_distance(const struct placement *placement)
 {
     double sum = 0, pixels = 0;
+    if (placement->whole_distance != 0)
+        return placement->whole_distance;
     for (const struct patch *patch = placement->patches; patch < placement->patches + placement->count;
          patch++) {
         double count = (double)patch->rows.count * patch->cols.count;

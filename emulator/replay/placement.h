@@ -20,7 +20,7 @@ struct vector {
 
 /* An axis is one side of a patch. */
 struct patch_axis {
-    uint32_t first, count; /* in the frame's image */
+    uint32_t first, count; /* in the frame's image; a count of 0 is for placement_fit() to fill in */
     struct vector step;    /* from one pixel to the next */
     uint32_t asic;         /* pixels between seams; 0 without seams */
     double seam;           /* extra steps at each */
@@ -36,7 +36,8 @@ struct patch {
 
 struct placement {
     double photon_kev; /* 0 where the file gives none */
-    bool lacks_distance;
+    bool lacks_distance, is_psanas;
+    double whole_distance; /* of the mean pixel, before the patches of absent segments were dropped; or 0 */
     size_t count;
     struct patch patches[PLACEMENT_MOST_PIECES];
 };
@@ -58,6 +59,11 @@ struct placement_request {
     double photon_kev;
     double distance; /* of the mean pixel, in place of the file's; or 0 */
 };
+
+/* Call this once before mapping. It sizes the segments that take their size from the frames. Where the
+ * geometry has more segments than the frames, it keeps those with the frames' numbers, if they have any. */
+enum status placement_fit(struct placement *placement, const struct placement_request *request,
+                          const uint32_t *segments, uint32_t segment_count, struct error *error);
 
 /* The (panels, rows, cols) images are as in struct source_truth, with NaN and 0 where no patch lies. */
 enum status placement_map(const struct placement *placement, const struct placement_request *request,

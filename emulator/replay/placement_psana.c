@@ -9,6 +9,7 @@
 enum {
     FIELDS = 13,
     MOST_DEPTH = 16,
+    MOST_BLOCKS = 16,
 };
 
 struct object_name {
@@ -27,24 +28,43 @@ struct tree {
     struct object objects[PLACEMENT_MOST_PIECES];
 };
 
-/* In um, about its centre, with x along a row. */
-struct segment {
-    const char *name;
-    uint32_t rows, cols, asic_rows, asic_cols;
-    double row_pitch, col_pitch; /* the first is negative where rows run against y */
-    double seam, edge;           /* as in struct patch_axis */
+/* A segment's columns may come in several blocks, each of which is a patch. */
+struct blocks {
+    uint32_t count, first_col, stride;
+    double gap; /* extra steps from one to the next */
 };
 
+/* In um, about its centre, with x along a row. A length of 0 is that of the frames. */
+struct segment {
+    const char *name;
+    uint32_t rows, cols, asic_rows, asic_cols; /* the columns are those of one block */
+    double row_pitch, col_pitch;               /* the first is negative where rows run against y */
+    double row_seam, col_seam, edge;           /* as in struct patch_axis */
+    struct blocks blocks;
+};
+
+#define ONE_BLOCK                                                                                            \
+    {                                                                                                        \
+        .count = 1                                                                                           \
+    }
+
 static const struct segment segments[] = {
-    {"JUNGFRAU:V1", 512, 1024, 256, 256, -75, 75, 2, 0},
-    {"JUNGFRAU:V2", 512, 1024, 256, 256, 75, 75, 2, 0.5},
-    {"EPIXUHR3X2:V1", 336, 576, 168, 192, -100, 100, 3.25, 0},
-    {"EPIX10KA:V1", 352, 384, 176, 192, -100, 100, 2.5, 0},
-    {"EPIXHR2X2:V1", 288, 384, 144, 192, -100, 100, 2.5, 0},
-    {"EPIX100:V1", 704, 768, 352, 384, 50, 50, 5, 0},
-    {"EPIXMASIC:V1", 192, 384, 0, 0, -50, 50, 0, 0},
-    {"EPIXUHRASIC:V1", 168, 192, 0, 0, -100, 100, 0, 0},
-    {"SENS2X1:V1", 185, 388, 0, 194, -109.92, 109.92, 3, 0},
+    {"JUNGFRAU:V1", 512, 1024, 256, 256, -75, 75, 2, 2, 0, ONE_BLOCK},
+    {"JUNGFRAU:V2", 512, 1024, 256, 256, 75, 75, 2, 2, 0.5, ONE_BLOCK},
+    {"EPIXUHR3X2:V1", 336, 576, 168, 192, -100, 100, 3.25, 3.25, 0, ONE_BLOCK},
+    {"EPIX10KA:V1", 352, 384, 176, 192, -100, 100, 2.5, 2.5, 0, ONE_BLOCK},
+    {"EPIXHR2X2:V1", 288, 384, 144, 192, -100, 100, 2.5, 2.5, 0, ONE_BLOCK},
+    /* psana lets the two halves of its rows overlap by two. */
+    {"EPIXHR1X4:V1", 144, 384, 72, 192, -100, 100, -2, 3.5, 0, {2, 0, 384, 2.5}},
+    {"EPIX100:V1", 704, 768, 352, 384, 50, 50, 5, 5, 0, ONE_BLOCK},
+    {"EPIXMASIC:V1", 192, 384, 0, 0, -50, 50, 0, 0, 0, ONE_BLOCK},
+    {"EPIXUHRASIC:V1", 168, 192, 0, 0, -100, 100, 0, 0, 0, ONE_BLOCK},
+    {"SENS2X1:V1", 185, 388, 0, 194, -109.92, 109.92, 0, 3, 0, ONE_BLOCK},
+    /* Each bank of 300 columns has 36 that are no pixels. */
+    {"ARCHON:V1", 0, 264, 0, 0, -20, 10, 0, 0, 0, {16, 0, 300, 0}},
+    {"ARCHON:V2", 0, 264, 0, 0, -20, 10, 0, 0, 0, {16, 36, 300, 0}},
+    /* Its pitch is the detector's. */
+    {"MTRXANY:V1", 0, 0, 0, 0, -1, 1, 0, 0, 0, ONE_BLOCK},
 };
 
 static enum status read_name(char *const words[2], struct object_name *name, struct error *error)
@@ -91,15 +111,26 @@ static enum status take_line(void *context, char *line, struct error *error)
     return STATUS_OK;
 }
 
-static struct patch patch_of(const struct segment *segment)
+static struct patch patch_of(const struct segment *segment, uint32_t block)
 {
-    struct patch patch = {
-        .rows =
-            {0, segment->rows, {.y = segment->row_pitch}, segment->asic_rows, segment->seam, segment->edge},
-        .cols = {
-            0, segment->cols, {.x = segment->col_pitch}, segment->asic_cols, segment->seam, segment->edge}};
-    patch.origin.x = -patch_axis_steps(&patch.cols, segment->cols - 1) / 2 * segment->col_pitch;
-    patch.origin.y = -patch_axis_steps(&patch.rows, segment->rows - 1) / 2 * segment->row_pitch;
+    const struct blocks *blocks = &segment->blocks;
+    struct patch patch = {.rows = {0,
+                                   segment->rows,
+                                   {.y = segment->row_pitch},
+                                   segment->asic_rows,
+                                   segment->row_seam,
+                                   segment->edge},
+                          .cols = {blocks->first_col + block * blocks->stride,
+                                   segment->cols,
+                                   {.x = segment->col_pitch},
+                                   segment->asic_cols,
+                                   segment->col_seam,
+                                   segment->edge}};
+    const double width = segment->cols ? patch_axis_steps(&patch.cols, segment->cols - 1) : 0;
+    const double height = segment->rows ? patch_axis_steps(&patch.rows, segment->rows - 1) : 0;
+    const double shift = (block - (blocks->count - 1.0) / 2) * (width + 1 + blocks->gap);
+    patch.origin =
+        (struct vector){(shift - width / 2) * segment->col_pitch, -height / 2 * segment->row_pitch, 0};
     return patch;
 }
 
@@ -121,21 +152,25 @@ static bool find_matrix(const char *name, struct patch *patch)
     const struct segment segment = {.rows = (uint32_t)numbers[0],
                                     .cols = (uint32_t)numbers[1],
                                     .row_pitch = -numbers[2],
-                                    .col_pitch = numbers[3]};
-    *patch = centred ? patch_of(&segment)
+                                    .col_pitch = numbers[3],
+                                    .blocks = ONE_BLOCK};
+    *patch = centred ? patch_of(&segment, 0)
                      : (struct patch){.rows = {.count = segment.rows, .step.x = numbers[2]},
                                       .cols = {.count = segment.cols, .step.y = numbers[3]}};
     return !*at;
 }
 
-static bool find_segment(const char *name, struct patch *patch)
+/* Returns how many patches the segment has, which is 0 for any other object. */
+static uint32_t find_segment(const char *name, struct patch patches[MOST_BLOCKS])
 {
-    for (size_t i = 0; i < COUNT_OF(segments); i++)
-        if (!strcasecmp(name, segments[i].name)) {
-            *patch = patch_of(&segments[i]);
-            return true;
-        }
-    return find_matrix(strcasecmp(name, "PNCCD:V1") ? name : "MTRX:512:512:75:75", patch);
+    for (const struct segment *segment = segments; segment < segments + COUNT_OF(segments); segment++) {
+        if (strcasecmp(name, segment->name) != 0)
+            continue;
+        for (uint32_t block = 0; block < segment->blocks.count; block++)
+            patches[block] = patch_of(segment, block);
+        return segment->blocks.count;
+    }
+    return find_matrix(strcasecmp(name, "PNCCD:V1") ? name : "MTRX:512:512:75:75", patches);
 }
 
 static void rotate(double *a, double *b, double angle)
@@ -163,8 +198,29 @@ struct walk {
     struct placement *placement;
     const struct object *path[MOST_DEPTH];
     size_t visited;
-    uint32_t rows; /* of the segments so far, which lie one below the other */
+    uint32_t rows;   /* of the segments so far, which lie one below the other */
+    uint32_t planes; /* counts those whose rows are left open, and which have an image each */
 };
+
+static enum status add_segment(struct walk *walk, size_t depth, const struct patch *patches, uint32_t count,
+                               struct error *error)
+{
+    struct placement *placement = walk->placement;
+    if (placement->count + count > PLACEMENT_MOST_PIECES)
+        return FAIL(error, STATUS_BAD_INPUT, "its segments have more than %d parts", PLACEMENT_MOST_PIECES);
+    for (uint32_t i = 0; i < count; i++) {
+        struct patch patch = patches[i];
+        patch.origin = in_laboratory(walk->path, depth, patch.origin, true);
+        patch.rows.step = in_laboratory(walk->path, depth, patch.rows.step, false);
+        patch.cols.step = in_laboratory(walk->path, depth, patch.cols.step, false);
+        patch.plane = walk->planes;
+        patch.rows.first = walk->rows;
+        placement->patches[placement->count++] = patch;
+    }
+    walk->rows += patches->rows.count;
+    walk->planes += !patches->rows.count;
+    return STATUS_OK;
+}
 
 // NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH
 static enum status add_children(struct walk *walk, const struct object_name *parent, size_t depth,
@@ -173,7 +229,7 @@ static enum status add_children(struct walk *walk, const struct object_name *par
     size_t children = 0;
     for (const struct object *object = walk->tree->objects; object < walk->tree->objects + walk->tree->count;
          object++) {
-        struct patch patch;
+        struct patch patches[MOST_BLOCKS];
         if (!same_name(&object->parent, parent))
             continue;
         if (depth == MOST_DEPTH || walk->visited++ == walk->tree->count)
@@ -182,16 +238,9 @@ static enum status add_children(struct walk *walk, const struct object_name *par
                         MOST_DEPTH);
         children++;
         walk->path[depth] = object;
-        if (!find_segment(object->name.text, &patch)) {
-            TRY(add_children(walk, &object->name, depth + 1, error));
-            continue;
-        }
-        patch.origin = in_laboratory(walk->path, depth + 1, patch.origin, true);
-        patch.rows.step = in_laboratory(walk->path, depth + 1, patch.rows.step, false);
-        patch.cols.step = in_laboratory(walk->path, depth + 1, patch.cols.step, false);
-        patch.rows.first = walk->rows;
-        walk->rows += patch.rows.count;
-        walk->placement->patches[walk->placement->count++] = patch;
+        const uint32_t count = find_segment(object->name.text, patches);
+        TRY(count ? add_segment(walk, depth + 1, patches, count, error)
+                  : add_children(walk, &object->name, depth + 1, error));
     }
     if (!children)
         return FAIL(error, STATUS_BAD_INPUT,
@@ -222,6 +271,7 @@ enum status placement_parse_psana(FILE *file, struct placement *placement, struc
     struct tree *tree = calloc(1, sizeof *tree);
     if (!tree)
         return FAIL_NO_MEMORY(error);
+    placement->is_psanas = true;
     enum status status = placement_read_lines(file, "#", take_line, tree, error);
     if (!status)
         status = place_tree(tree, placement, error);

@@ -6,103 +6,30 @@
 #include "common/base/util.h"
 #include "common/detector/tiling.h"
 #include "common/xtc2/run.h"
-#include "emulator/replay/reader.h"
-
-#define RAW "raw"
-
-enum {
-    MOST_DETECTORS = 64
-};
-
-struct candidate {
-    char name[XTC2_NAME_SIZE], type[XTC2_NAME_SIZE];
-    uint32_t segments[DETECTOR_MAX_PANELS]; /* rising */
-    size_t count;
-};
+#include "emulator/replay/xtc2_choice.h"
 
 struct xtc2_frames {
     const struct replay_request *request;
+    struct replay_contents *contents;
     char folder[PATH_MAX];
     const char *member; /* the file that the user named, or NULL */
     struct xtc2_run *run;
-    struct candidate candidates[MOST_DETECTORS];
-    size_t candidate_count;
-    const struct candidate *chosen;
+    struct xtc2_choice choice;
     uint32_t *order;
 
-    /* The reader stays one frame ahead, so that it knows of the events that it skips after the last. */
-    uint64_t index, skipped, timestamp;
+    struct gain_modes modes;
+    bool has_new_settings, has_settled;
+
+    /* The rest is of the event in hand, which has `events` - 1 others before it. */
+    uint64_t events, timestamp;
     const uint8_t *panels[DETECTOR_MAX_PANELS];
+    enum absence absence;
     bool ended;
-    enum status failure; /* in place of that frame */
-    struct error cause;
 };
 
 static bool claims(const char *path)
 {
     return path_is_folder(path) || path_has_suffix(path, "xtc2|xtc2.inprogress");
-}
-
-static const struct xtc2_field_record *raw_field(const struct xtc2_names *names)
-{
-    for (size_t i = 0; !strcmp(names->record.algorithm, RAW) && i < names->field_count; i++) {
-        const struct xtc2_field_record *field = &names->fields[i];
-        if (!strcmp(field->name, RAW) && field->rank && (field->type == XTC2_U16 || field->type == XTC2_U8))
-            return field;
-    }
-    return NULL;
-}
-
-static enum status add_segment(struct xtc2_frames *self, const struct xtc2_names_record *record,
-                               struct error *error)
-{
-    struct candidate *candidate = self->candidates, *end = candidate + self->candidate_count;
-    while (candidate < end && strcmp(candidate->name, record->detector_name) != 0)
-        candidate++;
-    if (candidate == self->candidates + MOST_DETECTORS || candidate->count == DETECTOR_MAX_PANELS)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "declares more than %d detectors with raw words, or %d segments of one", MOST_DETECTORS,
-                    DETECTOR_MAX_PANELS);
-    self->candidate_count += candidate == end;
-    memcpy(candidate->name, record->detector_name, XTC2_NAME_SIZE);
-    memcpy(candidate->type, record->detector_type, XTC2_NAME_SIZE);
-    size_t at = candidate->count++;
-    for (; at && candidate->segments[at - 1] > record->segment; at--)
-        candidate->segments[at] = candidate->segments[at - 1];
-    candidate->segments[at] = record->segment;
-    if (at && candidate->segments[at - 1] == record->segment)
-        return FAIL(error, STATUS_BAD_INPUT, "declares segment %u of %s twice", record->segment,
-                    candidate->name);
-    return STATUS_OK;
-}
-
-static enum status choose_detector(struct xtc2_frames *self, const struct xtc2_event *configure,
-                                   struct error *error)
-{
-    const char *wanted = self->request->part;
-    char listing[600] = "";
-    for (size_t i = 0; i < configure->stream_count; i++)
-        for (size_t j = 0; configure->parts[i] && j < configure->parts[i]->names_count; j++)
-            if (raw_field(configure->parts[i]->names[j]))
-                TRY(add_segment(self, &configure->parts[i]->names[j]->record, error));
-    size_t matches = 0;
-    for (const struct candidate *at = self->candidates; at < self->candidates + self->candidate_count; at++) {
-        text_append(listing, sizeof listing, "%s%s (%s, %zu segment%s)", *listing ? ", " : "", at->name,
-                    at->type, at->count, at->count == 1 ? "" : "s");
-        if (*wanted ? names_equal(wanted, at->name)
-                    : self->candidate_count == 1 || !strcmp(at->type, self->request->detector->xtc2.type)) {
-            self->chosen = at;
-            matches++;
-        }
-    }
-    if (!self->candidate_count)
-        return FAIL(
-            error, STATUS_BAD_INPUT,
-            "no detector in it has raw words; `beamrig xtc dump` shows what it holds, and a reduced run "
-            "can be replayed from the file of `beamrig export`");
-    if (matches != 1)
-        return FAIL(error, STATUS_BAD_INPUT, "name one of its detectors, as FILE:NAME: %s", listing);
-    return STATUS_OK;
 }
 
 static struct shape without_ones(const uint32_t *dims, uint32_t rank)
@@ -115,152 +42,254 @@ static struct shape without_ones(const uint32_t *dims, uint32_t rank)
 }
 
 /* The shape tells how the words are ordered, so the same number of them is not enough. */
-static enum status check_array(const struct detector *detector, const struct xtc2_datagram *datagram,
+static enum status check_array(struct xtc2_frames *self, const struct xtc2_datagram *datagram,
                                const struct xtc2_block *block, const struct xtc2_value *value,
                                struct error *error)
 {
+    const struct detector *detector = self->request->detector;
     const struct shape found = without_ones(value->shape, value->field->rank);
     const struct shape needed = without_ones(detector->xtc2.raw_shape, detector->xtc2.raw_rank);
-    uint64_t bytes = (uint64_t)detector->tiling.count * tiling_tile_bytes(&detector->tiling);
-    if (value->bytes == bytes && shapes_equal(&found, &needed))
+    const uint64_t bytes = (uint64_t)detector->tiling.count * tiling_tile_bytes(&detector->tiling);
+    if (value->bytes == bytes && shapes_equal(&found, &needed) &&
+        lcls_may_be(&self->choice.chosen, self->request)) {
+        self->contents->fits_detector = true;
         return STATUS_OK;
-    return XTC2_FAIL_AT(
-        error, datagram, block->start,
-        "%s, of type %s, has raw arrays %s of %" PRIu64 " bytes, but --detector %s has %s of %" PRIu64,
-        block->names->record.detector_name, block->names->record.detector_type, shape_text(&found).text,
-        value->bytes, detector->name, shape_text(&needed).text, bytes);
+    }
+    if (self->request->input.detector_is_guess && !self->contents->fits_detector)
+        lcls_refuse_description(&self->choice.chosen, &found, self->request, error);
+    else
+        xtc2_error_at(error, datagram, block->start,
+                      "%s, of type %s, has raw arrays %s of %" PRIu64
+                      " bytes, but --detector %s has %s of %" PRIu64,
+                      self->choice.chosen.name, self->choice.chosen.type, shape_text(&found).text,
+                      value->bytes, detector->name, shape_text(&needed).text, bytes);
+    if (self->choice.count > 1 && !self->contents->fits_detector)
+        text_append(error->message, sizeof error->message, "; FILE:NAME picks one of %s",
+                    self->choice.listing);
+    return STATUS_BAD_INPUT;
+}
+
+/* Returns -1 for a segment that the first Configure did not declare. */
+static int panel_of(const struct xtc2_frames *self, const struct xtc2_block *block)
+{
+    const struct segment_list *segments = &self->choice.chosen.segments;
+    for (uint32_t panel = 0; panel < segments->count; panel++)
+        if (segments->numbers[panel] == block->names->record.segment)
+            return (int)panel;
+    return -1;
 }
 
 static enum status find_panels(struct xtc2_frames *self, const struct xtc2_datagram *datagram,
                                struct error *error)
 {
-    const struct candidate *chosen = self->chosen;
-    if (!datagram || datagram->damage)
-        return STATUS_OK;
-    for (const struct xtc2_block *block = xtc2_find_block(datagram, chosen->name, RAW); block;
+    for (const struct xtc2_block *block = xtc2_find_block(datagram, self->choice.chosen.name, "raw"); block;
          block = xtc2_find_next_block(datagram, block)) {
-        const struct xtc2_field_record *field = raw_field(block->names);
+        const struct xtc2_field_record *field = xtc2_words_field(block->names);
+        const int panel = panel_of(self, block);
         struct xtc2_value value;
-        if (!field || !xtc2_find_value(block, RAW, field->type, -1, &value) || !value.bytes)
+        if (panel < 0 || !field || !xtc2_find_value(block, field->name, field->type, -1, &value) ||
+            !value.bytes)
             continue;
-        TRY(check_array(self->request->detector, datagram, block, &value, error));
-        for (size_t panel = 0; panel < chosen->count; panel++)
-            if (chosen->segments[panel] == block->names->record.segment)
-                self->panels[panel] = value.data;
+        TRY(check_array(self, datagram, block, &value, error));
+        self->panels[panel] = value.data;
     }
     return STATUS_OK;
 }
 
-/* To the next event that has every panel, undamaged. */
-static enum status find_frame(struct xtc2_frames *self, struct error *error)
+/* Configure has a detector's settings, and a scan's BeginStep may change them. */
+static enum status take_settings(struct xtc2_frames *self, const struct xtc2_datagram *datagram,
+                                 struct error *error)
+{
+    for (const struct xtc2_block *block = xtc2_find_block(datagram, self->choice.chosen.name, "config");
+         block; block = xtc2_find_next_block(datagram, block)) {
+        const int panel = panel_of(self, block);
+        struct xtc2_cursor cursor = {.block = block};
+        for (struct xtc2_value value; panel >= 0 && xtc2_next_value(&cursor, &value);)
+            if (gain_modes_take(&self->modes, (uint32_t)panel, value.field->name, value.data, value.bytes,
+                                error)) {
+                error_prefix(error, "%s", self->choice.chosen.name);
+                return STATUS_BAD_INPUT;
+            }
+        self->has_new_settings = true;
+    }
+    return STATUS_OK;
+}
+
+/* One set of constants serves a whole run, so all of its frames must be in the same modes. */
+static enum status settle_modes(struct xtc2_frames *self, struct error *error)
+{
+    struct gain_modes *modes = &self->modes;
+    enum status status = self->has_new_settings ? gain_modes_settle(modes, error) : STATUS_OK;
+    if (!status && self->has_settled && modes->signature != self->contents->gain_modes)
+        status = FAIL(error, STATUS_BAD_INPUT, "its gain mode changes to %s before event %" PRIu64,
+                      gain_modes_text(modes).text, self->events - 1);
+    if (status)
+        error_prefix(error, "%s", self->choice.chosen.name);
+    self->has_new_settings = false;
+    return status;
+}
+
+static enum status take_event(struct xtc2_frames *self, const struct xtc2_event *event, struct error *error)
+{
+    bool damaged = false;
+    self->events++;
+    self->timestamp = event->timestamp;
+    memset((void *)self->panels, 0, sizeof self->panels);
+    for (size_t i = 0; i < event->stream_count; i++) {
+        const struct xtc2_datagram *part = event->parts[i];
+        damaged |= part && part->damage;
+        if (part && !part->damage)
+            TRY(find_panels(self, part, error));
+    }
+    self->absence = ABSENCE_NONE;
+    for (uint32_t panel = 0; panel < self->choice.chosen.segments.count; panel++)
+        if (!self->panels[panel])
+            self->absence = damaged ? ABSENCE_MARKED_BAD : ABSENCE_UNWRITTEN;
+    return self->absence ? STATUS_OK : settle_modes(self, error);
+}
+
+static enum status choose(struct xtc2_frames *self, const struct xtc2_event *configure, struct error *error)
+{
+    const struct lcls_detector *chosen = &self->choice.chosen;
+    const struct detector *detector = self->request->detector;
+    char unfinished[600] = "";
+    TRY(xtc2_choose(configure, self->request->part, detector->xtc2.type, &self->choice, error));
+    gain_modes_begin(&self->modes, chosen->type, detector, chosen->segments.count);
+    for (size_t i = 0; i < configure->stream_count; i++)
+        if (configure->parts[i] && path_has_suffix(configure->parts[i]->file, "inprogress"))
+            text_append(unfinished, sizeof unfinished, "%s%s", *unfinished ? ", " : "",
+                        configure->parts[i]->file);
+    if (*unfinished)
+        contents_caution(self->contents, "Streams that are read only as far as they have come: %s.",
+                         unfinished);
+    return STATUS_OK;
+}
+
+static enum status next_event(struct xtc2_frames *self, struct error *error)
 {
     for (const struct xtc2_event *event;;) {
         TRY(xtc2_run_next(self->run, &event, error));
-        if ((self->ended = !event))
+        if ((self->ended = !event)) {
+            xtc2_run_check_ends(self->run, &self->contents->cut);
             return STATUS_OK;
-        if (!self->chosen)
-            TRY(choose_detector(self, event, error));
-        if (event->transition != TRANSITION_L1_ACCEPT)
-            continue;
-        size_t found = 0;
-        self->timestamp = event->timestamp;
-        memset((void *)self->panels, 0, sizeof self->panels);
+        }
+        if (!self->choice.count)
+            TRY(choose(self, event, error));
+        if (event->transition == TRANSITION_L1_ACCEPT)
+            return take_event(self, event, error);
         for (size_t i = 0; i < event->stream_count; i++)
-            TRY(find_panels(self, event->parts[i], error));
-        while (found < self->chosen->count && self->panels[found])
-            found++;
-        if (found == self->chosen->count)
-            return STATUS_OK;
-        self->skipped++;
+            if (event->parts[i])
+                TRY(take_settings(self, event->parts[i], error));
     }
-}
-
-static void advance(struct xtc2_frames *self)
-{
-    self->failure = find_frame(self, &self->cause);
-    self->index++;
 }
 
 static enum status start(struct xtc2_frames *self, struct error *error)
 {
     xtc2_run_close(self->run);
     self->run = NULL;
-    self->skipped = 0;
+    self->events = 0;
+    self->ended = false;
     TRY(xtc2_run_open_member(self->folder, self->member, &self->run, error));
-    advance(self);
-    self->index = 0;
+    xtc2_run_take_unfinished(self->run);
     return STATUS_OK;
 }
 
 /* What is wrong data to the verifier is bad input here. */
-static enum status report_failure(const struct xtc2_frames *self, struct error *error)
+static enum status locate(const struct xtc2_frames *self, enum status status, struct error *error)
 {
-    error_format(error, "%s: %s", self->request->path, self->cause.message);
-    if (self->index)
-        text_append(error->message, sizeof error->message,
-                    "; --events %" PRIu64 " replays the frames before that", self->index);
-    return self->failure == STATUS_HOST ? STATUS_HOST : STATUS_BAD_INPUT;
+    if (status)
+        error_prefix(error, "%s", self->request->path);
+    return status == STATUS_WRONG_DATA ? STATUS_BAD_INPUT : status;
+}
+
+static enum status load_panel(struct xtc2_frames *self, uint32_t panel, uint16_t *words, struct error *error)
+{
+    const struct detector *detector = self->request->detector;
+    tiling_load(detector->tiling.packing, self->order, detector_pixels(detector), self->panels[panel], words);
+    enum status status = gain_modes_check_words(&self->modes, words, detector_pixels(detector), error);
+    if (status)
+        error_prefix(error, "event %" PRIu64 ", segment %u of %s", self->events - 1,
+                     self->choice.chosen.segments.numbers[panel], self->choice.chosen.name);
+    return status;
+}
+
+/* The first frame shows whether the run fits the detector, before anything is started. */
+static enum status check_first_frame(struct xtc2_frames *self, struct error *error)
+{
+    const struct detector *detector = self->request->detector;
+    do
+        TRY(next_event(self, error));
+    while (!self->ended && self->absence);
+    if (self->ended)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "none of its %" PRIu64 " events has the raw words of every panel, undamaged",
+                    self->events);
+    uint16_t *words = malloc(detector_pixels(detector) * sizeof *words);
+    self->order = malloc(detector_pixels(detector) * sizeof *self->order);
+    enum status status = words && self->order ? STATUS_OK : FAIL_NO_MEMORY(error);
+    if (!status)
+        tiling_stored_order(detector, self->order);
+    for (uint32_t panel = 0; !status && panel < self->choice.chosen.segments.count; panel++)
+        status = load_panel(self, panel, words, error);
+    free(words);
+    return status;
 }
 
 static enum status open_run(void *state, const struct replay_request *request,
                             struct replay_contents *contents, struct error *error)
 {
     struct xtc2_frames *self = state;
+    const struct detector *detector = request->detector;
     self->request = request;
+    self->contents = contents;
     TRY(xtc2_split_member(request->path, self->folder, &self->member, error));
     TRY(start(self, error));
-    while (!self->failure && !self->ended && self->index < request->most_frames)
-        advance(self);
-    if (self->failure && self->index < request->most_frames)
-        return report_failure(self, error);
-    if (!self->index)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "%s: none of its %" PRIu64 " events has the raw words of every panel, undamaged",
-                    request->path, self->skipped);
-    if (!self->failure)
-        xtc2_run_check_ends(self->run, &contents->cut);
-    snprintf(contents->part, sizeof contents->part, "%s", self->chosen->name);
+    TRY(locate(self, check_first_frame(self, error), error));
+    self->has_settled = true;
+    lcls_describe(&self->choice.chosen, &self->modes, contents);
+    if (self->modes.family && !self->modes.of_pixel && request->input.has_constants)
+        contents_caution(contents, "Configure does not give the gain mode, so it is taken to be that of %s.",
+                         detector->name);
+    TRY(contents_of_shape(NUMBER_WORD, SHAPE(1, contents->segments.count, detector->rows, detector->cols),
+                          contents, error));
     contents->units = UNITS_RAW;
-    contents->has_timestamps = true;
-    return contents_of_shape(
-        NUMBER_WORD,
-        SHAPE(self->index, self->chosen->count, request->detector->rows, request->detector->cols), contents,
-        error);
+    contents->frames = UINT64_MAX;
+    contents->needs_counting = contents->has_timestamps = true;
+    contents->chooses_constants = request->input.has_constants;
+    return STATUS_OK;
 }
 
 static enum status read_frame(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
 {
     struct xtc2_frames *self = state;
-    const struct detector *detector = self->request->detector;
-    size_t pixels = detector_pixels(detector);
-    if (!self->order) {
-        if (!(self->order = malloc(pixels * sizeof *self->order)))
-            return FAIL_NO_MEMORY(error);
-        tiling_stored_order(detector, self->order);
-    }
-    if (index < self->index)
+    const size_t pixels = detector_pixels(self->request->detector);
+    if (index + !self->ended < self->events)
         TRY(start(self, error));
-    while (!self->failure && !self->ended && self->index < index)
-        advance(self);
-    if (self->failure)
-        return report_failure(self, error);
-    if (self->ended)
-        return FAIL(error, STATUS_BAD_INPUT, "%s has become shorter since it was opened",
-                    self->request->path);
-    for (size_t panel = 0; panel < self->chosen->count; panel++)
-        tiling_load(detector->tiling.packing, self->order, pixels, self->panels[panel],
-                    (uint16_t *)frame->values + panel * pixels);
+    while (!self->ended && self->events <= index)
+        TRY(locate(self, next_event(self, error), error));
+    if ((frame->ended = self->ended))
+        return STATUS_OK;
     frame->timestamp = self->timestamp;
-    advance(self);
-    frame->skipped = self->skipped;
-    self->skipped = 0;
+    frame->absence = self->absence;
+    for (uint32_t panel = 0; frame->values && !self->absence && panel < self->contents->segments.count;
+         panel++)
+        TRY(locate(self, load_panel(self, panel, (uint16_t *)frame->values + panel * pixels, error), error));
     return STATUS_OK;
+}
+
+static enum status load_constants(void *state, const char *path, uint32_t panels, struct workers *workers,
+                                  struct constants *constants, struct error *error)
+{
+    const struct xtc2_frames *self = state;
+    return constants_load_chosen(path, self->request->detector, panels,
+                                 lcls_choice(&self->choice.chosen, &self->modes), workers, constants, error);
 }
 
 static void close_run(void *state)
 {
     struct xtc2_frames *self = state;
     xtc2_run_close(self->run);
+    gain_modes_free(&self->modes);
     free(self->order);
 }
 
@@ -269,4 +298,5 @@ const struct reader reader_xtc2 = {.name = "XTC2",
                                    .claims = claims,
                                    .open = open_run,
                                    .read = read_frame,
+                                   .load_constants = load_constants,
                                    .close = close_run};

@@ -1,7 +1,7 @@
 /* A reader gives the frames of one file format, to be replayed. */
 #pragma once
 
-#include "common/detector/detector.h"
+#include "common/detector/constants.h"
 #include "common/detector/settings.h"
 #include "common/detector/truth.h"
 #include "common/io/hdf5.h"
@@ -16,6 +16,7 @@ struct replay_input {
     bool may_be_reduced;     /* so raw words are no likelier to be its frames than any other stack */
     uint64_t panels, frames; /* that are wanted; 0 is all */
     bool has_constants;
+    bool detector_is_guess;                /* the user named none */
     const struct packet_settings *packets; /* for a capture */
 };
 
@@ -26,6 +27,11 @@ struct replay_request {
     char path[PATH_MAX];
     const char *part;     /* what followed the colon, or empty */
     uint64_t most_frames; /* counting may stop there; reading may go on */
+};
+
+/* A run may hold only some segments of a detector. These are their numbers, rising. */
+struct segment_list {
+    uint32_t count, numbers[DETECTOR_MAX_PANELS];
 };
 
 /* Each frame is `planes` images of `rows` x `cols`. */
@@ -40,10 +46,15 @@ struct replay_contents {
     bool has_mask; /* its frames come with `bad` */
     struct shot_names shot_names;
     bool may_be_compressed;
-    uint64_t stored_bytes; /* of the frames, if they may be compressed; 0 where that is unknown */
-    enum units units;      /* that the format or the file states; else UNITS_AUTO */
-    double photon_kev;     /* likewise; else 0 */
-    char other_unit[32];   /* that the file states, if it is none of ours; or empty */
+    uint64_t stored_bytes;        /* of the frames, if they may be compressed; 0 where that is unknown */
+    enum units units;             /* that the format or the file states; else UNITS_AUTO */
+    double photon_kev;            /* likewise; else 0 */
+    char other_unit[32];          /* that the file states, if it is none of ours; or empty */
+    struct segment_list segments; /* of the planes, where the file numbers them */
+    uint64_t gain_modes;          /* their signature, where the file has any */
+    bool chooses_constants;       /* load_constants() may give others than the user's file has as it stands */
+    bool fits_detector;           /* so no other would do better, even if opening fails */
+    struct short_text summary;    /* a line of the reader's own; or empty */
     struct packet_counts packets;
     struct error cut;    /* where a file stops before its run does; or empty */
     char cautions[1024]; /* see contents_caution() */
@@ -70,7 +81,6 @@ struct replay_frame {
     const uint8_t *bad;            /* not 0 where the file masks a pixel; or NULL */
     bool incomplete;               /* to be sent as missing */
     bool padded;                   /* holds what a receiver put in place of lost packets */
-    uint64_t skipped;              /* events next to it that give no frame */
     uint64_t timestamp;            /* where the contents have them */
     double shot[SHOT_MOST_VALUES]; /* one for each of the contents' names; NaN where this event has none */
 };
@@ -86,6 +96,9 @@ struct reader {
     /* `index` counts absent events too. Events are asked for in rising order and the same one may be asked
      * for again, so a stream never seeks. A lower index than the last starts it anew. */
     enum status (*read)(void *state, uint64_t index, struct replay_frame *frame, struct error *error);
+    /* This takes the place of constants_load(), unless it is NULL. */
+    enum status (*load_constants)(void *state, const char *path, uint32_t panels, struct workers *workers,
+                                  struct constants *constants, struct error *error);
     /* This is called after a failed open() too. */
     void (*close)(void *state);
 };

@@ -216,7 +216,7 @@ void replay_finish(struct replay *replay)
 {
     struct replay_frame frame;
     struct error unused;
-    if (!replay->contents.needs_counting || replay->frames_read == replay->request.input.frames)
+    if (!replay->contents.needs_counting)
         return;
     for (; !read_event(replay, replay->events_read, NULL, &frame, &unused) && !frame.ended && frame.absence;
          replay->events_read++)
@@ -240,6 +240,14 @@ static enum status mask_markers(struct replay *replay, struct constants *constan
                              error));
     }
     return locate(replay, digitiser_mask(&replay->digitiser, constants, error), error);
+}
+
+enum status replay_load_constants(const struct replay *replay, const char *path, uint32_t panels,
+                                  struct workers *workers, struct constants *constants, struct error *error)
+{
+    return replay->reader->load_constants
+               ? replay->reader->load_constants(replay->state, path, panels, workers, constants, error)
+               : constants_load(path, replay->request.detector, panels, workers, constants, error);
 }
 
 void replay_choose_energy(struct replay *replay, double photon_kev)
@@ -270,17 +278,6 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
     return replay_adds_to_mask(replay) ? mask_markers(replay, constants, error) : STATUS_OK;
 }
 
-static void cut_into_panels(const struct replay *replay, const uint16_t *image, uint16_t *words)
-{
-    const struct detector *detector = replay->request.detector;
-    for (size_t line = 0; line < (size_t)replay->digitiser.constants->panels * detector->rows; line++) {
-        struct slab_run run = slab_run_of(&replay->slab, detector, line);
-        const uint16_t *from = image + (size_t)run.row * replay->slab.cols + run.col;
-        if (from != words + line * detector->cols)
-            memcpy(words + line * detector->cols, from, detector->cols * sizeof *words);
-    }
-}
-
 enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, struct frame_truth *truth,
                         struct error *error)
 {
@@ -288,12 +285,15 @@ enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, 
     TRY(read_frame(replay, index, replay->values ? replay->values : words, &frame, error));
     bool first_time = index >= replay->frames_read;
     if (replay->units == UNITS_RAW)
-        cut_into_panels(replay, frame.values, words);
+        slab_cut(&replay->slab, replay->request.detector, replay->digitiser.constants->panels, frame.values,
+                 words);
     else
         digitiser_convert(&replay->digitiser, frame.values, frame.bad, first_time, words);
     if (first_time) {
         replay->frames_read = index + 1;
-        replay->absent[ABSENCE_UNWRITTEN] += frame.skipped;
+        if (replay->units == UNITS_RAW)
+            constants_note_use(replay->digitiser.constants, replay->request.detector, words,
+                               &replay->nominal);
         replay->padded_frames += frame.padded;
     }
     *truth = (struct frame_truth){.incomplete = frame.incomplete,
@@ -324,20 +324,26 @@ static enum status open_as(const struct replay_input *input, const char *name, s
     return status;
 }
 
-enum status replay_inspect(const struct replay_input *input, struct detector_settings *settings,
+enum status replay_inspect(const struct replay_input *asked, struct detector_settings *settings,
                            struct detector *detector, struct replay *replay, struct error *error)
 {
     struct built_in_detectors built_in;
-    struct error unused;
-    enum status status = open_as(input, settings->name, detector, replay, error);
+    struct error later;
+    struct replay_input input = *asked;
+    input.detector_is_guess = !settings->is_named;
+    enum status status = open_as(&input, settings->name, detector, replay, error);
     /* No other detector would be a better guess for a file that leaves its shape open. */
     if (!status || settings->is_named || !replay->reader || replay->reader->needs_detector ||
-        detector_list_built_ins(&built_in, &unused))
+        replay->contents.fits_detector || detector_list_built_ins(&built_in, &later))
         return status;
-    for (const char *const *name = built_in.names; *name; name++)
-        if (!open_as(input, *name, detector, replay, &unused)) {
+    for (const char *const *name = built_in.names; *name; name++) {
+        const enum status tried = open_as(&input, *name, detector, replay, &later);
+        if (!tried) {
             log_line("taking --detector %s, which fits the file", *name);
             return text_format(settings->name, sizeof settings->name, error, "%s", *name);
         }
+        if (replay->contents.fits_detector)
+            return FAIL(error, tried, "%s", later.message);
+    }
     return status;
 }

@@ -26,6 +26,7 @@ struct replay {
 
     void *values;
     struct digitiser digitiser;
+    struct nominal_use nominal;
     uint64_t next_frame, next_event;                                    /* where reading goes on */
     uint64_t frames_read, events_read, padded_frames, absent[ABSENCES]; /* each counted once */
 };
@@ -37,6 +38,10 @@ const char *replay_split_place(const char *place, char path[PATH_MAX]);
 /* `detector` must outlive the replay, which the caller closes also after a failure. */
 enum status replay_open(const struct replay_input *input, const struct detector *detector,
                         uint64_t most_frames, struct replay *replay, struct error *error);
+
+/* Loads the constants at `path` for the replay's first `panels`, as its segments and gain modes choose. */
+enum status replay_load_constants(const struct replay *replay, const char *path, uint32_t panels,
+                                  struct workers *workers, struct constants *constants, struct error *error);
 
 /* replay->photon_kev becomes the beam's `photon_kev`, or where that is 0 the file's or an assumed one. */
 void replay_choose_energy(struct replay *replay, double photon_kev);
@@ -55,7 +60,7 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
 enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                         struct error *error);
 
-/* This counts the absent events that follow the last frame read, unless the run stops short of them. */
+/* This counts the absent events that follow the last frame read. */
 void replay_finish(struct replay *replay);
 
 uint64_t replay_absent_events(const struct replay *replay);

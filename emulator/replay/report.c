@@ -15,7 +15,8 @@ static void report_calibration(const struct replay *replay, json_t *report)
     const struct constants *constants = replay->digitiser.constants;
     const struct short_text nominal = constants_nominal_text(constants, replay->request.detector);
     json_object_set_new(report, "nominal_calibration", json_boolean(nominal.text[0]));
-    if (!replay->request.input.has_constants)
+    json_object_set_new(report, "rests_on_nominal", json_boolean(replay->nominal.is_basis));
+    if (nominal.text[0] && !replay->request.input.has_constants)
         add_line(report, "cautions",
                  json_string(
                      "The calibration is nominal, so values in keV may be far from the true ones. Give the "
@@ -138,6 +139,8 @@ json_t *replay_report(const struct replay *replay, const float *q)
         text_append(first, sizeof first, ", %g keV a photon", replay->photon_kev);
     }
     add_line(report, "summary", json_string(first));
+    if (contents->summary.text[0])
+        add_line(report, "summary", json_string(contents->summary.text));
     if (replay->units == UNITS_RAW)
         report_calibration(replay, report);
     else

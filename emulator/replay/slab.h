@@ -30,3 +30,15 @@ static inline struct slab_run slab_run_of(const struct slab *slab, const struct 
     run.count = run.row < slab->rows ? min_u64(detector->cols, slab->cols - run.col) : 0;
     return run;
 }
+
+/* Cuts a slab of whole panels into `panels` of them. It may be `words` itself if it is one panel wide. */
+static inline void slab_cut(const struct slab *slab, const struct detector *detector, uint32_t panels,
+                            const uint16_t *image, uint16_t *words)
+{
+    for (size_t line = 0; line < (size_t)panels * detector->rows; line++) {
+        struct slab_run run = slab_run_of(slab, detector, line);
+        const uint16_t *from = image + (size_t)run.row * slab->cols + run.col;
+        if (from != words + line * detector->cols)
+            memcpy(words + line * detector->cols, from, detector->cols * sizeof *words);
+    }
+}

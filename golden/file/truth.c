@@ -82,17 +82,15 @@ static enum status read_amount(hid_t file, const char *name, double *value, stru
     return STATUS_OK;
 }
 
-static bool was_clipped(hid_t file)
+/* Returns NULL where the file has none. */
+static json_t *load_replay_report(hid_t file)
 {
     char text[4 * PATH_MAX];
     struct error absent;
     if (!attribute_exists(file, GOLDEN_REPLAY_REPORT) ||
         attribute_read_text(file, GOLDEN_REPLAY_REPORT, text, sizeof text, &absent))
-        return false;
-    json_t *report = json_loads(text, 0, NULL);
-    bool clipped = json_number_at(report, "clipped_pixels") > 0;
-    json_decref(report);
-    return clipped;
+        return NULL;
+    return json_loads(text, 0, NULL);
 }
 
 static enum status read_attributes(hid_t file, struct truth_info *info, struct error *error)
@@ -105,7 +103,12 @@ static enum status read_attributes(hid_t file, struct truth_info *info, struct e
     TRY(read_optional(file, "delays", H5T_NATIVE_UINT32, &info->delays, error));
     struct dataset calibrated;
     TRY(dataset_open(file, "/calibrated", &calibrated, error));
-    info->lost_input = attribute_exists(calibrated.id, "common_mode") || was_clipped(file);
+    json_t *report = load_replay_report(file);
+    info->lost_input =
+        attribute_exists(calibrated.id, "common_mode") || json_number_at(report, "clipped_pixels") > 0;
+    info->rests_on_nominal = json_is_true(json_object_get(report, "nominal_calibration")) &&
+                             !json_is_false(json_object_get(report, "rests_on_nominal"));
+    json_decref(report);
     if (!attribute_exists(calibrated.id, "read_noise"))
         return STATUS_OK;
     return attribute_read(calibrated.id, "read_noise", H5T_NATIVE_DOUBLE, DETECTOR_MAX_RANGES,

@@ -28,15 +28,18 @@ struct maker {
     uint8_t *status;
 };
 
-static enum status start_constants(struct maker *maker, uint32_t panels, struct error *error)
+/* `darks` may be NULL. */
+static enum status start_constants(struct maker *maker, const struct replay *darks, struct error *error)
 {
-    const struct options *options = maker->options;
-    if (options->scenario.detector.panels)
-        panels = (uint32_t)options->scenario.detector.panels;
-    return options->scenario.detector.constants[0]
-               ? constants_load(options->scenario.detector.constants, &maker->detector, panels, NULL,
-                                &maker->constants, error)
-               : constants_make_flat(&maker->detector, panels, &maker->constants, error);
+    const struct detector_settings *named = &maker->options->scenario.detector;
+    const uint32_t panels = named->panels ? (uint32_t)named->panels : darks ? darks->slab.panels : 1;
+    if (!darks)
+        return constants_load(named->constants, &maker->detector, panels, NULL, &maker->constants, error);
+    TRY(named->constants[0]
+            ? replay_load_constants(darks, named->constants, panels, NULL, &maker->constants, error)
+            : constants_make_flat(&maker->detector, panels, &maker->constants, error));
+    maker->constants.gain_modes = darks->contents.gain_modes;
+    return STATUS_OK;
 }
 
 /* The range that nine in ten of a frame's pixels are in, or -1. */
@@ -59,9 +62,9 @@ static bool wants_frames(const struct maker *maker)
     return false;
 }
 
-static enum status start_darks(struct maker *maker, uint32_t panels, struct error *error)
+static enum status start_darks(struct maker *maker, const struct replay *darks, struct error *error)
 {
-    TRY(start_constants(maker, panels, error));
+    TRY(start_constants(maker, darks, error));
     size_t pixels = constants_plane_pixels(&maker->constants);
     for (uint32_t range = 0; range < maker->detector.range_count; range++)
         maker->darks[range] = (struct darks){.layout = &maker->detector.word, .pixels = pixels};
@@ -89,7 +92,9 @@ static enum status read_darks(struct maker *maker, const char *place, struct rep
         return FAIL(error, STATUS_BAD_INPUT, "%s holds %s values, but darks are raw words", place,
                     number_type_text(replay->contents.type).text);
     if (!maker->words)
-        TRY(start_darks(maker, replay->slab.panels, error));
+        TRY(start_darks(maker, replay, error));
+    if (replay->contents.gain_modes != maker->constants.gain_modes)
+        return FAIL(error, STATUS_BAD_INPUT, "%s is in another gain mode than the darks before it", place);
     uint32_t panels = maker->constants.panels;
     if (options->scenario.detector.panels ? replay->slab.panels < panels : replay->slab.panels != panels)
         return FAIL(error, STATUS_BAD_INPUT, "%s has %u panels, not %u", place, replay->slab.panels, panels);
@@ -183,7 +188,7 @@ static enum status make(struct maker *maker, struct error *error)
     first.frames = 1;
     TRY(*first.place ? replay_inspect(&first, &named, &maker->detector, &(struct replay){0}, error)
                      : detector_load(named.name, &maker->detector, error));
-    TRY(maker->own->from_darks[0] ? measure(maker, error) : start_constants(maker, 1, error));
+    TRY(maker->own->from_darks[0] ? measure(maker, error) : start_constants(maker, NULL, error));
     TRY(constants_check_live(&maker->constants, maker->own->from_darks, error));
     hid_t file;
     const double values = 3.0 * maker->constants.ranges * (double)constants_plane_pixels(&maker->constants);

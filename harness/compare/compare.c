@@ -91,6 +91,18 @@ static enum status check_assumed_kev(const struct comparison *comparison, struct
                 comparison->original.place, photon);
 }
 
+static void note_nominal(struct comparison *comparison, const uint16_t *image)
+{
+    const struct constants *constants = &comparison->constants;
+    const struct frame_values *values = &comparison->values;
+    if (comparison->nominal.is_basis || !(constants->nominal_pedestals | constants->nominal_gains))
+        return;
+    slab_cut(&values->of_original.slab, &values->grid, values->panels, image, values->words);
+    constants_note_use(constants, &values->grid, values->words, &comparison->nominal);
+    if (comparison->nominal.is_basis)
+        metrics_withhold(comparison->metrics, NOMINAL_BASIS);
+}
+
 static enum status take_event(struct comparison *comparison, struct error *error)
 {
     struct store *original = &comparison->original;
@@ -104,6 +116,8 @@ static enum status take_event(struct comparison *comparison, struct error *error
     if (original->taken <= REPLAY_MASK_FRAMES && original->units_assumed && original->units == UNITS_KEV &&
         comparison->photon > 0)
         TRY(check_assumed_kev(comparison, error));
+    if (values->of_original.raw)
+        note_nominal(comparison, input.numbers);
     if (values->of_original.raw)
         input = (struct stored_frame){.type = NUMBER_FLOAT, .numbers = values->encoded};
     TRY(comparison->reduction->apply(comparison, &input, &reduced, &lost, error));

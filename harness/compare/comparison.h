@@ -24,6 +24,7 @@ struct comparison {
     struct limits limits;
     struct store original;
     struct constants constants;
+    struct nominal_use nominal;
     struct frame_values values;
     struct shots shots;
     struct beam_map beam;

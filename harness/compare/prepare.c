@@ -82,6 +82,9 @@ static enum status lay_out_words(struct comparison *comparison, struct error *er
                     original->is_run || original->contents.units == UNITS_RAW
                         ? ""
                         : "; if they are not raw, give --units or --photon-signal");
+    if (!original->is_run)
+        return replay_load_constants(&original->replay, constants, values->panels, comparison->workers,
+                                     &comparison->constants, error);
     return constants_load(constants, &values->grid, values->panels, comparison->workers,
                           &comparison->constants, error);
 }
@@ -134,6 +137,9 @@ static enum status place_in_beam(struct comparison *comparison, struct error *er
                     other);
     comparison->unit = signal > 0 || *other ? "ADU" : in_photons ? "photons" : "keV";
     comparison->photon = signal > 0 || *other ? signal : in_photons ? 1 : comparison->beam.photon_kev;
+    if (comparison->request.typed_as_energy && strcmp(comparison->unit, "keV") != 0)
+        return FAIL(error, STATUS_BAD_INPUT, "--%s is an energy, but %s is in %s; give a number of those",
+                    comparison->request.typed_as_energy, original->place, comparison->unit);
     return STATUS_OK;
 }
 

@@ -165,7 +165,7 @@ static enum status next_of_file(struct store *store, bool *found, struct error *
     store->frame = (struct replay_frame){.values = store->numbers};
     TRY(store->replay.reader->read(store->replay.state, row, &store->frame, error));
     const bool lost = store->frame.incomplete || store->frame.absence;
-    store->damaged += store->frame.skipped + lost;
+    store->damaged += lost;
     store->event = (struct stored_event){
         .row = row,
         .timestamp = store->times.timestamps ? store->times.timestamps[row] : store->frame.timestamp,

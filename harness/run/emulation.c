@@ -40,10 +40,8 @@ enum status emulation_open_source(struct emulation *emulation, const struct plan
     const struct scenario *scenario = &plan->scenario;
     const struct detector *detector = &plan->detector;
     TRY(workers_create((unsigned)scenario->threads, &emulation->workers, error));
-    TRY(constants_load(scenario->detector.constants, detector, plan->schedule.panels, emulation->workers,
-                       &emulation->constants, error));
-    return source_open(scenario, detector, &emulation->constants, emulation->workers, &emulation->source,
-                       error);
+    return source_open(scenario, detector, plan->schedule.panels, emulation->workers, &emulation->constants,
+                       &emulation->source, error);
 }
 
 enum status emulation_open(struct emulation *emulation, const struct plan *plan, const char *address,

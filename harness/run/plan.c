@@ -43,8 +43,8 @@ static enum status check_packet_settings(const struct scenario *scenario, struct
 static enum status check_constants(struct plan *plan, struct error *error)
 {
     struct constants constants = {0};
-    enum status status = constants_load(plan->scenario.detector.constants, &plan->detector,
-                                        plan->schedule.panels, NULL, &constants, error);
+    enum status status =
+        source_load_constants(&plan->scenario, &plan->detector, &plan->extent, &constants, error);
     plan->constants_notes = constants_notes(&constants, &plan->detector);
     constants_free(&constants);
     return status;

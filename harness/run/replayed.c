@@ -20,7 +20,8 @@ static enum status save_masked(const struct plan *plan, struct emulation *emulat
 enum status replayed_save_constants(const struct plan *plan, const char *path, struct error *error)
 {
     struct emulation emulation = {0};
-    enum status status = plan->extent.adds_to_mask ? save_masked(plan, &emulation, path, error) : STATUS_OK;
+    const bool differ = plan->extent.adds_to_mask || plan->extent.chooses_constants;
+    enum status status = differ ? save_masked(plan, &emulation, path, error) : STATUS_OK;
     emulation_close(&emulation);
     return status;
 }

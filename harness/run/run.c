@@ -47,11 +47,12 @@ static enum status start_emulator(const struct run *run, const char *address, st
                                   struct error *error)
 {
     const char(*paths)[PATH_MAX] = run->folder.paths;
-    char program[PATH_MAX], frames[PATH_MAX], pool[32];
+    char program[PATH_MAX], frames[PATH_MAX], constants[PATH_MAX], pool[32];
     TRY(path_installed(program, "bin/beamrig", error));
     const char *source[] = {"--golden", paths[RUN_GOLDEN]};
     if (run->shared_golden) {
         TRY(text_format(frames, sizeof frames, error, "--replay=%s:/raw", run->shared_golden));
+        TRY(text_format(constants, sizeof constants, error, "--constants=%s", run->shared_golden));
         snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->plan->schedule.frames);
         source[0] = frames;
         source[1] = pool;
@@ -66,6 +67,7 @@ static enum status start_emulator(const struct run *run, const char *address, st
                            source[0],
                            source[1],
                            run->shared_golden ? "--units=raw" : NULL,
+                           constants,
                            NULL};
     *process = (struct process){
         .name = "the emulator", .kind = PROCESS_OURS, .log_path = paths[RUN_EMULATOR_LOG], .echoes = true};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "common/detector/constants.h"
 #include "golden/file/truth.h"
 #include "harness/crystfel/crystfel.h"
 #include "harness/run/report.h"
@@ -99,7 +100,8 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
         .truth = known_truth_of(info),
         .altered = info->lost_input ? "the golden data lack the frames as they were before clipping or the "
                                       "common-mode correction; make them again"
-                                    : NULL,
+                   : info->rests_on_nominal ? NOMINAL_BASIS
+                                            : NULL,
     };
     memcpy(setup.read_noise, info->noise_kev, sizeof setup.read_noise);
     return metrics_create(&setup, &fidelity->metrics, verifier->error);

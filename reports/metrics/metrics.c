@@ -209,6 +209,11 @@ static json_t *describe(const struct metrics *metrics)
     return fidelity;
 }
 
+void metrics_withhold(struct metrics *metrics, const char *reason)
+{
+    metrics->experiment.setup.altered = reason;
+}
+
 void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judged, json_t **fidelity)
 {
     struct experiment *experiment = &metrics->experiment;

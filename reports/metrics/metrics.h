@@ -78,6 +78,9 @@ enum status metrics_create(const struct metrics_setup *setup, struct metrics **m
 /* Give each frame once, dropped ones too, in the order of the events: a repeated frame repeats its noise. */
 enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error);
 
+/* Does what `altered` of the setup does, for a reason that shows only in the frames. */
+void metrics_withhold(struct metrics *metrics, const char *reason);
+
 /* Makes the objects `metrics` and `fidelity` of result.json, which the caller releases. Call it once. The
  * science passes if `fidelity` has the verdict "pass". */
 void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judged, json_t **fidelity);

@@ -51,7 +51,8 @@ static void parse_geometry(struct input input, struct error *error)
     const struct placement_request request = {&detector, slab_of(&detector, 20, 12), 10, 4,
                                               9.5,       input.size % 2 ? 100 : 0};
     struct placement *placement;
-    if (accepted(placement_load(input_path(input), &placement, error), error))
+    if (accepted(placement_load(input_path(input), &placement, error), error) &&
+        accepted(placement_fit(placement, &request, (const uint32_t[]){1, 3}, 2, error), error))
         accepted(placement_map(placement, &request, q, correction, error), error);
     free(placement);
 }

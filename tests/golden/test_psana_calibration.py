@@ -1,4 +1,4 @@
-"""Darks, geometry and constants' text agree with psana's own code."""
+"""Darks, gain modes, geometry and constants' text agree with psana's own code."""
 
 import importlib.util
 import subprocess
@@ -7,8 +7,10 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import xtc
 from conftest import unavailable
 from golden_data import TINY, TINY_PANEL, golden
+from lcls_runs import CAMERAS
 from rig import ROOT, beamrig
 
 SEGMENTS = [
@@ -17,6 +19,7 @@ SEGMENTS = [
     "EPIXUHR3X2:V1",
     "EPIX10KA:V1",
     "EPIXHR2X2:V1",
+    "EPIXHR1X4:V1",
     "EPIX100:V1",
     "EPIXMASIC:V1",
     "EPIXUHRASIC:V1",
@@ -57,6 +60,8 @@ def answers(tmp_path_factory):
         np.save(folder / f"darks-{index}.npy", dark_frames(code, count))
     for index, segment in enumerate(SEGMENTS):
         (folder / f"{index}.data").write_text(GEOMETRY.format(segment))
+    for name, make in CAMERAS.items():
+        make().write(folder / f"run-{name}")
     np.save(folder / "pedestals.npy", PEDESTALS)
     command = [sys.executable, ROOT / "tests" / "support" / "psana_calibration_child.py", folder]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
@@ -95,6 +100,24 @@ def test_every_pixel_stands_where_psana_puts_it(answers, tmp_path, segment):
     path = np.linalg.norm(at, axis=-1)
     ratio = data["geometry/correction"] / (np.abs((at * normal).sum(-1)) / path**3 * (1 - (x / path) ** 2))
     assert ratio.max() / ratio.min() < 1 + 1e-5
+
+
+@pytest.mark.parametrize("name", CAMERAS)
+def test_each_pixel_takes_the_constants_of_its_segment_and_gain_mode(answers, tmp_path, name):
+    run = answers / f"run-{name}"
+    described = [f"--detector={path}" for path in run.glob("*.yaml")]
+    beamrig(
+        "golden",
+        *described,
+        replay=run / xtc.FIRST_CHUNK,
+        constants=run / "constants.h5",
+        out=tmp_path / "g.h5",
+    )
+    with h5py.File(tmp_path / "g.h5") as file:
+        ours = file["calibrated"][()]
+    psanas = np.load(answers / f"run-{name}.npz")["calib"].reshape(ours.shape)
+    assert np.count_nonzero(psanas) > 0.99 * psanas.size
+    np.testing.assert_allclose(ours, psanas, rtol=2e-7)
 
 
 def test_psanas_text_is_read(answers, tmp_path):

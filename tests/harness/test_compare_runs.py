@@ -256,6 +256,9 @@ def test_real_frames(tmp_path, samples):
         b"".join(path.read_bytes() for path in sorted(samples.glob("*/mod5_raw?.bin")))
     )
     real = {"detector": "jungfrau", "constants": tmp_path / "calib", "codec": "dither"}
+    # The module's gain map is not among the samples, so the test vouches for the mean gains.
+    gains = np.broadcast_to(np.float32([41.0, -1.439, -0.1145])[:, None, None], (3, 512, 1024))
+    np.save(tmp_path / "calib" / "pixel_gain.npy", gains)
     compare(tmp_path, tmp_path / "raw.bin", error_bound=0.3, **real)
     assert "extra_beam_time" in failed(
         compare(tmp_path, tmp_path / "raw.bin", error_bound=25, status=1, **real)

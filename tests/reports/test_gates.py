@@ -213,6 +213,8 @@ def sparse_run(folder, noise, frames=32, **options):
         folder / "sparse.h5", frames=[words[at : at + pixels].reshape(256, 256) for at in starts]
     )
     detector = limits_file(folder, SPARSE_DETECTOR, "sparse.yaml")
+    ones = np.ones((1, 1, 256, 256), "f4")
+    options["constants"] = write_h5(folder / "constants.h5", pedestals=16384 * ones, pixel_gain=512 * ones)
     return Recorded(folder / "run", detector=detector, replay=replay, photon_energy=10, **options)
 
 

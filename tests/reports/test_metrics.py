@@ -292,8 +292,15 @@ def test_peaks_match_scipys_assignment(sfx, tmp_path):
         x[:, 0] > 1000, np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)])
     )
     assert len(set(blobs[tuple(np.int64(before[:, :3]).T)]) - {0}) >= 0.9 * count > 10
+    ones = np.ones((1, *x.shape[1:]))
+    constants = write_h5(tmp_path / "constants.h5", pedestals=100 * ones, pixel_gain=ones)
     lossless = Recorded(
-        tmp_path / "run", detector=detector, replay=replay, codec="calib", photon_energy=PHOTON
+        tmp_path / "run",
+        detector=detector,
+        replay=replay,
+        constants=constants,
+        codec="calib",
+        photon_energy=PHOTON,
     )
     result = lossless.verify_planted(y, "sfx")
     apart = np.linalg.norm((before[:, None, :3] - after[:, :3]) * [100, 1, 1], axis=-1)

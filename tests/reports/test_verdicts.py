@@ -324,6 +324,9 @@ def test_real_frames_pass_a_harmless_bound_and_fail_one_that_doubles_their_varia
     (tmp_path / "constants").mkdir()
     for path in samples.glob("frames/mod5_pedeG?.bin"):
         shutil.copy(path, tmp_path / "constants")
+    # The module's gain map is not among the samples, so the test vouches for the mean gains.
+    gains = np.broadcast_to(np.float32([41.0, -1.439, -0.1145])[:, None, None], (3, 512, 1024))
+    np.save(tmp_path / "constants" / "pixel_gain.npy", gains)
     limits = limits_file(tmp_path, "extends: general\ngates-only: true")
     options = {
         "detector": "jungfrau",

@@ -1,14 +1,16 @@
 """Runs psana's own calibration code, offline: psana_calibration_child.py FOLDER
 
-Each darks-*.npy and *.data in the folder gets an answer beside it, NAME.npz.
+Each darks-*.npy, *.data and run-* in the folder gets an answer beside it, NAME.npz.
 """
 
+import os
 import socket
 import sys
 from pathlib import Path
 
 import numpy as np
-from psana_child import import_offline
+import xtc
+from psana_child import import_offline, supply_constants
 
 
 def darks(frames):
@@ -29,6 +31,19 @@ def geometry(path):
     return dict(zip("xyz", GeometryAccess(str(path)).get_pixel_coords(cframe=1), strict=True))
 
 
+def calibrated(folder):
+    import psana
+
+    # psana would take the class of the last run's detector, which had the same name.
+    psana.detector.detector_impl.DetectorImpl._registry.clear()
+    # From inside the folder, since psana cuts paths at 200 characters.
+    os.chdir(folder)
+    run = next(psana.DataSource(files=xtc.FIRST_CHUNK, skip_calib_load="all").runs())
+    supply_constants(run, "det", "constants.h5")
+    detector = run.Detector("det")
+    return [np.array(detector.raw.calib(event)) for event in run.events()]
+
+
 def answer(folder):
     from psana.pscalib.calib.NDArrIO import save_txt
 
@@ -36,6 +51,8 @@ def answer(folder):
         np.savez(path.with_suffix(".npz"), **darks(np.load(path)))
     for path in folder.glob("*.data"):
         np.savez(path.with_suffix(".npz"), **geometry(path))
+    for path in list(folder.glob("run-*")):
+        np.savez(path.with_suffix(".npz"), calib=calibrated(path))
     save_txt(str(folder / "pedestals.txt"), np.load(folder / "pedestals.npy"), fmt="%.3f")
 
 

@@ -54,10 +54,11 @@ def datagram(transition, timestamp, *children):
     return Datagram(timestamp, transition << 24 | 1, Container(PARENT, children=list(children)))
 
 
-def names(names_id, detector, algorithm, fields, segment=0):
+def names(names_id, detector, algorithm, fields, segment=0, detector_type=None, version=0):
     """`fields` are (name, type, rank)."""
-    texts = (text.encode() for text in (detector, detector, "", algorithm))
-    payload = struct.pack("<I256s256s256s256sII", sum(rank > 0 for *_, rank in fields), *texts, 0, segment)
+    texts = (text.encode() for text in (detector_type or detector, detector, "", algorithm))
+    arrays = sum(rank > 0 for *_, rank in fields)
+    payload = struct.pack("<I256s256s256s256sII", arrays, *texts, version, segment)
     payload += b"".join(struct.pack("<260x256sII", name.encode(), kind, rank) for name, kind, rank in fields)
     return Container(NAMES, names_id, payload=bytearray(payload))
 

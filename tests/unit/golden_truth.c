@@ -36,7 +36,8 @@ static enum status write_file(struct rig *rig, const char *path, struct error *e
     const struct source_truth *shared;
     struct golden_writer *writer;
     const struct scenario *scenario = &rig->options.scenario;
-    TRY(source_open(scenario, &rig->detector, &rig->constants, rig->workers, &rig->source, error));
+    constants_free(&rig->constants);
+    TRY(source_open(scenario, &rig->detector, PANELS, rig->workers, &rig->constants, &rig->source, error));
     TRY(source_describe(rig->source, &rig->detector, &shared, error));
     TRY(golden_create(path, &(struct golden_origin){&scenario->detector, &scenario->source, 0},
                       &rig->detector, &rig->constants, shared, rig->workers, &writer, error));
@@ -124,7 +125,6 @@ static enum status check_scenes(const char *path, struct error *error)
     rig.options.scenario.source.scene.delays = 2;
     TRY(detector_load("epixuhr", &rig.detector, error));
     TRY(workers_create(2, &rig.workers, error));
-    TRY(constants_load("", &rig.detector, PANELS, rig.workers, &rig.constants, error));
     TRY(check_scene(&rig, SCENE_SFX, path, error));
     TRY(check_scene(&rig, SCENE_SAXS, path, error));
     TRY(check_scene(&rig, SCENE_SPECKLE, path, error));
