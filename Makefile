@@ -39,9 +39,10 @@ FOLDERS := common emulator firmware-models pipeline golden reports harness
 MAINS := harness/main.c pipeline/main.c
 MPI_SOURCE := pipeline/teb/mpi_plug_in.c
 LOOPBACK_SOURCE := pipeline/teb/loopback_preload.c
+MEMLOCK_SOURCE := harness/daq/memlock_preload.c
 DPDK_SOURCE := common/link/packets/dpdk_plug_in.c
 PRELOAD_SOURCES := $(wildcard firmware-models/preload/*.c)
-SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(LOOPBACK_SOURCE) $(DPDK_SOURCE) $(PRELOAD_SOURCES),$(sort $(shell find $(FOLDERS) -name '*.c')))
+SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(LOOPBACK_SOURCE) $(MEMLOCK_SOURCE) $(DPDK_SOURCE) $(PRELOAD_SOURCES),$(sort $(shell find $(FOLDERS) -name '*.c')))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/limits/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py)) \

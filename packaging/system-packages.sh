@@ -40,6 +40,7 @@ mpi     iproute2          iproute           command -v ip
 network libdpdk-dev       dpdk-devel        pkg-config --exists libdpdk
 network dpdk-dev          dpdk              command -v dpdk-testpmd
 network tshark            wireshark-cli     command -v tshark
+network libzmq3-dev       zeromq-devel      pkg-config --exists libzmq
 network iproute2          iproute           command -v ip
 psana   libkrb5-dev       krb5-devel        has_header gssapi/gssapi.h
 psana   python3-dev       python3-devel     command -v python3-config

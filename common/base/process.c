@@ -128,6 +128,14 @@ static bool add_preload(const struct process *process, pid_t parent)
            !putenv(list);
 }
 
+static bool set_surroundings(const struct process *process)
+{
+    for (char *const *setting = process->environment; setting && *setting; setting++)
+        if (putenv(*setting))
+            return false;
+    return (!process->folder || !chdir(process->folder)) && (!process->leads_group || !setpgid(0, 0));
+}
+
 static bool redirect(const struct process *process, int messages, pid_t parent)
 {
     char report[64];
@@ -171,7 +179,7 @@ static int spawn(struct process *process, const char *const *words, int messages
     int at_our_death = process->kind == PROCESS_FOREIGN ? SIGKILL : SIGTERM;
     pid_t parent = getpid(), child = fork_child();
     if (child == 0) {
-        if (!prctl(PR_SET_PDEATHSIG, at_our_death) && getppid() == parent &&
+        if (!prctl(PR_SET_PDEATHSIG, at_our_death) && getppid() == parent && set_surroundings(process) &&
             redirect(process, messages, parent))
             execvp(words[0], (char *const *)words);
         _exit(write(ends[1], &errno, sizeof errno) < 0);
@@ -227,7 +235,13 @@ bool process_poll(struct process *process)
 {
     if (!process->id)
         return false;
-    bool ended = waitpid(process->id, &process->wait_status, WNOHANG) != 0;
+    /* Until the child is reaped, no other process can get the number of its group. */
+    siginfo_t info = {0};
+    bool ended = waitid(P_PID, (id_t)process->id, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
+    if (info.si_pid && process->leads_group)
+        kill(-process->id, SIGKILL);
+    if (info.si_pid)
+        waitpid(process->id, &process->wait_status, 0);
     pass_on_messages(process);
     if (ended) {
         close_files(process);

@@ -36,7 +36,10 @@ struct process {
     const char *log_path; /* Its output is appended to this file. A foreign one without it shares ours. */
     const char *preload;  /* Unless NULL, this file below the installation is added to its LD_PRELOAD. */
     bool echoes;          /* Its standard error goes to ours as well. */
-    int channel; /* Unless 0, this becomes its standard input, and it prints to our standard error. */
+    int channel;        /* Unless 0, this becomes its standard input, and it prints to our standard error. */
+    const char *folder; /* Unless NULL, it runs there. */
+    char *const *environment; /* Unless NULL, it gets these NAME=VALUE too. */
+    bool leads_group; /* What it starts is killed when it ends, and a terminal signals none of them. */
 
     pid_t id; /* This is 0 once it has ended. */
     int log, messages, report_file, preload_file;

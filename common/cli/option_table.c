@@ -189,6 +189,8 @@ const struct option_entry option_table[] = {
     {SHARED("golden", golden, TEXT), .value_name = "FILE.h5", .help = "golden data"},
     {SHARED("from", from, TEXT), .value_name = "SOURCE",
      .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE or dpdk:PORT"},
+    {SHARED("pipeline", scenario.pipeline, TEXT), .value_name = "NAME|FILE.yaml",
+     .help = "test this in place of drp-gpu: lcls2-drp, lcls2-drp-gpu, or a description of your own"},
     {SHARED("crystfel", scenario.crystfel.wanted, FLAG),
      .help = "also index and merge the original and the reduced frames with the CrystFEL on PATH"},
     {SHARED("cell", scenario.crystfel.cell, TEXT), .value_name = "FILE",

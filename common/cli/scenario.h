@@ -39,6 +39,7 @@ struct scenario {
     uint64_t ranks, threads;
     char limits[PATH_MAX];
     struct crystfel_settings crystfel;
+    char pipeline[PATH_MAX]; /* It is no key either. */
 
     char lists[LISTS][PATH_MAX]; /* a sweep's, as "a,b,c" */
 };

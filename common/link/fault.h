@@ -39,6 +39,7 @@ enum fault_sign {
     SIGN_DEAD_TIME = 1 << 21,
     SIGN_CAUGHT = 1 << 22, /* the fault changes pixels, and a check failed at its event */
     SIGN_TIGHT_DISABLE = 1 << 23,
+    SIGN_ABORT = 1 << 30, /* of a pipeline whose description says so */
 };
 
 /* Frames reach the pipeline by one of these ways. */

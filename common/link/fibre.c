@@ -130,12 +130,18 @@ static bool pass_memory(struct fibre *fibre, int peer, uint8_t *end, bool send)
     return true;
 }
 
+#define WAIT_ADVICE "--peer-timeout sets that limit"
+
 enum status fibre_keep_waiting(struct wait_limit *limit, const char *waiting, struct error *error)
 {
     if (wait_limit_is_over(limit, clock_now()))
-        return FAIL(error, STATUS_HOST, "gave up %s after %g s; --peer-timeout sets that limit", waiting,
-                    limit->seconds);
+        return FAIL(error, STATUS_HOST, "gave up %s after %g s; " WAIT_ADVICE, waiting, limit->seconds);
     return stop_check(error);
+}
+
+bool fibre_gave_up(const struct error *error)
+{
+    return strstr(error->message, WAIT_ADVICE);
 }
 
 struct wait {

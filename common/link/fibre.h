@@ -94,6 +94,9 @@ void fibre_close(struct fibre *fibre);
  */
 enum status fibre_keep_waiting(struct wait_limit *limit, const char *waiting, struct error *error);
 
+/* Says whether a failure is that of such a wait. */
+bool fibre_gave_up(const struct error *error);
+
 /* The peer has gone if it is the sender and has died or cut the fibre, or a consumer that left unfinished.
  * Asking costs system calls. */
 bool fibre_peer_gone(const struct fibre *fibre);

@@ -15,6 +15,9 @@ struct exec_card {
     bool loopback, stream_to_gpu;
 };
 
+/* These are the defaults of its options too. */
+#define USUAL_CARD ((struct exec_card){.core_version = 4})
+
 struct exec_request {
     const struct scenario *scenario;
     const struct exec_card *card;

@@ -20,6 +20,19 @@ struct repeat {
     struct error finding;
 };
 
+/* A result only names the pipeline that was under test. The user must ask for it again, as for a plug-in. */
+static enum status adopt_pipeline(const struct options *given, const char *folder, const json_t *result,
+                                  struct options *options, struct error *error)
+{
+    const char *name = json_text_at(json_object_get(result, "provenance"), "pipeline");
+    if (name[0] && !given->scenario.pipeline[0])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s is a run of pipeline %s; name it or its file with --pipeline", folder, name);
+    if (name[0] || !result)
+        memcpy(options->scenario.pipeline, given->scenario.pipeline, PATH_MAX);
+    return STATUS_OK;
+}
+
 static enum status load_run(const struct options *given, const char *folder, struct options *options,
                             json_t **result, struct error *error)
 {
@@ -44,7 +57,12 @@ static enum status load_run(const struct options *given, const char *folder, str
         TRY(option_set(options, entry, path, error));
     }
     TRY(path_join(path, folder, "result.json", error));
-    return path_exists(path) && json_file_load(path, result, error) ? STATUS_BAD_INPUT : STATUS_OK;
+    if (path_exists(path) && json_file_load(path, result, error))
+        return STATUS_BAD_INPUT;
+    enum status status = adopt_pipeline(given, folder, *result, options, error);
+    if (status)
+        json_decref(*result);
+    return status;
 }
 
 /* A key of `a` for which `b` has another value, or none. */
@@ -75,20 +93,27 @@ static const char *changed_input(const struct repeat *repeat)
     return NULL;
 }
 
+/* This is what the hashes of the files stand for. */
+static const char *hashed(const struct repeat *repeat)
+{
+    return member(repeat->now, "provenance", "pipeline") ? "contents" : "bytes";
+}
+
 static void explain_other_bytes(struct repeat *repeat, const char *file)
 {
     const char *input = changed_input(repeat);
     const json_t *commit = member(repeat->before, "provenance", "commit");
     if (json_number_value(member(repeat->before, "rate", "dead_time")) > 0 ||
         json_number_value(member(repeat->now, "rate", "dead_time")) > 0)
-        error_format(&repeat->finding, "DIFFERENT bytes in %s, as the clock decides dead time", file);
+        error_format(&repeat->finding, "DIFFERENT %s in %s, as the clock decides dead time", hashed(repeat),
+                     file);
     else if (input)
-        error_format(&repeat->finding, "DIFFERENT bytes in %s; %s has changed", file, input);
+        error_format(&repeat->finding, "DIFFERENT %s in %s; %s has changed", hashed(repeat), file, input);
     else if (json_is_string(commit) && !json_equal(commit, member(repeat->now, "provenance", "commit")))
-        error_format(&repeat->finding, "DIFFERENT bytes in %s; the first run was by commit %s", file,
-                     json_string_value(commit));
+        error_format(&repeat->finding, "DIFFERENT %s in %s; the first run was by commit %s", hashed(repeat),
+                     file, json_string_value(commit));
     else
-        error_format(&repeat->finding, "DIFFERENT bytes in %s", file);
+        error_format(&repeat->finding, "DIFFERENT %s in %s", hashed(repeat), file);
 }
 
 static void compare(struct repeat *repeat)
@@ -103,10 +128,10 @@ static void compare(struct repeat *repeat)
     else if (file)
         explain_other_bytes(repeat, file);
     else if (!json_equal(json_object_get(repeat->before, "verdict"), json_object_get(repeat->now, "verdict")))
-        error_format(&repeat->finding, "DIFFERENT verdict, from the same bytes");
+        error_format(&repeat->finding, "DIFFERENT verdict, from the same %s", hashed(repeat));
     else {
         repeat->differs = false;
-        error_format(&repeat->finding, "SAME bytes as the first time, in all %zu files",
+        error_format(&repeat->finding, "SAME %s as the first time, in all %zu files", hashed(repeat),
                      json_object_size(now));
     }
 }
@@ -211,8 +236,10 @@ const struct command command_rerun = {
     .summary = "Repeat a run, or a night's runs, into DIR/rerun, and compare the bytes",
     .example = "beamrig rerun first --backend cpu",
     .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
-    .options = COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"),
-                               TAKES("plug-in"), TAKES("force"), TAKES("no-report")),
+    .options =
+        COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"), TAKES("plug-in"),
+                        TAKES_AS("pipeline", NULL, "for the runs that had another pipeline than drp-gpu"),
+                        TAKES("force"), TAKES("no-report")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run,

@@ -13,6 +13,8 @@ static enum status run_run(const struct options *options, struct error *error)
     run_init(
         &run, &plan,
         (struct run_place){options->out, options_guard(options), options->arguments[0], options->prometheus});
+    if (options->scenario.pipeline[0] && options->prometheus[0])
+        return FAIL(error, STATUS_BAD_INPUT, "--prometheus has drp-gpu's counters, so not with --pipeline");
     /* The counters may be meant for the run's own folder, which is then needed first. */
     char counters[PATH_MAX];
     if (!path_exists(dirname(memcpy(counters, options->prometheus, sizeof counters))))
@@ -38,11 +40,12 @@ static void on_refusal(const struct options *options, enum status status)
 const struct command command_run = {
     .name = "run",
     .usage = "[SCENARIO.yaml] --out DIR [options]",
-    .summary = "Send frames through the card model and drp-gpu, and judge what was recorded",
+    .summary =
+        "Send frames through the card model and drp-gpu or another pipeline, and judge what was recorded",
     .example = "beamrig run --detector jungfrau --codec lc --error-bound 1 --events 50 --out first",
     .groups = OPTIONS_SCENARIO,
     .options = COMMAND_OPTIONS(NEEDS("out", "DIR", "the run's folder"), TAKES("force"), TAKES("no-report"),
-                               TAKES("prometheus"), TAKES_CRYSTFEL),
+                               TAKES("prometheus"), TAKES("pipeline"), TAKES_CRYSTFEL),
     .most_arguments = 1,
     .takes_scenario = true,
     .run = run_run,

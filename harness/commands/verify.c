@@ -3,6 +3,7 @@
 #include "common/io/json_file.h"
 #include "harness/commands/commands.h"
 #include "harness/commands/named_settings.h"
+#include "harness/daq/description.h"
 #include "harness/recording/slac_recording.h"
 #include "harness/run/folder.h"
 #include "harness/run/written.h"
@@ -27,7 +28,7 @@ static enum status adopt_figures(struct verify_request *request, const char *out
         json_file_load(paths[RUN_RESULT], &stored->result, &(struct error){""}))
         return STATUS_OK;
     TRY(output_spares(paths[RUN_RESULT], output, error));
-    json_t *files = written_files(request->xtc_folder);
+    json_t *files = written_files(request->xtc_folder, false);
     bool same = json_equal(files, json_object_get(stored->result, "files"));
     json_decref(files);
     printf("figures    %s %s\n", same ? "of the run, from" : "none: these are not the files of",
@@ -54,7 +55,8 @@ static void adopt_lateness(const struct stored_run *stored, struct verdict *verd
     }
 }
 
-static enum status verify(const struct options *options, json_t *settings, struct error *error)
+static enum status verify(const struct options *options, json_t *settings, const struct description *pipeline,
+                          struct error *error)
 {
     struct unstated unstated;
     TRY(unstated_from_settings(&options->scenario.detector, options->shape, &options->scenario.reduce,
@@ -63,6 +65,7 @@ static enum status verify(const struct options *options, json_t *settings, struc
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
         .settings = settings,
+        .pipeline = pipeline,
         .error_bound = unstated.error_bound,
         .rows = unstated.rows,
         .cols = unstated.cols,
@@ -105,8 +108,12 @@ static enum status run_verify(const struct options *options, struct error *error
                     setting);
     json_t *settings;
     enum status status = named_settings(options, setting ? with_trigger : nothing, &settings, error);
+    struct description *pipeline = NULL;
+    if (!status && options->scenario.pipeline[0])
+        status = description_load(options->scenario.pipeline, &pipeline, error);
     if (!status)
-        status = verify(options, settings, error);
+        status = verify(options, settings, pipeline, error);
+    description_free(pipeline);
     json_decref(settings);
     return status;
 }
@@ -129,6 +136,7 @@ const struct command command_verify = {
         TAKES("stage-settings"),
         TAKES_AS("sink", NULL, "that must have written them (default: the golden data's, else any)"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files (default: the golden data's)"),
+        TAKES_AS("pipeline", NULL, "that wrote the files, whose description says how each fault must show"),
         TAKES("shape"), TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT, TAKES("json"), TAKES("force")),
     .least_arguments = 1,
     .most_arguments = 1,

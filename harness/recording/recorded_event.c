@@ -120,9 +120,10 @@ static enum status find_streams(const struct recording *recording, const struct 
         if (streams[panel].bytes)
             return XTC2_FAIL_AT(error, datagram, block->start, "panel %u is there twice", panel);
         bool words = raw && recording->layouts[panel].tiling.packing == PACKING_WORDS;
-        if (!xtc2_find_value(block, name, words ? XTC2_U16 : XTC2_U8, raw ? -1 : 1, &array))
+        const char *field = recording->raw_field ? recording->raw_field : name;
+        if (!xtc2_find_value(block, field, words ? XTC2_U16 : XTC2_U8, raw ? -1 : 1, &array))
             return XTC2_FAIL_AT(error, datagram, block->start, "panel %u has no %s array '%s'", panel,
-                                words ? "u16" : "u8", name);
+                                words ? "u16" : "u8", field);
         const uint32_t *wanted = recording->raw_shape, *found = array.shape;
         if (raw && wanted[0] && memcmp(found, wanted, sizeof array.shape) != 0)
             return XTC2_FAIL_AT(error, datagram, block->start,

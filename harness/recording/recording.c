@@ -330,7 +330,7 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
     if (!recording->panels)
         return XTC2_FAIL_AT(error, first, first->bytes,
                             "Configure has no data of algorithm '%s', which gives codec and shape, and "
-                            "declares none of SLAC's GPU reducers",
+                            "declares none of SLAC's GPU reducers and no raw words",
                             XTC2_LAYOUT_ALGORITHM);
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         if (!recording->layouts[panel].rows)

@@ -34,6 +34,7 @@ struct unstated {
 struct recording {
     char detector[XTC2_NAME_SIZE];
     const char *algorithm; /* the codec's name in the files */
+    const char *raw_field; /* in which SLAC's CPU pipeline keeps the words; else NULL */
     bool from_slac;
     bool has_checksums;       /* some stream is the hash sink's */
     bool has_trigger_results; /* SLAC's timing stream says which events the trigger kept */

@@ -9,6 +9,7 @@
 /* The timing system's stream keeps the event builder's result under this name (psdaq/drp/TimingSystem.cc). */
 #define TRIGGER_RESULTS "triginfo"
 #define RESULT_PERSIST 2u
+#define FLAT_RAW_FIELD "array_raw"
 
 /* Gives the codec that SLAC's pipeline writes under this algorithm, or NO_CODEC. */
 static enum codec codec_of_slac(const char *algorithm)
@@ -58,10 +59,24 @@ static enum status add_segment(struct recording *recording, const struct xtc2_da
     return STATUS_OK;
 }
 
-static enum status add_names(struct recording *recording, const struct xtc2_datagram *part, size_t stream,
-                             const struct xtc2_names *names, struct error *error)
+static enum status add_stream(struct recording *recording, const struct xtc2_datagram *part, size_t stream,
+                              const struct xtc2_names_record *record, enum codec codec, struct error *error)
 {
-    const char *detector = names->record.detector_name, *algorithm = names->record.algorithm;
+    const char *detector = record->detector_name;
+    if (recording->panels && (strcmp(recording->detector, detector) != 0 || recording->codec != codec))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s holds %s of %s, and the run also %s of %s; put one detector's files into a folder",
+                    part->file, record->algorithm, detector, recording->algorithm, recording->detector);
+    memcpy(recording->detector, detector, sizeof recording->detector);
+    recording->algorithm = codec_facts(codec)->slac_name ? codec_facts(codec)->slac_name : codec_names[codec];
+    recording->codec = codec;
+    return add_segment(recording, part, stream, record->segment, error);
+}
+
+static enum status add_reducer(struct recording *recording, const struct xtc2_datagram *part, size_t stream,
+                               const struct xtc2_names *names, struct error *error)
+{
+    const char *algorithm = names->record.algorithm;
     const enum codec codec = codec_of_slac(algorithm);
     recording->has_trigger_results |= !strcmp(algorithm, TRIGGER_RESULTS);
     if (!slac_is_reducer(algorithm))
@@ -69,14 +84,66 @@ static enum status add_names(struct recording *recording, const struct xtc2_data
     if (codec == NO_CODEC)
         return FAIL(error, STATUS_BAD_INPUT, "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s",
                     part->file, algorithm);
-    if (recording->panels && (strcmp(recording->detector, detector) != 0 || recording->codec != codec))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "%s holds %s of %s, and the run also %s of %s; put one detector's files into a folder",
-                    part->file, algorithm, detector, recording->algorithm, recording->detector);
-    memcpy(recording->detector, detector, sizeof recording->detector);
-    recording->algorithm = codec_facts(codec)->slac_name;
-    recording->codec = codec;
-    return add_segment(recording, part, stream, names->record.segment, error);
+    return add_stream(recording, part, stream, &names->record, codec, error);
+}
+
+/* Gives the array of an area detector's words, or NULL. The type `fakecam` has the second name. */
+static const struct xtc2_field_record *find_raw_field(const struct xtc2_names *names)
+{
+    for (size_t i = 0;
+         !strcmp(names->record.algorithm, codec_names[PRESCALE_CODEC]) && i < names->field_count; i++) {
+        const struct xtc2_field_record *field = &names->fields[i];
+        if (field->type == XTC2_U16 && field->rank >= 2 &&
+            (!strcmp(field->name, "raw") || !strcmp(field->name, FLAT_RAW_FIELD)))
+            return field;
+    }
+    return NULL;
+}
+
+/* With a name, this takes only that detector's. */
+static enum status add_raw_of(struct recording *recording, const struct xtc2_event *configure,
+                              const char *name, struct error *error)
+{
+    for (size_t stream = 0; stream < configure->stream_count; stream++) {
+        const struct xtc2_datagram *part = configure->parts[stream];
+        for (size_t i = 0; part && i < part->names_count; i++) {
+            const struct xtc2_names_record *record = &part->names[i]->record;
+            const struct xtc2_field_record *field = find_raw_field(part->names[i]);
+            if (!field || (name && strcmp(name, record->detector_name) != 0))
+                continue;
+            recording->raw_field = strcmp(field->name, FLAT_RAW_FIELD) ? "raw" : FLAT_RAW_FIELD;
+            TRY(add_stream(recording, part, stream, record, PRESCALE_CODEC, error));
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status add_raw_words(struct recording *recording, const struct xtc2_event *configure,
+                                 const struct unstated *unstated, struct error *error)
+{
+    TRY(add_raw_of(recording, configure, unstated->identity.name, error));
+    return recording->panels ? STATUS_OK : add_raw_of(recording, configure, NULL, error);
+}
+
+/* An array that lies tile after tile has as many words as an image, so only its shape keeps it from being
+ * taken for one. `tiled` is the user's detector, where the files have its type. */
+static void demand_shape(struct recording *recording, const struct xtc2_datagram *part,
+                         const struct unstated *tiled)
+{
+    uint32_t *shape = recording->raw_shape, rank = 2;
+    if (tiled) {
+        memcpy(shape, tiled->identity.raw_shape, sizeof tiled->identity.raw_shape);
+        return;
+    }
+    for (size_t i = 0; i < part->names_count; i++)
+        if (!strcmp(part->names[i]->record.detector_name, recording->detector) &&
+            find_raw_field(part->names[i]))
+            rank = find_raw_field(part->names[i])->rank;
+    const bool is_flat = !strcmp(recording->raw_field, FLAT_RAW_FIELD);
+    for (uint32_t axis = 0; axis < rank - 2; axis++)
+        shape[axis] = 1;
+    shape[rank - 2] = is_flat ? 1 : recording->rows;
+    shape[rank - 1] = is_flat ? recording->rows * recording->cols : recording->cols;
 }
 
 /* Gives 0 where no stream states a bound; whoever reads on will come to the cause. */
@@ -113,8 +180,8 @@ static enum status check_given(const struct recording *recording, const struct u
                                                 unstated->error_bound == 0 && !unstated->needs_no_bound;
     if (!no_shape && !no_bound)
         return STATUS_OK;
-    error_format(error, "these are %s events of SLAC's GPU pipeline, which does not record",
-                 recording->algorithm);
+    error_format(error, "these are %s events of SLAC's %s pipeline, which does not record",
+                 recording->algorithm, recording->raw_field ? "CPU" : "GPU");
     if (no_shape)
         text_append(error->message, sizeof error->message, " the panels' shape (give %s)%s",
                     unstated->shape_option, no_bound ? " or" : "");
@@ -145,8 +212,10 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
     for (size_t stream = 0; stream < configure->stream_count; stream++) {
         const struct xtc2_datagram *part = configure->parts[stream];
         for (size_t i = 0; part && i < part->names_count; i++)
-            TRY(add_names(recording, part, stream, part->names[i], error));
+            TRY(add_reducer(recording, part, stream, part->names[i], error));
     }
+    if (!recording->panels)
+        TRY(add_raw_words(recording, configure, unstated, error));
     if (!recording->panels)
         return STATUS_OK;
     TRY(check_given(recording, unstated, error));
@@ -167,6 +236,8 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
                                                           .error_bound = recording->error_bound,
                                                           .tiling = tiled ? unstated->tiling : whole,
                                                           .values_in_tiles = tiled};
+    if (recording->raw_field)
+        demand_shape(recording, configure->parts[recording->stream_of_panel[0]], tiled ? unstated : NULL);
     return STATUS_OK;
 }
 

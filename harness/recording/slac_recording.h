@@ -1,11 +1,11 @@
-/* These read runs of SLAC's GPU pipeline (lcls2, psdaq/drpGpu), whose Configure names the reducer and nothing
- * else. */
+/* These read runs of SLAC's pipelines (lcls2, psdaq/drp and psdaq/drpGpu), whose Configure names the raw
+ * array or the reducer, and nothing else. */
 #pragma once
 
 #include "common/detector/settings.h"
 #include "harness/recording/recording.h"
 
-/* Leaves a recording without panels where no stream declares one of SLAC's reducers. */
+/* Leaves a recording without panels where no stream declares one of SLAC's reducers, or raw words. */
 enum status slac_describe(struct recording *recording, const struct xtc2_event *configure,
                           const struct unstated *unstated, struct error *error);
 

@@ -85,7 +85,8 @@ enum status figures_load(const char *emulator_path, const char *pipeline_path, u
     TRY(json_file_load(emulator_path, &file, error));
     enum status status = read_emulator(file, emulator_path, &figures->emulator, error);
     json_decref(file);
-    status = status ? status : load_rank(pipeline_path, 0, &figures->pipeline, error);
+    if (!status && ranks)
+        status = load_rank(pipeline_path, 0, &figures->pipeline, error);
     for (uint32_t rank = 1; !status && rank < ranks; rank++) {
         struct pipeline_figures own = {0};
         if (!(status = load_rank(pipeline_path, rank, &own, error)))

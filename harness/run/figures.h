@@ -38,7 +38,7 @@ struct emulator_counts;
 enum status figures_save_emulator(const struct emulator_counts *counts, const struct packet_counts *replayed,
                                   const char *path, struct error *error);
 
-/* `figures` must be zeroed, and is to be freed after failure too. */
+/* `figures` must be zeroed, and is to be freed after failure too. Only drp-gpu has any ranks. */
 enum status figures_load(const char *emulator_path, const char *pipeline_path, uint32_t ranks,
                          struct run_figures *figures, struct error *error);
 void figures_free(struct run_figures *figures);

@@ -18,6 +18,9 @@ enum {
     RESULT_ROOM = 256 * 1024
 };
 
+/* All that is in this folder belongs to the run. */
+#define WORK_FOLDER "logs/under-test"
+
 static const char *const names[RUN_ENTRIES] = {
     [RUN_SCENARIO] = "scenario.yaml",
     [RUN_LOGS] = "logs",
@@ -35,6 +38,7 @@ static const char *const names[RUN_ENTRIES] = {
     [RUN_PIPELINE_LOG] = "logs/drp-gpu.log",
     [RUN_PIPELINE_JSON] = "logs/drp-gpu.json",
     [RUN_PIPELINE_CONSTANTS] = "logs/constants.h5",
+    [RUN_PIPELINE_WORK] = WORK_FOLDER,
 };
 
 /* These patterns are of paths within the folder. A sweep has a run in each folder of sweep-runs/. */
@@ -125,10 +129,15 @@ static enum status check_entry(struct walk *walk, const char *path, const char *
         walk->found_earlier = true;
         return output_check_replaceable(walk->guard, path, own->kind, error);
     }
-    if (matches(OWN_FOLDERS, name) && !matches(SETTING, name) && !is_real_folder(path))
+    const bool is_work = !strcmp(name, WORK_FOLDER), is_own = is_work || matches(OWN_FOLDERS, name);
+    if (is_work && !walk->guard->force)
+        return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name, or replace it with --force",
+                    path);
+    walk->found_earlier |= is_work;
+    if (is_own && !matches(SETTING, name) && !is_real_folder(path))
         return FAIL(error, STATUS_BAD_INPUT, "%s is a file or a link, where a run needs its own folder",
                     path);
-    for (const char *const *input = walk->guard->inputs; *input && matches(OWN_FOLDERS, name); input++)
+    for (const char *const *input = walk->guard->inputs; *input && is_own; input++)
         TRY(output_spares(*input, path, error));
     if (matches(ANY_XTC2, name))
         return FAIL(error, STATUS_BAD_INPUT,
@@ -139,7 +148,7 @@ static enum status check_entry(struct walk *walk, const char *path, const char *
 static enum status remove_own(struct walk *walk, const char *path, const char *name, struct error *error)
 {
     (void)walk;
-    if (own_file_of(name) || matches(LEFT_CLAIMS, name))
+    if (own_file_of(name) || matches(LEFT_CLAIMS, name) || !strcmp(name, WORK_FOLDER))
         return path_remove(path, error);
     if (matches(OWN_FOLDERS, name))
         rmdir(path); /* which leaves one that holds a user's files */

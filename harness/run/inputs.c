@@ -45,7 +45,7 @@ json_t *inputs_invocation(void)
                      "commit", beamrig_commit, "command", inputs_command());
 }
 
-static json_t *hash_text(uint64_t high, uint64_t low)
+json_t *inputs_hash_text(uint64_t high, uint64_t low)
 {
     return json_sprintf("%016" PRIx64 "%016" PRIx64, high, low);
 }
@@ -63,7 +63,7 @@ json_t *inputs_hash_file(const char *path)
     bool whole = !ferror(stream);
     fclose(stream);
     XXH128_hash_t hash = XXH3_128bits_digest(&state);
-    return whole ? hash_text(hash.high64, hash.low64) : json_null();
+    return whole ? inputs_hash_text(hash.high64, hash.low64) : json_null();
 }
 
 void inputs_list_file(json_t *files, const char *option, const char *input, bool hashes)
@@ -145,5 +145,5 @@ json_t *inputs_frames_hash(const char *golden_path)
     bool known = !hdf5_open(golden_path, &file, &unused) &&
                  !attribute_read(file, "raw_xxh128", H5T_NATIVE_UINT64, 2, halves, &unused);
     hdf5_close(file);
-    return known ? hash_text(halves[0], halves[1]) : json_null();
+    return known ? inputs_hash_text(halves[0], halves[1]) : json_null();
 }

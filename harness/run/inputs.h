@@ -12,6 +12,8 @@ json_t *inputs_command(void);
 /* Gives the host, the date, beamrig's version and commit, and that command. */
 json_t *inputs_invocation(void);
 
+json_t *inputs_hash_text(uint64_t high, uint64_t low);
+
 /* Gives JSON's null for a file that cannot be read. */
 json_t *inputs_hash_file(const char *path);
 

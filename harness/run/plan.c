@@ -4,6 +4,8 @@
 #include "common/xtc2/format.h"
 #include "emulator/targets/target.h"
 #include "harness/crystfel/crystfel.h"
+#include "harness/daq/description.h"
+#include "harness/daq/zeromq.h"
 #include "harness/verify/verify.h"
 #include "pipeline/plan.h"
 #include "pipeline/sizing.h"
@@ -75,12 +77,29 @@ static enum status plan_crystfel(struct plan *plan, struct error *error)
                           error);
 }
 
+static enum status plan_other_pipeline(const struct scenario *asked, struct plan *plan, struct error *error)
+{
+    struct scenario fitted = *asked;
+    struct description *description = NULL;
+    const json_t *words;
+    enum status status = description_load(asked->pipeline, &description, error);
+    status = status ? status : description_fit_scenario(description, &fitted, error);
+    status = status ? status : plan_emulation(&fitted, "fibre:run", true, plan, error);
+    plan->pipeline = description;
+    TRY(status);
+    TRY(description_fit_detector(description, &plan->detector, &words, error));
+    TRY(description_fit_faults(description, &plan->scenario, error));
+    TRY(description_find_programs(description, error));
+    return description->control == CONTROL_LCLS2 ? zeromq_load(error) : STATUS_OK;
+}
+
 enum status plan_run(const struct scenario *scenario, struct plan *plan, struct error *error)
 {
     struct scenario *settled = &plan->scenario;
     const bool resident = link_rows[scenario->link.kind].resident;
     TRY(check_packet_settings(scenario, error));
-    TRY(plan_emulation(scenario, "fibre:run", true, plan, error));
+    TRY(scenario->pipeline[0] ? plan_other_pipeline(scenario, plan, error)
+                              : plan_emulation(scenario, "fibre:run", true, plan, error));
     /* A dark run is taken for its noise, which counting would drop. */
     const bool is_dark = !settled->source.replay.path[0] && settled->source.scene.kind == SCENE_DARK;
     reduce_choose_codec(&settled->reduce, plan->extent.photon_kev > 0 && !is_dark);
@@ -144,5 +163,6 @@ double plan_recording_bytes(const struct plan *plan)
 void plan_free(struct plan *plan)
 {
     trigger_settings_free(&plan->trigger);
+    description_free(plan->pipeline);
     free(plan->layout);
 }

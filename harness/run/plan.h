@@ -17,6 +17,7 @@ struct plan {
     struct limits limits;
     bool measures, gated;              /* the fidelity metrics; and whether the limits decide the verdict */
     struct short_text constants_notes; /* on the user's own */
+    struct description *pipeline;      /* NULL for drp-gpu */
     struct pixel_layout *layout;       /* for CrystFEL; else NULL */
 };
 

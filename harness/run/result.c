@@ -4,6 +4,7 @@
 
 #include "common/link/datadev.h"
 #include "emulator/replay/replay.h"
+#include "harness/daq/description.h"
 #include "harness/run/inputs.h"
 
 static json_t *rate_json(const struct run_result *result)
@@ -16,7 +17,7 @@ static json_t *rate_json(const struct run_result *result)
                              "requested_hz", schedule->rate, "panels", (int)schedule->panels, "card",
                              card_name(&scenario->link.card), "link", link_rows[scenario->link.kind].name,
                              "sink", sink_rows[scenario->sink].name, "ranks", (json_int_t)scenario->ranks);
-    if (!result->has_figures)
+    if (!result->has_figures || result->pipeline_aborted)
         return json;
     json_object_update_new(
         json, json_pack("{sf sf sf sf sf so* so*}", "events_per_second", rate->events_per_second, "raw_gb_s",
@@ -24,6 +25,8 @@ static json_t *rate_json(const struct run_result *result)
                         "worst_trigger_delay_ms", result->figures.emulator.worst_delay_ms, "steady_gb_s",
                         rate->steady_gb_s > 0 ? json_real(rate->steady_gb_s) : NULL, "sustained",
                         schedule->paced ? json_boolean(rate->sustained) : NULL));
+    if (result->plan->pipeline)
+        return json;
     json_object_update_new(
         json, json_pack("{ss sI sI sI sf sf sf sI ss* ss*}", "backend", pipeline->backend, "buffers",
                         pipeline->buffers, "hold", pipeline->hold, "batch", pipeline->batch, "latency_p50_ms",
@@ -51,6 +54,8 @@ static json_t *provenance_json(const struct run_result *result)
                                    result->figures.pipeline.device, "card", card_kind(scenario));
     json_object_set_new(provenance, "distinct_frames",
                         json_integer((json_int_t)result->plan->schedule.frames));
+    if (result->plan->pipeline)
+        json_object_set_new(provenance, "pipeline", json_string(result->plan->pipeline->name));
     json_object_set_new(provenance, "trigger", json_string(trigger_names[scenario->trigger.kind]));
     if (!scenario->source.replay.path[0])
         json_object_set_new(provenance, "seed", json_integer((json_int_t)scenario->source.scene.seed));
@@ -88,13 +93,19 @@ static void print_figures(const struct run_result *result, FILE *to)
     const struct pipeline_figures *pipeline = &result->figures.pipeline;
     const struct rate *rate = &result->rate;
     const bool paced = result->plan->schedule.paced;
-    fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s%s%s\n",
-            card_name(&scenario->link.card), scenario->link.card.paths[0] ? "" : " model",
-            link_rows[scenario->link.kind].name, scenario->ranks, pipeline->backend, pipeline->device,
-            sink_rows[scenario->sink].name, pipeline->sink_path ? ", " : "",
-            pipeline->sink_path ? pipeline->sink_path : "");
+    if (result->plan->pipeline)
+        fprintf(to, "pipeline   %s, on the served %s\n", result->plan->pipeline->name,
+                card_name(&scenario->link.card));
+    else
+        fprintf(to, "pipeline   %s%s, link %s, %" PRIu64 " x %s (%s), sink %s%s%s\n",
+                card_name(&scenario->link.card), scenario->link.card.paths[0] ? "" : " model",
+                link_rows[scenario->link.kind].name, scenario->ranks, pipeline->backend, pipeline->device,
+                sink_rows[scenario->sink].name, pipeline->sink_path ? ", " : "",
+                pipeline->sink_path ? pipeline->sink_path : "");
     if (pipeline->route)
         fprintf(to, "route      %s\n", pipeline->route);
+    if (result->pipeline_aborted)
+        return;
     fprintf(to, "rate       %.1f Hz, %.3f GB/s raw, for %.2f s %s\n", rate->events_per_second, rate->raw_gb_s,
             rate->seconds,
             paced ? "in real time" : "in lockstep (virtual time, as fast as the emulator goes)");

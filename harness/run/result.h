@@ -12,6 +12,7 @@ struct run_result {
     json_t *inputs, *frames_hash; /* inputs.h makes these. */
     json_t *replay;               /* A replay reports here what it made of its file. */
     json_t *files;                /* written.h makes this. */
+    bool pipeline_aborted;        /* It did so on a fault, as its description says. */
     struct verdict verdict;
 };
 

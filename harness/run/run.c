@@ -12,6 +12,8 @@
 #include "common/io/json_file.h"
 #include "common/reduction/plug_in.h"
 #include "harness/crystfel/crystfel.h"
+#include "harness/daq/description.h"
+#include "harness/daq/session.h"
 #include "harness/recording/settings.h"
 #include "harness/run/drp.h"
 #include "harness/run/inputs.h"
@@ -155,23 +157,26 @@ static enum status judge_recording(struct run *run, struct error *error)
         .limits = plan->measures ? &plan->limits : NULL,
         .gated = plan->gated,
         .crystfel = run->crystfel,
-        .figures = &result->figures,
+        .figures = plan->pipeline ? NULL : &result->figures,
+        .pipeline = plan->pipeline,
+        .pipeline_aborted = result->pipeline_aborted,
         .link = link_rows[scenario->link.kind].name,
         .capture = scenario->source.replay.path,
         .workers = run->emulation ? run->emulation->workers : run->workers,
     };
-    TRY(figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON], (uint32_t)scenario->ranks,
-                     &result->figures, error));
+    TRY(figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON],
+                     plan->pipeline ? 0 : (uint32_t)scenario->ranks, &result->figures, error));
     result->has_figures = true;
     result->rate = rate_measure(plan, &result->figures);
     TRY(replayed_load_report(plan, request.golden_path, &result->replay, error));
-    result->files = written_files(request.xtc_folder);
+    result->files = written_files(request.xtc_folder, plan->pipeline);
     request.settings = settings_asked(&scenario->reduce, &plan->trigger, scenario->sink);
     enum status status =
         request.settings ? verify_run(&request, &result->verdict, error) : FAIL_NO_MEMORY(error);
     json_decref(request.settings);
     TRY(status);
-    rate_judge(&result->rate, plan, &result->figures, &result->verdict);
+    if (!result->pipeline_aborted)
+        rate_judge(&result->rate, plan, &result->figures, &result->verdict);
     return result->verdict.failure_counts[FAILURE_DATA] ? STATUS_OK : path_remove(paths[RUN_HASH], error);
 }
 
@@ -217,9 +222,12 @@ static enum status run_and_judge(struct run *run, struct error *error)
     struct verdict *verdict = &run->result.verdict;
     struct error cause;
     TRY(prepare_folder(run, error));
-    TRY(run_processes(run, error));
+    TRY(run->plan->pipeline ? session_run(&run->folder, &run->result, error) : run_processes(run, error));
     TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
     enum status status = verdict_status(verdict, NULL) ? STATUS_OK : judge_recording(run, &cause);
+    /* Files that the verifier cannot take are the fault of the pipeline that wrote them. */
+    if (status == STATUS_BAD_INPUT && run->plan->pipeline)
+        status = STATUS_WRONG_DATA;
     if (status == STATUS_BAD_INPUT)
         return FAIL(error, status, "%s", cause.message);
     if (status) {
@@ -242,12 +250,21 @@ static void leave_out_draft(json_t *failures, const struct output *output)
     }
 }
 
+static void list_pipeline(const struct description *pipeline, json_t *inputs)
+{
+    inputs_list_file(inputs, "pipeline", pipeline->path, true);
+    for (uint32_t i = 0; i < pipeline->program_count; i++)
+        inputs_list_file(inputs, "program", pipeline->programs[i].path, true);
+}
+
 enum status run_perform(struct run *run, struct error *error)
 {
     const struct verdict *verdict = &run->result.verdict;
     process_set_timeout(run->plan->scenario.link.peer_timeout);
     if (!run->result.inputs)
         run->result.inputs = inputs_files(&run->plan->scenario, run->place.scenario_path, &run->plan->limits);
+    if (run->plan->pipeline)
+        list_pipeline(run->plan->pipeline, run->result.inputs);
     if (!run->emulation)
         TRY(workers_create((unsigned)run->plan->scenario.threads, &run->workers, error));
     stop_catch_signals();

@@ -3,6 +3,7 @@
 
 #include "common/base/util.h"
 #include "common/io/json_file.h"
+#include "harness/daq/description.h"
 #include "harness/verify/verifier.h"
 
 #define DAMAGE_BITS 0xFFFFu
@@ -21,6 +22,7 @@ static const struct {
     {SIGN_DEAD_TIME, "dead time"},
     {SIGN_CAUGHT, "caught"},
     {SIGN_TIGHT_DISABLE, "Disable on the next pulse"},
+    {SIGN_ABORT, "abort"},
 };
 
 static struct short_text describe(unsigned signs, const char *none)
@@ -42,6 +44,9 @@ enum status faults_open(struct verifier *verifier)
     struct fault_list *list = &verdict->planted.list;
     list->count =
         faults_from(list, verifier->info.events); /* dead time can end a run before its last faults */
+    const struct description *pipeline = verifier->request->pipeline;
+    for (size_t kind = 0; kind < FAULT_KINDS; kind++)
+        verdict->due[kind] = pipeline ? pipeline->signs[kind] : fault_rows[kind].signs;
     verdict->signs = calloc(list->count + 1, sizeof *verdict->signs);
     return verdict->signs ? STATUS_OK : FAIL_NO_MEMORY(verifier->error);
 }
@@ -49,7 +54,7 @@ enum status faults_open(struct verifier *verifier)
 unsigned faults_expect(const struct verdict *verdict, uint64_t event)
 {
     const struct fault *fault = fault_at(&verdict->planted.list, event);
-    return fault ? fault_rows[fault->kind].signs : 0;
+    return fault ? verdict->due[fault->kind] : 0;
 }
 
 void faults_see(struct verdict *verdict, uint64_t event, unsigned signs)
@@ -161,14 +166,21 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
 static void judge_fault(struct verifier *verifier, const struct fault *fault, unsigned seen)
 {
     unsigned expected =
-        fault_rows[fault->kind].signs & (verifier->request->figures ? ~0u : ~(unsigned)OF_THE_PIPELINE);
+        verifier->verdict->due[fault->kind] & (verifier->request->figures ? ~0u : ~(unsigned)OF_THE_PIPELINE);
     bool self_test = fault_changes_pixels(fault->kind);
+    const bool aborted = verifier->request->pipeline_aborted;
+    if (aborted && expected & SIGN_ABORT)
+        seen = SIGN_ABORT;
     struct short_text wanted = describe(expected, "nothing in the files");
     struct short_text found = describe(seen, self_test ? "not caught" : expected ? "nothing" : wanted.text);
     json_array_append_new(verifier->verdict->faults,
                           json_pack("{ss sI ss ss}", "kind", fault_rows[fault->kind].name, "event",
                                     (json_int_t)fault->event, "expected", wanted.text, "seen", found.text));
-    if (self_test && !(seen & SIGN_CAUGHT))
+    if (aborted && seen != SIGN_ABORT && fault->event >= verifier->search.next)
+        verifier_fail(verifier, "fault", fault->event,
+                      "%s cannot be judged, as the pipeline aborted before it had written that event",
+                      fault_rows[fault->kind].name);
+    else if (self_test && !(seen & SIGN_CAUGHT))
         verifier_fail(
             verifier, "fault", fault->event,
             "no check noticed the planted %s; a veto, the hash sink's sample or the bound can hide it",

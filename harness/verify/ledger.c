@@ -131,7 +131,10 @@ enum status ledger_close(struct verifier *verifier)
     ledger->sent = verifier->info.events;
     ledger->withheld = verifier->info.withheld;
     ledger->written = verifier->search.found - ledger->vetoed;
-    TRY(mark_missing_before(verifier, ledger->sent));
+    if (verifier->request->pipeline_aborted)
+        ledger->lost_to_faults += ledger->sent - verifier->search.next;
+    else
+        TRY(mark_missing_before(verifier, ledger->sent));
     ledger->unexplained = ledger->sent - verifier->search.found - ledger->lost_to_faults;
     return STATUS_OK;
 }

@@ -92,10 +92,10 @@ static enum status compare_detector(const struct verifier *verifier, const struc
     return STATUS_OK;
 }
 
-/* SLAC's run control, and not the emulator, names that pipeline's runs and detectors. */
+/* SLAC's run control, and not the emulator, names that pipeline's runs, unless we played it. */
 static bool plan_names_run(const struct verifier *verifier)
 {
-    return verifier->info.plan && !verifier->recording.from_slac;
+    return verifier->info.plan && (!verifier->recording.from_slac || verifier->request->pipeline);
 }
 
 enum status plan_check_configure(struct verifier *verifier, const struct xtc2_event *configure)
@@ -107,7 +107,7 @@ enum status plan_check_configure(struct verifier *verifier, const struct xtc2_ev
     if (verifier->recording.from_slac && verifier->request->figures)
         verifier_fail(verifier, "configure", NO_EVENT,
                       "drp-gpu ran, but the files are those of SLAC's pipeline");
-    return plan_names_run(verifier)
+    return verifier->info.plan && !verifier->recording.from_slac
                ? verifier_absorb(verifier, "configure", NO_EVENT, compare_detector(verifier, configure))
                : STATUS_OK;
 }

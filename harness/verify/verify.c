@@ -52,12 +52,18 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
     const struct golden_info *info = &verifier->info;
     struct recording *recording = &verifier->recording;
     const struct verify_request *request = verifier->request;
-    const struct unstated unstated = {info->rows,
-                                      info->cols,
-                                      verifier->plan.error_bound,
-                                      .bound_option = "--error-bound",
-                                      .folder = request->xtc_folder,
-                                      .member = verifier->members.entries[0]->d_name};
+    struct unstated unstated = {info->rows,
+                                info->cols,
+                                verifier->plan.error_bound,
+                                .bound_option = "--error-bound",
+                                .folder = request->xtc_folder,
+                                .member = verifier->members.entries[0]->d_name,
+                                .identity = info->xtc2};
+    if (info->plan) {
+        memcpy(unstated.identity.type, info->plan->detector_type, sizeof unstated.identity.type);
+        unstated.identity.raw_version = info->plan->raw_version;
+        unstated.tiling = info->plan->tiling;
+    }
     TRY(recording_describe(recording, configure, &unstated, verifier->error));
     adopt_configure(verifier);
     TRY(plan_check_configure(verifier, configure));
@@ -66,10 +72,15 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
                     "the files' panels, rows and columns are (%u, %u, %u), the golden data's (%u, %u, %u)",
                     recording->panels, recording->rows, recording->cols, info->panels, info->rows,
                     info->cols);
-    if (info->xtc2.name[0] && !recording->from_slac && strcmp(info->xtc2.name, recording->detector) != 0)
+    if (info->xtc2.name[0] && (!recording->from_slac || request->pipeline) &&
+        strcmp(info->xtc2.name, recording->detector) != 0)
         verifier_fail(verifier, "configure", NO_EVENT, "the files' detector is %s, the golden data's %s",
                       recording->detector, info->xtc2.name);
-    memcpy(recording->raw_shape, info->xtc2.raw_shape, sizeof info->xtc2.raw_shape);
+    if (request->pipeline && recording->segments[info->panels - 1] != info->panels - 1)
+        verifier_fail(verifier, "configure", NO_EVENT, "the last panel has segment %u, not %u",
+                      recording->segments[info->panels - 1], info->panels - 1);
+    if (!recording->raw_field)
+        memcpy(recording->raw_shape, info->xtc2.raw_shape, sizeof info->xtc2.raw_shape);
     for (size_t i = 0; i < configure->stream_count; i++) {
         const struct xtc2_datagram *part = configure->parts[i];
         struct stream_check *stream = &verifier->streams[i];
@@ -138,14 +149,21 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
 /* Nothing after a cut or malformed datagram can be trusted, so reading stops there. */
 static enum status check_run(struct verifier *verifier, bool *is_whole)
 {
-    TRY(smalldata_open(verifier));
+    if (!verifier->request->pipeline_aborted)
+        TRY(smalldata_open(verifier));
     for (bool cut = false;;) {
         const struct xtc2_event *event;
         TRY(stop_check(verifier->error));
         enum status status = xtc2_run_next(verifier->run, &event, verifier->error);
         if (status)
             return verifier_absorb(verifier, "format", NO_EVENT, status);
-        if (!cut && (cut = xtc2_run_check_ends(verifier->run, verifier->error)))
+        const bool ends_early = !cut && (cut = xtc2_run_check_ends(verifier->run, verifier->error));
+        /* An aborted pipeline's streams end wherever each was last flushed. */
+        if (ends_early && verifier->request->pipeline_aborted) {
+            verifier->error->message[0] = '\0';
+            return STATUS_OK;
+        }
+        if (ends_early)
             verifier_absorb(verifier, "order", NO_EVENT, STATUS_WRONG_DATA);
         if (!event)
             break;
@@ -219,7 +237,8 @@ static enum status judge(struct verifier *verifier)
     TRY(xtc2_run_open_member(request->xtc_folder,
                              verdict->runs > 1 ? verifier->members.entries[0]->d_name : NULL, &verifier->run,
                              verifier->error));
-    plan_check_length(verifier);
+    if (!request->pipeline_aborted)
+        plan_check_length(verifier);
     TRY(faults_open(verifier));
     delays_judge_packets(verifier);
     TRY(check_files(verifier));
@@ -230,12 +249,13 @@ static enum status judge(struct verifier *verifier)
 
     if (!verdict->events_decoded && !verdict->decisions_compared && !verifier->delays.dropped &&
         !verifier->delays.timed_out)
-        verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data");
+        verifier_fail(verifier, "empty", NO_EVENT, "no event was compared with the golden data%s",
+                      request->pipeline_aborted ? "; plant the fault that ends the pipeline later" : "");
     judge_dead_pixels(verifier);
     /* Losing pixels is no reduction. */
-    uint64_t lost = 0;
+    uint64_t lost = verdict->ledger.lost_to_faults;
     for (size_t i = 0; i < verdict->planted.list.count; i++)
-        lost += verdict->signs[i] & SIGN_MISSING || fault_takes_pixels(verdict->signs[i]);
+        lost += fault_takes_pixels(verdict->signs[i]);
     double raw_bytes =
         (double)(verdict->ledger.sent - lost) * info->panels * info->rows * info->cols * sizeof(uint16_t);
     verdict->ratio = verifier->file_bytes ? raw_bytes / (double)verifier->file_bytes : 0;

@@ -12,6 +12,8 @@
 #include "harness/run/figures.h"
 #include "reports/metrics/limits.h"
 
+struct description;
+
 struct verify_request {
     const char *xtc_folder, *golden_path;
     json_t *settings;            /* that the files must state, in place of the golden file's own; or NULL */
@@ -26,6 +28,9 @@ struct verify_request {
     const struct run_figures *figures;
     const char *link, *capture; /* Messages call the two sources of packets by these names. */
     struct crystfel *crystfel;  /* gets every pair that is measured; or NULL */
+    /* With this, the files are another pipeline's, and each fault must show as its description says. */
+    const struct description *pipeline;
+    bool pipeline_aborted; /* It did so on the last fault, and the files may end anywhere before that. */
     struct workers *workers;
     uint32_t rows, cols; /* that the golden data must have; 0: any */
 };
@@ -74,7 +79,8 @@ struct verdict {
     json_t *metrics, *fidelity; /* NULL where none were measured */
     json_t *crystfel;           /* or NULL */
     struct golden_faults planted;
-    unsigned *signs; /* that each of them has shown */
+    unsigned due[FAULT_KINDS]; /* the signs that each kind must show */
+    unsigned *signs;           /* that each of them has shown */
     json_t *faults;
     uint64_t failure_counts[FAILURE_CLASSES]; /* A pass has none. */
     json_t *failures; /* the first few: objects with "message", and the place where there is one */

@@ -71,6 +71,7 @@ LEFT_OUT = {
         "@pytest.mark": "test_night.py runs a site's own tests",
     },
     "peaks.md": {"python reports/studies/compare_peaks.py": "a study, which needs pyFAI and real frames"},
+    "pipelines.md": {"beamrig run --pipeline lcls2-drp": "needs SLAC's programs; see test_slac_daq.py"},
     "python.md": {"import beamrig": "test_python.py runs the first, and the calls of the second in psana"},
     "real-card.md": {
         "beamrig card regs Control": "traces for 10 s; test_card.py does so briefly",

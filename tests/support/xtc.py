@@ -117,8 +117,7 @@ def declarations(configure):
     }
 
 
-def write_stream(folder, datagrams, stream=0):
-    """A single chunk, with the smalldata that fits it."""
+def smalldata_of(datagrams):
     offsets = names(OFFSETS_ID, "smdinfo", "offsetAlg", [("intOffset", U64, 0), ("intDgramSize", U64, 0)])
     small, at = [], 0
     for item in datagrams:
@@ -129,8 +128,13 @@ def write_stream(folder, datagrams, stream=0):
             root = Container(PARENT, children=[block(OFFSETS_ID, struct.pack("<QQ", at, size))])
         small.append(Datagram(item.timestamp, item.env, root))
         at += size
+    return small
+
+
+def write_stream(folder, datagrams, stream=0):
+    """A single chunk, with the smalldata that fits it."""
     write(folder / FIRST_CHUNK.replace("s000", f"s{stream:03}"), datagrams)
-    write(folder / SMALLDATA.replace("s000", f"s{stream:03}"), small)
+    write(folder / SMALLDATA.replace("s000", f"s{stream:03}"), smalldata_of(datagrams))
 
 
 def split_by_panel(datagrams, panels):

@@ -1,0 +1,20 @@
+/* The keeper is a process that ends whatever a pipeline's programs have started. It finds also those that
+ * have left their process group, and it does so also after beamrig itself has been killed. */
+#pragma once
+
+#include "common/base/error.h"
+
+#include <sys/types.h>
+
+/* The caller zeroes this. */
+struct keeper {
+    char mark[64]; /* The programs need this NAME=VALUE in their environment, and pass it on. */
+    pid_t id;
+    int leash;
+};
+
+/* It inherits every open file, so it starts before the run opens any. */
+enum status keeper_start(struct keeper *keeper, struct error *error);
+
+/* Returns once every marked process has been killed. */
+void keeper_finish(struct keeper *keeper);

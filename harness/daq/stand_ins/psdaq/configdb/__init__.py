@@ -1,0 +1,1 @@
+"""SLAC's `drp` and `drp_gpu` import a module from here for their type of detector."""
