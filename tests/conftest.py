@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,9 @@ from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, SAMPLES, beamrig
 os.environ.setdefault("BEAMRIG_PYTHON", sys.executable)
 if "BEAMRIG_PREFIX" in os.environ:  # tests start programs in other folders
     os.environ["BEAMRIG_PREFIX"] = str(PREFIX)
+# Under nohup, programs would inherit an ignored SIGHUP, which tests send them. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def unavailable(need, reason):

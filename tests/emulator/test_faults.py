@@ -61,7 +61,7 @@ def test_each_fault_shows_as_its_sign_and_nothing_else(tmp_path, kind, event):
         {"sink": "hash"},
         {"trigger": "peaks", "codec": "roibin", "prescale": 3},
         {"chunk_events": 2, "codec": "raw"},
-        {"rate": "50Hz", "codec": "lc"},
+        {"rate": "20Hz", "codec": "lc"},
         {"detector": "epixuhr-batcher", "scene": "dark", "pool": 2},
     ],
     ids=lambda options: "-".join(map(str, options.values())),
