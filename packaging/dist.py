@@ -113,7 +113,7 @@ def pack_python(tree: Tree, share: Path) -> None:
     output_of(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--root-user-action=ignore"),
         *("--only-binary=:all:", *wheels, "--target", copy / "site-packages"),
-        *("--requirement", SOURCE / "packaging/requirements-page.txt", "pytest"),
+        *("--requirement", SOURCE / "packaging/requirements-page.txt"),
     )
     for unused in [copy / "site-packages/bin", *copy.glob("site-packages/**/tests")]:
         shutil.rmtree(unused, ignore_errors=True)

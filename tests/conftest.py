@@ -132,3 +132,10 @@ def unruly(tmp_path_factory):
     from site_build import build
 
     return build(ROOT / "tests/data/unruly_plug_in.c", tmp_path_factory.mktemp("unruly") / "unruly.so")
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    from browsers import launch
+
+    yield from launch(tmp_path_factory.mktemp("browser"))

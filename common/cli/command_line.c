@@ -288,7 +288,7 @@ static int parse_and_run(const struct command *command, int argc, char **argv)
             return list_parts(command, argv[0]);
         argc--, argv++;
     }
-    char **program = command->takes_program ? split_program(&argc, argv) : NULL;
+    char **program = command->takes_program || command->takes_words ? split_program(&argc, argv) : NULL;
     for (int i = 0; i < argc; i++) {
         if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
             command_print_help(command);
@@ -299,7 +299,9 @@ static int parse_and_run(const struct command *command, int argc, char **argv)
     struct error error = {""};
     process_open_report();
     options_set_defaults(&options);
-    enum status status = program && !*program
+    const char *arguments[argc + 2];
+    options.arguments = memset((void *)arguments, 0, sizeof arguments);
+    enum status status = command->takes_program && !*program
                              ? FAIL(&error, STATUS_BAD_INPUT, "no program after '--'; usage: %s %s",
                                     command->name, command->usage)
                              : parse(command, argc, argv, &options, &error);

@@ -271,7 +271,9 @@ void option_clear(struct options *options, const struct option_entry *entry)
 
 void options_set_defaults(struct options *options)
 {
+    static const char *none[1];
     memset(options, 0, sizeof *options);
+    options->arguments = none;
     for (const struct option_entry *entry = option_table; entry->name; entry++)
         option_clear(options, entry);
 }

@@ -6,7 +6,6 @@
 #include "common/io/outputs.h"
 
 enum {
-    ARGUMENTS_MAX = 400, /* a year of nights */
     OPTIONS_MAX = 128,
 };
 
@@ -90,8 +89,8 @@ struct options {
     bool force, no_report;
     void *own; /* the values of the command's own options */
 
-    /* These are the words of the command line that are no options. */
-    const char *arguments[ARGUMENTS_MAX];
+    /* These are the words of the command line that are no options. NULL ends them. */
+    const char **arguments;
     unsigned argument_count;
     char *const *program; /* the words after "--" */
 
@@ -113,6 +112,7 @@ struct command {
     bool takes_scenario; /* as its argument, and --plug-in with it, which is no key: no file loads code */
     bool takes_lists;    /* of codecs and bounds */
     bool takes_program;  /* after "--" */
+    bool takes_words;    /* after "--", for a program of its own choice; there may be none */
     const struct command *const *parts; /* ended by NULL; the first word picks one, named "NAME WORD" */
     bool calls_plug_ins;                /* anywhere, so that all of it runs under plug_in_guard() */
     const char *foreign_option;         /* Given this one, it calls other foreign code, and is guarded too. */

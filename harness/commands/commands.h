@@ -11,4 +11,4 @@
 extern const struct command command_run, command_sweep, command_emulate, command_golden, command_verify,
     command_compare, command_export, command_xtc, command_detector, command_constants, command_codec,
     command_report, command_bench, command_card, command_doctor, command_scenario, command_rerun,
-    command_diff, command_baseline;
+    command_diff, command_baseline, command_nights;

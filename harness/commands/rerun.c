@@ -159,7 +159,8 @@ static enum status repeat_run(const struct options *given, const char *folder, c
     struct run run;
     char scenario[PATH_MAX];
     TRY(path_join(scenario, folder, "scenario.yaml", error));
-    options.arguments[options.argument_count++] = scenario;
+    options.arguments = (const char *[]){scenario, NULL};
+    options.argument_count = 1;
     options.force = given->force || !given->out[0];
     run_init(&run, &plan, (struct run_place){out, options_guard(&options), NULL, ""});
     enum status status = plan_run(&options.scenario, &plan, error);

@@ -1,5 +1,5 @@
 #!/bin/bash
-# beamrig's nightly suite as a Slurm job:
+# beamrig's nightly suite as a Slurm job. `beamrig nights submit` starts it on each of several nodes; for one:
 #
 #   sbatch [--partition ...] nightly.sbatch [--baseline FILE, or any other option of pytest]
 #
@@ -17,44 +17,73 @@
 set -euo pipefail
 job=${SLURM_JOB_ID:?start this with sbatch}
 
-# The night is red on record before anything can fail or hang. pytest takes these files over once it runs.
-nights=beamrig-nights node=${HOSTNAME%%.*} previous=
+nights=beamrig-nights node=${HOSTNAME%%.*} on_red= previous=
 for word; do
     case $previous=$word in
     --nights=*) nights=$word ;;
     --node=*) node=$word ;;
+    --on-red=*) on_red=$word ;;
     *=--nights=*) nights=${word#*=} ;;
     *=--node=*) node=${word#*=} ;;
+    *=--on-red=*) on_red=${word#*=} ;;
     esac
     previous=${word//=/:}
 done
 nights=${nights:-beamrig-nights} problem="job $job has not started pytest; see its log"
-page=$nights/index.html title='<title>beamrig: nights</title>'
 export BEAMRIG_PREPARED_NIGHT=$(date -u +%FT%H%M%S)-${node//[^[:alnum:]_.-]/-}-job$job
-night=$nights/$BEAMRIG_PREPARED_NIGHT
+night=$nights/$BEAMRIG_PREPARED_NIGHT junit=beamrig-$job.xml
+
+# pytest calls --on-red's command, and leaves this log. Here it is called for a pytest that died or never ran.
+tell() {
+    [[ $1 != 0 && $on_red && ! -e $night/on-red.log ]] || return 0
+    { cat -- "$night/summary.txt" || echo "RED: $node: $problem"; } |
+        BEAMRIG_NODE=$node BEAMRIG_NIGHT=$(realpath -m -- "$night") timeout --kill-after=5 60 sh -c "$on_red" ||
+        echo "--on-red's command has failed"
+}
+trap 'tell $?' EXIT
+trap 'exit 143' TERM
+
+# Usage: replace FILE TEXT. No reader sees half of it.
+replace() {
+    printf '%s\n' "$2" >"$night/draft"
+    [[ ! -e $1 ]] || chmod --reference="$1" -- "$night/draft"
+    mv -- "$night/draft" "$(realpath -- "$1")"
+}
+
+# The night is red on record before anything can fail or hang. pytest takes these files over once it runs.
+[[ -z ${BEAMRIG_LOG_IN_NIGHT:-} ]] || { junit=$night/junit.xml && mkdir -p -- "$night"; }
 echo "<testsuites><testsuite name='pytest' tests='1' failures='1'><testcase classname='beamrig' name='night'>" \
-    "<failure message='$problem'/></testcase></testsuite></testsuites>" >"beamrig-$job.xml"
+    "<failure message='$problem'/></testcase></testsuite></testsuites>" >"$junit"
 mkdir -p -- "$night"
+quoted_node=$(sed 's/["\\]/\\&/g' <<<"$node")
 printf '{"format": "beamrig night", "format_version": 2, "verdict": "fail", "node": "%s", "started": "%s",
- "problems": ["%s"], "tests": {}, "runs": {}}\n' "$(sed 's/["\\]/\\&/g' <<<"$node")" "$(date -u '+%F %T UTC')" "$problem" \
-    >"$night/night.json"
-echo "RED, incomplete: $problem" >"$night/summary.txt"
+ "problems": ["%s"], "tests": {}, "runs": {}}\n' "$quoted_node" "$(date -u '+%F %T UTC')" "$problem" >"$night/draft"
+mv -- "$night/draft" "$night/night.json"
+echo "RED, incomplete: $node: $problem" >"$night/summary.txt"
+page=$nights/index.html title='<title>beamrig: nights</title>' place='<!-- alarms -->'
 if [[ ! -s $page ]] || grep -qF -- "$title" "$page"; then
-    echo "<!DOCTYPE html>$title<pre>$BEAMRIG_PREPARED_NIGHT: RED, incomplete: $problem</pre>" >"$night/page"
-    mv -- "$night/page" "$(realpath -- "$page")"
+    # The other nodes stay in view, below an alarm.
+    alarm="<p class=alarm>$BEAMRIG_PREPARED_NIGHT: RED, incomplete: $problem</p>"
+    drawn=$(grep -qsF -- "$place" "$page" && cat -- "$page" || echo "<!DOCTYPE html>$title$place")
+    replace "$page" "$(sed "s|$place|&$alarm|" <<<"$drawn")"
+fi
+green="beamrig_night_green{node=\"$quoted_node\"}"
+if grep -qsxF -- "$green 1" "$nights/nights.prom"; then
+    metrics=$(<"$nights/nights.prom")
+    replace "$nights/nights.prom" "${metrics/"$green 1"/"$green 0"}"
 fi
 if [[ ! -e $nights/latest || $(readlink -- "$nights/latest") == [0-9][0-9][0-9][0-9]-*T* ]]; then
-    ln -sfn -- "$BEAMRIG_PREPARED_NIGHT" "$nights/latest"
+    # Several nodes may do this at once, and only a rename is one step.
+    ln -s -- "$BEAMRIG_PREPARED_NIGHT" "$night/latest"
+    mv -T -- "$night/latest" "$nights/latest"
 fi
+[[ -z ${BEAMRIG_LOG_IN_NIGHT:-} ]] || exec &>"$night/job.log"
 
 # Slurm runs a copy of this file, so its own place says nothing.
 if ! program=$(command -v "${BEAMRIG_PREFIX:+$BEAMRIG_PREFIX/bin/}beamrig"); then
     echo "There is no ${BEAMRIG_PREFIX:+$BEAMRIG_PREFIX/bin/}beamrig on $HOSTNAME; set BEAMRIG_PREFIX or PATH." >&2
     exit 4
 fi
-BEAMRIG_PREFIX=$(dirname "$(dirname "$(realpath "$program")")")
-BEAMRIG_PYTHON=${BEAMRIG_PYTHON:-$(command -v "$BEAMRIG_PREFIX/venv/bin/python" || echo python3)}
-export BEAMRIG_PREFIX BEAMRIG_PYTHON PYTHONPATH=$BEAMRIG_PREFIX/share/beamrig/python${PYTHONPATH:+:$PYTHONPATH}
 
 if [[ ${SLURM_JOB_GPUS:-} || ${SLURM_GPUS_ON_NODE:-0} != 0 ]]; then
     backend=cuda
@@ -68,5 +97,11 @@ fi
 # Only for the log: an unfit node must still leave a red night.
 timeout --kill-after=5 60 "$program" doctor --backend $backend "${TMPDIR:-/tmp}" || echo "doctor: exit status $?"
 
-# With exec, the signal and the exit status are the suite's own.
-exec "$BEAMRIG_PYTHON" -m pytest -p no:cacheprovider --junitxml="beamrig-$job.xml" --pyargs beamrig.suite "$@"
+# Slurm's warning comes to this shell alone. It ends a wait early, while the suite still has to report.
+"$program" nights run -- --junitxml="$junit" "$@" &
+suite=$!
+trap 'kill -TERM $suite 2>/dev/null || true' TERM
+while kill -0 $suite 2>/dev/null; do
+    wait $suite || true
+done
+wait $suite

@@ -55,7 +55,7 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     again = slow.paste_again("pack")
     assert (again.returncode, "SLOWER: 1 test" in again.stdout, "problem" in again.stdout) == (1, True, False)
     assert baseline.read_bytes() == accepted
-    assert "✗ 0.8159 GB/s" in (slow.folder.parent / "index.html").read_text()
+    assert "✗ 0.8159 GB/s" in next(slow.folder.parent.glob("fleet/*.html")).read_text()
     assert "slower      pack: rate" in beamrig("diff", first.folder, slow.folder, status=1).stdout
 
     assert "pack: moved: rate" in beamrig("baseline", slow.folder, out=baseline).stdout

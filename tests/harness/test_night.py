@@ -4,10 +4,12 @@ import fcntl
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from urllib.parse import unquote
 
 import h5py
 import pytest
@@ -143,9 +145,10 @@ def test_a_sites_scenarios_and_tests(tmp_path):
     assert "0 passed, 1 failed, 0 skipped" in again.stdout and "site::own_judgement: Ass" in again.stdout
     assert (tmp_path / "junit.xml").read_bytes() == junit
     assert (morning.folder.parent / "latest").resolve() == morning.folder
-    page = (morning.folder.parent / "index.html").read_text()
-    assert "&lt;b&gt;too big" in page
-    assert not any(text in page for text in ("<script", "<b>too", "://", "src="))
+    for name in ("../index.html", "../fleet/%3Cscript%3E.html", "night.html"):
+        page = (morning.folder / name).read_text().replace("<script>// A page is drawn", "")
+        assert "&lt;b&gt;too big" in page
+        assert not any(text in page for text in ("<script", "<b>too", "://", "src="))
 
 
 def test_the_card_serves_the_runs_that_fit_it(tmp_path):
@@ -220,9 +223,10 @@ def test_two_nights_wait_for_a_timed_run_and_then_share_the_node(tmp_path):
         os.close(timed_run)
         assert [process.wait(120) for process in (first, second)] == [0, 0]
     folders = list(tmp_path.glob("beamrig-nights/2*"))
-    page = (tmp_path / "beamrig-nights" / "index.html").read_text()
+    (page,) = (path.read_text() for path in tmp_path.glob("beamrig-nights/fleet/*.html"))
     assert "2 nights" in page
     assert "incomplete</" not in page
+    assert ">1 green<" in (tmp_path / "beamrig-nights" / "index.html").read_text()
     assert "the same bytes in 1 of 1 runs" in beamrig("diff", *folders).stdout
 
 
@@ -254,6 +258,15 @@ def test_a_calibration_bug_is_named_and_can_be_seen_again(tmp_path):
         assert frames[f"event{first['event']}/panel{first['panel']}/calibrated"][pixel] == first["expected"]
         assert sample["decoded"][pixel] == first["found"]
     assert not (kept / "golden.h5").exists()
+    page = (morning.folder / "night.html").read_text()
+    links = set(re.findall(r'(?:href|src)="(?!data:)([^"#]*)', page))
+    assert {
+        f"runs/smoke-calib/{name}" for name in ("logs/drp-gpu.log", "difference.png", "frames.h5")
+    } < links
+    assert (
+        all((morning.folder / unquote(link)).exists() for link in links) and "logs/smoke-calib.log" in links
+    )
+    assert f">{first['found']:.9g}<" in page
 
     again = [*morning.again("smoke[calib]")[1:], "--no-report"]
     for program, status, said in (

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from nights import TINY, Morning, altered_product, edited, junit_failures, night, pytest_command, scenario
@@ -46,7 +48,10 @@ def assert_all_red(place, said):
     assert latest.stored["verdict"] == "fail"
     assert latest.screen.startswith("RED") and said in latest.screen
     page = (nights / "index.html").read_text()
-    assert said in page and ": GREEN</h1>" not in page
+    assert said in page and ': GREEN">\n' not in page
+    assert not re.search(
+        r"^beamrig_night_green.* 1$", "".join(map(Path.read_text, nights.glob("*.prom"))), re.M
+    )
     assert said in "".join(junit_failures(place / "junit.xml"))
 
 
@@ -158,7 +163,9 @@ def test_diff_gives_the_failure_that_decided(tmp_path):
     assert "(none) -> a wrong pixel" in beamrig("diff", tmp_path / "a", tmp_path / "b", status=1).stdout
 
 
-@pytest.mark.parametrize("name", ["beamrig-nights/index.html", "beamrig-nights/latest", "junit.xml"])
+@pytest.mark.parametrize(
+    "name", [*(f"beamrig-nights/{name}" for name in ("index.html", "latest", "nights.prom")), "junit.xml"]
+)
 def test_a_users_own_file_is_never_replaced(place, name):
     (place / name).unlink()
     shutil.copy(FIXTURES / "formats/night-v1/baseline.json", place / name)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from conftest import unavailable
 from rig import ROOT
+from slurm_cluster import check_job
 
 BUILD = ROOT / "build"
 TOOLS = BUILD / "portable/tools"
@@ -57,6 +58,10 @@ def test_an_old_node_runs_the_demo_with_its_page_and_a_smoke_night(moved, tmp_pa
     assert "beamrig: PASS" in (tmp_path / "demo/report.html").read_text()
     night = on_old_node(moved, tmp_path, python, "-m", "pytest", "--pyargs", "beamrig.suite", "-m", "smoke")
     assert re.search(r"^GREEN: .* [1-9]\d* passed, 0 failed", night, re.M)
+
+
+def test_the_slurm_job_runs(moved, tmp_path):
+    check_job(tmp_path, moved / "bin")
 
 
 def newest_symbols(path):

@@ -1,12 +1,16 @@
 """`make install`, staged as a packager does it and then moved into place."""
 
 import os
+import shutil
+import site
 import stat
 import subprocess
 import sys
+import venv
 
 import pytest
 from rig import PREFIX, ROOT
+from slurm_cluster import check_job
 
 
 def make_install(*settings):
@@ -30,6 +34,20 @@ def test_it_runs_the_demo_and_draws_its_report(installed, tmp_path):
     words = ["beamrig", "run", "--events", "3", "--out", "demo"]
     subprocess.run(words, cwd=tmp_path, env=env, check=True, timeout=120)
     assert "beamrig: PASS" in (tmp_path / "demo" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("python", ["its own", "named, as by Spack"])
+def test_the_slurm_job_runs(installed, tmp_path, python):
+    """In place of what pip or Spack would fetch, a bare Python borrows our packages."""
+    prefix = shutil.copytree(installed, tmp_path / "rig", symlinks=True)
+    own = prefix / "libexec/beamrig/venv" if python == "its own" else tmp_path / "python"
+    venv.create(own, symlinks=True)
+    if python == "its own":
+        (next(own.glob("lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+        check_job(tmp_path, prefix / "bin")
+    else:
+        packages = ":".join([f"{prefix}/share/beamrig/python", *site.getsitepackages()])
+        check_job(tmp_path, prefix / "bin", BEAMRIG_PYTHON=own / "bin/python", PYTHONPATH=packages)
 
 
 def test_it_is_whole_readable_and_apart_from_the_checkout(installed):

@@ -16,6 +16,7 @@ from comparisons import kev_frames, rounded
 from golden_data import golden, write_h5
 from network_tools import need
 from rig import FIXTURES, PREFIX, ROOT, beamrig, run
+from slurm_cluster import cluster
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 
@@ -25,10 +26,6 @@ LEFT_OUT = {
     "card-exec.md": {
         "beamrig card exec --events 10 -- pgpread": "needs SLAC's programs; see test_slac_programs.py",
         "BEAMRIG_SLAC_PROGRAMS=": "needs SLAC's programs",
-    },
-    "cluster.md": {
-        "sbatch": "test_slurm.py submits the job",
-        "beamrig run --rate 35kHz --duration 8h": "takes hours; test_prometheus.py has a short one",
     },
     "cnn.md": {"python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly"},
     "crystfel.md": {"beamrig ": "needs CrystFEL; test_crystfel.py has stand-ins"},
@@ -66,10 +63,10 @@ LEFT_OUT = {
     },
     "new-detector.md": {"": "test_detector_command.py follows this tutorial"},
     "nightly.md": {
-        "pytest --pyargs beamrig.suite": "test_night.py runs the suite; --require gpu needs a GPU",
-        "beamrig baseline": "needs nights; test_baselines.py makes some",
-        "@pytest.mark": "test_night.py runs a site's own tests",
+        "tar xf": "test_dist.py unpacks the archives",
+        "beamrig nights submit --nodes 'gpu[1-2]' --cron": "Debian has no scrontab; see test_slurm.py",
     },
+    "nights.md": {"@pytest.mark": "test_night.py runs a site's own tests"},
     "peaks.md": {"python reports/studies/compare_peaks.py": "a study, which needs pyFAI and real frames"},
     "pipelines.md": {"beamrig run --pipeline lcls2-drp": "needs SLAC's programs; see test_slac_daq.py"},
     "python.md": {"import beamrig": "test_python.py runs the first, and the calls of the second in psana"},
@@ -215,9 +212,21 @@ def script_of(commands):
     yield 'test -z "$!" || wait $!'
 
 
-def run_script(commands, folder):
+@contextlib.contextmanager
+def a_small_cluster(folder):
+    """Yields the words that enter it. Its jobs get one core and no GPU, and run one test of the suite."""
+    (home := folder / "slurm").mkdir()
+    (home / "sbatch").write_text(f'#!/bin/sh\nexec {shutil.which("sbatch")} "$@" -c1 --gres=none\n')
+    (home / "sbatch").chmod(0o755)
+    with cluster(home, nodes=2) as slurm:
+        settings = [f"SLURM_CONF={home}/slurm.conf", f"BEAMRIG_LOCKS={folder}", "CUDA_VISIBLE_DEVICES="]
+        settings += [f"PATH={home}:{PREFIX}/bin:{os.environ['PATH']}"]
+        yield [*slurm.enter, "env", *settings, "PYTEST_ADDOPTS=-k 'smoke[raw] or beamline'"]
+
+
+def run_script(commands, folder, enter=()):
     env = os.environ | {"PATH": f"{PREFIX / 'bin'}:{os.environ['PATH']}"}
-    words = ["bash", "-xc", "\n".join(script_of(commands))]
+    words = [*enter, "bash", "-xc", "\n".join(script_of(commands))]
     with (folder / "shell.log").open("w+") as log:
         shell = subprocess.Popen(words, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -247,7 +256,9 @@ def test_the_commands_work_as_written(page, tmp_path, request):
                 f"{step.file} is not used"
             )
             (tmp_path / step.file).write_text(step.text)
-    run_script(commands, tmp_path)
+    needs_slurm = any("nights submit" in command for command in commands)
+    with a_small_cluster(tmp_path) if needs_slurm else contextlib.nullcontext(()) as enter:
+        run_script(commands, tmp_path, enter)
 
 
 @pytest.mark.parametrize("page", LEFT_OUT)

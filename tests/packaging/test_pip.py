@@ -13,6 +13,7 @@ import venv
 import pytest
 from conftest import unavailable
 from rig import PREFIX, ROOT
+from slurm_cluster import check_job
 
 OFFLINE = ["--quiet", "--no-index", "--no-build-isolation", "--no-deps", "--disable-pip-version-check"]
 NOT_SOURCE = shutil.ignore_patterns(".*", "build", "dist", "__pycache__", "tests", "beamrig-nights")
@@ -64,6 +65,10 @@ def test_it_runs_the_demo_draws_its_report_and_decodes_it(installed, tmp_path):
     assert "beamrig: PASS" in (tmp_path / "demo/report.html").read_text()
 
 
+def test_the_slurm_job_runs(installed, tmp_path):
+    check_job(tmp_path, installed)
+
+
 def test_the_rest_is_there_too(installed, tmp_path):
     script = """drp-gpu --version
                 cat "$(dirname "$(command -v beamrig)")"/../lib/*/site-packages/beamrig-*/{METADATA,entry*}
@@ -71,7 +76,7 @@ def test_the_rest_is_there_too(installed, tmp_path):
                 cc rig/share/doc/beamrig/docs/examples/reader.c -Irig/include -Lrig/lib -lbeamrig
                 beamrig card exec --loopback -- grep SigIgn /proc/self/status"""
     printed = shell(installed, tmp_path, script)
-    assert all(word in printed for word in ("back ends: cpu", "Requires-Dist: matplotlib>=", "pytest11"))
+    assert all(word in printed for word in ("back ends: cpu", "Requires-Dist: pytest>=", "pytest11"))
     assert not int(printed.split()[-1], 16) >> (signal.SIGPIPE - 1) & 1
     assert (tmp_path / "rig/../py.typed").exists()
     for name in ("man/man1/beamrig.1", "bash-completion/completions/beamrig"):

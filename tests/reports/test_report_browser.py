@@ -1,35 +1,13 @@
 """report.html in headless Chromium, which runs in a network namespace with no way out."""
 
 import re
-import shlex
-import shutil
-import subprocess
 
 import pytest
-from conftest import unavailable
+from browsers import visit
 from golden_data import TINY
 from rig import beamrig
 
 NAME = "<script>document.title='ran'</script>"
-ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError as problem:
-        unavailable("browser", str(problem))
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        unavailable("browser", "no chromium on PATH")
-    if subprocess.run([*ISOLATED, "true"], check=False).returncode:
-        unavailable("namespaces", "cannot make a network namespace")
-    launcher = tmp_path_factory.mktemp("browser") / "chromium"
-    launcher.write_text(f'#!/bin/sh\nexec {shlex.join([*ISOLATED, chromium])} "$@"\n')
-    launcher.chmod(0o755)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=launcher)
 
 
 @pytest.fixture(scope="module")
@@ -40,17 +18,6 @@ def report(tmp_path_factory):
     options = {"scene": "saxs", "events": 16, "codec": "lc,dither,calib", "error_bound": "0.1,3"}
     beamrig("sweep", detector=detector, out=folder / "out", **options)
     return folder / "out" / "report.html"
-
-
-def visit(browser, path):
-    """The page, what it asked for beyond itself, and its complaints."""
-    page = browser.new_page(viewport={"width": 1280, "height": 800})
-    requests, errors = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", errors.append)
-    page.goto(path.as_uri())
-    return page, [url for url in requests if url != path.as_uri() and not url.startswith("data:")], errors
 
 
 def test_the_page_asks_for_nothing_and_keeps_names_as_text(browser, report):

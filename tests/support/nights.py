@@ -1,5 +1,6 @@
 """Runs nights as their operator does: pytest in a process of its own, with only PYTHONPATH set."""
 
+import html
 import json
 import os
 import shlex
@@ -100,13 +101,15 @@ def check_record(place, morning, status):
     """The log's last screen, the stored night, the JUnit file and the page all agree with the exit status."""
     colour = "RED" if status else "GREEN"
     assert morning.screen.startswith(colour)
-    assert morning.output.rpartition("trend  ")[0].endswith(morning.screen)
+    assert morning.output.rpartition("page      ")[0].endswith(morning.screen)
     assert len(morning.screen.splitlines()) <= 24
     assert morning.stored["verdict"] == ("fail" if status else "pass")
     assert bool(junit_failures(place / "junit.xml")) == bool(status)
-    assert f"{morning.stored['node']}: {colour}" in (
-        morning.folder.parent / "index.html"
-    ).read_text().replace("&lt;", "<").replace("&gt;", ">")
+    page = html.unescape((morning.folder / "night.html").read_text())
+    assert f"<h1>{morning.stored['node']}: {colour}" in page
+    grid = html.unescape((morning.folder.parent / "index.html").read_text())
+    assert f'{morning.folder.name}/night.html" title="{morning.stored["started"]}"' in grid
+    assert not status or f'title="{morning.stored["node"]}: GREEN"' not in grid
     assert not list(place.glob("beamrig-test-*"))
 
 

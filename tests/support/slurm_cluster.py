@@ -1,4 +1,4 @@
-"""A real one-node Slurm. It and its jobs run as `nobody` of a user namespace, with only a loopback."""
+"""A real Slurm on this host alone. It and its jobs are `nobody` of a user namespace, with only a loopback."""
 
 import contextlib
 import os
@@ -17,10 +17,12 @@ SlurmUser=nobody
 SlurmdUser=nobody
 AuthInfo=socket={home}/munge
 StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool
+SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/slurmctld.pid
-SlurmdPidFile={home}/slurmd.pid
-MailProg=/bin/true
+SlurmdPidFile={home}/%n.pid
+MailProg={home}/mail
+ScronParameters=enable
+SlurmdLogFile={home}/%n.log
 MpiDefault=none
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
@@ -29,7 +31,8 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 MessageTimeout=60
 GresTypes=gpu
-NodeName={host} NodeAddr=127.0.0.1 Sockets=1 CoresPerSocket=2 RealMemory=65536 Gres=gpu:1
+NodeName=DEFAULT Sockets=1 CoresPerSocket=2 RealMemory=65536 Gres=gpu:1
+NodeName=gpu[1-{nodes}] NodeHostname={host} NodeAddr=127.0.0.1 Port=[7001-700{nodes}]
 PartitionName=all Nodes=ALL Default=YES
 """
 # The resolver wants an address besides 127.0.0.1.
@@ -46,13 +49,17 @@ class Cluster:
         }
         self.env |= {"SLURM_CONF": f"{home}/slurm.conf", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
 
-    def __call__(self, *words, cwd=None, **env):
+    def __call__(self, *words, cwd=None, status=0, **env):
         command = [*self.enter, *map(str, words)]
-        return subprocess.check_output(command, cwd=cwd, env=self.env | env, text=True, timeout=90).strip()
+        done = subprocess.run(
+            command, cwd=cwd, env=self.env | env, capture_output=True, text=True, timeout=400, check=False
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return (done.stderr + done.stdout if status else done.stdout).strip()
 
     @contextlib.contextmanager
     def daemon(self, *words):
-        with (self.home / f"{words[0]}.log").open("w") as log:
+        with (self.home / f"{words[0]}.log").open("a") as log:
             process = subprocess.Popen(
                 [*self.enter, *words], cwd=self.home, env=self.env, stdout=log, stderr=log
             )
@@ -71,11 +78,14 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(home, settings=""):
+def cluster(home, nodes=1):
+    """The nodes are gpu1, gpu2 and so on. Slurm's mail goes to `home`/mails."""
     if not all(shutil.which(name) for name in ("sbatch", "munge", "ip")):
         unavailable("slurm", "needs Slurm, MUNGE and iproute2")
     host = socket.gethostname().partition(".")[0]
-    (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host) + settings)
+    (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host, nodes=nodes))
+    (home / "mail").write_text(f'#!/bin/sh\necho "$@" >>{home}/mails\n')
+    (home / "mail").chmod(0o755)
     (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu0\n")
     (home / "gpu0").symlink_to("/dev/null")  # Slurm wants a device
     (home / "key").touch(0o600)
@@ -92,7 +102,8 @@ def cluster(home, settings=""):
         )
         wait_until((home / "munge").exists)
         stack.enter_context(slurm.daemon("slurmctld", "-D"))
-        stack.enter_context(slurm.daemon("slurmd", "-D"))
+        for number in range(1, nodes + 1):
+            stack.enter_context(slurm.daemon("slurmd", "-D", "-N", f"gpu{number}"))
         wait_until(lambda: slurm("sinfo", "-ho%t") == "idle", pause=0.3)
         try:
             yield slurm
@@ -100,3 +111,15 @@ def cluster(home, settings=""):
             for job in slurm("squeue", "-ho%A").split():
                 slurm("scancel", job)
                 slurm.outcome(job)
+
+
+def check_job(folder, programs, **env):
+    """The job is green for a user who has only an installation's `programs` on PATH, and `env`."""
+    (home := folder / "slurm").mkdir()
+    bare = ["env", "-i", f"PATH={programs}:/usr/bin:/bin", f"SLURM_CONF={home}/slurm.conf"]
+    bare += [f"{name}={text}" for name, text in ({"BEAMRIG_LOCKS": folder} | env).items()]
+    words = ["--nodes=gpu1", "--sbatch=-c1 --gres=none", "--", "-k", "smoke[raw]"]
+    with cluster(home) as slurm:
+        job = slurm(*bare, "beamrig", "nights", "submit", *words, cwd=folder).split()[-1]
+        assert slurm.outcome(job) == ("COMPLETED", "0:0"), [log.read_text() for log in folder.rglob("*.log")]
+    assert ">1 green<" in (folder / "beamrig-nights/index.html").read_text()

@@ -1,5 +1,5 @@
 """beamrig's pytest plug-in. It leaves a session alone unless that has a scenario, or uses an option, a
-fixture or a marker of ours. docs/guide/nightly.md describes them."""
+fixture or a marker of ours. docs/reference/nights.md describes them."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ MARKERS = {
     "time_limit(seconds)": "fail the test and end its processes after this long",
     "smoke": "beamrig's quick set",
     "rate": "beamrig's timed runs",
+    "scenario": "a site's scenario file, which -m leaves out only if it names this marker",
 }
 
 
@@ -58,9 +59,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("card", "CARD", "/dev/datadev_N, or a model, for the runs that name no card")
     add("send-card", "CARD", "the card that sends to it (default: --card, looped back)")
     add("baseline", "FILE", "fail figures that have moved from this node's in FILE")
-    add("node", "NAME", "this node in baselines and the trend (default: the host's name)")
+    add("node", "NAME", "this node in baselines and on the page (default: the host's name)")
     add("nights", "DIR", "where nights and their page are kept (default beamrig-nights)")
     add("time-limit", "SECONDS", f"of each test (default {DEFAULT_TIME_LIMIT})", type=seconds)
+    add("plug-in", "FILE.so,...", "put these under test, in the suite's own_plug_in and in a site's runs")
+    add("on-red", "COMMAND", "a shell's command to call if the night is red; it reads the summary")
     add("only", "TEST", "run only this test, named as in a summary, and miss no other")
 
 
@@ -108,9 +111,13 @@ def open_record(config: pytest.Config, option: argparse.Namespace) -> None:
     )
 
     @config.add_cleanup
-    def end_without_session() -> None:
+    def end_and_tell() -> None:
         if SESSION not in config.stash:
             record.end_unstarted(str(sys.exc_info()[1] or "") or "pytest's log has the cause")
+        # --only repeats a failure for somebody who knows of it.
+        if option.beamrig_on_red and not option.beamrig_only:
+            problem = record.tell(option.beamrig_on_red, here)
+            print(problem and f"beamrig: {problem}\n", end="", file=sys.stderr)
 
     try:
         record.write_junit([UNFINISHED])
@@ -172,7 +179,9 @@ class ScenarioItem(pytest.Item):
 
 class ScenarioFile(pytest.File):
     def collect(self) -> Iterator[ScenarioItem]:
-        yield ScenarioItem.from_parent(self, name=self.path.stem)
+        item = ScenarioItem.from_parent(self, name=self.path.stem)
+        item.add_marker("scenario")
+        yield item
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> ScenarioFile | None:
@@ -200,6 +209,14 @@ def each_backend(request: pytest.FixtureRequest, rig: Rig) -> str:
     if request.param == "cuda":
         rig.need("gpu")
     return str(request.param)
+
+
+@pytest.fixture
+def plug_in(request: pytest.FixtureRequest, rig: Rig) -> str:
+    """The --plug-in of the command line. Without one the suite has no test that takes this."""
+    return request.config.stash[SESSION].under_test.get("plug-in") or pytest.skip(
+        "[no plug-in] give --plug-in"
+    )
 
 
 @pytest.fixture

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from beamrig.night import figures
+from beamrig.night import figures, summary
 from beamrig.night.files import InputError
-from beamrig.night.stored import Night, NodeBaseline, RunBaseline, read_night, update_baselines
+from beamrig.night.stored import (
+    NIGHT_FILE,
+    Night,
+    NodeBaseline,
+    RunBaseline,
+    read_night,
+    read_origin,
+    update_baselines,
+)
 
 # What a new baseline is there to accept.
 ACCEPTABLE = ("slower", "changed", "no baseline")
@@ -23,15 +31,41 @@ def why_unfit(night: Night) -> str:
         if test.cause not in ACCEPTABLE
     ]
     if problems := failed + night.problems:
-        return f"{problems[0]}, so the night is no baseline"
+        return problems[0]
     return "" if any(run.figures for run in night.runs.values()) else "the night measured nothing"
 
 
-def read_sound_night(folder: Path) -> Night:
-    night = read_night(folder)
-    if reason := why_unfit(night):
-        raise InputError(f"{folder}: {reason}")
-    return night
+def find_nights(paths: list[Path]) -> dict[str, list[Path]]:
+    """Each node's folders, the oldest first. A path is a night, or a folder of nights."""
+    found: dict[Path, tuple[str, str]] = {}
+    for path in paths:
+        inside = (
+            [] if (path / NIGHT_FILE).exists() else [file.parent for file in path.glob(f"*/{NIGHT_FILE}")]
+        )
+        for folder in inside or [path]:
+            found[folder.resolve()] = read_origin(folder)
+    nodes: dict[str, list[Path]] = {}
+    for folder, (node, _) in sorted(found.items(), key=lambda pair: (pair[1], pair[0])):
+        nodes.setdefault(node, []).append(folder)
+    return nodes
+
+
+def choose_nights(folders: list[Path], lines: list[str]) -> dict[Path, Night]:
+    """Of one node. Nights that only their baseline turned red count where there is no green one, since
+    giving just those is how a change is accepted. Beside green ones they would let a regression in."""
+    nights = {folder: read_night(folder) for folder in folders}
+    any_green = any(night.verdict == "pass" and not why_unfit(night) for night in nights.values())
+    for folder, night in list(nights.items()):
+        reason = why_unfit(night)
+        if not reason and any_green and night.verdict != "pass":
+            causes = (
+                ", ".join(summary.by_cause(night.having("fail"))) or night.shortfalls[0].partition(";")[0]
+            )
+            reason = f"it is red ({causes}); to accept it, give it without the green nights"
+        if reason:
+            lines.append(f"passed over {folder.name}: {reason}")
+            del nights[folder]
+    return nights
 
 
 def measure(nights: dict[Path, Night]) -> dict[str, RunBaseline]:
@@ -51,8 +85,12 @@ def measure(nights: dict[Path, Night]) -> dict[str, RunBaseline]:
             # Nights that disagree on what the seed fixes ran different code, which is no spread.
             if not figures.kind_of(figure).better:
                 expected[figure] = figures.expect(figure, values)
-                if any(figures.judge(figure, value, expected[figure]) != "same" for value in samples):
-                    raise InputError(f"the nights differ in the {figure} of {name}; leave the older ones out")
+                for folder, run in reversed(alike.items()):
+                    if any(figures.compare({figure: expected[figure]}, {figure: values} | run.figures)):
+                        raise InputError(
+                            f"the nights differ in the {figure} of {name}; give only those after {folder}, "
+                            "or use --last"
+                        )
         measured[name] = RunBaseline(last.options, expected, list(alike), last.backend, last.inputs)
     return measured
 
@@ -72,36 +110,51 @@ def describe(name: str, new: RunBaseline, old: RunBaseline | None) -> Iterator[s
             )
 
 
-def accept(node: str, nights: dict[Path, Night], baseline: NodeBaseline) -> Iterator[str]:
-    """Changes the baseline as it yields what to tell the user. `nights` are the node's, the oldest first."""
-    measured = measure(nights)
+def digest(nights: dict[Path, Night]) -> tuple[NodeBaseline, set[str]]:
+    """The baseline that one node's nights make alone, and the tests and runs that they found absent."""
+    new = NodeBaseline()
     dropped: set[str] = set()
     for night in nights.values():
         made = [name for name, test in night.tests.items() if test.verdict != "skip"]
-        baseline.tests |= dict.fromkeys(made, night.chosen)
+        new.tests |= dict.fromkeys(made, night.chosen)
         dropped = (dropped - {*made, *night.runs}) | set(night.absent)
-        baseline.host = night.host
-    measured = {name: run for name, run in measured.items() if name not in dropped}
-    yield f"{node}: {sum(len(run.figures) for run in measured.values())} figures of {len(measured)} runs"
-    for name, run in measured.items():
+        new.host = night.host
+    new.runs = {name: run for name, run in measure(nights).items() if name not in dropped}
+    return new, dropped
+
+
+def accept(node: str, new: NodeBaseline, dropped: set[str], baseline: NodeBaseline) -> Iterator[str]:
+    """Changes the baseline as it yields what to tell the user."""
+    yield f"{node}: {sum(len(run.figures) for run in new.runs.values())} figures of {len(new.runs)} runs"
+    for name, run in new.runs.items():
         yield from describe(name, run, baseline.runs.get(name))
-    if held := sorted(dropped & {*baseline.tests, *baseline.runs}):
+    tests = baseline.tests | new.tests
+    if held := sorted(dropped & {*tests, *baseline.runs}):
         yield f"  dropped, as the night lacked them: {', '.join(held)}"
-    baseline.tests = {name: chosen for name, chosen in baseline.tests.items() if name not in dropped}
-    baseline.runs = {name: run for name, run in (baseline.runs | measured).items() if name not in dropped}
+    baseline.host = new.host
+    baseline.tests = {name: chosen for name, chosen in tests.items() if name not in dropped}
+    baseline.runs = {name: run for name, run in (baseline.runs | new.runs).items() if name not in dropped}
 
 
-def update(path: Path, folders: list[Path]) -> list[str]:
-    """Other nodes stay as they are, and so does all that these nights neither ran nor found absent."""
-    nights = {folder.resolve(): read_sound_night(folder) for folder in folders}
-    in_order = sorted(nights.items(), key=lambda pair: (pair[1].started, pair[0]))
+def update(path: Path, given: list[Path], last: int) -> tuple[list[str], bool]:
+    """Other nodes stay as they are, and so does all that these nights neither ran nor found absent.
+    Gives what to tell the user, and whether a node had no night to take. `last` may be 0, for all."""
+    passed_over: list[str] = []
+    digests, unfit = {}, []
+    # One node's nights at a time fit the memory, and others wait for the file only while it is written.
+    for node, folders in find_nights(given).items():
+        if nights := choose_nights(folders[-last:], passed_over):
+            digests[node] = digest(nights)
+        else:
+            unfit.append(f"{node}: unchanged, as none of its nights can be a baseline")
+    if not digests:
+        raise InputError("\n".join(["none of these nights can be a baseline", *passed_over]))
     lines: list[str] = []
 
     def change(nodes: dict[str, NodeBaseline]) -> None:
         lines.clear()
-        for node in sorted({night.node for night in nights.values()}):
-            own = {folder: night for folder, night in in_order if night.node == node}
-            lines.extend(accept(node, own, nodes.setdefault(node, NodeBaseline())))
+        for node, (new, dropped) in digests.items():
+            lines.extend(accept(node, new, dropped, nodes.setdefault(node, NodeBaseline())))
 
     update_baselines(path, change)
-    return [*lines, f"wrote {path}"]
+    return [*lines, *passed_over, *unfit, f"wrote {path}"], bool(unfit)

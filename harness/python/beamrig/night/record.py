@@ -14,12 +14,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from beamrig.night import summary
+from beamrig.night import alerts, summary
 from beamrig.night.files import InputError, check_own, write_whole
-from beamrig.night.stored import NIGHT_FILE, SUMMARY_FILE, Night, read_night, write_night
+from beamrig.night.fleet import Fleet, node_file
+from beamrig.night.history import entry_of, read_history
+from beamrig.night.standing import Cell, trace_failure
+from beamrig.night.stored import (
+    NIGHT_PAGE,
+    PAGE_FILE,
+    PAGE_MARK,
+    SUMMARY_FILE,
+    Night,
+    read_night,
+    time_text,
+    write_night,
+)
 
-# Every page has this title, also the one of packaging/slurm/nightly.sbatch.
-PAGE_MARK = "<title>beamrig: nights</title>"
 JUNIT_MARK = "<testsuite"
 FOLDER_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}-[^/]*")
 UNFINISHED = "it has not ended: it was killed, or is still running"
@@ -42,10 +52,12 @@ def red_junit(problems: list[str]) -> str:
 class Record:
     def __init__(self, node: str, nights: Path, junit: Path | None, prepared: str | None) -> None:
         """`prepared` is a folder of `nights` that a job's script has made, to be red while Python starts."""
-        now = time.gmtime()
-        self.night = Night(node, time.strftime("%Y-%m-%d %H:%M:%S UTC", now))
-        self.nights, self.page, self._latest = nights, nights / "index.html", nights / "latest"
-        self.folder = nights / (time.strftime("%Y-%m-%dT%H%M%S-", now) + re.sub(r"[^\w.-]", "-", node))
+        now = time.time()
+        self.night = Night(node, time_text(now))
+        self.nights, self.page, self._latest = nights, nights / PAGE_FILE, nights / "latest"
+        self._metrics = nights / alerts.METRICS_FILE
+        stem = time.strftime("%Y-%m-%dT%H%M%S-", time.gmtime(now))
+        self.folder = nights / (stem + re.sub(r"[^\w.-]", "-", node))
         self.screen: list[str] = []  # is empty until the night has ended
         self._junit, self._prepared = junit, prepared
         self._is_open = False
@@ -69,7 +81,7 @@ class Record:
             self.folder = self.nights / self._prepared if self._prepared else self._new_folder()
             self.folder.mkdir(exist_ok=True)
             self._is_open = True
-            self._publish(self._unfinished(""))
+            self._publish(self._unfinished(""), begins=True)
 
     def note_progress(self, test: str) -> None:
         """The end reports a disk that cannot be written."""
@@ -81,7 +93,7 @@ class Record:
         try:
             self._check_own_names()
             with self._leaving_no_stale_green():
-                self.screen = self._publish(self.night)
+                self.screen = self._publish(self.night, begins=False)
         except (InputError, OSError) as problem:
             self.night.problems.append(f"cannot write the night: {problem}")
             self.screen = summary.summary(self.night)
@@ -100,13 +112,30 @@ class Record:
         if self._is_open:
             self.end()
 
-    def last_green_night(self) -> Night | None:
-        for path in sorted(self.nights.glob(f"[0-9]*/{NIGHT_FILE}"), reverse=True):
+    def look_back(self) -> Night | None:
+        """Notes since when each failed test is red. Returns the node's last green night."""
+        history = read_history(node_file(self.nights, self.night.node, ".history"))
+        earlier = [entry for entry in history if entry.folder != self.folder.name]
+        tonight = entry_of(self.folder.name, self.night, "")
+        for name, test in self.night.having("fail").items():
+            if tonight.results[name].verdict == "fail" and any(name in entry.results for entry in earlier):
+                test.since = trace_failure([*earlier, tonight], name, Cell("fail", tonight.folder)).since
+        for entry in reversed(earlier):
             with contextlib.suppress(InputError):
-                night = read_night(path.parent)
-                if night.node == self.night.node and night.verdict == "pass":
-                    return night
+                if entry.title == "GREEN":
+                    return read_night(self.nights / entry.folder)
         return None
+
+    def tell(self, command: str, start_in: Path) -> str:
+        """Calls --on-red's command if the night is red. Returns what went wrong with it, or nothing."""
+        if self.night.verdict == "pass":
+            return ""
+        screen = "\n".join(self.screen or summary.summary(self.night)) + "\n"
+        problem = alerts.call_hook(command, self.night.node, self.folder, screen, start_in)
+        if problem and self._is_open:
+            self.night.notes.insert(0, problem)
+            self.end()
+        return problem
 
     def _new_folder(self) -> Path:
         while True:
@@ -121,6 +150,7 @@ class Record:
 
     def _check_own_names(self) -> None:
         check_own(self.page, PAGE_MARK, "a page of nights")
+        check_own(self._metrics, alerts.METRICS_MARK, "a file of nightly metrics")
         link = self._latest
         if os.path.lexists(link) and not (link.is_symlink() and FOLDER_NAME.fullmatch(str(link.readlink()))):
             raise InputError(f"{link} is not a link to a night, and would be lost; move it")
@@ -131,10 +161,14 @@ class Record:
         try:
             yield
         except OSError:
-            for path in (self.page.resolve(), self._latest):
-                with contextlib.suppress(OSError):
-                    path.unlink()
+            self._remove(self.page.resolve(), self._latest)
             raise
+
+    def _remove(self, *paths: Path) -> None:
+        """Whatever else may still call this node green goes too."""
+        for path in (*paths, self._metrics.resolve(), node_file(self.nights, self.night.node, ".html")):
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def _write_folder(self, night: Night) -> list[str]:
         screen = [*summary.summary(night), summary.line("night", str(self.folder))]
@@ -142,18 +176,23 @@ class Record:
         write_whole(self.folder / SUMMARY_FILE, "\n".join(screen) + "\n")
         return screen
 
-    def _publish(self, night: Night) -> list[str]:
+    def _publish(self, night: Night, begins: bool) -> list[str]:
         screen = self._write_folder(night)
         link = self.folder / "latest"
         link.symlink_to(self.folder.name)
         link.replace(self._latest)
-        # The trend takes a second to draw, and needs Jinja2 and a sound installation. This page needs none.
-        text = html.escape("\n".join(screen))
-        write_whole(self.page, f'<!DOCTYPE html>\n<meta charset="utf-8">\n{PAGE_MARK}\n<pre>{text}</pre>\n')
+        # The fleet's page takes a moment to draw, and needs Jinja2 and a sound installation. This needs none.
+        plain = f'<!DOCTYPE html>\n<meta charset="utf-8">\n{PAGE_MARK}\n<pre>{{}}</pre>\n'.format
+        if begins:
+            write_whole(self.page, plain(html.escape("\n".join(screen))))
         try:
-            from beamrig.night.trend import write_page
+            from beamrig.night import pages
 
-            write_page(self.nights, self.page)
-        except (ImportError, OSError) as problem:
-            return [*screen, summary.line("trend", f"not drawn: {problem}")]
-        return [*screen, summary.line("trend", str(self.page))]
+            pages.draw_night(self.folder, night)
+            pages.publish(Fleet(self.nights, own=self.folder.name))
+        except (ImportError, InputError, OSError) as problem:
+            screen.append(summary.line("page", f"not drawn, so no other node is shown: {problem}"))
+            self._remove(self.folder / NIGHT_PAGE)
+            write_whole(self.page, plain(html.escape("\n".join(screen))))
+            return screen
+        return [*screen, summary.line("page", str(self.page))]

@@ -1,9 +1,12 @@
-"""The two stored formats: a night's night.json, and a baseline file."""
+"""The stored formats: a night's night.json, a baseline file, and the fleet.json of a folder of nights."""
 
 import json
 import math
+import re
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +15,28 @@ from beamrig.night.files import InputError, read_regular, update_shared, write_w
 VERSION = 2
 NIGHT_FILE = "night.json"
 SUMMARY_FILE = "summary.txt"
+NIGHT_PAGE = "night.html"
+PAGE_FILE = "index.html"
+# Every page has this title, also the one of packaging/slurm/nightly.sbatch.
+PAGE_MARK = "<title>beamrig: nights</title>"
+ROSTER_FILE = "fleet.json"
 # A run that takes 20% longer has 16.7% less rate, which must show however much the rates scatter.
 WIDEST_RATE_TOLERANCE = 0.15
 
 Json = dict[str, Any]
 T = TypeVar("T")
+
+
+def time_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
+
+
+def seconds_of(text: str) -> float:
+    return datetime.fromisoformat(text.replace(" UTC", "+00:00")).timestamp()
+
+
+def file_name_of(test: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", test)[:200].strip("-.")
 
 
 @dataclass
@@ -43,6 +63,7 @@ class Run:
     wrong_pixels: list[Json] = field(default_factory=list)  # result.json's failures of that kind
     cause: str = ""  # of its failure
     inputs: dict[str, str] = field(default_factory=dict)  # their hashes, by option and name
+    kept: str = ""  # the name of its folder in runs/
 
     @property
     def backend(self) -> str:
@@ -62,6 +83,7 @@ class Outcome:
     message: str = ""
     again: str = ""  # the command that shows a failure again
     seconds: float = 0
+    since: str = ""  # when a failure began, and what changed that night
 
 
 @dataclass
@@ -81,6 +103,13 @@ class Night:
     absent: list[str] = field(default_factory=list)  # the baseline's tests and runs that it lacks
     changed_inputs: list[str] = field(default_factory=list)  # since the baseline, or the last green night
     notes: list[str] = field(default_factory=list)
+    selection: str = ""  # all the words that chose its tests
+    left_out: list[str] = field(default_factory=list)  # the site's tests that -m did not choose
+    programs: dict[str, str] = field(default_factory=dict)  # hashes of what was under test, by name
+
+    def test_of(self, run: str) -> str:
+        """A test's later runs are called TEST+1, TEST+2 and so on."""
+        return run if run in self.tests else run.rpartition("+")[0]
 
     def having(self, verdict: str) -> dict[str, Outcome]:
         return {name: test for name, test in self.tests.items() if test.verdict == verdict}
@@ -105,6 +134,22 @@ class NodeBaseline:
     host: dict[str, str] = field(default_factory=dict)
     runs: dict[str, RunBaseline] = field(default_factory=dict)
     tests: dict[str, str] = field(default_factory=dict)  # each with the -m and -k of its night
+
+
+@dataclass
+class Submission:
+    """The last time that `nights submit` asked for a node's night. One by scrontab has no job."""
+
+    when: str
+    job: str = ""
+    refusal: str = ""
+
+
+@dataclass
+class Roster:
+    # A night that is due daily then shows as stale on the morning that it is first missed.
+    stale_after_hours: int = 26
+    nodes: dict[str, Submission] = field(default_factory=dict)
 
 
 def read(path: Path, what: str, build: Callable[[Json], T]) -> T:
@@ -162,11 +207,20 @@ def read_night(folder: Path) -> Night:
         body = _body(stored, "beamrig night")
         tests, runs = _each(Outcome, body.pop("tests")), _each(Run, body.pop("runs"), expected=_expected)
         night = Night(**body, tests=tests, runs=runs)
+        if not isinstance(night.node, str) or not seconds_of(night.started):
+            raise ValueError("it has no node, or no time")
         if stored["format_version"] == 1:
             _upgrade_night(night)
         return night
 
     return read(folder / NIGHT_FILE, "a night", build)
+
+
+def read_origin(folder: Path) -> tuple[str, str]:
+    """A night's node and time, which take less work than all of it."""
+    return read(
+        folder / NIGHT_FILE, "a night", lambda it: (_body(it, "beamrig night")["node"], it["started"])
+    )
 
 
 def write_night(folder: Path, night: Night) -> None:
@@ -191,5 +245,21 @@ def update_baselines(path: Path, change: Callable[[dict[str, NodeBaseline]], Non
         nodes = read_baselines(path) if exists else {}
         change(nodes)
         return _text("beamrig baseline", {"nodes": {name: asdict(node) for name, node in nodes.items()}})
+
+    update_shared(path, changed_text)
+
+
+def read_roster(path: Path) -> Roster:
+    def build(stored: Json) -> Roster:
+        body = _body(stored, "beamrig fleet")
+        return Roster(int(body["stale_after_hours"]), _each(Submission, body["nodes"]))
+
+    return read(path, "a list of a fleet's nodes", build) if path.exists() else Roster()
+
+
+def update_roster(path: Path, change: Callable[[Roster], object]) -> None:
+    def changed_text(_exists: bool) -> str:
+        change(roster := read_roster(path))
+        return _text("beamrig fleet", asdict(roster))
 
     update_shared(path, changed_text)

@@ -4,14 +4,10 @@ from collections.abc import Iterator
 
 from beamrig.night import figures, suspects
 from beamrig.night.stored import Night, Outcome
-from beamrig.night.wording import changes
+from beamrig.night.wording import changes, counted, some
 
 MOST_EXAMPLES = 6
 LONGEST_MESSAGE = 240
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def line(label: str, text: str) -> str:
@@ -55,8 +51,11 @@ def explain(night: Night, cause: str, tests: dict[str, Outcome], examples: int) 
         yield f"  {name}: {shortened(message)}"
     if len(tests) > len(shown):
         yield f"  and {len(tests) - len(shown)} more"
-    if again := next(iter(tests.values())).again:
-        yield line("  again", f" {again}")
+    first = next(iter(tests.values()))
+    if first.since:
+        yield line("  since", f" {first.since}")
+    if first.again:
+        yield line("  again", f" {first.again}")
 
 
 def baseline_lines(night: Night) -> Iterator[str]:
@@ -84,6 +83,7 @@ def summary(night: Night) -> list[str]:
         f"{title(night)}: {night.node}, {night.started}: {tally(night)}",
         *([line("ran on", ", ".join(f"{key} {text}" for key, text in host.items()))] if host else []),
         *([line("only", night.chosen)] if night.chosen else []),
+        *([line("left out", f"of the site's tests: {some(night.left_out)}")] if night.left_out else []),
         *(line("problem", problem) for problem in night.problems + night.shortfalls),
     ]
     failures = by_cause(night.having("fail"))

@@ -1,6 +1,18 @@
-"""Phrases that the summary, a baseline and `beamrig diff` share."""
+"""Phrases that the summary, the pages and the commands share."""
 
 from collections.abc import Mapping
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def age(seconds: float) -> str:
+    """templates/clock.js.j2 words it alike."""
+    hours = seconds / 3600
+    if hours < -1:
+        return "in the future"
+    return f"{max(0, int(hours))} h ago" if hours < 48 else f"{int(hours / 24)} days ago"
 
 
 def some(names: list[str]) -> str:

@@ -107,6 +107,13 @@ def test_plug_ins(rig: Rig, codec: str, stage: str) -> None:
     rig.run(shared("scenarios/smoke/pack.yaml"), plug_in=examples, codec=codec, stage=stage, batch=3)
 
 
+@pytest.mark.smoke
+@pytest.mark.parametrize("scene", ["sfx", "saxs", "dark"])
+def test_own_plug_in(rig: Rig, plug_in: str, scene: str) -> None:
+    """The first codec and the first stage of --plug-in."""
+    rig.run(plug_in=plug_in, scene=scene, panels=2, events=8, batch=3)
+
+
 @pytest.mark.parametrize(("panels", "frames"), [(1, 256), (14, 128), (87, 32)])
 def test_default_pool(rig: Rig, panels: int, frames: int) -> None:
     """The pool decides which frames a fast run writes. This refusal names it without making any."""

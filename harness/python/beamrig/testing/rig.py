@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING
 from beamrig.night import figures, results
 from beamrig.night.files import InputError
 from beamrig.night.record import unused
-from beamrig.night.stored import Json, Run
+from beamrig.night.stored import Json, Run, file_name_of
 from beamrig.testing import evidence, scenario
 from beamrig.testing.host import last_word, run_beamrig
 from beamrig.testing.needs import fail, is_real, needs_of
@@ -85,11 +84,12 @@ def paced_seconds(options: Options) -> float:
 
 
 class Rig:
-    def __init__(self, session: NightSession, test: str) -> None:
+    def __init__(self, session: NightSession, test: str, is_a_sites: bool) -> None:
         self._session, self._test = session, test
+        self._under_test = session.under_test if is_a_sites else {}
         self._scratch: Path | None = None
         self._runs: dict[str, Finished] = {}
-        self.plug_ins: list[str] = []  # the last run's flag, which no scenario holds
+        self.loaded: list[str] = []  # the last run's flags that load code, which no scenario holds
         self.extends_time_limit = False  # by the length of paced runs
 
     def backend(self) -> str:
@@ -121,12 +121,12 @@ class Rig:
         baseline, or catches its self-test faults, or ends with the given `status`."""
         words = ([str(Path(path).absolute())] if path else []) + flags(**options)
         try:
-            given = scenario.given(words)
+            words, given = self._with_what_is_under_test(words)
         except InputError as problem:
             fail("bad input", str(problem))
         listed = given.get("plug-in") or os.environ.get("BEAMRIG_PLUG_IN", "")
         plug_ins = [str(Path(word.strip()).absolute()) for word in listed.split(",") if word.strip()]
-        self.plug_ins = flags(plug_in=",".join(plug_ins) or None)
+        self.loaded = flags(plug_in=",".join(plug_ins) or None)
         cards = self._cards_for(given)
         needs_gpu = "gpu" in self._session.required and given.get("backend", "auto") == "auto"
         added = cards | ({"backend": "cuda"} if needs_gpu else {})
@@ -157,6 +157,18 @@ class Rig:
             fail(*failure)
         self._session.used.update(needs_of(given | added))
         return done
+
+    def _with_what_is_under_test(self, words: list[str]) -> tuple[list[str], Options]:
+        """A site's run gets --plug-in, unless it has its own, or its scenario has no use for it."""
+        named = {word.partition("=")[0] for word in words}
+        if "plug-in" in self._under_test and "--plug-in" not in named:
+            longer = [*words, *flags(plug_in=self._under_test["plug-in"])]
+            try:
+                return longer, scenario.given(longer)
+            except InputError as problem:
+                if "uses none of the plug-ins" not in str(problem):
+                    raise
+        return words, scenario.given(words)
 
     def _cards_for(self, given: Options) -> Options:
         """--card serves each run that names none and could go through it. Timed ones keep to the model."""
@@ -222,8 +234,8 @@ class Rig:
         kept = None
         try:
             for name, done in self._runs.items():
-                stem = self._session.folder / "runs" / re.sub(r"[^\w.+-]+", "-", name)[:200].strip("-.")
-                kept = unused(stem)
+                kept = unused(self._session.folder / "runs" / file_name_of(name))
+                self._session.night.runs[name].kept = kept.name
                 evidence.keep(done.folder, done.result, failed, kept)
         finally:
             if self._scratch:

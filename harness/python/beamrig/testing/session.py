@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import re
 import shlex
@@ -12,11 +14,13 @@ from typing import Any
 
 import pytest
 
-from beamrig.night import holding, summary
+from beamrig.night import holding
 from beamrig.night.baseline import why_unfit
+from beamrig.night.files import InputError
 from beamrig.night.record import Record
-from beamrig.night.stored import Json, Outcome, Run, read_baselines
-from beamrig.programs import program
+from beamrig.night.stored import Json, Outcome, Run, file_name_of, read_baselines
+from beamrig.night.wording import counted
+from beamrig.programs import built_in_codecs, program
 from beamrig.testing import host, needs
 from beamrig.testing.needs import fail
 from beamrig.testing.rig import Rig
@@ -29,14 +33,23 @@ SUITE = PACKAGE / "suite"
 # What one run shows again. The others take the test around it.
 SHOWN_BY_RERUN = ("wrong data", "fidelity", "fault missed", "too slow", "unfit host", "crash")
 
+# These options of pytest's choose tests, besides the paths.
+CHOOSERS = ("markexpr", "keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise", "beamrig_only")
+# These options name what is under test. Each has a fixture of its name.
+UNDER_TEST = ("plug-in",)
+
 Wrapper = Generator[None, Any, None]
+
+
+def is_shipped(item: pytest.Item) -> bool:
+    return item.path.resolve().parent == SUITE
 
 
 def name_of(item: pytest.Item) -> str:
     """Without folders, so that it is the same from wherever pytest is started."""
     inner = "::".join(part.removeprefix("test_") for part in item.nodeid.split("::")[1:])
     stem = item.path.stem.removeprefix("test_")
-    return inner if item.path.resolve().parent == SUITE or inner == stem else f"{stem}::{inner}"
+    return inner if is_shipped(item) or inner == stem else f"{stem}::{inner}"
 
 
 def read_failure(report: pytest.TestReport | pytest.CollectReport, fallback: str) -> tuple[str, str]:
@@ -49,6 +62,17 @@ def read_failure(report: pytest.TestReport | pytest.CollectReport, fallback: str
     first = text.strip().partition("\n")[0]
     ours = re.fullmatch(r"\[([a-z ]+)\] (.*)", first)
     return (ours[1], ours[2]) if ours else (fallback, first)
+
+
+def selection_of(config: pytest.Config) -> str:
+    """Two nights that have the same one were asked to run the same tests."""
+    chosen = {name: getattr(config.option, name, None) for name in CHOOSERS}
+    paths = sorted(word.rstrip("/") for word in config.args)
+    return shlex.join([*paths, *(f"{name}={value}" for name, value in chosen.items() if value)])
+
+
+def hash_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
 
 
 class NightSession:
@@ -68,9 +92,27 @@ class NightSession:
         self.night.host = host.describe()
         filters = {"-m": self.option.markexpr, "-k": self.option.keyword}
         self.night.chosen = shlex.join(word for pair in filters.items() if pair[1] for word in pair)
+        self.night.selection = selection_of(config)
+        # A scenario file can carry no marker of its own, so no -m would ever choose it.
+        if self.option.markexpr and not re.search(r"\bscenario\b", self.option.markexpr):
+            self.option.markexpr = f"({self.option.markexpr}) or scenario"
+        self._find_programs()
         self._read_baseline()
         host.adopt_orphans()
         self.watch = Watch(fail)
+
+    def _find_programs(self) -> None:
+        """Their hashes tell what changed even where a run fails too early to list its inputs."""
+        self.under_test: dict[str, str] = {}
+        with contextlib.suppress(OSError):
+            self.night.programs["pipeline drp-gpu"] = hash_of(program("drp-gpu"))
+        if listed := self.option.beamrig_plug_in:
+            paths = [self.config.invocation_params.dir / word.strip() for word in listed.split(",")]
+            self.under_test["plug-in"] = ",".join(map(str, paths))
+            try:
+                self.night.programs |= {f"plug-in {path.name}": hash_of(path) for path in paths}
+            except OSError as problem:
+                raise InputError(f"--plug-in: {problem.filename}: {problem.strerror}") from problem
 
     def _read_baseline(self) -> None:
         """Without one the night is red but still runs, since a first baseline is made from it."""
@@ -100,6 +142,10 @@ class NightSession:
 
     def observe(self, result: Json) -> None:
         rate = result["rate"]
+        if "plug-in" in self.under_test.keys() - self.used and (
+            "stage" in (result.get("checked") or {}) or result["provenance"]["codec"] not in built_in_codecs()
+        ):
+            self.used.add("plug-in")
         if rate.get("backend") == "cuda":
             self.night.host["gpu"] = result["provenance"]["device"]
         if needs.is_real(rate["card"]) and rate.get("route"):
@@ -118,7 +164,7 @@ class NightSession:
 
     def rig(self, item: pytest.Item) -> Rig:
         if item.nodeid not in self._rigs:
-            rig = self._rigs[item.nodeid] = Rig(self, self._names[item.nodeid])
+            rig = self._rigs[item.nodeid] = Rig(self, self._names[item.nodeid], not is_shipped(item))
             rig.extends_time_limit = not (
                 item.get_closest_marker("time_limit") or self.option.beamrig_time_limit
             )
@@ -134,7 +180,7 @@ class NightSession:
 
     def _pytest_again(self, name: str) -> str:
         """The night's own command for this test alone, which works from any folder and shell."""
-        folder = self.folder / "again"  # so that it is not the trend's latest night
+        folder = self.folder / "again"  # so that it is not the node's last night
         own = [f"--only={name}", f"--nights={folder}"]
         own += [f"--junitxml={folder / 'junit.xml'}"] if self.config.getoption("xmlpath", None) else []
         words = list(map(str, self.config.invocation_params.args))
@@ -144,13 +190,20 @@ class NightSession:
         start = ["env", "-C", str(self.config.invocation_params.dir), *variables, sys.executable]
         return shlex.join([*start, "-m", "pytest", *words[:end], *own, *words[end:]])
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        lacking = {name.replace("-", "_") for name in UNDER_TEST if name not in self.under_test}
+        items[:] = [
+            it for it in items if not is_shipped(it) or lacking.isdisjoint(getattr(it, "fixturenames", ()))
+        ]
         if only := self.option.beamrig_only:
             self.config.hook.pytest_deselected(items=[item for item in items if name_of(item) != only])
             items[:] = [item for item in items if name_of(item) == only]
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._deselected.update(map(name_of, items))
+        if self.option.markexpr and not self.option.beamrig_only:
+            self.night.left_out += [name_of(item) for item in items if not is_shipped(item)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -176,13 +229,15 @@ class NightSession:
         if not night.complete:
             how = f"stopped early{' by ' if stopped else ''}{' '.join(stopped.split())}"
             how = f"interrupted {self.watch.interruption}" if self.watch.interruption else how
-            night.problems.append(how + (f"; {summary.counted(left, 'test')} did not run" if left else ""))
+            night.problems.append(how + (f"; {counted(left, 'test')} did not run" if left else ""))
             return
         if not session.testsfailed and not night.problems:
             if not night.having("pass"):
                 night.problems.append("no test passed")
             for need in () if self.option.beamrig_only else sorted(self.required - self.used):
                 night.problems.append(f"{need} is required, but no run used it")
+            for name in () if self.option.beamrig_only else sorted(self.under_test.keys() - self.used):
+                night.problems.append(f"--{name} is given, but no run used it")
         if night.baseline and not self.option.beamrig_only:
             self._find_shortfalls()
 
@@ -236,6 +291,8 @@ class NightSession:
         if not report.passed and test.verdict != "fail":
             test.verdict = "fail" if report.failed else "skip"
             test.cause, test.message = read_failure(report, "test" if report.failed else "by the test")
+            if report.failed:
+                self._keep_report(self._names[item.nodeid], report)
         if report.when == "call" and report.passed:
             self.used.update(need for marker in item.iter_markers("needs") for need in marker.args)
         if report.when != "teardown":
@@ -246,9 +303,16 @@ class NightSession:
         except (ImportError, LookupError, OSError) as problem:
             self.night.problems.append(f"cannot keep the run of {self._names[item.nodeid]}: {problem}")
         if kept and test.cause in SHOWN_BY_RERUN:
-            test.again = shlex.join([str(program()), "rerun", str(kept), *self.rig(item).plug_ins])
+            test.again = shlex.join([str(program()), "rerun", str(kept), *self.rig(item).loaded])
         elif test.verdict == "fail" and test.cause != "interrupted":
             test.again = self._pytest_again(self._names[item.nodeid])
+
+    def _keep_report(self, name: str, report: pytest.TestReport) -> None:
+        """The end of the night reports a disk that cannot be written."""
+        with contextlib.suppress(OSError):
+            (self.folder / "logs").mkdir(exist_ok=True)
+            text = "\n".join([report.longreprtext, report.capstdout, report.capstderr])
+            (self.folder / "logs" / f"{file_name_of(name)}.log").write_bytes(text.encode(errors="replace"))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -261,7 +325,8 @@ class NightSession:
         """It comes before the JUnit file is written, and however the session ends."""
         night = self.night
         self._judge_night(session)
-        if before := self._baseline or self.record.last_green_night():
+        last_green = self.record.look_back()
+        if before := self._baseline or last_green:
             night.changed_inputs = list(holding.describe_changed_inputs(night, before.runs))
         self.record.end()
         # The night's own problems fail as a test, so that the JUnit file is red too.

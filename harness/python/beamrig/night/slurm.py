@@ -1,0 +1,111 @@
+"""`beamrig nights submit`: the job of packaging/slurm/nightly.sbatch on each node, now or by scrontab."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from beamrig.night.files import InputError
+from beamrig.night.fleet import node_file
+from beamrig.night.stored import Submission, time_text
+from beamrig.programs import prefix, shared
+
+# A job of scrontab's inherits nothing, and a site may have sbatch export nothing, so each job is given these.
+CARRIED = re.compile(r"PATH|PYTHONPATH|LD_LIBRARY_PATH|HDF5_PLUGIN_PATH|BEAMRIG_\w+")
+CRON_TIME = re.compile(r"@[a-z]+|([\w*/,-]+ +){4}[\w*/,-]+")
+POLL_SECONDS = 2
+
+
+class RefusedError(OSError):
+    """One of Slurm's programs has failed."""
+
+
+def call(*words: str, given: str = "") -> str:
+    try:
+        done = subprocess.run(
+            words, input=given, capture_output=True, text=True, errors="surrogateescape", check=False
+        )
+    except FileNotFoundError as problem:
+        raise OSError(f"Slurm's {words[0]} is not on PATH") from problem
+    if done.returncode:
+        raise RefusedError(" ".join((done.stderr + done.stdout).split()) or f"{words[0]} failed")
+    return done.stdout
+
+
+def expand(listed: str) -> list[str]:
+    """Slurm reads the list, so gpu[01-20] means what it does to sbatch."""
+    known = call("sinfo", "--all", "--noheader", "--Node", "--format=%N").split()
+    nodes = list(dict.fromkeys(call("scontrol", "show", "hostnames", listed).split()))
+    if unknown := [node for node in nodes if node not in known] or ([] if nodes else [listed]):
+        raise InputError(f"--nodes: Slurm has no node {', '.join(unknown)}; nothing was submitted")
+    return nodes
+
+
+@dataclass
+class Job:
+    nights: Path
+    slurm_options: list[str]
+    pytest_words: list[str]
+
+    def options(self, node: str) -> list[str]:
+        """The script's own come first, and the user's override them."""
+        own = re.findall(r"^#SBATCH (\S+)", shared("slurm/nightly.sbatch").read_text(), re.MULTILINE)
+        log = str(node_file(self.nights, node, ".log")).replace("%", "%%")
+        own += [f"--job-name=beamrig-{node}", f"--output={log}", "--open-mode=truncate"]
+        return [*own, f"--chdir={Path.cwd()}", *self.slurm_options, f"--nodelist={node}"]
+
+    def command(self, node: str) -> str:
+        carried = {name: text for name, text in os.environ.items() if CARRIED.fullmatch(name)}
+        carried |= {
+            "BEAMRIG_PREFIX": str(prefix()),
+            "BEAMRIG_PYTHON": sys.executable,
+            "BEAMRIG_LOG_IN_NIGHT": "1",
+        }
+        script = ["bash", str(shared("slurm/nightly.sbatch")), f"--node={node}", f"--nights={self.nights}"]
+        return "exec " + shlex.join(["env", *map("=".join, carried.items()), *script, *self.pytest_words])
+
+    def submit(self, node: str) -> Submission:
+        when = time_text(time.time())
+        try:
+            answer = call("sbatch", "--parsable", *self.options(node), f"--wrap={self.command(node)}")
+        except RefusedError as problem:
+            return Submission(when, refusal=str(problem))
+        return Submission(when, job=answer.strip().partition(";")[0])
+
+    def _marks(self, node: str) -> tuple[str, str]:
+        return f"# beamrig nights of {node} in {self.nights}\n", f"# end of beamrig nights of {node}\n"
+
+    def _entry(self, node: str, when: str) -> list[str]:
+        lines = [f"#SCRON {shlex.join(self.options(node))}", f"{when} {self.command(node)}"]
+        if any("\n" in line for line in lines):
+            raise InputError("scrontab takes no option, path or variable that has a line break")
+        return [f"{line}\n" for line in lines]
+
+    def schedule(self, nodes: list[str], when: str) -> None:
+        """Replaces the entries of these nodes and this folder, and keeps the rest of the user's table."""
+        if when != "off" and not CRON_TIME.fullmatch(when):
+            raise InputError(f"--cron: '{when}' is not off, or a time such as '0 2 * * *' or @daily")
+        try:
+            table = call("scrontab", "-l")
+        except RefusedError as problem:
+            if not str(problem).startswith("no crontab for"):
+                raise
+            table = ""
+        table += "\n" if table and not table.endswith("\n") else ""
+        for node in nodes:
+            begin, end = self._marks(node)
+            table = re.sub(f"{re.escape(begin)}.*?{re.escape(end)}", "", table, flags=re.DOTALL)
+            if when != "off":
+                table += "".join([begin, *self._entry(node, when), end])
+        call("scrontab", "-" if table.strip() else "-r", given=table)
+
+
+def wait_for(jobs: set[str]) -> None:
+    while jobs & set(call("squeue", "--me", "--noheader", "--format=%A").split()):
+        time.sleep(POLL_SECONDS)

@@ -1,0 +1,213 @@
+"""`beamrig nights list`, `page` and `prune`, the metrics, and baselines of many nights."""
+
+import json
+import shutil
+
+import pytest
+from conftest import unavailable
+from fleets import HOST, listed, started, store
+from nights import SUITE, TINY, night, scenario
+from rig import FIXTURES, PREFIX, beamrig
+
+
+def test_a_node_is_green_only_if_all_its_tests_are_and_lately(tmp_path):
+    other = {"selection": "other.yaml"}
+    histories = {
+        "mended": ("GREEN", [{"failed": "a"}, {}]),
+        "retried": ("PARTIAL", [{"failed": "a"}, {"tests": "a", **other}]),
+        "unrelated": ("RED", [{"failed": "a"}, {"tests": "z", **other}]),
+        "many-unrelated": ("RED", [{"tests": "a", "failed": "a"}, {"tests": "xyz", **other}]),
+        "skipped-once": ("RED", [{"failed": "a"}, {"skipped": "a", **other}]),
+        "partial": ("PARTIAL", [{}, {"tests": "z", **other}]),
+        "whole-again": ("GREEN", [{}, {"tests": "z", **other}, {}]),
+        "test-removed": ("GREEN", [{"failed": "c"}, {"tests": "ab"}]),
+        "absent": ("RED", [{}, {"tests": "ab", "absent": ["c"], "shortfalls": ["it lacks c"]}]),
+        "killed": ("INCOMPLETE", [{}, {"tests": "a", "complete": False}]),
+        "none-ran": ("RED", [{"failed": "a"}, {"tests": "", "problems": ["none"]}, {"tests": "z", **other}]),
+        "upgraded": ("GREEN", [{"failed": "c", "selection": ""}, {"tests": "abd"}]),
+    }
+    for node, (_, nights) in histories.items():
+        for place, fields in enumerate(nights):
+            store(tmp_path, node, len(nights) - place - 1, **fields)
+    late = {
+        "yesterday": ("GREEN", 1),
+        "missed-one": ("STALE", 1.1),
+        "old": ("STALE", 60),
+        "ahead": ("STALE", -9),
+    }
+    for node, (_, days) in late.items():
+        store(tmp_path, node, days)
+    said = listed(tmp_path, status=1)
+    assert {node: text.split()[0] for node, text in said.items()} == {
+        node: state for node, (state, _) in (histories | late).items()
+    }
+    assert "left out 3 tests" in said["partial"] and "60 days ago" in said["old"]
+    assert not (tmp_path / "fleet").exists()
+    beamrig("nights", "page", nights=tmp_path, stale_after=74)
+    assert listed(tmp_path, "--node=missed-one", status=0)["missed-one"].startswith("GREEN")
+
+
+def test_a_red_test_says_since_when_and_what_changed(tmp_path):
+    inputs = {"plug-in a.so": "1", "program drp": "1", "detector d.yaml": "1"}
+    before = {"inputs": inputs, "programs": {"pipeline drp-gpu": "1"}}
+    rebuilt = {"programs": {"pipeline drp-gpu": "2"}}
+    changes = {
+        "beamrig 0.2.0 (aaaa) -> 0.2.0 (bbbb)": {"host": HOST | {"beamrig": "0.2.0 (bbbb)"}, **rebuilt},
+        "driver 550.54 -> 560.28": {"host": HOST | {"driver": "560.28"}},
+        "pipeline drp-gpu": rebuilt,
+        **{name: {"inputs": inputs | {name: "2"}} for name in inputs},
+        "": {},
+    }
+    expected = {}
+    for number, (wording, change) in enumerate(changes.items()):
+        node = f"n{number}"
+        store(tmp_path, node, 5, failed="a", **before)
+        store(tmp_path, node, 4, **before)
+        first = store(tmp_path, node, 3, failed="a", **before | change)
+        store(tmp_path, node, 2, tests="b", selection="b")
+        store(tmp_path, node, 0, failed="a", host={"kernel": "changed later"})
+        cause = f"changed that night: {wording}" if wording else "nothing on record changed that night"
+        expected[node] = f"since {started(first)} (2 nights); {cause}"
+    assert {
+        node: text.splitlines()[-1].strip() for node, text in listed(tmp_path, status=1).items()
+    } == expected
+
+
+def test_pruning_keeps_what_explains_a_red_test_and_what_is_not_ours(tmp_path):
+    red = [store(tmp_path, "red", back, failed="a" * (back < 4)) for back in range(7)]
+    green = [store(tmp_path, "green", back) for back in range(4)]
+    green[3] = green[3].rename(tmp_path / "reference")
+    (tmp_path / "2001-01-01T000000-notes").mkdir()
+    (green[2] / "link").symlink_to(green[3])
+    before = listed(tmp_path, status=1)["red"].replace("4 nights", "2 nights")
+    assert "would delete 6 nights" in beamrig("nights", "prune", nights=tmp_path, keep=1, dry_run=True).stdout
+    assert all(folder.exists() for folder in red + green)
+    assert "kept reference" in beamrig("nights", "prune", nights=tmp_path, keep=1).stdout
+    kept = {red[0], red[3], red[4], green[0], green[3]}
+    assert {path.parent for path in tmp_path.glob("*/night.json")} == kept
+    assert (tmp_path / "2001-01-01T000000-notes").exists()
+    assert listed(tmp_path, status=1)["red"] == before
+    assert "no node rde" in beamrig("nights", "prune", nights=tmp_path, retire="rde", status=2).stderr
+    beamrig("nights", "prune", nights=tmp_path, retire="red")
+    assert list(listed(tmp_path, status=0)) == ["green"]
+    assert not list(tmp_path.glob("fleet/red*"))
+
+
+def test_the_caches_follow_the_folder(tmp_path):
+    old, last = store(tmp_path, "n", 1), store(tmp_path, "n", 0, failed="a")
+    beamrig("nights", "page", nights=tmp_path)
+    (tmp_path / "fleet/n.history").write_text("{")
+    shutil.rmtree(last)
+    assert started(old) in listed(tmp_path, status=0)["n"]
+    (store(tmp_path, "n", 0) / "night.json").write_text("{")
+    assert "left out: " in beamrig("nights", "list", nights=tmp_path, status=1).stdout
+
+
+def test_stored_nights_and_rosters_of_each_version_are_shown(tmp_path):
+    for version in ("night-v1", "night-v2"):
+        shutil.copytree(FIXTURES / "formats" / version, tmp_path / version)
+    shutil.copy(FIXTURES / "formats/fleet-v2/fleet.json", tmp_path)
+    beamrig("nights", "page", nights=tmp_path)
+    assert "2 nights" in (tmp_path / "fleet/node1.html").read_text()
+    assert 'id="paced"' in (tmp_path / "night-v1/night.html").read_text()
+    said = listed(tmp_path, status=1)
+    assert "MISSING\n  job 7, submitted at" in said["gpu1"]
+    assert "MISSING\n  Slurm refused its job" in said["gpu2"]
+    assert "MISSING\n  it was scheduled" in said["gpu3"]
+
+
+def test_prometheus_reads_each_nodes_verdict_and_age(tmp_path):
+    try:
+        from prometheus_client.parser import text_string_to_metric_families
+    except ImportError as problem:
+        unavailable("prometheus", str(problem))
+    odd = 'a"b\\c/..'
+    store(tmp_path, odd, 0)
+    store(tmp_path, "red", 2, failed="ab")
+    beamrig("nights", "page", nights=tmp_path)
+    families = text_string_to_metric_families((tmp_path / "nights.prom").read_text())
+    found = {
+        (sample.name.removeprefix("beamrig_night_"), *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert (found["green", odd], found["green", "red"], found["state", "red", "red"]) == (1, 0, 1)
+    assert (found["tests", "red", "fail"], found["stale_after_seconds", "red"]) == (2, 26 * 3600)
+    apart = found["started_timestamp_seconds", odd] - found["started_timestamp_seconds", "red"]
+    assert apart == pytest.approx(2 * 86400, abs=60)
+
+
+def test_a_baseline_takes_any_number_of_nights_and_names_the_red_ones(tmp_path):
+    nights, out = tmp_path / "nights", tmp_path / "baseline.json"
+    green = [store(nights, "n", back, ["rate"]) for back in range(3, 450)]
+    wrong = store(nights, "n", 2, ["rate", "a"], failed="a", rate=1)
+    killed = store(nights, "n", 1, ["rate"], complete=False, rate=1)
+    slow = store(nights, "n", 0, ["rate"], failed=["rate"], rate=700)
+
+    def rate():
+        return json.loads(out.read_text())["nodes"]["n"]["runs"]["rate"]["figures"]["rate"]
+
+    said = beamrig("baseline", *green, wrong, killed, slow, out=out).stdout
+    for folder, reason in (
+        (wrong, "a failed (wrong data)"),
+        (killed, "the night is inc"),
+        (slow, "it is red (slower)"),
+    ):
+        assert f"passed over {folder.name}: {reason}" in said
+    assert (rate()["value"], rate()["samples"]) == (1000, len(green))
+    store(nights, "broken", 0, failed="a")
+    assert "broken: unchanged" in beamrig("baseline", nights, last=2, out=out, status=1).stdout
+    assert (rate()["value"], rate()["samples"]) == (700, 1)
+
+
+OPENS = """
+import sys
+log = open("opened", "w")
+sys.addaudithook(lambda event, given: event == "open" and print(given[0], file=log, flush=True))
+"""
+
+
+def test_a_night_reads_no_old_one_twice_and_few_at_a_time(tmp_path):
+    nights = tmp_path / "beamrig-nights"
+    for back in range(1, 61):
+        store(nights, "n", back, "a")
+    (tmp_path / "conftest.py").write_text(OPENS)
+
+    def old_nights_read():
+        night(tmp_path, scenario(tmp_path / "a.yaml"), "--node=other")
+        return sum(line.endswith("-n/night.json") for line in (tmp_path / "opened").read_text().splitlines())
+
+    assert 0 < old_nights_read() <= 2 * 24
+    assert "Not shown yet: 12 earlier nights" in (nights / "index.html").read_text()
+    beamrig("nights", "page", nights=nights)
+    assert old_nights_read() == 0
+
+
+def test_the_hook_is_called_once_for_a_red_night_and_its_failure_is_noted(tmp_path):
+    hook = '--on-red=(echo "$BEAMRIG_NODE $BEAMRIG_NIGHT"; cat) >>told; echo no mail >&2; exit 3'
+    words = scenario(tmp_path / "a.yaml"), hook, "--node=$(touch x)"
+    night(tmp_path, *words)
+    assert not (tmp_path / "told").exists()
+    red = night(tmp_path, *words, "--baseline=", status=4)
+    first, second = (tmp_path / "told").read_text().splitlines()[:2]
+    assert (first, second[:15]) == (f"$(touch x) {red.folder}", "RED, incomplete")
+    assert (tmp_path / "told").read_text().count("RED") == 1 and not (tmp_path / "x").exists()
+    assert "ended with status 3" in red.screen and "ended with status 3" in red.output
+    assert (red.folder / "on-red.log").read_text() == "no mail\n"
+
+
+def test_a_marker_keeps_a_sites_scenarios_and_a_plug_in_reaches_them(tmp_path):
+    scenario(tmp_path / "site/plain.yaml")
+    scenario(tmp_path / "site/packed.yaml", codec="pack")
+    (tmp_path / "site/test_own.py").write_text(f"def test_it(rig): rig.run(detector={str(TINY)!r})")
+    plug_in = f"--plug-in={PREFIX}/lib/beamrig-examples.so"
+    morning = night(tmp_path, *SUITE, "site/", "-m", "smoke", "-k", "site or (own_plug_in and dark)", plug_in)
+    runs = morning.stored["runs"]
+    assert set(runs) == {"own_plug_in[dark]", "plain", "packed"}
+    assert ["codec bytes" in runs[name]["traits"] for name in sorted(runs)] == [True, False, True]
+    assert "left out  of the site's tests: own::it" in morning.screen
+    assert "plug-in beamrig-examples.so" in morning.stored["programs"]
+
+    unused = night(tmp_path, *SUITE, "site/", "-m", "not scenario", "-k", "smoke[raw]", plug_in, status=1)
+    assert "--plug-in is given, but no run used it" in unused.screen
+    assert {"plain", "packed"} < set(unused.stored["left_out"])
