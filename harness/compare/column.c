@@ -103,12 +103,22 @@ enum status column_load_timestamps(const char *place, const char *own, struct ev
     return load(column, true, (void **)&column->timestamps, error);
 }
 
-static bool has_length(hid_t file, const char *name, uint64_t count)
+/* A dataset of one element is the time of the whole file. Any other that does not fit is noted. */
+static bool has_length(hid_t file, struct event_column *column, uint64_t count)
 {
     struct dataset dataset;
-    return hdf5_exists(file, name) && !dataset_open(file, name, &dataset, &(struct error){""}) &&
-           dataset.shape.rank && dataset.shape.dims[0] == count && shape_elements(&dataset.shape, 1) == 1 &&
-           dataset_type(dataset.id).kind;
+    if (!hdf5_exists(file, column->dataset) ||
+        dataset_open(file, column->dataset, &dataset, &(struct error){""}))
+        return false;
+    const struct shape *shape = &dataset.shape;
+    if (shape->rank && shape->dims[0] == count && shape_elements(shape, 1) == 1 &&
+        dataset_type(dataset.id).kind)
+        return true;
+    if (shape_elements(shape, 0) != 1 && !*column->misfit.message)
+        error_format(&column->misfit,
+                     "%s: %s has the shape %s, and is not one number for each of the %" PRIu64 " events",
+                     column->path, column->dataset, shape_text(shape).text, count);
+    return false;
 }
 
 enum status column_find_timestamps(const char *path, const char *dataset, uint64_t count,
@@ -125,11 +135,18 @@ enum status column_find_timestamps(const char *path, const char *dataset, uint64
     for (size_t i = 0; i < COUNT_OF(names) && !status && !column->timestamps; i++) {
         int group = names[i][0] == '/' ? 0 : (int)(basename(dataset) - dataset);
         snprintf(column->dataset, PATH_MAX, "%.*s%s", group, dataset, names[i]);
-        if (has_length(file, column->dataset, count))
+        if (has_length(file, column, count))
             status = read_dataset(file, column, true, (void **)&column->timestamps, error);
     }
     hdf5_close(file);
     return status;
+}
+
+enum status column_refuse_misfit(const struct event_column *column, const char *remedy, struct error *error)
+{
+    if (column->timestamps || !*column->misfit.message)
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "%s; %s", column->misfit.message, remedy);
 }
 
 static int compare_times(const void *first, const void *second)

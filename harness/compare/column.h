@@ -11,6 +11,7 @@ struct event_column {
     uint64_t count;
     double *values;       /* from column_load_values() */
     uint64_t *timestamps; /* from the other two */
+    struct error misfit;  /* says why a dataset in a usual place of timestamps was not taken */
 };
 
 /* `place` is FILE.npy, FILE:DATASET, or a DATASET of the file `own`. */
@@ -23,6 +24,10 @@ enum status column_load_timestamps(const char *place, const char *own, struct ev
  * where there are none. */
 enum status column_find_timestamps(const char *path, const char *dataset, uint64_t count,
                                    struct event_column *column, struct error *error);
+
+/* Fails if timestamps were found that do not fit. Events may then be missing, so their order proves nothing.
+ */
+enum status column_refuse_misfit(const struct event_column *column, const char *remedy, struct error *error);
 
 struct timed_row {
     uint64_t timestamp, row;

@@ -154,6 +154,12 @@ static enum status choose_matching(struct comparison *comparison, struct error *
             text_append(error->message, sizeof error->message, "; --by-order ignores the timestamps");
         return status;
     }
+    if (!settings->by_order) {
+        TRY(column_refuse_misfit(&original->times,
+                                 "name the right ones with --timestamps, or give --by-order", error));
+        TRY(column_refuse_misfit(&reduced->times,
+                                 "name the right ones with --reduced-timestamps, or give --by-order", error));
+    }
     if (settings->veto || settings->sampled || original->is_sample)
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s needs timestamps in both files, to tell which events they share",

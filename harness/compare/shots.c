@@ -13,13 +13,16 @@ static enum status check_count(const struct shot_column *shot, uint64_t events, 
                 shot->option, shot->column.count, events);
 }
 
-static enum status index_by_time(struct shot_column *shot, struct error *error)
+static enum status index_by_time(struct shot_column *shot, const struct store *original, struct error *error)
 {
     struct event_column times = {0};
     enum status status =
         column_find_timestamps(shot->column.path, shot->column.dataset, shot->column.count, &times, error);
-    if (!status && times.timestamps)
-        status = column_sort(&times, &shot->by_time, error);
+    if (!status && original->has_timestamps)
+        status = times.timestamps ? column_sort(&times, &shot->by_time, error)
+                                  : column_refuse_misfit(&times, "a .npy file is matched by order", error);
+    else if (!status && times.timestamps)
+        status = column_refuse_misfit(&original->times, "name the right ones with --timestamps", error);
     free(times.timestamps);
     return status;
 }
@@ -33,8 +36,8 @@ static enum status load(struct shot_column *shot, const char *option, const char
     enum status status = column_load_values(place, original->path, &shot->column, error);
     bool is_beside =
         !strcmp(shot->column.path, original->path) && shot->column.count == original->contents.frames;
-    if (!status && original->has_timestamps && !is_beside)
-        status = index_by_time(shot, error);
+    if (!status && !is_beside)
+        status = index_by_time(shot, original, error);
     if (status)
         error_prefix(error, "--%s", option);
     return status || original->is_run ? status : check_count(shot, original->contents.frames, error);

@@ -106,13 +106,14 @@ void summary_add(json_t *summary, const struct setting *setting, const char *fol
     json_t *settings = json_object_get(summary, "settings"), *metrics = json_object_get(result, "metrics");
     json_t *failures = other_failures(result), *fidelity = json_object_get(result, "fidelity");
     json_t *entry =
-        json_pack("{ss so sO ss sO? sI sO? sO? so ss so}", "codec", codec_names[setting->codec],
+        json_pack("{ss so sO ss sO? sI sO? sO? sO? so ss so}", "codec", codec_names[setting->codec],
                   "error_bound", setting->error_bound > 0 ? json_real(setting->error_bound) : json_null(),
                   "ratio", json_object_get(result, "ratio"), "verdict", verdict_of(fidelity, failures),
                   "limits", json_object_get(fidelity, "limits"), "events", (json_int_t)events,
                   "events_needed", json_object_get(fidelity, "events_needed"), "certified_shots",
-                  json_object_get(fidelity, "certified_shots"), "failures", failures, "folder", folder,
-                  "metrics", json_is_object(metrics) ? json_incref(metrics) : json_object());
+                  json_object_get(fidelity, "certified_shots"), "certificate",
+                  json_object_get(fidelity, "certificate"), "failures", failures, "folder", folder, "metrics",
+                  json_is_object(metrics) ? json_incref(metrics) : json_object());
     if (setting->extra_beam_time > 0)
         json_object_set_new(entry, "extra_beam_time", json_real(setting->extra_beam_time));
     const size_t index = index_of(settings, setting);

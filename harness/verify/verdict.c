@@ -255,13 +255,20 @@ static const char *file_verdict(const struct verdict *verdict)
     return verdict->failure_counts[FAILURE_SLOW] ? "right, but the host was too slow" : "right";
 }
 
+static bool is_lossy(const struct verdict *verdict)
+{
+    return verdict->max_error > 0 || verdict->error_bound > 0 || verdict->against_promise || verdict->stage;
+}
+
 /* Without --limits the file alone decides, but a bare PASS would read as advice to use the setting. */
 static const char *qualified_pass(const struct verdict *verdict)
 {
     const json_t *fidelity = verdict->fidelity;
     if (!verdict->events_decoded)
         return "PASS, but no pixel was compared";
-    if (!fidelity || has_verdict(fidelity, "pass"))
+    if (!fidelity)
+        return is_lossy(verdict) ? "PASS, but fidelity was not measured" : "PASS";
+    if (has_verdict(fidelity, "pass"))
         return "PASS";
     if (has_verdict(fidelity, "fail"))
         return "PASS, but fidelity is outside its limits";

@@ -4,8 +4,6 @@
 
 #include "common/base/util.h"
 
-#define LIT_SIGMAS 4 /* of read noise */
-
 /* A peak exceeds its level by this many sigmas and, where photons are sparse, by this many photons besides.
  */
 #define PEAK_SIGMAS 5

@@ -3,10 +3,12 @@
 #include "common/base/util.h"
 
 #define MOST_OF_A_TILE 0.9f
+#define WEAK_SPOT 0.4f /* of a block's reach */
 
 enum {
     WANTED_REGIONS = 64,
     NO_BIN = -1,
+    PEAK_SKIRT = 2, /* blocks */
 };
 
 /* A term is a member of a cell, by its place. Those of single blocks come before those of pairs. */
@@ -80,7 +82,71 @@ static void add_peak(const struct blocks *blocks, const struct block_tile *tile,
                      .blocks = 1, .pairs = 1, .signal = signal, .error = error, .spread = square(sigma)});
 }
 
-/* Gives each plain block its terms and its bin, and returns whether the tile has a peak. */
+static inline float least_weak_spot(const struct block_tile *tile, size_t i)
+{
+    return tile->level[i] * tile->sums[BLOCK_PIXELS][i] + WEAK_SPOT * tile->reach[i];
+}
+
+/* Its lit pixels must make the spot, so that read noise has no say. */
+static inline bool may_be_weak_spot(const struct block_tile *tile, size_t i)
+{
+    return (tile->kind[i] == BLOCK_PLAIN) & (tile->sums[BLOCK_LIT_SIGNAL][i] > least_weak_spot(tile, i));
+}
+
+/* Moves a threshold up to between two photon counts. At a count, read noise would choose the spots, and its
+ * removal would look like a loss. */
+static double between_counts(double threshold, double photon)
+{
+    return photon > 0 ? (ceil(threshold / photon - 0.5) + 0.5) * photon : threshold;
+}
+
+static bool is_near_peak(const struct blocks *blocks, size_t tile, size_t i)
+{
+    const size_t tiles = blocks->tile_rows * blocks->tile_cols, place = tile % tiles;
+    const struct block_tile *panel = blocks->now.tiles + (tile - place);
+    const size_t own_row = place / blocks->tile_cols * TILE_BLOCKS + i / TILE_BLOCKS;
+    const size_t own_col = place % blocks->tile_cols * TILE_BLOCKS + i % TILE_BLOCKS;
+    const size_t end_row = min_u64(own_row + PEAK_SKIRT + 1, blocks->tile_rows * TILE_BLOCKS);
+    const size_t end_col = min_u64(own_col + PEAK_SKIRT + 1, blocks->tile_cols * TILE_BLOCKS);
+    for (size_t row = own_row - min_u64(own_row, PEAK_SKIRT); row < end_row; row++)
+        for (size_t col = own_col - min_u64(own_col, PEAK_SKIRT); col < end_col; col++)
+            if (panel[row / TILE_BLOCKS * blocks->tile_cols + col / TILE_BLOCKS]
+                    .kind[row % TILE_BLOCKS * TILE_BLOCKS + col % TILE_BLOCKS] >= BLOCK_PEAK)
+                return true;
+    return false;
+}
+
+/* A reduction may spare the surroundings of peaks, so those would hide what it does to a weak spot. */
+static bool is_weak_spot(const struct blocks *blocks, size_t at, size_t i, double photon)
+{
+    const struct block_tile *tile = &blocks->now.tiles[at];
+    return may_be_weak_spot(tile, i) &&
+           tile->sums[BLOCK_LIT_SIGNAL][i] > between_counts(least_weak_spot(tile, i), photon) &&
+           !is_near_peak(blocks, at, i);
+}
+
+/* The other plain blocks of the tile give the background, on both sides, as in an integration. A tile that
+ * has risen as a whole holds no spot. */
+static void add_weak_spot(const struct block_tile *tile, size_t spot, struct cells *cells)
+{
+    double pixels = 0, residuals = 0, errors = 0;
+    for (size_t i = 0; i < PER_TILE; i++)
+        if (i != spot && tile->kind[i] == BLOCK_PLAIN) {
+            pixels += tile->sums[BLOCK_PIXELS][i];
+            residuals += block_residual(tile, i);
+            errors += tile->sums[BLOCK_ERROR][i];
+        }
+    const double share = tile->sums[BLOCK_PIXELS][spot] / pixels, reach = tile->reach[spot];
+    if (!(share <= 1 && share * residuals < WEAK_SPOT * reach / 2))
+        return;
+    struct weak_spots *spots = &cells->weak_spots[tile->bin[spot]];
+    spots->count++;
+    spots->signal += (block_residual(tile, spot) - share * residuals) / reach;
+    spots->errors += (tile->sums[BLOCK_ERROR][spot] - share * errors) / reach;
+}
+
+/* Gives each plain block its terms and its bin, and returns whether the tile may have a peak or a weak spot.
+ */
 static inline bool weigh_blocks(const struct block_tile *restrict tile, float read_noise,
                                 struct terms *restrict terms, int32_t *restrict bins)
 {
@@ -89,7 +155,7 @@ static inline bool weigh_blocks(const struct block_tile *restrict tile, float re
         const float weight = tile->weight[i], error = weight * tile->sums[BLOCK_ERROR][i];
         const int32_t bin = tile->bin[i];
         bins[i] = tile->kind[i] == BLOCK_PLAIN ? bin : NO_BIN;
-        peaks |= tile->kind[i] >= BLOCK_PEAK;
+        peaks |= (tile->kind[i] >= BLOCK_PEAK) | may_be_weak_spot(tile, i);
         terms->of[TERM(blocks)][i] = 1;
         terms->of[TERM(pixels)][i] = weight * tile->sums[BLOCK_PIXELS][i];
         terms->of[TERM(signal)][i] = weight * tile->sums[BLOCK_SIGNAL][i];
@@ -232,6 +298,7 @@ VECTORISED void cells_add_frame(const struct experiment *experiment, const struc
     const double angle = blocks->now.scale > 0 && blocks->before.scale > 0
                              ? atan2(blocks->now.scale, blocks->before.scale)
                              : M_PI_4;
+    const double photon = experiment->setup.photon > 0 ? experiment->setup.photon : blocks->photon;
     const struct mixture mixture = {(float)cos(angle), (float)sin(angle)};
     for (size_t at = 0; at < blocks->tile_count; at++) {
         const struct block_tile *tile = &blocks->now.tiles[at];
@@ -246,6 +313,8 @@ VECTORISED void cells_add_frame(const struct experiment *experiment, const struc
         for (size_t i = 0; has_peak && i < PER_TILE; i++)
             if (tile->kind[i] >= BLOCK_PEAK)
                 add_peak(blocks, tile, i, cells);
+            else if (is_weak_spot(blocks, at, i, photon))
+                add_weak_spot(tile, i, cells);
     }
     empty_lanes(lanes->bins, lanes->bin_is_used, LEVEL_BINS, cells->bins);
     empty_lanes(lanes->regions, lanes->region_is_used, REGIONS, cells->regions);

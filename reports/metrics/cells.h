@@ -22,10 +22,18 @@ struct cell {
     double lit_signal, lit_error; /* those changes, times that of the lit signal, which has no read noise */
 };
 
+/* A weak spot is a block that stands out, but is no peak nor near one. The background's own fluctuations
+ * count too, since no reduction can tell them from a spot. */
+struct weak_spots {
+    double count;
+    double signal, errors; /* less the background, and in units of each block's reach */
+};
+
 struct cells {
     struct cell bins[LEVEL_BINS], regions[REGIONS];
     struct cell strong_peaks; /* unweighted */
     struct cell peaks;        /* all, with the signal above the level, and weighted so that each has 1 */
+    struct weak_spots weak_spots[LEVEL_BINS];
 };
 
 /* A frame's sums are gathered here first, for each place in a tile apart. */

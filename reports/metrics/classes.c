@@ -17,6 +17,7 @@ enum {
 enum {
     FEWEST_GROUPS = 8, /* in which a class must occur, or its uncertainty would itself be unknown */
     FEWEST_PAIRS = 64, /* of a bin or a region that is judged */
+    FEWEST_SPOTS = 16, /* weak ones, of a class that is judged */
 };
 
 struct sums {
@@ -203,6 +204,33 @@ static json_t *name_element(const struct tally *tally, size_t at)
     return name_levels(tally->experiment, first, end);
 }
 
+/* The elements of weak_spot_error are the classes, as small ones, and then all of them together. */
+static struct weak_spots weak_spots_of(const struct state *state, const struct sums *sums, size_t at)
+{
+    struct weak_spots spots = {0};
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++)
+        if (at == CLASSES || state->class_of_bin[bin] == at) {
+            spots.count += sums->cells.weak_spots[bin].count;
+            spots.signal += sums->cells.weak_spots[bin].signal;
+            spots.errors += sums->cells.weak_spots[bin].errors;
+        }
+    return spots;
+}
+
+ESTIMATOR(weak_spot_error, weak_spots_of(state, sums, at).errors / weak_spots_of(state, sums, at).signal)
+
+/* A weak spot is about three times its noise. */
+static double weak_spot_chance(const struct tally *tally, size_t at)
+{
+    const double count = weak_spots_of(tally->state, tally->sums, at).count;
+    return at == CLASSES ? 0 : count >= FEWEST_SPOTS ? TOLERATED_NOISE / 3 / sqrt(count) : INFINITY;
+}
+
+static json_t *name_class_or_all(const struct tally *tally, size_t at)
+{
+    return at == CLASSES ? json_string("all pixels") : name_element(tally, at);
+}
+
 static double refined_growth(const struct tally *tally, size_t at)
 {
     struct estimate estimate = tally_interval(tally, growth, at);
@@ -226,6 +254,9 @@ static const struct metric metrics[] = {
     {"intensity_bias", "Bias of the intensity", "", bias, BY_CLASS, .chance = bias_chance,
      .noise = bias_noise, .refine = refine_bias},
     {"signal_error", "Error in a small signal", "", response, BY_CLASS, .chance = slope_chance, TWO_FRAMES},
+    {"weak_spot_error", "Error in weak spots", "", weak_spot_error, .elements = CLASSES + 1,
+     .name_element = name_class_or_all, .chance = weak_spot_chance, .vacuous = true,
+     .undefined = "no block stands out from its background"},
     {"detail_loss", "Contrast lost between pixels", "", detail_loss, .sense = LIMITS_ABOVE, BY_CLASS,
      .chance = slope_chance},
     {"pixel_variance_growth", "Variance added to single pixels", "", pixel_growth, .sense = LIMITS_ABOVE,

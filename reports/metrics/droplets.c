@@ -1,10 +1,15 @@
 /* Droplet counting adds up the charge that a photon has shared between pixels, and so needs the fractions of
- * photons that rounding drops. A droplet here is the 3 x 3 pixels round a local maximum of the original. */
+ * photons that rounding drops. A droplet here is the 3 x 3 pixels round a local maximum of the original.
+ * Taking the read noise away also changes counts and centres, but every droplet finder begins with that. */
 #include "common/base/util.h"
 #include "reports/metrics/family.h"
 
 /* A photon at the corner of four pixels leaves a quarter in each. */
 #define SEED_PHOTONS 0.2
+#define CORNER_PHOTONS 0.25
+
+/* A reduction that takes away a smaller share of the read noise gets no allowance for it. */
+#define LEAST_REMOVAL 0.1
 
 enum {
     STRETCH = 16 /* pixels that are passed over at once if none is a seed */
@@ -41,6 +46,36 @@ static bool is_maximum(const float *centre, ptrdiff_t cols)
     return true;
 }
 
+/* Gives the value up to which the reduction is taken to have removed read noise and no charge, or 0 if it has
+ * removed none. The negative values of the original show that, since they are read noise alone. */
+VECTORISED static float removed_noise(const struct panel *panel, size_t pixels, double photon)
+{
+    float squares[STRETCH] = {0}, products[STRETCH] = {0};
+    for (size_t first = 0; first + STRETCH <= pixels; first += STRETCH)
+#pragma GCC unroll 1
+        for (size_t i = 0; i < STRETCH; i++) {
+            const float x = panel->values[X][first + i], negative = x < 0 ? x : 0;
+            squares[i] += negative * negative;
+            products[i] += negative * panel->error[first + i];
+        }
+    const double share = -array_sum(products, STRETCH) / array_sum(squares, STRETCH);
+    return share >= LEAST_REMOVAL ? (float)fmin(LIT_SIGMAS * panel->read_noise, CORNER_PHOTONS * photon) : 0;
+}
+
+/* Gathers the original as if each value under `noise` had followed the decoded one towards 0. */
+static struct droplet gather_denoised(const float *x, const float *y, ptrdiff_t cols, float noise)
+{
+    float values[3][3];
+    for (ptrdiff_t down = -1; down <= 1; down++)
+        for (ptrdiff_t across = -1; across <= 1; across++) {
+            const float own = x[down * cols + across], decoded = y[down * cols + across];
+            const float low = own < 0 ? own : 0, high = own < 0 ? 0 : own;
+            const float followed = decoded < low ? low : decoded > high ? high : decoded;
+            values[down + 1][across + 1] = own < noise ? followed : own;
+        }
+    return gather(&values[1][1], 3);
+}
+
 static void add_droplet(struct droplet x, struct droplet y, double photon, struct sums *sums)
 {
     double before = floor(x.charge / photon + 0.5), after = floor(y.charge / photon + 0.5);
@@ -64,7 +99,7 @@ static inline bool has_seed(const float *values, float seed)
     return any;
 }
 
-VECTORISED static void add_row(const float *x, const float *y, ptrdiff_t cols, double photon,
+VECTORISED static void add_row(const float *x, const float *y, ptrdiff_t cols, double photon, float noise,
                                struct sums *sums)
 {
     const float seed = (float)(SEED_PHOTONS * photon);
@@ -73,7 +108,8 @@ VECTORISED static void add_row(const float *x, const float *y, ptrdiff_t cols, d
             continue;
         for (ptrdiff_t at = first; at < first + STRETCH && at + 1 < cols; at++)
             if (x[at] >= seed && is_maximum(x + at, cols))
-                add_droplet(gather(x + at, cols), gather(y + at, cols), photon, sums);
+                add_droplet(noise > 0 ? gather_denoised(x + at, y + at, cols, noise) : gather(x + at, cols),
+                            gather(y + at, cols), photon, sums);
     }
 }
 
@@ -82,10 +118,12 @@ static enum status add(const struct experiment *experiment, void *state, void *s
     (void)state, (void)error;
     const ptrdiff_t rows = experiment->rows, cols = experiment->cols;
     for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
-         panel++)
+         panel++) {
+        const float noise = removed_noise(panel, experiment->pixels, experiment->setup.photon);
         for (ptrdiff_t row = 1; row + 1 < rows; row++)
             add_row(panel->values[X] + row * cols, panel->values[Y] + row * cols, cols,
-                    experiment->setup.photon, sums);
+                    experiment->setup.photon, noise, sums);
+    }
     return STATUS_OK;
 }
 

@@ -18,6 +18,9 @@ enum {
 /* The errors that the default limits tolerate have this size beside the noise, and so add 10% of variance. */
 #define TOLERATED_NOISE 0.32
 
+/* A pixel is lit if it is this many times the read noise. */
+#define LIT_SIGMAS 4
+
 /* The two sides of every comparison. */
 enum side {
     X, /* original */
@@ -130,6 +133,7 @@ struct tally {
     const void *sums;
     const struct tally *without; /* one for each group that holds anything, with that group left out */
     size_t groups;
+    const struct tally *undamaged; /* without the groups that have a frame far worse than the rest; or NULL */
 };
 
 /* Of one ring, shell, lag or the like; NaN where it has none. */

@@ -52,6 +52,8 @@ static void describe(const char *name, const json_t *metric, struct error *text)
     if (has_outcome(metric, "too_little_data"))
         snprintf(doubt, sizeof doubt, "; too little data: %s; about %.0f events are needed",
                  json_text_at(metric, "reason"), json_number_at(metric, "events_needed"));
+    else if (*json_text_at(metric, "reason"))
+        snprintf(doubt, sizeof doubt, "; %s", json_text_at(metric, "reason"));
     error_format(text, "%s is %s, and must be %s%s", name, value, limit, doubt);
 }
 
@@ -127,15 +129,6 @@ void findings_print_gates(const json_t *metrics, const char *verdict, FILE *to)
         fprintf(to, " and %zu more", count - GATES_NAMED);
 }
 
-static void print_certificate(const json_t *fidelity, FILE *to)
-{
-    double shots = json_number_at(fidelity, "certified_shots");
-    if (shots >= ANY_NUMBER)
-        fputs("; there is no bias, at any number of shots", to);
-    else if (has_number(fidelity, "certified_shots"))
-        fprintf(to, "; a bias is shown to stay below the noise for up to %.0f shots", shots);
-}
-
 void findings_print_science(const json_t *metrics, const json_t *fidelity, FILE *to)
 {
     const char *verdict = json_text_at(fidelity, "verdict"), *limits = json_text_at(fidelity, "limits");
@@ -144,7 +137,8 @@ void findings_print_science(const json_t *metrics, const json_t *fidelity, FILE 
         fputs("not measured", to);
     } else if (has_outcome(fidelity, "pass")) {
         fprintf(to, "pass for %s", limits);
-        print_certificate(fidelity, to);
+        if (*json_text_at(fidelity, "certificate"))
+            fprintf(to, "; %s", json_text_at(fidelity, "certificate"));
     } else if (has_outcome(fidelity, "not_judged")) {
         fprintf(to, "not judged for %s: %s", limits,
                 first ? json_text_at(json_object_iter_value(first), "reason") : NO_GATE);

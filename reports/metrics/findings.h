@@ -4,9 +4,6 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* This is the largest `certified_shots` and `events_needed`, and stands for any number. */
-#define ANY_NUMBER 1e15
-
 /* Calls `note` with a sentence for each gate that keeps the science from passing, failed ones first. Where no
  * gate applies, it is called once with a NULL `name`. */
 void findings_list(const json_t *metrics, const json_t *fidelity,

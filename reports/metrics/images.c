@@ -1,15 +1,45 @@
 /* Averages over frames, pixel by pixel and delay by delay, for techniques that cannot average over rings. The
- * uncertainties come from the scatter between pixels. */
+ * uncertainties come from the scatter between pixels, or for a single pixel from that between frames. */
 #include "common/base/util.h"
 #include "reports/metrics/family.h"
 
+/* What many pixels share is left to the other gates. A pixel is judged alone only if its largest error is
+ * STANDS_OUT times the usual one, which USUAL_PIXELS of its panel have never exceeded, and is not negligible
+ * beside the read noise. */
+#define USUAL_PIXELS 0.99
+#define STANDS_OUT 1.5
+#define NEGLIGIBLE 0.1
+
+/* Such a pixel is one among many, so its bias counts only if it is this sure or this large. */
+#define SURE_SIGMAS 5
+#define GROSS_BIAS 0.5
+
+/* No pixel is held to less intensity than this share of its panel's, nor to less than the read noise. */
+#define DIMMEST_SHARE 0.1
+
 enum {
-    DELAYS_JUDGED = 64 /* later bins are folded onto these */
+    DELAYS_JUDGED = 64, /* later bins are folded onto these */
+    SIZE_SHIFT = 20,    /* leaves of a float's bits the exponent and the eighth of the octave */
+    SIZES = 1 << (31 - SIZE_SHIFT),
+};
+
+enum suspicion {
+    SURE,
+    GROSS,
+    SUSPICIONS,
+};
+
+/* The numbers are relative to the pixel's intensity. All are 0 while no pixel is under suspicion. */
+struct suspect {
+    size_t pixel;
+    double bias, uncertainty;
+    double noise; /* the standard error of the original's mean */
 };
 
 /* Each sum of all pixels lies together, which vectorises. */
 struct pixel_sums {
-    double *errors, *squares, *signal;
+    double *errors, *squares, *signal, *signal_squares;
+    float *largest; /* of the errors */
     uint32_t *frames;
 };
 
@@ -21,28 +51,35 @@ struct state {
     size_t count, delays;
     struct pixel_sums pixels;
     double *read_variances;   /* by panel, summed over the frames */
+    double *shown_variances;  /* the same from the frames alone, whatever the detector's description says */
     struct delay_pixel *bins; /* the unpumped shots' image, and then each delay's */
 
     struct moments floor; /* of each pixel's squared bias over its variance */
     struct moments differences[DELAYS_JUDGED];
+    struct suspect suspects[SUSPICIONS]; /* the worst of each kind */
 };
 
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
     state->count = experiment->pixels * experiment->panel_count;
-    state->delays = min_u64(experiment->setup.delays, DELAYS_JUDGED);
+    if (!experiment->gates_only || limits_of(experiment->setup.limits, "pixel_difference_slope")->set)
+        state->delays = min_u64(experiment->setup.delays, DELAYS_JUDGED);
     state->pixels = (struct pixel_sums){experiment_allocate(experiment, state->count, sizeof(double)),
                                         experiment_allocate(experiment, state->count, sizeof(double)),
                                         experiment_allocate(experiment, state->count, sizeof(double)),
+                                        experiment_allocate(experiment, state->count, sizeof(double)),
+                                        experiment_allocate(experiment, state->count, sizeof(float)),
                                         experiment_allocate(experiment, state->count, sizeof(uint32_t))};
     state->read_variances = experiment_allocate(experiment, experiment->panel_count, sizeof(double));
+    state->shown_variances = experiment_allocate(experiment, experiment->panel_count, sizeof(double));
     state->bins = experiment_allocate(experiment, state->delays ? (state->delays + 1) * state->count : 0,
                                       sizeof *state->bins);
 }
 
 VECTORISED static void add_errors(const struct panel *panel, size_t count, double *restrict errors,
                                   double *restrict squares, double *restrict signal,
+                                  double *restrict signal_squares, float *restrict largest,
                                   uint32_t *restrict frames)
 {
     const float *error = panel->error, *x = panel->values[X];
@@ -51,6 +88,8 @@ VECTORISED static void add_errors(const struct panel *panel, size_t count, doubl
         errors[i] += error[i];
         squares[i] += square(error[i]);
         signal[i] += x[i];
+        signal_squares[i] += square(x[i]);
+        largest[i] = fabsf(error[i]) > largest[i] ? fabsf(error[i]) : largest[i];
         frames[i] += valid[i];
     }
 }
@@ -74,8 +113,9 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
         size_t first = i * experiment->pixels;
         const struct pixel_sums *to = &state->pixels;
         add_errors(&experiment->panels[i], experiment->pixels, to->errors + first, to->squares + first,
-                   to->signal + first, to->frames + first);
+                   to->signal + first, to->signal_squares + first, to->largest + first, to->frames + first);
         state->read_variances[i] += read_variance(experiment, &experiment->panels[i], 0);
+        state->shown_variances[i] += square(experiment->panels[i].read_noise);
         if (state->delays)
             add_signal(&experiment->panels[i], experiment->pixels, shot_monitor(experiment),
                        state->bins + bin * state->count + first);
@@ -88,10 +128,61 @@ static double difference(const struct delay_pixel *on, const struct delay_pixel 
     return on->signal[side] / on->exposure - off->signal[side] / off->exposure;
 }
 
+static double usual_error(const struct pixel_sums *sums, size_t first, size_t end)
+{
+    uint32_t counts[SIZES] = {0}, size = 0;
+    double pixels = 0;
+    for (size_t i = first; i < end; i++) {
+        counts[bits_of_float(sums->largest[i]) >> SIZE_SHIFT] += sums->frames[i] > 0;
+        pixels += sums->frames[i] > 0;
+    }
+    for (double within = counts[0]; within < USUAL_PIXELS * pixels;)
+        within += counts[++size];
+    return float_of_bits(size << SIZE_SHIFT);
+}
+
+static void examine_pixel(struct state *state, size_t i, double dimmest, double read_variance)
+{
+    const struct pixel_sums *sums = &state->pixels;
+    const double frames = sums->frames[i], error = sums->errors[i], squares = sums->squares[i];
+    const double scale = fmax(fabs(sums->signal[i]), frames * dimmest);
+    const double scatter = fmax(squares - square(error) / frames, 0) * frames / (frames - 1);
+    const double variance =
+        fmax(sums->signal_squares[i] - square(sums->signal[i]) / frames, frames * read_variance);
+    const struct suspect pixel = {i, relative(error, scale), relative(sqrt(scatter), scale),
+                                  relative(sqrt(variance), scale)};
+    /* One error alone is the damage of a frame, and no bias of the pixel. */
+    const bool recurs = squares > 2 * square(sums->largest[i]);
+    const bool suspicions[SUSPICIONS] = {[SURE] = square(error) > square(SURE_SIGMAS) * squares,
+                                         [GROSS] = recurs && fabs(pixel.bias) > GROSS_BIAS};
+    for (size_t kind = 0; kind < SUSPICIONS; kind++)
+        if (suspicions[kind] && fabs(pixel.bias) > fabs(state->suspects[kind].bias))
+            state->suspects[kind] = pixel;
+}
+
+static void find_suspects(const struct experiment *experiment, struct state *state, size_t panel)
+{
+    const struct pixel_sums *sums = &state->pixels;
+    const size_t first = panel * experiment->pixels, end = first + experiment->pixels;
+    const double read_variance = state->shown_variances[panel] / (double)experiment->frames;
+    const double least = fmax(STANDS_OUT * usual_error(sums, first, end), NEGLIGIBLE * sqrt(read_variance));
+    double signal = 0, values = 0;
+    for (size_t i = first; i < end; i++) {
+        signal += sums->signal[i];
+        values += sums->frames[i];
+    }
+    const double dimmest = fmax(DIMMEST_SHARE * fabs(signal) / values, sqrt(read_variance));
+    for (size_t i = first; i < end; i++)
+        if (sums->largest[i] > least && sums->frames[i] > 1)
+            examine_pixel(state, i, dimmest, read_variance);
+}
+
 static void finish(const struct experiment *experiment, void *own, void *groups)
 {
     (void)groups;
     struct state *state = own;
+    for (size_t panel = 0; panel < experiment->panel_count; panel++)
+        find_suspects(experiment, state, panel);
     for (size_t i = 0; i < state->count; i++) {
         const struct pixel_sums *sums = &state->pixels;
         const double frames = sums->frames[i];
@@ -114,6 +205,24 @@ static void finish(const struct experiment *experiment, void *own, void *groups)
 ESTIMATOR(survival, state->floor.a / state->floor.count * planned_events(experiment))
 ESTIMATOR(survival_noise, sqrt(planned_events(experiment) / (double)experiment->frames))
 ESTIMATOR(slope, moments_slope(&state->differences[at]))
+ESTIMATOR(pixel_bias, state->suspects[at].bias)
+ESTIMATOR(pixel_noise, state->suspects[at].noise)
+
+static void refine_pixel(const struct tally *tally, size_t at, struct estimate *estimate)
+{
+    estimate_widen(estimate, ((const struct state *)tally->state)->suspects[at].uncertainty);
+}
+
+static json_t *name_pixel(const struct tally *tally, size_t at)
+{
+    const struct experiment *experiment = tally->experiment;
+    const struct suspect *suspect = &((const struct state *)tally->state)->suspects[at];
+    const size_t place = suspect->pixel % experiment->pixels;
+    return suspect->bias == 0
+               ? json_string("all pixels")
+               : json_sprintf("panel %zu, row %zu, column %zu", suspect->pixel / experiment->pixels,
+                              place / experiment->cols, place % experiment->cols);
+}
 
 static void refine_survival(const struct tally *tally, size_t at, struct estimate *estimate)
 {
@@ -129,6 +238,8 @@ static void refine_slope(const struct tally *tally, size_t at, struct estimate *
 }
 
 static const struct metric metrics[] = {
+    {"pixel_bias", "Bias of a pixel whose errors stand out", "", pixel_bias, .elements = SUSPICIONS,
+     .name_element = name_pixel, .exact = true, .refine = refine_pixel, .noise = pixel_noise},
     {"pixel_bias_survival", "Bias of single pixels that survives averaging", "sigma", survival,
      .needs = NEEDS_PHOTON, .sense = LIMITS_ABOVE, .exact = true, .squared = true, .refine = refine_survival,
      .noise = survival_noise, .undefined = "it takes two frames"},

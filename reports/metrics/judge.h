@@ -8,5 +8,5 @@ void judge_metric(const struct tally *tally, const struct family *family, const 
                   struct limit limit, json_t *judged);
 
 /* Settles the gates of which either is enough, and gives `fidelity` the verdict over all, with
- * `events_needed` or `certified_shots`. */
+ * `events_needed` or with `certified_shots` and its `certificate`. */
 void judge_all(json_t *judged, json_t *fidelity);

@@ -6,12 +6,23 @@
 #include "reports/metrics/judge.h"
 #include "reports/metrics/site.h"
 
+/* A frame is damaged if its errors have this many times the usual power. */
+#define DAMAGED 4
+
+/* A bright frame may have larger errors, and a dim one larger relative errors, but only a damaged one has
+ * both. */
+enum power {
+    ABSOLUTE,
+    RELATIVE,
+    POWERS,
+};
+
 struct member {
     bool wanted, runs;
     void *state;
     size_t width;    /* of its sums, in doubles */
     double *groups;  /* GROUPS sets of sums */
-    double *results; /* the total, and then the total without each group */
+    double *results; /* the total, and then the total without each group; twice, for two tallies */
     enum status status;
     struct error error;
 };
@@ -27,6 +38,7 @@ struct metrics {
     struct experiment experiment;
     struct member members[FAMILIES];
     uint64_t group_frames;
+    double powers[POWERS][GROUPS]; /* of the errors of each group's worst frame */
     struct worst_panel worst;
 };
 
@@ -46,7 +58,7 @@ static void open_member(struct experiment *experiment, const struct family *fami
     member->width = family->sums_size / sizeof(double);
     member->state = experiment_allocate(experiment, 1, family->state_size);
     member->groups = experiment_allocate(experiment, GROUPS, family->sums_size);
-    member->results = experiment_allocate(experiment, GROUPS + 1, family->sums_size);
+    member->results = experiment_allocate(experiment, 2 * (size_t)(GROUPS + 1), family->sums_size);
     member->runs = member->wanted && !experiment->out_of_memory && experiment_has(experiment, family->needs);
     experiment->counts_photons |= member->runs && family->counts_photons;
     /* The pages are taken now, so that a run that has begun needs no more. */
@@ -100,6 +112,40 @@ static void keep_if_worst(struct worst_panel *worst, const struct experiment *ex
     memcpy(worst->images[Y], pair->decoded + panel->index * pixels, pixels * sizeof(float));
 }
 
+static void note_powers(struct metrics *metrics)
+{
+    const struct experiment *experiment = &metrics->experiment;
+    const size_t group = experiment->frames / metrics->group_frames;
+    double errors = 0, signal = 0;
+    for (uint32_t i = 0; i < experiment->panel_count; i++) {
+        errors += experiment->panels[i].moments.bb;
+        signal += experiment->panels[i].moments.aa;
+    }
+    metrics->powers[ABSOLUTE][group] = fmax(metrics->powers[ABSOLUTE][group], errors);
+    metrics->powers[RELATIVE][group] = fmax(metrics->powers[RELATIVE][group], relative(errors, signal));
+}
+
+/* Gives a bit for each group that has a damaged frame, against most of the groups. */
+static uint64_t damaged_groups(const struct metrics *metrics)
+{
+    const size_t groups = divide_up(metrics->experiment.frames, metrics->group_frames);
+    uint64_t damaged = 0;
+    for (size_t group = 0; group < groups; group++) {
+        size_t far_better = 0;
+        for (size_t other = 0; other < groups; other++)
+            far_better += DAMAGED * metrics->powers[ABSOLUTE][other] < metrics->powers[ABSOLUTE][group] &&
+                          DAMAGED * metrics->powers[RELATIVE][other] < metrics->powers[RELATIVE][group];
+        damaged |= (uint64_t)(2 * far_better > groups) << group;
+    }
+    return damaged;
+}
+
+static void join_powers(double powers[GROUPS])
+{
+    for (size_t group = 0; group < GROUPS; group++)
+        powers[group] = group < GROUPS / 2 ? fmax(powers[2 * group], powers[2 * group + 1]) : 0;
+}
+
 /* Halves the number of groups, so that any number of frames fits. */
 static void join_groups(const struct member *member)
 {
@@ -137,6 +183,8 @@ enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, 
         for (size_t i = 0; i < FAMILIES; i++)
             if (metrics->members[i].runs)
                 join_groups(&metrics->members[i]);
+        for (size_t power = 0; power < POWERS; power++)
+            join_powers(metrics->powers[power]);
         metrics->group_frames *= 2;
     }
     experiment_load(experiment);
@@ -146,16 +194,17 @@ enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, 
             return FAIL(error, member->status, "%s", member->error.message);
     for (uint32_t i = 0; i < experiment->panel_count; i++)
         keep_if_worst(&metrics->worst, experiment, &experiment->panels[i]);
+    note_powers(metrics);
     experiment->frames++;
     return STATUS_OK;
 }
 
 /* Each total without a group is the sum of those before it and those after it. Taking the group off the whole
  * would leave rounding where a count should be 0. */
-static void add_groups(const struct member *member)
+static void add_groups(const struct member *member, double *total)
 {
     const size_t width = member->width;
-    double *total = member->results, *without = total + width;
+    double *without = total + width;
     for (size_t i = width; i < GROUPS * width; i++)
         without[i] = without[i - width] + member->groups[i - width];
     for (size_t group = GROUPS; group-- > 0;)
@@ -174,17 +223,27 @@ static bool holds_anything(const struct member *member, size_t group)
 }
 
 static struct tally make_tally(const struct experiment *experiment, const struct member *member,
-                               struct tally without[GROUPS])
+                               double *results, struct tally without[GROUPS])
 {
-    struct tally tally = {experiment, member->state, member->results, without, 0};
-    add_groups(member);
+    struct tally tally = {experiment, member->state, results, without, 0, NULL};
+    add_groups(member, results);
     for (size_t group = 0; group < GROUPS; group++) {
-        double *sums = member->results + (group + 1) * member->width;
+        double *sums = results + (group + 1) * member->width;
         if (!holds_anything(member, group))
             continue;
-        without[tally.groups++] = (struct tally){experiment, member->state, sums, NULL, 0};
+        without[tally.groups++] = (struct tally){experiment, member->state, sums, NULL, 0, NULL};
     }
     return tally;
+}
+
+/* It clears the damaged groups, and so comes after the tally of all. */
+static struct tally make_undamaged_tally(const struct experiment *experiment, const struct member *member,
+                                         uint64_t damaged, struct tally without[GROUPS])
+{
+    for (size_t group = 0; group < GROUPS; group++)
+        if (damaged >> group & 1)
+            memset(member->groups + group * member->width, 0, member->width * sizeof(double));
+    return make_tally(experiment, member, member->results + (GROUPS + 1) * member->width, without);
 }
 
 static json_t *describe(const struct metrics *metrics)
@@ -218,6 +277,7 @@ void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judg
 {
     struct experiment *experiment = &metrics->experiment;
     const struct limit *limits = experiment->setup.limits->of_metric;
+    const uint64_t damaged = damaged_groups(metrics);
     experiment->size = size;
     if (!(size.file_bytes > 0))
         experiment->has &= ~(unsigned)NEEDS_BYTES;
@@ -226,12 +286,16 @@ void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judg
     for (size_t i = 0; i < FAMILIES; i++) {
         const struct family *family = families[i];
         const struct member *member = &metrics->members[i];
-        struct tally without[GROUPS];
+        struct tally without[GROUPS], undamaged_without[GROUPS], undamaged;
         if (!member->wanted)
             continue;
         if (member->runs && family->finish)
             family->finish(experiment, member->state, member->groups);
-        struct tally tally = make_tally(experiment, member, without);
+        struct tally tally = make_tally(experiment, member, member->results, without);
+        if (damaged) {
+            undamaged = make_undamaged_tally(experiment, member, damaged, undamaged_without);
+            tally.undamaged = &undamaged;
+        }
         for (const struct metric *metric = family->metrics; metric->name; metric++)
             judge_metric(&tally, family, metric, limits[catalogue_index(metric)], *judged);
         if (family == &family_site)

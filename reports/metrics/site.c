@@ -96,7 +96,7 @@ void site_judge(const struct tally *tally, json_t *judged)
     const struct sums *total = tally->sums;
     for (uint32_t i = 0; i < limits->site_count; i++) {
         const struct site_metric *site = &limits->site[i];
-        struct tally without[GROUPS], own = {tally->experiment, NULL, &total->of[i], without, 0};
+        struct tally without[GROUPS], own = {tally->experiment, NULL, &total->of[i], without, 0, NULL};
         for (size_t group = 0; group < tally->groups; group++) {
             const struct sums *rest = tally->without[group].sums;
             if (rest->of[i].events < total->of[i].events)

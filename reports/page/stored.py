@@ -84,7 +84,7 @@ class Setting:
     folder: str = "."
     events: int | None = None
     events_needed: int | None = None
-    certified_shots: int | None = None
+    certificate: str | None = None
     extra_beam_time: float | None = None
     unit: str = "keV"
 
@@ -229,7 +229,7 @@ def read_run(folder: Path) -> Study:
         metrics=result.get("metrics") or {},
         failures=failures,
         events_needed=fidelity.get("events_needed"),
-        certified_shots=fidelity.get("certified_shots"),
+        certificate=fidelity.get("certificate"),
         unit=fidelity.get("unit", "keV"),
     )
     return Study(None, [setting], setting, result, read_sample(folder, result), read_scenario(folder))
@@ -237,7 +237,7 @@ def read_run(folder: Path) -> Study:
 
 def setting_of_sweep(entry: Json) -> Setting:
     keys = ("codec", "error_bound", "ratio", "verdict", "metrics", "failures", "folder")
-    later_keys = ("events", "events_needed", "certified_shots", "extra_beam_time")
+    later_keys = ("events", "events_needed", "certificate", "extra_beam_time")
     return Setting(**{key: entry[key] for key in keys + later_keys if key in keys or key in entry})
 
 

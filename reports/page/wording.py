@@ -23,6 +23,8 @@ SHARES = {
     "extra_beam_time",
     "intensity_bias",
     "signal_error",
+    "weak_spot_error",
+    "pixel_bias",
     "detail_loss",
     "pixel_variance_growth",
     "iq_shot_variance",
@@ -57,7 +59,6 @@ TECHNIQUES = {
     "imaging": "imaging",
 }
 
-ANY_NUMBER = 1e15
 NOTABLE_OVERHEAD = 1.05
 
 MINUS = "\N{MINUS SIGN}"
@@ -188,15 +189,7 @@ def cost(setting: Setting) -> str:
 
 
 def certificate(setting: Setting) -> str:
-    shots = setting.certified_shots
-    if shots is None:
-        return ""
-    if shots >= ANY_NUMBER:
-        return "The gates' results have no bias, at any number of shots."
-    return (
-        f"A bias is shown to stay below the noise of the averaged result for up to {counted(shots, 'shot')}. "
-        "In a longer run it stays within its limit, but may exceed the noise."
-    )
+    return f"As for longer runs, {setting.certificate}." if setting.certificate else ""
 
 
 def why_absent(setting: Setting, name: str) -> str:
@@ -261,7 +254,8 @@ def run_headline(study: Study) -> Headline:
             f"With {setting.name}, at {compresses(setting)}, every event is accounted for. "
             "Fidelity was not measured, so no setting is recommended."
         )
-        return Headline("pass", "PASS", sentence, [])
+        lossy = setting.error_bound or result.get("max_error")
+        return Headline("pass", "PASS, but fidelity was not measured" if lossy else "PASS", sentence, [])
     if setting.verdict == "pass":
         sentence = (
             f"We recommend {setting.name} for these data: it {passes(setting)} at {compresses(setting)}."

@@ -86,6 +86,7 @@ CRYSTFEL_LIMITS = {
     "Rsplit": Limit(0.05),
     "CC1/2": Limit(0.01),
     "strong I": Limit(0.01, either_sign=True),
+    "weak I": Limit(0.02, either_sign=True),
     "variance of weak I": Limit(0.1),
 }
 
@@ -184,6 +185,7 @@ class Crystfel:
         strong, weak = x > 10 * sigma, x < 3 * sigma
         return harm | {
             "strong I": [y[strong].sum() / x[strong].sum() - 1],
+            "weak I": [y[weak].sum() / x[weak].sum() - 1],
             "variance of weak I": [np.mean(((y - x)[weak] / sigma[weak]) ** 2)],
         }
 
@@ -234,7 +236,7 @@ class Pyfai:
 
 
 SCIKIT_BEAM_LIMITS = {
-    "photons": Limit(0.01, either_sign=True),
+    "photons": Limit(0.001, either_sign=True),
     "contrast": Limit(0.01, either_sign=True),
     "g2": Limit(0.01, either_sign=True),
 }

@@ -66,11 +66,22 @@ def bin_2x2(frames: Frames) -> Frames:
     return np.asarray(means.repeat(2, 1).repeat(2, 2))
 
 
+def clip_weak_spots(frames: Frames) -> Frames:
+    """Clips pixels at 3 sigmas above their tile's mean, but spares the tiles that have one at 8."""
+    count, rows, cols = frames.shape
+    tiles = frames.reshape(count, rows // 16, 16, cols // 16, 16)
+    mean = tiles.mean((2, 4), keepdims=True)
+    sigma = np.sqrt(PHOTON_KEV * np.maximum(mean, PHOTON_KEV / 2))
+    has_peak = tiles.max((2, 4), keepdims=True) > mean + 8 * sigma
+    return np.asarray(np.where(has_peak, tiles, np.minimum(tiles, mean + 3 * sigma)).reshape(frames.shape))
+
+
 # A reduction is one of beamrig's codecs with its bound in keV or its extra beam time, or one of these.
 OTHERS: dict[str, Callable[[Frames], Any]] = {
     "whole photons": lambda x: np.maximum(np.rint(x / PHOTON_KEV), 0) * PHOTON_KEV,
     "zero below 1.5 photons": lambda x: np.where(x < 1.5 * PHOTON_KEV, 0, x),
     "2 x 2 bins": bin_2x2,
+    "clipped off the peaks": clip_weak_spots,
     "3% of gain": lambda x: x * 1.03,
 }
 REDUCTIONS = [

@@ -176,6 +176,11 @@ KEPT = np.arange(40) != 17
         ({"original": FRAMES[KEPT], "times": TIMES[KEPT], "reduced_times": TIMES}, "give --sampled"),
         ({"original": FRAMES[:-1], "times": TIMES[:-1], "reduced_times": TIMES}, "give --sampled"),
         ({"times": TIMES, "reduced_times": TIMES + np.uint64(1000)}, "--by-order"),
+        ({"times": TIMES, "reduced_times": TIMES[1:]}, "b.h5: /timestamp has the shape (39"),
+        (
+            {"times": np.stack([TIMES, TIMES], 1)},
+            "each of the 40 events; name the right ones with --timestamps",
+        ),
         ({"times": TIMES, "reduced_times": TIMES.astype("f8")}, "have the same timestamp"),
         ({"original": np.full_like(FRAMES, np.nan)}, "no event can be compared: 40 have only markers"),
         (
@@ -187,6 +192,11 @@ KEPT = np.arange(40) != 17
 )
 def test_what_does_not_match_is_refused_by_name(tmp_path, files, message):
     assert message in refusal(tmp_path, *pair(tmp_path, **files))
+
+
+def test_timestamps_that_do_not_fit_can_be_ignored(tmp_path, clean):
+    files = pair(tmp_path, times=TIMES, reduced_times=TIMES[1:])
+    assert values(compare(tmp_path, *files, "--by-order")) == values(clean)
 
 
 def test_a_file_is_not_compared_with_itself(tmp_path):

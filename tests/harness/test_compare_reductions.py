@@ -251,6 +251,7 @@ def test_many_delays_are_binned_and_shots_without_values_are_left_out(tmp_path, 
     [
         ({"on": PUMPED[:-1]}, "--pump has 159 values, but ORIGINAL has 160"),
         ({"on": PUMPED[1:], "timestamp": TIMES[1:]}, "no value for event 0 of ORIGINAL, with timestamp 77"),
+        ({"on": PUMPED, "timestamp": TIMES[1:]}, "is not one number for each of the 160 events"),
         ({"on": PUMPED * 90}, "event 1 has 90"),
         ({"on": PUMPED | True}, "every shot is pumped"),
         ({"on": np.ones((160, 2))}, "not one number for each event"),

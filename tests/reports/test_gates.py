@@ -65,6 +65,12 @@ def lose_a_pixel(run):
     return frames
 
 
+def zero_a_pixel(run):
+    frames = run.x.copy()
+    frames[:, 0, 6, 7] = 0
+    return frames
+
+
 def add_noise(run):
     return run.x + np.random.default_rng(2).normal(0, 8, run.x.shape)
 
@@ -89,7 +95,6 @@ OTHER_GATES = {
     "noise_relative_error": (-9, 0.32),
     "variance_inflation": (0.98, 1.10),
     "mean_intensity_error": (-0.001, 0.001),
-    "photon_total_error": (-0.001, 0.001),
     "miscount_rate": (-9, 1e-4),
     "miscount_growth": (-9, 0.1),
     "frc": (0.95, 9),
@@ -109,9 +114,11 @@ OF_A_VETO = {"lost_hits", "lost_crystals", "lost_events"}
 FAULTS = [
     ("sfx", add_noise, "extra_beam_time pixel_variance_growth noise_change"),
     ("sfx", gain_error, "intensity_bias"),
-    ("sfx", shift, "signal_error detail_loss"),
+    ("sfx", shift, "signal_error detail_loss weak_spot_error"),
+    ("saxs", zero_a_pixel, "pixel_bias"),
     ("saxs", flicker, "iq_shot_variance"),
-    ("speckle", whole_photons, "droplet_miscount droplet_shift"),
+    ("speckle", whole_photons, "droplet_shift"),
+    ("speckle", truncate, "droplet_miscount"),
     ("sfx", truncate, "max_error bound_violations mean_intensity_error noise_relative_error miscount_rate"),
     (
         "sfx",

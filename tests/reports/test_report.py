@@ -196,7 +196,7 @@ def test_the_page_leads_with_what_decided_and_names_what_was_not_judged(tmp_path
     assert "! not judged the frames have no geometry; give --geometry" in lead
     shots = run(tmp_path / "general", limits="general", **options)["fidelity"]["certified_shots"]
     lead = Page(tmp_path / "general").text.partition("Ratio against")[0]
-    assert f"for up to {shots:,} shots" in lead
+    assert f"for at least {shots} shots" in lead
     assert "more beam time" in lead
 
 

@@ -1,22 +1,34 @@
-"""A technique's gates fail the harm that its reported metrics show."""
-
-import json
+"""A technique's gates fail harm that is small in every sum over the frames, and pass the removal of noise."""
 
 import numpy as np
 import pytest
-from rig import beamrig
+from comparisons import compare, failed
 
 PHOTON = 9.5
 BEAM = {"photon_energy": PHOTON, "distance": 100, "beam_pixel": "32,32", "units": "keV"}
 
 
-def judged(folder, original, reduced, **options):
+def compared(folder, original, reduced, **options):
     for name, photons in (("a", original), ("b", reduced)):
         np.save(folder / f"{name}.npy", (photons * PHOTON).astype("f4"))
-    words = ["compare", folder / "a.npy", folder / "b.npy", "--no-report"]
-    beamrig(*words, out=folder / "out", status=None, **BEAM, **options)
-    metrics = json.loads((folder / "out/result.json").read_text())["metrics"]
-    return {name: metric["verdict"] for name, metric in metrics.items()}
+    return compare(folder, folder / "a.npy", folder / "b.npy", status=None, **BEAM, **options)
+
+
+def judged(*arguments, **options):
+    return {name: metric["verdict"] for name, metric in compared(*arguments, **options)["metrics"].items()}
+
+
+def noise(shape, photons=0.05, seed=2):
+    return np.random.default_rng(seed).normal(0, photons, shape)
+
+
+def background(photons, frames=60):
+    shape = (frames, 64, 64)
+    return np.random.default_rng(1).poisson(photons, shape) + noise(shape)
+
+
+def dithered(frames):
+    return frames + noise(frames.shape, seed=3)
 
 
 @pytest.mark.parametrize(("kept", "verdict"), [(0.6, "fail"), (1, "reported")])
@@ -37,3 +49,120 @@ def test_sfx_fails_the_loss_of_weak_spots(tmp_path, kept, verdict):
     spots = 6 * (rng.random(background.shape) < 0.005)
     found = judged(tmp_path, background + spots, background + kept * spots, limits="sfx")
     assert found["intensity_bias"] == verdict
+
+
+@pytest.mark.parametrize("limits", ["sfx", "general"])
+def test_weak_spots_may_not_be_clipped_though_peaks_and_mean_are_kept(tmp_path, limits):
+    rng, places = np.random.default_rng(1), np.indices((128, 128))
+
+    def spots(photons):
+        centres = rng.uniform(8, 120, (10, 2, 1, 1))
+        return photons / (2 * np.pi) * np.exp(-((places - centres) ** 2).sum(axis=1) / 2).sum(axis=0)
+
+    strong, weak = (np.array([spots(photons) for _ in range(80)]) for photons in (300, 6))
+    original = rng.poisson(0.5 + strong + weak) + noise(strong.shape)
+    clipped = np.where(strong > 0.01, original, np.minimum(original, 3))
+    clipped += original.mean() - clipped.mean()
+    assert failed(compared(tmp_path, original, clipped, limits=limits)) >= {"weak_spot_error"}
+    assert compared(tmp_path, original, dithered(original), limits=limits)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize("photons", [0.03, 0.1, 0.3])
+def test_read_noise_makes_no_weak_spots(tmp_path, photons):
+    counts = np.random.default_rng(1).poisson(photons, (40, 128, 128))
+    metric = compared(tmp_path, counts + noise(counts.shape, 0.1), counts)["metrics"]["weak_spot_error"]
+    assert abs(metric["value"]) < 0.01 + 2 * metric["uncertainty"]
+
+
+@pytest.mark.parametrize("limits", ["general", "imaging"])
+@pytest.mark.parametrize(("photons", "kept"), [(0.5, 0), (50, 0), (50, 0.9)])
+def test_one_pixel_that_is_wrong_in_every_frame_fails(tmp_path, limits, photons, kept):
+    original = background(photons)
+    reduced = dithered(original)
+    reduced[:, 20, 33] *= kept
+    metric = compared(tmp_path, original, reduced, limits=limits)["metrics"]["pixel_bias"]
+    assert (metric["verdict"], metric["where"]) == ("fail", "panel 0, row 20, column 33")
+    assert metric["value"] == pytest.approx(kept - 1, abs=0.02)
+
+
+def test_a_stuck_pixel_may_be_rounded_like_the_others(tmp_path):
+    original = background(5)
+    original[:, 20, 33] = 0.12
+    assert (
+        compared(tmp_path, original, np.rint(original * 4) / 4)["metrics"]["pixel_bias"]["verdict"] == "pass"
+    )
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_bias_that_cancels_within_a_block_is_not_certified_away(tmp_path, everywhere):
+    original = np.rint(background(400)) * 2
+    reduced = original.copy()
+    rows, step = (np.s_[:], 2) if everywhere else (20, 64)
+    reduced[:, rows, 0::step] += 2
+    reduced[:, rows, 1::step] -= 2
+    fidelity = compared(tmp_path, original, reduced)["fidelity"]
+    assert fidelity["verdict"] == "pass"
+    if everywhere:
+        assert fidelity["certificate"].startswith("the frames have changed")
+    else:
+        assert fidelity["certified_shots"] == pytest.approx(4 * 400 / 2**2, rel=0.4)
+
+
+def test_fewer_shots_than_were_measured_are_certified_only_for_a_bias_that_is_named(tmp_path):
+    original = background(50, frames=8)
+    assert (
+        compared(tmp_path, original, original + noise(original.shape, 1))["fidelity"]["certified_shots"] >= 8
+    )
+    original = background(500)
+    fidelity = compared(tmp_path, original, original * 1.0005)["fidelity"]
+    assert fidelity["certified_shots"] < 8
+    assert fidelity["certificate"].startswith("intensity_bias in ")
+    assert fidelity["certificate"].endswith(f"from shot {fidelity['certified_shots'] + 1} on")
+
+
+@pytest.mark.parametrize("limits", ["general", "sfx", "saxs", "speckle", "droplets", "dark"])
+@pytest.mark.parametrize(
+    ("place", "change"), [(np.s_[7], -0.5), (np.s_[7, 20, 33], 3000), (np.s_[[7, 30, 50], :16], 5)]
+)
+def test_a_gross_error_in_a_few_frames_fails(tmp_path, limits, place, change):
+    original = background(0.5)
+    reduced = dithered(original)
+    reduced[place] += change
+    result = compared(tmp_path, original, reduced, limits=limits)
+    assert any("a few frames are far worse" in failure["message"] for failure in result["failures"])
+    assert result["fidelity"]["verdict"] == "fail"
+
+
+def test_one_bright_frame_is_not_taken_for_a_damaged_one(tmp_path):
+    original = background(np.where(np.arange(12) == 7, 50, 0.05)[:, None, None], frames=12)
+    assert not failed(
+        compared(tmp_path, original, original + noise(original.shape, 0.2, 3) * abs(original) ** 0.5)
+    )
+
+
+@pytest.mark.parametrize(
+    ("limits", "gate"), [("general", "mean_intensity_error"), ("speckle", "photon_total_error")]
+)
+def test_two_thousandths_of_the_photons_may_not_be_lost(tmp_path, limits, gate):
+    original = background(2)
+    lost = (np.random.default_rng(3).random(original.shape) < 0.002 * original).astype(float)
+    assert gate in failed(compared(tmp_path, original, original - lost, limits=limits))
+
+
+@pytest.mark.parametrize("read_noise", [0.03, 0.05])
+def test_droplets_may_lose_their_read_noise_but_not_their_shared_charge(tmp_path, read_noise):
+    rng = np.random.default_rng(1)
+    charge = np.zeros((60, 64, 64))
+    frame, row, col = (rng.integers(0, size, 6000) for size in (60, 63, 63))
+    down, across = np.clip(rng.uniform(-1, 2, (2, 6000)), 0, 1)
+    for rows, share in ((row, 1 - down), (row + 1, down)):
+        np.add.at(charge, (frame, rows, col), share * (1 - across))
+        np.add.at(charge, (frame, rows, col + 1), share * across)
+    original = charge + noise(charge.shape, read_noise)
+    for reduced in charge, np.where(original < 3 * read_noise, 0, original):
+        assert compared(tmp_path, original, reduced, limits="droplets")["verdict"] == "pass"
+    for reduced in np.rint(original), np.where(original < 0.4, 0, original):
+        result = compared(tmp_path, original, reduced, limits="droplets")
+        assert failed(result) >= {"droplet_shift", "droplet_miscount"}
+    noisier = original + noise(charge.shape, read_noise, seed=3)
+    assert "droplet_shift" in failed(compared(tmp_path, original, noisier, limits="droplets"))

@@ -133,10 +133,10 @@ def test_peaks_that_stay_for_some_frames_are_not_taken_for_noise(tmp_path):
     )
 
 
-def test_damage_to_one_frame_is_no_pass(uneven):
+def test_damage_to_one_frame_fails(uneven):
     y = uneven.x.copy()
     y[20, ..., :16] = np.minimum(y[20, ..., :16], 100)
-    assert judge(uneven, y)["fidelity"]["verdict"] != "pass"
+    assert judge(uneven, y)["fidelity"]["verdict"] == "fail"
 
 
 def test_removing_the_read_noise_is_no_damage(sparse):
@@ -240,12 +240,12 @@ def test_planned_events_bring_in_the_bias_that_survives_them(tmp_path):
 
 
 def test_a_pass_says_after_how_many_shots_a_bias_reaches_the_noise(tmp_path):
-    run, bias = replay(tmp_path, frames_of(2.8)), 0.05
+    run, bias = replay(tmp_path, frames_of(2.8)), 0.02
     fidelity = judge(run, run.x + bias)["fidelity"]
     pixels = 16 * max(fidelity["curves"]["classes"]["blocks"]) / SHAPE[0]
     assert fidelity["verdict"] == "pass"
     assert fidelity["certified_shots"] == pytest.approx(2.8 * PHOTON**2 / pixels / bias**2, rel=0.25)
-    assert f"below the noise for up to {fidelity['certified_shots']} shots" in run.done.stdout
+    assert f"below the noise for at least {fidelity['certified_shots']} shots" in run.done.stdout
     assert run.result["fidelity"]["certified_shots"] == 10**15
 
 
@@ -303,7 +303,8 @@ def test_a_veto_is_a_loss_unless_the_technique_has_blanks(tmp_path, limits):
         ({"codec": "calib"}, "pass for saxs; there is no bias", "PASS"),
         ({"codec": "lc", "error_bound": 30}, "fail for saxs: ", "PASS, but fidelity is outside its limits"),
         ({"codec": "dither", "events": 2}, "undecided for saxs: ", "PASS, but fidelity is undecided"),
-        ({"codec": "lc", "sink": "hash"}, "not measured", "PASS"),
+        ({"codec": "lc", "sink": "hash"}, "not measured", "PASS, but fidelity was not measured"),
+        ({"codec": "calib", "sink": "hash"}, "not measured", "PASS"),
     ],
 )
 def test_the_last_lines_give_two_verdicts(tmp_path, options, science, last):

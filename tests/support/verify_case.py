@@ -44,8 +44,10 @@ class Case:
             ledger[k] for k in ("written", "vetoed", "lost_to_faults", "unexplained")
         )
         assert self.result["verdict"] == ("fail" if status else "pass")
-        passed = "PASS" if self.result["checked"]["decoded"] else "PASS, but no pixel was compared"
-        assert done.stdout.splitlines()[-1] == ("FAIL" if status else passed)
+        passed = ("PASS", "PASS, but fidelity was not measured")
+        if not self.result["checked"]["decoded"]:
+            passed = ("PASS, but no pixel was compared",)
+        assert done.stdout.splitlines()[-1] in (("FAIL",) if status else passed)
         assert all(failure["message"] in done.stdout for failure in self.result["failures"][:1])
         return self.result
 
