@@ -22,11 +22,9 @@ enum status card_probe(struct card *card, struct error *error)
     const struct core_layout *layout = &card->layout;
     uint32_t version, most, settings;
     TRY(card_core_version(card, &version, error));
-    if (version > CARD_CORE_VERSION)
-        return FAIL(error, STATUS_HOST, "CoreVersion is %u; only 1 to %d are known", version,
-                    CARD_CORE_VERSION);
-    card->layout = core_layout_of(version);
-    if (!version)
+    card->unknown_version = version > CARD_CORE_VERSION ? version : 0;
+    card->layout = core_layout_of(card->unknown_version ? 0 : version);
+    if (!layout->version)
         return STATUS_OK;
     TRY(card->read(card, layout->max_buffers, &most, error));
     TRY(card->read(card, REG_BUS_SETTINGS, &settings, error));

@@ -7,9 +7,10 @@ struct card {
     enum status (*read)(struct card *card, uint32_t offset, uint32_t *value, struct error *error);
     enum status (*write)(struct card *card, uint32_t offset, uint32_t value, struct error *error);
     /* card_probe() fills in the rest. */
-    struct core_layout layout; /* version 0: the firmware has no GPU path */
+    struct core_layout layout; /* version 0: the firmware has no GPU path, or an unknown one */
     uint32_t max_buffers;
-    uint32_t bus_width; /* the payload lies this far into a buffer */
+    uint32_t bus_width;       /* the payload lies this far into a buffer */
+    uint32_t unknown_version; /* of a core that is newer than we know; else 0 */
 };
 
 struct card_buffers {
@@ -21,7 +22,8 @@ struct card_buffers {
 /* The version is 0 where the firmware has no GPU path. */
 enum status card_core_version(struct card *card, uint32_t *version, struct error *error);
 
-/* Probing learns the card's layout, and refuses a version that we do not know. */
+/* Probing learns the card's layout. Like the driver, it takes an unknown core for none, and leaves it alone.
+ */
 enum status card_probe(struct card *card, struct error *error);
 
 /* The stream goes to the GPU or to the driver's host buffers, on cores that have the switch. */

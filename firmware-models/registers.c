@@ -32,8 +32,9 @@ const struct register_entry register_table[] = {
     {"LastReadError", REG_LAST_READ_ERROR, ONE, FROM(1), READ_ONLY(0)},
     {"CoreVersion", REG_CORE_VERSION, ONE, FROM(1), READ_ONLY(0)},
     {"WriteTimeouts", REG_WRITE_TIMEOUTS, ONE, FROM(2), READ_ONLY(0)},
-    {"RouteToGpu", REG_ROUTE_TO_GPU, ONE, FROM(2), READ_WRITE(1, 1)},
+    {"RouteToGpu", REG_ROUTE_TO_GPU, ONE, FROM(2), READ_WRITE(0, 1)},
     {"FewestFree", REG_FEWEST_FREE, ONE, FROM(3), READ_ONLY(0)},
+    {"StillEnabled", REG_STILL_ENABLED, ONE, FROM(5), READ_ONLY(0)},
     {"PayloadLimit", REG_PAYLOAD_LIMIT, ONE, FROM(4), READ_WRITE(1, UINT32_MAX)},
     {"FreeList", REG_FREE_LIST, CARD_MAX_BUFFERS, 4, 1, FROM(4), WRITE_ONLY},
     {"WriteAddress", REG_WRITE_ADDRESS, CARD_MAX_BUFFERS, 8, 2, FROM(4), READ_WRITE(0, UINT32_MAX)},
@@ -83,13 +84,14 @@ struct core_layout core_layout_of(uint32_t version)
                                 .has_route = version >= 2};
 }
 
+/* docs/reference/card-model.md gives the source of each bandwidth. */
 const struct card_type *card_type_of(enum card_kind kind)
 {
     static const struct card_type types[] = {
         [CARD_C1100] = {.hardware_type = 0x10,
                         .bus_width = 64,
                         .lanes = 2,
-                        .bytes_per_ns = 14.4,
+                        .bytes_per_ns = 13.86,
                         .frame_slots = 4096,
                         .slot_bytes = 1 << 20},
         [CARD_KCU1500] = {.hardware_type = 0x0D,
@@ -98,6 +100,12 @@ const struct card_type *card_type_of(enum card_kind kind)
                           .bytes_per_ns = 7.2,
                           .frame_slots = 1024,
                           .slot_bytes = 2 << 20},
+        [CARD_C1100_TDET] = {.hardware_type = 0x10,
+                             .bus_width = 64,
+                             .lanes = 2,
+                             .bytes_per_ns = 12.79,
+                             .frame_slots = 4096,
+                             .slot_bytes = 1 << 20},
     };
     return &types[kind];
 }

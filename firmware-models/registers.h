@@ -1,4 +1,4 @@
-/* This header maps BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore, versions 1 to 4. */
+/* This header maps BAR0 of SLAC's PCIe readout cards: AxiVersion and GpuAsyncCore, versions 1 to 5. */
 #pragma once
 
 #include <stdint.h>
@@ -9,7 +9,7 @@
 enum {
     CARD_MAX_BUFFERS = 1024,
     CARD_OLD_MAX_BUFFERS = 16,       /* before version 4 */
-    CARD_CORE_VERSION = 4,           /* the newest */
+    CARD_CORE_VERSION = 5,           /* the newest */
     CARD_BUFFER_GRANULE = 64 * 1024, /* the driver pins GPU memory in pages of this size */
 };
 
@@ -38,6 +38,7 @@ enum register_offset {
     REG_WRITE_TIMEOUTS = GPU_ASYNC + 0x34,
     REG_ROUTE_TO_GPU = GPU_ASYNC + 0x38,
     REG_FEWEST_FREE = GPU_ASYNC + 0x3C,
+    REG_STILL_ENABLED = GPU_ASYNC + 0x44, /* not 0 until writing is off and the last transfer is over */
     REG_PAYLOAD_LIMIT = GPU_ASYNC + 0x60,
     REG_FREE_LIST = GPU_ASYNC + 0x2000,        /* + 4 per buffer */
     REG_WRITE_ADDRESS = GPU_ASYNC + 0x4000,    /* + 8 per buffer */
@@ -95,11 +96,17 @@ struct card_type {
     uint32_t hardware_type;
     uint32_t bus_width; /* bytes; the payload starts this far into a buffer */
     uint32_t lanes;
-    double bytes_per_ns;              /* payload ceiling of its PCIe endpoint */
+    double bytes_per_ns;              /* the most payload that it moves */
     uint32_t frame_slots, slot_bytes; /* of one lane's frame buffer */
 };
 
 const struct card_type *card_type_of(enum card_kind kind);
+
+/* The card takes a word of its bus only if a whole one fits under the limit. */
+static inline uint32_t card_usable_limit(uint32_t bus_width, uint32_t payload_limit)
+{
+    return payload_limit - payload_limit % bus_width;
+}
 
 /* The card raises pause when its frame buffer holds this many frames of that size. */
 uint32_t card_pause_depth(const struct card_type *type, uint64_t frame_bytes);

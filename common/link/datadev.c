@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -12,14 +12,19 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-static enum status parse_destination(char *text, uint32_t *destination, struct error *error)
+enum {
+    MOST_INDICES = 32, /* that the driver gives */
+};
+
+enum status datadev_parse_destination(const char *text, uint32_t *destination, struct error *error)
 {
     uint64_t lane, channel;
-    char *dot = strchr(text, '.');
+    char before[DATADEV_PATH_MAX];
+    const char *dot = strchr(text, '.');
     if (!dot)
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is not LANE.VC", text);
-    *dot = '\0';
-    TRY(parse_count(text, 0, DATADEV_DESTINATIONS / DATADEV_CHANNELS - 1, &lane, error));
+    TRY(text_format(before, sizeof before, error, "%.*s", (int)(dot - text), text));
+    TRY(parse_count(before, 0, DATADEV_DESTINATIONS / DATADEV_CHANNELS - 1, &lane, error));
     TRY(parse_count(dot + 1, 0, DATADEV_CHANNELS - 1, &channel, error));
     *destination = (uint32_t)(lane * DATADEV_CHANNELS + channel);
     return STATUS_OK;
@@ -37,16 +42,57 @@ static enum status choose_card(struct datadev *card, const char *list, uint32_t 
     TRY(text_format(path, sizeof card->path, error, "%.*s", (int)strcspn(list, ", "), list));
     char *end = strchrnul(path, ':'), *number = end;
     if (*end)
-        TRY(parse_destination(end + 1, &card->destination, error));
+        TRY(datadev_parse_destination(end + 1, &card->destination, error));
     *end = '\0';
     if (!counts_up || !panel)
         return STATUS_OK;
     while (number > path && isdigit((unsigned char)number[-1]))
         number--;
-    if (number == end)
-        return FAIL(error, STATUS_BAD_INPUT, "it ends in no number; list a card for each panel");
-    return text_format(number, sizeof card->path - (size_t)(number - path), error, "%lu",
-                       strtoul(number, NULL, 10) + panel);
+    /* The next bus may hold no card, or another detector's. */
+    unsigned long index = strtoul(number, NULL, 10);
+    if (number == end || (number[0] == '0' && number[1]) || index >= MOST_INDICES ||
+        (number - path > 1 && number[-2] == '_' && isxdigit((unsigned char)number[-1])))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "it ends in no index that could count up; list a card for each panel");
+    return text_format(number, sizeof card->path - (size_t)(number - path), error, "%lu", index + panel);
+}
+
+void datadev_list_present(char list[DATADEV_LIST_BYTES])
+{
+    const char *served = getenv(SERVED_CARDS_VARIABLE);
+    glob_t found = {0};
+    list[0] = '\0';
+    for (const char *at = served; at && *at; at += strcspn(at, ","), at += *at == ',')
+        text_append(list, DATADEV_LIST_BYTES, "%s" DATADEV_PREFIX "%.*s", list[0] ? "," : "",
+                    (int)strcspn(at, "="), at);
+    if (served)
+        return;
+    glob(DATADEV_PREFIX "*", 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        text_append(list, DATADEV_LIST_BYTES, "%s%s", i ? "," : "", found.gl_pathv[i]);
+    globfree(&found);
+}
+
+bool datadev_is_listed_twice(const struct datadev *card, const char *list)
+{
+    unsigned count = 0;
+    for (const char *at = list; (at = strstr(at, card->path));) {
+        at += strlen(card->path);
+        count += !*at || strchr(":, ", *at);
+    }
+    return count > 1;
+}
+
+static enum status refuse_path(const struct datadev *card, struct error *error)
+{
+    char present[DATADEV_LIST_BYTES];
+    if (errno != ENOENT)
+        return FAIL(error, STATUS_HOST, "cannot open %s: %s", card->path, strerror(errno));
+    datadev_list_present(present);
+    return FAIL(error, STATUS_HOST, "cannot open %s: %s; %s%s", card->path, strerror(ENOENT),
+                present[0] ? "the cards here are "
+                           : "load the datadev driver, or run under 'beamrig card exec'",
+                present);
 }
 
 enum status datadev_failure(const struct datadev *card, const char *what, struct error *error)
@@ -63,8 +109,7 @@ enum status datadev_open(struct datadev *card, const char *list, uint32_t panel,
     card->descriptor = open(card->path, O_RDWR | O_CLOEXEC | O_NOCTTY);
     card->is_open = card->descriptor >= 0;
     if (!card->is_open)
-        return FAIL(error, STATUS_HOST, "cannot open %s: %s%s", card->path, strerror(errno),
-                    errno == ENOENT ? "; load the datadev driver, or run under 'beamrig card exec'" : "");
+        return refuse_path(card, error);
     int version = ioctl(card->descriptor, DATADEV_API, 0);
     if (version < 0)
         return FAIL(error, STATUS_BAD_INPUT, "%s is no datadev card", card->path);
@@ -104,13 +149,8 @@ enum status datadev_claim(struct datadev *card, struct error *error)
     return STATUS_OK;
 }
 
-enum status datadev_map_buffers(struct datadev *card, uint64_t frame_bytes, struct error *error)
+enum status datadev_map_buffers(struct datadev *card, struct error *error)
 {
-    if (frame_bytes > card->buffer_bytes)
-        return FAIL(error, STATUS_HOST,
-                    "%s: the driver's buffers hold %u bytes and a frame has %" PRIu64
-                    "; load it with cfgSize=%" PRIu64,
-                    card->path, card->buffer_bytes, frame_bytes, round_up(frame_bytes, 4 * KIB));
     /* The driver maps one buffer in a call. Side by side, neighbours can be rows of one copy. */
     void *room = mmap(NULL, all_buffer_bytes(card), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
@@ -119,7 +159,11 @@ enum status datadev_map_buffers(struct datadev *card, uint64_t frame_bytes, stru
     for (uint32_t i = 0; i < card->buffer_count; i++)
         if (mmap(datadev_buffer(card, i), card->buffer_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                  card->descriptor, (off_t)i * card->buffer_bytes) == MAP_FAILED)
-            return datadev_failure(card, "mapping its buffers", error);
+            return datadev_failure(card,
+                                   errno == ENOMEM
+                                       ? "mapping its buffers, each of which counts against vm.max_map_count"
+                                       : "mapping its buffers",
+                                   error);
     return STATUS_OK;
 }
 

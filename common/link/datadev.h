@@ -7,7 +7,11 @@
 
 #include "common/base/error.h"
 
-/* `beamrig card exec` sets this to the files behind /dev/datadev_0, 1, ..., with commas between. */
+/* The driver ends a card's name with its index or, as SLAC loads it, with its bus in two hexadecimal digits.
+ */
+#define DATADEV_PREFIX "/dev/datadev_"
+
+/* `beamrig card exec` sets this to ENDING=FILE for each card, with commas between. */
 #define SERVED_CARDS_VARIABLE "BEAMRIG_SERVED_CARDS"
 
 /* The calls are plain numbers, without direction or size bits. Answers come in the return value. */
@@ -45,7 +49,7 @@ enum datadev_call {
     DATADEV_GPU_PRESENT = 0x8005,
     DATADEV_GPU_VERSION = 0x8006,
     DATADEV_GPU_MAX_BUFFERS = 0x8007,
-    DATADEV_GPU_ENABLE_WRITES = 0x8008, /* these two in the pre-release driver only */
+    DATADEV_GPU_ENABLE_WRITES = 0x8008, /* these two from driver 7.5 on */
     DATADEV_GPU_ENABLE_READS = 0x8009,
 };
 
@@ -54,10 +58,11 @@ enum {
     DATADEV_CHANNELS = 256,       /* of a lane */
     DATADEV_DESTINATIONS = 4096,  /* lane * DATADEV_CHANNELS + virtual channel */
     DATADEV_START_OF_FRAME = 0x2, /* in flags: the first user byte, below the last one */
-    DATADEV_CONTINUES = 1 << 16,  /* in flags */
+    DATADEV_CONTINUES = 1 << 16,  /* in flags: the frame goes on in the next buffer */
     DATADEV_TOO_LONG = 0x4,       /* in error */
     DATADEV_NO_GPU_ERRNO = 524,
     DATADEV_PATH_MAX = 128,
+    DATADEV_LIST_BYTES = 8192,
 };
 
 /* Without `data`, these two name one of the driver's buffers by its index. */
@@ -101,10 +106,18 @@ static inline bool datadev_is_address(const char *text)
     return text[0] == '/';
 }
 
-/* `list` is PATH[:LANE.VC] for each panel, with commas between; or one that ends in a number, which counts
+/* `list` is PATH[:LANE.VC] for each panel, with commas between; or one that ends in an index, which counts
  * up. The caller closes the card, also after a failure. */
 enum status datadev_open(struct datadev *card, const char *list, uint32_t panel, struct error *error);
 void datadev_close(struct datadev *card);
+
+/* The list has the paths of this host's cards, or of those that `beamrig card exec` serves in their place. */
+void datadev_list_present(char list[DATADEV_LIST_BYTES]);
+
+bool datadev_is_listed_twice(const struct datadev *card, const char *list);
+
+/* This reads LANE.VC. */
+enum status datadev_parse_destination(const char *text, uint32_t *destination, struct error *error);
 
 /* The message names the card, `what` and errno. */
 enum status datadev_failure(const struct datadev *card, const char *what, struct error *error);
@@ -112,8 +125,7 @@ enum status datadev_failure(const struct datadev *card, const char *what, struct
 /* The driver then gives the frames of the card's destination to this descriptor alone. */
 enum status datadev_claim(struct datadev *card, struct error *error);
 
-/* This maps the driver's host buffers, and refuses them if a frame does not fit. */
-enum status datadev_map_buffers(struct datadev *card, uint64_t frame_bytes, struct error *error);
+enum status datadev_map_buffers(struct datadev *card, struct error *error);
 
 static inline uint8_t *datadev_buffer(const struct datadev *card, uint32_t index)
 {

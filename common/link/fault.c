@@ -18,7 +18,7 @@ const struct fault_row fault_rows[FAULT_KINDS] = {
     [FAULT_DUPLICATE] = {"duplicate", BY_CARDS, .signs = SIGN_DUPLICATE},
     [FAULT_REORDER] = {"reorder", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP | SIGN_OUT_OF_ORDER},
     [FAULT_TRUNCATE] = {"truncate", BY_CARDS, .signs = DAMAGE_MISSING_DATA},
-    [FAULT_OVERSIZE] = {"oversize", BY_CARD_MODEL, .signs = DAMAGE_TRUNCATED},
+    [FAULT_OVERSIZE] = {"oversize", BY_CARDS, .signs = DAMAGE_TRUNCATED},
     [FAULT_HEADER_ERROR] = {"header-error", BY_CARDS, .signs = SIGN_HEADER_ERROR},
     [FAULT_COUNTER_JUMP] = {"counter-jump", BY_CARDS, .signs = SIGN_COUNTER_JUMP},
     [FAULT_DMA_ERROR] = {"dma-error", BY_CARD_MODEL, .signs = DAMAGE_CORRUPTED},
@@ -93,8 +93,9 @@ enum status fault_requests_check_way(const struct fault_requests *requests, enum
         if (!(row->ways & way))
             return FAIL(error, STATUS_BAD_INPUT, "--fault %s %s", row->name,
                         row->ways == BY_PACKETS ? "needs packets: --link udp or dpdk"
-                        : way == BY_DRIVER      ? "cannot be planted in a served card or a real one"
-                                           : "cannot be planted on this link (docs/reference/faults.md)");
+                        : way == BY_DRIVER
+                            ? "cannot be sent through a card; it needs the model, or card exec's own emulator"
+                            : "cannot be planted on this link (docs/reference/faults.md)");
     }
     return STATUS_OK;
 }

@@ -44,8 +44,8 @@ enum fault_sign {
 
 /* Frames reach the pipeline by one of these ways. */
 enum fault_way {
-    BY_CARD_MODEL = 1,
-    BY_DRIVER = 2, /* a real or a served card */
+    BY_CARD_MODEL = 1, /* within drp-gpu, or served */
+    BY_DRIVER = 2,     /* sent out through a card */
     BY_PACKETS = 4,
 };
 

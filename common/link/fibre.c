@@ -170,8 +170,8 @@ static enum status await_readable(int descriptor, struct wait wait, const char *
 static enum status create_memory(struct fibre *fibre, const struct fibre_shape *shape, struct error *error)
 {
     size_t slots = (size_t)fibre_spare_slot(shape) + shape->has_spare;
-    /* A card reads an oversize frame up to its limit. */
-    size_t slack = shape->has_spare ? BATCHER_SPARE_BYTES : 0;
+    /* An oversize frame is read to its end, a little past the limit. */
+    size_t slack = shape->has_spare ? fibre_payload_limit(shape) - fibre_panel_bytes(shape) + 4 * KIB : 0;
     size_t bytes = POOL_OFFSET + round_up(slots * shape->panels * fibre_panel_bytes(shape) + slack, 64 * KIB);
     fibre->memory = memfd_create("beamrig-fibre", MFD_CLOEXEC);
     /* Allocated now, so that a lack of memory is an error here and not a SIGBUS later. */
@@ -374,18 +374,21 @@ void fibre_cut(struct fibre *fibre)
 }
 
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
-                     uint8_t *to, size_t room)
+                     size_t first, uint8_t *to, size_t room)
 {
     const uint32_t line = fibre->shape->framing.line_bytes;
     uint8_t start[BATCHER_LONGEST_LINE + sizeof descriptor->header] = {0};
     size_t start_bytes = line + sizeof descriptor->header;
     store_u64(start, batcher_head(line, &descriptor->header)); /* without a line, the header replaces it */
     memcpy(start + line, &descriptor->header, sizeof descriptor->header);
-    memcpy(to, start, min_u64(room, start_bytes));
-    if (room > start_bytes)
-        memcpy(to + start_bytes, fibre_pixels(fibre, descriptor->slot, panel),
-               min_u64(room - start_bytes, descriptor->pixel_bytes));
-    return start_bytes + descriptor->pixel_bytes;
+    const size_t whole = start_bytes + descriptor->pixel_bytes, end = min_u64(whole, first + room);
+    const size_t body = max_u64(first, start_bytes);
+    if (first < start_bytes)
+        memcpy(to, start + first, min_u64(end, start_bytes) - first);
+    if (body < end)
+        memcpy(to + body - first, fibre_pixels(fibre, descriptor->slot, panel) + body - start_bytes,
+               end - body);
+    return whole;
 }
 
 void fibre_close(struct fibre *fibre)

@@ -124,9 +124,10 @@ void fibre_release(struct fibre *fibre, uint64_t count);
 void fibre_finish(struct fibre *fibre);
 bool fibre_has_finished(const struct fibre *fibre);
 
-/* This copies up to `room` bytes of a panel's frame as a card gets it, and returns the size of the whole. */
+/* This copies up to `room` bytes of a panel's frame as a card gets it, from byte `first` on, and returns the
+ * size of the whole. */
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
-                     uint8_t *to, size_t room);
+                     size_t first, uint8_t *to, size_t room);
 
 /* The fields that a detector does not decide are 0. */
 static inline struct fibre_shape fibre_shape_of(const struct detector *detector, uint32_t panels)

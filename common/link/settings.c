@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-const char *const card_names[] = {"c1100", "kcu1500", NULL};
+const char *const card_names[] = {"c1100", "kcu1500", "c1100-tdet", NULL};
 const char *const route_names[] = {"auto", "direct", "direct-no-root", "host", NULL};
 const char *const interfaces_names[] = {"1", "2", "2-swapped", NULL};
 

@@ -21,7 +21,8 @@ struct timing_settings {
 
 enum card_kind {
     CARD_C1100,
-    CARD_KCU1500
+    CARD_KCU1500,
+    CARD_C1100_TDET, /* with the test firmware that SLAC has measured */
 };
 
 enum route_kind {

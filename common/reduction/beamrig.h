@@ -49,7 +49,7 @@ struct beamrig_settings {
     uint32_t size;
     uint32_t memory;     /* enum beamrig_memory: where the buffers are */
     const char *source;  /* "/dev/datadev_N", or "fibre:NAME" for a model fed by that emulator */
-    const char *model;   /* "c1100", the default, or "kcu1500" */
+    const char *model;   /* "c1100", the default, "c1100-tdet" or "kcu1500" */
     uint32_t panel;      /* which of the emulator's panels the model receives */
     uint32_t gpu;        /* the CUDA device, for GPU memory */
     uint32_t timeout_ms; /* how long to wait for the emulator; the default is 60 s */

@@ -6,6 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/stop.h"
+#include "common/base/util.h"
 #include "common/link/datadev.h"
 #include "emulator/targets/target.h"
 
@@ -36,8 +37,7 @@ static enum status open_cards(const struct target_request *request, void **state
     sender->count = shape->panels;
     for (uint32_t i = 0; i < sender->count; i++) {
         TRY(datadev_open(&sender->cards[i], cards, i, error));
-        TRY(datadev_map_buffers(&sender->cards[i], fibre_payload_bytes(shape, fibre_panel_bytes(shape)),
-                                error));
+        TRY(datadev_map_buffers(&sender->cards[i], error));
     }
     return STATUS_OK;
 }
@@ -58,18 +58,30 @@ static enum status take_buffer(const struct datadev *card, uint32_t *index, stru
     return STATUS_OK;
 }
 
-static enum status send_frames(void *state, const struct fibre_descriptor *descriptor, struct error *error)
+/* A frame that is longer than the driver's buffers goes in several. */
+static enum status send_frame(const struct sender *sender, const struct fibre_descriptor *descriptor,
+                              uint32_t panel, struct error *error)
 {
-    struct sender *sender = state;
-    for (uint32_t i = 0; i < sender->count; i++) {
-        const struct datadev *card = &sender->cards[i];
-        struct datadev_write frame = {.destination = card->destination, .flags = DATADEV_START_OF_FRAME};
-        TRY(take_buffer(card, &frame.index, error));
-        frame.bytes = (uint32_t)fibre_payload(sender->fibre, descriptor, i, datadev_buffer(card, frame.index),
-                                              card->buffer_bytes);
-        if (write(card->descriptor, &frame, sizeof frame) < 0)
+    const struct datadev *card = &sender->cards[panel];
+    for (size_t sent = 0, whole = 1; sent < whole; sent += card->buffer_bytes) {
+        struct datadev_write piece = {.destination = card->destination};
+        TRY(take_buffer(card, &piece.index, error));
+        whole = fibre_payload(sender->fibre, descriptor, panel, sent, datadev_buffer(card, piece.index),
+                              card->buffer_bytes);
+        piece.bytes = (uint32_t)min_u64(whole - sent, card->buffer_bytes);
+        piece.flags =
+            (sent ? 0 : DATADEV_START_OF_FRAME) | (sent + piece.bytes < whole ? DATADEV_CONTINUES : 0);
+        if (write(card->descriptor, &piece, sizeof piece) < 0)
             return datadev_failure(card, "sending on this lane", error);
     }
+    return STATUS_OK;
+}
+
+static enum status send_frames(void *state, const struct fibre_descriptor *descriptor, struct error *error)
+{
+    const struct sender *sender = state;
+    for (uint32_t panel = 0; panel < sender->count; panel++)
+        TRY(send_frame(sender, descriptor, panel, error));
     return STATUS_OK;
 }
 

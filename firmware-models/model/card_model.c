@@ -79,6 +79,7 @@ static enum status check_set_up(struct card_model *model, struct error *error)
 
 static enum status control_written(struct card_model *model, uint32_t before, struct error *error)
 {
+    *card_model_word(model, REG_STILL_ENABLED) = card_model_is_writing(model);
     if (!card_model_is_writing(model)) {
         model->next_buffer = 0;
         return STATUS_OK;
@@ -151,7 +152,8 @@ void card_model_load(struct card_model *model, const struct card_type *type, str
 {
     const struct core_layout layout = core_layout_of(firmware.version);
     memset(model, 0, sizeof *model);
-    model->card = (struct card){read_register, write_register, layout, firmware.max_buffers, type->bus_width};
+    model->card = (struct card){read_register, write_register, layout, firmware.max_buffers,
+                                .bus_width = type->bus_width};
     model->type = *type;
     for (const struct register_entry *entry = register_table; entry->name; entry++)
         if (register_exists(entry, firmware.version))
@@ -168,7 +170,7 @@ void card_model_load(struct card_model *model, const struct card_type *type, str
 
 void card_model_reset(struct card_model *model, const struct card_type *type)
 {
-    card_model_load(model, type, (struct card_firmware){CARD_CORE_VERSION, CARD_MAX_BUFFERS, true});
+    card_model_load(model, type, (struct card_firmware){CARD_CORE_VERSION, CARD_MAX_BUFFERS, false});
 }
 
 /* The transfer is timed from when the real card could have begun it, so the model loses no bandwidth when its
@@ -184,11 +186,27 @@ static bool transfer_is_over(struct card_model *model, const struct card_frame *
     return true;
 }
 
+void card_model_continue(struct card_model *model, uint32_t bytes, struct card_dma *dma)
+{
+    if (dma->is_discarded || dma->header.status & DMA_OVERFLOW)
+        return;
+    uint32_t limit =
+        card_usable_limit(model->type.bus_width, *card_model_word(model, limit_register(model, dma->buffer)));
+    if ((uint64_t)dma->header.bytes + bytes <= limit) {
+        dma->header.bytes += bytes;
+        return;
+    }
+    dma->header =
+        (struct dma_header){dma->header.status | DMA_OVERFLOW, (uint32_t)max_u64(limit, dma->header.bytes)};
+    *card_model_word(model, REG_WRITE_ERRORS) += *card_model_word(model, REG_WRITE_ERRORS) != UINT32_MAX;
+    *card_model_word(model, REG_LAST_WRITE_ERROR) = DMA_OVERFLOW;
+}
+
 bool card_model_receive(struct card_model *model, const struct card_frame *frame, struct card_dma *dma)
 {
     if (!card_model_is_writing(model)) {
         ++*card_model_word(model, REG_FRAMES_RECEIVED);
-        *dma = (struct card_dma){.address = address_of(model, 0)};
+        *dma = (struct card_dma){.address = address_of(model, 0), .is_discarded = true};
         return true;
     }
     uint32_t buffer = model->next_buffer;
@@ -200,13 +218,7 @@ bool card_model_receive(struct card_model *model, const struct card_frame *frame
         (uint32_t)min_u64(*card_model_word(model, REG_FEWEST_FREE), --model->free_count);
     ++*card_model_word(model, REG_FRAMES_RECEIVED);
 
-    *dma = (struct card_dma){address_of(model, buffer), {DMA_START_OF_FRAME, frame->bytes}, buffer};
-    uint32_t limit = *card_model_word(model, limit_register(model, buffer));
-    if (frame->bytes > limit) {
-        dma->header.status |= DMA_OVERFLOW;
-        dma->header.bytes = limit;
-        *card_model_word(model, REG_WRITE_ERRORS) += *card_model_word(model, REG_WRITE_ERRORS) != UINT32_MAX;
-        *card_model_word(model, REG_LAST_WRITE_ERROR) = DMA_OVERFLOW;
-    }
+    *dma = (struct card_dma){address_of(model, buffer), {DMA_START_OF_FRAME, 0}, .buffer = buffer};
+    card_model_continue(model, frame->bytes, dma);
     return true;
 }

@@ -28,6 +28,7 @@ struct card_dma {
     uint64_t address;
     struct dma_header header;
     uint32_t buffer;
+    bool is_discarded; /* writing was off */
 };
 
 /* These are chosen when the firmware is built. */
@@ -60,6 +61,9 @@ static inline uint32_t card_model_buffer_count(struct card_model *model)
 
 /* The card is offered the oldest frame in its frame buffer. False means that the frame still waits. */
 bool card_model_receive(struct card_model *model, const struct card_frame *frame, struct card_dma *dma);
+
+/* The frame that was last received into `dma` goes on for so many more bytes. */
+void card_model_continue(struct card_model *model, uint32_t bytes, struct card_dma *dma);
 
 /* This makes the error for a doorbell that was still set when the card came to write it again. */
 enum status card_model_stale_doorbell(uint32_t buffer, struct error *error);

@@ -18,7 +18,11 @@ int serve_host_register(void *memory, size_t bytes, unsigned flags)
 {
     if (bytes == REG_END - GPU_ASYNC)
         flags &= ~(unsigned)CUDA_IO_MEMORY;
-    return OF_CUDA(serve_host_register, cuMemHostRegister_v2)(memory, bytes, flags);
+    /* Only writable pages can be pinned. */
+    preload_open_registers(memory, bytes, true);
+    int result = OF_CUDA(serve_host_register, cuMemHostRegister_v2)(memory, bytes, flags);
+    preload_open_registers(memory, bytes, false);
+    return result;
 }
 
 /* This deprecated attribute reads 0 unless root has set an option of NVIDIA's module. Programs test it before

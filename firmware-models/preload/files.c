@@ -1,5 +1,5 @@
-/* open, read, write, ioctl, dup and close. A card's descriptor is one of its memory file, so mmap needs no
- * help. */
+/* open, read, write, ioctl, dup and close. A card's descriptor is one of its memory file, which the kernel
+ * maps as the driver would. */
 #undef _FORTIFY_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +13,6 @@
 #include "common/detector/detector.h"
 #include "firmware-models/preload/preload.h"
 
-#define DEVICE_PREFIX "/dev/datadev_"
 /* A descriptor's position, far past the file's end, is this plus its handle. */
 #define POSITION_OF_HANDLES ((off_t)1 << 46)
 
@@ -83,17 +82,20 @@ static bool attach(unsigned long number, const char *file)
 
 static int open_card(const char *path, int flags)
 {
-    const char *files = getenv(SERVED_CARDS_VARIABLE);
-    char *end, file[DATADEV_PATH_MAX];
-    if (!path || !files || strncmp(path, DEVICE_PREFIX, strlen(DEVICE_PREFIX)) != 0)
+    const char *entry = getenv(SERVED_CARDS_VARIABLE);
+    char file[DATADEV_PATH_MAX];
+    if (!path || !entry || strncmp(path, DATADEV_PREFIX, strlen(DATADEV_PREFIX)) != 0)
         return NOT_SERVED;
-    unsigned long number = strtoul(path + strlen(DEVICE_PREFIX), &end, 10);
-    for (unsigned long i = 0; files && i < number; i++)
-        files = strchr(files, ',') ? strchr(files, ',') + 1 : NULL;
+    const char *ending = path + strlen(DATADEV_PREFIX);
+    const size_t length = strlen(ending);
+    unsigned long number = 0;
+    for (; entry && (strncmp(entry, ending, length) != 0 || entry[length] != '='); number++)
+        entry = strchr(entry, ',') ? strchr(entry, ',') + 1 : NULL;
     /* Real cards are hidden, so that a program cannot mix them with served ones. */
-    if (*end || end == path + strlen(DEVICE_PREFIX) || !files || number >= DETECTOR_MAX_PANELS)
+    if (!entry || number >= DETECTOR_MAX_PANELS)
         return (int)answer(-ENOENT);
-    snprintf(file, sizeof file, "%.*s", (int)strcspn(files, ","), files);
+    entry += length + 1;
+    snprintf(file, sizeof file, "%.*s", (int)strcspn(entry, ","), entry);
     if (!attach(number, file))
         return (int)answer(-ENODEV);
 

@@ -55,40 +55,55 @@ static bool is_mapped(const struct datadev_gpu_buffer *buffer)
     return !msync(pointer_to(buffer->address - within), within + buffer->bytes, MS_ASYNC);
 }
 
-/* The payload, and then the header in one piece. */
-static bool write_frame(const struct peer_writer *writer, const struct card_dma *dma, const uint8_t *payload)
+/* This writes the payload from byte `first` on. At the end of a frame the header follows, in one piece. */
+static bool write_piece(const struct peer_writer *writer, const struct card_dma *dma, uint32_t first,
+                        const uint8_t *piece, bool is_last)
 {
-    uint64_t payload_address = dma->address + writer->card->state->model.type.bus_width;
+    const uint64_t address = dma->address + writer->card->state->model.type.bus_width + first;
+    const uint32_t bytes = dma->header.bytes - first;
     if (!writer->context) {
         /* Follows the program's last read. The free list orders the two as well, but through two mappings
          * of one page, which TSan cannot follow. */
         __atomic_load_n(&((struct dma_header *)pointer_to(dma->address))->bytes, __ATOMIC_ACQUIRE);
-        memcpy(pointer_to(payload_address), payload, dma->header.bytes);
-        __atomic_store_n((uint64_t *)pointer_to(dma->address), load_u64(&dma->header), __ATOMIC_RELEASE);
+        memcpy(pointer_to(address), piece, bytes);
+        if (is_last)
+            __atomic_store_n((uint64_t *)pointer_to(dma->address), load_u64(&dma->header), __ATOMIC_RELEASE);
         return true;
     }
     uint8_t *staged = (uint8_t *)writer->staging + sizeof dma->header;
     memcpy(writer->staging, &dma->header, sizeof dma->header);
-    memcpy(staged, payload, dma->header.bytes);
-    return !(dma->header.bytes && cuda.copy(payload_address, staged, dma->header.bytes, writer->stream)) &&
-           !cuda.copy(dma->address, writer->staging, sizeof dma->header, writer->stream) &&
+    memcpy(staged, piece, bytes);
+    return !(bytes && cuda.copy(address, staged, bytes, writer->stream)) &&
+           !(is_last && cuda.copy(dma->address, writer->staging, sizeof dma->header, writer->stream)) &&
            !cuda.finish(writer->stream);
 }
 
-static bool move_frame(const struct peer_writer *writer)
+/* A piece is a whole frame, unless it was sent from several of the driver's buffers. */
+static bool move_piece(const struct peer_writer *writer)
 {
     struct served_card *card = writer->card;
     struct served_state *state = card->state;
-    const struct served_buffer *frame = &state->buffers[state->inbound.first];
-    struct card_dma dma;
-    if (!state->inbound.count || !served_routes_to_gpu(card) ||
-        !card_model_receive(&state->model, &(struct card_frame){.bytes = frame->bytes}, &dma))
+    const struct served_buffer *piece = &state->buffers[state->inbound.first];
+    struct card_dma *dma = &state->gpu.dma;
+    const uint32_t first = state->gpu.is_in_frame ? dma->header.bytes : 0;
+    if (!state->inbound.count || !served_routes_to_gpu(card))
         return false;
-    if (dma.header.bytes)
-        dma.header.status = (dma.header.status & DMA_OVERFLOW) | dma_user_bytes(frame->flags);
-    if (!dma.address || dma.address != state->gpu.addresses[dma.buffer])
+    if (state->gpu.is_in_frame)
+        card_model_continue(&state->model, piece->bytes, dma);
+    else if (card_model_receive(&state->model, &(struct card_frame){.bytes = piece->bytes}, dma))
+        dma->header.status &= DMA_OVERFLOW;
+    else
+        return false;
+    state->gpu.is_in_frame = piece->flags & DATADEV_CONTINUES;
+    if (dma->header.bytes)
+        dma->header.status |= piece->error | dma_user_bytes(piece->flags);
+    if (state->held_complaint.message[0])
+        served_complain(card, state->held_complaint.message);
+    state->held_complaint.message[0] = '\0';
+    if (!dma->address || dma->address != state->gpu.addresses[dma->buffer])
         served_complain(card, "a frame is lost: its WriteAddress is not that of the buffer that was added");
-    else if (!write_frame(writer, &dma, served_buffer(card, state->inbound.first)))
+    else if (!write_piece(writer, dma, first, served_buffer(card, state->inbound.first),
+                          !state->gpu.is_in_frame))
         served_complain(card, "a frame is lost: CUDA cannot copy to its buffer");
     served_recycle(card, served_pop(card, &state->inbound));
     return true;
@@ -102,7 +117,7 @@ static void *write_frames(void *argument)
     for (bool ours = true; ours;) {
         served_card_lock(writer->card);
         ours = writer->card->state->gpu.process == writer->process;
-        bool moved = ours && move_frame(writer);
+        bool moved = ours && move_piece(writer);
         served_card_unlock(writer->card);
         if (!moved)
             clock_nap();
@@ -138,7 +153,9 @@ static bool start(struct peer_writer *writer, struct served_card *card, void *co
     if (context && !cuda.push_context(context)) {
         ready = !cuda.create_stream(&writer->stream, CUDA_STREAM_NON_BLOCKING) &&
                 !cuda.allocate(&writer->staging,
-                               sizeof(struct dma_header) + card->state->settings.buffer_bytes, 0);
+                               sizeof(struct dma_header) + max_u64(card->state->settings.buffer_bytes,
+                                                                   card->state->settings.frame_bytes),
+                               0);
         cuda.pop_context(&context);
     }
     /* Signals are the program's. */

@@ -24,3 +24,7 @@ struct open_card {
 };
 
 struct open_card preload_find(int descriptor) __attribute__((visibility("hidden")));
+
+/* This lets the program write to the registers within this memory unseen, or ends that. */
+void preload_open_registers(const void *memory, size_t bytes, bool is_open)
+    __attribute__((visibility("hidden")));

@@ -7,9 +7,10 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 
-/* The released driver unpins at once, so we wait for a transfer that is under way as the pre-release one
- * does. */
+/* Driver 7.4 unpins at once, so we wait for a transfer that is under way as later ones do. Only from version
+ * 5 on does the core say when it is over. */
 #define DRAIN_NS (50 * NS_PER_MS)
+#define LONGEST_DRAIN_NS NS_PER_SECOND
 
 static enum status read_register(struct card *card, uint32_t offset, uint32_t *value, struct error *error)
 {
@@ -38,14 +39,14 @@ enum status real_card_open(struct real_card *card, const char *list, uint32_t pa
 void real_card_close(struct real_card *card)
 {
     real_card_remove_buffers(card);
-    if (card->core)
-        munmap(card->core, CORE_BYTES);
-    card->core = NULL;
+    if (card->free_page)
+        munmap(card->free_page, FREE_PAGE_BYTES);
+    card->free_page = NULL;
     datadev_close(&card->device);
 }
 
-/* The released driver keeps an earlier process's buffers until it is told to remove them. The pre-release one
- * refuses that call to all but their owner, so its old limit, which would make it refuse ours, is cleared
+/* Driver 7.4 keeps an earlier process's buffers until it is told to remove them. Later ones
+ * refuse that call to all but their owner, so the old limit, which would make them refuse ours, is cleared
  * here. */
 static enum status forget_earlier_buffers(struct real_card *real, struct error *error)
 {
@@ -91,16 +92,27 @@ enum status real_card_add_buffers(struct real_card *real, const struct card_buff
                             : FAIL(error, STATUS_HOST, "another process owns its GPU path");
         }
         real->added++;
-        /* Adding turns writing on, except on version 4 with the pre-release driver. */
+        /* Adding turns writing on, except from core version 4 and driver 7.5 on. */
         TRY(card->write(card, REG_CONTROL, 0, error));
         *refused = check_mapping(card, i, bytes, error);
         if (*refused)
             return STATUS_HOST;
     }
-    void *core = NULL;
-    TRY(datadev_map_registers(&real->device, GPU_ASYNC, CORE_BYTES, &core, error));
-    real->core = core;
+    void *page = NULL;
+    TRY(datadev_map_registers(&real->device, card->layout.free_list / FREE_PAGE_BYTES * FREE_PAGE_BYTES,
+                              FREE_PAGE_BYTES, &page, error));
+    real->free_page = page;
     return STATUS_OK;
+}
+
+static void await_last_transfer(struct card *card)
+{
+    const bool tells = register_at(card->layout.version, REG_STILL_ENABLED);
+    const uint64_t end = clock_now() + (tells ? LONGEST_DRAIN_NS : DRAIN_NS);
+    struct error unused;
+    uint32_t enabled;
+    while (clock_now() < end && (!tells || card->read(card, REG_STILL_ENABLED, &enabled, &unused) || enabled))
+        clock_sleep_until(clock_now() + NS_PER_MS);
 }
 
 void real_card_remove_buffers(struct real_card *real)
@@ -109,9 +121,8 @@ void real_card_remove_buffers(struct real_card *real)
     if (!real->added)
         return;
     card_disarm(&real->card, 0, &unused);
-    for (uint64_t drained = clock_now() + DRAIN_NS; clock_now() < drained;)
-        clock_sleep_until(drained);
-    /* The pre-release driver takes this only from the thread that added them. */
+    await_last_transfer(&real->card);
+    /* Driver 7.5 takes this only from the thread that added them. */
     if (ioctl(real->device.descriptor, DATADEV_GPU_REMOVE_ALL, 0))
         card_disarm(&real->card, real->added, &unused);
     real->added = 0;

@@ -8,12 +8,12 @@
 struct real_card {
     struct card card; /* each access is a system call */
     struct datadev device;
-    uint32_t *core; /* GpuAsyncCore's registers, mapped once there are GPU buffers */
-    uint32_t added; /* GPU buffers */
+    uint32_t *free_page; /* the registers that hold the free list, mapped once there are GPU buffers */
+    uint32_t added;      /* GPU buffers */
 };
 
 enum {
-    CORE_BYTES = REG_END - GPU_ASYNC
+    FREE_PAGE_BYTES = 4096
 };
 
 /* Opening changes nothing in the card. The caller closes it, also after a failure. */
@@ -28,8 +28,8 @@ enum status real_card_add_buffers(struct real_card *card, const struct card_buff
 /* This turns writing off and leaves no address behind. */
 void real_card_remove_buffers(struct real_card *card);
 
-/* The free list begins here in a mapping of the core, with buffer 0's word. */
-static inline uint32_t *real_card_free_list(const struct real_card *card, uint32_t *core)
+/* The free list begins here in a mapping of its page, with buffer 0's word. */
+static inline uint32_t *real_card_free_list(const struct real_card *card, uint32_t *page)
 {
-    return core + (card->card.layout.free_list - GPU_ASYNC) / 4;
+    return page + card->card.layout.free_list % FREE_PAGE_BYTES / 4;
 }

@@ -23,7 +23,7 @@ long served_read(struct served_card *card, uint32_t handle, struct datadev_read 
         record->destination = buffer->destination;
         record->flags = buffer->flags;
         record->index = index;
-        record->error = (fits ? 0 : DATADEV_TOO_LONG) | !buffer->bytes;
+        record->error = (fits ? 0 : DATADEV_TOO_LONG) | !buffer->bytes | buffer->error;
         record->bytes = fits ? (int32_t)buffer->bytes : -1;
         if (!record->data) {
             buffer->holder = handle;

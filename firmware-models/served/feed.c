@@ -1,9 +1,16 @@
 #include "firmware-models/served/feed.h"
 
+#include "common/base/util.h"
+
+static uint32_t panels_per_card(const struct served_feed *feed)
+{
+    return feed->cards->state->settings.panels;
+}
+
 static bool all_have_listeners(const struct served_feed *feed)
 {
     bool all = true;
-    for (uint32_t i = 0; all && i < feed->fibre->shape->panels; i++) {
+    for (uint32_t i = 0; all && i * panels_per_card(feed) < feed->fibre->shape->panels; i++) {
         served_card_lock(&feed->cards[i]);
         all = served_has_listener(&feed->cards[i]);
         served_card_unlock(&feed->cards[i]);
@@ -11,17 +18,31 @@ static bool all_have_listeners(const struct served_feed *feed)
     return all;
 }
 
+static bool is_stalled(struct served_feed *feed, const struct fibre_descriptor *descriptor)
+{
+    if (descriptor->planted.stall_ms && !feed->stalled_until)
+        feed->stalled_until = clock_now() + descriptor->planted.stall_ms * NS_PER_MS;
+    return feed->stalled_until && clock_now() < feed->stalled_until;
+}
+
 static bool pass_on(const struct served_feed *feed, const struct fibre_descriptor *descriptor)
 {
-    struct served_card *card = &feed->cards[feed->panel];
+    struct served_card *card = &feed->cards[feed->panel / panels_per_card(feed)];
     struct served_state *state = card->state;
+    const uint32_t room = state->settings.frame_bytes;
     served_card_lock(card);
     bool has_room = state->free_fibre.count;
     if (has_room) {
         uint32_t index = served_pop(card, &state->free_fibre);
-        state->buffers[index].flags = DATADEV_START_OF_FRAME;
-        state->buffers[index].bytes = (uint32_t)fibre_payload(
-            feed->fibre, descriptor, feed->panel, served_buffer(card, index), state->settings.buffer_bytes);
+        size_t bytes =
+            fibre_payload(feed->fibre, descriptor, feed->panel, 0, served_buffer(card, index), room);
+        state->buffers[index] = (struct served_buffer){
+            .destination =
+                state->settings.destination + feed->panel % panels_per_card(feed) * DATADEV_CHANNELS,
+            .flags = DATADEV_START_OF_FRAME,
+            .bytes = (uint32_t)min_u64(bytes, room),
+            .error = descriptor->planted.bus_error ? DMA_SLAVE_ERROR : 0,
+        };
         served_push(card, &state->inbound, index);
     }
     served_card_unlock(card);
@@ -38,12 +59,15 @@ bool served_feed_poll(struct served_feed *feed)
     if (feed->position == fibre_published(fibre))
         return false;
     const struct fibre_descriptor *descriptor = fibre_peek(fibre, feed->position);
+    if (is_stalled(feed, descriptor))
+        return false;
     for (; feed->panel < shape->panels; feed->panel++)
         if (!pass_on(feed, descriptor))
             return false;
     if (timing_service(&descriptor->header) == TRANSITION_UNCONFIGURE)
         fibre_finish(fibre);
     feed->panel = 0;
+    feed->stalled_until = 0;
     fibre_release(fibre, ++feed->position);
     return true;
 }

@@ -1,4 +1,4 @@
-/* The feed passes each of an emulator's panels to a served card, on lane 0 and virtual channel 0. */
+/* The feed passes each of an emulator's panels to its lane of a served card. */
 #pragma once
 
 #include "common/link/fibre.h"
@@ -8,8 +8,9 @@ struct served_feed {
     struct fibre *fibre;
     struct served_card *cards;
     bool has_begun;
-    uint64_t position; /* of the descriptor that is being passed on */
-    uint32_t panel;    /* whose frame of it is next */
+    uint64_t position;      /* of the descriptor that is being passed on */
+    uint64_t stalled_until; /* where that descriptor has a planted stall; else 0 */
+    uint32_t panel;         /* whose frame of it is next */
 };
 
 /* A poll never waits, and says whether a frame has moved. The emulator begins once each card has a reader. */

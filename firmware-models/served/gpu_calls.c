@@ -1,4 +1,4 @@
-/* The datadev driver's GPU calls, as released and as in its pre-release branch. A buffer's bus address is its
+/* The datadev driver's GPU calls, in each of its versions. A buffer's bus address is its
  * address in the process that added it. */
 #include <errno.h>
 #include <signal.h>
@@ -13,9 +13,10 @@ enum {
     READ_COUNT_SHIFT = 16,
 };
 
-static bool is_pre_release(const struct served_card *card)
+/* From 7.5 on the GPU path has an owner, who also turns writing on. */
+static bool has_owners(const struct served_card *card)
 {
-    return card->state->settings.driver == DRIVER_PRE_RELEASE;
+    return card->state->settings.driver != DRIVER_7_4;
 }
 
 static const struct core_layout *layout_of(const struct served_card *card)
@@ -34,10 +35,17 @@ static pid_t thread_id(void)
     return (pid_t)syscall(SYS_gettid);
 }
 
-/* Its owner is a thread, although the driver calls it a process. */
+/* In 7.5 the owner is a thread, although the driver calls it a process. */
+static bool is_ours(const struct served_card *card)
+{
+    const struct served_state *state = card->state;
+    return state->settings.driver == DRIVER_RELEASED ? state->gpu.thread == thread_id()
+                                                     : state->gpu.process == getpid();
+}
+
 static bool is_anothers(const struct served_card *card)
 {
-    return is_pre_release(card) && card->state->gpu.thread && card->state->gpu.thread != thread_id();
+    return has_owners(card) && card->state->gpu.process && !is_ours(card);
 }
 
 static void set_address(struct served_card *card, uint32_t buffer, uint64_t address)
@@ -56,7 +64,9 @@ static long add_buffer(struct served_card *card, const struct datadev_gpu_buffer
         return -EPERM;
     if (!buffer->bytes || buffer->bytes % CARD_BUFFER_GRANULE)
         return -EINVAL;
-    /* The released driver would mix two processes' buffers, which one process cannot fill. */
+    if (card->state->settings.driver == DRIVER_PRE_RELEASE && buffer->address % CARD_BUFFER_GRANULE)
+        return -EINVAL;
+    /* Driver 7.4 would mix two processes' buffers, which one process cannot fill. */
     if (is_anothers(card) || (gpu->process && gpu->process != getpid()))
         return -EBUSY;
     uint32_t *count = buffer->card_writes ? &gpu->write_count : &gpu->read_count;
@@ -67,7 +77,7 @@ static long add_buffer(struct served_card *card, const struct datadev_gpu_buffer
     enum peer_fault fault = card->state->settings.peer_fault;
     if (fault == PEER_FAULT_PIN)
         return -EPERM;
-    /* Both drivers report success for a buffer that they have pinned but could not map. */
+    /* All drivers report success for a buffer that they have pinned but could not map. */
     if (buffer->card_writes && !fault) {
         set_address(card, *count, buffer->address);
         served_write_register(card, layout->payload_limit + layout->limit_stride * *count, buffer->bytes,
@@ -77,7 +87,7 @@ static long add_buffer(struct served_card *card, const struct datadev_gpu_buffer
     gpu->process = getpid();
     gpu->thread = thread_id();
 
-    bool enables = !is_pre_release(card) || layout->version < 4;
+    bool enables = !has_owners(card) || layout->version < 4;
     uint32_t control = 0;
     if (gpu->write_count)
         control |= (gpu->write_count - 1) | (enables ? layout->write_enable : 0);
@@ -106,7 +116,7 @@ void served_reap_gpu(struct served_card *card)
 static long free_buffer(struct served_card *card, const uint32_t *index)
 {
     if (!index || *index >= card->state->gpu.write_count)
-        return is_pre_release(card) ? -EINVAL : -EPERM;
+        return has_owners(card) ? -EINVAL : -EPERM;
     served_write_register(card, layout_of(card)->free_list + 4 * *index, 1, false);
     return 0;
 }
@@ -121,10 +131,10 @@ static long enable(struct served_card *card, uint32_t bit, bool on)
 long served_gpu_ioctl(struct served_card *card, uint32_t call, void *argument)
 {
     const struct served_settings *settings = &card->state->settings;
-    uint32_t version = settings->firmware.version, newest = CARD_CORE_VERSION + is_pre_release(card);
+    uint32_t version = settings->firmware.version, newest = has_owners(card) ? CARD_CORE_VERSION : 4;
     bool present = settings->driver != DRIVER_NO_GPU && version && version <= newest;
     if (call < DATADEV_GPU_ADD ||
-        call > (is_pre_release(card) ? DATADEV_GPU_ENABLE_READS : DATADEV_GPU_MAX_BUFFERS))
+        call > (has_owners(card) ? DATADEV_GPU_ENABLE_READS : DATADEV_GPU_MAX_BUFFERS))
         return -EPERM;
     if (call == DATADEV_GPU_PRESENT)
         return present;
@@ -138,7 +148,7 @@ long served_gpu_ioctl(struct served_card *card, uint32_t call, void *argument)
     case DATADEV_GPU_ADD:
         return add_buffer(card, argument);
     case DATADEV_GPU_REMOVE_ALL:
-        if (is_pre_release(card) && card->state->gpu.thread != thread_id())
+        if (has_owners(card) && !is_ours(card))
             return -EBUSY;
         remove_buffers(card);
         return 0;

@@ -4,8 +4,8 @@
 #include "common/base/log.h"
 #include "firmware-models/served/served_card.h"
 
-/* A write-only word holds this, so that a store of any other value shows. */
-#define UNWRITTEN 0xDEC0DE00u
+/* A write-only word holds this, so that a store of any other value shows, also one of a single byte. */
+#define UNWRITTEN 0xDEC0DEA5u
 
 enum {
     MOST_COMPLAINTS = 10,
@@ -25,9 +25,18 @@ void served_complain(struct served_card *card, const char *message)
 
 static void write_model(struct served_card *card, uint32_t offset, uint32_t value, bool quietly)
 {
+    struct served_state *state = card->state;
+    const uint32_t buffer = (offset - state->model.card.layout.free_list) / 4;
+    const bool frees_again = buffer < card_model_buffer_count(&state->model) && state->model.is_free[buffer];
     struct error error;
-    if (card_model_write(&card->state->model, offset, value, &error) && !quietly)
-        served_complain(card, error.message);
+    if (card_model_write(&state->model, offset, value, &error) && !quietly) {
+        if (frees_again)
+            state->held_complaint = error;
+        else
+            served_complain(card, error.message);
+    }
+    if (!card_model_is_writing(&state->model))
+        state->held_complaint.message[0] = '\0';
 }
 
 void served_write_register(struct served_card *card, uint32_t offset, uint32_t value, bool by_driver)

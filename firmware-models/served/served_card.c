@@ -11,15 +11,28 @@
 #define MAGIC (UINT64_C(0x4452414352420000) + sizeof(struct served_state))
 #define STATE_BYTES round_up(sizeof(struct served_state), 64 * KIB)
 
+static size_t start_of_bar(const struct served_settings *settings)
+{
+    return (size_t)SERVED_HOST_BUFFERS * settings->buffer_bytes;
+}
+
+/* The index after the last gives the end of the buffers. */
+static size_t start_of_buffer(const struct served_settings *settings, uint32_t index)
+{
+    if (index < SERVED_HOST_BUFFERS)
+        return (size_t)index * settings->buffer_bytes;
+    return start_of_bar(settings) + BAR_BYTES +
+           (index - SERVED_HOST_BUFFERS) * round_up(settings->frame_bytes, 64 * KIB);
+}
+
 uint8_t *served_buffer(const struct served_card *card, uint32_t index)
 {
-    return card->memory + (size_t)index * card->state->settings.buffer_bytes +
-           (index < SERVED_HOST_BUFFERS ? 0 : BAR_BYTES);
+    return card->memory + start_of_buffer(&card->state->settings, index);
 }
 
 uint32_t *served_register(const struct served_card *card, uint32_t offset)
 {
-    return (uint32_t *)(served_buffer(card, SERVED_HOST_BUFFERS) - BAR_BYTES + offset);
+    return (uint32_t *)(card->memory + start_of_bar(&card->state->settings) + offset);
 }
 
 uint32_t served_pop(struct served_card *card, struct buffer_queue *queue)
@@ -62,7 +75,7 @@ static enum status map_file(struct served_card *card, size_t bytes, struct error
 enum status served_card_create(struct served_card *card, const struct served_settings *settings,
                                struct error *error)
 {
-    size_t bytes = (size_t)SERVED_BUFFERS * settings->buffer_bytes + BAR_BYTES + STATE_BYTES;
+    size_t bytes = start_of_buffer(settings, SERVED_BUFFERS) + STATE_BYTES;
     card->file = memfd_create("beamrig-card", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (card->file < 0 || ftruncate(card->file, (off_t)bytes))
         return FAIL(error, STATUS_HOST, "cannot make a card's memory: %s", strerror(errno));
@@ -116,6 +129,32 @@ void served_card_lock(struct served_card *card)
     served_take_stores(card);
 }
 
+/* A frame that is longer than a buffer goes on in the next. Its first user byte comes with the first piece,
+ * and all else with the last. */
+static bool deliver_to_host(struct served_card *card, uint32_t index, struct served_handle *reader)
+{
+    struct served_state *state = card->state;
+    struct served_buffer *frame = &state->buffers[index];
+    for (bool is_last = false; !is_last;) {
+        if (!state->free_rx.count)
+            return false;
+        const uint32_t buffer = served_pop(card, &state->free_rx), left = frame->bytes - frame->delivered;
+        is_last = left <= state->settings.buffer_bytes;
+        state->buffers[buffer] = (struct served_buffer){
+            .destination = frame->destination,
+            .flags = (frame->delivered ? 0 : frame->flags & 0xFF) |
+                     (is_last ? frame->flags & ~0xFFu : DATADEV_CONTINUES),
+            .bytes = is_last ? left : state->settings.buffer_bytes,
+            .error = is_last ? frame->error : 0,
+        };
+        memcpy(served_buffer(card, buffer), served_buffer(card, index) + frame->delivered,
+               state->buffers[buffer].bytes);
+        frame->delivered += state->buffers[buffer].bytes;
+        served_push(card, &reader->received, buffer);
+    }
+    return true;
+}
+
 /* False means that it still waits. */
 static bool deliver(struct served_card *card, uint32_t index)
 {
@@ -124,16 +163,11 @@ static bool deliver(struct served_card *card, uint32_t index)
     /* The process that has added GPU buffers fills them. Without one, frames can only be discarded. */
     if (served_routes_to_gpu(card))
         return !state->gpu.write_count && !card_model_is_writing(&state->model) &&
-               card_model_receive(&state->model, &(struct card_frame){.bytes = frame->bytes},
-                                  &(struct card_dma){0});
+               (frame->flags & DATADEV_CONTINUES ||
+                card_model_receive(&state->model, &(struct card_frame){.bytes = frame->bytes},
+                                   &(struct card_dma){0}));
     uint32_t reader = state->readers[frame->destination];
-    if (!reader || !state->free_rx.count)
-        return !reader;
-    uint32_t buffer = served_pop(card, &state->free_rx);
-    memcpy(served_buffer(card, buffer), served_buffer(card, index), frame->bytes);
-    state->buffers[buffer] = *frame;
-    served_push(card, &state->handles[reader].received, buffer);
-    return true;
+    return !reader || deliver_to_host(card, index, &state->handles[reader]);
 }
 
 void served_card_unlock(struct served_card *card)
@@ -192,7 +226,12 @@ uint32_t served_open_handle(struct served_card *card, int descriptor)
 bool served_has_listener(struct served_card *card)
 {
     struct card_model *model = &card->state->model;
-    if (!served_routes_to_gpu(card))
-        return card->state->handles[card->state->readers[0]].has_listened;
-    return card_model_is_writing(model) && model->free_count >= card_model_buffer_count(model);
+    const struct served_state *state = card->state;
+    if (served_routes_to_gpu(card))
+        return card_model_is_writing(model) && model->free_count >= card_model_buffer_count(model);
+    for (uint32_t lane = 0; lane < state->settings.panels; lane++)
+        if (!state->handles[state->readers[state->settings.destination + lane * DATADEV_CHANNELS]]
+                 .has_listened)
+            return false;
+    return true;
 }

@@ -22,8 +22,9 @@ enum {
 };
 
 enum driver_kind {
-    DRIVER_RELEASED,
-    DRIVER_PRE_RELEASE,
+    DRIVER_PRE_RELEASE, /* after 7.6.0, as SLAC runs it */
+    DRIVER_RELEASED,    /* 7.5.0 */
+    DRIVER_7_4,
     DRIVER_NO_GPU
 };
 
@@ -39,7 +40,10 @@ struct served_settings {
     enum driver_kind driver;
     enum peer_fault peer_fault;
     bool loopback;
-    uint32_t buffer_bytes;
+    uint32_t buffer_bytes; /* of the driver's */
+    uint32_t frame_bytes;  /* of the longest frame from the fibre */
+    uint32_t panels,
+        destination;          /* the fibre's panels come on consecutive lanes, and the first has this one */
     uint32_t frames_received; /* where that counter starts */
 };
 
@@ -53,11 +57,15 @@ struct served_state {
     struct served_settings settings;
     struct card_model model;
     uint32_t complaints;
+    /* SLAC's DAQ frees buffers that are free, just before it turns writing off. So that complaint waits here,
+     * and is made only if a frame comes first. */
+    struct error held_complaint;
 
     struct served_buffer {
         uint32_t next;   /* in its queue */
         uint32_t holder; /* the handle that has it by index, or 0 */
-        uint32_t destination, flags, bytes;
+        uint32_t destination, flags, bytes, error;
+        uint32_t delivered; /* bytes of an inbound frame that the driver's buffers have taken */
     } buffers[SERVED_BUFFERS];
     struct buffer_queue free_tx, free_rx, free_fibre;
     struct buffer_queue inbound; /* has come in over the fibre, and waits for a buffer */
@@ -73,6 +81,8 @@ struct served_state {
         pid_t process, thread; /* that added the buffers */
         uint32_t write_count, read_count;
         uint64_t addresses[CARD_MAX_BUFFERS];
+        bool is_in_frame; /* that was sent in pieces, of which `dma` has those so far */
+        struct card_dma dma;
     } gpu;
 };
 
@@ -113,10 +123,10 @@ static inline bool served_routes_to_gpu(struct served_card *card)
     return *card_model_word(&card->state->model, REG_ROUTE_TO_GPU);
 }
 
-/* This says whether a frame from the fibre would find a reader. */
+/* This says whether each panel's frames from the fibre would find a reader. */
 bool served_has_listener(struct served_card *card);
 
-/* The mapped registers are plain memory, which served/registers.c keeps in step with the model. */
+/* The mapped registers are memory, which served/registers.c keeps in step with the model. */
 void served_reset_registers(struct served_card *card);
 void served_take_stores(struct served_card *card);
 void served_show_registers(struct served_card *card);

@@ -12,7 +12,9 @@ struct exec_card {
     enum driver_kind driver;
     enum peer_fault peer_fault;
     uint64_t core_version, host_buffer_bytes;
+    uint64_t lanes; /* that carry a panel each; 0 is 1 */
     bool loopback, stream_to_gpu;
+    char channel[PATH_MAX], buses[PATH_MAX]; /* as the options, or empty */
 };
 
 /* These are the defaults of its options too. */

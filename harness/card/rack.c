@@ -1,5 +1,7 @@
 #include "harness/card/rack.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -7,13 +9,68 @@
 #include "common/base/util.h"
 
 #define LEAST_BUFFER_BYTES (2 * MIB)
+#define OVERSIZE_BYTES (4 * KIB) /* by which a planted frame may pass the limit */
 #define CHORES_NS (10 * NS_PER_MS)
 #define FEED_NAP_NS (NS_PER_MS / 5)
+
+/* A card's name ends with its index, or with the bus that the user gives it. */
+struct endings {
+    uint32_t count;
+    char of_card[DETECTOR_MAX_PANELS][4];
+};
+
+static enum status add_bus(const char *word, struct endings *endings, struct error *error)
+{
+    const char *digits = strrchr(word, '_') ? strrchr(word, '_') + 1 : word;
+    if (!*digits || strlen(digits) > 2 || digits[strspn(digits, "0123456789abcdefABCDEF")] ||
+        endings->count == DETECTOR_MAX_PANELS)
+        return FAIL(error, STATUS_BAD_INPUT, "--buses: '%s' is no bus of two hexadecimal digits, as a1",
+                    word);
+    char *ending = endings->of_card[endings->count++];
+    snprintf(ending, sizeof *endings->of_card, "%02x", (uint8_t)strtoul(digits, NULL, 16));
+    for (uint32_t i = 0; i + 1 < endings->count; i++)
+        if (!strcmp(ending, endings->of_card[i]))
+            return FAIL(error, STATUS_BAD_INPUT, "--buses has %s twice", ending);
+    return STATUS_OK;
+}
+
+static enum status name_cards(const char *buses, uint32_t needed, struct endings *endings,
+                              struct error *error)
+{
+    char words[PATH_MAX], *rest;
+    TRY(text_format(words, sizeof words, error, "%s", buses));
+    for (const char *word = strtok_r(words, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest))
+        TRY(add_bus(word, endings, error));
+    for (; !buses[0] && endings->count < needed; endings->count++)
+        snprintf(endings->of_card[endings->count], sizeof *endings->of_card, "%u", (uint8_t)endings->count);
+    if (endings->count < needed)
+        return FAIL(error, STATUS_BAD_INPUT, "the panels need %u cards, and --buses names %u", needed,
+                    endings->count);
+    return STATUS_OK;
+}
+
+static enum status choose_lanes(const struct exec_card *card, struct served_settings *settings,
+                                struct error *error)
+{
+    const uint32_t lanes = card_type_of(settings->kind)->lanes;
+    if (card->channel[0] && datadev_parse_destination(card->channel, &settings->destination, error)) {
+        error_prefix(error, "--channel");
+        return STATUS_BAD_INPUT;
+    }
+    const uint32_t last = settings->destination / DATADEV_CHANNELS + settings->panels - 1;
+    if (last >= lanes)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--channel and --lanes reach lane %u, and the %s has lanes 0 to %u", last,
+                    card_names[settings->kind], lanes - 1);
+    return STATUS_OK;
+}
 
 enum status rack_create(struct rack *rack, const struct scenario *scenario, const struct exec_card *card,
                         const struct fibre_shape *shape, uint32_t frames_received, struct error *error)
 {
-    uint32_t version = (uint32_t)card->core_version, frame_bytes = fibre_payload_limit(shape);
+    const uint32_t version = (uint32_t)card->core_version,
+                   lanes = (uint32_t)clamp_u64(card->lanes, 1, shape->panels);
+    const uint32_t frame_bytes = fibre_payload_limit(shape);
     struct served_settings settings = {
         .kind = scenario->link.card.kind,
         .firmware = {version,
@@ -26,16 +83,20 @@ enum status rack_create(struct rack *rack, const struct scenario *scenario, cons
         .loopback = card->loopback,
         .buffer_bytes = (uint32_t)(card->host_buffer_bytes ? card->host_buffer_bytes
                                                            : round_up(frame_bytes, LEAST_BUFFER_BYTES)),
+        .frame_bytes = frame_bytes + OVERSIZE_BYTES,
+        .panels = lanes,
     };
-    if (!card->loopback && frame_bytes > settings.buffer_bytes)
-        return FAIL(error, STATUS_BAD_INPUT, "--host-buffer-bytes %u: a frame has up to %u bytes",
-                    settings.buffer_bytes, frame_bytes);
+    struct endings endings = {0};
+    TRY(choose_lanes(card, &settings, error));
+    TRY(name_cards(card->buses, (uint32_t)divide_up(shape->panels, lanes), &endings, error));
     rack->feed = (struct served_feed){.fibre = &rack->fibre, .cards = rack->cards};
-    while (rack->panels < shape->panels) {
-        struct served_card *next = &rack->cards[rack->panels++];
+    for (uint32_t unplaced = shape->panels; rack->card_count < endings.count; unplaced -= settings.panels) {
+        const char *ending = endings.of_card[rack->card_count];
+        struct served_card *next = &rack->cards[rack->card_count++];
+        settings.panels = (uint32_t)min_u64(lanes, unplaced);
         TRY(served_card_create(next, &settings, error));
         /* Paths in /proc reach the cards also from behind a launcher that closes descriptors. */
-        text_append(rack->names, sizeof rack->names, "%s/proc/%d/fd/%d", rack->names[0] ? "," : "",
+        text_append(rack->names, sizeof rack->names, "%s%s=/proc/%d/fd/%d", rack->names[0] ? "," : "", ending,
                     (int)getpid(), next->file);
     }
     return STATUS_OK;
@@ -48,7 +109,7 @@ static bool is_fed(const struct rack *rack)
 
 void rack_serve(struct rack *rack)
 {
-    for (uint32_t i = 0; i < rack->panels; i++) {
+    for (uint32_t i = 0; i < rack->card_count; i++) {
         served_card_lock(&rack->cards[i]);
         served_reap_handles(&rack->cards[i]);
         served_card_unlock(&rack->cards[i]);
@@ -69,6 +130,6 @@ bool rack_unplug(struct rack *rack)
 
 void rack_close(struct rack *rack)
 {
-    for (uint32_t i = 0; i < rack->panels; i++)
+    for (uint32_t i = 0; i < rack->card_count; i++)
         served_card_close(&rack->cards[i]);
 }

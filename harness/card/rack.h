@@ -1,4 +1,4 @@
-/* A rack is a served card for each panel, and the fibre that feeds them. */
+/* A rack is the served cards, and the fibre that feeds them. */
 #pragma once
 
 #include "firmware-models/served/feed.h"
@@ -11,7 +11,7 @@ enum {
 struct rack {
     struct fibre fibre; /* The caller connects this, unless the cards are looped back. */
     struct served_feed feed;
-    uint32_t panels;
+    uint32_t card_count;
     struct served_card cards[DETECTOR_MAX_PANELS];
     char names[DETECTOR_MAX_PANELS * RACK_NAME_BYTES]; /* the value of SERVED_CARDS_VARIABLE */
 };

@@ -9,7 +9,7 @@
 #include "firmware-models/real/real_card.h"
 #include "harness/card/card.h"
 
-#define DEFAULT_CARD "/dev/datadev_0"
+#define FIRST_CARD DATADEV_PREFIX "0"
 #define TRACE_PERIOD_NS NS_PER_MS
 
 enum {
@@ -71,14 +71,25 @@ static enum status look_at(struct viewer *viewer, size_t index, const char *stam
     return STATUS_OK;
 }
 
+/* Unless one is named, that is the card with index 0, or the only one. */
+static enum status open_card(struct real_card *card, const char *named, struct error *error)
+{
+    char present[DATADEV_LIST_BYTES];
+    datadev_list_present(present);
+    return real_card_open(card,
+                          named[0]                              ? named
+                          : present[0] && !strchr(present, ',') ? present
+                                                                : FIRST_CARD,
+                          0, error);
+}
+
 static enum status view(struct viewer *viewer, const struct regs_request *request, struct error *error)
 {
     if (request->of_model) {
         card_model_reset(&viewer->model, card_type_of(request->card->kind));
         viewer->card = &viewer->model.card;
     } else {
-        TRY(real_card_open(&viewer->real, request->card->paths[0] ? request->card->paths : DEFAULT_CARD, 0,
-                           error));
+        TRY(open_card(&viewer->real, request->card->paths, error));
         viewer->card = &viewer->real.card;
     }
     TRY(choose(viewer, request->names, error));

@@ -6,7 +6,7 @@
 #include "harness/commands/named_settings.h"
 
 static const char *const peer_fault_names[] = {"none", "pin", "map", NULL};
-static const char *const driver_names[] = {"released", "pre-release", "no-gpu", NULL};
+static const char *const driver_names[] = {"pre-release", "released", "7.4", "no-gpu", NULL};
 
 struct regs_own {
     double trace;
@@ -18,14 +18,15 @@ static enum status check_options(const struct options *options, struct error *er
     const char *of_source = options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE);
     uint64_t most = core_layout_of((uint32_t)card->core_version).most_buffers;
     if (options->scenario.link.card.paths[0])
-        return FAIL(error, STATUS_BAD_INPUT, "--card names the model to serve here: c1100 or kcu1500");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--card names the model to serve here: c1100, c1100-tdet or kcu1500");
     if (card->loopback && options->from[0])
         return FAIL(error, STATUS_BAD_INPUT, "give either --loopback or --from, not both");
     if (of_source && (card->loopback || options->from[0]))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s is for card exec's own emulator, which does not run with --%s", of_source,
                     card->loopback ? "loopback" : "from");
-    TRY(fault_requests_check_way(&options->scenario.faults, BY_DRIVER, error));
+    TRY(fault_requests_check_way(&options->scenario.faults, BY_CARD_MODEL, error));
     if (options->scenario.ranks > 1)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--ranks is for the program; the emulator feeds the cards alone");
@@ -77,13 +78,19 @@ static const struct command exec = {
         IGNORES("ranks"), IGNORES("plug-in"),
         OWN("loopback", struct exec_card, loopback, FLAG,
             .help = "the card receives what it sends, and no emulator runs"),
-        OWN("driver", struct exec_card, driver, CHOICE, .fallback = "released", CHOICES(driver_names),
-            .help = "which datadev driver to be"),
+        OWN("driver", struct exec_card, driver, CHOICE, .fallback = "pre-release", CHOICES(driver_names),
+            .help = "which datadev driver to be; SLAC runs the first, and the second is 7.5"),
         OWN("peer-fault", struct exec_card, peer_fault, CHOICE, .fallback = "none", CHOICES(peer_fault_names),
             .help = "the driver cannot pin GPU buffers, or cannot map them for the card"),
-        OWN("core-version", struct exec_card, core_version, COUNT, .fallback = "4", .value_name = "N",
+        OWN("core-version", struct exec_card, core_version, COUNT, .fallback = "5", .value_name = "N",
             .help = "of GpuAsyncCore; 0 is firmware without one", .high = 255),
         OWN("stream-to-gpu", struct exec_card, stream_to_gpu, FLAG, .help = "RouteToGpu is 1 after reset"),
+        OWN("buses", struct exec_card, buses, TEXT, .value_name = "BUS,...",
+            .help = "name the cards by these buses, as /dev/datadev_a1, and not by index"),
+        OWN("channel", struct exec_card, channel, TEXT, .value_name = "LANE.VC",
+            .help = "on which a card's first panel comes (default 0.0)"),
+        OWN("lanes", struct exec_card, lanes, COUNT, .fallback = "1", .value_name = "N",
+            .help = "panels on each card, on consecutive lanes", .low = 1, .high = 8),
         OWN("host-buffer-bytes", struct exec_card, host_buffer_bytes, COUNT, .value_name = "N",
             .help = "the driver's cfgSize (default 2 MiB, or what a frame needs)", .low = 4096,
             .high = 1 << 28)),

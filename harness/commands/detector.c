@@ -115,10 +115,9 @@ static void explain(const struct detector *detector)
     }
     printf("frame      %u bytes in %s framing, %.2f GB/s at 35 kHz\n", bytes,
            detector->framing.line_bytes ? "batcher" : "plain", bytes * TIMING_RATE_35KHZ / 1e9);
-    static const enum card_kind cards[] = {CARD_C1100, CARD_KCU1500};
-    for (size_t i = 0; i < COUNT_OF(cards); i++)
-        printf("card       a %s carries %.0f frames a second\n", card_names[cards[i]],
-               1e9 * card_type_of(cards[i])->bytes_per_ns / bytes);
+    for (enum card_kind kind = 0; card_names[kind]; kind++)
+        printf("card       a %s carries %.0f frames a second\n", card_names[kind],
+               1e9 * card_type_of(kind)->bytes_per_ns / bytes);
     printf("psana      run.Detector('%s')\n%s is valid\n", detector->xtc2.name, detector->name);
 }
 

@@ -1,6 +1,4 @@
 /* The cards, through their driver. It only reads, so a run may be using them. */
-#include <glob.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -10,7 +8,9 @@
 #include "firmware-models/real/real_card.h"
 #include "harness/doctor/doctor.h"
 
-#define CARD_PREFIX "/dev/datadev_"
+enum {
+    OTHER_MAPPINGS = 4096, /* that a process needs for itself */
+};
 
 static const char *type_name(uint32_t hardware_type)
 {
@@ -26,28 +26,38 @@ static const char *type_name(uint32_t hardware_type)
 static void check_gpu_path(struct doctor *doctor, const struct real_card *real, const char *name)
 {
     const struct card *card = &real->card;
-    if (!card->layout.version)
+    if (card->unknown_version)
+        doctor_find(doctor, "card", FINDING_WARNING, "load firmware with a known core, or use --route host",
+                    "%s: CoreVersion is %u, and only 1 to %d are known", name, card->unknown_version,
+                    CARD_CORE_VERSION);
+    else if (!card->layout.version)
         doctor_find(doctor, "card", FINDING_WARNING, "load firmware with GpuAsyncCore, or use --route host",
                     "%s: the firmware has no GPU path", name);
     else if (ioctl(real->device.descriptor, DATADEV_GPU_PRESENT, 0) != 1)
         doctor_find(doctor, "card", FINDING_WARNING,
-                    "build datadev against NVIDIA's open kernel modules, or use --route host",
-                    "%s: the driver has no GPU path", name);
+                    "build a current datadev against NVIDIA's open kernel modules, or use --route host",
+                    "%s: the driver has no GPU path for this firmware", name);
     else
         doctor_find(doctor, "card", FINDING_OK, NULL, "%s: GpuAsyncCore %u, up to %u GPU buffers", name,
                     card->layout.version, card->max_buffers);
 }
 
+/* The host route and the sender map each of the driver's buffers by itself. */
 static void check_host_buffers(struct doctor *doctor, const struct datadev *device)
 {
-    uint32_t frame = fibre_event_bytes(&doctor->detector);
-    bool fits = frame <= device->buffer_bytes;
+    const uint32_t needed = device->buffer_count + OTHER_MAPPINGS;
     char remedy[128];
-    snprintf(remedy, sizeof remedy, "for the host route and for sending, load datadev with cfgSize=%" PRIu64,
-             round_up(frame, 4 * KIB));
-    doctor_find(doctor, "card buffers", fits ? FINDING_OK : FINDING_WARNING, fits ? NULL : remedy,
-                "%s: %u on the host of %u bytes; a frame of %s has %u", device->path, device->buffer_count,
-                device->buffer_bytes, doctor->detector.name, frame);
+    double most;
+    enum finding_state state = !host_number(doctor, "/proc/sys/vm", "max_map_count", "", &most)
+                                   ? FINDING_UNMEASURED
+                               : most < needed ? FINDING_WARNING
+                                               : FINDING_OK;
+    snprintf(remedy, sizeof remedy, "the host route and sending need a vm.max_map_count of at least %u",
+             needed);
+    doctor_find(doctor, "card buffers", state, state == FINDING_OK ? NULL : remedy,
+                "%s: %u on the host of %u bytes; a frame of %s takes %u", device->path, device->buffer_count,
+                device->buffer_bytes, doctor->detector.name,
+                (unsigned)divide_up(fibre_event_bytes(&doctor->detector), device->buffer_bytes));
 }
 
 static enum status probe(struct real_card *real, char *name, size_t size, struct error *error)
@@ -96,19 +106,15 @@ static uint32_t items_in(const char *list)
 void doctor_check_cards(struct doctor *doctor)
 {
     const struct scenario *scenario = doctor->scenario;
-    const char *served = getenv(SERVED_CARDS_VARIABLE), *named = scenario->link.card.paths;
-    if (*named || served) {
-        uint64_t count = *named ? max_u64(scenario->detector.panels, items_in(named)) : items_in(served);
-        for (uint32_t panel = 0; panel < count; panel++)
-            check_card(doctor, *named ? named : CARD_PREFIX "0", panel);
+    const char *named = scenario->link.card.paths;
+    char present[DATADEV_LIST_BYTES];
+    datadev_list_present(present);
+    if (!*named && !*present) {
+        doctor_find(doctor, "card", FINDING_ABSENT, "runs use the model; for a card, load the datadev driver",
+                    "there is no " DATADEV_PREFIX "*");
         return;
     }
-    glob_t found = {0};
-    glob(CARD_PREFIX "*", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        check_card(doctor, found.gl_pathv[i], 0);
-    if (!found.gl_pathc)
-        doctor_find(doctor, "card", FINDING_ABSENT, "runs use the model; for a card, load the datadev driver",
-                    "there is no " CARD_PREFIX "*");
-    globfree(&found);
+    const uint64_t count = *named ? max_u64(scenario->detector.panels, items_in(named)) : items_in(present);
+    for (uint32_t panel = 0; panel < count; panel++)
+        check_card(doctor, *named ? named : present, panel);
 }

@@ -262,6 +262,19 @@ enum beamrig_status beamrig_start(struct beamrig_card *card)
     return call_end(start(card, &error), &error);
 }
 
+static enum status scan(struct beamrig_card *card, uint32_t count, struct error *error)
+{
+    struct readout *readout = card->readout;
+    card->handed = card->found = 0;
+    if (!count)
+        return STATUS_OK;
+    TRY(readout->doorbells->scan(card->queue, &readout->ring, card->next_buffer, count, card->heads, error));
+    TRY(card->device.ops->finish(card->queue, error));
+    while (card->found < count && card->heads[card->found].dma.bytes)
+        card->found++;
+    return STATUS_OK;
+}
+
 /* A buffer that the caller holds still has its old doorbell, so the scan stops before it. */
 static enum status look(struct beamrig_card *card, struct error *error)
 {
@@ -274,13 +287,9 @@ static enum status look(struct beamrig_card *card, struct error *error)
         return STATUS_OK;
     while (count < min_u64(MOST_SCANNED, buffers) && card->posted[(card->next_buffer + count) % buffers])
         count++;
-    if (count) {
-        TRY(readout->doorbells->scan(card->queue, &readout->ring, card->next_buffer, count, card->heads,
-                                     error));
-        TRY(card->device.ops->finish(card->queue, error));
-    }
-    for (card->handed = card->found = 0; card->found < count && card->heads[card->found].dma.bytes;)
-        card->found++;
+    TRY(scan(card, count, error));
+    if (readout->needs_second_scan)
+        TRY(scan(card, card->found, error));
     if (card->found || clock_now() < card->next_link_check)
         return STATUS_OK;
     card->next_link_check = clock_now() + LINK_CHECK_NS;

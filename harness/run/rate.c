@@ -77,7 +77,7 @@ static void find_cause(const struct plan *plan, const struct run_figures *figure
     double delay_ms = figures->emulator.worst_delay_ms, held_ms = figures->pipeline.longest_round_ms;
     double bearable_ms = 1e3 * figures->emulator.pause_depth / plan->schedule.rate / 2;
     if (!card->paths[0] && needed > carried)
-        error_format(cause, "a panel needs %.2f GB/s and the %s carries %.1f, which implies %.1f%%", needed,
+        error_format(cause, "a panel needs %.2f GB/s and the %s carries %.4g, which implies %.1f%%", needed,
                      card_name(card), carried, 100 * (1 - carried / needed));
     else if (delay_ms > bearable_ms)
         error_format(cause, "the host is busy: the emulator itself was up to %.0f ms late", delay_ms);

@@ -91,6 +91,18 @@ static bool all_rang(const struct frame_head *heads, uint32_t cards)
     return true;
 }
 
+/* This counts the frames that the last scan lets us hand over. */
+static uint32_t count_sound(struct ingest *ingest)
+{
+    const uint32_t cards = ingest->ring.cards;
+    const uint64_t seen_earlier = ingest->rung - ingest->taken;
+    uint32_t seen = 0;
+    while (seen < ingest->scanning && all_rang(ingest->heads + (size_t)seen * cards, cards))
+        seen++;
+    ingest->rung = ingest->taken + seen;
+    return ingest->readout->needs_second_scan ? (uint32_t)min_u64(seen, seen_earlier) : seen;
+}
+
 /* Frames before Configure are passed over, unless they show that no Configure could ever be recognised. */
 static enum status check_drained(struct ingest *ingest, const struct arrival *arrival, struct error *error)
 {
@@ -125,7 +137,7 @@ enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *ar
 
     const struct frame_head *heads = ingest->heads;
     struct arrival_checker *checker = &ingest->checker;
-    for (; *count < ingest->scanning && all_rang(heads, ingest->ring.cards); heads += ingest->ring.cards) {
+    for (const uint32_t sound = count_sound(ingest); *count < sound; heads += ingest->ring.cards) {
         struct arrival *arrival = &arrivals[(*count)++];
         *arrival = arrival_check(checker, heads);
         if (arrival->discarded && !checker->is_configured && !checker->has_ended)

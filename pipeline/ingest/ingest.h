@@ -17,6 +17,7 @@ struct ingest {
     uint32_t most;              /* buffers in one scan */
     uint32_t scanning;          /* buffers in the scan under way */
     uint64_t taken, given_back; /* frame n of a card is in buffer n mod buffers */
+    uint64_t rung;              /* frames whose doorbells a scan has seen */
     uint64_t bytes_fetched;
     bool has_drained; /* a frame before Configure */
 };

@@ -3,7 +3,7 @@
 #include "common/base/util.h"
 
 enum {
-    HEADER_ROOM = 256 /* at least a bus width, and keeps the buffers aligned */
+    WIDEST_BUS = 256
 };
 
 struct readout readout_of(const struct readout_ops *ops, const struct readout_settings *settings)
@@ -18,11 +18,16 @@ struct readout readout_of(const struct readout_ops *ops, const struct readout_se
     };
 }
 
+uint32_t readout_payload_limit(const struct readout *readout)
+{
+    return (uint32_t)round_up(readout->frame_bytes, readout->ring.bus_width);
+}
+
 struct card_buffers readout_buffers(const struct readout *readout, uint32_t card)
 {
     const struct buffer_ring *ring = &readout->ring;
     return (struct card_buffers){(uintptr_t)ring_buffer(ring, 0, card), ring->stride * ring->cards,
-                                 ring->buffers, readout->frame_bytes};
+                                 ring->buffers, readout_payload_limit(readout)};
 }
 
 enum status readout_open(const struct readout_settings *settings, struct readout **readout,
@@ -42,7 +47,7 @@ void readout_close(struct readout *readout)
 
 uint64_t readout_stride(uint64_t frame_bytes)
 {
-    return HEADER_ROOM + round_up(frame_bytes, CARD_BUFFER_GRANULE);
+    return round_up(WIDEST_BUS + frame_bytes, CARD_BUFFER_GRANULE);
 }
 
 enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t stride, uint32_t frame_bytes,
@@ -55,9 +60,10 @@ enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t
     ring->buffers = buffers;
     ring->stride = stride;
     readout->frame_bytes = frame_bytes;
-    /* The driver pins whole granules, and of the last buffer too. */
-    uint64_t bytes = stride * buffers * ring->cards + 2 * (uint64_t)CARD_BUFFER_GRANULE;
-    TRY(device_acquire(readout->settings.device, RESOURCE_MEMORY, bytes, &ring->memory, error));
+    /* The driver refuses a buffer that does not start on a granule, and no allocator promises that. */
+    uint64_t bytes = stride * buffers * ring->cards + CARD_BUFFER_GRANULE;
+    TRY(device_acquire(readout->settings.device, RESOURCE_MEMORY, bytes, &readout->allocation, error));
+    ring->memory = readout->allocation + -(uintptr_t)readout->allocation % CARD_BUFFER_GRANULE;
     return readout->ops->attach(readout, error);
 }
 

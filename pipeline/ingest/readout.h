@@ -25,6 +25,10 @@ struct readout {
     const struct doorbell_ops *doorbells;
     struct buffer_ring ring;  /* bus_width and cards are known once it is open */
     struct dma_engine engine; /* unused where cards write by GPUDirect */
+    uint8_t *allocation;      /* that holds the ring */
+    /* NVIDIA orders a card's writes into a GPU only for work that starts after them. A head is then sound
+     * only from a scan that began after an earlier one had seen its doorbell. */
+    bool needs_second_scan;
     uint32_t most_buffers;
     uint32_t frame_bytes;
     uint64_t bytes_moved; /* by copies into the ring */
@@ -52,8 +56,8 @@ enum status readout_open(const struct readout_settings *settings, struct readout
 /* Closing turns writing off and leaves no address in a card. The readout may be NULL. */
 void readout_close(struct readout *readout);
 
-/* This makes the ring, once, and tells the cards of it. Longer frames than `frame_bytes` will be cut. Buffers
- * lie `stride` apart: at least readout_stride(frame_bytes), and a multiple of 256. */
+/* This makes the ring, once, and tells the cards of it. A frame is cut at the first word of the bus that lies
+ * beyond `frame_bytes`. Buffers lie `stride` apart, which is readout_stride() of at least that. */
 enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t stride, uint32_t frame_bytes,
                              struct error *error);
 uint64_t readout_stride(uint64_t frame_bytes);
@@ -97,4 +101,5 @@ enum status readout_open_models(const struct readout_settings *settings, struct 
 enum status readout_open_cards(const struct readout_settings *settings, struct readout **readout,
                                struct error *error);
 struct readout readout_of(const struct readout_ops *ops, const struct readout_settings *settings);
+uint32_t readout_payload_limit(const struct readout *readout);
 struct card_buffers readout_buffers(const struct readout *readout, uint32_t card);

@@ -65,11 +65,11 @@ static enum status let_gpu_free(struct readout *readout, struct error *error)
         return STATUS_OK;
     for (uint32_t i = 0; i < readout->ring.cards; i++) {
         struct port *port = &cards_of(readout)->ports[i];
-        uint32_t *core = readout->doorbells->reach(port->real.core, CORE_BYTES);
-        port->gpu_reaches_core = core;
-        if (!core)
+        uint32_t *page = readout->doorbells->reach(port->real.free_page, FREE_PAGE_BYTES);
+        port->gpu_reaches_core = page;
+        if (!page)
             return STATUS_OK;
-        lists[i] = real_card_free_list(&port->real, core);
+        lists[i] = real_card_free_list(&port->real, page);
     }
     return device_upload(readout->settings.device, lists, readout->ring.cards * sizeof *lists,
                          &readout->ring.free_lists, error);
@@ -79,17 +79,19 @@ static enum status attach_directly(struct readout *readout, bool *refused, struc
 {
     struct port *ports = cards_of(readout)->ports;
     if (readout->doorbells->admit_peers)
-        TRY(readout->doorbells->admit_peers(readout->ring.memory, error));
+        TRY(readout->doorbells->admit_peers(readout->allocation, error));
     for (uint32_t i = 0; i < readout->ring.cards; i++) {
         struct card_buffers own = readout_buffers(readout, i);
         TRY(of_card(&ports[i], real_card_add_buffers(&ports[i].real, &own, refused, error), error));
     }
     TRY(let_gpu_free(readout, error));
+    readout->needs_second_scan = true;
     snprintf(readout->route, sizeof readout->route, "GPUDirect, core version %u; %s",
              ports->real.card.layout.version,
-             readout->ring.free_lists    ? "the GPU frees the buffers"
-             : readout->doorbells->reach ? "the host frees the buffers, as the GPU needs root for that"
-                                         : "the host frees the buffers");
+             readout->ring.free_lists ? "the GPU frees the buffers"
+             : readout->doorbells->reach
+                 ? "the host frees the buffers, as the GPU needs CAP_SYS_ADMIN for that"
+                 : "the host frees the buffers");
     return STATUS_OK;
 }
 
@@ -101,8 +103,7 @@ static enum status attach_to_host(struct readout *readout, struct error *error)
     for (uint32_t i = 0; i < readout->ring.cards; i++) {
         struct port *port = &cards->ports[i];
         real_card_remove_buffers(&port->real);
-        TRY(datadev_map_buffers(&port->real.device, readout->frame_bytes, error));
-        card_model_reset(&port->host.rotation, &(struct card_type){.bus_width = readout->ring.bus_width});
+        TRY(host_route_open(&port->host, &port->real.device, readout, error));
     }
     snprintf(readout->route, sizeof readout->route,
              "copied from the driver's host buffers, without GPUDirect (%.190s)", cards->why_not.message);
@@ -157,7 +158,8 @@ static enum status free_buffer(struct readout *readout, uint32_t card, uint32_t 
     if (!cards_of(readout)->direct)
         return card_free_buffer(&port->host.rotation.card, buffer, error);
     if (!readout->ring.free_lists)
-        __atomic_store_n(real_card_free_list(&port->real, port->real.core) + buffer, 1, __ATOMIC_RELEASE);
+        __atomic_store_n(real_card_free_list(&port->real, port->real.free_page) + buffer, 1,
+                         __ATOMIC_RELEASE);
     return STATUS_OK;
 }
 
@@ -189,7 +191,8 @@ static void close_cards(struct readout *readout)
     readout->settings.device->ops->finish(NULL, &unused);
     for (struct port *port = cards->ports; port < cards->ports + readout->ring.cards; port++) {
         if (port->gpu_reaches_core)
-            readout->doorbells->leave(port->real.core);
+            readout->doorbells->leave(port->real.free_page);
+        host_route_close(&port->host);
         real_card_close(&port->real);
     }
     dma_engine_close(&readout->engine);
@@ -211,10 +214,17 @@ static enum status open_port(struct cards *cards, uint32_t index, struct error *
     TRY(real_card_open(&port->real, readout->settings.paths, readout->settings.first_panel + index, error));
     TRY(of_card(port, card_probe(&port->real.card, error), error));
     TRY(datadev_claim(&port->real.device, error));
-    if (!card->layout.version)
+    struct error unknown;
+    error_format(&unknown, "CoreVersion is %u, and only 1 to %d are known", card->unknown_version,
+                 CARD_CORE_VERSION);
+    if (card->unknown_version)
+        rule_out_direct(cards, unknown.message);
+    else if (!card->layout.version)
         rule_out_direct(cards, "the firmware has no GPU path");
     else if (ioctl(port->real.device.descriptor, DATADEV_GPU_PRESENT, 0) != 1)
-        rule_out_direct(cards, "the driver was built without it");
+        rule_out_direct(cards, "the driver was built without it, or is older than the firmware");
+    else if (datadev_is_listed_twice(&port->real.device, readout->settings.paths))
+        rule_out_direct(cards, "panels share a card, and the GPU cannot tell its lanes apart");
     else if (card->bus_width != cards->ports->real.card.bus_width)
         rule_out_direct(cards, "the cards differ in bus width");
     return STATUS_OK;

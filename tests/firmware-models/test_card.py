@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import xtc as xtc_files
+from fed_card import SESSION, Tail, feed, headers, is_event
 from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags, run
 
 CARD = "/dev/datadev_0"
@@ -62,10 +65,17 @@ def test_contract_on_the_model(backend, model):
 @pytest.mark.parametrize(
     ("options", "route", "said"),
     [
-        ({}, "direct", "GPUDirect, core version 4"),
+        ({}, "direct", "GPUDirect, core version 5"),
         ({"card": "kcu1500", "stream_to_gpu": True}, "direct-no-root", "the host frees"),
-        ({"driver": "pre-release"}, "auto", "GPUDirect, core version 4"),
-        ({"core_version": 1, "stream_to_gpu": True, "buffers": 4}, "auto", "GPUDirect, core version 1"),
+        ({"driver": "released"}, "auto", "GPUDirect, core version 5"),
+        ({"driver": "7.4", "core_version": 4}, "auto", "GPUDirect, core version 4"),
+        ({"driver": "7.4"}, "auto", "is older than the firmware"),
+        ({"core_version": 6}, "auto", "without GPUDirect (CoreVersion is 6"),
+        (
+            {"core_version": 1, "stream_to_gpu": True, "buffers": 4, "driver": "7.4"},
+            "auto",
+            "GPUDirect, core version 1",
+        ),
         ({"core_version": 2, "driver": "pre-release"}, "auto", "GPUDirect, core version 2"),
         ({"core_version": 3}, "auto", "GPUDirect, core version 3"),
         ({"core_version": 0}, "auto", "the firmware has no GPU path"),
@@ -135,6 +145,49 @@ def test_a_long_paced_run_through_listed_cards(tmp_path, backend, route):
     assert ledger["written"] == ledger["sent"] == 3000 - ledger["withheld"] > 0
 
 
+@pytest.mark.parametrize("route", ["direct", "host"])
+def test_a_run_through_cards_as_slac_loads_them(tmp_path, backend, route):
+    """A Jungfrau's frame takes more of the driver's buffers than the host route reads at once."""
+    cards = {"buses": "04,05,53,84,85,a1,d5", "host_buffer_bytes": 4096}
+    options = {"detector": "jungfrau", "scene": "dark", "events": 3, "codec": "raw", "fault": "oversize@1"}
+    looped_run(tmp_path / "run", cards, **options, card="/dev/datadev_a1", backend=backend, route=route)
+
+
+@pytest.mark.parametrize(
+    ("cards", "paths", "said"),
+    [
+        ({"channel": "1.3"}, "/dev/datadev_0,/dev/datadev_1", "GPUDirect,"),
+        (
+            {"card": "kcu1500", "channel": "5.1", "lanes": 2, "host_buffer_bytes": 4096},
+            "/dev/datadev_0:5.1,/dev/datadev_0:6.1",
+            "panels share a card",
+        ),
+    ],
+    ids=["direct", "lanes"],
+)
+def test_a_fed_card_takes_the_models_faults(tmp_path, backend, cards, paths, said):
+    golden, xtc = tmp_path / "golden.h5", tmp_path / "xtc"
+    kinds = ["oversize", "dma-error", "stall", "truncate", "drop", "duplicate", "header-error"]
+    faults = ",".join(f"{kind}@{3 + 5 * number}" for number, kind in enumerate(kinds))
+    words = flags(detector=SOURCE["detector"], panels=2, card=paths, codec="pack", backend=backend, out=xtc)
+    done = served({**SOURCE, **cards, "panels": 2, "fault": faults, "golden": golden}, DRP_GPU, *words)
+    assert said in done.stderr
+    beamrig("verify", xtc, golden=golden)
+
+
+@pytest.mark.parametrize("buffer_bytes", [4096, 12288])
+def test_the_pieces_of_a_long_frame_are_not_taken_for_frames(tmp_path, buffer_bytes):
+    """Every piece of these pixels looks like an Unconfigure. The reader comes in mid-frame."""
+    pixels = b"\3" * (2 * 37 * 131)
+    frames = [header + pixels * is_event(header) for header in headers(SESSION)]
+    frames[4] += pixels * 130
+    frames = [Tail(pixels)] * (buffer_bytes == 4096) + frames
+    cards = {"host_buffer_bytes": buffer_bytes}
+    feed(tmp_path, frames, card_options=cards, detector=SOURCE["detector"], route="host")
+    events = xtc_files.events(xtc_files.read(tmp_path / "xtc" / xtc_files.FIRST_CHUNK))
+    assert [(event.root.damage, pixels in bytes(event)) for event in events] == [(1, False), (0, True)]
+
+
 @pytest.mark.usefixtures("_mpi")
 def test_each_rank_has_its_own_card(tmp_path):
     looped_run(tmp_path / "run", {"panels": 2}, panels=2, ranks=2, backend="cpu")
@@ -163,12 +216,17 @@ def test_emulate_sends_through_a_card(tmp_path, over_the_model):
 @pytest.mark.parametrize(
     ("card_options", "options", "status", "said"),
     [
-        ({"core_version": 5, "driver": "pre-release"}, {}, 4, "/dev/datadev_0: CoreVersion is 5"),
+        ({"core_version": 6}, {"route": "direct"}, 4, "no GPUDirect: CoreVersion is 6"),
         ({}, {"buffers": 0}, 2, "--buffers"),
         ({}, {"buffers": 1025}, 2, "--buffers"),
         ({"core_version": 3}, {"buffers": 17}, 2, "17 buffers: MaxBuffers allows 1 to 16"),
         ({"driver": "no-gpu"}, {"route": "direct"}, 4, "no GPUDirect: the driver was built without it"),
-        ({"host_buffer_bytes": 8192}, {}, 4, "load it with cfgSize=12288"),
+        ({"buses": "84,85"}, {}, 4, "the cards here are /dev/datadev_84,/dev/datadev_85"),
+        *(
+            ({"buses": buses}, {"card": f"/dev/datadev_{buses[:2]}", "panels": 2}, 2, "list a card for each")
+            for buses in ("84,85", "a1,a2", "04,05")
+        ),
+        ({}, {"fault": "dma-error@1"}, 2, "cannot be sent through a card"),
         ({}, {"link": "resident"}, 2, "--link resident is for the card models"),
         ({"peer_fault": "map"}, {"route": "direct"}, 4, "no GPUDirect: /dev/datadev_0: WriteAddress[0] is 0"),
         ({}, {"card": "c1100", "route": "host"}, 2, "are for a real card"),
@@ -204,13 +262,25 @@ def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, s
 
 @pytest.mark.parametrize(
     "words",
-    [["host_buffers"], ["sudden_death"], ["gpu_calls", "released"], ["gpu_calls", "pre-release"]],
+    [
+        ["host_buffers"],
+        ["sudden_death"],
+        *(["gpu_calls", name] for name in ("7.4", "released", "pre-release")),
+    ],
     ids="-".join,
 )
 def test_the_drivers_calls(words):
-    done = looped(sys.executable, CLIENT, *words, driver=[*words, "released"][1])
+    done = looped(sys.executable, CLIENT, *words, driver=[*words, "pre-release"][1], core_version=4)
     assert done.stdout == "held\n"
     assert ("FreeList[1] (0x2A004): Control counts fewer buffers" in done.stderr) == (len(words) > 1)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors' stores are only polled")
+def test_a_pulse_of_writing_off_is_seen_and_the_program_keeps_its_own_faults():
+    done = looped(sys.executable, CLIENT, "pulse", status=128 + signal.SIGSEGV)
+    assert done.stdout == "held\n"
+    assert "Fatal Python error: Segmentation fault" in done.stderr
+    assert re.findall(r"register (\S+) .*free already", done.stderr) == ["FreeList[2]"]
 
 
 def test_regs_by_name():
@@ -218,6 +288,7 @@ def test_regs_by_name():
     assert re.search(r"0x20424 +HardwareType +0x0000000D +13", shown)
     assert re.search(r"0x28108 +PayloadLimit\[0\]", shown)
     assert "MaxBuffers" not in shown
+    assert looped(BEAMRIG, "card", "regs", "CoreVersion", buses="a1").stdout.split()[-1] == "5"
     assert beamrig("card", "regs", "MaxBuffers", card="c1100").stdout.split()[-1] == "1024"
     assert "Control" in beamrig("card", "regs", "Contrl", card="c1100", status=2).stderr
     assert "write-only" in beamrig("card", "regs", "FreeList", card="c1100", status=2).stderr
@@ -256,6 +327,10 @@ def test_exec_passes_on_words_status_and_signals():
         (["exec", "--loopback", "--events", "3", "--", "true"], "events is for card exec's own emulator"),
         (["exec", "--card", CARD, "--", "true"], "names the model"),
         (["exec", "--core-version", "2", "--buffers", "17", "--", "true"], "at most 16"),
+        (["exec", "--loopback", "--buses", "a1,1a1", "--", "true"], "'1a1' is no bus"),
+        (["exec", "--loopback", "--buses", "a1,A1", "--", "true"], "has a1 twice"),
+        (["exec", "--loopback", "--buses", "a1", "--panels", "2", "--", "true"], "need 2 cards"),
+        (["exec", "--loopback", "--channel", "2.0", "--", "true"], "the c1100 has lanes 0 to 1"),
     ],
 )
 def test_exec_refuses(words, said):

@@ -11,6 +11,7 @@ import pytest
 from rig import BEAMRIG, beamrig, flags
 
 CARD = "/dev/datadev_0"
+OF_THEIR_DAY = {"driver": "7.4", "core_version": 4}
 
 
 def program(name):
@@ -42,7 +43,12 @@ def output_until(is_enough, options, *words):
     ],
 )
 def test_self_checking_program(name, said):
-    assert said in beamrig("card", "exec", "--loopback", "--buffers", 4, "--", program(name)).stdout
+    assert (
+        said
+        in beamrig(
+            "card", "exec", "--loopback", "--buffers", 4, *flags(**OF_THEIR_DAY), "--", program(name)
+        ).stdout
+    )
 
 
 @pytest.mark.parametrize("mode", [[], ["--indexen"]], ids=["copied", "by-index"])
@@ -76,7 +82,7 @@ def test_pgpread_prints_our_timing_headers(tmp_path, detector, framing):
 
 def test_rdma_test():
     """Needs a GPU: leave the program out of the folder on a host without one."""
-    options = flags(scene="dark", events=40, stream_to_gpu=True)
+    options = flags(scene="dark", events=40, stream_to_gpu=True, **OF_THEIR_DAY)
     done = beamrig("card", "exec", *options, "--", program("rdmaTest"), "-b", 4, "-c", 48, "-vv", timeout=15)
     sizes = re.findall(
         r"hdr\{size=(\d+), firstUser=2, lastUser=0, cont=0, overflow=0, result=0\}", done.stdout

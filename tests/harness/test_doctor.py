@@ -192,16 +192,22 @@ def served(**options):
 @pytest.mark.parametrize(
     ("card", "check", "state", "words"),
     [
-        ({}, "card", "ok", "(c1100, firmware 0x06060000, served by the model): GpuAsyncCore 4, up to 1024"),
+        ({}, "card", "ok", "(c1100, firmware 0x06060000, served by the model): GpuAsyncCore 5, up to 1024"),
         ({"card": "kcu1500", "panels": 2}, "card", "ok", "/dev/datadev_1 (kcu1500"),
         ({"core_version": 0}, "card", "warning", "the firmware has no GPU path"),
         ({"driver": "no-gpu"}, "card", "warning", "the driver has no GPU path"),
         ({"core_version": 9}, "card", "warning", "CoreVersion is 9"),
-        ({"host_buffer_bytes": 131072}, "card buffers", "warning", "cfgSize=389120"),
+        ({"host_buffer_bytes": 4096}, "card buffers", "ok", "a frame of epixuhr takes 95"),
+        ({"buses": "04,05,53,84,85,a1,d5"}, "card", "ok", "/dev/datadev_d5 (c1100"),
     ],
 )
 def test_a_served_card(node, doctor, card, check, state, words):
     assert words in said(doctor(before=served(**card), root=node.root), check, state)
+
+
+def test_more_buffers_than_a_process_may_map(node, doctor):
+    node.write({"proc/sys/vm/max_map_count": "5000"})
+    assert said(doctor(before=served(), root=node.root), "card buffers", "warning")
 
 
 def test_a_card_that_is_named_must_work(node, doctor, tmp_path):

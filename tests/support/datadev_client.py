@@ -2,8 +2,10 @@
 
 import ctypes
 import errno
+import faulthandler
 import mmap
 import os
+import resource
 import select
 import signal
 import struct
@@ -12,6 +14,7 @@ import threading
 import time
 
 LIBC = ctypes.CDLL(None, use_errno=True)
+PAGE = 65536
 CONTROL, FREE_LIST, WRITE_ADDRESS, ROUTE, RECEIVED = 0x28008, 0x2A000, 0x2C000, 0x28038, 0x28010
 
 
@@ -57,8 +60,21 @@ def register(fd, offset, value=None):
     return struct.unpack("QI4x", entry)[1]
 
 
-def add_buffer(fd, memory, size=65536):
-    return ioctl(fd, 0x8002, record("IQI4x", 1, ctypes.addressof(ctypes.c_char.from_buffer(memory)), size))
+def address_of(memory):
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def gpu_pages(count):
+    memory = memoryview(mmap.mmap(-1, (count + 1) * PAGE))
+    return memory[-address_of(memory) % PAGE :]
+
+
+def add_buffer(fd, memory, size=PAGE):
+    return ioctl(fd, 0x8002, record("IQI4x", 1, address_of(memory), size))
+
+
+def map_core(fd):
+    return mmap.mmap(fd, 0x8000, offset=2048 * ioctl(fd, 0x1002) + 0x28000)
 
 
 def eventually(condition):
@@ -100,7 +116,7 @@ def sudden_death():
         own = card()
         assert ioctl(own, 0x1004, 1) == 0
         assert ioctl(own, 0x1006) >= 0
-        assert add_buffer(own, mmap.mmap(-1, 1 << 17)) == 0
+        assert add_buffer(own, gpu_pages(1)) == 0
         os.kill(os.getpid(), signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     assert ioctl(fd, 0x1004, 1) == 0
@@ -108,29 +124,56 @@ def sudden_death():
 
 
 def gpu_calls(driver):
-    fd, memory = card(), mmap.mmap(-1, 1 << 17)
-    released = driver == "released"
-    core = mmap.mmap(fd, 0x8000, offset=2048 * ioctl(fd, 0x1002) + 0x28000)
+    fd, memory = card(), gpu_pages(2)
+    oldest = driver == "7.4"
+    core = map_core(fd)
+    assert add_buffer(fd, memory[256:]) == (-errno.EINVAL if driver == "pre-release" else 0)
+    assert driver == "pre-release" or ioctl(fd, 0x8003) == 0
     assert add_buffer(fd, memory, 4096) == -errno.EINVAL
     assert add_buffer(fd, memory) == 0
     assert add_buffer(fd, memory, 1 << 17) == -errno.EINVAL
-    assert register(fd, CONTROL) == (0x8000 if released else 0)
+    assert register(fd, CONTROL) == (0x8000 if oldest else 0)
     others = []
     thread = threading.Thread(target=lambda: others.append(ioctl(fd, 0x8004, record("I", 0))))
     thread.start()
     thread.join()
-    assert others == [0 if released else -errno.EBUSY]
+    assert others == [-errno.EBUSY if driver == "released" else 0]
     register(fd, ROUTE, 1)
-    if not released:
+    if driver == "released":
         core[0x2000:0x2004] = bytes(4)
-    assert ioctl(fd, 0x8008, 1) == (-errno.EPERM if released else 0)
+    assert ioctl(fd, 0x8008, 1) == (-errno.EPERM if oldest else 0)
     assert send(fd, b"hello") == 5
     eventually(lambda: memory[4])
-    assert memory[:8] + memory[64:69] == struct.pack("II", 0x02000000, 5) + b"hello"
+    assert bytes(memory[:8]) + memory[64:69] == struct.pack("II", 0x02000000, 5) + b"hello"
     assert struct.unpack_from("I", core, 0x10) == (register(fd, RECEIVED),) == (1,)
     register(fd, FREE_LIST + 4, 1)  # beyond the count
     assert ioctl(fd, 0x8003) == 0
     assert register(fd, CONTROL) == register(fd, WRITE_ADDRESS + 4) == 0
+
+
+def pulse():
+    """As SLAC's drp_gpu does at each Configure, this frees every buffer and turns writing off and on."""
+    fd, memory = card(), gpu_pages(3)
+    core = map_core(fd)
+    words = memoryview(core).cast("I")
+    faulthandler.enable()
+    assert [add_buffer(fd, memory[PAGE * buffer :]) for buffer in range(3)] == [0] * 3
+    words[0x38 // 4] = 1
+    for run in range(1, 21):
+        memory[4] = 0
+        for buffer in range(3):
+            core[0x2000 + 4 * buffer] = 0
+        words[2] &= ~0x8000
+        words[2] |= 0x8000
+        assert send(fd, bytes(run)) == run
+        eventually(lambda: memory[4] or memory[PAGE + 4])
+        assert memory[4] == run
+    core[0x2008] = 1  # and no pulse follows
+    assert send(fd, b"x") == 1
+    eventually(lambda: memory[PAGE + 4])
+    print("held", flush=True)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(8, 1)
 
 
 def stop_writing():

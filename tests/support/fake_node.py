@@ -42,6 +42,7 @@ class Node:
                 "proc/self/limits": LIMITS.format("unlimited"),
                 "proc/self/cgroup": "0::/slurm/job_7/step",
                 "sys/fs/cgroup/slurm/job_7/step/memory.max": "max",
+                "proc/sys/vm/max_map_count": "65530",
                 "proc/sys/net/core/rmem_max": "33554432",
                 "proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  "
                 "580.95.05  Release Build\nGCC version:  gcc version 13.3.0",

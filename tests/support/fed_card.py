@@ -18,6 +18,10 @@ RUN = f"beginrun {STEP} endrun"
 SESSION = f"configure {RUN} unconfigure"
 
 
+class Tail(bytes):
+    """The end of a frame, whose start came before the reader did."""
+
+
 def headers(sequence):
     """The timing headers of the transitions and events that `sequence` names."""
     counter = 0
@@ -46,7 +50,7 @@ def send(card, frame):
     room = ctypes.CDLL(None).ioctl(card, 0x1002, 0)
     for at in range(0, len(frame), room):
         data = ctypes.create_string_buffer(frame[at : at + room])
-        marks = (0 if at else 2) | (at + room < len(frame)) << 16
+        marks = (0 if at or type(frame) is not bytes else 2) | (at + room < len(frame)) << 16
         while not os.write(
             card, struct.pack("<Q6I", ctypes.addressof(data), 0, marks, 0, len(data) - 1, 0, 0)
         ):

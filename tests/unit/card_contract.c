@@ -16,6 +16,7 @@
 enum {
     BUFFERS = 4,
     LIMIT = 1000,
+    CUT = 1024, /* the next whole word of either bus */
     LONGEST = 2 * LIMIT,
     SLOTS = 64,
     HEADER = sizeof(struct timing_header),
@@ -76,8 +77,7 @@ static bool holds(uint32_t buffer, uint32_t frame, uint32_t bytes, uint32_t stat
     fill(expected, frame);
     CHECK(!device_copy(&device, NULL, found, ring_buffer(&readout->ring, buffer, 0) + readout->ring.bus_width,
                        LONGEST, &error));
-    return header.bytes == bytes && header.status == status && !memcmp(found, expected, bytes) &&
-           !found[LIMIT];
+    return header.bytes == bytes && header.status == status && !memcmp(found, expected, bytes) && !found[CUT];
 }
 
 static void give_back(uint32_t first, uint32_t count)
@@ -115,7 +115,7 @@ static void waits_for_the_next_buffer_and_loses_nothing(void)
 
 static void cuts_a_frame_over_the_limit(void)
 {
-    CHECK(holds(0, send(LONGEST), LIMIT, DMA_START_OF_FRAME | DMA_OVERFLOW));
+    CHECK(holds(0, send(LONGEST), CUT, DMA_START_OF_FRAME | DMA_OVERFLOW));
     CHECK(holds(1, send(40), 40, DMA_START_OF_FRAME)); /* the rest took no buffer */
 }
 
@@ -161,6 +161,7 @@ static enum status keep_the_contract(void)
     TRY(readout_arm(readout, &error));
     readout_start(readout);
     puts(readout->route);
+    CHECK((uintptr_t)ring_buffer(&readout->ring, BUFFERS - 1, 0) % CARD_BUFFER_GRANULE == 0);
     fills_its_buffers_in_rotation();
     waits_for_the_next_buffer_and_loses_nothing();
     cuts_a_frame_over_the_limit();
@@ -168,7 +169,7 @@ static enum status keep_the_contract(void)
     if (options.scenario.link.card.paths[0]) {
         bool direct = !strncmp(readout->route, "GPUDirect", strlen("GPUDirect"));
         has_one_reader();
-        CHECK(is_writing() == direct && has_addresses() == direct);
+        CHECK(is_writing() == direct && has_addresses() == direct && readout->needs_second_scan == direct);
     }
     return STATUS_OK;
 }

@@ -82,6 +82,33 @@ static void judges_each_frame(void)
           counters->header_errors == 1);
 }
 
+static const struct doorbell_ops *sound_doorbells;
+
+/* As a GPU may, the scan that first sees a card's doorbell still reads the header before. */
+static enum status scan_unordered(struct device_queue *queue, const struct buffer_ring *ring, uint32_t first,
+                                  uint32_t count, struct frame_head *heads, struct error *cause)
+{
+    static bool has_seen;
+    TRY(sound_doorbells->scan(queue, ring, first, count, heads, cause));
+    TRY(ingest.device->ops->finish(queue, cause));
+    if (heads[0].dma.bytes && heads[1].dma.bytes && !has_seen) {
+        heads[0].timing = heads[1].timing = ingest.checker.last;
+        has_seen = true;
+    }
+    return STATUS_OK;
+}
+
+static void takes_a_head_only_from_a_later_scan_than_its_doorbell(void)
+{
+    sound_doorbells = ingest.readout->doorbells;
+    struct doorbell_ops unordered = *sound_doorbells;
+    unordered.scan = scan_unordered;
+    ingest.readout->doorbells = &unordered;
+    ingest.readout->needs_second_scan = true;
+    CHECK(damage_of(TRANSITION_L1_ACCEPT, 450, 7, PIXEL_BYTES) == 0);
+    ingest.readout->doorbells = sound_doorbells;
+}
+
 static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
 {
     struct arrival arrival;
@@ -91,7 +118,7 @@ static void complains_of_a_free_before_the_doorbell_is_zeroed(void)
     CHECK(!take(&arrival) && !ingest_give_back(&ingest, 1, &error));
     for (uint64_t end = clock_now() + 20 * NS_PER_SECOND; !status && clock_now() < end;)
         status = readout_poll(ingest.readout, &(bool){false}, &error);
-    CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[0]") &&
+    CHECK(status == STATUS_WRONG_DATA && strstr(error.message, "FreeList[1]") &&
           strstr(error.message, "doorbell"));
 }
 
@@ -112,6 +139,7 @@ int main(int argc, char **argv)
         return 1;
     }
     judges_each_frame();
+    takes_a_head_only_from_a_later_scan_than_its_doorbell();
     complains_of_a_free_before_the_doorbell_is_zeroed();
     ingest_close(&ingest);
     device_close(&device);

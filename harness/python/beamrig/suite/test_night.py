@@ -124,8 +124,9 @@ def test_default_pool(rig: Rig, panels: int, frames: int) -> None:
 SERVED_CARDS: dict[str, tuple[dict[str, object], str]] = {
     "direct": ({}, "direct"),
     "no-root": ({"card": "kcu1500", "stream_to_gpu": True}, "direct-no-root"),
-    "old-core": ({"core_version": 3, "driver": "pre-release"}, "direct"),
+    "old-core": ({"core_version": 3, "driver": "released"}, "direct"),
     "host": ({}, "host"),
+    "small-buffers": ({"host_buffer_bytes": 4096}, "host"),
     "cannot-pin": ({"peer_fault": "pin"}, "auto"),
 }
 
@@ -145,7 +146,7 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
         "--no-report",
     ]
     run = flags(detector=shared(SMALL_DETECTOR), panels=2, codec="lossless", pool=8, buffers=16)
-    events = 1100 if route == "host" else 60
+    events = 1100 if route == "host" and not card else 60
     rig.command(
         *served,
         *run,
