@@ -40,10 +40,9 @@ enum status layout_check_count(const struct panel_layout *layout, uint64_t value
     return STATUS_OK;
 }
 
-static enum status ask_plug_in(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status ask_plug_in(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
-    const struct beamrig_codec *table = codec_facts(codec)->plug_in;
+    const struct beamrig_codec *table = codec_facts(stream.codec)->plug_in;
     if (!table->count_values)
         return FAIL(error, STATUS_BAD_INPUT,
                     "the plug-in has no count_values, so it decodes only whole runs");
@@ -96,7 +95,7 @@ enum status decode_claims(enum codec codec, const uint8_t *stream, size_t bytes,
 {
     *claims = (struct stream_claims){0};
     enum status status =
-        decoder_of(codec)->read_claims(codec, (struct cursor){stream, bytes, 0}, claims, error);
+        decoder_of(codec)->read_claims((struct cursor){stream, bytes, 0, codec}, claims, error);
     return name_codec(status ? status : check_range(claims->values, error), codec, error);
 }
 
@@ -116,7 +115,7 @@ static enum status decode_tiles(const struct panel_layout *layout, struct cursor
 enum status decode_stream(const struct panel_layout *layout, const uint8_t *stream, size_t bytes,
                           void *pixels, struct error *error)
 {
-    const struct cursor whole = {stream, bytes, 0};
+    const struct cursor whole = {stream, bytes, 0, layout->codec};
     const bool tiled = layout->values_in_tiles && !codec_facts(layout->codec)->holds_words;
     return name_codec(
         (tiled ? decode_tiles : decoder_of(layout->codec)->decode)(layout, whole, pixels, error),

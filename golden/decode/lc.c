@@ -19,25 +19,24 @@ struct head {
     const uint8_t *chunk_sizes;
 };
 
-static enum status read_head(enum codec codec, struct cursor *stream, struct head *head, struct error *error)
+static enum status read_head(struct cursor *stream, struct head *head, struct error *error)
 {
     const uint8_t *bytes;
-    TRY(cursor_take(stream, codec == CODEC_PFPL ? 16 : 8, "the head", &bytes, error));
+    TRY(cursor_take(stream, stream->codec == CODEC_PFPL ? 16 : 8, "the head", &bytes, error));
     uint64_t original_bytes = load_u64(bytes);
     if (original_bytes % sizeof(float))
         return MALFORMED(error, "its length of %" PRIu64 " bytes is no whole number of float32",
                          original_bytes);
     head->values = original_bytes / sizeof(float);
-    head->error_bound = codec == CODEC_PFPL ? load_f32(bytes + 8) : 0;
+    head->error_bound = stream->codec == CODEC_PFPL ? load_f32(bytes + 8) : 0;
     return cursor_take(stream, 2 * divide_up(head->values, CHUNK_VALUES), "the size table",
                        &head->chunk_sizes, error);
 }
 
-static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
     struct head head;
-    TRY(read_head(codec, &stream, &head, error));
+    TRY(read_head(&stream, &head, error));
     *claims = (struct stream_claims){head.values, .error_bound = head.error_bound};
     return STATUS_OK;
 }
@@ -172,7 +171,7 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
                           struct error *error)
 {
     struct head head;
-    TRY(read_head(layout->codec, &stream, &head, error));
+    TRY(read_head(&stream, &head, error));
     TRY(layout_check_count(layout, head.values, error));
     float bound = layout->codec == CODEC_PFPL ? head.error_bound : layout->error_bound;
     if (!(bound > 0 && isfinite(bound)))

@@ -33,8 +33,9 @@ static bool all_zero(const uint8_t *from, const uint8_t *end)
     return from == end;
 }
 
-static enum status read_head(enum codec codec, struct cursor *stream, struct head *head, struct error *error)
+static enum status read_head(struct cursor *stream, struct head *head, struct error *error)
 {
+    const enum codec codec = stream->codec;
     const char *magic = codec == CODEC_PACK ? "BRP1" : codec == CODEC_DITHER ? "BRD1" : "BRL1";
     const uint8_t *bytes;
     const bool dithered = codec == CODEC_DITHER;
@@ -60,11 +61,10 @@ static enum status read_head(enum codec codec, struct cursor *stream, struct hea
     return STATUS_OK;
 }
 
-static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
     struct head head;
-    TRY(read_head(codec, &stream, &head, error));
+    TRY(read_head(&stream, &head, error));
     *claims = head.claims;
     return STATUS_OK;
 }
@@ -173,7 +173,7 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
                           struct error *error)
 {
     struct head head;
-    TRY(read_head(layout->codec, &stream, &head, error));
+    TRY(read_head(&stream, &head, error));
     TRY(layout_check_count(layout, head.claims.values, error));
     if (layout->codec == CODEC_LOSSLESS && (!layout->predicted || layout->adc_shift > 15))
         return MALFORMED(error, "it needs the predicted words, and an adc_shift of 0 to 15");

@@ -7,10 +7,11 @@
 
 #define MALFORMED(error, ...) FAIL(error, STATUS_WRONG_DATA, __VA_ARGS__)
 
-/* A cursor is a place in a stream. */
+/* A cursor is a place in a stream of some codec. */
 struct cursor {
     const uint8_t *bytes;
     size_t size, at;
+    enum codec codec;
 };
 
 /* Points *part at the next `size` bytes and moves past them. The failure calls them `what`. */
@@ -22,8 +23,7 @@ enum status cursor_check_end(const struct cursor *cursor, struct error *error);
 /* Each codec defines one of these rows, as NAME_decoder. */
 struct codec_decoder {
     /* Reads a stream's head into claims that start zeroed. */
-    enum status (*read_claims)(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error);
+    enum status (*read_claims)(struct cursor stream, struct stream_claims *claims, struct error *error);
     /* Fills the layout's pixels, and fails unless the stream holds as many. */
     enum status (*decode)(const struct panel_layout *layout, struct cursor stream, void *pixels,
                           struct error *error);

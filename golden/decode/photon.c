@@ -7,10 +7,11 @@
 #include "golden/decode/parts.h"
 
 enum {
-    HEAD_BYTES = 28,
+    HEAD_BYTES = 32,
     CHUNK_VALUES = 4096,
     RUN_VALUES = 128,
     GROUP_VALUES = 16,
+    RUN_GROUPS = RUN_VALUES / GROUP_VALUES,
     CHUNK_RUNS = CHUNK_VALUES / RUN_VALUES,
     MOST_CODED_BYTES = 8000,
     FLOATS_BYTES = CHUNK_VALUES * sizeof(float),
@@ -19,6 +20,7 @@ enum {
 
     KIND_EMPTY = 0,
     KIND_SPARSE = 1,
+    KIND_HINTED = 3,
     KIND_PAIRS = 6,
     KIND_ROOT = 24,
     KIND_FINE = 28,
@@ -26,8 +28,11 @@ enum {
     INDICES = 256,
 };
 
+/* A counted value stays within this of its count. */
+#define MOST_OFFSET (127.0 / 256)
+
 struct head {
-    uint32_t values, panel;
+    uint32_t values, cols, panel;
     uint64_t key;
     double photon_kev, extra_beam_time;
     const uint8_t *chunk_sizes;
@@ -47,8 +52,12 @@ struct bits {
 };
 
 struct run {
+    size_t place; /* of its first value in the stream */
     uint32_t kind;
     int32_t head_number;
+    bool is_above[RUN_GROUPS];   /* the groups' hints */
+    int8_t sevenths[RUN_VALUES]; /* the hints of the rows' ends */
+    bool is_end[RUN_VALUES];     /* set only in a run with hints */
     int32_t numbers[RUN_VALUES]; /* or a float's bits */
     bool is_float[RUN_VALUES];
 };
@@ -63,11 +72,14 @@ static enum status read_head(struct cursor *stream, struct head *head, struct er
                           .photon_kev = load_f32(bytes + 8),
                           .panel = load_u32(bytes + 12),
                           .key = load_u64(bytes + 16),
-                          .extra_beam_time = load_f32(bytes + 24)};
+                          .extra_beam_time = load_f32(bytes + 24),
+                          .cols = load_u32(bytes + 28)};
     if (!(head->photon_kev > 0 && head->photon_kev < 1e6))
         return MALFORMED(error, "the photon energy at byte 8 is %g", head->photon_kev);
     if (!(head->extra_beam_time > 0 && head->extra_beam_time < 1))
         return MALFORMED(error, "the extra beam time at byte 24 is %g", head->extra_beam_time);
+    if (!head->cols)
+        return MALFORMED(error, "the number of columns at byte 28 is 0");
     const size_t table = 2 * divide_up(head->values, CHUNK_VALUES);
     TRY(cursor_take(stream, round_up(table, 4), "the size table", &head->chunk_sizes, error));
     if (table % 4 && load_u16(head->chunk_sizes + table))
@@ -162,9 +174,27 @@ static void read_pairs(struct bits *bits, const struct table *table, int32_t *nu
     }
 }
 
-static void read_run(struct bits *bits, struct table tables[KINDS], struct run *run)
+static bool has_hints(const struct run *run)
 {
-    *run = (struct run){.kind = take(bits, 5)};
+    return run->kind >= KIND_HINTED && run->kind < KIND_ROOT && run->head_number != 0;
+}
+
+static void read_hints(struct bits *bits, size_t cols, size_t first, struct run *run)
+{
+    run->is_above[first / GROUP_VALUES] = take(bits, 1);
+    size_t col = (run->place + first) % cols;
+    for (size_t i = first; cols >= GROUP_VALUES && i < first + GROUP_VALUES; i++) {
+        run->is_end[i] = col == 0 || col == cols - 1;
+        if (run->is_end[i])
+            run->sevenths[i] = (int8_t)((int)take(bits, 3) - 3);
+        col = col + 1 < cols ? col + 1 : 0;
+    }
+}
+
+static void read_run(struct bits *bits, struct table tables[KINDS], size_t cols, size_t place,
+                     struct run *run)
+{
+    *run = (struct run){.place = place, .kind = take(bits, 5)};
     run->head_number = unfold(take_golomb(bits));
     if (run->kind == KIND_EMPTY)
         return;
@@ -172,6 +202,8 @@ static void read_run(struct bits *bits, struct table tables[KINDS], struct run *
     if (!table->ends[PHOTON_LONGEST_CODE])
         make_table(run->kind, table);
     for (size_t first = 0; first < RUN_VALUES; first += GROUP_VALUES) {
+        if (has_hints(run))
+            read_hints(bits, cols, first, run);
         if (run->kind >= KIND_PAIRS)
             read_pairs(bits, table, run->numbers + first, run->is_float + first);
         else if (run->kind != KIND_SPARSE || take(bits, 1))
@@ -192,32 +224,96 @@ static double clamp(double value, double most)
     return fmax(fmin(value, most), -most);
 }
 
-static void decode_counted(const struct head *head, const struct run *run, double bonus, float *values,
-                           size_t count)
+/* Gives the photons that counting took from the run. */
+static double run_remainder(const struct run *run)
 {
-    const double most_offset = 127.0 / 256;
+    return run->kind < KIND_HINTED ? run->head_number / 2.0 : run->head_number - (run->head_number > 0);
+}
+
+/* A group's members are its values that are neither floats, nor filling, nor the ends of rows. */
+struct group {
+    double members, lit, weight;
+    double remainder; /* of the members */
+};
+
+static struct group guess_group(const struct head *head, const struct run *run, size_t first, size_t count)
+{
+    struct group group = {0};
+    int32_t level = 0;
+    for (size_t i = first; i < min_u64(first + GROUP_VALUES, count); i++) {
+        const int32_t number = run->is_float[i] ? 0 : run->numbers[i];
+        level += number > ESCAPE ? ESCAPE : number < -ESCAPE ? -ESCAPE : number;
+        group.members += !run->is_float[i] && !run->is_end[i];
+        group.lit += number > 0 && !run->is_end[i];
+        group.remainder -= run->sevenths[i] / 7.0;
+    }
+    uint32_t mixed =
+        (uint32_t)(head->key + (head->key >> 32) + (head->panel << 22) + (run->place + first) / GROUP_VALUES);
+    mixed *= 0x9E3779B1U;
+    mixed = (mixed ^ mixed >> 15) * 0x85EBCA77U;
+    const double reach = (6 + fmin(fmax(level, 0), 10)) / 8, dither = ((mixed >> 24) - 127.5) / 128;
+    group.remainder +=
+        run_remainder(run) / RUN_GROUPS + reach * ((run->is_above[first / GROUP_VALUES] ? 1 : -1) - dither);
+    group.weight = reach * reach;
+    return group.members > 0 ? group : (struct group){0};
+}
+
+/* Gives what each value has beyond its count, unless that would change a count. */
+static bool follow_hints(const struct head *head, const struct run *run, double bonus, double *offsets,
+                         size_t count)
+{
+    struct group groups[RUN_GROUPS];
+    double left = run_remainder(run), weights = 0;
+    for (size_t i = 0; i < RUN_GROUPS; i++) {
+        groups[i] = guess_group(head, run, i * GROUP_VALUES, count);
+        left -= groups[i].remainder;
+        weights += groups[i].weight;
+    }
+    for (size_t i = 0; i < count; i++)
+        left -= run->sevenths[i] / 7.0;
+    bool keeps_counts = weights > 0;
+    for (size_t first = 0; keeps_counts && first < count; first += GROUP_VALUES) {
+        const struct group *group = &groups[first / GROUP_VALUES];
+        const double share = (group->remainder + left * group->weight / weights - bonus * group->lit) /
+                             fmax(group->members, 1);
+        for (size_t i = first; i < min_u64(first + GROUP_VALUES, count); i++) {
+            offsets[i] = run->is_end[i] ? run->sevenths[i] / 7.0 : share + (run->numbers[i] > 0) * bonus;
+            keeps_counts &= fabs(offsets[i]) <= MOST_OFFSET || run->is_float[i];
+        }
+    }
+    return keeps_counts;
+}
+
+static void spread_evenly(const struct run *run, double bonus, double *offsets, size_t count)
+{
     size_t counted = count;
     for (size_t i = 0; i < count; i++)
         counted -= run->is_float[i];
-    if (!counted)
-        return;
-    const double share = clamp(run->head_number / 2.0 / (double)counted, most_offset);
-    bonus = fabs(share) + fabs(bonus) <= most_offset ? bonus : 0;
-    const double offset = share - bonus * (double)lit_values(run) / (double)counted;
+    const double members = fmax((double)counted, 1), share = clamp(run_remainder(run) / members, MOST_OFFSET);
+    bonus = fabs(share) + fabs(bonus) <= MOST_OFFSET ? bonus : 0;
+    const double offset = share - bonus * (double)lit_values(run) / members;
     for (size_t i = 0; i < count; i++)
-        values[i] = (float)((run->numbers[i] + (run->numbers[i] > 0) * bonus + offset) * head->photon_kev);
+        offsets[i] = offset + (run->numbers[i] > 0) * bonus;
 }
 
-/* `place` is that of the run's first value in the stream. */
-static void decode_dithered(const struct head *head, const struct run *run, size_t place, float *values,
-                            size_t count)
+static void decode_counted(const struct head *head, const struct run *run, double bonus, float *values,
+                           size_t count)
+{
+    double offsets[RUN_VALUES];
+    if (!has_hints(run) || !follow_hints(head, run, bonus, offsets, count))
+        spread_evenly(run, bonus, offsets, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)((run->numbers[i] + offsets[i]) * head->photon_kev);
+}
+
+static void decode_dithered(const struct head *head, const struct run *run, float *values, size_t count)
 {
     const double fine_step = sqrt(head->extra_beam_time), root_step_squared = 2.5 * head->extra_beam_time;
     for (size_t first = 0; first < count; first += GROUP_VALUES) {
-        const philox4x32_ctr_t random =
-            philox4x32_R(DITHER_ROUNDS,
-                         (philox4x32_ctr_t){{(uint32_t)((place + first) / GROUP_VALUES), head->panel, 0, 0}},
-                         (philox4x32_key_t){{(uint32_t)head->key, (uint32_t)(head->key >> 32)}});
+        const philox4x32_ctr_t random = philox4x32_R(
+            DITHER_ROUNDS,
+            (philox4x32_ctr_t){{(uint32_t)((run->place + first) / GROUP_VALUES), head->panel, 0, 0}},
+            (philox4x32_key_t){{(uint32_t)head->key, (uint32_t)(head->key >> 32)}});
         for (size_t i = 0; i < min_u64(GROUP_VALUES, count - first); i++) {
             const double dither = ((random.v[i / 4] >> i % 4 * 8 & 0xFF) - 127.5) / 256;
             const double steps = run->numbers[first + i] - 7.0 + run->head_number / 4.0 - dither;
@@ -229,13 +325,13 @@ static void decode_dithered(const struct head *head, const struct run *run, size
     }
 }
 
-static enum status read_chunk(struct bits bits, struct table tables[KINDS], struct run runs[CHUNK_RUNS],
-                              double *bonus, struct error *error)
+static enum status read_chunk(struct bits bits, struct table tables[KINDS], size_t cols, size_t place,
+                              struct run runs[CHUNK_RUNS], double *bonus, struct error *error)
 {
     const int16_t splits = (int16_t)take(&bits, 16);
     size_t lit = 0;
     for (struct run *run = runs; run < runs + CHUNK_RUNS; run++) {
-        read_run(&bits, tables, run);
+        read_run(&bits, tables, cols, place + (size_t)(run - runs) * RUN_VALUES, run);
         if (bits.at > 32 * bits.words)
             return MALFORMED(error, "it ends within run %td", run - runs);
         if (bits.overlong)
@@ -263,14 +359,15 @@ static enum status decode_chunk(const struct head *head, struct table tables[KIN
         return MALFORMED(error, "no chunk has %zu bytes", size);
     struct run runs[CHUNK_RUNS];
     double bonus;
-    TRY(read_chunk((struct bits){.bytes = chunk, .words = size / 4}, tables, runs, &bonus, error));
+    TRY(read_chunk((struct bits){.bytes = chunk, .words = size / 4}, tables, head->cols, place, runs, &bonus,
+                   error));
     for (size_t first = 0; first < count; first += RUN_VALUES) {
         const struct run *run = &runs[first / RUN_VALUES];
         const size_t wanted = min_u64(RUN_VALUES, count - first);
         if (run->kind < KIND_ROOT)
             decode_counted(head, run, bonus, values + first, wanted);
         else
-            decode_dithered(head, run, place + first, values + first, wanted);
+            decode_dithered(head, run, values + first, wanted);
         for (size_t i = 0; i < wanted; i++)
             if (run->is_float[i])
                 memcpy(&values[first + i], &run->numbers[i], sizeof(float));
@@ -278,10 +375,8 @@ static enum status decode_chunk(const struct head *head, struct table tables[KIN
     return STATUS_OK;
 }
 
-static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
-    (void)codec;
     struct head head;
     TRY(read_head(&stream, &head, error));
     *claims = (struct stream_claims){

@@ -2,10 +2,9 @@
 #include "common/base/util.h"
 #include "golden/decode/parts.h"
 
-static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
-    size_t width = codec_facts(codec)->holds_words ? sizeof(uint16_t) : sizeof(float);
+    size_t width = codec_facts(stream.codec)->holds_words ? sizeof(uint16_t) : sizeof(float);
     if (stream.size % width)
         return MALFORMED(error, "%zu bytes are no whole number of %zu-byte values", stream.size, width);
     claims->values = stream.size / width;
@@ -15,7 +14,7 @@ static enum status read_claims(enum codec codec, struct cursor stream, struct st
 static enum status check_size(const struct panel_layout *layout, struct cursor stream, struct error *error)
 {
     struct stream_claims claims;
-    TRY(read_claims(layout->codec, stream, &claims, error));
+    TRY(read_claims(stream, &claims, error));
     return layout_check_count(layout, claims.values, error);
 }
 

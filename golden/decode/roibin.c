@@ -33,10 +33,8 @@ static enum status read_head(struct cursor *stream, struct head *head, struct er
     return STATUS_OK;
 }
 
-static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
-    (void)codec;
     struct head head;
     TRY(read_head(&stream, &head, error));
     claims->values = (uint64_t)head.rows * head.cols;

@@ -120,10 +120,8 @@ static enum status read_envelope(struct cursor stream, struct envelope *envelope
     return STATUS_OK;
 }
 
-static enum status read_claims(enum codec codec, struct cursor stream, struct stream_claims *claims,
-                               struct error *error)
+static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
-    (void)codec;
     struct envelope envelope;
     TRY(read_envelope(stream, &envelope, error));
     claims->values = envelope.values;
@@ -269,8 +267,8 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
         return FAIL_NO_MEMORY(error);
     enum status status = unpack_body(&envelope, body, error);
     if (!status)
-        status =
-            decode_body((struct cursor){body, envelope.body_bytes, 0}, pixels, layout_pixels(layout), error);
+        status = decode_body((struct cursor){body, envelope.body_bytes, 0, stream.codec}, pixels,
+                             layout_pixels(layout), error);
     if (status)
         error_prefix(error, "body");
     free(body);

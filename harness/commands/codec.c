@@ -7,6 +7,10 @@
 #include "harness/commands/commands.h"
 #include "pipeline/reduce/encode_values.h"
 
+struct request {
+    uint64_t columns; /* 0 where the values are one row */
+};
+
 struct buffer {
     void *bytes;
     size_t size;
@@ -18,13 +22,17 @@ static enum status encode(const struct options *options, struct buffer in, struc
     if (in.size == 0 || in.size % sizeof(float))
         return FAIL(error, STATUS_BAD_INPUT, "%s has %zu bytes, where one or more float32 values are needed",
                     options->arguments[1], in.size);
+    const size_t count = in.size / sizeof(float), columns = ((const struct request *)options->own)->columns;
+    if (columns && count % columns)
+        return FAIL(error, STATUS_BAD_INPUT, "%s has %zu values, which are no whole rows of --columns %zu",
+                    options->arguments[1], count, columns);
     struct reduce_settings reduce = options->scenario.reduce;
     uint8_t *stream;
     if (options->scenario.source.beam.photon_kev > 0 || reduce.extra_time_is_named)
         reduce_choose_codec(&reduce, true);
     TRY(reduce_settle(&reduce, options->scenario.source.beam.photon_kev, error));
-    TRY(encode_values(&reduce, &options->scenario.device, in.bytes, in.size / sizeof(float), &stream,
-                      &out->size, error));
+    TRY(encode_values(&reduce, &options->scenario.device, in.bytes, count,
+                      (uint32_t)(columns ? columns : count), &stream, &out->size, error));
     out->bytes = stream;
     return STATUS_OK;
 }
@@ -89,8 +97,11 @@ const struct command command_codec = {
     .groups = OPTIONS_CODEC | OPTIONS_BACKEND,
     .options = COMMAND_OPTIONS(
         TAKES_AS("codec", NULL, "of the stream (default: pack; to encode with --photon-energy, photon)"),
-        TAKES_AS("photon-energy", "KEV", "of the beam, to encode with photon"), TAKES("plug-in"),
-        TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
+        TAKES_AS("photon-energy", "KEV", "of the beam, to encode with photon"),
+        OWN("columns", struct request, columns, COUNT, .value_name = "N",
+            .help = "of the image, so that photon knows its edges", .low = 1, .high = STREAM_MOST_VALUES),
+        TAKES("plug-in"), TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
+    .own_bytes = sizeof(struct request),
     .least_arguments = 3,
     .most_arguments = 3,
     .calls_plug_ins = true,

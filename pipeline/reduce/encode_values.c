@@ -91,7 +91,7 @@ void value_encoder_close(struct value_encoder *encoder)
 }
 
 enum status encode_values(const struct reduce_settings *reduce, const struct device_settings *backend,
-                          const float *values, size_t count, uint8_t **stream, size_t *bytes,
+                          const float *values, size_t count, uint32_t cols, uint8_t **stream, size_t *bytes,
                           struct error *error)
 {
     struct workers *workers;
@@ -99,7 +99,8 @@ enum status encode_values(const struct reduce_settings *reduce, const struct dev
     const uint8_t *held;
     TRY(check_encodable(reduce->codec, count, error));
     TRY(workers_create(1, &workers, error));
-    enum status status = value_encoder_open(reduce, backend, 1, 1, (uint32_t)count, workers, &encoder, error);
+    enum status status =
+        value_encoder_open(reduce, backend, 1, (uint32_t)count / cols, cols, workers, &encoder, error);
     /* Bare values have no time, and different frames must still get different dither. */
     status = status
                  ? status

@@ -23,7 +23,7 @@ enum status value_encoder_stream(struct value_encoder *encoder, uint32_t panel, 
 
 void value_encoder_close(struct value_encoder *encoder);
 
-/* Encodes one row of values. The caller frees *stream. */
+/* Encodes whole rows of `cols` values as one stream. The caller frees *stream. */
 enum status encode_values(const struct reduce_settings *reduce, const struct device_settings *backend,
-                          const float *values, size_t count, uint8_t **stream, size_t *bytes,
+                          const float *values, size_t count, uint32_t cols, uint8_t **stream, size_t *bytes,
                           struct error *error);

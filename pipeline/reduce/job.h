@@ -11,7 +11,7 @@
 enum {
     STREAM_ALIGNMENT = 16, /* in the output */
     STREAM_SLACK = 64,     /* an encoder may scribble this far past a stream's end */
-    PREFIX_MAX_BYTES = 28,
+    PREFIX_MAX_BYTES = 32,
     JOB_OWN_BYTES = 32,
 };
 

@@ -149,7 +149,7 @@ class Trial:
         codec, value = reduction.split()
         setting = f"--photon-energy {PHOTON_KEV} --extra-beam-time" if codec == "photon" else "--error-bound"
         frames.tofile(self.folder / "in.f32")
-        for words in "encode in.f32 stream", "decode stream out.f32":
+        for words in f"encode in.f32 stream --columns {self.technique.size}", "decode stream out.f32":
             self.run(f"codec {words} --codec {codec} {setting} {value} --backend cpu --force")
         reduced = np.fromfile(self.folder / "out.f32", np.float32).reshape(frames.shape)
         for name in "in.f32", "stream", "out.f32":

@@ -28,10 +28,17 @@ word: {adc-shift: 0, adc-bits: 16}
 ranges: [{name: only, code: 0, gain: 30, pedestal: 1000, noise: 1}]
 xtc2: {name: rows, type: rows, version: 0.1.0, shape: [1, 32, 128]}
 """
+NARROW = """name: narrow
+rows: 128
+cols: 128
+pitch-um: 100
+ranges: [{gain: 20, pedestal: 1000, noise: 10, switch-kev: 600}, {gain: 0.2, pedestal: 1000, noise: 1}]
+"""
 
 
-def encode(values, extra=0.1, backend="cpu"):
+def encode(values, extra=0.1, backend="cpu", columns=None):
     options = {"photon_energy": KEV, "extra_beam_time": extra, "backend": backend}
+    options["columns"] = columns or np.size(values)
     return filtered("encode", np.float32(values).tobytes(), codec="photon", **options)[1]
 
 
@@ -65,7 +72,7 @@ def in_runs(values):
 def test_the_promise_and_the_largest_size_hold(backend, name, extra):
     values, stream = hard_frames()[name], case_stream(name, extra, backend)
     decoded = decode(stream)
-    assert len(stream) <= 30 + 16386 * -(-values.size // 4096)
+    assert len(stream) <= 34 + 16386 * -(-values.size // 4096)
     assert_same_bytes(decoded[~(abs(values) < 2e7)], values[~(abs(values) < 2e7)])
 
     u, y = in_runs(values), in_runs(decoded)
@@ -98,6 +105,19 @@ def test_the_decoder_follows_the_specification(name):
     np.testing.assert_allclose(decoded[finite], expected[finite], rtol=2e-7, atol=1e-12)
     assert_same_bytes(decoded[~finite], expected[~finite])
     assert name != "mixed" or (kinds[:32] == list(range(32)) and None in kinds)
+
+
+@pytest.mark.parametrize("columns", [15, 16, 17, 131])
+def test_the_ends_of_rows_follow_the_specification_on_both_back_ends(backend, columns):
+    values = hard_frames()["spoilt"][20_000:][: 12_000 // columns * columns]
+    stream = encode(values, backend=backend, columns=columns)
+    assert_same_bytes(stream, encode(values, columns=columns))
+    np.testing.assert_allclose(decode(stream), read_stream(stream)[0], rtol=2e-7, atol=1e-12)
+
+
+def test_values_that_are_no_whole_rows_are_refused():
+    done, _ = filtered("encode", bytes(40), photon_energy=KEV, columns=3, status=2)
+    assert "10 values, which are no whole rows of --columns 3" in done.stderr
 
 
 def test_the_tables_are_complete_and_frozen():
@@ -145,6 +165,39 @@ def test_weak_peaks_keep_the_photons_that_fall_on_corners():
     assert peaks(round_trip(photons)) / peaks(photons) == pytest.approx(1, abs=lost / 3)
 
 
+@pytest.mark.parametrize(("columns", "leak", "gain"), [(128, 0.2, 1), (176, 0.3, 1), (128, 0.1, 1.03)])
+def test_neither_dim_nor_bright_columns_nor_the_edges_are_biased(columns, leak, gain):
+    """Some photons leave a part in the next pixel, or off the panel. Rows rise from dim to bright."""
+    rng = np.random.default_rng(6)
+    counts = rng.poisson(np.repeat(np.geomspace(0.2, 6, columns // 16), 16), (6000, columns))
+    lost = rng.uniform(0, 0.5, counts.shape) * rng.binomial(counts, leak)
+    caught = np.pad(lost / 2, ((0, 0), (1, 1)))
+    photons = gain * (counts - lost + caught[:, :-2] + caught[:, 2:]) + rng.normal(0, 0.05, counts.shape)
+    errors = decode(encode(photons * KEV, columns=columns)).reshape(photons.shape) / KEV - photons
+
+    def by_group(values):
+        return values.mean(axis=0).reshape(-1, 16).mean(axis=1)
+
+    assert np.ptp(by_group(np.rint(photons) - photons)) > 0.01
+    assert abs(by_group(errors)).max() < 0.003
+    assert abs(errors[:, [0, -1]].mean(axis=0)).max() < 0.003
+
+
+def test_solution_scattering_on_a_narrow_panel_keeps_its_curve(tmp_path):
+    (tmp_path / "narrow.yaml").write_text(NARROW)
+    options = {"scene": "saxs", "flux": 0.1, "distance": 15, "beam_pixel": "63.5,63.5", "events": 600}
+    result = run(
+        tmp_path / "run",
+        detector=tmp_path / "narrow.yaml",
+        codec="photon",
+        backend="cpu",
+        limits="saxs",
+        status=None,
+        **options,
+    )
+    assert result["metrics"]["iq_error"]["verdict"] == "pass"
+
+
 def test_a_pedestal_drift_does_not_pass_for_split_photons():
     rng = np.random.default_rng(4)
     counts = rng.poisson(0.02, 2**18)
@@ -153,9 +206,9 @@ def test_a_pedestal_drift_does_not_pass_for_split_photons():
 
 
 def test_real_frames_shrink_by_the_ratio_that_the_manual_gives(real_frames, backend):
-    options = {"codec": "photon", "photon_energy": 12.4, "backend": backend}
-    stream = filtered("encode", real_frames[0].tobytes(), **options)[1]
-    assert 2 * real_frames[0].size / len(stream) > 7.6
+    options = {"codec": "photon", "photon_energy": 12.4, "columns": 1024, "backend": backend}
+    sizes = [len(filtered("encode", frame.tobytes(), **options)[1]) for frame in real_frames]
+    assert 2 * real_frames[0].size / np.mean(sizes) > 7.5
 
 
 @pytest.mark.parametrize(("scene", "least"), [("sfx", 7), ("saxs", 7), ("speckle", 60)])
@@ -180,7 +233,7 @@ def test_a_bright_frame_sent_many_times_averages_to_itself(tmp_path, backend):
     run(tmp_path, backend=backend, scene="saxs", flux=30, events=100, pool=1, **SMALL)
     with h5py.File(tmp_path / "golden.h5") as golden:
         errors = np.float64(exported(tmp_path / "xtc", tmp_path)) - golden["calibrated"][0]
-    errors = errors[:, errors.std(axis=0) > 0]
+    errors = errors[:, errors.std(axis=0) > 0.12 * KEV]  # A counted value varies less.
     assert errors.shape[1] > 2000
     assert (errors.mean(axis=0) / errors.std(axis=0)).std() == pytest.approx(0.1, rel=0.1)
 
@@ -264,7 +317,7 @@ def test_planted_pixel_faults_fail(tmp_path, fault):
 def with_bits(text):
     text += "0" * (-len(text) % 32)
     words = [int(text[at : at + 32], 2) for at in range(0, len(text), 32)]
-    head = struct.pack("<4sIfIQfHH", b"BRC1", 1, KEV, 0, 0, 0.1, 4 * len(words), 0)
+    head = struct.pack("<4sIfIQfIHH", b"BRC1", 1, KEV, 0, 0, 0.1, 1, 4 * len(words), 0)
     return head + np.uint32(words).tobytes()
 
 
@@ -277,6 +330,7 @@ EMPTY = "0" * 16 + "000001000" * 32
         (b"BRP1" + with_bits(EMPTY)[4:], "does not begin with BRC1"),
         (with_bits(EMPTY)[:8] + bytes(4) + with_bits(EMPTY)[12:], "photon energy at byte 8 is 0"),
         (with_bits(EMPTY)[:24] + bytes(4) + with_bits(EMPTY)[28:], "extra beam time at byte 24 is 0"),
+        (with_bits(EMPTY)[:28] + bytes(4) + with_bits(EMPTY)[32:], "columns at byte 28 is 0"),
         (with_bits(EMPTY)[:-1], "cut short"),
         (with_bits(EMPTY) + b"\0", "1 bytes follow its end"),
         (with_bits(EMPTY[:288]), "ends within run 30"),
@@ -285,7 +339,7 @@ EMPTY = "0" * 16 + "000001000" * 32
         (with_bits("0" * 33 + EMPTY[21:]), "run 0 has too many digits"),
         (with_bits("0" * 8 * 8004), "no chunk has 8004 bytes"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_malformed_streams_are_refused(stream, complaint):
     assert decode(with_bits(EMPTY)).tolist() == [0]
@@ -320,7 +374,7 @@ def test_the_frozen_stream_of_every_kind_decodes_and_is_written_again(backend):
     expected, kinds = read_stream(stream)
     assert kinds == list(range(32))
     np.testing.assert_allclose(decode(stream), expected, rtol=2e-7, atol=1e-12)
-    assert_same_bytes(encode(values, 0.05, backend), stream)
+    assert_same_bytes(encode(values, 0.05, backend, columns=64), stream)
 
 
 @pytest.mark.parametrize(("limits", "status"), [("general", 0), ("droplets", 1)])

@@ -117,29 +117,62 @@ class Bits:
         return struct.pack("<I", self.take(32)) if number == 0 else number if number < 0 else 14 + number
 
 
+def is_end(place, cols):
+    return (cols >= 16) & np.isin(place % cols, (0, cols - 1))
+
+
+def hinted_offsets(k, present, hints, remainder, bonus, first, head):
+    """Of one run, or None where they would change a count."""
+    _, _, panel, key, _, cols = head
+    above, sevenths = np.array([hint for hint, _ in hints]), [one for _, more in hints for one in more]
+    ends, own = is_end(first + np.arange(128), cols).reshape(8, 16), np.zeros((8, 16))
+    own[ends] = np.array(sevenths) / 7
+    k, present = k.reshape(8, 16), present.reshape(8, 16)
+    members = present & ~ends
+    sizes, lit = members.sum(1), (k > 0) & members
+    mixed = (key + (key >> 32) + (panel << 22) + first // 16) % 2**32 + np.arange(8, dtype="u8")
+    mixed = mixed * 0x9E3779B1 % 2**32
+    r = (mixed ^ mixed >> 15) * 0x85EBCA77 % 2**32 >> 24
+    reach = (6 + np.clip(np.clip(k, -15, 15).sum(1), 0, 10)) / 8
+    sums = np.where(sizes, remainder / 8 + reach * (2 * above - 1 - (r - 127.5) / 128) - own.sum(1), 0)
+    if not sizes.any():
+        return None
+    weights = reach**2 * (sizes > 0)
+    sums += (remainder - sums.sum() - own.sum()) * weights / weights.sum()
+    offsets = np.where(ends, own, ((sums - bonus * lit.sum(1)) / np.maximum(sizes, 1))[:, None] + bonus * lit)
+    return offsets.ravel() if (abs(offsets[present]) <= 127 / 256).all() else None
+
+
 def read_chunk(chunk, first, head):
-    count, kev, panel, key, extra = head
+    count, kev, panel, key, extra, cols = head
     bits = Bits(chunk)
     splits = (bits.take(16) + 2**15) % 2**16 - 2**15
-    kinds, heads, items = [], [], []
-    for _ in range(32):
+    kinds, heads, items, hints = [], [], [], {}
+    for run in range(32):
         kinds.append(bits.take(5))
         heads.append(bits.number())
-        items += [item for _ in range(8) for item in bits.group(kinds[-1])]
+        for _ in range(8):
+            if 3 <= kinds[-1] < 24 and heads[-1]:
+                ends = is_end(first + len(items) + np.arange(16), cols).sum()
+                hints.setdefault(run, []).append((bits.take(1), [bits.take(3) - 3 for _ in range(ends)]))
+            items += bits.group(kinds[-1])
     kind, h = np.array(kinds)[:, None], np.array(heads)[:, None]
     floats = np.array([isinstance(item, bytes) for item in items])
     k = np.array([0 if isinstance(item, bytes) else item for item in items]).reshape(32, 128)
-    members = np.maximum(
-        (~floats & (np.arange(first, first + 4096) < count)).reshape(32, 128).sum(1)[:, None], 1
-    )
+    present = (~floats & (np.arange(first, first + 4096) < count)).reshape(32, 128)
+    members = np.maximum(present.sum(1)[:, None], 1)
     lit = (k > 0) & (kind < 24)
-    share = np.clip(h / 2 / members, -127 / 256, 127 / 256)
+    remainder = np.where(kind < 3, h / 2, h - (h > 0))
+    share = np.clip(remainder / members, -127 / 256, 127 / 256)
     bonus = np.clip(2 * splits / lit.sum(), -0.25, 0.25) if lit.any() else 0
-    bonus = bonus * (abs(bonus) + abs(share) <= 127 / 256)
+    fitting_bonus = bonus * (abs(bonus) + abs(share) <= 127 / 256)
+    counted = k + share + fitting_bonus * (lit - lit.sum(1)[:, None] / members)
+    for run, own in hints.items():
+        offsets = hinted_offsets(k[run], present[run], own, remainder[run, 0], bonus, first + 128 * run, head)
+        counted[run] = counted[run] if offsets is None else k[run] + offsets
     groups = np.arange(first // 16, first // 16 + 256, dtype="u8")
     random = np.stack(philox([groups, panel, 0, 0], key), axis=1).astype("u4").view("u1").reshape(32, 128)
     t = k - 7 + h / 4 - (random - 127.5) / 256
-    counted = k + share + bonus * (lit - lit.sum(1)[:, None] / members)
     photons = np.select(
         [kind < 24, kind < 28], [counted, 2.5 * extra * (t**2 - 1 / 12) - 0.25], t * extra**0.5
     )
@@ -150,10 +183,10 @@ def read_chunk(chunk, first, head):
 
 def read_stream(stream):
     """The values, and each run's kind, which is None in a chunk of floats."""
-    magic, *head = struct.unpack_from("<4sIfIQf", stream)
+    magic, *head = struct.unpack_from("<4sIfIQfI", stream)
     assert magic == b"BRC1"
-    sizes = np.frombuffer(stream, "<u2", -(-head[0] // 4096), 28).tolist()
-    at, values, kinds = 28 + 4 * -(-len(sizes) // 2), [], []
+    sizes = np.frombuffer(stream, "<u2", -(-head[0] // 4096), 32).tolist()
+    at, values, kinds = 32 + 4 * -(-len(sizes) // 2), [], []
     for number, size in enumerate(sizes):
         chunk = stream[at : (at := at + size)]
         own = (

@@ -17,6 +17,7 @@ struct quantised_run {
     uint32_t kind;
     int32_t head_number; /* the remainder of a counted run, or the centre of a dithered one */
     int32_t splits;
+    struct photon_bits hints[PHOTON_RUN_GROUPS]; /* of no length where there are none */
 };
 
 struct bit_writer {
@@ -119,6 +120,27 @@ static inline void dither_run(const struct frame *frame, uint32_t first_group, c
     out->kind = photon_dithered_kind(bright, spread);
 }
 
+static inline void make_hints(const struct frame *frame, uint32_t first_group, const float *values,
+                              const int32_t *pair_sums, int32_t run_remainder, struct quantised_run *out)
+{
+    const struct reduce_job *job = frame->job;
+    const float per_kev = JOB_OWN(job, struct photon_coder)->per_kev;
+    for (size_t i = 0; i < PHOTON_RUN_GROUPS; i++) {
+        struct photon_group group = {0, 0};
+        for (size_t j = i * GROUP_VALUES; j < (i + 1) * GROUP_VALUES; j++)
+            group.level += out->numbers[j] == MISFIT ? 0 : photon_clamp(out->numbers[j], PHOTON_ESCAPE);
+        for (size_t j = i * GROUP_VALUES / 2; j < (i + 1) * GROUP_VALUES / 2; j++)
+            group.remainder += pair_sums[j];
+        const uint32_t number = first_group + (uint32_t)i;
+        out->hints[i] = photon_group_hint(
+            group, run_remainder,
+            photon_hint_dither(job->timestamps[frame->event], job->first_panel + frame->panel, number));
+        for (uint32_t ends = photon_row_ends(number, job->frames.cols); ends; ends &= ends - 1)
+            out->hints[i] = photon_add_end_hint(
+                out->hints[i], values[i * GROUP_VALUES + (size_t)__builtin_ctz(ends)], per_kev);
+    }
+}
+
 static inline void quantise_run(const struct frame *frame, uint32_t first_group, const float *values,
                                 struct quantised_run *out)
 {
@@ -133,11 +155,15 @@ static inline void quantise_run(const struct frame *frame, uint32_t first_group,
     } else {
         make_symbols(out);
         out->kind = photon_counted_kind(run, sqrtf(run.level > 0 ? (float)run.level : 0));
-        out->head_number = photon_halves(run);
+        out->head_number = photon_counted_number(out->kind, run);
         for (size_t i = 0; i < RUN_PAIRS; i++)
             splits += photon_split(pair_sums[i], run);
     }
     out->splits = photon_run_shows_splits(run) ? splits : 0;
+    if (photon_has_hints(out->kind, out->head_number))
+        make_hints(frame, first_group, values, pair_sums, run.remainder, out);
+    else
+        memset(out->hints, 0, sizeof out->hints);
 }
 
 static inline void put_fours(struct bit_writer *writer, const uint32_t *codes,
@@ -147,6 +173,7 @@ static inline void put_fours(struct bit_writer *writer, const uint32_t *codes,
     for (size_t i = 0; i < sizeof indices; i++)
         indices[i] = (uint8_t)(load_u32(run->symbols + 4 * i) * 0x01041040 >> 24);
     for (const uint8_t *group = indices; group < indices + sizeof indices; group += GROUP_VALUES / 4) {
+        put_bits(writer, run->hints[(group - indices) / (GROUP_VALUES / 4)]);
         if (run->kind == PHOTON_KIND_SPARSE) {
             put_bits(writer, (struct photon_bits){load_u32(group) != 0, 1});
             if (!load_u32(group))
@@ -175,6 +202,7 @@ static inline void put_pairs(struct bit_writer *writer, const uint32_t *codes,
     for (size_t i = 0; i < RUN_PAIRS; i++)
         indices[i] = (uint8_t)(run->symbols[2 * i] | run->symbols[2 * i + 1] << 4);
     for (size_t first = 0; first < PHOTON_RUN_VALUES; first += GROUP_VALUES) {
+        put_bits(writer, run->hints[first / GROUP_VALUES]);
 #pragma GCC unroll 4
         for (size_t i = 0; i < GROUP_VALUES / 2; i += 2)
             put_two_codes(writer, codes[indices[first / 2 + i]], codes[indices[first / 2 + i + 1]]);
@@ -252,6 +280,7 @@ static enum status prepare(struct reduce_job *job, const struct reduce_setup *se
     store_u32(job->head.prefix + 4, job->frames.values);
     store_f32(job->head.prefix + 8, kev);
     store_f32(job->head.prefix + PHOTON_EXTRA_TIME_OFFSET, extra);
+    store_u32(job->head.prefix + PHOTON_COLUMNS_OFFSET, job->frames.cols);
     job->head.prefix_bytes = PHOTON_PREFIX_BYTES;
     job->head.bytes = (uint32_t)round_up(PHOTON_PREFIX_BYTES + 2 * (uint64_t)job->frames.chunks, 4);
     job_reserve_output(job, CHUNK_VALUES * sizeof(float), 0);

@@ -112,6 +112,18 @@ __device__ inline void put_escapes(BitWriter &writer, uint32_t escapes, uint32_t
     }
 }
 
+/* This must come before join_escapes(), which changes the parked values. */
+__device__ inline photon_bits make_hints(const reduce_job &job, const Group &group, int32_t run_remainder,
+                                         ParkedValues parked, uint64_t key)
+{
+    const uint32_t number = blockIdx.x * THREADS + threadIdx.x;
+    photon_bits hints = photon_group_hint(group.sums, run_remainder,
+                                          photon_hint_dither(key, job.first_panel + blockIdx.y, number));
+    for (uint32_t ends = photon_row_ends(number, job.frames.cols); ends; ends &= ends - 1)
+        hints = photon_add_end_hint(hints, parked[__ffs(ends) - 1], JOB_OWN(&job, photon_coder)->per_kev);
+    return hints;
+}
+
 /* So few chunks are stored as floats that they are read again. */
 __device__ inline uint32_t put_floats(const frames &batch, uint32_t event, uint8_t *slot)
 {
@@ -157,6 +169,9 @@ struct PhotonEncoder {
         const photon_run run = count_group(coder, values, parked, group);
         const bool bright = photon_run_is_bright(&coder, run);
         const bool dithered = bright || photon_run_is_blurred(&coder, run);
+        photon_bits hints = {};
+        if (!dithered && photon_has_hints(group.kind, group.head_number))
+            hints = make_hints(job, group, run.remainder, parked, key);
         Piece escapes = {};
         uint32_t floats = 0;
         if (__any_sync(ALL_LANES, dithered || group.escapes)) {
@@ -171,7 +186,8 @@ struct PhotonEncoder {
         }
 
         const photon_bits run_head = photon_run_head(group.kind, group.head_number);
-        const photon_bits head = threadIdx.x % PHOTON_RUN_GROUPS ? photon_bits{} : run_head;
+        photon_bits head = threadIdx.x % PHOTON_RUN_GROUPS ? photon_bits{} : run_head;
+        head = {head.bits << hints.length | hints.bits, head.length + hints.length};
         Piece piece = {0, head.bits, head.length};
         look_up(coder, group, [&](uint32_t entry) { piece.append(entry); });
         piece = piece.trim();

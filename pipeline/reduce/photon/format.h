@@ -9,7 +9,8 @@
 
 enum {
     PHOTON_EXTRA_TIME_OFFSET = 24,
-    PHOTON_PREFIX_BYTES = 28,
+    PHOTON_COLUMNS_OFFSET = 28,
+    PHOTON_PREFIX_BYTES = 32,
 
     PHOTON_RUN_VALUES = 128,
     PHOTON_RUN_GROUPS = PHOTON_RUN_VALUES / GROUP_VALUES,
@@ -28,6 +29,7 @@ enum {
     PHOTON_KIND_EMPTY,
     PHOTON_KIND_SPARSE,
     PHOTON_KIND_FOURS,
+    PHOTON_KIND_HINTED, /* from here on the groups of a counted run have hints */
     PHOTON_KIND_PAIRS = 6,
     PHOTON_KIND_ROOT = 24,
     PHOTON_KIND_FINE = 28,
@@ -121,10 +123,13 @@ PORTABLE int32_t photon_split(int32_t pair_sum, struct photon_run run)
     return (pair_sum + ((1 << (PHOTON_FRACTION_BITS - 1)) - (run.remainder >> 6))) >> PHOTON_FRACTION_BITS;
 }
 
-/* Gives the run's remainder in half photons. */
-PORTABLE int32_t photon_halves(struct photon_run run)
+/* Gives the number in a counted run's head, which is its remainder. A dim run has it in half photons. Any
+ * other has whole photons, with 1 added unless they are negative, so that 0 can say that nothing remains. */
+PORTABLE int32_t photon_counted_number(uint32_t kind, struct photon_run run)
 {
-    return (run.remainder + (1 << (PHOTON_FRACTION_BITS - 2))) >> (PHOTON_FRACTION_BITS - 1);
+    const int32_t halves = (run.remainder + (1 << (PHOTON_FRACTION_BITS - 2))) >> (PHOTON_FRACTION_BITS - 1);
+    const int32_t whole = (run.remainder + (1 << (PHOTON_FRACTION_BITS - 1))) >> PHOTON_FRACTION_BITS;
+    return kind < PHOTON_KIND_HINTED ? halves : whole + (whole > 0 || (whole == 0 && run.squares));
 }
 
 /* The kind follows 8 times the root of the mean count. That is never near a half, so `root_of_level` may be
@@ -220,4 +225,52 @@ PORTABLE struct photon_bits photon_run_head(uint32_t kind, int32_t number)
 PORTABLE uint32_t photon_excess(int32_t number)
 {
     return photon_fold(number < 0 ? number : number - (PHOTON_ESCAPE - 1));
+}
+
+/* What counting takes away depends on the brightness, so a run's remainder must not be spread evenly over it.
+ * Hints say where it belongs: a bit for each group, and three more for each value at an end of the panel's
+ * rows, where charge leaves the sensor. */
+PORTABLE bool photon_has_hints(uint32_t kind, int32_t head_number)
+{
+    return kind >= PHOTON_KIND_HINTED && kind < PHOTON_KIND_ROOT && head_number;
+}
+
+/* These are sums over a group, in the units of a run's. */
+struct photon_group {
+    int32_t level, remainder;
+};
+
+/* Gives a byte of dither for a group. One bit hangs on it, so it needs none of Philox's quality and cost. */
+PORTABLE int32_t photon_hint_dither(uint64_t key, uint32_t panel, uint32_t group)
+{
+    const uint32_t mixed = ((uint32_t)key + (uint32_t)(key >> 32) + (panel << 22) + group) * 0x9E3779B1u;
+    return (int32_t)((mixed ^ mixed >> 15) * 0x85EBCA77u >> 24);
+}
+
+/* Says whether the group's remainder, with dither, is above the run's mean. The dither's reach, in eighths of
+ * a photon, follows the level, as the scatter of remainders does. */
+PORTABLE struct photon_bits photon_group_hint(struct photon_group group, int32_t run_remainder,
+                                              int32_t dither)
+{
+    const int32_t reach = 11 + photon_clamp(group.level - 5, 5);
+    const struct photon_bits hint = {
+        PHOTON_RUN_GROUPS * group.remainder - run_remainder + 16 * (2 * dither - 255) * reach > 0, 1};
+    return hint;
+}
+
+/* Bit i is set where value i of the group begins or ends a row. Rows shorter than a group have no ends. */
+PORTABLE uint32_t photon_row_ends(uint32_t group, uint32_t cols)
+{
+    const uint32_t col = group * GROUP_VALUES % cols, to_last = cols - 1 - col;
+    return cols < GROUP_VALUES ? 0 : ((col == 0) | (to_last < GROUP_VALUES ? 3u << to_last : 0)) & 0xFFFF;
+}
+
+/* Appends a value's remainder in sevenths of a photon. */
+PORTABLE struct photon_bits photon_add_end_hint(struct photon_bits hints, float value, float per_kev)
+{
+    const bool fits = photon_count_fits(photon_count(value, per_kev));
+    const int32_t sevenths = fits ? photon_count(photon_remainder(value, per_kev), 7) : 0;
+    const struct photon_bits longer = {hints.bits << 3 | (uint32_t)(photon_clamp(sevenths, 3) + 3),
+                                       hints.length + 3};
+    return longer;
 }

@@ -70,6 +70,7 @@ struct Group {
     Symbols symbols;
     uint32_t escapes, kind;
     int32_t head_number, splits;
+    photon_group sums; /* where it is counted */
 };
 
 __device__ inline int32_t run_sum(int32_t value)
@@ -158,6 +159,8 @@ __device__ inline photon_run count_group(const photon_coder &coder, const Values
 #pragma unroll
     for (float pair_sum : remainders.pair_sums)
         sum += bits_of(pair_sum);
+    group.sums = {static_cast<int32_t>(level),
+                  static_cast<int32_t>(sum - PAIRS * bits_of(PHOTON_ROUND_FRACTION))};
     const int32_t first = run_sum(sum * 4096 + level) + 2048;
     const int32_t second =
         run_sum(bits_of(remainders.squares) * 1024 + (photon_group_is_dim(&coder, level) ? 16 : 0) +
@@ -171,10 +174,9 @@ __device__ inline photon_run count_group(const photon_coder &coder, const Values
     float root;
     asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(static_cast<float>(max(run.level, 0))));
     group.kind = photon_counted_kind(run, root);
-    group.head_number = photon_halves(run);
+    group.head_number = photon_counted_number(group.kind, run);
     group.splits = 0;
     if (photon_run_shows_splits(run)) {
-
 #pragma unroll
         for (float pair_sum : remainders.pair_sums)
             group.splits += photon_split(__float_as_int(pair_sum), run);

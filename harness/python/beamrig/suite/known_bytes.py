@@ -23,7 +23,7 @@ RUNS: dict[str, tuple[dict[str, object], str]] = {
     "sz3": ({"codec": "sz3", "error_bound": 0.1}, "12f0bd9e48d781dc"),
     "lossless": ({"codec": "lossless"}, "d4c7c5004a5c52e5"),
     "dither": ({"codec": "dither", "error_bound": 0.5}, "98d172dae29a29a2"),
-    "photon": ({"codec": "photon", "photon_energy": 9.5}, "6038d968dbd142e5"),
+    "photon": ({"codec": "photon", "photon_energy": 9.5}, "7da97f0fc63ba4e5"),
     "roibin": ({"codec": "roibin", "trigger": "peaks", "prescale": 4}, "9093976894132d4d"),
     "roibin-wide": (
         {"codec": "roibin", "roi_radius": 15, "peak_noise_floor": 0.5, "events": 60, "batch": 4},
