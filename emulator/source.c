@@ -56,6 +56,9 @@ static enum status map_placement(struct source *source, const struct detector *d
         return FAIL_NO_MEMORY(error);
     const struct placement_request request = request_placement(source, detector);
     const struct segment_list *segments = &replay->contents.segments;
+    const double *shift = replay->contents.shift;
+    placement_move(source->placement, (struct vector){shift[0], shift[1], shift[2]});
+    source->placement->lacks_distance &= !replay->contents.gives_distance;
     enum status status =
         placement_fit(source->placement, &request, segments->numbers, segments->count, error);
     status =
@@ -107,6 +110,7 @@ struct replay_input source_replay_input(const struct scenario *scenario)
                                  .panels = scenario->detector.panels,
                                  .frames = timing->events ? max_u64(timing->events, timing->pool) : 0,
                                  .has_constants = scenario->detector.constants[0],
+                                 .geometry = scenario->source.replay.geometry,
                                  .packets = &scenario->link.packets};
 }
 

@@ -110,11 +110,12 @@ enum status file_open(const char *path, FILE **file, uint64_t *size, struct erro
     return *file ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "%s is not a regular file", path);
 }
 
-void file_skip_byte_order_mark(FILE *file)
+enum status file_start_text(FILE *file, struct error *error)
 {
-    char start[3];
-    if (!fread(start, sizeof start, 1, file) || memcmp(start, "\xEF\xBB\xBF", sizeof start) != 0)
-        fseeko(file, 0, SEEK_SET);
+    char first[3];
+    size_t start;
+    TRY(text_find_start(first, fread(first, 1, sizeof first, file), &start, error));
+    return fseeko(file, (off_t)start, SEEK_SET) ? FAIL(error, STATUS_HOST, "cannot read it") : STATUS_OK;
 }
 
 enum status file_read(const char *path, void **bytes, size_t *size, struct error *error)

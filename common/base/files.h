@@ -39,8 +39,8 @@ enum status file_open(const char *path, FILE **file, uint64_t *size, struct erro
 /* Creates or empties a file. A named pipe gets process_timeout() to find a reader. */
 enum status file_create(const char *path, FILE **file, struct error *error);
 
-/* Passes over UTF-8's byte order mark, if there is one. The file must be at its start. */
-void file_skip_byte_order_mark(FILE *file);
+/* Moves a file from its first byte to where text_find_start() says. */
+enum status file_start_text(FILE *file, struct error *error);
 
 enum {
     FILE_READ_MOST_MIB = 256

@@ -16,6 +16,14 @@ enum {
     MOST_NAMES_LISTED = 12
 };
 
+enum status text_find_start(const char *text, size_t bytes, size_t *start, struct error *error)
+{
+    *start = bytes >= 3 && !memcmp(text, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    if (bytes >= 2 && (!memcmp(text, "\xFF\xFE", 2) || !memcmp(text, "\xFE\xFF", 2) || !text[0] != !text[1]))
+        return FAIL(error, STATUS_BAD_INPUT, "is UTF-16, or no text at all; save it as UTF-8");
+    return STATUS_OK;
+}
+
 static int fold(char letter)
 {
     return letter == '_' ? '-' : tolower((unsigned char)letter);

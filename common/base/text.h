@@ -14,6 +14,9 @@ struct short_text {
     char text[256];
 };
 
+/* Finds where the text of a file begins, after UTF-8's byte order mark if it has one, and refuses UTF-16. */
+enum status text_find_start(const char *text, size_t bytes, size_t *start, struct error *error);
+
 /* The comparison ignores letter case, and takes '_' for '-'. */
 bool names_equal(const char *a, const char *b);
 

@@ -23,6 +23,7 @@ struct constants_choice {
     uint32_t segment_count;         /* 0 where the panels have no numbers but their own */
     const uint32_t *segments;       /* rising; the panels are the first of them */
     const struct gain_modes *modes; /* or NULL */
+    bool is_high_gain;              /* Jungfrau's mode, whose planes follow the usual ones in PSI's files */
 };
 
 static inline size_t constants_plane_pixels(const struct constants *constants)

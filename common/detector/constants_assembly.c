@@ -206,6 +206,25 @@ static void copy_by_mode(const struct assembly *assembly, enum constant_kind kin
                     : from[gain_mode_plane(modes, mode[i], code, layout.planes) * layout.panels * pixels + i];
 }
 
+/* As jungfrau_utils chooses: six planes have three for the mode, and four have one that serves every range.
+ */
+static size_t high_gain_plane(const struct assembly *assembly, uint32_t range, uint64_t planes)
+{
+    const uint32_t ranges = assembly->detector->range_count;
+    return planes >= 2ull * ranges ? ranges + range : ranges;
+}
+
+/* Gains with no planes to choose from may have been chosen already. The mode's are over twice the usual. */
+static enum status check_high_gain(const struct detector *detector, const float *gains, struct error *error)
+{
+    size_t high = 0;
+    for (size_t i = 0; i < detector_pixels(detector); i++)
+        high += gains[i] / detector->ranges[0].gain > 1.5;
+    if (2 * high > detector_pixels(detector))
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT, "has no gains for high-gain mode (HG0), which the run is in");
+}
+
 static enum status add_panel(struct assembly *assembly, struct constant_part part, uint32_t panel,
                              struct array_layout layout, const float *from, struct error *error)
 {
@@ -232,9 +251,13 @@ static enum status add_panel(struct assembly *assembly, struct constant_part par
             continue;
         }
         TRY(check_modes(assembly, error));
-        const size_t plane = layout.planes == 1                   ? 0
-                             : layout.planes == constants->ranges ? range
-                                                                  : detector->ranges[range].plane;
+        const bool is_high = assembly->choice.is_high_gain, has_spares = layout.planes > constants->ranges;
+        const size_t plane = layout.planes == 1 ? 0
+                             : !has_spares      ? range
+                             : is_high          ? high_gain_plane(assembly, range, layout.planes)
+                                                : detector->ranges[range].plane;
+        if (is_high && !has_spares && !range && part.kind == CONSTANT_GAIN)
+            TRY(check_high_gain(detector, from, error));
         memcpy(to, from + plane * stride, pixels * sizeof *to);
     }
     for (size_t plane = 0;

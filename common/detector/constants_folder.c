@@ -83,19 +83,36 @@ static enum status read_floats(FILE *file, const struct npy_array *array, float 
 }
 
 /* PSI's gain maps and Jungfraujoch's pedestals, each of one module. */
-static enum status describe_headerless(const struct detector *detector, struct constant_part part,
+static enum status describe_headerless(const struct detector *detector, struct constant_part *part,
                                        uint64_t bytes, struct npy_array *array, struct error *error)
 {
-    bool gains = part.kind == CONSTANT_GAIN;
-    *array = (struct npy_array){.type = {'f', gains ? 8 : 4},
-                                .shape = *SHAPE(part.range == CONSTANT_ALL ? detector->range_count : 1,
-                                                detector->rows, detector->cols)};
+    const bool gains = part->kind == CONSTANT_GAIN, is_whole = part->range == CONSTANT_ALL;
+    *array = (struct npy_array){
+        .type = {'f', gains ? 8 : 4},
+        .shape = *SHAPE(is_whole ? detector->range_count : 1, detector->rows, detector->cols)};
+    /* The planes of high-gain mode may follow those of the ranges. */
+    const uint64_t planes = bytes / (detector_pixels(detector) * array->type.bytes);
+    part->spare_planes =
+        gains && is_whole && (planes == detector->range_count + 1 || planes == 2ull * detector->range_count);
+    if (part->spare_planes)
+        array->shape.dims[0] = planes;
     uint64_t needed = shape_elements(&array->shape, 0) * array->type.bytes;
     if (bytes == needed)
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT,
                 "has %" PRIu64 " bytes, but one panel of %s needs %s %s, which is %" PRIu64, bytes,
                 detector->name, number_type_text(array->type).text, shape_text(&array->shape).text, needed);
+}
+
+/* Twice as many planes of float32 have the same size, and read as gains of 1e10 or so. */
+static enum status check_float64(const float *gains, size_t count, struct error *error)
+{
+    size_t absurd = 0;
+    for (size_t i = 0; i < count; i++)
+        absurd += fabsf(gains[i]) > 1e6f;
+    return 2 * absurd > count
+               ? FAIL(error, STATUS_BAD_INPUT, "does not hold gains in float64, as PSI's maps do")
+               : STATUS_OK;
 }
 
 static enum status read_array(struct assembly *assembly, struct constant_part *part, const char *path,
@@ -105,7 +122,7 @@ static enum status read_array(struct assembly *assembly, struct constant_part *p
     if (path_has_suffix(path, "npy")) {
         TRY(npy_read_header(file, array, error));
     } else if (path_has_suffix(path, "bin")) {
-        TRY(describe_headerless(assembly->detector, *part, bytes, array, error));
+        TRY(describe_headerless(assembly->detector, part, bytes, array, error));
         if (part->segment == CONSTANT_ALL && assembly->constants->panels > 1)
             return FAIL(error, STATUS_BAD_INPUT,
                         "it is of one panel, and its name does not say of which of the %u; put s00-, s01- "
@@ -118,7 +135,10 @@ static enum status read_array(struct assembly *assembly, struct constant_part *p
                                    error);
     }
     TRY(assembly_check_shape(assembly, *part, &array->shape, error));
-    return read_floats(file, array, values, error);
+    TRY(read_floats(file, array, values, error));
+    return path_has_suffix(path, "bin") && part->kind == CONSTANT_GAIN
+               ? check_float64(*values, detector_pixels(assembly->detector) / 2, error)
+               : STATUS_OK;
 }
 
 static enum status add_array(struct assembly *assembly, struct constant_part part, const char *path,

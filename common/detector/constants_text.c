@@ -75,16 +75,20 @@ static enum status read_number(struct reading *reading, int letter, struct error
     double value = strtod(text + quoted, &end);
     if (end != text + used - quoted)
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is not a number%s", text,
-                    *end == ',' ? "; write decimals with a point, and spaces between numbers" : "");
+                    *end == ',' || *end == ';' ? "; write decimals with a point, and spaces between numbers"
+                                               : "");
     return add_value(reading, value, error);
 }
 
 static enum status read_line(struct reading *reading, struct error *error)
 {
     uint64_t before = reading->count;
-    for (int letter; (letter = getc_unlocked(reading->file)) != EOF && letter != '\n';)
+    int letter;
+    while ((letter = getc_unlocked(reading->file)) != EOF && letter != '\n' && letter != '\r')
         if (!isspace(letter))
             TRY(letter == '#' ? read_comment(reading, error) : read_number(reading, letter, error));
+    if (letter == '\r' && (letter = getc_unlocked(reading->file)) != '\n')
+        ungetc(letter, reading->file);
     uint64_t width = reading->count - before;
     if (!width)
         return STATUS_OK;
@@ -97,7 +101,7 @@ static enum status read_line(struct reading *reading, struct error *error)
 
 static enum status read_all(struct reading *reading, struct shape *shape, struct error *error)
 {
-    file_skip_byte_order_mark(reading->file);
+    TRY(file_start_text(reading->file, error));
     for (uint64_t line = 1; !feof(reading->file); line++) {
         enum status status = read_line(reading, error);
         if (!status && ferror(reading->file))

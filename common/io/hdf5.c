@@ -11,6 +11,7 @@
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/hdf5_storage.h"
+#include "common/io/hdf5_survey.h"
 
 #define MOST_CACHE_BYTES (512 * MIB)
 
@@ -185,6 +186,20 @@ bool hdf5_exists(hid_t file, const char *name)
     return H5Lexists(file, name, H5P_DEFAULT) > 0;
 }
 
+bool hdf5_same_object(hid_t file, const char *first, const char *second)
+{
+    H5O_info_t a, b;
+#if H5_VERSION_GE(1, 12, 0)
+    return H5Oget_info_by_name(file, first, &a, H5O_INFO_BASIC, H5P_DEFAULT) >= 0 &&
+           H5Oget_info_by_name(file, second, &b, H5O_INFO_BASIC, H5P_DEFAULT) >= 0 && a.fileno == b.fileno &&
+           !memcmp(&a.token, &b.token, sizeof a.token);
+#else
+    return H5Oget_info_by_name2(file, first, &a, H5O_INFO_BASIC, H5P_DEFAULT) >= 0 &&
+           H5Oget_info_by_name2(file, second, &b, H5O_INFO_BASIC, H5P_DEFAULT) >= 0 && a.fileno == b.fileno &&
+           a.addr == b.addr;
+#endif
+}
+
 struct number_type dataset_type(hid_t dataset)
 {
     hid_t stored = H5Dget_type(dataset);
@@ -207,26 +222,37 @@ hid_t hdf5_native_type(struct number_type type)
 }
 
 /* The chunk cache for reading a stack of images one by one. False where HDF5's own serves. */
-static bool choose_cache(const struct dataset *dataset, hid_t creation, size_t *slots, size_t *bytes)
+static bool choose_cache(const struct dataset *dataset, const struct survey *survey, size_t *slots,
+                         size_t *bytes)
 {
-    struct shape chunk, grid;
-    int image = dataset->shape.rank - 2;
-    if (image < 1 || H5Pget_layout(creation) != H5D_CHUNKED)
-        return false;
-    grid.rank = chunk.rank = H5Pget_chunk(creation, H5S_MAX_RANK, chunk.dims);
     *slots = *bytes = 0;
-    /* Unfiltered chunks of whole images go straight into the caller's memory; a cache would add a copy. */
-    if (!H5Pget_nfilters(creation) &&
-        !memcmp(chunk.dims + image, dataset->shape.dims + image, 2 * sizeof *chunk.dims))
+    if (dataset->shape.rank < 3)
+        return false;
+    /* Filtered chunks that span frames would otherwise be decompressed again for each. */
+    if (survey->cache_bytes) {
+        const uint64_t chunks = clamp_u64(MOST_CACHE_BYTES / survey->cache_bytes, 1, survey->cache_chunks);
+        *bytes = chunks * survey->cache_bytes;
+        *slots = min_u64(8 * chunks, MIB) + 1;
         return true;
-    /* Chunks that span frames would otherwise be decompressed again for each. */
-    for (int i = 0; i < chunk.rank; i++)
-        grid.dims[i] = divide_up(dataset->shape.dims[i], chunk.dims[i]);
-    uint64_t chunk_bytes = max_u64(1, shape_elements(&chunk, 0) * dataset_type(dataset->id).bytes);
-    uint64_t chunks = min_u64(shape_elements(&grid, 1), MOST_CACHE_BYTES / chunk_bytes);
-    *bytes = chunks * chunk_bytes;
-    *slots = min_u64(8 * chunks, MIB) + 1;
-    return chunk.dims[0] > 1;
+    }
+    /* Unfiltered chunks of whole images go straight into the caller's memory; a cache would add a copy. */
+    struct shape chunk;
+    const int image = dataset->shape.rank - 2;
+    hid_t creation = H5Dget_create_plist(dataset->id);
+    const bool is_direct = H5Pget_layout(creation) == H5D_CHUNKED && !H5Pget_nfilters(creation) &&
+                           H5Pget_chunk(creation, H5S_MAX_RANK, chunk.dims) > 0 &&
+                           !memcmp(chunk.dims + image, dataset->shape.dims + image, 2 * sizeof *chunk.dims);
+    H5Pclose(creation);
+    return is_direct;
+}
+
+double dataset_fill_value(const struct dataset *dataset)
+{
+    double fill = 0;
+    hid_t creation = H5Dget_create_plist(dataset->id);
+    H5Pget_fill_value(creation, H5T_NATIVE_DOUBLE, &fill);
+    H5Pclose(creation);
+    return fill;
 }
 
 bool dataset_is_virtual(const struct dataset *dataset)
@@ -237,28 +263,43 @@ bool dataset_is_virtual(const struct dataset *dataset)
     return is_virtual;
 }
 
-enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error)
+enum status dataset_reopen(hid_t file, const char *name, const struct survey *survey, struct dataset *dataset,
+                           struct error *error)
 {
     size_t slots, bytes;
-    hid_t creation = H5Dget_create_plist(dataset->id), access = H5Pcreate(H5P_DATASET_ACCESS);
-    bool cached = choose_cache(dataset, creation, &slots, &bytes);
-    enum status status = STATUS_OK;
+    const bool cached = choose_cache(dataset, survey, &slots, &bytes);
+    if (!cached && !dataset_is_virtual(dataset))
+        return STATUS_OK;
+    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
     if (cached)
         H5Pset_chunk_cache(access, slots, bytes, H5D_CHUNK_CACHE_W0_DEFAULT);
-    if (cached || dataset_is_virtual(dataset)) {
-        H5Dclose(dataset->id);
-        status = storage_open(file, name, access, dataset, error);
-    }
+    /* The survey holds for the length that the dataset had then. */
+    const struct shape shape = dataset->shape;
+    H5Dclose(dataset->id);
+    enum status status = storage_open(file, name, access, dataset, error);
+    dataset->shape = shape;
     H5Pclose(access);
-    H5Pclose(creation);
     return status;
+}
+
+enum status dataset_open_surveyed(hid_t file, const char *name, struct dataset *dataset,
+                                  struct survey *survey, struct error *error)
+{
+    TRY(storage_open(file, name, H5P_DATASET_ACCESS_DEFAULT, dataset, error));
+    TRY(hdf5_locate(dataset->id, survey_dataset(dataset, survey, error), error));
+    return dataset_reopen(file, name, survey, dataset, error);
 }
 
 enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error)
 {
-    TRY(storage_open(file, name, H5P_DATASET_ACCESS_DEFAULT, dataset, error));
-    TRY(hdf5_locate(dataset->id, storage_check(dataset, error), error));
-    return dataset_reopen(file, name, dataset, error);
+    struct survey survey = {0};
+    enum status status = dataset_open_surveyed(file, name, dataset, &survey, error);
+    if (!status && survey.unwritten)
+        status = hdf5_locate(dataset->id, FAIL(error, STATUS_BAD_INPUT, "%s", survey.cause.message), error);
+    if (!status)
+        status = hdf5_locate(dataset->id, survey_check_gaps(dataset, &survey, error), error);
+    survey_free(&survey);
+    return status;
 }
 
 enum status dataset_create(hid_t file, const char *name, hid_t type, const struct shape *shape,
@@ -420,6 +461,49 @@ enum status attribute_read_text(hid_t object, const char *name, char *text, size
         return STATUS_OK;
     error_format(error, "attribute '%s' must hold a text of under %zu bytes", name, size);
     return hdf5_locate(object, STATUS_BAD_INPUT, error);
+}
+
+/* `object` is an attribute or a dataset. */
+static bool read_nth_text(hid_t object, bool is_attribute, size_t index, char *text, size_t size)
+{
+    enum {
+        MOST_BYTES = 1 << 16
+    };
+    hid_t type = is_attribute ? H5Aget_type(object) : H5Dget_type(object);
+    hid_t space = is_attribute ? H5Aget_space(object) : H5Dget_space(object);
+    const size_t count = (size_t)H5Sget_simple_extent_npoints(space), each = H5Tget_size(type);
+    const bool fits = H5Tget_class(type) == H5T_STRING && index < count && each && count <= MOST_BYTES / each;
+    char *all = fits ? calloc(count, each) : NULL;
+    const bool read = all && (is_attribute ? H5Aread(object, type, all)
+                                           : H5Dread(object, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, all)) >= 0;
+    if (read && H5Tis_variable_str(type) > 0) {
+        char **texts = (char **)(void *)all;
+        snprintf(text, size, "%s", texts[index] ? texts[index] : "");
+        for (size_t i = 0; i < count; i++)
+            H5free_memory(texts[i]);
+    } else if (read) {
+        snprintf(text, size, "%.*s", (int)each, all + index * each);
+    }
+    free(all);
+    H5Sclose(space);
+    H5Tclose(type);
+    return read;
+}
+
+bool hdf5_find_text(hid_t file, const char *name, const char *attribute, size_t index, char *text,
+                    size_t size)
+{
+    hid_t object = attribute ? H5Aopen_by_name(file, name, attribute, H5P_DEFAULT, H5P_DEFAULT)
+                             : H5Dopen2(file, name, H5P_DEFAULT);
+    *text = '\0';
+    if (object < 0)
+        return false;
+    const bool read = read_nth_text(object, attribute, index, text, size);
+    (attribute ? H5Aclose : H5Dclose)(object);
+    /* Fortran fills its strings up with spaces. */
+    for (size_t length = strlen(text); length && text[length - 1] == ' ';)
+        text[--length] = '\0';
+    return read;
 }
 
 enum status attribute_write_text(hid_t object, const char *name, const char *text, struct error *error)

@@ -54,6 +54,14 @@ enum status hdf5_locate(hid_t object, enum status status, struct error *error);
 /* A link whose target is missing also counts as existing. */
 bool hdf5_exists(hid_t file, const char *name);
 
+/* Says whether both names lead to one group or dataset. */
+bool hdf5_same_object(hid_t file, const char *first, const char *second);
+
+/* Reads one string of an object's attribute, or of a dataset where `attribute` is NULL, and cuts it to fit.
+ * Where there is no such string, the text is empty and the result false. */
+bool hdf5_find_text(hid_t file, const char *name, const char *attribute, size_t index, char *text,
+                    size_t size);
+
 /* Refuses what is not numbers, and whatever HDF5 would make up: parts never written, a missing filter,
  * or a missing source of a virtual dataset. */
 enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, struct error *error);
@@ -71,8 +79,8 @@ hid_t hdf5_native_type(struct number_type type);
 
 bool dataset_is_virtual(const struct dataset *dataset);
 
-/* Lets go of the source files that a virtual dataset has opened, by opening it again. */
-enum status dataset_reopen(hid_t file, const char *name, struct dataset *dataset, struct error *error);
+/* This is what HDF5 reads where nothing was written. */
+double dataset_fill_value(const struct dataset *dataset);
 
 /* Creates a dataset and the groups above it. With a `chunk`, the first axis can grow; with NULL the shape is
  * fixed. */

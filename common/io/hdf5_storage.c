@@ -1,7 +1,5 @@
 #include "common/io/hdf5_storage.h"
 
-#include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,8 +7,7 @@
 #include "common/base/util.h"
 
 enum {
-    MOST_DEPTH = 4, /* of soft links to soft links, and of virtual datasets made of virtual ones */
-    MOST_CHUNK_MIB = 512,
+    MOST_DEPTH = 4, /* of soft links to soft links */
     BITSHUFFLE = 32008,
     BITSHUFFLE_ZSTD = 3,
 };
@@ -64,13 +61,9 @@ static bool explain_link(hid_t file, const char *name, unsigned depth, struct er
 enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset,
                          struct error *error)
 {
-    hid_t access = H5Pcopy(settings);
-    /* A virtual dataset that grows with its sources then ends where the shortest of them does. */
-    H5Pset_virtual_view(access, H5D_VDS_FIRST_MISSING);
-    *dataset = (struct dataset){.id = H5Dopen2(file, name, access)};
+    *dataset = (struct dataset){.id = H5Dopen2(file, name, settings)};
     if (dataset->id < 0)
         hdf5_failure(STATUS_BAD_INPUT, "open it as a dataset", error);
-    H5Pclose(access);
     if (dataset->id >= 0) {
         hid_t space = H5Dget_space(dataset->id);
         int rank = H5Sget_simple_extent_dims(space, dataset->shape.dims, NULL);
@@ -108,7 +101,7 @@ static bool bitshuffle_predates_zstd(void)
     return version[0] == 0 && version[1] >= 1 && version[1] <= 3;
 }
 
-static enum status check_filter(hid_t creation, unsigned index, struct error *error)
+enum status storage_check_filter(hid_t creation, unsigned index, struct error *error)
 {
     static const struct {
         H5Z_filter_t id;
@@ -140,219 +133,4 @@ static enum status check_filter(hid_t creation, unsigned index, struct error *er
                         known[i].name, known[i].package);
     return FAIL(error, STATUS_BAD_INPUT, "needs HDF5 filter %d (%s); " FILTER_ADVICE, filter,
                 *name ? name : "unnamed");
-}
-
-static enum status check_chunks(const struct dataset *dataset, hid_t space, hid_t creation,
-                                struct error *error)
-{
-    struct shape chunk, grid;
-    hsize_t stored = 0;
-    grid.rank = chunk.rank = H5Pget_chunk(creation, H5S_MAX_RANK, chunk.dims);
-    if (!shape_elements(&chunk, 0) ||
-        shape_elements(&chunk, 0) > MOST_CHUNK_MIB * MIB / dataset_type(dataset->id).bytes)
-        return FAIL(error, STATUS_BAD_INPUT, "has chunks of %s; the limit is %d MiB", shape_text(&chunk).text,
-                    MOST_CHUNK_MIB);
-    for (int i = 0; i < chunk.rank; i++)
-        grid.dims[i] = divide_up(dataset->shape.dims[i], chunk.dims[i]);
-    if (H5Dget_num_chunks(dataset->id, space, &stored) < 0)
-        return hdf5_failure(STATUS_BAD_INPUT, "read", error);
-    if (stored < shape_elements(&grid, 0))
-        return FAIL(error, STATUS_BAD_INPUT, "only %" PRIu64 " of its %" PRIu64 " chunks were ever written",
-                    (uint64_t)stored, shape_elements(&grid, 0));
-    for (int i = 0; i < H5Pget_nfilters(creation); i++)
-        TRY(check_filter(creation, (unsigned)i, error));
-    return STATUS_OK;
-}
-
-/* One source of a virtual dataset. In its names, %b counts the blocks of an unlimited selection. */
-struct mapping {
-    const struct dataset *whole;
-    unsigned depth;
-    char file[PATH_MAX], dataset[PATH_MAX];
-    hid_t from, to;
-    uint64_t elements; /* that one source gives; 0 if unlimited */
-};
-
-/* False if the pattern has no %b. */
-static bool expand_name(const char *pattern, uint64_t block, char name[PATH_MAX])
-{
-    bool counts = false;
-    size_t used = 0;
-    for (; *pattern && used < PATH_MAX - 32; pattern++) {
-        if (*pattern == '%' && pattern[1] && *++pattern == 'b') {
-            used += (size_t)sprintf(name + used, "%" PRIu64, block);
-            counts = true;
-        } else {
-            name[used++] = *pattern;
-        }
-    }
-    name[used] = '\0';
-    return counts;
-}
-
-/* In the order in which HDF5 looks. */
-static bool find_source(const struct mapping *mapping, const char *name, char path[PATH_MAX])
-{
-    char home[PATH_MAX] = "", prefixes[PATH_MAX];
-    struct error unused;
-    H5Fget_name(mapping->whole->id, home, sizeof home);
-    snprintf(path, PATH_MAX, "%s", strcmp(name, ".") ? name : home);
-    if (!strcmp(name, ".") || (*name == '/' && path_exists(name)))
-        return true;
-    if (*name == '/')
-        name = strrchr(name, '/') + 1;
-    const char *given = getenv("HDF5_VDS_PREFIX");
-    snprintf(prefixes, sizeof prefixes, "%s", given ? given : "");
-    for (char *rest, *prefix = strtok_r(prefixes, ":", &rest); prefix; prefix = strtok_r(NULL, ":", &rest))
-        if (!path_join(path, prefix, name, &unused) && path_exists(path))
-            return true;
-    return (!path_join(path, dirname(home), name, &unused) && path_exists(path)) ||
-           (!path_join(path, ".", name, &unused) && path_exists(path));
-}
-
-// NOLINTBEGIN(misc-no-recursion): a source may be virtual too, to MOST_DEPTH
-static enum status check_stored(const struct dataset *dataset, unsigned depth, struct error *error);
-
-static enum status check_source_dataset(const struct mapping *mapping, const struct dataset *source,
-                                        struct error *error)
-{
-    hsize_t first[H5S_MAX_RANK], last[H5S_MAX_RANK];
-    bool covers = shape_elements(&source->shape, 0) >= mapping->elements;
-    if (mapping->elements && H5Sget_select_type(mapping->from) == H5S_SEL_HYPERSLABS &&
-        H5Sget_simple_extent_ndims(mapping->from) == source->shape.rank &&
-        H5Sget_select_bounds(mapping->from, first, last) >= 0)
-        for (int i = 0; i < source->shape.rank; i++)
-            covers &= last[i] < source->shape.dims[i];
-    if (!covers)
-        return FAIL(error, STATUS_BAD_INPUT, "has shape %s, less than the virtual dataset takes from it",
-                    shape_text(&source->shape).text);
-    return check_stored(source, mapping->depth + 1, error);
-}
-
-static enum status check_source(const struct mapping *mapping, uint64_t block, struct error *error)
-{
-    char name[PATH_MAX], path[PATH_MAX];
-    expand_name(mapping->file, block, name);
-    if (!find_source(mapping, name, path))
-        return FAIL(error, STATUS_BAD_INPUT, "is virtual, and its source file %s is missing", name);
-    TRY(path_refuse_pipe(path, error));
-    /* As HDF5 opens it, since a file cannot be open in two ways. */
-    hid_t file =
-        strcmp(name, ".") ? H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT) : H5Iget_file_id(mapping->whole->id);
-    if (file < 0) {
-        hdf5_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
-        error_prefix(error, "its source %s", path);
-        return STATUS_BAD_INPUT;
-    }
-    struct dataset source;
-    expand_name(mapping->dataset, block, name);
-    enum status status = storage_open(file, name, H5P_DATASET_ACCESS_DEFAULT, &source, error);
-    if (!status)
-        status = hdf5_locate(source.id, check_source_dataset(mapping, &source, error), error);
-    H5Dclose(source.id);
-    H5Fclose(file);
-    if (status)
-        error_prefix(error, "its source");
-    return status;
-}
-
-/* Checks every source of one mapping, and adds the elements that they give to *mapped. */
-static enum status check_mapping(struct mapping *mapping, uint64_t *mapped, struct error *error)
-{
-    const struct shape *whole = &mapping->whole->shape;
-    hsize_t start[H5S_MAX_RANK], stride[H5S_MAX_RANK], count[H5S_MAX_RANK], size[H5S_MAX_RANK];
-    char name[PATH_MAX], path[PATH_MAX];
-    bool regular = H5Sget_select_type(mapping->to) == H5S_SEL_HYPERSLABS &&
-                   H5Sis_regular_hyperslab(mapping->to) > 0 &&
-                   H5Sget_regular_hyperslab(mapping->to, start, stride, count, size) >= 0;
-    uint64_t blocks = 0, elements = 1;
-    bool unlimited = false;
-    for (int i = 0; regular && i < whole->rank; i++) {
-        uint64_t room = whole->dims[i] - min_u64(start[i], whole->dims[i]);
-        if (count[i] == H5S_UNLIMITED) {
-            blocks = divide_up(room, stride[i]);
-            elements *= room / stride[i] * size[i] + min_u64(room % stride[i], size[i]);
-        } else {
-            elements *= size[i] == H5S_UNLIMITED ? room : count[i] * size[i];
-        }
-        unlimited |= count[i] == H5S_UNLIMITED || size[i] == H5S_UNLIMITED;
-    }
-    mapping->elements = unlimited ? 0 : (uint64_t)H5Sget_select_npoints(mapping->to);
-    *mapped += unlimited ? elements : mapping->elements;
-    TRY(check_source(mapping, 0, error));
-    bool many_files = expand_name(mapping->file, blocks + 1, name);
-    /* HDF5 ends the dataset at a missing file, even where later ones exist. */
-    blocks += many_files && find_source(mapping, name, path);
-    for (uint64_t block = 1; block < blocks && (many_files || expand_name(mapping->dataset, 0, name));
-         block++)
-        TRY(check_source(mapping, block, error));
-    return STATUS_OK;
-}
-
-/* As between the modules of a detector. */
-static bool fills_with_marker(const struct dataset *dataset, hid_t creation)
-{
-    double fill = 0;
-    H5Pget_fill_value(creation, H5T_NATIVE_DOUBLE, &fill);
-    return number_is_marker(dataset_type(dataset->id), fill);
-}
-
-static enum status check_virtual(const struct dataset *dataset, hid_t creation, unsigned depth,
-                                 struct error *error)
-{
-    size_t count = 0;
-    uint64_t mapped = 0, elements = shape_elements(&dataset->shape, 0);
-    if (depth == MOST_DEPTH)
-        return FAIL(error, STATUS_BAD_INPUT, "virtual datasets are nested more than %d deep", MOST_DEPTH);
-    H5Pget_virtual_count(creation, &count);
-    for (size_t i = 0; i < count; i++) {
-        struct mapping mapping = {.whole = dataset,
-                                  .depth = depth,
-                                  .from = H5Pget_virtual_srcspace(creation, i),
-                                  .to = H5Pget_virtual_vspace(creation, i)};
-        H5Pget_virtual_filename(creation, i, mapping.file, PATH_MAX - 1);
-        H5Pget_virtual_dsetname(creation, i, mapping.dataset, PATH_MAX - 1);
-        enum status status = check_mapping(&mapping, &mapped, error);
-        H5Sclose(mapping.from);
-        H5Sclose(mapping.to);
-        TRY(status);
-    }
-    if (mapped < elements && !fills_with_marker(dataset, creation))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "is virtual, only %" PRIu64 " of its %" PRIu64
-                    " elements have a source, and its fill value does not mark the others as gaps",
-                    mapped, elements);
-    return STATUS_OK;
-}
-
-static enum status check_layout(const struct dataset *dataset, hid_t space, hid_t creation, unsigned depth,
-                                struct error *error)
-{
-    if (!dataset_type(dataset->id).kind)
-        return FAIL(error, STATUS_BAD_INPUT, "does not hold numbers");
-    if (H5Pget_layout(creation) == H5D_VIRTUAL)
-        return check_virtual(dataset, creation, depth, error);
-    if (!shape_elements(&dataset->shape, 0))
-        return STATUS_OK;
-    if (H5Pget_external_count(creation) > 0)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "is stored in raw files outside this one, where missing parts read as zeros; use those");
-    if (H5Pget_layout(creation) == H5D_CHUNKED)
-        return check_chunks(dataset, space, creation, error);
-    return H5Dget_storage_size(dataset->id) ? STATUS_OK : FAIL(error, STATUS_BAD_INPUT, "was never written");
-}
-
-static enum status check_stored(const struct dataset *dataset, unsigned depth, struct error *error)
-{
-    hid_t space = H5Dget_space(dataset->id), creation = H5Dget_create_plist(dataset->id);
-    enum status status = check_layout(dataset, space, creation, depth, error);
-    H5Pclose(creation);
-    H5Sclose(space);
-    return status;
-}
-// NOLINTEND(misc-no-recursion)
-
-enum status storage_check(const struct dataset *dataset, struct error *error)
-{
-    return check_stored(dataset, 0, error);
 }

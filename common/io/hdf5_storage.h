@@ -1,4 +1,4 @@
-/* hdf5.c learns here whether all of a dataset is there, since HDF5 itself reads what is missing as zeros. */
+/* These functions name what HDF5 lacks to read a dataset: a link's target or a filter. */
 #pragma once
 
 #include "common/io/hdf5.h"
@@ -18,5 +18,5 @@ void storage_find_filters(void);
 enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset,
                          struct error *error);
 
-/* Fails where a part of the dataset is missing. The message leaves the dataset's own place to the caller. */
-enum status storage_check(const struct dataset *dataset, struct error *error);
+/* Fails where HDF5 cannot undo that filter of a dataset, and says where to get it. */
+enum status storage_check_filter(hid_t creation, unsigned index, struct error *error);

@@ -46,3 +46,11 @@ void numbers_widen(struct number_type type, const void *from, size_t count, doub
     for (size_t i = 0; i < count; i++)
         to[i] = widen(type, (const uint8_t *)from + i * type.bytes);
 }
+
+bool numbers_are_markers(struct number_type type, const void *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!number_is_marker(type, widen(type, (const uint8_t *)from + i * type.bytes)))
+            return false;
+    return true;
+}

@@ -29,6 +29,9 @@ struct short_text number_type_text(struct number_type type);
 /* The numbers at `from` are in the host's byte order, and may have any alignment. */
 void numbers_widen(struct number_type type, const void *from, size_t count, double *to);
 
+/* Says whether number_is_marker() holds for every one of them. */
+bool numbers_are_markers(struct number_type type, const void *from, size_t count);
+
 /* A value marks a gap or a bad pixel if it is not finite, or is at the end of its type's range. */
 static inline bool number_is_marker(struct number_type type, double value)
 {

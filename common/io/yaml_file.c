@@ -33,8 +33,8 @@ static enum status load(yaml_parser_t *parser, yaml_document_t *document, const 
     if (yaml_parser_load(parser, document))
         return STATUS_OK;
     if (parser->error == YAML_READER_ERROR)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: byte %zu: %s", path, parser->problem_offset,
-                    parser->problem);
+        return FAIL(error, STATUS_BAD_INPUT, "%s: byte %zu: %s; save it as UTF-8 text", path,
+                    parser->problem_offset, parser->problem);
     if (!parser->problem)
         return FAIL_NO_MEMORY(error);
     return FAIL(error, STATUS_BAD_INPUT, "%s:%zu: %s%s", path, parser->problem_mark.line + 1, parser->problem,

@@ -42,7 +42,7 @@ static void survey_line(void *context, size_t line, unsigned worker)
     struct slab_run run = slab_run_of(&digitiser->slab, digitiser->detector, line);
     /* Pilatus marks with -1 and -2. Since noise gives those too, they count only in a pixel that keeps them.
      */
-    bool pilatus = digitiser->type.kind == 'i' && digitiser->type.bytes == 4;
+    bool pilatus = digitiser->type.kind == 'i' && digitiser->type.bytes >= 4;
     double values[PIECE];
     for (size_t col = 0; col < cols; col += PIECE) {
         size_t count = min_u64(PIECE, cols - col);
@@ -83,6 +83,20 @@ enum status digitiser_mask(struct digitiser *digitiser, struct constants *consta
     if (!good)
         return FAIL(error, STATUS_BAD_INPUT, "every pixel of its first frames is a marker or masked");
     return STATUS_OK;
+}
+
+void digitiser_widen_nominal(const struct detector *detector, struct constants *constants)
+{
+    const struct gain_range *last = &detector->ranges[detector->range_count - 1];
+    const double end = last->gain > 0 ? (1u << detector->word.adc_bits) - 1 : 0;
+    const double most_kev = (end - last->pedestal) / last->gain;
+    const size_t pixels = constants_plane_pixels(constants);
+    for (size_t i = (detector->range_count - 1) * pixels; i < detector->range_count * pixels; i++) {
+        const double gain = (end - constants->pedestals[i]) / most_kev,
+                     share = gain / constants->pixel_gain[i];
+        if (share > 0 && share < 1)
+            constants->pixel_gain[i] = (float)gain;
+    }
 }
 
 static uint16_t word_of(const struct word_layout *layout, uint32_t code, double adc)

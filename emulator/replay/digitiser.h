@@ -24,6 +24,10 @@ struct digitiser {
     _Atomic uint32_t rounding_bits;   /* of the largest error in the others, a float in keV */
 };
 
+/* Nominal gains scatter, which would clip some pixels' values within the range that the detector's
+ * description gives. This lowers those gains. */
+void digitiser_widen_nominal(const struct detector *detector, struct constants *constants);
+
 /* `bad` may be NULL, and so may `values`, of raw words that hold no markers. The caller frees `seen`. */
 enum status digitiser_survey(struct digitiser *digitiser, const void *values, const uint8_t *bad,
                              struct error *error);

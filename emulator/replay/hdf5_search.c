@@ -7,8 +7,9 @@
 #include "common/base/util.h"
 
 enum {
-    SMALLEST_SIDE = 8, /* of an image; anything narrower is a table */
-    MOST_KEPT = 64,    /* candidates that are told apart from their hard links */
+    SMALLEST_SIDE = 8,     /* of an image; anything narrower is a table */
+    MOST_KEPT = 64,        /* candidates that are told apart from their hard links */
+    MOST_LINKED_FILES = 2, /* one within another */
 };
 
 /* Only the best that a file has are candidates. */
@@ -23,6 +24,7 @@ enum merit {
 struct search {
     const struct replay_request *request;
     const char *group; /* ends with '/' */
+    unsigned depth;    /* of links to groups of other files */
     enum merit best;
     size_t count;
     H5L_info_t links[MOST_KEPT];
@@ -40,9 +42,17 @@ uint64_t hdf5_series_number(const char *name)
 /* What lies beside the frames in CXI, NXmx, smalldata_tools, SwissFEL and golden files. */
 static bool is_accessory(const char *path)
 {
-    static const char *const patterns[] = {
-        "*mask*([!/])", "*/detectorSpecific/*", "*/flatfield*", "/UserDataCfg/*", "/Sums/*",
-        "*sparse*",     "/constants/*",         "/geometry/*",  "/truth/*"};
+    static const char *const patterns[] = {"*mask*([!/])",
+                                           "*/detectorSpecific/*",
+                                           "*/flatfield*",
+                                           "/UserDataCfg/*",
+                                           "/Sums/*",
+                                           "*sparse*",
+                                           "/constants/*",
+                                           "/geometry/*",
+                                           "/truth/*",
+                                           "*/data_offset",
+                                           "*/data_scaling_factor"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (!fnmatch(patterns[i], path, FNM_EXTMATCH))
             return true;
@@ -67,7 +77,8 @@ static enum merit merit_of(const struct replay_request *request, struct number_t
 
 static bool is_known_object(const struct search *search, const H5L_info_t *link)
 {
-    for (size_t i = 0; link->type == H5L_TYPE_HARD && i < min_u64(search->count, MOST_KEPT); i++)
+    for (size_t i = 0; !search->depth && link->type == H5L_TYPE_HARD && i < min_u64(search->count, MOST_KEPT);
+         i++)
         if (search->links[i].type == H5L_TYPE_HARD &&
             !memcmp((const void *)&search->links[i].u, (const void *)&link->u, sizeof link->u))
             return true;
@@ -110,17 +121,36 @@ static bool is_later_member(hid_t group, const char *name)
     return number > 1 && hdf5_exists(group, other);
 }
 
+static herr_t visit(hid_t group, const char *name, const H5L_info_t *link, void *context);
+
+/* HDF5's own walk stays within one file. */
+static void visit_linked_group(struct search *search, hid_t group, const char *path)
+{
+    char prefix[PATH_MAX + 1];
+    const char *outer = search->group;
+    if (search->depth == MOST_LINKED_FILES)
+        return;
+    snprintf(prefix, sizeof prefix, "%s/", path);
+    search->group = prefix;
+    search->depth++;
+    H5Lvisit(group, H5_INDEX_NAME, H5_ITER_INC, visit, search);
+    search->depth--;
+    search->group = outer;
+}
+
 static herr_t visit(hid_t group, const char *name, const H5L_info_t *link, void *context)
 {
     struct search *search = context;
     char path[PATH_MAX], description[600];
     snprintf(path, sizeof path, "%s%s", search->group, name);
     /* In the whole file, what a soft link names is visited too. */
-    if ((link->type == H5L_TYPE_SOFT && !search->group[1]) || is_later_member(group, name))
+    if ((link->type == H5L_TYPE_SOFT && (!search->group[1] || search->depth)) || is_later_member(group, name))
         return 0;
     struct dataset dataset = {.id = H5Dopen2(group, name, H5P_DEFAULT)};
     if (dataset.id < 0) {
         hid_t other = H5Oopen(group, name, H5P_DEFAULT);
+        if (other >= 0 && link->type == H5L_TYPE_EXTERNAL && H5Iget_type(other) == H5I_GROUP)
+            visit_linked_group(search, other, path);
         /* It may well be the frames, so nothing lesser is taken in its place. */
         if (other < 0)
             consider(search, path, link, is_accessory(path) ? MERIT_NONE : MERIT_STACK,
@@ -148,10 +178,12 @@ static enum status search_group(hid_t group, struct search *search, struct error
     if (H5Lvisit(group, H5_INDEX_NAME, H5_ITER_INC, visit, search) < 0)
         return FAIL(error, STATUS_BAD_INPUT, "its groups are damaged");
     if (search->count > 1)
-        return FAIL(error, STATUS_BAD_INPUT, "%zu datasets hold frames; name one, as FILE:DATASET: %s",
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%zu datasets hold frames; name one, as FILE:DATASET: %s. If they belong "
+                    "together, " READ_IN_PYTHON,
                     search->count, search->listing);
     if (!search->count)
-        return FAIL(error, STATUS_BAD_INPUT, "found no frames%s%s",
+        return FAIL(error, STATUS_BAD_INPUT, "found no frames%s%s; or " READ_IN_PYTHON,
                     search->others[0] ? "; name them, as FILE:DATASET, if they are among: " : "",
                     search->others);
     return STATUS_OK;

@@ -5,18 +5,40 @@
 #include <stdlib.h>
 
 #include "common/base/files.h"
+#include "common/base/text.h"
+#include "emulator/replay/crystfel_rules.h"
 #include "emulator/scenes/geometry.h"
 
 #define NEAREST_MM 1.0
+
+/* Takes any of the three line ends, and a no-break space for a space. False where the line is too long, or no
+ * text. */
+static bool read_line(FILE *file, char line[PLACEMENT_LONGEST_LINE + 1])
+{
+    size_t used = 0;
+    int letter;
+    while ((letter = getc(file)) > 0 && letter != '\n' && letter != '\r' &&
+           used + 1 < PLACEMENT_LONGEST_LINE) {
+        line[used++] = (char)letter;
+        if (used > 1 && !memcmp(line + used - 2, NO_BREAK_SPACE, 2))
+            line[--used - 1] = ' ';
+    }
+    line[used] = '\0';
+    if (letter == '\r' && (letter = getc(file)) != '\n') {
+        ungetc(letter, file);
+        return true;
+    }
+    return letter == '\n' || letter == EOF;
+}
 
 enum status placement_read_lines(FILE *file, const char *comment_marks, line_function *take, void *context,
                                  struct error *error)
 {
     char line[PLACEMENT_LONGEST_LINE + 1];
-    file_skip_byte_order_mark(file);
-    for (unsigned number = 1; fgets(line, sizeof line, file); number++) {
+    TRY(file_start_text(file, error));
+    for (unsigned number = 1; !feof(file) && !ferror(file); number++) {
         enum status status = STATUS_OK;
-        if (number > PLACEMENT_MOST_LINES || (!strchr(line, '\n') && !feof(file)))
+        if (!read_line(file, line) || (number > PLACEMENT_MOST_LINES && (*line || !feof(file))))
             status =
                 FAIL(error, STATUS_BAD_INPUT, "a geometry is text of up to %d lines, each under %d bytes",
                      PLACEMENT_MOST_LINES, PLACEMENT_LONGEST_LINE);
@@ -41,23 +63,54 @@ static enum status note_assignment(void *assigns, char *line, struct error *erro
     return STATUS_OK;
 }
 
-enum status placement_load(const char *path, struct placement **placement, struct error *error)
+/* Leaves the file at its start. */
+static enum status find_kind(FILE *file, bool *is_crystfels, struct error *error)
 {
-    FILE *file;
-    uint64_t bytes;
-    bool crystfel = false;
-    if (!(*placement = calloc(1, sizeof **placement)))
-        return FAIL_NO_MEMORY(error);
-    TRY(file_open(path, &file, &bytes, error));
-    enum status status = placement_read_lines(file, "#;", note_assignment, &crystfel, error);
-    if (!status && fseeko(file, 0, SEEK_SET))
-        status = FAIL(error, STATUS_HOST, "cannot read it");
-    if (!status)
-        status = (crystfel ? placement_parse_crystfel : placement_parse_psana)(file, *placement, error);
+    *is_crystfels = false;
+    TRY(placement_read_lines(file, "#;", note_assignment, is_crystfels, error));
+    return fseeko(file, 0, SEEK_SET) ? FAIL(error, STATUS_HOST, "cannot read it") : STATUS_OK;
+}
+
+static enum status close_geometry(FILE *file, const char *path, enum status status, struct error *error)
+{
     if (status)
         error_prefix(error, "%s", path);
     fclose(file);
     return status;
+}
+
+enum status placement_load(const char *path, struct placement **placement, struct error *error)
+{
+    FILE *file;
+    uint64_t bytes;
+    bool crystfel;
+    if (!(*placement = calloc(1, sizeof **placement)))
+        return FAIL_NO_MEMORY(error);
+    TRY(file_open(path, &file, &bytes, error));
+    enum status status = find_kind(file, &crystfel, error);
+    if (!status)
+        status = (crystfel ? placement_parse_crystfel : placement_parse_psana)(file, *placement, error);
+    return close_geometry(file, path, status, error);
+}
+
+enum status crystfel_rules_load(const char *path, struct crystfel_rules **rules, struct error *error)
+{
+    FILE *file;
+    uint64_t bytes;
+    bool crystfel;
+    *rules = NULL;
+    TRY(file_open(path, &file, &bytes, error));
+    enum status status = find_kind(file, &crystfel, error);
+    if (!status && crystfel)
+        status = (*rules = calloc(1, sizeof **rules)) ? crystfel_rules_parse(file, *rules, error)
+                                                      : FAIL_NO_MEMORY(error);
+    return close_geometry(file, path, status, error);
+}
+
+void placement_move(struct placement *placement, struct vector shift)
+{
+    for (size_t i = 0; i < placement->count; i++)
+        placement->patches[i].origin = vector_add(placement->patches[i].origin, 1, shift);
 }
 
 double patch_axis_steps(const struct patch_axis *axis, uint32_t index)

@@ -30,6 +30,7 @@ struct patch_axis {
 /* A patch is a flat rectangle of pixels. */
 struct patch {
     uint32_t plane;
+    uint32_t panel; /* its number in a CrystFEL file */
     struct patch_axis rows, cols;
     struct vector origin; /* the centre of its first pixel */
 };
@@ -48,6 +49,8 @@ enum status placement_parse_crystfel(FILE *file, struct placement *placement, st
 
 /* The file may be psana's or CrystFEL's. The caller frees *placement, also after a failure. */
 enum status placement_load(const char *path, struct placement **placement, struct error *error);
+
+void placement_move(struct placement *placement, struct vector shift);
 
 /* This is how far along the beam the mean pixel stands. */
 double placement_mean_distance(const struct placement *placement);

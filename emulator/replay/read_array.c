@@ -16,6 +16,8 @@ struct array_file {
     /* In Fortran order a frame is spread over the whole file, so one pass fetches many. */
     uint8_t *batch;
     uint64_t batch_first, batch_count;
+    bool may_be_filled; /* a frame of nothing but markers is none */
+    void *probe;        /* room for a frame */
 };
 
 static enum status locate(const struct array_file *self, enum status status, struct error *error)
@@ -23,6 +25,13 @@ static enum status locate(const struct array_file *self, enum status status, str
     if (status)
         error_prefix(error, "%s", self->path);
     return status;
+}
+
+static void expect_fill(struct array_file *self, const struct replay_request *request,
+                        struct replay_contents *contents)
+{
+    contents->needs_counting = self->may_be_filled =
+        !request_takes_words(request, contents) && !request->input.may_be_reduced && contents->frames > 1;
 }
 
 static bool claims_npy(const char *path)
@@ -46,6 +55,7 @@ static enum status open_npy(void *state, const struct replay_request *request,
     TRY(locate(self, contents_of_shape(self->array.type, &self->array.shape, contents, error), error));
     if (self->array.shape.rank == 2)
         self->array.shape = *SHAPE(1, contents->rows, contents->cols);
+    expect_fill(self, request, contents);
     return STATUS_OK;
 }
 
@@ -111,16 +121,17 @@ static enum status open_headerless(void *state, const struct replay_request *req
                     self->path, bytes, detector->name, number_type_text(self->array.type).text,
                     shape_text(SHAPE(panels, detector->rows, detector->cols)).text, panels * panel_bytes);
     self->array.shape = *SHAPE(bytes / (panels * panel_bytes), panels, detector->rows, detector->cols);
-    return contents_of_shape(self->array.type, &self->array.shape, contents, error);
+    TRY(contents_of_shape(self->array.type, &self->array.shape, contents, error));
+    expect_fill(self, request, contents);
+    return STATUS_OK;
 }
 
-static enum status read_frame(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
+static enum status read_values(struct array_file *self, uint64_t index, void *values, struct error *error)
 {
-    struct array_file *self = state;
     uint64_t bytes = shape_elements(&self->array.shape, 1) * self->array.type.bytes;
     uint64_t room = min_u64(BATCH_BYTES / bytes, self->array.shape.dims[0]);
     if (!self->array.fortran_order || room < 2)
-        return locate(self, npy_read(self->file, &self->array, index, 1, frame->values, error), error);
+        return locate(self, npy_read(self->file, &self->array, index, 1, values, error), error);
     if (!self->batch && !(self->batch = malloc(room * bytes)))
         return FAIL_NO_MEMORY(error);
     if (index - self->batch_first >= self->batch_count) {
@@ -129,7 +140,20 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
         TRY(locate(self, npy_read(self->file, &self->array, index, self->batch_count, self->batch, error),
                    error));
     }
-    memcpy(frame->values, self->batch + (index - self->batch_first) * bytes, bytes);
+    memcpy(values, self->batch + (index - self->batch_first) * bytes, bytes);
+    return STATUS_OK;
+}
+
+static enum status read_frame(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
+{
+    struct array_file *self = state;
+    const uint64_t pixels = shape_elements(&self->array.shape, 1);
+    if (!frame->values && !self->probe && !(self->probe = calloc(pixels, self->array.type.bytes)))
+        return FAIL_NO_MEMORY(error);
+    void *values = frame->values ? frame->values : self->probe;
+    TRY(read_values(self, index, values, error));
+    if (self->may_be_filled && numbers_are_markers(self->array.type, values, pixels))
+        frame->absence = ABSENCE_FILLED;
     return STATUS_OK;
 }
 
@@ -139,6 +163,7 @@ static void close_file(void *state)
     if (self->file)
         fclose(self->file);
     free(self->batch);
+    free(self->probe);
 }
 
 const struct reader reader_npy = {.name = "npy",

@@ -1,32 +1,43 @@
-/* HDF5 in any layout, with the masks and photon energy that CXI, NXmx and smalldata_tools keep beside frames.
- */
+/* Reads frames from HDF5: one dataset, or a series of them. What lies beside them is hdf5_layout.c's. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
+#include "common/base/stop.h"
 #include "common/base/util.h"
+#include "emulator/replay/crystfel_rules.h"
+#include "emulator/replay/hdf5_layout.h"
 #include "emulator/replay/hdf5_search.h"
-#include "emulator/scenes/geometry.h"
 
 enum {
-    FRAMES_PER_OPENING = 128 /* a virtual dataset keeps every source open, and reads fill once it cannot */
+    PSANA_MISSING = -99999, /* fills its integers, of whatever width */
+    /* Beside a frame with this many pixels other than 0, chance gives an empty one once in 500 million. */
+    BRIGHT_PIXELS = 20,
 };
 
 struct hdf5_frames {
-    const struct replay_contents *contents;
+    struct replay_contents *contents;
+    struct replay_contents stored; /* the type and shape of the first dataset */
     hid_t file;
-    char name[PATH_MAX];
-    uint64_t members; /* of the series in the group `name`; 0 for a single dataset */
+    char name[PATH_MAX], first_name[PATH_MAX];
+    uint64_t members, members_seen; /* of the series in the group `name`; 0 for a single dataset */
+    struct hdf5_layout layout;
 
     char open_name[PATH_MAX];
     struct dataset dataset;
-    uint64_t member, first, count; /* which one is open, and its frames */
+    struct survey survey;
+    double fill;
+    uint64_t member, first, count; /* which one is open, and its events */
     uint64_t reads;
+    bool has_named_lack;
 
-    struct dataset mask;
-    bool mask_by_frame, mask_is_of_good;
-    uint8_t *bad;
+    bool judges_values, holds_words;
+    void *probe;                    /* room for a frame */
+    uint64_t zeros_from, zeros_end; /* the last run of empty frames that was judged */
+    enum absence zeros;
+
+    uint8_t *always_bad, *bad;
 };
 
 static bool claims(const char *path)
@@ -48,165 +59,287 @@ static enum status open_member(struct hdf5_frames *self, uint64_t member, struct
     if (self->dataset.id > 0)
         H5Dclose(self->dataset.id);
     self->dataset.id = 0;
+    survey_free(&self->survey);
+    /* After a failure here, the next read starts anew. */
+    const uint64_t first = member ? self->first + self->count : 0;
+    self->first = UINT64_MAX;
     TRY(self->members ? text_format(self->open_name, PATH_MAX, error, "%s/" SERIES_NAME "%0*" PRIu64,
                                     self->name, SERIES_DIGITS, member + 1)
                       : text_format(self->open_name, PATH_MAX, error, "%s", self->name));
-    TRY(dataset_open(self->file, self->open_name, &self->dataset, error));
+    TRY(dataset_open_surveyed(self->file, self->open_name, &self->dataset, &self->survey, error));
+    if (self->dataset.shape.rank < 3 && self->survey.unwritten)
+        return hdf5_locate(self->dataset.id, FAIL(error, STATUS_BAD_INPUT, "%s", self->survey.cause.message),
+                           error);
+    if (self->dataset.shape.rank < 3 || self->members)
+        TRY(hdf5_locate(self->dataset.id, survey_check_gaps(&self->dataset, &self->survey, error), error));
     struct number_type type = dataset_type(self->dataset.id);
-    /* HDF5 widens float16 itself. */
-    type.bytes = type.kind == 'f' ? max_u64(type.bytes, 4) : type.bytes;
+    /* HDF5 converts float16 and long double itself. */
+    type.bytes = type.kind == 'f' ? clamp_u64(type.bytes, 4, 8) : type.bytes;
     TRY(hdf5_locate(self->dataset.id, contents_of_shape(type, &self->dataset.shape, found, error), error));
-    self->first = member ? self->first + self->count : 0;
+    self->fill = dataset_fill_value(&self->dataset);
+    self->first = first;
     self->count = found->frames;
     self->member = member;
+    if (member == self->members_seen) {
+        self->members_seen++;
+        if (self->survey.unwritten && !self->has_named_lack)
+            contents_caution(self->contents, "%s: %s.", self->open_name, self->survey.cause.message);
+        self->has_named_lack |= self->survey.unwritten != NULL;
+        self->contents->stored_bytes += H5Dget_storage_size(self->dataset.id);
+    }
     return STATUS_OK;
 }
 
-static enum status open_next_member(struct hdf5_frames *self, struct error *error)
+static enum status open_later_member(struct hdf5_frames *self, uint64_t member, struct error *error)
 {
-    const struct replay_contents *first = self->contents;
+    const struct replay_contents *first = &self->stored;
     struct replay_contents next;
-    TRY(open_member(self, self->member + 1, &next, error));
+    TRY(open_member(self, member, &next, error));
     if (next.type.kind == first->type.kind && next.type.bytes == first->type.bytes &&
         next.planes == first->planes && next.rows == first->rows && next.cols == first->cols)
         return STATUS_OK;
+    self->first = UINT64_MAX;
     error_format(error, "is %s %s, unlike the first of its series", number_type_text(next.type).text,
                  shape_text(&self->dataset.shape).text);
     return hdf5_locate(self->dataset.id, STATUS_BAD_INPUT, error);
 }
 
-/* The first number of a dataset; 0 if there is none. */
-static double first_number(hid_t file, const char *name)
+/* A CrystFEL geometry names the dataset that it is for. Where the file has that, it is the one to take. */
+static enum status find_frames(struct hdf5_frames *self, const struct replay_request *request,
+                               struct error *error)
 {
-    struct dataset dataset;
-    struct error unused;
-    double value = 0;
-    if (!dataset_open(file, name, &dataset, &unused) && dataset.shape.rank < 2 &&
-        shape_elements(&dataset.shape, 0))
-        dataset_read(&dataset, dataset.shape.rank ? SHAPE(0) : NULL, 1, H5T_NATIVE_DOUBLE, &value, &unused);
-    return value;
-}
-
-static void read_metadata(const struct hdf5_frames *self, struct replay_contents *contents)
-{
-    char text[32];
-    size_t units;
-    struct error unused;
-    bool stated = !attribute_read_text(self->dataset.id, "units", text, sizeof text, &unused);
-    if (stated && !name_find(text, units_names, "units", &units, &unused))
-        contents->units = units == UNITS_RAW ? UNITS_AUTO : (enum units)units;
-    else if (stated && (contents->type.kind == 'f' || !names_equal(text, "counts")))
-        memcpy(contents->other_unit, text, sizeof text);
-    double wavelength = first_number(self->file, "/entry/instrument/beam/incident_wavelength");
-    double kev = wavelength > 0 ? KEV_TIMES_ANGSTROM / wavelength
-                                : first_number(self->file, "/LCLS/photon_energy_eV") / 1000;
-    contents->photon_kev = kev >= 0.1 && kev <= 100 ? kev : 0;
-}
-
-static enum status find_mask(struct hdf5_frames *self, const struct replay_contents *contents,
-                             struct error *error)
-{
-    enum {
-        CXI,
-        NXMX,
-        DECTRIS,
-        SMALLDATA,
-        PLACES
-    };
-    char places[PLACES][PATH_MAX + 32] = {[NXMX] = "/entry/instrument/detector/pixel_mask",
-                                          [DECTRIS] =
-                                              "/entry/instrument/detector/detectorSpecific/pixel_mask"};
-    const char *name = self->name + strspn(self->name, "/");
-    if (!strncmp(name, "entry_", strlen("entry_")))
-        snprintf(places[CXI], sizeof *places, "/%.*smask", (int)(basename(name) - name), name);
-    snprintf(places[SMALLDATA], sizeof *places, "/UserDataCfg/%.*s/mask", (int)strcspn(name, "/"), name);
-    const struct shape *frame = SHAPE(contents->planes, contents->rows, contents->cols);
-    for (size_t i = 0; i < PLACES; i++) {
-        if (!hdf5_exists(self->file, places[i]))
-            continue;
-        struct dataset mask;
-        TRY(dataset_open(self->file, places[i], &mask, error));
-        self->mask_by_frame =
-            !self->members && mask.shape.rank > 2 && shapes_equal(&mask.shape, &self->dataset.shape);
-        self->mask_is_of_good = i == SMALLDATA;
-        /* One of another shape is for another detector, or for more than a region of this one. */
-        if (self->mask_by_frame ||
-            (mask.shape.rank >= 2 && mask.shape.dims[mask.shape.rank - 1] == contents->cols &&
-             shape_elements(&mask.shape, 0) == shape_elements(frame, 0))) {
-            self->mask = mask;
-            break;
-        }
-    }
-    return STATUS_OK;
+    const char *described = request->rules ? request->rules->data : "";
+    struct replay_request asked = *request;
+    char name[PATH_MAX];
+    bool series;
+    self->layout.channel_name = layout_names_channel(self->file, request->part) ? request->part : "";
+    if (*self->layout.channel_name)
+        asked.part = "/entry/data";
+    else if (!*asked.part && *described && hdf5_exists(self->file, described) &&
+             !hdf5_series_number(described))
+        asked.part = described;
+    TRY(hdf5_find_frames(self->file, &asked, name, &series, error));
+    TRY(text_format(self->name, PATH_MAX, error, "%s%s", *name == '/' || (series && !*name) ? "" : "/",
+                    name));
+    if (series)
+        H5Literate_by_name(self->file, self->name[0] ? self->name : "/", H5_INDEX_NAME, H5_ITER_INC, NULL,
+                           note_member, &self->members, H5P_DEFAULT);
+    self->contents->suits_geometry = !*described || hdf5_same_object(self->file, described, self->name) ||
+                                     (hdf5_series_number(described) && hdf5_exists(self->file, described));
+    return text_format(self->contents->part, PATH_MAX, error, "%s", self->name[0] ? self->name : "/");
 }
 
 static enum status open_frames(void *state, const struct replay_request *request,
                                struct replay_contents *contents, struct error *error)
 {
     struct hdf5_frames *self = state;
-    bool series;
+    struct hdf5_layout *layout = &self->layout;
     self->contents = contents;
     TRY(hdf5_open(request->path, &self->file, error));
-    TRY(hdf5_find_frames(self->file, request, self->name, &series, error));
-    if (series)
-        H5Literate_by_name(self->file, self->name[0] ? self->name : "/", H5_INDEX_NAME, H5_ITER_INC, NULL,
-                           note_member, &self->members, H5P_DEFAULT);
-    TRY(text_format(contents->part, PATH_MAX, error, "%s%s", self->name[0] == '/' ? "" : "/", self->name));
+    TRY(find_frames(self, request, error));
     TRY(open_member(self, 0, contents, error));
-    read_metadata(self, contents);
-    /* Raw words pass untouched, so only their constants can mask them. */
-    enum units units = request->input.units ? request->input.units : contents->units;
-    units = units ? units : request->input.likely_units;
-    if (units ? units != UNITS_RAW : !number_type_is_word(contents->type))
-        TRY(find_mask(self, contents, error));
-    contents->may_be_compressed = true;
-    contents->stored_bytes = H5Dget_storage_size(self->dataset.id);
-    while (self->member + 1 < self->members && self->first + self->count < request->most_frames) {
-        TRY(open_next_member(self, error));
-        contents->stored_bytes += H5Dget_storage_size(self->dataset.id);
-    }
-    contents->frames = self->first + self->count;
+    self->stored = *contents;
+    memcpy(self->first_name, self->open_name, PATH_MAX);
+    if (self->members)
+        contents->frames = UINT64_MAX;
+    layout->file = self->file;
+    layout->request = request;
+    layout->contents = contents;
+    layout->frames = self->first_name;
+    layout->dataset = &self->dataset;
+    TRY(layout_open(layout, error));
+    if (self->survey.narrowest.kind != 'f' && self->survey.narrowest.bytes < contents->type.bytes)
+        contents_limit_type(contents, self->survey.narrowest);
+    contents->has_mask |= self->survey.sourced && self->dataset.shape.rank > 2 && !self->members;
+    contents->may_be_compressed = contents->needs_counting = true;
+    /* A reduction that turns a frame into zeros or markers must answer for it. */
+    self->judges_values = !layout->is_ours && !request->input.may_be_reduced && self->dataset.shape.rank > 2;
+    self->holds_words = request_takes_words(request, contents);
     return STATUS_OK;
 }
 
-static enum status read_mask(struct hdf5_frames *self, uint64_t index, struct error *error)
+static enum status read_values(struct hdf5_frames *self, uint64_t row, void *values, struct error *error)
 {
-    size_t pixels = self->contents->planes * self->contents->rows * self->contents->cols;
-    if (self->bad && !self->mask_by_frame)
+    if (++self->reads % READS_PER_OPENING == 0 && dataset_is_virtual(&self->dataset))
+        TRY(dataset_reopen(self->file, self->open_name, &self->survey, &self->dataset, error));
+    const struct shape *start = self->layout.has_channels ? SHAPE(row, self->layout.channel) : SHAPE(row);
+    return dataset_read(&self->dataset, self->dataset.shape.rank > 2 ? start : NULL, 1,
+                        hdf5_native_type(self->stored.type), values, error);
+}
+
+enum look {
+    LOOK_REAL,
+    LOOK_EMPTY,
+    LOOK_FILLED,
+};
+
+static enum look look_of(const struct hdf5_frames *self, const uint8_t *values, size_t count)
+{
+    const struct number_type type = self->stored.type;
+    const int64_t missing = PSANA_MISSING;
+    double first;
+    if (numbers_are_markers(type, values, count))
+        return LOOK_FILLED;
+    if (memcmp(values, values + type.bytes, (count - 1) * type.bytes) != 0)
+        return LOOK_REAL;
+    numbers_widen(type, values, 1, &first);
+    if (first == 0)
+        return LOOK_EMPTY;
+    const bool is_missing =
+        self->layout.is_small_data && type.kind != 'f' && !memcmp(values, &missing, type.bytes);
+    return first == self->fill || first == PSANA_MISSING || is_missing || (type.kind == 'i' && first == -1)
+               ? LOOK_FILLED
+               : LOOK_REAL;
+}
+
+/* Counts a frame's pixels other than 0, as far as matters. A frame that is absent has just one. */
+static enum status count_lit(struct hdf5_frames *self, uint64_t row, uint64_t *lit, struct error *error)
+{
+    const size_t pixels = contents_pixels(self->contents), bytes = self->stored.type.bytes;
+    *lit = 1;
+    TRY(stop_check(error));
+    if (row_bit(self->survey.unwritten, row))
         return STATUS_OK;
-    if (!self->bad && !(self->bad = malloc(pixels)))
-        return FAIL_NO_MEMORY(error);
-    /* HDF5 clips wider numbers, and a signed byte keeps each of them from 0. */
-    TRY(dataset_read(&self->mask, self->mask_by_frame ? SHAPE(index) : NULL, 1, H5T_NATIVE_INT8, self->bad,
-                     error));
-    for (size_t i = 0; self->mask_is_of_good && i < pixels; i++)
-        self->bad[i] = !self->bad[i];
+    TRY(read_values(self, row, self->probe, error));
+    const enum look look = look_of(self, self->probe, pixels);
+    *lit = look == LOOK_FILLED;
+    for (size_t i = 0; look == LOOK_REAL && i < pixels && *lit < BRIGHT_PIXELS; i++)
+        *lit += memcmp((uint8_t *)self->probe + i * bytes, &(uint64_t){0}, bytes) != 0;
     return STATUS_OK;
+}
+
+/* A shot may well leave no photon, so frames of zeros are absent only where a writer is known to leave such,
+ * and the frame next to them is bright: at the end of a dataset that was sized beforehand, and in psana's
+ * small data before the detector's first event. Raw words have a pedestal, and are never all 0. */
+static enum status judge_zeros(struct hdf5_frames *self, uint64_t row, struct error *error)
+{
+    const uint8_t *starts = self->survey.part_starts;
+    uint64_t from = row, end = row + 1, before = 0, after = 0;
+    if (self->first + row >= self->zeros_from && self->first + row < self->zeros_end)
+        return STATUS_OK;
+    while (from && !row_bit(starts, from) && !before) {
+        TRY(count_lit(self, from - 1, &before, error));
+        from -= !before;
+    }
+    while (end < self->count && !row_bit(starts, end) && !row_bit(self->survey.unwritten, end) && !after) {
+        TRY(count_lit(self, end, &after, error));
+        end += !after;
+    }
+    self->zeros_from = self->first + from;
+    self->zeros_end = self->first + end;
+    self->zeros = ABSENCE_NONE;
+    /* An event that has its timestamp was written. */
+    uint64_t timestamp = 0;
+    if (self->layout.timestamps.by_event)
+        TRY(field_read_whole(&self->layout.timestamps, self->first + from, &timestamp, error));
+    if (!after && before == BRIGHT_PIXELS && self->survey.rows_share_storage && !timestamp)
+        self->zeros = ABSENCE_UNWRITTEN;
+    else if (self->holds_words || (self->layout.is_small_data && !before && after == BRIGHT_PIXELS))
+        self->zeros = ABSENCE_FILLED;
+    return STATUS_OK;
+}
+
+/* One line of a frame nearly always shows that it is real, and costs much less than all of it. */
+static enum status peek(struct hdf5_frames *self, uint64_t row, enum look *look, struct error *error)
+{
+    const struct replay_contents *stored = &self->stored;
+    const struct shape *start = self->dataset.shape.rank > 3
+                                    ? SHAPE(row, self->layout.channel, stored->rows / 3)
+                                    : SHAPE(row, stored->rows / 3);
+    if (++self->reads % READS_PER_OPENING == 0 && dataset_is_virtual(&self->dataset))
+        TRY(dataset_reopen(self->file, self->open_name, &self->survey, &self->dataset, error));
+    TRY(dataset_read(&self->dataset, start, 1, hdf5_native_type(stored->type), self->probe, error));
+    *look = look_of(self, self->probe, stored->cols);
+    return STATUS_OK;
+}
+
+/* Reads the frame if it is wanted, or if only its values can tell whether it is one. */
+static enum status judge_values(struct hdf5_frames *self, uint64_t row, struct replay_frame *frame,
+                                struct error *error)
+{
+    const size_t pixels = contents_pixels(self->contents);
+    enum look look = LOOK_FILLED;
+    if (!self->probe && !(self->probe = calloc(pixels, self->stored.type.bytes)))
+        return FAIL_NO_MEMORY(error);
+    if (!frame->values)
+        TRY(peek(self, row, &look, error));
+    if (look == LOOK_REAL)
+        return STATUS_OK;
+    void *values = frame->values ? frame->values : self->probe;
+    TRY(read_values(self, row, values, error));
+    look = look_of(self, values, pixels);
+    if (look == LOOK_EMPTY)
+        TRY(judge_zeros(self, row, error));
+    frame->absence = look == LOOK_EMPTY ? self->zeros : look == LOOK_FILLED ? ABSENCE_FILLED : ABSENCE_NONE;
+    return STATUS_OK;
+}
+
+static enum status mask_frame(struct hdf5_frames *self, uint64_t index, struct replay_frame *frame,
+                              struct error *error)
+{
+    const size_t pixels = contents_pixels(self->contents);
+    const uint8_t *sourced = self->dataset.shape.rank > 2 && !self->members ? self->survey.sourced : NULL;
+    if (!sourced && !self->layout.mask_count)
+        return STATUS_OK;
+    if (!self->always_bad) {
+        if (!(self->always_bad = calloc(pixels, 1)) || !(self->bad = malloc(pixels)))
+            return FAIL_NO_MEMORY(error);
+        for (size_t i = 0; sourced && i < pixels; i++)
+            self->always_bad[i] = !sourced[self->layout.channel * pixels + i];
+        TRY(layout_mask_frame(&self->layout, false, 0, self->always_bad, error));
+    }
+    frame->bad = memcpy(self->bad, self->always_bad, pixels);
+    return layout_mask_frame(&self->layout, true, index, self->bad, error);
 }
 
 static enum status read_frame(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
 {
     struct hdf5_frames *self = state;
     if (index < self->first)
-        TRY(open_member(self, 0, &(struct replay_contents){0}, error));
-    while (index - self->first >= self->count)
-        TRY(open_next_member(self, error));
-    if (++self->reads % FRAMES_PER_OPENING == 0 && dataset_is_virtual(&self->dataset))
-        TRY(dataset_reopen(self->file, self->open_name, &self->dataset, error));
-    if (self->mask.id)
-        TRY(read_mask(self, index, error));
-    frame->bad = self->bad;
-    return dataset_read(&self->dataset, self->dataset.shape.rank > 2 ? SHAPE(index - self->first) : NULL, 1,
-                        hdf5_native_type(self->contents->type), frame->values, error);
+        TRY(open_later_member(self, 0, error));
+    while (index - self->first >= self->count && self->member + 1 < self->members)
+        TRY(open_later_member(self, self->member + 1, error));
+    const uint64_t row = index - self->first;
+    frame->ended = row >= self->count;
+    if (frame->ended)
+        return STATUS_OK;
+    if (row_bit(self->survey.unwritten, row))
+        frame->absence = ABSENCE_UNWRITTEN;
+    else
+        TRY(layout_judge_event(&self->layout, index, frame, error));
+    if (!frame->absence && self->judges_values)
+        TRY(judge_values(self, row, frame, error));
+    else if (!frame->absence && frame->values)
+        TRY(read_values(self, row, frame->values, error));
+    if (frame->absence || !frame->values)
+        return STATUS_OK;
+    TRY(layout_describe_frame(&self->layout, index, frame, error));
+    return mask_frame(self, index, frame, error);
+}
+
+static enum status load_constants(void *state, const char *path, uint32_t panels, struct workers *workers,
+                                  struct constants *constants, struct error *error)
+{
+    const struct hdf5_frames *self = state;
+    const struct replay_contents *contents = self->contents;
+    const struct constants_choice choice = {.segment_count = contents->segments.count,
+                                            .segments = contents->segments.numbers,
+                                            .is_high_gain = contents->is_high_gain};
+    return constants_load_chosen(path, self->layout.request->detector, panels, choice, workers, constants,
+                                 error);
 }
 
 static void close_frames(void *state)
 {
     struct hdf5_frames *self = state;
+    layout_close(&self->layout);
     /* It may be in another file. */
     if (self->dataset.id > 0)
         H5Dclose(self->dataset.id);
     hdf5_close(self->file);
+    survey_free(&self->survey);
+    free(self->probe);
+    free(self->always_bad);
     free(self->bad);
 }
 
@@ -215,4 +348,5 @@ const struct reader reader_hdf5 = {.name = "HDF5",
                                    .claims = claims,
                                    .open = open_frames,
                                    .read = read_frame,
+                                   .load_constants = load_constants,
                                    .close = close_frames};

@@ -8,19 +8,34 @@
 #include "emulator/replay/reader.h"
 #include "emulator/replay/sls_format.h"
 
-struct port {
-    FILE *file;
-    uint64_t next_file;    /* the number after the open one's */
-    uint64_t first, count; /* of the open file's frames */
+enum {
+    LONGEST_GAP = 1 << 20 /* in frame numbers; a longer one is a new start, and no loss */
 };
 
+struct port {
+    struct sls_region region;
+    bool is_cut; /* its last file ends inside a frame */
+    FILE *file;
+    uint64_t next_file;     /* the number after the open one's */
+    uint64_t offset, bytes; /* of the frame in hand in the open file, and of that file */
+    bool ended, is_whole;   /* there is no frame in hand; and all of the one in hand is there */
+    struct sls_header header;
+};
+
+/* The ports are merged by their frame numbers, since each may lack frames that the others have. */
 struct sls_frames {
     struct sls_name name;
     const char *only; /* a file that was renamed, and so stands alone */
     struct sls_master layout;
-    uint64_t image_bytes, ports_per_panel;
+    uint64_t ports_per_panel, all_packets;
+    bool has_format;
     uint16_t format;
     struct port ports[SLS_MOST_PORTS];
+
+    bool has_begun;
+    uint64_t event, number; /* in hand */
+    bool has_mask;
+    uint8_t *bad;
 };
 
 static uint64_t file_bytes(const char *path)
@@ -80,30 +95,69 @@ static enum status find_layout(struct sls_frames *self, const struct detector *d
     find_file(self, 0, 0, path);
     if (file_bytes(path) % (SLS_HEADER_BYTES + detector_pixels(detector)) == 0 && detector->rows % 2 == 0)
         self->layout.rows /= 2;
+    for (uint64_t port = 0; port < self->layout.ports; port++)
+        self->layout.regions[port] = (struct sls_region){0, 0, self->layout.rows, self->layout.cols};
     return STATUS_OK;
 }
 
-static enum status count_frames(const struct sls_frames *self, uint64_t port, uint64_t most, uint64_t *frames,
-                                struct error *error)
+static uint64_t record_bytes(const struct port *port)
 {
+    return SLS_HEADER_BYTES + (uint64_t)port->region.rows * port->region.cols * sizeof(uint16_t);
+}
+
+/* Counts a port's files and whole frames. No file may be missing or cut before its last, or before `most`
+ * frames. */
+static enum status count_frames(struct sls_frames *self, uint64_t number, uint64_t most, uint64_t *files,
+                                uint64_t *frames, struct replay_contents *contents, struct error *error)
+{
+    struct port *port = &self->ports[number];
     char path[PATH_MAX], later[PATH_MAX];
-    uint64_t number = 0, record = SLS_HEADER_BYTES + self->image_bytes;
-    for (*frames = 0; *frames < most && find_file(self, port, number, path); number++) {
-        uint64_t bytes = file_bytes(path);
+    for (*files = *frames = 0; find_file(self, number, *files, path); ++*files) {
+        const uint64_t bytes = file_bytes(path), record = record_bytes(port);
+        if (port->is_cut && *frames < most)
+            return FAIL(error, STATUS_BAD_INPUT, "%s; it is cut, or of another --detector",
+                        contents->cut.message);
         *frames += bytes / record;
-        if (bytes % record && *frames < most)
-            return FAIL(error, STATUS_BAD_INPUT,
-                        "%s, byte %" PRIu64 ": the file ends inside a frame of %" PRIu64 " x %" PRIu64
-                        " pixels; it is cut, or of another --detector",
-                        path, bytes / record * record, self->layout.rows, self->layout.cols);
+        port->is_cut = bytes % record;
+        if (port->is_cut)
+            error_format(&contents->cut,
+                         "%s, byte %" PRIu64 ": the file ends inside a frame of %u x %u pixels", path,
+                         bytes / record * record, port->region.rows, port->region.cols);
     }
-    if (*frames < most && (!number || find_file(self, port, number + 1, later)))
+    if (*frames < most && (!*files || find_file(self, number, *files + 1, later)))
         return FAIL(error, STATUS_BAD_INPUT, "%s is missing", path);
-    if (*frames < min_u64(most, self->layout.frames))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "%s is missing: the master file counts %" PRIu64 " frames, not %" PRIu64, path,
-                    self->layout.frames, *frames);
-    *frames = min_u64(*frames, most);
+    return STATUS_OK;
+}
+
+/* A port may end a few frames before another. One that lacks a whole file has lost it. */
+static enum status check_files(struct sls_frames *self, uint64_t most, struct replay_contents *contents,
+                               struct error *error)
+{
+    uint64_t files[SLS_MOST_PORTS], frames[SLS_MOST_PORTS], most_files = 0, most_frames = 0;
+    const uint64_t expected = min_u64(most, self->layout.frames);
+    char path[PATH_MAX];
+    for (uint64_t port = 0; port < self->layout.ports; port++) {
+        files[port] = frames[port] = 0;
+        if (self->ports[port].region.rows)
+            TRY(count_frames(self, port, most, &files[port], &frames[port], contents, error));
+        most_files = max_u64(most_files, files[port]);
+        most_frames = max_u64(most_frames, frames[port]);
+    }
+    if (!most_frames)
+        return FAIL(error, STATUS_BAD_INPUT, "%s%s",
+                    contents->cut.message[0] ? contents->cut.message
+                    : self->only             ? self->only
+                                             : self->name.stem,
+                    contents->cut.message[0] ? "; it is cut, or of another --detector" : " holds no frames");
+    for (uint64_t port = 0; port < self->layout.ports; port++) {
+        find_file(self, port, files[port], path);
+        if (files[port] && frames[port] < expected && !self->ports[port].is_cut &&
+            (most_frames < expected || (files[port] < most_files && !self->layout.discards)))
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s is missing: the master file counts %" PRIu64 " frames, not %" PRIu64
+                        "; --events %" PRIu64 " replays those",
+                        path, self->layout.frames, frames[port], frames[port]);
+    }
     return STATUS_OK;
 }
 
@@ -112,12 +166,11 @@ static enum status open_files(void *state, const struct replay_request *request,
 {
     struct sls_frames *self = state;
     const struct detector *detector = request->detector;
-    const struct sls_master *layout = &self->layout;
+    struct sls_master *layout = &self->layout;
     TRY(request_check_no_part(request, error));
     if (!sls_parse_name(request->path, &self->name))
         self->only = request->path;
     TRY(find_layout(self, detector, error));
-    self->image_bytes = layout->rows * layout->cols * sizeof(uint16_t);
     self->ports_per_panel = layout->rows < detector->rows ? 2 : 1;
     if (layout->rows * self->ports_per_panel != detector->rows || layout->cols != detector->cols ||
         layout->ports % self->ports_per_panel)
@@ -126,21 +179,28 @@ static enum status open_files(void *state, const struct replay_request *request,
                     " pixels make no whole panels of --detector %s, which are %u x %u",
                     request->path, layout->ports, layout->rows, layout->cols, detector->name, detector->rows,
                     detector->cols);
-    uint64_t frames;
-    TRY(count_frames(self, 0, request->most_frames, &frames, error));
-    for (uint64_t port = 1, own; port < layout->ports; port++) {
-        TRY(count_frames(self, port, request->most_frames, &own, error));
-        if (own != frames)
-            return FAIL(error, STATUS_BAD_INPUT,
-                        "%s: port d0 has %" PRIu64 " frames, but d%" PRIu64 " has %" PRIu64, request->path,
-                        frames, port, own);
+    if (!layout->read_rows || layout->read_rows > detector->rows)
+        layout->read_rows = detector->rows;
+    self->all_packets =
+        layout->read_rows * layout->cols * sizeof(uint16_t) / SLS_PACKET_BYTES / self->ports_per_panel;
+    self->has_mask = layout->read_rows < detector->rows;
+    for (uint64_t port = 0; port < layout->ports; port++) {
+        self->ports[port].region = layout->regions[port];
+        self->has_mask |=
+            layout->regions[port].rows < layout->rows || layout->regions[port].cols < layout->cols;
     }
-    if (!frames)
-        return FAIL(error, STATUS_BAD_INPUT, "%s holds no frames", request->path);
+    if (self->has_mask)
+        text_append(contents->summary.text, sizeof contents->summary.text,
+                    "only a region was read out or written, and the rest is masked");
+    TRY(check_files(self, request->most_frames, contents, error));
     contents->units = UNITS_RAW;
-    return contents_of_shape(
-        NUMBER_WORD, SHAPE(frames, layout->ports / self->ports_per_panel, detector->rows, detector->cols),
-        contents, error);
+    contents->has_mask = self->has_mask;
+    contents->needs_counting = true;
+    TRY(contents_of_shape(NUMBER_WORD,
+                          SHAPE(1, layout->ports / self->ports_per_panel, detector->rows, detector->cols),
+                          contents, error));
+    contents->frames = UINT64_MAX;
+    return STATUS_OK;
 }
 
 static void close_port(struct port *port)
@@ -150,59 +210,144 @@ static void close_port(struct port *port)
     port->file = NULL;
 }
 
-/* Leaves the port's file at the image. */
-static enum status read_header(struct sls_frames *self, uint64_t number, uint64_t index,
-                               struct sls_header *header, char path[PATH_MAX], struct error *error)
+/* Takes in hand the frame at the port's offset, or the first of its next file. */
+static enum status read_header(struct sls_frames *self, uint64_t number, struct error *error)
 {
     struct port *port = &self->ports[number];
-    uint64_t bytes, record = SLS_HEADER_BYTES + self->image_bytes;
-    if (index < port->first)
-        port->next_file = port->first = port->count = 0;
-    while (index - port->first >= port->count) {
-        close_port(port);
-        if (!find_file(self, number, port->next_file++, path))
-            return FAIL(error, STATUS_BAD_INPUT, "%s is missing", path);
-        TRY(file_open(path, &port->file, &bytes, error));
-        port->first += port->count;
-        port->count = bytes / record;
-    }
+    char path[PATH_MAX];
     uint8_t stored[SLS_HEADER_BYTES];
-    uint64_t offset = (index - port->first) * record;
+    while (port->offset + sizeof stored > port->bytes) {
+        close_port(port);
+        port->ended = !port->region.rows || !find_file(self, number, port->next_file++, path);
+        if (port->ended)
+            return STATUS_OK;
+        port->offset = 0;
+        TRY(file_open(path, &port->file, &port->bytes, error));
+    }
+    const bool read =
+        !fseeko(port->file, (off_t)port->offset, SEEK_SET) && fread(stored, sizeof stored, 1, port->file);
+    port->header = read ? sls_parse_header(stored) : port->header;
+    port->is_whole = port->offset + record_bytes(port) <= port->bytes;
+    self->format = self->has_format ? self->format : port->header.format;
+    self->has_format = true;
+    if (read && port->header.format == self->format)
+        return STATUS_OK;
     find_file(self, number, port->next_file - 1, path);
-    if (fseeko(port->file, (off_t)offset, SEEK_SET) || !fread(stored, sizeof stored, 1, port->file))
-        return FAIL(error, STATUS_HOST, "%s, byte %" PRIu64 ": cannot read it", path, offset);
-    *header = sls_parse_header(stored, self->image_bytes);
-    if (!number && !index)
-        self->format = header->format;
-    if (header->format != self->format)
-        return FAIL(error, STATUS_BAD_INPUT, "%s, byte %" PRIu64 ": this is no header like the first frame's",
-                    path, offset);
+    return FAIL(
+        error, read ? STATUS_BAD_INPUT : STATUS_HOST, "%s, byte %" PRIu64 ": %s", path, port->offset,
+        read ? "this is no header like the first frame's; the frames may be of another --detector, or of a "
+               "region that only their master file names"
+             : "cannot read it");
+}
+
+static bool has_frame(const struct sls_frames *self, const struct port *port)
+{
+    return !port->ended && port->header.frame_number == self->number;
+}
+
+/* Moves on to the next frame number, or starts at the first. */
+static enum status advance(struct sls_frames *self, bool starts, struct error *error)
+{
+    uint64_t lowest = UINT64_MAX;
+    self->has_begun = false;
+    for (uint64_t i = 0; i < self->layout.ports; i++) {
+        struct port *port = &self->ports[i];
+        if (starts)
+            port->next_file = port->offset = port->bytes = 0;
+        else if (has_frame(self, port))
+            port->offset += record_bytes(port);
+        if (starts || has_frame(self, port))
+            TRY(read_header(self, i, error));
+        lowest = port->ended ? lowest : min_u64(lowest, port->header.frame_number);
+    }
+    const bool skips = !starts && lowest > self->number && lowest - self->number <= LONGEST_GAP;
+    self->number = skips ? self->number + 1 : lowest;
+    self->event = starts ? 0 : self->event + 1;
+    self->has_begun = true;
     return STATUS_OK;
+}
+
+/* A packet that was lost outside the port's region does no harm. */
+static bool lacks_packets(const struct sls_frames *self, const struct port *port)
+{
+    const struct sls_header *header = &port->header;
+    const uint64_t row_bytes = self->layout.cols * sizeof(uint16_t);
+    const uint64_t first = port->region.row * row_bytes / SLS_PACKET_BYTES;
+    const uint64_t end = divide_up((port->region.row + port->region.rows) * row_bytes, SLS_PACKET_BYTES);
+    uint64_t inside = 0, all = 0;
+    if (header->packets >= self->all_packets)
+        return false;
+    for (uint64_t packet = 0; packet < 8 * sizeof header->caught; packet++) {
+        const bool is_caught = header->caught[packet / 8] >> packet % 8 & 1;
+        all += is_caught;
+        inside += is_caught && packet >= first && packet < end;
+    }
+    return (all ? inside : header->packets) < end - first;
+}
+
+static void judge_event(const struct sls_frames *self, struct replay_frame *frame)
+{
+    frame->ended = true;
+    for (const struct port *port = self->ports; port < self->ports + self->layout.ports; port++) {
+        if (!port->region.rows)
+            continue;
+        frame->ended &= port->ended;
+        if (port->ended || (has_frame(self, port) && !port->is_whole))
+            frame->absence = ABSENCE_CUT_OFF;
+        else if (!has_frame(self, port))
+            frame->absence = frame->absence ? frame->absence : ABSENCE_UNWRITTEN;
+        else
+            frame->padded |= lacks_packets(self, port);
+    }
+    if (frame->padded && !frame->absence)
+        frame->absence = ABSENCE_MARKED_BAD;
+}
+
+static enum status read_image(struct sls_frames *self, uint64_t number, uint16_t *words, struct error *error)
+{
+    const struct sls_master *layout = &self->layout;
+    const struct port *port = &self->ports[number];
+    const struct sls_region *region = &port->region;
+    const uint64_t panel_rows = layout->rows * self->ports_per_panel;
+    /* The halves of a module go by the rows that their headers give. */
+    const struct port *first = &self->ports[number & ~(uint64_t)1];
+    const bool swapped = self->ports_per_panel == 2 && first->region.rows && first[1].region.rows &&
+                         first[1].header.row < first->header.row;
+    bool read = !fseeko(port->file, (off_t)(port->offset + SLS_HEADER_BYTES), SEEK_SET);
+    for (uint64_t i = 0; read && i < region->rows; i++) {
+        const uint64_t line = (number ^ swapped) * layout->rows + region->row + i;
+        const uint64_t start = line * layout->cols + region->col;
+        const bool was_read_out =
+            line % panel_rows - (panel_rows - layout->read_rows) / 2 < layout->read_rows;
+        read = fread(words + start, sizeof *words * region->cols, 1, port->file);
+        if (self->bad)
+            memset(self->bad + start, !was_read_out, region->cols);
+    }
+    return read ? STATUS_OK
+                : FAIL(error, STATUS_HOST, "cannot read frame number %" PRIu64 " of port d%" PRIu64 " of %s",
+                       self->number, number, self->only ? self->only : self->name.stem);
 }
 
 static enum status read_frame(void *state, uint64_t index, struct replay_frame *frame, struct error *error)
 {
     struct sls_frames *self = state;
-    struct sls_header headers[SLS_MOST_PORTS];
-    char path[PATH_MAX];
-    for (uint64_t port = 0; port < self->layout.ports; port++) {
-        TRY(read_header(self, port, index, &headers[port], path, error));
-        if (headers[port].frame_number != headers[0].frame_number)
-            return FAIL(error, STATUS_BAD_INPUT,
-                        "%s: frame %" PRIu64 " has the number %" PRIu64 ", but %" PRIu64
-                        " in port d0, so a receiver has discarded frames; --events %" PRIu64
-                        " replays those before",
-                        path, index, headers[port].frame_number, headers[0].frame_number, index);
-        frame->padded |= headers[port].lost_packets;
+    const size_t pixels = self->layout.ports * self->layout.rows * self->layout.cols;
+    if (!self->has_begun || index < self->event)
+        TRY(advance(self, true, error));
+    while (self->event < index)
+        TRY(advance(self, false, error));
+    judge_event(self, frame);
+    if (frame->absence || !frame->values)
+        return STATUS_OK;
+    if (self->has_mask) {
+        if (!self->bad && !(self->bad = malloc(pixels)))
+            return FAIL_NO_MEMORY(error);
+        frame->bad = memset(self->bad, 1, pixels);
+        memset(frame->values, 0, pixels * sizeof(uint16_t));
     }
-    for (uint64_t port = 0; port < self->layout.ports; port++) {
-        /* The halves of a module go by the rows that their headers give. */
-        bool swapped = self->ports_per_panel == 2 && headers[port | 1].row < headers[port & ~(uint64_t)1].row;
-        if (!fread((uint8_t *)frame->values + (port ^ swapped) * self->image_bytes, self->image_bytes, 1,
-                   self->ports[port].file))
-            return FAIL(error, STATUS_HOST, "cannot read frame %" PRIu64 " of port d%" PRIu64 " beside %s",
-                        index, port, path);
-    }
+    for (uint64_t port = 0; port < self->layout.ports; port++)
+        if (self->ports[port].region.rows)
+            TRY(read_image(self, port, frame->values, error));
     return STATUS_OK;
 }
 
@@ -211,6 +356,7 @@ static void close_files(void *state)
     struct sls_frames *self = state;
     for (size_t i = 0; i < SLS_MOST_PORTS; i++)
         close_port(&self->ports[i]);
+    free(self->bad);
 }
 
 const struct reader reader_sls = {.name = "slsReceiver",

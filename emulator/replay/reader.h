@@ -8,6 +8,9 @@
 #include "common/link/packets/counts.h"
 #include "common/link/settings.h"
 
+/* This is the way out for a layout that no reader knows. */
+#define READ_IN_PYTHON "read it with --frames-from FILE.py:FUNCTION"
+
 /* This is what the user says of a file to replay. What it points to must outlive the replay. */
 struct replay_input {
     const char *place; /* FILE or FILE:PART */
@@ -17,6 +20,9 @@ struct replay_input {
     uint64_t panels, frames; /* that are wanted; 0 is all */
     bool has_constants;
     bool detector_is_guess;                /* the user named none */
+    const char *geometry;                  /* a file; or empty, or NULL */
+    bool keeps_own_unit;                   /* so values in eV stay as they are */
+    bool ignores_geometrys_unit;           /* as where the frames that these are compared with do */
     const struct packet_settings *packets; /* for a capture */
 };
 
@@ -25,8 +31,9 @@ struct replay_request {
     struct replay_input input;
     const struct detector *detector;
     char path[PATH_MAX];
-    const char *part;     /* what followed the colon, or empty */
-    uint64_t most_frames; /* counting may stop there; reading may go on */
+    const char *part;                   /* what followed the colon, or empty */
+    uint64_t most_frames;               /* counting may stop there; reading may go on */
+    const struct crystfel_rules *rules; /* of the geometry; or NULL */
 };
 
 /* A run may hold only some segments of a detector. These are their numbers, rising. */
@@ -55,9 +62,22 @@ struct replay_contents {
     bool chooses_constants;       /* load_constants() may give others than the user's file has as it stands */
     bool fits_detector;           /* so no other would do better, even if opening fails */
     struct short_text summary;    /* a line of the reader's own; or empty */
+    bool is_high_gain;            /* Jungfrau's mode of that name, which has constants of its own */
+
+    bool is_scaled; /* each frame comes with a scale and an offset, which take its numbers to `units` */
+    bool has_valid_range;
+    double lowest, highest; /* of the stored numbers that are readings */
+    bool suits_geometry;    /* a CrystFEL geometry names these frames, or none */
+    bool ignores_rules;     /* of that geometry, as they were applied when the file was made */
+
+    /* The correction sets these, and makes `type` float32 where the frames are scaled. */
+    struct number_type stored_type;
+    bool has_geometrys_unit, gives_distance;
+    double shift[3]; /* mm, that the geometry takes from the file; the last is the camera length */
+
     struct packet_counts packets;
     struct error cut;    /* where a file stops before its run does; or empty */
-    char cautions[1024]; /* see contents_caution() */
+    char cautions[2048]; /* see contents_caution() */
 };
 
 /* This is why an event gives no frame. Such an event is left out and counted. */
@@ -70,18 +90,25 @@ enum absence {
     ABSENCES,
 };
 
+/* These are one number for all pixels, or one for each. */
+struct pixel_numbers {
+    const double *values; /* or NULL */
+    bool by_pixel;
+};
+
 /* All but `values` is zero before each read. */
 struct replay_frame {
     /* The caller's, for the reader to fill. While events are counted it is NULL, and only `absence` and
      * `ended` are wanted. */
     void *values;
 
-    enum absence absence;          /* only where the contents need counting, like `ended` */
-    bool ended;                    /* there is no such event, nor any later one */
-    const uint8_t *bad;            /* not 0 where the file masks a pixel; or NULL */
-    bool incomplete;               /* to be sent as missing */
-    bool padded;                   /* holds what a receiver put in place of lost packets */
-    uint64_t timestamp;            /* where the contents have them */
+    enum absence absence; /* only where the contents need counting, like `ended` */
+    bool ended;           /* there is no such event, nor any later one */
+    const uint8_t *bad;   /* not 0 where the file masks a pixel; or NULL */
+    bool incomplete;      /* to be sent as missing */
+    bool padded;          /* it is absent, as it holds what a receiver put in place of lost packets */
+    struct pixel_numbers scale, offset; /* a reading is (stored + offset) x scale */
+    uint64_t timestamp;                 /* where the contents have them */
     double shot[SHOT_MOST_VALUES]; /* one for each of the contents' names; NaN where this event has none */
 };
 
@@ -116,6 +143,21 @@ static inline bool holds_whole_panels(const struct detector *detector, uint64_t 
  */
 enum status contents_of_shape(struct number_type type, const struct shape *shape,
                               struct replay_contents *contents, struct error *error);
+
+static inline uint64_t contents_pixels(const struct replay_contents *contents)
+{
+    return shape_elements(SHAPE(contents->planes, contents->rows, contents->cols), 0);
+}
+
+/* These narrow the range of valid numbers: to two bounds, and to what is no marker in a narrower type. */
+void contents_limit_values(struct replay_contents *contents, double lowest, double highest);
+void contents_limit_type(struct replay_contents *contents, struct number_type type);
+
+/* The first energy that a photon can have is kept. */
+void contents_offer_energy(struct replay_contents *contents, double kev);
+
+/* Says whether the frames will be taken for raw words. */
+bool request_takes_words(const struct replay_request *request, const struct replay_contents *contents);
 
 /* This adds a sentence to the cautions of the result. */
 __attribute__((format(printf, 2, 3))) void contents_caution(struct replay_contents *contents,

@@ -22,7 +22,7 @@ enum status contents_of_shape(struct number_type type, const struct shape *shape
     if (shape->rank < 2 || shape->rank > 4 || !shape_elements(shape, 0) || !number_type_known(type))
         return FAIL(error, STATUS_BAD_INPUT,
                     "is %s %s, but a replay needs a frame or more: (rows, cols), (frames, rows, cols) or "
-                    "(frames, panels, rows, cols)",
+                    "(frames, panels, rows, cols); or " READ_IN_PYTHON,
                     number_type_text(type).text, shape_text(shape).text);
     contents->type = type;
     contents->frames = shape->rank > 2 ? shape->dims[0] : 1;
@@ -40,6 +40,37 @@ void contents_caution(struct replay_contents *contents, const char *format, ...)
     vsnprintf(sentence, sizeof sentence, format, arguments);
     va_end(arguments);
     text_append(contents->cautions, sizeof contents->cautions, "%s\n", sentence);
+}
+
+void contents_limit_values(struct replay_contents *contents, double lowest, double highest)
+{
+    contents->lowest = contents->has_valid_range ? fmax(contents->lowest, lowest) : lowest;
+    contents->highest = contents->has_valid_range ? fmin(contents->highest, highest) : highest;
+    contents->has_valid_range = true;
+}
+
+void contents_limit_type(struct replay_contents *contents, struct number_type type)
+{
+    const double half = ldexp(1, 8 * (int)type.bytes - 1);
+    if (type.kind == 'u')
+        contents_limit_values(contents, -INFINITY, 2 * half - (type.bytes < 4 ? 2 : 3));
+    else
+        contents_limit_values(contents, 1 - half, half - 2);
+}
+
+void contents_offer_energy(struct replay_contents *contents, double kev)
+{
+    if (contents->photon_kev == 0 && kev >= 0.1 && kev <= 100)
+        contents->photon_kev = kev;
+}
+
+bool request_takes_words(const struct replay_request *request, const struct replay_contents *contents)
+{
+    const struct replay_input *input = &request->input;
+    const enum units units = input->units      ? input->units
+                             : contents->units ? contents->units
+                                               : input->likely_units;
+    return units ? units == UNITS_RAW : number_type_is_word(contents->type) && !contents->is_scaled;
 }
 
 enum status request_check_no_part(const struct replay_request *request, struct error *error)
@@ -83,10 +114,10 @@ static enum status find_reader(struct replay *replay, struct error *error)
             replay->reader = readers[i];
     if (replay->reader)
         return STATUS_OK;
-    return FAIL(
-        error, STATUS_BAD_INPUT,
-        "%s is not HDF5, .npy or a capture, and its name does not end in .xtc2, .raw, .bin or _master_N.json",
-        replay->request.path);
+    return FAIL(error, STATUS_BAD_INPUT,
+                "%s is not HDF5, .npy or a capture, and its name does not end in .xtc2, .raw, .bin or "
+                "_master_N.json; " READ_IN_PYTHON,
+                replay->request.path);
 }
 
 static enum status settle_units(struct replay *replay, struct error *error)
@@ -138,12 +169,18 @@ static enum status locate(const struct replay *replay, enum status status, struc
     return status;
 }
 
+enum status replay_read_event(struct replay *replay, uint64_t event, struct replay_frame *frame,
+                              struct error *error)
+{
+    return correction_read(&replay->correction, replay->reader, replay->state, event, frame, error);
+}
+
 static enum status read_event(struct replay *replay, uint64_t event, void *values, struct replay_frame *frame,
                               struct error *error)
 {
     *frame = (struct replay_frame){.values = values, .ended = event >= replay->most_events};
     TRY(stop_check(error));
-    return frame->ended ? STATUS_OK : replay->reader->read(replay->state, event, frame, error);
+    return frame->ended ? STATUS_OK : replay_read_event(replay, event, frame, error);
 }
 
 static enum status count_frames(struct replay *replay, struct error *error)
@@ -184,7 +221,12 @@ enum status replay_open(const struct replay_input *input, const struct detector 
     TRY(find_reader(replay, error));
     if (!(replay->state = calloc(1, replay->reader->state_bytes)))
         return FAIL_NO_MEMORY(error);
+    if (input->geometry && *input->geometry)
+        TRY(crystfel_rules_load(input->geometry, &replay->correction.rules, error));
+    replay->request.rules = replay->correction.rules;
     TRY(replay->reader->open(replay->state, &replay->request, &replay->contents, error));
+    TRY(correction_open(&replay->correction, &replay->request, replay->reader == &reader_hdf5,
+                        &replay->contents, error));
     TRY(locate(replay, lay_out(replay, error), error));
     return count_frames(replay, error);
 }
@@ -206,6 +248,7 @@ static enum status read_frame(struct replay *replay, uint64_t index, void *value
         if (replay->next_event++ >= replay->events_read) {
             replay->events_read = replay->next_event;
             replay->absent[frame->absence] += frame->absence != ABSENCE_NONE;
+            replay->padded_frames += frame->padded;
         }
         replay->next_frame += !frame->absence;
     } while (replay->next_frame <= index);
@@ -219,8 +262,10 @@ void replay_finish(struct replay *replay)
     if (!replay->contents.needs_counting)
         return;
     for (; !read_event(replay, replay->events_read, NULL, &frame, &unused) && !frame.ended && frame.absence;
-         replay->events_read++)
+         replay->events_read++) {
         replay->absent[frame.absence]++;
+        replay->padded_frames += frame.padded;
+    }
 }
 
 uint64_t replay_absent_events(const struct replay *replay)
@@ -263,6 +308,9 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
 {
     const struct slab *slab = &replay->slab;
     replay_choose_energy(replay, photon_kev);
+    if (replay->units != UNITS_RAW && !replay->request.input.has_constants &&
+        constants->nominal_gains >> (constants->ranges - 1))
+        digitiser_widen_nominal(replay->request.detector, constants);
     replay->digitiser =
         (struct digitiser){.detector = replay->request.detector,
                            .constants = constants,
@@ -294,7 +342,6 @@ enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, 
         if (replay->units == UNITS_RAW)
             constants_note_use(replay->digitiser.constants, replay->request.detector, words,
                                &replay->nominal);
-        replay->padded_frames += frame.padded;
     }
     *truth = (struct frame_truth){.incomplete = frame.incomplete,
                                   .input = replay->digitiser.input,
@@ -307,6 +354,7 @@ void replay_close(struct replay *replay)
 {
     if (replay->state)
         replay->reader->close(replay->state);
+    correction_close(&replay->correction);
     free(replay->state);
     free(replay->values);
     free(replay->digitiser.seen);

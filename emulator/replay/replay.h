@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "emulator/replay/correction.h"
 #include "emulator/replay/digitiser.h"
 #include "emulator/replay/reader.h"
 
@@ -16,6 +17,7 @@ struct replay {
     const struct reader *reader;
     void *state;
     struct replay_contents contents;
+    struct correction correction;
     uint64_t events; /* that were counted, absent ones too; contents.frames are those that are there */
     uint64_t most_events;
     struct slab slab;
@@ -59,6 +61,10 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
 /* `words` get as many panels as the constants have; those past the file's last start again at its first. */
 enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                         struct error *error);
+
+/* This is for a caller that wants the file's values, and no words. It works as a reader's read() does. */
+enum status replay_read_event(struct replay *replay, uint64_t event, struct replay_frame *frame,
+                              struct error *error);
 
 /* This counts the absent events that follow the last frame read. */
 void replay_finish(struct replay *replay);

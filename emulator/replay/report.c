@@ -10,10 +10,21 @@ static void add_line(json_t *report, const char *list, json_t *line)
     json_array_append_new(json_object_get(report, list), line);
 }
 
+static double masked_percent(const struct digitiser *digitiser)
+{
+    return 100 * (double)digitiser->masked /
+           (double)(constants_plane_pixels(digitiser->constants) - digitiser->padding);
+}
+
 static void report_calibration(const struct replay *replay, json_t *report)
 {
     const struct constants *constants = replay->digitiser.constants;
     const struct short_text nominal = constants_nominal_text(constants, replay->request.detector);
+    json_object_set_new(report, "masked_pixels", json_integer((json_int_t)replay->digitiser.masked));
+    if (replay->contents.has_mask)
+        add_line(report, "summary",
+                 json_sprintf("pixels: %" PRIu64 " masked as gaps or bad (%.3g%%)", replay->digitiser.masked,
+                              masked_percent(&replay->digitiser)));
     json_object_set_new(report, "nominal_calibration", json_boolean(nominal.text[0]));
     json_object_set_new(report, "rests_on_nominal", json_boolean(replay->nominal.is_basis));
     if (nominal.text[0] && !replay->request.input.has_constants)
@@ -44,13 +55,16 @@ static void report_conversion(const struct replay *replay, json_t *report)
              json_sprintf("tiled onto %u x %u panels and turned into raw words, to within %.3g keV",
                           slab->panels / slab->across, slab->across, rounding));
     add_line(report, "summary",
-             json_sprintf("pixels: %" PRIu64 " masked as gaps or bad, %" PRIu64 " of padding, %" PRIu64
-                          " clipped",
-                          digitiser->masked, digitiser->padding, clipped));
+             json_sprintf("pixels: %" PRIu64 " masked as gaps or bad (%.3g%%), %" PRIu64
+                          " of padding, %" PRIu64 " clipped",
+                          digitiser->masked, masked_percent(digitiser), digitiser->padding, clipped));
     if (replay->units_assumed)
         add_line(report, "cautions",
                  json_sprintf("The file's values are taken to be %s. If they are not, give --units.",
                               units_names[replay->units]));
+    if (replay->units_assumed && replay->contents.other_unit[0])
+        add_line(report, "cautions",
+                 json_sprintf("The file calls their unit '%s'.", replay->contents.other_unit));
     if (replay->photon_kev_assumed)
         add_line(report, "cautions",
                  json_sprintf("A photon is taken to be %g keV. If it is not, give --photon-energy.",
@@ -94,13 +108,11 @@ static void report_losses(const struct replay *replay, json_t *report)
             add_line(
                 report, "cautions",
                 json_sprintf("Events left out, being %s: %" PRIu64 ".", absence_text(i), replay->absent[i]));
-    for (const char *line = replay->contents.cautions, *end; (end = strchr(line, '\n')); line = end + 1)
-        add_line(report, "cautions", json_stringn(line, (size_t)(end - line)));
     if (replay->padded_frames)
         add_line(report, "cautions",
-                 json_sprintf("Frames that lost packets, replayed as the receiver filled them in: %" PRIu64
-                              ".",
-                              replay->padded_frames));
+                 json_sprintf("Of those, frames that lost packets: %" PRIu64 ".", replay->padded_frames));
+    for (const char *line = replay->contents.cautions, *end; (end = strchr(line, '\n')); line = end + 1)
+        add_line(report, "cautions", json_stringn(line, (size_t)(end - line)));
 }
 
 /* Gaps need no place, so this is the only sign of a geometry for a smaller detector. */
@@ -120,7 +132,7 @@ static void report_unplaced(const struct constants *constants, const float *q, j
 json_t *replay_report(const struct replay *replay, const float *q)
 {
     const struct replay_contents *contents = &replay->contents;
-    const struct short_text type = number_type_text(contents->type);
+    const struct short_text type = number_type_text(contents->stored_type);
     /* JSON cannot hold a name that is not UTF-8. */
     json_t *part = contents->part[0] ? json_string(contents->part) : NULL;
     json_t *report =
@@ -133,6 +145,9 @@ json_t *replay_report(const struct replay *replay, const float *q)
                 part ? contents->part : "", type.text, contents->type_guessed ? " (going by its values)" : "",
                 shape_text(SHAPE(contents->planes, contents->rows, contents->cols)).text,
                 units_names[replay->units]);
+    if (contents->is_scaled || contents->has_geometrys_unit)
+        text_append(first, sizeof first, " by the %s factor",
+                    contents->has_geometrys_unit ? "geometry's" : "file's");
     if (replay->photon_kev > 0) {
         json_object_update_new(report, json_pack("{sf sb}", "photon_kev", replay->photon_kev,
                                                  "photon_kev_assumed", replay->photon_kev_assumed));

@@ -10,6 +10,7 @@
 #include "common/detector/constants_write.h"
 #include "golden/file/disk_room.h"
 #include "golden/file/format.h"
+#include "golden/file/origins.h"
 #include "golden/file/truth_columns.h"
 #include "golden/reference/calibrate.h"
 #include "golden/reference/common_mode.h"
@@ -31,6 +32,7 @@ struct golden_writer {
     struct dataset raw, calibrated, photons;
     struct dataset input; /* only where digitising or a common-mode correction has changed the values */
     struct table *events, *transitions, *frames, *spots;
+    struct table *origins; /* of a replay */
     _Atomic uint64_t dead_values;
 
     XXH3_state_t *raw_hash;
@@ -205,6 +207,10 @@ static enum status start_file(struct golden_writer *writer, const char *path,
     TRY(create_images(writer, !origin->source->replay.path[0], truth->digitised, error));
     TRY(start_common_mode(writer, error));
     TRY(create_tables(writer, error));
+    if (truth->replayed)
+        TRY(origins_create(writer->file, GOLDEN_ORIGINS,
+                           &(struct origin_columns){truth->has_timestamps, truth->shot_names},
+                           &writer->origins, error));
     /* From here on even a killed writer leaves a file that says it is incomplete. */
     return hdf5_flush(writer->file, error);
 }
@@ -295,6 +301,8 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
         TRY(dataset_append(&writer->photons, 1, H5T_NATIVE_UINT8, truth->photons, error));
     for (size_t i = 0; i < truth->spot_count; i++)
         TRY(table_add(writer->spots, &(struct spot_row){frame, truth->spots[i]}, error));
+    if (writer->origins)
+        TRY(table_add(writer->origins, &truth->origin, error));
     return table_add(writer->frames, truth, error);
 }
 
@@ -337,6 +345,8 @@ enum status golden_finish(struct golden_writer *writer, const struct golden_plan
     TRY(table_flush(writer->transitions, error));
     TRY(table_flush(writer->frames, error));
     TRY(table_flush(writer->spots, error));
+    if (writer->origins)
+        TRY(table_flush(writer->origins, error));
     TRY(write_count(writer->file, "withheld", withheld, error));
     TRY(write_count(writer->calibrated.id, "dead_values", writer->dead_values, error));
     TRY(golden_plan_write(writer->file, plan, error));
@@ -359,6 +369,7 @@ void golden_writer_close(struct golden_writer *writer)
     free(writer->transitions);
     free(writer->frames);
     free(writer->spots);
+    free(writer->origins);
     XXH3_freeState(writer->raw_hash);
     free(writer->values);
     free(writer->sorted);

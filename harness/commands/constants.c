@@ -101,9 +101,8 @@ static enum status read_darks(struct maker *maker, const char *place, struct rep
     TRY(replay_begin(replay, 0, &maker->constants, NULL, error));
     for (uint64_t frame = 0; frame < replay->contents.frames && wants_frames(maker); frame++) {
         struct frame_truth truth;
-        uint64_t padded = replay->padded_frames;
         TRY(replay_read(replay, frame, maker->words, &truth, error));
-        int range = truth.incomplete || replay->padded_frames > padded ? -1 : range_of_frame(maker);
+        int range = truth.incomplete ? -1 : range_of_frame(maker);
         if (range >= 0 && maker->darks[range].frames < maker->own->dark_frames)
             TRY(darks_add(&maker->darks[range], maker->words, error));
         maker->left_out += range < 0;

@@ -26,7 +26,7 @@ struct job {
     uint64_t vetoed, lost;
     struct short_text first_lost;
     char lost_names[3][64];
-    struct table *lost_table;
+    struct table *lost_table, *origins;
     bool is_cut;
     struct error cut; /* says where */
 };
@@ -94,14 +94,19 @@ static enum status write_events(struct job *job, struct error *error)
 {
     struct exporter *exporter = &job->exporter;
     struct decoder *decoder = &exporter->decoder;
+    char origins[64];
+    snprintf(origins, sizeof origins, "%s/source", job->format->entry);
     TRY(job->format->begin(exporter, error));
+    TRY(provenance_create_table(&exporter->provenance, exporter->file, origins, &job->origins, error));
     for (;;) {
         bool found;
         TRY(decoder_next(decoder, &found, error));
         if (!found)
             break;
-        if (decoder->fate == EVENT_WRITTEN)
+        if (decoder->fate == EVENT_WRITTEN) {
             TRY(decoder_frame(decoder, exporter->pixels, error));
+            TRY(provenance_add(&exporter->provenance, decoder->timestamp, job->origins, error));
+        }
         if (decoder->fate == EVENT_LOST)
             TRY(note_lost(job, error));
         TRY(job->format->add(exporter, error));
@@ -112,6 +117,8 @@ static enum status write_events(struct job *job, struct error *error)
         return FAIL(error, STATUS_WRONG_DATA, "all %" PRIu64 " events are damaged or incomplete", job->lost);
     if (job->lost)
         TRY(table_flush(job->lost_table, error));
+    if (job->origins)
+        TRY(table_flush(job->origins, error));
     if (job->format->end)
         TRY(job->format->end(exporter, error));
     TRY(mark_whether_cut(job, error));
@@ -163,8 +170,6 @@ static enum status check_geometry_options(const struct options *options, struct 
 {
     static const char *const needed[] = {"detector", "distance", "photon-energy", "beam-pixel"};
     const char *given = options_first_given(options, OPTIONS_FRAMES);
-    if (given && options->golden[0])
-        return FAIL(error, STATUS_BAD_INPUT, "give either --golden or --%s, not both", given);
     for (size_t i = 0; given && i < COUNT_OF(needed); i++)
         if (!options_given(options, needed[i]))
             return FAIL(error, STATUS_BAD_INPUT, "a geometry from --%s also needs --%s", given, needed[i]);
@@ -176,8 +181,7 @@ static enum status export_run(struct job *job, const struct options *options, co
 {
     struct exporter *exporter = &job->exporter;
     const struct recording *recording = &exporter->decoder.recording;
-    const char *of_cxi =
-        options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE | OPTIONS_SELECTION);
+    const char *of_cxi = options_first_given(options, OPTIONS_SOURCE | OPTIONS_SELECTION);
     struct unstated unstated;
     if (of_cxi && job->format != &export_cxi)
         return FAIL(error, STATUS_BAD_INPUT, "--%s is for CXI, whose file name ends with .cxi", of_cxi);
@@ -191,6 +195,7 @@ static enum status export_run(struct job *job, const struct options *options, co
                      (unsigned)options->scenario.threads, error));
     if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(error);
+    TRY(provenance_open(&exporter->provenance, options->golden, exporter->request->folder, recording, error));
     TRY(check_room(exporter->request, unstated, error));
     TRY(write_file(job, output, error));
     TRY(job->format->report(exporter, error));
@@ -225,6 +230,8 @@ static enum status run_export(const struct options *options, struct error *error
     free(job.exporter.state);
     free(job.exporter.pixels);
     free(job.lost_table);
+    free(job.origins);
+    provenance_close(&job.exporter.provenance);
     decoder_close(&job.exporter.decoder);
     return status;
 }
@@ -239,7 +246,9 @@ const struct command command_export = {
         NEEDS("out", "FILE", "HDF5; or CXI where it ends with .cxi, with a .geom beside it"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files, and the pitch for CXI"),
         TAKES("shape"), TAKES_AS("error-bound", NULL, "of SLAC's lc events, which do not state it"),
-        TAKES_AS("golden", NULL, "CXI takes its geometry and mask (default: the one beside XTC_DIR)"),
+        TAKES_AS(
+            "golden", NULL,
+            "gives the mask, a replay's timestamps and CXI's geometry (default: the one beside XTC_DIR)"),
         TAKES_AS("distance", NULL, "from sample to detector, for CXI without golden data"),
         TAKES_AS("photon-energy", NULL, "for CXI without golden data"),
         TAKES_AS("beam-pixel", NULL,

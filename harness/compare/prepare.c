@@ -48,6 +48,7 @@ static enum status open_original(struct comparison *comparison, struct error *er
         .detector = scenario->detector,
         /* Values in any linear unit are read as those in keV are. */
         .units = request->settings->photon_signal > 0 ? UNITS_KEV : units,
+        .ignores_geometrys_unit = request->settings->photon_signal > 0,
         .timestamps = request->settings->timestamps,
         .role = comparison->reduction ? STORE_ORIGINAL : STORE_BOTH,
     };

@@ -165,7 +165,7 @@ static enum status choose_matching(struct comparison *comparison, struct error *
                     "%s needs timestamps in both files, to tell which events they share",
                     settings->veto ? "--veto" : "a sample");
     const uint64_t most = comparison->request.scenario->timing.events;
-    const uint64_t ours = original->contents.frames, theirs = reduced->contents.frames;
+    const uint64_t ours = original->events, theirs = reduced->events;
     bool agree = ours == theirs || (most && most <= min_u64(ours, theirs));
     return agree || original->is_run || reduced->is_run ? STATUS_OK
                                                         : refuse_counts(comparison, ours, theirs, error);
@@ -184,6 +184,7 @@ static enum status open_second_file(struct comparison *comparison, struct error 
         .likely_units = original->units == UNITS_RAW ? UNITS_AUTO : original->units,
         .timestamps = request->settings->reduced_timestamps,
         .role = STORE_REDUCED,
+        .ignores_geometrys_unit = !original->contents.has_geometrys_unit,
         .grid = &comparison->values.grid,
         .panels = comparison->values.panels,
     };
@@ -252,7 +253,6 @@ static enum status read_match(struct comparison *comparison, const struct stored
     if (!input)
         return STATUS_OK;
     *lost = matches && store->event.fate == EVENT_LOST;
-    store->doubts_mask = original->ignored_mask;
     if (matches && store->event.fate == EVENT_WRITTEN)
         return store_read(store, reduced, error);
     /* Our runs keep a record of each event that they veto, so one that is absent was not vetoed. */

@@ -50,12 +50,7 @@ void comparison_note_store(struct comparison *comparison, const char *role, cons
         comparison_note(comparison->cautions, "The %s values are taken to be %s. If they are not, give %s.",
                         role, unit,
                         store == &comparison->original ? "--units or --photon-signal" : "--reduced-units");
-    if (store->ignored_mask)
-        comparison_note(
-            comparison->cautions,
-            "The mask of %s covers most of a frame, so it may mark the good pixels, and is not used.",
-            store->place);
-    else if (store->frame.bad && !comparison->original.frame.bad && !comparison->constants.mask)
+    if (store->frame.bad && !comparison->original.frame.bad && !comparison->constants.mask)
         comparison_note(comparison->cautions,
                         "Only %s has a mask, so nonfinite_changed counts its pixels as lost.", store->place);
     if (contents->cut.message[0])

@@ -34,13 +34,12 @@ static enum status load(struct shot_column *shot, const char *option, const char
     if (!*place)
         return STATUS_OK;
     enum status status = column_load_values(place, original->path, &shot->column, error);
-    bool is_beside =
-        !strcmp(shot->column.path, original->path) && shot->column.count == original->contents.frames;
+    bool is_beside = !strcmp(shot->column.path, original->path) && shot->column.count == original->events;
     if (!status && !is_beside)
         status = index_by_time(shot, original, error);
     if (status)
         error_prefix(error, "--%s", option);
-    return status || original->is_run ? status : check_count(shot, original->contents.frames, error);
+    return status || original->is_run ? status : check_count(shot, original->events, error);
 }
 
 /* smalldata_tools gives -1 to a shot whose state it does not know. */

@@ -15,6 +15,9 @@ static enum status open_file(struct store *store, const struct store_request *re
                                  .likely_units = request->likely_units,
                                  .may_be_reduced = request->role == STORE_REDUCED,
                                  .panels = detector.panels,
+                                 .geometry = request->scenario->source.replay.geometry,
+                                 .keeps_own_unit = true,
+                                 .ignores_geometrys_unit = request->ignores_geometrys_unit,
                                  .packets = &request->scenario->link.packets};
     struct replay inspected;
     const struct replay *known = &store->replay;
@@ -37,7 +40,9 @@ static enum status open_file(struct store *store, const struct store_request *re
     if (store->times.timestamps && store->times.count != frames)
         return FAIL(error, STATUS_BAD_INPUT, "%s has %" PRIu64 " timestamps, but %s has %" PRIu64 " frames",
                     request->timestamps, store->times.count, store->place, frames);
-    store->has_timestamps = store->times.timestamps || store->contents.has_timestamps;
+    /* Those of an HDF5 file may be in any order, so they count only as a column. */
+    store->has_timestamps =
+        store->times.timestamps || (store->contents.has_timestamps && known->reader != &reader_hdf5);
     return STATUS_OK;
 }
 
@@ -123,7 +128,6 @@ enum status store_open(struct store *store, const struct store_request *request,
 {
     const char *member = NULL;
     store->place = request->place;
-    store->doubts_mask = request->role != STORE_REDUCED;
     bool names_part = *replay_split_place(request->place, store->path);
     TRY(path_refuse_pipe(store->path, error));
     bool is_xtc2 = !names_part && reader_xtc2.claims(store->path);
@@ -163,7 +167,7 @@ static enum status next_of_file(struct store *store, bool *found, struct error *
     TRY(stop_check(error));
     const uint64_t row = store->order ? store->order[store->taken].row : store->taken;
     store->frame = (struct replay_frame){.values = store->numbers};
-    TRY(store->replay.reader->read(store->replay.state, row, &store->frame, error));
+    TRY(replay_read_event(&store->replay, row, &store->frame, error));
     const bool lost = store->frame.incomplete || store->frame.absence;
     store->damaged += lost;
     store->event = (struct stored_event){
@@ -195,14 +199,6 @@ enum status store_decode(const struct store *store, void *numbers, struct stored
     return locate(store, decoder_frame(decoder, numbers, error), error);
 }
 
-VECTORISED static bool masks_most(const uint8_t *masked, size_t count)
-{
-    size_t left_out = 0;
-    for (size_t i = 0; i < count; i++)
-        left_out += masked[i] != 0;
-    return 2 * left_out > count;
-}
-
 enum status store_read(struct store *store, struct stored_frame *frame, struct error *error)
 {
     const struct replay_contents *contents = &store->contents;
@@ -210,14 +206,10 @@ enum status store_read(struct store *store, struct stored_frame *frame, struct e
         return store_decode(store, store->numbers, frame, error);
     *frame =
         (struct stored_frame){.type = contents->type, .numbers = store->numbers, .masked = store->frame.bad};
-    if (store->doubts_mask && frame->masked && masks_most(frame->masked, store_pixels(store))) {
-        frame->masked = NULL;
-        store->ignored_mask = true;
-    }
     if (store->is_sample)
         return locate(store, decoder_raw(&store->decoder, store->numbers, error), error);
     frame->bytes = contents->may_be_compressed ? (double)contents->stored_bytes / (double)contents->frames
-                                               : (double)(store_pixels(store) * contents->type.bytes);
+                                               : (double)(store_pixels(store) * contents->stored_type.bytes);
     return STATUS_OK;
 }
 

@@ -35,6 +35,7 @@ struct store_request {
     enum units units, likely_units; /* the second are for a file that states none */
     const char *timestamps;         /* the dataset that the user names, or empty */
     enum store_role role;
+    bool ignores_geometrys_unit; /* as in struct replay_input */
     const struct detector *grid; /* with `panels`, the shape for a file that states none; or NULL */
     uint32_t panels;
 };
@@ -60,9 +61,6 @@ struct store {
     struct event_column times;
     struct timed_row *order;
     struct replay_frame frame;
-    /* A mask over most of a frame may well mark the good pixels, and would leave only the bad ones to be
-     * judged. */
-    bool doubts_mask, ignored_mask;
 
     /* These are for a run, whose events are not counted beforehand. The original of a run that has lost
      * something is its sample: the raw words of its prescaled events. */

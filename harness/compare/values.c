@@ -152,7 +152,7 @@ VECTORISED static void take_original_words(const struct job *job, size_t from, s
 
 static bool may_be_pilatus(struct number_type type)
 {
-    return type.kind == 'i' && type.bytes == 4;
+    return type.kind == 'i' && type.bytes >= 4;
 }
 
 static bool is_pilatus_marker(float value)

@@ -133,7 +133,16 @@ static enum status save_cell(const struct crystfel *crystfel, const char *path, 
         void *bytes;
         size_t size;
         TRY(file_read(path, &bytes, &size, error));
-        enum status status = save_bytes(crystfel, "crystal.cell", bytes, size, error);
+        /* CrystFEL knows neither a byte order mark nor other line ends than Unix's. */
+        char *text = bytes;
+        size_t start, used = 0;
+        enum status status = text_find_start(text, size, &start, error);
+        if (status)
+            error_prefix(error, "%s", path);
+        for (size_t i = start; i < size; i++)
+            if (text[i] != '\r' || i + 1 == size || text[i + 1] != '\n')
+                text[used++] = (char)(text[i] == '\r' ? '\n' : text[i]);
+        status = status ? status : save_bytes(crystfel, "crystal.cell", text, used, error);
         free(bytes);
         return status;
     }

@@ -40,18 +40,17 @@ static enum status save_geometry(const struct exporter *exporter, struct error *
     const char *out = exporter->request->out;
     struct state *state = exporter->state;
     const struct geometry *geometry = &state->geometry.geometry;
-    TRY(cxi_geometry_find(exporter->request, &exporter->decoder.recording, &state->geometry, error));
+    TRY(cxi_geometry_find(exporter, &state->geometry, error));
+    const double photon_kev = geometry->panels ? geometry->beam.photon_kev : exporter->provenance.photon_kev;
+    if (photon_kev > 0)
+        TRY(save_real(exporter->file, "/entry_1/instrument_1/source_1/energy", photon_kev * JOULES_PER_KEV,
+                      error));
     if (!geometry->panels)
         return STATUS_OK;
     TRY(text_format(state->geometry_path, PATH_MAX, error, "%.*s.geom", (int)(strrchr(out, '.') - out), out));
     TRY(output_claim(&exporter->request->guard, state->geometry_path, &output_geometry, &state->geometry_file,
                      error));
-    TRY(cxi_geometry_write(&state->geometry, state->geometry_file->draft, error));
-    TRY(dataset_save(exporter->file, CXI_MASK, H5T_NATIVE_UINT8,
-                     SHAPE((hsize_t)geometry->panels * geometry->rows, geometry->cols), state->geometry.mask,
-                     error));
-    TRY(save_real(exporter->file, "/entry_1/instrument_1/source_1/energy",
-                  geometry->beam.photon_kev * JOULES_PER_KEV, error));
+    TRY(cxi_geometry_write(&state->geometry, exporter->provenance.mask, state->geometry_file->draft, error));
     return save_real(exporter->file, "/entry_1/instrument_1/detector_1/distance",
                      geometry->beam.distance / 1000, error);
 }
@@ -77,6 +76,9 @@ static enum status begin(struct exporter *exporter, struct error *error)
     const hid_t file = exporter->file;
     TRY(check_run(exporter->request, recording, error));
     TRY(save_geometry(exporter, error));
+    TRY(dataset_save(file, CXI_MASK, H5T_NATIVE_UINT8,
+                     SHAPE((hsize_t)recording->panels * recording->rows, recording->cols),
+                     exporter->provenance.mask, error));
     state->width = (size_t)recording->panels * PEAKS_MAX;
     if (!(state->rows = malloc(PEAK_COLUMNS * state->width * sizeof *state->rows)))
         return FAIL_NO_MEMORY(error);
@@ -88,9 +90,10 @@ static enum status begin(struct exporter *exporter, struct error *error)
                        &state->counts, error));
     TRY(dataset_create(file, "/entry_1/data_1/timestamp", H5T_NATIVE_UINT64, SHAPE(0),
                        SHAPE(NUMBERS_PER_CHUNK), &state->timestamps, error));
-    return dataset_create(file, CXI_FRAMES, H5T_NATIVE_FLOAT,
-                          SHAPE(0, (hsize_t)recording->panels * recording->rows, recording->cols),
-                          SHAPE(1, recording->rows, recording->cols), &state->frames, error);
+    TRY(dataset_create(file, CXI_FRAMES, H5T_NATIVE_FLOAT,
+                       SHAPE(0, (hsize_t)recording->panels * recording->rows, recording->cols),
+                       SHAPE(1, recording->rows, recording->cols), &state->frames, error));
+    return attribute_write_text(state->frames.id, "units", "keV", error);
 }
 
 /* Whole numbers are pixels' centres, as in Cheetah. CrystFEL adds the half. */
@@ -157,7 +160,6 @@ static enum status report(const struct exporter *exporter, struct error *error)
 static void release(void *state)
 {
     free(((struct state *)state)->rows);
-    free(((struct state *)state)->geometry.mask);
 }
 
 const struct export_format export_cxi = {sizeof(struct state), "/entry_1", begin, add, NULL, report, release};

@@ -3,10 +3,10 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "golden/file/format.h"
 #include "harness/export/export.h"
 
 #define FIRST_PIXELS "/geometry/first_pixel"
-#define GOLDEN_MASK "/constants/mask"
 
 static enum status read_all(hid_t file, const char *name, const struct shape *shape, hid_t type, void *values,
                             struct error *error)
@@ -33,38 +33,21 @@ static enum status read_golden(hid_t file, const struct recording *recording, st
                  error));
     TRY(attribute_read(file, "photon_kev", H5T_NATIVE_DOUBLE, 1, &geometry->beam.photon_kev, error));
     TRY(attribute_read(file, "distance_mm", H5T_NATIVE_DOUBLE, 1, &geometry->beam.distance, error));
-    TRY(attribute_read(file, "pitch_mm", H5T_NATIVE_DOUBLE, 1, &geometry->pitch, error));
-    if (!hdf5_exists(file, GOLDEN_MASK))
-        return STATUS_OK;
-    if (!(found->mask = malloc(geometry->panels * recording_pixels(recording))))
-        return FAIL_NO_MEMORY(error);
-    return read_all(file, GOLDEN_MASK, SHAPE(geometry->panels, geometry->rows, geometry->cols),
-                    H5T_NATIVE_UINT8, found->mask, error);
+    return attribute_read(file, "pitch_mm", H5T_NATIVE_DOUBLE, 1, &geometry->pitch, error);
 }
 
-static enum status from_golden(const struct export_request *request, const struct recording *recording,
-                               struct cxi_geometry *found, struct error *error)
+enum status cxi_geometry_find(const struct exporter *exporter, struct cxi_geometry *found,
+                              struct error *error)
 {
-    char beside[PATH_MAX];
-    hid_t file;
-    TRY(path_join(beside, request->folder, "../golden.h5", error));
-    if (request->golden[0])
-        snprintf(found->origin, PATH_MAX, "%s", request->golden);
-    else if (!realpath(beside, found->origin))
-        return STATUS_OK;
-    TRY(hdf5_open(found->origin, &file, error));
-    enum status status = read_golden(file, recording, found, error);
-    hdf5_close(file);
-    if (!status && request->golden[0] && !found->geometry.panels)
-        return FAIL(error, STATUS_BAD_INPUT, "%s has no " FIRST_PIXELS, request->golden);
-    return status;
-}
-
-enum status cxi_geometry_find(const struct export_request *request, const struct recording *recording,
-                              struct cxi_geometry *found, struct error *error)
-{
-    if (!request->detector)
-        return from_golden(request, recording, found, error);
+    const struct export_request *request = exporter->request;
+    const struct recording *recording = &exporter->decoder.recording;
+    const struct provenance *provenance = &exporter->provenance;
+    if (!request->detector) {
+        memcpy(found->origin, provenance->path, sizeof found->origin);
+        return provenance->golden
+                   ? read_golden(golden_reader_file(provenance->golden), recording, found, error)
+                   : STATUS_OK;
+    }
     struct detector detector;
     TRY(detector_load(request->detector, &detector, error));
     snprintf(found->origin, PATH_MAX, "the options%s",
@@ -73,7 +56,7 @@ enum status cxi_geometry_find(const struct export_request *request, const struct
                          error);
 }
 
-static void print_geometry(const struct cxi_geometry *found, FILE *to)
+static void print_geometry(const struct cxi_geometry *found, bool has_mask, FILE *to)
 {
     const struct geometry *geometry = &found->geometry;
     fprintf(to,
@@ -82,7 +65,7 @@ static void print_geometry(const struct cxi_geometry *found, FILE *to)
             "data = " CXI_FRAMES "\ndim0 = %%\ndim1 = ss\ndim2 = fs\n"
             "peak_list = " CXI_PEAKS "\npeak_list_type = cxi\n",
             geometry->beam.photon_kev * 1000, geometry->beam.distance / 1000, 1000 / geometry->pitch);
-    if (found->mask)
+    if (has_mask)
         fputs("mask0_data = " CXI_MASK "\nmask0_goodbits = 0x1\nmask0_badbits = 0x0\n", to);
     for (uint32_t p = 0; p < geometry->panels; p++) {
         const struct point *centre = &geometry->first_pixel[p];
@@ -95,14 +78,15 @@ static void print_geometry(const struct cxi_geometry *found, FILE *to)
     }
 }
 
-enum status cxi_geometry_write(const struct cxi_geometry *found, const char *path, struct error *error)
+enum status cxi_geometry_write(const struct cxi_geometry *found, bool has_mask, const char *path,
+                               struct error *error)
 {
     char *text = NULL;
     size_t size;
     FILE *memory = open_memstream(&text, &size);
     if (!memory)
         return FAIL_NO_MEMORY(error);
-    print_geometry(found, memory);
+    print_geometry(found, has_mask, memory);
     enum status status = fclose(memory) ? FAIL_NO_MEMORY(error) : file_write(path, text, size, error);
     free(text);
     return status;

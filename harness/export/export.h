@@ -4,6 +4,7 @@
 #include "common/io/hdf5.h"
 #include "common/io/outputs.h"
 #include "emulator/scenes/geometry.h"
+#include "harness/export/provenance.h"
 #include "harness/recording/decoder.h"
 
 enum {
@@ -13,8 +14,8 @@ enum {
 struct export_request {
     const char *folder, *out;
     struct output_guard guard;
+    const char *golden; /* or empty */
     /* The rest is for CXI. */
-    const char *golden;   /* or empty */
     const char *detector; /* where `beam` gives the geometry; else NULL */
     const struct beam_settings *beam;
     struct peak_settings peaks;
@@ -24,6 +25,7 @@ struct export_request {
 struct exporter {
     const struct export_request *request;
     struct decoder decoder;
+    struct provenance provenance;
     hid_t file;
     void *pixels; /* room for a frame of floats */
     uint64_t written;
@@ -47,7 +49,6 @@ extern const struct export_format export_hdf5, export_cxi;
 /* This says where a CXI file's panels stand, for its geometry file. */
 struct cxi_geometry {
     struct geometry geometry; /* without panels where nothing is known */
-    uint8_t *mask;            /* (panels, rows, cols), 1 = good; or NULL. The caller frees it */
     char origin[PATH_MAX];
 };
 
@@ -55,6 +56,7 @@ struct cxi_geometry {
 #define CXI_MASK "/entry_1/data_1/mask"
 #define CXI_PEAKS "/entry_1/result_1"
 
-enum status cxi_geometry_find(const struct export_request *request, const struct recording *recording,
-                              struct cxi_geometry *found, struct error *error);
-enum status cxi_geometry_write(const struct cxi_geometry *found, const char *path, struct error *error);
+enum status cxi_geometry_find(const struct exporter *exporter, struct cxi_geometry *found,
+                              struct error *error);
+enum status cxi_geometry_write(const struct cxi_geometry *found, bool has_mask, const char *path,
+                               struct error *error);

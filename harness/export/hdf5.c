@@ -22,7 +22,7 @@ struct peak_row {
 
 struct state {
     struct stack written, prescaled;
-    struct table *decisions, *peaks; /* NULL where the run has none */
+    struct table *decisions, *decided_origins, *peaks; /* NULL where the run has none */
 };
 
 static enum status create_stack(const struct exporter *exporter, const char *frames, const char *timestamps,
@@ -56,13 +56,20 @@ static enum status begin(struct exporter *exporter, struct error *error)
         {"/entry/peaks/snr", H5T_NATIVE_FLOAT, offsetof(struct peak_row, listed.peak.snr)},
         {0},
     };
-    if (recording_has_trigger(recording))
+    if (recording_has_trigger(recording)) {
         TRY(table_create(exporter->file, decisions, &state->decisions, error));
+        TRY(provenance_create_table(&exporter->provenance, exporter->file, "/entry/trigger/source",
+                                    &state->decided_origins, error));
+    }
     if (recording_lists_peaks(recording))
         TRY(table_create(exporter->file, peaks, &state->peaks, error));
-    return create_stack(exporter, "/entry/data/data", "/entry/data/timestamp",
-                        codec_facts(recording->codec)->holds_words ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT,
-                        &state->written, error);
+    const struct provenance *provenance = &exporter->provenance;
+    TRY(dataset_save(exporter->file, "/entry/data/mask", H5T_NATIVE_UINT8,
+                     SHAPE(recording->panels, recording->rows, recording->cols), provenance->mask, error));
+    const bool holds_words = codec_facts(recording->codec)->holds_words;
+    TRY(create_stack(exporter, "/entry/data/data", "/entry/data/timestamp",
+                     holds_words ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT, &state->written, error));
+    return holds_words ? STATUS_OK : attribute_write_text(state->written.frames.id, "units", "keV", error);
 }
 
 static enum status add_frame(const struct exporter *exporter, struct stack *stack, struct error *error)
@@ -75,9 +82,11 @@ static enum status add(struct exporter *exporter, struct error *error)
 {
     const struct decoder *decoder = &exporter->decoder;
     struct state *state = exporter->state;
-    if (decoder->has_score)
+    if (decoder->has_score) {
         TRY(table_add(state->decisions, &(struct decision_row){decoder->timestamp, decoder->decision},
                       error));
+        TRY(provenance_add(&exporter->provenance, decoder->timestamp, state->decided_origins, error));
+    }
     if (decoder->fate != EVENT_WRITTEN)
         return STATUS_OK;
     for (size_t i = 0; i < decoder->peak_count; i++)
@@ -97,6 +106,8 @@ static enum status end(struct exporter *exporter, struct error *error)
     struct state *state = exporter->state;
     if (state->decisions)
         TRY(table_flush(state->decisions, error));
+    if (state->decided_origins)
+        TRY(table_flush(state->decided_origins, error));
     return state->peaks ? table_flush(state->peaks, error) : STATUS_OK;
 }
 
@@ -112,6 +123,7 @@ static enum status report(const struct exporter *exporter, struct error *error)
 static void release(void *state)
 {
     free(((struct state *)state)->decisions);
+    free(((struct state *)state)->decided_origins);
     free(((struct state *)state)->peaks);
 }
 

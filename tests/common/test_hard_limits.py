@@ -261,8 +261,8 @@ def test_detectors_of_a_replay(tmp_path):
 
 def test_chunks_and_master_files_of_a_replay(tmp_path):
     with h5py.File(tmp_path / "f.h5", "w") as file:
-        file.create_dataset("data", (55382, 37, 131), "u2", chunks=(55382, 37, 131))
-    assert "the limit is 512 MiB" in replayed(tmp_path / "f.h5", status=2)
+        file.create_dataset("data", ((1 << 27) + 1, 37, 131), "u2", chunks=(1, 37, 131))[0] = 1
+    assert "only 1 of its 134217729 chunks" in replayed(tmp_path / "f.h5", status=2)
     assert "is no master file" in replayed(saved(tmp_path / "r_master_0.json", "{}".ljust(MIB)), status=2)
     assert "larger than the limit" in replayed(saved(tmp_path / "r_master_0.json", "", MIB + 1), status=2)
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from golden_data import TINY, TINY_PANEL, golden
+from replays import KEV, crystfel_geometry, refused, replayed
 from rig import FIXTURES, beamrig
 
 FROZEN = FIXTURES / "formats" / "v1"
@@ -21,6 +22,11 @@ CHANGES = {
 NAME_CHANGES = {
     "capitals": lambda text: text.upper(),
     "underscores": lambda text: re.sub(r"(?<=[a-z])-(?=[a-z]+:)", "_", text),
+}
+SPACINGS = {
+    "cr": lambda text: text.replace("\n", "\r"),
+    "tabs": lambda text: text.replace(" ", "\t"),
+    "no-break spaces": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
 }
 SCENARIO = "scene: saxs\nrate: 35 kHz\nevents: 20\ncodec: lc\nerror-bound: 1.5\nteb-latency: 2ms\n"
 DETECTOR = """name: A
@@ -71,10 +77,30 @@ def test_rate_is_the_same_however_it_is_spelt(folder, rate):
 def test_constants_are_the_same(folder):
     pedestals = 2000.5 + np.arange(3 * 37 * 131, dtype="f4").reshape(3, 1, *TINY_PANEL) % 999
     clean = "".join(" ".join(map(str, row)) + "\n" for row in pedestals.reshape(-1, 131))
-    for name, change in CHANGES.items():
+    for name, change in (CHANGES | {"cr": SPACINGS["cr"]}).items():
         (folder / "Pedestals à 20 °C.TXT").write_bytes(change(clean).encode())
         data = golden(folder.parent, TINY, scene="dark", events=1, constants=folder)
         assert np.array_equal(data["constants/pedestals"], pedestals), name
+
+
+@pytest.mark.parametrize("kind", ["CrystFEL", "psana"])
+def test_geometry_is_the_same(tmp_path, kind):
+    np.save(tmp_path / "f.npy", KEV)
+    path = crystfel_geometry(tmp_path, "mask_edge_pixels = 1", "adu_per_eV = 0.002")
+    clean = path.read_text() if kind == "CrystFEL" else "IP 0 MTRX:8:12:100:100 0 5.5 7 90000 0 0 0 0 0 0\n"
+
+    def read(content):
+        path.write_bytes(content)
+        data = replayed(tmp_path, "f.npy", geometry=path, photon_energy=9).data
+        return data["geometry/q"].tobytes() + data["calibrated"].tobytes()
+
+    expected = read(clean.encode())
+    assert expected != read(clean.replace("0.002", "0.003").replace("5.5", "55").encode())
+    for name, change in (CHANGES | SPACINGS).items():
+        assert "quotes" in name or read(change(clean).encode()) == expected, name
+    assert read(("# à revoir\n" + clean).encode("cp1252")) == expected
+    path.write_bytes(clean.encode("utf-16"))
+    assert "save it as UTF-8" in refused(tmp_path, "f.npy", geometry=path)
 
 
 @pytest.mark.parametrize(

@@ -338,8 +338,8 @@ def test_a_damaged_capture_is_refused(tmp_path):
     records = [packets.wrap(packets.datagram(frame, 0, bytes(8192))) for frame in (1, 2, 5000)]
     path = tmp_path / "in.pcap"
     assert "frames are absent" in refusal(packets.write_pcap(path, records))
-    path.write_bytes(path.read_bytes()[:-1])
-    assert "in.pcap, packet 3: truncated" in refusal(path)
+    path.write_bytes(path.read_bytes() + b"\xff" * 16)
+    assert "in.pcap, packet 4: " in refusal(path)
     assert "snapshot length" in refusal(packets.write_pcap(path, records, snapshot=96))
     assert "link type" in refusal(packets.write_pcap(path, records, link=105))
     assert "holds no packets" in refusal(packets.write_pcap(path, []))

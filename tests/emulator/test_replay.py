@@ -152,13 +152,9 @@ def huge_frames(file):
     ("make", "expected"),
     [
         (never_written, "/data: was never written"),
-        (partly_written, "/data: only 3 of its 4 chunks"),
         (unknown_filter, "/data: needs HDF5 filter 300"),
         (virtual_with_no_source, "/data: is virtual, and its source file gone.h5 is missing"),
         (virtual_with_no_source_dataset, "part.h5: no dataset data"),
-        (virtual_with_short_source, "part.h5: /data: has shape (2, 37, 131), less than"),
-        (virtual_with_unwritten_source, "part.h5: /data: only 3 of its 4 chunks"),
-        (virtual_with_a_hole, "only 14541 of its 19388 elements have a source"),
         (virtual_of_itself, "nested more than 4 deep"),
         (broken_link, "data in gone.h5, which is missing"),
         (huge_frames, "only 0 of its 268435456 chunks"),
@@ -170,9 +166,26 @@ def test_missing_data_is_never_read_as_zeros(tmp_path, make, expected):
     assert expected in refusal(tmp_path, replay=tmp_path / "f.h5")
 
 
+@pytest.mark.parametrize(
+    ("make", "written", "expected"),
+    [
+        (partly_written, 3, "/data: only 3 of its 4 chunks"),
+        (virtual_with_short_source, 2, "part.h5: /data: has shape (2, 37, 131), less than"),
+        (virtual_with_unwritten_source, 3, "part.h5: /data: only 3 of its 4 chunks"),
+        (virtual_with_a_hole, 3, "only 14541 of its 19388 elements have a source"),
+    ],
+)
+def test_missing_frames_are_left_out_and_their_cause_is_named(tmp_path, make, written, expected):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        make(file)
+    data = golden(tmp_path, replay=tmp_path / "f.h5")
+    assert np.array_equal(data["raw"][:, 0], SINGLE[:written])
+    assert expected in data["@replay_report"]
+
+
 def test_missing_foreign_and_cut_files_are_named(tmp_path):
     path = write_h5(tmp_path / "f.h5", data=FRAMES)
-    assert f"{path}: no dataset entry/other" in refusal(tmp_path, replay=f"{path}:entry/other")
+    assert f"{path}: no dataset /entry/other" in refusal(tmp_path, replay=f"{path}:entry/other")
     assert "gone.h5:data: No such file" in refusal(tmp_path, replay=tmp_path / "gone.h5:data")
     path.write_bytes(path.read_bytes()[:-100])
     assert f"{path}: cannot open it as HDF5: truncated" in refusal(tmp_path, replay=path)

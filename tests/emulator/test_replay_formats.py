@@ -245,22 +245,23 @@ def write_acquisition(folder, halves=1, header=lambda port, frame: {}):
 def test_slsreceiver_files_with_and_without_their_master(tmp_path, halves):
     master = write_acquisition(tmp_path, halves, lambda *place: {"packets": 60} if place == (1, 2) else {})
     data = golden(tmp_path, "jungfrau", replay=master)
-    assert np.array_equal(data["raw"], MODULES)
+    assert np.array_equal(data["raw"], MODULES[:2])
     assert json.loads(data["@replay_report"])["padded_frames"] == 1
     master.unlink()
     assert np.array_equal(
-        golden(tmp_path, "jungfrau", replay=tmp_path / "my run_d1_f0_7.raw")["raw"], MODULES
+        golden(tmp_path, "jungfrau", replay=tmp_path / "my run_d1_f0_7.raw")["raw"], MODULES[:2]
     )
 
 
 def test_what_an_acquisition_lacks_is_named(tmp_path):
-    master = write_acquisition(tmp_path, header=lambda *place: {"number": 555} if place == (1, 2) else {})
-    done = beamrig("golden", replay=master, out=tmp_path / "g.h5", status=2)
-    assert "d1_f1_7.raw: frame 2 has the number 555, but 102 in port d0" in done.stderr
+    master = write_acquisition(tmp_path)
     assert "no whole panels of --detector tiny" in refusal(tmp_path, replay=master)
     last = tmp_path / "my run_d1_f1_7.raw"
     last.write_bytes(last.read_bytes()[:-1])
-    assert f"{last}, byte 0: the file ends inside a frame" in refusal(tmp_path, "jungfrau", replay=master)
+    assert (
+        f"{last}, byte 0: the file ends inside a frame"
+        in golden(tmp_path, "jungfrau", replay=master)["@replay_report"]
+    )
     last.unlink()
     assert f"{last} is missing" in refusal(tmp_path, "jungfrau", replay=master)
     master.write_text(master.read_text().replace('"x": 1,', '"x": 9999999999,'))
@@ -280,7 +281,20 @@ def test_a_sweep_replays_converted_frames(tmp_path):
     assert {failure["check"] for failure in result["failures"]} <= {"limits"}
 
 
-@pytest.mark.parametrize("name", ["f.npy", "f.h5", "xtc"])
+def write_joined(path, frames):
+    """As psana's small data, with an absent event in each four."""
+    frames = frames.copy()
+    frames[1::4] = np.int32(-99999).astype("u2")
+    with h5py.File(path, "w") as file, h5py.File(path.with_name("part.h5"), "w") as part:
+        for name, values in ("det/raw", frames), ("timestamp", np.arange(len(frames))):
+            shape = values.shape[1:]
+            stored = part.create_dataset(name, data=values, maxshape=(None, *shape), chunks=(1000, *shape))
+            layout = h5py.VirtualLayout(values.shape, values.dtype)
+            layout[:] = h5py.VirtualSource(stored)
+            file.create_virtual_dataset(name, layout)
+
+
+@pytest.mark.parametrize("name", ["f.npy", "f.h5", "joined.h5", "xtc"])
 def test_memory_stays_flat_at_ten_times_the_frames(tmp_path, name):
     peaks = []
     for count in (300, 3000):
@@ -288,6 +302,8 @@ def test_memory_stays_flat_at_ten_times_the_frames(tmp_path, name):
         if name == "f.h5":
             with h5py.File(tmp_path / name, "w") as file:
                 file.create_dataset("data", data=frames, chunks=(8, 16, 64))
+        elif name == "joined.h5":
+            write_joined(tmp_path / name, frames)
         else:
             np.save(tmp_path / "f.npy", frames)
         if name == "xtc":

@@ -93,7 +93,7 @@ def cxi(file, bad):
 
 def nxmx(file, bad):
     file["entry/data/data"] = np.uint32(COUNTS)
-    file["entry/instrument/detector/pixel_mask"] = np.uint32(bad) << 31
+    file["entry/instrument/detector/pixel_mask"] = np.uint32(bad) << 15
     file["entry/instrument/beam/incident_wavelength"] = 1.239842
     return 10
 
@@ -138,7 +138,7 @@ def test_kev_takes_the_calibrated_frames_beside_raw_ones(tmp_path):
 
 
 def test_nothing_to_compare_is_refused_and_leaves_no_run(tmp_path):
-    path = write_h5(tmp_path / "f.h5", data=np.full((2, 9, 9), np.nan))
+    path = write_h5(tmp_path / "f.h5", data=np.full((9, 9), np.nan))
     assert "every pixel" in beamrig("run", detector=TINY, replay=path, out=tmp_path / "out", status=2).stderr
     assert not list((tmp_path / "out").iterdir())
     assert "units is for a replay" in refusal(tmp_path, units="keV")

@@ -68,7 +68,7 @@ static void parse_sls(struct input input, struct error *error)
     if (accepted(sls_parse_master((const char *)input.bytes, input.size, &master, error), error))
         REQUIRE(master.ports && master.ports <= SLS_MOST_PORTS && master.rows && master.cols);
     if (input.size >= SLS_HEADER_BYTES)
-        sls_parse_header(input.bytes + input.size - SLS_HEADER_BYTES, MIB);
+        sls_parse_header(input.bytes + input.size - SLS_HEADER_BYTES);
 }
 
 void fuzz_text(struct input input)

@@ -182,7 +182,7 @@ KEPT = np.arange(40) != 17
             "each of the 40 events; name the right ones with --timestamps",
         ),
         ({"times": TIMES, "reduced_times": TIMES.astype("f8")}, "have the same timestamp"),
-        ({"original": np.full_like(FRAMES, np.nan)}, "no event can be compared: 40 have only markers"),
+        ({"original": np.full_like(FRAMES, np.nan)}, "none of its 40 events has a frame"),
         (
             {"original": np.zeros_like(FRAMES), "reduced": np.zeros_like(FRAMES)},
             "all of its frames are the same",
@@ -269,8 +269,18 @@ def test_a_mask_of_the_good_pixels_hides_nothing(tmp_path):
         write_h5(tmp_path / name, **{"entry_1/data_1/data": frames * good, "entry_1/data_1/mask": good})
         for name, frames in (("a.cxi", FRAMES), ("fine.cxi", FINE), ("coarse.cxi", COARSE))
     ]
-    compare(tmp_path, files[0], files[1])
-    assert "extra_beam_time" in failed(compare(tmp_path, files[0], files[2], status=1))
+    assert "mask_good and mask_bad" in refusal(tmp_path, files[0], files[2])
+    keys = "min_fs=0 max_fs=95 min_ss=0 max_ss=63 fs=x ss=y corner_x=9 corner_y=9 res=1e4 clen=1"
+    lines = [
+        "photon_energy=1e4",
+        "mask=/entry_1/data_1/mask",
+        "mask_good=1",
+        *(f"p/{key}" for key in keys.split()),
+    ]
+    geometry = tmp_path / "a.geom"
+    geometry.write_text("\n".join(lines))
+    compare(tmp_path, files[0], files[1], geometry=geometry)
+    assert "extra_beam_time" in failed(compare(tmp_path, files[0], files[2], geometry=geometry, status=1))
 
 
 def test_photons_are_compared_with_kev(tmp_path):

@@ -197,7 +197,7 @@ def test_a_replay_is_placed_as_its_geometry_says(tmp_path, programs, shape, geom
     photons = np.random.default_rng(2).poisson(3, (2, *shape))
     np.save(tmp_path / "f.npy", photons)
     (tmp_path / "given.txt").write_text(geometry)
-    (tmp_path / "my.cell").write_text("the user's cell\n")
+    (tmp_path / "my.cell").write_bytes("the user's cell\r\n".encode("utf-8-sig"))
     source = {"replay": tmp_path / "f.npy", "detector": options.get("detector", TINY)}
     crystal = {"cell": tmp_path / "my.cell", "point_group": "4/mmm"}
     analyse(tmp_path, events=2, geometry=tmp_path / "given.txt", **crystal, **(source | options))
@@ -208,7 +208,7 @@ def test_a_replay_is_placed_as_its_geometry_says(tmp_path, programs, shape, geom
         assert np.array_equal(np.isnan(placed["geometry/q"]), np.isnan(sent["geometry/q"]))
     assert np.count_nonzero(error > 1e-5) <= misplaced and error.max() < 3e-3
     assert np.allclose(given(programs, "original", 1), photons[1] * placed["@photon_kev"], atol=1.1)
-    assert (folder / "crystal.cell").read_text() == "the user's cell\n"
+    assert (folder / "crystal.cell").read_bytes() == b"the user's cell\n"
     assert " -y 4/mmm" in (programs / "get_hkl.calls").read_text()
 
 

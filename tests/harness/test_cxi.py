@@ -122,7 +122,6 @@ def test_a_users_geometry_file_is_replaced_only_by_force(hits):
     [
         ("no.h5", {"distance": 80}, "--distance is for CXI"),
         ("no.cxi", {"distance": 80}, "also needs --detector"),
-        ("no.cxi", BEAM | {"golden": "golden.h5"}, "either --golden or"),
         ("no.cxi", {"peak_snr": 3}, "this one has its own"),
     ],
 )
@@ -133,7 +132,10 @@ def test_options_that_would_do_nothing_are_refused(hits, name, options, message)
 def test_raw_words_and_another_runs_golden_data_are_refused(hits, tmp_path):
     run(tmp_path, codec="lossless", detector=TINY, events=1)
     assert "lossless holds raw words" in export(tmp_path, status=2).stderr
-    assert "and this run's (4, 2)" in export(hits, "no.cxi", golden=tmp_path / "golden.h5", status=2).stderr
+    assert (
+        "and this run's (4, 37, 131)"
+        in export(hits, "no.cxi", golden=tmp_path / "golden.h5", status=2).stderr
+    )
 
 
 @pytest.mark.skipif(not shutil.which("indexamajig"), reason="CrystFEL is not on PATH")

@@ -33,6 +33,11 @@ struct carrier {
     uint32_t room;        /* a receiver holds this many packets without a drop */
     uint64_t first_frame; /* of a capture */
     bool ended;           /* a capture has been read */
+    /* A capture may begin and end inside frames. All its streams cover those from `first_whole` to before
+     * `end_whole`, and none has a packet of `end_frame`. */
+    uint64_t first_whole, end_whole, end_frame;
+    bool may_be_cut;     /* the caller sets this to take a file that ends inside a packet */
+    uint64_t cut_packet; /* which one that is; or 0 */
     /* The carrier calls this, unless it is NULL, while it waits. A failure ends the wait. */
     enum status (*may_wait)(void *context, struct error *error);
     void *context;

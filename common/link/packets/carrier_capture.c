@@ -17,6 +17,7 @@ enum {
     SNAPSHOT_BYTES = 65535,
     FILE_BUFFER_BYTES = 256 * KIB,
     FARTHEST_BEFORE = 512, /* frames by which the first may come after another */
+    FARTHEST_AHEAD = 1 << 20,
 };
 
 static const struct link_type {
@@ -111,7 +112,9 @@ static enum status read_packet(struct carrier *carrier, struct packet *packet, s
     TRY(carrier_may_wait(carrier, error));
     int result = pcap_next_ex(capture->pcap, &record, &bytes);
     capture->packets++;
-    carrier->ended = result == PCAP_ERROR_BREAK;
+    if (result == PCAP_ERROR && carrier->may_be_cut && feof(pcap_file(capture->pcap)))
+        carrier->cut_packet = capture->packets;
+    carrier->ended = result == PCAP_ERROR_BREAK || carrier->cut_packet == capture->packets;
     if (carrier->ended)
         return STATUS_OK;
     if (result != 1)
@@ -138,11 +141,29 @@ static uint32_t stream_at(const struct carrier *carrier, const struct sockaddr_i
     return found ? (uint32_t)(found - carrier->addresses) : STREAMS_MAX;
 }
 
+/* These are the frames that lie wholly between one stream's earliest packet and its latest. */
+struct reach {
+    struct sockaddr_in to;
+    uint64_t first_whole, end_whole;
+};
+
 struct survey {
+    struct reach reaches[STREAMS_MAX]; /* in the order of the carrier's addresses */
     struct packet_counts counts;
     uint64_t first_seen;
     uint32_t highest_number;
 };
+
+static void extend_reach(struct carrier *carrier, struct reach *reach, const struct packet_header *header)
+{
+    const uint32_t last = MODULE_PACKETS / streams_per_module(carrier->layout.interfaces) - 1;
+    /* Such a number is damaged, and the assembler takes its packet for a foreign or a late one. */
+    if (header->frame < carrier->first_frame || header->frame > carrier->end_frame + FARTHEST_AHEAD)
+        return;
+    reach->first_whole = min_u64(reach->first_whole, header->frame + (header->number > 0));
+    reach->end_whole = max_u64(reach->end_whole, header->frame + (header->number == last));
+    carrier->end_frame = max_u64(carrier->end_frame, header->frame + 1);
+}
 
 /* The streams are the addresses that Jungfrau's packets go to, in the order of their ports. */
 static enum status survey_packet(struct carrier *carrier, struct survey *survey, const struct packet *packet,
@@ -160,17 +181,20 @@ static enum status survey_packet(struct carrier *carrier, struct survey *survey,
     }
     memcpy(&header, packet->payload, sizeof header);
     if (!survey->counts.heard++)
-        carrier->first_frame = survey->first_seen = header.frame;
+        carrier->first_frame = carrier->end_frame = survey->first_seen = header.frame;
     if (header.frame + FARTHEST_BEFORE >= survey->first_seen)
         carrier->first_frame = min_u64(carrier->first_frame, header.frame);
     survey->highest_number = (uint32_t)max_u64(survey->highest_number, header.number);
-    if (stream_at(carrier, to) < STREAMS_MAX)
-        return STATUS_OK;
-    if (capture->streams == DETECTOR_MAX_PANELS * streams_per_module(carrier->layout.interfaces))
-        return FAIL(error, STATUS_BAD_INPUT, "%s: packets go to more ports than %d panels have",
-                    carrier->endpoint.name, DETECTOR_MAX_PANELS);
-    carrier->addresses[capture->streams++] = *to;
-    qsort(carrier->addresses, capture->streams, sizeof *to, compare_addresses);
+    if (stream_at(carrier, to) == STREAMS_MAX) {
+        if (capture->streams == DETECTOR_MAX_PANELS * streams_per_module(carrier->layout.interfaces))
+            return FAIL(error, STATUS_BAD_INPUT, "%s: packets go to more ports than %d panels have",
+                        carrier->endpoint.name, DETECTOR_MAX_PANELS);
+        survey->reaches[capture->streams] = (struct reach){*to, UINT64_MAX, 0};
+        carrier->addresses[capture->streams++] = *to;
+        qsort(carrier->addresses, capture->streams, sizeof *to, compare_addresses);
+        qsort(survey->reaches, capture->streams, sizeof *survey->reaches, compare_addresses);
+    }
+    extend_reach(carrier, &survey->reaches[stream_at(carrier, to)], &header);
     return STATUS_OK;
 }
 
@@ -195,6 +219,12 @@ static enum status judge_survey(struct carrier *carrier, const struct survey *su
             error, STATUS_BAD_INPUT,
             "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2 or 2-swapped",
             name);
+    carrier->first_whole = carrier->first_frame;
+    carrier->end_whole = carrier->end_frame;
+    for (uint32_t i = 0; i < capture->streams; i++) {
+        carrier->first_whole = max_u64(carrier->first_whole, survey->reaches[i].first_whole);
+        carrier->end_whole = min_u64(carrier->end_whole, survey->reaches[i].end_whole);
+    }
     carrier->layout.panels = capture->streams / streams_per_module(interfaces);
     return STATUS_OK;
 }
