@@ -46,6 +46,7 @@ SOURCES := $(filter-out $(MAINS) $(MPI_SOURCE) $(LOOPBACK_SOURCE) $(MEMLOCK_SOUR
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtures/detectors/*.yaml fixtures/limits/*.yaml fixtures/weights/*)) \
 	$(patsubst reports/%,$(BUILD)/share/beamrig/%,$(wildcard reports/page/*.* reports/metrics/*.py)) \
+	$(patsubst emulator/replay/python/%,$(BUILD)/share/beamrig/replay/%,$(wildcard emulator/replay/python/*.py)) \
 	$(BUILD)/share/beamrig/compare/function.py
 
 ifeq ($(CUDA),1)
@@ -118,6 +119,9 @@ $(BUILD)/share/beamrig/%: reports/%
 	@install -D -m 644 $< $@
 
 $(BUILD)/share/beamrig/%: harness/%
+	@install -D -m 644 $< $@
+
+$(BUILD)/share/beamrig/replay/%: emulator/replay/python/%
 	@install -D -m 644 $< $@
 
 # Rewritten only when their text changes, so that only then is anything rebuilt.

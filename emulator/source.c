@@ -64,7 +64,9 @@ static enum status map_placement(struct source *source, const struct detector *d
     status =
         status ? status : placement_map(source->placement, &request, source->q, source->correction, error);
     if (status)
-        error_prefix(error, "%s", source->settings->replay.geometry);
+        error_prefix(error, "%s",
+                     source->settings->replay.geometry[0] ? source->settings->replay.geometry
+                                                          : PLACEMENT_TEXT_NAME);
     return status;
 }
 
@@ -109,7 +111,9 @@ struct replay_input source_replay_input(const struct scenario *scenario)
                                  .units = scenario->source.replay.units,
                                  .panels = scenario->detector.panels,
                                  .frames = timing->events ? max_u64(timing->events, timing->pool) : 0,
+                                 .is_code = scenario->source.replay.is_code,
                                  .has_constants = scenario->detector.constants[0],
+                                 .constants = scenario->detector.constants,
                                  .geometry = scenario->source.replay.geometry,
                                  .packets = &scenario->link.packets};
 }
@@ -122,6 +126,8 @@ static enum status load_placement(struct source *source, double *photon_kev, str
     *photon_kev = source->settings->beam.photon_kev;
     if (source->placement && *photon_kev == 0)
         *photon_kev = source->placement->photon_kev;
+    if (!*path && source->replay.contents.geometry[0] && *photon_kev > 0 && !source->settings->beam.pixel[0])
+        return placement_load_text(source->replay.contents.geometry, &source->placement, error);
     return STATUS_OK;
 }
 
@@ -208,9 +214,9 @@ static enum status open_replay(struct source *source, const struct scenario *sce
 {
     const struct replay_input input = source_replay_input(scenario);
     double photon_kev;
-    TRY(load_placement(source, &photon_kev, error));
     TRY(replay_open(&input, detector, min_u64(input.frames ? input.frames : UINT64_MAX, REPLAY_MASK_FRAMES),
                     &source->replay, error));
+    TRY(load_placement(source, &photon_kev, error));
     TRY(replay_load_constants(&source->replay, scenario->detector.constants, source->panels, source->workers,
                               constants, error));
     return replay_begin(&source->replay, photon_kev, constants, source->workers, error);

@@ -97,6 +97,13 @@ def samples():
 
 
 @pytest.fixture(scope="session")
+def lcls2():
+    if "BEAMRIG_LCLS2" not in os.environ:
+        pytest.skip("BEAMRIG_LCLS2 names no checkout of SLAC's lcls2")
+    return Path(os.environ["BEAMRIG_LCLS2"]).resolve()
+
+
+@pytest.fixture(scope="session")
 def real_frames(samples):
     """The two Jungfrau frames in keV, with the nominal gains."""
     pedestals = [np.fromfile(samples / "frames" / f"mod5_pedeG{plane}.bin", np.float32) for plane in range(3)]

@@ -45,7 +45,7 @@ enum status channel_open(struct channel *channel, const char *const *words, stru
     char ready = 0;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return FAIL(error, STATUS_HOST, "cannot make a socket: %s", strerror(errno));
-    *channel = (struct channel){{.name = words[0], .channel = ends[1]}, ends[0]};
+    *channel = (struct channel){{.name = words[0], .channel = ends[1]}, ends[0], 0};
     enum status status = process_start(&channel->child, words, error);
     close(ends[1]);
     if (status)
@@ -62,7 +62,8 @@ enum status channel_send(struct channel *channel, const void *bytes, size_t size
 
 enum status channel_receive(struct channel *channel, void *bytes, size_t size, struct error *error)
 {
-    return exchange(channel, POLLIN, bytes, size, process_timeout(), error);
+    return exchange(channel, POLLIN, bytes, size, channel->seconds > 0 ? channel->seconds : process_timeout(),
+                    error);
 }
 
 void channel_close(struct channel *channel)
@@ -71,4 +72,17 @@ void channel_close(struct channel *channel)
         return;
     close(channel->socket);
     processes_wait(&channel->child, 1, NULL);
+}
+
+bool channel_end(struct channel *channel, double seconds)
+{
+    struct wait_limit limit = {.seconds = seconds};
+    if (!channel->child.id)
+        return false;
+    close(channel->socket);
+    while (process_poll(&channel->child) && !wait_limit_is_over(&limit, clock_now()))
+        clock_sleep_until(clock_now() + NS_PER_MS);
+    const bool has_ended = !channel->child.id;
+    process_kill(&channel->child);
+    return has_ended;
 }

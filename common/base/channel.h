@@ -8,6 +8,7 @@
 struct channel {
     struct process child;
     int socket;
+    double seconds; /* for an answer; 0 stands for process_timeout() */
 };
 
 /* Returns once the child has sent one byte, to say that it is ready. The caller closes it after a failure
@@ -20,3 +21,6 @@ enum status channel_receive(struct channel *channel, void *bytes, size_t size, s
 
 /* Waits for the child to end, if there is one. */
 void channel_close(struct channel *channel);
+
+/* The same, but kills it after `seconds`. Returns whether it ended by itself. */
+bool channel_end(struct channel *channel, double seconds);

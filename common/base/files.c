@@ -14,6 +14,7 @@
 #include "common/base/process.h"
 #include "common/base/stop.h"
 #include "common/base/text.h"
+#include "common/base/util.h"
 
 enum status path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *error)
 {
@@ -26,6 +27,21 @@ enum status path_installed(char path[PATH_MAX], const char *name, struct error *
     if (!realpath("/proc/self/exe", program))
         return FAIL(error, STATUS_HOST, "/proc/self/exe: %s", strerror(errno));
     return path_join(path, dirname(dirname(program)), name, error);
+}
+
+enum status find_python(char python[PATH_MAX], struct error *error)
+{
+    const char *chosen = getenv("BEAMRIG_PYTHON");
+    if (chosen && *chosen)
+        return text_format(python, PATH_MAX, error, "%s", chosen);
+    /* An installation's own, or the link of a build to its checkout's .venv. */
+    static const char *const own[] = {"libexec/beamrig/venv/bin/python", "venv/bin/python"};
+    for (size_t i = 0; i < COUNT_OF(own); i++) {
+        TRY(path_installed(python, own[i], error));
+        if (!access(python, X_OK))
+            return STATUS_OK;
+    }
+    return text_format(python, PATH_MAX, error, "python3");
 }
 
 bool path_exists(const char *path)

@@ -15,6 +15,9 @@ enum status path_join(char path[PATH_MAX], const char *folder, const char *name,
 /* Makes the path of `name` below the folder that holds bin/ and share/, wherever that has been moved. */
 enum status path_installed(char path[PATH_MAX], const char *name, struct error *error);
 
+/* Names the Python that runs our scripts and users' code. */
+enum status find_python(char python[PATH_MAX], struct error *error);
+
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 

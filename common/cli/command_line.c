@@ -16,7 +16,8 @@
 #define STACK_BYTES (4 * MIB)
 
 /* Pairs that say the same thing in two ways. A flag replaces the scenario's other half. */
-static const char *const alternatives[][2] = {{"scene", "replay"}, {"events", "duration"}};
+static const char *const alternatives[][2] = {
+    {"scene", "replay"}, {"scene", "frames-from"}, {"events", "duration"}};
 
 /* Settings that mean something else to each trigger, so that a scenario's do not outlive its trigger. */
 static const char *const of_the_trigger[] = {"threshold", "weights"};
@@ -143,7 +144,8 @@ static enum status settle_scene_settings(struct options *options, const struct f
          entry->name && options->scenario.source.replay.path[0]; entry++) {
         if (!entry->of_scene || !options_given(options, entry->name))
             continue;
-        if (flag_value(flags, entry->name) || !flag_value(flags, "replay"))
+        if (flag_value(flags, entry->name) ||
+            !(flag_value(flags, "replay") || flag_value(flags, "frames-from")))
             return FAIL(error, STATUS_BAD_INPUT, "%s is for a scene, and does nothing to a replay",
                         entry->name);
         option_clear(options, entry);
@@ -192,6 +194,8 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     if (command->own_bytes && !(options->own = calloc(1, command->own_bytes)))
         return FAIL_NO_MEMORY(error);
     TRY(split_words(command, argc, argv, options, &flags, error));
+    if (flag_value(&flags, "replay") && flag_value(&flags, "frames-from"))
+        return FAIL(error, STATUS_BAD_INPUT, "give either replay or frames-from, not both");
     /* Plug-ins and the scenario may hang too, and the flag is the only limit known so far. */
     const char *timeout = flag_value(&flags, "peer-timeout");
     if (timeout) {

@@ -28,6 +28,9 @@ const struct option_entry option_table[] = {
      CHOICES(scene_names)},
     {KEY("replay", source.replay.path, FRAMES, PATH, NULL), .value_name = "FILE[:DATASET]",
      .help = "frames from XTC2, HDF5, .npy, slsReceiver, .bin or a capture, not a scene"},
+    {SHARED("frames-from", scenario.source.replay.path, TEXT), NOTED_IN(source.replay.is_code),
+     .value_name = "SOURCE",
+     .help = "frames from Python: FILE.py:FUNCTION, or psana:exp=E,run=R,dir=D,detector=N"},
     {KEY("units", source.replay.units, FRAMES, CHOICE, "auto"),
      .help = "of a replay; auto takes uint16 as raw, floats as keV, and other integers as photons",
      CHOICES(units_names)},
@@ -231,8 +234,9 @@ static struct option_entry *add_group(const struct command *command, unsigned gr
 {
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
         const struct option_entry *listed = listed_by(command, entry->name);
-        bool used =
-            entry->group & command->groups || (command->takes_scenario && entry == option_named("plug-in"));
+        bool used = entry->group & command->groups ||
+                    (command->takes_scenario && entry == option_named("plug-in")) ||
+                    (command->groups & OPTIONS_FRAMES && entry == option_named("frames-from"));
         if (entry->group != group || (!listed && !used && !(group & command->ignored_groups)))
             continue;
         *next = *entry;

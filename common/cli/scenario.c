@@ -15,7 +15,7 @@ bool option_names_file(const struct option_entry *entry, const char *text)
 
 static bool is_relative_path(const struct option_entry *entry, const char *text)
 {
-    return option_names_file(entry, text) && text[0] != '/';
+    return option_names_file(entry, text) && text[0] != '/' && !place_is_psanas(text);
 }
 
 static enum status load_list(struct options *options, struct yaml_file *file,

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 enum {
     COMMON_MODE_ROWS = 1,
@@ -52,9 +53,17 @@ enum units {
 
 struct replay_settings {
     char path[PATH_MAX]; /* FILE or FILE:PART */
+    bool is_code;        /* --frames-from gave the path, which no scenario can do */
     enum units units;
     char geometry[PATH_MAX];
 };
+
+#define PSANA_PREFIX "psana:"
+
+static inline bool place_is_psanas(const char *place)
+{
+    return !strncmp(place, PSANA_PREFIX, strlen(PSANA_PREFIX));
+}
 
 struct beam_settings {
     double photon_kev, distance; /* mm */

@@ -43,7 +43,7 @@ struct frame_origin {
     double shot[SHOT_MOST_VALUES];
 };
 
-/* The truth of a replayed frame is all zero, but for `incomplete`, `input` and `origin`. */
+/* The truth of a replayed frame is all zero, but for `incomplete`, `input`, `psanas` and `origin`. */
 struct frame_truth {
     bool hit, pumped;
     bool incomplete; /* a capture lacks some of its packets */
@@ -53,8 +53,9 @@ struct frame_truth {
     size_t spot_count;
     const struct bragg_spot *spots;
     const uint8_t
-        *photons;       /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
-    const float *input; /* (panels, rows, cols): the keV that a replay has digitised into the words */
+        *photons;        /* (panels, rows, cols): drawn, before charge sharing; at most TRUTH_MOST_PHOTONS */
+    const float *input;  /* (panels, rows, cols): the keV that a replay has digitised into the words */
+    const float *psanas; /* (panels, rows, cols): what psana calibrates the words to; or NULL */
     struct frame_origin origin;
 };
 

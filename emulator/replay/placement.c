@@ -93,6 +93,14 @@ enum status placement_load(const char *path, struct placement **placement, struc
     return close_geometry(file, path, status, error);
 }
 
+enum status placement_load_text(char *text, struct placement **placement, struct error *error)
+{
+    FILE *file = (*placement = calloc(1, sizeof **placement)) ? fmemopen(text, strlen(text), "r") : NULL;
+    if (!file)
+        return FAIL_NO_MEMORY(error);
+    return close_geometry(file, PLACEMENT_TEXT_NAME, placement_parse_psana(file, *placement, error), error);
+}
+
 enum status crystfel_rules_load(const char *path, struct crystfel_rules **rules, struct error *error)
 {
     FILE *file;

@@ -6,6 +6,8 @@
 
 #include "emulator/replay/slab.h"
 
+#define PLACEMENT_TEXT_NAME "psana's geometry"
+
 enum {
     PLACEMENT_MOST_PIECES = 4096, /* segments and their parents in psana, panels in CrystFEL */
     PLACEMENT_LONGEST_LINE = 4095,
@@ -51,6 +53,9 @@ enum status placement_parse_crystfel(FILE *file, struct placement *placement, st
 enum status placement_load(const char *path, struct placement **placement, struct error *error);
 
 void placement_move(struct placement *placement, struct vector shift);
+
+/* The same for psana's text, which it does not change. */
+enum status placement_load_text(char *text, struct placement **placement, struct error *error);
 
 /* This is how far along the beam the mean pixel stands. */
 double placement_mean_distance(const struct placement *placement);

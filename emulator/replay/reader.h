@@ -18,7 +18,9 @@ struct replay_input {
     enum units likely_units; /* for a file that states none; UNITS_AUTO leaves them to its type */
     bool may_be_reduced;     /* so raw words are no likelier to be its frames than any other stack */
     uint64_t panels, frames; /* that are wanted; 0 is all */
+    bool is_code;            /* and no file of frames: FILE.py:FUNCTION, or psana:KEYS */
     bool has_constants;
+    const char *constants;                 /* their path or empty, for code */
     bool detector_is_guess;                /* the user named none */
     const char *geometry;                  /* a file; or empty, or NULL */
     bool keeps_own_unit;                   /* so values in eV stay as they are */
@@ -50,7 +52,9 @@ struct replay_contents {
      * as `frames`, or UINT64_MAX, and the replay counts those that are there by reading through. */
     bool needs_counting;
     bool type_guessed, has_timestamps;
-    bool has_mask; /* its frames come with `bad` */
+    bool times_do_not_rise; /* as counting has shown, in a stream that cannot be sorted */
+    bool has_mask;          /* its frames come with `bad` */
+    bool has_psanas;        /* and with `psanas` */
     struct shot_names shot_names;
     bool may_be_compressed;
     uint64_t stored_bytes;        /* of the frames, if they may be compressed; 0 where that is unknown */
@@ -75,6 +79,7 @@ struct replay_contents {
     bool has_geometrys_unit, gives_distance;
     double shift[3]; /* mm, that the geometry takes from the file; the last is the camera length */
 
+    char geometry[1 << 14]; /* psana's text, where the source brings its own; or empty */
     struct packet_counts packets;
     struct error cut;    /* where a file stops before its run does; or empty */
     char cautions[2048]; /* see contents_caution() */
@@ -105,6 +110,7 @@ struct replay_frame {
     enum absence absence; /* only where the contents need counting, like `ended` */
     bool ended;           /* there is no such event, nor any later one */
     const uint8_t *bad;   /* not 0 where the file masks a pixel; or NULL */
+    const float *psanas;  /* the values to which psana calibrates its raw words; or NULL */
     bool incomplete;      /* to be sent as missing */
     bool padded;          /* it is absent, as it holds what a receiver put in place of lost packets */
     struct pixel_numbers scale, offset; /* a reading is (stored + offset) x scale */
@@ -131,7 +137,7 @@ struct reader {
 };
 
 extern const struct reader reader_capture, reader_npy, reader_hdf5, reader_xtc2, reader_sls,
-    reader_headerless;
+    reader_headerless, reader_python;
 
 /* This says whether images of `rows` x `cols` can be cut into whole panels. */
 static inline bool holds_whole_panels(const struct detector *detector, uint64_t rows, uint64_t cols)

@@ -85,7 +85,7 @@ const char *replay_split_place(const char *place, char path[PATH_MAX])
 {
     const char *part = "";
     snprintf(path, PATH_MAX, "%s", place);
-    for (char *colon; !path_exists(path) && (colon = strrchr(path, ':'));) {
+    for (char *colon; !place_is_psanas(path) && !path_exists(path) && (colon = strrchr(path, ':'));) {
         *colon = '\0';
         part = place + (colon - path) + 1;
     }
@@ -104,6 +104,22 @@ static enum status split_place(const char *place, struct replay_request *request
     uint64_t bytes;
     TRY(file_open(path, &file, &bytes, error));
     fclose(file);
+    return STATUS_OK;
+}
+
+/* A scenario or a result may come from anyone, so a place in one never loads code. */
+static enum status check_code(const char *place, struct replay_request *request, struct error *error)
+{
+    request->part = replay_split_place(place, request->path);
+    const bool is_psanas = place_is_psanas(place), is_script = path_has_suffix(request->path, "py");
+    if (!request->input.is_code && (is_psanas || is_script))
+        return FAIL(error, STATUS_BAD_INPUT, "%s is code, which only the flag --frames-from loads", place);
+    if (!request->input.is_code || is_psanas)
+        return STATUS_OK;
+    if (!is_script || !*request->part)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--frames-from: '%s' is neither FILE.py:FUNCTION nor psana:exp=E,run=R,dir=D,detector=N",
+                    place);
     return STATUS_OK;
 }
 
@@ -216,8 +232,11 @@ enum status replay_open(const struct replay_input *input, const struct detector 
 {
     replay->request =
         (struct replay_request){.input = *input, .detector = detector, .most_frames = most_frames};
-    TRY(split_place(input->place, &replay->request, error));
+    TRY(check_code(input->place, &replay->request, error));
+    if (!place_is_psanas(input->place))
+        TRY(split_place(input->place, &replay->request, error));
     TRY(path_refuse_pipe(replay->request.path, error));
+    replay->reader = input->is_code ? &reader_python : NULL;
     TRY(find_reader(replay, error));
     if (!(replay->state = calloc(1, replay->reader->state_bytes)))
         return FAIL_NO_MEMORY(error);
@@ -345,6 +364,7 @@ enum status replay_read(struct replay *replay, uint64_t index, uint16_t *words, 
     }
     *truth = (struct frame_truth){.incomplete = frame.incomplete,
                                   .input = replay->digitiser.input,
+                                  .psanas = frame.psanas,
                                   .origin = {replay->next_event - 1, frame.timestamp}};
     memcpy(truth->origin.shot, frame.shot, sizeof frame.shot);
     return STATUS_OK;

@@ -161,6 +161,9 @@ json_t *replay_report(const struct replay *replay, const float *q)
     else
         report_conversion(replay, report);
     report_losses(replay, report);
+    if (contents->geometry[0] && (replay->photon_kev == 0 || replay->photon_kev_assumed))
+        add_line(report, "cautions",
+                 json_string("psana's geometry is not used, as it needs --photon-energy."));
     if (q)
         report_unplaced(replay->digitiser.constants, q, report);
     return report;

@@ -14,6 +14,7 @@
 #include "golden/file/truth_columns.h"
 #include "golden/reference/calibrate.h"
 #include "golden/reference/common_mode.h"
+#include "golden/reference/psana.h"
 
 enum {
     PIXELS_PER_ITEM = 16384
@@ -59,8 +60,11 @@ static enum status write_origin(hid_t file, const struct golden_origin *origin,
 {
     TRY(attribute_write_text(file, "beamrig_version", beamrig_version, error));
     TRY(attribute_write_text(file, "detector", detector->name, error));
-    TRY(attribute_write_text(
-        file, "constants", origin->detector->constants[0] ? origin->detector->constants : "nominal", error));
+    TRY(attribute_write_text(file, "constants",
+                             origin->detector->constants[0]                 ? origin->detector->constants
+                             : place_is_psanas(origin->source->replay.path) ? "psana's"
+                                                                            : "nominal",
+                             error));
     if (origin->source->replay.path[0])
         return attribute_write_text(file, "replay", origin->source->replay.path, error);
     TRY(attribute_write_text(file, "scene", scene_names[origin->source->scene.kind], error));
@@ -284,6 +288,9 @@ enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words
         sizeof *words + (writer->input.id ? 2 : 1) * sizeof *writer->values + sizeof *truth->photons;
     TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row),
                   error));
+    if (truth->psanas)
+        TRY(reference_hold_to_psana(writer->detector, writer->constants, truth->origin.event, words,
+                                    truth->psanas, error));
     writer->words = words;
     if (writer->common_mode.passes)
         workers_run(writer->workers, reference_bank_count(writer->detector, writer->constants->panels),

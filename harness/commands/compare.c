@@ -39,9 +39,13 @@ static enum status judge(const struct options *options, struct comparison *compa
 
 static enum status run_compare(const struct options *options, struct error *error)
 {
+    const struct replay_settings *replay = &options->scenario.source.replay;
+    if (options->argument_count == (replay->is_code ? 2 : 0))
+        return FAIL(error, STATUS_BAD_INPUT, "give either ORIGINAL or --frames-from; usage: compare %s",
+                    command_compare.usage);
     const struct compare_request request = {
-        .original = options->arguments[0],
-        .reduced = options->arguments[1],
+        .original = replay->is_code ? replay->path : options->arguments[0],
+        .reduced = options->arguments[!replay->is_code],
         .scenario = &options->scenario,
         .settings = options->own,
         .names_plug_in = options->plug_in[0] != '\0',
@@ -102,6 +106,8 @@ const struct command command_compare = {
         SETTING("all-metrics", all_metrics, FLAG,
                 .help = "also measure what no gate needs, which takes longer"),
         NEEDS("out", "DIR", "the folder for result.json and report.html"), TAKES("force"), TAKES("no-report"),
+        TAKES_AS("frames-from", NULL,
+                 "in place of ORIGINAL: FILE.py:FUNCTION, or psana:exp=E,run=R,dir=D,detector=N"),
         TAKES_AS("panels", NULL, "in a frame of a headerless file (default 1)"),
         TAKES_AS("constants", NULL,
                  "which raw words need: an HDF5 file, a folder of psana's files or a PSI gain map"),
@@ -121,7 +127,6 @@ const struct command command_compare = {
         TAKES_AS("peer-timeout", NULL,
                  "how long a function, filter or plug-in may take for a frame (default 10min)")),
     .own_bytes = sizeof(struct compare_settings),
-    .least_arguments = 1,
     .most_arguments = 2,
     .calls_plug_ins = true,
     .foreign_option = "filter",

@@ -10,6 +10,7 @@
 #include "common/base/util.h"
 #include "common/cli/option_table.h"
 #include "common/io/json_file.h"
+#include "emulator/replay/replay.h"
 #include "harness/commands/commands.h"
 #include "harness/run/run.h"
 
@@ -56,6 +57,12 @@ static enum status load_run(const struct options *given, const char *folder, str
         option_get(&given->scenario, entry, path);
         TRY(option_set(options, entry, path, error));
     }
+    /* A night's other runs keep their own frames. */
+    char file[PATH_MAX];
+    const char *place = options->scenario.source.replay.path;
+    replay_split_place(place, file);
+    if (given->scenario.source.replay.is_code && (place_is_psanas(place) || path_has_suffix(file, "py")))
+        TRY(option_set(options, option_named("frames-from"), given->scenario.source.replay.path, error));
     TRY(path_join(path, folder, "result.json", error));
     if (path_exists(path) && json_file_load(path, result, error))
         return STATUS_BAD_INPUT;
@@ -237,10 +244,10 @@ const struct command command_rerun = {
     .summary = "Repeat a run, or a night's runs, into DIR/rerun, and compare the bytes",
     .example = "beamrig rerun first --backend cpu",
     .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
-    .options =
-        COMMAND_OPTIONS(TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"), TAKES("plug-in"),
-                        TAKES_AS("pipeline", NULL, "for the runs that had another pipeline than drp-gpu"),
-                        TAKES("force"), TAKES("no-report")),
+    .options = COMMAND_OPTIONS(
+        TAKES_AS("out", "DIR", "where to repeat it (default: DIR/rerun)"), TAKES("plug-in"),
+        TAKES_AS("pipeline", NULL, "for the runs that had another pipeline than drp-gpu"),
+        TAKES_AS("frames-from", NULL, "for the runs that had it"), TAKES("force"), TAKES("no-report")),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run,

@@ -125,7 +125,11 @@ static enum status make_golden(const struct sweep *sweep, struct error *error)
     TRY(scenario_save(&sweep->plan.scenario, scenario, error));
     log_line("making %" PRIu64 " frames and their golden data (%.3g GB)", sweep->frames,
              plan_golden_bytes(&sweep->plan) / 1e9);
-    const char *words[] = {program, "golden", scenario, "--out", paths[RUN_GOLDEN], NULL};
+    const struct replay_settings *replay = &sweep->plan.scenario.source.replay;
+    const char *words[] = {program,           "golden",
+                           scenario,          "--out",
+                           paths[RUN_GOLDEN], replay->is_code ? "--frames-from" : NULL,
+                           replay->path,      NULL};
     TRY(process_start(&process, words, error));
     processes_wait(&process, 1, NULL);
     TRY(stop_check(error));

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "golden/reference/psana.h"
 #include "harness/compare/comparison.h"
 
 enum {
@@ -112,6 +113,9 @@ static enum status take_event(struct comparison *comparison, struct error *error
     if (original->event.fate != EVENT_WRITTEN)
         return comparison->reduction->apply(comparison, NULL, &reduced, &lost, error);
     TRY(store_read(original, &input, error));
+    if (original->frame.psanas)
+        TRY(reference_hold_to_psana(&values->grid, &comparison->constants, original->event.row, input.numbers,
+                                    original->frame.psanas, error));
     values_take_original(values, &input);
     if (original->taken <= REPLAY_MASK_FRAMES && original->units_assumed && original->units == UNITS_KEV &&
         comparison->photon > 0)

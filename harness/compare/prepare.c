@@ -77,7 +77,7 @@ static enum status lay_out_words(struct comparison *comparison, struct error *er
     values->panels = values->of_original.slab.panels;
     values->constants = &comparison->constants;
     /* Nominal pedestals would add a pattern to the frames that hides a reduction's errors. */
-    if (!*constants)
+    if (!*constants && !original->contents.chooses_constants)
         return FAIL(error, STATUS_BAD_INPUT, "%s holds raw words of %s, which need their --constants%s",
                     original->place, original->detector.name,
                     original->is_run || original->contents.units == UNITS_RAW
@@ -99,7 +99,7 @@ static enum status lay_out(struct comparison *comparison, struct error *error)
     values->common_mode = named->common_mode;
     if (original->units == UNITS_RAW) {
         TRY(lay_out_words(comparison, error));
-    } else if (named->constants[0] || named->common_mode.passes) {
+    } else if ((named->constants[0] && !original->contents.chooses_constants) || named->common_mode.passes) {
         return FAIL(error, STATUS_BAD_INPUT, "%s is for raw words, and %s holds calibrated values",
                     named->constants[0] ? "--constants" : "--common-mode", original->place);
     } else {

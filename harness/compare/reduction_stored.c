@@ -147,6 +147,10 @@ static enum status choose_matching(struct comparison *comparison, struct error *
     struct second_file *self = comparison->state;
     struct store *original = &comparison->original, *reduced = &self->store;
     self->by_time = original->has_timestamps && reduced->has_timestamps && !settings->by_order;
+    if (self->by_time && original->contents.times_do_not_rise && !original->times.timestamps)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the timestamps of %s do not rise; give its frames in the order of time, or --by-order",
+                    original->place);
     if (self->by_time) {
         enum status status = store_sort(original, error);
         status = status ? status : store_sort(reduced, error);

@@ -28,18 +28,19 @@ static enum status index_by_time(struct shot_column *shot, const struct store *o
 }
 
 static enum status load(struct shot_column *shot, const char *option, const char *place,
-                        const struct store *original, struct error *error)
+                        struct store *original, struct error *error)
 {
     shot->option = option;
     if (!*place)
         return STATUS_OK;
-    enum status status = column_load_values(place, original->path, &shot->column, error);
+    enum status status = store_load_values(original, place, &shot->column, error);
     bool is_beside = !strcmp(shot->column.path, original->path) && shot->column.count == original->events;
     if (!status && !is_beside)
         status = index_by_time(shot, original, error);
     if (status)
         error_prefix(error, "--%s", option);
-    return status || original->is_run ? status : check_count(shot, original->events, error);
+    const bool goes_on = original->may_have_more && shot->column.count > original->events;
+    return status || original->is_run || goes_on ? status : check_count(shot, original->events, error);
 }
 
 /* smalldata_tools gives -1 to a shot whose state it does not know. */
@@ -115,8 +116,8 @@ static enum status average_monitor(struct shots *shots, struct error *error)
     return STATUS_OK;
 }
 
-enum status shots_load(struct shots *shots, const struct compare_settings *settings,
-                       const struct store *original, struct error *error)
+enum status shots_load(struct shots *shots, const struct compare_settings *settings, struct store *original,
+                       struct error *error)
 {
     if (settings->delay[0] && !settings->pump[0])
         return FAIL(error, STATUS_BAD_INPUT, "--delay needs --pump, which says what shots have a delay");

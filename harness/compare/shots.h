@@ -23,8 +23,8 @@ struct shots {
     double mean_monitor;
 };
 
-enum status shots_load(struct shots *shots, const struct compare_settings *settings,
-                       const struct store *original, struct error *error);
+enum status shots_load(struct shots *shots, const struct compare_settings *settings, struct store *original,
+                       struct error *error);
 
 /* A shot is not `usable` where a dataset has no value for it, or its monitor saw no beam. */
 enum status shots_describe(const struct shots *shots, const struct stored_event *event,

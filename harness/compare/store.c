@@ -1,6 +1,7 @@
 #include "harness/compare/store.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
@@ -10,11 +11,16 @@
 static enum status open_file(struct store *store, const struct store_request *request, struct error *error)
 {
     struct detector_settings detector = request->detector;
+    store->is_code = request->role != STORE_REDUCED && request->scenario->source.replay.is_code;
     struct replay_input input = {.place = request->place,
                                  .units = request->units,
                                  .likely_units = request->likely_units,
                                  .may_be_reduced = request->role == STORE_REDUCED,
                                  .panels = detector.panels,
+                                 /* Code may give frames without end. */
+                                 .frames = store->is_code ? request->scenario->timing.events : 0,
+                                 .is_code = store->is_code,
+                                 .constants = detector.constants,
                                  .geometry = request->scenario->source.replay.geometry,
                                  .keeps_own_unit = true,
                                  .ignores_geometrys_unit = request->ignores_geometrys_unit,
@@ -34,6 +40,7 @@ static enum status open_file(struct store *store, const struct store_request *re
     store->units = known->units;
     store->units_assumed = known->units_assumed;
     const uint64_t frames = store->events = known->events;
+    store->may_have_more = input.frames && known->contents.frames == input.frames;
     TRY(*request->timestamps
             ? column_load_timestamps(request->timestamps, store->path, &store->times, error)
             : column_find_timestamps(store->path, store->contents.part, frames, &store->times, error));
@@ -139,6 +146,44 @@ enum status store_open(struct store *store, const struct store_request *request,
     return store->numbers ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
+static enum status gather_shots(struct store *store, struct error *error)
+{
+    const size_t count = store->contents.shot_names.count;
+    if (!(store->shots = calloc(store->events * count, sizeof *store->shots)))
+        return FAIL_NO_MEMORY(error);
+    for (uint64_t row = 0; row < store->events; row++) {
+        struct replay_frame frame = {0};
+        TRY(replay_read_event(&store->replay, row, &frame, error));
+        for (size_t i = 0; i < count; i++)
+            store->shots[i * store->events + row] = frame.absence ? NAN : frame.shot[i];
+    }
+    return STATUS_OK;
+}
+
+enum status store_load_values(struct store *store, const char *place, struct event_column *column,
+                              struct error *error)
+{
+    const struct shot_names *names = &store->contents.shot_names;
+    char path[PATH_MAX];
+    size_t index = 0;
+    while (index < names->count && strcmp(names->names[index], place) != 0)
+        index++;
+    replay_split_place(place, path);
+    if (!store->is_code || (index == names->count && path_exists(path)))
+        return column_load_values(place, store->path, column, error);
+    if (index == names->count)
+        return FAIL(error, STATUS_BAD_INPUT, "'%s' is neither a file nor a name in the 'shot' of %s", place,
+                    store->place);
+    if (!store->shots)
+        TRY(gather_shots(store, error));
+    if (!(column->values = calloc(store->events, sizeof *column->values)))
+        return FAIL_NO_MEMORY(error);
+    memcpy(column->values, store->shots + index * store->events, store->events * sizeof *column->values);
+    memcpy(column->path, store->path, sizeof column->path);
+    column->count = store->events;
+    return STATUS_OK;
+}
+
 enum status store_sort(struct store *store, struct error *error)
 {
     return store->times.timestamps ? column_sort(&store->times, &store->order, error) : STATUS_OK;
@@ -218,6 +263,7 @@ void store_close(struct store *store)
     replay_close(&store->replay);
     decoder_close(&store->decoder);
     free(store->times.timestamps);
+    free(store->shots);
     free(store->order);
     free(store->numbers);
 }

@@ -57,7 +57,9 @@ struct store {
 
     /* These are for a file. */
     struct replay replay;
-    uint64_t events; /* absent ones too */
+    uint64_t events;             /* absent ones too */
+    bool is_code, may_have_more; /* the second, where --events ended the counting */
+    double *shots;               /* (names, events), once code has been asked for them */
     struct event_column times;
     struct timed_row *order;
     struct replay_frame frame;
@@ -73,6 +75,10 @@ struct store {
 };
 
 enum status store_open(struct store *store, const struct store_request *request, struct error *error);
+
+/* Does what column_load_values() does, but `place` may also name a value that code gives with each shot. */
+enum status store_load_values(struct store *store, const char *place, struct event_column *column,
+                              struct error *error);
 
 /* Makes the events come in the order of time. */
 enum status store_sort(struct store *store, struct error *error);

@@ -112,7 +112,8 @@ enum status plan_run(const struct scenario *scenario, struct plan *plan, struct 
     if (plan->measures)
         TRY(verify_load_limits(plan->gated ? settled->limits : verify_usual_limits(&settled->source),
                                &plan->limits, error));
-    return settled->detector.constants[0] ? check_constants(plan, error) : STATUS_OK;
+    return settled->detector.constants[0] || plan->extent.chooses_constants ? check_constants(plan, error)
+                                                                            : STATUS_OK;
 }
 
 enum status plan_vary_reduction(const struct plan *plan, const struct reduce_settings *reduce,

@@ -9,21 +9,6 @@
 #include "common/base/util.h"
 #include "common/io/outputs.h"
 
-enum status find_python(char python[PATH_MAX], struct error *error)
-{
-    const char *chosen = getenv("BEAMRIG_PYTHON");
-    if (chosen && *chosen)
-        return text_format(python, PATH_MAX, error, "%s", chosen);
-    /* An installation's own, or the link of a build to its checkout's .venv. */
-    static const char *const own[] = {"libexec/beamrig/venv/bin/python", "venv/bin/python"};
-    for (size_t i = 0; i < COUNT_OF(own); i++) {
-        TRY(path_installed(python, own[i], error));
-        if (!access(python, X_OK))
-            return STATUS_OK;
-    }
-    return text_format(python, PATH_MAX, error, "python3");
-}
-
 static enum status draw(const char *folder, const char *page, struct error *error)
 {
     char python[PATH_MAX], script[PATH_MAX];

@@ -1,11 +1,7 @@
 /* The HTML page is drawn by a Python program, which a run's verdict does not need. */
 #pragma once
 
-#include <limits.h>
-
-#include "common/base/error.h"
-
-enum status find_python(char python[PATH_MAX], struct error *error);
+#include "common/base/files.h"
 
 /* Draws report.html for the run or the sweep in `folder`. It fails with STATUS_HOST where there is no Python
  * with the page's packages. */

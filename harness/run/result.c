@@ -41,6 +41,12 @@ static const char *card_kind(const struct scenario *scenario)
     return scenario->link.card.paths[0] && !getenv(SERVED_CARDS_VARIABLE) ? "real card" : "software model";
 }
 
+static const char *constants_name(const struct plan *plan)
+{
+    const char *path = plan->scenario.detector.constants;
+    return *path ? path : plan->extent.chooses_constants ? "psana's" : "nominal";
+}
+
 static json_t *provenance_json(const struct run_result *result)
 {
     const struct scenario *scenario = &result->plan->scenario;
@@ -49,9 +55,8 @@ static json_t *provenance_json(const struct run_result *result)
                                    scenario->source.replay.path[0] ? scenario->source.replay.path
                                                                    : scene_names[scenario->source.scene.kind],
                                    "synthetic", !scenario->source.replay.path[0], "constants",
-                                   scenario->detector.constants[0] ? scenario->detector.constants : "nominal",
-                                   "codec", codec_names[scenario->reduce.codec], "device",
-                                   result->figures.pipeline.device, "card", card_kind(scenario));
+                                   constants_name(result->plan), "codec", codec_names[scenario->reduce.codec],
+                                   "device", result->figures.pipeline.device, "card", card_kind(scenario));
     json_object_set_new(provenance, "distinct_frames",
                         json_integer((json_int_t)result->plan->schedule.frames));
     if (result->plan->pipeline)
@@ -124,8 +129,7 @@ void result_print(const struct run_result *result, FILE *to)
     const struct scenario *scenario = &result->plan->scenario;
     fprintf(to, "detector   %s, %" PRIu64 " panel%s, constants: %s%s\n", result->plan->detector.name,
             scenario->detector.panels, scenario->detector.panels == 1 ? "" : "s",
-            scenario->detector.constants[0] ? scenario->detector.constants : "nominal",
-            result->plan->constants_notes.text);
+            constants_name(result->plan), result->plan->constants_notes.text);
     if (scenario->source.replay.path[0])
         fprintf(to, "source     %s, %" PRIu64 " distinct frames\n", scenario->source.replay.path,
                 result->plan->schedule.frames);

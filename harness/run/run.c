@@ -51,26 +51,21 @@ static enum status start_emulator(const struct run *run, const char *address, st
     const char(*paths)[PATH_MAX] = run->folder.paths;
     char program[PATH_MAX], frames[PATH_MAX], constants[PATH_MAX], pool[32];
     TRY(path_installed(program, "bin/beamrig", error));
-    const char *source[] = {"--golden", paths[RUN_GOLDEN]};
+    const struct replay_settings *replay = &run->plan->scenario.source.replay;
+    const char *source[] = {"--golden", paths[RUN_GOLDEN], replay->is_code ? "--frames-from" : NULL,
+                            replay->path};
     if (run->shared_golden) {
         TRY(text_format(frames, sizeof frames, error, "--replay=%s:/raw", run->shared_golden));
         TRY(text_format(constants, sizeof constants, error, "--constants=%s", run->shared_golden));
         snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->plan->schedule.frames);
         source[0] = frames;
         source[1] = pool;
+        source[2] = "--units=raw";
+        source[3] = constants;
     }
-    const char *words[] = {program,
-                           "emulate",
-                           paths[RUN_SCENARIO],
-                           "--to",
-                           address,
-                           "--json",
-                           paths[RUN_EMULATOR_JSON],
-                           source[0],
-                           source[1],
-                           run->shared_golden ? "--units=raw" : NULL,
-                           constants,
-                           NULL};
+    const char *words[] = {
+        program,   "emulate", paths[RUN_SCENARIO], "--to",    address, "--json", paths[RUN_EMULATOR_JSON],
+        source[0], source[1], source[2],           source[3], NULL};
     *process = (struct process){
         .name = "the emulator", .kind = PROCESS_OURS, .log_path = paths[RUN_EMULATOR_LOG], .echoes = true};
     return process_start(process, words, error);

@@ -1,6 +1,7 @@
 """Darks, gain modes, geometry and constants' text agree with psana's own code."""
 
 import importlib.util
+import shutil
 import subprocess
 import sys
 
@@ -25,6 +26,9 @@ SEGMENTS = [
     "EPIXUHRASIC:V1",
     "SENS2X1:V1",
     "PNCCD:V1",
+    "ARCHON:V1",
+    "ARCHON:V2",
+    "MTRXANY:V1",
     "MTRX:20:30:100:250",
     "MTRX:V2:20:30:100:250",
 ]
@@ -51,6 +55,13 @@ def dark_frames(code, count):
     return words
 
 
+def ask_psana(folder):
+    command = [sys.executable, ROOT / "tests" / "support" / "psana_calibration_child.py", folder]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return folder
+
+
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
     if not importlib.util.find_spec("psana"):
@@ -60,13 +71,12 @@ def answers(tmp_path_factory):
         np.save(folder / f"darks-{index}.npy", dark_frames(code, count))
     for index, segment in enumerate(SEGMENTS):
         (folder / f"{index}.data").write_text(GEOMETRY.format(segment))
+    asics = (f"IP 0 EPIXUHRASIC:V1 {n} {20000 * n} 500 90000 {90 * n} 0 0 0 0 0\n" for n in range(4))
+    (folder / "asics.data").write_text("".join(asics))
     for name, make in CAMERAS.items():
         make().write(folder / f"run-{name}")
     np.save(folder / "pedestals.npy", PEDESTALS)
-    command = [sys.executable, ROOT / "tests" / "support" / "psana_calibration_child.py", folder]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return folder
+    return ask_psana(folder)
 
 
 def test_darks_give_psanas_pedestals_noise_and_status(answers, tmp_path):
@@ -80,26 +90,48 @@ def test_darks_give_psanas_pedestals_noise_and_status(answers, tmp_path):
         assert np.array_equal(file["mask"], ~file["pixel_status"][()].any(axis=0))
 
 
-@pytest.mark.parametrize("segment", SEGMENTS)
-def test_every_pixel_stands_where_psana_puts_it(answers, tmp_path, segment):
-    index = SEGMENTS.index(segment)
-    x, y, z = (np.squeeze(axis) for axis in np.load(answers / f"{index}.npz").values())
-    detector = tmp_path / "detector.yaml"
+def q_of(x, y, z):
+    return 4 * np.pi * np.sin(np.arctan2(np.hypot(x, y), z) / 2) * 9 / 12.39842
+
+
+def check_places(folder, geometry):
+    x, y, z = np.load(geometry.with_suffix(".npz")).values()
+    detector = folder / "detector.yaml"
     detector.write_text(
         f"{{name: d, rows: {x.shape[1]}, cols: {x.shape[2]}, ranges: [{{gain: 1, pedestal: 0}}]}}"
     )
-    np.save(tmp_path / "f.npy", np.zeros((1, *x.shape), "u2"))
-    data = golden(
-        tmp_path, detector, replay=tmp_path / "f.npy", geometry=answers / f"{index}.data", photon_energy=9
-    )
-    q = 4 * np.pi * np.sin(np.arctan2(np.hypot(x, y), z) / 2) * 9 / 12.39842
-    assert np.abs(data["geometry/q"] - q).max() < 1e-6
+    np.save(folder / "f.npy", np.zeros((1, *x.shape), "u2"))
+    data = golden(folder, detector, replay=folder / "f.npy", geometry=geometry, photon_energy=9)
+    np.testing.assert_allclose(data["geometry/q"], q_of(x, y, z), rtol=0, atol=1e-6)
     # Solid angle and polarisation, up to a factor for the whole detector.
     at = np.stack([x, y, z], axis=-1)
-    normal = np.cross(at[:, 1, 0] - at[:, 0, 0], at[:, 0, 1] - at[:, 0, 0])[:, None, None]
+    col = np.isfinite(x[0, 0]).argmax()  # an Archon has columns that are no pixels
+    normal = np.cross(at[:, 1, col] - at[:, 0, col], at[:, 0, col + 1] - at[:, 0, col])[:, None, None]
     path = np.linalg.norm(at, axis=-1)
     ratio = data["geometry/correction"] / (np.abs((at * normal).sum(-1)) / path**3 * (1 - (x / path) ** 2))
-    assert ratio.max() / ratio.min() < 1 + 1e-5
+    assert np.nanmax(ratio) / np.nanmin(ratio) < 1 + 1e-5
+
+
+@pytest.mark.parametrize("segment", SEGMENTS)
+def test_every_pixel_stands_where_psana_puts_it(answers, tmp_path, segment):
+    check_places(tmp_path, answers / f"{SEGMENTS.index(segment)}.data")
+
+
+def test_the_four_segments_of_psanas_epixuhr_are_one_panel(answers, tmp_path):
+    np.save(tmp_path / "f.npy", np.zeros((336, 384), "u2"))
+    options = {"replay": tmp_path / "f.npy", "geometry": answers / "asics.data", "photon_energy": 9}
+    q = q_of(*np.load(answers / "asics.npz").values())
+    ours = golden(tmp_path, "epixuhr-2x2", **options)["geometry/q"][0]
+    np.testing.assert_allclose(ours, np.block([[q[1], q[3]], [q[0], q[2]]]), rtol=0, atol=1e-6)
+
+
+def test_every_geometry_in_psanas_folder(tmp_path, lcls2):
+    for path in (lcls2 / "psana/psana/pscalib/geometry/data").iterdir():
+        shutil.copy(path, tmp_path)
+    geometries = list(ask_psana(tmp_path).glob("*.data"))
+    assert len(geometries) >= 19
+    for geometry in geometries:
+        check_places(tmp_path, geometry)
 
 
 @pytest.mark.parametrize("name", CAMERAS)

@@ -42,6 +42,10 @@ LEFT_OUT = {
         "beamrig export slac/xtc": "test_slac_files.py builds and exports such files",
         "beamrig verify slac/xtc": "test_slac_files.py builds and verifies such files",
     },
+    "frames-from.md": {
+        "beamrig run --frames-from psana:": "needs a run of LCLS; test_frames_from_psana.py makes some",
+        "# recipe_": "needs other packages; test_frames_from_recipes.py runs them",
+    },
     "framing.md": {"beamrig run --detector epixuhr-batcher": "needs a GPU"},
     "gates-validated.md": {"python reports/studies/validate_gates.py": "a study, which needs CrystFEL"},
     "install.md": {

@@ -27,8 +27,19 @@ def darks(frames):
 
 def geometry(path):
     from psana.pscalib.geometry.GeometryAccess import GeometryAccess
+    from psana.pscalib.geometry.SegGeometryStore import sgs
 
-    return dict(zip("xyz", GeometryAccess(str(path)).get_pixel_coords(cframe=1), strict=True))
+    class Camera:
+        """Two kinds of segment take their shape from the frames."""
+
+        _shape = (6, 4800)
+
+    matrix = sgs.Create(segname="MTRXANY:V1", detector=Camera)
+    matrix.init_matrix_parameters(shape=(20, 30), pix_size_rcsd_um=(100, 100, 100, 400))
+    axes = GeometryAccess(str(path), detector=Camera).get_pixel_coords(cframe=1)
+    if "CSPAD2X2" in path.read_text():  # psana interleaves its two segments, as LCLS-I stored them
+        axes = [np.moveaxis(axis.reshape(185, 388, 2), -1, 0) for axis in axes]
+    return {name: axis.reshape(-1, *axis.shape[-2:]) for name, axis in zip("xyz", axes, strict=True)}
 
 
 def calibrated(folder):
@@ -53,7 +64,8 @@ def answer(folder):
         np.savez(path.with_suffix(".npz"), **geometry(path))
     for path in list(folder.glob("run-*")):
         np.savez(path.with_suffix(".npz"), calib=calibrated(path))
-    save_txt(str(folder / "pedestals.txt"), np.load(folder / "pedestals.npy"), fmt="%.3f")
+    for path in folder.glob("pedestals.npy"):
+        save_txt(str(path.with_suffix(".txt")), np.load(path), fmt="%.3f")
 
 
 if __name__ == "__main__":
