@@ -208,9 +208,14 @@ void constants_note_use(const struct constants *constants, const struct detector
     use->has_begun = true;
     if (!nominal || use->words_are_emulated)
         return;
-    for (size_t i = 0; !use->is_basis && i < constants_plane_pixels(constants); i++) {
+    uint32_t unseen = use->of_pedestals ? 0 : use->of_gains ? constants->nominal_pedestals : nominal;
+    for (size_t i = 0; unseen && i < constants_plane_pixels(constants); i++) {
         const int32_t range = word_range(&detector->word, words[i]);
-        use->is_basis = range >= 0 && nominal >> range & 1 && (!constants->mask || constants->mask[i]);
+        if (range < 0 || !(unseen >> range & 1) || (constants->mask && !constants->mask[i]))
+            continue;
+        use->of_pedestals |= constants->nominal_pedestals >> range & 1;
+        use->of_gains |= constants->nominal_gains >> range & 1;
+        unseen = use->of_pedestals ? 0 : constants->nominal_pedestals;
     }
 }
 

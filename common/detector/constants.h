@@ -58,14 +58,15 @@ struct short_text constants_nominal_text(const struct constants *constants, cons
  * caller zeroes it first. */
 struct nominal_use {
     bool has_begun, words_are_emulated;
-    bool is_basis;
+    bool of_pedestals, of_gains;
 };
 
 /* Takes one frame of (panels, rows, cols) words. */
 void constants_note_use(const struct constants *constants, const struct detector *detector,
                         const uint16_t *words, struct nominal_use *use);
 
-/* No gate is judged then, and this is the reason that is given. */
+/* No gate is judged on nominal pedestals. Nominal gains only scale the values, which matters to the gates
+ * that use the photon energy. This is the reason that both give. */
 #define NOMINAL_BASIS "the values rest on nominal constants; give the detector's own with --constants"
 
 /* Says what a user's constants lack and what was assumed, each after a comma, as in ", no mask". */

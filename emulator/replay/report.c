@@ -26,7 +26,8 @@ static void report_calibration(const struct replay *replay, json_t *report)
                  json_sprintf("pixels: %" PRIu64 " masked as gaps or bad (%.3g%%)", replay->digitiser.masked,
                               masked_percent(&replay->digitiser)));
     json_object_set_new(report, "nominal_calibration", json_boolean(nominal.text[0]));
-    json_object_set_new(report, "rests_on_nominal", json_boolean(replay->nominal.is_basis));
+    json_object_set_new(report, "rests_on_nominal", json_boolean(replay->nominal.of_pedestals));
+    json_object_set_new(report, "rests_on_nominal_gains", json_boolean(replay->nominal.of_gains));
     if (nominal.text[0] && !replay->request.input.has_constants)
         add_line(report, "cautions",
                  json_string(

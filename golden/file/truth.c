@@ -108,6 +108,7 @@ static enum status read_attributes(hid_t file, struct truth_info *info, struct e
         attribute_exists(calibrated.id, "common_mode") || json_number_at(report, "clipped_pixels") > 0;
     info->rests_on_nominal = json_is_true(json_object_get(report, "nominal_calibration")) &&
                              !json_is_false(json_object_get(report, "rests_on_nominal"));
+    info->rests_on_nominal_gains = json_is_true(json_object_get(report, "rests_on_nominal_gains"));
     json_decref(report);
     if (!attribute_exists(calibrated.id, "read_noise"))
         return STATUS_OK;

@@ -16,9 +16,10 @@ struct truth_info {
     bool has_mask;
     bool has_input;        /* /calibrated is not the untouched input, which golden_read_input() gives */
     bool lost_input;       /* the same, but the file is too old to hold it */
-    bool rests_on_nominal; /* a real detector's words were calibrated with constants that are not its own */
-    bool has_geometry;     /* TRUTH_Q and TRUTH_CORRECTION */
-    bool has_expected;     /* TRUTH_MEAN and golden_read_expected() */
+    bool rests_on_nominal; /* a real detector's words were calibrated with pedestals that are not its own */
+    bool rests_on_nominal_gains;
+    bool has_geometry; /* TRUTH_Q and TRUTH_CORRECTION */
+    bool has_expected; /* TRUTH_MEAN and golden_read_expected() */
     bool has_photons;
     bool has_indices; /* spots have h, k, l, resolution, intensity and partiality */
     uint32_t delays;  /* bins of the pumped shots; 0 without a pump, and then without TRUTH_PUMP_CHANGE */

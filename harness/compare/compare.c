@@ -96,12 +96,12 @@ static void note_nominal(struct comparison *comparison, const uint16_t *image)
 {
     const struct constants *constants = &comparison->constants;
     const struct frame_values *values = &comparison->values;
-    if (comparison->nominal.is_basis || !(constants->nominal_pedestals | constants->nominal_gains))
+    if (comparison->nominal.of_pedestals || !(constants->nominal_pedestals | constants->nominal_gains))
         return;
     slab_cut(&values->of_original.slab, &values->grid, values->panels, image, values->words);
     constants_note_use(constants, &values->grid, values->words, &comparison->nominal);
-    if (comparison->nominal.is_basis)
-        metrics_withhold(comparison->metrics, NOMINAL_BASIS);
+    metrics_withhold(comparison->metrics, comparison->nominal.of_pedestals ? NOMINAL_BASIS : NULL,
+                     comparison->nominal.of_gains ? NOMINAL_BASIS : NULL);
 }
 
 static enum status take_event(struct comparison *comparison, struct error *error)

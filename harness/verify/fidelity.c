@@ -102,6 +102,7 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
                                       "common-mode correction; make them again"
                    : info->rests_on_nominal ? NOMINAL_BASIS
                                             : NULL,
+        .unscaled = info->rests_on_nominal_gains ? NOMINAL_BASIS : NULL,
     };
     memcpy(setup.read_noise, info->noise_kev, sizeof setup.read_noise);
     return metrics_create(&setup, &fidelity->metrics, verifier->error);

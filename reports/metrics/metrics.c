@@ -268,9 +268,10 @@ static json_t *describe(const struct metrics *metrics)
     return fidelity;
 }
 
-void metrics_withhold(struct metrics *metrics, const char *reason)
+void metrics_withhold(struct metrics *metrics, const char *altered, const char *unscaled)
 {
-    metrics->experiment.setup.altered = reason;
+    metrics->experiment.setup.altered = altered;
+    metrics->experiment.setup.unscaled = unscaled;
 }
 
 void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judged, json_t **fidelity)

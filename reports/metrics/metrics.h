@@ -44,7 +44,8 @@ struct metrics_setup {
     bool bound_in_boxes; /* it promises that only round peaks */
     bool has_veto;       /* it may drop events */
     struct known_truth truth;
-    const char *altered; /* says why the originals are not the untouched input, so that no gate is judged */
+    const char *altered;  /* says why the originals are not the untouched input, so that no gate is judged */
+    const char *unscaled; /* says why their unit is in doubt, so that no gate may use the photon energy */
 };
 
 enum {
@@ -78,8 +79,8 @@ enum status metrics_create(const struct metrics_setup *setup, struct metrics **m
 /* Give each frame once, dropped ones too, in the order of the events: a repeated frame repeats its noise. */
 enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error);
 
-/* Does what `altered` of the setup does, for a reason that shows only in the frames. */
-void metrics_withhold(struct metrics *metrics, const char *reason);
+/* Sets `altered` and `unscaled` of the setup, for reasons that show only in the frames. */
+void metrics_withhold(struct metrics *metrics, const char *altered, const char *unscaled);
 
 /* Makes the objects `metrics` and `fidelity` of result.json, which the caller releases. Call it once. The
  * science passes if `fidelity` has the verdict "pass". */

@@ -130,7 +130,10 @@ def test_nominal_constants_are_never_the_basis_of_a_fidelity_pass(tmp_path, give
     if given:
         np.save(tmp_path / "pedestals.npy", given["pedestals"])
         options["constants"] = tmp_path / "pedestals.npy"
-    result = run(tmp_path / "out", codec="lossless", backend="cpu", limits="general", status=None, **options)
+        general = run(tmp_path / "general", codec="lossless", backend="cpu", limits="general", **options)
+        assert general["fidelity"]["verdict"] == "pass"
+    options |= {"limits": "droplets", "photon_energy": 9.5} if given else {"limits": "general"}
+    result = run(tmp_path / "out", codec="lossless", backend="cpu", status=None, **options)
     assert result["verdict"] != "pass"
     assert result["fidelity"]["verdict"] != "pass"
     assert "rest on nominal constants" in json.dumps(result)
