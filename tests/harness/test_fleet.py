@@ -7,7 +7,7 @@ import pytest
 from conftest import unavailable
 from fleets import HOST, listed, started, store
 from nights import SUITE, TINY, night, scenario
-from rig import FIXTURES, PREFIX, beamrig
+from rig import DRP_GPU, FIXTURES, PREFIX, beamrig
 
 
 def test_a_node_is_green_only_if_all_its_tests_are_and_lately(tmp_path):
@@ -76,6 +76,7 @@ def test_a_red_test_says_since_when_and_what_changed(tmp_path):
 def test_pruning_keeps_what_explains_a_red_test_and_what_is_not_ours(tmp_path):
     red = [store(tmp_path, "red", back, failed="a" * (back < 4)) for back in range(7)]
     green = [store(tmp_path, "green", back) for back in range(4)]
+    running = store(tmp_path, "green", 0.1, complete=False)
     green[3] = green[3].rename(tmp_path / "reference")
     (tmp_path / "2001-01-01T000000-notes").mkdir()
     (green[2] / "link").symlink_to(green[3])
@@ -83,7 +84,7 @@ def test_pruning_keeps_what_explains_a_red_test_and_what_is_not_ours(tmp_path):
     assert "would delete 6 nights" in beamrig("nights", "prune", nights=tmp_path, keep=1, dry_run=True).stdout
     assert all(folder.exists() for folder in red + green)
     assert "kept reference" in beamrig("nights", "prune", nights=tmp_path, keep=1).stdout
-    kept = {red[0], red[3], red[4], green[0], green[3]}
+    kept = {red[0], red[3], red[4], green[0], green[3], running}
     assert {path.parent for path in tmp_path.glob("*/night.json")} == kept
     assert (tmp_path / "2001-01-01T000000-notes").exists()
     assert listed(tmp_path, status=1)["red"] == before
@@ -156,7 +157,9 @@ def test_a_baseline_takes_any_number_of_nights_and_names_the_red_ones(tmp_path):
         assert f"passed over {folder.name}: {reason}" in said
     assert (rate()["value"], rate()["samples"]) == (1000, len(green))
     store(nights, "broken", 0, failed="a")
-    assert "broken: unchanged" in beamrig("baseline", nights, last=2, out=out, status=1).stdout
+    (green[-1] / "night.json").write_text("{")
+    said = beamrig("baseline", nights, last=2, out=out, status=1).stdout
+    assert "broken: unchanged" in said and f"passed over {green[-1]}/night.json: not a night" in said
     assert (rate()["value"], rate()["samples"]) == (700, 1)
 
 
@@ -211,3 +214,21 @@ def test_a_marker_keeps_a_sites_scenarios_and_a_plug_in_reaches_them(tmp_path):
     unused = night(tmp_path, *SUITE, "site/", "-m", "not scenario", "-k", "smoke[raw]", plug_in, status=1)
     assert "--plug-in is given, but no run used it" in unused.screen
     assert {"plain", "packed"} < set(unused.stored["left_out"])
+
+
+def test_a_night_tests_another_pipeline_and_names_its_changed_program(tmp_path):
+    program = tmp_path / "recorder"
+    program.write_text(f'#!/bin/sh\nexec {DRP_GPU} "$@"\n')
+    program.chmod(0o755)
+    command = [str(program), "{scenario}", "--card", "{cards}", "--out", "xtc"]
+    keys = {"name": "mine", "control": "none", "files": "xtc", "default-detector": str(TINY)}
+    keys["codecs"] = {"pack": []}
+    (tmp_path / "mine.yaml").write_text(json.dumps(keys | {"programs": [{"name": "it", "command": command}]}))
+    scenario(tmp_path / "site/a.yaml", backend=None, codec="pack")
+    green = night(tmp_path, *SUITE, "site/", "-k", "own_pipeline or a.yaml", "--pipeline=mine.yaml")
+    assert ["pipeline mine" in run["traits"] for run in green.stored["runs"].values()] == [True] * 3
+
+    program.write_text(f'#!/bin/sh\nexec {DRP_GPU} "$@" --error-bound 30\n')
+    red = night(tmp_path, "site/", "--pipeline=mine.yaml", status=1)
+    assert "changed that night: program recorder" in red.screen
+    assert red.again("a")[-1] == f"--pipeline={tmp_path}/mine.yaml"

@@ -63,6 +63,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("nights", "DIR", "where nights and their page are kept (default beamrig-nights)")
     add("time-limit", "SECONDS", f"of each test (default {DEFAULT_TIME_LIMIT})", type=seconds)
     add("plug-in", "FILE.so,...", "put these under test, in the suite's own_plug_in and in a site's runs")
+    add("pipeline", "NAME|FILE.yaml", "put this under test, in the suite's own_pipeline and in a site's runs")
     add("on-red", "COMMAND", "a shell's command to call if the night is red; it reads the summary")
     add("only", "TEST", "run only this test, named as in a summary, and miss no other")
 
@@ -211,12 +212,20 @@ def each_backend(request: pytest.FixtureRequest, rig: Rig) -> str:
     return str(request.param)
 
 
+def under_test(request: pytest.FixtureRequest, name: str) -> str:
+    return request.config.stash[SESSION].under_test.get(name) or pytest.skip(f"[no {name}] give --{name}")
+
+
 @pytest.fixture
 def plug_in(request: pytest.FixtureRequest, rig: Rig) -> str:
     """The --plug-in of the command line. Without one the suite has no test that takes this."""
-    return request.config.stash[SESSION].under_test.get("plug-in") or pytest.skip(
-        "[no plug-in] give --plug-in"
-    )
+    return under_test(request, "plug-in")
+
+
+@pytest.fixture
+def pipeline(request: pytest.FixtureRequest, rig: Rig) -> str:
+    """The --pipeline of the command line, likewise."""
+    return under_test(request, "pipeline")
 
 
 @pytest.fixture

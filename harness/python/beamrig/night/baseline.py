@@ -35,7 +35,7 @@ def why_unfit(night: Night) -> str:
     return "" if any(run.figures for run in night.runs.values()) else "the night measured nothing"
 
 
-def find_nights(paths: list[Path]) -> dict[str, list[Path]]:
+def find_nights(paths: list[Path], lines: list[str]) -> dict[str, list[Path]]:
     """Each node's folders, the oldest first. A path is a night, or a folder of nights."""
     found: dict[Path, tuple[str, str]] = {}
     for path in paths:
@@ -43,7 +43,12 @@ def find_nights(paths: list[Path]) -> dict[str, list[Path]]:
             [] if (path / NIGHT_FILE).exists() else [file.parent for file in path.glob(f"*/{NIGHT_FILE}")]
         )
         for folder in inside or [path]:
-            found[folder.resolve()] = read_origin(folder)
+            try:
+                found[folder.resolve()] = read_origin(folder)
+            except InputError as problem:
+                if not inside:
+                    raise
+                lines.append(f"passed over {problem}")
     nodes: dict[str, list[Path]] = {}
     for folder, (node, _) in sorted(found.items(), key=lambda pair: (pair[1], pair[0])):
         nodes.setdefault(node, []).append(folder)
@@ -142,7 +147,7 @@ def update(path: Path, given: list[Path], last: int) -> tuple[list[str], bool]:
     passed_over: list[str] = []
     digests, unfit = {}, []
     # One node's nights at a time fit the memory, and others wait for the file only while it is written.
-    for node, folders in find_nights(given).items():
+    for node, folders in find_nights(given, passed_over).items():
         if nights := choose_nights(folders[-last:], passed_over):
             digests[node] = digest(nights)
         else:

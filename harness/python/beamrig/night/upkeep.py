@@ -30,6 +30,7 @@ from beamrig.programs import prefix
 
 Options = dict[str, str]
 NOT_GREEN, UNFIT_HOST = 1, 4
+LONGEST_NIGHT = 86400
 PASSED_TO_PYTEST = ("baseline", "on-red")
 
 
@@ -150,10 +151,15 @@ def page(options: Options, _: list[str]) -> int:
     return 0
 
 
-def expendable(standing: Standing, keep: int) -> list[str]:
+def expendable(fleet: Fleet, standing: Standing, keep: int) -> list[str]:
     """A red test keeps the nights that the page leads to, so pruning neither hides it nor loses its cause."""
     cells = standing.having("fail").values()
     needed = {folder for cell in cells for folder in (cell.night, cell.first_red, cell.last_green)}
+    # One that has not ended may still be running, beside a later one.
+    lately = time_text(time.time() - LONGEST_NIGHT)
+    needed |= {
+        it.folder for it in fleet.history(standing.node) if "incomplete" in it.title and it.started > lately
+    }
     return [folder for folder in standing.nights[:-keep] if folder not in needed]
 
 
@@ -174,7 +180,9 @@ def prune(options: Options, _: list[str]) -> int:
     fleet.catch_up()
     if not retired:
         folders = [
-            it for standing in fleet.standings.values() for it in expendable(standing, int(options["keep"]))
+            it
+            for standing in fleet.standings.values()
+            for it in expendable(fleet, standing, int(options["keep"]))
         ]
     elif retired in (row.node for row in fleet.rows(time.time())[0]):
         folders = fleet.standings[retired].nights if retired in fleet.standings else []

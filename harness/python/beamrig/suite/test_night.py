@@ -4,7 +4,7 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import pytest
 
@@ -112,6 +112,13 @@ def test_plug_ins(rig: Rig, codec: str, stage: str) -> None:
 def test_own_plug_in(rig: Rig, plug_in: str, scene: str) -> None:
     """The first codec and the first stage of --plug-in."""
     rig.run(plug_in=plug_in, scene=scene, panels=2, events=8, batch=3)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("fault", [None, "bitflip@5"], ids=["clean", "bitflip"])
+def test_own_pipeline(rig: Rig, pipeline: str, fault: Optional[str]) -> None:
+    """With the detector and the codec that its description prefers. The planted fault must be caught."""
+    rig.run(pipeline=pipeline, events=20, pool=4, fault=fault)
 
 
 @pytest.mark.parametrize(("panels", "frames"), [(1, 256), (14, 128), (87, 32)])

@@ -126,12 +126,15 @@ class Rig:
             fail("bad input", str(problem))
         listed = given.get("plug-in") or os.environ.get("BEAMRIG_PLUG_IN", "")
         plug_ins = [str(Path(word.strip()).absolute()) for word in listed.split(",") if word.strip()]
-        self.loaded = flags(plug_in=",".join(plug_ins) or None)
+        pipeline = scenario.locate_pipeline(given["pipeline"], Path.cwd()) if "pipeline" in given else None
+        self.loaded = flags(plug_in=",".join(plug_ins) or None, pipeline=pipeline)
         cards = self._cards_for(given)
         needs_gpu = "gpu" in self._session.required and given.get("backend", "auto") == "auto"
-        added = cards | ({"backend": "cuda"} if needs_gpu else {})
+        added = cards | ({"backend": "cuda"} if needs_gpu and not pipeline else {})
         words = [word for word in words if word.partition("=")[0][2:] not in added] + flags(**added)
-        for need in needs_of(given | added):
+        # Another pipeline has no back end to choose, so all that can be required is that the node has a GPU.
+        needed = needs_of(given | added) + (["gpu"] if needs_gpu and pipeline else [])
+        for need in needed:
             self._session.need(need, cards=(given | added).get("card", ""))
 
         name = self._test + (f"+{len(self._runs)}" if self._runs else "")
@@ -155,12 +158,15 @@ class Rig:
             run.wrong_pixels = [{key: entry[key] for key in keys} for entry in wrong]
             print(done.output)
             fail(*failure)
-        self._session.used.update(needs_of(given | added))
+        self._session.used.update(needed)
         return done
 
     def _with_what_is_under_test(self, words: list[str]) -> tuple[list[str], Options]:
-        """A site's run gets --plug-in, unless it has its own, or its scenario has no use for it."""
+        """A site's run gets the night's --pipeline and --plug-in, unless it names its own. A scenario with a
+        built-in codec has no use for the plug-in."""
         named = {word.partition("=")[0] for word in words}
+        if "--pipeline" not in named:
+            words = words + flags(pipeline=self._under_test.get("pipeline"))
         if "plug-in" in self._under_test and "--plug-in" not in named:
             longer = [*words, *flags(plug_in=self._under_test["plug-in"])]
             try:
@@ -173,7 +179,7 @@ class Rig:
     def _cards_for(self, given: Options) -> Options:
         """--card serves each run that names none and could go through it. Timed ones keep to the model."""
         cards = self._session.cards
-        if not cards or "card" in given or scenario.is_timed(given):
+        if not cards or "card" in given or "pipeline" in given or scenario.is_timed(given):
             return {}
         plain = given.get("link", "pcie") == "pcie" and "fault" not in given
         fits = int(given.get("panels", 1)) <= len(cards["card"].split(","))

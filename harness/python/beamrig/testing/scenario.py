@@ -22,11 +22,18 @@ def flags(**options: object) -> list[str]:
 
 def given(words: list[str]) -> Options:
     """What a scenario and flags set, in one spelling."""
-    done = run_beamrig("scenario", *words)
+    # Only `run` takes this flag, and it alone knows what a description allows.
+    pipelines = [word for word in words if word.startswith("--pipeline=")]
+    done = run_beamrig("scenario", *(word for word in words if word not in pipelines))
     if done.returncode:
         raise InputError(last_word(done))
     options: Options = json.loads(done.stdout)
-    return options
+    return options | ({"pipeline": pipelines[-1].partition("=")[2]} if pipelines else {})
+
+
+def locate_pipeline(named: str, here: Path) -> str:
+    """A built-in name stays, and a description's path then holds from any folder."""
+    return str(here / named) if {".", "/"} & set(named) else named
 
 
 def portable(options: Options) -> Options:
@@ -49,6 +56,7 @@ def traits(options: Options, result: Json) -> list[str]:
     triggered = origin["trigger"] != "none"
     parts = [
         (triggered or (result.get("checked") or {}).get("unit") != "raw word") and "calibration",
+        "pipeline" in origin and f"pipeline {origin['pipeline']}",
         f"codec {origin['codec']}",
         f"trigger {origin['trigger']}",
         options.get("common-mode", "off") != "off" and "common mode",

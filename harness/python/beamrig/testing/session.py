@@ -21,7 +21,7 @@ from beamrig.night.record import Record
 from beamrig.night.stored import Json, Outcome, Run, file_name_of, read_baselines
 from beamrig.night.wording import counted
 from beamrig.programs import built_in_codecs, program
-from beamrig.testing import host, needs
+from beamrig.testing import host, needs, scenario
 from beamrig.testing.needs import fail
 from beamrig.testing.rig import Rig
 from beamrig.testing.watch import Watch
@@ -36,7 +36,7 @@ SHOWN_BY_RERUN = ("wrong data", "fidelity", "fault missed", "too slow", "unfit h
 # These options of pytest's choose tests, besides the paths.
 CHOOSERS = ("markexpr", "keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise", "beamrig_only")
 # These options name what is under test. Each has a fixture of its name.
-UNDER_TEST = ("plug-in",)
+UNDER_TEST = ("plug-in", "pipeline")
 
 Wrapper = Generator[None, Any, None]
 
@@ -106,6 +106,8 @@ class NightSession:
         self.under_test: dict[str, str] = {}
         with contextlib.suppress(OSError):
             self.night.programs["pipeline drp-gpu"] = hash_of(program("drp-gpu"))
+        if named := self.option.beamrig_pipeline:
+            self.under_test["pipeline"] = scenario.locate_pipeline(named, self.config.invocation_params.dir)
         if listed := self.option.beamrig_plug_in:
             paths = [self.config.invocation_params.dir / word.strip() for word in listed.split(",")]
             self.under_test["plug-in"] = ",".join(map(str, paths))
@@ -142,6 +144,8 @@ class NightSession:
 
     def observe(self, result: Json) -> None:
         rate = result["rate"]
+        if "pipeline" in result["provenance"]:
+            self.used.add("pipeline")
         if "plug-in" in self.under_test.keys() - self.used and (
             "stage" in (result.get("checked") or {}) or result["provenance"]["codec"] not in built_in_codecs()
         ):
