@@ -11,6 +11,7 @@
 #include "emulator/targets/target.h"
 
 #define PEER_CHECK_NS (20 * NS_PER_MS)
+#define SECONDS_BETWEEN_RANKS 60.0
 
 enum {
     TARGET_PAUSE_DEPTH = 64 /* triggers by which a target may fall behind */
@@ -35,7 +36,11 @@ struct emulator {
     struct observer observer;
     uint64_t frames_observed;
     uint64_t next_peer_check;
-    double peer_timeout;
+    struct watcher watcher;
+    bool is_wanted;        /* by the watcher */
+    bool gave_up;          /* on a consumer that stood still */
+    bool has_begun_target; /* for the present consumer */
+    enum reader_state reader;
     struct sequence sequence;
     struct emulator_counts *counts;
     uint64_t start;         /* when trigger 0 is due, on the monotonic clock */
@@ -48,17 +53,22 @@ static enum status check_consumer(struct emulator *emulator, uint64_t now, struc
     if (now < emulator->next_peer_check)
         return STATUS_OK;
     emulator->next_peer_check = now + PEER_CHECK_NS;
+    emulator->is_wanted = emulator->watcher.look && emulator->watcher.look(emulator->watcher.context);
     return fibre_peer_gone(&emulator->fibre) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
 }
 
 static enum status await_counter(struct emulator *emulator, uint64_t (*counter)(const struct fibre *fibre),
                                  uint64_t value, struct error *error)
 {
-    struct wait_limit limit = {.seconds = emulator->peer_timeout};
+    struct wait_limit limit = {0};
     for (uint64_t last = 0, reached; (reached = counter(&emulator->fibre)) < value; last = reached) {
         if (reached != last)
             limit.spent = 0;
-        TRY(fibre_keep_waiting(&limit, "waiting for a consumer that stands still", error));
+        limit.seconds = emulator->sequence.schedule->peer_timeout; /* which a watcher may shorten */
+        if (fibre_keep_waiting(&limit, "waiting for a consumer that stands still", error)) {
+            emulator->gave_up = !stop_was_asked();
+            return STATUS_HOST;
+        }
         TRY(check_consumer(emulator, clock_now(), error));
         clock_nap();
     }
@@ -134,12 +144,21 @@ static enum status publish_faulty(struct emulator *emulator, const struct fault 
                         framer_images(&emulator->framer, fibre, descriptor->slot), error));
         TRY(framer_fill(&emulator->framer, fibre, descriptor->slot, error));
     }
-    if (fault->kind == FAULT_DUPLICATE)
+    if (fault->kind == FAULT_DUPLICATE) {
         TRY(publish(emulator, descriptor, error));
-    if (fault->kind != FAULT_REORDER)
-        return fault->kind == FAULT_DROP ? STATUS_OK : publish(emulator, descriptor, error);
-    emulator->late = *descriptor;
-    emulator->has_late = true;
+        descriptor->planted.others_have_had_it = true;
+    }
+    if (fault->kind != FAULT_DROP && fault->kind != FAULT_REORDER)
+        return publish(emulator, descriptor, error);
+    struct fibre_descriptor for_others = *descriptor;
+    for_others.planted.panel_lacks_it = true;
+    if (fault->panel)
+        TRY(publish(emulator, &for_others, error));
+    if (fault->kind == FAULT_REORDER) {
+        emulator->late = *descriptor;
+        emulator->late.planted.others_have_had_it = true;
+        emulator->has_late = true;
+    }
     return STATUS_OK;
 }
 
@@ -177,6 +196,8 @@ static enum status await_deadline(struct emulator *emulator, uint64_t deadline, 
             *worst_delay = max_u64(*worst_delay, now - deadline);
             return STATUS_OK;
         }
+        if (emulator->is_wanted)
+            return STATUS_OK;
         clock_sleep_until(min_u64(deadline, now + PEER_CHECK_NS));
     }
 }
@@ -211,6 +232,7 @@ enum status emulator_give_triggers(struct emulator *emulator, uint64_t *left, st
     struct sequence *sequence = &emulator->sequence;
     struct emulator_counts *counts = emulator->counts;
     const bool paced = is_paced(emulator);
+    emulator->is_wanted = false;
     for (; *left && !sequence_owes_pause(sequence); --*left) {
         const struct fault *fault = fault_at(&emulator->planter->list, sequence->events);
         if (fault && fault->kind == FAULT_STALL && emulator->stalled_event != fault->event + 1) {
@@ -220,6 +242,8 @@ enum status emulator_give_triggers(struct emulator *emulator, uint64_t *left, st
         }
         uint64_t deadline = paced ? emulator->start + next_trigger_time(emulator) : 0;
         TRY(await_deadline(emulator, deadline, paced ? &counts->worst_delay : &(uint64_t){0}, error));
+        if (emulator->is_wanted)
+            break;
         if (!paced) {
             TRY(await_backlog(emulator, counts->pause_depth - 1, error));
         } else if (is_paused(emulator, sequence->schedule, deadline, counts->pause_depth)) {
@@ -228,6 +252,7 @@ enum status emulator_give_triggers(struct emulator *emulator, uint64_t *left, st
         }
         TRY(send_event(emulator, fault, deadline, error));
         counts->sent++;
+        counts->faults += fault != NULL;
     }
     return STATUS_OK;
 }
@@ -251,7 +276,10 @@ static enum status await_readiness(struct emulator *emulator, struct error *erro
     const struct target *target = emulator->target;
     TRY(await_counter(emulator, fibre_pause_depth, 1, error));
     emulator->counts->pause_depth = fibre_pause_depth(&emulator->fibre);
-    return target && target->begin ? target->begin(emulator->target_state, error) : STATUS_OK;
+    if (target && target->begin && !emulator->has_begun_target)
+        TRY(target->begin(emulator->target_state, error));
+    emulator->has_begun_target = true;
+    return STATUS_OK;
 }
 
 enum status emulator_send_transition(struct emulator *emulator, enum transition transition,
@@ -281,6 +309,75 @@ bool emulator_has_caller(const struct emulator *emulator)
     return fibre_has_caller(&emulator->fibre);
 }
 
+void emulator_watch(struct emulator *emulator, struct watcher watcher)
+{
+    emulator->watcher = watcher;
+}
+
+struct emulator_survey emulator_survey(const struct emulator *emulator)
+{
+    const struct sequence *sequence = &emulator->sequence;
+    const bool is_ready = emulator->reader == READER_STARTING && fibre_pause_depth(&emulator->fibre);
+    return (struct emulator_survey){
+        sequence->state,          is_ready ? READER_READY : emulator->reader,
+        sequence->configurations, sequence->runs,
+        sequence->steps,          sequence->schedule->paced ? sequence->schedule->rate : 0,
+        *emulator->counts};
+}
+
+static enum status accept_reader(struct emulator *emulator, double limit, struct error *error)
+{
+    emulator->reader = READER_STARTING;
+    emulator->has_begun_target = false;
+    return emulator->has_consumer ? fibre_accept(&emulator->fibre, limit, error) : STATUS_OK;
+}
+
+enum status emulator_attend(struct emulator *emulator, struct error *error)
+{
+    if (emulator->reader == READER_LEAVING && fibre_is_vacant(&emulator->fibre))
+        emulator->reader = READER_ABSENT;
+    if (emulator->reader == READER_ABSENT && (!emulator->has_consumer || emulator_has_caller(emulator))) {
+        enum status status = accept_reader(emulator, SECONDS_BETWEEN_RANKS, error);
+        emulator->gave_up = status && !stop_was_asked();
+        return status;
+    }
+    return emulator_lost_reader(emulator) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
+}
+
+bool emulator_lost_reader(const struct emulator *emulator)
+{
+    return emulator->reader == READER_STARTING && (emulator->gave_up || fibre_peer_gone(&emulator->fibre));
+}
+
+void emulator_reset(struct emulator *emulator)
+{
+    sequence_reset(&emulator->sequence, emulator->counts->sent);
+    emulator->has_late = false;
+}
+
+void emulator_release_reader(struct emulator *emulator, bool by_force)
+{
+    emulator_reset(emulator);
+    emulator->gave_up = false;
+    if (by_force)
+        fibre_dismiss(&emulator->fibre);
+    if (emulator->has_consumer)
+        emulator->reader = READER_LEAVING;
+}
+
+void emulator_change_rate(struct emulator *emulator)
+{
+    emulator->fibre.shape->paced = emulator->sequence.schedule->paced;
+    emulator->fibre.shape->rate = emulator->sequence.schedule->rate;
+    sequence_change_rate(&emulator->sequence);
+    emulator->start = clock_now();
+}
+
+void emulator_stop_listening(struct emulator *emulator)
+{
+    fibre_stop_listening(&emulator->fibre);
+}
+
 enum status emulator_begin(struct emulator *emulator, const struct schedule *schedule,
                            struct emulator_counts *counts, struct error *error)
 {
@@ -290,11 +387,10 @@ enum status emulator_begin(struct emulator *emulator, const struct schedule *sch
     shape->rate = schedule->rate;
     shape->counter_offset = schedule->counter_offset;
     emulator->counts = counts;
-    emulator->peer_timeout = schedule->peer_timeout;
     emulator->has_late = false;
     emulator->stalled_event = 0;
-    sequence_begin(&emulator->sequence, schedule, 0);
-    return emulator->has_consumer ? fibre_accept(&emulator->fibre, schedule->peer_timeout, error) : STATUS_OK;
+    sequence_begin(&emulator->sequence, schedule);
+    return schedule->is_steered ? STATUS_OK : accept_reader(emulator, schedule->peer_timeout, error);
 }
 
 enum status emulator_end(struct emulator *emulator, struct error *error)
@@ -318,7 +414,8 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
         emulator->observer = *observer;
     struct fibre_shape shape = fibre_shape_of(detector, schedule->panels);
     shape.slots = schedule->slots;
-    shape.period = schedule->frames < schedule->triggers ? schedule->frames : 0;
+    shape.is_steered = schedule->is_steered;
+    shape.period = schedule->frames < schedule->triggers || schedule->is_steered ? schedule->frames : 0;
     shape.fixed_pool = schedule->slots == schedule->frames;
     shape.has_spare = schedule->has_faults;
     shape.prescaled = schedule->prescale;

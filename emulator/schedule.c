@@ -13,6 +13,7 @@ enum {
     USUAL_EVENTS = 100,
     RATE_RUN_SECONDS = 30,
     USUAL_POOL = 256,
+    STEERED_POOL = 32,
     FEWEST_SLOTS = 2,
     FIRST_SWAP = 128,
 };
@@ -50,10 +51,24 @@ static enum status check_faults(const struct scenario *scenario, const struct sc
 {
     const struct fault_requests *requests = &scenario->faults;
     struct fault_list list;
-    TRY(fault_requests_check_size(requests, schedule->panels, schedule->frames, error));
+    TRY(fault_requests_check_size(requests, schedule->panels, schedule->consumers, schedule->frames, error));
     enum status status = faults_place(requests, schedule->triggers, schedule->seed, &list, error);
     free(list.items);
     return status;
+}
+
+static enum status hold_all_frames(struct schedule *schedule, uint64_t event_bytes, struct error *error)
+{
+    uint64_t half_of_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
+    uint64_t most = min_u64(half_of_memory / event_bytes, UINT32_MAX);
+    if (schedule->frames > most)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "a paced, resident or steered run keeps its %" PRIu64
+                    " frames in memory, and half of this "
+                    "host's holds %" PRIu64 "; choose fewer with --pool",
+                    schedule->frames, most);
+    schedule->slots = (uint32_t)schedule->frames;
+    return STATUS_OK;
 }
 
 enum status schedule_make(const struct scenario *scenario, const struct detector *detector,
@@ -109,16 +124,28 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
             schedule->frames, clamp_u64(FRESH_SLOT_BYTES / event_bytes, FEWEST_SLOTS, USUAL_POOL));
         return STATUS_OK;
     }
-    uint64_t half_of_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
-    uint64_t most = min_u64(half_of_memory / event_bytes, UINT32_MAX);
-    if (schedule->frames > most)
+    /* A ramp's reader must know each event's frame without being told. */
+    const bool is_ramp = !scenario->source.replay.path[0] && scenario->source.scene.kind == SCENE_RAMP;
+    schedule->swaps_frames = is_ramp ? resident || !keeps_bytes : fast;
+    return hold_all_frames(schedule, event_bytes, error);
+}
+
+enum status schedule_steer(const struct scenario *scenario, const struct detector *detector,
+                           const struct source_extent *extent, struct schedule *schedule, struct error *error)
+{
+    const struct timing_settings *timing = &scenario->timing;
+    const uint64_t event_bytes = extent->panels * detector_pixels(detector) * sizeof(uint16_t);
+    if (timing->runs * timing->steps > 1 || scenario->faults.count)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "a paced or resident run keeps its %" PRIu64 " frames in memory, and half of this host's "
-                    "holds %" PRIu64 "; choose fewer with --pool",
-                    schedule->frames, most);
-    schedule->slots = (uint32_t)schedule->frames;
-    schedule->swaps_frames = fast;
-    return STATUS_OK;
+                    "--control takes no --runs, --steps or --fault: give those with 'beamrig control'");
+    schedule->is_steered = schedule->has_faults = true;
+    schedule->swaps_frames = false;
+    if (!timing->events && timing->duration == 0)
+        schedule->triggers = 0;
+    schedule->frames = timing->pool     ? timing->pool
+                       : extent->frames ? extent->frames
+                                        : min_u64(STEERED_POOL, usual_pool(event_bytes));
+    return hold_all_frames(schedule, event_bytes, error);
 }
 
 uint64_t schedule_step_triggers(const struct schedule *schedule, uint32_t run, uint32_t step)

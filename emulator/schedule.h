@@ -17,6 +17,7 @@ struct schedule {
     uint64_t pulse_offset;
     uint32_t counter_offset;
     bool paced;
+    bool is_steered; /* by `beamrig control`; `triggers` are then those of each Enable, and 0 is no limit */
     bool swaps_frames;
     bool has_faults;
     bool slow_updates;
@@ -25,6 +26,11 @@ struct schedule {
 
 enum status schedule_make(const struct scenario *scenario, const struct detector *detector,
                           const struct source_extent *extent, struct schedule *schedule, struct error *error);
+
+/* This turns a schedule into that of a steered emulator, which always cycles through a pool. */
+enum status schedule_steer(const struct scenario *scenario, const struct detector *detector,
+                           const struct source_extent *extent, struct schedule *schedule,
+                           struct error *error);
 
 /* The steps share the triggers as evenly as they can. Both numbers count from 0. */
 uint64_t schedule_step_triggers(const struct schedule *schedule, uint32_t run, uint32_t step);

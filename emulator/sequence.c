@@ -24,15 +24,21 @@ uint64_t sequence_trigger_time(const struct schedule *schedule, uint64_t trigger
     return timing_nanoseconds(pulses_to(schedule, trigger));
 }
 
-void sequence_begin(struct sequence *sequence, const struct schedule *schedule, uint64_t after_pulse)
+void sequence_begin(struct sequence *sequence, const struct schedule *schedule)
 {
     *sequence = (struct sequence){
         .schedule = schedule,
         .timing = {UINT64_MAX, schedule->prescale, schedule->slow_updates, schedule->counter_offset,
-                   schedule->pulse_offset, .pulse_id = after_pulse,
-                   .second = timing_nanoseconds(after_pulse) / NS_PER_SECOND},
-        .origin = after_pulse + TIMING_FIRST_TRIGGER_PULSE,
+                   schedule->pulse_offset},
+        .origin = TIMING_FIRST_TRIGGER_PULSE,
     };
+}
+
+void sequence_reset(struct sequence *sequence, uint64_t events)
+{
+    sequence->state = STATE_UNCONFIGURED;
+    sequence->events = events;
+    sequence->is_tight = false;
 }
 
 /* The machine does not wait for the transitions, so the triggers go on in step with the earlier ones. */
@@ -43,8 +49,18 @@ static void pass_over_disabled_triggers(struct sequence *sequence)
         sequence->trigger++;
 }
 
+static struct timing_header slow_update(struct sequence *sequence)
+{
+    const struct timing_header header =
+        timing_transition(&sequence->timing, TRANSITION_SLOW_UPDATE, TIMING_TRANSITION_GAP);
+    pass_over_disabled_triggers(sequence);
+    return header;
+}
+
 struct timing_header sequence_transition(struct sequence *sequence, enum transition transition)
 {
+    if (transition == TRANSITION_SLOW_UPDATE)
+        return slow_update(sequence);
     const struct timing_header header =
         timing_transition(&sequence->timing, transition, sequence->is_tight ? 1 : TIMING_TRANSITION_GAP);
     sequence->is_tight = false;
@@ -55,6 +71,7 @@ struct timing_header sequence_transition(struct sequence *sequence, enum transit
         sequence->chunk_start = sequence->events;
     }
     sequence->steps += transition == TRANSITION_BEGIN_STEP;
+    sequence->configurations += transition == TRANSITION_CONFIGURE;
     if (transition != TRANSITION_ENABLE)
         return header;
     if (xtc2_chunk_is_due(0, sequence->events - sequence->chunk_start, sequence->schedule->chunk_events))

@@ -28,15 +28,18 @@ struct sequence {
     uint64_t origin;  /* the pulse of trigger 0 */
     uint64_t trigger; /* the next; one that is passed over leaves a gap in the pulse IDs alone */
     uint64_t events;
-    uint64_t chunk_start; /* the first event of the reader's present file */
-    uint32_t runs, steps; /* that have begun; the steps are those of the last run */
-    bool is_tight;        /* the Disable that is due comes on the very next pulse */
+    uint64_t chunk_start;                 /* the first event of the reader's present file */
+    uint32_t configurations, runs, steps; /* that have begun; the steps are those of the last run */
+    bool is_tight;                        /* the Disable that is due comes on the very next pulse */
 };
 
-/* Events and runs are counted anew, and the pulse IDs go on from `after_pulse`. */
-void sequence_begin(struct sequence *sequence, const struct schedule *schedule, uint64_t after_pulse);
+void sequence_begin(struct sequence *sequence, const struct schedule *schedule);
 
-/* The transition must be one that enters the next state or leaves the present one. */
+/* As a real Reset, this gives no header. Pulse IDs go on rising, and the next event has the number `events`.
+ */
+void sequence_reset(struct sequence *sequence, uint64_t events);
+
+/* The transition must enter the next state or leave the present one, or be a SlowUpdate while running. */
 struct timing_header sequence_transition(struct sequence *sequence, enum transition transition);
 
 /* This takes the next trigger. It gives the event's header, after a SlowUpdate's if one is due, and returns

@@ -8,10 +8,8 @@
 #include "emulator/scenes/sensor.h"
 
 static const struct scene *const scenes[] = {
-    [SCENE_DARK] = &scene_dark,
-    [SCENE_SFX] = &scene_sfx,
-    [SCENE_SAXS] = &scene_saxs,
-    [SCENE_SPECKLE] = &scene_speckle,
+    [SCENE_DARK] = &scene_dark,       [SCENE_SFX] = &scene_sfx,   [SCENE_SAXS] = &scene_saxs,
+    [SCENE_SPECKLE] = &scene_speckle, [SCENE_RAMP] = &scene_ramp,
 };
 
 struct source {
@@ -22,6 +20,7 @@ struct source {
 
     const struct scene *scene; /* NULL in a replay */
     void *scene_state;
+    const struct detector *detector; /* of a test pattern */
 
     struct sensor *sensor;
 
@@ -227,6 +226,10 @@ static enum status open_scene(struct source *source, const struct detector *dete
 {
     const struct scene *scene = source->scene = scenes[source->settings->scene.kind];
 
+    source->detector = detector;
+    source->truth.is_pattern = scene->draw;
+    if (scene->draw)
+        return STATUS_OK;
     source->placed = scene->expect;
     TRY(place_scene(source, detector, error));
     source->truth.photon_kev = source->geometry.beam.photon_kev;
@@ -323,7 +326,8 @@ enum status source_describe(struct source *source, const struct detector *detect
     *described = truth;
     if (!source->scene)
         TRY(place_replay(source, detector, error));
-    else if (!(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
+    else if (!truth->is_pattern &&
+             !(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
         return FAIL_NO_MEMORY(error);
     truth->replayed = !source->scene;
     truth->has_timestamps = source->replay.contents.has_timestamps;
@@ -349,6 +353,11 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
     if (!source->scene)
         return replay_read(&source->replay, frame, words, truth, error);
     *truth = (struct frame_truth){0};
+    for (uint32_t panel = 0; source->scene->draw && panel < source->panels; panel++)
+        source->scene->draw(source->detector, frame, panel,
+                            words + panel * detector_pixels(source->detector));
+    if (source->scene->draw)
+        return STATUS_OK;
     if (source->scene->shoot)
         TRY(source->scene->shoot(source->scene_state, frame, truth, error));
     sensor_expose(source->sensor, source->scene, source->scene_state, source->settings->scene.seed, frame,
@@ -370,7 +379,7 @@ void source_close(struct source *source)
     replay_close(&source->replay);
     free(source->placement);
     sensor_destroy(source->sensor);
-    if (source->scene)
+    if (source->scene && source->scene->close)
         source->scene->close(source->scene_state);
     free(source->q);
     free(source->correction);

@@ -8,13 +8,17 @@
 #include "harness/commands/commands.h"
 
 static const struct command *const commands[] = {
-    &command_run,       &command_sweep,  &command_emulate,
-    &command_golden,    &command_verify, &command_compare,
-    &command_export,    &command_xtc,    &command_detector,
-    &command_constants, &command_codec,  &command_report,
-    &command_bench,     &command_card,   &command_doctor,
-    &command_scenario,  &command_rerun,  &command_diff,
-    &command_baseline,  &command_nights, NULL,
+    &command_run,       &command_sweep,
+    &command_emulate,   &command_control,
+    &command_golden,    &command_verify,
+    &command_compare,   &command_export,
+    &command_xtc,       &command_detector,
+    &command_constants, &command_codec,
+    &command_report,    &command_bench,
+    &command_card,      &command_doctor,
+    &command_scenario,  &command_rerun,
+    &command_diff,      &command_baseline,
+    &command_nights,    NULL,
 };
 
 static const struct program program = {"beamrig", "tests GPU data reduction for LCLS-II detectors", commands};

@@ -106,6 +106,7 @@ static enum status begin_scoring(struct gate *gate, uint64_t first, uint32_t cou
     struct scoring *scoring = &gate->scorings[gate->scorings_begun++ % BATCH_SLOTS];
     scoring->first = first;
     scoring->count = count;
+    scoring->unpack.ring = gate->ingest.ring;
     if (gate->long_ring) {
         TRY(unpacks(gate)
                 ? unpack_launch(&scoring->unpack, gate->run->device, scoring->queue, first, count, error)
@@ -135,6 +136,8 @@ static enum status admit(struct gate *gate, bool *busy, struct error *error)
     TRY(ingest_take(&gate->ingest, room, arrivals, &count, error));
     if (!count)
         return STATUS_OK;
+    if (!gate->long_ring)
+        gate->frames.input = ingest_pixels(&gate->ingest); /* which moves once the cards are out of step */
     uint64_t first = gate->admitted, now = clock_now();
     for (struct arrival *arrival = arrivals; arrival < arrivals + count; arrival++) {
         arrival->seen_at = now;

@@ -1,9 +1,16 @@
 #include "common/base/log.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 
+#define ERASE_LINE "\033[K"
+/* A line that wrapped could not be drawn over. */
+#define UNWRAPPED(format) "\033[?7l" format "\033[?7h"
+
 static const char *program;
+static atomic_bool shows_line;
 
 void log_set_name(const char *name)
 {
@@ -22,5 +29,12 @@ void log_line(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "%s: %s\n", program ? program : "beamrig", text);
+    fprintf(stderr, "%s%s: %s\n", atomic_exchange(&shows_line, false) ? ERASE_LINE : "",
+            program ? program : "beamrig", text);
+}
+
+void log_in_place(const char *text)
+{
+    fprintf(stderr, ERASE_LINE UNWRAPPED("%s") "\r", text);
+    shows_line = *text;
 }

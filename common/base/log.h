@@ -7,3 +7,6 @@ void log_set_name(const char *name);
 const char *log_name(void);
 
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Shows a line on a terminal until the next line of either kind takes its place. An empty one erases it. */
+void log_in_place(const char *text);

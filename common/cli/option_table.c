@@ -93,7 +93,8 @@ const struct option_entry option_table[] = {
     {KEY("ranks", ranks, EVENTS, COUNT, "1"), .value_name = "N",
      .help = "MPI ranks of drp-gpu that share the panels", .low = 1, .high = RANKS_MAX},
     {KEY("fault", faults, EVENTS, FAULTS, NULL), .value_name = "KIND@EVENT",
-     .help = "plant a fault, as drop@5, or in a share of the events, as truncate@2%; repeatable"},
+     .help =
+         "plant a fault, as drop@5, in a share of the events, as truncate@2%, or in one panel, as drop@5:1"},
 
     {KEY("route", link.card.route, LINK, CHOICE, "auto"), CHOICES(route_names),
      .help = "from a real card: GPUDirect or the driver's host buffers; auto says which it takes"},

@@ -2,5 +2,5 @@
 
 #include <stddef.h>
 
-const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", NULL};
+const char *const scene_names[] = {"dark", "sfx", "saxs", "speckle", "ramp", NULL};
 const char *const units_names[] = {"auto", "raw", "keV", "photons", NULL};

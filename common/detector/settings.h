@@ -32,7 +32,8 @@ enum scene_kind {
     SCENE_DARK,
     SCENE_SFX,
     SCENE_SAXS,
-    SCENE_SPECKLE
+    SCENE_SPECKLE,
+    SCENE_RAMP,
 };
 
 struct scene_settings {

@@ -62,6 +62,7 @@ struct frame_truth {
 /* All frames of a source share this truth. Images are (panels, rows, cols). What is not known is 0 or
  * NULL. */
 struct source_truth {
+    bool is_pattern; /* of words, which no photons have made */
     double photon_kev;
     bool digitised;                /* each frame has its `input` */
     double distance, pitch;        /* mm */

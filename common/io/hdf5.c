@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -138,6 +139,11 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
                         : hdf5_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
         error_prefix(error, "%s", path);
     }
+    /* A child that inherited the descriptor would keep the file locked after we have closed it. */
+    int *descriptor;
+    if (*file && create && H5Pget_driver(access) == H5FD_SEC2 &&
+        H5Fget_vfd_handle(*file, access, (void **)&descriptor) >= 0)
+        fcntl(*descriptor, F_SETFD, FD_CLOEXEC);
     H5Pclose(access);
     return status;
 }

@@ -7,44 +7,98 @@
 #include <stdlib.h>
 
 #include "common/base/random.h"
-#include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/detector/detector.h"
 
 #define BY_CARDS (BY_CARD_MODEL | BY_DRIVER)
 #define BY_ANY_WAY (BY_CARDS | BY_PACKETS)
+#define OF_ANY_PANELS(the_signs) .signs = (the_signs), .panel_signs = (the_signs)
 
 const struct fault_row fault_rows[FAULT_KINDS] = {
-    [FAULT_DROP] = {"drop", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP},
-    [FAULT_DUPLICATE] = {"duplicate", BY_CARDS, .signs = SIGN_DUPLICATE},
-    [FAULT_REORDER] = {"reorder", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP | SIGN_OUT_OF_ORDER},
-    [FAULT_TRUNCATE] = {"truncate", BY_CARDS, .signs = DAMAGE_MISSING_DATA},
-    [FAULT_OVERSIZE] = {"oversize", BY_CARDS, .signs = DAMAGE_TRUNCATED},
-    [FAULT_HEADER_ERROR] = {"header-error", BY_CARDS, .signs = SIGN_HEADER_ERROR},
+    [FAULT_DROP] = {"drop", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP,
+                    .panel_signs = DAMAGE_MISSING_DATA},
+    [FAULT_DUPLICATE] = {"duplicate", BY_CARDS, OF_ANY_PANELS(SIGN_DUPLICATE)},
+    [FAULT_REORDER] = {"reorder", BY_CARDS, .signs = SIGN_MISSING | SIGN_COUNTER_JUMP | SIGN_OUT_OF_ORDER,
+                       .panel_signs = DAMAGE_MISSING_DATA | SIGN_OUT_OF_ORDER},
+    [FAULT_TRUNCATE] = {"truncate", BY_CARDS, OF_ANY_PANELS(DAMAGE_MISSING_DATA)},
+    [FAULT_OVERSIZE] = {"oversize", BY_CARDS, OF_ANY_PANELS(DAMAGE_TRUNCATED)},
+    [FAULT_HEADER_ERROR] = {"header-error", BY_CARDS, OF_ANY_PANELS(SIGN_HEADER_ERROR)},
     [FAULT_COUNTER_JUMP] = {"counter-jump", BY_CARDS, .signs = SIGN_COUNTER_JUMP},
-    [FAULT_DMA_ERROR] = {"dma-error", BY_CARD_MODEL, .signs = DAMAGE_CORRUPTED},
+    [FAULT_DMA_ERROR] = {"dma-error", BY_CARD_MODEL, OF_ANY_PANELS(DAMAGE_CORRUPTED)},
     [FAULT_STALL] = {"stall", BY_CARD_MODEL, .signs = SIGN_DEAD_TIME},
-    [FAULT_PACKET_LOSS] = {"packet-loss", BY_PACKETS, .signs = DAMAGE_MISSING_DATA},
+    [FAULT_PACKET_LOSS] = {"packet-loss", BY_PACKETS, OF_ANY_PANELS(DAMAGE_MISSING_DATA)},
     [FAULT_TEB_TIMEOUT] = {"teb-timeout", BY_CARDS, .signs = DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT},
-    [FAULT_BITFLIP] = {"bitflip", BY_ANY_WAY, .signs = SIGN_CAUGHT},
+    [FAULT_BITFLIP] = {"bitflip", BY_ANY_WAY, OF_ANY_PANELS(SIGN_CAUGHT)},
     [FAULT_SWAP_PANELS] = {"swap-panels", BY_ANY_WAY, .signs = SIGN_CAUGHT, .needs_two_panels = true},
-    [FAULT_STALE_BUFFER] = {"stale-buffer", BY_ANY_WAY, .signs = SIGN_CAUGHT, .needs_two_frames = true},
-    [FAULT_GAIN_ERROR] = {"gain-error", BY_ANY_WAY, .signs = SIGN_CAUGHT},
+    [FAULT_STALE_BUFFER] = {"stale-buffer", BY_ANY_WAY, OF_ANY_PANELS(SIGN_CAUGHT), .needs_two_frames = true},
+    [FAULT_GAIN_ERROR] = {"gain-error", BY_ANY_WAY, OF_ANY_PANELS(SIGN_CAUGHT)},
     [FAULT_TIGHT_DISABLE] = {"tight-disable", BY_CARDS, .signs = SIGN_TIGHT_DISABLE},
 };
 
+static enum status find_kind(const char *name, enum fault_kind *kind, struct error *error)
+{
+    const char *names[FAULT_KINDS + 1] = {0};
+    size_t index;
+    for (size_t i = 0; i < FAULT_KINDS; i++)
+        names[i] = fault_rows[i].name;
+    TRY(name_find(name, names, "fault", &index, error));
+    *kind = (enum fault_kind)index;
+    return STATUS_OK;
+}
+
+static enum status parse_panel(const char *text, struct fault_request *request, struct error *error)
+{
+    uint64_t panel;
+    if (!fault_rows[request->kind].panel_signs)
+        return FAIL(error, STATUS_BAD_INPUT, "%s cannot strike one panel alone",
+                    fault_rows[request->kind].name);
+    if (parse_count(text, 0, DETECTOR_MAX_PANELS - 1, &panel, error)) {
+        error_prefix(error, "the panel");
+        return STATUS_BAD_INPUT;
+    }
+    request->panel = (uint32_t)panel + 1;
+    return STATUS_OK;
+}
+
+/* Ends the word at the mark, and gives what followed it, or NULL. */
+static char *cut_at(char *word, char mark)
+{
+    char *at = strchr(word, mark);
+    if (at)
+        *at++ = '\0';
+    return at;
+}
+
+enum status fault_request_parse_kind(const char *text, struct fault_request *request, struct error *error)
+{
+    struct short_text kind;
+    TRY(text_format(kind.text, sizeof kind.text, error, "%s", text));
+    const char *panel = cut_at(kind.text, ':');
+    *request = (struct fault_request){0};
+    TRY(find_kind(kind.text, &request->kind, error));
+    return panel ? parse_panel(panel, request, error) : STATUS_OK;
+}
+
+struct short_text fault_text(const struct fault *fault)
+{
+    struct short_text text = {""};
+    text_append(text.text, sizeof text.text, "%s@%" PRIu64, fault_rows[fault->kind].name, fault->event);
+    if (fault->panel)
+        text_append(text.text, sizeof text.text, ":%u", fault->panel - 1);
+    return text;
+}
+
 static enum status parse_request(char *word, struct fault_request *request, struct error *error)
 {
-    char *place = strchr(word, '@');
-    size_t kind;
+    char *place = cut_at(word, '@');
     if (!place)
         return FAIL(error, STATUS_BAD_INPUT,
                     "'%s' is neither KIND@EVENT nor KIND@SHARE%%, as drop@5 or drop@2%%", word);
-    *place++ = '\0';
-    const char *names[FAULT_KINDS + 1] = {0};
-    for (size_t i = 0; i < FAULT_KINDS; i++)
-        names[i] = fault_rows[i].name;
-    TRY(name_find(word, names, "fault", &kind, error));
-    *request = (struct fault_request){.kind = (enum fault_kind)kind};
+    const char *panel = cut_at(place, ':');
+    *request = (struct fault_request){0};
+    TRY(find_kind(word, &request->kind, error));
+    if (panel)
+        TRY(parse_panel(panel, request, error));
     char *sign = strrchr(place, '%');
     if (!sign || sign[1])
         return parse_count(place, 0, INT64_MAX / 1024, &request->event, error);
@@ -74,6 +128,8 @@ void fault_requests_format(const struct fault_requests *requests, char *text, si
         used += request->percent > 0
                     ? snprintf(text + used, size - used, "%s%s@%.15g%%", comma, name, request->percent)
                     : snprintf(text + used, size - used, "%s%s@%" PRIu64, comma, name, request->event);
+        if (request->panel && used < size)
+            used += snprintf(text + used, size - used, ":%u", request->panel - 1);
     }
 }
 
@@ -100,12 +156,18 @@ enum status fault_requests_check_way(const struct fault_requests *requests, enum
     return STATUS_OK;
 }
 
-enum status fault_requests_check_size(const struct fault_requests *requests, uint32_t panels, uint64_t frames,
-                                      struct error *error)
+enum status fault_requests_check_size(const struct fault_requests *requests, uint32_t panels, uint32_t ranks,
+                                      uint64_t frames, struct error *error)
 {
     for (size_t i = 0; i < requests->count; i++) {
         const struct fault_row *row = &fault_rows[requests->items[i].kind];
-        if (row->needs_two_panels && panels < 2)
+        const uint32_t panel = requests->items[i].panel;
+        if (panel > panels)
+            return FAIL(error, STATUS_BAD_INPUT, "--fault %s names panel %u, and the panels are 0 to %u",
+                        row->name, panel - 1, panels - 1);
+        if (panel && ranks > 1)
+            return FAIL(error, STATUS_BAD_INPUT, "--fault %s on one panel needs --ranks 1", row->name);
+        if ((row->needs_two_panels || panel) && panels < 2)
             return FAIL(error, STATUS_BAD_INPUT, "--fault %s needs --panels 2 or more", row->name);
         if (row->needs_two_frames && frames < 2)
             return FAIL(error, STATUS_BAD_INPUT, "--fault %s needs two distinct frames or more", row->name);
@@ -138,6 +200,20 @@ static uint64_t last_event_of(struct fault fault)
     return fault.event + (fault.kind == FAULT_REORDER);
 }
 
+enum status faults_append(struct fault_list *list, struct fault *fault, struct error *error)
+{
+    if (list->count == FAULTS_MAX)
+        return FAIL(error, STATUS_BAD_INPUT, "an emulator takes %d faults", FAULTS_MAX);
+    struct fault *items = realloc(list->items, (list->count + 1) * sizeof *items);
+    if (!items)
+        return FAIL_NO_MEMORY(error);
+    if (list->count)
+        fault->event = max_u64(fault->event, last_event_of(items[list->count - 1]) + 1);
+    items[list->count++] = *fault;
+    list->items = items;
+    return STATUS_OK;
+}
+
 /* Returns the fault that is in the way, or NULL once the new one is in the list. */
 static const struct fault *insert(struct fault_list *list, struct fault fault)
 {
@@ -159,7 +235,7 @@ static enum status place_named(const struct fault_request *request, uint64_t eve
     if (request->event >= events)
         return FAIL(error, STATUS_BAD_INPUT, "--fault %s@%" PRIu64 ": the run's events are 0 to %" PRIu64,
                     name, request->event, events - 1);
-    const struct fault *other = insert(list, (struct fault){request->event, request->kind});
+    const struct fault *other = insert(list, (struct fault){request->event, request->kind, request->panel});
     if (!other)
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT,
@@ -181,7 +257,8 @@ static enum status place_drawn(const struct fault_request *request, uint64_t eve
         uint32_t words[2];
         random_words(&(struct random_stream){seed, list->count, RANDOM_FAULT_EVENT, 0, 0}, words, 2);
         uint64_t first = load_u64(words) % events;
-        for (uint64_t step = 0; insert(list, (struct fault){(first + step) % events, request->kind});)
+        for (uint64_t step = 0;
+             insert(list, (struct fault){(first + step) % events, request->kind, request->panel});)
             if (++step == events)
                 return FAIL(error, STATUS_BAD_INPUT,
                             "--fault %s@%g%%: no event of the %" PRIu64 " is left for it",

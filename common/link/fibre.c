@@ -6,12 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/local_socket.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/stop.h"
@@ -23,7 +22,6 @@
 #define POOL_OFFSET round_up(sizeof(struct fibre_shared), 64 * KIB)
 
 enum {
-    LONGEST_NAME = 64,
     POLL_MS = 10,
     POLLS_BEFORE_NOTICE = 300,
 };
@@ -70,9 +68,10 @@ bool fibre_is_address(const char *address)
 enum status fibre_check_address(const char *address, struct error *error)
 {
     size_t length = strlen(address);
-    if (!fibre_is_address(address) || length == strlen(SCHEME) || length > strlen(SCHEME) + LONGEST_NAME)
+    if (!fibre_is_address(address) || length == strlen(SCHEME) ||
+        length > strlen(SCHEME) + LOCAL_SOCKET_LONGEST_NAME)
         return FAIL(error, STATUS_BAD_INPUT, "'%s' is not fibre:NAME with a name of 1 to %d bytes", address,
-                    LONGEST_NAME);
+                    LOCAL_SOCKET_LONGEST_NAME);
     return STATUS_OK;
 }
 
@@ -80,22 +79,15 @@ static enum status open_socket(const char *address, struct sockaddr_un *name, in
                                struct error *error)
 {
     TRY(fibre_check_address(address, error));
-    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
-    snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "beamrig-%u-%s", (unsigned)getuid(), address);
-    *descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    return *descriptor < 0 ? system_failure("socket", error) : STATUS_OK;
+    return local_socket_open(address, SOCK_STREAM, name, descriptor, error);
 }
 
-/* An abstract socket has no permissions of its own. */
 static enum status check_same_user(int peer, struct error *error)
 {
-    struct ucred credentials;
-    socklen_t size = sizeof credentials;
-    if (getsockopt(peer, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
-        return system_failure("getsockopt", error);
-    if (credentials.uid != geteuid())
-        return FAIL(error, STATUS_HOST, "fibre: the other end belongs to user %u", (unsigned)credentials.uid);
-    return STATUS_OK;
+    enum status status = local_socket_check_user(peer, error);
+    if (status)
+        error_prefix(error, "fibre");
+    return status;
 }
 
 static enum status map_memory(struct fibre *fibre, size_t bytes, struct error *error)
@@ -148,6 +140,7 @@ struct wait {
     struct wait_limit limit;
     uint64_t deadline; /* of the library, which logs nothing; or 0 */
     uint64_t polls;
+    bool expects_sender; /* to be there already */
 };
 
 /* A wait that goes on for a few seconds is logged once, with `notice`. */
@@ -228,8 +221,11 @@ enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
         int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
         if (peer < 0)
             return system_failure("accept", error);
+        if (check_same_user(peer, error)) {
+            close(peer);
+            return STATUS_HOST;
+        }
         fibre->peers[fibre->peer_count++] = peer;
-        TRY(check_same_user(peer, error));
         if (!pass_memory(fibre, peer, &end, true))
             return FAIL(error, STATUS_HOST, "a consumer went away");
     }
@@ -247,7 +243,7 @@ static enum status join(struct fibre *fibre, const char *address, struct wait wa
     TRY(open_socket(address, &name, &peer, error));
     fibre->peers[fibre->peer_count++] = peer;
     for (struct wait first = wait; connect(peer, (struct sockaddr *)&name, sizeof name);) {
-        if (errno != ECONNREFUSED)
+        if (errno != ECONNREFUSED || wait.expects_sender)
             return system_failure("connect", error);
         TRY(keep_waiting(&first, notice.message, error));
         clock_sleep_until(clock_now() + POLL_MS * NS_PER_MS);
@@ -281,6 +277,37 @@ enum status fibre_connect(struct fibre *fibre, const char *address, double limit
 enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline, struct error *error)
 {
     return join(fibre, address, (struct wait){.deadline = deadline}, error);
+}
+
+enum status fibre_reconnect(struct fibre *fibre, const char *address, double limit, struct error *error)
+{
+    fibre_close(fibre);
+    enum status status =
+        join(fibre, address, (struct wait){.limit.seconds = limit, .expects_sender = true}, error);
+    if (status)
+        fibre_close(fibre);
+    return status;
+}
+
+void fibre_dismiss(struct fibre *fibre)
+{
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        shutdown(fibre->peers[i], SHUT_WR);
+}
+
+bool fibre_is_vacant(const struct fibre *fibre)
+{
+    for (uint32_t i = 0; i < fibre->peer_count; i++)
+        if (poll(&(struct pollfd){fibre->peers[i], POLLRDHUP, 0}, 1, 0) <= 0)
+            return false;
+    return true;
+}
+
+void fibre_stop_listening(struct fibre *fibre)
+{
+    if (fibre->listener >= 0)
+        close(fibre->listener);
+    fibre->listener = -1;
 }
 
 bool fibre_peer_gone(const struct fibre *fibre)
@@ -399,7 +426,6 @@ void fibre_close(struct fibre *fibre)
     close_peers(fibre);
     if (fibre->memory >= 0)
         close(fibre->memory);
-    if (fibre->listener >= 0)
-        close(fibre->listener);
+    fibre_stop_listening(fibre);
     *fibre = FIBRE_CLOSED;
 }

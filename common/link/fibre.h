@@ -27,6 +27,7 @@ struct fibre_shape {
     uint32_t slots;  /* of the pool, each with one event's panels */
     bool fixed_pool; /* filled before the run and never rewritten */
     bool paced;
+    bool is_steered;       /* the sender outlasts its consumers, and its rate may change at any time */
     bool has_spare;        /* the pool has one more slot, for spoiled frames */
     bool prescaled;        /* some events have TIMING_KEEP_RAW */
     uint32_t consumers;    /* each takes its own panels of every descriptor */
@@ -48,6 +49,10 @@ struct fibre_descriptor {
         uint32_t lost_packet; /* unless 0, chooses one that is not sent */
         uint16_t stall_ms;    /* for which the cards hold the frame back */
         bool bus_error;
+        /* Unless it is 0, only panel `panel` - 1 gets the frame as it is described, or lacks it. The others
+         * get it unspoiled, unless they have had it. */
+        uint8_t panel;
+        bool panel_lacks_it, others_have_had_it;
     } planted;
 };
 
@@ -89,6 +94,15 @@ enum status fibre_connect(struct fibre *fibre, const char *address, double limit
 enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t deadline,
                              struct error *error);
 void fibre_close(struct fibre *fibre);
+
+/* A consumer of a steered sender leaves and comes again. The fibre is closed if the sender has gone. */
+enum status fibre_reconnect(struct fibre *fibre, const char *address, double limit, struct error *error);
+
+/* Dismissed consumers take the sender for dead. They may use the memory until the fibre is vacant, so only
+ * then may the sender accept others. */
+void fibre_dismiss(struct fibre *fibre);
+bool fibre_is_vacant(const struct fibre *fibre);
+void fibre_stop_listening(struct fibre *fibre);
 
 /* A loop that is `waiting` for its peer calls this in each round. It fails once --peer-timeout has gone by.
  */
@@ -142,6 +156,19 @@ static inline struct fibre_shape fibre_shape_of(const struct detector *detector,
 static inline size_t fibre_panel_bytes(const struct fibre_shape *shape)
 {
     return shape->body_bytes ? shape->body_bytes : (size_t)shape->rows * shape->cols * sizeof(uint16_t);
+}
+
+/* This gives the descriptor as it holds for one panel, or false if that panel sends nothing for it. */
+static inline bool fibre_describe_panel(const struct fibre_shape *shape, const struct fibre_descriptor *all,
+                                        uint32_t panel, struct fibre_descriptor *own)
+{
+    *own = *all;
+    if (!all->planted.panel || all->planted.panel == panel + 1)
+        return !all->planted.panel_lacks_it;
+    own->header.pulse_and_control &= ~TIMING_ERROR;
+    own->pixel_bytes = (uint32_t)fibre_panel_bytes(shape);
+    own->planted.bus_error = false;
+    return !all->planted.others_have_had_it;
 }
 
 static inline uint32_t fibre_payload_bytes(const struct fibre_shape *shape, size_t body_bytes)

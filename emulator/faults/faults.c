@@ -1,6 +1,7 @@
 #include "emulator/faults/faults.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "common/base/random.h"
 #include "common/base/util.h"
@@ -24,6 +25,7 @@ void fault_mark(const struct fault_planter *planter, const struct fault *fault,
                 const struct fibre_shape *shape, struct fibre_descriptor *descriptor)
 {
     struct timing_header *header = &descriptor->header;
+    descriptor->planted.panel = (uint8_t)fault->panel;
     switch (fault->kind) {
     case FAULT_TRUNCATE:
         /* A batch ends after its timing sub-frame: cut elsewhere, its pixels would be read as a tail. */
@@ -58,6 +60,11 @@ void fault_mark(const struct fault_planter *planter, const struct fault *fault,
     }
 }
 
+/* A fault strikes these of an event's `count` pixels. */
+struct span {
+    size_t first, length, count;
+};
+
 struct reading {
     double adc, pedestal, gain;
 };
@@ -82,14 +89,14 @@ static bool read_pixel(const struct fault_planter *planter, const uint16_t *word
     return isnormal(reading->gain) && isfinite(reading->pedestal);
 }
 
-static void flip_bit(const struct fault_planter *planter, uint64_t event, uint16_t *words, size_t count)
+static void flip_bit(const struct fault_planter *planter, uint64_t event, uint16_t *words, struct span span)
 {
     const struct word_layout *word = &planter->detector->word;
     struct reading reading;
     uint32_t drawn = draw_place(planter, event);
-    for (size_t step = 0; step < count; step++) {
-        size_t pixel = (drawn + step) % count;
-        if (read_pixel(planter, words, count, pixel, &reading)) {
+    for (size_t step = 0; step < span.length; step++) {
+        size_t pixel = span.first + (drawn + step) % span.length;
+        if (read_pixel(planter, words, span.count, pixel, &reading)) {
             words[pixel] ^= (uint16_t)(1u << (word->adc_shift + word->adc_bits - 1));
             return;
         }
@@ -106,17 +113,17 @@ static void swap_first_panels(uint16_t *words, size_t panel_pixels)
 }
 
 /* In a faint frame a doubled signal would still lie within the codec's bound. */
-static void amplify(const struct fault_planter *planter, uint16_t *words, size_t count)
+static void amplify(const struct fault_planter *planter, uint16_t *words, struct span span)
 {
     const struct word_layout *word = &planter->detector->word;
     struct reading pixel;
     double strongest = 1e-6;
-    for (size_t i = 0; i < count; i++)
-        if (read_pixel(planter, words, count, i, &pixel))
+    for (size_t i = span.first; i < span.first + span.length; i++)
+        if (read_pixel(planter, words, span.count, i, &pixel))
             strongest = fmax(strongest, fabs((pixel.adc - pixel.pedestal) / pixel.gain));
     double factor = fmax(LEAST_GAIN_FACTOR, 1 + BOUNDS_OF_GAIN_ERROR * planter->error_bound / strongest);
-    for (size_t i = 0; i < count; i++) {
-        if (!read_pixel(planter, words, count, i, &pixel))
+    for (size_t i = span.first; i < span.first + span.length; i++) {
+        if (!read_pixel(planter, words, span.count, i, &pixel))
             continue;
         double adc =
             fmin(fmax(round(pixel.pedestal + factor * (pixel.adc - pixel.pedestal)), 0), adc_mask(word));
@@ -125,21 +132,37 @@ static void amplify(const struct fault_planter *planter, uint16_t *words, size_t
     }
 }
 
+static enum status make_stale(const struct fault_planter *planter, uint64_t earlier_frame, uint16_t *words,
+                              struct span span, struct error *error)
+{
+    struct frame_truth truth;
+    uint16_t *earlier = malloc(span.count * sizeof *earlier);
+    enum status status = earlier ? source_frame(planter->source, earlier_frame, earlier, &truth, error)
+                                 : FAIL_NO_MEMORY(error);
+    if (!status)
+        memcpy(words + span.first, earlier + span.first, span.length * sizeof *words);
+    free(earlier);
+    return status;
+}
+
 enum status fault_spoil(const struct fault_planter *planter, const struct fault *fault,
                         const struct schedule *schedule, uint16_t *words, struct error *error)
 {
-    size_t panel_pixels = detector_pixels(planter->detector),
-           count = panel_pixels * planter->constants->panels;
-    uint64_t frame = schedule_frame(schedule, fault->event);
-    if (fault->kind == FAULT_STALE_BUFFER)
-        frame = (frame + schedule->frames - 1) % schedule->frames;
+    const size_t panel_pixels = detector_pixels(planter->detector),
+                 count = panel_pixels * planter->constants->panels;
+    const struct span span = fault->panel
+                                 ? (struct span){(fault->panel - 1) * panel_pixels, panel_pixels, count}
+                                 : (struct span){0, count, count};
+    const uint64_t frame = schedule_frame(schedule, fault->event);
     struct frame_truth truth;
     TRY(source_frame(planter->source, frame, words, &truth, error));
+    if (fault->kind == FAULT_STALE_BUFFER)
+        return make_stale(planter, (frame + schedule->frames - 1) % schedule->frames, words, span, error);
     if (fault->kind == FAULT_BITFLIP)
-        flip_bit(planter, fault->event, words, count);
+        flip_bit(planter, fault->event, words, span);
     else if (fault->kind == FAULT_SWAP_PANELS)
         swap_first_panels(words, panel_pixels);
     else if (fault->kind == FAULT_GAIN_ERROR)
-        amplify(planter, words, count);
+        amplify(planter, words, span);
     return STATUS_OK;
 }

@@ -6,7 +6,7 @@
 #include "common/detector/truth.h"
 #include "emulator/scenes/geometry.h"
 
-/* A scene without `shoot` and `expect` is dark. */
+/* A scene without `shoot`, `expect` and `draw` is dark. */
 struct scene {
     enum layout layout;
     double beam_stop; /* its radius in mm, or 0 */
@@ -23,7 +23,10 @@ struct scene {
     /* This gives one row of the last shot. Many threads call it at once. */
     void (*expect)(const void *state, uint32_t panel, uint32_t row, float *photons);
 
+    /* A test pattern has this alone. It gives one panel's words, with no sensor between. */
+    void (*draw)(const struct detector *detector, uint64_t frame, uint32_t panel, uint16_t *words);
+
     void (*close)(void *state);
 };
 
-extern const struct scene scene_dark, scene_sfx, scene_saxs, scene_speckle;
+extern const struct scene scene_dark, scene_sfx, scene_saxs, scene_speckle, scene_ramp;

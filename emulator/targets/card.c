@@ -59,14 +59,17 @@ static enum status take_buffer(const struct datadev *card, uint32_t *index, stru
 }
 
 /* A frame that is longer than the driver's buffers goes in several. */
-static enum status send_frame(const struct sender *sender, const struct fibre_descriptor *descriptor,
-                              uint32_t panel, struct error *error)
+static enum status send_frame(const struct sender *sender, const struct fibre_descriptor *all, uint32_t panel,
+                              struct error *error)
 {
     const struct datadev *card = &sender->cards[panel];
+    struct fibre_descriptor own;
+    if (!fibre_describe_panel(sender->fibre->shape, all, panel, &own))
+        return STATUS_OK;
     for (size_t sent = 0, whole = 1; sent < whole; sent += card->buffer_bytes) {
         struct datadev_write piece = {.destination = card->destination};
         TRY(take_buffer(card, &piece.index, error));
-        whole = fibre_payload(sender->fibre, descriptor, panel, sent, datadev_buffer(card, piece.index),
+        whole = fibre_payload(sender->fibre, &own, panel, sent, datadev_buffer(card, piece.index),
                               card->buffer_bytes);
         piece.bytes = (uint32_t)min_u64(whole - sent, card->buffer_bytes);
         piece.flags =

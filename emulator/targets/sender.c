@@ -129,6 +129,11 @@ static enum status send_descriptor(void *state, const struct fibre_descriptor *d
         return STATUS_OK;
     target->wait = (struct wait_limit){.seconds = target->wait.seconds};
     target->sender.lost_packet = descriptor->planted.lost_packet;
+    /* The sender takes it modulo all of an event's packets, which are added here to keep it above 0. */
+    if (descriptor->planted.lost_packet && descriptor->planted.panel)
+        target->sender.lost_packet =
+            descriptor->planted.lost_packet % MODULE_PACKETS +
+            (target->fibre->shape->panels + descriptor->planted.panel - 1) * MODULE_PACKETS;
     return sender_send(&target->sender, timing_pulse_id(&descriptor->header),
                        descriptor->pixel_bytes ? fibre_pixels(target->fibre, descriptor->slot, 0) : NULL,
                        error);

@@ -17,6 +17,13 @@ enum status target_find(const struct link_settings *settings, const char *addres
                 "'%s' is not fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N", address);
 }
 
+enum fault_way target_way(const struct link_settings *settings, const char *address)
+{
+    const struct target *target;
+    return !target_find(settings, address, &target, &(struct error){""}) && target ? target->way
+                                                                                   : BY_CARD_MODEL;
+}
+
 enum status target_check(const struct link_settings *settings, const char *address, uint32_t panels,
                          const struct fault_requests *faults, struct error *error)
 {
@@ -28,5 +35,5 @@ enum status target_check(const struct link_settings *settings, const char *addre
         TRY(carrier_check_ports(&endpoint, (struct stream_layout){settings->packets.interfaces, panels},
                                 error));
     }
-    return fault_requests_check_way(faults, target ? target->way : BY_CARD_MODEL, error);
+    return fault_requests_check_way(faults, target_way(settings, address), error);
 }

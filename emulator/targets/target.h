@@ -34,6 +34,8 @@ extern const struct target card_target, packet_target;
 enum status target_find(const struct link_settings *settings, const char *address,
                         const struct target **target, struct error *error);
 
+enum fault_way target_way(const struct link_settings *settings, const char *address);
+
 /* This refuses an address that names no target, and faults that its target cannot carry. */
 enum status target_check(const struct link_settings *settings, const char *address, uint32_t panels,
                          const struct fault_requests *faults, struct error *error);

@@ -73,16 +73,20 @@ static bool is_stalled(struct card_bank *bank, uint64_t position, uint16_t stall
 static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer **next,
                   const struct dma_transfer *end)
 {
-    struct fibre_descriptor descriptor = *fibre_peek(bank->fibre, position);
-    struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), bank->shape.paced,
-                               descriptor.arrival};
+    const struct fibre_descriptor all = *fibre_peek(bank->fibre, position);
+    const bool is_paced = bank->shape.paced || (bank->shape.is_steered && all.arrival);
     bool passed = false;
-    if (is_stalled(bank, position, descriptor.planted.stall_ms))
+    if (is_stalled(bank, position, all.planted.stall_ms))
         return false;
-    for (uint32_t i = 0; i < bank->cards && *next < end; i++) {
+    for (uint32_t i = 0; i < bank->cards; i++) {
         struct lane *lane = &bank->lanes[i];
+        struct fibre_descriptor descriptor;
         struct card_dma dma;
-        if (lane->position == position && card_model_receive(&lane->model, &frame, &dma)) {
+        if (!fibre_describe_panel(&bank->shape, &all, bank->first_panel + i, &descriptor))
+            lane->position += lane->position == position;
+        const struct card_frame frame = {fibre_payload_bytes(&bank->shape, descriptor.pixel_bytes), is_paced,
+                                         descriptor.arrival};
+        if (lane->position == position && *next < end && card_model_receive(&lane->model, &frame, &dma)) {
             lane->position++;
             dma.header.status |= descriptor.planted.bus_error ? DMA_SLAVE_ERROR : 0;
             const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);

@@ -12,6 +12,7 @@ static bool all_have_listeners(const struct served_feed *feed)
     bool all = true;
     for (uint32_t i = 0; all && i * panels_per_card(feed) < feed->fibre->shape->panels; i++) {
         served_card_lock(&feed->cards[i]);
+        served_reap_handles(&feed->cards[i]);
         all = served_has_listener(&feed->cards[i]);
         served_card_unlock(&feed->cards[i]);
     }
@@ -58,11 +59,14 @@ bool served_feed_poll(struct served_feed *feed)
                                             fibre_payload_bytes(shape, fibre_panel_bytes(shape))));
     if (feed->position == fibre_published(fibre))
         return false;
+    /* The reader for which the emulator was told to begin may have left long before Configure. */
+    if (shape->is_steered && !feed->position && !feed->panel && !all_have_listeners(feed))
+        return false;
     const struct fibre_descriptor *descriptor = fibre_peek(fibre, feed->position);
     if (is_stalled(feed, descriptor))
         return false;
-    for (; feed->panel < shape->panels; feed->panel++)
-        if (!pass_on(feed, descriptor))
+    for (struct fibre_descriptor own; feed->panel < shape->panels; feed->panel++)
+        if (fibre_describe_panel(shape, descriptor, feed->panel, &own) && !pass_on(feed, &own))
             return false;
     if (timing_service(&descriptor->header) == TRANSITION_UNCONFIGURE)
         fibre_finish(fibre);

@@ -235,3 +235,11 @@ bool served_has_listener(struct served_card *card)
             return false;
     return true;
 }
+
+bool served_has_reader(const struct served_card *card)
+{
+    bool has_reader = card->state->gpu.write_count;
+    for (uint32_t handle = 1; handle <= SERVED_HANDLES; handle++)
+        has_reader |= card->state->handles[handle].has_claimed;
+    return has_reader;
+}

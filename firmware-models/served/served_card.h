@@ -126,6 +126,9 @@ static inline bool served_routes_to_gpu(struct served_card *card)
 /* This says whether each panel's frames from the fibre would find a reader. */
 bool served_has_listener(struct served_card *card);
 
+/* A program is a reader from when it claims a channel or adds GPU buffers, until it gives them up or dies. */
+bool served_has_reader(const struct served_card *card);
+
 /* The mapped registers are memory, which served/registers.c keeps in step with the model. */
 void served_reset_registers(struct served_card *card);
 void served_take_stores(struct served_card *card);

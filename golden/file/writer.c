@@ -208,7 +208,8 @@ static enum status start_file(struct golden_writer *writer, const char *path,
     TRY(write_origin(writer->file, origin, writer->detector, error));
     TRY(constants_write(writer->file, "constants/", writer->constants, error));
     TRY(write_source(writer->file, writer->constants, truth, error));
-    TRY(create_images(writer, !origin->source->replay.path[0], truth->digitised, error));
+    TRY(create_images(writer, !origin->source->replay.path[0] && !truth->is_pattern, truth->digitised,
+                      error));
     TRY(start_common_mode(writer, error));
     TRY(create_tables(writer, error));
     if (truth->replayed)

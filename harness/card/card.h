@@ -5,6 +5,7 @@
 
 #include "common/cli/scenario.h"
 #include "common/io/outputs.h"
+#include "emulator/monitor.h"
 #include "firmware-models/served/served_card.h"
 
 /* These say what kind of card and driver `card exec` serves. */
@@ -15,6 +16,7 @@ struct exec_card {
     uint64_t lanes; /* that carry a panel each; 0 is 1 */
     bool loopback, stream_to_gpu;
     char channel[PATH_MAX], buses[PATH_MAX]; /* as the options, or empty */
+    char control[PATH_MAX];                  /* the name of a steered emulator, or empty */
 };
 
 /* These are the defaults of its options too. */
@@ -26,7 +28,8 @@ struct exec_request {
     const char *from;      /* as the option */
     struct output *golden; /* or NULL */
     char *const *program;
-    json_t *named_settings; /* for the golden file */
+    json_t *named_settings;  /* for the golden file */
+    struct monitor *monitor; /* or NULL */
 };
 
 struct regs_request {

@@ -12,6 +12,8 @@
 #include "harness/card/rack.h"
 #include "harness/run/emulation.h"
 
+#define SECONDS_TO_LET_GO 5.0 /* of the cards, once a steered emulator has quit */
+
 struct session {
     const struct exec_request *request;
     struct plan plan;
@@ -19,6 +21,7 @@ struct session {
     char address[64];
     struct process program;
     struct rack rack;
+    uint32_t read_cards; /* that had a reader at Configure */
 };
 
 static volatile sig_atomic_t program_id, early_signal;
@@ -32,6 +35,11 @@ static enum status connect_emulator(struct session *session, struct error *error
                              error);
     snprintf(address, sizeof session->address, "fibre:card-%d-%" PRIx64, (int)getpid(), clock_now());
     TRY(plan_emulation(request->scenario, address, request->golden, &session->plan, error));
+    if (request->card->control[0]) {
+        TRY(plan_steering(request->scenario, &session->plan, error));
+        TRY(steering_open(request->card->control, BY_CARD_MODEL, &session->emulation.steering, error));
+    }
+    session->emulation.monitor = request->monitor;
     if (request->golden)
         TRY(output_check_room(request->golden->path, "the golden data", plan_golden_bytes(&session->plan),
                               error));
@@ -94,18 +102,82 @@ static enum status start_program(struct process *program, char *const *words, st
     return STATUS_OK;
 }
 
-static int serve_program(struct session *session)
+/* No reader will come for the frames that wait in a card without one. */
+static uint32_t count_read_cards(struct rack *rack)
 {
-    while (process_poll(&session->program))
+    uint32_t count = 0;
+    for (struct served_card *card = rack->cards; card < rack->cards + rack->card_count; card++) {
+        served_card_lock(card);
+        const bool is_read = served_has_reader(card);
+        while (!is_read && !rack->feed.position && card->state->inbound.count)
+            served_recycle(card, served_pop(card, &card->state->inbound));
+        served_card_unlock(card);
+        count += is_read;
+    }
+    return count;
+}
+
+/* To a steered emulator the rack is the reader. So it leaves the fibre and comes again after each
+ * Unconfigure, and when a program that was reading a card has gone. */
+static void follow_readers(struct session *session)
+{
+    const struct exec_request *request = session->request;
+    struct rack *rack = &session->rack;
+    struct fibre *fibre = &rack->fibre;
+    if (!fibre->shape || !fibre->shape->is_steered)
+        return;
+    const uint32_t read_cards = count_read_cards(rack);
+    if (!rack->feed.position)
+        session->read_cards = (uint32_t)max_u64(read_cards, 1);
+    const bool is_lost = rack->feed.position && read_cards < session->read_cards;
+    const bool is_dismissed = rack->feed.position == fibre_published(fibre) && fibre_peer_gone(fibre);
+    if (!fibre_has_finished(fibre) && !is_lost && !is_dismissed)
+        return;
+    rack->feed = (struct served_feed){.fibre = fibre, .cards = rack->cards};
+    count_read_cards(rack);
+    struct error why;
+    if (fibre_reconnect(fibre, request->from[0] ? request->from : session->address,
+                        request->scenario->link.peer_timeout, &why) &&
+        request->from[0])
+        log_line("the emulator has ended, and the cards get no more frames");
+}
+
+/* Returns once the program has ended, or a steered emulator has. */
+static void serve_program(struct session *session)
+{
+    const struct steering *steering = session->emulation.steering;
+    while (!(steering && steering_has_ended(steering)) && process_poll(&session->program)) {
         rack_serve(&session->rack);
+        follow_readers(session);
+    }
+}
+
+/* A program may outlast the emulator, as a script does that has told it to quit. One that goes on reading has
+ * no end of its own, and is asked to go. */
+static enum status await_program(struct session *session)
+{
+    struct wait_limit reading = {.seconds = SECONDS_TO_LET_GO};
+    bool was_asked = false;
+    while (session->program.id && process_poll(&session->program)) {
+        rack_serve(&session->rack);
+        if (!was_asked && count_read_cards(&session->rack) && wait_limit_is_over(&reading, clock_now())) {
+            log_line("the emulator has quit and the program still reads a card, so it gets SIGTERM");
+            was_asked = !kill(session->program.id, SIGTERM);
+        }
+    }
     program_id = 0;
-    return process_exit_code(&session->program);
+    const int code = process_exit_code(&session->program);
+    return was_asked && code == PROCESS_KILLED + SIGTERM ? STATUS_OK : (enum status)code;
 }
 
 /* A program may stop reading whenever it likes, which is no failure of the emulator's. */
 static enum status end_emulator(struct session *session, struct error *error)
 {
-    bool was_left = rack_unplug(&session->rack);
+    struct steering *steering = session->emulation.steering;
+    const bool has_quit = steering && steering_has_ended(steering);
+    if (steering)
+        steering_quit(steering);
+    bool was_left = rack_unplug(&session->rack) && !has_quit;
     const struct emulator_counts *counts = &session->emulation.counts;
     enum status status = emulation_join(&session->emulation, error);
     if (counts->withheld)
@@ -119,12 +191,18 @@ enum status card_exec(const struct exec_request *request, struct error *error)
     struct error later;
     enum status status = create_cards(&session, error);
     status = status ? status : start_program(&session.program, request->program, error);
-    status = status ? status : (enum status)serve_program(&session);
+    if (!status)
+        serve_program(&session);
+    if (!status && !session.program.id)
+        status = await_program(&session);
     enum status ended = end_emulator(&session, status ? &later : error);
     emulation_close(&session.emulation);
     /* A program that fails replaces no earlier record. */
     if (!status && !ended)
         ended = output_keep(request->golden, error);
+    steering_close(session.emulation.steering, ended, status ? &later : error);
+    if (session.program.id)
+        status = await_program(&session);
     rack_close(&session.rack);
     return status ? status : ended;
 }

@@ -15,7 +15,12 @@ struct regs_own {
 static enum status check_options(const struct options *options, struct error *error)
 {
     const struct exec_card *card = options->own;
-    const char *of_source = options->golden[0] ? "golden" : options_first_given(options, OPTIONS_SOURCE);
+    const char *of_source = options->golden[0]       ? "golden"
+                            : card->control[0]       ? "control"
+                            : options->prometheus[0] ? "prometheus"
+                                                     : options_first_given(options, OPTIONS_SOURCE);
+    if (options_given(options, "control") && !card->control[0])
+        return FAIL(error, STATUS_BAD_INPUT, "--control needs a name");
     uint64_t most = core_layout_of((uint32_t)card->core_version).most_buffers;
     if (options->scenario.link.card.paths[0])
         return FAIL(error, STATUS_BAD_INPUT,
@@ -39,19 +44,36 @@ static enum status check_options(const struct options *options, struct error *er
     return STATUS_OK;
 }
 
-static enum status run_exec(const struct options *options, struct error *error)
+static enum status serve(const struct options *options, struct monitor *monitor, struct error *error)
 {
     struct output *golden;
     TRY(check_options(options, error));
     TRY(options_claim(options, options->golden, &output_golden_record, &golden, error));
-    struct exec_request request = {&options->scenario, options->own, options->from, golden,
-                                   options->program,   NULL};
+    struct exec_request request = {&options->scenario, options->own,      options->from, golden,
+                                   options->program,   .monitor = monitor};
     enum status status =
         options->golden[0] ? named_settings_for_golden(options, &request.named_settings, error) : STATUS_OK;
     if (!status)
         status = card_exec(&request, error);
     json_decref(request.named_settings);
     return status;
+}
+
+/* The terminal is the program's, so the status line is only logged, and only where someone steers. */
+static enum status run_exec(const struct options *options, struct error *error)
+{
+    struct monitor *monitor = NULL;
+    enum status status = monitor_open(
+        options->prometheus, options_given(options, "control") ? STATUS_LINE_LOGGED : STATUS_LINE_NONE,
+        &monitor, error);
+    status = status ? status : serve(options, monitor, error);
+    monitor_close(monitor, status);
+    return status;
+}
+
+static void on_refusal(const struct options *options, enum status status)
+{
+    monitor_refuse(options->prometheus, status);
 }
 
 static enum status run_regs(const struct options *options, struct error *error)
@@ -75,7 +97,7 @@ static const struct command exec = {
         TAKES_AS("buffers", "N", "most GPU buffers that the core takes (default: all that its version can)"),
         TAKES_AS("golden", "FILE.h5", "record what the emulator sends"), TAKES("force"),
         TAKES_AS("peer-timeout", NULL, "how long to wait for the emulator of --from (default 10min)"),
-        IGNORES("ranks"), IGNORES("plug-in"),
+        TAKES_CONTROL(struct exec_card), IGNORES("ranks"), IGNORES("plug-in"),
         OWN("loopback", struct exec_card, loopback, FLAG,
             .help = "the card receives what it sends, and no emulator runs"),
         OWN("driver", struct exec_card, driver, CHOICE, .fallback = "pre-release", CHOICES(driver_names),
@@ -99,6 +121,7 @@ static const struct command exec = {
     .takes_scenario = true,
     .takes_program = true,
     .run = run_exec,
+    .on_refusal = on_refusal,
 };
 
 static const struct command regs = {

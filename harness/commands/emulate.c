@@ -1,6 +1,7 @@
 /* `emulate` and `golden`: the emulator with a consumer, and without one. */
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -9,20 +10,21 @@
 #include "common/link/packets/endpoint.h"
 #include "common/link/packets/packet.h"
 #include "emulator/replay/replay.h"
+#include "emulator/targets/target.h"
 #include "harness/commands/commands.h"
 #include "harness/commands/named_settings.h"
 #include "harness/run/emulation.h"
 #include "harness/run/rate.h"
 
 struct own {
-    char to[PATH_MAX];
+    char to[PATH_MAX], control[PATH_MAX];
 };
 
-/* `golden` may be NULL. */
-static enum status emulate(const struct options *options, const struct plan *plan, const char *address,
-                           const struct output *golden, struct emulator_counts *counts, struct error *error)
+/* `golden` may be NULL. `emulation` is zeroed, but for what its caller may set. */
+static enum status emulate(const struct options *options, const struct plan *plan, struct emulation emulation,
+                           const char *address, const struct output *golden, struct emulator_counts *counts,
+                           struct error *error)
 {
-    struct emulation emulation = {0};
     if (golden)
         TRY(output_check_room(golden->path, "the golden data", plan_golden_bytes(plan), error));
     stop_catch_signals();
@@ -60,31 +62,67 @@ static enum status claim_capture(const struct options *options, const struct pla
     return text_format(path, PATH_MAX - (size_t)(path - to), error, "%s", (*capture)->draft);
 }
 
-static enum status run_emulate(const struct options *options, struct error *error)
+static enum status open_steering(const struct options *options, const struct own *own, struct plan *plan,
+                                 struct steering **steering, struct error *error)
+{
+    const struct link_settings *link = &options->scenario.link;
+    if (endpoint_kind_of(link->kind, own->to) == ENDPOINT_CAPTURE)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--control needs a target that keeps time, and a capture does not");
+    TRY(plan_steering(&options->scenario, plan, error));
+    return steering_open(own->control, target_way(link, own->to), steering, error);
+}
+
+static enum status play_detector(const struct options *options, struct emulation *emulation,
+                                 struct error *error)
 {
     struct own own = *(const struct own *)options->own;
     struct output *capture = NULL, *golden, *json;
     struct emulator_counts counts;
     struct plan plan;
-    log_set_name("emulator");
     TRY(plan_emulation(&options->scenario, own.to, options->golden[0], &plan, error));
+    if (options_given(options, "control"))
+        TRY(open_steering(options, &own, &plan, &emulation->steering, error));
     TRY(claim_capture(options, &plan, own.to, &capture, error));
     TRY(options_claim(options, options->golden, capture ? &output_golden : &output_golden_record, &golden,
                       error));
     TRY(options_claim(options, options->json, &output_emulator_counts, &json, error));
-    TRY(emulate(options, &plan, own.to, golden, &counts, error));
+    TRY(emulate(options, &plan, *emulation, own.to, golden, &counts, error));
     TRY(output_keep(capture, error));
     TRY(output_keep(golden, error));
     print_replayed(&plan.schedule.replayed_packets);
     if (json)
         TRY(figures_save_emulator(&counts, &plan.schedule.replayed_packets, json->draft, error));
     TRY(output_keep(json, error));
+    monitor_end_line(emulation->monitor);
     printf("%" PRIu64 " events sent and %" PRIu64 " withheld in %.3f s\n", counts.sent, counts.withheld,
            seconds_of(counts.elapsed));
-    if (counts.withheld > counts.stalled)
+    if (counts.withheld > counts.stalled + counts.orphaned)
         return STATUS_TOO_SLOW;
     /* A capture keeps no time, and a run judges its own rate, with the files' way to the disk. */
-    return capture || process_has_our_parent() ? STATUS_OK : rate_judge_sending(&plan, &counts, error);
+    if (capture || process_has_our_parent() || emulation->steering)
+        return STATUS_OK;
+    return rate_judge_sending(&plan, &counts, error);
+}
+
+static enum status run_emulate(const struct options *options, struct error *error)
+{
+    struct emulation emulation = {0};
+    /* In a run, the line is drp-gpu's. */
+    const enum status_line line = process_has_our_parent() ? STATUS_LINE_NONE
+                                  : isatty(STDERR_FILENO)  ? STATUS_LINE_IN_PLACE
+                                                           : STATUS_LINE_LOGGED;
+    log_set_name("emulator");
+    enum status status = monitor_open(options->prometheus, line, &emulation.monitor, error);
+    status = status ? status : play_detector(options, &emulation, error);
+    monitor_close(emulation.monitor, status);
+    steering_close(emulation.steering, status, error);
+    return status;
+}
+
+static void on_refusal(const struct options *options, enum status status)
+{
+    monitor_refuse(options->prometheus, status);
 }
 
 static enum status run_golden(const struct options *options, struct error *error)
@@ -94,7 +132,7 @@ static enum status run_golden(const struct options *options, struct error *error
     struct plan plan;
     TRY(plan_emulation(&options->scenario, NULL, true, &plan, error));
     TRY(options_claim(options, options->out, &output_golden, &golden, error));
-    TRY(emulate(options, &plan, NULL, golden, &counts, error));
+    TRY(emulate(options, &plan, (struct emulation){0}, NULL, golden, &counts, error));
     TRY(output_keep(golden, error));
     print_replayed(&plan.schedule.replayed_packets);
     printf("%s: %" PRIu64 " events\n", options->out, counts.sent);
@@ -119,12 +157,13 @@ const struct command command_emulate = {
         OWN("to", struct own, to, TEXT, .required = true, .value_name = "TARGET",
             .help = "fibre:NAME, udp://HOST:PORT, pcap:FILE, dpdk:PORT or /dev/datadev_N"),
         TAKES_AS("golden", "FILE.h5", "record what is sent, and any flags of run's reduction, for verify"),
-        TAKES("json"), TAKES("card"), TAKES("send-card"), TAKES("peer-timeout"), TAKES("eal"),
-        TAKES("emulator-eal"), EMULATOR_OPTIONS),
+        TAKES_CONTROL(struct own), TAKES("json"), TAKES("card"), TAKES("send-card"), TAKES("peer-timeout"),
+        TAKES("eal"), TAKES("emulator-eal"), EMULATOR_OPTIONS),
     .own_bytes = sizeof(struct own),
     .most_arguments = 1,
     .takes_scenario = true,
     .run = run_emulate,
+    .on_refusal = on_refusal,
 };
 
 const struct command command_golden = {

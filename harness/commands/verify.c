@@ -8,6 +8,10 @@
 #include "harness/run/folder.h"
 #include "harness/run/written.h"
 
+struct verify_own {
+    uint64_t configuration;
+};
+
 struct stored_run {
     json_t *result;
     struct run_figures figures;
@@ -66,6 +70,7 @@ static enum status verify(const struct options *options, json_t *settings, const
         .golden_path = options->golden,
         .settings = settings,
         .pipeline = pipeline,
+        .configuration = ((const struct verify_own *)options->own)->configuration,
         .error_bound = unstated.error_bound,
         .rows = unstated.rows,
         .cols = unstated.cols,
@@ -137,7 +142,11 @@ const struct command command_verify = {
         TAKES_AS("sink", NULL, "that must have written them (default: the golden data's, else any)"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files (default: the golden data's)"),
         TAKES_AS("pipeline", NULL, "that wrote the files, whose description says how each fault must show"),
+        OWN("configuration", struct verify_own, configuration, COUNT, .value_name = "N", .low = 1,
+            .high = 1e9,
+            .help = "of a steered emulator: judge only what it sent from its Nth Configure to the next"),
         TAKES("shape"), TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT, TAKES("json"), TAKES("force")),
+    .own_bytes = sizeof(struct verify_own),
     .least_arguments = 1,
     .most_arguments = 1,
     .run = run_verify,

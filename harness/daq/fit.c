@@ -74,6 +74,11 @@ enum status description_fit_scenario(const struct description *description, stru
         return FAIL(error, STATUS_BAD_INPUT, "pipeline %s does not take a real card; it gets served ones",
                     description->name);
     TRY(fault_requests_check_way(&scenario->faults, BY_DRIVER, error));
+    for (size_t i = 0; i < scenario->faults.count; i++)
+        if (scenario->faults.items[i].panel)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "pipeline %s takes no fault on one panel; its description has no outcome for that",
+                        description->name);
     struct scenario usual;
     const struct option_entry *timeout = option_named("peer-timeout");
     TRY(option_parse(&usual, timeout, timeout->fallback, error));

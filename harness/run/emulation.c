@@ -92,18 +92,50 @@ static enum status finish_golden(struct emulation *emulation, uint64_t withheld,
     return status ? status : golden_finish(emulation->golden, &emulation->golden_plan, withheld, error);
 }
 
+static bool show_progress(void *context)
+{
+    const struct emulation *emulation = context;
+    monitor_note(emulation->monitor, emulation->emulator);
+    return false;
+}
+
+static enum status play(struct emulation *emulation, const struct schedule *schedule,
+                        struct emulator_counts *counts, struct error *error)
+{
+    struct emulator *emulator = emulation->emulator;
+    emulator_watch(emulator, (struct watcher){show_progress, emulation});
+    enum status status = emulation->steering
+                             ? steering_run(emulation->steering, emulator, schedule, &emulation->planter,
+                                            emulation->monitor, counts, error)
+                             : script_play(emulator, schedule, &emulation->conductor, counts, error);
+    show_progress(emulation);
+    return status;
+}
+
+/* Nothing was planned: what was sent is what was asked for, and each reader numbers its own runs. */
+static enum status describe_steered(struct emulation *emulation, const struct emulator_counts *counts,
+                                    struct error *error)
+{
+    const struct golden_faults faults = {emulation->planter.list, steering_least_stall(emulation->steering)};
+    emulation->golden_plan.run = 0;
+    emulation->golden_plan.triggers = counts->sent + counts->withheld - counts->orphaned - counts->stalled;
+    return golden_add_faults(emulation->golden, &faults, error);
+}
+
 enum status emulation_run(struct emulation *emulation, const struct schedule *schedule,
                           struct emulator_counts *counts, struct error *error)
 {
     if (!emulation->golden)
-        return script_play(emulation->emulator, schedule, &emulation->conductor, counts, error);
+        return play(emulation, schedule, counts, error);
     struct error later;
     TRY(golden_forget_events(emulation->golden, error));
-    enum status status = script_play(emulation->emulator, schedule, &emulation->conductor, counts, error);
+    enum status status = play(emulation, schedule, counts, error);
+    struct error *cause = status ? &later : error;
     emulation->golden_plan.triggers = schedule->triggers;
     emulation->golden_plan.chunk_events = schedule->chunk_events;
     emulation->golden_plan.stalled = counts->stalled;
-    enum status finished = finish_golden(emulation, counts->withheld, status ? &later : error);
+    enum status finished = emulation->steering ? describe_steered(emulation, counts, cause) : STATUS_OK;
+    finished = finished ? finished : finish_golden(emulation, counts->withheld - counts->orphaned, cause);
     return status ? status : finished;
 }
 

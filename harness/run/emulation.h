@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "emulator/script.h"
+#include "emulator/steering.h"
 #include "golden/file/writer.h"
 #include "harness/run/plan.h"
 
@@ -11,6 +12,8 @@
 struct emulation {
     json_t *named_settings;     /* The caller may give it these for the golden file before it opens it. */
     struct conductor conductor; /* The caller may set this, to hold each transition. */
+    struct steering *steering;  /* A steered schedule needs this. The caller opens and closes it. */
+    struct monitor *monitor;    /* The caller may open this, and then closes it. */
     const char *address, *golden_path;
     struct workers *workers;
     struct constants constants;

@@ -28,6 +28,12 @@ enum status plan_emulation(const struct scenario *scenario, const char *address,
                    : STATUS_OK;
 }
 
+enum status plan_steering(const struct scenario *scenario, struct plan *plan, struct error *error)
+{
+    plan->scenario.timing.events = scenario->timing.events; /* which limits a replay's frames */
+    return schedule_steer(scenario, &plan->detector, &plan->extent, &plan->schedule, error);
+}
+
 /* Without this, a run that was meant for a network would pass over the card model alone. */
 static enum status check_packet_settings(const struct scenario *scenario, struct error *error)
 {
@@ -102,13 +108,14 @@ enum status plan_run(const struct scenario *scenario, struct plan *plan, struct 
                               : plan_emulation(scenario, "fibre:run", true, plan, error));
     /* A dark run is taken for its noise, which counting would drop. */
     const bool is_dark = !settled->source.replay.path[0] && settled->source.scene.kind == SCENE_DARK;
-    reduce_choose_codec(&settled->reduce, plan->extent.photon_kev > 0 && !is_dark);
+    const bool is_ramp = !settled->source.replay.path[0] && settled->source.scene.kind == SCENE_RAMP;
+    reduce_choose_codec(&settled->reduce, plan->extent.photon_kev > 0 && !is_dark && !is_ramp);
     TRY(plan_pipeline(plan, error));
 
     TRY(plan_crystfel(plan, error));
     bool rate_run = plan->schedule.paced || !sink_rows[settled->sink].keeps_bytes || resident;
     plan->gated = settled->limits[0] != '\0';
-    plan->measures = plan->gated || !rate_run || settled->crystfel.wanted;
+    plan->measures = plan->gated || (!rate_run && !is_ramp) || settled->crystfel.wanted;
     if (plan->measures)
         TRY(verify_load_limits(plan->gated ? settled->limits : verify_usual_limits(&settled->source),
                                &plan->limits, error));

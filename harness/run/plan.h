@@ -44,3 +44,6 @@ double plan_golden_bytes(const struct plan *plan);
 double plan_recording_bytes(const struct plan *plan);
 
 void plan_free(struct plan *plan);
+
+/* This turns the plan of an emulation of `scenario` into that of a steered one. */
+enum status plan_steering(const struct scenario *scenario, struct plan *plan, struct error *error);

@@ -47,14 +47,23 @@ enum status faults_open(struct verifier *verifier)
     const struct description *pipeline = verifier->request->pipeline;
     for (size_t kind = 0; kind < FAULT_KINDS; kind++)
         verdict->due[kind] = pipeline ? pipeline->signs[kind] : fault_rows[kind].signs;
+    const size_t earlier = faults_from(list, verifier->search.first);
+    if (earlier)
+        memmove(list->items, list->items + earlier, (list->count -= earlier) * sizeof *list->items);
     verdict->signs = calloc(list->count + 1, sizeof *verdict->signs);
     return verdict->signs ? STATUS_OK : FAIL_NO_MEMORY(verifier->error);
+}
+
+/* No other pipeline is given a fault on one panel. */
+static unsigned signs_due(const struct verdict *verdict, const struct fault *fault)
+{
+    return fault->panel ? fault_signs(fault) : verdict->due[fault->kind];
 }
 
 unsigned faults_expect(const struct verdict *verdict, uint64_t event)
 {
     const struct fault *fault = fault_at(&verdict->planted.list, event);
-    return fault ? verdict->due[fault->kind] : 0;
+    return fault ? signs_due(verdict, fault) : 0;
 }
 
 void faults_see(struct verdict *verdict, uint64_t event, unsigned signs)
@@ -96,8 +105,10 @@ static void faults_between(const uint64_t *pulses, size_t count, uint64_t after,
         ++*end;
 }
 
-/* One jump can stand for several lost frames, and must then be by just as many. */
-static bool explain(struct verdict *verdict, const uint64_t *pulses, const json_t *incident, unsigned sign)
+/* One jump can stand for several lost frames, and must then be by just as many. Returns the fault that
+ * explains the incident, or NULL. */
+static const struct fault *explain(struct verdict *verdict, const uint64_t *pulses, const json_t *incident,
+                                   unsigned sign)
 {
     const struct fault_list *list = &verdict->planted.list;
     uint64_t pulse_id = integer_at(incident, "pulse_id"), skipped = 0;
@@ -106,16 +117,21 @@ static bool explain(struct verdict *verdict, const uint64_t *pulses, const json_
     faults_between(pulses, list->count, jump ? integer_at(incident, "after") : pulse_id - 1, pulse_id, &first,
                    &end);
     for (size_t i = first; i < end; i++) {
-        enum fault_kind kind = list->items[i].kind;
-        expected |= (fault_rows[kind].signs & sign & ~verdict->signs[i]) != 0;
-        skipped +=
-            kind == FAULT_COUNTER_JUMP ? FAULT_SKIPPED_COUNTS : (fault_rows[kind].signs & SIGN_MISSING) != 0;
+        const struct fault *fault = &list->items[i];
+        expected |= (fault_signs(fault) & sign & ~verdict->signs[i]) != 0;
+        skipped += fault->kind == FAULT_COUNTER_JUMP ? FAULT_SKIPPED_COUNTS
+                                                     : (fault_signs(fault) & SIGN_MISSING) != 0;
     }
     if (!expected || (jump && skipped != integer_at(incident, "skipped")))
-        return false;
+        return NULL;
     for (size_t i = first; i < end; i++)
-        verdict->signs[i] |= fault_rows[list->items[i].kind].signs & sign;
-    return true;
+        verdict->signs[i] |= fault_signs(&list->items[i]) & sign;
+    return &list->items[first];
+}
+
+static uint64_t panels_struck(const struct fault *fault, uint64_t panels)
+{
+    return fault->panel ? 1 : panels;
 }
 
 /* The incidents are those of rank 0, and the counters the sums of all ranks. */
@@ -130,13 +146,16 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
     size_t index;
     for (size_t i = 0; i < list->count; i++) {
         TRY(pulse_of(verifier, i, &pulses[i]));
-        spoiled += fault_takes_pixels(fault_rows[list->items[i].kind].signs) ? panels : 0;
+        spoiled +=
+            fault_takes_pixels(fault_signs(&list->items[i])) ? panels_struck(&list->items[i], panels) : 0;
     }
     json_array_foreach(pipeline->incidents, index, incident)
     {
         unsigned sign = sign_named(json_string_value(json_object_get(incident, "counter")));
-        if (sign & OF_THE_PIPELINE && explain(verdict, pulses, incident, sign))
-            explained[__builtin_ctz(sign / SIGN_MISSING)] += sign == SIGN_HEADER_ERROR ? panels : ranks;
+        const struct fault *fault = sign & OF_THE_PIPELINE ? explain(verdict, pulses, incident, sign) : NULL;
+        if (fault)
+            explained[__builtin_ctz(sign / SIGN_MISSING)] +=
+                sign == SIGN_HEADER_ERROR ? panels_struck(fault, panels) : ranks;
     }
 
     const char *name;
@@ -166,7 +185,7 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
 static void judge_fault(struct verifier *verifier, const struct fault *fault, unsigned seen)
 {
     unsigned expected =
-        verifier->verdict->due[fault->kind] & (verifier->request->figures ? ~0u : ~(unsigned)OF_THE_PIPELINE);
+        signs_due(verifier->verdict, fault) & (verifier->request->figures ? ~0u : ~(unsigned)OF_THE_PIPELINE);
     bool self_test = fault_changes_pixels(fault->kind);
     const bool aborted = verifier->request->pipeline_aborted;
     if (aborted && expected & SIGN_ABORT)
@@ -174,8 +193,10 @@ static void judge_fault(struct verifier *verifier, const struct fault *fault, un
     struct short_text wanted = describe(expected, "nothing in the files");
     struct short_text found = describe(seen, self_test ? "not caught" : expected ? "nothing" : wanted.text);
     json_array_append_new(verifier->verdict->faults,
-                          json_pack("{ss sI ss ss}", "kind", fault_rows[fault->kind].name, "event",
-                                    (json_int_t)fault->event, "expected", wanted.text, "seen", found.text));
+                          json_pack("{ss sI so* ss ss}", "kind", fault_rows[fault->kind].name, "event",
+                                    (json_int_t)fault->event, "panel",
+                                    fault->panel ? json_integer(fault->panel - 1) : NULL, "expected",
+                                    wanted.text, "seen", found.text));
     if (aborted && seen != SIGN_ABORT && fault->event >= verifier->search.next)
         verifier_fail(verifier, "fault", fault->event,
                       "%s cannot be judged, as the pipeline aborted before it had written that event",
@@ -213,9 +234,11 @@ void faults_print(const struct verdict *verdict, FILE *to)
     size_t count = json_array_size(verdict->faults);
     for (size_t i = 0; i < min_u64(count, SHOWN); i++) {
         const json_t *fault = json_array_get(verdict->faults, i);
-        fprintf(to, "%-10s %s@%" PRIu64 ": %s\n", i ? "" : "faults",
-                json_string_value(json_object_get(fault, "kind")), integer_at(fault, "event"),
-                json_string_value(json_object_get(fault, "seen")));
+        fprintf(to, "%-10s %s@%" PRIu64, i ? "" : "faults", json_text_at(fault, "kind"),
+                integer_at(fault, "event"));
+        if (json_object_get(fault, "panel"))
+            fprintf(to, " on panel %" PRIu64, integer_at(fault, "panel"));
+        fprintf(to, ": %s\n", json_text_at(fault, "seen"));
     }
     if (count > SHOWN)
         fprintf(to, "           and %zu more\n", count - SHOWN);

@@ -32,7 +32,8 @@ struct fidelity {
 
 const char *verify_usual_limits(const struct source_settings *source)
 {
-    return source->replay.path[0] ? "general" : scene_names[source->scene.kind];
+    return source->replay.path[0] || source->scene.kind == SCENE_RAMP ? "general"
+                                                                      : scene_names[source->scene.kind];
 }
 
 enum status verify_load_limits(const char *name, struct limits *limits, struct error *error)

@@ -21,6 +21,12 @@ static const unsigned may_follow[TRANSITION_IDS] = {
     [TRANSITION_UNCONFIGURE] = AFTER(END_RUN),
 };
 
+/* Only someone who steers the emulator makes a step or a run with nothing in it. */
+static const unsigned may_end_empty[TRANSITION_IDS] = {
+    [TRANSITION_END_STEP] = AFTER(BEGIN_STEP),
+    [TRANSITION_END_RUN] = AFTER(BEGIN_RUN),
+};
+
 #define FAIL_DATAGRAM(verifier, check, index, datagram, format, ...)                                         \
     verifier_fail(verifier, check, index, "%s, byte %" PRIu64 ": %s " format, (datagram)->file,              \
                   (datagram)->offset, transition_name((datagram)->transition), __VA_ARGS__)
@@ -32,7 +38,9 @@ static void check_sequence(struct verifier *verifier, const struct xtc2_event *e
     if (!verifier->begun && event->transition != TRANSITION_CONFIGURE)
         FAIL_DATAGRAM(verifier, "order", index, first, "comes before %s",
                       transition_name(TRANSITION_CONFIGURE));
-    if (verifier->begun && !(may_follow[event->transition] >> verifier->last_transition & 1))
+    const unsigned allowed = may_follow[event->transition] |
+                             (verifier_is_steered(verifier) ? may_end_empty[event->transition] : 0);
+    if (verifier->begun && !(allowed >> verifier->last_transition & 1))
         FAIL_DATAGRAM(verifier, "order", index, first, "follows %s",
                       transition_name(verifier->last_transition));
     if (event->timestamp <= verifier->last_timestamp)

@@ -67,6 +67,19 @@ static enum status mark_missing_before(struct verifier *verifier, uint64_t end)
     return mark_unexplained_before(verifier, end);
 }
 
+enum status ledger_open(struct verifier *verifier)
+{
+    struct event_search *search = &verifier->search;
+    uint64_t end;
+    if (!verifier->request->configuration)
+        return STATUS_OK;
+    TRY(count_before(verifier, verifier->plan.until, &end));
+    TRY(count_before(verifier, verifier->plan.from, &search->first));
+    search->next = search->first;
+    verifier->info.events = end;
+    return STATUS_OK;
+}
+
 enum status ledger_reach(struct verifier *verifier, uint64_t timestamp)
 {
     uint64_t count;
@@ -88,7 +101,7 @@ static enum status find_event(struct verifier *verifier, uint64_t timestamp, uin
                               struct event_truth *truth)
 {
     TRY(count_before(verifier, timestamp, index));
-    bool inside = *index < verifier->info.events;
+    bool inside = *index >= verifier->search.first && *index < verifier->info.events;
     if (inside)
         TRY(golden_read_event(verifier->golden, *index, truth, verifier->error));
     if (!inside || truth->timestamp != timestamp)
@@ -128,13 +141,13 @@ enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *eve
 enum status ledger_close(struct verifier *verifier)
 {
     struct ledger *ledger = &verifier->verdict->ledger;
-    ledger->sent = verifier->info.events;
+    ledger->sent = verifier->info.events - verifier->search.first;
     ledger->withheld = verifier->info.withheld;
     ledger->written = verifier->search.found - ledger->vetoed;
     if (verifier->request->pipeline_aborted)
-        ledger->lost_to_faults += ledger->sent - verifier->search.next;
+        ledger->lost_to_faults += verifier->info.events - verifier->search.next;
     else
-        TRY(mark_missing_before(verifier, ledger->sent));
+        TRY(mark_missing_before(verifier, verifier->info.events));
     ledger->unexplained = ledger->sent - verifier->search.found - ledger->lost_to_faults;
     return STATUS_OK;
 }

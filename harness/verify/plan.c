@@ -9,14 +9,32 @@
 #include "harness/recording/settings.h"
 #include "harness/verify/verifier.h"
 
+/* Counts the runs and steps that are to be judged, and leaves out the transitions of other configurations. */
 static enum status count_runs(struct verifier *verifier)
 {
-    for (uint64_t i = 0; i < verifier->info.transitions; i++) {
+    struct plan_check *check = &verifier->plan;
+    struct verdict *verdict = verifier->verdict;
+    const uint64_t wanted = verdict->configuration = verifier->request->configuration;
+    const uint64_t all = verifier->info.transitions;
+    check->until = UINT64_MAX;
+    for (uint64_t i = 0; i < all; i++) {
         struct transition_row row;
         TRY(golden_read_transition(verifier->golden, i, &row, verifier->error));
-        verifier->verdict->runs += row.transition == TRANSITION_BEGIN_RUN;
-        verifier->verdict->steps += row.transition == TRANSITION_BEGIN_STEP;
+        if (row.transition == TRANSITION_CONFIGURE && ++verdict->configurations == wanted) {
+            check->next_transition = i;
+            check->from = row.timestamp;
+        } else if (row.transition == TRANSITION_CONFIGURE && wanted &&
+                   verdict->configurations == wanted + 1) {
+            verifier->info.transitions = i;
+            check->until = row.timestamp;
+        }
+        const bool counts = !wanted || verdict->configurations == wanted;
+        verdict->runs += counts && row.transition == TRANSITION_BEGIN_RUN;
+        verdict->steps += counts && row.transition == TRANSITION_BEGIN_STEP;
     }
+    if (wanted > verdict->configurations)
+        return FAIL(verifier->error, STATUS_BAD_INPUT, "--configuration %" PRIu64 ": %s has %" PRIu64, wanted,
+                    verifier->request->golden_path, verdict->configurations);
     return STATUS_OK;
 }
 
@@ -119,7 +137,12 @@ static enum status compare_run(const struct verifier *verifier, const struct xtc
     const struct xtc2_block *block = xtc2_find_block(begin_run, "runinfo", "runinfo");
     char experiment[XTC2_NAME_SIZE], pattern[32];
     struct xtc2_value run;
-    const uint32_t number = plan->run + (uint32_t)verifier->run_index;
+    uint32_t number = plan->run + (uint32_t)verifier->run_index;
+    if (verifier_is_steered(verifier)) {
+        if (!block)
+            return STATUS_OK;
+        number = xtc2_find_value(block, "runnum", XTC2_U32, 0, &run) ? load_u32(run.data) : 0;
+    }
     snprintf(pattern, sizeof pattern, "*-r%04u-s*", number);
     if (fnmatch(pattern, begin_run->file, 0))
         return FAIL(verifier->error, STATUS_WRONG_DATA, "%s is not named as a file of run %u",

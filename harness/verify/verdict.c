@@ -145,6 +145,8 @@ json_t *verdict_to_json(const struct verdict *verdict)
         json_object_set(json, "fidelity", verdict->fidelity);
     }
     json_object_set(json, "crystfel", verdict->crystfel);
+    if (verdict->configuration)
+        json_object_set_new(json, "configuration", json_integer((json_int_t)verdict->configuration));
     if (verdict->runs)
         json_object_update_new(json, json_pack("{sI sI}", "runs", (json_int_t)verdict->runs, "steps",
                                                (json_int_t)verdict->steps));
@@ -225,6 +227,12 @@ static void print_error(const struct verdict *verdict, FILE *to)
 static void print_findings(const struct verdict *verdict, FILE *to)
 {
     print_ledger(&verdict->ledger, to);
+    if (verdict->configuration)
+        fprintf(to, "           of configuration %" PRIu64 " alone, of %" PRIu64 "\n", verdict->configuration,
+                verdict->configurations);
+    else if (verdict->configurations > 1)
+        fprintf(to, "           of all %" PRIu64 " configurations; --configuration N judges one reader's\n",
+                verdict->configurations);
     if (verdict->steps > 1)
         fprintf(to, "           of %" PRIu64 " run%s and %" PRIu64 " steps\n", verdict->runs,
                 verdict->runs == 1 ? "" : "s", verdict->steps);

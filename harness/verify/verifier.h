@@ -17,6 +17,7 @@ enum {
 
 /* This places the files' events among the golden ones. */
 struct event_search {
+    uint64_t first;      /* of the events that are judged */
     uint64_t next;       /* every event before it has been seen, or found missing */
     uint64_t found;      /* events, each counted once */
     uint64_t last_found; /* where the next search starts */
@@ -69,6 +70,7 @@ struct plan_check {
     float error_bound; /* that was asked for, or 0 */
     json_t *files;     /* The keys are the files that belong to the run. */
     uint64_t next_transition;
+    uint64_t from, until;   /* the times between which all is judged */
     uint64_t configured_at; /* the time of the last Configure that was sent, so far */
     uint64_t chunk_events;  /* in the present chunk */
 };
@@ -104,6 +106,11 @@ struct verifier {
     bool wrong_unheeded; /* Callers that need no answer pass this as `wrong`. */
     struct stream_check streams[XTC2_MAX_STREAMS];
 };
+
+static inline bool verifier_is_steered(const struct verifier *verifier)
+{
+    return verifier->info.plan && !verifier->info.plan->run;
+}
 
 static inline bool fault_takes_pixels(unsigned signs)
 {
@@ -152,6 +159,9 @@ void verifier_fail(struct verifier *verifier, const char *check, uint64_t event,
 enum status verifier_absorb(struct verifier *verifier, const char *check, uint64_t event, enum status status);
 
 /* ledger.c */
+
+/* Leaves out the golden events that lie outside the plan's times. */
+enum status ledger_open(struct verifier *verifier);
 
 /* Books an event, and says which it is. */
 enum status ledger_enter(struct verifier *verifier, const struct xtc2_event *event, struct sent_event *sent);

@@ -239,6 +239,7 @@ static enum status judge(struct verifier *verifier)
                              verifier->error));
     if (!request->pipeline_aborted)
         plan_check_length(verifier);
+    TRY(ledger_open(verifier));
     TRY(faults_open(verifier));
     delays_judge_packets(verifier);
     TRY(check_files(verifier));

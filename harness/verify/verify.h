@@ -18,6 +18,7 @@ struct verify_request {
     const char *xtc_folder, *golden_path;
     json_t *settings;            /* that the files must state, in place of the golden file's own; or NULL */
     float error_bound;           /* judge by this one, whatever the files state; 0: by that of the settings */
+    uint64_t configuration;      /* judge only from this Configure, counted from 1, to the next; 0: all */
     bool judges_rate;            /* The caller does, so dead time is no failure here. */
     const char *sample_path;     /* HDF5 file for the first wrong panel, else the worst one; or NULL */
     const struct limits *limits; /* measure the fidelity metrics against these; NULL: none */
@@ -61,7 +62,8 @@ enum failure_class {
 struct verdict {
     bool files_read; /* else only the failures mean anything */
     struct ledger ledger;
-    uint64_t runs, steps; /* that were sent, in all; 0 where the golden data does not say */
+    uint64_t configuration, configurations; /* the one that was judged, or 0; and all of the golden data */
+    uint64_t runs, steps;                   /* that were sent, in all; 0 where the golden data does not say */
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
     const char *codec;             /* NULL where the files do not say */

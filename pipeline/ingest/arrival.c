@@ -6,6 +6,7 @@
 
 /* Two triggers at the lowest rate. */
 #define MOST_LATE_PULSES (20 * TIMING_BASE_RATE_HZ)
+#define MOST_LOST_FRAMES (1u << 20) /* in a row, by one card */
 
 static unsigned transfer_damage(const struct dma_header *dma, uint32_t least_bytes, uint32_t most_bytes)
 {
@@ -57,6 +58,23 @@ static void follow_transition(struct arrival_checker *checker, enum transition s
     checker->has_ended = service == TRANSITION_UNCONFIGURE && checker->runs >= checker->least_runs;
 }
 
+/* One card alone can have the error bit. */
+static bool are_alike(struct timing_header a, struct timing_header b)
+{
+    a.pulse_and_control &= ~TIMING_ERROR;
+    b.pulse_and_control &= ~TIMING_ERROR;
+    return !memcmp(&a, &b, sizeof a);
+}
+
+bool arrival_follows(const struct timing_header *later, const struct timing_header *earlier)
+{
+    const enum transition service = timing_service(later);
+    const uint32_t counted = (later->counter - earlier->counter) & TIMING_COUNTER_MASK;
+    return timing_pulse_id(later) > timing_pulse_id(earlier) && later->timestamp > earlier->timestamp &&
+           ((counted && counted <= MOST_LOST_FRAMES) || service == TRANSITION_CONFIGURE ||
+            service == TRANSITION_BEGIN_RUN);
+}
+
 struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads)
 {
     struct ingest_counters *counters = &checker->counters;
@@ -69,7 +87,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     unsigned damage = 0;
     for (uint32_t card = 0; card < checker->cards; card++) {
         unsigned transfer = transfer_damage(&heads[card].dma, least_bytes, most_bytes);
-        bool unlike = memcmp(&heads[card].timing, &timing, sizeof timing) != 0;
+        bool unlike = !are_alike(heads[card].timing, timing);
         counters->bytes += heads[card].dma.bytes;
         counters->dma_errors += transfer != 0;
         counters->header_errors += unlike || timing_error_bit(&heads[card].timing);

@@ -64,3 +64,6 @@ struct arrival_checker {
 };
 
 struct arrival arrival_check(struct arrival_checker *checker, const struct frame_head *heads);
+
+/* Two headers that differ are of two frames if this holds one way round. Otherwise one of them is corrupt. */
+bool arrival_follows(const struct timing_header *later, const struct timing_header *earlier);

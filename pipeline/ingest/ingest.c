@@ -1,5 +1,7 @@
 #include "pipeline/ingest/ingest.h"
 
+#include <inttypes.h>
+
 #include "common/base/log.h"
 #include "common/base/util.h"
 #include "pipeline/chunk.h"
@@ -65,6 +67,8 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
 
 void ingest_close(struct ingest *ingest)
 {
+    realigner_free(ingest->realigner);
+    ingest->realigner = NULL;
     readout_close(ingest->readout);
     ingest->readout = NULL;
 }
@@ -123,11 +127,41 @@ static enum status check_drained(struct ingest *ingest, const struct arrival *ar
     return STATUS_OK;
 }
 
+static bool are_in_step(const struct frame_head *heads, uint32_t cards)
+{
+    for (uint32_t card = 1; card < cards; card++)
+        if (arrival_follows(&heads[card].timing, &heads->timing) ||
+            arrival_follows(&heads->timing, &heads[card].timing))
+            return false;
+    return true;
+}
+
+static enum status take_realigned(struct ingest *ingest, uint32_t room, struct arrival *arrivals,
+                                  uint32_t *count, struct error *error)
+{
+    const uint64_t held = ingest->taken - ingest->given_back;
+    if (!ingest->realigner && held)
+        return STATUS_OK;
+    if (!ingest->realigner) {
+        log_line("a card has lost or repeated a frame after pulse %" PRIu64
+                 ", so from here on each frame is copied once more, to keep the cards in step",
+                 timing_pulse_id(&ingest->checker.last));
+        TRY(realigner_open(ingest->readout, ingest->taken, ingest->most, &ingest->realigner, error));
+        ingest->ring = *realigner_ring(ingest->realigner);
+    }
+    TRY(realigner_take(ingest->realigner, &ingest->checker,
+                       (uint32_t)min_u64(room, ingest->ring.buffers - held), arrivals, count, error));
+    ingest->taken += *count;
+    return STATUS_OK;
+}
+
 enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *arrivals, uint32_t *count,
                         struct error *error)
 {
     bool scanned = false;
     *count = 0;
+    if (ingest->is_out_of_step)
+        return take_realigned(ingest, room, arrivals, count, error);
     if (!ingest->scanning)
         TRY(start_scan(ingest, room, error));
     if (ingest->scanning)
@@ -138,6 +172,9 @@ enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *ar
     const struct frame_head *heads = ingest->heads;
     struct arrival_checker *checker = &ingest->checker;
     for (const uint32_t sound = count_sound(ingest); *count < sound; heads += ingest->ring.cards) {
+        ingest->is_out_of_step = checker->is_configured && !are_in_step(heads, ingest->ring.cards);
+        if (ingest->is_out_of_step)
+            break;
         struct arrival *arrival = &arrivals[(*count)++];
         *arrival = arrival_check(checker, heads);
         if (arrival->discarded && !checker->is_configured && !checker->has_ended)
@@ -151,6 +188,8 @@ enum status ingest_take(struct ingest *ingest, uint32_t room, struct arrival *ar
 enum status ingest_clear_doorbells(struct ingest *ingest, struct device_queue *queue, uint64_t first,
                                    uint32_t count, struct error *error)
 {
+    if (ingest->realigner)
+        return STATUS_OK;
     return readout_clear(ingest->readout, queue, (uint32_t)(first % ingest->ring.buffers), count, error);
 }
 
@@ -158,5 +197,5 @@ enum status ingest_give_back(struct ingest *ingest, uint32_t count, struct error
 {
     uint32_t first = (uint32_t)(ingest->given_back % ingest->ring.buffers);
     ingest->given_back += count;
-    return readout_free(ingest->readout, first, count, error);
+    return ingest->realigner ? STATUS_OK : readout_free(ingest->readout, first, count, error);
 }

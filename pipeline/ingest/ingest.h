@@ -1,14 +1,14 @@
 /* The first stage owns the DMA buffers and the cards, and finds the events that all cards have delivered. */
 #pragma once
 
-#include "pipeline/ingest/arrival.h"
-#include "pipeline/ingest/readout.h"
+#include "pipeline/ingest/realigner.h"
 #include "pipeline/run.h"
 
 struct ingest {
     struct device *device;
     struct readout *readout;
-    struct buffer_ring ring; /* the readout's */
+    struct buffer_ring
+        ring; /* the readout's, or else the realigner's; it changes only while no buffer is held */
     struct arrival_checker checker;
 
     struct device_queue *queue;
@@ -19,7 +19,9 @@ struct ingest {
     uint64_t taken, given_back; /* frame n of a card is in buffer n mod buffers */
     uint64_t rung;              /* frames whose doorbells a scan has seen */
     uint64_t bytes_fetched;
-    bool has_drained; /* a frame before Configure */
+    bool is_out_of_step;         /* the next buffers of the cards hold different frames */
+    struct realigner *realigner; /* or NULL */
+    bool has_drained;            /* a frame before Configure */
 };
 
 /* One card's buffer takes this much room. */

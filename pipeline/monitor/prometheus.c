@@ -1,17 +1,14 @@
 #include "pipeline/monitor/prometheus.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "common/base/clock.h"
-#include "common/base/files.h"
 #include "common/base/log.h"
-#include "common/base/text.h"
+#include "common/base/ticker.h"
 #include "common/base/util.h"
 
 enum {
@@ -27,46 +24,21 @@ struct counts {
 
 struct prometheus {
     const struct pipeline_run *run;
-    char path[PATH_MAX], draft[PATH_MAX];
+    char path[PATH_MAX];
     char *labels;
     json_t *packets;
 
-    pthread_t thread;
-    bool running;
-    pthread_mutex_t lock; /* of the two below */
+    struct ticker ticker;
+    struct counts before; /* at the last tick */
+    bool is_failing;
+    pthread_mutex_t lock; /* of the counts */
     struct counts counts;
-    bool ended;
-    pthread_cond_t ends;
 };
 
-struct page {
-    FILE *text;
-    const char *labels;
-};
-
-static void print_head(const struct page *page, const char *name, const char *type, const char *help)
-{
-    fprintf(page->text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
-}
-
-static void print_count(const struct page *page, const char *name, const char *type, const char *help,
-                        uint64_t value)
-{
-    print_head(page, name, type, help);
-    fprintf(page->text, "%s{%s} %" PRIu64 "\n", name, page->labels, value);
-}
-
-static void print_ratio(const struct page *page, const char *name, const char *help, uint64_t part,
-                        double whole)
-{
-    print_head(page, name, "gauge", help);
-    fprintf(page->text, "%s{%s} %.9g\n", name, page->labels, part ? (double)part / whole : 0);
-}
-
-static void print_damage_types(const struct page *page, const uint64_t bits[DAMAGE_BITS])
+static void print_damage_types(const struct prometheus_page *page, const uint64_t bits[DAMAGE_BITS])
 {
     uint64_t count = 0, sum = 0;
-    print_head(page, "DRP_DamageType", "histogram", "Numbers of the damage bits that were set");
+    prometheus_print_head(page, "DRP_DamageType", "histogram", "Numbers of the damage bits that were set");
     for (unsigned bit = 0; bit < DAMAGE_BITS; bit++) {
         count += bits[bit];
         sum += bits[bit] * bit;
@@ -78,58 +50,64 @@ static void print_damage_types(const struct page *page, const uint64_t bits[DAMA
 }
 
 /* With SLAC's types too, although some of its gauges only ever rise. */
-static void print_slac_names(const struct page *page, const struct counts *now, const struct counts *before)
+static void print_slac_names(const struct prometheus_page *page, const struct counts *now,
+                             const struct counts *before)
 {
     double seconds = seconds_of(now->time - before->time);
-    print_count(page, "DRP_evtCtr", "counter", "Events and transitions read", now->arrivals);
-    print_ratio(page, "drp_event_rate", "Events and transitions a second", now->arrivals - before->arrivals,
-                seconds);
-    print_ratio(page, "drp_pgp_byte_rate", "Bytes a second from the cards",
-                now->ingest.bytes - before->ingest.bytes, seconds);
-    print_count(page, "drp_dma_in_use", "gauge", "DMA buffers of a card that the pipeline holds",
-                now->buffers_in_use);
-    print_count(page, "drp_dma_in_use_max", "gauge", "DMA buffers of a card", now->buffers);
-    print_count(page, "drp_num_dma_errors", "gauge", "Frames with a bad status or size",
-                now->ingest.dma_errors);
-    print_count(page, "drp_num_th_error", "gauge", "Frames with a bad timing header",
-                now->ingest.header_errors);
-    print_count(page, "drp_num_pgp_jump", "gauge", "Jumps of the event counter", now->ingest.counter_jumps);
-    print_count(page, "DRP_Damage", "gauge", "Events and transitions recorded with damage", now->damaged);
+    prometheus_print_count(page, "DRP_evtCtr", "counter", "Events and transitions read", now->arrivals);
+    prometheus_print_ratio(page, "drp_event_rate", "Events and transitions a second",
+                           now->arrivals - before->arrivals, seconds);
+    prometheus_print_ratio(page, "drp_pgp_byte_rate", "Bytes a second from the cards",
+                           now->ingest.bytes - before->ingest.bytes, seconds);
+    prometheus_print_count(page, "drp_dma_in_use", "gauge", "DMA buffers of a card that the pipeline holds",
+                           now->buffers_in_use);
+    prometheus_print_count(page, "drp_dma_in_use_max", "gauge", "DMA buffers of a card", now->buffers);
+    prometheus_print_count(page, "drp_num_dma_errors", "gauge", "Frames with a bad status or size",
+                           now->ingest.dma_errors);
+    prometheus_print_count(page, "drp_num_th_error", "gauge", "Frames with a bad timing header",
+                           now->ingest.header_errors);
+    prometheus_print_count(page, "drp_num_pgp_jump", "gauge", "Jumps of the event counter",
+                           now->ingest.counter_jumps);
+    prometheus_print_count(page, "DRP_Damage", "gauge", "Events and transitions recorded with damage",
+                           now->damaged);
     print_damage_types(page, now->damage_bits);
-    print_count(page, "DRP_RecordSize", "counter", "Bytes of recorded events", now->recorded_bytes);
-    print_count(page, "DRP_transitionId", "gauge", "Service of the last datagram recorded",
-                now->last_transition);
+    prometheus_print_count(page, "DRP_RecordSize", "counter", "Bytes of recorded events",
+                           now->recorded_bytes);
+    prometheus_print_count(page, "DRP_transitionId", "gauge", "Service of the last datagram recorded",
+                           now->last_transition);
 }
 
-static void print_dead_time(const struct page *page, const struct counts *now, const struct counts *before)
+static void print_dead_time(const struct prometheus_page *page, const struct counts *now,
+                            const struct counts *before)
 {
     uint64_t withheld = now->withheld - before->withheld;
-    print_ratio(page, "drp_deadtime", "Share of the triggers that were withheld", withheld,
-                (double)(withheld + now->events - before->events));
-    print_count(page, "beamrig_triggers_withheld_total", "counter", "Triggers lost to dead time",
-                now->withheld);
+    prometheus_print_ratio(page, "drp_deadtime", "Share of the triggers that were withheld", withheld,
+                           (double)(withheld + now->events - before->events));
+    prometheus_print_count(page, "beamrig_triggers_withheld_total", "counter", "Triggers lost to dead time",
+                           now->withheld);
 }
 
-static void print_own_names(const struct page *page, const struct counts *now)
+static void print_own_names(const struct prometheus_page *page, const struct counts *now)
 {
-    print_count(page, "beamrig_events_total", "counter", "Events read", now->events);
-    print_count(page, "beamrig_events_written_total", "counter", "Events recorded with pixels", now->written);
-    print_count(page, "beamrig_events_vetoed_total", "counter", "Events that the trigger refused",
-                now->vetoed);
-    print_count(page, "beamrig_duplicates_total", "counter", "Events that came twice",
-                now->ingest.duplicates);
-    print_count(page, "beamrig_out_of_order_total", "counter", "Events whose pulse ID went back",
-                now->ingest.out_of_order);
-    print_count(page, "beamrig_framing_errors_total", "counter", "Malformed batches",
-                now->ingest.framing_errors);
-    print_count(page, "beamrig_updated_timestamp_seconds", "gauge", "When this was written",
-                (uint64_t)time(NULL));
+    prometheus_print_count(page, "beamrig_events_total", "counter", "Events read", now->events);
+    prometheus_print_count(page, "beamrig_events_written_total", "counter", "Events recorded with pixels",
+                           now->written);
+    prometheus_print_count(page, "beamrig_events_vetoed_total", "counter", "Events that the trigger refused",
+                           now->vetoed);
+    prometheus_print_count(page, "beamrig_duplicates_total", "counter", "Events that came twice",
+                           now->ingest.duplicates);
+    prometheus_print_count(page, "beamrig_out_of_order_total", "counter", "Events whose pulse ID went back",
+                           now->ingest.out_of_order);
+    prometheus_print_count(page, "beamrig_framing_errors_total", "counter", "Malformed batches",
+                           now->ingest.framing_errors);
+    prometheus_print_count(page, "beamrig_updated_timestamp_seconds", "gauge", "When this was written",
+                           (uint64_t)time(NULL));
 }
 
-static void print_packets(const struct page *page, const json_t *packets)
+static void print_packets(const struct prometheus_page *page, const json_t *packets)
 {
     static const char *const fates[] = {"placed", "lost", "late", "dropped_by_host", "repeated", "foreign"};
-    print_head(page, "beamrig_packets_total", "counter", "Packets, by what became of them");
+    prometheus_print_head(page, "beamrig_packets_total", "counter", "Packets, by what became of them");
     for (size_t i = 0; i < COUNT_OF(fates); i++)
         if (json_is_integer(json_object_get(packets, fates[i])))
             fprintf(page->text, "beamrig_packets_total{%s,fate=\"%s\"} %lld\n", page->labels, fates[i],
@@ -140,54 +118,35 @@ static void print_packets(const struct page *page, const json_t *packets)
 static enum status replace_file(const struct prometheus *prometheus, const struct counts *now,
                                 const struct counts *before, const enum status *outcome, struct error *error)
 {
-    const struct page page = {fopen(prometheus->draft, "we"), prometheus->labels};
-    if (!page.text)
-        return FAIL(error, STATUS_HOST, "cannot write %s: %s", prometheus->path, strerror(errno));
+    struct prometheus_page page;
+    TRY(prometheus_page_begin(&page, prometheus->path, prometheus->labels, error));
     print_slac_names(&page, now, before);
     /* Only an emulator's fibre tells of triggers that were never sent. */
     if (fibre_is_address(prometheus->run->from))
         print_dead_time(&page, now, before);
     print_own_names(&page, now);
-    print_count(&page, "beamrig_pipeline_running", "gauge", "1 until drp-gpu ends", !outcome);
+    prometheus_print_count(&page, "beamrig_pipeline_running", "gauge", "1 until drp-gpu ends", !outcome);
     if (outcome)
-        print_count(&page, "beamrig_pipeline_exit_status", "gauge", "Of drp-gpu; not the verdict", *outcome);
+        prometheus_print_count(&page, "beamrig_pipeline_exit_status", "gauge", "Of drp-gpu; not the verdict",
+                               *outcome);
     if (outcome && prometheus->packets)
         print_packets(&page, prometheus->packets);
-    bool whole = !ferror(page.text);
-    if (!fclose(page.text) && whole && !rename(prometheus->draft, prometheus->path))
-        return STATUS_OK;
-    error_format(error, "cannot write %s: %s", prometheus->path, strerror(errno));
-    unlink(prometheus->draft);
-    return STATUS_HOST;
+    return prometheus_page_finish(&page, error);
 }
 
-/* Waits for a second. False once the run has ended. */
-static bool await_counts(struct prometheus *prometheus, struct counts *counts)
+static void refresh(void *context)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec++;
+    struct prometheus *prometheus = context;
+    struct error error;
     pthread_mutex_lock(&prometheus->lock);
-    while (!prometheus->ended && !pthread_cond_timedwait(&prometheus->ends, &prometheus->lock, &deadline)) {
-    }
-    *counts = prometheus->counts;
-    bool ended = prometheus->ended;
+    const struct counts now = prometheus->counts;
     pthread_mutex_unlock(&prometheus->lock);
-    return !ended;
-}
-
-static void *refresh(void *argument)
-{
-    struct prometheus *prometheus = argument;
-    struct counts now, before = {0};
-    for (bool failing = false; await_counts(prometheus, &now); before = now) {
-        struct error error;
-        bool failed = replace_file(prometheus, &now, before.time ? &before : &now, NULL, &error);
-        if (failed && !failing)
-            log_line("%s; the run goes on", error.message);
-        failing = failed;
-    }
-    return NULL;
+    bool failed =
+        replace_file(prometheus, &now, prometheus->before.time ? &prometheus->before : &now, NULL, &error);
+    if (failed && !prometheus->is_failing)
+        log_line("%s; the run goes on", error.message);
+    prometheus->is_failing = failed;
+    prometheus->before = now;
 }
 
 static enum status make_labels(struct prometheus *prometheus, const char *given, struct error *error)
@@ -198,16 +157,17 @@ static enum status make_labels(struct prometheus *prometheus, const char *given,
     if (!text)
         return FAIL_NO_MEMORY(error);
     prometheus_print_alias(text, given);
+    fputc(',', text);
     prometheus_print_label(text, "detname", run->detector->name);
+    fputc(',', text);
     prometheus_print_label(text, "codec", codec_names[run->reduce->codec]);
-    fprintf(text, "rank=\"%u\"", run->ranks->rank);
+    fprintf(text, ",rank=\"%u\"", run->ranks->rank);
     return fclose(text) ? FAIL_NO_MEMORY(error) : STATUS_OK;
 }
 
 static enum status write_first(struct prometheus *prometheus, const char *given, struct error *error)
 {
     TRY(prometheus_path(given, prometheus->run->ranks->rank, prometheus->path, error));
-    TRY(text_format(prometheus->draft, PATH_MAX, error, "%s.%d.new", prometheus->path, (int)getpid()));
     TRY(make_labels(prometheus, given, error));
     return replace_file(prometheus, &prometheus->counts, &prometheus->counts, NULL, error);
 }
@@ -221,21 +181,12 @@ enum status prometheus_open(const struct pipeline_run *run, const char *given, s
     if (!prometheus)
         return FAIL_NO_MEMORY(error);
     prometheus->run = run;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&prometheus->ends, &monotonic);
-    pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&prometheus->lock, NULL);
     if (write_first(prometheus, given, error)) {
         error_prefix(error, "--prometheus");
         return STATUS_BAD_INPUT;
     }
-    int failure = pthread_create(&prometheus->thread, NULL, refresh, prometheus);
-    if (failure)
-        return FAIL(error, STATUS_HOST, "cannot start the counters' thread: %s", strerror(failure));
-    prometheus->running = true;
-    return STATUS_OK;
+    return ticker_start(&prometheus->ticker, refresh, prometheus, error);
 }
 
 void prometheus_note_ingest(struct prometheus *prometheus, const struct ingest *ingest)
@@ -286,17 +237,10 @@ void prometheus_close(struct prometheus *prometheus, enum status outcome)
     if (!prometheus)
         return;
     struct error error;
-    if (prometheus->running) {
-        pthread_mutex_lock(&prometheus->lock);
-        prometheus->ended = true;
-        pthread_cond_signal(&prometheus->ends);
-        pthread_mutex_unlock(&prometheus->lock);
-        pthread_join(prometheus->thread, NULL);
-        /* The file stays, so its rates go back to 0. */
-        if (replace_file(prometheus, &prometheus->counts, &prometheus->counts, &outcome, &error))
-            log_line("%s", error.message);
-    }
-    pthread_cond_destroy(&prometheus->ends);
+    /* The file stays, so its rates go back to 0. */
+    if (ticker_stop(&prometheus->ticker) &&
+        replace_file(prometheus, &prometheus->counts, &prometheus->counts, &outcome, &error))
+        log_line("%s", error.message);
     pthread_mutex_destroy(&prometheus->lock);
     json_decref(prometheus->packets);
     free(prometheus->labels);

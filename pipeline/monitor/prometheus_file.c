@@ -1,8 +1,5 @@
 #include "pipeline/monitor/prometheus_file.h"
 
-#include <errno.h>
-#include <fnmatch.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,7 +8,6 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "common/io/outputs.h"
 #include "common/link/settings.h"
 
 enum {
@@ -24,44 +20,12 @@ struct rank_file {
     char *text;
 };
 
-static enum status check_name(const char *given, struct error *error)
-{
-
-    if (fnmatch("?*" PROMETHEUS_SUFFIX, basename(given), 0))
-        return FAIL(error, STATUS_BAD_INPUT, "%s is not NAME" PROMETHEUS_SUFFIX ", as node_exporter wants it",
-                    given);
-    json_t *utf8 = json_string(basename(given));
-    if (!utf8)
-        return FAIL(error, STATUS_BAD_INPUT, "the file's name becomes a label, which takes only UTF-8");
-    json_decref(utf8);
-    return STATUS_OK;
-}
-
 enum status prometheus_path(const char *given, uint32_t rank, char path[PATH_MAX], struct error *error)
 {
-    TRY(check_name(given, error));
+    TRY(prometheus_check_name(given, error));
     const int stem = (int)(strlen(given) - strlen(PROMETHEUS_SUFFIX));
     return rank ? text_format(path, PATH_MAX, error, "%.*s.%u" PROMETHEUS_SUFFIX, stem, given, rank)
                 : text_format(path, PATH_MAX, error, "%s", given);
-}
-
-void prometheus_print_label(FILE *text, const char *name, const char *value)
-{
-    fprintf(text, "%s=\"", name);
-    for (const char *at = value; *at; at++) {
-        if (strchr("\\\"\n", *at))
-            fputc('\\', text);
-        fputc(*at == '\n' ? 'n' : *at, text);
-    }
-    fputs("\",", text);
-}
-
-void prometheus_print_alias(FILE *text, const char *given)
-{
-    char alias[NAME_MAX + 1];
-    const char *name = basename(given);
-    snprintf(alias, sizeof alias, "%.*s", (int)(strlen(name) - strlen(PROMETHEUS_SUFFIX)), name);
-    prometheus_print_label(text, "alias", alias);
 }
 
 /* Returns true, with the file's text, if beamrig wrote it for this rank. "rig.1.prom" can also be the first
@@ -92,14 +56,7 @@ static bool read_own(const char *given, uint32_t rank, struct rank_file *file)
 enum status prometheus_claim(const char *given, struct error *error)
 {
     struct rank_file file;
-    struct output *claim;
-    enum status status = given[0] ? check_name(given, error) : STATUS_OK;
-    status =
-        status ? status : output_claim(&(struct output_guard){0}, given, &output_counters, &claim, error);
-    if (status) {
-        error_prefix(error, "--prometheus");
-        return status;
-    }
+    TRY(prometheus_claim_name(given, error));
     for (uint32_t rank = 0; given[0] && rank < RANKS_MAX; rank++) {
         if (read_own(given, rank, &file)) {
             unlink(file.path);
@@ -109,12 +66,6 @@ enum status prometheus_claim(const char *given, struct error *error)
     return STATUS_OK;
 }
 
-static void print_gauge(FILE *to, const struct rank_file *file, const char *name, const char *help,
-                        long value)
-{
-    fprintf(to, "# HELP %s %s\n# TYPE %s gauge\n%s{%s} %ld\n", name, help, name, name, file->labels, value);
-}
-
 /* drp-gpu writes these lines itself where it refuses to start. */
 static bool is_of_the_verdict(const char *line)
 {
@@ -122,14 +73,15 @@ static bool is_of_the_verdict(const char *line)
     return !strncmp(line + (line[0] == '#' ? strnlen(line, strlen("# HELP ")) : 0), name, strlen(name));
 }
 
-static void print_ended(FILE *to, struct rank_file *file, enum status outcome)
+static void print_ended(const struct prometheus_page *page, struct rank_file *file, enum status outcome)
 {
     static const char *const zero_at_the_end[] = {"drp_event_rate{", "drp_pgp_byte_rate{", "drp_deadtime{",
                                                   "beamrig_pipeline_running{"};
     if (!strstr(file->text, "\nbeamrig_pipeline_running{"))
-        print_gauge(to, file, "beamrig_pipeline_running", "1 until drp-gpu ends", 0);
+        prometheus_print_count(page, "beamrig_pipeline_running", "gauge", "1 until drp-gpu ends", 0);
     if (!strstr(file->text, "\nbeamrig_pipeline_exit_status{"))
-        print_gauge(to, file, "beamrig_pipeline_exit_status", "The run's, as drp-gpu left none", outcome);
+        prometheus_print_count(page, "beamrig_pipeline_exit_status", "gauge",
+                               "The run's, as drp-gpu left none", outcome);
     char *rest;
     for (char *line = strtok_r(file->text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         const char *zeroed = NULL;
@@ -137,27 +89,26 @@ static void print_ended(FILE *to, struct rank_file *file, enum status outcome)
             if (!strncmp(line, zero_at_the_end[i], strlen(zero_at_the_end[i])))
                 zeroed = zero_at_the_end[i];
         if (zeroed)
-            fprintf(to, "%s%s} 0\n", zeroed, file->labels);
+            fprintf(page->text, "%s%s} 0\n", zeroed, file->labels);
         else if (!is_of_the_verdict(line))
-            fprintf(to, "%s\n", line);
+            fprintf(page->text, "%s\n", line);
     }
-    print_gauge(to, file, "beamrig_run_exit_status", "Of the whole run; 0 is a pass", outcome);
-    print_gauge(to, file, "beamrig_run_ended_timestamp_seconds", "When the verdict came", time(NULL));
+    prometheus_print_count(page, "beamrig_run_exit_status", "gauge", "Of the whole run; 0 is a pass",
+                           outcome);
+    prometheus_print_count(page, "beamrig_run_ended_timestamp_seconds", "gauge", "When the verdict came",
+                           (uint64_t)time(NULL));
 }
 
 static void replace(struct rank_file *file, enum status outcome)
 {
-    char draft[PATH_MAX + 32];
-    snprintf(draft, sizeof draft, "%s.%d.new", file->path, (int)getpid());
-    FILE *to = fopen(draft, "we");
-    if (to) {
-        print_ended(to, file, outcome);
-        bool whole = !ferror(to);
-        if (!fclose(to) && whole && !rename(draft, file->path))
+    struct prometheus_page page;
+    struct error error;
+    if (!prometheus_page_begin(&page, file->path, file->labels, &error)) {
+        print_ended(&page, file, outcome);
+        if (!prometheus_page_finish(&page, &error))
             return;
     }
-    log_line("cannot write %s: %s", file->path, strerror(errno));
-    unlink(draft);
+    log_line("%s", error.message);
     /* No file is better than one that hides the failure. */
     if (outcome)
         unlink(file->path);
@@ -179,7 +130,7 @@ void prometheus_conclude(const char *given, enum status outcome)
     if (!labels)
         return;
     prometheus_print_alias(labels, given);
-    fputs("rank=\"0\"", labels);
+    fputs(",rank=\"0\"", labels);
     fclose(labels);
     file.text = (char[]){""};
     replace(&file, outcome);

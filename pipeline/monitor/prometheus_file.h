@@ -3,19 +3,9 @@
  * `given`. */
 #pragma once
 
-#include <limits.h>
-#include <stdint.h>
-#include <stdio.h>
-
-#include "common/base/error.h"
-
-#define PROMETHEUS_SUFFIX ".prom"
+#include "common/io/prometheus_page.h"
 
 enum status prometheus_path(const char *given, uint32_t rank, char path[PATH_MAX], struct error *error);
-
-/* These print a label and the comma after it. The alias keeps the series of two files in one folder apart. */
-void prometheus_print_label(FILE *text, const char *name, const char *value);
-void prometheus_print_alias(FILE *text, const char *given);
 
 /* Claims this name until the command ends, and removes the files that the ranks of an earlier run wrote under
  * it. */

@@ -211,6 +211,10 @@ def test_flags_replace_a_scenarios_list(tmp_path):
         ({"fault": "drop@3,stall@3"}, "meets drop@3"),
         ({"fault": "drop@4,reorder@3"}, "meets drop@4"),
         ({"fault": "drop@60%,stall@60%"}, "no event of the 30 is left"),
+        ({"fault": "drop@1:2"}, "the panels are 0 to 1"),
+        ({"fault": "drop@1:0", "panels": 1}, "needs --panels 2"),
+        ({"fault": "drop@1:0", "ranks": 2}, "needs --ranks 1"),
+        ({"fault": "stall@1:0"}, "cannot strike one panel"),
         ({"fault": "packet-loss@1"}, "needs packets"),
         ({"fault": "swap-panels@1", "panels": 1}, "needs --panels 2"),
         ({"fault": "stale-buffer@1", "pool": 1}, "two distinct frames"),
@@ -219,3 +223,52 @@ def test_flags_replace_a_scenarios_list(tmp_path):
 )
 def test_a_fault_that_cannot_be_planted_is_refused(tmp_path, options, message):
     assert message in beamrig("run", **TINY | options, out=tmp_path / "out", status=2).stderr
+
+
+PANEL_SIGNS = {
+    kind: SIGNS[kind] for kind in ("duplicate", "truncate", "oversize", "header-error", "dma-error")
+}
+PANEL_SIGNS |= {"drop": "MissingData", "reorder": "MissingData, out_of_order"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"buffers": 2, "batch": 1, "steps": 2, "runs": 2},
+        {"link": "resident", "sink": "hash", "pool": 4, "buffers": 8},
+        {"trigger": "peaks", "codec": "roibin", "prescale": 3, "buffers": 3, "hold": 7},
+        {"detector": ROOT / "tests" / "data" / "tiny-batcher.yaml", "buffers": 5},
+    ],
+    ids=["usual", "runs", "resident", "trigger", "batcher"],
+)
+def test_after_a_fault_on_one_panel_the_other_events_are_whole(tmp_path, backend, options):
+    planted = [(kind, 3 * i, i % 3) for i, kind in enumerate(PANEL_SIGNS)]
+    planted += [("drop", 22, 0), ("drop", 23, 0), ("drop", 24, 2), ("drop", 39, 1)]
+    faults = ",".join(
+        ["drop@27", "reorder@30", *(f"{kind}@{event}:{panel}" for kind, event, panel in planted)]
+    )
+    result = run(tmp_path, **TINY | {"panels": 3, "events": 40} | options, fault=faults, backend=backend)
+    struck = [fault for fault in result["faults"] if "panel" in fault]
+    assert [(f["kind"], f["event"], f["panel"], f["seen"]) for f in struck] == [
+        (*fault, PANEL_SIGNS[fault[0]]) for fault in planted
+    ]
+    assert (result["ledger"]["damaged"], result["ledger"]["lost_to_faults"]) == (9, 2)
+    assert result["counters"]["dma_errors"] + result["counters"]["framing_errors"] == 9
+    assert "drop@39:1" in (tmp_path / "scenario.yaml").read_text()
+
+
+def test_changed_pixels_are_caught_in_their_panel_alone(tmp_path):
+    result = run(tmp_path, **TINY, fault="bitflip@2:1,stale-buffer@4:0,gain-error@6:1", status=1)
+    assert {(failure["event"], failure["panel"]) for failure in result["failures"]} == {
+        (2, 1),
+        (4, 0),
+        (6, 1),
+    }
+
+
+def test_served_cards_come_back_into_step(tmp_path):
+    options = TINY | {"fault": "drop@3:0,duplicate@9:1,reorder@15:1", "golden": tmp_path / "golden.h5"}
+    reader = {"card": "/dev/datadev_0", "detector": TINY["detector"], "panels": 2, "out": tmp_path / "xtc"}
+    beamrig("card", "exec", *rig.flags(**options), "--", rig.DRP_GPU, *rig.flags(backend="cpu", **reader))
+    assert "28 events pixel by pixel" in beamrig("verify", tmp_path / "xtc", golden=options["golden"]).stdout

@@ -3,10 +3,11 @@
 import math
 import zlib
 
+import h5py
 import numpy as np
 import pytest
 from golden_data import TINY, TINY_PANEL, golden, random_words, refusal, write_h5
-from rig import run
+from rig import beamrig, run
 
 PHOTON_KEV = 9.5
 WAVELENGTH = 12.39842 / PHOTON_KEV
@@ -403,3 +404,26 @@ def test_a_saved_scenario_gives_a_replay_no_beam(tmp_path):
 @pytest.mark.parametrize("text", ["12", "1,2,3", "1,x", "nan,2", ","])
 def test_a_malformed_beam_pixel_is_refused(tmp_path, text):
     assert "--beam-pixel" in refusal(tmp_path, beam_pixel=text)
+
+
+@pytest.mark.parametrize(("detector", "shift", "bits"), [("epixuhr-batcher", 1, 11), (TINY, 0, 14)])
+def test_a_reader_can_work_out_the_ramp(tmp_path, detector, shift, bits):
+    beamrig(
+        "run", "--no-report", scene="ramp", detector=detector, panels=2, events=3, codec="raw", out=tmp_path
+    )
+    beamrig("export", tmp_path / "xtc", out=tmp_path / "words.h5")
+    with h5py.File(tmp_path / "words.h5") as file, h5py.File(tmp_path / "golden.h5") as truth:
+        words = file["entry/data/data"][:]
+        assert "truth/photons" not in truth
+    frame, panel, row, col = np.indices(words.shape)
+    np.testing.assert_array_equal(
+        words >> shift & (2**bits - 1), (frame + col + 3 * row + 101 * panel) % 2**bits
+    )
+    assert len(np.unique(words & ~np.uint16((2**bits - 1) << shift))) == 1
+
+
+def test_a_paced_ramp_keeps_the_order_of_its_pool(tmp_path):
+    options = {"detector": TINY, "events": 600, "pool": 7, "rate": "1kHz"}
+    beamrig("golden", scene="ramp", out=tmp_path / "golden.h5", **options)
+    with h5py.File(tmp_path / "golden.h5") as file:
+        np.testing.assert_array_equal(file["events/frame"], np.arange(600) % 7)

@@ -20,7 +20,7 @@ static void headers_have_the_firmwares_bytes(void)
     struct timing_header headers[TIMING_MOST_HEADERS];
     const uint8_t *bytes = (const uint8_t *)headers;
 
-    sequence_begin(&sequence, &schedule, 0);
+    sequence_begin(&sequence, &schedule);
     climb(&sequence, STATE_RUNNING, headers);
     CHECK(bytes[7] == 2 && bytes[32 + 7] == 4 && bytes[64 + 7] == 6 && bytes[96 + 7] == 8);
     CHECK(load_u32(bytes + 16) == 0x02000001 && load_u32(bytes + 32 + 20) == 1);
@@ -49,7 +49,7 @@ static void transitions_have_windows_of_their_own(double rate, uint64_t pulse_of
     struct sequence sequence;
     struct timing_header headers[2 * STATES + TIMING_MOST_HEADERS] = {0};
     uint64_t last = 0;
-    sequence_begin(&sequence, &schedule, 0);
+    sequence_begin(&sequence, &schedule);
     for (unsigned round = 0; round < 40; round++) {
         const enum run_state from = sequence.state, lowest = round ? STATE_CONFIGURED + round % 3 : from;
         const size_t count = from - lowest + STATE_RUNNING - lowest + 1;
