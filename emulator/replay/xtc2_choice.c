@@ -102,8 +102,7 @@ static enum status pick(const struct survey *survey, const char *wanted, const c
         return STATUS_OK;
     if (!matches && *survey->others && (*wanted || !survey->count))
         return FAIL(error, STATUS_BAD_INPUT,
-                    "raw words are uint16 of the algorithm raw, but %s; --frames-from can give such images",
-                    survey->others);
+                    "raw words are uint16 of the algorithm raw, but %s; " READ_IN_PYTHON, survey->others);
     if (!survey->count)
         return FAIL(
             error, STATUS_BAD_INPUT,

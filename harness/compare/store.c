@@ -20,6 +20,7 @@ static enum status open_file(struct store *store, const struct store_request *re
                                  /* Code may give frames without end. */
                                  .frames = store->is_code ? request->scenario->timing.events : 0,
                                  .is_code = store->is_code,
+                                 .has_constants = request->role != STORE_REDUCED && detector.constants[0],
                                  .constants = detector.constants,
                                  .geometry = request->scenario->source.replay.geometry,
                                  .keeps_own_unit = true,

@@ -3,6 +3,7 @@
 import http.server
 import importlib.util
 import json
+import socket
 import threading
 
 import h5py
@@ -163,3 +164,15 @@ def test_slacs_real_runs_give_psanas_values(tmp_path, lcls2, name, detector, sha
     with h5py.File("ours.h5") as ours, h5py.File("psanas.h5") as psanas:
         assert len(ours["calibrated"]) >= 2
         assert np.array_equal(ours["calibrated"], psanas["calibrated"])
+
+
+def test_a_database_that_does_not_answer_is_named_with_the_way_out(tmp_path, monkeypatch):
+    lcls_runs.opal().write(tmp_path / "xtc")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MOCK_PORT", str(closed.getsockname()[1]))
+        monkeypatch.setenv("LCLS_CALIB_HTTP", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        done = beamrig(
+            "golden", frames_from="psana:exp=beamrig,run=1,dir=xtc,detector=det", out="g.h5", status=2
+        )
+    assert "psana cannot reach its server, and with dir= and --constants needs none" in done.stderr

@@ -74,6 +74,7 @@ class PsanaSource:
         self.text, self.constants_path = text, constants_path
         self.constants: dict[str, Any] | None = None  # as psana keeps them: (array, origin) by name
         self.options: dict[str, Any] = {}
+        self.raw: Any  # psana's det.raw
         self.nominal = [0, 0]
         self.cautions: list[str] = []
         self.mask: np.ndarray | None = None
@@ -110,8 +111,17 @@ class PsanaSource:
         if "run" in self.keys:
             where["run"] = int(self.keys["run"])
         # The database is asked once at most.
-        self.data = self.psana.DataSource(**where, skip_calib_load=[] if self.constants is None else "all")
-        run = next(iter(self.data.runs()), None)
+        try:
+            self.data = self.psana.DataSource(
+                **where, skip_calib_load=[] if self.constants is None else "all"
+            )
+            run = next(iter(self.data.runs()), None)
+        except OSError as problem:
+            if not type(problem).__module__.startswith("requests"):
+                raise
+            raise Refusal(
+                f"psana cannot reach its server, and with dir= and --constants needs none: {problem}"
+            ) from None
         if run is None:
             raise Refusal("psana finds no run there")
         if name not in run.detnames:
@@ -127,14 +137,14 @@ class PsanaSource:
                     "left out on both sides; --common-mode takes it off."
                 )
         run.dsparms.calibconst[name] = self.constants
-        self.raw: Any = getattr(run.Detector(name, **self.options), "raw", None)
+        self.raw = getattr(run.Detector(name, **self.options), "raw", object())
         if not hasattr(self.raw, "calib") or not hasattr(self.raw, "_pedestals"):
             raise Refusal(f"psana does not know {name} as an area detector")
         if self.constants.get("pedestals", [None])[0] is None:
             raise Refusal(f"psana has no pedestals for {name}; give --constants")
         if self.constants.get("pixel_gain", [None])[0] is None:
             self.supply_usual_gains()
-        self.segments = [int(number) for number in self.raw._sorted_segment_inds]
+        self.segments = [int(number) for number in self.raw._segment_numbers]
         return run
 
     def supply_usual_gains(self) -> None:
@@ -152,8 +162,8 @@ class PsanaSource:
             raise Refusal(f"psana has no pixel_gain for {self.keys['detector']}, so its values are not keV")
 
     def as_panels(self, array: Any) -> np.ndarray:
-        array = np.asarray(array)
-        return array.reshape(-1, *(1, *array.shape)[-2:])
+        panels: np.ndarray = np.asarray(array)
+        return panels.reshape(-1, *(1, *panels.shape)[-2:])
 
     def calibrate_part_of_jungfrau(self, event: Any, words: np.ndarray, shape: tuple[int, ...]) -> Any:
         """psana takes words with all segments of its constants, and in the same array each time."""
@@ -168,7 +178,7 @@ class PsanaSource:
         try:
             if self.raw._dettype == "jungfrau" and pedestals.shape[-3] > len(self.segments):
                 values = self.calibrate_part_of_jungfrau(event, words, pedestals.shape[-3:])
-            elif self.raw._dettype != "jungfrau" and pedestals.ndim == 4:
+            elif len(words) == 1 and pedestals.ndim == 4 and self.raw._dettype.startswith("epix"):
                 # A lone segment lacks its axis in what psana takes by itself, and then fails.
                 values = self.raw.calib(event, nda_raw=words)
             else:
@@ -205,6 +215,8 @@ class PsanaSource:
             if self.raw._dettype == "epixuhr3x2":
                 self.check_form(event)
             words = as_frame(self.as_panels(found))
+            if len(words) != len(self.segments):
+                raise Refusal(f"psana gives words of {words.shape} for the segments {self.segments}")
             calibrate = functools.partial(self.calibrate, event, words)
             if not self.gives_words:
                 yield Event(calibrate(), ~self.good(words.shape), int(event.timestamp), units="keV")
