@@ -265,7 +265,8 @@ enum status source_load_constants(const struct scenario *scenario, const struct 
     if (!extent->chooses_constants)
         return constants_load(path, detector, extent->panels, NULL, constants, error);
     enum status status = replay_open(&input, detector, 1, &replay, error);
-    status = status ? status : replay_load_constants(&replay, path, extent->panels, NULL, constants, error);
+    if (!status && replay.units == UNITS_RAW)
+        status = replay_load_constants(&replay, path, extent->panels, NULL, constants, error);
     replay_close(&replay);
     return status;
 }

@@ -39,7 +39,8 @@ enum status source_open(const struct scenario *scenario, const struct detector *
                         struct workers *workers, struct constants *constants, struct source **source,
                         struct error *error);
 
-/* Loads the constants of an inspected source as source_open() does, but adds nothing to their mask. */
+/* Loads the constants of an inspected source as source_open() does, but adds nothing to their mask. It loads
+ * none where psana has already applied them. */
 enum status source_load_constants(const struct scenario *scenario, const struct detector *detector,
                                   const struct source_extent *extent, struct constants *constants,
                                   struct error *error);

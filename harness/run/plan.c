@@ -53,7 +53,8 @@ static enum status check_constants(struct plan *plan, struct error *error)
     struct constants constants = {0};
     enum status status =
         source_load_constants(&plan->scenario, &plan->detector, &plan->extent, &constants, error);
-    plan->constants_notes = constants_notes(&constants, &plan->detector);
+    if (constants.pedestals)
+        plan->constants_notes = constants_notes(&constants, &plan->detector);
     constants_free(&constants);
     return status;
 }

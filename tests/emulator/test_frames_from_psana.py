@@ -116,15 +116,20 @@ def test_frames_constants_mask_and_geometry_come_from_psana(tmp_path, database):
     assert "common mode [7.0, 2.0, 10000.0]" in report["cautions"][0]
 
 
-def test_a_run_with_its_own_constants_contacts_nobody(tmp_path):
+@pytest.mark.parametrize("frames", ["raw", "calib"])
+def test_a_run_with_its_own_constants_contacts_nobody(tmp_path, frames):
     camera = lcls_runs.opal(events=6)
     camera.events.insert(2, {})
     options = camera.write(tmp_path / "xtc")
-    options["frames_from"] = f"psana:files={options.pop('replay').relative_to(tmp_path)},detector=det"
+    options["frames_from"] = (
+        f"psana:files={options.pop('replay').relative_to(tmp_path)},detector=det,frames={frames}"
+    )
     result = run(tmp_path / "out", codec="calib", backend="cpu", **options)
     assert (result["ledger"]["written"], result["replay"]["skipped_events"]) == (6, 1)
     with h5py.File(tmp_path / "out" / "golden.h5") as file:
-        assert np.array_equal(file["constants/pedestals"][0, 0], camera.constants["pedestals"])
+        adu = camera.events[0][0]["image"] - camera.constants["pedestals"]
+        values = file["calibrated" if frames == "raw" else "input"][0, 0]
+        np.testing.assert_allclose(values, adu / camera.constants["pixel_gain"], rtol=1e-6)
 
 
 @pytest.mark.parametrize("command", [["golden"], ["compare", "--codec", "pack"]], ids=lambda words: words[0])
