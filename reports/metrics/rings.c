@@ -10,6 +10,10 @@
 #define SHADOW_INTENSITY 0.1
 #define SHADOW_PIXELS (1.0 / 16)
 
+/* The shadow also reaches to the next ring if that is this dark beside the one after it. The frame is
+ * brightest at the beam stop's edge, and the charge that leaks in from there may outshine the median ring. */
+#define SHADOW_EDGE 0.01
+
 enum {
     OCTAVES = 32,
     ZONES = 8, /* of equal width in q, so that the few dim rings in the corners make one */
@@ -213,7 +217,9 @@ static void finish(const struct experiment *experiment, void *own, void *by_grou
         double far_brighter = 0;
         for (size_t other = 0; other < RINGS; other++)
             far_brighter += SHADOW_INTENSITY * intensities[other] > intensities[ring] ? pixels[other] : 0;
-        state->in_shadow[ring] = far_brighter > total / 2;
+        const bool is_at_edge = ring && ring + 1 < RINGS && state->in_shadow[ring - 1] &&
+                                intensities[ring] < SHADOW_EDGE * intensities[ring + 1];
+        state->in_shadow[ring] = far_brighter > total / 2 || is_at_edge;
         shadow += state->in_shadow[ring] ? pixels[ring] : 0;
     }
     if (shadow > SHADOW_PIXELS * total)

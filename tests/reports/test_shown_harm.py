@@ -51,6 +51,19 @@ def test_sfx_fails_the_loss_of_weak_spots(tmp_path, kept, verdict):
     assert found["intensity_bias"] == verdict
 
 
+def test_sfx_lets_the_background_move_by_a_percent(tmp_path):
+    original = background(0.5)
+    assert not failed(compared(tmp_path, original, original - 0.005, limits="sfx"))
+
+
+@pytest.mark.parametrize(("outside", "verdict"), [(2000, "pass"), (50, "fail")])
+def test_charge_that_leaks_under_a_beam_stop_is_no_part_of_the_curve(tmp_path, outside, verdict):
+    radius = np.hypot(*(np.indices((64, 64)) - 32))
+    leak = (radius > 3.5) & (radius < 5.2)
+    original = background(np.where(radius < 5.2, 2.0 * leak, np.where(radius < 8, outside, 5)), frames=30)
+    assert judged(tmp_path, original, original + 0.5 * leak, limits="saxs")["iq_error"] == verdict
+
+
 @pytest.mark.parametrize("limits", ["sfx", "general"])
 def test_weak_spots_may_not_be_clipped_though_peaks_and_mean_are_kept(tmp_path, limits):
     rng, places = np.random.default_rng(1), np.indices((128, 128))
