@@ -39,7 +39,9 @@ enum fault_sign {
     SIGN_DEAD_TIME = 1 << 21,
     SIGN_CAUGHT = 1 << 22, /* the fault changes pixels, and a check failed at its event */
     SIGN_TIGHT_DISABLE = 1 << 23,
-    SIGN_ABORT = 1 << 30, /* of a pipeline whose description says so */
+    /* Only another pipeline's description asks for these. */
+    SIGN_ERROR_BIT = 1 << 29, /* The event's env has the timing header's error bit. */
+    SIGN_ABORT = 1 << 30,
 };
 
 /* Frames reach the pipeline by one of these ways. */

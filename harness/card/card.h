@@ -8,6 +8,8 @@
 #include "emulator/monitor.h"
 #include "firmware-models/served/served_card.h"
 
+extern const char *const driver_names[]; /* by enum driver_kind */
+
 /* These say what kind of card and driver `card exec` serves. */
 struct exec_card {
     enum driver_kind driver;

@@ -13,6 +13,8 @@
 #define CHORES_NS (10 * NS_PER_MS)
 #define FEED_NAP_NS (NS_PER_MS / 5)
 
+const char *const driver_names[] = {"pre-release", "released", "7.4", "no-gpu", NULL};
+
 /* A card's name ends with its index, or with the bus that the user gives it. */
 struct endings {
     uint32_t count;

@@ -6,7 +6,6 @@
 #include "harness/commands/named_settings.h"
 
 static const char *const peer_fault_names[] = {"none", "pin", "map", NULL};
-static const char *const driver_names[] = {"pre-release", "released", "7.4", "no-gpu", NULL};
 
 struct regs_own {
     double trace;

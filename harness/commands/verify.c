@@ -14,6 +14,7 @@ struct verify_own {
 
 struct stored_run {
     json_t *result;
+    bool has_these_files;
     struct run_figures figures;
 };
 
@@ -28,16 +29,17 @@ static enum status adopt_figures(struct verify_request *request, const char *out
     int ranks;
     TRY(path_join(out, request->xtc_folder, "..", error));
     TRY(run_folder_name(&folder, out, error));
-    if (!path_exists(paths[RUN_PIPELINE_JSON]) ||
+    const bool is_drp_gpus = path_exists(paths[RUN_PIPELINE_JSON]);
+    if (!(is_drp_gpus || path_exists(paths[RUN_PIPELINE_WORK])) ||
         json_file_load(paths[RUN_RESULT], &stored->result, &(struct error){""}))
         return STATUS_OK;
     TRY(output_spares(paths[RUN_RESULT], output, error));
-    json_t *files = written_files(request->xtc_folder, false);
-    bool same = json_equal(files, json_object_get(stored->result, "files"));
+    json_t *files = written_files(request->xtc_folder, !is_drp_gpus);
+    const bool same = stored->has_these_files = json_equal(files, json_object_get(stored->result, "files"));
     json_decref(files);
     printf("figures    %s %s\n", same ? "of the run, from" : "none: these are not the files of",
            paths[same ? RUN_LOGS : RUN_RESULT]);
-    if (!same)
+    if (!same || !is_drp_gpus)
         return STATUS_OK;
     request->figures = &stored->figures;
     if (json_take(stored->result, paths[RUN_RESULT], error, "{s{si ss} s{ss}}", "rate", "ranks", &ranks,
@@ -88,7 +90,7 @@ static enum status verify(const struct options *options, json_t *settings, const
     struct stored_run stored = {0};
     enum status status = adopt_figures(&request, options->json, &stored, error);
     status = status ? status : verify_run(&request, &verdict, error);
-    if (!status && request.figures)
+    if (!status && stored.has_these_files)
         adopt_lateness(&stored, &verdict);
     if (!status)
         verdict_print(&verdict, stdout);

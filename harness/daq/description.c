@@ -187,10 +187,11 @@ static enum status read_programs(const struct section *top, struct description *
     return STATUS_OK;
 }
 
-/* After the first two, these follow the order of XTC2's damage bits. */
-static const char *const outcome_names[] = {"intact",     "lost",      "Truncated",           "OutOfOrder",
-                                            "OutOfSynch", "Corrupted", "DroppedContribution", "MissingData",
-                                            "TimedOut",   NULL};
+/* After the first three, these follow the order of XTC2's damage bits. */
+static const unsigned first_outcomes[] = {0, SIGN_MISSING, SIGN_ERROR_BIT};
+static const char *const outcome_names[] = {"intact",      "lost",       "flagged",   "Truncated",
+                                            "OutOfOrder",  "OutOfSynch", "Corrupted", "DroppedContribution",
+                                            "MissingData", "TimedOut",   NULL};
 
 static enum status parse_signs(const char *text, unsigned *signs, struct error *error)
 {
@@ -203,11 +204,13 @@ static enum status parse_signs(const char *text, unsigned *signs, struct error *
             return FAIL(error, STATUS_BAD_INPUT, "write {abort: WORDS}, with words that the log then holds");
         TRY(name_find(name, outcome_names, "outcome", &index, error));
         stands_alone |= index < 2;
-        *signs |= index >= 2 ? 1u << (index - 2) : index ? SIGN_MISSING : 0;
+        *signs |= index < COUNT_OF(first_outcomes) ? first_outcomes[index]
+                                                   : 1u << (index - COUNT_OF(first_outcomes));
     }
     return count == 1 || (count && !stands_alone)
                ? STATUS_OK
-               : FAIL(error, STATUS_BAD_INPUT, "expected intact, lost, damage bits or {abort: WORDS}");
+               : FAIL(error, STATUS_BAD_INPUT,
+                      "expected intact, lost, flagged, damage bits or {abort: WORDS}");
 }
 
 static enum status read_outcome(const struct section *top, const yaml_node_t *node, enum fault_kind kind,
@@ -267,6 +270,22 @@ static enum status read_control(const struct section *top, struct description *d
     return read_mapping(top, "trigger", read_trigger_value, &description->trigger);
 }
 
+static enum status read_card(const struct section *top, struct exec_card *card)
+{
+    char name[DESCRIPTION_TEXT_SIZE];
+    size_t index;
+    *card = USUAL_CARD;
+    if (!section_value(top, "driver"))
+        return STATUS_OK;
+    TRY(section_text(top, "driver", name, sizeof name));
+    if (name_find(name, driver_names, "driver", &index, top->error)) {
+        section_locate(top, "driver");
+        return STATUS_BAD_INPUT;
+    }
+    card->driver = (enum driver_kind)index;
+    return STATUS_OK;
+}
+
 static enum status read_places(const struct section *top, struct description *description)
 {
     char text[PATH_MAX] = "";
@@ -287,7 +306,7 @@ static enum status read_description(struct yaml_file *file, struct description *
     static const char *const keys[] = {"name",      "control", "programs",    "files",
                                        "detectors", "codecs",  "environment", "default-detector",
                                        "trigger",   "faults",  "instrument",  "error-bound",
-                                       NULL};
+                                       "driver",    NULL};
     struct section top;
     TRY(section_open(&top, file, file->root, keys, 4, error));
     TRY(section_text(&top, "name", description->name, sizeof description->name));
@@ -295,6 +314,7 @@ static enum status read_description(struct yaml_file *file, struct description *
         return SECTION_FAIL(&top, "name", "it is empty");
     TRY(section_real(&top, "error-bound", 1e-30, 1e30, &description->error_bound));
     TRY(read_control(&top, description));
+    TRY(read_card(&top, &description->card));
     TRY(read_places(&top, description));
     TRY(read_programs(&top, description));
     TRY(read_mapping(&top, "environment", read_word, &description->environment));

@@ -6,6 +6,7 @@
 
 #include "common/cli/scenario.h"
 #include "common/detector/detector.h"
+#include "harness/card/card.h"
 
 enum {
     DESCRIPTION_MOST_PROGRAMS = 16,
@@ -47,6 +48,7 @@ struct description {
     char files[PATH_MAX];                /* below the programs' working folder */
     char detector[PATH_MAX];             /* the default, or empty */
     double error_bound;                  /* that the programs have built in, or 0 */
+    struct exec_card card;
     enum control_kind control;
     char instrument[DESCRIPTION_TEXT_SIZE];
     uint32_t program_count;

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
+#include <libgen.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
@@ -117,6 +119,7 @@ static enum status start_program(struct started_program *program, struct launch 
     enum status status = name_program(program, launch, described->name, error);
     status = status ? status : make_command(launch, described, error);
     status = status ? status : make_environment(launch, error);
+    program->path = described->path;
     program->process = (struct process){.name = program->name,
                                         .log_path = program->log_path,
                                         .preload = "lib/beamrig-pipeline.so",
@@ -187,6 +190,31 @@ void programs_poll(struct programs *programs)
             program->place_of_end = ++programs->ended;
 }
 
+static void note_libraries(const struct started_program *program, json_t *libraries)
+{
+    char real[PATH_MAX], path[32], line[PATH_MAX + 128];
+    const char *prefix = realpath(program->path, real) ? dirname(dirname(real)) : "/";
+    const bool is_systems = !strcmp(prefix, "/") || !strcmp(prefix, "/usr");
+    snprintf(path, sizeof path, "/proc/%d/maps", (int)program->process.id);
+    FILE *maps = is_systems ? NULL : fopen(path, "re");
+    if (!maps)
+        return;
+    while (fgets(line, sizeof line, maps)) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *file = strchr(line, '/');
+        if (file && !strncmp(file, prefix, strlen(prefix)) && !fnmatch("/*.so*", file + strlen(prefix), 0))
+            json_object_set_new_nocheck(libraries, file, json_null());
+    }
+    fclose(maps);
+}
+
+void programs_note_libraries(struct programs *programs)
+{
+    programs->libraries = json_object();
+    for (size_t i = 0; i < programs->count; i++)
+        note_libraries(&programs->items[i], programs->libraries);
+}
+
 void programs_kill(struct programs *programs)
 {
     for (size_t i = 0; i < programs->count; i++)
@@ -196,6 +224,7 @@ void programs_kill(struct programs *programs)
 
 void programs_free(struct programs *programs)
 {
+    json_decref(programs->libraries);
     free(programs->items);
 }
 

@@ -8,6 +8,7 @@
 
 struct started_program {
     char name[NAME_MAX], log_path[PATH_MAX];
+    const char *path;
     struct process process;
     unsigned place_of_end; /* 1 for the first that ended by itself, and so on; else 0 */
 };
@@ -18,6 +19,7 @@ struct programs {
     size_t count;
     struct started_program *items;
     unsigned ended;
+    json_t *libraries; /* Its keys are paths. */
 };
 
 /* `cards` is the value of SERVED_CARDS_VARIABLE, and `control` the address of run control. */
@@ -27,6 +29,10 @@ enum status programs_start(struct programs *programs, const struct plan *plan,
 
 /* Passes on their messages, and notices those that end. */
 void programs_poll(struct programs *programs);
+
+/* Notes the libraries that each program has now loaded from its own installation, in which most of a
+ * pipeline's code may lie. */
+void programs_note_libraries(struct programs *programs);
 void programs_kill(struct programs *programs);
 void programs_free(struct programs *programs);
 

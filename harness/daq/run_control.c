@@ -330,9 +330,9 @@ static enum status second_phase(void *context, const struct cue *cue, struct err
     case TRANSITION_END_RUN:
         return pause_for(control, AFTER_FILE_CHANGE_NS, error);
     case TRANSITION_UNCONFIGURE:
-        TRY(ask(control, "", "disconnect", json_object(), error));
-        TRY(ask(control, "", "dealloc", json_object(), error));
-        snprintf(control->step, sizeof control->step, "after dealloc");
+        /* The files are closed. Disconnect is left out: SLAC's TEB aborts whenever a DRP is the quicker to
+         * act on it, which on a busy host is a matter of chance. */
+        snprintf(control->step, sizeof control->step, "after unconfigure");
         control->finished = true;
         return STATUS_OK;
     default:

@@ -15,6 +15,7 @@
 #include "harness/daq/run_control.h"
 #include "harness/recording/settings.h"
 #include "harness/run/emulation.h"
+#include "harness/run/inputs.h"
 #include "harness/run/salvage.h"
 
 /* One program's death often takes others with it, and each may have the cause. */
@@ -51,7 +52,8 @@ static enum status start(struct session *session, struct error *error)
     emulation->named_settings = settings_asked(&scenario->reduce, &plan->trigger, scenario->sink);
     TRY(emulation_open(emulation, plan, session->address, session->folder->paths[RUN_GOLDEN], error));
     const struct fibre_shape shape = fibre_shape_of(&plan->detector, plan->schedule.panels);
-    TRY(rack_create(&session->rack, scenario, &USUAL_CARD, &shape, plan->schedule.counter_offset, error));
+    TRY(rack_create(&session->rack, scenario, &plan->pipeline->card, &shape, plan->schedule.counter_offset,
+                    error));
     TRY(programs_start(&session->programs, plan, session->folder, session->rack.names,
                        session->control.sockets.host, error));
     TRY(emulation_start(emulation, &plan->schedule, error));
@@ -87,6 +89,8 @@ static enum status serve(struct session *session, struct error *error)
             return FAIL(error, STATUS_WRONG_DATA, "the pipeline did not end within %g s (--peer-timeout)",
                         limit.seconds);
         rack_serve(&session->rack);
+        if (session->rack.feed.has_begun && !programs->libraries)
+            programs_note_libraries(programs);
     }
     return STATUS_OK;
 }
@@ -245,8 +249,11 @@ static enum status perform(struct session *session, struct error *error)
     struct error cause, of_emulator;
     const enum status started = start(session, &cause), served = started ? started : serve(session, &cause);
     const enum status emulated = stop(session, &of_emulator);
+    json_t *libraries = session->programs.libraries;
     if (started == STATUS_BAD_INPUT || emulated == STATUS_BAD_INPUT)
         return FAIL(error, STATUS_BAD_INPUT, "%s", (started ? cause : of_emulator).message);
+    for (void *at = json_object_iter(libraries); at; at = json_object_iter_next(libraries, at))
+        inputs_list_file(result->inputs, "library", json_object_iter_key(at), true);
     const bool died = any_has_failed(session);
     if (served == STATUS_HOST)
         verdict_add_error(&result->verdict, served, &cause);

@@ -22,6 +22,7 @@ static const struct {
     {SIGN_DEAD_TIME, "dead time"},
     {SIGN_CAUGHT, "caught"},
     {SIGN_TIGHT_DISABLE, "Disable on the next pulse"},
+    {SIGN_ERROR_BIT, "flagged"},
     {SIGN_ABORT, "abort"},
 };
 

@@ -8,6 +8,7 @@
 
 /* The timing system's own flags, which vary in SLAC's files. */
 #define ENV_FREE_BITS 0x00FF0000u
+#define ENV_ERROR_BIT 0x80000000u
 
 static const unsigned may_follow[TRANSITION_IDS] = {
     [TRANSITION_BEGIN_RUN] = AFTER(CONFIGURE),
@@ -98,6 +99,10 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
     }
     check_sequence(verifier, event, index);
     uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
+    if (faults_expect(verifier->verdict, index) & SIGN_ERROR_BIT)
+        env |= ENV_ERROR_BIT;
+    if (event->first->header.env & env & ENV_ERROR_BIT)
+        faults_see(verifier->verdict, index, SIGN_ERROR_BIT);
     bool damaged = false;
     verifier->delays.damage = 0;
     for (size_t i = 0; i < event->stream_count; i++) {

@@ -4,8 +4,10 @@ import ctypes.util
 import json
 import os
 import shlex
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -14,7 +16,7 @@ import xtc
 from conftest import unavailable
 from golden_data import TINY
 from processes import members, started, wait_until
-from rig import BEAMRIG, DRP_GPU, FIXTURES, ROOT, beamrig, flags
+from rig import BEAMRIG, DRP_GPU, FIXTURES, PREFIX, ROOT, beamrig, flags
 
 HAS_ZEROMQ = ctypes.util.find_library("zmq")
 SMALL = {"pipeline": "lcls2-drp", "detector": TINY, "events": 6}
@@ -111,6 +113,16 @@ def test_a_pipeline_that_falls_behind_is_too_slow(tmp_path, monkeypatch):
     result = run(tmp_path / "out", status=3, **SMALL | {"rate": 100, "events": 10})
     assert "behind the triggers" in messages(result)
     assert result["rate"]["events_per_second"] < 25
+    beamrig("verify", tmp_path / "out/xtc", golden=tmp_path / "out/golden.h5", status=3)
+
+
+def test_the_programs_and_their_own_libraries_are_inputs(tmp_path, monkeypatch):
+    shutil.copy(PREFIX / "lib/beamrig-loopback.so", tmp_path / "theirs.so")
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "theirs.so"))
+    inputs = run(tmp_path / "out", **SMALL)["provenance"]["inputs"]
+    hashed = {(file["option"], Path(file["path"]).name) for file in inputs if file["xxh128"]}
+    assert hashed >= {("program", "drp"), ("program", "teb"), ("pipeline", "lcls2-drp.yaml")}
+    assert [name for option, name in hashed if option == "library"] == ["theirs.so"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +153,7 @@ def test_a_pipeline_that_never_answers_fails_at_the_time_out(tmp_path):
 def test_a_fault_must_end_the_pipeline_as_described_after_right_events(tmp_path):
     long = SMALL | {"events": 20, "panels": 2}
     result = run(tmp_path / "aborts", fault="header-error@1,drop@14", **long)
-    assert [fault["seen"] for fault in result["faults"]] == ["nothing in the files", "abort"]
+    assert [fault["seen"] for fault in result["faults"]] == ["flagged", "abort"]
     assert result["ledger"]["written"] in (4, 12)
     assert result["ledger"]["written"] + result["ledger"]["lost_to_faults"] == result["ledger"]["sent"]
 
@@ -152,6 +164,7 @@ def test_a_fault_must_end_the_pipeline_as_described_after_right_events(tmp_path)
         ("wrong pixel", "drop@14", "event 2, panel 0, row 0, column 5"),
         ("ignores jumps", "drop@14", "drop must show as: abort; seen: missing"),
         ("dies at an event", "drop@14", "out of luck"),
+        ("hides errors", "header-error@1,drop@14", "header-error must show as: flagged; seen: nothing"),
         ("", "drop@1", "plant the fault"),
         ("", "header-error@13,drop@14", "header-error cannot be judged"),
     ],
@@ -221,8 +234,8 @@ def test_what_a_pipeline_does_not_take_is_refused(tmp_path, options, said):
     [
         ("{card}", "{crad}", "'crad'"),
         ("files: tst/", "files: ../", "a folder below"),
-        ("header-error: intact", "bitflip: intact", "no pipeline may pass it"),
-        ("header-error: intact", "header-error: abort", "write {abort: WORDS}"),
+        ("header-error: flagged", "bitflip: intact", "no pipeline may pass it"),
+        ("header-error: flagged", "header-error: abort", "write {abort: WORDS}"),
         ("instrument: tst", "instrumnet: tst", "instrumnet"),
     ],
 )

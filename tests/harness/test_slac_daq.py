@@ -38,3 +38,23 @@ def run(out, status=0, **options):
 def test_each_type_of_detector(tmp_path, detector, panels):
     result = run(tmp_path / "out", detector=detector, panels=panels, events=20)
     assert result["ledger"]["written"] == 20
+
+
+def test_two_runs_with_a_scan(tmp_path):
+    assert run(tmp_path / "out", runs=2, steps=3, events=24)["ledger"]["written"] == 24
+
+
+def test_a_paced_run(tmp_path):
+    assert run(tmp_path / "out", rate=120, duration="5s")["rate"]["dead_time"] == 0
+
+
+# Their first 8 MiB reach the disk with event 21.
+@pytest.mark.parametrize("kind", ["drop", "duplicate", "reorder", "counter-jump", "header-error"])
+def test_a_fault_has_the_outcome_of_the_manuals_table(tmp_path, kind):
+    result = run(tmp_path / "out", scene="dark", events=60, fault=f"{kind}@50")
+    assert result["faults"][0]["seen"] == ("flagged" if kind == "header-error" else "abort")
+
+
+def test_they_write_a_truncated_frame_without_damage_which_fails(tmp_path):
+    result = run(tmp_path / "out", status=1, scene="dark", events=10, fault="truncate@5")
+    assert "L1Accept has damage 0x0" in result["failures"][0]["message"]

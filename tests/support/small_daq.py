@@ -83,6 +83,7 @@ class Member:
         size = ZMQ.zmq_recv(self.incoming, self.room, len(self.room), 0)
         message = json.loads(self.room[:size])
         key = message["header"]["key"]
+        demand(key != "disconnect", "TEB thread lost connection with a DRP")  # Theirs does so now and then.
         demand((BUG, key) != ("dies", "connect"), "out of luck")
         body = getattr(self, key, lambda _: None)(message["body"]) or {}
         self.prepared = SERVICES.get(key)
@@ -146,6 +147,10 @@ class Drp(Member):
         self.frame = ctypes.create_string_buffer(LIBC.ioctl(self.card, 0x1002, 0))
         demand(LIBC.ioctl(self.card, 0x1001, 0) >= 1000, "too few DMA buffers")
         LIBC.ioctl(self.card, 0x1004, 1)
+        if PROGRAM == "drp_gpu":
+            off_its_page = struct.pack("IQI4x", 1, ctypes.addressof(self.frame) | 512, 1 << 16)
+            demand(not LIBC.ioctl(self.card, 0x8002, off_its_page), "the driver refuses the GPU's buffer")
+            LIBC.ioctl(self.card, 0x8003, 0)
         self.reads_from, self.configured_at, self.recording = None, 0, None
         self.last_pulse, self.last_counter, self.events = 0, 0, 0
         if self.kind == "epixuhr3x2":
@@ -235,7 +240,7 @@ class Drp(Member):
         blocks = [self.event_block(pixels)] if is_event else self.transition_blocks(service, pulse)
         self.last_pulse, self.last_counter = pulse, counter
         item = xtc.datagram(service, timestamp, *blocks)
-        item.env |= env & 0xFFFFFF
+        item.env |= env & 0xFFFFFF | (BUG != "hides errors" and control >> 63 << 31)
         if service == xtc.CONFIGURE:
             self.configuration, self.configured_at = item, time.monotonic()
         if not is_event and service != xtc.SLOW_UPDATE:
