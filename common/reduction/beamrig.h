@@ -142,7 +142,7 @@ struct beamrig_run_settings {
     const char *folder;
     const struct beamrig_datagram *configure; /* of each stream; needed only during the call */
     uint32_t streams;
-    /* The files of SLAC's GPU pipeline do not state a panel's shape, nor the bound of `lc`. */
+    /* The files of SLAC's GPU pipeline do not state a panel's shape, nor the bound of `lc` and `sleek`. */
     uint32_t rows, cols;
     float error_bound;
 };

@@ -11,16 +11,17 @@ enum {
 };
 
 struct codec_facts {
-    uint32_t version;     /* of its streams, which Configure states */
-    bool holds_words;     /* its streams give back raw words, and not calibrated values */
-    bool keeps_tiles;     /* they are the detector's own array, so a prescaled event needs no other */
-    bool predicts_words;  /* they hold differences from the pedestals, which Configure gives */
-    bool bounded;         /* it is judged by the error bound, and not bit for bit */
-    bool counts_photons;  /* it has `struct photon_settings`, and is judged by the promise that they give */
-    bool varies_by_event; /* two events with the same frame may have different streams */
-    bool keeps_boxes;     /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
-    bool follows_stage;   /* it needs only calibrated values, so a stage may change them first */
-    bool states_bound;    /* its streams claim their error bound, which SLAC's Configure does not state */
+    uint32_t version;       /* of its streams, which Configure states */
+    uint32_t older_version; /* the oldest that is still read; 0 where there is no other */
+    bool holds_words;       /* its streams give back raw words, and not calibrated values */
+    bool keeps_tiles;       /* they are the detector's own array, so a prescaled event needs no other */
+    bool predicts_words;    /* they hold differences from the pedestals, which Configure gives */
+    bool bounded;           /* it is judged by the error bound, and not bit for bit */
+    bool counts_photons;    /* it has `struct photon_settings`, and is judged by the promise that they give */
+    bool varies_by_event;   /* two events with the same frame may have different streams */
+    bool keeps_boxes;       /* it needs the peaks, keeps a box of pixels round each, and averages the rest */
+    bool follows_stage;     /* it needs only calibrated values, so a stage may change them first */
+    bool states_bound;      /* its streams claim their error bound, which SLAC's Configure does not state */
     float least_pixel_bytes; /* of a codec that does not compress; else 0 */
     const char *slac_name;   /* the algorithm under which SLAC's GPU pipeline writes it, or NULL */
     const struct beamrig_codec *plug_in; /* NULL for a built-in codec */
@@ -31,7 +32,9 @@ struct photon_settings {
     double extra_beam_time; /* as a share */
 };
 
-#define SZ3_DATA_VERSION 0x03030200u /* upstream's streams state it */
+/* Upstream's streams state their data version. Both are read, and the first is written. */
+#define SZ3_DATA_VERSION 0x03040000u
+#define SZ3_OLDER_DATA_VERSION 0x03030200u
 
 /* Each row has a codec's constant, its NAME and its facts. By that name, pipeline/reduce/ finds NAME_encoder
  * and NAME_cuda_ops, and golden/decode/ finds NAME_decoder. Add a row at the end. */
@@ -43,12 +46,14 @@ struct photon_settings {
     ROW(CODEC_LC, lc, .version = 1, .bounded = true, .follows_stage = true, .slac_name = "lc")               \
     ROW(CODEC_PFPL, pfpl, .version = 1, .bounded = true, .follows_stage = true, .slac_name = "pfpl",         \
         .states_bound = true)                                                                                \
-    ROW(CODEC_SZ3, sz3, .version = SZ3_DATA_VERSION, .bounded = true, .follows_stage = true)                 \
+    ROW(CODEC_SZ3, sz3, .version = SZ3_DATA_VERSION, .older_version = SZ3_OLDER_DATA_VERSION,                \
+        .bounded = true, .follows_stage = true)                                                              \
     ROW(CODEC_LOSSLESS, lossless, .version = 1, .holds_words = true, .predicts_words = true)                 \
     ROW(CODEC_DITHER, dither, .version = 1, .bounded = true, .follows_stage = true, .varies_by_event = true) \
     ROW(CODEC_ROIBIN, roibin, .version = 1, .bounded = true, .keeps_boxes = true)                            \
     ROW(CODEC_PHOTON, photon, .version = 1, .counts_photons = true, .follows_stage = true,                   \
-        .varies_by_event = true)
+        .varies_by_event = true)                                                                             \
+    ROW(CODEC_SLEEK, sleek, .version = 1, .bounded = true, .follows_stage = true, .slac_name = "sleek")
 
 #define CONSTANT_OF_CODEC(constant, ...) constant,
 

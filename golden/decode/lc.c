@@ -1,4 +1,5 @@
-/* LC's QUANT_ABS_0_f32 BIT_4 RZE_1, and PFPL, which takes differences between the first two of these. */
+/* LC's QUANT_ABS_0_f32 BIT_4 RZE_1, and PFPL, which takes differences between the first two of these. SLEEK
+ * has LC's container too. */
 #include <math.h>
 
 #include "common/base/util.h"
@@ -11,6 +12,10 @@ enum {
     LAST_MAP_BYTES = 4,
     GROUP_VALUES = 32,
     FIRST_OUTLIER_WORD = 1 << 23,
+
+    SLEEK_RUNS = 32,
+    SLEEK_RUN_VALUES = CHUNK_VALUES / SLEEK_RUNS,
+    SLEEK_EXACT_STEPS = 1 << 23,
 };
 
 struct head {
@@ -144,17 +149,59 @@ static void dequantise(const uint32_t *words, float step, float *values, size_t 
     }
 }
 
-static enum status decode_chunk(enum codec codec, float step, const uint8_t *chunk, size_t size,
+/* From 2^23 steps on, SLEEK's magnitudes count floats and not steps. */
+static enum status sleek_value(uint64_t code, float step, float *value, struct error *error)
+{
+    const uint64_t magnitude = (code + 1) / 2;
+    const uint64_t bits = magnitude < SLEEK_EXACT_STEPS
+                              ? bits_of_float((float)magnitude * step)
+                              : bits_of_float(SLEEK_EXACT_STEPS * step) + (magnitude - SLEEK_EXACT_STEPS);
+    if (bits > INT32_MAX)
+        return MALFORMED(error, "code %" PRIu64 " is no float32 at this error bound", code);
+    store_u32(value, (uint32_t)(bits | code % 2 << 31));
+    return STATUS_OK;
+}
+
+static enum status decode_sleek(float bound, const uint8_t *chunk, size_t size, float *values, size_t count,
+                                struct error *error)
+{
+    size_t needed = SLEEK_RUNS + 2;
+    for (size_t run = 0; run < min_u64(SLEEK_RUNS, size); run++) {
+        if (chunk[run] > 32)
+            return MALFORMED(error, "run %zu has codes of %u bits", run, chunk[run]);
+        needed += (size_t)chunk[run] * SLEEK_RUN_VALUES / 8;
+    }
+    if (size != needed)
+        return MALFORMED(error, "its size is %zu, and its runs need %zu", size, needed);
+    if (load_u16(chunk + size - 2) != count * sizeof *values)
+        return MALFORMED(error, "it does not end with its length, %zu", count * sizeof *values);
+    const float step = ldexpf(2, ilogbf(bound));
+    const uint8_t *next = chunk + SLEEK_RUNS;
+    uint64_t pending = 0;
+    for (size_t i = 0, bits = 0; i < count; i++) {
+        const size_t width = chunk[i / SLEEK_RUN_VALUES];
+        for (; bits < width; bits += 8)
+            pending |= (uint64_t)*next++ << bits;
+        TRY(sleek_value(pending & ((UINT64_C(1) << width) - 1), step, &values[i], error));
+        pending >>= width;
+        bits -= width;
+    }
+    return STATUS_OK;
+}
+
+static enum status decode_chunk(enum codec codec, float bound, const uint8_t *chunk, size_t size,
                                 float *values, size_t count, struct error *error)
 {
     size_t length = count * sizeof *values;
     uint32_t planes[CHUNK_VALUES], words[CHUNK_VALUES];
     if (size > length)
         return MALFORMED(error, "its %zu bytes are more than its values take", size);
-    if (size == length && codec == CODEC_PFPL) {
+    if (size == length && codec != CODEC_LC) {
         memcpy(values, chunk, length);
         return STATUS_OK;
     }
+    if (codec == CODEC_SLEEK)
+        return decode_sleek(bound, chunk, size, values, count, error);
     if (size == length) {
         memcpy(words, chunk, length);
     } else {
@@ -163,7 +210,7 @@ static enum status decode_chunk(enum codec codec, float step, const uint8_t *chu
         if (codec == CODEC_PFPL)
             sum_differences(words, count);
     }
-    dequantise(words, step, values, count);
+    dequantise(words, 2 * bound, values, count);
     return STATUS_OK;
 }
 
@@ -180,7 +227,7 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
         size_t size = load_u16(head.chunk_sizes + 2 * index);
         const uint8_t *chunk;
         TRY(cursor_take(&stream, size, "a chunk", &chunk, error));
-        if (decode_chunk(layout->codec, 2 * bound, chunk, size, (float *)pixels + first,
+        if (decode_chunk(layout->codec, bound, chunk, size, (float *)pixels + first,
                          min_u64(CHUNK_VALUES, head.values - first), error)) {
             error_prefix(error, "chunk %zu at byte %zu", index, stream.at - size);
             return STATUS_WRONG_DATA;
@@ -191,3 +238,4 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
 
 const struct codec_decoder lc_decoder = {.read_claims = read_claims, .decode = decode};
 const struct codec_decoder pfpl_decoder = {.read_claims = read_claims, .decode = decode};
+const struct codec_decoder sleek_decoder = {.read_claims = read_claims, .decode = decode};

@@ -1,4 +1,5 @@
-/* SZ3 streams of float32 with an absolute bound and no prediction, whoever wrote them. */
+/* SZ3 streams of float32 with an absolute bound and no prediction, whoever wrote them. The two data
+ * versions differ in the Huffman code: 3.3.2 stores its tree, and 3.4.0 the lengths of a canonical code. */
 #include <math.h>
 #include <stdlib.h>
 #include <zstd.h>
@@ -14,6 +15,9 @@ enum {
     FLAG_OPENMP = 8,
     LINEAR_QUANTISER = 2,
     LOOKUP_BITS = 10,
+    LONGEST_CODE = 32, /* of a canonical code */
+    INNER_NODE = -1,
+    NO_SYMBOL = -2,
     BODY_SLACK = 8, /* zeros after the body, so that bits can be read a word at a time */
 };
 
@@ -21,6 +25,7 @@ struct envelope {
     uint64_t values, body_bytes;
     const uint8_t *packed;
     size_t packed_bytes;
+    bool stores_tree;
 };
 
 struct quantiser {
@@ -30,21 +35,19 @@ struct quantiser {
     const uint8_t *misfits;
 };
 
-/* The arrays as they lie in the body. */
-struct tree {
-    size_t nodes, child_bytes;
-    int32_t symbol_offset;
-    const uint8_t *children, *symbols, *is_leaf;
+/* A tree is an array of these, with its root first. */
+struct node {
+    uint32_t children[2]; /* for the bits 0 and 1 */
+    int64_t symbol;       /* or INNER_NODE, or NO_SYMBOL where bits that are no code lead */
 };
 
 static enum status check_version(const uint8_t *head, struct error *error)
 {
-    unsigned ours = SZ3_DATA_VERSION;
     if (load_u32(head) != MAGIC)
         return MALFORMED(error, "it does not begin with SZ3's magic number");
-    if (load_u32(head + 4) != ours)
-        return MALFORMED(error, "it has data version %u.%u.%u, and this decoder reads only %u.%u.%u", head[7],
-                         head[6], head[5], ours >> 24, ours >> 16 & 255, ours >> 8 & 255);
+    if (load_u32(head + 4) != SZ3_DATA_VERSION && load_u32(head + 4) != SZ3_OLDER_DATA_VERSION)
+        return MALFORMED(error, "it has data version %u.%u.%u, and this decoder reads only 3.3.2 and 3.4.0",
+                         head[7], head[6], head[5]);
     return STATUS_OK;
 }
 
@@ -115,6 +118,7 @@ static enum status read_envelope(struct cursor stream, struct envelope *envelope
     if (packed_bytes < 8)
         return MALFORMED(error, "its packed body has only %" PRIu64 " bytes", packed_bytes);
     envelope->body_bytes = load_u64(packed);
+    envelope->stores_tree = load_u32(head + 4) == SZ3_OLDER_DATA_VERSION;
     envelope->packed = packed + 8;
     envelope->packed_bytes = packed_bytes - 8;
     return STATUS_OK;
@@ -145,39 +149,134 @@ static enum status read_quantiser(struct cursor *body, uint64_t values, struct q
                        &quantiser->misfits, error);
 }
 
-/* `side` is 0 for left and 1 for right. */
-static size_t tree_child(const struct tree *tree, size_t node, size_t side)
+static enum status check_symbol(int64_t symbol, int64_t radius, struct error *error)
 {
-    const uint8_t *child = tree->children + (side * tree->nodes + node) * tree->child_bytes;
-    return tree->child_bytes == 1 ? *child : tree->child_bytes == 2 ? load_u16(child) : load_u32(child);
+    if (symbol < 0 || symbol > 2 * radius)
+        return MALFORMED(error, "it has a code for symbol %" PRId64 ", outside 0 to %" PRId64, symbol,
+                         2 * radius);
+    return STATUS_OK;
 }
 
-static int64_t tree_symbol(const struct tree *tree, size_t leaf)
+/* The caller frees the tree, after a failure too. */
+static enum status read_stored_tree(struct cursor *body, int64_t radius, struct node **tree,
+                                    struct error *error)
 {
-    return (int64_t)(int32_t)load_u32(tree->symbols + 4 * leaf) + tree->symbol_offset;
+    const uint8_t *head, *children, *symbols, *is_leaf;
+    TRY(cursor_take(body, 13, "the tree's head", &head, error));
+    const size_t count = __builtin_bswap32(load_u32(head + 4));
+    const size_t width = count <= 256 ? 1 : count <= 65536 ? 2 : 4;
+    if (count == 0)
+        return MALFORMED(error, "its tree is empty");
+    TRY(cursor_take(body, 2 * count * width, "the tree", &children, error));
+    TRY(cursor_take(body, 4 * count, "the tree", &symbols, error));
+    TRY(cursor_take(body, count, "the tree", &is_leaf, error));
+    if (!(*tree = calloc(count, sizeof **tree)))
+        return FAIL_NO_MEMORY(error);
+    for (size_t i = 0; i < count; i++) {
+        struct node *node = *tree + i;
+        node->symbol = INNER_NODE;
+        if (is_leaf[i]) {
+            node->symbol = (int64_t)(int32_t)load_u32(symbols + 4 * i) + (int32_t)load_u32(head);
+            TRY(check_symbol(node->symbol, radius, error));
+        }
+        for (size_t side = 0; side < 2 && !is_leaf[i]; side++) {
+            memcpy(&node->children[side], children + (side * count + i) * width, width);
+            if (node->children[side] == 0 || node->children[side] >= count)
+                return MALFORMED(error, "node %zu of %zu has child %u", i, count, node->children[side]);
+        }
+    }
+    return STATUS_OK;
 }
 
-static enum status read_tree(struct cursor *body, int64_t radius, struct tree *tree, struct error *error)
+/* Gives the next 57 bits or more, the first one highest. */
+static uint64_t bits_at(const uint8_t *bytes, uint64_t at)
+{
+    return __builtin_bswap64(load_u64(bytes + at / 8)) << at % 8;
+}
+
+/* A canonical code's list gives each symbol and its length as differences from the last. */
+struct listed_code {
+    int64_t symbol, length;
+    uint64_t end; /* in bits of the body */
+};
+
+/* Elias's gamma code is a number in binary, after a zero for each digit but the first. */
+static enum status read_gamma(const struct cursor *body, uint64_t *at, int64_t *number, struct error *error)
+{
+    const uint64_t zeros = (uint64_t)__builtin_clzll(bits_at(body->bytes, *at) | 1);
+    if (zeros >= 32 || *at + 2 * zeros + 1 > 8 * body->size)
+        return MALFORMED(error, "its list of codes has no number at byte %" PRIu64, *at / 8);
+    *number = (int64_t)(bits_at(body->bytes, *at + zeros) >> (63 - zeros));
+    *at += 2 * zeros + 1;
+    return STATUS_OK;
+}
+
+static enum status read_listed_code(const struct cursor *body, struct listed_code *code, struct error *error)
+{
+    int64_t gap = 0, change;
+    if (code->length)
+        TRY(read_gamma(body, &code->end, &gap, error));
+    TRY(read_gamma(body, &code->end, &change, error));
+    code->symbol += gap;
+    code->length += change % 2 ? change / 2 : -change / 2;
+    if (code->length < 1 || code->length > LONGEST_CODE)
+        return MALFORMED(error, "symbol %" PRId64 " has a code of %" PRId64 " bits", code->symbol,
+                         code->length);
+    return STATUS_OK;
+}
+
+/* Reads the list once, to find the first code of each length. Codes rise with their length. */
+static enum status find_first_codes(const struct cursor *body, struct listed_code code, size_t count,
+                                    int64_t radius, uint64_t firsts[LONGEST_CODE + 1], struct error *error)
+{
+    uint64_t counts[LONGEST_CODE + 1] = {0};
+    for (size_t i = 0; i < count; i++) {
+        TRY(read_listed_code(body, &code, error));
+        TRY(check_symbol(code.symbol, radius, error));
+        counts[code.length]++;
+    }
+    for (size_t length = 1; length <= LONGEST_CODE; length++) {
+        firsts[length] = 2 * (firsts[length - 1] + counts[length - 1]);
+        if (firsts[length] + counts[length] > UINT64_C(1) << length)
+            return MALFORMED(error, "it lists more codes of %zu bits than there are", length);
+    }
+    return STATUS_OK;
+}
+
+/* Makes the tree of a canonical code, which the caller frees as above. A lone symbol takes no bits. */
+static enum status read_listed_tree(struct cursor *body, int64_t radius, size_t values, struct node **tree,
+                                    struct error *error)
 {
     const uint8_t *head;
-    TRY(cursor_take(body, 13, "the tree's head", &head, error));
-    tree->symbol_offset = (int32_t)load_u32(head);
-    tree->nodes = __builtin_bswap32(load_u32(head + 4));
-    tree->child_bytes = tree->nodes <= 256 ? 1 : tree->nodes <= 65536 ? 2 : 4;
-    if (tree->nodes == 0)
-        return MALFORMED(error, "its tree is empty");
-    TRY(cursor_take(body, 2 * tree->nodes * tree->child_bytes, "the tree", &tree->children, error));
-    TRY(cursor_take(body, 4 * tree->nodes, "the tree", &tree->symbols, error));
-    TRY(cursor_take(body, tree->nodes, "the tree", &tree->is_leaf, error));
-    for (size_t node = 0; node < tree->nodes; node++) {
-        if (tree->is_leaf[node] && (tree_symbol(tree, node) < 0 || tree_symbol(tree, node) > 2 * radius))
-            return MALFORMED(error, "leaf %zu has symbol %" PRId64 ", outside 0 to %" PRId64, node,
-                             tree_symbol(tree, node), 2 * radius);
-        for (size_t side = 0; side < 2 && !tree->is_leaf[node]; side++)
-            if (tree_child(tree, node, side) == 0 || tree_child(tree, node, side) >= tree->nodes)
-                return MALFORMED(error, "node %zu of %zu has child %zu", node, tree->nodes,
-                                 tree_child(tree, node, side));
+    TRY(cursor_take(body, 8, "the head of the list of codes", &head, error));
+    const size_t count = load_u32(head);
+    struct listed_code code = {.symbol = (int32_t)load_u32(head + 4), .end = 8 * body->at};
+    uint64_t next_codes[LONGEST_CODE + 1] = {0};
+    if (count == 0 || count > values + 2) /* two symbols have a code even if they are not used */
+        return MALFORMED(error, "it lists %zu codes for %zu values", count, values);
+    TRY(count == 1 ? check_symbol(code.symbol, radius, error)
+                   : find_first_codes(body, code, count, radius, next_codes, error));
+
+    /* Only on the way to the highest code can a node lack a child. It then has node 1, which is no symbol. */
+    const struct node inner = {{1, 1}, INNER_NODE};
+    struct node *nodes = *tree = malloc((2 * count + LONGEST_CODE) * sizeof **tree);
+    if (!nodes)
+        return FAIL_NO_MEMORY(error);
+    nodes[0] = count == 1 ? (struct node){.symbol = code.symbol} : inner;
+    nodes[1] = (struct node){.symbol = NO_SYMBOL};
+    for (uint32_t i = 0, made = 2; count > 1 && i < count; i++) {
+        TRY(read_listed_code(body, &code, error));
+        const uint64_t bits = next_codes[code.length]++;
+        struct node *node = nodes;
+        for (int64_t bit = code.length - 1; bit >= 0; bit--) {
+            uint32_t *child = &node->children[bits >> bit & 1];
+            if (*child == 1)
+                nodes[ *child = made++] = inner;
+            node = &nodes[*child];
+        }
+        node->symbol = code.symbol;
     }
+    body->at = divide_up(code.end, 8);
     return STATUS_OK;
 }
 
@@ -186,32 +285,34 @@ struct shortcut {
     uint32_t node, bits;
 };
 
-static void find_shortcuts(const struct tree *tree, struct shortcut shortcuts[1 << LOOKUP_BITS])
+static void find_shortcuts(const struct node *tree, struct shortcut shortcuts[1 << LOOKUP_BITS])
 {
     for (size_t prefix = 0; prefix < 1 << LOOKUP_BITS; prefix++) {
         struct shortcut way = {0, 0};
-        while (way.bits < LOOKUP_BITS && !tree->is_leaf[way.node])
-            way.node = (uint32_t)tree_child(tree, way.node, prefix >> (LOOKUP_BITS - ++way.bits) & 1);
+        while (way.bits < LOOKUP_BITS && tree[way.node].symbol == INNER_NODE)
+            way.node = tree[way.node].children[prefix >> (LOOKUP_BITS - ++way.bits) & 1];
         shortcuts[prefix] = way;
     }
 }
 
-static enum status read_codes(const uint8_t *codes, uint64_t code_bytes, const struct tree *tree,
-                              const struct quantiser *quantiser, float *values, size_t count,
-                              struct error *error)
+/* The codes are the rest of the body. `bits` is how many of its bits they took. */
+static enum status read_codes(struct cursor body, const struct node *tree, const struct quantiser *quantiser,
+                              float *values, size_t count, uint64_t *bits, struct error *error)
 {
     struct shortcut shortcuts[1 << LOOKUP_BITS];
     find_shortcuts(tree, shortcuts);
-    uint64_t at = 0, end = 8 * code_bytes, misfits = 0;
+    const uint8_t *codes = body.bytes + body.at;
+    uint64_t at = 0, end = 8 * (body.size - body.at), misfits = 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t ahead = __builtin_bswap64(load_u64(codes + at / 8)) << at % 8;
-        struct shortcut way = shortcuts[ahead >> (64 - LOOKUP_BITS)];
+        struct shortcut way = shortcuts[bits_at(codes, at) >> (64 - LOOKUP_BITS)];
         size_t node = way.node;
-        for (at += way.bits; !tree->is_leaf[node] && at <= end; at++)
-            node = tree_child(tree, node, codes[at / 8] >> (7 - at % 8) & 1);
+        for (at += way.bits; tree[node].symbol == INNER_NODE && at <= end; at++)
+            node = tree[node].children[codes[at / 8] >> (7 - at % 8) & 1];
         if (at > end)
             return MALFORMED(error, "its codes end at value %zu of %zu", i, count);
-        int64_t symbol = tree_symbol(tree, node);
+        const int64_t symbol = tree[node].symbol;
+        if (symbol == NO_SYMBOL)
+            return MALFORMED(error, "value %zu has a code that it does not list", i);
         if (symbol != 0)
             values[i] = (float)((double)(2 * (symbol - quantiser->radius)) * quantiser->error_bound);
         else if (misfits++ < quantiser->misfit_count)
@@ -220,25 +321,30 @@ static enum status read_codes(const uint8_t *codes, uint64_t code_bytes, const s
     if (misfits != quantiser->misfit_count)
         return MALFORMED(error, "its codes take %" PRIu64 " misfits, and it lists %" PRIu64, misfits,
                          quantiser->misfit_count);
-    if (divide_up(at, 8) != code_bytes)
-        return MALFORMED(error, "its codes take %" PRIu64 " bytes, and claim %" PRIu64, divide_up(at, 8),
-                         code_bytes);
+    *bits = at;
     return STATUS_OK;
 }
 
-static enum status decode_body(struct cursor body, float *values, size_t count, struct error *error)
+/* The older version gives the size of the codes in bytes, and the newer one in bits. */
+static enum status decode_body(struct cursor body, bool stores_tree, struct node **tree, float *values,
+                               size_t count, struct error *error)
 {
     struct quantiser quantiser;
-    struct tree tree;
     const uint8_t *head, *codes;
     TRY(read_quantiser(&body, count, &quantiser, error));
-    TRY(read_tree(&body, quantiser.radius, &tree, error));
+    TRY(stores_tree ? read_stored_tree(&body, quantiser.radius, tree, error)
+                    : read_listed_tree(&body, quantiser.radius, count, tree, error));
     TRY(cursor_take(&body, 16, "the codes' head", &head, error));
     if (load_u64(head) != count)
         return MALFORMED(error, "it has codes for %" PRIu64 " values, not %zu", load_u64(head), count);
-    TRY(cursor_take(&body, load_u64(head + 8), "the run of codes", &codes, error));
-    TRY(cursor_check_end(&body, error));
-    return read_codes(codes, load_u64(head + 8), &tree, &quantiser, values, count, error);
+    uint64_t bits;
+    TRY(read_codes(body, *tree, &quantiser, values, count, &bits, error));
+    const uint64_t size = stores_tree ? divide_up(bits, 8) : bits;
+    if (size != load_u64(head + 8))
+        return MALFORMED(error, "its codes take %" PRIu64 " %s, and claim %" PRIu64, size,
+                         stores_tree ? "bytes" : "bits", load_u64(head + 8));
+    TRY(cursor_take(&body, divide_up(bits, 8), "the run of codes", &codes, error));
+    return cursor_check_end(&body, error);
 }
 
 static enum status unpack_body(const struct envelope *envelope, uint8_t *body, struct error *error)
@@ -265,12 +371,14 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
     uint8_t *body = malloc(envelope.body_bytes + BODY_SLACK);
     if (!body)
         return FAIL_NO_MEMORY(error);
+    struct node *tree = NULL;
     enum status status = unpack_body(&envelope, body, error);
     if (!status)
-        status = decode_body((struct cursor){body, envelope.body_bytes, 0, stream.codec}, pixels,
-                             layout_pixels(layout), error);
+        status = decode_body((struct cursor){body, envelope.body_bytes, 0, stream.codec},
+                             envelope.stores_tree, &tree, pixels, layout_pixels(layout), error);
     if (status)
         error_prefix(error, "body");
+    free(tree);
     free(body);
     return status;
 }

@@ -245,7 +245,7 @@ const struct command command_export = {
     .options = COMMAND_OPTIONS(
         NEEDS("out", "FILE", "HDF5; or CXI where it ends with .cxi, with a .geom beside it"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files, and the pitch for CXI"),
-        TAKES("shape"), TAKES_AS("error-bound", NULL, "of SLAC's lc events, which do not state it"),
+        TAKES("shape"), TAKES_AS("error-bound", NULL, "of SLAC's lc and sleek events, which do not state it"),
         TAKES_AS(
             "golden", NULL,
             "gives the mask, a replay's timestamps and CXI's geometry (default: the one beside XTC_DIR)"),

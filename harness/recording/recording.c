@@ -109,11 +109,13 @@ static enum status read_codec(const struct xtc2_block *block, bool with_plug_ins
     if (name_find(name, codec_names, "codec", &index, error))
         return with_plug_ins ? plug_in_missing("codec", name, error) : STATUS_WRONG_DATA;
     *codec = (enum codec)index;
-    if (!codec_facts(index)->plug_in)
-        return read_number(block, "stream_version", codec_facts(*codec)->version,
-                           codec_facts(*codec)->version, &version, error);
+    const struct codec_facts *facts = codec_facts(index);
+    if (!facts->plug_in)
+        return read_number(block, "stream_version",
+                           facts->older_version ? facts->older_version : facts->version, facts->version,
+                           &version, error);
     TRY(read_number(block, "stream_version", 0, UINT32_MAX, &version, error));
-    return plug_in_check_version(&codec_facts(index)->plug_in->plug_in, version, error);
+    return plug_in_check_version(&facts->plug_in->plug_in, version, error);
 }
 
 static enum status read_layout(const struct xtc2_block *block, bool with_raw, struct panel_layout *layout,

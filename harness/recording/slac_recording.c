@@ -22,7 +22,7 @@ static enum codec codec_of_slac(const char *algorithm)
 
 bool slac_is_reducer(const char *algorithm)
 {
-    static const char *const unread[] = {"sleek", "cuSZ", "cuSZp", "eip"};
+    static const char *const unread[] = {"cuSZ", "cuSZp", "eip"};
     for (size_t i = 0; i < COUNT_OF(unread); i++)
         if (!strcmp(algorithm, unread[i]))
             return true;
@@ -82,8 +82,9 @@ static enum status add_reducer(struct recording *recording, const struct xtc2_da
     if (!slac_is_reducer(algorithm))
         return STATUS_OK;
     if (codec == NO_CODEC)
-        return FAIL(error, STATUS_BAD_INPUT, "%s: of SLAC's reducers noOp, lc and pfpl are read, but not %s",
-                    part->file, algorithm);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: of SLAC's reducers noOp, lc, pfpl and sleek are read, but not %s", part->file,
+                    algorithm);
     return add_stream(recording, part, stream, &names->record, codec, error);
 }
 

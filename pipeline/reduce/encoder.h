@@ -25,6 +25,9 @@ struct encoder {
 BUILT_IN_CODECS(DECLARE_ENCODER)
 extern const struct encoder plug_in_encoder;
 
+/* This is the prepare() of the codecs whose chunks lie in LC's container. */
+enum status lc_prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error);
+
 /* Makes room in the output for the job's head, and for so many bytes a chunk and besides. */
 static inline void job_reserve_output(struct reduce_job *job, uint64_t most_per_chunk, uint64_t most_besides)
 {

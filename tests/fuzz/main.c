@@ -8,7 +8,7 @@ static const struct {
     {"xtc2", fuzz_xtc2},     {"batcher", fuzz_batcher}, {"packets", fuzz_packets},   {"npy", fuzz_npy},
     {"text", fuzz_text},     {"yaml", fuzz_yaml},       {"raw", fuzz_raw},           {"pack", fuzz_pack},
     {"dither", fuzz_dither}, {"photon", fuzz_photon},   {"lossless", fuzz_lossless}, {"lc", fuzz_lc},
-    {"pfpl", fuzz_pfpl},     {"sz3", fuzz_sz3},         {"roibin", fuzz_roibin},
+    {"pfpl", fuzz_pfpl},     {"sleek", fuzz_sleek},     {"sz3", fuzz_sz3},           {"roibin", fuzz_roibin},
 };
 
 static target_function *chosen;

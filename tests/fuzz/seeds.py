@@ -18,6 +18,7 @@ import xtc
 from rig import FIXTURES, ROOT, beamrig
 
 TINY = ROOT / "tests" / "data" / "tiny.yaml"
+COMPRESSING = ("pack", "dither", "photon", "lossless", "lc", "pfpl", "sleek", "sz3", "roibin")
 FORMATS = FIXTURES / "formats"
 ALIASES = """name: small
 rows: &size 4
@@ -62,7 +63,7 @@ def small_runs(scratch):
     """The frozen runs, and for speed the same of a smaller detector."""
     small = scratch / "small.yaml"
     small.write_text(ALIASES.replace("4\ncols", "24\ncols").split("tiling")[0])
-    for codec in ("raw", "calib", "pack", "dither", "photon", "lossless", "lc", "pfpl", "sz3", "roibin"):
+    for codec in ("raw", "calib", *COMPRESSING):
         options = {"detector": small, "codec": codec, "events": 2, "backend": "cpu", "out": scratch / codec}
         beamrig("run", "--no-report", status=None, **options)
         yield scratch / codec / "xtc" / xtc.FIRST_CHUNK
@@ -78,7 +79,7 @@ def xtc2_seeds(scratch):
             if len(seed) < 1 << 16:
                 yield "xtc2", seed
         for algorithm, stream in recorded_streams(path):
-            if algorithm in ("pack", "dither", "photon", "lossless", "lc", "pfpl", "sz3", "roibin"):
+            if algorithm in COMPRESSING:
                 yield algorithm, stream
 
 
@@ -89,7 +90,7 @@ def codec_seeds(scratch):
     noise = random.integers(0, 1 << 32, 40, "u4").view("f4")
     for values in (widths, noise, [np.nan, np.inf, 1], np.r_[np.zeros(4090), widths[:40]]):
         np.float32(values).tofile(scratch / "values")
-        for codec in ("pack", "dither", "photon", "lc", "pfpl", "sz3"):
+        for codec in ("pack", "dither", "photon", "lc", "pfpl", "sleek", "sz3"):
             options = {"codec": codec, "photon_energy": 9.5, "backend": "cpu", "force": True}
             beamrig("codec", "encode", scratch / "values", scratch / "stream", **options)
             yield codec, (scratch / "stream").read_bytes()

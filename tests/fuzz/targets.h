@@ -10,8 +10,8 @@
 typedef void target_function(struct input input);
 
 target_function fuzz_xtc2, fuzz_batcher, fuzz_packets, fuzz_npy, fuzz_text, fuzz_yaml;
-target_function fuzz_raw, fuzz_pack, fuzz_dither, fuzz_photon, fuzz_lossless, fuzz_lc, fuzz_pfpl, fuzz_sz3,
-    fuzz_roibin;
+target_function fuzz_raw, fuzz_pack, fuzz_dither, fuzz_photon, fuzz_lossless, fuzz_lc, fuzz_pfpl, fuzz_sleek,
+    fuzz_sz3, fuzz_roibin;
 
 /* libFuzzer's own. */
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);

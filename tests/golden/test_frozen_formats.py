@@ -31,6 +31,14 @@ def test_v1_run_exports_its_known_values(tmp_path, codec, known, bound):
         assert list(file["entry/data/timestamp"]) == TIMESTAMPS
 
 
+@pytest.mark.parametrize("folder", ["sz3-v3.4.0", "sleek-v1"])
+def test_later_streams_verify_and_export_the_v1_values(tmp_path, folder):
+    beamrig("verify", V1.with_name(folder), golden=V1 / "golden.h5")
+    beamrig("export", V1.with_name(folder), out=tmp_path / "frames.h5")
+    with h5py.File(tmp_path / "frames.h5") as file:
+        np.testing.assert_allclose(file["entry/data/data"][:].astype("f8"), v1_energies(), rtol=0, atol=BOUND)
+
+
 @pytest.mark.parametrize("trigger", ["peaks", "cnn"])
 def test_v1_triggered_run_verifies_and_exports(tmp_path, trigger):
     folder = V1 / "triggered"

@@ -229,7 +229,7 @@ def in_psana(runs):
 
     requests = {name: request(name) for name in RUNS}
     requests["files"] = request("pack") | {"source": {"files": f"pack/xtc/{xtc.FIRST_CHUNK}"}}
-    for algorithm in ("noOp", "lc", "pfpl"):
+    for algorithm in ("noOp", "lc", "pfpl", "sleek"):
         drps = [slac_files.drp(algorithm, 1, 5), slac_files.timing_drp(), slac_files.drp(algorithm, 2, 3)]
         slac_files.write_run(runs / f"slac_{algorithm}", *drps)
         requests[f"slac {algorithm}"] = request(
@@ -254,6 +254,7 @@ def test_psanas_detector_reads_slacs_files(in_psana):
         ("noOp", slac_files.FRAME),
         ("lc", slac_files.DECODED),
         ("pfpl", slac_files.DECODED),
+        ("sleek", slac_files.SLEEK_DECODED),
     ):
         assert np.array_equal([frame for *_, frame, _ in in_psana[f"slac {algorithm}"]], [[panel] * 2] * 3)
     assert "give shape=" in str(in_psana["no shape"])

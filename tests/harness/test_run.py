@@ -10,7 +10,7 @@ from golden_data import TINY, write_h5
 from processes import started
 from rig import BEAMRIG, DRP_GPU, beamrig, run
 
-CODECS = ["raw", "calib", "pack", "dither", "photon", "lc", "pfpl", "sz3", "lossless"]
+CODECS = ["raw", "calib", "pack", "dither", "photon", "lc", "pfpl", "sleek", "sz3", "lossless"]
 JUNGFRAU_GAINS = [41.0, -1.439, -0.1145]
 
 

@@ -6,9 +6,9 @@ import pytest
 import xtc
 from golden_data import TINY, write_h5
 from rig import beamrig, run
-from slac_files import DECODED, FRAME, TIMES, drp, timing_drp, write_run
+from slac_files import DECODED, FRAME, SLEEK_DECODED, TIMES, drp, timing_drp, write_run
 
-ALGORITHMS = ["noOp", "lc", "pfpl"]
+ALGORITHMS = ["noOp", "lc", "pfpl", "sleek"]
 
 
 def golden(folder, *panels):
@@ -30,14 +30,14 @@ def export(folder, *words, **options):
 
 
 def bound_for(algorithm):
-    return {"error_bound": 3} if algorithm == "lc" else {}
+    return {"error_bound": 3} if algorithm in ("lc", "sleek") else {}
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_export_gives_what_upstream_decodes(tmp_path, algorithm):
     write_run(tmp_path, drp(algorithm))
     frames, times, done = export(tmp_path, shape="96x131", **bound_for(algorithm))
-    assert np.array_equal(frames, [[FRAME if algorithm == "noOp" else DECODED]] * 3)
+    assert np.array_equal(frames, [[{"noOp": FRAME, "sleek": SLEEK_DECODED}.get(algorithm, DECODED)]] * 3)
     assert times == TIMES
     assert f"decoded from {algorithm}" in done.stdout
 
@@ -110,7 +110,8 @@ def test_events_that_its_trigger_dropped_count_as_vetoed(tmp_path):
         ("pfpl", {"detector": "jungfrau"}, 1, "holds 12576 values, where the panel has 512 x 1024"),
         ("pfpl", {"detector": "jungfrau", "shape": "96,131"}, 2, "a panel of jungfrau is 512,1024"),
         ("pfpl", {"shape": "1,96,131"}, 2, "--shape: '1,96,131' is not ROWS,COLS"),
-        ("sleek", {"shape": "96,131"}, 2, "but not sleek"),
+        ("sleek", {"shape": "96,131"}, 2, "does not record the error bound (give --error-bound"),
+        ("cuSZ", {"shape": "96,131"}, 2, "but not cuSZ"),
     ],
 )
 def test_export_says_what_it_lacks(tmp_path, algorithm, options, status, message):

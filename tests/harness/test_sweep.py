@@ -115,7 +115,7 @@ def test_a_sweep_without_settings_finds_each_codecs_loosest_and_recommends_the_b
     limits.write_text("gates-only: true\nlimits: {max_error: 2.2}")
     summary, _ = sweep(tmp_path / "a", detector=TINY, events=2, limits=limits, backend="cpu")
     verdicts = dict(zip(names(summary), (setting["verdict"] for setting in summary["settings"]), strict=True))
-    for codec in ("pack", "lc", "pfpl", "sz3", "dither"):
+    for codec in ("pack", "lc", "pfpl", "sleek", "sz3", "dither"):
         loosest = max(
             bound for (name, bound), verdict in verdicts.items() if (name, verdict) == (codec, "pass")
         )

@@ -9,7 +9,7 @@ from codec_cases import assert_same_bytes, filtered, hard_cases, largest_size, p
 from conftest import unavailable
 from rig import FIXTURES, beamrig, run
 
-LOSSY = ["pack", "dither", "lc", "pfpl", "sz3"]
+LOSSY = ["pack", "dither", "lc", "pfpl", "sleek", "sz3"]
 VECTORS = {"tiny": 3, "zeros": 3, "frame": 3, "special": 3, "special01": 0.1, "raw": 3}
 # A CUDA process takes a second to start, so that back end gets the long cases as one input.
 SHORT_CASES = ["1-value", "31-zeros", "33-values", "4097-random-words"]
@@ -67,7 +67,7 @@ def upstream_values(pysz, stream, count):
     return pysz.sz.decompress(np.frombuffer(stream, np.uint8).copy(), np.float32, (count,))[0]
 
 
-@pytest.mark.parametrize("codec", ["lc", "pfpl"])
+@pytest.mark.parametrize("codec", ["lc", "pfpl", "sleek"])
 @pytest.mark.parametrize("name", VECTORS)
 def test_streams_equal_upstreams(backend, codec, name):
     values = np.frombuffer(vector(f"{name}.f32"), np.float32)
@@ -79,6 +79,15 @@ def test_streams_equal_upstreams(backend, codec, name):
 def test_upstreams_streams_decode_to_upstreams_values(codec, name):
     expected = "raw.decoded-pfpl.f32" if (name, codec) == ("raw", "pfpl") else f"{name}.decoded.f32"
     assert_same_bytes(decode(vector(f"{name}.{codec}"), codec, VECTORS[name]), vector(expected))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(("name", "step"), [("frame", 4), ("special", 4), ("special01", 0.125)])
+def test_upstreams_sleek_streams_decode_to_whole_steps(name, step):
+    values = np.frombuffer(vector(f"{name}.f32"), np.float32)
+    decoded = decode(vector(f"{name}.sleek"), "sleek", VECTORS[name])
+    rounded = np.float32(np.copysign(np.floor(abs(np.float64(values)) / step + 0.5) * step, values) + 0)
+    assert_same_bytes(decoded, np.where(abs(values) < 2**23 * step, rounded, values))
 
 
 @pytest.mark.parametrize("codec", LOSSY)
@@ -113,6 +122,8 @@ def test_dead_saturated_and_random_words_pass_with_zero_gains(backend, codec, tm
     shape = (512, 1024)
     with h5py.File(tmp_path / "frames.h5", "w") as file:
         flat = [np.full(shape, word) for word in (0, 0xC000, 0xFFFF)]
+        for frame in flat:
+            frame[0, 0] = 1  # A replay takes a frame of all zeros or all ones for an absent event.
         file["frames"] = np.uint16([*flat, rng.integers(0, 2**16, shape)])
     with h5py.File(tmp_path / "constants.h5", "w") as file:
         file["pedestals"] = np.float32(rng.uniform(1000, 15000, (3, 1, *shape)))
@@ -193,6 +204,35 @@ def test_upstreams_sz3_without_prediction_is_read(pysz, spread):
     assert_same_bytes(decode(stream, "sz3"), upstream_values(pysz, stream, values.size))
 
 
+def test_upstreams_sz3_of_the_older_version_is_read():
+    stream = (FIXTURES / "formats" / "sz3-v3.4.0" / "special-3.3.2.sz3").read_bytes()
+    assert stream[4:8] == bytes([0, 2, 3, 3])
+    assert_within(3, np.frombuffer(vector("special.f32"), np.float32), decode(stream, "sz3"))
+
+
+def sz3_listing(count, bits):
+    """Our stream of 31 zeros, with the same length but another list of codes."""
+    stream = bytearray(case_stream("31-zeros", "sz3", 3, "cpu"))
+    assert stream[57:69] == bytes([2, 0, 0, 0, 0, 0, 0, 0, 0x60, 0x04, 0x00, 0x80])
+    stream[57], stream[65:69] = count, int(bits.replace(" ", "").ljust(32, "0"), 2).to_bytes(4, "big")
+    return stream
+
+
+@pytest.mark.parametrize(
+    ("count", "bits", "cause"),
+    [
+        (0, "", "lists 0 codes for 31 values"),
+        (34, "", "lists 34 codes for 31 values"),
+        (2, "1", "symbol 0 has a code of 0 bits"),
+        (2, "011 00000000000 100000000001 1", "symbol 2049, outside 0 to 2048"),
+        (3, "011 1 1 1 1", "more codes of 1 bits than there are"),
+        (2, "011 0000000000 10000000000 011", "value 0 has a code that it does not list"),
+    ],
+)
+def test_a_wrong_list_of_sz3_codes_is_named(count, bits, cause):
+    assert cause in refusal(sz3_listing(count, bits), "sz3")
+
+
 def test_upstreams_predictors_are_refused_by_name(pysz):
     ramp = np.arange(100_000, dtype=np.float32)
     assert "algorithm 2 (INTERP)" in refusal(upstream_sz3(pysz, ramp, 3, "INTERP"), "sz3")
@@ -214,8 +254,11 @@ def test_upstreams_predictors_are_refused_by_name(pysz):
         ("lc", -2, 0, "does not end with its length"),
         ("lc", -3, 0xFF, "chunk 0 at byte 10"),
         ("pfpl", 11, 0xC0, "error bound is -3"),
+        ("sleek", 10, 33, "run 0 has codes of 33 bits"),
+        ("sleek", 11, 1, "and its runs need"),
+        ("sleek", -2, 0, "does not end with its length"),
         ("sz3", 0, 0, "magic number"),
-        ("sz3", 6, 1, "data version 3.1.2"),
+        ("sz3", 6, 1, "data version 3.1.0"),
         ("sz3", 23, 1, "too large for 33 values"),
         ("sz3", 24, 0, "zstd"),
         ("sz3", 36, 1, "quantiser 1"),
@@ -264,6 +307,11 @@ def test_what_is_not_float32_is_refused(data, codec, cause):
     done, written = filtered("encode", data, codec=codec, backend="cpu", status=2)
     assert cause in done.stderr
     assert written is None
+
+
+def test_sleek_codes_that_the_bound_makes_no_float_are_refused():
+    done, _ = filtered("decode", vector("special.sleek"), codec="sleek", error_bound=1e20, status=2)
+    assert "is no float32 at this error bound" in done.stderr
 
 
 def test_the_output_is_replaced_unless_it_is_the_input(tmp_path):

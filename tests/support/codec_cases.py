@@ -95,7 +95,8 @@ def largest_size(codec, count):
         "dither": 40 + 16530 * chunks,
         "lc": 8 + 2 * chunks + 4 * count,
         "pfpl": 16 + 2 * chunks + 4 * count,
-        "sz3": 37_000 + 5.5 * count,
+        "sleek": 8 + 2 * chunks + 4 * count,
+        "sz3": 4000 + 5.5 * count,
     }[codec]
 
 

@@ -1,6 +1,6 @@
 """Files as SLAC's GPU pipeline writes them (lcls2 4e09af7, psdaq/drpGpu), made without our programs.
 
-The lc and pfpl streams are upstream's own.
+The lc, pfpl and sleek streams are upstream's own.
 """
 
 import struct
@@ -15,6 +15,7 @@ START = 1_100_000_000 << 32
 TIMES = [START + 1000 * (event + 1) for event in range(3)]
 FRAME = np.fromfile(FIXTURES / "lc/frame.f32", "f4").reshape(SHAPE)
 DECODED = np.fromfile(FIXTURES / "lc/frame.decoded.f32", "f4").reshape(SHAPE)
+SLEEK_DECODED = np.copysign(np.floor(abs(FRAME) / 4 + 0.5) * 4, FRAME)  # A bound of 3 gives steps of 4.
 
 
 def names(node, index, name, kind, algorithm, fields, segment=0):
@@ -48,7 +49,9 @@ def transitions_around(events, node, *declared):
 def drp(algorithm, node=1, segment=0, name="uhr", frame=FRAME):
     """One process's datagrams. Only noOp takes another frame."""
     blob = (
-        (FIXTURES / f"lc/frame.{algorithm}").read_bytes() if algorithm in ("lc", "pfpl") else frame.tobytes()
+        (FIXTURES / f"lc/frame.{algorithm}").read_bytes()
+        if algorithm in ("lc", "pfpl", "sleek")
+        else frame.tobytes()
     )
     declared = [
         names(node, index, name, "epixuhremu", field, [(field, xtc.U8, 1)], segment)

@@ -65,8 +65,8 @@ static void nothing_stale_is_right(enum codec codec, const uint8_t *input)
 
 int main(int argc, char **argv)
 {
-    static const enum codec codecs[] = {CODEC_CALIB, CODEC_PACK, CODEC_DITHER,
-                                        CODEC_LC,    CODEC_PFPL, CODEC_SZ3};
+    static const enum codec codecs[] = {CODEC_CALIB, CODEC_PACK, CODEC_DITHER, CODEC_LC,
+                                        CODEC_PFPL,  CODEC_SZ3,  CODEC_SLEEK};
     static float values[VALUES];
     const struct device_settings backend = {.backend = argc > 1 && !strcmp(argv[1], "cuda") ? BACKEND_CUDA
                                                                                             : BACKEND_CPU};

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from beamrig.decoding import Datagrams, Decoder, Event, Frame, Info
 
 # psana looks for a class named TYPE_ALGORITHM_VERSION. Ours is in every run of beamrig; the rest are SLAC's.
-CLASS_ENDINGS = ("_beamrig_1_0_0", "_noOp_0_0_0", "_lc_0_0_0", "_pfpl_0_0_0")
+CLASS_ENDINGS = ("_beamrig_1_0_0", "_noOp_0_0_0", "_lc_0_0_0", "_pfpl_0_0_0", "_sleek_0_0_0")
 
 
 def _bytes_of(dgrams: Sequence[Any]) -> Datagrams:

@@ -97,7 +97,7 @@ static size_t encode(const struct frame *frame, uint8_t *stream)
     return frame_encode_chunks(frame, lc_chunk, stream);
 }
 
-static enum status prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error)
+enum status lc_prepare(struct reduce_job *job, const struct reduce_setup *setup, struct error *error)
 {
     (void)error;
     job->quantiser = quantiser_for(setup, 2);
@@ -109,5 +109,5 @@ static enum status prepare(struct reduce_job *job, const struct reduce_setup *se
     return STATUS_OK;
 }
 
-const struct encoder lc_encoder = {.prepare = prepare, .cpu_encode = encode};
-const struct encoder pfpl_encoder = {.prepare = prepare, .cpu_encode = encode};
+const struct encoder lc_encoder = {.prepare = lc_prepare, .cpu_encode = encode};
+const struct encoder pfpl_encoder = {.prepare = lc_prepare, .cpu_encode = encode};

@@ -66,17 +66,21 @@ static struct sz3_layout choose_codes(struct workspace *work, uint32_t values)
         else
             uses[0] += uses[symbol];
     }
+    for (uint32_t i = 0; i < tree->leaves; i++)
+        tree->symbols[i] = tree->keys[tree->leaves - 1 - i] % SZ3_SYMBOLS;
     qsort(tree->keys, tree->leaves, sizeof *tree->keys, compare_keys);
     sz3_link_tree(tree);
     for (uint32_t leaf = 0; leaf < tree->leaves; leaf++) {
         uint32_t symbol = tree->keys[leaf] % SZ3_SYMBOLS;
-        work->table[symbol] = sz3_leaf_code(tree, leaf);
-        code_bits += uses[symbol] * (work->table[symbol] & SZ3_LENGTH_MASK);
+        work->table[symbol] = sz3_leaf_depth(tree, leaf);
+        code_bits += uses[symbol] * work->table[symbol];
     }
+    sz3_assign_codes(tree, work->table);
     for (uint32_t symbol = 0; symbol < SZ3_SYMBOLS; symbol++)
         if (!sz3_has_leaf(symbol, uses[symbol]))
             work->table[symbol] = work->table[0];
-    return sz3_lay_out(values, uses[0], tree->leaves, code_bits);
+    return sz3_lay_out(values, uses[0], tree->leaves, sz3_write_lengths(NULL, 0, tree, work->table),
+                       code_bits);
 }
 
 struct code_writer {
@@ -139,8 +143,7 @@ static size_t encode(const struct frame *frame, uint8_t *stream)
     quantise_frame(frame, &work);
     struct sz3_layout layout = choose_codes(&work, job->frames.values);
     sz3_write_framing(stream, &layout, job->quantiser.bound);
-    for (uint32_t node = 0; node < layout.nodes; node++)
-        sz3_write_node(stream, &layout, &work.tree, node);
+    sz3_write_lengths(stream, layout.lengths, &work.tree, work.table);
     write_symbols(job, &work, stream);
     for (uint32_t at = layout.codes, piece; at < layout.body_bytes; at += piece) {
         piece = (uint32_t)min_u64(layout.body_bytes - at, SZ3_BLOCK_BYTES - at % SZ3_BLOCK_BYTES);

@@ -48,7 +48,7 @@ struct Shared {
     };
     uint32_t uses[SZ3_SYMBOLS], table[SZ3_SYMBOLS];
     uint32_t warp_sums[WARPS];
-    uint32_t code_bits;
+    uint32_t code_bits, lengths_bytes;
     uint64_t place;
 };
 
@@ -93,12 +93,15 @@ __device__ inline void build_tree(uint32_t values, Shared &shared)
         tree.leaves++;
     }
     __syncthreads();
-    /* Keys are distinct, so the count of smaller ones is a key's place. */
+    /* Keys and symbols are distinct, so the count of smaller ones is the place of each. */
     for (uint32_t i = threadIdx.x; i < tree.leaves; i += THREADS) {
-        uint32_t key = unsorted[i], smaller = 0;
-        for (uint32_t j = 0; j < tree.leaves; j++)
-            smaller += unsorted[j] < key;
-        tree.keys[smaller] = key;
+        uint32_t key = unsorted[i], smaller_keys = 0, smaller_symbols = 0;
+        for (uint32_t j = 0; j < tree.leaves; j++) {
+            smaller_keys += unsorted[j] < key;
+            smaller_symbols += unsorted[j] % SZ3_SYMBOLS < key % SZ3_SYMBOLS;
+        }
+        tree.keys[smaller_keys] = key;
+        tree.symbols[smaller_symbols] = key % SZ3_SYMBOLS;
     }
     __syncthreads();
     if (threadIdx.x == 0)
@@ -110,9 +113,14 @@ __device__ inline void make_table(Shared &shared)
 {
     for (uint32_t leaf = threadIdx.x; leaf < shared.tree.leaves; leaf += THREADS) {
         const uint32_t symbol = shared.tree.keys[leaf] % SZ3_SYMBOLS,
-                       entry = sz3_leaf_code(&shared.tree, leaf);
-        shared.table[symbol] = entry;
-        atomicAdd(&shared.code_bits, shared.uses[symbol] * (entry & SZ3_LENGTH_MASK));
+                       depth = sz3_leaf_depth(&shared.tree, leaf);
+        shared.table[symbol] = depth;
+        atomicAdd(&shared.code_bits, shared.uses[symbol] * depth);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        sz3_assign_codes(&shared.tree, shared.table);
+        shared.lengths_bytes = sz3_write_lengths(nullptr, 0, &shared.tree, shared.table);
     }
     __syncthreads();
     for (uint32_t symbol = threadIdx.x; symbol < SZ3_SYMBOLS; symbol += THREADS)
@@ -212,8 +220,8 @@ __global__ void __launch_bounds__(THREADS, 4) huffman_kernel(const __grid_consta
     build_tree(job.frames.values, shared);
     make_table(shared);
 
-    const sz3_layout layout =
-        sz3_lay_out(job.frames.values, shared.uses[0], shared.tree.leaves, shared.code_bits);
+    const sz3_layout layout = sz3_lay_out(job.frames.values, shared.uses[0], shared.tree.leaves,
+                                          shared.lengths_bytes, shared.code_bits);
     if (threadIdx.x == 0)
         shared.place = claim_output(job, layout.stream_bytes);
     __syncthreads();
@@ -222,8 +230,8 @@ __global__ void __launch_bounds__(THREADS, 4) huffman_kernel(const __grid_consta
         sz3_write_framing(stream, &layout, job.quantiser.bound);
         sz3_put(stream + layout.stream_bytes, 0, -layout.stream_bytes % 8); /* for the checksum */
     }
-    for (uint32_t node = threadIdx.x; node < layout.nodes; node += THREADS)
-        sz3_write_node(stream, &layout, &shared.tree, node);
+    if (threadIdx.x == 0)
+        sz3_write_lengths(stream, layout.lengths, &shared.tree, shared.table);
     __syncthreads();
     for (uint32_t word = threadIdx.x; word < RING_WORDS; word += THREADS)
         shared.ring[word] = 0;

@@ -1,4 +1,4 @@
-/* The two back ends' encoders of `sz3` share the Huffman tree, and everything in a stream but the codes
+/* The two back ends' encoders of `sz3` share the Huffman code, and everything in a stream but the codes
  * and the misfits. Symbol 0 is a misfit, a value stored as a float; any other is a bin plus the radius. */
 #pragma once
 
@@ -11,9 +11,10 @@ enum {
     SZ3_RADIUS = 1024,
     SZ3_SYMBOL_BITS = 11,
     SZ3_SYMBOLS = 1 << SZ3_SYMBOL_BITS,
-    SZ3_FEWEST_USES = 5,  /* a leaf costs 18 bytes, a misfit 4 */
-    SZ3_WEIGHT_BITS = 17, /* weights that add up to little more give codes of at most 24 bits */
-    SZ3_MOST_OVERHEAD = 37000,
+    SZ3_FEWEST_USES = 5,  /* rarer bins are misfits, since one thread works through all the leaves */
+    SZ3_WEIGHT_BITS = 17, /* weights that add up to little more give no longer code than the next */
+    SZ3_LONGEST_CODE = 24,
+    SZ3_MOST_OVERHEAD = 4000,
 
     SZ3_BODY_OFFSET = 33,     /* SZ3's head and zstd's frame header */
     SZ3_BLOCK_BYTES = 131072, /* of the body, after a header of zstd's */
@@ -31,13 +32,15 @@ struct sz3_tree {
     uint32_t leaves;
     uint32_t keys[SZ3_SYMBOLS];          /* each leaf's weight above its symbol, ascending */
     uint32_t inner_weights[SZ3_SYMBOLS]; /* in the order of their making */
-    uint16_t links[2 * SZ3_SYMBOLS];     /* each node's parent x 2, plus 1 in a right child */
+    uint16_t parents[2 * SZ3_SYMBOLS];
+    uint16_t symbols[SZ3_SYMBOLS];             /* of the leaves, ascending */
+    uint32_t next_codes[SZ3_LONGEST_CODE + 1]; /* by length */
 };
 
 /* Offsets are in the body, before it is cut into blocks. */
 struct sz3_layout {
-    uint32_t values, misfits, nodes, child_bytes;
-    uint32_t tree, codes, body_bytes;
+    uint32_t values, misfits, leaves, code_bits;
+    uint32_t lengths, codes, body_bytes;
     uint32_t settings, extent_bits, stream_bytes; /* these offsets are in the stream */
 };
 
@@ -76,20 +79,48 @@ PORTABLE void sz3_link_tree(struct sz3_tree *tree)
             uint32_t leaf_weight = leaf < leaves ? tree->keys[leaf] >> SZ3_SYMBOL_BITS : UINT32_MAX;
             uint32_t inner_weight = inner < made ? tree->inner_weights[inner] : UINT32_MAX;
             uint32_t node = leaf_weight <= inner_weight ? leaves - 1 + leaf++ : leaves - 2 - inner++;
-            tree->links[node] = (uint16_t)((leaves - 2 - made) * 2 + side);
+            tree->parents[node] = (uint16_t)(leaves - 2 - made);
             weight += leaf_weight <= inner_weight ? leaf_weight : inner_weight;
         }
         tree->inner_weights[made] = weight;
     }
 }
 
-/* Gives the leaf's entry of the code table. */
-PORTABLE uint32_t sz3_leaf_code(const struct sz3_tree *tree, uint32_t leaf)
+PORTABLE uint32_t sz3_leaf_depth(const struct sz3_tree *tree, uint32_t leaf)
 {
-    uint32_t code = 0, length = 0;
-    for (uint32_t node = tree->leaves - 1 + leaf; node; node = tree->links[node] / 2)
-        code |= (tree->links[node] & 1u) << length++;
-    return code << SZ3_CODE_SHIFT | (tree->keys[leaf] % SZ3_SYMBOLS ? 0 : (uint32_t)SZ3_AS_MISFIT) | length;
+    uint32_t depth = 0;
+    for (uint32_t node = tree->leaves - 1 + leaf; node; node = tree->parents[node])
+        depth++;
+    return depth;
+}
+
+/* Completes the leaves' entries of the code table, which hold their depths. SZ3's codes are canonical: they
+ * rise with their length, and then with their symbol. */
+PORTABLE void sz3_assign_codes(struct sz3_tree *tree, uint32_t *table)
+{
+    uint32_t *next = tree->next_codes;
+    for (uint32_t length = 0; length <= SZ3_LONGEST_CODE; length++)
+        next[length] = 0;
+    for (uint32_t i = 0; i < tree->leaves; i++)
+        next[table[tree->symbols[i]]]++;
+    for (uint32_t length = 1, first = 0; length <= SZ3_LONGEST_CODE; length++) {
+        const uint32_t count = next[length];
+        next[length] = first;
+        first = 2 * (first + count);
+    }
+    for (uint32_t i = 0; i < tree->leaves; i++) {
+        uint32_t *entry = &table[tree->symbols[i]];
+        *entry |= next[*entry]++ << SZ3_CODE_SHIFT;
+    }
+    table[0] |= SZ3_AS_MISFIT;
+}
+
+PORTABLE uint32_t sz3_digits(uint32_t number)
+{
+    uint32_t digits = 0;
+    while (number >> digits)
+        digits++;
+    return digits;
 }
 
 PORTABLE uint32_t sz3_place(uint32_t body_offset)
@@ -97,19 +128,19 @@ PORTABLE uint32_t sz3_place(uint32_t body_offset)
     return SZ3_BODY_OFFSET + (body_offset / SZ3_BLOCK_BYTES + 1) * SZ3_BLOCK_HEADER + body_offset;
 }
 
-PORTABLE struct sz3_layout sz3_lay_out(uint32_t values, uint32_t misfits, uint32_t leaves, uint32_t code_bits)
+PORTABLE struct sz3_layout sz3_lay_out(uint32_t values, uint32_t misfits, uint32_t leaves,
+                                       uint32_t lengths_bytes, uint32_t code_bits)
 {
     struct sz3_layout layout;
     layout.values = values;
     layout.misfits = misfits;
-    layout.nodes = 2 * leaves - 1;
-    layout.child_bytes = layout.nodes <= 256 ? 1 : 2;
-    layout.tree = SZ3_MISFITS_OFFSET + 4 * misfits + 13;
-    layout.codes = layout.tree + layout.nodes * (2 * layout.child_bytes + 5) + 16;
+    layout.leaves = leaves;
+    layout.code_bits = code_bits;
+    layout.lengths = SZ3_MISFITS_OFFSET + 4 * misfits + 8;
+    layout.codes = layout.lengths + lengths_bytes + 16;
     layout.body_bytes = layout.codes + (code_bits + 7) / 8;
     layout.settings = sz3_place(layout.body_bytes - 1) + 1;
-    for (layout.extent_bits = 0; values >> layout.extent_bits;)
-        layout.extent_bits++;
+    layout.extent_bits = sz3_digits(values);
     layout.stream_bytes = layout.settings + 32 + (layout.extent_bits + 7) / 8;
     return layout;
 }
@@ -128,27 +159,30 @@ PORTABLE uint32_t sz3_put_body(uint8_t *stream, uint32_t offset, uint64_t value,
     return offset;
 }
 
-PORTABLE uint32_t sz3_big_endian(uint32_t value)
+/* Writes the list of the codes' lengths at this offset of the body, and gives its size. Without a stream it
+ * only gives the size. Each leaf has two of Elias's gamma codes: the gap from the last leaf's symbol, which
+ * the first leaf lacks, and the change in length, folded. */
+PORTABLE uint32_t sz3_write_lengths(uint8_t *stream, uint32_t offset, const struct sz3_tree *tree,
+                                    const uint32_t *table)
 {
-    return value << 24 | (value & 0xFF00) << 8 | (value >> 8 & 0xFF00) | value >> 24;
-}
-
-/* Writes a node's symbol and kind, and its place among its parent's children. Any order of nodes will do. */
-PORTABLE void sz3_write_node(uint8_t *stream, const struct sz3_layout *layout, const struct sz3_tree *tree,
-                             uint32_t node)
-{
-    const uint32_t width = layout->child_bytes, side_bytes = layout->nodes * width;
-    const uint32_t symbols = layout->tree + 2 * side_bytes;
-    bool is_leaf = node >= tree->leaves - 1;
-    if (node)
-        sz3_put_body(stream,
-                     layout->tree + tree->links[node] % 2 * side_bytes + tree->links[node] / 2 * width, node,
-                     width);
-    for (uint32_t side = 0; is_leaf && side < 2; side++)
-        sz3_put_body(stream, layout->tree + side * side_bytes + node * width, 0, width);
-    sz3_put_body(stream, symbols + 4 * node,
-                 is_leaf ? tree->keys[node - (tree->leaves - 1)] % SZ3_SYMBOLS : 0, 4);
-    sz3_put_body(stream, symbols + 4 * layout->nodes + node, is_leaf, 1);
+    uint64_t pending = 0;
+    uint32_t count = 0, bytes = 0;
+    for (uint32_t i = 0, last_symbol = 0, last_length = 0; i < tree->leaves; i++) {
+        const uint32_t symbol = tree->symbols[i], length = table[symbol] & SZ3_LENGTH_MASK;
+        const uint32_t gap = symbol - last_symbol, gap_bits = i ? 2 * sz3_digits(gap) - 1 : 0;
+        const uint32_t change =
+            length < last_length ? 2 * (last_length - length) : 2 * (length - last_length) + 1;
+        const uint32_t change_bits = 2 * sz3_digits(change) - 1;
+        pending = (pending << gap_bits | gap) << change_bits | change;
+        for (count += gap_bits + change_bits; count >= 8; count -= 8, bytes++)
+            if (stream)
+                sz3_put_body(stream, offset + bytes, pending >> (count - 8), 1);
+        last_symbol = symbol;
+        last_length = length;
+    }
+    if (stream && count)
+        sz3_put_body(stream, offset + bytes, pending << (8 - count), 1);
+    return bytes + (count > 0);
 }
 
 PORTABLE void sz3_write_framing(uint8_t *stream, const struct sz3_layout *layout, float error_bound)
@@ -173,12 +207,10 @@ PORTABLE void sz3_write_framing(uint8_t *stream, const struct sz3_layout *layout
     at = sz3_put_body(stream, at, bound, 8);
     at = sz3_put_body(stream, at, SZ3_RADIUS, 4);
     at = sz3_put_body(stream, at, layout->misfits, 8) + 4 * layout->misfits;
-    at = sz3_put_body(stream, at, 0, 4); /* added to every symbol */
-    at = sz3_put_body(stream, at, sz3_big_endian(layout->nodes), 4);
-    at = sz3_put_body(stream, at, sz3_big_endian(SZ3_RADIUS + 1), 4);
-    sz3_put_body(stream, at, 0, 1); /* little-endian */
+    at = sz3_put_body(stream, at, layout->leaves, 4);
+    sz3_put_body(stream, at, 0, 4); /* the first leaf's symbol */
     at = sz3_put_body(stream, layout->codes - 16, layout->values, 8);
-    sz3_put_body(stream, at, layout->body_bytes - layout->codes, 8);
+    sz3_put_body(stream, at, layout->code_bits, 8);
 
     to = sz3_put(stream + layout->settings, layout->stream_bytes - layout->settings, 1);
     to = sz3_put(to, 1, 1); /* rank */
