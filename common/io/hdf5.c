@@ -300,7 +300,10 @@ enum status dataset_open(hid_t file, const char *name, struct dataset *dataset, 
 {
     struct survey survey = {0};
     enum status status = dataset_open_surveyed(file, name, dataset, &survey, error);
-    if (!status && survey.unwritten)
+    /* As in psana's small data, where a part lacks a value: NaN then says so. */
+    const bool is_marked = !status && survey.lacks_sources_only &&
+                           number_is_marker(dataset_type(dataset->id), dataset_fill_value(dataset));
+    if (!status && survey.unwritten && !is_marked)
         status = hdf5_locate(dataset->id, FAIL(error, STATUS_BAD_INPUT, "%s", survey.cause.message), error);
     if (!status)
         status = hdf5_locate(dataset->id, survey_check_gaps(dataset, &survey, error), error);
@@ -499,13 +502,16 @@ static bool read_nth_text(hid_t object, bool is_attribute, size_t index, char *t
 bool hdf5_find_text(hid_t file, const char *name, const char *attribute, size_t index, char *text,
                     size_t size)
 {
-    hid_t object = attribute ? H5Aopen_by_name(file, name, attribute, H5P_DEFAULT, H5P_DEFAULT)
-                             : H5Dopen2(file, name, H5P_DEFAULT);
+    /* The owner stays open meanwhile, since a link may have led to another file. */
+    hid_t owner = H5Oopen(file, name, H5P_DEFAULT);
+    hid_t object = owner >= 0 && attribute ? H5Aopen(owner, attribute, H5P_DEFAULT) : owner;
     *text = '\0';
-    if (object < 0)
-        return false;
-    const bool read = read_nth_text(object, attribute, index, text, size);
-    (attribute ? H5Aclose : H5Dclose)(object);
+    const bool read = object >= 0 && (attribute || H5Iget_type(owner) == H5I_DATASET) &&
+                      read_nth_text(object, attribute, index, text, size);
+    if (attribute && object >= 0)
+        H5Aclose(object);
+    if (owner >= 0)
+        H5Oclose(owner);
     /* Fortran fills its strings up with spaces. */
     for (size_t length = strlen(text); length && text[length - 1] == ' ';)
         text[--length] = '\0';

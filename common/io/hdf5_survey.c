@@ -38,7 +38,7 @@ static uint64_t count_written(const struct dataset *dataset, const struct shape 
     uint64_t count = 0;
     for (hsize_t corner[H5S_MAX_RANK] = {first}, bytes; count < shape_elements(grid, 1); count++) {
         uint64_t rest = count;
-        for (int i = grid->rank; --i > 0; rest /= grid->dims[i])
+        for (int i = grid->rank - 1; i > 0; rest /= grid->dims[i--])
             corner[i] = rest % grid->dims[i] * chunk->dims[i];
         if (H5Dget_chunk_storage_size(dataset->id, corner, &bytes) < 0 || !bytes)
             break;
@@ -49,7 +49,7 @@ static uint64_t count_written(const struct dataset *dataset, const struct shape 
 static enum status survey_chunks(const struct dataset *dataset, hid_t space, hid_t creation,
                                  struct survey *survey, struct error *error)
 {
-    struct shape chunk, grid;
+    struct shape chunk = {0}, grid = {0};
     hsize_t stored = 0;
     grid.rank = chunk.rank = H5Pget_chunk(creation, H5S_MAX_RANK, chunk.dims);
     if (chunk.rank != dataset->shape.rank || !shape_elements(&chunk, 0))

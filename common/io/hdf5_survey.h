@@ -12,10 +12,11 @@ enum {
 
 /* The caller zeroes it, and frees it with survey_free(), also after a failure. */
 struct survey {
-    uint8_t *unwritten;   /* a bit for each row that lacks something; NULL if none does */
-    struct error cause;   /* of the first of those */
-    uint8_t *part_starts; /* a bit for each row at which a source of a virtual dataset begins; or NULL */
-    uint8_t *sourced;     /* by element of a row: 0 where no source ever gives it; NULL if all have one */
+    uint8_t *unwritten;      /* a bit for each row that lacks something; NULL if none does */
+    struct error cause;      /* of the first of those */
+    bool lacks_sources_only; /* so all that it lacks reads as its own fill value */
+    uint8_t *part_starts;    /* a bit for each row at which a source of a virtual dataset begins; or NULL */
+    uint8_t *sourced;        /* by element of a row: 0 where no source ever gives it; NULL if all have one */
 
     struct number_type narrowest; /* of the dataset's own type and those of its sources */
     bool rows_share_storage;      /* so a row that was never written may look like one that was */

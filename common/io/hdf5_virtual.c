@@ -257,12 +257,9 @@ static enum status survey_mapping(const struct mapping *mapping, uint64_t *mappe
     return STATUS_OK;
 }
 
-/* Adds what one mapping gives to each row's count of elements, and to the elements that have a source. */
-static bool add_coverage(hid_t space, const struct shape *shape, uint32_t *counts, uint8_t *sourced)
+/* Adds what a selection gives to each row's count of elements, and to the elements that have a source. */
+static bool add_selection(struct selection to, const struct shape *shape, uint32_t *counts, uint8_t *sourced)
 {
-    const struct selection to = selection_of(space, shape);
-    if (!to.is_regular)
-        return H5Sget_select_type(space) == H5S_SEL_NONE;
     for (uint64_t n = 0; n < length_of(&to, 0) && nth_index(&to, 0, n) < shape->dims[0]; n++)
         counts[nth_index(&to, 0, n)] += (uint32_t)row_elements(&to);
     if (row_elements(&to) == shape_elements(shape, 1)) {
@@ -278,6 +275,29 @@ static bool add_coverage(hid_t space, const struct shape *shape, uint32_t *count
     return fits;
 }
 
+/* An irregular selection is a list of blocks, each given by two of its corners. */
+static bool add_coverage(hid_t space, const struct shape *shape, uint32_t *counts, uint8_t *sourced)
+{
+    struct selection to = selection_of(space, shape);
+    hsize_t corners[2 * H5S_MAX_RANK];
+    if (to.is_regular)
+        return add_selection(to, shape, counts, sourced);
+    if (H5Sget_select_type(space) != H5S_SEL_HYPERSLABS || H5Sget_simple_extent_ndims(space) != shape->rank)
+        return H5Sget_select_type(space) == H5S_SEL_NONE;
+    for (hssize_t block = 0, blocks = H5Sget_select_hyper_nblocks(space); block < blocks; block++) {
+        if (H5Sget_select_hyper_blocklist(space, (hsize_t)block, 1, corners) < 0)
+            return false;
+        for (int i = 0; i < shape->rank; i++) {
+            to.start[i] = corners[i];
+            to.count[i] = 1;
+            to.stride[i] = to.block[i] = corners[shape->rank + i] - corners[i] + 1;
+        }
+        if (!add_selection(to, shape, counts, sourced))
+            return false;
+    }
+    return true;
+}
+
 /* Elements that have a source in no row are gaps, as between modules. A row that lacks others is unwritten.
  */
 static enum status survey_coverage(const struct dataset *dataset, hid_t creation, size_t mappings,
@@ -288,11 +308,8 @@ static enum status survey_coverage(const struct dataset *dataset, hid_t creation
         hid_t space = H5Pget_virtual_vspace(creation, i);
         const bool added = add_coverage(space, &dataset->shape, counts, survey->sourced);
         H5Sclose(space);
-        /* No more can be said of an irregular selection than that its fill value marks what it lacks. */
-        if (!added) {
-            memset(survey->sourced, 1, elements);
-            return survey_check_gaps(dataset, survey, error);
-        }
+        if (!added)
+            return STATUS_BAD_INPUT;
     }
     uint64_t sourced = 0;
     for (uint64_t i = 0; i < elements; i++)
@@ -337,6 +354,7 @@ enum status survey_virtual(const struct dataset *dataset, hid_t creation, unsign
     if (!shape->rank || shape->dims[0] > SURVEY_MOST_ROWS ||
         shape_elements(shape, 1) > SURVEY_MOST_ROW_ELEMENTS)
         return STATUS_BAD_INPUT;
+    survey->lacks_sources_only = !survey->unwritten;
     uint32_t *counts = calloc(shape->dims[0], sizeof *counts);
     survey->sourced = calloc(shape_elements(shape, 1), 1);
     enum status status = counts && survey->sourced

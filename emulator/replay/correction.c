@@ -5,6 +5,7 @@
 
 #include "common/base/files.h"
 #include "common/base/util.h"
+#include "emulator/replay/hdf5_newer.h"
 #include "emulator/scenes/geometry.h"
 
 enum {
@@ -49,7 +50,8 @@ static enum status open_mask_file(const char *geometry, const char *name, hid_t 
     char folder[PATH_MAX], beside[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", geometry);
     TRY(path_join(beside, dirname(folder), name, error));
-    return hdf5_open(!path_exists(name) && *name != '/' && path_exists(beside) ? beside : name, file, error);
+    return hdf5_open_any_version(!path_exists(name) && *name != '/' && path_exists(beside) ? beside : name,
+                                 file, error);
 }
 
 static enum status open_masks(struct correction *correction, const struct replay_request *request,
@@ -109,7 +111,7 @@ static enum status open_rules(struct correction *correction, const struct replay
 {
     const struct crystfel_rules *rules = correction->rules;
     if (is_hdf5)
-        TRY(hdf5_open(request->path, &correction->files[OWN_FILE], error));
+        TRY(hdf5_open_any_version(request->path, &correction->files[OWN_FILE], error));
     if (is_hdf5 && contents->suits_geometry && (rules->has_many_datasets || rules->has_other_event_axis))
         return FAIL(error, STATUS_BAD_INPUT, "it %s; " READ_IN_PYTHON,
                     rules->has_many_datasets ? "spreads the frames over several datasets"
@@ -261,7 +263,7 @@ static enum status apply_masks(struct correction *correction, bool by_event, uin
 static enum status begin(struct correction *correction, struct error *error)
 {
     const size_t pixels = contents_pixels(correction->contents);
-    if (!(correction->always_bad = calloc(pixels, 1)) || !(correction->bad = malloc(pixels)) ||
+    if (!(correction->always_bad = calloc(pixels, 1)) || !(correction->bad = calloc(pixels, 1)) ||
         (correction->contents->is_scaled &&
          !(correction->stored = calloc(pixels, correction->stored_type.bytes))) ||
         (correction->panels_differ && !(correction->scales = malloc(pixels * sizeof(double)))))

@@ -8,6 +8,7 @@
 #include "common/base/util.h"
 #include "emulator/replay/crystfel_rules.h"
 #include "emulator/replay/hdf5_layout.h"
+#include "emulator/replay/hdf5_newer.h"
 #include "emulator/replay/hdf5_search.h"
 
 enum {
@@ -93,7 +94,7 @@ static enum status open_member(struct hdf5_frames *self, uint64_t member, struct
 static enum status open_later_member(struct hdf5_frames *self, uint64_t member, struct error *error)
 {
     const struct replay_contents *first = &self->stored;
-    struct replay_contents next;
+    struct replay_contents next = {0};
     TRY(open_member(self, member, &next, error));
     if (next.type.kind == first->type.kind && next.type.bytes == first->type.bytes &&
         next.planes == first->planes && next.rows == first->rows && next.cols == first->cols)
@@ -135,9 +136,12 @@ static enum status open_frames(void *state, const struct replay_request *request
     struct hdf5_frames *self = state;
     struct hdf5_layout *layout = &self->layout;
     self->contents = contents;
-    TRY(hdf5_open(request->path, &self->file, error));
+    TRY(hdf5_open_any_version(request->path, &self->file, error));
     TRY(find_frames(self, request, error));
-    TRY(open_member(self, 0, contents, error));
+    const enum status status = open_member(self, 0, contents, error);
+    if (status && (strstr(error->message, "library newer") || strstr(error->message, "not hold numbers")))
+        text_append(error->message, sizeof error->message, "; or " READ_IN_PYTHON " and h5py");
+    TRY(status);
     self->stored = *contents;
     memcpy(self->first_name, self->open_name, PATH_MAX);
     if (self->members)

@@ -133,11 +133,10 @@ static enum status count_frames(struct sls_frames *self, uint64_t number, uint64
 static enum status check_files(struct sls_frames *self, uint64_t most, struct replay_contents *contents,
                                struct error *error)
 {
-    uint64_t files[SLS_MOST_PORTS], frames[SLS_MOST_PORTS], most_files = 0, most_frames = 0;
+    uint64_t files[SLS_MOST_PORTS] = {0}, frames[SLS_MOST_PORTS] = {0}, most_files = 0, most_frames = 0;
     const uint64_t expected = min_u64(most, self->layout.frames);
     char path[PATH_MAX];
     for (uint64_t port = 0; port < self->layout.ports; port++) {
-        files[port] = frames[port] = 0;
         if (self->ports[port].region.rows)
             TRY(count_frames(self, port, most, &files[port], &frames[port], contents, error));
         most_files = max_u64(most_files, files[port]);

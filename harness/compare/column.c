@@ -6,6 +6,7 @@
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/npy.h"
+#include "emulator/replay/hdf5_newer.h"
 #include "emulator/replay/replay.h"
 
 /* The names of EPICS variables have colons, so what does not begin with a file is a dataset of the original.
@@ -73,7 +74,7 @@ static enum status load(struct event_column *column, bool exactly, void **number
 {
     if (column->dataset[0]) {
         hid_t file;
-        TRY(hdf5_open(column->path, &file, error));
+        TRY(hdf5_open_any_version(column->path, &file, error));
         enum status status = read_dataset(file, column, exactly, numbers, error);
         hdf5_close(file);
         return status;
@@ -130,7 +131,7 @@ enum status column_find_timestamps(const char *path, const char *dataset, uint64
     if (!hdf5_is_file(path))
         return STATUS_OK;
     TRY(text_format(column->path, PATH_MAX, error, "%s", path));
-    TRY(hdf5_open(path, &file, error));
+    TRY(hdf5_open_any_version(path, &file, error));
     enum status status = STATUS_OK;
     for (size_t i = 0; i < COUNT_OF(names) && !status && !column->timestamps; i++) {
         int group = names[i][0] == '/' ? 0 : (int)(basename(dataset) - dataset);

@@ -235,12 +235,15 @@ def test_a_master_file_gives_the_frames_of_all_its_files(tmp_path, storage):
     assert "missing" in message
 
 
-def test_frames_in_a_newer_format_are_read_or_named(tmp_path):
+@pytest.mark.parametrize("name", ["gzip", "Bitshuffle"])
+def test_compressed_frames_in_the_latest_form(tmp_path, hdf5plugin, name):
+    compression = {"compression": name, "shuffle": True} if name == "gzip" else hdf5plugin.Bitshuffle()
     with h5py.File(tmp_path / "f.h5", "w", libver="latest") as file:
-        file.create_dataset("data", data=SINGLE, compression="gzip")
+        file.create_dataset("data", SINGLE.shape, "u2", chunks=(1, *TINY_PANEL), **compression)[1:] = SINGLE[
+            1:
+        ]
         file["mean"] = SINGLE[0]
-    done = beamrig("golden", detector=TINY, replay=tmp_path / "f.h5", out=tmp_path / "g.h5", status=None)
-    assert "4 events" in done.stdout or "a library newer than HDF5" in done.stderr
+    assert np.array_equal(golden(tmp_path, replay=tmp_path / "f.h5")["raw"][:, 0], SINGLE[1:])
 
 
 def test_a_series_can_be_cut_short_cycled_or_taken_in_part(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import packets
 import pytest
 from golden_data import write_h5
-from replays import COUNTS, KEV, SHAPE, WORDS, refused, replayed
+from replays import BAD, COUNTS, KEV, SHAPE, WORDS, refused, replayed
 from rig import beamrig, run
 
 
@@ -66,7 +66,7 @@ def test_frames_of_nothing_but_markers(tmp_path, name, dtype, fill):
     assert replayed(tmp_path, name, events=2).events == [2, 3]
 
 
-def small_data(folder, dtype, fill):
+def small_data(folder, dtype, fill, libver=None):
     """As psana's servers write it. Each part has zeros until the detector's first event, and the second has
     no such event at all."""
     frames, times = COUNTS.astype(dtype), (np.arange(8)[::-1] + (1 << 60)).astype("u8")
@@ -74,7 +74,7 @@ def small_data(folder, dtype, fill):
     parts = [[0 * frames[0], frames[0], filled + 0 * frames[0]], None, [0 * frames[0], frames[1], frames[2]]]
     layouts = {"det/img": h5py.VirtualLayout((8, *SHAPE), dtype), "timestamp": h5py.VirtualLayout((8,), "u8")}
     for number, (part, rows) in enumerate(zip(parts, [slice(0, 3), slice(3, 5), slice(5, 8)], strict=True)):
-        with h5py.File(folder / f"f_part{number}.h5", "w") as file:
+        with h5py.File(folder / f"f_part{number}.h5", "w", libver=libver) as file:
             arrays = {"timestamp": times[rows]} | ({"det/img": np.array(part)} if part else {})
             for name, values in arrays.items():
                 shape = values.shape[1:]
@@ -82,9 +82,11 @@ def small_data(folder, dtype, fill):
                     name, data=values, maxshape=(None, *shape), chunks=(1000, *shape)
                 )
                 layouts[name][rows] = h5py.VirtualSource(f"/moved/f_part{number}.h5", name, stored.shape)
-    with h5py.File(folder / "f.h5", "w") as file:
+    with h5py.File(folder / "f.h5", "w", libver=libver) as file:
+        file["UserDataCfg/det/mask"] = ~BAD
         file.create_virtual_dataset("det/img", layouts["det/img"], fillvalue=filled)
         file.create_virtual_dataset("timestamp", layouts["timestamp"])
+        file.create_virtual_dataset("laser_on", h5py.VirtualLayout((8,), bool))
     return times
 
 
@@ -96,6 +98,20 @@ def test_psanas_small_data_in_joined_parts(tmp_path, dtype, fill):
     assert result.gives(COUNTS[:3])
     assert np.array_equal(result.data["source/timestamp"], times[[1, 6, 7]])
     assert_keeps(replayed(tmp_path, "f_part0.h5", units="keV"), [1], of=3)
+
+
+def test_small_data_in_the_latest_form_of_hdf5_as_psana_saves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    times = small_data(tmp_path, "f4", np.nan, "latest")
+    result = replayed(tmp_path)
+    assert_keeps(result, [1, 6, 7], of=8)
+    assert np.array_equal(result.bad, BAD)
+    assert result.gives(COUNTS[:3])
+    assert np.array_equal(result.data["source/timestamp"], times[[1, 6, 7]])
+    assert not list(tmp_path.glob("beamrig-*"))
+    (tmp_path / "f_part2.h5").unlink()
+    done = beamrig("golden", replay=tmp_path / "f.h5", detector="jungfrau", out=tmp_path / "g.h5", status=2)
+    assert "f_part2.h5 is missing" in done.stderr
 
 
 def test_an_align_group_has_its_own_timestamps(tmp_path):
@@ -121,6 +137,14 @@ def test_a_virtual_dataset_lacks_the_events_that_a_module_does(tmp_path):
     assert_keeps(result, [1, 3, 4])
     assert np.array_equal(result.bad, np.indices(SHAPE)[0] == 3)
     assert np.array_equal(result.words, WORDS[[1, 3, 4]] * ~result.bad)
+
+
+def test_a_virtual_dataset_of_chosen_events(tmp_path):
+    layout = h5py.VirtualLayout(KEV.shape, "f4")
+    layout[[0, 1, 3]] = h5py.VirtualSource(write_h5(tmp_path / "part.h5", d=KEV[:3]), "d", (3, *SHAPE))
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    assert_keeps(replayed(tmp_path), [0, 1, 3])
 
 
 def test_raw_files_outside_the_hdf5_file(tmp_path):

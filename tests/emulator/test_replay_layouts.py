@@ -125,7 +125,8 @@ def test_every_pixel_holds_the_detectors_whole_range(tmp_path):
 def test_values_in_ev(tmp_path):
     write_h5(tmp_path / "f.h5", data=1000 * KEV)
     set_attribute(tmp_path, "data", units="eV")
-    assert replayed(tmp_path).gives(KEV)
+    write_h5(tmp_path / "master.h5", data=h5py.ExternalLink("f.h5", "data"))
+    assert replayed(tmp_path, "master.h5").gives(KEV)
 
 
 def test_channels_are_no_panels(tmp_path):

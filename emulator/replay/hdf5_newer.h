@@ -1,0 +1,9 @@
+/* HDF5 1.10, which Debian 12 has, cannot open a virtual or compressed dataset that a newer library saved in
+ * its latest form. psana saves its joined small data so. h5py then writes a stand-in for the file, with the
+ * same names. */
+#pragma once
+
+#include "common/io/hdf5.h"
+
+/* Works as hdf5_open() does, but opens the stand-in where the file needs one, and says so. */
+enum status hdf5_open_any_version(const char *path, hid_t *file, struct error *error);
