@@ -172,13 +172,13 @@ def test_a_node_whose_job_is_refused_or_waits_is_missing(slurm, tmp_path):
     assert said["gpu3"].startswith("MISSING") and f"job {job}, submitted at" in said["gpu3"]
 
 
-# Debian's Slurm has no scrontab. This one keeps its table in a file, as the real one's -l gives it back.
+# Debian's Slurm has no scrontab. This one answers and refuses as that of Slurm 22.05 does.
 SCRONTAB = """#!/bin/sh
 case $1 in
 -l) [ ! -e down ] || { echo 'scrontab: fatal: no answer' >&2; exit 1; }
     cat table 2>/dev/null || { echo 'no crontab for nobody'; exit 1; } ;;
 -r) rm table ;;
--) cat >table ;;
+-) cat >new && ! grep signal=B: new && mv new table ;;
 esac
 """
 
@@ -188,12 +188,14 @@ def test_scrontab_gets_an_entry_for_each_node_and_keeps_the_users_own(slurm, tmp
     (tmp_path / "scrontab").chmod(0o755)
     table, own = tmp_path / "table", "#SCRON -t 5\n@hourly /bin/backup\n"
 
-    def cron(nodes, when, status=0):
-        words = [f"--nodes={nodes}", f"--cron={when}", "--", "-k", "smoke[raw]"]
+    def cron(nodes, when, *more, status=0):
+        words = [f"--nodes={nodes}", f"--cron={when}", *more, "--", "-k", "smoke[raw]"]
         env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "BEAMRIG_LOCKS": str(tmp_path)}
         return slurm(BEAMRIG, "nights", "submit", *words, cwd=tmp_path, status=status, **env)
 
-    cron("gpu[1-2]", "0 2 * * *")
+    assert "with a space" in cron("gpu1", "@daily", "--nights=a b", status=2)
+    cron("gpu[1-2]", "0 2 * * *", "--sbatch=--constraint=a|b")
+    assert " --constraint=a|b " in table.read_text()
     table.write_text(own + table.read_text())
     cron("gpu2", "@daily")
     entries = [line for line in table.read_text().splitlines() if not line.startswith("#")]

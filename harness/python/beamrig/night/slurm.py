@@ -82,10 +82,15 @@ class Job:
         return f"# beamrig nights of {node} in {self.nights}\n", f"# end of beamrig nights of {node}\n"
 
     def _entry(self, node: str, when: str) -> list[str]:
-        lines = [f"#SCRON {shlex.join(self.options(node))}", f"{when} {self.command(node)}"]
-        if any("\n" in line for line in lines):
-            raise InputError("scrontab takes no option, path or variable that has a line break")
-        return [f"{line}\n" for line in lines]
+        # Slurm 22.05 takes "B:" only from sbatch. Such a job is told to stop at its limit, and not before.
+        options = [word for word in self.options(node) if not word.startswith("--signal=B:")]
+        command = self.command(node)
+        # It knows no quotes in its options, either.
+        if unfit := [word for word in options if re.search(r"[\s#]", word)]:
+            raise InputError(f"scrontab takes no option or folder with a space or a '#', as in {unfit[0]}")
+        if "\n" in command:
+            raise InputError("scrontab takes no command or variable with a line break")
+        return [f"#SCRON {' '.join(options)}\n", f"{when} {command}\n"]
 
     def schedule(self, nodes: list[str], when: str) -> None:
         """Replaces the entries of these nodes and this folder, and keeps the rest of the user's table."""
