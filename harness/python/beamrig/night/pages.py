@@ -82,7 +82,7 @@ def kept_runs(folder: Path, night: Night) -> dict[str, list[KeptRun]]:
         place = folder / "runs" / (run.kept or file_name_of(name))
         if not place.is_dir():
             continue
-        files = [*sorted(place.glob("*.*")), *sorted(place.glob("logs/*"))]
+        files = [*sorted(place.glob("*.*")), *sorted(filter(Path.is_file, place.glob("logs/**/*")))]
         wrong = []
         if run.cause:
             with contextlib.suppress(OSError, ValueError, KeyError):
