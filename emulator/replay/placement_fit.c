@@ -74,10 +74,10 @@ enum status placement_fit(struct placement *placement, const struct placement_re
         const double scale = patch->cols.count ? 1 : request->detector->pitch_um;
         if (!patch->rows.count)
             give_length(patch, &patch->rows, request->plane_rows, scale);
+        else if (has_tiles)
+            move_to_tile(patch, request->detector);
         if (!patch->cols.count)
             give_length(patch, &patch->cols, request->slab.cols, scale);
-        if (has_tiles)
-            move_to_tile(patch, request->detector);
     }
     return segment_count ? keep_segments(placement, request->plane_rows, segments, segment_count, error)
                          : STATUS_OK;

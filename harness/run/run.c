@@ -52,12 +52,13 @@ static enum status start_emulator(const struct run *run, const char *address, st
     char program[PATH_MAX], frames[PATH_MAX], constants[PATH_MAX], pool[32];
     TRY(path_installed(program, "bin/beamrig", error));
     const struct replay_settings *replay = &run->plan->scenario.source.replay;
-    const char *source[] = {"--golden", paths[RUN_GOLDEN], replay->is_code ? "--frames-from" : NULL,
-                            replay->path};
+    /* With --pool, code that now gives fewer frames than were counted is refused, and not started again. */
+    TRY(text_format(frames, sizeof frames, error, "--frames-from=%s", replay->path));
+    snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->plan->schedule.frames);
+    const char *source[] = {"--golden", paths[RUN_GOLDEN], replay->is_code ? frames : NULL, pool};
     if (run->shared_golden) {
         TRY(text_format(frames, sizeof frames, error, "--replay=%s:/raw", run->shared_golden));
         TRY(text_format(constants, sizeof constants, error, "--constants=%s", run->shared_golden));
-        snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->plan->schedule.frames);
         source[0] = frames;
         source[1] = pool;
         source[2] = "--units=raw";

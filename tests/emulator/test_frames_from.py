@@ -124,6 +124,12 @@ def test_a_stall_is_named_with_its_event(tmp_path):
 def test_a_source_that_cannot_be_repeated_is_refused(tmp_path):
     place = source(tmp_path, "for _ in range(6): yield image(None)")
     assert "must give the same frames each time" in refusal(tmp_path, frames_from=place)
+    mark = str(tmp_path / "was-read")
+    place = source(
+        tmp_path, f"yield from map(image, range(3 if os.path.exists({mark!r}) else 5))\nopen({mark!r}, 'w')"
+    )
+    done = beamrig("run", detector=TINY, frames_from=place, out=tmp_path / "out", status=2)
+    assert "has only 3 frames" in done.stderr
 
 
 def test_what_is_no_source_is_refused(tmp_path):
