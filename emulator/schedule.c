@@ -83,7 +83,7 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
         return FAIL(error, STATUS_BAD_INPUT, "--ranks %" PRIu64 " needs at least as many panels, not %u",
                     scenario->ranks, extent->panels);
     if (link_has_packets(scenario->link.kind))
-        TRY(packet_check_link(detector, scenario->ranks, error));
+        TRY(packet_check_link(detector, scenario->link.packets.interfaces, scenario->ranks, error));
 
     uint64_t event_bytes = extent->panels * detector_pixels(detector) * sizeof(uint16_t);
     bool paced = timing->rate > 0, resident = link_rows[scenario->link.kind].resident;

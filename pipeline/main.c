@@ -4,6 +4,7 @@
 #include "common/base/stop.h"
 #include "common/cli/help.h"
 #include "common/io/json_file.h"
+#include "common/link/packets/packet.h"
 #include "pipeline/ingest/front_end.h"
 #include "pipeline/monitor/prometheus.h"
 #include "pipeline/pipeline.h"
@@ -124,6 +125,8 @@ static enum status serve(struct drp *program, const struct options *options, str
     run.fibre = &program->fibre;
     TRY(front_end_find(&run, &program->front_end, error));
     TRY(detector_load(options->scenario.detector.name, &program->detector, error));
+    if (program->front_end == &packet_front_end)
+        packet_drop_framing(&program->detector);
     TRY(pipeline_check(&options->scenario, &program->detector, error));
     TRY(trigger_settings_load(&options->scenario.trigger, &program->trigger, error));
     TRY(join_job(program, options, run.first_run, error));

@@ -1,4 +1,4 @@
-/* Reads a capture of Jungfrau's packets. Event i is the frame whose number is i after the first. */
+/* Reads a capture of a detector's packets. Event i is the frame whose number is i after the first. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -58,8 +58,9 @@ static enum status open_capture(void *state, const struct replay_request *reques
     TRY(request_check_no_part(request, error));
     TRY(endpoint_of_capture(input->packets, input->place, RECEIVING, &carrier->endpoint, error));
     carrier->may_be_cut = true;
+    carrier->layout.generic_pixels = packet_generic_pixels(request->detector);
+    TRY(packet_check_link(request->detector, input->packets->interfaces, 1, error));
     TRY(carrier_open(carrier, input->packets, 0, error));
-    TRY(packet_check_shape(request->detector, error));
     if (carrier->cut_packet)
         error_format(&contents->cut, "%s ends inside packet %" PRIu64, input->place, carrier->cut_packet);
     if (carrier->first_whole >= carrier->end_whole)
@@ -92,10 +93,10 @@ static enum status open_capture(void *state, const struct replay_request *reques
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: no packet belongs to its first frames; the first foreign one %s", input->place,
                     contents->packets.first_foreign);
-    return contents_of_shape(
-        NUMBER_WORD,
-        SHAPE(carrier->end_frame - carrier->first_frame, carrier->layout.panels, MODULE_ROWS, MODULE_COLS),
-        contents, error);
+    return contents_of_shape(NUMBER_WORD,
+                             SHAPE(carrier->end_frame - carrier->first_frame, carrier->layout.panels,
+                                   request->detector->rows, request->detector->cols),
+                             contents, error);
 }
 
 /* An incomplete frame is zeros. Going back reads the file from its start. */
@@ -104,7 +105,7 @@ static enum status read_capture(void *state, uint64_t index, struct replay_frame
     struct capture_replay *replay = state;
     struct assembler_settings *settings = &replay->settings;
     const struct carrier *carrier = &replay->receiver.carrier;
-    size_t slot_bytes = (size_t)carrier->layout.panels * MODULE_BYTES;
+    size_t slot_bytes = (size_t)carrier->layout.panels * layout_panel_bytes(carrier->layout);
     frame->absence = is_cut_off(carrier, index) ? ABSENCE_CUT_OFF : ABSENCE_NONE;
     if (frame->absence || !frame->values)
         return STATUS_OK;

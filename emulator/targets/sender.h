@@ -1,4 +1,4 @@
-/* A sender turns frames into Jungfrau's packets. */
+/* A sender turns frames into packets. */
 #pragma once
 
 #include "common/link/packets/carrier.h"

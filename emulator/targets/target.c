@@ -32,8 +32,8 @@ enum status target_check(const struct link_settings *settings, const char *addre
     TRY(target_find(settings, address, &target, error));
     if (endpoint_kind_of(settings->kind, address) != ENDPOINT_NONE) {
         TRY(endpoint_parse(settings, address, SENDING, &endpoint, error));
-        TRY(carrier_check_ports(&endpoint, (struct stream_layout){settings->packets.interfaces, panels},
-                                error));
+        TRY(carrier_check_ports(
+            &endpoint, (struct stream_layout){settings->packets.interfaces, .panels = panels}, error));
     }
     return fault_requests_check_way(faults, target_way(settings, address), error);
 }

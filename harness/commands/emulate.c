@@ -53,7 +53,9 @@ static void print_replayed(const struct packet_counts *counts)
 static enum status claim_capture(const struct options *options, const struct plan *plan, char to[PATH_MAX],
                                  struct output **capture, struct error *error)
 {
-    const double packets = (double)plan->schedule.triggers * plan->schedule.panels * MODULE_PACKETS;
+    const struct stream_layout layout = {.generic_pixels = packet_generic_pixels(&plan->detector)};
+    const double packets =
+        (double)plan->schedule.triggers * plan->schedule.panels * packets_per_panel(layout);
     if (endpoint_kind_of(options->scenario.link.kind, to) != ENDPOINT_CAPTURE)
         return STATUS_OK;
     char *path = strchr(to, ':') + 1;

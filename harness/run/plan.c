@@ -1,6 +1,7 @@
 #include "harness/run/plan.h"
 
 #include "common/link/packets/endpoint.h"
+#include "common/link/packets/packet.h"
 #include "common/xtc2/format.h"
 #include "emulator/targets/target.h"
 #include "harness/crystfel/crystfel.h"
@@ -16,6 +17,8 @@ enum status plan_emulation(const struct scenario *scenario, const char *address,
     struct scenario *settled = &plan->scenario;
     *plan = (struct plan){.scenario = *scenario};
     TRY(source_inspect(settled, writes_golden, &plan->detector, &plan->extent, error));
+    if (address && endpoint_kind_of(settled->link.kind, address) != ENDPOINT_NONE)
+        packet_drop_framing(&plan->detector);
     TRY(schedule_make(settled, &plan->detector, &plan->extent, &plan->schedule, error));
     settled->detector.panels = plan->schedule.panels;
     settled->timing.events = plan->schedule.triggers;

@@ -79,8 +79,9 @@ static enum status publish_frame(struct packet_input *input, const struct timing
 {
     uint32_t opened = (frame->slot + input->run->link->packets.window) % input->cards->shape->slots;
     TRY(publish(input,
-                (struct fibre_descriptor){*header, .slot = frame->slot,
-                                          .pixel_bytes = frame->whole ? MODULE_BYTES : 0},
+                (struct fibre_descriptor){
+                    *header, .slot = frame->slot,
+                    .pixel_bytes = frame->whole ? layout_panel_bytes(input->receiver.carrier.layout) : 0},
                 error));
     return await_cards(input, fibre_released, fibre_last_use(input->cards, opened), error);
 }
@@ -184,7 +185,8 @@ static enum status follow_packets(struct packet_input *input, struct error *erro
     struct receiver *receiver = &input->receiver;
     struct timing_header headers[TIMING_MOST_HEADERS];
     uint64_t chunk_events = timing_chunk_events(run->timing->chunk_events, sink_rows[run->sink].keeps_bytes,
-                                                (uint64_t)MODULE_BYTES * receiver->carrier.layout.panels);
+                                                (uint64_t)layout_panel_bytes(receiver->carrier.layout) *
+                                                    receiver->carrier.layout.panels);
     struct timing_system timing = {chunk_events, run->timing->prescale, .slow_updates = true,
                                    .counter_offset = input->cards->shape->counter_offset};
     TRY(publish_transitions(input, headers, timing_begin_run(&timing, headers), error));
@@ -228,12 +230,17 @@ static enum status open_link(struct packet_input *input, const struct pipeline_r
 {
     struct carrier *carrier = &input->receiver.carrier;
     TRY(endpoint_parse(run->link, run->from, RECEIVING, &carrier->endpoint, error));
-    TRY(packet_check_link(run->detector, run->ranks->count, error));
+    carrier->layout.generic_pixels = packet_generic_pixels(run->detector);
+    TRY(packet_check_link(run->detector, run->link->packets.interfaces, run->ranks->count, error));
     *shape = front_end_shape(run);
     if (carrier->endpoint.has_fibre) {
         TRY(fibre_connect(&input->timing, run->from, run->link->peer_timeout, error));
         TRY(front_end_check_link(run, &input->timing, error));
         *shape = *input->timing.shape;
+        if (shape->rows != run->detector->rows || shape->cols != run->detector->cols)
+            return FAIL(error, STATUS_BAD_INPUT, "the emulator sends panels of %u x %u, and %s has %u x %u",
+                        shape->rows, shape->cols, run->detector->name, run->detector->rows,
+                        run->detector->cols);
     }
     TRY(carrier_open(carrier, &run->link->packets, shape->panels, error));
     shape->panels = carrier->layout.panels;
@@ -256,11 +263,14 @@ static enum status open_input(const struct pipeline_run *run, void **state, stru
 
     bool source_waits =
         carrier->endpoint.has_fibre ? !shape.paced : carrier->endpoint.kind == ENDPOINT_CAPTURE;
-    if (!source_waits && carrier->room < packets_per_stream(run->link->packets.interfaces))
+    if (!source_waits && carrier->room < packets_per_stream(carrier->layout))
         log_line("%s holds less than a frame, so the host may drop packets; raise --socket-buffer and "
                  "net.core.rmem_max",
                  carrier->endpoint.name);
-    uint64_t spare = source_waits ? 0 : BACKLOG_BYTES / MODULE_BYTES / shape.panels;
+    uint64_t spare =
+        source_waits
+            ? 0
+            : min_u64(BACKLOG_BYTES / layout_panel_bytes(carrier->layout) / shape.panels, FIBRE_RING);
     shape.slots = (uint32_t)(run->link->packets.window + max_u64(spare, FEWEST_SPARE_SLOTS));
     shape.slots += fibre_keeps_step(&shape, shape.slots);
     shape.fixed_pool = false;

@@ -12,8 +12,9 @@ import uuid
 import h5py
 import numpy as np
 import pytest
-from processes import started, wait_until
+from processes import ids_of, started, wait_until
 from rig import BEAMRIG, DRP_GPU, ROOT, beamrig, flags
+from verify_case import MPIRUN
 
 TINY = {"detector": ROOT / "tests" / "data" / "tiny.yaml", "threads": 1}
 OPEN = ("configure", "beginrun", "beginstep")
@@ -118,6 +119,29 @@ def test_a_reader_dies_and_others_come(steered):
     assert "5 sent = 5 written" in steered.verify("later", configuration=3)
     assert "5 unexplained" in steered.verify("later", configuration=2, status=1)
     steered.verify("later", configuration=4, status=2)
+
+
+@pytest.mark.usefixtures("_mpi")
+def test_ranks_come_again_after_one_has_died(steered):
+    steered.emulate(ranks=2)
+    words = [
+        *MPIRUN,
+        "-n",
+        2,
+        DRP_GPU,
+        "--from",
+        f"fibre:{steered.name}",
+        *flags(backend="cpu", **TINY),
+        "--out",
+    ]
+    first = steered.start(*words, steered.folder / "first")
+    steered.tell(*OPEN, "enable 2")
+    os.kill(ids_of(first, "drp-gpu")[-1], signal.SIGKILL)
+    wait_until(lambda: steered.status()["readers_lost"], pause=0.1)
+    second = steered.start(*words, steered.folder / "second")
+    steered.tell(*OPEN, "enable 3", "quit")
+    assert second.wait(60) == 0
+    assert "3 sent = 3 written" in steered.verify("second", configuration=2)
 
 
 def test_a_stuck_reader_is_dropped_and_blocks_no_status(steered):

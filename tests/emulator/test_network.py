@@ -358,7 +358,7 @@ def test_a_damaged_capture_is_refused(tmp_path):
         (["emulate", "--to", "dpdk:0"], "DPDK needs a device"),
         (["emulate", "--to", "dpdk:0", "--link", "udp"], "does not go with --link udp"),
         (["run", "--link", "udp", "--ranks", "2", "--panels", "2"], "not to 2 ranks"),
-        (["run", "--link", "udp", "--detector", "epixuhr"], "give --detector jungfrau"),
+        (["run", "--link", "udp", "--detector", "epixuhr", "--interfaces", "2"], "is for Jungfrau's panels"),
     ],
 )
 def test_wrong_usage_is_refused(tmp_path, words, message):

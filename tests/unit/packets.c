@@ -20,8 +20,8 @@ static void the_parser_stays_within_its_bytes(void)
     struct sockaddr_in to = {AF_INET, htons(50003), {htonl(INADDR_LOOPBACK)}, {0}}, found = {0};
     packet_wrap(wire, &(struct burst){0, 1, usual, pixels}, 0, &to);
     struct packet packet = packet_unwrap(ETHERNET_HEADER, wire, sizeof wire, &found);
-    CHECK(!packet_flaw(&packet, INTERFACES_ONE) && packet.payload == wire + 42 &&
-          found.sin_port == to.sin_port);
+    CHECK(!packet_flaw(&packet, (struct stream_layout){.interfaces = INTERFACES_ONE}) &&
+          packet.payload == wire + 42 && found.sin_port == to.sin_port);
 
     size_t accepted = 0, outside = 0;
     for (size_t size = 0; size < sizeof wire; size++)
@@ -63,7 +63,7 @@ static void every_packet_is_accounted_for(void)
     uint64_t tally[FATES] = {0};
     struct assembler *assembler;
     struct error error;
-    struct assembler_settings settings = {{INTERFACES_ONE, 1}, WINDOW, WINDOW, .frames = FRAMES};
+    struct assembler_settings settings = {{INTERFACES_ONE, .panels = 1}, WINDOW, WINDOW, .frames = FRAMES};
     if (assembler_create(&settings, &assembler, &error))
         abort();
     for (uint64_t frame = 0; frame <= FRAMES + WINDOW; frame++) {

@@ -33,9 +33,9 @@ struct assembler {
 enum status assembler_create(const struct assembler_settings *settings, struct assembler **created,
                              struct error *error)
 {
-    uint32_t frame_packets = settings->layout.panels * MODULE_PACKETS;
+    uint32_t frame_packets = settings->layout.panels * packets_per_panel(settings->layout);
     struct assembler *assembler = *created =
-        calloc(1, sizeof *assembler + (size_t)REMEMBERED * frame_packets / 8);
+        calloc(1, sizeof *assembler + REMEMBERED * divide_up(frame_packets, 8));
     if (!assembler)
         return FAIL_NO_MEMORY(error);
     assembler->settings = *settings;
@@ -54,7 +54,7 @@ void assembler_destroy(struct assembler *assembler)
 
 static uint8_t *seen_of(struct assembler *assembler, uint64_t number)
 {
-    return assembler->seen + number % REMEMBERED * (assembler->frame_packets / 8);
+    return assembler->seen + number % REMEMBERED * divide_up(assembler->frame_packets, 8);
 }
 
 static struct frame_record *record_of(struct assembler *assembler, uint64_t number)
@@ -62,7 +62,7 @@ static struct frame_record *record_of(struct assembler *assembler, uint64_t numb
     struct frame_record *record = &assembler->frames[number % REMEMBERED];
     if (record->number != number) {
         *record = (struct frame_record){.number = number};
-        memset(seen_of(assembler, number), 0, assembler->frame_packets / 8);
+        memset(seen_of(assembler, number), 0, divide_up(assembler->frame_packets, 8));
     }
     return record;
 }
@@ -88,7 +88,7 @@ static void find_first(struct assembler *assembler, uint64_t number)
 static const char *flaw_of(struct assembler *assembler, const struct packet *packet,
                            struct packet_header *header)
 {
-    const char *flaw = packet_flaw(packet, assembler->settings.layout.interfaces);
+    const char *flaw = packet_flaw(packet, assembler->settings.layout);
     if (flaw)
         return flaw;
     if (packet->stream >= layout_streams(assembler->settings.layout))
@@ -140,10 +140,17 @@ static void place_pixels(struct assembler *assembler, const struct packet *packe
     struct frame_record *record = record_of(assembler, header->frame);
     if (!record->placed++)
         record->bunch_id = header->bunch_id;
-    if (settings->pool)
-        copy_pixels(settings->pool + (header->frame % settings->slots * assembler->frame_packets + place) *
-                                         PACKET_PIXEL_BYTES,
-                    packet->payload + sizeof *header);
+    if (!settings->pool)
+        return;
+    const struct stream_layout layout = settings->layout;
+    const uint32_t bytes = packet_pixel_bytes(layout, header->number);
+    uint8_t *to = settings->pool +
+                  header->frame % settings->slots * layout.panels * layout_panel_bytes(layout) +
+                  packet_offset(layout, place);
+    if (bytes == PACKET_PIXEL_BYTES)
+        copy_pixels(to, packet->payload + sizeof *header);
+    else
+        memcpy(to, packet->payload + sizeof *header, bytes);
 }
 
 bool assembler_add(struct assembler *assembler, const struct packet *packet)
@@ -158,7 +165,7 @@ bool assembler_add(struct assembler *assembler, const struct packet *packet)
     uint64_t last = end_of_run(assembler);
     if (header.frame >= assembler->oldest + assembler->settings.window && assembler->oldest < last)
         return false;
-    uint32_t place = packet_place(assembler->settings.layout.interfaces, packet->stream, header.number);
+    uint32_t place = packet_place(assembler->settings.layout, packet->stream, header.number);
     assembler->counts.heard++;
     assembler->end = clamp_u64(header.frame + 1, assembler->end, last);
     if (header.frame < assembler->oldest)

@@ -8,7 +8,7 @@ struct assembler_settings {
     struct stream_layout layout;
     uint32_t window;  /* frames that are open at once */
     uint32_t slots;   /* at least `window`; frame number n goes to slot n mod slots */
-    uint8_t *pool;    /* (slots, panels, MODULE_BYTES); NULL to count only */
+    uint8_t *pool;    /* (slots, panels, a panel's bytes); NULL to count only */
     bool knows_first; /* else the earliest that arrives is the first */
     uint64_t first_frame;
     uint64_t frames; /* in the run, or 0; later ones are ignored */

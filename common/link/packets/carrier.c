@@ -19,7 +19,8 @@ enum status carrier_open(struct carrier *carrier, const struct packet_settings *
                                                          [ENDPOINT_DPDK] = &carrier_dpdk};
     carrier->ops = carriers[carrier->endpoint.kind];
     carrier->settings = settings;
-    carrier->layout = (struct stream_layout){settings->interfaces, panels};
+    carrier->layout.interfaces = settings->interfaces;
+    carrier->layout.panels = panels;
     uint32_t first_port = ntohs(carrier->endpoint.address.sin_port),
              streams = layout_streams(carrier->layout);
     TRY(carrier_check_ports(&carrier->endpoint, carrier->layout, error));

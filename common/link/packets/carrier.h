@@ -23,7 +23,7 @@ struct carrier_ops {
     void (*close)(struct carrier *carrier);
 };
 
-/* The caller zeroes a carrier and sets its endpoint before opening it. */
+/* The caller zeroes a carrier and sets its endpoint, and any layout.generic_pixels, before opening it. */
 struct carrier {
     struct endpoint endpoint;
     const struct carrier_ops *ops;

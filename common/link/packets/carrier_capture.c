@@ -156,7 +156,7 @@ struct survey {
 
 static void extend_reach(struct carrier *carrier, struct reach *reach, const struct packet_header *header)
 {
-    const uint32_t last = MODULE_PACKETS / streams_per_module(carrier->layout.interfaces) - 1;
+    const uint32_t last = packets_per_stream(carrier->layout) - 1;
     /* Such a number is damaged, and the assembler takes its packet for a foreign or a late one. */
     if (header->frame < carrier->first_frame || header->frame > carrier->end_frame + FARTHEST_AHEAD)
         return;
@@ -165,13 +165,13 @@ static void extend_reach(struct carrier *carrier, struct reach *reach, const str
     carrier->end_frame = max_u64(carrier->end_frame, header->frame + 1);
 }
 
-/* The streams are the addresses that Jungfrau's packets go to, in the order of their ports. */
+/* The streams are the addresses that the detector's packets go to, in the order of their ports. */
 static enum status survey_packet(struct carrier *carrier, struct survey *survey, const struct packet *packet,
                                  const struct sockaddr_in *to, struct error *error)
 {
     struct capture *capture = carrier->state;
     struct packet_header header;
-    const char *flaw = packet_flaw(packet, carrier->layout.interfaces);
+    const char *flaw = packet_flaw(packet, carrier->layout);
     if (!flaw && carrier->endpoint.names_port &&
         ntohs(to->sin_port) < ntohs(carrier->endpoint.address.sin_port))
         flaw = "its port is below that of --address";
@@ -206,15 +206,16 @@ static enum status judge_survey(struct carrier *carrier, const struct survey *su
     if (!survey->counts.heard && !survey->counts.foreign)
         return FAIL(error, STATUS_BAD_INPUT, "%s holds no packets", name);
     if (!survey->counts.heard)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "%s: all %" PRIu64 " packets are foreign, not Jungfrau's; the first %s", name,
-                    survey->counts.foreign, survey->counts.first_foreign);
+        return FAIL(error, STATUS_BAD_INPUT, "%s: all %" PRIu64 " packets are foreign, not %s; the first %s",
+                    name, survey->counts.foreign,
+                    carrier->layout.generic_pixels ? "this detector's" : "Jungfrau's",
+                    survey->counts.first_foreign);
     if (capture->streams % streams_per_module(interfaces))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: --interfaces %s needs two ports for each panel, and the capture has %u", name,
                     interfaces_names[interfaces], capture->streams);
-    if (!carrier->settings->interfaces_are_named && capture->streams % 2 == 0 &&
-        survey->highest_number == MODULE_PACKETS / 2 - 1)
+    if (!carrier->settings->interfaces_are_named && !carrier->layout.generic_pixels &&
+        capture->streams % 2 == 0 && survey->highest_number == MODULE_PACKETS / 2 - 1)
         return FAIL(
             error, STATUS_BAD_INPUT,
             "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2 or 2-swapped",

@@ -136,17 +136,19 @@ static enum status send_burst(struct carrier *carrier, const struct burst *burst
     return STATUS_OK;
 }
 
-/* The sockets take turns, so that their streams stay within a burst of each other. */
+/* The sockets take turns, so that their streams stay within a burst, and a frame, of each other. */
 static enum status receive(struct carrier *carrier, struct packet packets[PACKET_BURST], size_t *count,
                            struct error *error)
 {
     struct sockets *sockets = carrier->state;
+    const uint32_t most = (uint32_t)min_u64(
+        PACKET_BURST, sockets->count > 1 ? packets_per_stream(carrier->layout) : PACKET_BURST);
     *count = 0;
     for (uint32_t tries = 0; tries < sockets->count && !*count; tries++) {
         uint32_t stream = sockets->next;
         sockets->next = (stream + 1) % sockets->count;
-        int got = recvmmsg(sockets->watches[stream].fd, sockets->messages, PACKET_BURST,
-                           MSG_DONTWAIT | MSG_TRUNC, NULL);
+        int got =
+            recvmmsg(sockets->watches[stream].fd, sockets->messages, most, MSG_DONTWAIT | MSG_TRUNC, NULL);
         if (got < 0 && errno != EAGAIN)
             return system_failure(carrier, "receive", error);
         for (int i = 0; i < got; i++)

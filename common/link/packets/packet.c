@@ -14,28 +14,31 @@ enum {
     VLAN_TAG_BYTES = 4,
 };
 
-enum status packet_check_shape(const struct detector *detector, struct error *error)
-{
-    if (detector->rows == MODULE_ROWS && detector->cols == MODULE_COLS)
-        return STATUS_OK;
-    return FAIL(
-        error, STATUS_BAD_INPUT,
-        "the packets are Jungfrau's, for panels of %d x %d, and %s has %u x %u; give --detector jungfrau",
-        MODULE_ROWS, MODULE_COLS, detector->name, detector->rows, detector->cols);
-}
-
-enum status packet_check_link(const struct detector *detector, uint64_t ranks, struct error *error)
+enum status packet_check_link(const struct detector *detector, enum interfaces_kind interfaces,
+                              uint64_t ranks, struct error *error)
 {
     if (ranks > 1)
         return FAIL(error, STATUS_BAD_INPUT, "packets go to one drp-gpu, not to %u ranks", (unsigned)ranks);
-    TRY(packet_check_shape(detector, error));
-    if (detector->framing.line_bytes)
-        return FAIL(error, STATUS_BAD_INPUT, "packets carry plain pixels, and %s has batcher framing",
-                    detector->name);
+    if (interfaces != INTERFACES_ONE && packet_generic_pixels(detector))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--interfaces %s is for Jungfrau's panels of %d x %d, and %s has %u x %u",
+                    interfaces_names[interfaces], MODULE_ROWS, MODULE_COLS, detector->name, detector->rows,
+                    detector->cols);
     return STATUS_OK;
 }
 
-const char *packet_flaw(const struct packet *packet, enum interfaces_kind interfaces)
+static const char *detector_flaw(const struct packet_header *header, struct stream_layout layout)
+{
+    if (!layout.generic_pixels)
+        return header->detector_type == PACKET_JUNGFRAU ? NULL : "its detector type is not 3";
+    if (header->detector_type == PACKET_JUNGFRAU)
+        return "it is a Jungfrau's, which needs --detector jungfrau";
+    if (header->detector_type != PACKET_GENERIC)
+        return "its detector type is not 0";
+    return header->daq_info == layout.generic_pixels ? NULL : "its panel has another size than --detector's";
+}
+
+const char *packet_flaw(const struct packet *packet, struct stream_layout layout)
 {
     struct packet_header header;
     if (packet->flaw)
@@ -43,13 +46,14 @@ const char *packet_flaw(const struct packet *packet, enum interfaces_kind interf
     if (packet->bytes != PACKET_BYTES)
         return "its payload is not 8240 bytes";
     memcpy(&header, packet->payload, sizeof header);
-    if (header.detector_type != PACKET_JUNGFRAU)
-        return "its detector type is not 3";
+    const char *flaw = detector_flaw(&header, layout);
+    if (flaw)
+        return flaw;
     if (header.version != PACKET_VERSION)
         return "its header version is not 2";
     if (header.frame > INT64_MAX)
         return "its frame number is beyond 63 bits";
-    return header.number < packets_per_stream(interfaces) ? NULL : "its packet number is past the last";
+    return header.number < packets_per_stream(layout) ? NULL : "its packet number is past the last";
 }
 
 /* Adds up whole words for the Internet checksum, which is the same in either byte order. */
