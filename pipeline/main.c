@@ -86,7 +86,9 @@ static enum status record(struct drp *program, const struct pipeline_run *run, s
     json_t *figures = status ? NULL : pipeline_stats_to_json(&program->stats);
     if (program->front_end->finish)
         status = program->front_end->finish(program->front_end_state, status, figures, error);
-    if (!status && program->stats.flow.loss.message[0])
+    /* A run can tell from the packets' counts whether the link or a busy host lost them. */
+    const bool parent_judges = program->front_end == &packet_front_end && process_has_our_parent();
+    if (!status && program->stats.flow.loss.message[0] && !parent_judges)
         status = FAIL(error, STATUS_WRONG_DATA, "%s", program->stats.flow.loss.message);
     prometheus_note_packets(run->prometheus, json_object_get(figures, "packets"));
     /* Also where the front end has found fault with the run, since they say why. */

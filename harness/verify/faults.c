@@ -130,9 +130,10 @@ static const struct fault *explain(struct verdict *verdict, const uint64_t *puls
     return &list->items[first];
 }
 
+/* An event that lacks one packet reaches every card without pixels. */
 static uint64_t panels_struck(const struct fault *fault, uint64_t panels)
 {
-    return fault->panel ? 1 : panels;
+    return fault->panel && fault->kind != FAULT_PACKET_LOSS ? 1 : panels;
 }
 
 /* The incidents are those of rank 0, and the counters the sums of all ranks. */

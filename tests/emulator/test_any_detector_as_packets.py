@@ -12,7 +12,7 @@ QUICK = {"scene": "ramp", "backend": "cpu", "threads": 1}
 @pytest.mark.parametrize(
     ("options", "each"),
     [
-        ({"detector": TINY, "panels": 3, "events": 200, "steps": 2}, 1),
+        ({"detector": TINY, "panels": 3, "events": 200, "steps": 2}, 2),
         ({"detector": "epixuhr-2x2", "panels": 2, "events": 3, "codec": "raw"}, 32),
     ],
     ids=["tiny", "batcher"],
@@ -21,6 +21,13 @@ def test_a_run_over_sockets(tmp_path, options, each):
     result = run(tmp_path, link="udp", **QUICK | options)
     assert result["packets"]["placed"] == options["events"] * options["panels"] * each
     assert result["checked"]["decoded"] == options["events"]
+
+
+def test_frames_of_one_packet_stay_in_step(tmp_path):
+    camera = tmp_path / "camera.yaml"
+    camera.write_text("name: c\nrows: 5\ncols: 7\nranges:\n  - {gain: 40, pedestal: 2500, noise: 12}\n")
+    result = run(tmp_path / "run", link="udp", detector=camera, panels=4, events=500, pool=9, **QUICK)
+    assert (result["packets"]["placed"], result["packets"]["late"]) == (2000, 0)
 
 
 def test_a_lost_packet_of_one_panel(tmp_path):
