@@ -38,7 +38,7 @@ static uint64_t count_written(const struct dataset *dataset, const struct shape 
     uint64_t count = 0;
     for (hsize_t corner[H5S_MAX_RANK] = {first}, bytes; count < shape_elements(grid, 1); count++) {
         uint64_t rest = count;
-        for (int i = grid->rank - 1; i > 0; rest /= grid->dims[i--])
+        for (int i = grid->rank - 1; i > 0 && grid->dims[i]; rest /= grid->dims[i--])
             corner[i] = rest % grid->dims[i] * chunk->dims[i];
         if (H5Dget_chunk_storage_size(dataset->id, corner, &bytes) < 0 || !bytes)
             break;
