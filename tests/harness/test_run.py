@@ -82,7 +82,7 @@ def test_bytes_depend_on_neither_back_end_nor_batching(tmp_path, backend, codec)
     words[1], words[2], words[3] = 0, 0xFFFF, rng.integers(0, 1 << 16, words[3].shape)
     for plane, odd_values in [(pedestals, [np.nan, np.inf, 1e30]), (gains, [0, np.nan, 1e-42, np.inf])]:
         plane.flat[rng.choice(plane.size, 60)] = rng.choice(odd_values, 60)
-    write_h5(tmp_path / "in.h5", data=words)
+    np.save(tmp_path / "in.npy", words)  # In HDF5, flat frames would count as absent.
     write_h5(
         tmp_path / "c.h5",
         pedestals=pedestals,
@@ -91,7 +91,7 @@ def test_bytes_depend_on_neither_back_end_nor_batching(tmp_path, backend, codec)
     )
     common = {
         "detector": TINY,
-        "replay": tmp_path / "in.h5",
+        "replay": tmp_path / "in.npy",
         "constants": tmp_path / "c.h5",
         "photon_energy": 9.5,
         "codec": codec,
