@@ -6,10 +6,14 @@
 #include "harness/bench/choice.h"
 #include "pipeline/device/device.h"
 
+struct plan;
 struct trials;
 
+/* Names the plan's detector as a batcher frames it, or gives NULL where there is no such description. */
+const char *bench_batcher_of(const struct plan *plan);
+
 /* A case with wrong output gets no figure, and the status after all cases is STATUS_WRONG_DATA. `gpu` is NULL
- * without one. */
+ * without one. The trials are opened again for each case that needs another input. */
 enum status bench_cases(struct trials *trials, const struct scenario *scenario, const struct choice *choice,
                         struct device *gpu, json_t *report, struct error *error);
 

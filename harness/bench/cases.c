@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "common/base/util.h"
+#include "common/detector/timing.h"
 #include "common/io/json_file.h"
 #include "harness/bench/bench.h"
 #include "harness/bench/ceilings.h"
@@ -9,6 +10,7 @@
 enum {
     BAR_WIDTH = 20,
     MOST_EVENTS = 400000,
+    MOST_CALLS = 40000, /* of a case with one event a call */
     FEWEST_EVENTS = 64,
 };
 
@@ -18,8 +20,11 @@ static const double path_bytes[PATHS] = {1e12, 8e10, 2e9};
 struct session {
     struct trials *trials;
     const struct scenario *scenario;
+    const struct choice *choice;
     struct ceiling_probe gpu;
     json_t *ceilings, *cases, *kernels;
+    json_t *cards; /* the most that each case serves, at any number of panels a call */
+    bool any_wrong;
 };
 
 static void note_ceiling(struct session *session, const char *key, const char *label, double gb_s)
@@ -62,6 +67,24 @@ static enum status ceiling_at(struct session *session, enum path path, double ra
     return STATUS_OK;
 }
 
+/* A card sends one panel at 35 kHz. A resident rate leaves PCIe out, which the cards' frames must cross. */
+static enum status count_cards(struct session *session, enum path path, const struct trial *trial,
+                               json_t *figures, struct error *error)
+{
+    const double panels = session->trials->plan.schedule.panels;
+    const double card_gb_s = (double)session->trials->event_bytes / panels * TIMING_RATE_35KHZ / 1e9;
+    double link_gb_s = INFINITY;
+    if (path == PATH_RESIDENT)
+        TRY(ceiling_at(session, PATH_PCIE, trial->ratio, &link_gb_s, error));
+    const json_int_t reduced = (json_int_t)(trial->rate.steady_gb_s / card_gb_s);
+    const json_int_t served = (json_int_t)(fmin(trial->rate.steady_gb_s, link_gb_s) / card_gb_s);
+    json_object_update_new(figures, json_pack("{sI sI}", "cards_reduced", reduced, "cards_served", served));
+    const char *name = json_text_at(figures, "name");
+    if (served >= json_integer_value(json_object_get(session->cards, name)))
+        json_object_set_new(session->cards, name, json_integer(served));
+    return STATUS_OK;
+}
+
 /* Adds the case's figures to the report, and prints its line. */
 static enum status note_case(struct session *session, enum path path, const struct trial *trial,
                              json_t *figures, struct error *error)
@@ -80,10 +103,17 @@ static enum status note_case(struct session *session, enum path path, const stru
                            pipeline->batch, "latency_p50_ms", pipeline->latency_p50_ms, "latency_p99_ms",
                            pipeline->latency_p99_ms, "host_cores", pipeline->host_cores, "bytes_to_gpu",
                            pipeline->bytes_to_gpu, "bytes_from_gpu", pipeline->bytes_from_gpu));
+    if (session->choice->per_call) {
+        TRY(count_cards(session, path, trial, figures, error));
+        printf("%-21s%8.2f %5.1f%% %6.2f %13.0f %13.0f %6.0f\n", json_text_at(figures, "name"), gb_s,
+               100 * spread, trial->ratio, json_number_at(figures, "panels_per_call"),
+               json_number_at(figures, "cards_reduced"), json_number_at(figures, "cards_served"));
+        return STATUS_OK;
+    }
     char bar[BAR_WIDTH + 1] = {0};
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i < lround(share * BAR_WIDTH) ? '#' : '.';
-    printf("%-18s%8.2f %5.1f%% %6.2f %7.2f %7.2f %5.2f  %s %3.0f%% of %.1f\n", json_text_at(figures, "name"),
+    printf("%-21s%8.2f %5.1f%% %6.2f %7.2f %7.2f %5.2f  %s %3.0f%% of %.1f\n", json_text_at(figures, "name"),
            gb_s, 100 * spread, trial->ratio, pipeline->latency_p50_ms, pipeline->latency_p99_ms,
            pipeline->host_cores, bar, 100 * share, ceiling);
     return STATUS_OK;
@@ -113,11 +143,17 @@ static enum status run_case(struct session *session, enum path path, size_t work
     scenario.device.backend = path == PATH_CPU ? BACKEND_CPU : BACKEND_CUDA;
     scenario.link.kind = path == PATH_PCIE ? LINK_PCIE : LINK_RESIDENT;
     scenario.threads = path == PATH_CPU && !scenario.threads ? 1 : scenario.threads;
-    scenario.timing.events =
-        scenario.timing.events ? scenario.timing.events : clamp_u64(events, FEWEST_EVENTS, MOST_EVENTS);
+    scenario.timing.pool = session->trials->plan.scenario.timing.pool;
+    const bool per_call = session->choice->per_call;
+    scenario.buffering.batch = per_call ? 1 : scenario.buffering.batch;
+    if (!scenario.timing.events)
+        scenario.timing.events = clamp_u64(events, FEWEST_EVENTS, per_call ? MOST_CALLS : MOST_EVENTS);
 
-    json_t *figures = json_pack("{ss++}", "name", path_names[path], "/", work_name(work));
+    json_t *figures = json_pack("{ss++ ss}", "name", path_names[path], "/", work_name(work), "detector",
+                                session->trials->plan.detector.name);
     json_array_append_new(session->cases, figures);
+    if (per_call)
+        json_object_set_new(figures, "panels_per_call", json_integer(session->trials->plan.schedule.panels));
     struct trial trial;
     enum status status = trial_run(session->trials, &scenario, &trial, error);
     if (!status)
@@ -127,56 +163,124 @@ static enum status run_case(struct session *session, enum path path, size_t work
     json_object_set_new(figures, "verified", json_boolean(!status));
     if (status == STATUS_WRONG_DATA) {
         json_object_set_new(figures, "failure", json_string(error->message));
-        printf("%-18sWRONG OUTPUT: %s\n", json_text_at(figures, "name"), error->message);
+        printf("%-21sWRONG OUTPUT: %s\n", json_text_at(figures, "name"), error->message);
     }
     fflush(stdout);
-    return status;
+    session->any_wrong |= status == STATUS_WRONG_DATA;
+    return status == STATUS_WRONG_DATA ? STATUS_OK : status;
 }
 
 static void print_kernels(const json_t *kernels)
 {
-    printf("\n%-24s%9s %11s %12s %9s\n", "Kernel", "registers", "spill bytes", "shared bytes", "occupancy");
+    printf("\n%-27s%9s %11s %12s %9s\n", "Kernel", "registers", "spill bytes", "shared bytes", "occupancy");
     for (size_t i = 0; i < json_array_size(kernels); i++) {
         const json_t *kernel = json_array_get(kernels, i);
-        printf("%-9s%-15s%9.0f %11.0f %12.0f %8.0f%%\n", json_string_value(json_object_get(kernel, "case")),
+        printf("%-12s%-15s%9.0f %11.0f %12.0f %8.0f%%\n", json_string_value(json_object_get(kernel, "case")),
                json_string_value(json_object_get(kernel, "name")), json_number_at(kernel, "registers"),
                json_number_at(kernel, "spill_bytes"), json_number_at(kernel, "shared_bytes"),
                100 * json_number_at(kernel, "occupancy"));
     }
 }
 
-static enum status run_cases(struct session *session, const struct choice *choice, struct error *error)
+const char *bench_batcher_of(const struct plan *plan)
 {
-    bool all_right = true;
-    printf("\n%-18s%8s %6s %6s %7s %7s %5s  %s\n", "Case", "raw GB/s", "spread", "ratio", "p50 ms", "p99 ms",
-           "cores", "against its ceiling");
+    const char *name = plan->scenario.detector.name;
+    return plan->detector.framing.line_bytes ? name : names_equal(name, "epixuhr") ? "epixuhr-batcher" : NULL;
+}
+
+/* Opens the trials again, unless they have the frames that the work needs. `usual` is the plan of the input
+ * that the options give. */
+static enum status open_input(struct session *session, const struct plan *usual, size_t work, uint32_t panels,
+                              struct error *error)
+{
+    static const struct common_mode_settings usual_common_mode = {
+        .passes = COMMON_MODE_ROWS | COMMON_MODE_COLUMNS, .least_pixels = 10, .largest = 200};
+    struct scenario input = *session->scenario;
+    struct detector_settings *detector = &input.detector;
+    const char *name = work == WORK_BATCHER ? bench_batcher_of(usual) : usual->scenario.detector.name;
+    if (!name)
+        return FAIL(error, STATUS_BAD_INPUT, "case batcher needs a detector with a batcher, and %s has none",
+                    usual->detector.name);
+    *detector = usual->scenario.detector;
+    detector->panels = panels;
+    detector->is_named |= work == WORK_BATCHER;
+    TRY(text_format(detector->name, sizeof detector->name, error, "%s", name));
+    if (work == WORK_COMMON_MODE && !detector->common_mode.passes)
+        detector->common_mode = usual_common_mode;
+
+    const struct detector_settings *open = &session->trials->plan.scenario.detector;
+    if (open->panels == panels && !strcmp(open->name, name) &&
+        open->common_mode.passes == detector->common_mode.passes)
+        return STATUS_OK;
+    if (session->choice->fits_pool)
+        input.timing.pool = trials_usual_pool(panels * detector_pixels(&usual->detector) * sizeof(uint16_t));
+    input.threads = 0;
+    trials_close(session->trials);
+    return trials_open(session->trials, &input, error);
+}
+
+/* Runs the chosen cases of the works from `first` up to `end`, which share an input. */
+static enum status run_works(struct session *session, const struct plan *usual, size_t first, size_t end,
+                             uint32_t panels, struct error *error)
+{
     for (enum path path = 0; path < PATHS; path++) {
-        for (size_t work = 0; work < WORKS; work++) {
-            enum status status = choice->cases[path][work] ? run_case(session, path, work, error) : STATUS_OK;
-            if (status && status != STATUS_WRONG_DATA)
-                return status;
-            all_right &= !status;
+        for (size_t work = first; work < end; work++) {
+            if (!session->choice->cases[path][work])
+                continue;
+            TRY(open_input(session, usual, work, panels, error));
+            TRY(run_case(session, path, work, error));
         }
     }
+    return STATUS_OK;
+}
+
+static void print_cards(json_t *cards)
+{
+    for (void *at = json_object_iter(cards); at; at = json_object_iter_next(cards, at))
+        printf("Cards of one panel at 35 kHz that %s can serve: %" JSON_INTEGER_FORMAT "\n",
+               json_object_iter_key(at), json_integer_value(json_object_iter_value(at)));
+}
+
+static enum status run_cases(struct session *session, struct error *error)
+{
+    const struct plan usual = session->trials->plan;
+    const uint32_t most = usual.schedule.panels;
+    const bool per_call = session->choice->per_call;
+    printf("\n%-21s%8s %6s %6s %s\n", "Case", "raw GB/s", "spread", "ratio",
+           per_call ? "panels a call cards reduced served" : " p50 ms  p99 ms cores  against its ceiling");
+    for (uint32_t panels = per_call ? 1 : most;; panels = (uint32_t)min_u64(2 * (uint64_t)panels, most)) {
+        TRY(run_works(session, &usual, 0, WORK_BATCHER, panels, error));
+        for (size_t work = WORK_BATCHER; work < WORKS; work++)
+            TRY(run_works(session, &usual, work, work + 1, panels, error));
+        if (panels == most)
+            break;
+    }
+    print_cards(session->cards);
     if (json_array_size(session->kernels)) {
         puts("A resident figure leaves PCIe out.");
         print_kernels(session->kernels);
     }
-    return all_right ? STATUS_OK : FAIL(error, STATUS_WRONG_DATA, "a case's output was wrong");
+    return session->any_wrong ? FAIL(error, STATUS_WRONG_DATA, "a case's output was wrong") : STATUS_OK;
 }
 
 enum status bench_cases(struct trials *trials, const struct scenario *scenario, const struct choice *choice,
                         struct device *gpu, json_t *report, struct error *error)
 {
-    struct session session = {trials, scenario, .ceilings = json_object(), .cases = json_array(),
+    struct session session = {trials,
+                              scenario,
+                              choice,
+                              .cards = choice->per_call ? json_object() : NULL,
+                              .ceilings = json_object(),
+                              .cases = json_array(),
                               .kernels = json_array()};
-    json_object_update_new(report, json_pack("{so so so}", "ceilings", session.ceilings, "cases",
-                                             session.cases, "kernels", session.kernels));
+    json_object_update_new(report,
+                           json_pack("{so so so so*}", "ceilings", session.ceilings, "cases", session.cases,
+                                     "kernels", session.kernels, "cards_served", session.cards));
     const struct device_settings on_cpu = {.backend = BACKEND_CPU};
     struct device cpu;
     enum status status = device_open(&cpu, &on_cpu, trials->emulation.workers, ALONE_ON_HOST, error);
     if (!status)
         status = measure_ceilings(&session, &cpu, gpu, error);
     device_close(&cpu);
-    return status ? status : run_cases(&session, choice, error);
+    return status ? status : run_cases(&session, error);
 }

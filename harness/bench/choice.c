@@ -14,6 +14,8 @@ static enum trigger_kind trigger_of(size_t work)
 
 const char *work_name(size_t work)
 {
+    if (work >= WORK_BATCHER)
+        return work == WORK_BATCHER ? "batcher" : "common-mode";
     return work < CODECS_MAX ? codec_names[work] : trigger_names[trigger_of(work)];
 }
 
@@ -62,17 +64,18 @@ static enum status add_item(char *item, bool has_gpu, struct choice *choice, str
 }
 
 /* Without --cases, --link, --codec and --trigger narrow the choice. The CPU's cases are slow, so beside a GPU
- * only two are run. */
-static bool is_usual(const struct scenario *scenario, bool has_gpu, enum path path, size_t work)
+ * only two are run. --per-call takes one case. */
+static bool is_usual(const struct scenario *scenario, bool has_gpu, bool per_call, enum path path,
+                     size_t work)
 {
     if (link_has_packets(scenario->link.kind))
         return false;
-    if (scenario->link.is_named && has_gpu &&
-        path != (link_rows[scenario->link.kind].resident ? PATH_RESIDENT : PATH_PCIE))
+    const bool over_pcie = scenario->link.is_named && !link_rows[scenario->link.kind].resident;
+    if ((scenario->link.is_named || per_call) && has_gpu && path != (over_pcie ? PATH_PCIE : PATH_RESIDENT))
         return false;
     if (scenario->trigger.kind != TRIGGER_NONE)
         return trigger_of(work) == scenario->trigger.kind;
-    if (scenario->reduce.codec_is_named || reduce_uses_plug_ins(&scenario->reduce))
+    if (per_call || scenario->reduce.codec_is_named || reduce_uses_plug_ins(&scenario->reduce))
         return work == scenario->reduce.codec;
     const char *name = work_name(work);
     return path != PATH_CPU || !has_gpu || (name && (!strcmp(name, "pack") || !strcmp(name, "sz3")));
@@ -82,7 +85,7 @@ enum status choice_make(const struct scenario *scenario, const struct bench_requ
                         struct choice *choice, struct error *error)
 {
     char list[PATH_MAX], *rest;
-    memset(choice, 0, sizeof *choice);
+    *choice = (struct choice){.per_call = asked->per_call};
     memcpy(list, asked->cases, sizeof list);
     for (char *item = strtok_r(list, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest)) {
         enum status status = add_item(item, has_gpu, choice, error);
@@ -91,8 +94,9 @@ enum status choice_make(const struct scenario *scenario, const struct bench_requ
             return status;
         }
     }
-    bool narrowed = asked->cases[0] || asked->find_rate || scenario->trigger.kind != TRIGGER_NONE ||
-                    scenario->reduce.codec_is_named || scenario->link.is_named;
+    bool narrowed = asked->cases[0] || asked->find_rate || asked->per_call ||
+                    scenario->trigger.kind != TRIGGER_NONE || scenario->reduce.codec_is_named ||
+                    scenario->link.is_named;
     for (enum link_kind link = 0; link < LINK_COUNT; link++) {
         choice->named_links[link] |=
             link_has_packets(link) && !asked->cases[0] && scenario->link.kind == link;
@@ -102,13 +106,13 @@ enum status choice_make(const struct scenario *scenario, const struct bench_requ
     for (enum path path = 0; path < PATHS; path++) {
         for (size_t work = 0; work < WORKS; work++) {
             bool *chosen = &choice->cases[path][work];
-            *chosen = asked->cases[0] ? *chosen : is_usual(scenario, has_gpu, path, work);
+            *chosen = asked->cases[0] ? *chosen : is_usual(scenario, has_gpu, asked->per_call, path, work);
             *chosen &= path == PATH_CPU ? scenario->device.backend != BACKEND_CUDA : has_gpu;
             *chosen &= work_name(work) != NULL;
             choice->any_case |= *chosen;
         }
     }
-    return choice->any_case || choice->any_link
+    return choice->any_case || (choice->any_link && !asked->per_call)
                ? STATUS_OK
                : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
 }

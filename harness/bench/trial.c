@@ -5,6 +5,17 @@
 #include <string.h>
 
 #include "common/base/files.h"
+#include "firmware-models/registers.h"
+
+#define INPUT_BYTES 1000000000
+
+uint64_t trials_usual_pool(uint64_t event_bytes)
+{
+    uint64_t pool = 1;
+    while (pool < CARD_MAX_BUFFERS && pool * event_bytes < INPUT_BYTES)
+        pool *= 2;
+    return pool;
+}
 
 enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error)
 {
@@ -37,6 +48,7 @@ void trials_close(struct trials *trials)
     emulation_close(&trials->emulation);
     if (trials->folder[0])
         path_remove(trials->folder, &unused);
+    memset(trials, 0, sizeof *trials);
 }
 
 enum status trial_run(struct trials *trials, const struct scenario *scenario, struct trial *trial,

@@ -19,8 +19,13 @@ struct trial {
     double ratio;
 };
 
+/* Gives a pool of so many distinct events that no cache holds them. */
+uint64_t trials_usual_pool(uint64_t event_bytes);
+
 /* Makes the pool's frames, in a temporary folder. Close it after failure too. */
 enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error);
+
+/* Leaves it zeroed, so that it can be opened for another input. */
 void trials_close(struct trials *trials);
 
 /* Takes the events, rate and pipeline settings from `scenario`, and returns the run's exit status. */

@@ -5,13 +5,11 @@
 #include "common/base/version.h"
 #include "common/io/json_file.h"
 #include "common/reduction/plug_in.h"
-#include "firmware-models/registers.h"
 #include "harness/bench/bench.h"
 #include "harness/bench/trial.h"
 #include "harness/commands/commands.h"
 
 #define WHOLE_DETECTOR_PIXELS (1 << 24)
-#define INPUT_BYTES 1000000000
 
 struct bench {
     struct scenario scenario; /* with the input settled */
@@ -35,6 +33,10 @@ static enum status settle_input(struct scenario *scenario, const struct bench_re
     if (request->find_rate ? scenario->timing.events || request->cases[0] : scenario->timing.duration > 0)
         return FAIL(error, STATUS_BAD_INPUT,
                     "--events and --cases are for the cases, and --duration for --find-rate");
+    if (request->per_call && (request->find_rate || scenario->buffering.batch || scenario->ranks > 1))
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "--per-call gives one GPU one event a call, so it takes no --batch, --ranks or --find-rate");
     if (request->find_rate && link_has_packets(scenario->link.kind))
         return FAIL(error, STATUS_BAD_INPUT, "--find-rate is for --link pcie and resident");
     if (request->find_rate || scenario->source.replay.path[0])
@@ -43,12 +45,9 @@ static enum status settle_input(struct scenario *scenario, const struct bench_re
     if (!scenario->detector.panels)
         scenario->detector.panels =
             min_u64(divide_up(WHOLE_DETECTOR_PIXELS, detector_pixels(&detector)), DETECTOR_MAX_PANELS);
-    if (scenario->timing.pool)
-        return STATUS_OK;
-    uint64_t event_bytes = scenario->detector.panels * detector_pixels(&detector) * sizeof(uint16_t);
-    for (scenario->timing.pool = 1;
-         scenario->timing.pool < CARD_MAX_BUFFERS && scenario->timing.pool * event_bytes < INPUT_BYTES;)
-        scenario->timing.pool *= 2;
+    if (!scenario->timing.pool)
+        scenario->timing.pool =
+            trials_usual_pool(scenario->detector.panels * detector_pixels(&detector) * sizeof(uint16_t));
     return STATUS_OK;
 }
 
@@ -74,20 +73,27 @@ static void describe(struct bench *bench, const struct device *gpu)
 }
 
 /* A case that the user named is refused instead, when its turn comes. */
-static void leave_out_counting(const struct bench *bench, struct choice *choice)
+static void leave_out(const struct bench *bench, size_t work, const char *need, struct choice *choice)
 {
-    for (enum codec codec = 0; codec < FIRST_PLUG_IN_CODEC; codec++) {
-        if (!codec_facts(codec)->counts_photons || bench->scenario.reduce.codec_is_named ||
-            strcasestr(bench->request->cases, codec_names[codec]))
-            continue;
-        bool chosen = false;
-        for (enum path path = 0; path < PATHS; path++) {
-            chosen |= choice->cases[path][codec];
-            choice->cases[path][codec] = false;
-        }
-        if (chosen)
-            printf("Codec %s is left out, since it needs --photon-energy\n", codec_names[codec]);
+    bool chosen = false;
+    for (enum path path = 0; path < PATHS && !strcasestr(bench->request->cases, work_name(work)); path++) {
+        chosen |= choice->cases[path][work];
+        choice->cases[path][work] = false;
     }
+    if (chosen)
+        printf("%s %s is left out, since it needs %s\n", work < CODECS_MAX ? "Codec" : "Case",
+               work_name(work), need);
+}
+
+static void leave_out_impossible(const struct bench *bench, struct choice *choice)
+{
+    const struct plan *plan = &bench->trials.plan;
+    for (enum codec codec = 0; codec < FIRST_PLUG_IN_CODEC; codec++)
+        if (codec_facts(codec)->counts_photons && plan->extent.photon_kev == 0 &&
+            !bench->scenario.reduce.codec_is_named)
+            leave_out(bench, codec, "--photon-energy", choice);
+    if (!bench_batcher_of(plan))
+        leave_out(bench, WORK_BATCHER, "a detector with a batcher", choice);
 }
 
 static enum status run_trials(struct bench *bench, struct choice *choice, struct device *gpu,
@@ -99,8 +105,7 @@ static enum status run_trials(struct bench *bench, struct choice *choice, struct
     input.threads = 0;
     TRY(trials_open(&bench->trials, &input, error));
     describe(bench, gpu);
-    if (bench->trials.plan.extent.photon_kev == 0)
-        leave_out_counting(bench, choice);
+    leave_out_impossible(bench, choice);
     return bench->request->find_rate
                ? bench_find_rate(&bench->trials, scenario, bench->report, error)
                : bench_cases(&bench->trials, scenario, choice, gpu, bench->report, error);
@@ -117,6 +122,7 @@ static enum status perform(struct bench *bench, const struct options *options, s
     struct device *gpu = bench->device.kind == BACKEND_CUDA ? &bench->device : NULL;
     struct choice choice;
     TRY(choice_make(scenario, bench->request, gpu, &choice, error));
+    choice.fits_pool = scenario->timing.pool != options->scenario.timing.pool;
     stop_catch_signals();
     bench->report = json_pack("{ss? ss}", "gpu", gpu ? gpu->name : NULL, "commit", beamrig_commit);
     enum status status = choice.any_case ? run_trials(bench, &choice, gpu, error) : STATUS_OK;
@@ -145,12 +151,15 @@ const struct command command_bench = {
         "Measure this node's ceilings and every codec's verified rate (default: a whole 16 Mpx detector)",
     .example = "beamrig bench --cases resident/pack,pcie --json bench.json",
     .groups = OPTIONS_SCENARIO & ~OPTIONS_LIMITS,
-    .options = COMMAND_OPTIONS(OWN("cases", struct bench_request, cases, TEXT, .value_name = "LIST",
-                                   .help = "only these, as resident/pack,pcie or sz3"),
-                               OWN("find-rate", struct bench_request, find_rate, FLAG,
-                                   .help = "search for the highest rate with no dead time"),
-                               TAKES("plug-in"), TAKES("json"), TAKES("force"), IGNORES("rate"),
-                               IGNORES("sink"), IGNORES("fault"), IGNORES("chunk-events")),
+    .options = COMMAND_OPTIONS(
+        OWN("cases", struct bench_request, cases, TEXT, .value_name = "LIST",
+            .help = "only these, as resident/pack,pcie or sz3"),
+        OWN("find-rate", struct bench_request, find_rate, FLAG,
+            .help = "search for the highest rate with no dead time"),
+        OWN("per-call", struct bench_request, per_call, FLAG,
+            .help = "give the codec 1, 2, 4 and more panels a call, and count the cards that it serves"),
+        TAKES("plug-in"), TAKES("json"), TAKES("force"), IGNORES("rate"), IGNORES("sink"), IGNORES("fault"),
+        IGNORES("chunk-events")),
     .own_bytes = sizeof(struct bench_request),
     .run = run_bench,
 };

@@ -88,3 +88,51 @@ def test_a_case_that_cannot_run_is_refused(cases, status, message):
 
 def test_faults_are_refused():
     assert "without faults" in beamrig("bench", fault="drop@3", status=2).stderr
+
+
+def bench_report(tmp_path, **options):
+    done = beamrig("bench", json=tmp_path / "b.json", **options)
+    return json.loads((tmp_path / "b.json").read_text()), done.stdout
+
+
+def test_per_call_doubles_the_panels_and_counts_cards(tmp_path, backend):
+    options = SMALL | {"panels": 5, "codec": "sleek", "events": 600, "backend": backend}
+    report, said = bench_report(tmp_path, per_call=True, **options)
+    name, cases = "cpu/sleek" if backend == "cpu" else "resident/sleek", report["cases"]
+    assert [(case["name"], case["panels_per_call"], case["batch"]) for case in cases] == [
+        (name, panels, 1) for panels in (1, 2, 4, 5)
+    ]
+    assert len({case["ratio"] for case in cases}) == 4
+    for case in cases:
+        assert case["verified"]
+        assert case["cards_reduced"] == int(case["raw_gb_s"] * 1e9 / (37 * 131 * 2 * 13e6 / 14 / 26))
+        assert case["cards_served"] <= case["cards_reduced"]
+    most = max(case["cards_served"] for case in cases)
+    assert report["cards_served"] == {name: most}
+    assert f"that {name} can serve: {most}\n" in said
+
+
+def test_the_batcher_and_the_common_mode_get_inputs_of_their_own(tmp_path, backend):
+    path = "cpu" if backend == "cpu" else "resident"
+    names = [f"{path}/{work}" for work in ("pack", "batcher", "common-mode")]
+    options = {"panels": 1, "pool": 2, "events": 64, "batch": 2, "backend": backend}
+    plain, batched, corrected = bench_report(tmp_path, cases=",".join(names), **options)[0]["cases"]
+    assert [(case["name"], case["detector"], case["verified"]) for case in (plain, batched, corrected)] == [
+        (names[0], "epixuhr", True),
+        (names[1], "epixuhr-batcher", True),
+        (names[2], "epixuhr", True),
+    ]
+    assert batched["ratio"] == pytest.approx(plain["ratio"], rel=0.005)
+    assert corrected["ratio"] != plain["ratio"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cases": "cpu/batcher"}, "needs a detector with a batcher, and tiny has none"),
+        ({"per_call": True, "batch": 4}, "takes no --batch"),
+        ({"per_call": True, "link": "udp"}, "no case to run"),
+    ],
+)
+def test_what_the_input_or_the_sweep_rules_out_is_refused(options, message):
+    assert message in beamrig("bench", backend="cpu", status=2, **SMALL, **options).stderr

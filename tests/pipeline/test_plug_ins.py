@@ -182,6 +182,11 @@ def test_the_benchmark_takes_it(tmp_path, plug_in):
     (case,) = json.loads((tmp_path / "bench.json").read_text())["cases"]
     assert (case["name"], case["verified"]) == ("cpu/bytes", True)
 
+    options = {"detector": TINY, "panels": 2, "pool": 4, "events": 400, "backend": "cpu", "per_call": True}
+    beamrig("bench", plug_in=plug_in("bytes_codec"), json=tmp_path / "calls.json", **options)
+    cases = json.loads((tmp_path / "calls.json").read_text())["cases"]
+    assert [(case["name"], case["panels_per_call"]) for case in cases] == [("cpu/bytes", 1), ("cpu/bytes", 2)]
+
 
 @pytest.mark.parametrize(
     ("fault", "message"),
