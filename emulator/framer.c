@@ -17,7 +17,7 @@ enum status framer_open(struct framer *framer, const struct detector *detector, 
         return FAIL_NO_MEMORY(error);
     tiling_stored_order(detector, framer->order);
     for (uint32_t panel = 0; panel < shape->panels; panel++)
-        batcher_write_transition_body(detector->framing.line_bytes, fibre_pixels(fibre, shape->slots, panel));
+        batcher_write_transition_body(&detector->framing, fibre_pixels(fibre, shape->slots, panel));
     return STATUS_OK;
 }
 
@@ -64,7 +64,7 @@ struct fibre_descriptor framer_describe(const struct fibre_shape *shape, const s
         descriptor.pixel_bytes = (uint32_t)fibre_panel_bytes(shape);
     } else if (shape->framing.line_bytes) {
         descriptor.slot = shape->slots;
-        descriptor.pixel_bytes = batcher_transition_body_bytes(shape->framing.line_bytes);
+        descriptor.pixel_bytes = batcher_transition_body_bytes(&shape->framing);
     }
     return descriptor;
 }

@@ -96,6 +96,7 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
         .rate = paced ? timing->rate : TIMING_RATE_35KHZ,
         .peer_timeout = scenario->link.peer_timeout,
         .pulse_offset = timing->pulse_offset,
+        .readout_group = (uint32_t)timing->readout_group,
         .counter_offset = (uint32_t)timing->counter_offset,
         .seed = scenario->source.scene.seed,
         .paced = paced,

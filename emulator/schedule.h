@@ -15,6 +15,7 @@ struct schedule {
     double rate;         /* of the timestamps, Hz */
     double peer_timeout; /* seconds; 0 is none */
     uint64_t pulse_offset;
+    uint32_t readout_group;
     uint32_t counter_offset;
     bool paced;
     bool is_steered; /* by `beamrig control`; `triggers` are then those of each Enable, and 0 is no limit */

@@ -29,7 +29,7 @@ void sequence_begin(struct sequence *sequence, const struct schedule *schedule)
     *sequence = (struct sequence){
         .schedule = schedule,
         .timing = {UINT64_MAX, schedule->prescale, schedule->slow_updates, schedule->counter_offset,
-                   schedule->pulse_offset},
+                   schedule->pulse_offset, schedule->readout_group},
         .origin = TIMING_FIRST_TRIGGER_PULSE,
     };
 }

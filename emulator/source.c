@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/detector/batcher.h"
 #include "emulator/replay/placement.h"
 #include "emulator/replay/replay.h"
 #include "emulator/scenes/sensor.h"
@@ -14,13 +15,13 @@ static const struct scene *const scenes[] = {
 
 struct source {
     const struct source_settings *settings;
+    const struct detector *detector;
     uint32_t panels;
     struct replay replay;
     struct placement *placement; /* from --geometry */
 
     const struct scene *scene; /* NULL in a replay */
     void *scene_state;
-    const struct detector *detector; /* of a test pattern */
 
     struct sensor *sensor;
 
@@ -226,7 +227,6 @@ static enum status open_scene(struct source *source, const struct detector *dete
 {
     const struct scene *scene = source->scene = scenes[source->settings->scene.kind];
 
-    source->detector = detector;
     source->truth.is_pattern = scene->draw;
     if (scene->draw)
         return STATUS_OK;
@@ -247,6 +247,7 @@ enum status source_open(const struct scenario *scenario, const struct detector *
     if (!source)
         return FAIL_NO_MEMORY(error);
     source->settings = &scenario->source;
+    source->detector = detector;
     source->panels = panels;
     source->workers = workers;
     if (scenario->source.replay.path[0])
@@ -348,8 +349,8 @@ enum status source_describe(struct source *source, const struct detector *detect
     return STATUS_OK;
 }
 
-enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
-                         struct error *error)
+static enum status make_frame(struct source *source, uint64_t frame, uint16_t *words,
+                              struct frame_truth *truth, struct error *error)
 {
     if (!source->scene)
         return replay_read(&source->replay, frame, words, truth, error);
@@ -364,6 +365,14 @@ enum status source_frame(struct source *source, uint64_t frame, uint16_t *words,
     sensor_expose(source->sensor, source->scene, source->scene_state, source->settings->scene.seed, frame,
                   words, source->photons);
     truth->photons = source->photons;
+    return STATUS_OK;
+}
+
+enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
+                         struct error *error)
+{
+    TRY(make_frame(source, frame, words, truth, error));
+    batcher_blank_disabled(source->detector, source->panels, words, sizeof *words);
     return STATUS_OK;
 }
 

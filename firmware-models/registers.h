@@ -8,6 +8,7 @@
 
 enum {
     CARD_MAX_BUFFERS = 1024,
+    CARD_WIDEST_BUS = 256,           /* bytes; no card can state more */
     CARD_OLD_MAX_BUFFERS = 16,       /* before version 4 */
     CARD_CORE_VERSION = 5,           /* the newest */
     CARD_BUFFER_GRANULE = 64 * 1024, /* the driver pins GPU memory in pages of this size */

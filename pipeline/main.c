@@ -63,11 +63,9 @@ static enum status take_share(struct drp *program, const struct options *options
         return FAIL(error, STATUS_BAD_INPUT, "%s sends %u panels of %u x %u, not %u of %u x %u (%s)",
                     fibre_is_address(options->from) ? "the emulator" : options->from, shape->panels,
                     shape->rows, shape->cols, panels, detector->rows, detector->cols, detector->name);
-    if (shape->framing.line_bytes != detector->framing.line_bytes)
-        return FAIL(
-            error, STATUS_BAD_INPUT,
-            "the emulator's batcher has lines of %u bytes and that of %s has %u, where 0 is no batcher",
-            shape->framing.line_bytes, detector->name, detector->framing.line_bytes);
+    if (!shape->framing.line_bytes != !detector->framing.line_bytes)
+        return FAIL(error, STATUS_BAD_INPUT, "the emulator sends %s, and %s has the other framing",
+                    shape->framing.line_bytes ? "batches" : "plain frames", detector->name);
     if (ranks->count > panels || shape->consumers != ranks->local_count)
         return FAIL(error, STATUS_BAD_INPUT,
                     "the emulator has %u panels and --ranks %u, but drp-gpu has %u ranks, %u on this host",
@@ -178,7 +176,7 @@ int main(int argc, char **argv)
         .options = COMMAND_OPTIONS(
             NEEDS("out", "XTC_DIR", "where to record"), TAKES("from"), TAKES("json"), TAKES("events"),
             TAKES("rate"), TAKES("chunk-events"), TAKES("prescale"), TAKES("fault"), TAKES("counter-offset"),
-            TAKES("prometheus"),
+            TAKES("readout-group"), TAKES("prometheus"),
             TAKES_AS("photon-energy", "KEV", "of the beam, which makes photon the default codec"),
             IGNORES("send-card"), IGNORES("emulator-eal"),
             OWN("run-number", struct own_options, run_number, COUNT, .fallback = "1", .value_name = "N",

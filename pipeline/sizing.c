@@ -90,7 +90,7 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     const struct fibre_shape *shape = run->fibre->shape;
     bool gpu = run->device->kind == BACKEND_CUDA, resident = link_rows[run->link->kind].resident;
     uint64_t memory = run->device->free_memory;
-    uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(shape);
+    uint64_t event_bytes = run->constants->panels * ingest_buffer_bytes(run->detector, shape);
     uint64_t buffers = choose_buffer_bytes(run) / event_bytes;
     uint32_t most;
     TRY(ingest_most_buffers(run, &most, error));

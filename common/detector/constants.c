@@ -6,6 +6,7 @@
 
 #include "common/base/random.h"
 #include "common/base/util.h"
+#include "common/detector/batcher.h"
 #include "common/detector/constants_assembly.h"
 #include "common/detector/constants_write.h"
 
@@ -128,6 +129,8 @@ enum status constants_load_chosen(const char *path, const struct detector *detec
     TRY(assembly_begin(&assembly, detector, panels, choice, constants, error));
     enum status status =
         *path ? read_constants(path, &assembly, error) : make_nominal(detector, workers, constants, error);
+    if (!status && detector->framing.disabled && !(status = constants_need_mask(constants, error)))
+        batcher_blank_disabled(detector, panels, constants->mask, sizeof *constants->mask);
     if (!status)
         status = constants_check_live(constants, *path ? path : detector->name, error);
     if (status)

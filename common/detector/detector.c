@@ -168,7 +168,7 @@ static enum status read_tile(const struct section *parent, const yaml_node_t *no
     return STATUS_OK;
 }
 
-static enum status read_packing(const struct section *section, struct detector *detector)
+static enum status read_packing(const struct section *section, bool has_batcher, struct detector *detector)
 {
     struct tiling *tiling = &detector->tiling;
     const struct word_layout *word = &detector->word;
@@ -187,25 +187,71 @@ static enum status read_packing(const struct section *section, struct detector *
                             UHR12_COLS, tiling->rows, tiling->cols);
     if (max_u64(word->adc_shift + word->adc_bits, word->range_shift + word->range_bits) > UHR12_BITS)
         return SECTION_FAIL(section, "packing", "uhr12 holds bits 0 to 11, but the word's fields go higher");
-    if (!detector->framing.line_bytes)
+    if (!has_batcher)
         return SECTION_FAIL(section, "packing",
                             "uhr12 needs a batcher, since plain framing sends 16-bit words");
     return STATUS_OK;
 }
 
-static enum status read_batcher(const struct section *top, struct framing *framing)
+static enum status read_disabled(const struct section *section, struct detector *detector)
 {
-    static const char *const keys[] = {"line-bytes", "first-stream", "side-bytes", NULL};
+    const yaml_node_t *items[DETECTOR_MAX_TILES];
+    uint32_t count = 0;
+    if (section_value(section, "disabled"))
+        TRY(section_list(section, "disabled", COUNT_OF(items), items, &count));
+    for (uint32_t i = 0; i < count; i++) {
+        const char *text;
+        uint64_t tile;
+        TRY(yaml_file_text(section->file, items[i], "disabled", &text, section->error));
+        enum status status = parse_count(text, 0, detector->tiling.count - 1, &tile, section->error);
+        TRY(yaml_file_locate(section->file, items[i], "disabled", status, section->error));
+        detector->framing.disabled |= (uint64_t)1 << tile;
+    }
+    if ((uint32_t)__builtin_popcountll(detector->framing.disabled) == detector->tiling.count)
+        return SECTION_FAIL(section, "disabled", "it leaves no tile");
+    return STATUS_OK;
+}
+
+static enum status check_pieces(const struct section *section, const struct detector *detector)
+{
+    const struct tiling *tiling = &detector->tiling;
+    const uint32_t bytes = tiling_tile_bytes(tiling);
+    if (detector->framing.has_packets &&
+        (tiling->count > 1 || tiling->packing != PACKING_WORDS || bytes % BATCHER_PACKET_PIXEL_BYTES ||
+         bytes / BATCHER_PACKET_PIXEL_BYTES > BATCHER_MOST_PIECES))
+        return SECTION_FAIL(section, "packets",
+                            "they need a panel of one tile that fills 1 to %d packets of %d words",
+                            BATCHER_MOST_PIECES, BATCHER_PACKET_PIXEL_BYTES / 2);
+    if (tiling->rows * tiling->cols > BATCHER_MOST_PIECE_PIXELS)
+        return SECTION_FAIL(section, "first-stream",
+                            "a stream carries up to %d pixels; give the panel more tiles",
+                            BATCHER_MOST_PIECE_PIXELS);
+    return STATUS_OK;
+}
+
+static enum status read_batcher(const struct section *top, struct detector *detector)
+{
+    static const char *const keys[] = {"line-bytes", "first-stream", "side-bytes", "trailer-bytes",
+                                       "packets",    "wrapped",      "disabled",   NULL};
+    struct framing *framing = &detector->framing;
     struct section section;
     if (!section_value(top, "batcher"))
         return STATUS_OK;
     TRY(section_open(&section, top->file, section_value(top, "batcher"), keys, 2, top->error));
-    TRY(section_count(&section, "line-bytes", 8, BATCHER_LONGEST_LINE, &framing->line_bytes));
+    TRY(section_count(&section, "line-bytes", BATCHER_SHORTEST_LINE, BATCHER_LONGEST_LINE,
+                      &framing->line_bytes));
     if (framing->line_bytes & (framing->line_bytes - 1))
         return SECTION_FAIL(&section, "line-bytes", "%u is not 8, 16, 32 or 64", framing->line_bytes);
     TRY(section_count(&section, "first-stream", BATCHER_TRANSITION_STREAM + 1,
                       BATCHER_STREAMS - DETECTOR_MAX_TILES, &framing->first_stream));
-    return section_count(&section, "side-bytes", 0, MOST_SIDE_BYTES, &framing->side_bytes);
+    TRY(section_count(&section, "side-bytes", 0, MOST_SIDE_BYTES, &framing->side_bytes));
+    TRY(section_count(&section, "trailer-bytes", 0,
+                      framing->first_stream + detector->tiling.count < BATCHER_STREAMS ? MOST_SIDE_BYTES : 0,
+                      &framing->trailer_bytes));
+    TRY(section_flag(&section, "packets", &framing->has_packets));
+    TRY(section_flag(&section, "wrapped", &framing->is_wrapped));
+    TRY(check_pieces(&section, detector));
+    return read_disabled(&section, detector);
 }
 
 static enum status read_tiling(const struct section *top, struct detector *detector)
@@ -228,7 +274,7 @@ static enum status read_tiling(const struct section *top, struct detector *detec
     if (covered != detector_pixels(detector))
         return SECTION_FAIL(&section, "tiles", "they cover %zu of the panel's %zu pixels", covered,
                             detector_pixels(detector));
-    return read_packing(&section, detector);
+    return read_packing(&section, section_value(top, "batcher"), detector);
 }
 
 static const char xtc2_letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
@@ -332,8 +378,8 @@ static enum status read_detector(struct yaml_file *file, struct detector *detect
     TRY(section_real(&top, "pitch-um", 1, 1e4, &detector->pitch_um));
     TRY(read_ranges(&top, detector));
     TRY(read_bank(&top, detector));
-    TRY(read_batcher(&top, &detector->framing));
     TRY(read_tiling(&top, detector));
+    TRY(read_batcher(&top, detector));
     return read_xtc2(&top, detector);
 }
 
@@ -352,11 +398,19 @@ static int is_description(const struct dirent *entry)
     return !fnmatch("*.yaml", entry->d_name, FNM_PERIOD);
 }
 
+/* A detector comes before its variants, whose names go on. */
+static int compare_stems(const struct dirent **first, const struct dirent **second)
+{
+    const size_t a = strlen((*first)->d_name), b = strlen((*second)->d_name);
+    const int order = strncmp((*first)->d_name, (*second)->d_name, min_u64(a, b) - strlen(".yaml"));
+    return order ? order : (a > b) - (a < b);
+}
+
 enum status detector_list_built_ins(struct built_in_detectors *list, struct error *error)
 {
     TRY(path_installed(list->folder, "share/beamrig/detectors", error));
     struct dirent **entries;
-    int count = scandir(list->folder, &entries, is_description, alphasort);
+    int count = scandir(list->folder, &entries, is_description, compare_stems);
     if (count < 0)
         return FAIL(error, STATUS_HOST, "cannot list the built-in detectors in %s: %s", list->folder,
                     strerror(errno));

@@ -60,8 +60,12 @@ struct tiling {
  * batch. */
 struct framing {
     uint32_t line_bytes;
-    uint32_t first_stream; /* of the tiles, which have one each */
-    uint32_t side_bytes;   /* that the emulator sends on each stream between 0 and that one */
+    uint32_t first_stream;  /* of the tiles, which have one each */
+    uint32_t side_bytes;    /* that the emulator sends on each stream between 0 and that one */
+    uint32_t trailer_bytes; /* that it sends on the stream after the pixels */
+    bool has_packets;       /* the one tile is itself a batch, of Jungfrau's packets */
+    bool is_wrapped;        /* the emulator sends each batch within another */
+    uint64_t disabled;      /* a bit for each tile that the camera does not send */
 };
 
 /* psana chooses its class for the raw data by this identity. */

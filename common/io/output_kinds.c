@@ -18,8 +18,8 @@ const struct output_kind output_golden = {"golden data", .attribute = "beamrig_v
                          output_sample = {"sample frame", .attribute = "panel"};
 
 const struct output_kind output_geometry = {"geometry", .marks = {MARK("; Written by beamrig export.")}};
-/* These are the two Ethernet addresses that packet_wrap() gives. */
-const struct output_kind output_capture = {"capture", .marks = {MARK("\2\0\0\0\0\2\2\0\0\0\0\1")}};
+/* These are the source address and the type that packet_wrap() gives. */
+const struct output_kind output_capture = {"capture", .marks = {MARK("\2\0\0\0\0\1\10\0")}};
 /* A codec's stream or its values have no signature, but neither is text or HDF5. */
 const struct output_kind output_bare = {"codec stream or values", .marks = {MARK("\0")}};
 const struct output_kind output_scenario = {"scenario",

@@ -403,11 +403,12 @@ void fibre_cut(struct fibre *fibre)
 size_t fibre_payload(const struct fibre *fibre, const struct fibre_descriptor *descriptor, uint32_t panel,
                      size_t first, uint8_t *to, size_t room)
 {
-    const uint32_t line = fibre->shape->framing.line_bytes;
-    uint8_t start[BATCHER_LONGEST_LINE + sizeof descriptor->header] = {0};
-    size_t start_bytes = line + sizeof descriptor->header;
-    store_u64(start, batcher_head(line, &descriptor->header)); /* without a line, the header replaces it */
-    memcpy(start + line, &descriptor->header, sizeof descriptor->header);
+    const uint32_t line = fibre->shape->framing.line_bytes, lead = batcher_lead_bytes(&fibre->shape->framing);
+    uint8_t start[sizeof descriptor->header + BATCHER_LONGEST_LINE + BATCHER_LONGEST_LINE] = {0};
+    size_t start_bytes = lead + sizeof descriptor->header;
+    for (uint32_t at = 0; at < lead; at += line)
+        store_u64(start + at, batcher_head(line, &descriptor->header));
+    memcpy(start + lead, &descriptor->header, sizeof descriptor->header);
     const size_t whole = start_bytes + descriptor->pixel_bytes, end = min_u64(whole, first + room);
     const size_t body = max_u64(first, start_bytes);
     if (first < start_bytes)

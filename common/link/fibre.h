@@ -163,8 +163,12 @@ static inline bool fibre_describe_panel(const struct fibre_shape *shape, const s
                                         uint32_t panel, struct fibre_descriptor *own)
 {
     *own = *all;
-    if (!all->planted.panel || all->planted.panel == panel + 1)
+    if (!all->planted.panel || all->planted.panel == panel + 1) {
+        /* A wrapped batch that a fault cuts after its timing header still needs the outer tail. */
+        if (shape->framing.is_wrapped && all->pixel_bytes == batcher_transition_body_bytes(&shape->framing))
+            own->slot = shape->slots;
         return !all->planted.panel_lacks_it;
+    }
     own->header.pulse_and_control &= ~TIMING_ERROR;
     own->pixel_bytes = (uint32_t)fibre_panel_bytes(shape);
     own->planted.bus_error = false;
@@ -173,7 +177,7 @@ static inline bool fibre_describe_panel(const struct fibre_shape *shape, const s
 
 static inline uint32_t fibre_payload_bytes(const struct fibre_shape *shape, size_t body_bytes)
 {
-    return (uint32_t)(shape->framing.line_bytes + sizeof(struct timing_header) + body_bytes);
+    return (uint32_t)(batcher_lead_bytes(&shape->framing) + sizeof(struct timing_header) + body_bytes);
 }
 
 /* One panel's whole frame takes this many bytes in an event. */
@@ -183,11 +187,11 @@ static inline uint32_t fibre_event_bytes(const struct detector *detector)
     return fibre_payload_bytes(&shape, fibre_panel_bytes(&shape));
 }
 
-/* A card takes frames up to this size, since a camera's side streams may be longer than the emulator's. */
+/* A card takes frames up to this size. */
 static inline uint32_t fibre_payload_limit(const struct fibre_shape *shape)
 {
-    return fibre_payload_bytes(shape,
-                               fibre_panel_bytes(shape) + (shape->body_bytes ? BATCHER_SPARE_BYTES : 0));
+    return fibre_payload_bytes(shape, fibre_panel_bytes(shape) +
+                                          (shape->body_bytes ? batcher_spare_bytes(&shape->framing) : 0));
 }
 
 /* A ring of this length would get the same frame in the same place on each lap, and so hide a stale one. */

@@ -17,6 +17,7 @@ struct timing_settings {
     uint64_t runs, steps;
     uint64_t pool, chunk_events, prescale;
     uint64_t counter_offset, pulse_offset;
+    uint64_t readout_group;
 };
 
 enum card_kind {
@@ -48,7 +49,7 @@ enum interfaces_kind {
 struct packet_settings {
     enum interfaces_kind interfaces;
     bool interfaces_are_named;
-    char address[PATH_MAX], eal[PATH_MAX], emulator_eal[PATH_MAX];
+    char address[PATH_MAX], mac[PATH_MAX], eal[PATH_MAX], emulator_eal[PATH_MAX];
     uint64_t window, socket_buffer;
     double timeout;
 };

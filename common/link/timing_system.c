@@ -10,6 +10,7 @@ struct timing_header timing_transition(struct timing_system *timing, enum transi
     timing->counter = (restarts ? timing->counter_offset : timing->counter) + 1;
     struct timing_header header = timing_header_make(service, timing->pulse_id += gap, timing->counter);
     header.pulse_and_control += timing->pulse_offset;
+    header.env = (header.env & ~TIMING_READOUT_GROUPS_MASK) | 1u << timing->readout_group;
     return header;
 }
 

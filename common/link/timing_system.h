@@ -16,15 +16,16 @@ enum {
 /* One XTC2 chunk has this many events: those `asked` for, unless that is 0. */
 uint64_t timing_chunk_events(uint64_t asked, bool sink_keeps_bytes, uint64_t raw_event_bytes);
 
-/* The caller sets the members up to pulse_offset, and zeroes the rest. */
+/* The caller sets the members up to readout_group, and zeroes the rest. */
 struct timing_system {
     uint64_t chunk_events;
     uint64_t prescale; /* or 0 */
     bool slow_updates;
     uint32_t counter_offset;
     uint64_t pulse_offset; /* added in the headers alone */
-    uint64_t pulse_id;     /* of the last header */
-    uint64_t second;       /* of the run, at the last SlowUpdate */
+    uint32_t readout_group;
+    uint64_t pulse_id; /* of the last header */
+    uint64_t second;   /* of the run, at the last SlowUpdate */
     uint32_t counter;
 };
 

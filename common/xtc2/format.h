@@ -28,6 +28,7 @@ enum xtc2_data_type {
     XTC2_CHARSTR,
     XTC2_ENUMVAL,
     XTC2_ENUMDICT,
+    XTC2_F16,
     XTC2_DATA_TYPES,
 };
 
@@ -82,7 +83,7 @@ struct xtc2_field_record {
 
 static inline unsigned xtc2_element_size(enum xtc2_data_type type)
 {
-    static const uint8_t sizes[XTC2_DATA_TYPES] = {1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 1, 4, 4};
+    static const uint8_t sizes[XTC2_DATA_TYPES] = {1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 1, 4, 4, 2};
     return sizes[type];
 }
 

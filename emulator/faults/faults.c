@@ -29,9 +29,8 @@ void fault_mark(const struct fault_planter *planter, const struct fault *fault,
     switch (fault->kind) {
     case FAULT_TRUNCATE:
         /* A batch ends after its timing sub-frame: cut elsewhere, its pixels would be read as a tail. */
-        descriptor->pixel_bytes = shape->framing.line_bytes
-                                      ? batcher_transition_body_bytes(shape->framing.line_bytes)
-                                      : descriptor->pixel_bytes / 2;
+        descriptor->pixel_bytes = shape->framing.line_bytes ? batcher_transition_body_bytes(&shape->framing)
+                                                            : descriptor->pixel_bytes / 2;
         break;
     case FAULT_OVERSIZE:
         descriptor->pixel_bytes = fibre_payload_limit(shape) - fibre_payload_bytes(shape, 0) + SURPLUS_BYTES;

@@ -23,6 +23,7 @@ struct xtc2_frames {
     /* The rest is of the event in hand, which has `events` - 1 others before it. */
     uint64_t events, timestamp;
     const uint8_t *panels[DETECTOR_MAX_PANELS];
+    bool are_images; /* and so lie row by row, whatever the detector's tiles */
     enum absence absence;
     bool ended;
 };
@@ -50,7 +51,10 @@ static enum status check_array(struct xtc2_frames *self, const struct xtc2_datag
     const struct shape found = without_ones(value->shape, value->field->rank);
     const struct shape needed = without_ones(detector->xtc2.raw_shape, detector->xtc2.raw_rank);
     const uint64_t bytes = (uint64_t)detector->tiling.count * tiling_tile_bytes(&detector->tiling);
-    if (value->bytes == bytes && shapes_equal(&found, &needed) &&
+    const struct shape image = without_ones((const uint32_t[]){detector->rows, detector->cols}, 2);
+    self->are_images = detector->tiling.packing == PACKING_WORDS && shapes_equal(&found, &image) &&
+                       !shapes_equal(&found, &needed);
+    if (value->bytes == bytes && (self->are_images || shapes_equal(&found, &needed)) &&
         lcls_may_be(&self->choice.chosen, self->request)) {
         self->contents->fits_detector = true;
         return STATUS_OK;
@@ -205,7 +209,11 @@ static enum status locate(const struct xtc2_frames *self, enum status status, st
 static enum status load_panel(struct xtc2_frames *self, uint32_t panel, uint16_t *words, struct error *error)
 {
     const struct detector *detector = self->request->detector;
-    tiling_load(detector->tiling.packing, self->order, detector_pixels(detector), self->panels[panel], words);
+    if (self->are_images)
+        memcpy(words, self->panels[panel], detector_pixels(detector) * sizeof *words);
+    else
+        tiling_load(detector->tiling.packing, self->order, detector_pixels(detector), self->panels[panel],
+                    words);
     enum status status = gain_modes_check_words(&self->modes, words, detector_pixels(detector), error);
     if (status)
         error_prefix(error, "event %" PRIu64 ", segment %u of %s", self->events - 1,

@@ -94,7 +94,7 @@ enum status sender_send(struct sender *sender, uint64_t pulse_id, const uint8_t 
     for (; panels && header.number < packets; header.number += most) {
         for (uint32_t stream = 0; stream < layout_streams(layout); stream++) {
             header.module = (uint16_t)(stream / streams_per_module(layout.interfaces));
-            header.row = (uint16_t)stream;
+            header.row = (uint16_t)packet_row(layout.interfaces, stream);
             uint32_t place = packet_place(layout, stream, header.number);
             struct burst burst = {stream, (uint32_t)min_u64(most, packets - header.number), header,
                                   panels + packet_offset(layout, place)};

@@ -31,6 +31,8 @@ enum status golden_plan_write(hid_t file, const struct golden_plan *plan, struct
     TRY(attribute_write(file, "stalled", H5T_NATIVE_UINT64, 1, &plan->stalled, error));
     TRY(attribute_write(file, "sent_transitions", H5T_NATIVE_UINT8, 1, &plan->sent_transitions, error));
     TRY(attribute_write(file, "chunk_events", H5T_NATIVE_UINT64, 1, &plan->chunk_events, error));
+    if (plan->readout_group)
+        TRY(attribute_write(file, "readout_group", H5T_NATIVE_UINT8, 1, &plan->readout_group, error));
     TRY(attribute_write(file, "run", H5T_NATIVE_UINT32, 1, &plan->run, error));
     TRY(attribute_write_text(file, "experiment", plan->experiment, error));
     TRY(attribute_write_text(file, "xtc2_type", plan->detector_type, error));
@@ -84,6 +86,11 @@ enum status golden_plan_read(hid_t file, struct golden_plan *plan, struct error 
     plan->chunk_events = 1; /* so that every Enable after an event asks for a chunk */
     if (attribute_exists(file, "chunk_events"))
         TRY(attribute_read(file, "chunk_events", H5T_NATIVE_UINT64, 1, &plan->chunk_events, error));
+    plan->readout_group = 0;
+    if (attribute_exists(file, "readout_group"))
+        TRY(attribute_read(file, "readout_group", H5T_NATIVE_UINT8, 1, &plan->readout_group, error));
+    if (plan->readout_group > 7)
+        return REFUSE(file, error, "attribute 'readout_group' is %u, not 0 to 7", plan->readout_group);
     TRY(attribute_read(file, "run", H5T_NATIVE_UINT32, 1, &plan->run, error));
     TRY(attribute_read_text(file, "experiment", plan->experiment, sizeof plan->experiment, error));
     TRY(attribute_read_text(file, "xtc2_type", plan->detector_type, sizeof plan->detector_type, error));

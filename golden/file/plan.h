@@ -11,6 +11,7 @@ struct golden_plan {
     uint64_t triggers; /* that were asked for */
     uint64_t stalled;  /* of the withheld triggers; planted stalls add them to those asked for */
     uint64_t chunk_events;
+    uint8_t readout_group;
     uint32_t run; /* the number of the first; 0 where the emulator was steered, and the readers chose */
     char experiment[DETECTOR_NAME_SIZE];
     char detector_type[DETECTOR_NAME_SIZE]; /* psana picks its class by this and the next */

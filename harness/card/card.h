@@ -22,7 +22,7 @@ struct exec_card {
 };
 
 /* These are the defaults of its options too. */
-#define USUAL_CARD ((struct exec_card){.core_version = 4})
+#define USUAL_CARD ((struct exec_card){.core_version = CARD_CORE_VERSION})
 
 struct exec_request {
     const struct scenario *scenario;

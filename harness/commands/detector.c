@@ -74,6 +74,17 @@ static void show_range(const struct gain_range *range)
     puts("}");
 }
 
+static void show_framing(const struct framing *framing)
+{
+    printf("batcher: {line-bytes: %u, first-stream: %u, side-bytes: %u, trailer-bytes: %u, packets: %s, "
+           "wrapped: %s",
+           framing->line_bytes, framing->first_stream, framing->side_bytes, framing->trailer_bytes,
+           framing->has_packets ? "true" : "false", framing->is_wrapped ? "true" : "false");
+    for (uint64_t left = framing->disabled; left; left &= left - 1)
+        printf("%s%d", left == framing->disabled ? ", disabled: [" : ", ", __builtin_ctzll(left));
+    puts(framing->disabled ? "]}" : "}");
+}
+
 /* A description in which no default is left out. */
 static void show(const struct detector *detector)
 {
@@ -90,8 +101,7 @@ static void show(const struct detector *detector)
         show_range(&detector->ranges[i]);
     show_tiling(&detector->tiling);
     if (framing->line_bytes)
-        printf("batcher: {line-bytes: %u, first-stream: %u, side-bytes: %u}\n", framing->line_bytes,
-               framing->first_stream, framing->side_bytes);
+        show_framing(framing);
     printf("xtc2: {name: %s, type: %s, version: %u.%u.%u, shape: [", xtc2->name, xtc2->type,
            xtc2->raw_version >> 16, xtc2->raw_version >> 8 & 0xFF, xtc2->raw_version & 0xFF);
     for (uint32_t i = 0; i < xtc2->raw_rank; i++)

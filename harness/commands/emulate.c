@@ -143,8 +143,8 @@ static enum status run_golden(const struct options *options, struct error *error
 
 #define EMULATOR_GROUPS (OPTIONS_DETECTOR | OPTIONS_SOURCE | OPTIONS_THREADS)
 #define EMULATOR_OPTIONS                                                                                     \
-    TAKES("force"), TAKES("link"), TAKES("interfaces"), TAKES("address"), TAKES("packet-window"),            \
-        IGNORES("plug-in"),                                                                                  \
+    TAKES("force"), TAKES("link"), TAKES("interfaces"), TAKES("address"), TAKES("mac"),                      \
+        TAKES("packet-window"), IGNORES("plug-in"),                                                          \
         TAKES_AS("sink", NULL, "of the pipeline: with hash, the events cycle through a pool of frames"),     \
         TAKES_AS("error-bound", NULL, "which verify demands, and a planted gain-error exceeds (default 3)")
 

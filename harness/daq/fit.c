@@ -73,7 +73,10 @@ enum status description_fit_scenario(const struct description *description, stru
     if (scenario->link.card.paths[0])
         return FAIL(error, STATUS_BAD_INPUT, "pipeline %s does not take a real card; it gets served ones",
                     description->name);
-    TRY(fault_requests_check_way(&scenario->faults, BY_DRIVER, error));
+    if (scenario->timing.readout_group)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--pipeline runs on platform 0, which takes only --readout-group 0");
+    TRY(fault_requests_check_way(&scenario->faults, BY_CARD_MODEL, error));
     for (size_t i = 0; i < scenario->faults.count; i++)
         if (scenario->faults.items[i].panel)
             return FAIL(error, STATUS_BAD_INPUT,

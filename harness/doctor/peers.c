@@ -121,7 +121,8 @@ static uint64_t read_bar1_bytes(const struct doctor *doctor, const struct pci_de
 void pci_check_window(struct doctor *doctor, const struct pci_device *gpu, size_t cards)
 {
     const struct fibre_shape shape = fibre_shape_of(&doctor->detector, 1);
-    uint64_t bytes = read_bar1_bytes(doctor, gpu), buffers = bytes / cards / ingest_buffer_bytes(&shape);
+    uint64_t bytes = read_bar1_bytes(doctor, gpu),
+             buffers = bytes / cards / ingest_buffer_bytes(&doctor->detector, &shape);
     bool enough = buffers >= CARD_MAX_BUFFERS;
     if (!bytes)
         doctor_find(doctor, "bar1", FINDING_UNMEASURED, "see 'nvidia-smi -q -d MEMORY'",

@@ -121,7 +121,8 @@ static enum status open_card(struct beamrig_card *card, const struct beamrig_set
     else
         readout.paths = settings.source;
     TRY(readout_open(&readout, &card->readout, error));
-    card->readout->ring.line_bytes = card->info.line_bytes;
+    if (!readout.fibre)
+        card->readout->ring.line_bytes = card->readout->ring.lead_bytes = line;
     card->info.most_buffers = card->readout->most_buffers;
     card->info.route = card->readout->route;
     TRY(device_acquire(&card->device, RESOURCE_HOST_MEMORY, MOST_SCANNED * sizeof *card->heads, &card->heads,
@@ -303,7 +304,8 @@ static struct beamrig_frame describe(const struct beamrig_card *card, const stru
     struct beamrig_frame frame = {.buffer = card->next_buffer,
                                   .data = data,
                                   .bytes = (uint32_t)min_u64(head->dma.bytes, readout->frame_bytes)};
-    const bool has_header = frame.bytes >= head_bytes(card);
+    const uint32_t before_body = (uint32_t)(head->lead_bytes + sizeof head->timing);
+    const bool has_header = frame.bytes >= before_body;
     if (head->dma.status & DMA_OVERFLOW || head->dma.bytes > frame.bytes)
         frame.flags |= BEAMRIG_FRAME_TRUNCATED;
     if (head->dma.status & ~(DMA_OVERFLOW | DMA_START_OF_FRAME) || !has_header ||
@@ -311,8 +313,8 @@ static struct beamrig_frame describe(const struct beamrig_card *card, const stru
         frame.flags |= BEAMRIG_FRAME_CORRUPTED;
     if (!has_header)
         return frame;
-    frame.body_bytes = frame.bytes - head_bytes(card);
-    frame.body = frame.body_bytes ? data + head_bytes(card) : NULL;
+    frame.body_bytes = frame.bytes - before_body;
+    frame.body = frame.body_bytes ? data + before_body : NULL;
     frame.service = timing_service(&head->timing);
     frame.pulse_id = timing_pulse_id(&head->timing);
     frame.timestamp = head->timing.timestamp;

@@ -207,6 +207,31 @@ static bool follows_tiles(const struct recording *recording, const struct xtc2_d
     return false;
 }
 
+/* A camera's firmware decides the order of its words, so the files may have another than the user's detector.
+ * A built-in one of the same shape then knows it. Only the programs have those at hand, and not the library.
+ */
+static bool find_tiles(const struct recording *recording, const struct xtc2_datagram *part,
+                       struct unstated *unstated)
+{
+    struct built_in_detectors list;
+    struct detector detector;
+    struct error unused;
+    if (follows_tiles(recording, part, unstated))
+        return true;
+    if (detector_list_built_ins(&list, &unused))
+        return false;
+    for (const char *const *name = list.names; *name; name++) {
+        if (detector_load(*name, &detector, &unused) || detector.tiling.count == 1 ||
+            detector.rows != unstated->rows || detector.cols != unstated->cols)
+            continue;
+        unstated->identity = detector.xtc2;
+        unstated->tiling = detector.tiling;
+        if (follows_tiles(recording, part, unstated))
+            return true;
+    }
+    return false;
+}
+
 enum status slac_describe(struct recording *recording, const struct xtc2_event *configure,
                           const struct unstated *unstated, struct error *error)
 {
@@ -229,16 +254,17 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
     if (codec_facts(recording->codec)->states_bound && unstated->folder)
         recording->error_bound = first_bound(recording, unstated);
     const struct tiling whole = {.count = 1, .rows = recording->rows, .cols = recording->cols};
-    const bool tiled = follows_tiles(recording, configure->parts[recording->stream_of_panel[0]], unstated);
+    struct unstated known = *unstated;
+    const bool tiled = find_tiles(recording, configure->parts[recording->stream_of_panel[0]], &known);
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         recording->layouts[panel] = (struct panel_layout){.codec = recording->codec,
                                                           .rows = recording->rows,
                                                           .cols = recording->cols,
                                                           .error_bound = recording->error_bound,
-                                                          .tiling = tiled ? unstated->tiling : whole,
+                                                          .tiling = tiled ? known.tiling : whole,
                                                           .values_in_tiles = tiled};
     if (recording->raw_field)
-        demand_shape(recording, configure->parts[recording->stream_of_panel[0]], tiled ? unstated : NULL);
+        demand_shape(recording, configure->parts[recording->stream_of_panel[0]], tiled ? &known : NULL);
     return STATUS_OK;
 }
 

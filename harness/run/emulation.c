@@ -133,6 +133,7 @@ enum status emulation_run(struct emulation *emulation, const struct schedule *sc
     struct error *cause = status ? &later : error;
     emulation->golden_plan.triggers = schedule->triggers;
     emulation->golden_plan.chunk_events = schedule->chunk_events;
+    emulation->golden_plan.readout_group = (uint8_t)schedule->readout_group;
     emulation->golden_plan.stalled = counts->stalled;
     enum status finished = emulation->steering ? describe_steered(emulation, counts, cause) : STATUS_OK;
     finished = finished ? finished : finish_golden(emulation, counts->withheld - counts->orphaned, cause);

@@ -42,8 +42,8 @@ static enum status check_packet_settings(const struct scenario *scenario, struct
 {
     const struct packet_settings *packets = &scenario->link.packets;
     if (link_rows[scenario->link.kind].endpoint != ENDPOINT_DPDK &&
-        (packets->eal[0] || packets->emulator_eal[0]))
-        return FAIL(error, STATUS_BAD_INPUT, "--eal and --emulator-eal need --link dpdk");
+        (packets->eal[0] || packets->emulator_eal[0] || packets->mac[0]))
+        return FAIL(error, STATUS_BAD_INPUT, "--mac, --eal and --emulator-eal need --link dpdk");
     if (!link_has_packets(scenario->link.kind) && !scenario->source.replay.path[0] &&
         (packets->address[0] || packets->interfaces_are_named))
         return FAIL(error, STATUS_BAD_INPUT,

@@ -98,7 +98,8 @@ bool headers_check(struct verifier *verifier, const struct xtc2_event *event, co
         faults_see(verifier->verdict, last, faults_expect(verifier->verdict, last) & SIGN_TIGHT_DISABLE);
     }
     check_sequence(verifier, event, index);
-    uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | TIMING_READOUT_GROUPS;
+    const unsigned group = verifier->info.plan ? verifier->info.plan->readout_group : 0;
+    uint32_t env = (uint32_t)event->transition << XTC2_TRANSITION_SHIFT | 1u << group;
     if (faults_expect(verifier->verdict, index) & SIGN_ERROR_BIT)
         env |= ENV_ERROR_BIT;
     if (event->first->header.env & env & ENV_ERROR_BIT)

@@ -1,13 +1,14 @@
 #include <math.h>
 
 #include "common/base/util.h"
+#include "common/io/numbers.h"
 #include "harness/xtc/inspect.h"
 
 const char *xtc_type_name(const struct xtc2_field_record *field)
 {
     static const char *const names[XTC2_DATA_TYPES] = {
         "uint8", "uint16",  "uint32",  "uint64", "int8", "int16",      "int32",
-        "int64", "float32", "float64", "str",    "enum", "enum label",
+        "int64", "float32", "float64", "str",    "enum", "enum label", "float16",
     };
     return names[field->type];
 }
@@ -22,6 +23,16 @@ const char *xtc_type_name(const struct xtc2_field_record *field)
         }                                                                                                    \
         return total;                                                                                        \
     } while (0)
+
+static double sum_halves(const struct xtc2_value *value)
+{
+    double total = 0, element;
+    for (uint64_t i = 0; i < value->elements; i++) {
+        numbers_widen((struct number_type){'f', 2}, value->data + 2 * i, 1, &element);
+        total += element;
+    }
+    return total;
+}
 
 long double xtc_sum(const struct xtc2_value *value)
 {
@@ -41,6 +52,8 @@ long double xtc_sum(const struct xtc2_value *value)
         RETURN_SUM(int16_t, int64_t);
     case XTC2_I64:
         RETURN_SUM(int64_t, long double);
+    case XTC2_F16:
+        return sum_halves(value);
     case XTC2_F32:
         RETURN_SUM(float, double);
     case XTC2_F64:
@@ -54,7 +67,7 @@ json_t *xtc_number_json(long double number, const struct xtc2_field_record *fiel
 {
     if (!isfinite((double)number))
         return json_null();
-    bool whole = field->type != XTC2_F32 && field->type != XTC2_F64;
+    bool whole = field->type != XTC2_F16 && field->type != XTC2_F32 && field->type != XTC2_F64;
     if (whole && number >= INT64_MIN && number <= INT64_MAX)
         return json_integer((json_int_t)number);
     return json_real((double)number);

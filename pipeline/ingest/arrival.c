@@ -82,7 +82,7 @@ struct arrival arrival_check(struct arrival_checker *checker, const struct frame
     enum transition service = timing_service(&timing);
     uint32_t most_bytes =
         service == TRANSITION_L1_ACCEPT || checker->line_bytes ? checker->event_bytes : sizeof timing;
-    uint32_t least_bytes = checker->line_bytes ? checker->line_bytes + sizeof timing : most_bytes;
+    uint32_t least_bytes = checker->line_bytes ? BATCHER_SHORTEST_LINE + sizeof timing : most_bytes;
     const struct ingest_counters before = *counters;
     unsigned damage = 0;
     for (uint32_t card = 0; card < checker->cards; card++) {

@@ -8,7 +8,7 @@
 struct arrival {
     struct timing_header timing;
     uint16_t damage;
-    bool has_pixels; /* an event whose frames are all whole */
+    bool has_pixels; /* an event whose frames are all whole, or lack only some tiles */
     bool keep;       /* until the event builder says otherwise */
     bool discarded;  /* it came again, too late for its place in the files, or before Configure */
     uint64_t score, seen_at, contributed_at;

@@ -1,5 +1,4 @@
 #include "common/base/util.h"
-#include "common/detector/batcher.h"
 #include "pipeline/ingest/doorbells.h"
 
 static enum status ring_doorbells(struct device_queue *queue, const struct dma_transfer *transfers,
@@ -12,10 +11,9 @@ static enum status ring_doorbells(struct device_queue *queue, const struct dma_t
         struct dma_header *header = (struct dma_header *)buffer;
         if (header->bytes && transfer->header.bytes)
             *stale = transfer->buffer + 1;
-        for (uint32_t at = 0; transfer->header.bytes && at < ring->line_bytes; at += sizeof(uint64_t))
-            store_u64(buffer + ring->bus_width + at,
-                      at ? 0 : batcher_head(ring->line_bytes, &transfer->timing));
-        memcpy(buffer + ring->bus_width + ring->line_bytes, &transfer->timing,
+        for (uint32_t at = 0; transfer->header.bytes && at < ring->lead_bytes; at += sizeof(uint64_t))
+            store_u64(buffer + ring->bus_width + at, ring_lead_word(ring, at, &transfer->timing));
+        memcpy(buffer + ring->bus_width + ring->lead_bytes, &transfer->timing,
                min_u64(sizeof transfer->timing, transfer->header.bytes));
         *header = transfer->header;
     }
@@ -32,7 +30,8 @@ static enum status scan(struct device_queue *queue, const struct buffer_ring *ri
         store_u64(&heads[i].dma, __atomic_load_n((const uint64_t *)buffer, __ATOMIC_ACQUIRE));
         if (!heads[i].dma.bytes)
             break; /* nothing after it counts as ready */
-        memcpy(&heads[i].timing, buffer + ring->bus_width + ring->line_bytes, sizeof heads[i].timing);
+        heads[i].lead_bytes = ring_find_lead(ring, buffer);
+        memcpy(&heads[i].timing, buffer + ring->bus_width + heads[i].lead_bytes, sizeof heads[i].timing);
     }
     return STATUS_OK;
 }

@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 
 extern "C" {
-#include "common/detector/batcher.h"
 #include "pipeline/ingest/doorbells.h"
 }
 
@@ -46,10 +45,10 @@ __global__ void ring_kernel(const dma_transfer *transfers, uint32_t count, buffe
     uint8_t *buffer = reinterpret_cast<uint8_t *>(transfer.address);
     if (*words_at(buffer) >> 32 && transfer.header.bytes)
         *stale = transfer.buffer + 1;
-    for (unsigned i = 0; transfer.header.bytes && i < ring.line_bytes / 8; i++)
-        words_at(buffer + ring.bus_width)[i] = i ? 0 : batcher_head(ring.line_bytes, &transfer.timing);
+    for (unsigned i = 0; transfer.header.bytes && i < ring.lead_bytes / 8; i++)
+        words_at(buffer + ring.bus_width)[i] = ring_lead_word(&ring, 8 * i, &transfer.timing);
     for (unsigned i = 0; i < min(TIMING_WORDS, (transfer.header.bytes + 7) / 8); i++)
-        words_at(buffer + ring.bus_width + ring.line_bytes)[i] =
+        words_at(buffer + ring.bus_width + ring.lead_bytes)[i] =
             reinterpret_cast<const uint64_t *>(&transfer.timing)[i];
     __threadfence(); /* pairs with the one in scan_kernel */
     *words_at(buffer) = transfer.header.status | static_cast<uint64_t>(transfer.header.bytes) << 32;
@@ -65,8 +64,10 @@ __global__ void scan_kernel(buffer_ring ring, uint32_t first_buffer, uint32_t co
         uint64_t *head = staged + threadIdx.x * HEAD_WORDS;
         head[0] = *words_at(buffer);
         __threadfence();
+        const uint32_t lead = ring_find_lead(&ring, buffer);
         for (unsigned i = 0; i < TIMING_WORDS; i++)
-            head[1 + i] = words_at(buffer + ring.bus_width + ring.line_bytes)[i];
+            head[1 + i] = words_at(buffer + ring.bus_width + lead)[i];
+        head[1 + TIMING_WORDS] = lead;
     }
     __syncthreads();
     for (unsigned i = threadIdx.x; i < here * HEAD_WORDS; i += THREADS)

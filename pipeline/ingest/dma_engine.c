@@ -15,7 +15,7 @@ enum {
 
 static uint8_t *pixels_in(const struct dma_engine *engine, uint32_t buffer, uint32_t card)
 {
-    return ring_buffer(&engine->ring, buffer, card) + engine->ring.bus_width + engine->ring.line_bytes +
+    return ring_buffer(&engine->ring, buffer, card) + engine->ring.bus_width + engine->ring.lead_bytes +
            sizeof(struct timing_header);
 }
 
@@ -119,7 +119,7 @@ static enum status submit(struct dma_engine *engine, struct dma_submission *subm
 {
     const struct device_ops *ops = engine->device->ops;
     struct device_copy copy = {0};
-    const size_t before_body = engine->ring.line_bytes + sizeof(struct timing_header);
+    const size_t before_body = engine->ring.lead_bytes + sizeof(struct timing_header);
     for (size_t i = 0; i < count; i++) {
         const struct dma_transfer *transfer = &submission->transfers[i];
         if (transfer->header.bytes > before_body)

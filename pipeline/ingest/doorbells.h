@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/portable.h"
+#include "common/detector/batcher.h"
 #include "common/detector/timing.h"
 #include "firmware-models/dma.h"
 #include "pipeline/device/device.h"
@@ -12,7 +13,9 @@ struct buffer_ring {
     uint64_t stride;
     uint32_t buffers, cards;
     uint32_t bus_width;
-    uint32_t line_bytes;         /* of a batcher, whose head line comes before the timing header; else 0 */
+    /* In a batch, head lines come before the timing header. The model writes them with these sizes; a scan
+     * goes by what the frame itself says. Both are 0 for plain frames. */
+    uint32_t line_bytes, lead_bytes;
     uint32_t spoil_bytes;        /* of a body, within which clear() spoils some pixels; or 0 */
     uint32_t *const *free_lists; /* on the device, one for each card, where clear() frees the buffers too */
 };
@@ -22,11 +25,25 @@ PORTABLE uint8_t *ring_buffer(const struct buffer_ring *ring, uint32_t buffer, u
     return ring->memory + ((uint64_t)buffer * ring->cards + card) * ring->stride;
 }
 
+/* This gives the word at `offset` of the head lines that the model writes. */
+PORTABLE uint64_t ring_lead_word(const struct buffer_ring *ring, uint32_t offset,
+                                 const struct timing_header *timing)
+{
+    return offset % ring->line_bytes ? 0 : batcher_head(ring->line_bytes, timing);
+}
+
+PORTABLE uint32_t ring_find_lead(const struct buffer_ring *ring, const uint8_t *buffer)
+{
+    return ring->line_bytes
+               ? batcher_find_lead((const uint64_t *)(buffer + ring->bus_width), ring->lead_bytes)
+               : 0;
+}
+
 /* A frame that is never copied in must not look like the one before it, which may be the same frame of a
  * pool. The four words lie far apart in value, so that no scene has them side by side. */
 PORTABLE void ring_spoil(const struct buffer_ring *ring, uint8_t *buffer)
 {
-    uint64_t *body = (uint64_t *)(buffer + ring->bus_width + ring->line_bytes + sizeof(struct timing_header));
+    uint64_t *body = (uint64_t *)(buffer + ring->bus_width + ring->lead_bytes + sizeof(struct timing_header));
     for (uint32_t fifth = 1; ring->spoil_bytes && fifth < 5; fifth++)
         body[ring->spoil_bytes / sizeof *body * fifth / 5] = UINT64_C(0x3A5AC5A515552AAA);
 }
@@ -35,6 +52,7 @@ PORTABLE void ring_spoil(const struct buffer_ring *ring, uint8_t *buffer)
 struct frame_head {
     struct dma_header dma;
     struct timing_header timing; /* only where dma.bytes is not 0 */
+    uint64_t lead_bytes;         /* before that header, likewise */
 };
 
 struct doorbell_ops {

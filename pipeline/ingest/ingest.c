@@ -6,11 +6,21 @@
 #include "common/base/util.h"
 #include "pipeline/chunk.h"
 
-uint64_t ingest_buffer_bytes(const struct fibre_shape *shape)
+uint32_t ingest_zeros_start(const struct fibre_shape *shape)
 {
+    return (uint32_t)round_up(fibre_payload_limit(shape), CARD_WIDEST_BUS) + CARD_WIDEST_BUS;
+}
+
+uint64_t ingest_buffer_bytes(const struct detector *detector, const struct fibre_shape *shape)
+{
+    if (shape->framing.line_bytes) {
+        const struct batcher_layout layout = batcher_layout_of(detector);
+        return readout_stride((uint64_t)ingest_zeros_start(shape) +
+                              (layout.pieces > 1 ? layout.piece_bytes : 0));
+    }
     /* Kernels read whole chunks. */
-    uint64_t pixel_bytes = round_up(fibre_panel_bytes(shape), CHUNK_VALUES * sizeof(uint16_t));
-    return readout_stride(max_u64(fibre_payload_bytes(shape, pixel_bytes), fibre_payload_limit(shape)));
+    return readout_stride(
+        fibre_payload_bytes(shape, round_up(fibre_panel_bytes(shape), CHUNK_VALUES * sizeof(uint16_t))));
 }
 
 static enum status open_readout(const struct pipeline_run *run, struct readout **readout, struct error *error)
@@ -57,8 +67,8 @@ enum status ingest_open(struct ingest *ingest, const struct pipeline_run *run, u
     TRY(device_acquire(device, RESOURCE_URGENT_QUEUE, 0, &ingest->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &ingest->scanned, error));
     TRY(open_readout(run, &ingest->readout, error));
-    TRY(readout_allocate(ingest->readout, buffers, ingest_buffer_bytes(shape), ingest->checker.event_bytes,
-                         error));
+    TRY(readout_allocate(ingest->readout, buffers, ingest_buffer_bytes(run->detector, shape),
+                         ingest->checker.event_bytes, error));
     if (!ingest->readout->settings.resident)
         ingest->readout->ring.spoil_bytes = (uint32_t)fibre_panel_bytes(shape);
     ingest->ring = ingest->readout->ring;

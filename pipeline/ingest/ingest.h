@@ -25,7 +25,11 @@ struct ingest {
 };
 
 /* One card's buffer takes this much room. */
-uint64_t ingest_buffer_bytes(const struct fibre_shape *shape);
+uint64_t ingest_buffer_bytes(const struct detector *detector, const struct fibre_shape *shape);
+
+/* Where a detector has several tiles or packets, a buffer holds one of zeros this far into its payload,
+ * beyond what the card may write. It stands in for any that is absent. */
+uint32_t ingest_zeros_start(const struct fibre_shape *shape);
 
 /* This opens the cards to ask how many buffers they can have. */
 enum status ingest_most_buffers(const struct pipeline_run *run, uint32_t *most, struct error *error);

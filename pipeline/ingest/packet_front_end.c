@@ -188,6 +188,7 @@ static enum status follow_packets(struct packet_input *input, struct error *erro
                                                 (uint64_t)layout_panel_bytes(receiver->carrier.layout) *
                                                     receiver->carrier.layout.panels);
     struct timing_system timing = {chunk_events, run->timing->prescale, .slow_updates = true,
+                                   .readout_group = (uint32_t)run->timing->readout_group,
                                    .counter_offset = input->cards->shape->counter_offset};
     TRY(publish_transitions(input, headers, timing_begin_run(&timing, headers), error));
     if (receiver->carrier.endpoint.kind != ENDPOINT_CAPTURE)

@@ -2,18 +2,16 @@
 
 #include "common/base/util.h"
 
-enum {
-    WIDEST_BUS = 256
-};
-
 struct readout readout_of(const struct readout_ops *ops, const struct readout_settings *settings)
 {
+    const struct framing framing = settings->fibre ? settings->fibre->shape->framing : (struct framing){0};
     return (struct readout){
         .ops = ops,
         .settings = *settings,
         .doorbells = DEVICE_CHOOSE(settings->device, &cpu_doorbell_ops, &cuda_doorbell_ops),
         .ring = {.cards = settings->cards,
-                 .line_bytes = settings->fibre ? settings->fibre->shape->framing.line_bytes : 0},
+                 .line_bytes = framing.line_bytes,
+                 .lead_bytes = batcher_lead_bytes(&framing)},
         .most_buffers = CARD_MAX_BUFFERS,
     };
 }
@@ -47,7 +45,7 @@ void readout_close(struct readout *readout)
 
 uint64_t readout_stride(uint64_t frame_bytes)
 {
-    return round_up(WIDEST_BUS + frame_bytes, CARD_BUFFER_GRANULE);
+    return round_up(CARD_WIDEST_BUS + frame_bytes, CARD_BUFFER_GRANULE);
 }
 
 enum status readout_allocate(struct readout *readout, uint32_t buffers, uint64_t stride, uint32_t frame_bytes,

@@ -108,7 +108,7 @@ static enum status attach_to_host(struct readout *readout, struct error *error)
     snprintf(readout->route, sizeof readout->route,
              "copied from the driver's host buffers, without GPUDirect (%.190s)", cards->why_not.message);
     TRY(dma_engine_open(&readout->engine, readout, error));
-    readout->engine.ring.line_bytes = 0; /* a batcher's head line is in the payload already */
+    readout->engine.ring.lead_bytes = 0; /* a batch's head lines are in the payload already */
     return STATUS_OK;
 }
 

@@ -79,8 +79,7 @@ static void note_loss(struct recorder *recorder, const struct error *loss)
 static void judge_run(struct recorder *recorder, uint32_t number)
 {
     struct error loss;
-    error_format(&loss,
-                 "all %" PRIu64 " events of run %u are damaged, and none has pixels; is --detector right?",
+    error_format(&loss, "all %" PRIu64 " events of run %u are damaged; is --detector right?",
                  recorder->run_events, number);
     if (recorder->run_events && !recorder->run_whole_events)
         note_loss(recorder, &loss);
@@ -124,7 +123,7 @@ static enum status write_event(struct recorder *recorder, const struct batch *ba
         return STATUS_OK;
     }
     recorder->run_events++;
-    recorder->run_whole_events += arrival->has_pixels;
+    recorder->run_whole_events += arrival->has_pixels && !(arrival->damage & DAMAGE_MISSING_DATA);
     TRY(written ? recorder->sink->event(recorder->sink_state, writer, &event, error)
                 : output_copy(&writer->data, event.head, event.head_bytes, error));
     recorder->event_bytes += writer->data.size - offset;

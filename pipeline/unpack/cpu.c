@@ -4,7 +4,7 @@ static void unpack_frame(void *context, size_t item, unsigned worker)
 {
     (void)worker;
     const struct unpack_job *job = context;
-    const uint32_t frame = (uint32_t)item, *starts = job->tile_starts + item * job->layout.tiles;
+    const uint32_t frame = (uint32_t)item, *starts = job->tile_starts + item * job->layout.pieces;
     const uint8_t *batch = unpack_buffer(job, frame) + job->ring.bus_width;
     uint16_t *image = unpack_image(job, frame);
     unpack_parse(job, frame);

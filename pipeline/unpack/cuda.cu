@@ -58,9 +58,9 @@ template <packing Packing>
 __global__ void __launch_bounds__(THREADS) unpack_kernel(const __grid_constant__ unpack_job job)
 {
     __shared__ uint64_t batches[FRAMES_PER_BLOCK], images[FRAMES_PER_BLOCK];
-    __shared__ uint32_t starts[FRAMES_PER_BLOCK * DETECTOR_MAX_TILES];
+    __shared__ uint32_t starts[FRAMES_PER_BLOCK * BATCHER_MOST_PIECES];
     const uint32_t first = blockIdx.y * FRAMES_PER_BLOCK, frames = min(FRAMES_PER_BLOCK, job.frames - first);
-    const uint32_t tiles = job.layout.tiles, group = blockIdx.x * THREADS + threadIdx.x;
+    const uint32_t tiles = job.layout.pieces, group = blockIdx.x * THREADS + threadIdx.x;
     if (threadIdx.x < frames) {
         batches[threadIdx.x] =
             unpack_buffer(&job, first + threadIdx.x) - job.ring.memory + job.ring.bus_width;

@@ -6,9 +6,9 @@
 #include "common/detector/tiling.h"
 #include "pipeline/ingest/doorbells.h"
 
-/* A pixel's source is its tile above its place in that tile, in half bytes. */
+/* A pixel's source is its piece, a tile or a packet, above its place in that piece, in half bytes. */
 enum {
-    SOURCE_PLACE_BITS = 26,
+    SOURCE_PLACE_BITS = 25,
     SOURCE_WORD_STEP = 4,
     UNPACK_GROUP = 8, /* pixels of a GPU thread; the sources are padded to that */
 };
@@ -19,7 +19,8 @@ struct unpack_job {
     struct batcher_layout layout;
     enum packing packing;
     struct buffer_ring ring;
-    uint32_t most_bytes; /* of a payload */
+    uint32_t most_bytes;  /* of a payload */
+    uint32_t zeros_start; /* from which an absent piece is read */
     const uint32_t *sources;
     uint32_t pixels;
     uint8_t *images; /* (place, panel) */
@@ -27,7 +28,7 @@ struct unpack_job {
     uint32_t places;
 
     uint32_t first_buffer, first_place, frames;
-    uint32_t *tile_starts; /* (frame, tile); the first is NO_TILE_START unless the batch is whole */
+    uint32_t *tile_starts; /* (frame, piece); the first is NO_TILE_START where there is no image */
     uint8_t *verdicts;     /* host memory: each frame's enum batcher_verdict */
 };
 
@@ -47,11 +48,15 @@ PORTABLE void unpack_parse(const struct unpack_job *job, uint32_t frame)
 {
     const uint8_t *buffer = unpack_buffer(job, frame);
     const uint32_t size = ((const struct dma_header *)buffer)->bytes;
-    uint32_t *starts = job->tile_starts + (size_t)frame * job->layout.tiles;
+    uint32_t *starts = job->tile_starts + (size_t)frame * job->layout.pieces;
     const enum batcher_verdict verdict =
         size > job->most_bytes ? BATCHER_MALFORMED
                                : batcher_parse(&job->layout, buffer + job->ring.bus_width, size, starts);
-    if (verdict != BATCHER_WHOLE)
+    const bool has_image = verdict == BATCHER_WHOLE || verdict == BATCHER_PARTIAL;
+    for (uint32_t piece = 0; has_image && piece < job->layout.pieces; piece++)
+        if (starts[piece] == BATCHER_ABSENT)
+            starts[piece] = job->zeros_start;
+    if (!has_image)
         *starts = NO_TILE_START;
     job->verdicts[frame] = (uint8_t)verdict;
 }

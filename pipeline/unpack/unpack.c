@@ -7,8 +7,8 @@
 #include "common/base/util.h"
 #include "common/xtc2/format.h"
 
-_Static_assert((uint64_t)DETECTOR_MAX_PIXELS *SOURCE_WORD_STEP <= 1u << SOURCE_PLACE_BITS &&
-                   DETECTOR_MAX_TILES <= 1u << (32 - SOURCE_PLACE_BITS),
+_Static_assert((uint64_t)BATCHER_MOST_PIECE_PIXELS *SOURCE_WORD_STEP <= 1u << SOURCE_PLACE_BITS &&
+                   BATCHER_MOST_PIECES <= 1u << (32 - SOURCE_PLACE_BITS),
                "a source fits 32 bits");
 
 static uint32_t place_of(enum packing packing, uint32_t sample)
@@ -22,7 +22,7 @@ static uint32_t place_of(enum packing packing, uint32_t sample)
 
 static enum status upload_sources(struct unpack_job *job, const struct pipeline_run *run, struct error *error)
 {
-    const uint32_t tile_pixels = job->pixels / job->layout.tiles;
+    const uint32_t tile_pixels = job->pixels / job->layout.pieces;
     const size_t padded = round_up(job->pixels, UNPACK_GROUP);
     uint32_t *sources = calloc(2 * padded, sizeof *sources);
     if (!sources)
@@ -46,6 +46,7 @@ enum status unpack_describe(struct unpack_job *job, const struct pipeline_run *r
         .packing = run->detector->tiling.packing,
         .ring = ingest->ring,
         .most_bytes = ingest->checker.event_bytes,
+        .zeros_start = ingest_zeros_start(run->fibre->shape),
         .pixels = (uint32_t)detector_pixels(run->detector),
         .image_stride = image_stride,
         .places = places,
@@ -58,7 +59,7 @@ enum status unpack_allocate(struct unpack_job *job, struct device *device, uint3
                             struct error *error)
 {
     size_t frames = (size_t)positions * job->ring.cards;
-    TRY(device_acquire(device, RESOURCE_MEMORY, frames * job->layout.tiles * sizeof *job->tile_starts,
+    TRY(device_acquire(device, RESOURCE_MEMORY, frames * job->layout.pieces * sizeof *job->tile_starts,
                        &job->tile_starts, error));
     return device_acquire(device, RESOURCE_HOST_MEMORY, frames, &job->verdicts, error);
 }
@@ -81,13 +82,13 @@ void unpack_judge(const struct unpack_job *job, uint32_t index, struct arrival *
     if (arrival->discarded || arrival->damage & (DAMAGE_TRUNCATED | DAMAGE_CORRUPTED | DAMAGE_MISSING_DATA))
         return;
     for (uint32_t card = 0; card < job->ring.cards; card++) {
-        if (verdicts[card] == BATCHER_WHOLE || (verdicts[card] == BATCHER_INCOMPLETE && !is_event))
+        if (verdicts[card] == BATCHER_WHOLE || (verdicts[card] != BATCHER_MALFORMED && !is_event))
             continue;
         if (!counters->framing_errors++)
             log_line("the first framing error: at pulse %" PRIu64 ", card %u has a batch that %s",
                      timing_pulse_id(&arrival->timing), card,
-                     verdicts[card] == BATCHER_MALFORMED ? "is malformed" : "lacks a whole tile");
+                     verdicts[card] == BATCHER_MALFORMED ? "is malformed" : "lacks a whole tile or packet");
         arrival->damage |= verdicts[card] == BATCHER_MALFORMED ? DAMAGE_CORRUPTED : DAMAGE_MISSING_DATA;
-        arrival->has_pixels = false;
+        arrival->has_pixels &= verdicts[card] == BATCHER_PARTIAL;
     }
 }

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import wire
 import xtc
+from fed_card import SESSION, feed, headers, is_event
 from golden_data import write_h5
 from processes import started, wait_until
 from rig import BEAMRIG, DRP_GPU, ROOT, beamrig, flags, run
@@ -24,6 +25,25 @@ CORRUPTED, MISSING_DATA = 1 << 3, 1 << 5
 def tiny_with_lines(folder, line):
     path = folder / "tiny.yaml"
     path.write_text(TINY.read_text().replace("line-bytes: 8", f"line-bytes: {line}"))
+    return path
+
+
+def plain_twin(folder):
+    path = folder / "plain.yaml"
+    path.write_text(TINY.read_text().partition("batcher: {")[0])
+    return path
+
+
+def tiny_with(folder, keys):
+    path = folder / "tiny.yaml"
+    path.write_text(TINY.read_text().replace("batcher: {", f"batcher: {{{keys}, "))
+    return path
+
+
+def small_module(folder, keys=""):
+    path = folder / "module.yaml"
+    framing = f"batcher: {{{keys}line-bytes: 16, first-stream: 2, packets: true}}"
+    path.write_text(f"name: module\nrows: 12\ncols: 1024\nranges: [{{gain: 40, pedestal: 2500}}]\n{framing}")
     return path
 
 
@@ -67,6 +87,8 @@ def exported(folder):
     ("detector", "line", "shape", "streams"),
     [
         ("epixuhr-batcher", 16, (336, 576), wire.streams_3x2),
+        ("epixuhr-image", 16, (336, 576), wire.streams_image),
+        ("jungfrau-batcher", 16, (512, 1024), wire.streams_jungfrau),
         ("epixuhr-2x2", 16, (336, 384), wire.streams_2x2),
         *((None, line, (26, 86), wire.streams_tiny) for line in (8, 32, 64)),
     ],
@@ -139,7 +161,7 @@ def test_a_malformed_batch_is_damage_and_spares_its_neighbours(tmp_path, backend
     assert [event.root.damage for event in events] == damage
     for event, image, kind in zip(events, [*images, images[0]], damage, strict=True):
         stored = [b"".join(data for _, data in wire.streams_tiny(panel)[3:]) for panel in image]
-        assert [panel in bytes(event) for panel in stored] == [not kind] * 2
+        assert sum(panel in bytes(event) for panel in stored) == {0: 2, MISSING_DATA: 1, CORRUPTED: 0}[kind]
 
 
 @pytest.mark.parametrize(
@@ -152,8 +174,7 @@ def test_a_malformed_batch_is_damage_and_spares_its_neighbours(tmp_path, backend
     ids=lambda options: options["codec"],
 )
 def test_framing_leaves_no_trace_in_the_files(tmp_path, backend, options):
-    plain = tmp_path / "plain.yaml"
-    plain.write_text(TINY.read_text().partition("batcher: {")[0])
+    plain = plain_twin(tmp_path)
     files = []
     for name, detector, side in [("plain", plain, "cpu"), ("batcher", TINY, backend)]:
         run(tmp_path / name, detector=detector, backend=side, panels=3, events=30, **options)
@@ -175,8 +196,89 @@ def test_a_pipeline_that_expects_other_framing_says_so(tmp_path):
     with (
         started(BEAMRIG, "emulate", "--to", fibre, "--detector", TINY),
         started(
-            DRP_GPU, "--from", fibre, *flags(detector=tiny_with_lines(tmp_path, 16), out=tmp_path / "xtc")
+            DRP_GPU, "--from", fibre, *flags(detector=plain_twin(tmp_path), out=tmp_path / "xtc")
         ) as pipeline,
     ):
         assert pipeline.wait(60) == 2
-        assert "lines of 8 bytes" in pipeline.stdout.read()
+        assert "the emulator sends batches" in pipeline.stdout.read()
+
+
+def from_camera(folder, events, line=8, wrapping=None, **options):
+    """Each event is its streams. Gives each one's damage and stored words."""
+    frames, left = [], iter(events)
+    for header in headers(SESSION.replace("event event", " ".join(["event"] * len(events)))):
+        frame = wire.batch(line, [(0, header), *next(left)] if is_event(header) else [(1, header)])
+        frames.append(wire.batch(wrapping, [(2, frame), (3, bytes(32))]) if wrapping else frame)
+    feed(folder, frames, **options)
+    recorded = xtc.events(xtc.read(folder / "xtc" / xtc.FIRST_CHUNK))
+    return [(event.root.damage, b"".join(block.data for block in event.blocks)) for event in recorded]
+
+
+@pytest.mark.parametrize(
+    ("line", "wrapping", "route"),
+    [(16, None, "host"), (64, None, "direct"), (8, 64, "direct"), (32, 8, "host")],
+)
+def test_a_batch_states_its_own_lines_and_may_be_wrapped(tmp_path, backend, line, wrapping, route):
+    images = random_images(5, 2, 26, 86)
+    events = [wire.streams_tiny(image) for image in images]
+    from_camera(tmp_path, events, line, wrapping, detector=TINY, route=route, backend=backend)
+    assert np.array_equal(exported(tmp_path)[:, 0], images)
+
+
+def test_a_disabled_tile_is_zeros_and_a_lost_one_is_damage_too(tmp_path, backend):
+    streams = wire.streams_tiny(random_images(6, 26, 86))[3:]
+    first, _, third, last = (data for _, data in streams)
+    zeros = bytes(len(first))
+    events = [streams, [streams[0], *streams[2:]], streams[2:], streams[1:2], streams]
+    options = {"detector": tiny_with(tmp_path, "disabled: [1]"), "backend": backend, "buffers": 1}
+    whole, lost = (0, first + zeros + third + last), (MISSING_DATA, zeros * 2 + third + last)
+    assert from_camera(tmp_path, events, **options) == [whole, whole, lost, (MISSING_DATA, b""), whole]
+
+
+def test_a_run_in_which_every_event_lacks_a_tile_does_not_end_well(tmp_path):
+    events = [wire.streams_tiny(random_images(7, 26, 86))[:-1]] * 2
+    assert [damage for damage, _ in from_camera(tmp_path, events, detector=TINY, status=1)] == [
+        MISSING_DATA
+    ] * 2
+
+
+def test_a_modules_packets_are_placed_by_their_numbers(tmp_path, backend):
+    image = random_images(8, 12, 1024)
+    first, second, third = wire.packets_of(image)
+    whole, refused = (0, image.tobytes()), (CORRUPTED, b"")
+    cases = [
+        ([second, first, third], whole),
+        ([first, second, third, wire.packet(128, bytes(8192))], whole),
+        ([first, third], (MISSING_DATA, first[48:] + bytes(8192) + third[48:])),
+        ([first, second, second], refused),
+        ([first, second, third[:-2]], refused),
+        ([first, second, wire.packet(2, third[48:], frame=2)], refused),
+    ]
+    events = [[(2, wire.batch(64, [(0, data) for data in sent]))] for sent, _ in cases]
+    found = from_camera(tmp_path, events, detector=small_module(tmp_path), backend=backend)
+    assert found == [outcome for _, outcome in cases]
+
+
+@pytest.mark.parametrize("keys", ["disabled: [0, 3]", "wrapped: true, trailer-bytes: 3", None], ids=str)
+def test_the_emulator_sends_each_kind(tmp_path, backend, keys):
+    detector = tiny_with(tmp_path, keys) if keys else small_module(tmp_path, "wrapped: true, ")
+    (tmp_path / "shown.yaml").write_text(beamrig("detector", "show", detector).stdout)
+    assert (
+        beamrig("detector", "check", tmp_path / "shown.yaml").stdout
+        == beamrig("detector", "check", detector).stdout
+    )
+    options = {"panels": 2, "events": 8, "prescale": 2, "fault": "truncate@2,oversize@5", "codec": "calib"}
+    run(tmp_path / "run", detector=detector, backend=backend, **options)
+    assert exported(tmp_path / "run")[:, :, :13, 43:].any() == (keys != "disabled: [0, 3]")
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("disabled: [4]", "disabled"),
+        ("disabled: [0, 1, 2, 3]", "leaves no tile"),
+        ("packets: true", "one tile"),
+    ],
+)
+def test_a_framing_that_cannot_be_is_refused(tmp_path, keys, said):
+    assert said in beamrig("detector", "check", tiny_with(tmp_path, keys), status=2).stderr

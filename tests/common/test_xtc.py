@@ -162,7 +162,7 @@ def doubled_data():
         (xtc.L1_ACCEPT, doubled_data(), "a second Data"),
         (xtc.L1_ACCEPT, swallowing(), "a container of type 1 in a ShapesData"),
         (xtc.CONFIGURE, swallowing_names(), "a Names has an extent of 2096, which takes in the next one"),
-        (xtc.CONFIGURE, xtc.names(1, "a", "b", [("c", 13, 0)]), "has type 13"),
+        (xtc.CONFIGURE, xtc.names(1, "a", "b", [("c", 14, 0)]), "has type 14"),
         (xtc.CONFIGURE, xtc.names(1, "a", "b", [("c", xtc.U8, 6)]), "rank 6"),
         (xtc.CONFIGURE, xtc.Container(xtc.PARENT, children=[xtc.names(1, "a", "b", [])] * 2), "0x1 twice"),
     ],
@@ -183,3 +183,11 @@ def test_bad_usage_is_named(tmp_path):
     assert "not a regular file" in beamrig("xtc", "stat", tmp_path / "pipe", status=2).stderr
     assert "absent.xtc2" in beamrig("xtc", "stat", tmp_path / "absent.xtc2", status=2).stderr
     assert "nearest is 'stat'" in beamrig("xtc", "stats", tmp_path / "pipe", status=2).stderr
+
+
+def test_half_precision_floats_are_read(tmp_path):
+    declared = xtc.names(1, "a", "b", [("half", 13, 0), ("after", xtc.U8, 0)])
+    data = xtc.block(1, struct.pack("<eB", -1.375, 77))
+    run = [xtc.datagram(xtc.CONFIGURE, 1, declared), xtc.datagram(xtc.L1_ACCEPT, 2, data)]
+    shown = beamrig("xtc", "dump", xtc.write(tmp_path / "a.xtc2", run)).stdout
+    assert all(part in shown for part in ("float16", "-1.375", "77"))

@@ -151,12 +151,23 @@ def test_packets_have_jungfraus_layout(tmp_path, interfaces, first_rows):
     frames = packets.random_frames(2)
     with h5py.File(source, "w") as file:
         file["frames"] = frames
-    beamrig("emulate", to=f"pcap:{path}", replay=source, interfaces=interfaces, rate="35kHz", **JUNGFRAU)
+    beamrig(
+        "emulate",
+        to=f"pcap:{path}",
+        replay=source,
+        interfaces=interfaces,
+        rate="35kHz",
+        mac="3C:fd:fe:00:0a:b1",
+        **JUNGFRAU,
+    )
     seen = set()
     for record in packets.read_pcap(path):
-        frame, _, number, bunch, time, module, *_, kind, version = packets.HEADER.unpack_from(record, 42)
+        frame, _, number, bunch, time, module, half, *_, kind, version = packets.HEADER.unpack_from(
+            record, 42
+        )
         row = first_rows[int.from_bytes(record[36:38], "big") - 50001] + 4 * number
         assert (bunch, time, module, kind, version) == (312 + 26 * frame, 280 * (frame - 1), 0, 3, 2)
+        assert (record[:6].hex(), half) == ("3cfdfe000ab1", (row - 4 * number) // 256)
         assert record[90:] == frames[frame - 1, row : row + 4].tobytes()
         seen.add((frame, row))
     assert len(seen) == 256
@@ -356,6 +367,11 @@ def test_a_damaged_capture_is_refused(tmp_path):
         (["emulate", "--to", "pcap:"], "lacks the file's name"),
         (["emulate", "--to", f"pcap:{__file__}"], "exists"),
         (["emulate", "--to", "dpdk:0"], "DPDK needs a device"),
+        (
+            ["emulate", "--to", "dpdk:0", "--eal", f"{EAL} --vdev net_null0", "--address", "192.0.2.1"],
+            "as --mac",
+        ),
+        (["emulate", "--to", "dpdk:0", "--mac", "3c:fd:fe:00:0a"], "six pairs"),
         (["emulate", "--to", "dpdk:0", "--link", "udp"], "does not go with --link udp"),
         (["run", "--link", "udp", "--ranks", "2", "--panels", "2"], "not to 2 ranks"),
         (["run", "--link", "udp", "--detector", "epixuhr", "--interfaces", "2"], "is for Jungfrau's panels"),
@@ -450,3 +466,22 @@ def test_a_sender_that_falls_behind_withholds_triggers(tmp_path):
 )
 def test_a_links_option_is_refused_without_the_link(tmp_path, option):
     assert "need --link" in beamrig("run", out=tmp_path, status=2, **option).stderr
+
+
+@pytest.mark.parametrize(
+    ("interfaces", "halves", "rows"),
+    [("2", (0, 1), (3, 4)), ("2", (1, 0), (4, 3)), ("2", (1, 0), (1, 0)), ("2-swapped", (1, 0), (0, 1))],
+    ids=["in-order", "exchanged-odd", "exchanged", "older-capture"],
+)
+def test_the_packets_rows_give_the_order_of_the_halves(tmp_path, interfaces, halves, rows):
+    frames = packets.random_frames(1)
+    parts = frames.reshape(2, 64, -1)
+    records = [
+        packets.wrap(packets.datagram(1, number, parts[half, number].tobytes(), row=row), port=50001 + port)
+        for number in range(64)
+        for port, (half, row) in enumerate(zip(halves, rows, strict=True))
+    ]
+    capture = packets.write_pcap(tmp_path / "in.pcap", records)
+    words = flags(interfaces=interfaces, out=tmp_path / "xtc", **RAW)
+    subprocess.run([DRP_GPU, "--from", f"pcap:{capture}", *words], check=True, timeout=100)
+    assert frames.tobytes() in (tmp_path / "xtc" / "beamrig-r0001-s000-c000.xtc2").read_bytes()

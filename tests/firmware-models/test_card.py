@@ -170,9 +170,14 @@ def test_a_fed_card_takes_the_models_faults(tmp_path, backend, cards, paths, sai
     kinds = ["oversize", "dma-error", "stall", "truncate", "drop", "duplicate", "header-error"]
     faults = ",".join(f"{kind}@{3 + 5 * number}" for number, kind in enumerate(kinds))
     words = flags(detector=SOURCE["detector"], panels=2, card=paths, codec="pack", backend=backend, out=xtc)
-    done = served({**SOURCE, **cards, "panels": 2, "fault": faults, "golden": golden}, DRP_GPU, *words)
+    done = served(
+        {**SOURCE, **cards, "panels": 2, "fault": faults, "readout_group": 5, "golden": golden},
+        DRP_GPU,
+        *words,
+    )
     assert said in done.stderr
     beamrig("verify", xtc, golden=golden)
+    assert {datagram.env & 0xFFFF for datagram in xtc_files.read(xtc / xtc_files.FIRST_CHUNK)} == {1 << 5}
 
 
 @pytest.mark.parametrize("buffer_bytes", [4096, 12288])

@@ -82,12 +82,14 @@ void fuzz_text(struct input input)
 static void send_batch(const struct detector *detector, const uint32_t *order)
 {
     const struct batcher_layout layout = batcher_layout_of(detector);
-    const uint32_t body = layout.line_bytes + sizeof(struct timing_header);
+    const uint32_t body = batcher_lead_bytes(&detector->framing) + sizeof(struct timing_header);
     const uint32_t size = body + batcher_event_body_bytes(detector);
     static const uint16_t image[MOST_PIXELS];
-    uint32_t starts[DETECTOR_MAX_TILES];
+    uint32_t starts[BATCHER_MOST_PIECES];
     uint8_t *batch = exact_memory(size);
-    store_u64(batch, batcher_head(layout.line_bytes, &(struct timing_header){0}));
+    memset(batch, 0, body);
+    for (uint32_t at = 0; at < batcher_lead_bytes(&detector->framing); at += detector->framing.line_bytes)
+        store_u64(batch + at, batcher_head(detector->framing.line_bytes, &(struct timing_header){0}));
     batcher_write_event_body(detector, order, image, batch + body);
     REQUIRE(batcher_parse(&layout, batch, size, starts) == BATCHER_WHOLE);
     free(batch);

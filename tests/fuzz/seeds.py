@@ -104,11 +104,14 @@ def raw_seeds(_):
 
 
 def batcher_seeds(_):
-    for code, line in enumerate((8, 16, 32, 64)):
+    for line in (8, 16, 32, 64):
         for tiles in (1, 4, 64):
             streams = [(1, bytes(5)), *((2 + tile, bytes(6)) for tile in range(tiles))]
             batch = wire.head(line, 1) + bytes(32) + wire.body(line, streams)
-            yield "batcher", struct.pack("<3BH", code, 2, tiles - 1, 6) + batch
+            yield "batcher", struct.pack("<3BH", 0, 2, tiles - 1, 6) + batch
+        module = wire.batch(line, [(0, wire.packet(number, bytes(6))) for number in (1, 0)])
+        wrapped = wire.batch(line, [(2, wire.batch(line, [(0, bytes(32)), (2, module)]))])
+        yield "batcher", struct.pack("<3BH", 1, 2, 1, 6) + wrapped
 
 
 def packet_seeds(scratch):

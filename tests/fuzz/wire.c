@@ -12,21 +12,21 @@ enum {
 /* The layout, and then the batch. */
 void fuzz_batcher(struct input input)
 {
-    struct batcher_layout layout;
-    layout.line_bytes = 8U << input_u8(&input) % 4;
+    struct batcher_layout layout = {.has_packets = input_u8(&input) % 2};
     layout.first_stream = input_u8(&input);
-    layout.tiles = 1 + input_u8(&input) % DETECTOR_MAX_TILES;
-    layout.tile_bytes = input_u16(&input);
-    uint32_t *starts = memset(exact_memory(layout.tiles * sizeof *starts), 0, layout.tiles * sizeof *starts);
+    layout.pieces = 1 + input_u8(&input) % (layout.has_packets ? BATCHER_MOST_PIECES : DETECTOR_MAX_TILES);
+    layout.piece_bytes = input_u16(&input);
+    uint32_t *starts = exact_memory(layout.pieces * sizeof *starts);
     uint8_t *batch = memcpy(exact_memory(input.size), input.bytes, input.size);
-    if (batcher_parse(&layout, batch, (uint32_t)input.size, starts) == BATCHER_WHOLE) {
-        for (uint32_t tile = 0; tile < layout.tiles; tile++) {
-            REQUIRE(starts[tile] >= layout.line_bytes + sizeof(struct timing_header) &&
-                    starts[tile] % layout.line_bytes == 0 && starts[tile] + layout.tile_bytes < input.size);
-            for (uint32_t other = 0; other < tile; other++)
-                REQUIRE(starts[other] + layout.tile_bytes < starts[tile] ||
-                        starts[tile] + layout.tile_bytes < starts[other]);
-        }
+    const bool is_sound = batcher_parse(&layout, batch, (uint32_t)input.size, starts) != BATCHER_MALFORMED;
+    for (uint32_t piece = 0; is_sound && piece < layout.pieces; piece++) {
+        if (starts[piece] == BATCHER_ABSENT)
+            continue;
+        REQUIRE(starts[piece] > sizeof(struct timing_header) && starts[piece] % BATCHER_SHORTEST_LINE == 0 &&
+                starts[piece] + layout.piece_bytes < input.size);
+        for (uint32_t other = 0; other < piece; other++)
+            REQUIRE(starts[other] == BATCHER_ABSENT || starts[other] + layout.piece_bytes < starts[piece] ||
+                    starts[piece] + layout.piece_bytes < starts[other]);
     }
     free(batch);
     free(starts);

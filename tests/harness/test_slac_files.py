@@ -3,10 +3,11 @@
 import h5py
 import numpy as np
 import pytest
+import wire
 import xtc
 from golden_data import TINY, write_h5
 from rig import beamrig, run
-from slac_files import DECODED, FRAME, SLEEK_DECODED, TIMES, drp, timing_drp, write_run
+from slac_files import DECODED, FRAME, SLEEK_DECODED, TIMES, drp, timing_drp, transitions_around, write_run
 
 ALGORITHMS = ["noOp", "lc", "pfpl", "sleek"]
 
@@ -132,3 +133,34 @@ def test_verify_asks_for_the_bound_of_lc(tmp_path):
 def test_streams_that_do_not_make_one_detector(tmp_path, second, status, message):
     folder = write_run(tmp_path, drp("noOp"), drp("noOp", 2, **second))
     assert message in beamrig("export", folder, out=tmp_path / "f.h5", shape="96,131", status=status).stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "calib", "options"),
+    [
+        (0x000100, False, {"detector": "epixuhr-image"}),
+        (0x000100, True, {"shape": "336,576"}),
+        (0x010000, False, {"detector": "epixuhr"}),
+        (0x010000, True, {"detector": "epixuhr"}),
+    ],
+)
+def test_the_cameras_firmware_decides_the_order_of_values_and_raw_words(tmp_path, version, calib, options):
+    """A CALIB run has only raw words. Otherwise they come before the values of a marked event."""
+    image = np.random.default_rng(2).integers(0, 4096, (336, 576), "u2")
+    by_asic = np.frombuffer(b"".join(data for _, data in wire.streams_3x2(image)[2:]), "u2").reshape(6, -1)
+    stored = by_asic if version == 0x000100 else image
+    declared = [xtc.names(10, "uhr", "raw", [("raw", xtc.U16, 2)], 0, "epixuhr3x2", version)]
+    blocks = [xtc.block(10, stored.tobytes(), stored.shape)]
+    if not calib:
+        declared.append(xtc.names(21, "uhr", "noOp", [("noOp", xtc.U8, 1)], 0, "epixuhr3x2"))
+        blocks.append(xtc.block(21, stored.astype("f4").tobytes(), [4 * stored.size]))
+    event = xtc.datagram(xtc.L1_ACCEPT, TIMES[0], *blocks)
+    event.env |= 1 << 22
+    folder = write_run(tmp_path, transitions_around([event], 0, *declared))
+    assert np.array_equal(export(tmp_path, **options)[0], [[image]])
+    with h5py.File(tmp_path / "frames.h5") as file:
+        assert calib or np.array_equal(file["entry/prescaled/data"], [[image]])
+    if calib:
+        beamrig("golden", replay=folder, detector="epixuhr", out=tmp_path / "again.h5")
+        with h5py.File(tmp_path / "again.h5") as file:
+            assert np.array_equal(file["raw"], [[image]])

@@ -12,8 +12,8 @@ def random_frames(count, seed=1):
     return np.random.default_rng(seed).integers(0, 1 << 14, (count, 512, 1024), dtype="<u2")
 
 
-def datagram(frame, number, pixels, *, module=0, kind=3, version=2):
-    return HEADER.pack(frame, 0, number, 0, 0, module, 0, 0, 0, 0, 0, kind, version) + pixels
+def datagram(frame, number, pixels, *, module=0, row=0, kind=3, version=2):
+    return HEADER.pack(frame, 0, number, 0, 0, module, row, 0, 0, 0, 0, kind, version) + pixels
 
 
 def datagrams_of(frames, first=1):

@@ -30,6 +30,26 @@ def body(line, streams, first=0):
     return sub_frame(line, first, bytes(32))[32:] + b"".join(sub_frame(line, *stream) for stream in streams)
 
 
+def batch(line, streams):
+    return head(line, 0) + b"".join(sub_frame(line, *stream) for stream in streams)
+
+
+def packet(number, pixels, frame=1):
+    return struct.pack("<QII30xBB", frame, 0, number, 3, 2) + pixels
+
+
+def packets_of(image):
+    return [packet(number, part.tobytes()) for number, part in enumerate(image.reshape(-1, 4096))]
+
+
+def streams_jungfrau(image):
+    return [(2, batch(16, [(0, data) for data in packets_of(image)[::-1]])), (3, bytes(32))]
+
+
+def streams_image(image):
+    return [(1, bytes(32)), (2, bytes(32)), (3, image.tobytes()), (4, bytes(32))]
+
+
 def scrambled(asic):
     """168 x 192 words as the 48,384 bytes of the ePixUHR's eight lanes."""
     row, col = np.indices(asic.shape)

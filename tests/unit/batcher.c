@@ -13,7 +13,7 @@ enum {
     MUTATIONS = 200000,
 };
 
-static const struct batcher_layout layout = {LINE, 3, TILES, TILE_BYTES};
+static const struct batcher_layout layout = {3, TILES, .piece_bytes = TILE_BYTES};
 static uint8_t batch[8192], *readable;
 static size_t readable_bytes;
 static uint32_t size, starts[TILES];
@@ -41,6 +41,14 @@ static void make_event(void)
     add(3, TILE_BYTES);
 }
 
+static void wrap(void)
+{
+    const uint8_t inner = (uint8_t)size;
+    memmove(batch + LINE, batch, size);
+    size = LINE;
+    add(2, inner);
+}
+
 static enum batcher_verdict parse(uint32_t bytes)
 {
     batcher_parse(&layout, memcpy(readable, batch, bytes), bytes, starts);
@@ -52,12 +60,17 @@ static void judges_known_batches(void)
     make_event();
     CHECK(parse(size) == BATCHER_WHOLE && starts[1] == 64 && starts[0] == 88);
     for (uint32_t bytes = 0; bytes < size; bytes++)
-        CHECK(parse(bytes) ==
-              (bytes == 48 || bytes == 64 || bytes == 88 ? BATCHER_INCOMPLETE : BATCHER_MALFORMED));
+        CHECK(parse(bytes) == (bytes == 48 || bytes == 64 ? BATCHER_EMPTY
+                               : bytes == 88              ? BATCHER_PARTIAL
+                                                          : BATCHER_MALFORMED));
     batch[0] = 0x22;
     CHECK(parse(size) == BATCHER_MALFORMED);
     batch[0] = 0x31;
     CHECK(parse(size) == BATCHER_MALFORMED);
+
+    make_event();
+    wrap();
+    CHECK(parse(size) == BATCHER_WHOLE && starts[1] == 72 && starts[0] == 96);
 
     begin();
     add(0, 31); /* too short for a timing header */
@@ -77,17 +90,19 @@ static void judges_known_batches(void)
 
 static void stays_inside_any_bytes(void)
 {
-    unsigned seed = 1, verdicts[3] = {0}, outside = 0;
+    unsigned seed = 1, verdicts[4] = {0}, outside = 0;
     for (int i = 0; i < MUTATIONS; i++) {
         make_event();
+        if (i % 3 == 0)
+            wrap();
         for (int changes = 1 + rand_r(&seed) % 3; changes; changes--)
             batch[(uint32_t)rand_r(&seed) % size] = (uint8_t)(rand_r(&seed) % (i % 2 ? 256 : 64));
         enum batcher_verdict verdict = parse(size);
         verdicts[verdict]++;
-        for (int tile = 0; verdict == BATCHER_WHOLE && tile < TILES; tile++)
-            outside += starts[tile] < LINE || starts[tile] % LINE || starts[tile] > size - LINE - TILE_BYTES;
+        for (int tile = 0; verdict != BATCHER_MALFORMED && tile < TILES; tile++)
+            outside += starts[tile] % LINE || starts[tile] > size - LINE - TILE_BYTES;
     }
-    CHECK(!outside && verdicts[BATCHER_WHOLE] && verdicts[BATCHER_INCOMPLETE] && verdicts[BATCHER_MALFORMED]);
+    CHECK(!outside && verdicts[BATCHER_WHOLE] && verdicts[BATCHER_PARTIAL] && verdicts[BATCHER_MALFORMED]);
 }
 
 int main(void)

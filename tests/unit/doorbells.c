@@ -76,8 +76,8 @@ static void judges_each_frame(void)
     CHECK(counters->dma_errors == 2 * (uint64_t)PANELS && counters->out_of_order == 1 &&
           counters->header_errors == 0);
 
-    struct frame_head heads[PANELS] = {{{0, 32}, timing_header_make(TRANSITION_DISABLE, 400, 6)},
-                                       {{0, 32}, timing_header_make(TRANSITION_DISABLE, 401, 6)}};
+    struct frame_head heads[PANELS] = {{{0, 32}, timing_header_make(TRANSITION_DISABLE, 400, 6), 0},
+                                       {{0, 32}, timing_header_make(TRANSITION_DISABLE, 401, 6), 0}};
     CHECK(arrival_check(&ingest.checker, heads).damage == DAMAGE_OUT_OF_SYNCH &&
           counters->header_errors == 1);
 }

@@ -18,7 +18,7 @@ static void the_parser_stays_within_its_bytes(void)
 {
     static uint8_t pixels[PACKET_PIXEL_BYTES], wire[PACKET_WIRE_BYTES];
     struct sockaddr_in to = {AF_INET, htons(50003), {htonl(INADDR_LOOPBACK)}, {0}}, found = {0};
-    packet_wrap(wire, &(struct burst){0, 1, usual, pixels}, 0, &to);
+    packet_wrap(wire, &(struct burst){0, 1, usual, pixels}, 0, &to, &(struct ether_addr){0});
     struct packet packet = packet_unwrap(ETHERNET_HEADER, wire, sizeof wire, &found);
     CHECK(!packet_flaw(&packet, (struct stream_layout){.interfaces = INTERFACES_ONE}) &&
           packet.payload == wire + 42 && found.sin_port == to.sin_port);

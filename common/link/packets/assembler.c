@@ -26,6 +26,8 @@ struct assembler {
     uint64_t first, oldest, end; /* frame numbers: the open ones that have packets are below `end` */
     struct packet_counts counts;
     int32_t modules[STREAMS_MAX];
+    uint16_t
+        rows[STREAMS_MAX]; /* that the packets of each half state, in the order in which they are placed */
     struct frame_record frames[REMEMBERED];
     uint8_t seen[]; /* (REMEMBERED, frame_packets) bits */
 };
@@ -166,6 +168,7 @@ bool assembler_add(struct assembler *assembler, const struct packet *packet)
     if (header.frame >= assembler->oldest + assembler->settings.window && assembler->oldest < last)
         return false;
     uint32_t place = packet_place(assembler->settings.layout, packet->stream, header.number);
+    assembler->rows[packet_row(assembler->settings.layout.interfaces, packet->stream)] = header.row;
     assembler->counts.heard++;
     assembler->end = clamp_u64(header.frame + 1, assembler->end, last);
     if (header.frame < assembler->oldest)
@@ -187,11 +190,33 @@ bool assembler_has_whole(const struct assembler *assembler)
            record->placed == assembler->frame_packets;
 }
 
+/* The order of the ports is only a guess at that of the halves. Once both have sent, their rows tell. */
+static void order_halves(const struct assembler *assembler, uint64_t number)
+{
+    const struct assembler_settings *settings = &assembler->settings;
+    if (!settings->pool || settings->ignores_rows || settings->layout.interfaces == INTERFACES_ONE)
+        return;
+    for (size_t panel = 0; panel < settings->layout.panels; panel++) {
+        if (assembler->rows[2 * panel] != assembler->rows[2 * panel + 1] + 1)
+            continue;
+        uint8_t *first =
+            settings->pool + (number % settings->slots * settings->layout.panels + panel) * MODULE_BYTES;
+        for (uint8_t *at = first, kept[PACKET_PIXEL_BYTES]; at < first + MODULE_BYTES / 2;
+             at += sizeof kept) {
+            memcpy(kept, at, sizeof kept);
+            memcpy(at, at + MODULE_BYTES / 2, sizeof kept);
+            memcpy(at + MODULE_BYTES / 2, kept, sizeof kept);
+        }
+    }
+}
+
 struct assembled_frame assembler_close(struct assembler *assembler)
 {
     const struct frame_record *record = record_of(assembler, assembler->oldest++);
     struct packet_counts *counts = &assembler->counts;
     uint32_t missing = assembler->frame_packets - record->placed;
+    if (!missing)
+        order_halves(assembler, record->number);
     counts->placed += record->placed;
     counts->lost += missing;
     counts->whole_frames += !missing;

@@ -11,7 +11,8 @@ struct assembler_settings {
     uint8_t *pool;    /* (slots, panels, a panel's bytes); NULL to count only */
     bool knows_first; /* else the earliest that arrives is the first */
     uint64_t first_frame;
-    uint64_t frames; /* in the run, or 0; later ones are ignored */
+    bool ignores_rows; /* else the packets' row numbers decide the order of a module's halves */
+    uint64_t frames;   /* in the run, or 0; later ones are ignored */
 };
 
 struct assembled_frame {

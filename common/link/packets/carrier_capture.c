@@ -216,10 +216,8 @@ static enum status judge_survey(struct carrier *carrier, const struct survey *su
                     interfaces_names[interfaces], capture->streams);
     if (!carrier->settings->interfaces_are_named && !carrier->layout.generic_pixels &&
         capture->streams % 2 == 0 && survey->highest_number == MODULE_PACKETS / 2 - 1)
-        return FAIL(
-            error, STATUS_BAD_INPUT,
-            "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2 or 2-swapped",
-            name);
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: its packet numbers end at 63, as with two interfaces; give --interfaces 2", name);
     carrier->first_whole = carrier->first_frame;
     carrier->end_whole = carrier->end_frame;
     for (uint32_t i = 0; i < capture->streams; i++) {
@@ -272,7 +270,7 @@ static enum status send_burst(struct carrier *carrier, const struct burst *burst
         PACKET_WIRE_BYTES};
     uint8_t wire[PACKET_WIRE_BYTES];
     for (uint32_t i = 0; i < burst->count; i++) {
-        packet_wrap(wire, burst, i, &carrier->addresses[burst->stream]);
+        packet_wrap(wire, burst, i, &carrier->addresses[burst->stream], &carrier->endpoint.mac);
         pcap_dump((uint8_t *)capture->dumper, &record, wire);
     }
     return check_written(carrier, error);

@@ -103,7 +103,7 @@ static enum status send_burst(struct carrier *carrier, const struct burst *burst
     for (uint64_t polls = 0; !dpdk->reserve(carrier->state, frames, burst->count); polls++)
         TRY(await_room(carrier, polls, error));
     for (uint32_t i = 0; i < burst->count; i++)
-        packet_wrap(frames[i], burst, i, &carrier->addresses[burst->stream]);
+        packet_wrap(frames[i], burst, i, &carrier->addresses[burst->stream], &carrier->endpoint.mac);
     for (uint64_t polls = 0; dpdk->transmit(carrier->state); polls++)
         TRY(await_room(carrier, polls, error));
     return STATUS_OK;

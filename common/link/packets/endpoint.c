@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <netdb.h>
+#include <netinet/ether.h>
 #include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -109,6 +110,12 @@ static enum status settle_dpdk(const struct packet_settings *packets, const char
         return FAIL(error, STATUS_BAD_INPUT,
                     "DPDK needs a device; name it in --eal, as in --eal '--no-huge -m 256 --no-pci --vdev "
                     "net_null0'");
+    /* Our own DPDK receiver takes any address. A host's network stack drops all but its own, without a word.
+     */
+    if (endpoint->direction == SENDING && !endpoint->has_fibre && !packets->mac[0] &&
+        ntohl(endpoint->address.sin_addr.s_addr) >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
+        return FAIL(error, STATUS_BAD_INPUT, "DPDK does not ask for the MAC address of %s; give it as --mac",
+                    packets->address);
     TRY(begin_eal(endpoint, own, error));
     if (joined)
         TRY(add_memif(endpoint, endpoint->direction, place, error));
@@ -137,7 +144,12 @@ static enum status begin(const struct packet_settings *packets, enum endpoint_ki
                          enum direction direction, struct endpoint *endpoint, struct error *error)
 {
     *endpoint = (struct endpoint){
-        kind, direction, .address = {AF_INET, htons(PACKET_FIRST_PORT), {htonl(INADDR_LOOPBACK)}, {0}}};
+        kind, direction, .address = {AF_INET, htons(PACKET_FIRST_PORT), {htonl(INADDR_LOOPBACK)}, {0}},
+        .mac = {{2, 0, 0, 0, 0, 2}}};
+    const char *mac = packets->mac;
+    if (*mac && (strlen(mac) != strlen("02:00:00:00:00:02") || !ether_aton_r(mac, &endpoint->mac)))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--mac: '%s' is not six pairs of hexadecimal digits, as 3c:fd:fe:a1:b2:c3", mac);
     return parse_address(packets->address, endpoint, error);
 }
 

@@ -1,6 +1,7 @@
 /* An endpoint is where packets go to or come from, as --to, --from, --link and --address say it. */
 #pragma once
 
+#include <net/ethernet.h>
 #include <netinet/in.h>
 
 #include "common/base/error.h"
@@ -16,6 +17,7 @@ struct endpoint {
     enum direction direction;
     char name[PATH_MAX];        /* a capture's path, or what messages call it */
     struct sockaddr_in address; /* of the first stream; with port 0 the receiver takes any free ones */
+    struct ether_addr mac;      /* of the receiver, where we make the Ethernet frames */
     bool names_port;            /* the user gave a port */
     bool has_fibre;             /* for the timing headers */
     const char *dpdk_port;

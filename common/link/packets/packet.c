@@ -1,6 +1,5 @@
 #include "common/link/packets/packet.h"
 
-#include <net/ethernet.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 
@@ -78,10 +77,10 @@ static uint16_t checksum_of(uint64_t sum)
 }
 
 VECTORISED void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t index,
-                            const struct sockaddr_in *to)
+                            const struct sockaddr_in *to, const struct ether_addr *mac)
 {
-    /* Locally administered addresses. */
-    const struct ether_header ethernet = {{2, 0, 0, 0, 0, 2}, {2, 0, 0, 0, 0, 1}, htons(ETHERTYPE_IP)};
+    /* The source is a locally administered address. */
+    const struct ether_header ethernet = {{0}, {2, 0, 0, 0, 0, 1}, htons(ETHERTYPE_IP)};
     const struct iphdr ip = {.ihl = sizeof ip / 4,
                              .version = IPVERSION,
                              .tot_len = htons(PACKET_MTU),
@@ -96,6 +95,7 @@ VECTORISED void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t i
     uint8_t *ip_at = wire + sizeof ethernet, *udp_at = ip_at + sizeof ip, *payload = udp_at + sizeof udp;
 
     memcpy(wire, &ethernet, sizeof ethernet);
+    memcpy(wire, mac, sizeof *mac);
     store_u16(ip_at + offsetof(struct iphdr, check), checksum_of(copy_and_sum(ip_at, &ip, sizeof ip)));
     uint64_t sum = (uint64_t)ip.saddr + ip.daddr + htons(IPPROTO_UDP) + udp.len;
     sum += copy_and_sum(udp_at, &udp, sizeof udp) + copy_and_sum(payload, &header, sizeof header);

@@ -2,6 +2,7 @@
  * too, and the Ethernet frame around it. */
 #pragma once
 
+#include <net/ethernet.h>
 #include <netinet/in.h>
 
 #include "common/detector/detector.h"
@@ -77,7 +78,8 @@ enum status packet_check_link(const struct detector *detector, enum interfaces_k
 const char *packet_flaw(const struct packet *packet, struct stream_layout layout);
 
 /* Packet `index` of the burst becomes PACKET_WIRE_BYTES of Ethernet, with both checksums. */
-void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t index, const struct sockaddr_in *to);
+void packet_wrap(uint8_t *wire, const struct burst *burst, uint32_t index, const struct sockaddr_in *to,
+                 const struct ether_addr *mac);
 
 /* This finds the UDP payload and its address, and leaves the stream to the caller. It tests no checksum,
  * since a host captures its own packets before they get theirs. */
@@ -124,10 +126,16 @@ static inline uint32_t layout_streams(struct stream_layout layout)
     return layout.panels * streams_per_module(layout.interfaces);
 }
 
+/* Of a module's two interfaces, that with rows 0 to 255 states the module's row, and the other the next. */
+static inline uint32_t packet_row(enum interfaces_kind interfaces, uint32_t stream)
+{
+    return stream ^ (interfaces == INTERFACES_TWO_SWAPPED);
+}
+
 /* A packet's place counts through all the packets that make up an event's panels. */
 static inline uint32_t packet_place(struct stream_layout layout, uint32_t stream, uint32_t number)
 {
-    return (stream ^ (layout.interfaces == INTERFACES_TWO_SWAPPED)) * packets_per_stream(layout) + number;
+    return packet_row(layout.interfaces, stream) * packets_per_stream(layout) + number;
 }
 
 /* This says where the pixels of that place lie among an event's panels. */

@@ -8,6 +8,8 @@ enum status receiver_start(struct receiver *receiver, struct assembler_settings 
     settings.layout = carrier->layout;
     settings.window = (uint32_t)carrier->settings->window;
     if (carrier->endpoint.kind == ENDPOINT_CAPTURE) {
+        /* Older captures of ours number the rows by port, whatever the halves' order. */
+        settings.ignores_rows = settings.layout.interfaces == INTERFACES_TWO_SWAPPED;
         settings.knows_first = true;
         settings.first_frame = carrier->first_frame;
     }
