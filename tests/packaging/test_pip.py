@@ -65,6 +65,7 @@ def test_it_runs_the_demo_draws_its_report_and_decodes_it(installed, tmp_path):
     assert "beamrig: PASS" in (tmp_path / "demo/report.html").read_text()
 
 
+@pytest.mark.parametrize("installed", ["git"], indirect=True)
 def test_the_slurm_job_runs(installed, tmp_path):
     check_job(tmp_path, installed)
 
