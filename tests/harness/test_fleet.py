@@ -158,8 +158,11 @@ def test_a_baseline_takes_any_number_of_nights_and_names_the_red_ones(tmp_path):
     assert (rate()["value"], rate()["samples"]) == (1000, len(green))
     store(nights, "broken", 0, failed="a")
     (green[-1] / "night.json").write_text("{")
+    store(nights, "sound", 0)
     said = beamrig("baseline", nights, last=2, out=out, status=1).stdout
+    assert "\nn: unchanged" in said and rate()["value"] == 1000
     assert "broken: unchanged" in said and f"passed over {green[-1]}/night.json: not a night" in said
+    beamrig("baseline", killed, slow, out=out)
     assert (rate()["value"], rate()["samples"]) == (700, 1)
 
 

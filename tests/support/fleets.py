@@ -50,6 +50,7 @@ def store(
             outcomes[test] = {"verdict": "fail", "cause": cause, "message": "it went wrong"}
     night = {"format": "beamrig night", "format_version": 2, "node": node, "complete": True, "host": HOST}
     night |= {"started": time.strftime("%Y-%m-%d %H:%M:%S UTC", began), "selection": "beamrig.suite"}
+    night["verdict"] = "fail" if failed or more.get("complete") is False else "pass"
     folder.mkdir(parents=True)
     (folder / "night.json").write_text(json.dumps(night | {"tests": outcomes, "runs": runs} | more))
     return folder

@@ -12,8 +12,8 @@ from beamrig.night.stored import (
     Night,
     NodeBaseline,
     RunBaseline,
+    read_heading,
     read_night,
-    read_origin,
     update_baselines,
 )
 
@@ -35,31 +35,31 @@ def why_unfit(night: Night) -> str:
     return "" if any(run.figures for run in night.runs.values()) else "the night measured nothing"
 
 
-def find_nights(paths: list[Path], lines: list[str]) -> dict[str, list[Path]]:
-    """Each node's folders, the oldest first. A path is a night, or a folder of nights."""
-    found: dict[Path, tuple[str, str]] = {}
+def find_nights(paths: list[Path], lines: list[str]) -> dict[str, dict[Path, bool]]:
+    """Each node's nights, the oldest first, and whether each is green. A path may be a folder of nights."""
+    found: dict[Path, tuple[str, str, bool]] = {}
     for path in paths:
         inside = (
             [] if (path / NIGHT_FILE).exists() else [file.parent for file in path.glob(f"*/{NIGHT_FILE}")]
         )
         for folder in inside or [path]:
             try:
-                found[folder.resolve()] = read_origin(folder)
+                found[folder.resolve()] = read_heading(folder)
             except InputError as problem:
                 if not inside:
                     raise
                 lines.append(f"passed over {problem}")
-    nodes: dict[str, list[Path]] = {}
-    for folder, (node, _) in sorted(found.items(), key=lambda pair: (pair[1], pair[0])):
-        nodes.setdefault(node, []).append(folder)
+    nodes: dict[str, dict[Path, bool]] = {}
+    for folder, (node, _, is_green) in sorted(found.items(), key=lambda pair: (pair[1][1], pair[0])):
+        nodes.setdefault(node, {})[folder] = is_green
     return nodes
 
 
-def choose_nights(folders: list[Path], lines: list[str]) -> dict[Path, Night]:
-    """Of one node. Nights that only their baseline turned red count where there is no green one, since
+def choose_nights(given: dict[Path, bool], last: int, lines: list[str]) -> dict[Path, Night]:
+    """Of one node. Nights that only their baseline turned red count where no green one is given, since
     giving just those is how a change is accepted. Beside green ones they would let a regression in."""
-    nights = {folder: read_night(folder) for folder in folders}
-    any_green = any(night.verdict == "pass" and not why_unfit(night) for night in nights.values())
+    nights = {folder: read_night(folder) for folder in list(given)[-last:]}
+    any_green = any(given.values())
     for folder, night in list(nights.items()):
         reason = why_unfit(night)
         if not reason and any_green and night.verdict != "pass":
@@ -148,7 +148,7 @@ def update(path: Path, given: list[Path], last: int) -> tuple[list[str], bool]:
     digests, unfit = {}, []
     # One node's nights at a time fit the memory, and others wait for the file only while it is written.
     for node, folders in find_nights(given, passed_over).items():
-        if nights := choose_nights(folders[-last:], passed_over):
+        if nights := choose_nights(folders, last, passed_over):
             digests[node] = digest(nights)
         else:
             unfit.append(f"{node}: unchanged, as none of its nights can be a baseline")

@@ -216,11 +216,14 @@ def read_night(folder: Path) -> Night:
     return read(folder / NIGHT_FILE, "a night", build)
 
 
-def read_origin(folder: Path) -> tuple[str, str]:
-    """A night's node and time, which take less work than all of it."""
-    return read(
-        folder / NIGHT_FILE, "a night", lambda it: (_body(it, "beamrig night")["node"], it["started"])
-    )
+def read_heading(folder: Path) -> tuple[str, str, bool]:
+    """A night's node, its time and whether it is green, which take less work than all of it."""
+
+    def build(stored: Json) -> tuple[str, str, bool]:
+        is_green = stored.get("verdict") == "pass" and not stored.get("problems")
+        return _body(stored, "beamrig night")["node"], stored["started"], is_green
+
+    return read(folder / NIGHT_FILE, "a night", build)
 
 
 def write_night(folder: Path, night: Night) -> None:
