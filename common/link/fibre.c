@@ -281,11 +281,14 @@ enum status fibre_connect_by(struct fibre *fibre, const char *address, uint64_t 
 
 enum status fibre_reconnect(struct fibre *fibre, const char *address, double limit, struct error *error)
 {
+    struct fibre next;
     fibre_close(fibre);
     enum status status =
-        join(fibre, address, (struct wait){.limit.seconds = limit, .expects_sender = true}, error);
+        join(&next, address, (struct wait){.limit.seconds = limit, .expects_sender = true}, error);
     if (status)
-        fibre_close(fibre);
+        fibre_close(&next);
+    else
+        *fibre = next;
     return status;
 }
 

@@ -45,12 +45,12 @@ enum status realigner_open(struct readout *readout, uint64_t position, uint32_t 
     if (!realigner)
         return FAIL_NO_MEMORY(error);
     *realigner = (struct realigner){readout, device, *ring, .position = position, .most = most};
-    for (uint32_t card = 0; card < ring->cards; card++)
-        realigner->cards[card].next = realigner->cards[card].rung = position;
     realigner->row = calloc(ring->cards, sizeof *realigner->row);
     realigner->arrivals = calloc(most, sizeof *realigner->arrivals);
     if (!realigner->row || !realigner->arrivals)
         return FAIL_NO_MEMORY(error);
+    for (uint32_t card = 0; card < ring->cards; card++)
+        realigner->cards[card].next = realigner->cards[card].rung = position;
     TRY(device_acquire(device, RESOURCE_MEMORY, ring->stride * ring->buffers * ring->cards,
                        &realigner->ring.memory, error));
     TRY(device_acquire(device, RESOURCE_HOST_MEMORY, sizeof(struct frame_head) * most * ring->cards,

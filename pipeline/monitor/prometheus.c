@@ -56,9 +56,9 @@ static void print_slac_names(const struct prometheus_page *page, const struct co
     double seconds = seconds_of(now->time - before->time);
     prometheus_print_count(page, "DRP_evtCtr", "counter", "Events and transitions read", now->arrivals);
     prometheus_print_ratio(page, "drp_event_rate", "Events and transitions a second",
-                           now->arrivals - before->arrivals, seconds);
+                           (double)(now->arrivals - before->arrivals), seconds);
     prometheus_print_ratio(page, "drp_pgp_byte_rate", "Bytes a second from the cards",
-                           now->ingest.bytes - before->ingest.bytes, seconds);
+                           (double)(now->ingest.bytes - before->ingest.bytes), seconds);
     prometheus_print_count(page, "drp_dma_in_use", "gauge", "DMA buffers of a card that the pipeline holds",
                            now->buffers_in_use);
     prometheus_print_count(page, "drp_dma_in_use_max", "gauge", "DMA buffers of a card", now->buffers);
@@ -81,7 +81,7 @@ static void print_dead_time(const struct prometheus_page *page, const struct cou
                             const struct counts *before)
 {
     uint64_t withheld = now->withheld - before->withheld;
-    prometheus_print_ratio(page, "drp_deadtime", "Share of the triggers that were withheld", withheld,
+    prometheus_print_ratio(page, "drp_deadtime", "Share of the triggers that were withheld", (double)withheld,
                            (double)(withheld + now->events - before->events));
     prometheus_print_count(page, "beamrig_triggers_withheld_total", "counter", "Triggers lost to dead time",
                            now->withheld);
