@@ -112,7 +112,7 @@ def test_completion_offers_each_commands_own_options(helps):
         ("beamrig run --sink=", "file hash cufile"),
         ("beamrig run --sink=h", "hash"),
         ("beamrig sweep --codec lc,d", "lc,dither"),
-        ("beamrig run --force --detector j", "jungfrau"),
+        ("beamrig run --force --detector j", "jungfrau jungfrau-batcher"),
         ("drp-gpu --trigger c", "cnn"),
         ("beamrig run --out ", ""),
         ("beamrig xtc dump ", ""),
