@@ -60,6 +60,8 @@ def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
     frozen = json.loads((FIXTURES / "formats" / "doctor-v1" / "doctor.json").read_text())
     ours = json.loads((tmp_path / "doctor.json").read_text())
     assert (ours["format"], ours.keys(), ours["counts"].keys()) == (1, frozen.keys(), frozen["counts"].keys())
+    for each in frozen["findings"]:  # A buffer took 256 bytes more when that file was written.
+        each["text"] = each["text"].replace("299426 buffers", f"{(128 << 30) // (7 << 16)} buffers")
     assert [each for each in findings if each["check"] in FROM_FILES] == frozen["findings"]
     assert ours["counts"] == {
         state: sum(each["state"] == state for each in findings) for state in ours["counts"]
@@ -107,7 +109,7 @@ def test_a_fit_node_reads_as_the_frozen_file(node, doctor, tmp_path):
         ({f"{SWITCH}/config": bytes(4096)}, "acs", "ok", "no bridge"),
         ({f"{SWITCH}/config": bytes(64)}, "acs", "not measured", "as root"),
         ({f"{SWITCH}/config": b"\xff" * 4096}, "acs", "not measured", "1 of the bridges"),
-        ({f"{GPU}/resource": bars(256 << 20)}, "bar1", "warning", "256 MiB, at most 584 buffers"),
+        ({f"{GPU}/resource": bars(256 << 20)}, "bar1", "warning", "256 MiB, at most 585 buffers"),
         ({f"{GPU}/resource": None}, "bar1", "not measured", "nvidia-smi"),
         ({"proc/self/limits": LIMITS.format(65536)}, "locked memory", "warning", "64 KiB"),
         ({"proc/self/limits": None}, "locked memory", "not measured", "ulimit -l"),
