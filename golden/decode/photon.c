@@ -233,8 +233,17 @@ static double run_remainder(const struct run *run)
 /* A group's members are its values that are neither floats, nor filling, nor the ends of rows. */
 struct group {
     double members, lit, weight;
-    double remainder; /* of the members */
+    double remainder;                         /* of the members */
+    double parts[GROUP_VALUES], sum_of_parts; /* in which they share what the hint adds */
 };
+
+static bool is_near_count(const struct run *run, size_t at, size_t count)
+{
+    bool near = false;
+    for (size_t i = at < 2 ? 0 : at - 2; i < min_u64(at + 3, count); i++)
+        near |= (run->numbers[i] > 0) & !run->is_float[i];
+    return near;
+}
 
 static struct group guess_group(const struct head *head, const struct run *run, size_t first, size_t count)
 {
@@ -247,6 +256,11 @@ static struct group guess_group(const struct head *head, const struct run *run, 
         group.lit += number > 0 && !run->is_end[i];
         group.remainder -= run->sevenths[i] / 7.0;
     }
+    /* The dither would drown the little noise of a shadow, such as a beam stop's, in a lit group. */
+    for (size_t i = first; i < min_u64(first + GROUP_VALUES, count); i++)
+        if (!run->is_float[i] && !run->is_end[i])
+            group.sum_of_parts += group.parts[i - first] =
+                level < 3 || is_near_count(run, i, count) ? 1 : 0.125;
     uint32_t mixed =
         (uint32_t)(head->key + (head->key >> 32) + (head->panel << 22) + (run->place + first) / GROUP_VALUES);
     mixed *= 0x9E3779B1U;
@@ -274,10 +288,14 @@ static bool follow_hints(const struct head *head, const struct run *run, double 
     bool keeps_counts = weights > 0;
     for (size_t first = 0; keeps_counts && first < count; first += GROUP_VALUES) {
         const struct group *group = &groups[first / GROUP_VALUES];
-        const double share = (group->remainder + left * group->weight / weights - bonus * group->lit) /
-                             fmax(group->members, 1);
+        const double even = run_remainder(run) / RUN_VALUES;
+        const double more = group->remainder + left * group->weight / weights - even * group->members;
+        const double share = even - bonus * group->lit / fmax(group->members, 1);
+        const double per_part = group->members > 0 ? more / group->sum_of_parts : 0;
         for (size_t i = first; i < min_u64(first + GROUP_VALUES, count); i++) {
-            offsets[i] = run->is_end[i] ? run->sevenths[i] / 7.0 : share + (run->numbers[i] > 0) * bonus;
+            offsets[i] = run->is_end[i]
+                             ? run->sevenths[i] / 7.0
+                             : share + per_part * group->parts[i - first] + (run->numbers[i] > 0) * bonus;
             keeps_counts &= fabs(offsets[i]) <= MOST_OFFSET || run->is_float[i];
         }
     }

@@ -183,6 +183,13 @@ def test_neither_dim_nor_bright_columns_nor_the_edges_are_biased(columns, leak, 
     assert abs(errors[:, [0, -1]].mean(axis=0)).max() < 0.003
 
 
+def test_a_shadow_among_lit_pixels_gets_little_of_the_hints_noise():
+    rng = np.random.default_rng(7)
+    in_shadow = abs(np.arange(128) - 63.5) < 10
+    photons = frame(rng, np.where(in_shadow, 0, 2), 0.05, (500, 128))
+    assert round_trip(photons)[:, abs(np.arange(128) - 63.5) < 8].std() < 0.025
+
+
 def test_solution_scattering_on_a_narrow_panel_keeps_its_curve(tmp_path):
     (tmp_path / "narrow.yaml").write_text(NARROW)
     options = {"scene": "saxs", "flux": 0.1, "distance": 15, "beam_pixel": "63.5,63.5", "events": 600}

@@ -133,13 +133,18 @@ def hinted_offsets(k, present, hints, remainder, bonus, first, head):
     mixed = (key + (key >> 32) + (panel << 22) + first // 16) % 2**32 + np.arange(8, dtype="u8")
     mixed = mixed * 0x9E3779B1 % 2**32
     r = (mixed ^ mixed >> 15) * 0x85EBCA77 % 2**32 >> 24
-    reach = (6 + np.clip(np.clip(k, -15, 15).sum(1), 0, 10)) / 8
+    levels = np.clip(k, -15, 15).sum(1)
+    reach = (6 + np.clip(levels, 0, 10)) / 8
     sums = np.where(sizes, remainder / 8 + reach * (2 * above - 1 - (r - 127.5) / 128) - own.sum(1), 0)
     if not sizes.any():
         return None
     weights = reach**2 * (sizes > 0)
     sums += (remainder - sums.sum() - own.sum()) * weights / weights.sum()
-    offsets = np.where(ends, own, ((sums - bonus * lit.sum(1)) / np.maximum(sizes, 1))[:, None] + bonus * lit)
+    near = np.convolve(k.ravel() > 0, np.ones(5), "same").reshape(8, 16) > 0
+    parts = members * np.where(near | (levels < 3)[:, None], 1, 1 / 8)
+    more = (sums - remainder / 128 * sizes) / np.maximum(parts.sum(1), 1 / 8)
+    bonuses = bonus * (lit - (lit.sum(1) / np.maximum(sizes, 1))[:, None])
+    offsets = np.where(ends, own, remainder / 128 + more[:, None] * parts + bonuses)
     return offsets.ravel() if (abs(offsets[present]) <= 127 / 256).all() else None
 
 
