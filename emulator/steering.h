@@ -1,5 +1,5 @@
 /* A steered emulator has no script. It does what `beamrig control` tells it, for one reader after another,
- * until it is told to quit (docs/guide/control.md). All of it runs in the emulator's one thread. */
+ * until it is told to quit (docs/reference/control.md). All of it runs in the emulator's one thread. */
 #pragma once
 
 #include "emulator/monitor.h"

@@ -1,4 +1,4 @@
-# `make fuzz` builds the libFuzzer targets, under ASan and UBSan, as one program (docs/reference/limits.md).
+# `make fuzz` builds the libFuzzer targets as one program, under ASan and UBSan (docs/develop/development.md).
 
 FUZZ_CC ?= clang
 FUZZ_CFLAGS := -O1 -g1 -fsanitize=fuzzer,address,undefined,float-cast-overflow -fno-sanitize-recover=all

@@ -1,4 +1,4 @@
-/* This is the weights file of the `cnn` trigger, byte for byte (docs/reference/cnn.md). */
+/* This is the weights file of the `cnn` trigger, byte for byte (docs/reference/triggers.md). */
 #pragma once
 
 #include <stddef.h>

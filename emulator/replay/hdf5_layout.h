@@ -1,6 +1,6 @@
 /* A layout is what a file's convention keeps beside its frames: masks, units, factors, timestamps and the
- * marks of bad events. docs/guide/replay.md lists the conventions. Any other is read through Python, and not
- * here. */
+ * marks of bad events. docs/reference/replay.md lists the conventions. Any other is read through Python, and
+ * not here. */
 #pragma once
 
 #include "emulator/replay/frame_field.h"

@@ -1,4 +1,4 @@
-/* A replay reads a user's file (docs/guide/replay.md). Raw words pass as they are; others become raw. */
+/* A replay reads a user's file (docs/reference/replay.md). Raw words pass as they are; others become raw. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-/* The network of docs/reference/cnn.md, layer by layer over a whole panel. */
+/* The network of docs/reference/triggers.md, layer by layer over a whole panel. */
 #include <stdlib.h>
 
 #include "common/base/util.h"

@@ -1,4 +1,4 @@
-/* The peak finder as docs/reference/peaks.md defines it, step by step. */
+/* The peak finder as docs/reference/triggers.md defines it, step by step. */
 #include <math.h>
 #include <stdlib.h>
 

@@ -1,4 +1,5 @@
-/* A comparison judges anyone's reduction of a user's frames by the fidelity gates (docs/guide/compare.md). */
+/* A comparison judges anyone's reduction of a user's frames by the fidelity gates
+ * (docs/reference/compare.md). */
 #pragma once
 
 #include <jansson.h>

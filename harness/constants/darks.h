@@ -1,5 +1,5 @@
 /* Pedestals, noise and status of one gain range from its dark frames, as psana makes them
- * (docs/guide/constants.md). */
+ * (docs/reference/constants.md). */
 #pragma once
 
 #include "common/detector/detector.h"

@@ -1,5 +1,5 @@
 /* CrystFEL gives a second opinion on a reduction: the programs on PATH index and merge the original and the
- * reduced frames alike (docs/guide/crystfel.md). Frames stream through, and wait on disk only for their
+ * reduced frames alike (docs/reference/compare.md). Frames stream through, and wait on disk only for their
  * batch. */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* A description says how to start, control and judge a pipeline other than drp-gpu
- * (docs/guide/pipelines.md). */
+ * (docs/reference/pipelines.md). */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-/* A summary is the content of sweep.json (docs/guide/reports.md), and gives its lines on the terminal. */
+/* A summary is the content of sweep.json (docs/reference/reports.md), and gives its lines on the terminal. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-"""Compares the peaks that `beamrig run` records with those of pyFAI's peakfinder8 (docs/reference/peaks.md).
+"""Compares the peaks of `beamrig run` with those of pyFAI's peakfinder8 (docs/reference/performance.md).
 
 Needs pyFAI, pyopencl, SciPy, h5py and an OpenCL driver; PoCL will do.
 """

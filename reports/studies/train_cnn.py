@@ -1,4 +1,4 @@
-"""Trains the `cnn` trigger on the emulator's truth and writes its weights file (docs/reference/cnn.md)."""
+"""Trains the `cnn` trigger on the emulator's truth and writes its weights (docs/reference/triggers.md)."""
 
 import argparse
 import itertools

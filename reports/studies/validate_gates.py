@@ -1,4 +1,4 @@
-"""Sets the gates' verdicts beside outside analyses of the same frames (docs/reference/gates-validated.md).
+"""Sets the gates' verdicts beside outside analyses of the same frames (docs/reference/performance.md).
 
 Needs CrystFEL on PATH, pyFAI, scikit-beam and h5py. The outside results are kept in the work folder
 under a hash of the frames, so after a change to the gates only their verdicts are made again.

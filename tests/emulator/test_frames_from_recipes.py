@@ -59,7 +59,7 @@ def test_a_recipe_gives_the_files_values_and_mask(tmp_path, monkeypatch, write):
     library = write.__name__.removeprefix("write_")
     if not importlib.util.find_spec(library):
         unavailable("peers", f"{library} is not installed; see packaging/requirements-test.txt")
-    page = (ROOT / "docs/guide/frames-from.md").read_text()
+    page = (ROOT / "docs/reference/frames-from.md").read_text()
     (tmp_path / "recipe.py").write_text(re.search(rf"# recipe_{library}.py\n(.*?)```", page, re.DOTALL)[1])
     kev = write(tmp_path)
     monkeypatch.chdir(tmp_path)

@@ -1,11 +1,10 @@
 """`beamrig detector`, the keys for framing and packing, and the tutorial."""
 
 import re
-import shlex
 
 import pytest
 from golden_data import TINY
-from rig import FIXTURES, ROOT, beamrig, run
+from rig import FIXTURES, beamrig, run
 
 BUILT_INS = sorted(path.stem for path in (FIXTURES / "detectors").glob("*.yaml"))
 PACKED = (FIXTURES / "detectors" / "epixuhr-2x2.yaml").read_text()
@@ -73,21 +72,3 @@ def test_packing_needs_the_asics_own_shape(tmp_path):
 )
 def test_wrong_usage_is_explained(words, cause):
     assert cause in beamrig("detector", *words, status=2).stderr
-
-
-def test_the_tutorial_works_as_written(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    passes = 0
-    for kind, text in re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs/guide/new-detector.md").read_text(), re.DOTALL
-    ):
-        if kind == "yaml":
-            with (tmp_path / "kestrel.yaml").open("a") as file:
-                file.write(text)
-            continue
-        for step in text.split("$ beamrig ")[1:]:
-            command, *promised = step.splitlines()
-            assert set(promised) <= set(beamrig(*shlex.split(command)).stdout.splitlines())
-            passes += any(line.startswith("PASS") for line in promised)
-    assert passes == 2
-    assert (tmp_path / "kestrel.h5").exists()

@@ -27,8 +27,10 @@ LEFT_OUT = {
         "beamrig card exec --events 10 -- pgpread": "needs SLAC's programs; see test_slac_programs.py",
         "BEAMRIG_SLAC_PROGRAMS=": "needs SLAC's programs",
     },
-    "cnn.md": {"python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly"},
-    "crystfel.md": {"beamrig ": "needs CrystFEL; test_crystfel.py has stand-ins"},
+    "compare.md": {
+        "beamrig run --crystfel": "needs CrystFEL; test_crystfel.py has stand-ins",
+        "beamrig compare --crystfel": "needs CrystFEL",
+    },
     "cufile.md": {"beamrig run --sink cufile": "needs cuFile; test_cufile.py has a stand-in"},
     "development.md": {
         "micromamba create": "a step of .ci/run where there is no nvcc",
@@ -65,13 +67,11 @@ LEFT_OUT = {
         "wait && beamrig verify": "the verdict on that",
         "dpdk-testpmd": "runs until it is stopped, and needs a second one",
     },
-    "new-detector.md": {"": "test_detector_command.py follows this tutorial"},
     "nightly.md": {
         "tar xf": "test_dist.py unpacks the archives",
         "beamrig nights submit --nodes 'gpu[1-2]' --cron": "Debian has no scrontab; see test_slurm.py",
     },
     "nights.md": {"@pytest.mark": "test_night.py runs a site's own tests"},
-    "peaks.md": {"python reports/studies/compare_peaks.py": "a study, which needs pyFAI and real frames"},
     "pipelines.md": {"beamrig run --pipeline lcls2-drp": "needs SLAC's programs; see test_slac_daq.py"},
     "python.md": {"import beamrig": "test_python.py runs the first, and the calls of the second in psana"},
     "real-card.md": {
@@ -88,23 +88,28 @@ LEFT_OUT = {
         "mpirun": "the other end of that",
         "beamrig verify xtc": "the verdict on that",
     },
-    "triggers.md": {"python reports/studies/evaluate_triggers.py": "needs a GPU; test_cnn.py runs a part"},
+    "triggers.md": {
+        "python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly",
+        "python reports/studies/compare_peaks.py": "a study, which needs pyFAI and real frames",
+        "python reports/studies/evaluate_triggers.py": "needs a GPU; test_cnn.py runs a part",
+    },
 }
 
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-# A command, a block that names the file to save it as, or any other block of code.
-Step = namedtuple("Step", "text is_command file")
+# A command with the lines that the page says it prints, a block that names its file, or any other code.
+Step = namedtuple("Step", "text is_command file prints", defaults=[True, None, ()])
 
 
 def steps_of(page):
     for language, text in FENCE.findall(PAGES[page].read_text()):
         lines = text.replace("\\\n", " ").splitlines()
         if language == "sh":
-            yield from (Step(line, True, None) for line in lines if line)
+            yield from (Step(line) for line in lines if line)
         elif language == "console":
-            yield from (Step(line[2:], True, None) for line in lines if line.startswith("$ "))
+            for command, *prints in map(str.splitlines, re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
+                yield Step(command, prints=prints)
         elif language not in ("", "text"):
-            named = re.fullmatch(r"# (\w+\.\w+)", lines[0])
+            named = re.fullmatch(r"# (\w+\.\w+)(?:, continued)?", lines[0])
             yield Step(text, False, named and named[1])
         else:
             assert not re.search(r"^(\$ |beamrig |drp-gpu |make )", text, re.M), (
@@ -200,7 +205,7 @@ def files_for_compare(folder):
 
 USERS_FILES = {
     "compare.md": files_for_compare,
-    "cnn.md": lambda folder: shutil.copy(FIXTURES / "weights/sfx.cnn", folder / "mine.cnn"),
+    "triggers.md": lambda folder: shutil.copy(FIXTURES / "weights/sfx.cnn", folder / "mine.cnn"),
     "constants.md": files_for_constants,
     "replay.md": files_for_replay,
     "reports.md": files_for_reports,
@@ -208,11 +213,16 @@ USERS_FILES = {
 }
 
 
-def script_of(commands):
-    for command in commands:
-        line = re.sub(r"\bbeamrig (run|sweep|compare) ", r"beamrig \1 --no-report ", command)
-        status = re.search(r"# exits (\d)", command)
-        yield f"{line}\ntest $? = {status[1] if status else 0} || exit 1"
+def script_of(steps):
+    for step in steps:
+        if not step.is_command:
+            yield f"cat >>{step.file} <<'END_OF_BLOCK'\n{step.text}END_OF_BLOCK"
+            continue
+        line = re.sub(r"\bbeamrig (run|sweep|compare) ", r"beamrig \1 --no-report ", step.text)
+        status = re.search(r"# exits (\d)", step.text)
+        yield f"printed=$({line}\n)" if step.prints else line
+        yield f"test $? = {status[1] if status else 0} || exit 1"
+        yield from (f'grep -Fx {shlex.quote(wanted)} <<<"$printed" || exit 1' for wanted in step.prints)
     yield 'test -z "$!" || wait $!'
 
 
@@ -228,9 +238,9 @@ def a_small_cluster(folder):
         yield [*slurm.enter, "env", *settings, "PYTEST_ADDOPTS=-k 'smoke[raw] or beamline'"]
 
 
-def run_script(commands, folder, enter=()):
+def run_script(steps, folder, enter=()):
     env = os.environ | {"PATH": f"{PREFIX / 'bin'}:{os.environ['PATH']}"}
-    words = [*enter, "bash", "-xc", "\n".join(script_of(commands))]
+    words = [*enter, "bash", "-xc", "\n".join(script_of(steps))]
     with (folder / "shell.log").open("w+") as log:
         shell = subprocess.Popen(words, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -259,10 +269,9 @@ def test_the_commands_work_as_written(page, tmp_path, request):
             assert any(step.file in other.text for other in steps if other != step), (
                 f"{step.file} is not used"
             )
-            (tmp_path / step.file).write_text(step.text)
     needs_slurm = any("nights submit" in command for command in commands)
     with a_small_cluster(tmp_path) if needs_slurm else contextlib.nullcontext(()) as enter:
-        run_script(commands, tmp_path, enter)
+        run_script(steps, tmp_path, enter)
 
 
 @pytest.mark.parametrize("page", LEFT_OUT)
@@ -306,7 +315,10 @@ def test_the_readme_leads_to_every_page():
 def test_a_wrong_command_is_noticed(tmp_path):
     for commands in (["beamrig detector lst", "true"], ["true  # exits 1"], ["false &"]):
         with pytest.raises(AssertionError):
-            run_script(commands, tmp_path)
+            run_script(map(Step, commands), tmp_path)
+    run_script([Step("echo PASS", prints=["PASS"])], tmp_path)
+    with pytest.raises(AssertionError):
+        run_script([Step("echo PASS, but", prints=["PASS"])], tmp_path)
     for wrong in ("--event 3", "--codec zip", "--sink"):
         with pytest.raises(AssertionError):
             check_options(f"beamrig run --out x {wrong}".split(), tmp_path)

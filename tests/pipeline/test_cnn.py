@@ -1,4 +1,4 @@
-"""The `cnn` trigger against docs/reference/cnn.md, redone with NumPy. The verifier checks the twin."""
+"""The `cnn` trigger against docs/reference/triggers.md, redone with NumPy. The verifier checks the twin."""
 
 import re
 import subprocess

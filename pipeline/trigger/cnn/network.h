@@ -1,4 +1,4 @@
-/* What the two sides of the `cnn` trigger share (docs/reference/cnn.md). */
+/* What the two sides of the `cnn` trigger share (docs/reference/triggers.md). */
 #pragma once
 
 #include "common/reduction/cnn_weights.h"

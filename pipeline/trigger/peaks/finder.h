@@ -1,5 +1,5 @@
-/* The peak finder's arithmetic, for both back ends (docs/reference/peaks.md). A screen of every group of 16
- * pixels leaves a few seeds, and only those are looked at in two dimensions. */
+/* The peak finder's arithmetic, for both back ends (docs/reference/triggers.md). A screen of every group of
+ * 16 pixels leaves a few seeds, and only those are looked at in two dimensions. */
 #pragma once
 
 #include <math.h>

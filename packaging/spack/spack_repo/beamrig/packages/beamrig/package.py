@@ -1,5 +1,5 @@
 # ruff: noqa: F403, F405, I001, RUF012
-"""docs/guide/install.md says how to use this recipe, and how far it has been checked."""
+"""docs/guide/install.md says how to use this recipe."""
 
 import hashlib
 import tarfile
