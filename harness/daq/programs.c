@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
@@ -143,7 +144,7 @@ static enum status start_all(struct programs *programs, struct launch launch, ui
     launch.values[PLACE_CARDS] = cards;
     launch.values[PLACE_CARD] = card;
     launch.values[PLACE_PANEL] = panel_text;
-    if (!(programs->items = calloc((size_t)description->program_count * panels, sizeof *programs->items)))
+    if (!(programs->items = calloc((size_t)description->program_count * panels + 1, sizeof *programs->items)))
         return FAIL_NO_MEMORY(error);
     for (uint32_t i = 0; i < description->program_count; i++)
         for (uint32_t panel = 0; panel < (description->programs[i].each_panel ? panels : 1); panel++) {
@@ -217,6 +218,10 @@ void programs_note_libraries(struct programs *programs)
 
 void programs_kill(struct programs *programs)
 {
+    /* One that saw another die would fill its log with complaints. */
+    for (size_t i = 0; i < programs->count; i++)
+        if (programs->items[i].process.id)
+            kill(programs->items[i].process.id, SIGKILL);
     for (size_t i = 0; i < programs->count; i++)
         process_kill(&programs->items[i].process);
     keeper_finish(&programs->keeper);

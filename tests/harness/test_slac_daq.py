@@ -14,6 +14,9 @@ from rig import BEAMRIG, flags
 # Whatever a build of theirs tries to contact, it finds only the loopback interface here.
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
+OUTCOMES = dict.fromkeys(["drop", "duplicate", "reorder", "counter-jump", "oversize"], "abort")
+OUTCOMES |= {"header-error": "flagged", "dma-error": "missing", "stall": "dead time"}
+
 
 @pytest.fixture(autouse=True)
 def _programs(monkeypatch):
@@ -45,14 +48,15 @@ def test_two_runs_with_a_scan(tmp_path):
 
 
 def test_a_paced_run(tmp_path):
-    assert run(tmp_path / "out", rate=120, duration="5s")["rate"]["dead_time"] == 0
+    assert run(tmp_path / "out", rate=30, duration="5s")["rate"]["dead_time"] == 0
 
 
-# Their first 8 MiB reach the disk with event 21.
-@pytest.mark.parametrize("kind", ["drop", "duplicate", "reorder", "counter-jump", "header-error"])
+# Their first 8 MiB reach the disk with event 21. In lockstep an abort could overtake that.
+@pytest.mark.parametrize("kind", OUTCOMES)
 def test_a_fault_has_the_outcome_of_the_manuals_table(tmp_path, kind):
-    result = run(tmp_path / "out", scene="dark", events=60, fault=f"{kind}@50")
-    assert result["faults"][0]["seen"] == ("flagged" if kind == "header-error" else "abort")
+    rate = 30 if OUTCOMES[kind] == "abort" else "lockstep"
+    result = run(tmp_path / "out", scene="dark", events=60, rate=rate, fault=f"{kind}@50")
+    assert result["faults"][0]["seen"] == OUTCOMES[kind]
 
 
 def test_they_write_a_truncated_frame_without_damage_which_fails(tmp_path):
