@@ -378,11 +378,13 @@ static double difference_noise(const struct sums *sums, size_t ring)
     return sqrt(off->variance / square(off->signal[X]) + on->variance / square(on->signal[X]));
 }
 
-static double regress_differences(const struct experiment *experiment, const struct sums *sums)
+/* In a shadow, on / off is the ratio of two sums near 0, and would outweigh every other ring. */
+static double regress_differences(const struct tally *tally)
 {
+    const struct sums *sums = tally->sums;
     struct moments moments = {0};
     for (size_t ring = 0; ring < RINGS; ring++)
-        if (experiment->ring_pixels[ring] > 0)
+        if (tally->experiment->ring_pixels[ring] > 0 && !in_shadow(tally, ring))
             moments_add(&moments, difference(sums, X, ring), difference(sums, Y, ring));
     return moments_slope(&moments);
 }
@@ -392,7 +394,7 @@ ESTIMATOR(decoded_difference, difference(sums, Y, at))
 /* Counting statistics miss a common mode, and the scatter of few frames can be small by chance. */
 ESTIMATOR(difference_error,
           fmax(difference_noise(sums, at), tally_uncertainty(tally, decoded_difference, at)))
-ESTIMATOR(difference_slope, regress_differences(experiment, sums))
+ESTIMATOR(difference_slope, regress_differences(tally))
 ESTIMATOR(false_difference, difference(sums, Y, at) / difference_error(tally, at))
 
 static void draw(const struct tally *tally, json_t *fidelity)
