@@ -14,6 +14,10 @@
 #define SURE_SIGMAS 5
 #define GROSS_BIAS 0.5
 
+/* The slope of its errors on its signal has a standard error from few frames, and so must be surer still. */
+#define SURE_SLOPE_SIGMAS 8
+#define FEWEST_FOR_SLOPE 16 /* frames */
+
 /* No pixel is held to less intensity than this share of its panel's, nor to less than the read noise. */
 #define DIMMEST_SHARE 0.1
 
@@ -26,10 +30,12 @@ enum {
 enum suspicion {
     SURE,
     GROSS,
+    DEAF, /* it has lost its changes from frame to frame, whatever its mean */
     SUSPICIONS,
 };
 
-/* The numbers are relative to the pixel's intensity. All are 0 while no pixel is under suspicion. */
+/* The numbers are relative to the pixel's intensity, or for DEAF to its changes. All are 0 while no pixel is
+ * under suspicion. */
 struct suspect {
     size_t pixel;
     double bias, uncertainty;
@@ -38,7 +44,7 @@ struct suspect {
 
 /* Each sum of all pixels lies together, which vectorises. */
 struct pixel_sums {
-    double *errors, *squares, *signal, *signal_squares;
+    double *errors, *squares, *signal, *signal_squares, *products;
     float *largest; /* of the errors */
     uint32_t *frames;
 };
@@ -69,6 +75,7 @@ static void open_family(struct experiment *experiment, void *own)
                                         experiment_allocate(experiment, state->count, sizeof(double)),
                                         experiment_allocate(experiment, state->count, sizeof(double)),
                                         experiment_allocate(experiment, state->count, sizeof(double)),
+                                        experiment_allocate(experiment, state->count, sizeof(double)),
                                         experiment_allocate(experiment, state->count, sizeof(float)),
                                         experiment_allocate(experiment, state->count, sizeof(uint32_t))};
     state->read_variances = experiment_allocate(experiment, experiment->panel_count, sizeof(double));
@@ -79,8 +86,8 @@ static void open_family(struct experiment *experiment, void *own)
 
 VECTORISED static void add_errors(const struct panel *panel, size_t count, double *restrict errors,
                                   double *restrict squares, double *restrict signal,
-                                  double *restrict signal_squares, float *restrict largest,
-                                  uint32_t *restrict frames)
+                                  double *restrict signal_squares, double *restrict products,
+                                  float *restrict largest, uint32_t *restrict frames)
 {
     const float *error = panel->error, *x = panel->values[X];
     const uint8_t *valid = panel->valid;
@@ -89,6 +96,7 @@ VECTORISED static void add_errors(const struct panel *panel, size_t count, doubl
         squares[i] += square(error[i]);
         signal[i] += x[i];
         signal_squares[i] += square(x[i]);
+        products[i] += (double)x[i] * error[i];
         largest[i] = fabsf(error[i]) > largest[i] ? fabsf(error[i]) : largest[i];
         frames[i] += valid[i];
     }
@@ -113,7 +121,8 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
         size_t first = i * experiment->pixels;
         const struct pixel_sums *to = &state->pixels;
         add_errors(&experiment->panels[i], experiment->pixels, to->errors + first, to->squares + first,
-                   to->signal + first, to->signal_squares + first, to->largest + first, to->frames + first);
+                   to->signal + first, to->signal_squares + first, to->products + first, to->largest + first,
+                   to->frames + first);
         state->read_variances[i] += read_variance(experiment, &experiment->panels[i], 0);
         state->shown_variances[i] += square(experiment->panels[i].read_noise);
         if (state->delays)
@@ -141,7 +150,21 @@ static double usual_error(const struct pixel_sums *sums, size_t first, size_t en
     return float_of_bits(size << SIZE_SHIFT);
 }
 
-static void examine_pixel(struct state *state, size_t i, double dimmest, double read_variance)
+/* Gives the share of a pixel's changes that is lost, if that is sure and more than errors of `least` explain.
+ */
+static struct suspect lost_changes(const struct pixel_sums *sums, size_t i, double least)
+{
+    const double frames = sums->frames[i], error = sums->errors[i], signal = sums->signal[i];
+    const double variance = sums->signal_squares[i] - square(signal) / frames;
+    const double lost = signal * error / frames - sums->products[i], share = lost / variance;
+    const double residual = fmax(sums->squares[i] - square(error) / frames - share * lost, 0);
+    const double uncertainty = sqrt(residual / (frames - 2) / variance);
+    const bool is_sure =
+        frames >= FEWEST_FOR_SLOPE && lost > 2 * square(least) && share > SURE_SLOPE_SIGMAS * uncertainty;
+    return is_sure ? (struct suspect){i, share, uncertainty, 0} : (struct suspect){0};
+}
+
+static void examine_pixel(struct state *state, size_t i, double least, double dimmest, double read_variance)
 {
     const struct pixel_sums *sums = &state->pixels;
     const double frames = sums->frames[i], error = sums->errors[i], squares = sums->squares[i];
@@ -153,11 +176,14 @@ static void examine_pixel(struct state *state, size_t i, double dimmest, double 
                                   relative(sqrt(variance), scale)};
     /* One error alone is the damage of a frame, and no bias of the pixel. */
     const bool recurs = squares > 2 * square(sums->largest[i]);
-    const bool suspicions[SUSPICIONS] = {[SURE] = square(error) > square(SURE_SIGMAS) * squares,
-                                         [GROSS] = recurs && fabs(pixel.bias) > GROSS_BIAS};
+    const struct suspect none = {0},
+                         found[SUSPICIONS] = {
+                             [SURE] = square(error) > square(SURE_SIGMAS) * squares ? pixel : none,
+                             [GROSS] = recurs && fabs(pixel.bias) > GROSS_BIAS ? pixel : none,
+                             [DEAF] = recurs ? lost_changes(sums, i, least) : none};
     for (size_t kind = 0; kind < SUSPICIONS; kind++)
-        if (suspicions[kind] && fabs(pixel.bias) > fabs(state->suspects[kind].bias))
-            state->suspects[kind] = pixel;
+        if (fabs(found[kind].bias) > fabs(state->suspects[kind].bias))
+            state->suspects[kind] = found[kind];
 }
 
 static void find_suspects(const struct experiment *experiment, struct state *state, size_t panel)
@@ -174,7 +200,7 @@ static void find_suspects(const struct experiment *experiment, struct state *sta
     const double dimmest = fmax(DIMMEST_SHARE * fabs(signal) / values, sqrt(read_variance));
     for (size_t i = first; i < end; i++)
         if (sums->largest[i] > least && sums->frames[i] > 1)
-            examine_pixel(state, i, dimmest, read_variance);
+            examine_pixel(state, i, least, dimmest, read_variance);
 }
 
 static void finish(const struct experiment *experiment, void *own, void *groups)
@@ -206,6 +232,7 @@ ESTIMATOR(survival, state->floor.a / state->floor.count * planned_events(experim
 ESTIMATOR(survival_noise, sqrt(planned_events(experiment) / (double)experiment->frames))
 ESTIMATOR(slope, moments_slope(&state->differences[at]))
 ESTIMATOR(pixel_bias, state->suspects[at].bias)
+ESTIMATOR(pixel_signal_loss, state->suspects[DEAF].bias)
 ESTIMATOR(pixel_noise, state->suspects[at].noise)
 
 static void refine_pixel(const struct tally *tally, size_t at, struct estimate *estimate)
@@ -224,6 +251,18 @@ static json_t *name_pixel(const struct tally *tally, size_t at)
                               place / experiment->cols, place % experiment->cols);
 }
 
+static json_t *name_deaf_pixel(const struct tally *tally, size_t at)
+{
+    (void)at;
+    return name_pixel(tally, DEAF);
+}
+
+static void refine_deaf_pixel(const struct tally *tally, size_t at, struct estimate *estimate)
+{
+    (void)at;
+    refine_pixel(tally, DEAF, estimate);
+}
+
 static void refine_survival(const struct tally *tally, size_t at, struct estimate *estimate)
 {
     (void)at;
@@ -238,8 +277,11 @@ static void refine_slope(const struct tally *tally, size_t at, struct estimate *
 }
 
 static const struct metric metrics[] = {
-    {"pixel_bias", "Bias of a pixel whose errors stand out", "", pixel_bias, .elements = SUSPICIONS,
+    {"pixel_bias", "Bias of a pixel whose errors stand out", "", pixel_bias, .elements = DEAF,
      .name_element = name_pixel, .exact = true, .refine = refine_pixel, .noise = pixel_noise},
+    {"pixel_signal_loss", "Signal lost in a pixel whose errors stand out", "", pixel_signal_loss,
+     .sense = LIMITS_ABOVE, .elements = 1, .name_element = name_deaf_pixel, .exact = true,
+     .refine = refine_deaf_pixel},
     {"pixel_bias_survival", "Bias of single pixels that survives averaging", "sigma", survival,
      .needs = NEEDS_PHOTON, .sense = LIMITS_ABOVE, .exact = true, .squared = true, .refine = refine_survival,
      .noise = survival_noise, .undefined = "it takes two frames"},

@@ -25,6 +25,7 @@ SHARES = {
     "signal_error",
     "weak_spot_error",
     "pixel_bias",
+    "pixel_signal_loss",
     "detail_loss",
     "pixel_variance_growth",
     "iq_shot_variance",

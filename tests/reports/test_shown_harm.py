@@ -87,7 +87,7 @@ def test_read_noise_makes_no_weak_spots(tmp_path, photons):
     assert abs(metric["value"]) < 0.01 + 2 * metric["uncertainty"]
 
 
-@pytest.mark.parametrize("limits", ["general", "imaging"])
+@pytest.mark.parametrize("limits", ["general", "imaging", "dark"])
 @pytest.mark.parametrize(("photons", "kept"), [(0.5, 0), (50, 0), (50, 0.9)])
 def test_one_pixel_that_is_wrong_in_every_frame_fails(tmp_path, limits, photons, kept):
     original = background(photons)
@@ -96,6 +96,20 @@ def test_one_pixel_that_is_wrong_in_every_frame_fails(tmp_path, limits, photons,
     metric = compared(tmp_path, original, reduced, limits=limits)["metrics"]["pixel_bias"]
     assert (metric["verdict"], metric["where"]) == ("fail", "panel 0, row 20, column 33")
     assert metric["value"] == pytest.approx(kept - 1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("photons", "replace"),
+    [(50, lambda x: x[:, 20, 33].mean()), (50, lambda x: x[:, 20, 34]), (0.05, lambda x: 0)],
+    ids=["mean", "neighbour", "zero"],
+)
+def test_one_pixel_that_loses_its_signal_fails(tmp_path, photons, replace):
+    original = background(photons, frames=200)
+    reduced = dithered(original)
+    reduced[:, 20, 33] = replace(original)
+    metric = compared(tmp_path, original, reduced)["metrics"]["pixel_signal_loss"]
+    assert (metric["verdict"], metric["where"]) == ("fail", "panel 0, row 20, column 33")
+    assert metric["value"] == pytest.approx(1, abs=0.25)
 
 
 def test_a_stuck_pixel_may_be_rounded_like_the_others(tmp_path):
