@@ -406,14 +406,22 @@ def test_contrast_is_that_of_scipys_negative_binomial(tmp_path):
     assert metric["uncertainty"] < 0.15
 
 
-def test_droplets_match_scipy(tmp_path):
-    run = Recorded(tmp_path, events=4, scene="speckle", flux=3, codec="lc", error_bound=2)
+@pytest.mark.parametrize("removes_noise", [False, True])
+def test_droplets_match_scipy(tmp_path, removes_noise):
+    """At this photon energy the values that may go end at a quarter of a photon."""
+    codec, photon = "lc" if removes_noise else "dither", 6
+    run = Recorded(
+        tmp_path, events=4, scene="speckle", flux=3, codec=codec, error_bound=2, photon_energy=photon
+    )
     ndimage, x, y = library("scipy.ndimage"), run.x[:, 0], run.y[:, 0]
-    seeds = (x == ndimage.maximum_filter(x, (1, 3, 3))) & (x >= 0.2 * PHOTON)
+    seeds = (x == ndimage.maximum_filter(x, (1, 3, 3))) & (x >= np.float32(0.2 * photon))
     seeds[:, [0, -1]] = seeds[..., [0, -1]] = False
+    if removes_noise:
+        x = np.where(x < photon / 4, np.clip(y, np.minimum(x, 0), np.maximum(x, 0)), x)
     kernels = (np.ones((3, 3)), *(np.indices((3, 3)) - 1))
     before, after = (np.array([ndimage.correlate(side, k[None])[seeds] for k in kernels]) for side in (x, y))
-    lit, counts = photons(before[0]) > 0, np.floor(np.array([before[0], after[0]]) / PHOTON + 0.5)
+    counts = np.floor(np.array([before[0], after[0]]) / photon + 0.5)
+    lit = counts[0] > 0
     assert run.value("droplet_miscount") == close(
         np.abs(counts[1] - counts[0])[lit].sum() / counts[0][lit].sum()
     )
