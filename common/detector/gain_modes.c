@@ -210,6 +210,19 @@ enum status gain_modes_settle(struct gain_modes *modes, struct error *error)
     return STATUS_OK;
 }
 
+enum status gain_modes_copy(const struct gain_modes *modes, struct gain_modes *copy, struct error *error)
+{
+    *copy = *modes;
+    copy->pixel_settings = NULL;
+    if (!modes->of_pixel)
+        return STATUS_OK;
+    const size_t count = modes->panels * panel_pixels(modes->family);
+    if (!(copy->of_pixel = malloc(count)))
+        return FAIL_NO_MEMORY(error);
+    memcpy(copy->of_pixel, modes->of_pixel, count);
+    return STATUS_OK;
+}
+
 struct short_text gain_modes_text(const struct gain_modes *modes)
 {
     struct short_text list = {""};

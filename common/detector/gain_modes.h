@@ -46,6 +46,9 @@ enum status gain_modes_take(struct gain_modes *modes, uint32_t panel, const char
 /* Works out each pixel's mode from what has been taken so far. */
 enum status gain_modes_settle(struct gain_modes *modes, struct error *error);
 
+/* The copy has each pixel's mode, but not the settings. */
+enum status gain_modes_copy(const struct gain_modes *modes, struct gain_modes *copy, struct error *error);
+
 /* Names the modes, as "FL" or "AHL in 75%, FM in 25% of the pixels". */
 struct short_text gain_modes_text(const struct gain_modes *modes);
 

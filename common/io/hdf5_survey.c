@@ -123,11 +123,11 @@ static enum status survey_raw_file(const struct dataset *dataset, hid_t creation
 static enum status survey_layout(const struct dataset *dataset, hid_t space, hid_t creation, unsigned depth,
                                  struct survey *survey, struct error *error)
 {
-    survey->narrowest = dataset_type(dataset->id);
-    if (!survey->narrowest.kind)
+    if (!dataset_type(dataset->id).kind)
         return FAIL(error, STATUS_BAD_INPUT, "does not hold numbers");
     if (H5Pget_layout(creation) == H5D_VIRTUAL)
         return survey_virtual(dataset, creation, depth, survey, error);
+    survey->source_type = dataset_type(dataset->id);
     if (!shape_elements(&dataset->shape, 0))
         return STATUS_OK;
     if (H5Pget_layout(creation) == H5D_CHUNKED)

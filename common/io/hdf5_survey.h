@@ -18,9 +18,9 @@ struct survey {
     uint8_t *part_starts;    /* a bit for each row at which a source of a virtual dataset begins; or NULL */
     uint8_t *sourced;        /* by element of a row: 0 where no source ever gives it; NULL if all have one */
 
-    struct number_type narrowest; /* of the dataset's own type and those of its sources */
-    bool rows_share_storage;      /* so a row that was never written may look like one that was */
-    uint64_t cache_bytes;         /* of the filtered chunks that hold one row and are needed for the next */
+    struct number_type source_type; /* its own; of a virtual dataset, the widest that a source has */
+    bool rows_share_storage;        /* so a row that was never written may look like one that was */
+    uint64_t cache_bytes;           /* of the filtered chunks that hold one row and are needed for the next */
     uint64_t cache_chunks;
 };
 

@@ -172,8 +172,12 @@ static enum status take_facts(const struct mapping *mapping, const struct survey
                               const struct selection *to, struct error *error)
 {
     struct survey *survey = mapping->survey;
-    if (own->narrowest.bytes < survey->narrowest.bytes)
-        survey->narrowest = own->narrowest;
+    /* Where sources differ, a marker of one is a reading of another. The wider type then has to serve. */
+    if (own->source_type.bytes > survey->source_type.bytes)
+        survey->source_type = own->source_type;
+    else if (own->source_type.bytes == survey->source_type.bytes &&
+             own->source_type.kind != survey->source_type.kind)
+        survey->source_type = dataset_type(mapping->whole->id);
     survey->rows_share_storage |= own->rows_share_storage;
     survey->cache_bytes = max_u64(survey->cache_bytes, own->cache_bytes);
     survey->cache_chunks = max_u64(survey->cache_chunks, own->cache_chunks);

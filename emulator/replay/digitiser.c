@@ -14,7 +14,7 @@ struct job {
 };
 
 struct tally {
-    uint64_t marked, clipped;
+    uint64_t marked, clipped, hidden;
     double rounding;
 };
 
@@ -33,6 +33,12 @@ static void load_piece(const struct job *job, struct slab_run run, size_t col, s
             values[i] = NAN;
 }
 
+/* Pilatus marks with -1 and -2. Since noise gives those too, they count only in a pixel that keeps them. */
+static bool is_surely_reading(struct number_type type, double value)
+{
+    return !isnan(value) && !(type.kind == 'i' && type.bytes >= 4 && (value == -1 || value == -2));
+}
+
 static void survey_line(void *context, size_t line, unsigned worker)
 {
     (void)worker;
@@ -40,16 +46,12 @@ static void survey_line(void *context, size_t line, unsigned worker)
     const struct digitiser *digitiser = job->digitiser;
     size_t cols = digitiser->detector->cols;
     struct slab_run run = slab_run_of(&digitiser->slab, digitiser->detector, line);
-    /* Pilatus marks with -1 and -2. Since noise gives those too, they count only in a pixel that keeps them.
-     */
-    bool pilatus = digitiser->type.kind == 'i' && digitiser->type.bytes >= 4;
     double values[PIECE];
     for (size_t col = 0; col < cols; col += PIECE) {
         size_t count = min_u64(PIECE, cols - col);
         load_piece(job, run, col, count, values);
         for (size_t i = 0; i < count; i++)
-            digitiser->seen[line * cols + col + i] |=
-                !isnan(values[i]) && !(pilatus && (values[i] == -1 || values[i] == -2));
+            digitiser->seen[line * cols + col + i] |= is_surely_reading(digitiser->type, values[i]);
     }
 }
 
@@ -140,6 +142,7 @@ static void add_tally(struct digitiser *digitiser, const struct tally *tally)
 {
     digitiser->marked += tally->marked;
     digitiser->clipped += tally->clipped;
+    digitiser->hidden += tally->hidden;
     /* Positive floats are in the order of their bits. */
     uint32_t bits = bits_of_float((float)tally->rounding), known = digitiser->rounding_bits;
     while (bits > known && !atomic_compare_exchange_weak(&digitiser->rounding_bits, &known, bits)) {
@@ -162,6 +165,7 @@ static void convert_line(void *context, size_t line, unsigned worker)
         for (size_t i = 0; i < count; i++, pixel++) {
             bool good = digitiser->constants->mask[pixel], marked = good && isnan(values[i]);
             tally.marked += marked;
+            tally.hidden += !digitiser->seen[pixel] && is_surely_reading(digitiser->type, values[i]);
             if (digitiser->input)
                 digitiser->input[pixel] = good && !marked ? (float)(values[i] * digitiser->kev_per_unit) : 0;
             if (good && !marked)

@@ -22,6 +22,7 @@ struct digitiser {
     uint64_t padding, masked;         /* pixels of a frame: beyond the image, and markers in it */
     _Atomic uint64_t marked, clipped; /* readings of unmasked pixels */
     _Atomic uint32_t rounding_bits;   /* of the largest error in the others, a float in keV */
+    _Atomic uint64_t hidden;          /* later readings of the pixels that the survey masked */
 };
 
 /* Nominal gains scatter, which would clip some pixels' values within the range that the detector's

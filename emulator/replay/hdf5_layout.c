@@ -110,7 +110,6 @@ static enum status read_ours(struct hdf5_layout *layout, struct error *error)
 static enum status read_cxi(struct hdf5_layout *layout, struct error *error)
 {
     const struct mask_sense sense = {.bad_bits = ~(uint32_t)CXI_TAGS};
-    const struct object_path detector = path_in(layout->entry, "instrument_1/detector_1");
     double energy;
     if (hdf5_first_number(layout->file, "/LCLS/photon_energy_eV", &energy))
         contents_offer_energy(layout->contents, energy / 1000);
@@ -120,9 +119,19 @@ static enum status read_cxi(struct hdf5_layout *layout, struct error *error)
     if (hdf5_first_number(layout->file, path_in(layout->entry, "instrument_1/source_1/energy").text, &energy))
         contents_offer_energy(layout->contents, energy < 1 ? energy * KEV_PER_JOULE : energy / 1000);
     TRY(layout_add_mask(layout, path_in(layout->group, "mask").text, sense, error));
-    return hdf5_same_object(layout->file, path_in(detector.text, "data").text, layout->frames)
-               ? layout_add_mask(layout, path_in(detector.text, "mask").text, sense, error)
-               : STATUS_OK;
+    /* The frames are linked into several groups, and their mask may be in any of those. */
+    static const char *const holders[] = {"data", "image", "instrument_1/detector"};
+    for (size_t i = 0; i < COUNT_OF(holders); i++) {
+        for (unsigned number = 1;; number++) {
+            struct object_path group = path_in(layout->entry, holders[i]);
+            text_append(group.text, sizeof group.text, "_%u", number);
+            if (!hdf5_exists(layout->file, group.text))
+                break;
+            if (hdf5_same_object(layout->file, path_in(group.text, "data").text, layout->frames))
+                TRY(layout_add_mask(layout, path_in(group.text, "mask").text, sense, error));
+        }
+    }
+    return STATUS_OK;
 }
 
 /* Opens a dataset that may or may not be about these frames. */
@@ -157,17 +166,17 @@ static enum status read_smalldata_tools(struct hdf5_layout *layout, struct error
     struct frame_field whole = {0};
     if (!*layout->entry || !hdf5_exists(layout->file, name.text))
         return STATUS_OK;
-    /* The mask is the whole detector's, while the frames may be of a region, or binned. */
-    const bool is_of_more =
+    /* The mask is the whole detector's, while the frames may be of a region, binned or assembled. */
+    const bool is_of_others =
         field_open(&whole, layout->file, name.text, FIELD_OF_PIXELS, layout->contents, error) &&
-        shape_elements(&whole.dataset.shape, 0) > contents_pixels(layout->contents) &&
         strcmp(basename(layout->frames), "full_area") != 0;
     field_close(&whole);
-    if (!is_of_more)
+    if (!is_of_others)
         return layout_add_mask(layout, name.text, zero_is_bad, error);
-    contents_caution(layout->contents,
-                     "The mask %s is not used, since the frames hold only a part of the detector.",
-                     name.text);
+    contents_caution(
+        layout->contents,
+        "The mask %s is not used, since the frames are a part of the detector, or an image of it.",
+        name.text);
     return STATUS_OK;
 }
 
@@ -252,8 +261,7 @@ static enum status read_swissfel(struct hdf5_layout *layout, struct error *error
     const struct object_path factor = path_in(meta.text, "conversion_factor");
     TRY(layout_add_field(layout, path_in(layout->group, "is_good_frame").text, FIELD_OF_FRAMES,
                          &layout->good_flags, error));
-    TRY(layout_add_field(layout, path_in(layout->group, "pulse_id").text, FIELD_OF_FRAMES,
-                         &layout->timestamps, error));
+    fits(layout, path_in(layout->group, "pulse_id").text, FIELD_OF_FRAMES, &layout->timestamps);
     double number;
     const bool is_processed = hdf5_first_number(layout->file, factor.text, &number);
     if (is_processed)

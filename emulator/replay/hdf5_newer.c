@@ -21,9 +21,8 @@ static struct stand_in {
     hid_t file;
 } kept[MOST_KEPT];
 
-/* Ends the walk with 1 at the first dataset that a stand-in would help: a virtual or compressed one, or a
- * mask.
- */
+/* Ends the walk with 1 at the first dataset that a stand-in would help: a virtual or compressed one, or
+ * booleans that mark pixels or events. */
 static herr_t find_newer(hid_t group, const char *name, const H5L_info_t *link, void *unused)
 {
     (void)unused;
@@ -37,7 +36,8 @@ static herr_t find_newer(hid_t group, const char *name, const H5L_info_t *link, 
     return strstr(cause.message, "version") &&
            (strstr(cause.message, "selection") || strstr(cause.message, "VDS heap") ||
             strstr(cause.message, "layout") ||
-            (strstr(cause.message, "datatype") && strstr(basename(name), "mask")));
+            (strstr(cause.message, "datatype") &&
+             (strstr(basename(name), "mask") || !strcmp(basename(name), "is_good_frame"))));
 }
 
 static bool needs_stand_in(hid_t file)

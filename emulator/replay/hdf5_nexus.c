@@ -10,23 +10,46 @@
 /* The upper bits of a pixel_mask are tags, such as that of an interpolated pixel. */
 static const struct mask_sense pixel_mask = {.bad_bits = 0xFFFF};
 
-/* The detector's group may have any name. It is the one that has the frames, or else the only one. */
-static struct object_path find_detector(const struct hdf5_layout *layout)
+static bool is_of_class(const struct hdf5_layout *layout, const char *group, const char *wanted)
 {
-    const struct object_path instrument = path_in(layout->entry, "instrument");
-    struct object_path found = path_in(instrument.text, "detector");
-    char name[256], class[32];
-    for (hsize_t i = 0, count = 0; H5Lget_name_by_idx(layout->file, instrument.text, H5_INDEX_NAME,
-                                                      H5_ITER_INC, i, name, sizeof name, H5P_DEFAULT) > 0;
+    char class[32];
+    return hdf5_find_text(layout->file, group, "NX_class", 0, class, sizeof class) && !strcmp(class, wanted);
+}
+
+/* A group may have any name. It is the one that has the frames, or the only one of its class, or else the one
+ * of the usual name. */
+static struct object_path find_group(const struct hdf5_layout *layout, const char *parent, const char *class,
+                                     const char *usual)
+{
+    struct object_path found = path_in(parent, usual);
+    char name[256];
+    for (hsize_t i = 0, count = 0; H5Lget_name_by_idx(layout->file, parent, H5_INDEX_NAME, H5_ITER_INC, i,
+                                                      name, sizeof name, H5P_DEFAULT) > 0;
          i++) {
-        const struct object_path group = path_in(instrument.text, name);
-        if (hdf5_same_object(layout->file, path_in(group.text, "data").text, layout->frames))
+        const struct object_path group = path_in(parent, name);
+        if (!strcmp(class, "NXdetector") &&
+            hdf5_same_object(layout->file, path_in(group.text, "data").text, layout->frames))
             return group;
-        if (hdf5_find_text(layout->file, group.text, "NX_class", 0, class, sizeof class) &&
-            !strcmp(class, "NXdetector"))
-            found = count++ ? path_in(instrument.text, "detector") : group;
+        if (is_of_class(layout, group.text, class))
+            found = count++ ? path_in(parent, usual) : group;
     }
     return found;
+}
+
+static struct object_path find_instrument(const struct hdf5_layout *layout, const char *entry)
+{
+    return find_group(layout, entry, "NXinstrument", "instrument");
+}
+
+/* An entry may lie below the top, as a subentry does. It is the nearest that has an instrument. */
+static struct object_path find_entry(const struct hdf5_layout *layout)
+{
+    struct object_path entry = path_in(layout->group, "");
+    do
+        *strrchr(entry.text, '/') = '\0';
+    while (strlen(entry.text) > strlen(layout->entry) &&
+           !hdf5_exists(layout->file, find_instrument(layout, entry.text).text));
+    return entry;
 }
 
 bool layout_names_channel(hid_t file, const char *name)
@@ -118,7 +141,7 @@ static double read_quantity(const struct hdf5_layout *layout, const char *name, 
     return 0;
 }
 
-static void read_photon_energy(const struct hdf5_layout *layout)
+static void read_photon_energy(const struct hdf5_layout *layout, const char *entry)
 {
     static const struct unit lengths[] = {{"", 1},
                                           {"A", 1},
@@ -134,16 +157,22 @@ static void read_photon_energy(const struct hdf5_layout *layout)
                                           {"m", 1e10},
                                           {NULL, 0}};
     static const struct unit energies[] = {{"eV", 1e-3}, {"keV", 1}, {NULL, 0}};
+    const struct object_path instrument = find_instrument(layout, entry);
+    const struct object_path sample = find_group(layout, entry, "NXsample", "sample");
+    const struct object_path groups[] = {
+        find_group(layout, instrument.text, "NXbeam", "beam"),
+        find_group(layout, sample.text, "NXbeam", "beam"),
+        find_group(layout, instrument.text, "NXmonochromator", "monochromator")};
     static const struct {
+        size_t group;
         const char *name;
         bool is_wavelength;
     } places[] = {
-        {"instrument/beam/incident_wavelength", true}, {"sample/beam/incident_wavelength", true},
-        {"instrument/monochromator/wavelength", true}, {"instrument/beam/incident_energy", false},
-        {"sample/beam/incident_energy", false},        {"instrument/monochromator/energy", false},
+        {0, "incident_wavelength", true}, {1, "incident_wavelength", true}, {2, "wavelength", true},
+        {0, "incident_energy", false},    {1, "incident_energy", false},    {2, "energy", false},
     };
     for (size_t i = 0; i < COUNT_OF(places) && layout->contents->photon_kev == 0; i++) {
-        const double value = read_quantity(layout, path_in(layout->entry, places[i].name).text,
+        const double value = read_quantity(layout, path_in(groups[places[i].group].text, places[i].name).text,
                                            places[i].is_wavelength ? lengths : energies);
         if (value > 0)
             contents_offer_energy(layout->contents,
@@ -159,9 +188,8 @@ static enum status add_factor(struct hdf5_layout *layout, const char *kind, stru
     snprintf(own, sizeof own, "%s_%s", basename(layout->frames), kind);
     snprintf(usual, sizeof usual, "data_%s", kind);
     const char *const names[] = {own, usual, kind};
-    char class[32];
-    hdf5_find_text(layout->file, layout->group, "NX_class", 0, class, sizeof class);
-    for (size_t i = 0; i < COUNT_OF(names) - (strcmp(class, "NXdata") != 0) && !field->dataset.id; i++)
+    const size_t count = COUNT_OF(names) - !is_of_class(layout, layout->group, "NXdata");
+    for (size_t i = 0; i < count && !field->dataset.id; i++)
         TRY(layout_add_field(layout, path_in(layout->group, names[i]).text, FIELD_OF_EITHER, field, error));
     return STATUS_OK;
 }
@@ -169,7 +197,9 @@ static enum status add_factor(struct hdf5_layout *layout, const char *kind, stru
 enum status layout_read_nexus(struct hdf5_layout *layout, struct error *error)
 {
     struct replay_contents *contents = layout->contents;
-    const struct object_path detector = find_detector(layout);
+    const struct object_path entry = find_entry(layout);
+    const struct object_path detector =
+        find_group(layout, find_instrument(layout, entry.text).text, "NXdetector", "detector");
     char channel[256] = "", definition[32];
     TRY(choose_channel(layout, channel, error));
     const size_t others = layout->mask_count;
@@ -182,14 +212,18 @@ enum status layout_read_nexus(struct hdf5_layout *layout, struct error *error)
     if (layout->mask_count == others)
         TRY(add_masks(layout, path_in(detector.text, "detectorSpecific").text, error));
     read_valid_range(layout, detector.text);
-    read_photon_energy(layout);
-    if (!*layout->entry || contents->is_scaled)
+    read_photon_energy(layout, entry.text);
+    hdf5_find_text(layout->file, path_in(entry.text, "definition").text, NULL, 0, definition,
+                   sizeof definition);
+    /* Outside NeXus, an offset may as well be one to subtract, or a motor's. */
+    const bool is_nexus = *definition || is_of_class(layout, layout->group, "NXdata") ||
+                          is_of_class(layout, layout->group, "NXdetector") ||
+                          is_of_class(layout, layout->entry, "NXentry");
+    if (!*layout->entry || contents->is_scaled || !is_nexus)
         return STATUS_OK;
     TRY(add_factor(layout, "scaling_factor", &layout->scale, error));
     TRY(add_factor(layout, "offset", &layout->offset, error));
     contents->is_scaled = layout->scale.dataset.id || layout->offset.dataset.id;
-    hdf5_find_text(layout->file, path_in(layout->entry, "definition").text, NULL, 0, definition,
-                   sizeof definition);
     if (contents->is_scaled && !contents->units && !strcmp(definition, "NXmx"))
         contents->units = UNITS_PHOTONS;
     return STATUS_OK;

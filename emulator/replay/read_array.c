@@ -16,8 +16,10 @@ struct array_file {
     /* In Fortran order a frame is spread over the whole file, so one pass fetches many. */
     uint8_t *batch;
     uint64_t batch_first, batch_count;
-    bool may_be_filled; /* a frame of nothing but markers is none */
-    void *probe;        /* room for a frame */
+    bool may_be_filled; /* a frame of nothing but markers is none, and nor are zeros among noise */
+    bool knows_noise;
+    enum noise noise;
+    void *probe; /* room for a frame */
 };
 
 static enum status locate(const struct array_file *self, enum status status, struct error *error)
@@ -148,11 +150,21 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
 {
     struct array_file *self = state;
     const uint64_t pixels = shape_elements(&self->array.shape, 1);
-    if (!frame->values && !self->probe && !(self->probe = calloc(pixels, self->array.type.bytes)))
+    const struct number_type type = self->array.type;
+    if (!frame->values && !self->probe && !(self->probe = calloc(pixels, type.bytes)))
         return FAIL_NO_MEMORY(error);
-    void *values = frame->values ? frame->values : self->probe;
+    uint8_t *values = frame->values ? frame->values : self->probe;
+    for (uint64_t other = 0;
+         self->may_be_filled && !self->knows_noise && !self->noise && other < self->array.shape.dims[0];
+         other++) {
+        TRY(read_values(self, other, values, error));
+        self->noise = frame_noise(type, values, pixels);
+    }
+    self->knows_noise = true;
     TRY(read_values(self, index, values, error));
-    if (self->may_be_filled && numbers_are_markers(self->array.type, values, pixels))
+    const bool is_empty = !values[0] && !memcmp(values, values + 1, pixels * type.bytes - 1);
+    if (self->may_be_filled &&
+        ((is_empty && self->noise == NOISE_SHOWN) || numbers_are_markers(type, values, pixels)))
         frame->absence = ABSENCE_FILLED;
     return STATUS_OK;
 }

@@ -13,8 +13,6 @@
 
 enum {
     PSANA_MISSING = -99999, /* fills its integers, of whatever width */
-    /* Beside a frame with this many pixels other than 0, chance gives an empty one once in 500 million. */
-    BRIGHT_PIXELS = 20,
 };
 
 struct hdf5_frames {
@@ -37,6 +35,7 @@ struct hdf5_frames {
     void *probe;                    /* room for a frame */
     uint64_t zeros_from, zeros_end; /* the last run of empty frames that was judged */
     enum absence zeros;
+    enum noise noise;
 
     uint8_t *always_bad, *bad;
 };
@@ -152,8 +151,8 @@ static enum status open_frames(void *state, const struct replay_request *request
     layout->frames = self->first_name;
     layout->dataset = &self->dataset;
     TRY(layout_open(layout, error));
-    if (self->survey.narrowest.kind != 'f' && self->survey.narrowest.bytes < contents->type.bytes)
-        contents_limit_type(contents, self->survey.narrowest);
+    if (self->survey.source_type.kind != 'f' && self->survey.source_type.bytes < contents->type.bytes)
+        contents_limit_type(contents, self->survey.source_type);
     contents->has_mask |= self->survey.sourced && self->dataset.shape.rank > 2 && !self->members;
     contents->may_be_compressed = contents->needs_counting = true;
     /* A reduction that turns a frame into zeros or markers must answer for it. */
@@ -214,7 +213,8 @@ static enum status count_lit(struct hdf5_frames *self, uint64_t row, uint64_t *l
 
 /* A shot may well leave no photon, so frames of zeros are absent only where a writer is known to leave such,
  * and the frame next to them is bright: at the end of a dataset that was sized beforehand, and in psana's
- * small data before the detector's first event. Raw words have a pedestal, and are never all 0. */
+ * small data before the detector's first event. Raw words have a pedestal and others may have noise, and
+ * those are never all 0. */
 static enum status judge_zeros(struct hdf5_frames *self, uint64_t row, struct error *error)
 {
     const uint8_t *starts = self->survey.part_starts;
@@ -229,6 +229,12 @@ static enum status judge_zeros(struct hdf5_frames *self, uint64_t row, struct er
         TRY(count_lit(self, end, &after, error));
         end += !after;
     }
+    for (uint64_t other = 0; !self->noise && other < self->count; other++) {
+        uint64_t lit;
+        TRY(count_lit(self, other, &lit, error));
+        if (!row_bit(self->survey.unwritten, other))
+            self->noise = frame_noise(self->stored.type, self->probe, contents_pixels(self->contents));
+    }
     self->zeros_from = self->first + from;
     self->zeros_end = self->first + end;
     self->zeros = ABSENCE_NONE;
@@ -238,7 +244,8 @@ static enum status judge_zeros(struct hdf5_frames *self, uint64_t row, struct er
         TRY(field_read_whole(&self->layout.timestamps, self->first + from, &timestamp, error));
     if (!after && before == BRIGHT_PIXELS && self->survey.rows_share_storage && !timestamp)
         self->zeros = ABSENCE_UNWRITTEN;
-    else if (self->holds_words || (self->layout.is_small_data && !before && after == BRIGHT_PIXELS))
+    else if (self->holds_words || self->noise == NOISE_SHOWN ||
+             (self->layout.is_small_data && !before && after == BRIGHT_PIXELS))
         self->zeros = ABSENCE_FILLED;
     return STATUS_OK;
 }

@@ -214,7 +214,9 @@ static enum status find_first_frame(struct python_frames *self, struct error *er
     if (self->answer.outcome == PYTHON_GIVEN)
         return STATUS_OK;
     self->contents->fits_detector = true;
-    return FAIL(error, STATUS_BAD_INPUT, "it gives no frame in %" PRIu64 " events", self->events - 1);
+    return FAIL(error, STATUS_BAD_INPUT,
+                "it gives no frame in %" PRIu64 " events; one of only markers and masked pixels is none",
+                self->events - 1);
 }
 
 static enum status open_source(void *state, const struct replay_request *request,

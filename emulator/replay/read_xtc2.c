@@ -17,7 +17,9 @@ struct xtc2_frames {
     struct xtc2_choice choice;
     uint32_t *order;
 
-    struct gain_modes modes;
+    char name[XTC2_NAME_SIZE];
+    const char *wanted_mode;              /* or NULL */
+    struct gain_modes modes, first_modes; /* of the event in hand, and of the first frame */
     bool has_new_settings, has_settled;
 
     /* The rest is of the event in hand, which has `events` - 1 others before it. */
@@ -124,9 +126,19 @@ static enum status settle_modes(struct xtc2_frames *self, struct error *error)
 {
     struct gain_modes *modes = &self->modes;
     enum status status = self->has_new_settings ? gain_modes_settle(modes, error) : STATUS_OK;
-    if (!status && self->has_settled && modes->signature != self->contents->gain_modes)
-        status = FAIL(error, STATUS_BAD_INPUT, "its gain mode changes to %s before event %" PRIu64,
-                      gain_modes_text(modes).text, self->events - 1);
+    if (!status && self->wanted_mode) {
+        if (!modes->of_pixel)
+            status =
+                FAIL(error, STATUS_BAD_INPUT, "has no gain modes, so leave out ':%s'", self->wanted_mode);
+        else if (!names_equal(gain_modes_text(modes).text, self->wanted_mode))
+            self->absence = ABSENCE_OTHER_MODE;
+    } else if (!status && self->has_settled && modes->signature != self->contents->gain_modes) {
+        status = FAIL(error, STATUS_BAD_INPUT,
+                      "its gain mode changes from %s to %s before event %" PRIu64
+                      "; FILE:%s:MODE takes the events of one mode",
+                      gain_modes_text(&self->first_modes).text, gain_modes_text(modes).text, self->events - 1,
+                      self->choice.chosen.name);
+    }
     if (status)
         error_prefix(error, "%s", self->choice.chosen.name);
     self->has_new_settings = false;
@@ -157,7 +169,7 @@ static enum status choose(struct xtc2_frames *self, const struct xtc2_event *con
     const struct lcls_detector *chosen = &self->choice.chosen;
     const struct detector *detector = self->request->detector;
     char unfinished[600] = "";
-    TRY(xtc2_choose(configure, self->request->part, detector->xtc2.type, &self->choice, error));
+    TRY(xtc2_choose(configure, self->name, detector->xtc2.type, &self->choice, error));
     gain_modes_begin(&self->modes, chosen->type, detector, chosen->segments.count);
     for (size_t i = 0; i < configure->stream_count; i++)
         if (configure->parts[i] && path_has_suffix(configure->parts[i]->file, "inprogress"))
@@ -230,8 +242,9 @@ static enum status check_first_frame(struct xtc2_frames *self, struct error *err
     while (!self->ended && self->absence);
     if (self->ended)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "none of its %" PRIu64 " events has the raw words of every panel, undamaged",
-                    self->events);
+                    "none of its %" PRIu64 " events has the raw words of every panel, undamaged%s%s",
+                    self->events, self->wanted_mode ? " and in the gain mode " : "",
+                    self->wanted_mode ? self->wanted_mode : "");
     uint16_t *words = malloc(detector_pixels(detector) * sizeof *words);
     self->order = malloc(detector_pixels(detector) * sizeof *self->order);
     enum status status = words && self->order ? STATUS_OK : FAIL_NO_MEMORY(error);
@@ -250,9 +263,14 @@ static enum status open_run(void *state, const struct replay_request *request,
     const struct detector *detector = request->detector;
     self->request = request;
     self->contents = contents;
+    const char *colon = strchrnul(request->part, ':');
+    TRY(text_format(self->name, sizeof self->name, error, "%.*s", (int)(colon - request->part),
+                    request->part));
+    self->wanted_mode = *colon ? colon + 1 : NULL;
     TRY(xtc2_split_member(request->path, self->folder, &self->member, error));
     TRY(start(self, error));
     TRY(locate(self, check_first_frame(self, error), error));
+    TRY(gain_modes_copy(&self->modes, &self->first_modes, error));
     self->has_settled = true;
     lcls_describe(&self->choice.chosen, &self->modes, contents);
     if (self->modes.family && !self->modes.of_pixel && request->input.has_constants)
@@ -290,7 +308,8 @@ static enum status load_constants(void *state, const char *path, uint32_t panels
 {
     const struct xtc2_frames *self = state;
     return constants_load_chosen(path, self->request->detector, panels,
-                                 lcls_choice(&self->choice.chosen, &self->modes), workers, constants, error);
+                                 lcls_choice(&self->choice.chosen, &self->first_modes), workers, constants,
+                                 error);
 }
 
 static void close_run(void *state)
@@ -298,6 +317,7 @@ static void close_run(void *state)
     struct xtc2_frames *self = state;
     xtc2_run_close(self->run);
     gain_modes_free(&self->modes);
+    gain_modes_free(&self->first_modes);
     free(self->order);
 }
 

@@ -85,6 +85,11 @@ struct replay_contents {
     char cautions[2048]; /* see contents_caution() */
 };
 
+enum {
+    /* Beside a frame with this many pixels other than 0, chance gives an empty one once in 500 million. */
+    BRIGHT_PIXELS = 20
+};
+
 /* This is why an event gives no frame. Such an event is left out and counted. */
 enum absence {
     ABSENCE_NONE,
@@ -92,6 +97,7 @@ enum absence {
     ABSENCE_FILLED,     /* a fill value stands in its place */
     ABSENCE_UNWRITTEN,  /* the file lacks it, or some of its panels */
     ABSENCE_CUT_OFF,    /* the recording began or ended inside it */
+    ABSENCE_OTHER_MODE, /* it is in another gain mode than the one that was asked for */
     ABSENCES,
 };
 
@@ -164,6 +170,16 @@ void contents_offer_energy(struct replay_contents *contents, double kev);
 
 /* Says whether the frames will be taken for raw words. */
 bool request_takes_words(const struct replay_request *request, const struct replay_contents *contents);
+
+/* A file whose frames have noise on both sides of 0 has no true frame of zeros. Its first frame with readings
+ * decides. */
+enum noise {
+    NOISE_UNKNOWN, /* the frame is all one value */
+    NOISE_NONE,
+    NOISE_SHOWN,
+};
+
+enum noise frame_noise(struct number_type type, const void *values, size_t count);
 
 /* This adds a sentence to the cautions of the result. */
 __attribute__((format(printf, 2, 3))) void contents_caution(struct replay_contents *contents,

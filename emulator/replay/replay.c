@@ -73,6 +73,22 @@ bool request_takes_words(const struct replay_request *request, const struct repl
     return units ? units == UNITS_RAW : number_type_is_word(contents->type) && !contents->is_scaled;
 }
 
+enum noise frame_noise(struct number_type type, const void *values, size_t count)
+{
+    const uint8_t *bytes = values;
+    size_t below = 0, above = 0;
+    if (!memcmp(bytes, bytes + type.bytes, (count - 1) * type.bytes) ||
+        numbers_are_markers(type, bytes, count))
+        return NOISE_UNKNOWN;
+    for (size_t i = 0; i < count && min_u64(below, above) < BRIGHT_PIXELS; i++) {
+        double value;
+        numbers_widen(type, bytes + i * type.bytes, 1, &value);
+        below += value < 0;
+        above += value > 0;
+    }
+    return min_u64(below, above) < BRIGHT_PIXELS ? NOISE_NONE : NOISE_SHOWN;
+}
+
 enum status request_check_no_part(const struct replay_request *request, struct error *error)
 {
     if (*request->part)

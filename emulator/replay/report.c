@@ -77,6 +77,12 @@ static void report_conversion(const struct replay *replay, json_t *report)
     if (marked)
         add_line(report, "cautions",
                  json_sprintf("Markers in pixels that are not masked, sent as 0 keV: %" PRIu64 ".", marked));
+    if (digitiser->hidden)
+        add_line(report, "cautions",
+                 json_sprintf(
+                     "Readings in pixels that are masked, as they had none in the first %d frames: %" PRIu64
+                     ".",
+                     REPLAY_MASK_FRAMES, (uint64_t)digitiser->hidden));
     double padding = (double)digitiser->padding / (double)constants_plane_pixels(digitiser->constants);
     if (padding > NOTABLE_PADDING)
         add_line(report, "cautions",
@@ -92,6 +98,7 @@ const char *absence_text(enum absence absence)
         [ABSENCE_FILLED] = "nothing but a fill value",
         [ABSENCE_UNWRITTEN] = "unwritten, or without every panel",
         [ABSENCE_CUT_OFF] = "cut off where the recording begins or ends",
+        [ABSENCE_OTHER_MODE] = "in another gain mode",
     };
     return texts[absence];
 }

@@ -58,6 +58,23 @@ def test_units_mask_times_and_shots_reach_the_export_and_only_the_flag_loads_cod
     assert "SAME bytes" in beamrig("rerun", out, "--no-report", frames_from=place).stdout
 
 
+def test_a_frame_without_readings_is_absent_and_what_it_said_holds(tmp_path):
+    body = """
+        yield {"frame": None, "units": "photons", "bad": np.indices(image(0).shape)[0] == 3}
+        yield {"frame": image(1) * np.nan, "photon_kev": 2}
+        yield image(2) - 3
+        yield np.ma.array(image(3), mask=True)
+        yield 0 * image(4)
+        yield image(5)
+    """
+    data = golden(tmp_path, frames_from=source(tmp_path, body))
+    assert data["source/event"].tolist() == [2, 5]
+    assert np.flatnonzero(data["constants/mask"][0, :, 0] == 0).tolist() == [3]
+    assert np.array_equal(data["input"][1, 0, 4:], 2 * image(5)[4:])
+    sparse = golden(tmp_path, frames_from=source(tmp_path, "yield from [image(0), 0 * image(1)]"))
+    assert sparse["source/event"].tolist() == [0, 1]
+
+
 def test_a_sweep_takes_a_function(tmp_path):
     options = {"detector": TINY, "codec": "lossless", "backend": "cpu", "out": tmp_path / "out"}
     beamrig("sweep", "--no-report", frames_from=source(tmp_path, SHOTS), status=None, **options)

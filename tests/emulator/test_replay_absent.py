@@ -66,6 +66,35 @@ def test_frames_of_nothing_but_markers(tmp_path, name, dtype, fill):
     assert replayed(tmp_path, name, events=2).events == [2, 3]
 
 
+@pytest.mark.parametrize("name", ["f.h5", "f.npy"])
+def test_zeros_among_frames_with_noise(tmp_path, name):
+    frames = KEV - 11
+    frames[[0, 3, 5]] = 0
+    frames[1] = np.nan
+    np.save(tmp_path / "f.npy", frames)
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file.create_dataset("data", data=frames, chunks=(1, *SHAPE))
+    result = replayed(tmp_path, name)
+    assert_keeps(result, [2, 4])
+    assert result.gives(frames[[2, 4]])
+
+
+def test_a_virtual_datasets_sources_may_differ_in_width(tmp_path):
+    frames, layout = np.concatenate([COUNTS[:3], 100 * COUNTS[3:]]), h5py.VirtualLayout(COUNTS.shape, "i4")
+    for dtype, rows in ("u1", slice(0, 3)), ("i4", slice(3, 6)):
+        part = write_h5(tmp_path / f"{dtype}.h5", d=frames[rows].astype(dtype))
+        layout[rows] = h5py.VirtualSource(part, "d", (3, *SHAPE))
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    assert replayed(tmp_path, units="keV").gives(frames)
+
+
+def test_swissfels_marks_may_be_booleans_in_the_latest_form(tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w", libver="latest") as file:
+        file["data/JF01/data"], file["data/JF01/is_good_frame"] = KEV, np.arange(6)[:, None] != 2
+    assert_keeps(replayed(tmp_path), [0, 1, 3, 4, 5])
+
+
 def small_data(folder, dtype, fill, libver=None):
     """As psana's servers write it. Each part has zeros until the detector's first event, and the second has
     no such event at all."""

@@ -50,6 +50,47 @@ def test_the_detectors_group_may_have_any_name(tmp_path):
     assert np.array_equal(replayed(tmp_path).bad, BAD)
 
 
+@pytest.mark.parametrize("entry", ["entry", "entry/mx"])
+def test_nexus_groups_are_found_by_their_class(tmp_path, entry):
+    names = {"data/data": COUNTS, "i24/eiger/pixel_mask": BAD, "i24/xrays/incident_wavelength": 1.239842}
+    write_h5(tmp_path / "f.h5", **{f"{entry}/{name}": values for name, values in names.items()})
+    for group, kind in ("i24", "NXinstrument"), ("i24/eiger", "NXdetector"), ("i24/xrays", "NXbeam"):
+        set_attribute(tmp_path, f"{entry}/{group}", NX_class=kind)
+    result = replayed(tmp_path)
+    assert np.array_equal(result.bad, BAD)
+    assert result.gives(10 * COUNTS)
+
+
+@pytest.mark.parametrize("holder", ["data_2", "instrument_1/detector_2"])
+@pytest.mark.parametrize("named", ["data_2", "instrument_1/detector_2"])
+def test_a_cxi_mask_may_be_beside_any_link_to_the_frames(tmp_path, holder, named):
+    datasets = {
+        "instrument_1/detector_1/data": KEV,
+        "instrument_1/detector_1/mask": ROW == 0,
+        "instrument_1/detector_2/data": KEV,
+        "data_1/data": h5py.SoftLink("/entry_1/instrument_1/detector_1/data"),
+        "data_2/data": h5py.SoftLink("/entry_1/instrument_1/detector_2/data"),
+        f"{holder}/mask": BAD,
+    }
+    write_h5(tmp_path / "f.h5", **{f"entry_1/{name}": values for name, values in datasets.items()})
+    assert np.array_equal(replayed(tmp_path, f"f.h5:entry_1/{named}/data").bad, BAD)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("data_offset", 7), ("data_offset", [1, 2]), ("pulse_id", [1, 2])]
+)
+def test_a_users_own_names_are_no_facilitys(tmp_path, name, values):
+    write_h5(tmp_path / "f.h5", **{"data/scan/data": KEV, f"data/scan/{name}": values})
+    assert replayed(tmp_path).gives(KEV)
+
+
+def test_readings_that_the_first_frames_mask_are_counted(tmp_path):
+    frames = KEV.copy()
+    frames[:4, 2, :3] = frames[:, 5, 5] = np.nan
+    write_h5(tmp_path / "f.h5", data=frames)
+    assert "had none in the first 4 frames: 6." in replayed(tmp_path).cautions
+
+
 @pytest.mark.parametrize("shape", [(12, 8), (9, 12), (5, 8, 12), (96,)])
 @pytest.mark.parametrize(
     ("frames", "mask"),
@@ -65,7 +106,9 @@ def test_a_mask_that_does_not_fit_is_refused(tmp_path, frames, mask, shape):
     assert f"/{mask}: has shape" in refused(tmp_path)
 
 
-@pytest.mark.parametrize(("mask", "values"), [("d/mask", BAD), ("UserDataCfg/d/mask", np.ones((2, 20, 20)))])
+@pytest.mark.parametrize(
+    ("mask", "values"), [("d/mask", BAD), *(("UserDataCfg/d/mask", np.ones((2, n, n))) for n in (20, 6))]
+)
 def test_a_mask_that_cannot_be_used_is_named(tmp_path, mask, values):
     write_h5(tmp_path / "f.h5", **{"d/ROI_0_area": KEV, mask: values})
     assert f"The mask /{mask} is not used" in replayed(tmp_path).cautions

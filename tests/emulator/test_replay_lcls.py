@@ -43,7 +43,30 @@ def test_a_gain_mode_that_changes_is_refused_with_its_event(tmp_path):
     automatic = {0: camera.config[0] | {"asicPixelConfig": np.zeros((4, 176, 192), "u1")}}
     camera.events += [[camera.config], camera.events[0], [automatic], camera.events[0]]
     message = refusal(tmp_path, "epix10ka", **camera.write(tmp_path / "xtc"))
-    assert "gain mode changes to AML before event 2; --events 2 replays" in message
+    assert (
+        "from FL to AML before event 2; FILE:det:MODE takes the events of one mode; --events 2 replays"
+        in message
+    )
+
+
+@pytest.mark.parametrize(("mode", "events", "plane"), [("FL", [0, 3], 2), ("aml", [1, 2], 6), ("FM", [4], 1)])
+def test_one_mode_of_a_dark_run_is_chosen_by_name(tmp_path, mode, events, plane):
+    camera = fixed_low()
+    low, automatic, medium = (
+        [{0: camera.config[0] | {"asicPixelConfig": np.full((4, 176, 192), bits, "u1")}}]
+        for bits in (8, 0, 12)
+    )
+    frame = camera.events[0]
+    camera.events += [automatic, frame, frame, low, frame, medium, frame]
+    options = camera.write(tmp_path / "xtc")
+    data = golden(tmp_path, "epix10ka", **options | {"replay": f"{options['replay']}:det:{mode}"})
+    expected = (3100 - camera.constants["pedestals"][plane]) / camera.constants["pixel_gain"][plane]
+    expected[0, 7, 9] = 0
+    assert data["source/event"].tolist() == events
+    assert f"being in another gain mode: {5 - len(events)}." in data["@replay_report"]
+    np.testing.assert_allclose(data["calibrated"], [expected] * len(events), rtol=1e-6)
+    lacking = options | {"replay": f"{options['replay']}:det:FH"}
+    assert "in the gain mode FH" in refusal(tmp_path, "epix10ka", **lacking)
 
 
 def test_settings_of_an_unknown_form_are_refused(tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 KEYS = ("frame", "units", "photon_kev", "bad", "good", "timestamp", "shot")
 UNITS = ("raw", "keV", "photons")
 SHOT_MOST_VALUES, SHOT_NAME_SIZE = 16, 64  # as in truth.h
+BRIGHT_PIXELS = 20  # as in reader.h
 
 
 class Refusal(Exception):
@@ -109,12 +110,31 @@ def as_shot(given: Any) -> dict[str, float]:
     return {name: as_number(name, value) for name, value in shot.items()}
 
 
+def has_readings(frame: np.ndarray, bad: np.ndarray | None, units: str | None) -> bool:
+    """Markers are as in numbers.h, and raw words have none."""
+    values = frame if bad is None else frame[~bad]
+    if frame.dtype.kind == "f":
+        return bool(np.isfinite(values).any())
+    if frame.dtype == np.uint16 and units in (None, "raw"):
+        return bool(values.size)
+    limits = np.iinfo(frame.dtype)
+    if frame.dtype.kind == "i":
+        return bool(((values > limits.min) & (values < limits.max)).any())
+    return bool((values < limits.max - (frame.itemsize >= 4)).any())
+
+
+def shows_noise(frame: np.ndarray) -> bool:
+    return min(np.count_nonzero(frame < 0), np.count_nonzero(frame > 0)) >= BRIGHT_PIXELS
+
+
 class Checker:
     """Takes the items of one pass through a source."""
 
     def __init__(self) -> None:
         self.first: Event | None = None
         self.bad: np.ndarray | None = None  # holds until the source gives another
+        self.said: dict[str, Any] = {}  # by earlier events, for the frames that follow
+        self.is_noisy: bool | None = None  # as the first frame that is not all 0 shows
 
     def take(self, item: Any) -> Event | None:
         """Returns None for an event without a frame."""
@@ -135,7 +155,12 @@ class Checker:
                 raise Refusal(f"its dict has the key {key!r}, which is none of {', '.join(KEYS)}")
         if "frame" not in item:
             raise Refusal("its dict has no 'frame'")
-        if item["frame"] is None:
+        item = {key: value for key, value in item.items() if value is not None}
+        replaced = ("bad", "good") if "bad" in item or "good" in item else ()
+        item = {key: value for key, value in self.said.items() if key not in replaced} | item
+        self.said = {key: item[key] for key in ("units", "photon_kev") if key in item}
+        if "frame" not in item:
+            self.said |= {key: np.array(item[key]) for key in ("bad", "good") if key in item}
             return None
         frame = as_frame(item["frame"])
         if self.first and frame.shape != self.first.frame.shape:
@@ -144,12 +169,17 @@ class Checker:
         bad = self.bad = self.bad if named is None else named
         if isinstance(item["frame"], np.ma.MaskedArray):
             bad = np.ma.getmaskarray(item["frame"]) | (False if bad is None else bad)
+        units = as_units(item.get("units"))
+        if not has_readings(frame, bad, units) or (self.is_noisy and not frame.any()):
+            return None
+        if self.is_noisy is None and frame.any():
+            self.is_noisy = shows_noise(frame)
         return Event(
             frame,
             bad,
             as_timestamp(item.get("timestamp")),
             as_shot(item.get("shot")),
-            as_units(item.get("units")),
+            units,
             0 if self.first else as_photon_kev(item.get("photon_kev")),
         )
 

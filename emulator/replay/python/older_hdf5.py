@@ -1,7 +1,7 @@
 """older_hdf5.py FILE OUT writes a stand-in for FILE that HDF5 1.10 reads.
 
 With libver="latest", which psana takes for its small data, newer libraries save three things in forms that
-older ones cannot open. The stand-in declares virtual datasets again, copies masks of booleans and
+older ones cannot open. The stand-in declares virtual datasets again, copies booleans and
 compressed chunks, and links to everything else in FILE.
 """
 
@@ -108,7 +108,7 @@ def mirror(source: h5py.Group, target: h5py.Group, master: Path, seen: dict[obje
         elif isinstance(item, h5py.Dataset) and item.is_virtual:
             declare_again(item, target, name, master)
             copy_attributes(item, target[name])
-        elif isinstance(item, h5py.Dataset) and item.dtype == bool and "mask" in name:
+        elif isinstance(item, h5py.Dataset) and item.dtype == bool and item.nbytes <= MOST_COPIED_BYTES:
             copy_attributes(item, target.create_dataset(name, data=item[()]))
         elif isinstance(item, h5py.Dataset) and copy_chunks(item, target, name):
             copy_attributes(item, target[name])
