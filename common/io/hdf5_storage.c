@@ -73,8 +73,10 @@ enum status storage_open(hid_t file, const char *name, hid_t settings, struct da
             return STATUS_OK;
         error_format(error, "cannot read its shape");
     }
+    /* A link to an object in a newer form looks broken, though it is not. */
+    const bool is_newer = strstr(error->message, "library newer");
     error_prefix(error, "%s", name);
-    if (!explain_link(file, name, 0, error) && !hdf5_exists(file, name))
+    if (!is_newer && !explain_link(file, name, 0, error) && !hdf5_exists(file, name))
         error_format(error, "no dataset %s", name);
     return hdf5_locate(file, STATUS_BAD_INPUT, error);
 }

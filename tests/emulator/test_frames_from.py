@@ -75,6 +75,16 @@ def test_a_frame_without_readings_is_absent_and_what_it_said_holds(tmp_path):
     assert sparse["source/event"].tolist() == [0, 1]
 
 
+def test_a_source_may_read_in_a_pool_of_processes(tmp_path):
+    body = """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            yield from pool.imap(image, range(3))
+    """
+    data = golden(tmp_path, frames_from=source(tmp_path, body))
+    assert np.array_equal(data["input"][:, 0], [image(number) for number in range(3)])
+
+
 def test_a_sweep_takes_a_function(tmp_path):
     options = {"detector": TINY, "codec": "lossless", "backend": "cpu", "out": tmp_path / "out"}
     beamrig("sweep", "--no-report", frames_from=source(tmp_path, SHOTS), status=None, **options)

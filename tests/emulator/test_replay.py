@@ -246,6 +246,14 @@ def test_compressed_frames_in_the_latest_form(tmp_path, hdf5plugin, name):
     assert np.array_equal(golden(tmp_path, replay=tmp_path / "f.h5")["raw"][:, 0], SINGLE[1:])
 
 
+def test_a_link_to_frames_that_are_too_new_is_not_called_missing(tmp_path):
+    with h5py.File(tmp_path / "part.h5", "w", libver="latest") as file:
+        file.create_dataset("data", data=SINGLE, compression="gzip")
+    master = write_h5(tmp_path / "f.h5", data=h5py.ExternalLink("part.h5", "data"))
+    done = beamrig("golden", replay=master, detector=TINY, out=tmp_path / "g.h5", status=None)
+    assert done.returncode == 0 or ("library newer" in done.stderr and "--frames-from" in done.stderr)
+
+
 def test_a_series_can_be_cut_short_cycled_or_taken_in_part(tmp_path):
     frames, master = nxmx(tmp_path, "links"), tmp_path / "master.h5"
     assert np.array_equal(

@@ -124,7 +124,7 @@ def has_readings(frame: np.ndarray, bad: np.ndarray | None, units: str | None) -
 
 
 def shows_noise(frame: np.ndarray) -> bool:
-    return min(np.count_nonzero(frame < 0), np.count_nonzero(frame > 0)) >= BRIGHT_PIXELS
+    return bool(min(np.count_nonzero(frame < 0), np.count_nonzero(frame > 0)) >= BRIGHT_PIXELS)
 
 
 class Checker:

@@ -11,12 +11,12 @@ import faulthandler
 import json
 import math
 import os
-import runpy
 import signal
 import socket
 import struct
 import sys
 import traceback
+import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,11 @@ class FunctionSource:
 
     def load(self) -> None:
         os.chdir(self.folder)
-        self.function = runpy.run_path(self.file).get(self.name)
+        # A pool of processes finds the file's functions by their module's name.
+        module = sys.modules["beamrig_source"] = types.ModuleType("beamrig_source")
+        module.__file__ = self.file
+        exec(compile(Path(self.file).read_bytes(), self.file, "exec", dont_inherit=True), vars(module))
+        self.function = vars(module).get(self.name)
         if not callable(self.function):
             raise Refusal(f"the file has no function '{self.name}'")
 
@@ -163,7 +167,7 @@ def explain(problem: BaseException) -> str:
     message = " ".join(f"{type(problem).__name__}: {problem}".split()).rstrip(":")[:500]
     if isinstance(problem, ImportError):
         message += f"; this is {sys.executable}, and BEAMRIG_PYTHON names another"
-    ours = (f"{Path(__file__).parent}/", runpy.__file__, "<frozen ")
+    ours = (f"{Path(__file__).parent}/", "<frozen ")
     calls = [
         call for call in traceback.extract_tb(problem.__traceback__) if not call.filename.startswith(ours)
     ]
