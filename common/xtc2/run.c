@@ -67,8 +67,10 @@ static enum status open_streams(struct xtc2_run *run, const char *member, struct
     for (size_t i = 0; i < run->names.count; i++) {
         const char *name = xtc2_run_stream_name(run, i);
         if (run_name_length(name) != length || strncmp(name, first, length) != 0)
-            return FAIL(error, STATUS_BAD_INPUT, "%s holds more than one run: %s and %s", run->folder, first,
-                        name);
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "%s holds more than one run: %s and %s; to export, replay or compare one, name any "
+                        "of its files",
+                        run->folder, first, name);
         TRY(xtc2_stream_open(run->folder, name, &run->streams[i], error));
         run->event.stream_count++;
     }

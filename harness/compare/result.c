@@ -55,6 +55,8 @@ void comparison_note_store(struct comparison *comparison, const char *role, cons
                         "Only %s has a mask, so nonfinite_changed counts its pixels as lost.", store->place);
     if (contents->cut.message[0])
         comparison_note(comparison->cautions, "%s, so later events may be missing.", contents->cut.message);
+    for (const char *line = contents->cautions, *end; (end = strchr(line, '\n')); line = end + 1)
+        comparison_note(comparison->cautions, "%s: %.*s", store->place, (int)(end - line), line);
     if (store->damaged)
         comparison_note(comparison->cautions, "Events of %s that are damaged or lack a panel: %" PRIu64 ".",
                         store->place, store->damaged);

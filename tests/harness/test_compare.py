@@ -48,6 +48,12 @@ def clean(tmp_path_factory):
     return compare(folder, *pair(folder))
 
 
+def test_what_the_reader_passes_over_is_named(tmp_path):
+    original = save(tmp_path / "a.h5", FRAMES, mask=FRAMES[0] > 0)
+    result = compare(tmp_path, original, save(tmp_path / "b.h5", FINE))
+    assert f"{original}: The mask /mask is not used" in json.dumps(result)
+
+
 def test_a_harmless_reduction_passes_in_the_files_own_values(tmp_path):
     """No detector's words could hold these: they are far beyond any range, and finer than any ADU."""
     original = FRAMES.copy()
