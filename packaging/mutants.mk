@@ -1,5 +1,5 @@
 # `make mutants` plants one-line faults in the C code, and `make mutants-cuda` in the kernels, and each runs the
-# nightly suite on them (docs/develop/mutants.md). They take too long for CI, and go on where they were stopped.
+# nightly suite on them (docs/develop/development.md). They are too slow for CI, and resume where they stopped.
 
 SEED ?= 1
 MUTANTS_c := --count 90

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 import pytest
 from comparisons import kev_frames, rounded
-from golden_data import golden, write_h5
+from golden_data import write_h5
 from network_tools import need
 from rig import FIXTURES, PREFIX, ROOT, beamrig, run
 from slurm_cluster import cluster
@@ -25,7 +25,6 @@ LEFT_OUT = {
     "README.md": {"make demo": "a step of .ci/run", "make test": "the step of .ci/run that runs this"},
     "card-exec.md": {
         "beamrig card exec --events 10 -- pgpread": "needs SLAC's programs; see test_slac_programs.py",
-        "BEAMRIG_SLAC_PROGRAMS=": "needs SLAC's programs",
     },
     "compare.md": {
         "beamrig run --crystfel": "needs CrystFEL; test_crystfel.py has stand-ins",
@@ -33,12 +32,14 @@ LEFT_OUT = {
     },
     "cufile.md": {"beamrig run --sink cufile": "needs cuFile; test_cufile.py has a stand-in"},
     "development.md": {
-        "micromamba create": "a step of .ci/run where there is no nvcc",
-        "make NVCC=": "a step of .ci/run",
         "tar xf": "test_dist.py unpacks the tarball",
         "BEAMRIG_PREFIX=/tmp/beamrig": "needs a GPU",
+        "make all fuzz": "make test-all builds the targets",
+        ".venv/bin/python tests/fuzz/seeds.py": "test_fuzz.py makes and replays the seeds",
+        "tests/fuzz/campaign.sh": "takes hours",
     },
     "doctor.md": {"beamrig doctor /nvme": "needs a GPU and a card; test_doctor.py makes up such a node"},
+    "emulating.md": {"make install": "test_install.py installs with make"},
     "export.md": {
         "indexamajig": "needs CrystFEL; see test_cxi.py",
         "beamrig export slac/xtc": "test_slac_files.py builds and exports such files",
@@ -48,40 +49,29 @@ LEFT_OUT = {
         "beamrig run --frames-from psana:": "needs a run of LCLS; test_frames_from_psana.py makes some",
         "# recipe_": "needs other packages; test_frames_from_recipes.py runs them",
     },
-    "framing.md": {"beamrig run --detector epixuhr-batcher": "needs a GPU"},
-    "gates-validated.md": {"python reports/studies/validate_gates.py": "a study, which needs CrystFEL"},
     "install.md": {
         "pip ": "test_pip.py installs with pip",
         "tar xf": "test_dist.py unpacks the archives",
         "spack": "needs Spack",
         "make install": "test_install.py installs with make",
     },
-    "limits.md": {
-        "make all fuzz": "make test-all builds the targets",
-        ".venv/bin/python tests/fuzz/seeds.py": "test_fuzz.py makes and replays the seeds",
-        "tests/fuzz/campaign.sh": "takes hours",
-    },
+    "judging.md": {"make install": "test_install.py installs with make"},
     "network.md": {
         "drp-gpu --detector": "needs a fixed port; test_network.py runs each end alone on a free one",
         "beamrig emulate --detector jungfrau --to udp:": "the other end of that",
         "wait && beamrig verify": "the verdict on that",
-        "dpdk-testpmd": "runs until it is stopped, and needs a second one",
     },
     "nightly.md": {
         "tar xf": "test_dist.py unpacks the archives",
         "beamrig nights submit --nodes 'gpu[1-2]' --cron": "Debian has no scrontab; see test_slurm.py",
     },
     "nights.md": {"@pytest.mark": "test_night.py runs a site's own tests"},
+    "performance.md": {"python reports/studies/validate_gates.py": "a study, which needs CrystFEL"},
     "pipelines.md": {"beamrig run --pipeline lcls2-drp": "needs SLAC's programs; see test_slac_daq.py"},
     "python.md": {"import beamrig": "test_python.py runs the first, and the calls of the second in psana"},
-    "real-card.md": {
-        "beamrig card regs Control": "traces for 10 s; test_card.py does so briefly",
-        "BEAMRIG_CARD=": "needs a card",
-        "build/tests/card_contract cuda": "needs a GPU and a card",
-    },
     "reports.md": {
         "beamrig sweep --scene saxs --out": "takes a minute; test_sweep.py searches a tiny detector",
-        "beamrig sweep --codec lc,pack,dither": "takes most of a minute; the README has a short one",
+        "beamrig sweep --codec lc,pack,dither": "takes most of a minute; judging.md has a short one",
     },
     "scaling.md": {
         "beamrig emulate scenario.yaml": "needs two hosts; test_ranks.py has two namespaces",
@@ -90,8 +80,6 @@ LEFT_OUT = {
     },
     "triggers.md": {
         "python reports/studies/train_cnn.py": "takes minutes; test_cnn.py trains briefly",
-        "python reports/studies/compare_peaks.py": "a study, which needs pyFAI and real frames",
-        "python reports/studies/evaluate_triggers.py": "needs a GPU; test_cnn.py runs a part",
     },
 }
 
@@ -190,12 +178,6 @@ def files_for_constants(folder):
     np.load(folder / "calib/pixel_gain.npy").astype("<f8").tofile(folder / "gainMaps_M123.bin")
 
 
-def files_for_reports(folder):
-    write_h5(folder / "run42.h5", data=golden(folder, detector="epixuhr", events=2)["raw"])
-    (folder / "golden.h5").rename(folder / "run42-constants.h5")
-    (folder / "ours.yaml").write_text("extends: general\n")
-
-
 def files_for_compare(folder):
     write_h5(folder / "original.h5", data=kev_frames())
     write_h5(folder / "reduced.h5", data=rounded(kev_frames(), 0.25))
@@ -208,7 +190,6 @@ USERS_FILES = {
     "triggers.md": lambda folder: shutil.copy(FIXTURES / "weights/sfx.cnn", folder / "mine.cnn"),
     "constants.md": files_for_constants,
     "replay.md": files_for_replay,
-    "reports.md": files_for_reports,
     "scaling.md": lambda folder: (folder / "scenario.yaml").write_text("panels: 4\n"),
 }
 
