@@ -86,6 +86,25 @@ static long claim(struct served_card *card, uint32_t handle, const uint8_t *bitm
     return 0;
 }
 
+/* A real card fills a returned buffer last, and SLAC's drp relies on that, as it can read a header just after
+ * returning it. Going to the very end would give the whole file pages, so it waits behind a part of the
+ * queue. */
+static void put_off_reuse(struct served_state *state, uint32_t index)
+{
+    enum {
+        BUFFERS_BEFORE_REUSE = 64
+    };
+    struct buffer_queue *queue = &state->free_rx;
+    uint32_t before = index;
+    if (queue->count < 2 || queue->first != index)
+        return;
+    for (uint32_t place = 1; place < queue->count && place <= BUFFERS_BEFORE_REUSE; place++)
+        before = state->buffers[before].next;
+    queue->first = state->buffers[index].next;
+    state->buffers[index].next = state->buffers[before].next;
+    state->buffers[before].next = index;
+}
+
 static long give_back(struct served_card *card, uint32_t handle, const uint32_t *indices, uint32_t count)
 {
     if (count > SERVED_HOST_BUFFERS)
@@ -95,8 +114,10 @@ static long give_back(struct served_card *card, uint32_t handle, const uint32_t 
     for (uint32_t i = 0; i < count; i++) {
         if (indices[i] >= SERVED_HOST_BUFFERS)
             return -EINVAL;
-        if (card->state->buffers[indices[i]].holder == handle)
-            served_recycle(card, indices[i]);
+        if (card->state->buffers[indices[i]].holder != handle)
+            continue;
+        served_recycle(card, indices[i]);
+        put_off_reuse(card->state, indices[i]);
     }
     return 0;
 }

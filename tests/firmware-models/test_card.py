@@ -269,6 +269,7 @@ def test_a_failed_run_leaves_writing_off_and_no_address(tmp_path, disturbance, s
     "words",
     [
         ["host_buffers"],
+        ["late_reuse"],
         ["sudden_death"],
         *(["gpu_calls", name] for name in ("7.4", "released", "pre-release")),
     ],

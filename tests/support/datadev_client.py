@@ -110,6 +110,18 @@ def host_buffers():
     assert [receive(reader, 4)[3] for _ in range(2048)] == [b"%04d" % i for i in range(2048)]
 
 
+def late_reuse():
+    fd, indices = card(), []
+    assert ioctl(fd, 0x1004, 1) == 0
+    for _ in range(200):
+        entry = record("Q6Ii4x", *[0] * 8)
+        assert send(fd, b"x") == LIBC.read(fd, entry, 40) == 1
+        indices.append(struct.unpack("Q6Ii4x", entry)[3])
+        assert ioctl(fd, 1 << 16 | 0x1005, record("I", indices[-1])) == 0
+    assert len(set(indices[:65])) == len(set(indices)) == 65
+    assert ioctl(fd, 0x1015) == 1024
+
+
 def sudden_death():
     fd = card()
     if not (child := os.fork()):
