@@ -11,8 +11,9 @@
 #define KEV_PER_JOULE (1 / 1.602176634e-16)
 
 enum {
-    CXI_TAGS = 0x11000,  /* "has signal" and "inside the support" are no faults */
-    FIRST_EVENTS = 1024, /* in which some frame is taken to have all its packets */
+    CXI_TAGS = 0x11000,   /* "has signal" and "inside the support" are no faults */
+    CXI_MOST_GROUPS = 32, /* of one kind, whose numbers may have gaps */
+    FIRST_EVENTS = 1024,  /* in which some frame is taken to have all its packets */
 };
 
 static const struct mask_sense zero_is_bad = {.zero_is_bad = true};
@@ -122,11 +123,9 @@ static enum status read_cxi(struct hdf5_layout *layout, struct error *error)
     /* The frames are linked into several groups, and their mask may be in any of those. */
     static const char *const holders[] = {"data", "image", "instrument_1/detector"};
     for (size_t i = 0; i < COUNT_OF(holders); i++) {
-        for (unsigned number = 1;; number++) {
+        for (unsigned number = 1; number <= CXI_MOST_GROUPS; number++) {
             struct object_path group = path_in(layout->entry, holders[i]);
             text_append(group.text, sizeof group.text, "_%u", number);
-            if (!hdf5_exists(layout->file, group.text))
-                break;
             if (hdf5_same_object(layout->file, path_in(group.text, "data").text, layout->frames))
                 TRY(layout_add_mask(layout, path_in(group.text, "mask").text, sense, error));
         }

@@ -68,7 +68,6 @@ def test_a_cxi_mask_may_be_beside_any_link_to_the_frames(tmp_path, holder, named
         "instrument_1/detector_1/data": KEV,
         "instrument_1/detector_1/mask": ROW == 0,
         "instrument_1/detector_2/data": KEV,
-        "data_1/data": h5py.SoftLink("/entry_1/instrument_1/detector_1/data"),
         "data_2/data": h5py.SoftLink("/entry_1/instrument_1/detector_2/data"),
         f"{holder}/mask": BAD,
     }
