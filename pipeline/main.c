@@ -39,7 +39,9 @@ static enum status join_job(struct drp *program, const struct options *options, 
     snprintf(name, sizeof name, "drp-gpu rank %u", rank);
     if (program->ranks.count > 1)
         log_set_name(name);
-    TRY(run_writer_check_folder(options->out, first_run, rank, error));
+    /* Which streams are the other ranks' is known only with the rate, and the recorder checks those. */
+    if (!rank)
+        TRY(run_writer_check_folder(options->out, first_run, 0, error));
     const struct output_guard never_forced = {0};
     char json[PATH_MAX] = "";
 

@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "common/reduction/plug_in.h"
 #include "common/xtc2/datagram.h"
+#include "pipeline/record/stream_share.h"
 #include "pipeline/trigger/trigger.h"
 
 enum {
@@ -42,6 +43,10 @@ enum status pipeline_check(const struct scenario *scenario, const struct detecto
             error, STATUS_BAD_INPUT,
             "stage %s changes calibrated values, so codec %s cannot follow it; --stage none leaves it out",
             stage_names[reduce->stage], codec_names[reduce->codec]);
+    if (scenario->streams > 1 && !sink_rows[scenario->sink].has_streams)
+        return FAIL(error, STATUS_BAD_INPUT, "--sink %s writes one stream, so --streams needs --sink file",
+                    sink_rows[scenario->sink].name);
+    TRY(stream_count_check(scenario->streams, scenario->ranks, error));
     TRY(plug_in_check_settings("codec", reduce->codec_settings, error));
     TRY(plug_in_check_settings("stage", reduce->stage_settings, error));
     TRY(detector_check_frame(scenario->detector.panels, detector->rows, detector->cols, STATUS_BAD_INPUT,
@@ -64,6 +69,7 @@ struct pipeline_run pipeline_run_of(const struct scenario *scenario)
         .seed = scenario->source.scene.seed,
         .first_run = XTC2_RUN,
         .asked_panels = (uint32_t)scenario->detector.panels,
+        .asked_streams = (uint32_t)scenario->streams,
         .plants_teb_timeout = fault_requests_signs(&scenario->faults) & DAMAGE_TIMED_OUT,
         .from = "",
     };

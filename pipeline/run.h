@@ -18,8 +18,8 @@ struct pipeline_run {
     const struct buffer_settings *buffering;
     enum sink_kind sink;
     uint64_t seed;
-    uint32_t first_run;    /* the number of the first that is recorded */
-    uint32_t asked_panels; /* or 0 */
+    uint32_t first_run;                   /* the number of the first that is recorded */
+    uint32_t asked_panels, asked_streams; /* or 0 */
     bool plants_teb_timeout;
     const char *from; /* as the option */
 

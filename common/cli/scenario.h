@@ -37,6 +37,7 @@ struct scenario {
     struct device_settings device;
     enum sink_kind sink;
     uint64_t ranks, threads;
+    uint64_t streams; /* of each rank; 0 leaves it to the rate */
     char limits[PATH_MAX];
     struct crystfel_settings crystfel;
     char pipeline[PATH_MAX]; /* It is no key either. */

@@ -49,10 +49,15 @@ enum sink_kind {
     SINK_CUFILE
 };
 
+enum {
+    RANK_MOST_STREAMS = 16
+};
+
 /* Every part knows this of a sink. Its code is a `struct sink` in pipeline/record/. */
 struct sink_row {
     const char *name;
     bool keeps_bytes; /* of every event; otherwise it keeps checksums and a sample */
+    bool has_streams; /* It can write several at once. */
 };
 
 /* These follow the order of their enums, and end with NULL. */

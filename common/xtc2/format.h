@@ -100,6 +100,9 @@ static inline bool xtc2_chunk_is_due(uint64_t bytes, uint64_t events, uint64_t c
 /* Under this algorithm, Configure describes a segment's streams. */
 #define XTC2_LAYOUT_ALGORITHM "beamrig"
 
+/* Streams that hold the same panels, and take turns at their events, say so under this algorithm. */
+#define XTC2_TURNS_ALGORITHM "turns"
+
 /* The hash sink writes this algorithm in place of an event, and keeps each distinct event once, in the file
  * that xtc2_distinct_name() names. */
 #define XTC2_CHECKSUM_ALGORITHM "checksum"

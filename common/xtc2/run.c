@@ -6,6 +6,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/base/util.h"
 #include "common/xtc2/stream.h"
 
 struct xtc2_run {
@@ -186,6 +187,17 @@ enum status xtc2_run_check_ends(const struct xtc2_run *run, struct error *error)
         if (!run->heads[i])
             TRY(xtc2_reader_check_end(run->streams[i].reader, error));
     return STATUS_OK;
+}
+
+struct xtc2_turn xtc2_turn_of(const struct xtc2_datagram *configure)
+{
+    const struct xtc2_block *block =
+        configure ? xtc2_find_block(configure, XTC2_EXPERIMENT, XTC2_TURNS_ALGORITHM) : NULL;
+    struct xtc2_value number, count;
+    if (!block || !xtc2_find_value(block, "turn", XTC2_U32, 0, &number) ||
+        !xtc2_find_value(block, "turns", XTC2_U32, 0, &count))
+        return (struct xtc2_turn){0};
+    return (struct xtc2_turn){load_u32(number.data), load_u32(count.data)};
 }
 
 void xtc2_run_close(struct xtc2_run *run)

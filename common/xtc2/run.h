@@ -54,4 +54,12 @@ enum status xtc2_run_next(struct xtc2_run *run, const struct xtc2_event **event,
 /* Applies xtc2_reader_check_end() to the streams that have ended so far. */
 enum status xtc2_run_check_ends(const struct xtc2_run *run, struct error *error);
 
+/* Streams may hold the same panels and take turns at their events. The count is 0 for one that does not. */
+struct xtc2_turn {
+    uint32_t number, count;
+};
+
+/* Reads it from a stream's Configure, which may be NULL. */
+struct xtc2_turn xtc2_turn_of(const struct xtc2_datagram *configure);
+
 void xtc2_run_close(struct xtc2_run *run);

@@ -116,7 +116,13 @@ enum status xtc2_choose(const struct xtc2_event *configure, const char *wanted, 
 {
     struct survey *survey = calloc(1, sizeof *survey);
     enum status status = survey ? STATUS_OK : FAIL_NO_MEMORY(error);
+    uint64_t turns_found = 0, turns_due = 0;
     for (size_t i = 0; i < configure->stream_count; i++) {
+        const struct xtc2_turn turn = xtc2_turn_of(configure->parts[i]);
+        turns_found += turn.count != 0;
+        if (turn.number)
+            continue; /* It has the segments of turn 0. */
+        turns_due += turn.count;
         for (size_t j = 0; !status && configure->parts[i] && j < configure->parts[i]->names_count; j++) {
             const struct xtc2_names *names = configure->parts[i]->names[j];
             const struct xtc2_field_record *field = xtc2_words_field(names);
@@ -126,6 +132,9 @@ enum status xtc2_choose(const struct xtc2_event *configure, const char *wanted, 
                 note_other_images(survey, names, wanted);
         }
     }
+    if (!status && turns_found != turns_due)
+        status = FAIL(error, STATUS_BAD_INPUT,
+                      "its streams take turns at the events, and some of them are missing");
     status = status ? status : pick(survey, wanted, likely_type, choice, error);
     free(survey);
     return status;

@@ -27,8 +27,8 @@ static enum status refuse_drp_gpus_options(const struct description *description
                                            const struct scenario *scenario, struct error *error)
 {
     static const char *const names[] = {
-        "link", "sink",  "ranks",   "trigger", "stage",   "teb-latency", "teb-jitter",  "teb-timeout",
-        "hold", "batch", "buffers", "route",   "backend", "gpu",         "chunk-events"};
+        "link", "sink",  "ranks",   "trigger", "stage",   "teb-latency", "teb-jitter",   "teb-timeout",
+        "hold", "batch", "buffers", "route",   "backend", "gpu",         "chunk-events", "streams"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const struct option_entry *entry = option_named(names[i]);
         char found[PATH_MAX], wanted[PATH_MAX];

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "harness/recording/slac_recording.h"
+#include "harness/recording/turns.h"
 
 /* The event builder's: it had no decision in time, and the pixels are good. */
 #define HARMLESS_DAMAGE (DAMAGE_DROPPED_CONTRIBUTION | DAMAGE_TIMED_OUT)
@@ -109,7 +110,8 @@ static enum status take_slac_raw(struct decoder *decoder, const struct xtc2_even
 static bool lacks_stream(const struct recording *recording, const struct xtc2_event *event, bool or_empty)
 {
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
-        const struct xtc2_datagram *part = event->parts[recording->stream_of_panel[panel]];
+        const struct xtc2_datagram *part =
+            event->parts[turns_holder(recording, event, recording->stream_of_panel[panel])];
         if (!part || (or_empty && !xtc2_find_block(part, recording->detector, recording->algorithm)))
             return true;
     }
@@ -119,6 +121,7 @@ static bool lacks_stream(const struct recording *recording, const struct xtc2_ev
 static enum status take(struct decoder *decoder, const struct xtc2_event *event, struct error *error)
 {
     const struct recording *recording = &decoder->recording;
+    TRY(turns_check_event(recording, event, error));
     for (size_t i = 0; i < event->stream_count; i++)
         decoder->damage |= event->parts[i] ? event->parts[i]->damage : 0;
     enum status decided = event_read_decision(recording, event, &decoder->decision, error);
@@ -136,7 +139,8 @@ static enum status take(struct decoder *decoder, const struct xtc2_event *event,
         return STATUS_OK;
     decoder->has_raw = decoder->decision.prescaled && !recording->from_slac;
     for (size_t stream = 0; stream < event->stream_count; stream++)
-        TRY(take_part(decoder, event, stream, error));
+        if (turns_holder(recording, event, stream) == stream)
+            TRY(take_part(decoder, event, stream, error));
     if (recording->from_slac && decoder->decision.prescaled)
         TRY(take_slac_raw(decoder, event, error));
     decoder->only_sampled = !decoder->decision.keep || slac_event_is_unwanted(event);

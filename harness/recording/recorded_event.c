@@ -114,7 +114,8 @@ static enum status find_streams(const struct recording *recording, const struct 
             continue;
         uint32_t panel = recording_panel_of(recording, record->segment);
         struct xtc2_value array;
-        if (panel >= recording->panels || recording->stream_of_panel[panel] != stream)
+        if (panel >= recording->panels ||
+            recording->stream_of_panel[panel] != recording_first_turn(recording, stream))
             return XTC2_FAIL_AT(error, datagram, block->start, "Configure does not describe panel %u",
                                 record->segment);
         if (streams[panel].bytes)
@@ -168,7 +169,7 @@ enum status event_read_part(const struct recording *recording, const struct xtc2
     for (uint32_t panel = 0; panel < recording->panels; panel++)
         part->has_raw |= part->raw[panel].bytes != NULL;
     for (uint32_t panel = 0; panel < recording->panels; panel++) {
-        if (recording->stream_of_panel[panel] != stream)
+        if (recording->stream_of_panel[panel] != recording_first_turn(recording, stream))
             continue;
         if (!part->reduced[panel].bytes)
             return XTC2_FAIL_AT(error, place, place->bytes, "panel %u is missing", panel);

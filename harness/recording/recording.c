@@ -9,6 +9,7 @@
 #include "golden/reference/roibin.h"
 #include "harness/recording/settings.h"
 #include "harness/recording/slac_recording.h"
+#include "harness/recording/turns.h"
 
 static enum status require(const struct xtc2_block *block, const char *name, enum xtc2_data_type type,
                            int rank, struct xtc2_value *value, struct error *error)
@@ -323,7 +324,9 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
         if (!part)
             continue;
         TRY(adopt_plug_ins(recording, part, part == configure->first, error));
-        TRY(add_panels(recording, part, i, error));
+        TRY(turns_join(recording, configure, i, error));
+        if (recording_first_turn(recording, i) == i)
+            TRY(add_panels(recording, part, i, error));
         recording->has_checksums |= find_names(part, XTC2_EXPERIMENT, XTC2_CHECKSUM_ALGORITHM) != NULL;
     }
     const struct xtc2_datagram *first = configure->first;
@@ -338,6 +341,7 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
         if (!recording->layouts[panel].rows)
             return XTC2_FAIL_AT(error, first, first->bytes, "no stream declares panel %u of %u", panel,
                                 recording->panels);
+    TRY(turns_check_whole(recording, configure, error));
     return read_selections(recording, configure, error);
 }
 

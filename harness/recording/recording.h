@@ -45,9 +45,10 @@ struct recording {
     uint32_t raw_shape[XTC2_MAX_RANK]; /* that a caller demands of raw arrays; zeros: any */
     struct selection selection;        /* zero where Configure has no settings */
     struct recorded_plug_ins plug_ins;
-    struct panel_layout *layouts; /* by panel; with a tiling wherever raw words can come */
-    size_t stream_of_panel[DETECTOR_MAX_PANELS];
-    uint32_t segments[DETECTOR_MAX_PANELS]; /* by panel; ours count from 0, SLAC's need not */
+    struct panel_layout *layouts;                /* by panel; with a tiling wherever raw words can come */
+    size_t stream_of_panel[DETECTOR_MAX_PANELS]; /* the first, where several take turns at its events */
+    uint8_t after_first_turn[XTC2_MAX_STREAMS];  /* by how many places a stream follows that first one */
+    uint32_t segments[DETECTOR_MAX_PANELS];      /* by panel; ours count from 0, SLAC's need not */
 };
 
 /* The caller zeroes the recording first, and always frees it. */
@@ -92,6 +93,12 @@ static inline uint32_t recording_panel_of(const struct recording *recording, uin
     while (panel < recording->panels && recording->segments[panel] != segment)
         panel++;
     return panel;
+}
+
+/* Gives the first of the streams that take turns with this one, which is mostly itself. */
+static inline size_t recording_first_turn(const struct recording *recording, size_t stream)
+{
+    return stream - recording->after_first_turn[stream];
 }
 
 static inline size_t recording_pixels(const struct recording *recording)

@@ -49,6 +49,9 @@ static enum status load_rank(const char *first_path, uint32_t rank, struct pipel
                   &to->longest_round_ms, "latency_p50_ms", &to->latency_p50_ms, "latency_p99_ms",
                   &to->latency_p99_ms, "host_cores", &to->host_cores, "events_per_second", &rates, "counters",
                   &to->counters, "incidents", &to->incidents, "kernels", &to->kernels, "packets", &packets));
+    to->ranks = to->streams = 1;
+    TRY(json_take(to->file, path, error, "{s?I s?I s?F}", "streams", &to->streams, "event_bytes",
+                  &to->event_bytes, "storage_seconds", &to->storage_seconds));
     /* The verifier walks through the counters, so it would not miss one. */
     TRY(json_take(to->counters, path, error, "{sI sI sI sI sI sI}", "dma_errors", &count, "header_errors",
                   &count, "counter_jumps", &count, "out_of_order", &count, "framing_errors", &count,
@@ -65,6 +68,10 @@ static void add_rank(struct pipeline_figures *total, const struct pipeline_figur
 {
     const char *name;
     json_t *sum;
+    total->ranks++;
+    total->streams += own->streams;
+    total->event_bytes += own->event_bytes;
+    total->storage_seconds = fmax(total->storage_seconds, own->storage_seconds);
     total->host_cores += own->host_cores;
     total->host_memory_bytes += own->host_memory_bytes;
     total->bytes_to_gpu += own->bytes_to_gpu;

@@ -14,11 +14,13 @@ struct emulator_figures {
     struct packet_counts packets;
 };
 
-/* These are rank 0's, with the counters, cores, memory and bytes of all ranks added up. */
+/* These are rank 0's, with the counters, cores, memory, streams and bytes of all ranks added up. */
 struct pipeline_figures {
     const char *backend, *device;
     const char *route, *sink_path; /* Each may be NULL. */
     json_int_t events, buffers, hold, batch;
+    json_int_t ranks, streams, event_bytes;
+    double storage_seconds; /* The busiest stream spent these in writes and flushes. */
     json_int_t host_memory_bytes, bytes_to_gpu, bytes_from_gpu;
     double finished_at, longest_round_ms, latency_p50_ms, latency_p99_ms, host_cores;
     struct spread events_per_second; /* This is zero where the run was too short to measure it. */

@@ -59,6 +59,12 @@ struct rate rate_measure(const struct plan *plan, const struct run_figures *figu
     };
     if (!schedule->paced)
         return rate;
+    const struct pipeline_figures *pipeline = &figures->pipeline;
+    if (sink_rows[plan->scenario.sink].keeps_bytes && pipeline->events && pipeline->storage_seconds > 0) {
+        rate.storage_gb_s = (double)pipeline->event_bytes / pipeline->storage_seconds / 1e9;
+        rate.storage_needed_gb_s =
+            (double)pipeline->event_bytes / (double)pipeline->events * schedule->rate / 1e9;
+    }
     double due = (double)schedule->triggers / schedule->rate;
     rate.seconds_behind =
         seconds - due - emulator->stalled / schedule->rate - teb->jitter - planted_wait(plan);
@@ -69,7 +75,15 @@ struct rate rate_measure(const struct plan *plan, const struct run_figures *figu
     return rate;
 }
 
-static void find_cause(const struct plan *plan, const struct run_figures *figures, struct error *cause)
+/* Storage that is too slow for the rate is not yet the limit while it mostly waits for the pipeline. */
+static bool storage_is_limit(const struct rate *rate, const struct run_figures *figures)
+{
+    return rate->storage_gb_s < rate->storage_needed_gb_s &&
+           figures->pipeline.storage_seconds > rate->seconds / 2;
+}
+
+static void find_cause(const struct rate *rate, const struct plan *plan, const struct run_figures *figures,
+                       struct error *cause)
 {
     const struct card_settings *card = &plan->scenario.link.card;
     double needed = plan->schedule.rate * fibre_event_bytes(&plan->detector) / 1e9;
@@ -79,6 +93,14 @@ static void find_cause(const struct plan *plan, const struct run_figures *figure
     if (!card->paths[0] && needed > carried)
         error_format(cause, "a panel needs %.2f GB/s and the %s carries %.4g, which implies %.1f%%", needed,
                      card_name(card), carried, 100 * (1 - carried / needed));
+    else if (storage_is_limit(rate, figures))
+        error_format(
+            cause,
+            "the storage is the limit: it took %.3g GB/s in %d stream%s, and this rate needs %.3g GB/s%s",
+            rate->storage_gb_s, (int)figures->pipeline.streams, figures->pipeline.streams == 1 ? "" : "s",
+            rate->storage_needed_gb_s,
+            sink_rows[plan->scenario.sink].has_streams ? "; more --streams help if each file is limited"
+                                                       : "");
     else if (delay_ms > bearable_ms)
         error_format(cause, "the host is busy: the emulator itself was up to %.0f ms late", delay_ms);
     else if (held_ms > bearable_ms)
@@ -92,7 +114,7 @@ void rate_judge(const struct rate *rate, const struct plan *plan, const struct r
                 struct verdict *verdict)
 {
     struct error cause;
-    find_cause(plan, figures, &cause);
+    find_cause(rate, plan, figures, &cause);
     if (rate->unplanned_withheld > 0)
         verdict_add_failure(verdict, FAILURE_SLOW, "dead time of %.3g%% (%.0f triggers withheld): %s",
                             100 * rate->dead_time, rate->unplanned_withheld, cause.message);
@@ -101,8 +123,9 @@ void rate_judge(const struct rate *rate, const struct plan *plan, const struct r
             verdict, FAILURE_SLOW,
             "the pipeline ended %.3g s behind the triggers, at %.4g Hz of the %.6g asked for; %s",
             rate->seconds_behind, rate->events_per_second, plan->schedule.rate,
-            rate->seconds_behind > LATENCY_SECONDS ? "a longer run would show that as dead time"
-                                                   : "a longer run would tell latency from a backlog");
+            storage_is_limit(rate, figures)          ? cause.message
+            : rate->seconds_behind > LATENCY_SECONDS ? "a longer run would show that as dead time"
+                                                     : "a longer run would tell latency from a backlog");
 }
 
 enum status rate_judge_sending(const struct plan *plan, const struct emulator_counts *counts,

@@ -15,6 +15,8 @@ struct rate {
 
     /* Only a paced run has these. */
     double seconds_behind, seconds_allowed; /* The waits of planted faults do not count. */
+    /* The storage took the first while it was written to, and the rate needs the second; 0 without files. */
+    double storage_gb_s, storage_needed_gb_s;
     bool sustained; /* It had no dead time, and ended without a backlog, which buffers can hide for long. */
 };
 

@@ -33,6 +33,10 @@ static json_t *rate_json(const struct run_result *result)
                         pipeline->latency_p50_ms, "latency_p99_ms", pipeline->latency_p99_ms, "host_cores",
                         pipeline->host_cores, "host_memory_bytes", pipeline->host_memory_bytes, "route",
                         pipeline->route, "sink_path", pipeline->sink_path));
+    json_object_set_new(json, "streams", json_integer(pipeline->streams));
+    if (rate->storage_gb_s > 0)
+        json_object_update_new(json, json_pack("{sf sf}", "storage_gb_s", rate->storage_gb_s,
+                                               "storage_needed_gb_s", rate->storage_needed_gb_s));
     return json;
 }
 
@@ -107,6 +111,8 @@ static void print_figures(const struct run_result *result, FILE *to)
                 link_rows[scenario->link.kind].name, scenario->ranks, pipeline->backend, pipeline->device,
                 sink_rows[scenario->sink].name, pipeline->sink_path ? ", " : "",
                 pipeline->sink_path ? pipeline->sink_path : "");
+    if (pipeline->streams > pipeline->ranks)
+        fprintf(to, "streams    %d, each written by its own thread\n", (int)pipeline->streams);
     if (pipeline->route)
         fprintf(to, "route      %s\n", pipeline->route);
     if (result->pipeline_aborted)

@@ -1,6 +1,7 @@
 /* What an event must hold: the twins' decision, and then either nothing, or its pixels, raw words and peaks.
  */
 #include "common/base/util.h"
+#include "harness/recording/turns.h"
 #include "harness/verify/verifier.h"
 
 static void compare_decision(struct verifier *verifier, const struct sent_event *sent,
@@ -138,6 +139,8 @@ static enum status check_written(struct verifier *verifier, const struct xtc2_ev
     enum check_depth least = CHECKED_BY_PIXELS;
     stage_note_written(verifier, sent->frame, event->timestamp);
     for (size_t stream = 0; stream < event->stream_count; stream++) {
+        if (turns_holder(&verifier->recording, event, stream) != stream)
+            continue;
         enum check_depth depth = NOT_CHECKED;
         TRY(check_stream(verifier, event, stream, sent, &depth));
         least = depth < least ? depth : least;
@@ -155,6 +158,8 @@ static enum status check_undecided(struct verifier *verifier, const struct xtc2_
     count_against_truth(&verifier->verdict->trigger, sent->hit, true);
     stage_note_written(verifier, sent->frame, event->timestamp);
     for (size_t stream = 0; stream < event->stream_count; stream++) {
+        if (turns_holder(&verifier->recording, event, stream) != stream)
+            continue;
         struct xtc2_event alone = {.timestamp = event->timestamp, .stream_count = 1};
         struct recorded_decision decision = {.keep = true};
         enum check_depth depth = NOT_CHECKED;

@@ -143,7 +143,7 @@ static enum status check_counters(struct verifier *verifier, uint64_t *pulses)
     const struct fault_list *list = &verdict->planted.list;
     const struct pipeline_figures *pipeline = &verifier->request->figures->pipeline;
     const json_t *incident;
-    const uint64_t panels = verifier->info.panels, ranks = xtc2_run_stream_count(verifier->run);
+    const uint64_t panels = verifier->info.panels, ranks = (uint64_t)pipeline->ranks;
     uint64_t explained[COUNT_OF(sign_names)] = {0}, spoiled = verifier->delays.dropped * panels;
     size_t index;
     for (size_t i = 0; i < list->count; i++) {

@@ -6,6 +6,7 @@
 #include "common/base/stop.h"
 #include "common/xtc2/reader.h"
 #include "harness/crystfel/crystfel.h"
+#include "harness/recording/turns.h"
 #include "harness/verify/verifier.h"
 
 void verifier_fail(struct verifier *verifier, const char *check, uint64_t event, const char *format, ...)
@@ -136,6 +137,8 @@ static enum status check_event(struct verifier *verifier, const struct xtc2_even
         TRY(ledger_enter(verifier, event, &sent));
     if (event->transition == TRANSITION_DISABLE)
         TRY(ledger_reach(verifier, event->timestamp));
+    TRY(verifier_absorb(verifier, "streams", sent.index,
+                        turns_check_event(&verifier->recording, event, verifier->error)));
     bool damaged = headers_check(verifier, event, &sent);
     if (sent.index != NO_EVENT && verifier->pixels)
         TRY(contents_check(verifier, event, &sent, damaged));

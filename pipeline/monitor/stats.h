@@ -16,6 +16,9 @@ enum {
 struct flow_stats {
     uint64_t events, batches;
     uint64_t last_written_at;
+    uint32_t streams;
+    uint64_t event_bytes;
+    uint64_t storage_time; /* ns that the busiest stream has spent in writes and flushes */
     const char *sink_path; /* or NULL */
     struct error loss;     /* a run without pixels, or events without a run; empty otherwise */
     uint64_t latencies[LATENCY_BINS];

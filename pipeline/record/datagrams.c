@@ -19,6 +19,7 @@ enum names_id {
     ID_DECISION,
     ID_PEAKS,
     ID_PLUG_INS,
+    ID_TURNS,
 };
 
 typedef void record_writer(struct xtc2_builder *builder, const struct xtc2_record *record);
@@ -73,7 +74,8 @@ static void trigger_record(struct xtc2_builder *builder, record_writer *write, e
                                          1 << 16, segment, entries, count});
 }
 
-static void settings_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run)
+static void settings_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run,
+                          uint32_t segment)
 {
     const struct trigger_settings *trigger = run->trigger;
     const uint32_t roi_radius = (uint32_t)run->reduce->roi_radius, bin = (uint32_t)run->reduce->bin;
@@ -86,10 +88,11 @@ static void settings_info(struct xtc2_builder *builder, record_writer *write, co
         scalar("bin", XTC2_U32, &bin),
         {"weights", XTC2_U8, 1, {(uint32_t)trigger->weights_bytes}, trigger->weights},
     };
-    trigger_record(builder, write, ID_SETTINGS, "settings", run->ranks->rank, entries, COUNT_OF(entries));
+    trigger_record(builder, write, ID_SETTINGS, "settings", segment, entries, COUNT_OF(entries));
 }
 
-static void plug_in_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run)
+static void plug_in_info(struct xtc2_builder *builder, record_writer *write, const struct pipeline_run *run,
+                         uint32_t segment)
 {
     const struct reduce_settings *reduce = run->reduce;
     const uint32_t version = reduce->stage ? stage_plug_ins[reduce->stage]->plug_in.version : 0;
@@ -100,7 +103,15 @@ static void plug_in_info(struct xtc2_builder *builder, record_writer *write, con
         text("stage_settings", reduce->stage ? reduce->stage_settings : ""),
     };
     write(builder, &(struct xtc2_record){ID_PLUG_INS, PLUG_IN_XTC2_NAME, PLUG_IN_XTC2_NAME, "", "settings",
-                                         1 << 16, run->ranks->rank, entries, COUNT_OF(entries)});
+                                         1 << 16, segment, entries, COUNT_OF(entries)});
+}
+
+static void turns_info(struct xtc2_builder *builder, record_writer *write, const struct stream_share *share)
+{
+    const struct xtc2_entry entries[] = {scalar("turn", XTC2_U32, &share->turn),
+                                         scalar("turns", XTC2_U32, &share->turns)};
+    write(builder, &(struct xtc2_record){ID_TURNS, XTC2_EXPERIMENT, XTC2_EXPERIMENT, "", XTC2_TURNS_ALGORITHM,
+                                         1 << 16, share->number, entries, COUNT_OF(entries)});
 }
 
 static void decision_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment, uint32_t keep,
@@ -206,32 +217,36 @@ static void add_panel(struct xtc2_builder *builder, const struct pipeline_run *r
 }
 
 enum status datagram_add_configure(struct xtc2_builder *builder, const struct pipeline_run *run,
-                                   struct error *error)
+                                   const struct stream_share *share, struct error *error)
 {
     uint16_t *predicted = NULL;
     if (codec_facts(run->reduce->codec)->predicts_words &&
         !(predicted = malloc(detector_pixels(run->detector) * sizeof *predicted)))
         return FAIL_NO_MEMORY(error);
-    for (uint32_t panel = 0; panel < run->constants->panels; panel++) {
+    for (uint32_t panel = share->first_panel; panel < share->first_panel + share->panels; panel++) {
         if (predicted)
             calibration_predict(run->constants, panel, predicted);
         add_panel(builder, run, panel, predicted);
     }
     free(predicted);
-    settings_info(builder, xtc2_build_names, run);
-    settings_info(builder, xtc2_build_data, run);
+    settings_info(builder, xtc2_build_names, run, share->number);
+    settings_info(builder, xtc2_build_data, run, share->number);
     if (reduce_uses_plug_ins(run->reduce)) {
-        plug_in_info(builder, xtc2_build_names, run);
-        plug_in_info(builder, xtc2_build_data, run);
+        plug_in_info(builder, xtc2_build_names, run, share->number);
+        plug_in_info(builder, xtc2_build_data, run, share->number);
+    }
+    if (share->turns > 1) {
+        turns_info(builder, xtc2_build_names, share);
+        turns_info(builder, xtc2_build_data, share);
     }
     if (run->trigger->kind != TRIGGER_NONE)
-        decision_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
+        decision_info(builder, xtc2_build_names, share->number, 0, 0);
     if (run_lists_peaks(run))
-        peaks_info(builder, xtc2_build_names, run->ranks->rank, NULL, 0);
+        peaks_info(builder, xtc2_build_names, share->number, NULL, 0);
     run_info(builder, xtc2_build_names, 0);
     chunk_info(builder, xtc2_build_names, "", 0);
     if (!sink_rows[run->sink].keeps_bytes)
-        checksum_info(builder, xtc2_build_names, run->ranks->rank, 0, 0);
+        checksum_info(builder, xtc2_build_names, share->number, 0, 0);
     return STATUS_OK;
 }
 

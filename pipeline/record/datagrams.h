@@ -3,13 +3,13 @@
 
 #include "common/xtc2/builder.h"
 #include "pipeline/ingest/arrival.h"
-#include "pipeline/run.h"
+#include "pipeline/record/stream_share.h"
 
 struct xtc2_datagram_header datagram_header(const struct arrival *arrival);
 
 /* Each adds to a datagram that has been begun. */
 enum status datagram_add_configure(struct xtc2_builder *builder, const struct pipeline_run *run,
-                                   struct error *error);
+                                   const struct stream_share *share, struct error *error);
 void datagram_add_run_info(struct xtc2_builder *builder, uint32_t number);
 void datagram_add_chunk_info(struct xtc2_builder *builder, const char *file_name, uint32_t chunk);
 void datagram_add_offset_names(struct xtc2_builder *builder);

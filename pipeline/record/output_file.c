@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "pipeline/record/staging.h"
@@ -60,6 +61,7 @@ static enum status write_pieces(struct output_file *file, struct error *error)
 
 enum status output_flush(struct output_file *file, struct error *error)
 {
+    const uint64_t start = clock_now();
     TRY(check(file, file->staging ? staging_flush(file->staging, error) : write_pieces(file, error), error));
     file->whole_written = file->whole;
     /* The disk works during the run, so that its end waits only for what the disk could not keep up with. */
@@ -69,6 +71,7 @@ enum status output_flush(struct output_file *file, struct error *error)
         sync_file_range(file->descriptor, (off_t)file->sent_to_disk, (off_t)unsent, SYNC_FILE_RANGE_WRITE);
         file->sent_to_disk += unsent;
     }
+    file->busy += file->staging ? 0 : clock_now() - start;
     return STATUS_OK;
 }
 
@@ -110,12 +113,19 @@ enum status output_finish(struct output_file *file, struct error *error)
     TRY(output_flush(file, error));
     if (file->staging)
         staging_detach(file->staging);
+    const uint64_t start = clock_now();
     if (file->durable && fdatasync(file->descriptor))
         return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
     file->is_open = false;
     if (close(file->descriptor))
         return FAIL(error, STATUS_HOST, "cannot write %s: %s", file->path, strerror(errno));
+    file->busy += clock_now() - start;
     return STATUS_OK;
+}
+
+uint64_t output_busy_time(const struct output_file *file)
+{
+    return file->busy + (file->staging ? staging_busy_time(file->staging) : 0);
 }
 
 void output_close(struct output_file *file)

@@ -23,6 +23,7 @@ struct output_file {
     uint64_t size;           /* with what waits to be written */
     uint64_t whole, whole_written; /* sizes at the end of a datagram */
     uint64_t sent_to_disk;
+    uint64_t busy; /* ns for which the storage has held this file and those before it, apart from a staging */
     size_t piece_count, buffered;
     struct iovec pieces[OUTPUT_PIECES];
     uint8_t buffer[OUTPUT_BUFFER_BYTES];
@@ -48,6 +49,9 @@ enum status output_flush(struct output_file *file, struct error *error);
 
 /* Flushes and closes. A durable file is then on disk, though its name is not yet. */
 enum status output_finish(struct output_file *file, struct error *error);
+
+/* Gives the ns that the storage has taken in all. Call it when no write is under way. */
+uint64_t output_busy_time(const struct output_file *file);
 
 /* Drops what waits, so that nothing follows a write that failed, and closes the staging. */
 void output_close(struct output_file *file);

@@ -11,25 +11,35 @@
 #include "common/base/util.h"
 #include "pipeline/monitor/prometheus.h"
 
+/* All of this is its thread's own, until that has been joined. */
+struct stream {
+    struct recorder *recorder;
+    void *sink_state;
+    struct run_writer writer;
+    struct xtc2_builder head;
+    uint32_t *peak_columns;
+    bool has_configured;                                       /* the sink */
+    uint64_t run_events, run_whole_events, run_written_events; /* of all streams */
+
+    pthread_t thread;
+    bool running;
+    sem_t news; /* posted for each batch, and once more at the end */
+    enum status status;
+    struct error error;
+};
+
 struct recorder {
     const struct pipeline_run *run;
     const struct batch *batches;
     struct flow_stats *flow;
     const struct sink *sink;
-    void *sink_state;
-    struct run_writer writer;
-    struct xtc2_builder head;
-    uint32_t *peak_columns;
-    uint64_t event_bytes; /* of all so far */
-    bool has_configured;  /* the sink */
-    uint64_t run_events, run_whole_events;
 
-    pthread_t thread;
-    bool running;
-    sem_t news; /* posted for each batch, and once more at the end */
     _Atomic uint64_t submitted, written;
-    _Atomic enum status status; /* releases `error` */
-    struct error error;
+    _Atomic uint32_t streams_done[BATCH_SLOTS]; /* with the batch in that slot */
+    _Atomic uint64_t event_bytes;               /* of all so far */
+    _Atomic bool has_failed;
+    uint32_t stream_count;
+    struct stream streams[];
 };
 
 const struct sink *sink_of(enum sink_kind kind)
@@ -47,92 +57,104 @@ static struct stream_set next_streams(const struct encoding *encoding, size_t *e
 }
 
 /* Returns the size of their data. */
-static size_t add_peaks(struct recorder *recorder, const struct reduce_job *job, size_t event)
+static size_t add_peaks(struct stream *stream, const struct reduce_job *job, size_t event)
 {
     const uint32_t panels = job->frames.panels, *counts = job->peaks.counts + event * panels;
+    const uint32_t first = stream->writer.share.first_panel, end_panel = first + stream->writer.share.panels;
     size_t count = 0;
-    for (uint32_t panel = 0; panel < panels; panel++)
+    for (uint32_t panel = first; panel < end_panel; panel++)
         count += counts[panel];
-    uint32_t *row = recorder->peak_columns;
-    for (uint32_t panel = 0; panel < panels; panel++) {
+    uint32_t *row = stream->peak_columns;
+    for (uint32_t panel = first; panel < end_panel; panel++) {
         const struct peak *peak = job->peaks.peaks + (event * panels + panel) * PEAKS_MAX;
         for (const struct peak *end = peak + counts[panel]; peak < end; peak++, row++) {
-            const uint32_t fields[PEAK_FIELDS] = {recorder->run->first_panel + panel, peak->row, peak->col,
-                                                  bits_of_float(peak->intensity), bits_of_float(peak->snr)};
+            const uint32_t fields[PEAK_FIELDS] = {stream->writer.run->first_panel + panel, peak->row,
+                                                  peak->col, bits_of_float(peak->intensity),
+                                                  bits_of_float(peak->snr)};
             for (size_t field = 0; field < PEAK_FIELDS; field++)
                 row[field * count] = fields[field];
         }
     }
-    datagram_add_peaks(&recorder->head, recorder->peak_columns, (uint32_t)count);
+    datagram_add_peaks(&stream->head, stream->peak_columns, (uint32_t)count);
     return count * PEAK_FIELDS * sizeof(uint32_t);
 }
 
-/* Notes why the program must not end well, and goes on, since later runs may be whole. */
-static void note_loss(struct recorder *recorder, const struct error *loss)
+/* Notes why the program must not end well, and goes on, since later runs may be whole. All streams see the
+ * same loss, and the first speaks for them. */
+static void note_loss(const struct stream *stream, const struct error *loss)
 {
-    if (recorder->flow->loss.message[0])
+    struct flow_stats *flow = stream->recorder->flow;
+    if (stream != stream->recorder->streams || flow->loss.message[0])
         return;
-    recorder->flow->loss = *loss;
+    flow->loss = *loss;
     log_line("%s", loss->message);
 }
 
-static void judge_run(struct recorder *recorder, uint32_t number)
+static void judge_run(struct stream *stream, uint32_t number)
 {
     struct error loss;
     error_format(&loss, "all %" PRIu64 " events of run %u are damaged; is --detector right?",
-                 recorder->run_events, number);
-    if (recorder->run_events && !recorder->run_whole_events)
-        note_loss(recorder, &loss);
-    recorder->run_events = recorder->run_whole_events = 0;
+                 stream->run_events, number);
+    if (stream->run_events && !stream->run_whole_events)
+        note_loss(stream, &loss);
+    stream->run_events = stream->run_whole_events = stream->run_written_events = 0;
 }
 
-static enum status write_transition(struct recorder *recorder, const struct arrival *arrival,
-                                    struct error *error)
+static enum status write_transition(struct stream *stream, const struct arrival *arrival, struct error *error)
 {
-    const uint32_t number = recorder->writer.number;
-    if (!recorder->has_configured && recorder->sink->configure)
-        TRY(recorder->sink->configure(recorder->sink_state, arrival, error));
-    recorder->has_configured = true;
-    TRY(run_writer_transition(&recorder->writer, arrival, error));
-    if (recorder->writer.number != number)
-        judge_run(recorder, number);
+    const struct sink *sink = stream->recorder->sink;
+    const uint32_t number = stream->writer.number;
+    if (!stream->has_configured && sink->configure)
+        TRY(sink->configure(stream->sink_state, arrival, error));
+    stream->has_configured = true;
+    TRY(run_writer_transition(&stream->writer, arrival, error));
+    if (stream->writer.number != number)
+        judge_run(stream, number);
     return STATUS_OK;
 }
 
 /* `taken` counts the batch's events so far in each set. A vetoed or damaged event leaves only its head. */
-static enum status write_event(struct recorder *recorder, const struct batch *batch,
+static enum status write_event(struct stream *stream, const struct batch *batch,
                                const struct arrival *arrival, size_t taken[SETS], struct error *error)
 {
-    struct run_writer *writer = &recorder->writer;
-    struct encoded_event event = {.arrival = arrival};
-    uint64_t offset = writer->data.size;
-    bool written = arrival_is_written(arrival);
-    datagram_begin_event(&recorder->head, recorder->run, arrival);
-    if (written && run_lists_peaks(recorder->run))
-        event.peak_bytes = add_peaks(recorder, &batch->reduced.job, taken[SET_REDUCED]);
+    struct recorder *recorder = stream->recorder;
+    struct run_writer *writer = &stream->writer;
+    const struct stream_share *share = &writer->share;
+    struct encoded_event event = {.arrival = arrival,
+                                  .first_panel = share->first_panel,
+                                  .end_panel = share->first_panel + share->panels};
+    const uint64_t offset = writer->data.size;
+    const size_t place = taken[SET_REDUCED];
+    const bool written = arrival_is_written(arrival);
     if (written)
         event.sets[SET_REDUCED] = next_streams(&batch->reduced, &taken[SET_REDUCED]);
     if (written && arrival_is_prescaled(arrival) && run_adds_raw(recorder->run))
         event.sets[SET_RAW] = next_streams(&batch->raw, &taken[SET_RAW]);
-    TRY(xtc2_build_end(&recorder->head, error));
-    event.head = recorder->head.bytes;
-    event.head_bytes = recorder->head.size;
     if (!writer->is_in_run) {
-        note_loss(recorder,
-                  &(struct error){.message = "events have come outside a run, and are not recorded"});
+        note_loss(stream, &(struct error){.message = "events have come outside a run, and are not recorded"});
         return STATUS_OK;
     }
-    recorder->run_events++;
-    recorder->run_whole_events += arrival->has_pixels && !(arrival->damage & DAMAGE_MISSING_DATA);
-    TRY(written ? recorder->sink->event(recorder->sink_state, writer, &event, error)
-                : output_copy(&writer->data, event.head, event.head_bytes, error));
-    recorder->event_bytes += writer->data.size - offset;
+    /* Only an event with pixels ends a turn, so that a trigger's pattern cannot load one stream alone. The
+     * other streams still get its head: psana misreads a stream that begins a chunk later than the rest. */
+    const bool holds_pixels = written && stream->run_written_events++ % share->turns == share->turn;
+    stream->run_events++;
+    stream->run_whole_events += arrival->has_pixels && !(arrival->damage & DAMAGE_MISSING_DATA);
+    datagram_begin_event(&stream->head, recorder->run, arrival);
+    if (holds_pixels && run_lists_peaks(recorder->run))
+        event.peak_bytes = add_peaks(stream, &batch->reduced.job, place);
+    TRY(xtc2_build_end(&stream->head, error));
+    event.head = stream->head.bytes;
+    event.head_bytes = stream->head.size;
+    TRY(holds_pixels ? recorder->sink->event(stream->sink_state, writer, &event, error)
+                     : output_copy(&writer->data, event.head, event.head_bytes, error));
+    atomic_fetch_add(&recorder->event_bytes, writer->data.size - offset);
     return run_writer_index_event(writer, arrival, offset, error);
 }
 
-static enum status write_batch(struct recorder *recorder, const struct batch *batch, struct error *error)
+static enum status write_batch(struct stream *stream, uint64_t number, struct error *error)
 {
-    const struct sink *sink = recorder->sink;
+    struct recorder *recorder = stream->recorder;
+    const struct batch *batch = &recorder->batches[number % BATCH_SLOTS];
     size_t taken[SETS] = {0};
     uint32_t events = 0;
     for (const struct arrival *arrival = batch->arrivals; arrival < batch->arrivals + batch->count;
@@ -140,42 +162,49 @@ static enum status write_batch(struct recorder *recorder, const struct batch *ba
         enum transition service = timing_service(&arrival->timing);
         if (arrival->discarded)
             continue;
-        TRY(service == TRANSITION_L1_ACCEPT ? write_event(recorder, batch, arrival, taken, error)
-                                            : write_transition(recorder, arrival, error));
+        TRY(service == TRANSITION_L1_ACCEPT ? write_event(stream, batch, arrival, taken, error)
+                                            : write_transition(stream, arrival, error));
         events += service == TRANSITION_L1_ACCEPT;
     }
-    if (sink->end_batch)
-        TRY(sink->end_batch(recorder->sink_state, &recorder->writer, error));
-    prometheus_note_batch(recorder->run->prometheus, batch->arrivals, batch->count, recorder->event_bytes);
+    if (recorder->sink->end_batch)
+        TRY(recorder->sink->end_batch(stream->sink_state, &stream->writer, error));
+
+    /* The last stream to be done counts the batch and frees its slot. The next batch waits for that stream
+     * too, so batches are counted one at a time and in order. */
+    if (atomic_fetch_add(&recorder->streams_done[number % BATCH_SLOTS], 1) + 1 < recorder->stream_count)
+        return STATUS_OK;
+    atomic_store(&recorder->streams_done[number % BATCH_SLOTS], 0);
+    prometheus_note_batch(recorder->run->prometheus, batch->arrivals, batch->count,
+                          atomic_load(&recorder->event_bytes));
     flow_add(recorder->flow, events, batch->arrivals[0].seen_at, clock_now());
+    atomic_store(&recorder->written, number + 1);
     return STATUS_OK;
 }
 
-static enum status write_batches(struct recorder *recorder, struct error *error)
+static enum status write_batches(struct stream *stream, struct error *error)
 {
+    struct recorder *recorder = stream->recorder;
     TRY(recorder->run->device->ops->enter(recorder->run->device, error));
     for (uint64_t batch = 0;; batch++) {
-        while (sem_wait(&recorder->news)) {
+        while (sem_wait(&stream->news)) {
         }
         if (batch == atomic_load(&recorder->submitted))
             break;
-        TRY(write_batch(recorder, &recorder->batches[batch % BATCH_SLOTS], error));
-        atomic_store(&recorder->written, batch + 1);
+        TRY(write_batch(stream, batch, error));
     }
     if (recorder->sink->finish)
-        TRY(recorder->sink->finish(recorder->sink_state, error));
-    TRY(run_writer_finish(&recorder->writer, error));
-    recorder->flow->last_written_at = max_u64(recorder->flow->last_written_at, recorder->writer.finished_at);
-    return STATUS_OK;
+        TRY(recorder->sink->finish(stream->sink_state, error));
+    return run_writer_finish(&stream->writer, error);
 }
 
 static void *record(void *argument)
 {
-    struct recorder *recorder = argument;
-    enum status status = write_batches(recorder, &recorder->error);
-    if (status)
-        run_writer_locate(&recorder->writer, &recorder->error);
-    atomic_store(&recorder->status, status);
+    struct stream *stream = argument;
+    stream->status = write_batches(stream, &stream->error);
+    if (stream->status) {
+        run_writer_locate(&stream->writer, &stream->error);
+        atomic_store(&stream->recorder->has_failed, true);
+    }
     return NULL;
 }
 
@@ -186,61 +215,104 @@ static uint64_t most_event_bytes(const struct pipeline_run *run, const struct ba
     return KIB + run->constants->panels * (stream_bytes + SETS * sizeof(struct xtc2_array_head) + peak_bytes);
 }
 
+static enum status open_stream(struct stream *stream, struct stream_share share, struct error *error)
+{
+    const struct recorder *recorder = stream->recorder;
+    const struct sink *sink = recorder->sink;
+    stream->peak_columns = calloc((size_t)share.panels * PEAKS_MAX, PEAK_FIELDS * sizeof(uint32_t));
+    if (!stream->peak_columns)
+        return FAIL_NO_MEMORY(error);
+    TRY(run_writer_open(&stream->writer, recorder->run, share, error));
+    if (sink->open)
+        TRY(sink->open(&stream->writer, most_event_bytes(recorder->run, recorder->batches),
+                       &stream->sink_state, error));
+    if (sink->describe)
+        recorder->flow->sink_path = sink->describe(&stream->writer);
+    int failure = pthread_create(&stream->thread, NULL, record, stream);
+    if (failure)
+        return FAIL(error, STATUS_HOST, "cannot start the recorder: %s", strerror(failure));
+    stream->running = true;
+    return STATUS_OK;
+}
+
 enum status recorder_open(const struct pipeline_run *run, const struct batch *batches,
                           struct flow_stats *flow, struct recorder **opened, struct error *error)
 {
-    struct recorder *recorder = *opened = calloc(1, sizeof *recorder);
+    const uint32_t count = stream_count_choose(run);
+    TRY(stream_count_check(count, run->ranks->count, error));
+    struct recorder *recorder = *opened = calloc(1, sizeof *recorder + count * sizeof *recorder->streams);
     if (!recorder)
         return FAIL_NO_MEMORY(error);
     recorder->run = run;
     recorder->batches = batches;
     recorder->flow = flow;
     recorder->sink = sink_of(run->sink);
-    sem_init(&recorder->news, 0, 0);
-    recorder->peak_columns =
-        calloc((size_t)run->constants->panels * PEAKS_MAX, PEAK_FIELDS * sizeof(uint32_t));
-    if (!recorder->peak_columns)
-        return FAIL_NO_MEMORY(error);
+    recorder->stream_count = flow->streams = count;
+    for (uint32_t i = 0; i < count; i++) {
+        recorder->streams[i].recorder = recorder;
+        sem_init(&recorder->streams[i].news, 0, 0);
+    }
     if (most_event_bytes(run, batches) > INT32_MAX)
         return FAIL(error, STATUS_BAD_INPUT, "an event of %u such panels could pass XTC2's limit of 2 GiB",
                     run->constants->panels);
-    TRY(run_writer_open(&recorder->writer, run, error));
-    if (recorder->sink->open)
-        TRY(recorder->sink->open(&recorder->writer, most_event_bytes(run, batches), &recorder->sink_state,
-                                 error));
-    if (recorder->sink->describe)
-        flow->sink_path = recorder->sink->describe(&recorder->writer);
-    int failure = pthread_create(&recorder->thread, NULL, record, recorder);
-    if (failure)
-        return FAIL(error, STATUS_HOST, "cannot start the recorder: %s", strerror(failure));
-    recorder->running = true;
+    for (uint32_t i = 0; i < count; i++)
+        TRY(open_stream(&recorder->streams[i], stream_share_of(run, i, count), error));
+    if (recorder->streams->writer.share.turns > 1 && run_records_raw_words(run))
+        log_line("the streams outnumber the panels, so psana gives their raw words only after "
+                 "beamrig.enable_psana()");
     return STATUS_OK;
+}
+
+static void wake_streams(struct recorder *recorder)
+{
+    for (uint32_t i = 0; i < recorder->stream_count; i++)
+        sem_post(&recorder->streams[i].news);
 }
 
 void recorder_submit(struct recorder *recorder)
 {
     atomic_fetch_add(&recorder->submitted, 1);
-    sem_post(&recorder->news);
+    wake_streams(recorder);
 }
 
 enum status recorder_progress(struct recorder *recorder, uint64_t *batches, struct error *error)
 {
-    enum status status = atomic_load(&recorder->status);
-    if (status)
-        *error = recorder->error;
     *batches = atomic_load(&recorder->written);
-    return status;
+    return atomic_load(&recorder->has_failed) ? recorder_finish(recorder, error) : STATUS_OK;
 }
 
+static bool ends_earlier(const struct run_writer *one, const struct run_writer *other)
+{
+    return one->number != other->number ? one->number < other->number
+                                        : one->flushed.count < other->flushed.count;
+}
+
+/* Of several failures the earliest is told, since its last whole event is the run's. */
 enum status recorder_finish(struct recorder *recorder, struct error *error)
 {
-    uint64_t batches;
-    if (recorder->running) {
-        sem_post(&recorder->news);
-        pthread_join(recorder->thread, NULL);
-        recorder->running = false;
+    struct flow_stats *flow = recorder->flow;
+    struct stream *const end = recorder->streams + recorder->stream_count;
+    const struct stream *failed = NULL;
+    wake_streams(recorder);
+    for (struct stream *stream = recorder->streams; stream < end; stream++) {
+        if (stream->running)
+            pthread_join(stream->thread, NULL);
+        stream->running = false;
+        if (stream->status && (!failed || ends_earlier(&stream->writer, &failed->writer)))
+            failed = stream;
     }
-    return recorder_progress(recorder, &batches, error);
+    if (failed) {
+        *error = failed->error;
+        return failed->status;
+    }
+    flow->event_bytes = atomic_load(&recorder->event_bytes);
+    for (const struct stream *stream = recorder->streams; stream < end; stream++) {
+        const struct run_writer *writer = &stream->writer;
+        flow->last_written_at = max_u64(flow->last_written_at, writer->finished_at);
+        flow->storage_time = max_u64(flow->storage_time,
+                                     output_busy_time(&writer->data) + output_busy_time(&writer->smalldata));
+    }
+    return STATUS_OK;
 }
 
 void recorder_close(struct recorder *recorder)
@@ -249,11 +321,14 @@ void recorder_close(struct recorder *recorder)
     if (!recorder)
         return;
     recorder_finish(recorder, &unused);
-    if (recorder->sink_state)
-        recorder->sink->close(recorder->sink_state);
-    run_writer_close(&recorder->writer);
-    xtc2_build_free(&recorder->head);
-    free(recorder->peak_columns);
-    sem_destroy(&recorder->news);
+    for (uint32_t i = 0; i < recorder->stream_count; i++) {
+        struct stream *stream = &recorder->streams[i];
+        if (stream->sink_state)
+            recorder->sink->close(stream->sink_state);
+        run_writer_close(&stream->writer);
+        xtc2_build_free(&stream->head);
+        free(stream->peak_columns);
+        sem_destroy(&stream->news);
+    }
     free(recorder);
 }

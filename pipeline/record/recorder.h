@@ -1,4 +1,5 @@
-/* The last stage is a thread that writes finished batches, in order, while the next ones are encoded. */
+/* The last stage writes finished batches, in order, while the next ones are encoded. Each XTC2 stream has a
+ * thread, which takes its share of every batch. */
 #pragma once
 
 #include "pipeline/batch.h"
@@ -17,7 +18,7 @@ enum status recorder_open(const struct pipeline_run *run, const struct batch *ba
 /* Hands over the next batch. */
 void recorder_submit(struct recorder *recorder);
 
-/* Says how many batches have been written, so that their slots are free. Fails if the thread has. */
+/* Says how many batches have been written, so that their slots are free. Fails if a thread has. */
 enum status recorder_progress(struct recorder *recorder, uint64_t *batches, struct error *error);
 
 /* Writes what has been handed over and closes the files. */

@@ -50,15 +50,18 @@ static enum status open_files(struct run_writer *writer, struct error *error)
     char small_folder[PATH_MAX], name[NAME_BYTES];
     TRY(path_join(small_folder, run->folder, "smalldata", error));
     TRY(folder_create(small_folder, error));
-    file_name(name, writer->number, run->ranks->rank, 0, "");
+    file_name(name, writer->number, writer->share.number, 0, "");
     TRY(output_open(&writer->data, run->folder, name, error));
-    file_name(name, writer->number, run->ranks->rank, 0, ".smd");
+    file_name(name, writer->number, writer->share.number, 0, ".smd");
     return output_open(&writer->smalldata, small_folder, name, error);
 }
 
-enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run, struct error *error)
+enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run,
+                            struct stream_share share, struct error *error)
 {
+    TRY(run_writer_check_folder(run->folder, run->first_run, share.number, error));
     writer->run = run;
+    writer->share = share;
     writer->number = run->first_run;
     writer->data.durable = writer->smalldata.durable = sink_rows[run->sink].keeps_bytes;
     return open_files(writer, error);
@@ -112,11 +115,11 @@ static enum status write_transition(struct run_writer *writer, const struct arri
     enum transition transition = timing_service(&arrival->timing);
     bool ends_chunk = transition == TRANSITION_ENABLE && chunk_is_due(writer);
     char next_name[NAME_BYTES];
-    file_name(next_name, writer->number, writer->run->ranks->rank, writer->chunk + 1, "");
+    file_name(next_name, writer->number, writer->share.number, writer->chunk + 1, "");
 
     xtc2_build_begin(builder, &header);
     if (transition == TRANSITION_CONFIGURE)
-        TRY(datagram_add_configure(builder, writer->run, error));
+        TRY(datagram_add_configure(builder, writer->run, &writer->share, error));
     else if (transition == TRANSITION_BEGIN_RUN)
         datagram_add_run_info(builder, writer->number);
     else if (ends_chunk)
@@ -154,8 +157,9 @@ enum status run_writer_transition(struct run_writer *writer, const struct arriva
     /* A Reset puts nothing on the fibre, so only what follows it shows that the run is over. */
     if (writer->is_in_run && (transition == TRANSITION_CONFIGURE || transition == TRANSITION_UNCONFIGURE ||
                               transition == TRANSITION_BEGIN_RUN)) {
-        log_line("run %u has no EndRun: %s came in its place, as it does after a reset", writer->number,
-                 transition_name(transition));
+        if (!writer->share.first_panel && !writer->share.turn)
+            log_line("run %u has no EndRun: %s came in its place, as it does after a reset", writer->number,
+                     transition_name(transition));
         TRY(run_writer_finish(writer, error));
     }
     if (transition == TRANSITION_CONFIGURE)

@@ -8,6 +8,7 @@
 /* The caller zeroes it before run_writer_open(). */
 struct run_writer {
     const struct pipeline_run *run;
+    struct stream_share share;
     struct output_file data, smalldata;
     struct xtc2_builder builder;
     struct arrival configure; /* the latest, with which each run's files begin */
@@ -27,7 +28,8 @@ enum status run_writer_check_folder(const char *folder, uint32_t first_run, uint
 
 /* Creates the first run's files, so that a bad folder shows before any frame comes. The caller closes the
  * writer, after failure too. */
-enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run, struct error *error);
+enum status run_writer_open(struct run_writer *writer, const struct pipeline_run *run,
+                            struct stream_share share, struct error *error);
 
 /* Takes every transition. BeginRun opens a run's files and EndRun closes them; an Enable may start a chunk.
  */

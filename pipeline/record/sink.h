@@ -21,6 +21,7 @@ struct encoded_event {
     size_t head_bytes;
     size_t peak_bytes; /* the end of the head that is the peaks' data */
     struct stream_set sets[SETS];
+    uint32_t first_panel, end_panel; /* Only these of the sets are written. */
 };
 
 /* All but `event` may be NULL. The writer is open, and the transitions are written for the sink. */
@@ -48,7 +49,7 @@ enum status sink_write_event(void *state, struct run_writer *writer, const struc
                              struct error *error);
 
 /* Gives the size of the event's datagram. */
-uint64_t event_bytes(const struct pipeline_run *run, const struct encoded_event *event);
+uint64_t event_bytes(const struct encoded_event *event);
 
 /* Writes that datagram. Its streams are only borrowed. */
 enum status event_write(const struct pipeline_run *run, const struct encoded_event *event,

@@ -1,10 +1,11 @@
 #include "pipeline/record/sink.h"
 
-uint64_t event_bytes(const struct pipeline_run *run, const struct encoded_event *event)
+uint64_t event_bytes(const struct encoded_event *event)
 {
     uint64_t bytes = event->head_bytes;
     for (size_t set = 0; set < SETS; set++)
-        for (uint32_t panel = 0; event->sets[set].streams && panel < run->constants->panels; panel++)
+        for (uint32_t panel = event->first_panel; event->sets[set].streams && panel < event->end_panel;
+             panel++)
             bytes += sizeof(struct xtc2_array_head) + event->sets[set].streams[panel].digest.bytes;
     return bytes;
 }
@@ -13,12 +14,13 @@ enum status event_write(const struct pipeline_run *run, const struct encoded_eve
                         struct output_file *file, struct error *error)
 {
     struct xtc2_datagram_header header = datagram_header(event->arrival);
-    header.root.extent += (uint32_t)(event_bytes(run, event) - sizeof header);
+    header.root.extent += (uint32_t)(event_bytes(event) - sizeof header);
     TRY(output_copy(file, &header, sizeof header, error));
     TRY(output_copy(file, event->head + sizeof header, event->head_bytes - sizeof header, error));
     for (size_t set = 0; set < SETS; set++) {
         enum codec codec = set == SET_RAW ? PRESCALE_CODEC : run->reduce->codec;
-        for (uint32_t panel = 0; event->sets[set].streams && panel < run->constants->panels; panel++) {
+        for (uint32_t panel = event->first_panel; event->sets[set].streams && panel < event->end_panel;
+             panel++) {
             const struct stream_result *stream = &event->sets[set].streams[panel];
             struct xtc2_array_head head =
                 datagram_stream_head(run, codec, panel, (uint32_t)stream->digest.bytes);

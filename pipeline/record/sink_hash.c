@@ -85,7 +85,7 @@ static enum status keep_streams(struct hash_sink *sink, struct stream_set *set, 
 
 static enum status keep(struct hash_sink *sink, const struct encoded_event *event, struct error *error)
 {
-    if (sink->kept == MOST_KEPT || sink->stored + event_bytes(sink->run, event) > sink->store_bytes)
+    if (sink->kept == MOST_KEPT || sink->stored + event_bytes(event) > sink->store_bytes)
         TRY(write_kept(sink, error));
     struct encoded_event *copy = &sink->events[sink->kept];
     sink->arrivals[sink->kept] = *event->arrival;
@@ -144,7 +144,7 @@ static enum status record_event(void *state, struct run_writer *writer, const st
     else if (sampled)
         TRY(check_output(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
-    datagram_add_checksum(&sink->builder, checksum, event_bytes(sink->run, event));
+    datagram_add_checksum(&sink->builder, checksum, event_bytes(event));
     TRY(xtc2_build_end(&sink->builder, error));
     return output_copy(&writer->data, sink->builder.bytes, sink->builder.size, error);
 }
@@ -154,7 +154,8 @@ static enum status configure(void *state, const struct arrival *arrival, struct 
     struct hash_sink *sink = state;
     struct xtc2_datagram_header header = datagram_header(arrival);
     xtc2_build_begin(&sink->builder, &header);
-    TRY(datagram_add_configure(&sink->builder, sink->run, error));
+    const struct stream_share whole = stream_share_of(sink->run, 0, 1);
+    TRY(datagram_add_configure(&sink->builder, sink->run, &whole, error));
     TRY(xtc2_build_end(&sink->builder, error));
     return output_copy(&sink->distinct, sink->builder.bytes, sink->builder.size, error);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/util.h"
 #include "pipeline/record/splice.h"
 
@@ -41,6 +42,7 @@ struct staging {
     struct write write;
     pthread_t writer;
     bool is_writing;
+    uint64_t busy; /* ns */
 };
 
 static enum status cpu_splice(struct device_queue *queue, const struct splice_piece *pieces, uint32_t count,
@@ -68,10 +70,12 @@ static void *perform_write(void *argument)
 {
     struct staging *staging = argument;
     struct write *write = &staging->write;
+    const uint64_t start = clock_now();
     write->status = staging->device->ops->enter(staging->device, &write->error);
     if (!write->status)
         write->status = cufile_write(&staging->cufile, write->memory_offset, write->bytes, write->file_offset,
                                      &write->error);
+    staging->busy += clock_now() - start;
     return NULL;
 }
 
@@ -187,6 +191,11 @@ enum status staging_open(struct device *device, int descriptor, struct staging *
 const struct cufile *staging_cufile(const struct staging *staging)
 {
     return &staging->cufile;
+}
+
+uint64_t staging_busy_time(const struct staging *staging)
+{
+    return staging->busy;
 }
 
 void staging_close(struct staging *staging)

@@ -10,6 +10,9 @@ struct staging;
 /* The staging starts attached to the empty file `descriptor`. The caller closes it, after failure too. */
 enum status staging_open(struct device *device, int descriptor, struct staging **staging,
                          struct error *error);
+/* Gives the ns that cuFile's writes have taken. Call it after a flush. */
+uint64_t staging_busy_time(const struct staging *staging);
+
 void staging_close(struct staging *staging);
 
 const struct cufile *staging_cufile(const struct staging *staging);

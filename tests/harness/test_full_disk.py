@@ -84,6 +84,26 @@ def test_the_recording(tmp_path, disk, backend, name, kib):
     assert {failure["check"] for failure in verdict["failures"]} <= {"cut", "order", "missing", "smalldata"}
 
 
+def test_streams_name_the_last_event_up_to_which_all_are_whole(tmp_path, disk):
+    folder, golden, address = tmp_path / "xtc", tmp_path / "golden.h5", f"fibre:{uuid.uuid4()}"
+    folder.symlink_to(disk(600))
+    (tmp_path / "smalldata").mkdir()
+    (folder / "smalldata").symlink_to(tmp_path / "smalldata")
+    with started(BEAMRIG, "emulate", *flags(to=address, golden=golden, pool=2, **MANY)) as emulator:
+        words = flags(out=folder, detector=TINY, backend="cpu", batch=4, streams=3)
+        done = subprocess.run(
+            [DRP_GPU, "--from", address, *words], capture_output=True, text=True, timeout=60, check=False
+        )
+        assert (done.returncode, emulator.wait(60)) == (4, 4)
+    last = last_whole_event(done.stderr, "-c000.xtc2")
+    with h5py.File(golden) as file:
+        sent = list(file["events/timestamp"][: last + 1])
+    paths = [*folder.glob("*.xtc2"), *folder.glob("smalldata/*.xtc2")]
+    assert [[each.timestamp for each in xtc.events(xtc.read(path))][: last + 1] for path in paths] == [
+        sent
+    ] * 6
+
+
 @pytest.mark.parametrize("pool", [{}, {"pool": 1}], ids=["frames", "events"])
 def test_golden_data_close_and_still_judge_what_was_sent(tmp_path, disk, pool):
     golden, address = disk(10**7) / "golden.h5", f"fibre:{uuid.uuid4()}"

@@ -33,7 +33,7 @@ BUSY = {
     "prescale": 4,
     "chunk_events": 7,
 }
-RUNS = [*CODECS, "busy", "ranks", "one-rank-short", "uhr12"]
+RUNS = [*CODECS, "busy", "by-panel", "by-turn", "ranks", "one-rank-short", "uhr12"]
 
 sys.path.append(str(PACKAGES))
 package = importlib.import_module("beamrig")
@@ -62,6 +62,8 @@ def runs(tmp_path_factory):
         run(top / codec, codec=codec, **SMALL)
     ledger = run(top / "busy", *(f"--fault={fault}" for fault in FAULTS), **SMALL | BUSY)["ledger"]
     assert (ledger["damaged"], ledger["vetoed"] > 0) == (4, True)
+    for name, streams in (("by-panel", 2), ("by-turn", 3)):
+        run(top / name, fault="truncate@2,drop@9", streams=streams, steps=2, **SMALL | BUSY)
     shutil.copytree(FIXTURES / "formats/v1/triggered/peaks", top / "ranks/xtc")
     shutil.copytree(FIXTURES / "formats/v1/uhr12", top / "uhr12/xtc")
     streams = xtc.split_by_panel(xtc.read(top / "pack/xtc" / xtc.FIRST_CHUNK), 2)

@@ -48,6 +48,7 @@ def test_a_pipeline_below_the_rate_fails_however_short_the_run(tmp_path, monkeyp
     (failure,) = result["failures"]
     assert (failure["class"], result["ledger"]["withheld"]) == ("slow", 0)
     assert "behind the triggers" in failure["message"]
+    assert events < 20 or "storage" not in failure["message"]
     verified = beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", plug_in=unruly, status=3)
     assert failure["message"] in verified.stdout
 

@@ -11,7 +11,7 @@ import xtc
 from conftest import unavailable
 from golden_data import write_h5
 from psana_runs import psana_read
-from rig import beamrig, run
+from rig import PREFIX, beamrig, run
 
 JUNGFRAU_GAINS = np.float32([41.0, -1.439, -0.1145]).reshape(3, 1, 1, 1)
 
@@ -82,6 +82,17 @@ def test_chunks_and_slow_updates_are_followed(tmp_path):
     assert xtc.first(xtc.read(folder / "xtc" / xtc.SMALLDATA), xtc.SLOW_UPDATE)
     found = psana_read(folder, "exp", name="epixuhr", codec="raw")
     words, timestamps = golden(folder, "raw")
+    assert list(found["timestamps"]) == timestamps
+    assert np.array_equal(found["raw"], words)
+
+
+@pytest.mark.parametrize("streams", [2, 3], ids=["by-panel", "by-turn"])
+def test_streams_of_one_pipeline_are_one_run(tmp_path, monkeypatch, streams):
+    """psana alone reads streams that divide the panels. Those that take turns need enable_psana()."""
+    run(tmp_path, scene="dark", panels=2, events=5, chunk_events=2, codec="raw", streams=streams)
+    monkeypatch.setenv("PYTHONPATH", str(PREFIX / "share/beamrig/python"))
+    found = psana_read(tmp_path, "exp", name="epixuhr", codec="raw", enable=streams > 2)
+    words, timestamps = golden(tmp_path, "raw")
     assert list(found["timestamps"]) == timestamps
     assert np.array_equal(found["raw"], words)
 

@@ -3,6 +3,7 @@
 A process of its own, because psana aborts on some faults and must be kept from contacting SLAC.
 """
 
+import importlib
 import json
 import os
 import socket
@@ -45,7 +46,9 @@ def supply_constants(run, name, path):
         run.dsparms.calibconst[name] = {key: (file[key][:], origin) for key in file}
 
 
-def read(psana, source, name, codec, constants=None, calib_options=None, pixel_mode=None):
+def read(psana, source, name, codec, constants=None, calib_options=None, pixel_mode=None, enable=False):
+    if enable:
+        importlib.import_module("beamrig").enable_psana()
     run = next(psana.DataSource(**source, skip_calib_load="all").runs())
     if constants:
         supply_constants(run, name, constants)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import threading
 from collections.abc import Sequence
@@ -49,7 +50,9 @@ class DecodedDetector:
         if len(evt._dgrams) == len(self._configs):
             return list(evt._dgrams)
         holders = {segment: dgram for dgram in evt._dgrams for segment in getattr(dgram, self._name, ())}
-        return [holders.get(next(iter(getattr(config.software, self._name)))) for config in self._configs]
+        # Streams that take turns have the same segments, and only one of them may get the datagram.
+        firsts = [next(iter(getattr(config.software, self._name))) for config in self._configs]
+        return [holders.pop(segment, None) for segment in firsts]
 
     def info(self) -> Info:
         with self._lock:
@@ -81,6 +84,24 @@ def _class_for(name: str) -> type[DecodedDetector]:
     return DecodedDetector
 
 
+@functools.cache
+def _count_segments_once() -> None:
+    """psana wants a segment in an event once for each stream that declares it, though they take turns."""
+    manager = importlib.import_module("psana.dgrammanager").DgramManager
+    psanas_own = manager._set_configinfo
+
+    def set_configinfo(self: Any) -> None:
+        psanas_own(self)
+        for info in self.configinfo_dict.values():
+            if any(hasattr(config.software, "beamrig") for config in info.configs):
+                info.sorted_segment_ids = sorted(info.detid_dict)
+                serials = [info.detid_dict[segment] for segment in info.sorted_segment_ids]
+                info.uniqueid = "_".join([info.dettype, *serials])
+
+    manager._set_configinfo = set_configinfo
+
+
 def enable_psana() -> None:
     """Call it before making a DataSource. Classes that psana has itself stay in use."""
     vars(importlib.import_module("psana.detector.detectors"))["__getattr__"] = _class_for
+    _count_segments_once()
