@@ -113,6 +113,20 @@ VECTORISED static void add_row(const float *x, const float *y, ptrdiff_t cols, d
     }
 }
 
+/* Counts the photons that only the decoded frame has, where the original has too little charge for a seed. */
+VECTORISED static void add_invented(const float *x, const float *y, const float *error, ptrdiff_t cols,
+                                    double photon, struct sums *sums)
+{
+    const float seed = (float)(SEED_PHOTONS * photon);
+    for (ptrdiff_t first = 1; first + 1 < cols; first += STRETCH) {
+        if (first + STRETCH <= cols && !has_seed(error + first, seed))
+            continue;
+        for (ptrdiff_t at = first; at < first + STRETCH && at + 1 < cols; at++)
+            if (error[at] >= seed && is_maximum(y + at, cols) && gather(x + at, cols).charge < seed)
+                sums->miscounts += fmax(floor(gather(y + at, cols).charge / photon + 0.5), 0);
+    }
+}
+
 static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
 {
     (void)state, (void)error;
@@ -120,9 +134,11 @@ static enum status add(const struct experiment *experiment, void *state, void *s
     for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
          panel++) {
         const float noise = removed_noise(panel, experiment->pixels, experiment->setup.photon);
-        for (ptrdiff_t row = 1; row + 1 < rows; row++)
-            add_row(panel->values[X] + row * cols, panel->values[Y] + row * cols, cols,
-                    experiment->setup.photon, noise, sums);
+        for (ptrdiff_t row = 1; row + 1 < rows; row++) {
+            const float *x = panel->values[X] + row * cols, *y = panel->values[Y] + row * cols;
+            add_row(x, y, cols, experiment->setup.photon, noise, sums);
+            add_invented(x, y, panel->error + row * cols, cols, experiment->setup.photon, sums);
+        }
     }
     return STATUS_OK;
 }

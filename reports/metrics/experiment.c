@@ -60,7 +60,7 @@ const struct lack *experiment_lack(const struct experiment *experiment, unsigned
         {NEEDS_BYTES, "the size of the reduced data is not known", true},
         {NEEDS_HITS, "only the sfx scene says which events are hits", true},
         {NEEDS_INDICES, "only the sfx scene has Miller indices", true},
-        {NEEDS_PUMP, "the frames do not say which shots were pumped", true},
+        {NEEDS_PUMP, "the frames do not say which shots were pumped; compare takes --pump", true},
         {NEEDS_IDLE_PUMP, "a difference may be real; this takes a scene with --pump-signal 0", false},
         {NEEDS_EXPECTED, "only a scene has a true signal", true},
         {NEEDS_DRAWN, "only a scene has true photon counts", true},
@@ -342,6 +342,7 @@ void experiment_load(struct experiment *experiment)
     for (uint32_t i = 0; experiment->pair->decoded && i < experiment->panel_count; i++) {
         experiment->identical &= experiment->panels[i].identical;
         experiment->counts_identical &= experiment->panels[i].counts_identical;
+        experiment->holds_photon |= experiment->panels[i].highest >= experiment->setup.photon / 2;
         experiment->valid_pixels += experiment->panels[i].valid_count;
     }
 }

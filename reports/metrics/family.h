@@ -85,6 +85,7 @@ struct experiment {
     double valid_pixels;
     bool identical;        /* all frames are equal bit for bit */
     bool counts_identical; /* all their photon counts are equal */
+    bool holds_photon;     /* some count of the originals is not 0 */
     const struct frame_pair *pair;
 
     struct allocation *allocations;

@@ -187,6 +187,9 @@ static struct finding find(const struct tally *tally, const struct family *famil
     struct finding finding = find_worst(tally, metric, limit);
     if (metric->own || !(family->of_counts ? experiment->counts_identical : experiment->identical))
         return finding;
+    /* Counts that are all 0 are equal whatever became of the frames. */
+    if (!experiment->identical && !experiment->holds_photon)
+        return finding;
     /* No analysis can tell equal frames apart, however few there are. */
     finding.reach = 0;
     if (finding.outcome != TOO_LITTLE_DATA)
@@ -244,7 +247,10 @@ void judge_metric(const struct tally *tally, const struct family *family, const 
     if (limit.is_bound)
         limit = (struct limit){.set = !unbounded, .low = -INFINITY, .high = setup->error_bound};
     struct finding finding = find(tally, family, metric, limit);
-    if (limit.if_shown && finding.outcome != FAILED) {
+    if (limit.if_shown && finding.outcome == NOT_JUDGED) {
+        /* It keeps its limit, so that the page and the terminal name it as a gate that was not checked. */
+        finding.outcome = NOT_APPLICABLE;
+    } else if (limit.if_shown && finding.outcome != FAILED) {
         limit = (struct limit){0};
         only_report(&finding);
     }

@@ -87,7 +87,7 @@ static const struct metric metrics[] = {
      .needs = NEEDS_DRAWN, .sense = LIMITS_ABOVE, .or_else = "miscount_rate", .vacuous = true,
      .undefined = "the original frames have no counting error"},
     {"photon_total_error", "Error in the number of photons", "", total_error, .needs = NEEDS_SIGNAL,
-     .undefined = "the frames hold no photon"},
+     .undefined = "the frames hold no photon; check --photon-energy and --units"},
     {"photon_histogram_error", "Error in the photon histogram", "", histogram_error,
      .elements = JUDGED_COUNTS,
      .element_names = (const char *const[]){"0 photons", "1 photon", "2 photons", "3 photons"}},

@@ -14,15 +14,23 @@
  * brightest at the beam stop's edge, and the charge that leaks in from there may outshine the median ring. */
 #define SHADOW_EDGE 0.01
 
+/* A ring has a relative difference only if its unpumped signal is this many standard errors. */
+#define LEAST_SIGNAL 5
+
 enum {
     OCTAVES = 32,
     ZONES = 8, /* of equal width in q, so that the few dim rings in the corners make one */
     FIRST_ZONE = RINGS + BANDS,
     STRETCH = 8, /* pixels that are added at once */
+    DELAYS = 16, /* later bins are folded onto these */
 };
 
 struct ring {
     double signal[SIDES], variance, read_variance, correction;
+};
+
+struct pumped_ring {
+    double signal[SIDES], exposure;
 };
 
 struct sums {
@@ -30,6 +38,7 @@ struct sums {
     struct ring rings[2][RINGS];          /* of unpumped and pumped shots */
     double exposure[2][RINGS];            /* correction times the monitor */
     double errors[RINGS], squares[RINGS]; /* of each frame's I(q) */
+    struct pumped_ring delays[DELAYS][RINGS];
 };
 
 /* Errors of I(q), averaged over blocks of 1, 2, 4, ... frames. */
@@ -180,6 +189,12 @@ static enum status add(const struct experiment *experiment, void *own, void *to,
         sums->exposure[pumped][i] += ring->correction * shot_monitor(experiment);
         sums->errors[i] += errors[i];
         sums->squares[i] += square(errors[i]);
+        if (!pumped)
+            continue;
+        struct pumped_ring *bin = &sums->delays[experiment->pair->shot.delay % DELAYS][i];
+        bin->signal[X] += ring->signal[X];
+        bin->signal[Y] += ring->signal[Y];
+        bin->exposure += ring->correction * shot_monitor(experiment);
     }
     sums->frames++;
     add_to_octaves(state, errors);
@@ -378,15 +393,59 @@ static double difference_noise(const struct sums *sums, size_t ring)
     return sqrt(off->variance / square(off->signal[X]) + on->variance / square(on->signal[X]));
 }
 
-/* In a shadow, on / off is the ratio of two sums near 0, and would outweigh every other ring. */
-static double regress_differences(const struct tally *tally)
+/* These are sums about each curve's own mean, in units of the variance that counting gives each point. */
+struct regression {
+    double squares, products, read_noise;
+};
+
+/* Adds the difference curve of some pumped shots. Without weights, the noise of the dim rings would hide what
+ * becomes of the signal in the bright ones. */
+static void add_curve(const struct tally *tally, const struct pumped_ring on[RINGS], struct regression *to)
 {
     const struct sums *sums = tally->sums;
-    struct moments moments = {0};
-    for (size_t ring = 0; ring < RINGS; ring++)
-        if (tally->experiment->ring_pixels[ring] > 0 && !in_shadow(tally, ring))
-            moments_add(&moments, difference(sums, X, ring), difference(sums, Y, ring));
-    return moments_slope(&moments);
+    double weights = 0, x = 0, y = 0, squares = 0, products = 0, read_noise = 0, rings = 0;
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        const struct ring *off = &sums->rings[0][ring];
+        if (!(on[ring].exposure > 0 && off->signal[X] > LEAST_SIGNAL * sqrt(off->variance)) ||
+            in_shadow(tally, ring))
+            continue;
+        const double scale = sums->exposure[0][ring] / on[ring].exposure;
+        const double weight = square(off->signal[X]) / off->variance / (1 + scale);
+        const double before = scale * on[ring].signal[X] / off->signal[X] - 1,
+                     after = finite_or(scale * on[ring].signal[Y] / off->signal[Y] - 1, 0);
+        rings++;
+        weights += weight;
+        x += weight * before;
+        y += weight * after;
+        squares += weight * before * before;
+        products += weight * before * after;
+        read_noise += off->read_variance / off->variance;
+    }
+    if (rings < 3)
+        return;
+    to->squares += squares - x * x / weights;
+    to->products += products - x * y / weights;
+    to->read_noise += read_noise;
+}
+
+/* Element 0 takes all pumped shots as one curve, in which a weak signal shows best. Element 1 takes each
+ * delay as a curve, since a signal that changes sign cancels in that. Removing the read noise lowers the
+ * slope too, and is free. */
+static double difference_slope(const struct tally *tally, size_t at)
+{
+    const struct sums *sums = tally->sums;
+    struct regression fit = {0};
+    struct pumped_ring all[RINGS];
+    for (size_t ring = 0; ring < RINGS; ring++) {
+        const double *signal = sums->rings[1][ring].signal;
+        all[ring] = (struct pumped_ring){{signal[X], signal[Y]}, sums->exposure[1][ring]};
+    }
+    if (at == 0)
+        add_curve(tally, all, &fit);
+    else if (tally->experiment->setup.delays > 1)
+        for (size_t delay = 0; delay < DELAYS; delay++)
+            add_curve(tally, sums->delays[delay], &fit);
+    return (fit.products + fmin(fmax(fit.squares - fit.products, 0), fit.read_noise)) / fit.squares;
 }
 
 ESTIMATOR(original_difference, difference(sums, X, at))
@@ -394,7 +453,6 @@ ESTIMATOR(decoded_difference, difference(sums, Y, at))
 /* Counting statistics miss a common mode, and the scatter of few frames can be small by chance. */
 ESTIMATOR(difference_error,
           fmax(difference_noise(sums, at), tally_uncertainty(tally, decoded_difference, at)))
-ESTIMATOR(difference_slope, regress_differences(tally))
 ESTIMATOR(false_difference, difference(sums, Y, at) / difference_error(tally, at))
 
 static void draw(const struct tally *tally, json_t *fidelity)
@@ -423,7 +481,8 @@ static const struct metric metrics[] = {
     {"bias_survival", "Bias of I(q) that survives averaging", "sigma", survival, .sense = LIMITS_ABOVE,
      .squared = true, .undefined = "it takes two frames"},
     {"difference_slope", "Difference signal, decoded over original", "", difference_slope,
-     .needs = NEEDS_PUMP, .sense = LIMITS_BOTH, .ideal = 1,
+     .needs = NEEDS_PUMP, .sense = LIMITS_BOTH, .ideal = 1, .elements = 2,
+     .element_names = (const char *const[]){"all pumped shots", "each delay apart"},
      .undefined = "it takes pumped and unpumped shots"},
     {"false_difference", "Difference signal where none is planted", "sigma", false_difference,
      .needs = NEEDS_PUMP | NEEDS_IDLE_PUMP, .exact = true, .elements = RINGS, .element_name = "ring",

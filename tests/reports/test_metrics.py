@@ -226,9 +226,22 @@ def test_difference_signals_match_scipy(saxs):
         return frames[chosen].sum(axis=0) / pulse[chosen].sum()
 
     rings = [ring_sums(saxs, frames) for frames in (saxs.x, saxs.y)]
-    before, after = (mean(sums, pumped) / mean(sums, ~pumped) - 1 for sums in rings)
+    after = mean(rings[1], pumped) / mean(rings[1], ~pumped) - 1
     assert saxs.curves["difference"]["decoded"] == close(after)
-    assert saxs.value("difference_slope") == close(linregress(before, after).slope)
+    off = rings[0][~pumped]
+    read = 0.5**2 * np.array(saxs.curves["iq"]["pixels"])
+    variance = (read + PHOTON * np.maximum(off, 0)).sum(axis=0)
+    apart = saxs.metrics["difference_slope"]["where"] == "each delay apart"
+    squares = products = free = 0
+    for shots in [pumped & (delay == one) for one in np.unique(delay[pumped])] if apart else [pumped]:
+        weights = off.sum(axis=0) ** 2 / variance / (1 + pulse[~pumped].sum() / pulse[shots].sum())
+        curves = [mean(sums, shots) / mean(sums, ~pumped) - 1 for sums in rings]
+        covariance = np.cov(curves, aweights=weights, ddof=0) * weights.sum()
+        squares, products = squares + covariance[0, 0], products + covariance[0, 1]
+        free += (len(off) * read / variance).sum()
+    assert saxs.value("difference_slope") == close(
+        (products + np.clip(squares - products, 0, free)) / squares
+    )
     metric = saxs.metrics["pixel_difference_slope"]
     chosen = pumped & (delay == int(metric["where"].split()[1]) - 1)
     fit = linregress(*((mean(frames, chosen) - mean(frames, ~pumped)).ravel() for frames in (saxs.x, saxs.y)))
@@ -415,7 +428,14 @@ def test_droplets_match_scipy(tmp_path, removes_noise):
     )
     ndimage, x, y = library("scipy.ndimage"), run.x[:, 0], run.y[:, 0]
     seeds = (x == ndimage.maximum_filter(x, (1, 3, 3))) & (x >= np.float32(0.2 * photon))
-    seeds[:, [0, -1]] = seeds[..., [0, -1]] = False
+    charges = [ndimage.correlate(side.astype(float), np.ones((1, 3, 3))) for side in (x, y)]
+    new = (y.astype("f4") - x.astype("f4") >= np.float32(0.2 * photon)) & (charges[0] < 0.2 * photon)
+    # Decoded values tie, and the first of equal neighbours is the maximum.
+    earlier = (np.arange(9) < 4).reshape(1, 3, 3)
+    new &= (y == ndimage.maximum_filter(y, (1, 3, 3))) & (y > ndimage.maximum_filter(y, footprint=earlier))
+    for chosen in (seeds, new):
+        chosen[:, [0, -1]] = chosen[..., [0, -1]] = False
+    invented = np.maximum(np.floor(charges[1][new] / photon + 0.5), 0).sum()
     if removes_noise:
         x = np.where(x < photon / 4, np.clip(y, np.minimum(x, 0), np.maximum(x, 0)), x)
     kernels = (np.ones((3, 3)), *(np.indices((3, 3)) - 1))
@@ -423,7 +443,7 @@ def test_droplets_match_scipy(tmp_path, removes_noise):
     counts = np.floor(np.array([before[0], after[0]]) / photon + 0.5)
     lit = counts[0] > 0
     assert run.value("droplet_miscount") == close(
-        np.abs(counts[1] - counts[0])[lit].sum() / counts[0][lit].sum()
+        (np.abs(counts[1] - counts[0])[lit].sum() + invented) / counts[0][lit].sum()
     )
     before, after = (side[:, lit & (counts[1] > 0)] for side in (before, after))
     shifts = after[1:] / after[0] - before[1:] / before[0]

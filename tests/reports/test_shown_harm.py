@@ -193,3 +193,63 @@ def test_droplets_may_lose_their_read_noise_but_not_their_shared_charge(tmp_path
         assert failed(result) >= {"droplet_shift", "droplet_miscount"}
     noisier = original + noise(charge.shape, read_noise, seed=3)
     assert "droplet_shift" in failed(compared(tmp_path, original, noisier, limits="droplets"))
+
+
+RADIUS = np.hypot(*(np.indices((64, 64)) - 32))
+
+
+def pump_probe(folder, photons, signs, kept):
+    """Frames with a pump signal of each delay's sign, the same with a share of it kept, and their options."""
+    pumped, delay = np.arange(200) % 2, np.arange(200) // 2 % len(signs)
+    np.save(folder / "pump.npy", pumped)
+    np.save(folder / "delay.npy", delay)
+    signal = photons * 0.003 * (pumped * np.take(signs, delay))[:, None, None] * np.cos(RADIUS / 4)
+    original = np.random.default_rng(1).poisson(photons + signal) + noise(signal.shape)
+    options = {"limits": "saxs", "pump": folder / "pump.npy", "delay": folder / "delay.npy"}
+    return original, original - (1 - kept) * signal, options
+
+
+@pytest.mark.parametrize(("kept", "harmed"), [(0.7, {"difference_slope"}), (1, set())])
+def test_saxs_fails_the_loss_of_a_pump_signal_that_changes_sign(tmp_path, kept, harmed):
+    original, reduced, options = pump_probe(tmp_path, 200, (1, -1), kept)
+    assert failed(compared(tmp_path, original, dithered(reduced), **options)) == harmed
+
+
+@pytest.mark.parametrize(("kept", "harmed"), [(0.7, {"difference_slope"}), (1, set())])
+def test_an_emptied_shadow_does_not_hide_the_loss_of_a_pump_signal(tmp_path, kept, harmed):
+    lit = RADIUS > 5
+    original, reduced, options = pump_probe(tmp_path, 200 * lit, (1,), kept)
+    assert failed(compared(tmp_path, original, reduced * lit, **options)) == harmed
+
+
+def test_removing_read_noise_is_no_loss_of_a_pump_signal(tmp_path):
+    original, _, options = pump_probe(tmp_path, 0.02, np.ones(16), 1)
+    assert judged(tmp_path, original, np.round(original), **options)["difference_slope"] == "reported"
+
+
+def test_saxs_without_a_pump_names_the_gate_that_was_not_checked(tmp_path):
+    original = background(50)
+    gate = compared(tmp_path, original, dithered(original), limits="saxs")["metrics"]["difference_slope"]
+    assert (gate["verdict"], gate["low"]) == ("not_applicable", 0.99)
+    assert "--pump" in gate["reason"]
+
+
+def test_speckle_does_not_pass_frames_in_which_it_counts_no_photon(tmp_path):
+    original = 0.2 * np.minimum(background(0.3), 2)
+    result = compared(tmp_path, original, 0 * original, limits="speckle")
+    assert result["fidelity"]["verdict"] == "too_little_data"
+    assert "--photon-energy" in result["metrics"]["photon_total_error"]["reason"]
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.03, "fail"), (0, "pass")])
+def test_droplets_counts_invented_photons(tmp_path, share, verdict):
+    original = background(0.01, frames=200)
+    invented = np.random.default_rng(5).random(original.shape) < 0.01 * share
+    reduced = original + invented + noise(original.shape, 0.002, seed=3)
+    assert judged(tmp_path, original, reduced, limits="droplets")["droplet_miscount"] == verdict
+
+
+@pytest.mark.parametrize(("kept", "harmed"), [(0.8, {"pixel_variance_growth"}), (0.99, set())])
+def test_dark_fails_noise_that_is_understated(tmp_path, kept, harmed):
+    original = background(0)
+    assert failed(compared(tmp_path, original, kept * original, limits="dark")) == harmed
