@@ -17,7 +17,7 @@ static void headers_have_the_firmwares_bytes(void)
     struct schedule schedule = {
         .rate = TIMING_RATE_35KHZ, .chunk_events = 2, .prescale = 2, .slow_updates = true};
     struct sequence sequence;
-    struct timing_header headers[TIMING_MOST_HEADERS];
+    struct timing_header headers[TIMING_MOST_HEADERS] = {0};
     const uint8_t *bytes = (const uint8_t *)headers;
 
     sequence_begin(&sequence, &schedule);
