@@ -472,7 +472,8 @@ def export(folder):
     beamrig("export", folder / "xtc", out=folder / "frames.h5")
     with h5py.File(folder / "frames.h5") as file:
         return {
-            name: {key: values[:] for key, values in group.items()} for name, group in file["entry"].items()
+            name: {key: values[:] for key, values in group.items() if key != "source"}
+            for name, group in file["entry"].items()
         }
 
 
