@@ -17,6 +17,7 @@ enum {
 };
 
 static const struct mask_sense zero_is_bad = {.zero_is_bad = true};
+static const struct mask_sense cxi_mask = {.bad_bits = ~(uint32_t)CXI_TAGS};
 
 struct object_path path_in(const char *group, const char *name)
 {
@@ -108,31 +109,6 @@ static enum status read_ours(struct hdf5_layout *layout, struct error *error)
     return layout_add_mask(layout, path_in(layout->group, "mask").text, zero_is_bad, error);
 }
 
-static enum status read_cxi(struct hdf5_layout *layout, struct error *error)
-{
-    const struct mask_sense sense = {.bad_bits = ~(uint32_t)CXI_TAGS};
-    double energy;
-    if (hdf5_first_number(layout->file, "/LCLS/photon_energy_eV", &energy))
-        contents_offer_energy(layout->contents, energy / 1000);
-    if (strncmp(layout->entry, "/entry_", strlen("/entry_")) != 0)
-        return STATUS_OK;
-    /* CXI asks for joules, and many write eV. The two cannot be mistaken for each other. */
-    if (hdf5_first_number(layout->file, path_in(layout->entry, "instrument_1/source_1/energy").text, &energy))
-        contents_offer_energy(layout->contents, energy < 1 ? energy * KEV_PER_JOULE : energy / 1000);
-    TRY(layout_add_mask(layout, path_in(layout->group, "mask").text, sense, error));
-    /* The frames are linked into several groups, and their mask may be in any of those. */
-    static const char *const holders[] = {"data", "image", "instrument_1/detector"};
-    for (size_t i = 0; i < COUNT_OF(holders); i++) {
-        for (unsigned number = 1; number <= CXI_MOST_GROUPS; number++) {
-            struct object_path group = path_in(layout->entry, holders[i]);
-            text_append(group.text, sizeof group.text, "_%u", number);
-            if (hdf5_same_object(layout->file, path_in(group.text, "data").text, layout->frames))
-                TRY(layout_add_mask(layout, path_in(group.text, "mask").text, sense, error));
-        }
-    }
-    return STATUS_OK;
-}
-
 /* Opens a dataset that may or may not be about these frames. */
 static bool fits(const struct hdf5_layout *layout, const char *name, enum field_kind kind,
                  struct frame_field *field)
@@ -141,6 +117,55 @@ static bool fits(const struct hdf5_layout *layout, const char *name, enum field_
         return true;
     field_close(field);
     return false;
+}
+
+/* Cheetah calls the mask for all events `mask_shared`. A group without frames may be another detector's. */
+static enum status add_cxi_masks(struct hdf5_layout *layout, const char *group, bool has_frames,
+                                 struct error *error)
+{
+    static const char *const names[] = {"mask", "mask_shared"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const struct object_path name = path_in(group, names[i]);
+        struct frame_field field = {0};
+        const bool is_theirs = has_frames || (!has(layout, layout->entry, "instrument_1/detector_2") &&
+                                              !has(layout, layout->entry, "data_2") &&
+                                              fits(layout, name.text, FIELD_OF_PIXELS, &field));
+        field_close(&field);
+        if (is_theirs)
+            TRY(layout_add_mask(layout, name.text, cxi_mask, error));
+        else if (hdf5_exists(layout->file, name.text) && !is_taken(layout, name.text))
+            contents_caution(layout->contents,
+                             "The mask %s is not used, since it may belong to other frames. Name it in a "
+                             "CrystFEL --geometry.",
+                             name.text);
+    }
+    return STATUS_OK;
+}
+
+static enum status read_cxi(struct hdf5_layout *layout, struct error *error)
+{
+    double energy;
+    if (hdf5_first_number(layout->file, "/LCLS/photon_energy_eV", &energy))
+        contents_offer_energy(layout->contents, energy / 1000);
+    if (strncmp(layout->entry, "/entry_", strlen("/entry_")) != 0)
+        return STATUS_OK;
+    /* CXI asks for joules, and many write eV. The two cannot be mistaken for each other. */
+    if (hdf5_first_number(layout->file, path_in(layout->entry, "instrument_1/source_1/energy").text, &energy))
+        contents_offer_energy(layout->contents, energy < 1 ? energy * KEV_PER_JOULE : energy / 1000);
+    TRY(add_cxi_masks(layout, layout->group, true, error));
+    /* The frames are linked into several groups, and their mask may be in any of those. */
+    static const char *const holders[] = {"data", "image", "instrument_1/detector"};
+    for (size_t i = 0; i < COUNT_OF(holders); i++) {
+        for (unsigned number = 1; number <= CXI_MOST_GROUPS; number++) {
+            struct object_path group = path_in(layout->entry, holders[i]);
+            text_append(group.text, sizeof group.text, "_%u", number);
+            const bool has_frames =
+                hdf5_same_object(layout->file, path_in(group.text, "data").text, layout->frames);
+            if (has_frames || (!layout->is_ours && !has(layout, group.text, "data")))
+                TRY(add_cxi_masks(layout, group.text, has_frames, error));
+        }
+    }
+    return STATUS_OK;
 }
 
 /* psana keeps them at the top, or in a group of events that are aligned apart from the others. */
@@ -317,11 +342,35 @@ static enum status check_companions(struct hdf5_layout *layout, struct error *er
     return STATUS_OK;
 }
 
+/* netCDF's convention, among others, packs values into integers and keeps the factors as attributes. */
+static enum status check_packing(const struct hdf5_layout *layout, struct error *error)
+{
+    static const struct {
+        const char *name;
+        double neutral;
+    } factors[] = {{"scale_factor", 1}, {"scaling_factor", 1}, {"add_offset", 0}};
+    const hid_t frames = layout->dataset->id;
+    for (size_t i = 0; i < COUNT_OF(factors); i++) {
+        double value;
+        if (attribute_exists(frames, factors[i].name) &&
+            (attribute_read(frames, factors[i].name, H5T_NATIVE_DOUBLE, 1, &value, error) ||
+             value != factors[i].neutral))
+            return hdf5_locate(frames,
+                               FAIL(error, STATUS_BAD_INPUT,
+                                    "its attribute '%s' changes what the values mean, and beamrig does not "
+                                    "apply it; " READ_IN_PYTHON,
+                                    factors[i].name),
+                               error);
+    }
+    return STATUS_OK;
+}
+
 enum status layout_open(struct hdf5_layout *layout, struct error *error)
 {
     const char *frames = layout->frames, *last = strrchr(frames, '/');
     snprintf(layout->group, PATH_MAX, "%.*s", (int)(last - frames), frames);
     snprintf(layout->entry, PATH_MAX, "%.*s", last > frames ? 1 + (int)strcspn(frames + 1, "/") : 0, frames);
+    TRY(check_packing(layout, error));
     read_unit(layout);
     TRY(read_ours(layout, error));
     TRY(read_swissfel(layout, error));

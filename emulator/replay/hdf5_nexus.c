@@ -180,6 +180,38 @@ static void read_photon_energy(const struct hdf5_layout *layout, const char *ent
     }
 }
 
+static bool is_axis(const struct hdf5_layout *layout, const char *name)
+{
+    char axes[256], indices[64], *rest;
+    for (size_t i = 0; hdf5_find_text(layout->file, layout->group, "axes", i, axes, sizeof axes); i++)
+        for (char *axis = strtok_r(axes, ":, ", &rest); axis; axis = strtok_r(NULL, ":, ", &rest))
+            if (!strcmp(axis, name))
+                return true;
+    snprintf(indices, sizeof indices, "%s_indices", name);
+    return H5Aexists_by_name(layout->file, layout->group, indices, H5P_DEFAULT) > 0;
+}
+
+/* NXdata keeps a scan's motors beside the frames, and one of them may be called `offset`. */
+static enum status check_plain_offset(const struct hdf5_layout *layout, struct error *error)
+{
+    const struct frame_field *offset = &layout->offset;
+    char unit[32], frames_unit[32];
+    if (!offset->dataset.id || offset->by_pixel || strcmp(basename(offset->name), "offset") != 0)
+        return STATUS_OK;
+    hdf5_find_text(layout->file, offset->name, "units", 0, unit, sizeof unit);
+    hdf5_find_text(layout->file, layout->frames, "units", 0, frames_unit, sizeof frames_unit);
+    if (offset->by_event || (*unit && strcmp(unit, frames_unit) != 0))
+        return hdf5_locate(offset->dataset.id,
+                           FAIL(error, STATUS_BAD_INPUT,
+                                "may be a motor's position or a number to add to the frames; list it in the "
+                                "group's 'axes', rename it to data_offset, or " READ_IN_PYTHON),
+                           error);
+    if (!layout->scale.dataset.id)
+        contents_caution(layout->contents, "%s is added to the frames' values, as NXdata defines it.",
+                         offset->name);
+    return STATUS_OK;
+}
+
 /* NXmx has them for `data`, NXdata for any dataset, and older files without its name. */
 static enum status add_factor(struct hdf5_layout *layout, const char *kind, struct frame_field *field,
                               struct error *error)
@@ -188,7 +220,8 @@ static enum status add_factor(struct hdf5_layout *layout, const char *kind, stru
     snprintf(own, sizeof own, "%s_%s", basename(layout->frames), kind);
     snprintf(usual, sizeof usual, "data_%s", kind);
     const char *const names[] = {own, usual, kind};
-    const size_t count = COUNT_OF(names) - !is_of_class(layout, layout->group, "NXdata");
+    const size_t count =
+        COUNT_OF(names) - (!is_of_class(layout, layout->group, "NXdata") || is_axis(layout, kind));
     for (size_t i = 0; i < count && !field->dataset.id; i++)
         TRY(layout_add_field(layout, path_in(layout->group, names[i]).text, FIELD_OF_EITHER, field, error));
     return STATUS_OK;
@@ -223,6 +256,7 @@ enum status layout_read_nexus(struct hdf5_layout *layout, struct error *error)
         return STATUS_OK;
     TRY(add_factor(layout, "scaling_factor", &layout->scale, error));
     TRY(add_factor(layout, "offset", &layout->offset, error));
+    TRY(check_plain_offset(layout, error));
     contents->is_scaled = layout->scale.dataset.id || layout->offset.dataset.id;
     if (contents->is_scaled && !contents->units && !strcmp(definition, "NXmx"))
         contents->units = UNITS_PHOTONS;

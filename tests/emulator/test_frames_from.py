@@ -75,6 +75,18 @@ def test_a_frame_without_readings_is_absent_and_what_it_said_holds(tmp_path):
     assert sparse["source/event"].tolist() == [0, 1]
 
 
+def test_leading_zeros_are_absent_if_the_frames_after_them_have_noise(tmp_path):
+    body = "yield from [0 * image(0), None] * {} + [image(1) - {}, image(2)]"
+    for noise, events in (3, [4, 5]), (0, [0, 2, 4, 5]):
+        data = golden(tmp_path, frames_from=source(tmp_path, body.format(2, noise)))
+        assert data["source/event"].tolist() == events
+        assert np.array_equal(data["input"][-2, 0], image(1) - noise)
+    assert "yield None for those" in refusal(tmp_path, frames_from=source(tmp_path, body.format(51, 3)))
+    failing = source(tmp_path, "yield from [0 * image(0)] * 3; raise OSError('gone')")
+    done = beamrig("run", detector=TINY, frames_from=failing, out=tmp_path / "out", status=2)
+    assert "event 3: OSError: gone" in done.stderr
+
+
 def test_a_source_may_read_in_a_pool_of_processes(tmp_path):
     body = """
         import multiprocessing

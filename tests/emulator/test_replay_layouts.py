@@ -83,6 +83,47 @@ def test_a_users_own_names_are_no_facilitys(tmp_path, name, values):
     assert replayed(tmp_path).gives(KEV)
 
 
+@pytest.mark.parametrize("declared", [{"axes": ["offset", ".", "."]}, {"offset_indices": 0}])
+def test_a_motor_named_offset_is_not_added(tmp_path, declared):
+    nxmx(tmp_path, KEV, **{"entry/data/offset": np.arange(6.0)})
+    set_attribute(tmp_path, "entry/data", NX_class="NXdata")
+    assert "/entry/data/offset: may be a motor's position" in refused(tmp_path)
+    set_attribute(tmp_path, "entry/data", **declared)
+    assert replayed(tmp_path).gives(KEV)
+
+
+def test_one_offset_is_added_unless_its_unit_is_another(tmp_path):
+    write_h5(tmp_path / "f.h5", **{"entry/data/data": KEV, "entry/data/offset": 2.0})
+    set_attribute(tmp_path, "entry/data", NX_class="NXdata")
+    result = replayed(tmp_path, units="keV")
+    assert result.gives(KEV + 2)
+    assert "/entry/data/offset is added" in result.cautions
+    set_attribute(tmp_path, "entry/data/offset", units="mm")
+    assert "may be a motor's position" in refused(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["scale_factor", "add_offset"])
+def test_packed_values_are_refused(tmp_path, name):
+    write_h5(tmp_path / "f.h5", data=KEV)
+    set_attribute(tmp_path, "data", scale_factor=[1.0], add_offset=0)
+    assert replayed(tmp_path).gives(KEV)
+    set_attribute(tmp_path, "data", **{name: 0.5})
+    message = refused(tmp_path)
+    assert f"attribute '{name}'" in message
+    assert "--frames-from" in message
+
+
+@pytest.mark.parametrize("holder", [CXI, "entry_1/instrument_1/detector_1"])
+def test_cheetahs_shared_mask(tmp_path, holder):
+    write_h5(tmp_path / "f.h5", **{f"{CXI}/data": KEV, f"{holder}/mask_shared": np.uint16(BAD * 128)})
+    assert np.array_equal(replayed(tmp_path).bad, BAD)
+
+
+def test_a_mask_that_may_be_another_detectors_is_named(tmp_path):
+    write_h5(tmp_path / "f.h5", **{f"{CXI}/data": KEV, "entry_1/instrument_1/detector_2/mask_shared": BAD})
+    assert "detector_2/mask_shared is not used" in replayed(tmp_path).cautions
+
+
 def test_readings_that_the_first_frames_mask_are_counted(tmp_path):
     frames = KEV.copy()
     frames[:4, 2, :3] = frames[:, 5, 5] = np.nan

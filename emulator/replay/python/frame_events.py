@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ KEYS = ("frame", "units", "photon_kev", "bad", "good", "timestamp", "shot")
 UNITS = ("raw", "keV", "photons")
 SHOT_MOST_VALUES, SHOT_NAME_SIZE = 16, 64  # as in truth.h
 BRIGHT_PIXELS = 20  # as in reader.h
+MOST_HELD = 100  # events from a leading frame of zeros on, until a frame shows whether the source has noise
 
 
 class Refusal(Exception):
@@ -136,9 +137,35 @@ class Checker:
         self.said: dict[str, Any] = {}  # by earlier events, for the frames that follow
         self.is_noisy: bool | None = None  # as the first frame that is not all 0 shows
 
-    def take(self, item: Any) -> Event | None:
-        """Returns None for an event without a frame."""
-        event = item if item is None or isinstance(item, Event) else self.understand(item)
+    def events(self, items: Iterator[Any]) -> Generator[Event | None, None, None]:
+        """Yields None for an event without a frame. Leading zeros wait for a frame that judges them."""
+        held: list[Event | None] = []
+        try:
+            for item in items:
+                if isinstance(item, Event):
+                    yield self.take(item)
+                    continue
+                event = None if item is None else self.understand(item)
+                if self.is_noisy is None and not self.first and (held or event) and len(held) < MOST_HELD:
+                    zero = event and np.broadcast_to(event.frame.dtype.type(0), event.frame.shape)
+                    held.append(event and replace(event, frame=np.asarray(zero)))
+                    continue
+                yield from self.release(held)
+                yield self.take(event)
+        except (Exception, SystemExit):
+            # The failure is then reported at its own event.
+            yield from self.release(held)
+            raise
+        finally:
+            getattr(items, "close", lambda: None)()
+        yield from self.release(held)
+
+    def release(self, held: list[Event | None]) -> Iterator[Event | None]:
+        waiting, held[:] = held[:], []
+        for event in waiting:
+            yield None if self.is_noisy else self.take(event)
+
+    def take(self, event: Event | None) -> Event | None:
         if event and self.first:
             self.compare(event, self.first)
         self.first = self.first or event
@@ -174,6 +201,11 @@ class Checker:
             return None
         if self.is_noisy is None and frame.any():
             self.is_noisy = shows_noise(frame)
+            if self.is_noisy and self.first:
+                raise Refusal(
+                    f"it has noise, so the zeros of more than {MOST_HELD} events before it were no frames; "
+                    "yield None for those"
+                )
         return Event(
             frame,
             bad,

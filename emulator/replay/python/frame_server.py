@@ -87,8 +87,8 @@ class Stream:
         if events:
             events.close()
 
-    def step(self, checker: Checker) -> None:
-        self.current = checker.take(next(self.events))
+    def step(self) -> None:
+        self.current = next(self.events)
         if self.taken < self.head_events:
             before, now = (event and event.identity() for event in (self.head.get(self.taken), self.current))
             if before != now:
@@ -110,10 +110,10 @@ class Stream:
             raise StopIteration
         if not self.events or index + 1 < self.taken:
             self.close()
-            self.events, self.checker = self.source.items(), Checker()
+            self.events = Checker().events(self.source.items())
         try:
             while self.taken <= index:
-                self.step(self.checker)
+                self.step()
         except StopIteration:
             self.length = self.taken
             raise
