@@ -4,9 +4,12 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 # One process for each file: clang-tidy 14 carries analyser state from one file into the next.
 TIDY_CHECKS := $(addprefix tidy/,$(filter %.c,$(SOURCES)) $(MAINS) $(PRELOAD_SOURCES) $(LOOPBACK_SOURCE) $(MEMLOCK_SOURCE) $(if $(MPI_CPPFLAGS),$(MPI_SOURCE)) $(wildcard tests/unit/*.c tests/fuzz/*.c tests/support/*.c))
 
-.PHONY: lint lint-structure $(TIDY_CHECKS)
+.PHONY: lint lint-quick lint-tidy lint-structure $(TIDY_CHECKS)
 
-lint: lint-structure $(TIDY_CHECKS)
+lint: lint-quick lint-tidy
+lint-tidy: $(TIDY_CHECKS)
+
+lint-quick: lint-structure
 	@clang-format --dry-run --Werror $(C_FILES)
 	"$(PYTHON)" -m ruff format --check
 	"$(PYTHON)" -m ruff check
