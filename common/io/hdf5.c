@@ -139,6 +139,13 @@ static enum status open_or_create(const char *path, bool create, hid_t *file, st
                         : hdf5_failure(STATUS_BAD_INPUT, "open it as HDF5", error);
         error_prefix(error, "%s", path);
     }
+    /* A writer in SWMR mode keeps its file readable, also if it never closes it. */
+    if (status && !create && strstr(error->message, "already open for write") &&
+        H5Pset_fclose_degree(access, H5F_CLOSE_WEAK) >= 0) {
+        const hid_t shared = H5Fopen(path, H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access);
+        *file = shared < 0 ? 0 : shared;
+        status = *file ? STATUS_OK : status;
+    }
     /* A child that inherited the descriptor would keep the file locked after we have closed it. */
     int *descriptor;
     if (*file && create && H5Pget_driver(access) == H5FD_SEC2 &&

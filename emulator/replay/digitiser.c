@@ -14,7 +14,7 @@ struct job {
 };
 
 struct tally {
-    uint64_t marked, clipped, hidden;
+    uint64_t marked, clipped;
     double rounding;
 };
 
@@ -68,6 +68,21 @@ enum status digitiser_survey(struct digitiser *digitiser, const void *values, co
     workers_run(digitiser->workers, line_count(digitiser), survey_line,
                 &(struct job){.digitiser = digitiser, .values = values, .bad = bad});
     return STATUS_OK;
+}
+
+bool digitiser_has_doubts(const struct digitiser *digitiser, const uint8_t *bad, const uint8_t *also_bad)
+{
+    const uint8_t *mask = digitiser->constants->mask;
+    for (size_t line = 0; line < line_count(digitiser); line++) {
+        const struct slab_run run = slab_run_of(&digitiser->slab, digitiser->detector, line);
+        size_t pixel = line * digitiser->detector->cols,
+               at = (size_t)run.row * digitiser->slab.cols + run.col;
+        for (size_t col = 0; col < run.count; col++, pixel++, at++)
+            if (!digitiser->seen[pixel] && (!mask || mask[pixel]) && !(bad && bad[at]) &&
+                !(also_bad && also_bad[at]))
+                return true;
+    }
+    return false;
 }
 
 enum status digitiser_mask(struct digitiser *digitiser, struct constants *constants, struct error *error)
@@ -142,7 +157,6 @@ static void add_tally(struct digitiser *digitiser, const struct tally *tally)
 {
     digitiser->marked += tally->marked;
     digitiser->clipped += tally->clipped;
-    digitiser->hidden += tally->hidden;
     /* Positive floats are in the order of their bits. */
     uint32_t bits = bits_of_float((float)tally->rounding), known = digitiser->rounding_bits;
     while (bits > known && !atomic_compare_exchange_weak(&digitiser->rounding_bits, &known, bits)) {
@@ -165,7 +179,6 @@ static void convert_line(void *context, size_t line, unsigned worker)
         for (size_t i = 0; i < count; i++, pixel++) {
             bool good = digitiser->constants->mask[pixel], marked = good && isnan(values[i]);
             tally.marked += marked;
-            tally.hidden += !digitiser->seen[pixel] && is_surely_reading(digitiser->type, values[i]);
             if (digitiser->input)
                 digitiser->input[pixel] = good && !marked ? (float)(values[i] * digitiser->kev_per_unit) : 0;
             if (good && !marked)

@@ -22,7 +22,6 @@ struct digitiser {
     uint64_t padding, masked;         /* pixels of a frame: beyond the image, and markers in it */
     _Atomic uint64_t marked, clipped; /* readings of unmasked pixels */
     _Atomic uint32_t rounding_bits;   /* of the largest error in the others, a float in keV */
-    _Atomic uint64_t hidden;          /* later readings of the pixels that the survey masked */
 };
 
 /* Nominal gains scatter, which would clip some pixels' values within the range that the detector's
@@ -32,6 +31,9 @@ void digitiser_widen_nominal(const struct detector *detector, struct constants *
 /* `bad` may be NULL, and so may `values`, of raw words that hold no markers. The caller frees `seen`. */
 enum status digitiser_survey(struct digitiser *digitiser, const void *values, const uint8_t *bad,
                              struct error *error);
+
+/* Says whether a further frame could unmask a pixel. Both masks hold for every frame, and may be NULL. */
+bool digitiser_has_doubts(const struct digitiser *digitiser, const uint8_t *bad, const uint8_t *also_bad);
 
 /* The pixels that no surveyed frame gave a value are masked. `constants` are the digitiser's. */
 enum status digitiser_mask(struct digitiser *digitiser, struct constants *constants, struct error *error);

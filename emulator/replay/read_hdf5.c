@@ -299,6 +299,7 @@ static enum status mask_frame(struct hdf5_frames *self, uint64_t index, struct r
             self->always_bad[i] = !sourced[self->layout.channel * pixels + i];
         TRY(layout_mask_frame(&self->layout, false, 0, self->always_bad, error));
     }
+    frame->always_bad = self->always_bad;
     frame->bad = memcpy(self->bad, self->always_bad, pixels);
     return layout_mask_frame(&self->layout, true, index, self->bad, error);
 }

@@ -99,6 +99,7 @@ static enum status read_frame(void *state, uint64_t index, struct replay_frame *
     frame->absence = self->answer.outcome == PYTHON_ABSENT ? ABSENCE_UNWRITTEN : ABSENCE_NONE;
     frame->timestamp = self->answer.timestamp;
     frame->bad = self->bad;
+    frame->always_bad = self->contents->chooses_constants ? self->bad : NULL; /* psana's is the run's */
     frame->psanas = self->psanas;
     memcpy(frame->shot, self->answer.shot, sizeof frame->shot);
     return STATUS_OK;

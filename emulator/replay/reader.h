@@ -113,12 +113,13 @@ struct replay_frame {
      * `ended` are wanted. */
     void *values;
 
-    enum absence absence; /* only where the contents need counting, like `ended` */
-    bool ended;           /* there is no such event, nor any later one */
-    const uint8_t *bad;   /* not 0 where the file masks a pixel; or NULL */
-    const float *psanas;  /* the values to which psana calibrates its raw words; or NULL */
-    bool incomplete;      /* to be sent as missing */
-    bool padded;          /* it is absent, as it holds what a receiver put in place of lost packets */
+    enum absence absence;      /* only where the contents need counting, like `ended` */
+    bool ended;                /* there is no such event, nor any later one */
+    const uint8_t *bad;        /* not 0 where the file masks a pixel; or NULL */
+    const uint8_t *always_bad; /* those of `bad` that the reader knows to hold for every event; or NULL */
+    const float *psanas;       /* the values to which psana calibrates its raw words; or NULL */
+    bool incomplete;           /* to be sent as missing */
+    bool padded;               /* it is absent, as it holds what a receiver put in place of lost packets */
     struct pixel_numbers scale, offset; /* a reading is (stored + offset) x scale */
     uint64_t timestamp;                 /* where the contents have them */
     double shot[SHOT_MOST_VALUES]; /* one for each of the contents' names; NaN where this event has none */

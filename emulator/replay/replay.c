@@ -311,14 +311,37 @@ uint64_t replay_absent_events(const struct replay *replay)
     return sum;
 }
 
+/* The mask holds for the whole run, so a pixel that has had no reading yet is followed to the run's last
+ * frame. `frame` is the last that was surveyed. */
+static enum status survey_later_frames(struct replay *replay, struct replay_frame frame, struct error *error)
+{
+    const uint64_t wanted = replay->request.input.frames ? replay->request.input.frames : UINT64_MAX;
+    const uint64_t events = replay->contents.needs_counting ? replay->most_events : replay->contents.frames;
+    for (uint64_t event = replay->next_event, index = replay->next_frame; index < wanted && event < events;
+         event++) {
+        if (!frame.absence &&
+            !digitiser_has_doubts(&replay->digitiser, frame.always_bad, replay->correction.always_bad))
+            break;
+        TRY(read_event(replay, event, replay->values, &frame, error));
+        if (frame.ended)
+            break;
+        if (!frame.absence)
+            TRY(digitiser_survey(&replay->digitiser, frame.values, frame.bad, error));
+        index += !frame.absence;
+    }
+    return STATUS_OK;
+}
+
 static enum status mask_markers(struct replay *replay, struct constants *constants, struct error *error)
 {
+    struct replay_frame frame = {0};
     for (uint64_t index = 0; index < min_u64(replay->contents.frames, REPLAY_MASK_FRAMES); index++) {
-        struct replay_frame frame;
         TRY(read_frame(replay, index, replay->values, &frame, error));
         TRY(digitiser_survey(&replay->digitiser, replay->units == UNITS_RAW ? NULL : frame.values, frame.bad,
                              error));
     }
+    if (replay->units != UNITS_RAW && replay->contents.frames >= REPLAY_MASK_FRAMES)
+        TRY(survey_later_frames(replay, frame, error));
     return locate(replay, digitiser_mask(&replay->digitiser, constants, error), error);
 }
 

@@ -8,7 +8,7 @@
 #include "emulator/replay/reader.h"
 
 enum {
-    REPLAY_MASK_FRAMES = 4 /* a pixel that is a marker in all of these first ones is masked */
+    REPLAY_MASK_FRAMES = 4 /* these first ones are always surveyed for pixels without readings */
 };
 
 /* A replay must be zeroed before it is opened. */

@@ -77,12 +77,6 @@ static void report_conversion(const struct replay *replay, json_t *report)
     if (marked)
         add_line(report, "cautions",
                  json_sprintf("Markers in pixels that are not masked, sent as 0 keV: %" PRIu64 ".", marked));
-    if (digitiser->hidden)
-        add_line(report, "cautions",
-                 json_sprintf(
-                     "Readings in pixels that are masked, as they had none in the first %d frames: %" PRIu64
-                     ".",
-                     REPLAY_MASK_FRAMES, (uint64_t)digitiser->hidden));
     double padding = (double)digitiser->padding / (double)constants_plane_pixels(digitiser->constants);
     if (padding > NOTABLE_PADDING)
         add_line(report, "cautions",

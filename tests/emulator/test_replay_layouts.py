@@ -124,11 +124,31 @@ def test_a_mask_that_may_be_another_detectors_is_named(tmp_path):
     assert "detector_2/mask_shared is not used" in replayed(tmp_path).cautions
 
 
-def test_readings_that_the_first_frames_mask_are_counted(tmp_path):
-    frames = KEV.copy()
-    frames[:4, 2, :3] = frames[:, 5, 5] = np.nan
+@pytest.mark.parametrize("name", ["f.h5", "f.npy", "f.cxi", "f.py:frames"])
+def test_a_pixel_is_masked_only_if_no_replayed_frame_has_a_reading(tmp_path, name):
+    frames, never = KEV.copy(), (ROW == 5) & (COL == 5)
+    frames[:5, 2, :3] = frames[:, never] = np.nan
+    np.save(tmp_path / "f.npy", frames)
     write_h5(tmp_path / "f.h5", data=frames)
-    assert "had none in the first 4 frames: 6." in replayed(tmp_path).cautions
+    write_h5(tmp_path / "f.cxi", **{f"{CXI}/data": KEV, f"{CXI}/mask": np.isnan(frames)})
+    (tmp_path / "f.py").write_text(f"import numpy\ndef frames(): return numpy.load('{tmp_path}/f.npy')")
+    options = {"frames_from" if ".py" in name else "replay": tmp_path / name}
+    options["detector"] = small_detector(tmp_path)
+    for events, bad in (5, np.isnan(frames[0])), (6, never), (9, never):
+        out = tmp_path / f"out{events}"
+        run(out, codec="calib", backend="cpu", events=events, **options)
+        with h5py.File(out / "golden.h5") as file:
+            assert np.array_equal(file["constants/mask"][0] == 0, bad)
+            assert events == 5 or np.array_equal(file["input"][5, 0, 2], KEV[5, 2])
+
+
+def test_a_file_that_its_swmr_writer_left_open(tmp_path):
+    with h5py.File(tmp_path / "open.h5", "w", libver=("v110", "v110")) as file:
+        file.create_dataset("data", data=KEV, maxshape=(None, *SHAPE), chunks=(1, *SHAPE))
+        file.swmr_mode = True
+        file.flush()
+        (tmp_path / "f.h5").write_bytes((tmp_path / "open.h5").read_bytes())
+    assert replayed(tmp_path).gives(KEV)
 
 
 @pytest.mark.parametrize("shape", [(12, 8), (9, 12), (5, 8, 12), (96,)])
