@@ -18,6 +18,7 @@ enum {
 /* A command opens its input several times, and Python takes long to start. */
 static struct stand_in {
     struct stat of;
+    bool is_deep;
     hid_t file;
 } kept[MOST_KEPT];
 
@@ -47,15 +48,16 @@ static bool needs_stand_in(hid_t file)
            H5Lvisit(file, H5_INDEX_NAME, H5_ITER_NATIVE, find_newer, NULL) > 0;
 }
 
-static enum status write_stand_in(const char *path, const char *folder, hid_t *file, struct error *error)
+static enum status write_stand_in(const char *path, bool is_deep, const char *folder, hid_t *file,
+                                  struct error *error)
 {
     char python[PATH_MAX], script[PATH_MAX], out[PATH_MAX];
     TRY(find_python(python, error));
     TRY(path_installed(script, "share/beamrig/replay/older_hdf5.py", error));
     TRY(path_join(out, folder, basename(path), error));
     struct process process = {.name = python};
-    const enum status status =
-        process_start(&process, (const char *[]){python, script, path, out, NULL}, error);
+    const enum status status = process_start(
+        &process, (const char *[]){python, script, path, out, is_deep ? "deep" : "", NULL}, error);
     if (!status)
         processes_wait(&process, 1, NULL);
     if (status || process_exit_code(&process))
@@ -64,19 +66,21 @@ static enum status write_stand_in(const char *path, const char *folder, hid_t *f
                     ", and %s did not restate them; BEAMRIG_PYTHON names a Python with h5py",
                     path, python);
     if (!process_has_our_parent())
-        log_line("%s: h5py has restated those of its datasets that are too new for " H5_PACKAGE_STRING, path);
+        log_line(
+            "%s: h5py has restated those of its datasets that beamrig cannot read with " H5_PACKAGE_STRING,
+            path);
     return hdf5_open(out, file, error);
 }
 
 /* The stand-in loses its name once it is open, so nothing is left behind. */
-static enum status make_stand_in(const char *path, hid_t *file, struct error *error)
+static enum status make_stand_in(const char *path, bool is_deep, hid_t *file, struct error *error)
 {
     const char *temporary = getenv("TMPDIR");
     char folder[PATH_MAX];
     TRY(path_join(folder, temporary && *temporary ? temporary : "/tmp", "beamrig-stand-in-XXXXXX", error));
     if (!mkdtemp(folder))
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", folder, strerror(errno));
-    const enum status status = write_stand_in(path, folder, file, error);
+    const enum status status = write_stand_in(path, is_deep, folder, file, error);
     path_remove(folder, &(struct error){""});
     return status;
 }
@@ -87,22 +91,55 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
            a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
-enum status hdf5_open_any_version(const char *path, hid_t *file, struct error *error)
+static enum status open_stand_in(const char *path, bool is_deep, hid_t *file, struct error *error)
 {
     struct stat info;
     struct stand_in *slot = kept;
-    TRY(hdf5_open(path, file, error));
-    if (stat(path, &info) || !needs_stand_in(*file))
-        return STATUS_OK;
-    hdf5_close(*file);
     *file = 0;
-    while (slot < kept + MOST_KEPT && slot->file && !is_same_file(&slot->of, &info))
+    if (stat(path, &info))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", path, strerror(errno));
+    while (slot < kept + MOST_KEPT && slot->file &&
+           !(slot->is_deep == is_deep && is_same_file(&slot->of, &info)))
         slot++;
     if (slot == kept + MOST_KEPT)
-        return make_stand_in(path, file, error);
+        return make_stand_in(path, is_deep, file, error);
     slot->of = info;
+    slot->is_deep = is_deep;
     if (!slot->file)
-        TRY(make_stand_in(path, &slot->file, error));
+        TRY(make_stand_in(path, is_deep, &slot->file, error));
     *file = H5Freopen(slot->file);
     return *file > 0 ? STATUS_OK : hdf5_failure(STATUS_HOST, "open a file again", error);
+}
+
+enum status hdf5_open_any_version(const char *path, hid_t *file, struct error *error)
+{
+    TRY(hdf5_open(path, file, error));
+    if (!needs_stand_in(*file))
+        return STATUS_OK;
+    hdf5_close(*file);
+    return open_stand_in(path, false, file, error);
+}
+
+enum status hdf5_open_restated(const char *path, hid_t *file, struct error *error)
+{
+    return open_stand_in(path, true, file, error);
+}
+
+static herr_t find_image_elements(hid_t group, const char *name, const H5L_info_t *link, void *unused)
+{
+    (void)link;
+    (void)unused;
+    const hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT);
+    if (dataset < 0)
+        return 0;
+    const hid_t type = H5Dget_type(dataset);
+    const bool found = H5Tget_class(type) == H5T_ARRAY && H5Tget_array_ndims(type) >= 2;
+    H5Tclose(type);
+    H5Dclose(dataset);
+    return found;
+}
+
+bool hdf5_has_image_elements(hid_t file)
+{
+    return H5Lvisit(file, H5_INDEX_NAME, H5_ITER_NATIVE, find_image_elements, NULL) > 0;
 }

@@ -7,3 +7,10 @@
 
 /* Works as hdf5_open() does, but opens the stand-in where the file needs one, and says so. */
 enum status hdf5_open_any_version(const char *path, hid_t *file, struct error *error);
+
+/* For frames that did not open. This stand-in also has copies of compressed datasets in the files that `path`
+ * refers to, and gives a dataset of an array type the array's axes. */
+enum status hdf5_open_restated(const char *path, hid_t *file, struct error *error);
+
+/* Says whether some dataset's elements are themselves images. */
+bool hdf5_has_image_elements(hid_t file);

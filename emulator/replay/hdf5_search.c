@@ -39,20 +39,15 @@ uint64_t hdf5_series_number(const char *name)
     return member ? strtoull(digits, NULL, 10) : 0;
 }
 
-/* What lies beside the frames in CXI, NXmx, smalldata_tools, SwissFEL and golden files. */
+/* What lies beside the frames in CXI, NXmx, smalldata_tools, SwissFEL, golden files and stand-ins. */
 static bool is_accessory(const char *path)
 {
-    static const char *const patterns[] = {"*mask*([!/])",
-                                           "*/detectorSpecific/*",
-                                           "*/flatfield*",
-                                           "/UserDataCfg/*",
-                                           "/Sums/*",
-                                           "*sparse*",
-                                           "/constants/*",
-                                           "/geometry/*",
-                                           "/truth/*",
-                                           "*/data_offset",
-                                           "*/data_scaling_factor"};
+    static const char *const patterns[] = {"*mask*([!/])",  "*/detectorSpecific/*",
+                                           "*/flatfield*",  "/UserDataCfg/*",
+                                           "/Sums/*",       "/.restated/*",
+                                           "*sparse*",      "/constants/*",
+                                           "/geometry/*",   "/truth/*",
+                                           "*/data_offset", "*/data_scaling_factor"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (!fnmatch(patterns[i], path, FNM_EXTMATCH))
             return true;

@@ -129,6 +129,30 @@ static enum status find_frames(struct hdf5_frames *self, const struct replay_req
     return text_format(self->contents->part, PATH_MAX, error, "%s", self->name[0] ? self->name : "/");
 }
 
+/* What h5py opens and we do not gets a second try, as h5py restates it. */
+static enum status open_first_member(struct hdf5_frames *self, const struct replay_request *request,
+                                     struct error *error)
+{
+    enum status status = find_frames(self, request, error);
+    status = status ? status : open_member(self, 0, self->contents, error);
+    if (status != STATUS_BAD_INPUT)
+        return status;
+    const bool lacks_numbers =
+        strstr(error->message, "not hold numbers") || strstr(error->message, "found no frames");
+    hid_t restated;
+    if (!(strstr(error->message, "library newer") ||
+          (lacks_numbers && hdf5_has_image_elements(self->file))) ||
+        hdf5_open_restated(request->path, &restated, &(struct error){""}))
+        return status;
+    if (self->dataset.id > 0)
+        H5Dclose(self->dataset.id);
+    self->dataset.id = 0;
+    hdf5_close(self->file);
+    self->file = restated;
+    TRY(find_frames(self, request, error));
+    return open_member(self, 0, self->contents, error);
+}
+
 static enum status open_frames(void *state, const struct replay_request *request,
                                struct replay_contents *contents, struct error *error)
 {
@@ -136,8 +160,7 @@ static enum status open_frames(void *state, const struct replay_request *request
     struct hdf5_layout *layout = &self->layout;
     self->contents = contents;
     TRY(hdf5_open_any_version(request->path, &self->file, error));
-    TRY(find_frames(self, request, error));
-    const enum status status = open_member(self, 0, contents, error);
+    const enum status status = open_first_member(self, request, error);
     if (status && (strstr(error->message, "library newer") || strstr(error->message, "not hold numbers")))
         text_append(error->message, sizeof error->message, "; or " READ_IN_PYTHON " and h5py");
     TRY(status);

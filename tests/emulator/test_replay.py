@@ -246,12 +246,35 @@ def test_compressed_frames_in_the_latest_form(tmp_path, hdf5plugin, name):
     assert np.array_equal(golden(tmp_path, replay=tmp_path / "f.h5")["raw"][:, 0], SINGLE[1:])
 
 
-def test_a_link_to_frames_that_are_too_new_is_not_called_missing(tmp_path):
-    with h5py.File(tmp_path / "part.h5", "w", libver="latest") as file:
-        file.create_dataset("data", data=SINGLE, compression="gzip")
-    master = write_h5(tmp_path / "f.h5", data=h5py.ExternalLink("part.h5", "data"))
-    done = beamrig("golden", replay=master, detector=TINY, out=tmp_path / "g.h5", status=None)
-    assert done.returncode == 0 or ("library newer" in done.stderr and "--frames-from" in done.stderr)
+@pytest.mark.parametrize("way", ["link", "series", "virtual"])
+def test_compressed_frames_in_the_latest_form_in_other_files(tmp_path, way):
+    layout = h5py.VirtualLayout((2 * len(SINGLE), *TINY_PANEL), "u2")
+    parts = [SINGLE, SINGLE[::-1]]
+    for number, part in enumerate(parts):
+        with h5py.File(tmp_path / f"{number}.h5", "w", libver="latest") as file:
+            file.create_dataset("data", data=part, compression="gzip")
+        rows = slice(number * len(part), (number + 1) * len(part))
+        layout[rows] = h5py.VirtualSource(f"{number}.h5", "data", part.shape)
+    names = {"link": ["data"], "series": ["data_000001", "data_000002"], "virtual": []}[way]
+    master = write_h5(
+        tmp_path / "f.h5", **{name: h5py.ExternalLink(f"{n}.h5", "data") for n, name in enumerate(names)}
+    )
+    if way == "virtual":
+        with h5py.File(master, "a") as file:
+            file.create_virtual_dataset("data", layout)
+    expected = SINGLE if way == "link" else np.concatenate(parts)
+    assert np.array_equal(golden(tmp_path, replay=master)["raw"][:, 0], expected)
+    if way != "link":
+        (tmp_path / "1.h5").unlink()
+        done = beamrig("golden", replay=master, detector=TINY, out=tmp_path / "lacking.h5", status=2)
+        assert "1.h5" in done.stderr
+        assert "missing" in done.stderr
+
+
+def test_frames_that_are_elements_of_an_array_type(tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file.create_dataset("data", (len(SINGLE),), ("u2", TINY_PANEL))[...] = SINGLE
+    assert np.array_equal(golden(tmp_path, replay=tmp_path / "f.h5")["raw"][:, 0], SINGLE)
 
 
 def test_a_series_can_be_cut_short_cycled_or_taken_in_part(tmp_path):
