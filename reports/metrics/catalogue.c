@@ -3,9 +3,9 @@
 const char unit_of_values[] = "keV";
 
 const struct family *const families[FAMILIES] = {
-    &family_classes,  &family_pointwise, &family_correlation, &family_ssim,  &family_noise,   &family_photons,
-    &family_droplets, &family_rings,     &family_images,      &family_peaks, &family_merging, &family_veto,
-    &family_speckle,  &family_fourier,   &family_size,        &family_site,
+    &family_classes,  &family_pointwise, &family_correlation, &family_ssim,    &family_noise, &family_photons,
+    &family_droplets, &family_rings,     &family_images,      &family_changes, &family_peaks, &family_merging,
+    &family_veto,     &family_speckle,   &family_fourier,     &family_size,    &family_site,
 };
 
 const struct metric *catalogue_metric(size_t index)

@@ -16,7 +16,7 @@ enum {
 };
 
 struct sums {
-    double photons, miscounts, droplets, shift_squares;
+    double photons, miscounts, gained, droplets, shift_squares;
 };
 
 struct droplet {
@@ -83,6 +83,7 @@ static void add_droplet(struct droplet x, struct droplet y, double photon, struc
         return;
     sums->photons += before;
     sums->miscounts += fabs(after - before);
+    sums->gained += after - before;
     if (after < 1)
         return;
     sums->droplets++;
@@ -122,8 +123,11 @@ VECTORISED static void add_invented(const float *x, const float *y, const float 
         if (first + STRETCH <= cols && !has_seed(error + first, seed))
             continue;
         for (ptrdiff_t at = first; at < first + STRETCH && at + 1 < cols; at++)
-            if (error[at] >= seed && is_maximum(y + at, cols) && gather(x + at, cols).charge < seed)
-                sums->miscounts += fmax(floor(gather(y + at, cols).charge / photon + 0.5), 0);
+            if (error[at] >= seed && is_maximum(y + at, cols) && gather(x + at, cols).charge < seed) {
+                const double invented = fmax(floor(gather(y + at, cols).charge / photon + 0.5), 0);
+                sums->miscounts += invented;
+                sums->gained += invented;
+            }
     }
 }
 
@@ -144,12 +148,16 @@ static enum status add(const struct experiment *experiment, void *state, void *s
 }
 
 ESTIMATOR(miscount, sums->miscounts / sums->photons)
+ESTIMATOR(total_error, sums->gained / sums->photons)
+ESTIMATOR(total_noise, 1 / sqrt(sums->photons))
 ESTIMATOR(shift, sqrt(sums->shift_squares / sums->droplets))
 
 #define NO_DROPLET .sense = LIMITS_ABOVE, .undefined = "the frames hold no photon"
 
 static const struct metric metrics[] = {
     {"droplet_miscount", "Photons by which the droplets' counts change", "", miscount, NO_DROPLET},
+    {"droplet_total_error", "Error in the droplets' number of photons", "", total_error, .noise = total_noise,
+     .undefined = "the frames hold no photon"},
     {"droplet_shift", "RMS shift of the droplets' centres", "pixel", shift, NO_DROPLET},
     {0},
 };

@@ -189,6 +189,7 @@ struct metric {
     /* For a metric that is a bias, this gives the standard error of the original's result in the same unit.
      */
     estimator *noise;
+    bool always_certifies; /* also as a gate that only fails if shown */
 
     bool exact;   /* no resampling */
     bool rare;    /* a share of rare cases, whose interval narrows as 1 / events while none has occurred */
@@ -198,8 +199,10 @@ struct metric {
     bool own;              /* describes the frames or the file, and is no comparison of Y with X */
     double ideal;          /* of a comparison, where Y is X */
     const char *undefined; /* what is lacking where it has no value */
-    bool vacuous;          /* without a value there is nothing to judge, however long the run */
-    const char *or_else;   /* where both have limits, a pass of either is enough */
+    /* Says why more events would give it no value either, or gives NULL. */
+    const char *(*out_of_reach)(const struct tally *tally);
+    bool vacuous;        /* without a value there is nothing to judge, however long the run */
+    const char *or_else; /* where both have limits, a pass of either is enough */
 };
 
 struct family {
@@ -223,13 +226,13 @@ struct family {
 #define FAMILY_SIZES .state_size = sizeof(struct state), .sums_size = sizeof(struct sums)
 
 extern const struct family family_classes, family_pointwise, family_correlation, family_ssim, family_noise,
-    family_photons, family_droplets, family_rings, family_images, family_peaks, family_merging, family_veto,
-    family_speckle, family_fourier, family_size, family_site;
+    family_photons, family_droplets, family_rings, family_images, family_changes, family_peaks,
+    family_merging, family_veto, family_speckle, family_fourier, family_size, family_site;
 
 /* catalogue.c */
 
 enum {
-    FAMILIES = 16
+    FAMILIES = 17
 };
 
 extern const struct family *const families[FAMILIES];

@@ -59,6 +59,7 @@ struct state {
     double *read_variances;   /* by panel, summed over the frames */
     double *shown_variances;  /* the same from the frames alone, whatever the detector's description says */
     struct delay_pixel *bins; /* the unpumped shots' image, and then each delay's */
+    double bin_read_variances[DELAYS_JUDGED + 1], bin_exposures[DELAYS_JUDGED + 1]; /* of a pixel */
 
     struct moments floor; /* of each pixel's squared bias over its variance */
     struct moments differences[DELAYS_JUDGED];
@@ -125,10 +126,13 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
                    to->frames + first);
         state->read_variances[i] += read_variance(experiment, &experiment->panels[i], 0);
         state->shown_variances[i] += square(experiment->panels[i].read_noise);
+        state->bin_read_variances[bin] +=
+            read_variance(experiment, &experiment->panels[i], 0) / experiment->panel_count;
         if (state->delays)
             add_signal(&experiment->panels[i], experiment->pixels, shot_monitor(experiment),
                        state->bins + bin * state->count + first);
     }
+    state->bin_exposures[bin] += shot_monitor(experiment);
     return STATUS_OK;
 }
 
@@ -271,9 +275,17 @@ static void refine_survival(const struct tally *tally, size_t at, struct estimat
     estimate_widen(estimate, sqrt(variance / floor->count) * planned_events(tally->experiment));
 }
 
+/* Removing the read noise lowers the slope by its share of the variance, and is no loss. */
 static void refine_slope(const struct tally *tally, size_t at, struct estimate *estimate)
 {
-    estimate_widen(estimate, moments_slope_error(&((const struct state *)tally->state)->differences[at]));
+    const struct state *state = tally->state;
+    const struct moments *moments = &state->differences[at];
+    const double read = state->bin_read_variances[0] / square(state->bin_exposures[0]) +
+                        state->bin_read_variances[at + 1] / square(state->bin_exposures[at + 1]);
+    const double share = read * moments->count / (moments->aa - square(moments->a) / moments->count);
+    estimate_widen(estimate, moments_slope_error(moments));
+    if (limits_of(tally->experiment->setup.limits, "pixel_difference_slope")->if_shown)
+        estimate->high = fmax(estimate->high, fmin(estimate->high + share, 1));
 }
 
 static const struct metric metrics[] = {

@@ -213,7 +213,7 @@ static json_t *json_count(double count)
 }
 
 static void add_forecasts(json_t *json, const struct tally *tally, const struct metric *metric,
-                          const struct finding *finding)
+                          const struct finding *finding, bool certifies)
 {
     const struct experiment *experiment = tally->experiment;
     const double events = (double)(experiment->frames + experiment->dropped);
@@ -221,7 +221,7 @@ static void add_forecasts(json_t *json, const struct tally *tally, const struct 
                                               : fmax(BLIND_GROWTH * events, FEWEST_USEFUL_EVENTS);
     if (finding->outcome == TOO_LITTLE_DATA)
         json_object_set_new(json, "events_needed", json_count(needed));
-    if (finding->outcome != PASS || !metric->noise)
+    if (!certifies || !metric->noise)
         return;
     /* Noise falls with the root of the shots, and a bias does not. */
     json_object_set_new(json, "certified_shots",
@@ -247,6 +247,13 @@ void judge_metric(const struct tally *tally, const struct family *family, const 
     if (limit.is_bound)
         limit = (struct limit){.set = !unbounded, .low = -INFINITY, .high = setup->error_bound};
     struct finding finding = find(tally, family, metric, limit);
+    const char *obstacle =
+        finding.outcome == TOO_LITTLE_DATA && metric->out_of_reach ? metric->out_of_reach(tally) : NULL;
+    if (obstacle)
+        finding = without_value(NOT_JUDGED, obstacle);
+    const bool certifies = limit.if_shown ? metric->always_certifies && finding.outcome != FAILED &&
+                                                !isnan(finding.estimate.value)
+                                          : finding.outcome == PASS;
     if (limit.if_shown && finding.outcome == NOT_JUDGED) {
         /* It keeps its limit, so that the page and the terminal name it as a gate that was not checked. */
         finding.outcome = NOT_APPLICABLE;
@@ -268,7 +275,7 @@ void judge_metric(const struct tally *tally, const struct family *family, const 
                   outcome_names[finding.outcome], "reason", finding.reason);
     if (metric->elements && !isnan(finding.estimate.value))
         json_object_set_new(json, "where", name_place(tally, metric, finding.element));
-    add_forecasts(json, tally, metric, &finding);
+    add_forecasts(json, tally, metric, &finding, certifies);
     json_object_set_new(judged, metric->name, json);
 }
 

@@ -6,6 +6,9 @@
 #define TOLERATED_SHARE 1e-3
 #define TOLERATED_STANDARD_ERRORS 0.3
 
+/* For a pump's difference this share of it takes the place of the first. */
+#define TOLERATED_DIFFERENCE 0.01
+
 /* Rings this dark beside the median one are a beam stop's shadow, unless they hold more of the pixels. */
 #define SHADOW_INTENSITY 0.1
 #define SHADOW_PIXELS (1.0 / 16)
@@ -448,6 +451,39 @@ static double difference_slope(const struct tally *tally, size_t at)
     return (fit.products + fmin(fmax(fit.squares - fit.products, 0), fit.read_noise)) / fit.squares;
 }
 
+struct contrast {
+    double original, change, noise; /* of on / off - 1 */
+};
+
+/* It is of a band, or of all rings for BANDS. */
+static struct contrast pump_contrast(const struct tally *tally, size_t band)
+{
+    const struct sums *sums = tally->sums;
+    struct ring off = {0}, on = {0};
+    double exposures[2] = {0};
+    for (size_t ring = 0; ring < RINGS; ring++)
+        if (!in_shadow(tally, ring) && (band == BANDS || tally->experiment->band_of_ring[ring] == band)) {
+            add_ring(&off, &sums->rings[0][ring]);
+            add_ring(&on, &sums->rings[1][ring]);
+            exposures[0] += sums->exposure[0][ring];
+            exposures[1] += sums->exposure[1][ring];
+        }
+    if (!(exposures[1] > 0 && off.signal[X] > LEAST_SIGNAL * sqrt(off.variance)))
+        return (struct contrast){NAN, NAN, NAN};
+    const double scale = exposures[0] / exposures[1], ratio = scale * on.signal[X] / off.signal[X];
+    const double share = sums->frames / (double)tally->experiment->frames;
+    return (struct contrast){ratio - 1, finite_or(scale * on.signal[Y] / off.signal[Y], 0) - ratio,
+                             sqrt((square(scale) * on.variance + square(ratio) * off.variance) * share) /
+                                 off.signal[X]};
+}
+
+static double tolerated_change(struct contrast contrast)
+{
+    return fmax(TOLERATED_DIFFERENCE * fabs(contrast.original), TOLERATED_STANDARD_ERRORS * contrast.noise);
+}
+
+ESTIMATOR(difference_bias, pump_contrast(tally, at).change / tolerated_change(pump_contrast(tally, at)))
+ESTIMATOR(difference_bias_noise, pump_contrast(tally, at).noise / tolerated_change(pump_contrast(tally, at)))
 ESTIMATOR(original_difference, difference(sums, X, at))
 ESTIMATOR(decoded_difference, difference(sums, Y, at))
 /* Counting statistics miss a common mode, and the scatter of few frames can be small by chance. */
@@ -483,6 +519,10 @@ static const struct metric metrics[] = {
     {"difference_slope", "Difference signal, decoded over original", "", difference_slope,
      .needs = NEEDS_PUMP, .sense = LIMITS_BOTH, .ideal = 1, .elements = 2,
      .element_names = (const char *const[]){"all pumped shots", "each delay apart"},
+     .undefined = "it takes pumped and unpumped shots"},
+    {"difference_bias", "Error in the difference signal over its tolerance", "", difference_bias,
+     .needs = NEEDS_PUMP, .elements = BANDS + 1, .name_element = name_band_or_all,
+     .noise = difference_bias_noise, .always_certifies = true,
      .undefined = "it takes pumped and unpumped shots"},
     {"false_difference", "Difference signal where none is planted", "sigma", false_difference,
      .needs = NEEDS_PUMP | NEEDS_IDLE_PUMP, .exact = true, .elements = RINGS, .element_name = "ring",

@@ -51,6 +51,8 @@ struct state {
     double g2_contrasts[BANDS + 1];
     double photons[BANDS], pixels[BANDS]; /* of the originals */
     struct past_event history[HISTORY];
+    uint64_t last_event;
+    bool has_close_events; /* at most two apart, which in time gives all the short or all the long lags */
 };
 
 /* A sparse ring's list has room for its photons, and for one more that list_lit() writes and does not count.
@@ -214,6 +216,8 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
     struct past_event *now = &state->history[(experiment->pair->event + 1) % HISTORY];
     double valid[RINGS];
     now->after = experiment->pair->event + 1;
+    state->has_close_events |= experiment->frames && experiment->pair->event - state->last_event <= 2;
+    state->last_event = experiment->pair->event;
     now->monitor = shot_monitor(experiment);
     sort_into_rings(experiment, state, valid);
     for (int side = X; side < SIDES; side++)
@@ -347,6 +351,14 @@ ESTIMATOR(g2_error,
 ESTIMATOR(g2_noise, tally_uncertainty(tally, original_g2, at) / g2_contrast(tally, at))
 ESTIMATOR(g2_chance, band_of_point(at) < BANDS ? TOLERATED_NOISE * g2_noise(tally, at) : 0)
 
+static const char *lacks_lags(const struct tally *tally)
+{
+    const bool has_lags = ((const struct state *)tally->state)->has_close_events;
+    return has_lags || tally->experiment->frames < 2 ? NULL
+                                                     : "the events are too far apart for lags of 1 to 16; g2 "
+                                                       "takes consecutive ones, as with a prescale of 1";
+}
+
 static json_t *name_band(const struct tally *tally, size_t at)
 {
     (void)tally;
@@ -400,10 +412,10 @@ static const struct metric metrics[] = {
      .elements = BANDS, .element_name = "band", .vacuous = true,
      .undefined = "no band has some photons, and under 0.1 a pixel"},
     {"g2_error", "Error of g2 over its contrast", "", g2_error, .elements = BANDS * LAGS + 2,
-     .name_element = name_point, .chance = g2_chance, .noise = g2_noise,
+     .name_element = name_point, .chance = g2_chance, .noise = g2_noise, .out_of_reach = lacks_lags,
      .undefined = "no speckle shows in lags of 1 to 16 events"},
     {"g2_rate_error", "Error in the decay rate of g2", "", rate_error, .elements = BANDS,
-     .element_name = "band", NO_DECAY},
+     .element_name = "band", .out_of_reach = lacks_lags, NO_DECAY},
     {0},
 };
 

@@ -263,3 +263,16 @@ def test_real_frames(tmp_path, samples):
     assert "extra_beam_time" in failed(
         compare(tmp_path, tmp_path / "raw.bin", error_bound=25, status=1, **real)
     )
+
+
+@pytest.mark.parametrize(("prescale", "lacks_lags"), [(2, False), (4, True), (20, True)])
+def test_more_events_are_not_asked_for_where_prescaling_removes_the_lags(tmp_path, prescale, lacks_lags):
+    scene = SMALL | {"scene": "speckle", "panels": 1}
+    run(tmp_path / "run", codec="dither", error_bound=4, prescale=prescale, **scene)
+    options = {"photon_energy": 9.5, "distance": 100, "beam_pixel": "8,8", **own(tmp_path / "run")}
+    result = compare(tmp_path, tmp_path / "run/xtc", limits="speckle", status=1, **options)
+    gate = result["metrics"]["g2_error"]
+    assert (gate["verdict"] == "not_judged") == lacks_lags
+    if lacks_lags:
+        assert "prescale" in gate["reason"]
+        assert "events_needed" not in gate

@@ -11,6 +11,7 @@ from golden_data import write_h5
 SCENES = {
     "sfx": {"hit_fraction": 1},
     "saxs": {"scene": "saxs", "delays": 2},
+    "strongly pumped": {"scene": "saxs", "pump_signal": 0.2},
     "unpumped": {"scene": "saxs", "pump_signal": 0},
     "speckle": {"scene": "speckle", "flux": 8},
     "bright speckle": {"scene": "speckle", "flux": 200},
@@ -27,6 +28,13 @@ def gain_error(run):
 
 def gain_error_when_pumped(run):
     return run.x * (1 + 0.01 * run.golden("truth/pumped"))[:, None, None, None]
+
+
+def halve_the_pump_signal(run):
+    pumped = run.golden("truth/pumped") > 0
+    pulse = run.golden("truth/pulse_scale")[:, None, None, None]
+    on, off = (run.x[shots].sum(axis=0) / pulse[shots].sum() for shots in (pumped, ~pumped))
+    return run.x - (on - off) / 2 * pulse * pumped[:, None, None, None]
 
 
 def shift(run):
@@ -101,6 +109,8 @@ OTHER_GATES = {
     "frc_resolution_shift": (-1, 1),
     "bias_survival": (-9, 0.3),
     "false_difference": (-4, 4),
+    "difference_bias": (-1, 1),
+    "shot_change_loss": (-9, 0.01),
     "i_over_sigma_ratio": (0.95, 1.02),
     "rsplit_rise": (-9, 0.05),
     "cc_half_shell_drop": (-9, 0.03),
@@ -118,7 +128,7 @@ FAULTS = [
     ("saxs", zero_a_pixel, "pixel_bias"),
     ("saxs", flicker, "iq_shot_variance"),
     ("speckle", whole_photons, "droplet_shift"),
-    ("speckle", truncate, "droplet_miscount"),
+    ("speckle", truncate, "droplet_miscount droplet_total_error"),
     ("sfx", truncate, "max_error bound_violations mean_intensity_error noise_relative_error miscount_rate"),
     (
         "sfx",
@@ -133,6 +143,8 @@ FAULTS = [
     ("saxs", truncate, "miscount_growth photon_histogram_error iq_error bias_survival"),
     ("saxs", gain_error, "iq_error bias_survival"),
     ("saxs", swap_events, "difference_slope pixel_difference_slope"),
+    ("strongly pumped", halve_the_pump_signal, "shot_change_loss"),
+    ("saxs", gain_error_when_pumped, "difference_bias"),
     ("unpumped", gain_error_when_pumped, "false_difference"),
     ("speckle", bin_columns, "contrast_error sparse_contrast_error"),
     ("bright speckle", blank_the_outer_rings, "contrast_error g2_error g2_rate_error"),

@@ -209,17 +209,19 @@ def pump_probe(folder, photons, signs, kept):
     return original, original - (1 - kept) * signal, options
 
 
-@pytest.mark.parametrize(("kept", "harmed"), [(0.7, {"difference_slope"}), (1, set())])
+@pytest.mark.parametrize(("kept", "harmed"), [(0.7, True), (1, False)])
 def test_saxs_fails_the_loss_of_a_pump_signal_that_changes_sign(tmp_path, kept, harmed):
     original, reduced, options = pump_probe(tmp_path, 200, (1, -1), kept)
-    assert failed(compared(tmp_path, original, dithered(reduced), **options)) == harmed
+    gates = failed(compared(tmp_path, original, dithered(reduced), **options))
+    assert "difference_slope" in gates if harmed else not gates
 
 
-@pytest.mark.parametrize(("kept", "harmed"), [(0.7, {"difference_slope"}), (1, set())])
+@pytest.mark.parametrize(("kept", "harmed"), [(0.7, True), (1, False)])
 def test_an_emptied_shadow_does_not_hide_the_loss_of_a_pump_signal(tmp_path, kept, harmed):
     lit = RADIUS > 5
     original, reduced, options = pump_probe(tmp_path, 200 * lit, (1,), kept)
-    assert failed(compared(tmp_path, original, reduced * lit, **options)) == harmed
+    gates = failed(compared(tmp_path, original, reduced * lit, **options))
+    assert "difference_slope" in gates if harmed else not gates
 
 
 def test_removing_read_noise_is_no_loss_of_a_pump_signal(tmp_path):
@@ -253,3 +255,64 @@ def test_droplets_counts_invented_photons(tmp_path, share, verdict):
 def test_dark_fails_noise_that_is_understated(tmp_path, kept, harmed):
     original = background(0)
     assert failed(compared(tmp_path, original, kept * original, limits="dark")) == harmed
+
+
+@pytest.mark.parametrize("limits", ["saxs", "imaging"])
+@pytest.mark.parametrize(("kept", "harmed"), [(0.5, {"shot_change_loss"}), (1, set())])
+def test_a_halved_pump_signal_fails_without_the_pump_states(tmp_path, limits, kept, harmed):
+    original, reduced, _ = pump_probe(tmp_path, 200, (1,), kept)
+    reduced += (original - reduced).mean(axis=0)
+    assert failed(compared(tmp_path, original, dithered(reduced), limits=limits)) == harmed
+
+
+@pytest.mark.parametrize(("photons", "sigma"), [(0.05, 0.03), (2, 0.03), (50, 0.02)])
+@pytest.mark.parametrize("shared_by", [(64, 1), (1, 64), (1, 1)])
+def test_removing_a_common_mode_is_no_loss_of_changes(tmp_path, photons, sigma, shared_by):
+    clean = background(photons / (1 + (RADIUS / 30) ** 2), frames=200)
+    original = clean + noise((200, *shared_by), sigma, seed=4)
+    assert judged(tmp_path, original, clean, limits="saxs")["shot_change_loss"] == "reported"
+
+
+@pytest.mark.parametrize("step", [0.2, 0.25])
+def test_rounding_away_part_of_a_common_mode_is_no_loss_of_changes(tmp_path, step):
+    original = background(2 * (RADIUS > 12), frames=200) + noise((200, 1, 1), 0.015, seed=4)
+    reduced = np.round(original / step) * step
+    assert judged(tmp_path, original, reduced, limits="saxs")["shot_change_loss"] == "reported"
+
+
+@pytest.mark.parametrize(("kept", "harmed"), [(0.5, {"pixel_difference_slope"}), (1, set())])
+def test_imaging_fails_a_halved_pump_signal_of_single_pixels(tmp_path, kept, harmed):
+    _, _, options = pump_probe(tmp_path, 1, (1,), 1)
+    signal = 0.4 * (np.arange(200) % 2 - 0.5)[:, None, None] * (-1) ** np.indices((64, 64)).sum(axis=0)
+    original = background(100 + signal, frames=200)
+    reduced = dithered(original - (1 - kept) * signal)
+    assert failed(compared(tmp_path, original, reduced, **options | {"limits": "imaging"})) == harmed
+
+
+def test_imaging_may_remove_the_read_noise_of_difference_images(tmp_path):
+    original, _, options = pump_probe(tmp_path, 0.02, (1,), 1)
+    found = compared(tmp_path, original, np.round(original), **options | {"limits": "imaging"})
+    assert found["metrics"]["pixel_difference_slope"]["value"] < 0.95
+    assert not failed(found) & {"pixel_difference_slope", "shot_change_loss"}
+
+
+@pytest.mark.parametrize("invented", [1.5e-3, 4e-5])
+def test_an_invented_difference_fails_saxs_or_limits_its_certificate(tmp_path, invented):
+    original, _, options = pump_probe(tmp_path, 200, (0,), 1)
+    reduced = original * (1 + invented * (np.arange(200) % 2 - 0.5)[:, None, None])
+    result = compared(tmp_path, original, reduced, **options)
+    if invented > 1e-3:
+        assert failed(result) == {"difference_bias"}
+    else:
+        shots = 4 / (200 * RADIUS.size * invented**2)
+        assert result["fidelity"]["certified_shots"] == pytest.approx(shots, rel=0.1)
+
+
+def test_droplets_certifies_the_shots_for_which_lost_photons_stay_below_the_noise(tmp_path):
+    original = background(0.01, frames=300)
+    reduced = original * (np.random.default_rng(5).random(original.shape) > 0.004)
+    result = compared(tmp_path, original, reduced, limits="droplets")
+    lost = result["metrics"]["droplet_total_error"]
+    assert lost["value"] == pytest.approx(-0.004, rel=0.4)
+    shots = 1 / (0.01 * 62**2 * lost["interval"][0] ** 2)
+    assert result["fidelity"]["certified_shots"] == pytest.approx(shots, rel=0.15)
