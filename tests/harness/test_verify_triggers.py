@@ -503,7 +503,7 @@ def test_export_has_written_frames_all_decisions_peaks_and_raw_words(source, tmp
 def test_export_of_a_run_that_vetoed_everything_has_its_decisions(source, tmp_path):
     run(tmp_path, backend="cpu", trigger="peaks", threshold=9, **source)
     entry = export(tmp_path)
-    assert set(entry) == {"data", "trigger", "peaks"}
+    assert set(entry) == {"data", "trigger", "peaks", "source"}
     assert entry["data"]["data"].shape == (0, 2, *TINY_PANEL)
     assert list(entry["trigger"]["score"]) == SCORES
 

@@ -102,6 +102,8 @@ class Record:
 
     def end_unstarted(self, cause: str) -> None:
         """Whatever goes wrong here, pytest goes on to report the cause itself."""
+        if cause.startswith("usage: "):  # which would push the cause out of a shortened message
+            cause = cause.split(": error: ", 1)[-1]
         self.night.problems.append(f"it could not start: {' '.join(cause.split())}")
         with contextlib.suppress(InputError, OSError):
             self.write_junit(self.night.problems)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from beamrig.programs import built_in_codecs
 
-DETECTORS = ("epixuhr", "epixuhr-emu", "epixuhr-2x2", "epixuhr-batcher", "jungfrau", "epix10ka")
+# Later detectors and codecs add cases of their own and change no other, so that baselines stay valid.
+FIRST_DETECTORS = ("epixuhr", "epixuhr-emu", "epixuhr-2x2", "epixuhr-batcher", "jungfrau", "epix10ka")
+DETECTORS = (*FIRST_DETECTORS, "epixuhr-image", "jungfrau-batcher")
 CODECS = built_in_codecs()
-# Each later codec adds cases of its own and changes no other, so that baselines stay valid.
 CODECS_COVERED_TOGETHER = 9
 TRIGGERS = ("none", "peaks", "cnn")
 LINKS = ("pcie", "resident", "udp", "dpdk")
@@ -52,17 +53,17 @@ class Case(NamedTuple):
         return self._asdict() | {"faults": None, "fault": faults, "events": EVENTS, "hit_fraction": 0.5}
 
 
-def possible(codecs: tuple[str, ...], links: tuple[str, ...]) -> Iterator[Case]:
-    for detector, codec, trigger, link in product(DETECTORS, codecs, TRIGGERS, links):
+def possible(detectors: tuple[str, ...], codecs: tuple[str, ...], links: tuple[str, ...]) -> Iterator[Case]:
+    for detector, codec, trigger, link in product(detectors, codecs, TRIGGERS, links):
         if link not in PACKET_LINKS:
             yield from (Case(detector, codec, trigger, link, two) for two in combinations(CARD_FAULTS, 2))
         elif detector == "jungfrau":
             yield Case(detector, codec, trigger, link, ("packet-loss",))
 
 
-def cover(codecs: tuple[str, ...], links: tuple[str, ...], met: set[tuple[str, str]]) -> Iterator[Case]:
+def cover(candidates: Iterator[Case], met: set[tuple[str, str]]) -> Iterator[Case]:
     """Takes the case with the most new pairs until none has any. The same lists give the same cases."""
-    pairs = {case: case.pairs for case in possible(codecs, links)}
+    pairs = {case: case.pairs for case in candidates}
     gains = {case: len(own - met) for case, own in pairs.items()}
     for most in range(max(gains.values()), 0, -1):
         # Gains only fall, so a case that had too few last time need not be counted again.
@@ -76,6 +77,9 @@ def cover(codecs: tuple[str, ...], links: tuple[str, ...], met: set[tuple[str, s
 def cases() -> list[Case]:
     """DPDK comes last and apart, so that a node without it loses no other pair."""
     met: set[tuple[str, str]] = set()
-    codec_sets = [CODECS[:CODECS_COVERED_TOGETHER], *((codec,) for codec in CODECS[CODECS_COVERED_TOGETHER:])]
+    first, later = CODECS[:CODECS_COVERED_TOGETHER], CODECS[CODECS_COVERED_TOGETHER:]
+    rounds = [(FIRST_DETECTORS, first), (DETECTORS, first), *((DETECTORS, (codec,)) for codec in later)]
     link_sets = [tuple(link for link in LINKS if link != "dpdk"), ("dpdk",)]
-    return [case for codecs, links in product(codec_sets, link_sets) for case in cover(codecs, links, met)]
+    return [
+        case for lists, links in product(rounds, link_sets) for case in cover(possible(*lists, links), met)
+    ]
