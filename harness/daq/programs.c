@@ -156,6 +156,21 @@ static enum status start_all(struct programs *programs, struct launch launch, ui
     return STATUS_OK;
 }
 
+/* The run's own scenario leaves out what follows from the source, since that would outlive a change of the
+ * source. A pipeline sees only the cards, and so gets a copy that has it. */
+static enum status save_scenario(const struct plan *plan, const struct run_folder *folder,
+                                 char path[PATH_MAX], struct error *error)
+{
+    const char *constants = folder->paths[RUN_PIPELINE_CONSTANTS];
+    const char *copy = folder->paths[RUN_PIPELINE_SCENARIO];
+    struct scenario told = plan->scenario;
+    told.source.beam.photon_kev = plan->extent.photon_kev;
+    if (path_exists(constants))
+        TRY(text_format(told.detector.constants, sizeof told.detector.constants, error, "%s", constants));
+    TRY(scenario_save(&told, copy, error));
+    return realpath(copy, path) ? STATUS_OK : FAIL(error, STATUS_HOST, "%s: %s", copy, strerror(errno));
+}
+
 enum status programs_start(struct programs *programs, const struct plan *plan,
                            const struct run_folder *folder, const char *cards, const char *control,
                            struct error *error)
@@ -176,8 +191,7 @@ enum status programs_start(struct programs *programs, const struct plan *plan,
     };
     TRY(description_fit_detector(description, &plan->detector, &launch.detector_words, error));
     TRY(path_installed(stand_ins, "share/beamrig/daq/stand_ins", error));
-    if (!realpath(folder->paths[RUN_SCENARIO], scenario))
-        return FAIL(error, STATUS_HOST, "%s: %s", folder->paths[RUN_SCENARIO], strerror(errno));
+    TRY(save_scenario(plan, folder, scenario, error));
     TRY(path_join(files, launch.work, description->files, error));
     TRY(folder_create(files, error));
     return start_all(programs, launch, plan->schedule.panels, error);

@@ -38,6 +38,7 @@ static const char *const names[RUN_ENTRIES] = {
     [RUN_PIPELINE_LOG] = "logs/drp-gpu.log",
     [RUN_PIPELINE_JSON] = "logs/drp-gpu.json",
     [RUN_PIPELINE_CONSTANTS] = "logs/constants.h5",
+    [RUN_PIPELINE_SCENARIO] = "logs/pipeline.yaml",
     [RUN_PIPELINE_WORK] = WORK_FOLDER,
 };
 
@@ -61,7 +62,8 @@ static const struct own_file {
     {OF_A_RUN "scenario.yaml", &output_scenario},
     {OF_A_RUN "golden.h5", &output_golden},
     {OF_A_RUN "sample.h5", &output_sample},
-    {OF_A_RUN "logs/@(@(emulator|drp-gpu).@(log|json?(.+([0-9])))|constants.h5|golden.yaml)", NULL},
+    {OF_A_RUN "logs/@(@(emulator|drp-gpu).@(log|json?(.+([0-9])))|constants.h5|@(golden|pipeline).yaml)",
+     NULL},
     {"crystfel/"
      "@(batch-in-hand|crystal.cell|detector.geom|halves.lst|symmetry.hkl|@(get_hkl|indexamajig|partialator)."
      "log)",

@@ -22,7 +22,8 @@ enum run_entry {
     RUN_EMULATOR_JSON,
     RUN_PIPELINE_LOG,
     RUN_PIPELINE_JSON,
-    RUN_PIPELINE_CONSTANTS, /* while drp-gpu runs on a replay in keV or photons */
+    RUN_PIPELINE_CONSTANTS, /* while the pipeline runs on a replay in keV or photons */
+    RUN_PIPELINE_SCENARIO,  /* what another pipeline is told */
     RUN_PIPELINE_WORK,      /* Another pipeline runs here, and has its logs here. */
     RUN_ENTRIES,
 };

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import xtc
 from conftest import unavailable
-from golden_data import TINY
+from golden_data import TINY, golden
 from processes import members, started, wait_until
 from rig import BEAMRIG, DRP_GPU, FIXTURES, PREFIX, ROOT, beamrig, flags
 
@@ -184,14 +184,31 @@ def test_the_small_pipeline_hangs_on_a_tight_disable_as_theirs_does(tmp_path):
         assert not members(process.pid)
 
 
+OUR_OWN = [str(DRP_GPU), "{scenario}", "--card", "{cards}", "--backend", "cpu", "--out", "xtc"]
+
+
 def test_a_description_of_ones_own_without_run_control(tmp_path):
-    mine = described(
-        tmp_path, [str(DRP_GPU), "{scenario}", "--card", "{cards}", "--backend", "cpu", "--out", "xtc"]
-    )
+    mine = described(tmp_path, OUR_OWN)
     result = run(
         tmp_path / "out", **SMALL | {"pipeline": mine, "panels": 2, "codec": "pack", "fault": "drop@2"}
     )
     assert (result["ledger"]["written"], result["ledger"]["lost_to_faults"]) == (5, 1)
+
+
+def test_a_pipeline_is_told_the_scenes_photon_energy(tmp_path):
+    out, options = tmp_path / "out", SMALL | {"pipeline": described(tmp_path, OUR_OWN)}
+    assert run(out, **options)["provenance"]["codec"] == "photon"
+    assert "photon-energy" not in (out / "scenario.yaml").read_text()
+    assert run(out, force=True, **options)["ledger"]["written"] == 6
+
+
+def test_a_pipeline_is_told_a_replays_mask(tmp_path):
+    frames = np.ones((6, *golden(tmp_path, TINY, events=1)["raw"].shape[2:]), "f4")
+    frames[:, 1, 2] = np.nan
+    np.save(tmp_path / "frames.npy", frames)
+    replay = {"replay": tmp_path / "frames.npy", "units": "kev", "codec": "calib"}
+    result = run(tmp_path / "out", **SMALL | replay | {"pipeline": described(tmp_path, OUR_OWN)})
+    assert result["ledger"]["written"] == 6
 
 
 @pytest.mark.parametrize("ending", ["time-out", "SIGKILL"])
