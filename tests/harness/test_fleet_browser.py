@@ -5,7 +5,7 @@ import time
 from urllib.parse import unquote
 
 import pytest
-from browsers import visit
+from browsers import follow, visit
 from fleets import DAY, WHOLE_SUITE, started, store, twenty_nodes
 from rig import beamrig
 
@@ -47,10 +47,10 @@ def test_the_fleet_fits_one_screen_and_leads_to_the_first_red_night(browser, fle
     assert colour("gpu2") not in (colour("gpu4"), colour("gpu12"))
     reasons = page.inner_text(".reasons")
     assert f"{started(first_red)} (3 nights); changed that night: driver 550.54 -> 560.28" in reasons
-    page.locator(".reasons a", has_text="since").first.click()
+    follow(page.locator(".reasons a", has_text="since"))
     assert f"{first_red.name}/night.html" in page.url and "slower" in page.inner_text(":target")
 
-    page.locator(":target a", has_text="rate").click()
+    follow(page.locator(":target a", has_text="rate"))
     plot = page.locator(":target")
     assert [plot.locator(f"svg .{part}").count() for part in ("band", "step")] == [1, 2]
     assert plot.locator(".out").get_attribute("d").count("M") == 3
@@ -64,13 +64,13 @@ def test_a_page_that_nothing_draws_again_turns_stale_and_keeps_names_as_text(bro
     beamrig("nights", "page", nights=tmp_path)
     page, _, errors = visit(browser, tmp_path / "index.html")
     assert (states(page), page.get_attribute(".headline", "data-state")) == ({ODD: "GREEN"}, "GREEN")
-    page.click(".test a")
+    follow(page.locator(".test a"))
     assert folder.name in unquote(page.url) and ODD in page.inner_text(":target")
 
     page.add_init_script(f"Date.now = () => {1000 * (time.time() + 60 * DAY)}")
     page.goto((tmp_path / "index.html").as_uri())
     assert (states(page), page.get_attribute(".headline", "data-state")) == ({ODD: "STALE"}, "RED")
     assert "0 green, 1 stale" in page.inner_text("h1") and page.inner_text(".age") == "60 days ago"
-    page.click(".grid th a")
+    follow(page.locator(".grid th a"))
     assert page.inner_text("h1") == f"{ODD}: STALE"
     assert (page.title(), errors) == ("beamrig: nights", [])

@@ -35,3 +35,9 @@ def visit(browser, path):
     page.on("pageerror", errors.append)
     page.goto(path.as_uri())
     return page, [url for url in requests if url != path.as_uri() and not url.startswith("data:")], errors
+
+
+def follow(link):
+    """A click returns while the next page is still being read, so wait until that is whole."""
+    with link.page.expect_navigation():
+        link.first.click()
