@@ -23,7 +23,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 
 def unavailable(need, reason):
-    """Skips the test, or fails it where BEAMRIG_REQUIRE names `need`. CI can install all but a GPU and data."""
+    """Skips the test, or fails it where BEAMRIG_REQUIRE names `need`. CI cannot install a GPU or data."""
     required = os.environ.get("BEAMRIG_REQUIRE", "").split(",")
     if need in required or ("all-but-gpu" in required and need not in ("gpu", "samples")):
         pytest.fail(f"{need} is required: {reason}")
