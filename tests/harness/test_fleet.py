@@ -100,8 +100,10 @@ def test_the_caches_follow_the_folder(tmp_path):
     (tmp_path / "fleet/n.history").write_text("{")
     shutil.rmtree(last)
     assert started(old) in listed(tmp_path, status=0)["n"]
-    (store(tmp_path, "n", 0) / "night.json").write_text("{")
-    assert "left out: " in beamrig("nights", "list", nights=tmp_path, status=1).stdout
+    for folder in (last, tmp_path / "unknown"):
+        folder.mkdir()
+        (folder / "night.json").write_text("{")
+        assert f"left out: {folder}" in beamrig("nights", "list", nights=tmp_path, status=1).stdout
 
 
 def test_stored_nights_and_rosters_of_each_version_are_shown(tmp_path):

@@ -53,6 +53,7 @@ def store(
     night["verdict"] = "fail" if failed or more.get("complete") is False else "pass"
     folder.mkdir(parents=True)
     (folder / "night.json").write_text(json.dumps(night | {"tests": outcomes, "runs": runs} | more))
+    (folder / "summary.txt").write_text(night["verdict"])
     return folder
 
 

@@ -48,7 +48,8 @@ def stamp_of(folder: Path) -> str:
         info = (folder / SUMMARY_FILE).stat()
     except OSError:
         return "none"
-    return f"{info.st_ino} {info.st_mtime_ns}"
+    # Lustre counts whole seconds, and a file system may use an inode again.
+    return f"{info.st_ino} {info.st_mtime_ns} {info.st_size}"
 
 
 def newest_of_each_node_first(folders: set[str]) -> list[str]:
