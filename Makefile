@@ -50,7 +50,7 @@ SHARED_FILES := $(patsubst fixtures/%,$(BUILD)/share/beamrig/%,$(wildcard fixtur
 	$(BUILD)/share/beamrig/compare/function.py
 
 ifeq ($(CUDA),1)
-SOURCES += $(sort $(shell find pipeline -name '*.cu'))
+SOURCES += $(sort $(shell find $(FOLDERS) -name '*.cu'))
 CUDA_HOME := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
 # The static runtime loads the driver on first use, so the programs start on a host without one.
 LIBS += $(addprefix -L,$(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/targets/*/lib)) \

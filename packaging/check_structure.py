@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-COMMON = [f"common/{name}" for name in ("base", "io", "detector", "xtc2", "reduction", "link", "cli")]
+COMMON = [
+    f"common/{name}" for name in ("base", "io", "detector", "xtc2", "reduction", "device", "link", "cli")
+]
 # Each folder may include its own headers, and those of the folders beside it here.
 MAY_USE = {folder: COMMON[:place] for place, folder in enumerate(COMMON)} | {
     "emulator": COMMON,

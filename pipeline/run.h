@@ -3,10 +3,10 @@
 
 #include "common/detector/constants.h"
 #include "common/detector/settings.h"
+#include "common/device/device.h"
 #include "common/link/fibre.h"
 #include "common/reduction/settings.h"
 #include "common/reduction/trigger.h"
-#include "pipeline/device/device.h"
 #include "pipeline/teb/ranks.h"
 
 struct pipeline_run {

@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "common/device/device.h"
 #include "harness/bench/choice.h"
-#include "pipeline/device/device.h"
 
 struct plan;
 struct trials;

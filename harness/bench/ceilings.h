@@ -2,7 +2,7 @@
  * plain copies. */
 #pragma once
 
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 
 #define CEILING_MOST_BACK 4.0 /* more than any codec gives, but for frames of a few pixels */
 

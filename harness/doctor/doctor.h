@@ -6,7 +6,7 @@
 
 #include "common/cli/scenario.h"
 #include "common/detector/detector.h"
-#include "pipeline/device/cuda_facts.h"
+#include "common/device/cuda_facts.h"
 
 enum finding_state {
     FINDING_OK,

@@ -6,7 +6,7 @@
 
 #include "common/base/portable.h"
 #include "common/detector/constants.h"
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 
 #define CALIBRATION_NAN 0x7FC00000u /* processors differ in the NaN that arithmetic gives */
 

@@ -1,6 +1,6 @@
 /* A kernel for each step. Block (x, y) works on frame y. A group belongs to a team of threads, a warp or a
  * whole block, which keeps as much of it in registers as fits. */
-#include "pipeline/device/block.cuh"
+#include "pipeline/block.cuh"
 
 extern "C" {
 #include "pipeline/calibrate/common_mode_job.h"

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/device/cuda.cuh"
 #include "pipeline/chunk.h"
-#include "pipeline/device/cuda.cuh"
 
 extern "C" {
 #include "pipeline/calibrate/calibration.h"

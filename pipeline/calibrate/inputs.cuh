@@ -6,8 +6,8 @@
 
 #include <cuda_pipeline_primitives.h>
 
+#include "pipeline/block.cuh"
 #include "pipeline/calibrate/cuda.cuh"
-#include "pipeline/device/block.cuh"
 
 extern "C" {
 #include "pipeline/calibrate/frames.h"

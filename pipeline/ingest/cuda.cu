@@ -1,6 +1,6 @@
 /* No kernel waits on a doorbell. Each look is a launch of its own, and the kernels that read the pixels are
  * launched after it: NVIDIA orders a peer's writes only for work that starts after them. */
-#include "pipeline/device/cuda.cuh"
+#include "common/device/cuda.cuh"
 
 #include <cuda.h>
 #include <dlfcn.h>

@@ -4,8 +4,8 @@
 #include "common/base/portable.h"
 #include "common/detector/batcher.h"
 #include "common/detector/timing.h"
+#include "common/device/device.h"
 #include "firmware-models/dma.h"
-#include "pipeline/device/device.h"
 
 /* All cards' buffers lie in one allocation, ordered (buffer, card), so a run of events has one stride. */
 struct buffer_ring {

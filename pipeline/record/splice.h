@@ -1,7 +1,7 @@
 /* A splice makes many small copies into device memory, in one call. */
 #pragma once
 
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 
 struct splice_piece {
     uint8_t *to;

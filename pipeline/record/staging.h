@@ -2,7 +2,7 @@
  * cuFile write the other, always in whole blocks. */
 #pragma once
 
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 #include "pipeline/record/cufile.h"
 
 struct staging;

@@ -3,7 +3,7 @@
  * each stream, and joins its chunks. */
 #pragma once
 
-#include "pipeline/device/block.cuh"
+#include "pipeline/block.cuh"
 
 extern "C" {
 #include "pipeline/reduce/job.h"

@@ -1,6 +1,6 @@
 /* One kernel walks the tails, a thread to a frame. In the next a thread owns 8 pixels of the image, and
  * fetches them from several frames with their sources in registers. */
-#include "pipeline/device/cuda.cuh"
+#include "common/device/cuda.cuh"
 
 extern "C" {
 #include "pipeline/unpack/job.h"

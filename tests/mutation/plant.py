@@ -21,7 +21,7 @@ from hunt import survives
 from universalmutator.mutator import mutants_regexp
 
 PROJECT = Path(__file__).resolve().parents[2]
-SCOPE = ("pipeline/", "firmware-models/", "emulator/faults/", "emulator/targets/")
+SCOPE = ("pipeline/", "common/device/", "firmware-models/", "emulator/faults/", "emulator/targets/")
 SENDING_SIDE = tuple(f"emulator/{name}.c" for name in ("emulator", "framer", "schedule", "sequence"))
 RULES = ["universal.rules", "c_like.rules", "c.rules"]
 # A header with more users than this would cost a large part of a build for each mutant.

@@ -2,7 +2,7 @@
  * Symbols travel four to a word, so that one dot product sums them or makes a table's index. */
 #pragma once
 
-#include "pipeline/device/block.cuh"
+#include "pipeline/block.cuh"
 #include "pipeline/reduce/photon/format.h"
 
 using Values = float[GROUP_VALUES];

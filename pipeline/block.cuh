@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/device/cuda.cuh"
 #include "pipeline/chunk.h"
-#include "pipeline/device/cuda.cuh"
 
 constexpr unsigned THREADS = CHUNK_GROUPS;
 constexpr unsigned WARPS = THREADS / WARP;

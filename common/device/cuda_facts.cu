@@ -1,9 +1,9 @@
-#include "pipeline/device/cuda.cuh"
+#include "common/device/cuda.cuh"
 
 #include <cstdio>
 
 extern "C" {
-#include "pipeline/device/cuda_facts.h"
+#include "common/device/cuda_facts.h"
 }
 
 namespace

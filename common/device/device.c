@@ -1,4 +1,4 @@
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #include <cuda_runtime.h>
 
 extern "C" {
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 }
 
 constexpr unsigned WARP = 32;

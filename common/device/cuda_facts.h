@@ -1,7 +1,7 @@
 /* `beamrig doctor` asks here what CUDA knows of a host. */
 #pragma once
 
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 
 struct cuda_facts {
     int runtime, driver; /* 1000 * major + 10 * minor; the driver's is the newest CUDA that it supports */

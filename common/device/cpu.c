@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "pipeline/device/device.h"
+#include "common/device/device.h"
 
 static bool is_allocation(enum resource kind)
 {

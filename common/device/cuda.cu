@@ -1,4 +1,4 @@
-#include "pipeline/device/cuda.cuh"
+#include "common/device/cuda.cuh"
 
 #include <cstdio>
 #include <mutex>
