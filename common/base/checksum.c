@@ -23,3 +23,11 @@ uint64_t checksum_event(const struct stream_digest *panels, size_t count)
 {
     return XXH3_64bits(panels, count * sizeof *panels);
 }
+
+uint64_t checksum_frame(const uint16_t *words, uint32_t panels, size_t panel_pixels)
+{
+    uint64_t hash = 0;
+    for (uint32_t panel = 0; panel < panels; panel++, words += panel_pixels)
+        hash += checksum_panel_share(checksum_stream(words, panel_pixels * sizeof *words).sum, panel);
+    return hash;
+}

@@ -19,3 +19,12 @@ PORTABLE uint64_t checksum_term(uint32_t low, uint32_t high, uint32_t index)
 
 struct stream_digest checksum_stream(const void *stream, size_t bytes);
 uint64_t checksum_event(const struct stream_digest *panels, size_t count);
+
+/* A frame's hash is the sum of its panels' shares, where `sum` is that of the terms of a panel's raw words.
+ * The share is linear in `sum`, so each thread or rank may add that of its own part. */
+PORTABLE uint64_t checksum_panel_share(uint64_t sum, uint32_t panel)
+{
+    return sum * (2 * (uint64_t)panel + 1) * 0x9E3779B97F4A7C15u;
+}
+
+uint64_t checksum_frame(const uint16_t *words, uint32_t panels, size_t panel_pixels);
