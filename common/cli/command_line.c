@@ -79,36 +79,54 @@ static enum status set_flag(struct options *options, const struct option_entry *
     return STATUS_BAD_INPUT;
 }
 
+/* Takes the argument or the flag at argv[*at], and leaves *at on the last word that belongs to it. */
+static enum status take_word(const struct command *command, int argc, char **argv, int *at,
+                             struct options *options, struct flags *flags, struct error *error)
+{
+    if (argv[*at][0] != '-') {
+        if (options->argument_count == command->most_arguments)
+            return FAIL(error, STATUS_BAD_INPUT, "unexpected '%s'; usage: %s %s", argv[*at], command->name,
+                        command->usage);
+        options->arguments[options->argument_count++] = argv[*at];
+        return STATUS_OK;
+    }
+    struct flag flag;
+    TRY(read_flag(&flags->accepted, argc, argv, at, &flag, error));
+    if (flag.entry->kind == OPTION_FAULTS)
+        return set_flag(options, flag.entry, flag.value, error);
+    const ptrdiff_t index = flag.entry - flags->accepted.entries;
+    const char **value = &flags->values[index];
+    if (flag.entry->kind == OPTION_ENERGY && !*value && *at + 1 < argc &&
+        (names_equal(argv[*at + 1], "eV") || names_equal(argv[*at + 1], "keV"))) {
+        TRY(text_format(flags->energies[index], sizeof *flags->energies, error, "%s %s", flag.value,
+                        argv[++*at]));
+        flag.value = flags->energies[index];
+    }
+    if (*value && strcmp(*value, flag.value) != 0)
+        return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'", flag.entry->name,
+                    *value, flag.value);
+    *value = flag.value;
+    return STATUS_OK;
+}
+
+/* Reports the first refusal, but reads on, because the --prometheus file must tell of it wherever that flag
+ * stands. */
 static enum status split_words(const struct command *command, int argc, char **argv, struct options *options,
                                struct flags *flags, struct error *error)
 {
+    enum status first = STATUS_OK;
+    struct error later;
     for (int at = 0; at < argc; at++) {
-        if (argv[at][0] == '-') {
-            struct flag flag;
-            TRY(read_flag(&flags->accepted, argc, argv, &at, &flag, error));
-            if (flag.entry->kind == OPTION_FAULTS) {
-                TRY(set_flag(options, flag.entry, flag.value, error));
-                continue;
-            }
-            const ptrdiff_t index = flag.entry - flags->accepted.entries;
-            const char **value = &flags->values[index];
-            if (flag.entry->kind == OPTION_ENERGY && !*value && at + 1 < argc &&
-                (names_equal(argv[at + 1], "eV") || names_equal(argv[at + 1], "keV"))) {
-                TRY(text_format(flags->energies[index], sizeof *flags->energies, error, "%s %s", flag.value,
-                                argv[++at]));
-                flag.value = flags->energies[index];
-            }
-            if (*value && strcmp(*value, flag.value) != 0)
-                return FAIL(error, STATUS_BAD_INPUT, "--%s is given twice, as '%s' and '%s'",
-                            flag.entry->name, *value, flag.value);
-            *value = flag.value;
-        } else if (options->argument_count < command->most_arguments) {
-            options->arguments[options->argument_count++] = argv[at];
-        } else {
-            return FAIL(error, STATUS_BAD_INPUT, "unexpected '%s'; usage: %s %s", argv[at], command->name,
-                        command->usage);
-        }
+        const enum status status =
+            take_word(command, argc, argv, &at, options, flags, first ? &later : error);
+        first = first ? first : status;
     }
+    const char *counters = flag_value(flags, "prometheus");
+    const enum status status =
+        counters ? set_flag(options, option_named("prometheus"), counters, first ? &later : error)
+                 : STATUS_OK;
+    if (first || status)
+        return first ? first : status;
     if (options->argument_count < command->least_arguments)
         return FAIL(error, STATUS_BAD_INPUT, "too few arguments; usage: %s %s", command->name,
                     command->usage);
@@ -202,10 +220,6 @@ static enum status parse(const struct command *command, int argc, char **argv, s
         TRY(set_flag(options, option_named("peer-timeout"), timeout, error));
         process_set_timeout(options->scenario.link.peer_timeout);
     }
-    /* This one comes first, so that its file can tell of a refusal of the others. */
-    for (const struct option_entry *entry = flags.accepted.entries; entry->name; entry++)
-        if (!strcmp(entry->name, "prometheus") && flag_value(&flags, entry->name))
-            TRY(set_flag(options, entry, flag_value(&flags, entry->name), error));
     TRY(load_plug_ins(command, &flags, options, error));
     if (command->takes_scenario && options->argument_count)
         TRY(options_load_scenario(options, options->arguments[0], error));

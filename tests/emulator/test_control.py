@@ -255,6 +255,7 @@ def test_a_terminal_gets_one_line_that_is_redrawn(steered):
     assert b"\n" not in shown
 
 
-def test_a_refused_emulator_leaves_its_status_in_the_counters(tmp_path):
-    beamrig("emulate", prometheus=tmp_path / "a.prom", rate="fast", to="fibre:a", status=2)
+@pytest.mark.parametrize("mistake", ["--rate=fast", "--raet=1kHz", "--events", "--seed=1 --seed=2", "a b"])
+def test_a_refused_emulator_leaves_its_status_in_the_counters(tmp_path, mistake):
+    beamrig("emulate", *mistake.split(), prometheus=tmp_path / "a.prom", to="fibre:a", status=2)
     assert 'beamrig_emulator_exit_status{alias="a"} 2' in (tmp_path / "a.prom").read_text()
