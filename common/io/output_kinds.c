@@ -20,8 +20,7 @@ const struct output_kind output_golden = {"golden data", .attribute = "beamrig_v
 const struct output_kind output_geometry = {"geometry", .marks = {MARK("; Written by beamrig export.")}};
 /* These are the source address and the type that packet_wrap() gives. */
 const struct output_kind output_capture = {"capture", .marks = {MARK("\2\0\0\0\0\1\10\0")}};
-/* A codec's stream or its values have no signature, but neither is text or HDF5. */
-const struct output_kind output_bare = {"codec stream or values", .marks = {MARK("\0")}};
+const struct output_kind output_bare = {"codec stream or values", .lacks_signature = true};
 const struct output_kind output_scenario = {"scenario",
                                             .marks = {MARK("\nteb-jitter: "), MARK("\nsocket-buffer: ")}};
 const struct output_kind output_page = {"page", .marks = {MARK("<title>beamrig: ")}, .is_redrawn = true};
@@ -44,6 +43,8 @@ static const char *const foreign_starts[] = {"\177ELF", "\223NUMPY", "\37\213\10
 bool output_is_of_kind(const char *path, const struct output_kind *kind)
 {
     struct error unused;
+    if (kind->lacks_signature)
+        return false;
     if (kind->attribute || hdf5_is_file(path)) {
         hid_t file = 0;
         bool marked =

@@ -18,6 +18,7 @@ struct output_kind {
     const char *name;
     const char *attribute;       /* that the root of such an HDF5 file has */
     struct output_mark marks[2]; /* that any other such file has near its start */
+    bool lacks_signature;        /* it looks like a user's own file, so it is never replaced */
     bool is_record;              /* it tells what happened up to an interruption, so it grows in place */
     bool is_redrawn;             /* it is made from other files, so it is replaced without --force */
 };

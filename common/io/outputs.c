@@ -232,11 +232,14 @@ enum status output_check_replaceable(const struct output_guard *guard, const cha
     /* drp-gpu claims nothing, and locks its XTC2 files themselves. */
     if (another_holds_in(others.claim, LOCK_NAME) || another_holds(path))
         return FAIL(error, STATUS_BAD_INPUT, "%s is being written by another command", path);
-    if (!is_ours(path, kind))
+    const bool ours = is_ours(path, kind);
+    if (!ours && !(kind && kind->lacks_signature))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s exists and is not beamrig's %s, so not even --force replaces it; remove it, or "
                     "choose another name",
                     path, kind ? kind->name : "file");
+    if (!ours)
+        return FAIL(error, STATUS_BAD_INPUT, "%s exists; remove it, or choose another name", path);
     if (guard->force || (kind && kind->is_redrawn))
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT, "%s exists; choose another name%s", path,

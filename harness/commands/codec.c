@@ -100,7 +100,7 @@ const struct command command_codec = {
         TAKES_AS("photon-energy", "KEV", "of the beam, to encode with photon"),
         OWN("columns", struct request, columns, COUNT, .value_name = "N",
             .help = "of the image, so that photon knows its edges", .low = 1, .high = STREAM_MOST_VALUES),
-        TAKES("plug-in"), TAKES("force"), TAKES_PLUG_IN_TIMEOUT),
+        TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT),
     .own_bytes = sizeof(struct request),
     .least_arguments = 3,
     .most_arguments = 3,

@@ -91,7 +91,8 @@ def codec_seeds(scratch):
     for values in (widths, noise, [np.nan, np.inf, 1], np.r_[np.zeros(4090), widths[:40]]):
         np.float32(values).tofile(scratch / "values")
         for codec in ("pack", "dither", "photon", "lc", "pfpl", "sleek", "sz3"):
-            options = {"codec": codec, "photon_energy": 9.5, "backend": "cpu", "force": True}
+            options = {"codec": codec, "photon_energy": 9.5, "backend": "cpu"}
+            (scratch / "stream").unlink(missing_ok=True)
             beamrig("codec", "encode", scratch / "values", scratch / "stream", **options)
             yield codec, (scratch / "stream").read_bytes()
 

@@ -41,7 +41,6 @@ def writers(made):
         "export": ["export", recorded, "--out={}"],
         "verify": ["verify", recorded, "--golden", made / "run" / "golden.h5", "--json={}"],
         "constants": ["constants", *tiny, "--from-darks", made / "darks.h5", "--out={}"],
-        "codec": ["codec", "encode", "--backend=cpu", made / "values", "{}"],
         "capture": ["emulate", *flags(**MODULE), "--to=pcap:{}"],
         "counts": ["emulate", *flags(**MODULE), f"--to=pcap:{os.devnull}", "--json={}"],
         "record": ["card", "exec", *tiny, "--events=1", "--golden={}", "--", "true"],
@@ -49,7 +48,7 @@ def writers(made):
     }
 
 
-WRITERS = ["golden", "export", "verify", "constants", "codec", "capture", "counts", "record", "bench"]
+WRITERS = ["golden", "export", "verify", "constants", "capture", "counts", "record", "bench"]
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -88,10 +87,14 @@ def test_a_folder_is_no_name_for_a_file(made, tmp_path, monkeypatch, name):
     assert contents(tmp_path) == before
 
 
-def test_codec_knows_a_users_array_from_its_own_values(made, tmp_path):
-    np.save(tmp_path / "frame.npy", np.zeros(9))
-    words = ["codec", "encode", "--backend=cpu", "--force", made / "values", tmp_path / "frame.npy"]
-    assert "is not beamrig's" in beamrig(*words, status=2).stderr
+def test_codec_never_replaces_a_file_since_a_users_values_look_like_its_own(made, tmp_path):
+    original = tmp_path / "frame.f32"
+    np.arange(9, dtype="f4").tofile(original)
+    before = contents(tmp_path)
+    words = ["codec", "encode", "--backend=cpu", made / "values", original]
+    assert "frame.f32 exists; remove it" in beamrig(*words, status=2).stderr
+    beamrig(*words, "--force", status=2)
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("earlier", [False, True])

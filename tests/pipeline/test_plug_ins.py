@@ -138,12 +138,12 @@ def test_the_codec_command_takes_it(tmp_path, example, backend):
     values = np.float32([0, 4, -7, 1e6, np.nan] * 999)
     values.tofile(tmp_path / "in")
     options = {"plug_in": example("bytes_codec"), "backend": backend}
-    beamrig("codec", "encode", "--force", tmp_path / "in", tmp_path / "stream", **options)
+    beamrig("codec", "encode", tmp_path / "in", tmp_path / "stream", **options)
     assert (tmp_path / "stream").stat().st_size == 4 + values.size + 4 * 2 * 999
-    beamrig("codec", "decode", "--force", tmp_path / "stream", tmp_path / "out", **options)
+    beamrig("codec", "decode", tmp_path / "stream", tmp_path / "out", **options)
     np.testing.assert_allclose(np.fromfile(tmp_path / "out", "f4"), values, atol=3, rtol=0)
     (tmp_path / "cut").write_bytes((tmp_path / "stream").read_bytes()[:-1])
-    done = beamrig("codec", "decode", "--force", tmp_path / "cut", tmp_path / "out", status=2, **options)
+    done = beamrig("codec", "decode", tmp_path / "cut", tmp_path / "none", status=2, **options)
     assert "bytes stream: an escaped value is missing" in done.stderr
 
 

@@ -161,7 +161,8 @@ def sample():
 
 def decode(folder, stream, status):
     (folder / "in").write_bytes(stream)
-    return beamrig("codec", "decode", "--force", folder / "in", folder / "out", codec="roibin", status=status)
+    (folder / "out").unlink(missing_ok=True)
+    return beamrig("codec", "decode", folder / "in", folder / "out", codec="roibin", status=status)
 
 
 def test_a_stream_decodes_on_its_own(tmp_path, sample):
@@ -201,5 +202,5 @@ def test_a_stream_of_the_wrong_length_or_padding_is_refused(tmp_path, sample):
 
 def test_values_without_a_shape_are_not_encoded(tmp_path):
     (tmp_path / "in").write_bytes(bytes(64))
-    done = beamrig("codec", "encode", "--force", tmp_path / "in", tmp_path / "out", codec="roibin", status=2)
+    done = beamrig("codec", "encode", tmp_path / "in", tmp_path / "out", codec="roibin", status=2)
     assert "roibin needs an image's shape" in done.stderr

@@ -13,7 +13,7 @@ def filtered(direction, data, **options):
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "in put"), Path(folder, "out")
         source.write_bytes(data)
-        done = beamrig("codec", direction, "--force", source, target, **options)
+        done = beamrig("codec", direction, source, target, **options)
         return done, target.read_bytes() if target.exists() else None
 
 
