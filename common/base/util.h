@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "common/base/portable.h"
+
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "beamrig needs a little-endian host"
 #endif
@@ -26,39 +28,39 @@
 #error "beamrig needs GCC 11 or later"
 #endif
 
-static inline uint64_t min_u64(uint64_t a, uint64_t b)
+PORTABLE uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
 
-static inline uint64_t max_u64(uint64_t a, uint64_t b)
+PORTABLE uint64_t max_u64(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
 }
 
-static inline uint64_t clamp_u64(uint64_t value, uint64_t low, uint64_t high)
+PORTABLE uint64_t clamp_u64(uint64_t value, uint64_t low, uint64_t high)
 {
     return min_u64(max_u64(value, low), high);
 }
 
-static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
+PORTABLE uint64_t divide_up(uint64_t value, uint64_t divisor)
 {
     return (value + divisor - 1) / divisor;
 }
 
-static inline uint64_t round_up(uint64_t value, uint64_t multiple)
+PORTABLE uint64_t round_up(uint64_t value, uint64_t multiple)
 {
     return divide_up(value, multiple) * multiple;
 }
 
 #define DEFINE_ACCESS(name, type)                                                                            \
-    static inline type load_##name(const void *from)                                                         \
+    PORTABLE type load_##name(const void *from)                                                              \
     {                                                                                                        \
         type value;                                                                                          \
         memcpy(&value, from, sizeof value);                                                                  \
         return value;                                                                                        \
     }                                                                                                        \
-    static inline void store_##name(void *to, type value)                                                    \
+    PORTABLE void store_##name(void *to, type value)                                                         \
     {                                                                                                        \
         memcpy(to, &value, sizeof value);                                                                    \
     }
@@ -69,12 +71,12 @@ DEFINE_ACCESS(u64, uint64_t)
 DEFINE_ACCESS(f32, float)
 DEFINE_ACCESS(f64, double)
 
-static inline uint32_t bits_of_float(float value)
+PORTABLE uint32_t bits_of_float(float value)
 {
     return load_u32(&value);
 }
 
-static inline float float_of_bits(uint32_t bits)
+PORTABLE float float_of_bits(uint32_t bits)
 {
     return load_f32(&bits);
 }

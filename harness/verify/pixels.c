@@ -1,15 +1,13 @@
 /* Decodes and compares panels on the workers, a queue at a time. Each worker reads its own golden panel, so
  * that one reads while the others compute. */
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/hdf5.h"
-#include "golden/reference/photon.h"
+#include "golden/check/compare.h"
 #include "golden/reference/roibin.h"
-#include "harness/verify/compare.h"
 #include "harness/verify/verifier.h"
 
 #define QUEUE_BYTES (256 * MIB)
@@ -29,8 +27,7 @@ struct job {
 
     enum status status;
     struct error error;
-    struct pixel_comparison result;
-    uint32_t expected, found; /* the first wrong pixel's word, or its value's bits */
+    struct stream_findings findings;
 };
 
 /* A worker's images, of words or of values. */
@@ -115,19 +112,12 @@ static enum status make_images(const struct verifier *verifier, const struct job
     return STATUS_OK;
 }
 
-static uint32_t pixel_bits(const void *image, size_t pixel, bool words)
+struct pixel_promise pixels_promise(const struct verifier *verifier)
 {
-    return words ? ((const uint16_t *)image)[pixel] : bits_of_float(((const float *)image)[pixel]);
-}
-
-static struct pixel_comparison compare_energies(const struct verdict *verdict, const struct images *images,
-                                                size_t pixels)
-{
-    if (verdict->photon.kev == 0)
-        return compare_values(images->expected, images->decoded, images->exact, pixels, verdict->error_bound);
-    photon_find_broken(verdict->photon, verdict->stage_tolerance, images->expected, images->decoded, pixels,
-                       images->exact);
-    return compare_values(images->expected, images->decoded, images->exact, pixels, DBL_MAX);
+    const struct verdict *verdict = verifier->verdict;
+    const struct selection *selection = &verifier->recording.selection;
+    return (struct pixel_promise){verdict->error_bound, verdict->photon, verdict->stage_tolerance,
+                                  selection->roi_radius, selection->bin};
 }
 
 static void run_job(void *context, size_t item, unsigned worker)
@@ -139,11 +129,10 @@ static void run_job(void *context, size_t item, unsigned worker)
     if (job->status)
         return;
     size_t pixels = recording_pixels(&verifier->recording);
-    bool words = holds_words(verifier, job);
-    job->result = words ? compare_words(images->expected, images->decoded, pixels)
-                        : compare_energies(verifier->verdict, images, pixels);
-    job->expected = pixel_bits(images->expected, job->result.first_wrong, words);
-    job->found = pixel_bits(images->decoded, job->result.first_wrong, words);
+    const struct pixel_promise promise = pixels_promise(verifier);
+    job->findings = holds_words(verifier, job)
+                        ? compare_words(images->expected, images->decoded, pixels)
+                        : compare_values(&promise, images->expected, images->decoded, images->exact, pixels);
     const void *original =
         codec_facts(verifier->recording.codec)->keeps_boxes ? images->calibrated : images->expected;
     if (!job->prescaled)
@@ -174,26 +163,31 @@ static struct pixel_value describe_pixel(uint32_t bits, bool word)
     return value;
 }
 
-static enum status report_wrong_pixel(struct verifier *verifier, struct job *job)
+void pixels_report_wrong(struct verifier *verifier, uint64_t event, uint32_t panel, bool of_words,
+                         const struct stream_findings *findings)
 {
-    const struct word_layout *layout = &verifier->info.word;
-    uint16_t *words = verifier->pixels->images[0].expected;
-    TRY(golden_read_words(verifier->golden, job->frame, job->panel, words, &job->error));
-    size_t at = job->result.first_wrong;
+    const size_t at = findings->pixels.first_wrong, wrong = findings->pixels.wrong;
     int row = (int)(at / verifier->info.cols), column = (int)(at % verifier->info.cols);
-    int range = layout->range_of_code[words[at] >> layout->range_shift & ((1u << layout->range_bits) - 1)];
-    struct pixel_value expected = describe_pixel(job->expected, holds_words(verifier, job));
-    struct pixel_value found = describe_pixel(job->found, holds_words(verifier, job));
+    int range = word_range(&verifier->info.word, findings->word);
+    struct pixel_value expected = describe_pixel(findings->expected, of_words);
+    struct pixel_value found = describe_pixel(findings->found, of_words);
     struct error text;
     error_format(&text,
                  "event %" PRIu64 ", panel %u, row %d, column %d, range %d: expected %s, found %s (wrong "
                  "pixels in this panel: %zu)",
-                 job->event, job->panel, row, column, range, expected.text, found.text, job->result.wrong);
-    json_object_update_new(
-        verdict_record(verifier->verdict, FAILURE_DATA, "pixels", job->event, text.message),
-        json_pack("{si si si si so so sI}", "panel", (int)job->panel, "row", row, "column", column, "range",
-                  range, "expected", expected.json, "found", found.json, "wrong_pixels",
-                  (json_int_t)job->result.wrong));
+                 event, panel, row, column, range, expected.text, found.text, wrong);
+    json_object_update_new(verdict_record(verifier->verdict, FAILURE_DATA, "pixels", event, text.message),
+                           json_pack("{si si si si so so sI}", "panel", (int)panel, "row", row, "column",
+                                     column, "range", range, "expected", expected.json, "found", found.json,
+                                     "wrong_pixels", (json_int_t)wrong));
+}
+
+static enum status report_wrong_pixel(struct verifier *verifier, struct job *job)
+{
+    uint16_t *words = verifier->pixels->images[0].expected;
+    TRY(golden_read_words(verifier->golden, job->frame, job->panel, words, &job->error));
+    job->findings.word = words[job->findings.pixels.first_wrong];
+    pixels_report_wrong(verifier, job->event, job->panel, holds_words(verifier, job), &job->findings);
     return STATUS_OK;
 }
 
@@ -208,9 +202,9 @@ static void report_undecodable(struct verifier *verifier, struct job *job)
 /* The job and the sample trade their streams, so nothing is copied. */
 static void offer_as_sample(struct pixel_check *check, struct job *job)
 {
-    const struct pixel_comparison *kept = &check->sample.result;
+    const struct pixel_comparison *kept = &check->sample.findings.pixels;
     if (check->sample.stream &&
-        (kept->wrong || (!job->result.wrong && job->result.max_error <= kept->max_error)))
+        (kept->wrong || (!job->findings.pixels.wrong && job->findings.pixels.max_error <= kept->max_error)))
         return;
     struct job spare = check->sample;
     check->sample = *job;
@@ -220,21 +214,21 @@ static void offer_as_sample(struct pixel_check *check, struct job *job)
 /* A failure has its message in the job. */
 static enum status judge_job(struct verifier *verifier, struct job *job)
 {
-    *job->wrong |= job->status || job->result.wrong;
+    *job->wrong |= job->status || job->findings.pixels.wrong;
     if (job->status == STATUS_WRONG_DATA) {
         report_undecodable(verifier, job);
         return STATUS_OK;
     }
     TRY(job->status);
-    if (job->result.wrong)
+    if (job->findings.pixels.wrong)
         TRY(report_wrong_pixel(verifier, job));
     if (!job->prescaled)
-        verifier->verdict->max_error = fmax(verifier->verdict->max_error, job->result.max_error);
+        verifier->verdict->max_error = fmax(verifier->verdict->max_error, job->findings.pixels.max_error);
     if (!holds_words(verifier, job)) {
         verifier->verdict->values_compared += recording_pixels(&verifier->recording);
-        verifier->verdict->values_not_finite += job->result.not_finite;
+        verifier->verdict->values_not_finite += job->findings.pixels.not_finite;
     }
-    if (!job->prescaled || job->result.wrong)
+    if (!job->prescaled || job->findings.pixels.wrong)
         offer_as_sample(verifier->pixels, job);
     return STATUS_OK;
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "common/io/hdf5.h"
+#include "golden/check/compare.h"
 #include "golden/file/reader.h"
 #include "harness/recording/recorded_event.h"
 #include "harness/verify/verify.h"
@@ -244,6 +245,13 @@ enum status pixels_create(struct verifier *verifier);
 /* Queues a part's streams and raw words, to be decoded and compared with the event's golden frame. */
 enum status pixels_queue(struct verifier *verifier, const struct event_part *part,
                          const struct sent_event *sent, bool *wrong);
+
+/* Gives the promise that the files are judged by. */
+struct pixel_promise pixels_promise(const struct verifier *verifier);
+
+/* Records a panel's wrong pixels as a failure. */
+void pixels_report_wrong(struct verifier *verifier, uint64_t event, uint32_t panel, bool of_words,
+                         const struct stream_findings *findings);
 
 /* Judges what is queued. */
 void pixels_flush(struct verifier *verifier);
