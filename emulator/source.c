@@ -208,18 +208,14 @@ enum status source_locate(const struct scenario *scenario, const struct detector
     return status;
 }
 
-static enum status open_replay(struct source *source, const struct scenario *scenario,
-                               const struct detector *detector, struct constants *constants,
+static enum status open_replay(struct source *source, const struct scenario *scenario, double *photon_kev,
                                struct error *error)
 {
     const struct replay_input input = source_replay_input(scenario);
-    double photon_kev;
-    TRY(replay_open(&input, detector, min_u64(input.frames ? input.frames : UINT64_MAX, REPLAY_MASK_FRAMES),
-                    &source->replay, error));
-    TRY(load_placement(source, &photon_kev, error));
-    TRY(replay_load_constants(&source->replay, scenario->detector.constants, source->panels, source->workers,
-                              constants, error));
-    return replay_begin(&source->replay, photon_kev, constants, source->workers, error);
+    TRY(replay_open(&input, source->detector,
+                    min_u64(input.frames ? input.frames : UINT64_MAX, REPLAY_MASK_FRAMES), &source->replay,
+                    error));
+    return load_placement(source, photon_kev, error);
 }
 
 static enum status open_scene(struct source *source, const struct detector *detector,
@@ -239,21 +235,65 @@ static enum status open_scene(struct source *source, const struct detector *dete
                          error);
 }
 
-enum status source_open(const struct scenario *scenario, const struct detector *detector, uint32_t panels,
-                        struct workers *workers, struct constants *constants, struct source **opened,
-                        struct error *error)
+static enum status create_source(const struct scenario *scenario, const struct detector *detector,
+                                 uint32_t panels, struct workers *workers, struct source **created,
+                                 struct error *error)
 {
-    struct source *source = *opened = calloc(1, sizeof *source);
+    struct source *source = *created = calloc(1, sizeof *source);
     if (!source)
         return FAIL_NO_MEMORY(error);
     source->settings = &scenario->source;
     source->detector = detector;
     source->panels = panels;
     source->workers = workers;
-    if (scenario->source.replay.path[0])
-        return open_replay(source, scenario, detector, constants, error);
-    TRY(constants_load(scenario->detector.constants, detector, panels, workers, constants, error));
-    return open_scene(source, detector, constants, error);
+    return STATUS_OK;
+}
+
+enum status source_open(const struct scenario *scenario, const struct detector *detector, uint32_t panels,
+                        struct workers *workers, struct constants *constants, struct source **opened,
+                        struct error *error)
+{
+    double photon_kev;
+    TRY(create_source(scenario, detector, panels, workers, opened, error));
+    struct source *source = *opened;
+    if (!scenario->source.replay.path[0]) {
+        TRY(constants_load(scenario->detector.constants, detector, panels, workers, constants, error));
+        return open_scene(source, detector, constants, error);
+    }
+    TRY(open_replay(source, scenario, &photon_kev, error));
+    TRY(replay_load_constants(&source->replay, scenario->detector.constants, panels, workers, constants,
+                              error));
+    return replay_begin(&source->replay, photon_kev, constants, workers, error);
+}
+
+/* From now on a scene's frames come with their photons, and digitised ones with their input. */
+static enum status keep_truth(struct source *source, struct error *error)
+{
+    const size_t pixels = source->panels * detector_pixels(source->detector);
+    source->truth.digitised = !source->scene && source->replay.units != UNITS_RAW;
+    if (source->scene && !source->truth.is_pattern && !(source->photons = calloc(pixels, 1)))
+        return FAIL_NO_MEMORY(error);
+    if (source->truth.digitised && !(source->replay.digitiser.input = calloc(pixels, sizeof(float))))
+        return FAIL_NO_MEMORY(error);
+    return STATUS_OK;
+}
+
+enum status source_reopen(const struct scenario *scenario, const struct detector *detector,
+                          struct workers *workers, struct constants *constants, struct source **opened,
+                          struct error *error)
+{
+    double photon_kev;
+    TRY(create_source(scenario, detector, constants->panels, workers, opened, error));
+    struct source *source = *opened;
+    if (!scenario->source.replay.path[0]) {
+        TRY(open_scene(source, detector, constants, error));
+        return keep_truth(source, error);
+    }
+    TRY(open_replay(source, scenario, &photon_kev, error));
+    if (source->replay.units != UNITS_RAW)
+        TRY(constants_need_mask(constants, error));
+    TRY(replay_begin_again(&source->replay, photon_kev, constants, workers, error));
+    return keep_truth(source, error);
 }
 
 enum status source_load_constants(const struct scenario *scenario, const struct detector *detector,
@@ -328,16 +368,10 @@ enum status source_describe(struct source *source, const struct detector *detect
     *described = truth;
     if (!source->scene)
         TRY(place_replay(source, detector, error));
-    else if (!truth->is_pattern &&
-             !(source->photons = calloc(geometry->panels, (size_t)geometry->rows * geometry->cols)))
-        return FAIL_NO_MEMORY(error);
+    TRY(keep_truth(source, error));
     truth->replayed = !source->scene;
     truth->has_timestamps = source->replay.contents.has_timestamps;
     truth->shot_names = source->replay.contents.shot_names;
-    truth->digitised = !source->scene && source->replay.units != UNITS_RAW;
-    if (truth->digitised &&
-        !(source->replay.digitiser.input = calloc(source->panels * detector_pixels(detector), sizeof(float))))
-        return FAIL_NO_MEMORY(error);
     if (!source->placed)
         return STATUS_OK;
     TRY(map_geometry(source, error));

@@ -10,6 +10,12 @@
 #include "emulator/replay/layout.h"
 #include "emulator/replay/reader.h"
 
+/* Golden data by recipe names the drawing that made its frames. Whatever changes a word of a scene's frame,
+ * or its truth, needs a new number. */
+enum {
+    SCENE_DRAWING_VERSION = 1
+};
+
 struct source;
 
 struct source_extent {
@@ -38,6 +44,12 @@ enum status source_locate(const struct scenario *scenario, const struct detector
 enum status source_open(const struct scenario *scenario, const struct detector *detector, uint32_t panels,
                         struct workers *workers, struct constants *constants, struct source **source,
                         struct error *error);
+
+/* Opens a source with the constants that an earlier source_open() has left, to make its frames again. They
+ * come with their photons or input, as after source_describe(). */
+enum status source_reopen(const struct scenario *scenario, const struct detector *detector,
+                          struct workers *workers, struct constants *constants, struct source **source,
+                          struct error *error);
 
 /* Loads the constants of an inspected source as source_open() does, but adds nothing to their mask. It loads
  * none where psana has already applied them. */

@@ -40,6 +40,10 @@ enum status option_parse(void *values, const struct option_entry *entry, const c
 /* Gives the text that would set a scenario's key to its present value, which is empty where it has none. */
 void option_get(const struct scenario *scenario, const struct option_entry *entry, char text[PATH_MAX]);
 
+/* Does the same, but makes a path absolute, so that the text means the same in any folder. */
+enum status option_get_anywhere(const struct scenario *scenario, const struct option_entry *entry,
+                                char text[PATH_MAX], struct error *error);
+
 /* Puts the option back to its default, and marks it as not given. */
 void option_clear(struct options *options, const struct option_entry *entry);
 

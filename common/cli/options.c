@@ -143,6 +143,10 @@ enum status option_parse(void *values, const struct option_entry *entry, const c
         store_u32(value, (uint32_t)choice);
         return STATUS_OK;
     case OPTION_COUNT:
+        if (entry->takes_all && names_equal(text, "all")) {
+            store_u64(value, UINT64_MAX);
+            return STATUS_OK;
+        }
         return parse_count(text, (uint64_t)entry->low, (uint64_t)entry->high, value, error);
     case OPTION_REAL:
         return parse_real(text, entry->low, entry->high, value, error);
@@ -220,7 +224,9 @@ void option_get(const struct scenario *scenario, const struct option_entry *entr
             snprintf(text, PATH_MAX, "%s", choices[load_u32(value)]);
         break;
     case OPTION_COUNT:
-        if (load_u64(value) || entry->fallback)
+        if (entry->takes_all && load_u64(value) == UINT64_MAX)
+            snprintf(text, PATH_MAX, "all");
+        else if (load_u64(value) || entry->fallback)
             snprintf(text, PATH_MAX, "%" PRIu64, load_u64(value));
         break;
     case OPTION_REAL:

@@ -57,6 +57,7 @@ struct option_entry {
     const void *choices; /* see CHOICES() */
     size_t choice_stride;
     bool explains_default; /* `help` does, since the fallback holds only sometimes */
+    bool takes_all;        /* a count does, and is then UINT64_MAX */
     bool of_scene;         /* a replay has no use for it */
     enum option_list list;
 

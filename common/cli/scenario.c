@@ -81,30 +81,36 @@ enum status options_load_scenario(struct options *options, const char *path, str
     return status;
 }
 
+enum status option_get_anywhere(const struct scenario *scenario, const struct option_entry *entry,
+                                char text[PATH_MAX], struct error *error)
+{
+    char here[PATH_MAX], relative[PATH_MAX];
+    option_get(scenario, entry, text);
+    if (!text[0] || !is_relative_path(entry, text))
+        return STATUS_OK;
+    if (!getcwd(here, sizeof here))
+        return FAIL(error, STATUS_HOST, "cannot name the current folder: %s", strerror(errno));
+    memcpy(relative, text, sizeof relative);
+    return path_join(text, here, relative, error);
+}
+
 static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, bool only_named,
                             struct error *error)
 {
-    char here[PATH_MAX];
-    if (!getcwd(here, sizeof here))
-        return FAIL(error, STATUS_HOST, "cannot name the current folder: %s", strerror(errno));
     int mapping = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
     for (const struct option_entry *entry = option_table; entry->name; entry++) {
-        char text[PATH_MAX], path[PATH_MAX];
+        char text[PATH_MAX];
         if (!entry->group || (scenario->source.replay.path[0] && entry->of_scene))
             continue;
         if (only_named && entry->group == OPTIONS_CODEC && entry->named_offset &&
             !*((const bool *)scenario + entry->named_offset))
             continue;
-        option_get(scenario, entry, text);
+        TRY(option_get_anywhere(scenario, entry, text, error));
         if (!text[0])
             continue;
-        bool relative = is_relative_path(entry, text);
-        if (relative)
-            TRY(path_join(path, here, text, error));
         int key =
             yaml_document_add_scalar(document, NULL, (yaml_char_t *)entry->name, -1, YAML_ANY_SCALAR_STYLE);
-        int value = yaml_document_add_scalar(document, NULL, (yaml_char_t *)(relative ? path : text), -1,
-                                             YAML_ANY_SCALAR_STYLE);
+        int value = yaml_document_add_scalar(document, NULL, (yaml_char_t *)text, -1, YAML_ANY_SCALAR_STYLE);
         if (!mapping || !key || !value || !yaml_document_append_mapping_pair(document, mapping, key, value))
             return FAIL(error, STATUS_BAD_INPUT, "--%s: '%s' is not UTF-8", entry->name, text);
     }

@@ -449,3 +449,12 @@ enum status detector_load(const char *name_or_path, struct detector *detector, s
     yaml_file_close(&file);
     return status;
 }
+
+enum status detector_parse(const char *text, const char *name, struct detector *detector, struct error *error)
+{
+    struct yaml_file file;
+    TRY(yaml_file_parse(&file, text, name, error));
+    enum status status = read_detector(&file, detector, error);
+    yaml_file_close(&file);
+    return status;
+}

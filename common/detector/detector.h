@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "common/base/error.h"
 
@@ -90,6 +91,13 @@ struct detector {
 
 /* Loads a built-in detector by its name, or a YAML file by its path. */
 enum status detector_load(const char *name_or_path, struct detector *detector, struct error *error);
+
+/* Loads a description from its text. Messages call that `name`. */
+enum status detector_parse(const char *text, const char *name, struct detector *detector,
+                           struct error *error);
+
+/* Writes a description in which no default is left out. */
+void detector_describe(const struct detector *detector, FILE *to);
 
 enum {
     DETECTOR_MAX_BUILT_INS = 64

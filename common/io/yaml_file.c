@@ -124,6 +124,12 @@ static enum status read_all(int input, const char *path, uint8_t *text, size_t *
     return STATUS_OK;
 }
 
+static enum status parse(const uint8_t *text, size_t bytes, struct yaml_file *file, struct error *error)
+{
+    TRY(pass_over(text, bytes, check_limits, file, error));
+    return pass_over(text, bytes, load_only_document, file, error);
+}
+
 /* The input may be a pipe, which has no size and cannot be read twice. */
 static enum status read_input(int input, uint8_t *text, struct yaml_file *file, struct error *error)
 {
@@ -132,8 +138,7 @@ static enum status read_input(int input, uint8_t *text, struct yaml_file *file, 
     if (bytes > YAML_FILE_MOST_BYTES)
         return FAIL(error, STATUS_BAD_INPUT, "%s is larger than the %d KiB that a YAML file may have",
                     file->path, YAML_FILE_MOST_BYTES >> 10);
-    TRY(pass_over(text, bytes, check_limits, file, error));
-    return pass_over(text, bytes, load_only_document, file, error);
+    return parse(text, bytes, file, error);
 }
 
 enum status yaml_file_open(struct yaml_file *file, const char *path, struct error *error)
@@ -147,6 +152,12 @@ enum status yaml_file_open(struct yaml_file *file, const char *path, struct erro
     free(text);
     close(input);
     return status;
+}
+
+enum status yaml_file_parse(struct yaml_file *file, const char *text, const char *name, struct error *error)
+{
+    file->path = name;
+    return parse((const uint8_t *)text, strlen(text), file, error);
 }
 
 void yaml_file_close(struct yaml_file *file)

@@ -19,6 +19,9 @@ struct yaml_file {
 
 /* `path` must outlive the file. Close only after success. */
 enum status yaml_file_open(struct yaml_file *file, const char *path, struct error *error);
+
+/* Does the same for a text, which messages call `name`. */
+enum status yaml_file_parse(struct yaml_file *file, const char *text, const char *name, struct error *error);
 void yaml_file_close(struct yaml_file *file);
 
 /* Sorts a mapping's values into values[i] for keys[i] (NULL-terminated), NULL where a key is absent. An

@@ -16,6 +16,7 @@ struct timing_settings {
     double rate; /* Hz; 0 is lockstep */
     uint64_t runs, steps;
     uint64_t pool, chunk_events, prescale;
+    uint64_t golden_frames; /* that golden.h5 stores; 0 leaves it to their size */
     uint64_t counter_offset, pulse_offset;
     uint64_t readout_group;
 };

@@ -153,6 +153,20 @@ static enum status open_first_member(struct hdf5_frames *self, const struct repl
     return open_member(self, 0, self->contents, error);
 }
 
+/* Else a few frames would stand in for all that the user has run. */
+static enum status check_recipe(const struct hdf5_frames *self, const struct replay_request *request,
+                                struct error *error)
+{
+    uint64_t frames;
+    if (*request->part || !attribute_exists(self->file, "drawing_version") ||
+        attribute_read(self->file, "frames", H5T_NATIVE_UINT64, 1, &frames, &(struct error){""}))
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "%s is golden data that stores only %" PRIu64 " of its %" PRIu64
+                " frames; add ':%s' to take those, or make it with --golden-frames all",
+                request->path, self->contents->frames, frames, self->name);
+}
+
 static enum status open_frames(void *state, const struct replay_request *request,
                                struct replay_contents *contents, struct error *error)
 {
@@ -164,6 +178,7 @@ static enum status open_frames(void *state, const struct replay_request *request
     if (status && (strstr(error->message, "library newer") || strstr(error->message, "not hold numbers")))
         text_append(error->message, sizeof error->message, "; or " READ_IN_PYTHON " and h5py");
     TRY(status);
+    TRY(check_recipe(self, request, error));
     self->stored = *contents;
     memcpy(self->first_name, self->open_name, PATH_MAX);
     if (self->members)

@@ -361,14 +361,11 @@ void replay_choose_energy(struct replay *replay, double photon_kev)
         replay->photon_kev = usual_beam.photon_kev;
 }
 
-enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
-                         struct workers *workers, struct error *error)
+enum status replay_begin_again(struct replay *replay, double photon_kev, const struct constants *constants,
+                               struct workers *workers, struct error *error)
 {
     const struct slab *slab = &replay->slab;
     replay_choose_energy(replay, photon_kev);
-    if (replay->units != UNITS_RAW && !replay->request.input.has_constants &&
-        constants->nominal_gains >> (constants->ranges - 1))
-        digitiser_widen_nominal(replay->request.detector, constants);
     replay->digitiser =
         (struct digitiser){.detector = replay->request.detector,
                            .constants = constants,
@@ -381,6 +378,16 @@ enum status replay_begin(struct replay *replay, double photon_kev, struct consta
         return STATUS_OK;
     if (!(replay->values = malloc((size_t)slab->rows * slab->cols * replay->contents.type.bytes)))
         return FAIL_NO_MEMORY(error);
+    return STATUS_OK;
+}
+
+enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
+                         struct workers *workers, struct error *error)
+{
+    if (replay->units != UNITS_RAW && !replay->request.input.has_constants &&
+        constants->nominal_gains >> (constants->ranges - 1))
+        digitiser_widen_nominal(replay->request.detector, constants);
+    TRY(replay_begin_again(replay, photon_kev, constants, workers, error));
     return replay_adds_to_mask(replay) ? mask_markers(replay, constants, error) : STATUS_OK;
 }
 

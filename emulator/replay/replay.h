@@ -58,6 +58,10 @@ static inline bool replay_adds_to_mask(const struct replay *replay)
 enum status replay_begin(struct replay *replay, double photon_kev, struct constants *constants,
                          struct workers *workers, struct error *error);
 
+/* Does the same with the constants that an earlier replay_begin() has left. */
+enum status replay_begin_again(struct replay *replay, double photon_kev, const struct constants *constants,
+                               struct workers *workers, struct error *error);
+
 /* `words` get as many panels as the constants have; those past the file's last start again at its first. */
 enum status replay_read(struct replay *replay, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                         struct error *error);

@@ -4,8 +4,9 @@
 #include "common/io/hdf5.h"
 
 enum {
-    GOLDEN_FORMAT_VERSION = 2, /* version 1 has no plan */
-    GOLDEN_BLOCK_ROWS = 4096,  /* of a table, written or read at once */
+    GOLDEN_VERSION_WITH_PLAN = 2,
+    GOLDEN_VERSION_BY_RECIPE = 3,
+    GOLDEN_BLOCK_ROWS = 4096, /* of a table, written or read at once */
 };
 
 #define REFUSE(object, error, ...)                                                                           \

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/checksum.h"
 #include "common/base/util.h"
 #include "common/io/hdf5.h"
 #include "golden/file/format.h"
@@ -36,6 +37,7 @@ struct kept_panel {
 
 struct images {
     struct dataset dataset;
+    enum frame_image image;
     hid_t type;
     size_t panel_bytes;
     struct kept_panel *kept; /* by frame and panel; NULL unless the events repeat the frames */
@@ -48,23 +50,24 @@ struct golden_reader {
     struct images raw, calibrated;
     uint64_t bytes_to_keep;
     struct golden_plan plan;
-    struct table *transitions;
+    struct golden_recipe recipe;
+    uint64_t frames, stored_frames, hashed_frames;
+    struct redraw *redraw; /* NULL until a drawer is handed in */
+    struct table *transitions, *hashes;
     struct dataset columns[COLUMNS];
     uint64_t first_buffered, buffered;
     uint64_t values[COLUMNS][GOLDEN_BLOCK_ROWS];
 };
 
-static enum status check_kind(hid_t file, bool *has_plan, struct error *error)
+static enum status check_kind(hid_t file, double *version, struct error *error)
 {
     if (!attribute_exists(file, "format_version"))
         return REFUSE(file, error, "not a golden file: its root has no attribute 'format_version'");
-    double version;
     uint64_t complete = 1;
-    TRY(attribute_read(file, "format_version", H5T_NATIVE_DOUBLE, 1, &version, error));
-    *has_plan = version == GOLDEN_FORMAT_VERSION;
-    if (version != 1 && !*has_plan)
-        return REFUSE(file, error, "golden format version %g, but this beamrig reads only versions 1 and %d",
-                      version, GOLDEN_FORMAT_VERSION);
+    TRY(attribute_read(file, "format_version", H5T_NATIVE_DOUBLE, 1, version, error));
+    if (*version != 1 && *version != GOLDEN_VERSION_WITH_PLAN && *version != GOLDEN_VERSION_BY_RECIPE)
+        return REFUSE(file, error, "golden format version %g, but this beamrig reads only versions 1 to %d",
+                      *version, GOLDEN_VERSION_BY_RECIPE);
     TRY(read_optional(file, "complete", H5T_NATIVE_UINT64, &complete, error));
     if (!complete)
         return REFUSE(file, error, "incomplete: the program that wrote it did not finish");
@@ -132,10 +135,11 @@ static enum status read_identity(hid_t raw, struct xtc2_identity *xtc2, struct e
     return STATUS_OK;
 }
 
-static enum status prepare_images(struct images *images, const struct golden_info *info, hid_t type,
-                                  struct error *error)
+static enum status prepare_images(struct images *images, const struct golden_info *info,
+                                  enum frame_image image, struct error *error)
 {
-    images->type = type;
+    const hid_t type = images->type = image == IMAGE_WORDS ? H5T_NATIVE_UINT16 : H5T_NATIVE_FLOAT;
+    images->image = image;
     images->panel_bytes = (size_t)info->rows * info->cols * H5Tget_size(type);
     if (!info->frames || info->events / READS_BEFORE_KEEPING <= info->frames)
         return STATUS_OK;
@@ -154,12 +158,35 @@ static enum status read_plan(struct golden_reader *reader, struct golden_info *i
     return golden_transitions_open(reader->file, &reader->transitions, &info->transitions, error);
 }
 
+/* A replay's frames are known only by their hashes, so it has no more frames than those. */
+static enum status count_frames(struct golden_reader *reader, bool by_recipe, struct golden_info *info,
+                                struct error *error)
+{
+    info->frames = info->stored_frames = reader->raw.dataset.shape.dims[0];
+    TRY(golden_hashes_open(reader->file, &reader->hashes, &info->hashed_frames, error));
+    if (by_recipe) {
+        info->recipe = &reader->recipe;
+        TRY(golden_recipe_read(reader->file, &reader->recipe, error));
+        if (info->stored_frames > info->hashed_frames || info->hashed_frames > reader->recipe.frames)
+            return REFUSE(reader->file, error,
+                          "/frame_hash has %" PRIu64 " rows, but must have from the %" PRIu64
+                          " of /raw to the %" PRIu64 " of attribute 'frames'",
+                          info->hashed_frames, info->stored_frames, reader->recipe.frames);
+        info->frames = reader->recipe.drawing_version && info->hashed_frames ? reader->recipe.frames
+                                                                             : info->hashed_frames;
+    }
+    reader->frames = info->frames;
+    reader->stored_frames = info->stored_frames;
+    reader->hashed_frames = info->hashed_frames;
+    return STATUS_OK;
+}
+
 static enum status open_file(struct golden_reader *reader, const char *path, struct golden_info *info,
                              struct error *error)
 {
     TRY(hdf5_open(path, &reader->file, error));
-    bool has_plan;
-    TRY(check_kind(reader->file, &has_plan, error));
+    double version;
+    TRY(check_kind(reader->file, &version, error));
     TRY(open_images(reader->file, "/raw", "uint16", &reader->raw.dataset, error));
     TRY(open_images(reader->file, "/calibrated", "float32", &reader->calibrated.dataset, error));
     if (!shapes_equal(&reader->raw.dataset.shape, &reader->calibrated.dataset.shape))
@@ -168,21 +195,19 @@ static enum status open_file(struct golden_reader *reader, const char *path, str
                       shape_text(&reader->raw.dataset.shape).text);
     TRY(open_columns(reader, error));
     const hsize_t *dims = reader->raw.dataset.shape.dims;
-    *info = (struct golden_info){.frames = dims[0],
-                                 .events = reader->columns[0].shape.dims[0],
-                                 .panels = dims[1],
-                                 .rows = dims[2],
-                                 .cols = dims[3]};
+    *info = (struct golden_info){
+        .events = reader->columns[0].shape.dims[0], .panels = dims[1], .rows = dims[2], .cols = dims[3]};
+    TRY(count_frames(reader, version == GOLDEN_VERSION_BY_RECIPE, info, error));
     TRY(read_optional(reader->file, "withheld", H5T_NATIVE_UINT64, &info->withheld, error));
     TRY(read_optional(reader->file, "prescale", H5T_NATIVE_UINT64, &info->prescale, error));
     info->replayed = attribute_exists(reader->file, "replay");
     reader->bytes_to_keep =
         min_u64(MOST_BYTES_KEPT, (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 4);
-    TRY(prepare_images(&reader->raw, info, H5T_NATIVE_UINT16, error));
-    TRY(prepare_images(&reader->calibrated, info, H5T_NATIVE_FLOAT, error));
+    TRY(prepare_images(&reader->raw, info, IMAGE_WORDS, error));
+    TRY(prepare_images(&reader->calibrated, info, IMAGE_VALUES, error));
     TRY(read_identity(reader->raw.dataset.id, &info->xtc2, error));
     TRY(read_word_layout(reader->raw.dataset.id, &info->word, error));
-    return has_plan ? read_plan(reader, info, error) : STATUS_OK;
+    return version >= GOLDEN_VERSION_WITH_PLAN ? read_plan(reader, info, error) : STATUS_OK;
 }
 
 enum status golden_open(const char *path, struct golden_reader **opened, struct golden_info *info,
@@ -234,11 +259,10 @@ enum status golden_read_event(struct golden_reader *reader, uint64_t index, stru
                                   .pulse_id = reader->values[COLUMN_PULSE_ID][row],
                                   .frame = reader->values[COLUMN_FRAME][row],
                                   .hit = reader->values[COLUMN_HIT][row] != 0};
-    uint64_t frames = reader->raw.dataset.shape.dims[0];
-    if (event->frame >= frames)
+    if (event->frame >= reader->frames)
         return REFUSE(reader->columns[COLUMN_FRAME].id, error,
-                      "event %" PRIu64 " names frame %" PRId64 ", but /raw has %" PRIu64 " frames", index,
-                      (int64_t)event->frame, frames);
+                      "event %" PRIu64 " names frame %" PRId64 ", but %s has %" PRIu64 " frames", index,
+                      (int64_t)event->frame, reader->recipe.options ? "the recipe" : "/raw", reader->frames);
     return STATUS_OK;
 }
 
@@ -248,11 +272,66 @@ enum status golden_read_transition(struct golden_reader *reader, uint64_t index,
     return table_read(reader->transitions, index, row, error);
 }
 
-/* Under the lock. A panel that finds no room is read from the file again. */
-static void keep_panel(struct golden_reader *reader, struct kept_panel *kept, const void *pixels,
-                       size_t bytes)
+enum status golden_set_drawer(struct golden_reader *reader, const struct golden_drawer *drawer,
+                              struct error *error)
 {
-    if (kept->reads++ != READS_BEFORE_KEEPING || reader->bytes_to_keep < bytes)
+    return redraw_create(drawer, &reader->redraw, error);
+}
+
+void golden_keep_more_frames(struct golden_reader *reader, uint32_t frames)
+{
+    if (reader->redraw)
+        redraw_keep_more(reader->redraw, frames);
+}
+
+static enum status need_drawer(const struct golden_reader *reader, uint64_t frame, struct error *error)
+{
+    if (frame >= reader->frames || !reader->redraw)
+        return REFUSE(reader->file, error, "does not store frame %" PRIu64, frame);
+    return STATUS_OK;
+}
+
+enum status golden_redraw_panel(struct golden_reader *reader, uint64_t frame, enum frame_image image,
+                                uint32_t panel, void *pixels, struct error *error)
+{
+    TRY(need_drawer(reader, frame, error));
+    return redraw_read_panel(reader->redraw, frame, image, panel, pixels, error);
+}
+
+enum status golden_redraw_shot(struct golden_reader *reader, uint64_t frame, struct frame_truth *shot,
+                               struct error *error)
+{
+    TRY(need_drawer(reader, frame, error));
+    return redraw_read_shot(reader->redraw, frame, shot, error);
+}
+
+static enum status hash_words(struct golden_reader *reader, uint64_t frame, uint16_t *words, uint64_t *hash,
+                              struct error *error)
+{
+    *hash = 0;
+    for (uint32_t panel = 0; panel < reader->raw.dataset.shape.dims[1]; panel++) {
+        TRY(golden_read_words(reader, frame, panel, words, error));
+        *hash += checksum_panel_share(checksum_stream(words, reader->raw.panel_bytes).sum, panel);
+    }
+    return STATUS_OK;
+}
+
+enum status golden_read_hash(struct golden_reader *reader, uint64_t frame, uint64_t *hash,
+                             struct error *error)
+{
+    if (frame < reader->hashed_frames)
+        return table_read(reader->hashes, frame, hash, error);
+    uint16_t *words = malloc(reader->raw.panel_bytes);
+    enum status status = words ? hash_words(reader, frame, words, hash, error) : FAIL_NO_MEMORY(error);
+    free(words);
+    return status;
+}
+
+/* Under the lock. A panel that finds no room is read from the file, or drawn, again. */
+static void keep_panel(struct golden_reader *reader, struct kept_panel *kept, bool is_drawn,
+                       const void *pixels, size_t bytes)
+{
+    if (kept->reads++ != (is_drawn ? 0 : READS_BEFORE_KEEPING) || reader->bytes_to_keep < bytes)
         return;
     void *copy = malloc(bytes);
     if (!copy)
@@ -272,9 +351,12 @@ static enum status read_panel(struct golden_reader *reader, const struct images 
         return STATUS_OK;
     }
     pthread_mutex_lock(&reader->lock);
-    enum status status = dataset_read(&images->dataset, SHAPE(frame, panel), 1, images->type, pixels, error);
+    const bool is_drawn = frame >= reader->stored_frames;
+    enum status status =
+        is_drawn ? golden_redraw_panel(reader, frame, images->image, panel, pixels, error)
+                 : dataset_read(&images->dataset, SHAPE(frame, panel), 1, images->type, pixels, error);
     if (!status && kept)
-        keep_panel(reader, kept, pixels, images->panel_bytes);
+        keep_panel(reader, kept, is_drawn, pixels, images->panel_bytes);
     pthread_mutex_unlock(&reader->lock);
     return status;
 }
@@ -310,7 +392,10 @@ void golden_reader_close(struct golden_reader *reader)
     forget_panels(&reader->raw);
     forget_panels(&reader->calibrated);
     json_decref(reader->plan.settings);
+    redraw_destroy(reader->redraw);
+    golden_recipe_free(&reader->recipe);
     free(reader->transitions);
+    free(reader->hashes);
     hdf5_close(reader->file);
     pthread_mutex_destroy(&reader->lock);
     free(reader);

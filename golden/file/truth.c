@@ -22,6 +22,7 @@ static const char *const image_names[TRUTH_IMAGES] = {"/geometry/q", "/geometry/
 
 /* A dataset that the file lacks has id 0. */
 struct golden_truth {
+    struct golden_reader *reader;
     hid_t file;
     struct golden_info golden;
     struct truth_info info;
@@ -123,7 +124,7 @@ static enum status open_datasets(struct golden_truth *truth, struct error *error
     for (int i = 0; i < TRUTH_IMAGES; i++)
         TRY(open_optional(truth->file, image_names[i], image, &truth->images[i], error));
     TRY(open_optional(truth->file, MASK_NAME, image, &truth->mask, error));
-    const struct shape *frames = SHAPE(golden->frames, golden->panels, golden->rows, golden->cols);
+    const struct shape *frames = SHAPE(golden->stored_frames, golden->panels, golden->rows, golden->cols);
     TRY(open_optional(truth->file, PHOTONS_NAME, frames, &truth->photons, error));
     TRY(open_optional(truth->file, "/input", frames, &truth->input, error));
     uint64_t shots;
@@ -155,7 +156,7 @@ enum status golden_truth_open(struct golden_reader *reader, const struct golden_
     struct golden_truth *truth = malloc(sizeof *truth);
     if (!truth)
         return FAIL_NO_MEMORY(error);
-    *truth = (struct golden_truth){.file = golden_reader_file(reader), .golden = *golden};
+    *truth = (struct golden_truth){.reader = reader, .file = golden_reader_file(reader), .golden = *golden};
     enum status status = open_truth(truth, error);
     *info = truth->info;
     if (status)
@@ -178,6 +179,8 @@ enum status golden_read_photons(struct golden_truth *truth, uint64_t frame, uint
 {
     if (!truth->photons.id)
         return REFUSE(truth->file, error, "no dataset " PHOTONS_NAME);
+    if (frame >= truth->golden.stored_frames)
+        return golden_redraw_panel(truth->reader, frame, IMAGE_PHOTONS, panel, photons, error);
     return dataset_read(&truth->photons, SHAPE(frame, panel), 1, H5T_NATIVE_UINT8, photons, error);
 }
 
@@ -186,6 +189,8 @@ enum status golden_read_input(struct golden_truth *truth, uint64_t frame, uint32
 {
     if (!truth->input.id)
         return REFUSE(truth->file, error, "no dataset /input");
+    if (frame >= truth->golden.stored_frames)
+        return golden_redraw_panel(truth->reader, frame, IMAGE_INPUT, panel, kev, error);
     return dataset_read(&truth->input, SHAPE(frame, panel), 1, H5T_NATIVE_FLOAT, kev, error);
 }
 
@@ -244,11 +249,28 @@ static enum status load_shot(struct golden_truth *truth, uint64_t frame, struct 
     return STATUS_OK;
 }
 
+/* The tables end with the frames that the emulator itself has made. */
+static enum status redraw_shot(struct golden_truth *truth, uint64_t frame, struct error *error)
+{
+    struct frame_truth drawn;
+    truth->has_shot = false;
+    TRY(golden_redraw_shot(truth->reader, frame, &drawn, error));
+    truth->shot = drawn;
+    truth->shot.spot_count = 0;
+    for (size_t i = 0; i < drawn.spot_count; i++)
+        TRY(keep_spot(truth, &drawn.spots[i], error));
+    truth->shot.spots = truth->shot_spots;
+    truth->frame = frame;
+    truth->has_shot = true;
+    return STATUS_OK;
+}
+
 enum status golden_read_shot(struct golden_truth *truth, uint64_t frame, struct frame_truth *shot,
                              struct error *error)
 {
+    const bool is_listed = !truth->golden.recipe || frame < truth->golden.hashed_frames;
     if (!truth->has_shot || frame != truth->frame)
-        TRY(load_shot(truth, frame, error));
+        TRY(is_listed ? load_shot(truth, frame, error) : redraw_shot(truth, frame, error));
     *shot = truth->shot;
     return STATUS_OK;
 }

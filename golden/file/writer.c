@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "common/base/checksum.h"
 #include "common/base/util.h"
 #include "common/base/version.h"
 #include "common/detector/constants_write.h"
@@ -12,13 +13,8 @@
 #include "golden/file/format.h"
 #include "golden/file/origins.h"
 #include "golden/file/truth_columns.h"
-#include "golden/reference/calibrate.h"
-#include "golden/reference/common_mode.h"
+#include "golden/reference/frame.h"
 #include "golden/reference/psana.h"
-
-enum {
-    PIXELS_PER_ITEM = 16384
-};
 
 /* For closing the file: a last block of each table's columns, and all metadata. */
 #define CLOSING_BYTES MIB
@@ -26,23 +22,20 @@ enum {
 struct golden_writer {
     const struct detector *detector;
     const struct constants *constants;
-    struct workers *workers;
+    struct calibrator calibrator;
     hid_t file;
     struct disk_room room;
-    uint64_t event_count;
+    uint64_t event_count, frame_count, frames_to_store;
     struct dataset raw, calibrated, photons;
     struct dataset input; /* only where digitising or a common-mode correction has changed the values */
-    struct table *events, *transitions, *frames, *spots;
+    struct table *events, *transitions, *frames, *spots, *hashes;
     struct table *origins; /* of a replay */
-    _Atomic uint64_t dead_values;
+    uint64_t dead_values;
 
     XXH3_state_t *raw_hash;
 
     size_t frame_pixels;
-    const uint16_t *words; /* of the frame being added */
     float *values;
-    struct common_mode_settings common_mode;
-    float *sorted; /* for its medians: a bank for each worker */
 };
 
 static enum status write_count(hid_t file, const char *name, uint64_t value, struct error *error)
@@ -121,19 +114,11 @@ static enum status write_noise(hid_t calibrated, const struct detector *detector
     return attribute_write(calibrated, "read_noise", H5T_NATIVE_DOUBLE, COUNT_OF(kev), kev, error);
 }
 
-static size_t bank_pixels(const struct detector *detector)
+static enum status write_common_mode(struct golden_writer *writer, struct error *error)
 {
-    return (size_t)detector->bank_rows * detector->bank_cols;
-}
-
-static enum status start_common_mode(struct golden_writer *writer, struct error *error)
-{
-    const struct common_mode_settings *settings = &writer->common_mode;
+    const struct common_mode_settings *settings = &writer->calibrator.common_mode;
     if (!settings->passes)
         return STATUS_OK;
-    writer->sorted = malloc(workers_count(writer->workers) * bank_pixels(writer->detector) * sizeof(float));
-    if (!writer->sorted)
-        return FAIL_NO_MEMORY(error);
     const double parameters[] = {7, settings->passes, settings->largest, settings->least_pixels};
     return attribute_write(writer->calibrated.id, "common_mode", H5T_NATIVE_DOUBLE, COUNT_OF(parameters),
                            parameters, error);
@@ -156,7 +141,7 @@ static enum status create_images(struct golden_writer *writer, bool synthetic, b
     if (synthetic)
         TRY(dataset_create(writer->file, "truth/photons", H5T_NATIVE_UINT8, empty, panel, &writer->photons,
                            error));
-    if (digitised || writer->common_mode.passes)
+    if (digitised || writer->calibrator.common_mode.passes)
         TRY(dataset_create(writer->file, "input", H5T_NATIVE_FLOAT, empty, panel, &writer->input, error));
     TRY(write_noise(writer->calibrated.id, writer->detector, error));
     return attribute_write_text(writer->calibrated.id, "units", "keV", error);
@@ -172,6 +157,7 @@ static enum status create_tables(struct golden_writer *writer, struct error *err
         {0},
     };
     TRY(table_create(writer->file, events, &writer->events, error));
+    TRY(golden_hashes_create(writer->file, &writer->hashes, error));
     TRY(golden_transitions_create(writer->file, &writer->transitions, error));
     TRY(table_create(writer->file, shot_columns().columns, &writer->frames, error));
     return table_create(writer->file, spot_columns().columns, &writer->spots, error);
@@ -198,7 +184,8 @@ static enum status start_file(struct golden_writer *writer, const char *path,
         return FAIL_NO_MEMORY(error);
     XXH3_128bits_reset(writer->raw_hash);
     TRY(hdf5_create(path, &writer->file, error));
-    TRY(write_count(writer->file, "format_version", GOLDEN_FORMAT_VERSION, error));
+    TRY(write_count(writer->file, "format_version",
+                    origin->recipe ? GOLDEN_VERSION_BY_RECIPE : GOLDEN_VERSION_WITH_PLAN, error));
     TRY(write_count(writer->file, "complete", 0, error));
     /* Three constants in each range, the mask, and four images of the source. */
     uint64_t planes = 3 * writer->constants->ranges + 5;
@@ -206,11 +193,13 @@ static enum status start_file(struct golden_writer *writer, const char *path,
     TRY(take_room(writer, planes * writer->frame_pixels * sizeof(float), error));
     TRY(write_count(writer->file, "prescale", origin->prescale, error));
     TRY(write_origin(writer->file, origin, writer->detector, error));
+    if (origin->recipe)
+        TRY(golden_recipe_write(writer->file, origin->recipe, error));
     TRY(constants_write(writer->file, "constants/", writer->constants, error));
     TRY(write_source(writer->file, writer->constants, truth, error));
     TRY(create_images(writer, !origin->source->replay.path[0] && !truth->is_pattern, truth->digitised,
                       error));
-    TRY(start_common_mode(writer, error));
+    TRY(write_common_mode(writer, error));
     TRY(create_tables(writer, error));
     if (truth->replayed)
         TRY(origins_create(writer->file, GOLDEN_ORIGINS,
@@ -228,11 +217,12 @@ enum status golden_create(const char *path, const struct golden_origin *origin,
     struct golden_writer *writer = malloc(sizeof *writer);
     if (!writer)
         return FAIL_NO_MEMORY(error);
-    *writer = (struct golden_writer){.detector = detector,
-                                     .constants = constants,
-                                     .workers = workers,
-                                     .common_mode = origin->detector->common_mode,
-                                     .frame_pixels = constants->panels * detector_pixels(detector)};
+    *writer =
+        (struct golden_writer){.detector = detector,
+                               .constants = constants,
+                               .calibrator = {detector, constants, origin->detector->common_mode, workers},
+                               .frames_to_store = origin->recipe ? origin->stored_frames : UINT64_MAX,
+                               .frame_pixels = constants->panels * detector_pixels(detector)};
     enum status status = start_file(writer, path, origin, truth, error);
     if (status)
         golden_writer_close(writer);
@@ -241,72 +231,37 @@ enum status golden_create(const char *path, const struct golden_origin *origin,
     return status;
 }
 
-static void calibrate_item(void *context, size_t item, unsigned worker)
+static enum status store_frame(struct golden_writer *writer, const uint16_t *words,
+                               const struct frame_truth *truth, struct error *error)
 {
-    (void)worker;
-    const struct golden_writer *writer = context;
-    size_t end = min_u64((item + 1) * PIXELS_PER_ITEM, writer->frame_pixels);
-    for (size_t pixel = item * PIXELS_PER_ITEM; pixel < end; pixel++)
-        writer->values[pixel] =
-            reference_calibrate(&writer->detector->word, writer->constants, pixel, writer->words[pixel]);
-}
-
-static void calibrate_bank(void *context, size_t bank, unsigned worker)
-{
-    const struct golden_writer *writer = context;
-    const struct common_mode_frame frame = {&writer->common_mode, writer->detector, writer->constants,
-                                            writer->words, writer->values};
-    reference_calibrate_bank(&frame, bank, writer->sorted + worker * bank_pixels(writer->detector));
-}
-
-static void count_dead(void *context, size_t item, unsigned worker)
-{
-    (void)worker;
-    struct golden_writer *writer = context;
-    size_t end = min_u64((item + 1) * PIXELS_PER_ITEM, writer->frame_pixels), dead = 0;
-    for (size_t pixel = item * PIXELS_PER_ITEM; pixel < end; pixel++)
-        dead += reference_is_dead(&writer->detector->word, writer->constants, pixel, writer->words[pixel],
-                                  writer->values[pixel]);
-    writer->dead_values += dead;
-}
-
-/* A pixel whose constants give no number has lost nothing that the run could have kept. */
-static enum status add_input(struct golden_writer *writer, const float *digitised, struct error *error)
-{
-    for (size_t pixel = 0; digitised && pixel < writer->frame_pixels; pixel++)
-        writer->values[pixel] = isfinite(writer->values[pixel]) ? digitised[pixel] : writer->values[pixel];
-    if (!digitised)
-        workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
-                    writer);
-    return dataset_append(&writer->input, 1, H5T_NATIVE_FLOAT, writer->values, error);
+    size_t pixel_bytes =
+        sizeof *words + (writer->input.id ? 2 : 1) * sizeof *writer->values + sizeof *truth->photons;
+    TRY(take_room(writer, writer->frame_pixels * pixel_bytes, error));
+    TRY(calibrator_run(&writer->calibrator, words, writer->values, error));
+    writer->dead_values += calibrator_count_dead(&writer->calibrator, words, writer->values);
+    TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
+    TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
+    if (writer->input.id) {
+        calibrator_restore_input(&writer->calibrator, words, truth->input, writer->values);
+        TRY(dataset_append(&writer->input, 1, H5T_NATIVE_FLOAT, writer->values, error));
+    }
+    return truth->photons ? dataset_append(&writer->photons, 1, H5T_NATIVE_UINT8, truth->photons, error)
+                          : STATUS_OK;
 }
 
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
                              const struct frame_truth *truth, struct error *error)
 {
-    uint64_t frame = writer->raw.shape.dims[0];
-    size_t pixel_bytes =
-        sizeof *words + (writer->input.id ? 2 : 1) * sizeof *writer->values + sizeof *truth->photons;
-    TRY(take_room(writer, writer->frame_pixels * pixel_bytes + truth->spot_count * sizeof(struct spot_row),
-                  error));
+    const uint64_t frame = writer->frame_count++;
     if (truth->psanas)
         TRY(reference_hold_to_psana(writer->detector, writer->constants, truth->origin.event, words,
                                     truth->psanas, error));
-    writer->words = words;
-    if (writer->common_mode.passes)
-        workers_run(writer->workers, reference_bank_count(writer->detector, writer->constants->panels),
-                    calibrate_bank, writer);
-    else
-        workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), calibrate_item,
-                    writer);
-    workers_run(writer->workers, divide_up(writer->frame_pixels, PIXELS_PER_ITEM), count_dead, writer);
+    if (frame < writer->frames_to_store)
+        TRY(store_frame(writer, words, truth, error));
+    TRY(take_room(writer, truth->spot_count * sizeof(struct spot_row), error));
     XXH3_128bits_update(writer->raw_hash, words, writer->frame_pixels * sizeof *words);
-    TRY(dataset_append(&writer->raw, 1, H5T_NATIVE_UINT16, words, error));
-    TRY(dataset_append(&writer->calibrated, 1, H5T_NATIVE_FLOAT, writer->values, error));
-    if (writer->input.id)
-        TRY(add_input(writer, truth->input, error));
-    if (truth->photons)
-        TRY(dataset_append(&writer->photons, 1, H5T_NATIVE_UINT8, truth->photons, error));
+    const uint64_t hash = checksum_frame(words, writer->constants->panels, detector_pixels(writer->detector));
+    TRY(table_add(writer->hashes, &hash, error));
     for (size_t i = 0; i < truth->spot_count; i++)
         TRY(table_add(writer->spots, &(struct spot_row){frame, truth->spots[i]}, error));
     if (writer->origins)
@@ -352,6 +307,7 @@ enum status golden_finish(struct golden_writer *writer, const struct golden_plan
     TRY(table_flush(writer->events, error));
     TRY(table_flush(writer->transitions, error));
     TRY(table_flush(writer->frames, error));
+    TRY(table_flush(writer->hashes, error));
     TRY(table_flush(writer->spots, error));
     if (writer->origins)
         TRY(table_flush(writer->origins, error));
@@ -377,9 +333,9 @@ void golden_writer_close(struct golden_writer *writer)
     free(writer->transitions);
     free(writer->frames);
     free(writer->spots);
+    free(writer->hashes);
     free(writer->origins);
     XXH3_freeState(writer->raw_hash);
     free(writer->values);
-    free(writer->sorted);
     free(writer);
 }

@@ -6,6 +6,7 @@
 #include "common/detector/truth.h"
 #include "golden/file/faults.h"
 #include "golden/file/plan.h"
+#include "golden/file/recipe.h"
 
 struct golden_writer;
 
@@ -14,6 +15,8 @@ struct golden_origin {
     const struct detector_settings *detector;
     const struct source_settings *source;
     uint64_t prescale;
+    const struct golden_recipe *recipe; /* NULL stores every frame */
+    uint64_t stored_frames;             /* with a recipe: the first so many */
 };
 
 /* `detector`, `constants` and `workers` must outlive the writer. */
@@ -22,7 +25,8 @@ enum status golden_create(const char *path, const struct golden_origin *origin,
                           const struct source_truth *truth, struct workers *workers,
                           struct golden_writer **writer, struct error *error);
 
-/* Appends a frame's raw words, their reference calibration and their truth. */
+/* Appends a frame's hash and truth, and while frames are stored its words and their reference calibration.
+ * With a scene's recipe, events may also name frames that were never added. */
 enum status golden_add_frame(struct golden_writer *writer, const uint16_t *words,
                              const struct frame_truth *truth, struct error *error);
 

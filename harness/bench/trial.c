@@ -32,6 +32,7 @@ enum status trials_open(struct trials *trials, const struct scenario *scenario, 
     struct scenario pooled = *scenario;
     pooled.link.kind = LINK_RESIDENT;
     pooled.timing.events = UINT32_MAX;
+    pooled.timing.golden_frames = UINT64_MAX; /* or each trial would draw them again */
     TRY(plan_emulation(&pooled, trials->address, true, &trials->plan, error));
     struct plan of_pool = trials->plan;
     of_pool.schedule.triggers = 0;

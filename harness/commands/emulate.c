@@ -137,7 +137,11 @@ static enum status run_golden(const struct options *options, struct error *error
     TRY(emulate(options, &plan, (struct emulation){0}, NULL, golden, &counts, error));
     TRY(output_keep(golden, error));
     print_replayed(&plan.schedule.replayed_packets);
-    printf("%s: %" PRIu64 " events\n", options->out, counts.sent);
+    printf("%s: %" PRIu64 " events", options->out, counts.sent);
+    if (plan_stored_frames(&plan) < plan.schedule.frames)
+        printf("; %" PRIu64 " of the %" PRIu64 " frames are stored, and --golden-frames all stores the rest",
+               plan_stored_frames(&plan), plan.schedule.frames);
+    puts("");
     return STATUS_OK;
 }
 

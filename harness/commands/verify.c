@@ -70,6 +70,7 @@ static enum status verify(const struct options *options, json_t *settings, const
     struct verify_request request = {
         .xtc_folder = options->arguments[0],
         .golden_path = options->golden,
+        .moved = &options->scenario.source.replay,
         .settings = settings,
         .pipeline = pipeline,
         .configuration = ((const struct verify_own *)options->own)->configuration,
@@ -147,7 +148,9 @@ const struct command command_verify = {
         OWN("configuration", struct verify_own, configuration, COUNT, .value_name = "N", .low = 1,
             .high = 1e9,
             .help = "of a steered emulator: judge only what it sent from its Nth Configure to the next"),
-        TAKES("shape"), TAKES("plug-in"), TAKES_PLUG_IN_TIMEOUT, TAKES("json"), TAKES("force")),
+        TAKES_AS("replay", NULL, "where the replayed file lies now, if the golden data reads frames from it"),
+        TAKES_AS("geometry", NULL, "where that replay's geometry lies now"), TAKES("shape"), TAKES("plug-in"),
+        TAKES_PLUG_IN_TIMEOUT, TAKES("json"), TAKES("force")),
     .own_bytes = sizeof(struct verify_own),
     .least_arguments = 1,
     .most_arguments = 1,

@@ -4,6 +4,7 @@
 
 #include "common/link/fibre.h"
 #include "common/xtc2/format.h"
+#include "harness/run/recipe.h"
 
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
                              struct error *error)
@@ -44,6 +45,24 @@ enum status emulation_open_source(struct emulation *emulation, const struct plan
                        &emulation->source, error);
 }
 
+static enum status create_golden(struct emulation *emulation, const struct plan *plan, struct error *error)
+{
+    const struct scenario *scenario = &plan->scenario;
+    const struct source_truth *truth;
+    struct golden_recipe recipe = {0};
+    struct golden_origin origin = {&scenario->detector, &scenario->source, scenario->timing.prescale, NULL,
+                                   plan_stored_frames(plan)};
+    TRY(source_describe(emulation->source, &plan->detector, &truth, error));
+    if (origin.stored_frames < plan->schedule.frames)
+        origin.recipe = &recipe;
+    enum status status = origin.recipe ? recipe_make(plan, &recipe, error) : STATUS_OK;
+    if (!status)
+        status = golden_create(emulation->golden_path, &origin, &plan->detector, &emulation->constants, truth,
+                               emulation->workers, &emulation->golden, error);
+    golden_recipe_free(&recipe);
+    return status;
+}
+
 enum status emulation_open(struct emulation *emulation, const struct plan *plan, const char *address,
                            const char *golden_path, struct error *error)
 {
@@ -66,12 +85,7 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
                      error));
     if (golden_path) {
         describe_run(emulation, detector);
-        const struct source_truth *truth;
-        TRY(source_describe(emulation->source, detector, &truth, error));
-        const struct golden_origin origin = {&scenario->detector, &scenario->source,
-                                             scenario->timing.prescale};
-        TRY(golden_create(golden_path, &origin, detector, constants, truth, emulation->workers,
-                          &emulation->golden, error));
+        TRY(create_golden(emulation, plan, error));
         struct golden_faults faults = {planter->list,
                                        sequence_trigger_time(&plan->schedule, FAULT_STALLED_TRIGGERS)};
         TRY(golden_add_faults(emulation->golden, &faults, error));

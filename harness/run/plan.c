@@ -1,5 +1,6 @@
 #include "harness/run/plan.h"
 
+#include "common/base/util.h"
 #include "common/link/packets/endpoint.h"
 #include "common/link/packets/packet.h"
 #include "common/xtc2/format.h"
@@ -11,15 +12,28 @@
 #include "pipeline/plan.h"
 #include "pipeline/sizing.h"
 
+#define MOST_STORED_BYTES 1e9 /* of frames, beyond which golden.h5 holds a recipe */
+#define FIRST_FRAMES_BYTES 64e6
+
+enum {
+    MOST_FIRST_FRAMES = 16
+};
+
 enum status plan_emulation(const struct scenario *scenario, const char *address, bool writes_golden,
                            struct plan *plan, struct error *error)
 {
     struct scenario *settled = &plan->scenario;
     *plan = (struct plan){.scenario = *scenario};
     TRY(source_inspect(settled, writes_golden, &plan->detector, &plan->extent, error));
+    plan->framing = plan->detector.framing;
     if (address && endpoint_kind_of(settled->link.kind, address) != ENDPOINT_NONE)
         packet_drop_framing(&plan->detector);
     TRY(schedule_make(settled, &plan->detector, &plan->extent, &plan->schedule, error));
+    if (settled->source.replay.is_code && settled->timing.golden_frames &&
+        settled->timing.golden_frames < plan->schedule.frames)
+        return FAIL(
+            error, STATUS_BAD_INPUT,
+            "--frames-from needs --golden-frames all, since the verifier runs no code to get a frame again");
     settled->detector.panels = plan->schedule.panels;
     settled->timing.events = plan->schedule.triggers;
     settled->timing.duration = 0;
@@ -151,15 +165,32 @@ static double frame_pixels(const struct plan *plan)
     return (double)plan->schedule.panels * (double)detector_pixels(&plan->detector);
 }
 
+/* A pixel has its word, its value, a scene's photons, and its input if that was digitised or corrected. */
+static double stored_frame_bytes(const struct plan *plan)
+{
+    const bool keeps_input = plan->extent.adds_to_mask || plan->scenario.detector.common_mode.passes;
+    return frame_pixels(plan) * (double)(sizeof(uint16_t) + (1 + keeps_input) * sizeof(float) +
+                                         !plan->scenario.source.replay.path[0]);
+}
+
+uint64_t plan_stored_frames(const struct plan *plan)
+{
+    const uint64_t frames = plan->schedule.frames, asked = plan->scenario.timing.golden_frames;
+    if (plan->scenario.source.replay.is_code)
+        return frames;
+    if (asked)
+        return min_u64(asked, frames);
+    if ((double)frames * stored_frame_bytes(plan) <= MOST_STORED_BYTES)
+        return frames;
+    return clamp_u64((uint64_t)(FIRST_FRAMES_BYTES / stored_frame_bytes(plan)), 1, MOST_FIRST_FRAMES);
+}
+
 double plan_golden_bytes(const struct plan *plan)
 {
-    /* A pixel has its word, its value, a scene's photons, and its input if that was digitised or corrected.
-     * An event has three numbers and a flag. */
-    const bool keeps_input = plan->extent.adds_to_mask || plan->scenario.detector.common_mode.passes;
-    const double pixel_bytes = (double)(sizeof(uint16_t) + (1 + keeps_input) * sizeof(float) +
-                                        !plan->scenario.source.replay.path[0]);
+    /* A pixel has a pedestal and a gain in each range. An event has three numbers and a flag. */
+    const double constant_bytes = 2 * sizeof(float) * plan->detector.range_count * frame_pixels(plan);
     const double event_bytes = 3 * sizeof(uint64_t) + 1;
-    return (double)plan->schedule.frames * frame_pixels(plan) * pixel_bytes +
+    return constant_bytes + (double)plan_stored_frames(plan) * stored_frame_bytes(plan) +
            (double)plan->schedule.triggers * event_bytes;
 }
 

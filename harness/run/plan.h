@@ -10,6 +10,7 @@ struct plan {
     struct scenario scenario; /* with the detector, panels, events and threshold filled in */
     struct detector detector;
     struct source_extent extent;
+    struct framing framing; /* as the detector is described; packets drop that of `detector` */
     struct schedule schedule;
 
     /* Only plan_run() sets the rest. */
@@ -37,6 +38,9 @@ enum status plan_vary_reduction(const struct plan *plan, const struct reduce_set
  * measures no fidelity. Free `variant` after failure too. */
 enum status plan_vary_run(const struct plan *plan, const struct scenario *scenario, struct plan *variant,
                           struct error *error);
+
+/* Counts the first frames, which golden.h5 stores. It holds a recipe if that is not all of them. */
+uint64_t plan_stored_frames(const struct plan *plan);
 
 /* These give the least that golden.h5 and the XTC2 files can take. What a codec or a trigger will leave of
  * the pixels is not known, and counts as nothing. */

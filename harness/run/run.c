@@ -56,7 +56,9 @@ static enum status start_emulator(const struct run *run, const char *address, st
     TRY(text_format(frames, sizeof frames, error, "--frames-from=%s", replay->path));
     snprintf(pool, sizeof pool, "--pool=%" PRIu64, run->plan->schedule.frames);
     const char *source[] = {"--golden", paths[RUN_GOLDEN], replay->is_code ? frames : NULL, pool};
-    if (run->shared_golden) {
+    if (run->shared_golden && plan_stored_frames(run->plan) < run->plan->schedule.frames) {
+        source[0] = NULL; /* Golden data by recipe has too few frames to replay, so they are made again. */
+    } else if (run->shared_golden) {
         TRY(text_format(frames, sizeof frames, error, "--replay=%s:/raw", run->shared_golden));
         TRY(text_format(constants, sizeof constants, error, "--constants=%s", run->shared_golden));
         source[0] = frames;

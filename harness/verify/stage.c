@@ -38,6 +38,7 @@ enum status stage_create(struct verifier *verifier)
                                         recording->error_bound,
                                         recorded->stage_settings};
     TRY(plug_in_open_stage(&check->plug_in, (uint32_t)number, &setup, error));
+    golden_keep_more_frames(verifier->golden, check->plug_in.promise.window);
     verdict->stage = stage_names[number];
     verdict->stage_tolerance = check->plug_in.promise.tolerance;
     verdict->error_bound += verdict->stage_tolerance;

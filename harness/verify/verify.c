@@ -7,6 +7,7 @@
 #include "common/xtc2/reader.h"
 #include "harness/crystfel/crystfel.h"
 #include "harness/recording/turns.h"
+#include "harness/run/recipe.h"
 #include "harness/verify/verifier.h"
 
 void verifier_fail(struct verifier *verifier, const char *check, uint64_t event, const char *format, ...)
@@ -220,7 +221,7 @@ static void judge_dead_pixels(struct verifier *verifier)
     verdict->knows_mask = info->plan;
     const uint64_t dead = info->plan ? info->dead_values : verdict->values_not_finite;
     const uint64_t all =
-        info->plan ? info->frames * info->panels * info->rows * info->cols : verdict->values_compared;
+        info->plan ? info->stored_frames * info->panels * info->rows * info->cols : verdict->values_compared;
     verdict->dead_share = all ? (double)dead / (double)all : 0;
     if (verdict->values_compared && (dead >= all || verdict->values_not_finite == verdict->values_compared))
         verifier_fail(verifier, "empty", NO_EVENT, "every value that was compared is masked or not finite");
@@ -236,6 +237,8 @@ static enum status judge(struct verifier *verifier)
     if (request->rows && (request->rows != info->rows || request->cols != info->cols))
         return FAIL(verifier->error, STATUS_BAD_INPUT, "%s has panels of %u x %u, not %u x %u",
                     request->golden_path, info->rows, info->cols, request->rows, request->cols);
+    TRY(recipe_attach(verifier->golden, info, request->golden_path, request->moved,
+                      workers_count(request->workers), verifier->error));
     TRY(plan_check_open(verifier));
     TRY(xtc2_run_open_member(request->xtc_folder,
                              verdict->runs > 1 ? verifier->members.entries[0]->d_name : NULL, &verifier->run,

@@ -16,6 +16,7 @@ struct description;
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
+    const struct replay_settings *moved; /* where the files of a recipe lie now, as far as it says; or NULL */
     json_t *settings;            /* that the files must state, in place of the golden file's own; or NULL */
     float error_bound;           /* judge by this one, whatever the files state; 0: by that of the settings */
     uint64_t configuration;      /* judge only from this Configure, counted from 1, to the next; 0: all */

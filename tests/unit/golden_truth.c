@@ -39,7 +39,7 @@ static enum status write_file(struct rig *rig, const char *path, struct error *e
     constants_free(&rig->constants);
     TRY(source_open(scenario, &rig->detector, PANELS, rig->workers, &rig->constants, &rig->source, error));
     TRY(source_describe(rig->source, &rig->detector, &shared, error));
-    TRY(golden_create(path, &(struct golden_origin){&scenario->detector, &scenario->source, 0},
+    TRY(golden_create(path, &(struct golden_origin){&scenario->detector, &scenario->source, 0, NULL, 0},
                       &rig->detector, &rig->constants, shared, rig->workers, &writer, error));
     for (uint64_t frame = 0; frame < FRAMES; frame++) {
         struct frame_truth shot;
