@@ -29,6 +29,7 @@ enum status golden_plan_write(hid_t file, const struct golden_plan *plan, struct
     const uint32_t shape[] = {tiling->count, tiling->rows, tiling->cols};
     TRY(attribute_write(file, "triggers", H5T_NATIVE_UINT64, 1, &plan->triggers, error));
     TRY(attribute_write(file, "stalled", H5T_NATIVE_UINT64, 1, &plan->stalled, error));
+    TRY(attribute_write(file, "seconds_late", H5T_NATIVE_DOUBLE, 1, &plan->seconds_late, error));
     TRY(attribute_write(file, "sent_transitions", H5T_NATIVE_UINT8, 1, &plan->sent_transitions, error));
     TRY(attribute_write(file, "chunk_events", H5T_NATIVE_UINT64, 1, &plan->chunk_events, error));
     if (plan->readout_group)
@@ -81,6 +82,8 @@ enum status golden_plan_read(hid_t file, struct golden_plan *plan, struct error 
     uint8_t sent_transitions;
     TRY(attribute_read(file, "triggers", H5T_NATIVE_UINT64, 1, &plan->triggers, error));
     TRY(attribute_read(file, "stalled", H5T_NATIVE_UINT64, 1, &plan->stalled, error));
+    plan->seconds_late = 0;
+    TRY(read_optional(file, "seconds_late", H5T_NATIVE_DOUBLE, &plan->seconds_late, error));
     TRY(attribute_read(file, "sent_transitions", H5T_NATIVE_UINT8, 1, &sent_transitions, error));
     plan->sent_transitions = sent_transitions;
     plan->chunk_events = 1; /* so that every Enable after an event asks for a chunk */

@@ -8,8 +8,9 @@
 #include "golden/file/table.h"
 
 struct golden_plan {
-    uint64_t triggers; /* that were asked for */
-    uint64_t stalled;  /* of the withheld triggers; planted stalls add them to those asked for */
+    uint64_t triggers;   /* that were asked for */
+    uint64_t stalled;    /* of the withheld triggers; planted stalls add them to those asked for */
+    double seconds_late; /* that the emulator ended behind its triggers; 0 if it held its rate */
     uint64_t chunk_events;
     uint8_t readout_group;
     uint32_t run; /* the number of the first; 0 where the emulator was steered, and the readers chose */

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "common/link/fibre.h"
+#include "common/link/packets/endpoint.h"
 #include "common/xtc2/format.h"
+#include "harness/run/rate.h"
 #include "harness/run/recipe.h"
 
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
@@ -70,6 +72,7 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
     const struct detector *detector = &plan->detector;
     const struct constants *constants = &emulation->constants;
 
+    emulation->plan = plan;
     emulation->address = address;
     emulation->golden_path = golden_path;
     TRY(emulation_open_source(emulation, plan, error));
@@ -136,6 +139,14 @@ static enum status describe_steered(struct emulation *emulation, const struct em
     return golden_add_faults(emulation->golden, &faults, error);
 }
 
+/* A capture keeps no time, and a steered emulator or a trial has no planned end. */
+static bool has_deadline(const struct emulation *emulation, const struct schedule *schedule)
+{
+    const struct plan *plan = emulation->plan;
+    return schedule == &plan->schedule && !emulation->steering && emulation->address &&
+           endpoint_kind_of(plan->scenario.link.kind, emulation->address) != ENDPOINT_CAPTURE;
+}
+
 enum status emulation_run(struct emulation *emulation, const struct schedule *schedule,
                           struct emulator_counts *counts, struct error *error)
 {
@@ -149,6 +160,8 @@ enum status emulation_run(struct emulation *emulation, const struct schedule *sc
     emulation->golden_plan.chunk_events = schedule->chunk_events;
     emulation->golden_plan.readout_group = (uint8_t)schedule->readout_group;
     emulation->golden_plan.stalled = counts->stalled;
+    emulation->golden_plan.seconds_late =
+        !status && has_deadline(emulation, schedule) ? rate_seconds_late(emulation->plan, counts) : 0;
     enum status finished = emulation->steering ? describe_steered(emulation, counts, cause) : STATUS_OK;
     finished = finished ? finished : finish_golden(emulation, counts->withheld - counts->orphaned, cause);
     return status ? status : finished;

@@ -14,6 +14,7 @@ struct emulation {
     struct conductor conductor; /* The caller may set this, to hold each transition. */
     struct steering *steering;  /* A steered schedule needs this. The caller opens and closes it. */
     struct monitor *monitor;    /* The caller may open this, and then closes it. */
+    const struct plan *plan;
     const char *address, *golden_path;
     struct workers *workers;
     struct constants constants;

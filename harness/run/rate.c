@@ -128,16 +128,27 @@ void rate_judge(const struct rate *rate, const struct plan *plan, const struct r
                                                      : "a longer run would tell latency from a backlog");
 }
 
-enum status rate_judge_sending(const struct plan *plan, const struct emulator_counts *counts,
-                               struct error *error)
+static struct rate measure_sending(const struct plan *plan, const struct emulator_counts *counts)
 {
     const struct run_figures figures = {.emulator = {.sent = (double)counts->sent,
                                                      .stalled = (double)counts->stalled,
                                                      .seconds = seconds_of(counts->elapsed),
                                                      .held_seconds = seconds_of(counts->held)}};
-    const struct rate rate = rate_measure(plan, &figures);
-    if (rate.seconds_behind - plan->scenario.teb.latency <= rate.seconds_allowed)
+    return rate_measure(plan, &figures);
+}
+
+double rate_seconds_late(const struct plan *plan, const struct emulator_counts *counts)
+{
+    const struct rate rate = measure_sending(plan, counts);
+    return rate.seconds_behind - plan->scenario.teb.latency <= rate.seconds_allowed ? 0 : rate.seconds_behind;
+}
+
+enum status rate_judge_sending(const struct plan *plan, const struct emulator_counts *counts,
+                               struct error *error)
+{
+    if (rate_seconds_late(plan, counts) == 0)
         return STATUS_OK;
+    const struct rate rate = measure_sending(plan, counts);
     return FAIL(error, STATUS_TOO_SLOW,
                 "it ended %.3g s behind the triggers, at %.4g Hz of the %.6g asked for", rate.seconds_behind,
                 rate.events_per_second, plan->schedule.rate);

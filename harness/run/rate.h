@@ -26,6 +26,9 @@ struct rate rate_measure(const struct plan *plan, const struct run_figures *figu
 void rate_judge(const struct rate *rate, const struct plan *plan, const struct run_figures *figures,
                 struct verdict *verdict);
 
+/* Gives how far an emulator has ended behind its triggers, or 0 where that is allowed. */
+double rate_seconds_late(const struct plan *plan, const struct emulator_counts *counts);
+
 /* Fails an emulator without a run around it if it ended far behind its triggers. */
 enum status rate_judge_sending(const struct plan *plan, const struct emulator_counts *counts,
                                struct error *error);

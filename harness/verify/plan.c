@@ -285,6 +285,11 @@ void plan_check_length(struct verifier *verifier)
         verdict_add_failure(verifier->verdict, FAILURE_SLOW,
                             "dead time withheld %" PRIu64 " of the %" PRIu64 " events that were asked for",
                             info->withheld - info->plan->stalled, info->plan->triggers);
+    /* A run's figures tell more, since they include the files' way to the disk. */
+    else if (info->plan && info->plan->seconds_late > 0 && !verifier->request->judges_rate &&
+             !verifier->request->figures)
+        verdict_add_failure(verifier->verdict, FAILURE_SLOW, "the emulator ended %.3g s behind the triggers",
+                            info->plan->seconds_late);
 }
 
 void plan_check_close(struct plan_check *check)

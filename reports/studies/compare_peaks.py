@@ -42,7 +42,17 @@ def places(table: h5py.Group, key: str, number: int) -> Floats:
 def record(beamrig: Path, out: Path, *options: str | Path) -> list[Shot]:
     """Runs one panel. The prescale has every event written, with its peaks."""
     exported = out / "exported.h5"
-    run = ["--trigger", "peaks", "--prescale", "1", "--no-report", "--out", str(out)]
+    run = [
+        "--trigger",
+        "peaks",
+        "--prescale",
+        "1",
+        "--golden-frames",
+        "all",
+        "--no-report",
+        "--out",
+        str(out),
+    ]
     subprocess.run([beamrig, "run", *options, *run], check=True, stdout=subprocess.DEVNULL)
     subprocess.run([beamrig, "export", out / "xtc", "--out", exported], check=True, stdout=subprocess.DEVNULL)
     with h5py.File(exported) as found, h5py.File(out / "golden.h5") as golden:

@@ -82,6 +82,7 @@ def measure(arguments: argparse.Namespace, job: Job) -> Outcomes:
         golden = folder / "golden.h5"
         scene = [f"--seed={job.seed}", f"--hit-fraction={job.hit_fraction}", f"--events={job.events}"]
         scene += [] if job.condition == DEFAULT else job.condition.split()
+        scene += ["--golden-frames=all"]
         finish(start(stack, beamrig, "golden", f"--panels={arguments.panels}", *scene, "--out", golden))
 
         # Kept frames are never read, so a wide bound and few buffers leave room for the other jobs.

@@ -51,7 +51,7 @@ class Emulator:
     def shots(self, **options: float) -> tuple[Array, dict[str, Array]]:
         """The cells as (frames, panels, rows, cols), and the spots."""
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-        flags += [f"--seed={next(self.seeds)}", f"--out={self.path}"]
+        flags += [f"--seed={next(self.seeds)}", "--golden-frames=all", f"--out={self.path}"]
         subprocess.run([*self.command, *flags], check=True, stdout=subprocess.DEVNULL)
         with h5py.File(self.path) as file:
             cells = np.stack([pool(frame) for frame in file["calibrated"]])

@@ -119,7 +119,8 @@ class Trial:
         self.run(
             f"run --scene {self.name} {technique.scene} --seed {self.seed} --detector detector.yaml "
             f"--distance {technique.distance_mm} --beam-pixel {middle},{middle} --events {technique.frames} "
-            f"--pool {technique.frames} --codec raw --sink hash --threads 1 --no-report --force --out run"
+            f"--pool {technique.frames} --codec raw --sink hash --threads 1 --no-report --force --out run "
+            "--golden-frames all"
         )
         with (
             h5py.File(self.folder / "run/golden.h5") as golden,

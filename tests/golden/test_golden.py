@@ -116,7 +116,7 @@ def replace(name, change):
     [
         (lambda file: file.attrs.pop("format_version"), "not a golden file"),
         (
-            lambda file: file.attrs.create("format_version", 3),
+            lambda file: file.attrs.create("format_version", 4),
             "version 3, but this beamrig reads only versions 1 and 2",
         ),
         (lambda file: file.attrs.create("format_version", "one"), "'format_version' must hold 1 number"),

@@ -54,10 +54,16 @@ def test_a_pipeline_below_the_rate_fails_however_short_the_run(tmp_path, monkeyp
 
 
 def test_the_emulator_alone_fails_far_below_its_rate(tmp_path):
-    fibre = f"fibre:late-{os.getpid()}"
-    with started(DRP_GPU, "--from", fibre, *flags(detector=TINY, backend="cpu", out=tmp_path)):
-        done = beamrig("emulate", to=fibre, rate="71kHz", events=1, detector=TINY, status=3, timeout=60)
+    fibre, golden = f"fibre:late-{os.getpid()}", tmp_path / "golden.h5"
+    with started(
+        DRP_GPU, "--from", fibre, *flags(detector=TINY, backend="cpu", out=tmp_path / "xtc")
+    ) as pipeline:
+        done = beamrig(
+            "emulate", to=fibre, rate="71kHz", events=1, detector=TINY, golden=golden, status=3, timeout=60
+        )
+        assert pipeline.wait(60) == 0
     assert "behind the triggers" in done.stderr
+    assert "behind the triggers" in beamrig("verify", tmp_path / "xtc", golden=golden, status=3).stdout
 
 
 @pytest.mark.parametrize(

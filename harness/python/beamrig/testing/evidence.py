@@ -23,7 +23,8 @@ def cut_out_frames(golden: Path, failures: list[Json], to: Path) -> None:
     with h5py.File(golden, "r") as source, h5py.File(to, "w") as kept:
         for event, panel in list(dict.fromkeys(named))[:MOST_PANELS]:
             frame = source["events/frame"][event]
-            for name in ("raw", "calibrated"):
+            # Golden data by recipe lacks the later frames. sample.h5 has the first wrong panel in any case.
+            for name in ("raw", "calibrated") if frame < len(source["raw"]) else ():
                 image = source[name][frame, panel]
                 kept.create_dataset(f"event{event}/panel{panel}/{name}", data=image, compression="gzip")
 
