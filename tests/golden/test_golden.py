@@ -117,7 +117,7 @@ def replace(name, change):
         (lambda file: file.attrs.pop("format_version"), "not a golden file"),
         (
             lambda file: file.attrs.create("format_version", 4),
-            "version 3, but this beamrig reads only versions 1 and 2",
+            "version 4, but this beamrig reads only versions 1 to 3",
         ),
         (lambda file: file.attrs.create("format_version", "one"), "'format_version' must hold 1 number"),
         (lambda file: file.attrs.create("complete", 0), "incomplete"),

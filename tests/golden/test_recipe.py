@@ -1,12 +1,13 @@
 """Golden data by recipe: the verifier makes the frames again that golden.h5 does not store."""
 
 import json
+import resource
 import shutil
 
 import h5py
 import numpy as np
 import pytest
-from golden_data import TINY, TINY_PANEL, golden, random_words, refusal, write_h5
+from golden_data import TINY, TINY_PANEL, golden, limited, random_words, refusal, write_h5
 from rig import beamrig, run
 
 SMALL = {"detector": TINY, "panels": 2, "events": 9, "backend": "cpu", "threads": 3}
@@ -50,15 +51,14 @@ def test_a_recipe_holds_the_first_frames_and_all_hashes_and_truth(tmp_path):
         assert short[name].tobytes() == whole[name][:kept].tobytes(), name
 
 
-def test_beyond_1_gb_the_disk_need_not_hold_the_frames(tmp_path):
-    """No disk holds the 25 bytes of each of these events, so the refusal tells what the file would take."""
-
-    def gigabytes(**options):
-        done = beamrig("golden", events=10**11, out=tmp_path / "golden.h5", status=None, **options)
-        return done.stderr
-
-    assert "2.5e+03 GB" in gigabytes(panels=87)
-    assert "1.18e+10 GB" in gigabytes(panels=87, golden_frames="all")
+def test_frames_are_all_stored_up_to_1_gb(tmp_path):
+    """738 frames of an ePixUHR's panel are just under that."""
+    options = {"scene": "ramp", "out": tmp_path / "golden.h5"}
+    with limited(resource.RLIMIT_FSIZE, 48 << 20):
+        assert "golden.h5: File too large" in beamrig("golden", events=738, status=4, **options).stderr
+        assert "16 of the 739 frames are stored" in beamrig("golden", events=739, **options).stdout
+    said = beamrig("golden", events=10**11, golden_frames="all", force=True, status=4, **options).stderr
+    assert "would take 1.35e+08 GB" in said
 
 
 @pytest.mark.parametrize(
