@@ -13,7 +13,7 @@ struct recipe_drawer {
     struct golden_reader *reader;
     const char *path; /* of the golden file */
     uint64_t hashed_frames;
-    struct options options;
+    struct scenario scenario;
     struct detector detector;
     struct constants constants;
     struct workers *workers;
@@ -75,11 +75,15 @@ enum status recipe_make(const struct plan *plan, struct golden_recipe *recipe, s
     return recipe->options && recipe->detector ? STATUS_OK : FAIL_NO_MEMORY(error);
 }
 
-static enum status set_ingredients(json_t *keys, struct options *options, struct error *error)
+static enum status set_ingredients(json_t *keys, struct scenario *scenario, struct error *error)
 {
     const bool of_replay = json_object_get(keys, "replay");
     if (!json_is_object(keys))
         return FAIL(error, STATUS_BAD_INPUT, "must hold a JSON object");
+    /* A key that came after the file was written has its default. */
+    for (const struct option_entry *entry = option_table; entry->name; entry++)
+        if (entry->fallback && is_ingredient(entry, of_replay))
+            TRY(option_parse(scenario, entry, entry->fallback, error));
     for (void *at = json_object_iter(keys); at; at = json_object_iter_next(keys, at)) {
         const char *name = json_object_iter_key(at), *text = json_string_value(json_object_iter_value(at));
         const struct option_entry *entry = option_table;
@@ -87,7 +91,7 @@ static enum status set_ingredients(json_t *keys, struct options *options, struct
             entry++;
         if (!text || !entry->name || !is_ingredient(entry, of_replay))
             return FAIL(error, STATUS_BAD_INPUT, "'%s' is no key of a recipe, or its value is no text", name);
-        if (option_set(options, entry, text, error)) {
+        if (option_parse(scenario, entry, text, error)) {
             error_prefix(error, "%s", name);
             return STATUS_BAD_INPUT;
         }
@@ -101,8 +105,7 @@ static enum status read_recipe(struct recipe_drawer *drawer, const struct golden
     const struct golden_recipe *recipe = info->recipe;
     json_t *keys = json_loads(recipe->options, JSON_REJECT_DUPLICATES, NULL);
     const uint32_t version = json_object_get(keys, "replay") ? 0 : SCENE_DRAWING_VERSION;
-    options_set_defaults(&drawer->options);
-    enum status status = set_ingredients(keys, &drawer->options, error);
+    enum status status = set_ingredients(keys, &drawer->scenario, error);
     json_decref(keys);
     if (recipe->drawing_version != version)
         return FAIL(error, STATUS_BAD_INPUT,
@@ -149,7 +152,7 @@ static enum status find_replay(struct replay_settings *replay, const struct repl
 
 static enum status blame_replay(const struct recipe_drawer *drawer, enum status status, struct error *error)
 {
-    const char *replay = drawer->options.scenario.source.replay.path;
+    const char *replay = drawer->scenario.source.replay.path;
     if (status == STATUS_BAD_INPUT && *replay)
         error_prefix(error, "%s has changed since it was replayed", replay);
     if (status)
@@ -166,7 +169,7 @@ static enum status check_hash(const struct recipe_drawer *drawer, uint64_t frame
         return STATUS_OK;
     error_format(error, "frame %" PRIu64 " has the hash %016" PRIx64 ", and /frame_hash has %016" PRIx64,
                  frame, found, recorded);
-    if (drawer->options.scenario.source.replay.path[0])
+    if (drawer->scenario.source.replay.path[0])
         return STATUS_BAD_INPUT;
     error_prefix(error, "the file is damaged, or this host draws other frames than the emulator's");
     return STATUS_HOST;
@@ -196,7 +199,7 @@ static void close_drawer(void *context)
 static enum status open_drawer(struct recipe_drawer *drawer, const struct golden_info *info,
                                const struct replay_settings *moved, unsigned threads, struct error *error)
 {
-    struct scenario *scenario = &drawer->options.scenario;
+    struct scenario *scenario = &drawer->scenario;
     enum status status = read_recipe(drawer, info, error);
     if (!status && scenario->source.replay.path[0])
         status = find_replay(&scenario->source.replay, moved, error);
@@ -228,7 +231,7 @@ enum status recipe_attach(struct golden_reader *reader, const struct golden_info
         return status;
     }
     const struct calibrator calibrator = {&drawer->detector, &drawer->constants,
-                                          drawer->options.scenario.detector.common_mode, drawer->workers};
+                                          drawer->scenario.detector.common_mode, drawer->workers};
     TRY(golden_set_drawer(reader, &(struct golden_drawer){calibrator, drawer, draw, close_drawer}, error));
     /* Frames that have no hash are taken on trust, so the drawing must first give one that has. */
     struct frame_truth unused;
