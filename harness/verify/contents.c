@@ -99,6 +99,8 @@ static enum status check_origins(const struct verifier *verifier, const struct e
 enum status contents_check_part(struct verifier *verifier, const struct event_part *part,
                                 const struct sent_event *sent, bool *wrong)
 {
+    if (recording_lists_peaks(&verifier->recording))
+        TRY(twins_prepare(verifier, sent->frame));
     TRY(pixels_queue(verifier, part, sent, wrong));
     const struct codec_facts *facts = codec_facts(verifier->recording.codec);
     if (facts->varies_by_event && !facts->plug_in)
@@ -196,8 +198,10 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
         verifier_fail(verifier, "decision", sent->index,
                       "was vetoed, although the event builder did not answer");
     /* The event builder keeps a damaged event whatever its score. */
-    if (!status && !damaged && recording_has_trigger(recording))
+    if (!status && !damaged && recording_has_trigger(recording)) {
+        TRY(twins_prepare(verifier, sent->frame));
         compare_decision(verifier, sent, &decision);
+    }
     TRY(verifier_absorb(verifier, "decision", sent->index, status));
     count_against_truth(&verifier->verdict->trigger, sent->hit, decision.keep);
     TRY(fidelity_begin_event(verifier, sent, &decision));

@@ -324,6 +324,8 @@ enum status pixels_finish(struct verifier *verifier)
     TRY(halt_on_failure(verifier));
     if (!verifier->pixels->sample.stream || !verifier->request->sample_path)
         return STATUS_OK;
+    if (codec_facts(verifier->recording.codec)->keeps_boxes)
+        TRY(twins_prepare(verifier, verifier->pixels->sample.frame));
     hid_t file;
     enum status status = hdf5_create(verifier->request->sample_path, &file, verifier->error);
     status = status ? status : write_sample(verifier, file, verifier->error);

@@ -1,9 +1,15 @@
-/* Runs the triggers' plain twins once on each panel of each golden frame. */
+/* Runs the triggers' plain twins on the golden frames as the events come to them. The results of a pool are
+ * kept, and otherwise only those of a few frames. */
 #include <stdlib.h>
 
 #include "common/base/util.h"
 #include "golden/reference/triggers.h"
 #include "harness/verify/verifier.h"
+
+enum {
+    PANELS_PER_WORKER = 4,
+    MOST_PANELS_KEPT = 1 << 22,
+};
 
 struct twin_worker {
     float *image;
@@ -12,8 +18,14 @@ struct twin_worker {
     struct error error;
 };
 
-struct twin_pass {
+struct twins {
     const struct verifier *verifier;
+    uint64_t rows;             /* A frame has the row of its number modulo this. */
+    uint64_t *held;            /* by row: the frame plus 1, or 0 */
+    struct twin_panel *panels; /* by row and panel */
+    uint64_t ahead;            /* frames that are examined together, so that all workers have panels */
+    uint64_t first, end;       /* of the frames that were examined last */
+    unsigned worker_count;
     struct twin_worker workers[];
 };
 
@@ -32,15 +44,18 @@ static enum status list_peaks(const struct recording *recording, struct twin_wor
     return STATUS_OK;
 }
 
-static enum status examine(const struct verifier *verifier, struct twin_worker *worker, size_t item)
+static enum status examine(const struct twins *twins, struct twin_worker *worker, uint64_t frame,
+                           uint32_t panel)
 {
+    const struct verifier *verifier = twins->verifier;
     const struct recording *recording = &verifier->recording;
     const struct trigger_settings *trigger = &recording->selection.trigger;
-    struct twin_panel *twin = &verifier->twins[item];
+    struct twin_panel *twin = &twins->panels[frame % twins->rows * recording->panels + panel];
+    free(twin->peaks);
+    *twin = (struct twin_panel){0};
     if (!worker->image && !(worker->image = malloc(recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(&worker->error);
-    TRY(golden_read_values(verifier->golden, item / recording->panels, item % recording->panels,
-                           worker->image, &worker->error));
+    TRY(golden_read_values(verifier->golden, frame, panel, worker->image, &worker->error));
     if (recording_lists_peaks(recording))
         TRY(list_peaks(recording, worker, twin));
     if (trigger->kind != TRIGGER_CNN)
@@ -51,49 +66,72 @@ static enum status examine(const struct verifier *verifier, struct twin_worker *
 
 static void run_item(void *context, size_t item, unsigned id)
 {
-    struct twin_pass *pass = context;
-    struct twin_worker *worker = &pass->workers[id];
+    struct twins *twins = context;
+    struct twin_worker *worker = &twins->workers[id];
+    const uint32_t panels = twins->verifier->info.panels;
     if (!worker->status)
-        worker->status = examine(pass->verifier, worker, item);
-}
-
-static size_t panel_count(const struct verifier *verifier)
-{
-    return verifier->info.frames * verifier->info.panels;
+        worker->status = examine(twins, worker, twins->first + item / panels, (uint32_t)(item % panels));
 }
 
 enum status twins_create(struct verifier *verifier)
 {
     const struct recording *recording = &verifier->recording;
-    if (!panel_count(verifier) || (!recording_has_trigger(recording) && !recording_lists_peaks(recording)))
+    const struct golden_info *info = &verifier->info;
+    if (!recording_has_trigger(recording) && !recording_lists_peaks(recording))
         return STATUS_OK;
-    unsigned workers = workers_count(verifier->request->workers);
-    if (!(verifier->twins = calloc(panel_count(verifier), sizeof *verifier->twins)))
+    const unsigned workers = workers_count(verifier->request->workers);
+    struct twins *twins = verifier->twins = calloc(1, sizeof *twins + workers * sizeof *twins->workers);
+    if (!twins)
         return FAIL_NO_MEMORY(verifier->error);
-    struct twin_pass *pass = calloc(1, sizeof *pass + workers * sizeof *pass->workers);
-    if (!pass)
-        return FAIL_NO_MEMORY(verifier->error);
-    pass->verifier = verifier;
-    workers_run(verifier->request->workers, panel_count(verifier), run_item, pass);
+    twins->verifier = verifier;
+    twins->worker_count = workers;
+    twins->ahead = divide_up((uint64_t)PANELS_PER_WORKER * workers, info->panels);
+    const uint64_t pool =
+        info->events > info->frames ? min_u64(info->frames, MOST_PANELS_KEPT / info->panels) : 0;
+    twins->rows = max_u64(twins->ahead, pool);
+    twins->held = calloc(twins->rows, sizeof *twins->held);
+    twins->panels = calloc(twins->rows * info->panels, sizeof *twins->panels);
+    return twins->held && twins->panels ? STATUS_OK : FAIL_NO_MEMORY(verifier->error);
+}
 
-    enum status status = STATUS_OK;
-    for (struct twin_worker *worker = pass->workers; worker < pass->workers + workers; worker++) {
+static bool is_held(const struct twins *twins, uint64_t frame)
+{
+    return twins->held[frame % twins->rows] == frame + 1;
+}
+
+enum status twins_prepare(struct verifier *verifier, uint64_t frame)
+{
+    struct twins *twins = verifier->twins;
+    if (!twins || is_held(twins, frame))
+        return STATUS_OK;
+    pixels_flush(verifier); /* whose jobs may need the rows that now go to other frames */
+    /* Frames that a sample leaps to have no neighbours worth examining. */
+    const uint64_t most = min_u64(frame + (frame == twins->end ? twins->ahead : 1), verifier->info.frames);
+    for (twins->first = twins->end = frame; twins->end < most && !is_held(twins, twins->end); twins->end++)
+        twins->held[twins->end % twins->rows] = twins->end + 1;
+    workers_run(verifier->request->workers, (twins->end - frame) * verifier->info.panels, run_item, twins);
+    for (const struct twin_worker *worker = twins->workers; worker < twins->workers + twins->worker_count;
+         worker++)
         if (worker->status)
-            status = FAIL(verifier->error, worker->status, "%s", worker->error.message);
-        free(worker->image);
-    }
-    free(pass);
-    return status;
+            return FAIL(verifier->error, worker->status, "%s", worker->error.message);
+    return STATUS_OK;
 }
 
 const struct twin_panel *twins_of(const struct verifier *verifier, uint64_t frame)
 {
-    return verifier->twins + frame * verifier->info.panels;
+    return verifier->twins->panels + frame % verifier->twins->rows * verifier->info.panels;
 }
 
 void twins_destroy(struct verifier *verifier)
 {
-    for (size_t i = 0; verifier->twins && i < panel_count(verifier); i++)
-        free(verifier->twins[i].peaks);
-    free(verifier->twins);
+    struct twins *twins = verifier->twins;
+    if (!twins)
+        return;
+    for (size_t i = 0; twins->panels && i < twins->rows * verifier->info.panels; i++)
+        free(twins->panels[i].peaks);
+    for (unsigned i = 0; i < twins->worker_count; i++)
+        free(twins->workers[i].image);
+    free(twins->panels);
+    free(twins->held);
+    free(twins);
 }

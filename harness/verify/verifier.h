@@ -100,7 +100,7 @@ struct verifier {
         out_of_sequence; /* The present datagram has failed for its place or time, which is said only once. */
 
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
-    struct twin_panel *twins;   /* by frame and panel; NULL where neither scores nor peaks are needed */
+    struct twins *twins;        /* NULL where neither scores nor peaks are needed */
     struct fidelity *fidelity;  /* NULL unless there are pixels and limits */
     struct stage_check *stage;  /* NULL without one */
     struct stage_window stage_window;
@@ -212,7 +212,10 @@ enum status smalldata_check(struct verifier *verifier, const struct xtc2_event *
 
 enum status twins_create(struct verifier *verifier);
 
-/* Gives the twins' results for a frame's panels. */
+/* Examines a frame, unless that has been done. It may flush the queued pixels. */
+enum status twins_prepare(struct verifier *verifier, uint64_t frame);
+
+/* Gives the twins' results for the panels of a frame that was prepared last, or since the last flush. */
 const struct twin_panel *twins_of(const struct verifier *verifier, uint64_t frame);
 void twins_destroy(struct verifier *verifier);
 
