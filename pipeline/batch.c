@@ -23,8 +23,8 @@ static enum status open_stages(struct batch *batch, const struct gate *gate, str
         TRY(common_mode_open(device, run->common_mode, run->detector, run->constants, gate->sizing.batch,
                              &batch->common_mode, error));
     if (run_lists_peaks(run))
-        TRY(trigger_peaks.open(device, run->trigger, &gate->frames, gate->sizing.batch, &batch->peak_finder,
-                               error));
+        TRY(peak_lister_open(device, run->trigger, &gate->frames, gate->sizing.batch,
+                             gate->trigger != &trigger_peaks, &batch->peak_lister, error));
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &batch->queue, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->read, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->assembled, error));
@@ -83,16 +83,18 @@ static void select_events(struct batch *batch, const struct gate *gate, uint64_t
     }
 }
 
-/* The trigger's own pass left only scores. Repeating it on the few kept events costs less than storing its
- * results for every event that waits. */
-static enum status encode(struct batch *batch, struct device *device, struct error *error)
+/* Correcting the common mode of the few kept events again costs less than storing floats for all that wait.
+ */
+static enum status encode(struct batch *batch, const struct gate *gate, struct error *error)
 {
+    struct device *device = gate->run->device;
     struct reduce_job *job = &batch->reduced.job;
     struct frames values = job->frames;
     if (batch->common_mode)
         TRY(common_mode_apply(batch->common_mode, batch->queue, &job->frames, &values, error));
-    if (batch->peak_finder)
-        TRY(peaks_list(batch->peak_finder, batch->queue, &values, &job->peaks, error));
+    const struct peak_places places = gate_peak_places(gate, &job->frames);
+    if (batch->peak_lister)
+        TRY(peaks_list(batch->peak_lister, batch->queue, &values, &places, &job->peaks, error));
     if (!codec_facts(job->codec)->holds_words)
         job->frames = values;
     TRY(batch->plug_ins ? plug_ins_encode(batch->plug_ins, batch->queue, job, error)
@@ -110,7 +112,7 @@ enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first,
         if (jobs[i]->frames.events)
             TRY(reducer_erase(device, batch->queue, jobs[i], error));
     if (batch->reduced.job.frames.events)
-        TRY(encode(batch, device, error));
+        TRY(encode(batch, gate, error));
     TRY(gate_end_reading(gate, batch->queue, first, batch->count, error));
     TRY(device->ops->set_mark(batch->queue, batch->read, error));
     for (size_t i = 0; i < COUNT_OF(jobs); i++)

@@ -16,7 +16,7 @@ struct batch {
     struct encoding reduced;               /* of the arrivals that are written */
     struct encoding raw; /* of the prescaled ones among them; without events where the run adds none */
     struct common_mode *common_mode;
-    void *peak_finder;
+    struct peak_lister *peak_lister;
     struct plug_ins *plug_ins; /* one for all batches; NULL without any */
 
     struct device_queue *queue;

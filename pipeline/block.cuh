@@ -20,13 +20,8 @@ __device__ inline unsigned warp_id()
     return threadIdx.x / WARP;
 }
 
-struct Scan {
-    uint32_t before, total;
-};
-
-/* The scan gives the sum over the threads before this one, and over all. It has one barrier; another must
- * come before `warp_sums` is used again. */
-template <unsigned Warps> __device__ inline Scan block_scan(uint32_t value, uint32_t (&warp_sums)[Warps])
+/* Gives the sum over the lanes up to and with this one. */
+__device__ inline uint32_t warp_scan(uint32_t value)
 {
     uint32_t running = value;
 #pragma unroll
@@ -36,6 +31,18 @@ template <unsigned Warps> __device__ inline Scan block_scan(uint32_t value, uint
             "  @exists add.u32 %0, %0, other; }"
             : "+r"(running)
             : "r"(distance));
+    return running;
+}
+
+struct Scan {
+    uint32_t before, total;
+};
+
+/* The scan gives the sum over the threads before this one, and over all. It has one barrier; another must
+ * come before `warp_sums` is used again. */
+template <unsigned Warps> __device__ inline Scan block_scan(uint32_t value, uint32_t (&warp_sums)[Warps])
+{
+    const uint32_t running = warp_scan(value);
     if (lane_id() == WARP - 1)
         warp_sums[warp_id()] = running;
     __syncthreads();

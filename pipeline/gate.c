@@ -12,6 +12,20 @@ static bool unpacks(const struct gate *gate)
     return gate->run->detector->framing.line_bytes;
 }
 
+/* Common mode needs images, and `raw` is faster with them. */
+static bool may_read_tiles(const struct gate *gate)
+{
+    return gate->places == gate->sizing.buffers && !gate->run->common_mode->passes &&
+           !codec_facts(gate->run->reduce->codec)->keeps_tiles;
+}
+
+static void point_at_buffers(struct gate *gate)
+{
+    const struct buffer_ring *ring = &gate->ingest.ring;
+    gate->frames.input = unpacks(gate) ? ring->memory + ring->bus_width : ingest_pixels(&gate->ingest);
+    gate->frames.input_stride = ring->stride;
+}
+
 /* Otherwise frames are decided as they come. */
 static bool has_scorings(const struct gate *gate)
 {
@@ -24,7 +38,10 @@ static enum status open_scoring(struct gate *gate, struct scoring *scoring, cons
     const struct pipeline_run *run = gate->run;
     struct device *device = run->device;
     uint32_t events = gate->sizing.intake;
-    TRY(device_acquire(device, RESOURCE_QUEUE, 0, &scoring->queue, error));
+    /* Parsing alone is a short kernel, which must not wait behind whole batches of encoding. */
+    const bool only_parses = gate->frames.tiles.runs && !gate->trigger;
+    TRY(device_acquire(device, only_parses ? RESOURCE_URGENT_QUEUE : RESOURCE_QUEUE, 0, &scoring->queue,
+                       error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &scoring->moved, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &scoring->scored, error));
     scoring->unpack = *unpack;
@@ -53,21 +70,26 @@ enum status gate_open(struct gate *gate, const struct pipeline_run *run, const s
     };
     TRY(ingest_open(&gate->ingest, run, sizing->buffers, sizing->intake, error));
     TRY(calibration_upload(&frames->calibration, run->device, run->detector, run->constants, error));
-    frames->input = ingest_pixels(&gate->ingest);
-    frames->input_stride = gate->ingest.ring.stride;
-    if (gate->places > sizing->buffers || unpacks(gate)) {
+    struct unpack_job unpack = {0};
+    if (unpacks(gate))
+        TRY(unpack_describe(&unpack, run, &gate->ingest, may_read_tiles(gate) ? &frames->tiles : NULL,
+                            error));
+    if (gate->places > sizing->buffers || (unpacks(gate) && !frames->tiles.runs)) {
         frames->input_stride = sizeof(uint16_t) * CHUNK_VALUES * frames->chunks;
         TRY(device_acquire(run->device, RESOURCE_MEMORY, frames->input_stride * frames->panels * gate->places,
                            &gate->long_ring, error));
         frames->input = gate->long_ring;
+    } else {
+        point_at_buffers(gate);
     }
+    unpack.images = gate->long_ring;
+    unpack.image_stride = frames->input_stride;
+    unpack.places = gate->places;
     gate->arrivals = calloc(gate->places, sizeof *gate->arrivals);
     if (!gate->arrivals)
         return FAIL_NO_MEMORY(error);
-    struct unpack_job unpack = {0};
-    if (unpacks(gate))
-        TRY(unpack_describe(&unpack, run, &gate->ingest, gate->long_ring, frames->input_stride, gate->places,
-                            error));
+    if (run_lists_peaks(run))
+        TRY(peak_store_open(run->device, (size_t)gate->places * frames->panels, &gate->peaks, error));
     for (size_t i = 0; has_scorings(gate) && i < BATCH_SLOTS; i++)
         TRY(open_scoring(gate, &gate->scorings[i], &unpack, error));
     if (!run_uses_teb(run))
@@ -107,12 +129,12 @@ static enum status begin_scoring(struct gate *gate, uint64_t first, uint32_t cou
     scoring->first = first;
     scoring->count = count;
     scoring->unpack.ring = gate->ingest.ring;
-    if (gate->long_ring) {
-        TRY(unpacks(gate)
-                ? unpack_launch(&scoring->unpack, gate->run->device, scoring->queue, first, count, error)
-                : copy_to_long_ring(gate, scoring, error));
+    if (unpacks(gate))
+        TRY(unpack_launch(&scoring->unpack, gate->run->device, scoring->queue, first, count, error));
+    else if (gate->long_ring)
+        TRY(copy_to_long_ring(gate, scoring, error));
+    if (gate->long_ring)
         TRY(ingest_clear_doorbells(&gate->ingest, scoring->queue, first, count, error));
-    }
     TRY(ops->set_mark(scoring->queue, scoring->moved, error));
 
     struct frames words = gate->frames, corrected;
@@ -121,9 +143,11 @@ static enum status begin_scoring(struct gate *gate, uint64_t first, uint32_t cou
             gate_select(gate, position, &words);
     if (words.events && scoring->common_mode)
         TRY(common_mode_apply(scoring->common_mode, scoring->queue, &words, &corrected, error));
+    const struct peak_places places = gate_peak_places(gate, &words);
     if (words.events && gate->trigger)
         TRY(gate->trigger->score(scoring->trigger_state, scoring->queue,
-                                 scoring->common_mode ? &corrected : &words, scoring->scores, error));
+                                 scoring->common_mode ? &corrected : &words, &places, scoring->scores,
+                                 error));
     return ops->set_mark(scoring->queue, scoring->scored, error);
 }
 
@@ -137,7 +161,7 @@ static enum status admit(struct gate *gate, bool *busy, struct error *error)
     if (!count)
         return STATUS_OK;
     if (!gate->long_ring)
-        gate->frames.input = ingest_pixels(&gate->ingest); /* which moves once the cards are out of step */
+        point_at_buffers(gate); /* which move once the cards are out of step */
     uint64_t first = gate->admitted, now = clock_now();
     for (struct arrival *arrival = arrivals; arrival < arrivals + count; arrival++) {
         arrival->seen_at = now;
@@ -172,7 +196,7 @@ static enum status contribute(struct gate *gate, const struct scoring *scoring, 
         if (unpacks(gate))
             unpack_judge(&scoring->unpack, (uint32_t)(gate->contributed - scoring->first), arrival,
                          &gate->ingest.checker.counters);
-        /* A frame that could not be unpacked left an older one's image to be scored. */
+        /* A frame that could not be unpacked was scored all the same. */
         if (needs_decision(arrival) && arrival->timing.opaque != TIMING_UNANSWERED)
             contributions[count++] =
                 (struct contribution){timing_pulse_id(&arrival->timing), arrival->has_pixels ? score : 0};

@@ -1,6 +1,6 @@
 /* Takes events from the ingest stage, has them scored, and keeps them until the event builder has decided.
  * Events and transitions are numbered by position. Their frames wait in the DMA buffers or, where a card has
- * too few or the frames must be unpacked, in a ring of the gate's own. When either is full the cards stall,
+ * too few or images must be made of them, in a ring of the gate's own. When either is full the cards stall,
  * which is dead time and never loss. */
 #pragma once
 
@@ -33,6 +33,7 @@ struct gate {
     uint8_t *long_ring;   /* or NULL */
     uint32_t places;      /* of whichever ring it is */
     struct arrival *arrivals;
+    struct peak_store peaks; /* where the run lists them */
 
     uint64_t admitted, contributed, decided, released; /* positions */
     struct scoring scorings[BATCH_SLOTS];
@@ -57,6 +58,14 @@ static inline struct arrival *gate_arrival(const struct gate *gate, uint64_t pos
 static inline void gate_select(const struct gate *gate, uint64_t position, struct frames *frames)
 {
     frames->buffer_of_event[frames->events++] = (uint16_t)(position % gate->places);
+}
+
+/* Says where the peaks of such a selection wait. */
+static inline struct peak_places gate_peak_places(const struct gate *gate, const struct frames *frames)
+{
+    struct peak_places places = {.store = gate->peaks};
+    memcpy(places.of_event, frames->buffer_of_event, sizeof places.of_event);
+    return places;
 }
 
 /* Decided positions go back in two steps: queue the first after the work that reads their frames, and call

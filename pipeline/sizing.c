@@ -100,7 +100,9 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
         TRY(fit_pool(run->buffering, shape, &sizing->buffers, error));
     else if (!run->buffering->buffers && fibre_keeps_step(shape, sizing->buffers))
         sizing->buffers += sizing->buffers < most ? 1 : -1;
-    sizing->hold = choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / event_bytes);
+    uint64_t peak_bytes = run_lists_peaks(run) ? sizeof(struct peak) * PEAKS_MAX * run->constants->panels : 0;
+    sizing->hold =
+        choose_hold(run, sizing->buffers, (gpu ? memory / 4 : CPU_HOLD_BYTES) / (event_bytes + peak_bytes));
 
     /* Over PCIe the output always goes back, so that a rate with the hash sink holds for a file too. */
     const struct sink *sink = sink_of(run->sink);

@@ -39,15 +39,34 @@ static inline void calibrate_chunk(const struct calibration *calibration, size_t
     }
 }
 
+/* Gives a whole chunk of words, which it gathers in `room` if the frames are tiles. */
+static inline const uint16_t *frames_chunk_words(const struct frames *frames, uint32_t event, uint32_t panel,
+                                                 uint32_t chunk, uint16_t room[restrict CHUNK_VALUES])
+{
+    const struct frame_view view = frames_view(frames, event, panel);
+    const size_t first = (size_t)chunk * CHUNK_VALUES;
+    if (!frames->tiles.runs)
+        return (const uint16_t *)view.pixels + first;
+    for (size_t at = 0; at < CHUNK_VALUES; at += RUN_PIXELS) {
+        const uint32_t run = frames->tiles.runs[(first + at) / RUN_PIXELS];
+        const uint16_t *words = view_run_words(view, run);
+        memcpy(room + at, words, RUN_PIXELS * sizeof *words);
+        for (size_t i = 0; run & RUN_BACKWARDS && i < RUN_PIXELS; i++)
+            room[at + i] = words[RUN_PIXELS - 1 - i];
+    }
+    return room;
+}
+
 /* A whole chunk of calibrated values; those past the frame's end are 0. */
 static inline void frames_load_chunk(const struct frames *frames, uint32_t event, uint32_t panel,
                                      uint32_t chunk, float *values)
 {
-    const uint8_t *pixels = frames_pixels(frames, event, panel);
-    size_t first = (size_t)chunk * CHUNK_VALUES;
+    uint16_t room[CHUNK_VALUES];
+    const size_t first = (size_t)chunk * CHUNK_VALUES;
     if (frames->input_is_float)
-        memcpy(values, (const float *)pixels + first, CHUNK_VALUES * sizeof(float));
+        memcpy(values, (const float *)frames_pixels(frames, event, panel) + first,
+               CHUNK_VALUES * sizeof(float));
     else
         calibrate_chunk(&frames->calibration, frames_panel_start(frames, panel) + first,
-                        (const uint16_t *)pixels + first, values);
+                        frames_chunk_words(frames, event, panel, chunk, room), values);
 }

@@ -7,12 +7,28 @@ extern "C" {
 #include "pipeline/calibrate/calibration.h"
 }
 
+/* A group's second half may lie `gap` pixels beyond the end of its first. */
+__device__ inline uint32_t place_in_group(int i, uint32_t gap)
+{
+    return i < GROUP_VALUES / 2 ? i : i + gap;
+}
+
+__device__ inline void load_floats(const float *from, float (&to)[GROUP_VALUES], uint32_t gap = 0)
+{
+#pragma unroll
+    for (int i = 0; i < GROUP_VALUES; i += 4) {
+        float4 four = __ldg(reinterpret_cast<const float4 *>(from + place_in_group(i, gap)));
+        to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
+    }
+}
+
 /* One thread's pixels. Their constants are four times the size of a frame's words, so the usual range's stay
  * in registers while the thread walks through the frames of a batch. */
 class Calibrator
 {
   public:
-    __device__ Calibrator(const calibration &table, size_t first) : table(table), first(first)
+    __device__ Calibrator(const calibration &table, size_t first, uint32_t gap = 0)
+        : table(table), first(first), gap(gap)
     {
         load_usual();
         float sum = 0;
@@ -32,7 +48,7 @@ class Calibrator
             unusual |= pair ^ usual;
         bool rare = (unusual & table.range_mask * BOTH_HALVES) || may_give_nan;
         if (rare)
-            load_switched(pairs);
+            load_switched(pairs, usual);
 
         /* Under the exponent of this float the ADC field lands on the units, which is quicker than a
          * conversion instruction. */
@@ -55,36 +71,34 @@ class Calibrator
   private:
     static constexpr uint32_t BOTH_HALVES = 0x10001;
 
-    __device__ static void load_group(const float *from, float (&to)[GROUP_VALUES])
-    {
-#pragma unroll
-        for (int i = 0; i < GROUP_VALUES; i += 4) {
-            float4 four = __ldg(reinterpret_cast<const float4 *>(from + i));
-            to[i] = four.x, to[i + 1] = four.y, to[i + 2] = four.z, to[i + 3] = four.w;
-        }
-    }
-
     __device__ void load_usual()
     {
-        load_group(table.pedestals + table.usual_code * table.plane + first, pedestals);
-        load_group(table.factors + table.usual_code * table.plane + first, factors);
+        load_floats(table.pedestals + table.usual_code * table.plane + first, pedestals, gap);
+        load_floats(table.factors + table.usual_code * table.plane + first, factors, gap);
     }
 
-    /* Into the same registers, so that all these loads are under way together. */
-    __device__ void load_switched(const uint32_t (&pairs)[GROUP_VALUES / 2])
+    /* Into the same registers, so that all these loads are under way together. A warp seldom has switched
+     * pixels in more than one or two of its fours, and passes over the others. */
+    __device__ void load_switched(const uint32_t (&pairs)[GROUP_VALUES / 2], uint32_t usual)
     {
 #pragma unroll
-        for (int i = 0; i < GROUP_VALUES; i++) {
-            uint32_t code = (pairs[i / 2] >> (i % 2 * 16) & table.range_mask) >> table.range_shift;
-            if (code != table.usual_code) {
-                pedestals[i] = __ldg(table.pedestals + code * table.plane + first + i);
-                factors[i] = __ldg(table.factors + code * table.plane + first + i);
+        for (int four = 0; four < GROUP_VALUES; four += 4) {
+            if (!(((pairs[four / 2] ^ usual) | (pairs[four / 2 + 1] ^ usual)) &
+                  table.range_mask * BOTH_HALVES))
+                continue;
+#pragma unroll
+            for (int i = four; i < four + 4; i++) {
+                const uint32_t code = (pairs[i / 2] >> (i % 2 * 16) & table.range_mask) >> table.range_shift;
+                const size_t index = code * table.plane + first + place_in_group(i, gap);
+                pedestals[i] = __ldg(table.pedestals + index);
+                factors[i] = __ldg(table.factors + index);
             }
         }
     }
 
     const calibration &table;
     const size_t first;
+    const uint32_t gap;
     bool may_give_nan;
     float pedestals[GROUP_VALUES], factors[GROUP_VALUES];
 };

@@ -28,6 +28,31 @@ inline FrameGrid frame_grid(const frames &batch)
     return {dim3(batch.chunks, batch.panels, (batch.events + length - 1) / length), length};
 }
 
+/* Puts a run's words in the order of its pixels. */
+__device__ inline uint4 turn_run(uint4 words, uint32_t run)
+{
+    const uint32_t choice = run & RUN_BACKWARDS ? 0x5476 : 0x3210;
+    return {__byte_perm(words.x, words.w, choice), __byte_perm(words.y, words.z, choice),
+            __byte_perm(words.z, words.y, choice), __byte_perm(words.w, words.x, choice)};
+}
+
+/* Gives the words of the 8 pixels from `pixel` on, which is a multiple of 8. */
+__device__ inline uint4 load_run(const frames &batch, frames_kind kind, frame_view view, uint32_t pixel)
+{
+    if (kind == FRAMES_OF_WORDS)
+        return __ldg(reinterpret_cast<const uint4 *>(view.pixels) + pixel / RUN_PIXELS);
+    const uint32_t run = __ldg(batch.tiles.runs + pixel / RUN_PIXELS);
+    const uint2 *halves = reinterpret_cast<const uint2 *>(view_run_words(view, run));
+    const uint2 low = __ldg(halves), high = __ldg(halves + 1);
+    return turn_run({low.x, low.y, high.x, high.y}, run);
+}
+
+__device__ inline void join_runs(uint4 front, uint4 back, uint32_t (&pairs)[GROUP_VALUES / 2])
+{
+    pairs[0] = front.x, pairs[1] = front.y, pairs[2] = front.z, pairs[3] = front.w;
+    pairs[4] = back.x, pairs[5] = back.y, pairs[6] = back.z, pairs[7] = back.w;
+}
+
 /* This block's chunk of each frame in turn, fetched two frames ahead. A warp fetches only what it reads, so
  * there is no barrier. */
 class WordFeed
@@ -42,33 +67,63 @@ class WordFeed
         : batch(batch), own(shared.stages[0] + warp_id() * 2 * WARP + lane_id()), fetched(first_event),
           end(end_event)
     {
+#pragma unroll 1
         for (unsigned i = 0; i < STAGES - 1; i++)
-            fetch(i);
+            batch.tiles.runs ? fetch<FRAMES_OF_TILES>(i) : fetch<FRAMES_OF_WORDS>(i);
     }
 
+    /* With one branch round all that differs, images pay for none of the tiles' instructions. */
     __device__ void next(uint32_t (&pairs)[GROUP_VALUES / 2])
     {
         __pipeline_wait_prior(STAGES - 2);
         __syncwarp();
-        fetch(stage ? stage - 1 : STAGES - 1);
+        const unsigned free_stage = stage ? stage - 1 : STAGES - 1;
         const uint4 *mine = own + stage * STAGE_VECTORS + lane_id();
-        uint4 front = mine[0], back = mine[1];
-        pairs[0] = front.x, pairs[1] = front.y, pairs[2] = front.z, pairs[3] = front.w;
-        pairs[4] = back.x, pairs[5] = back.y, pairs[6] = back.z, pairs[7] = back.w;
+        if (batch.tiles.runs) {
+            const uint2 runs =
+                reinterpret_cast<const uint2 *>(batch.tiles.runs)[blockIdx.x * THREADS + threadIdx.x];
+            fetch<FRAMES_OF_TILES>(free_stage);
+            join_runs(turn_run(mine[0], runs.x), turn_run(mine[1], runs.y), pairs);
+        } else {
+            fetch<FRAMES_OF_WORDS>(free_stage);
+            join_runs(mine[0], mine[1], pairs);
+        }
         stage = stage + 1 < STAGES ? stage + 1 : 0;
     }
 
   private:
     static constexpr unsigned STAGE_VECTORS = sizeof(Shared) / STAGES / sizeof(uint4);
 
-    __device__ void fetch(unsigned into)
+    /* Tiles lie at multiples of 16 bytes unless the batch has the shortest lines. */
+    __device__ static void fetch_runs(uint4 *to, const uint16_t *first, const uint16_t *second)
     {
-        if (fetched < end) {
+        if ((reinterpret_cast<uintptr_t>(first) | reinterpret_cast<uintptr_t>(second)) % sizeof(uint4) == 0) {
+            __pipeline_memcpy_async(to, first, sizeof(uint4));
+            __pipeline_memcpy_async(to + WARP, second, sizeof(uint4));
+            return;
+        }
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            __pipeline_memcpy_async(reinterpret_cast<uint2 *>(to) + half, first + half * RUN_PIXELS / 2,
+                                    sizeof(uint2));
+            __pipeline_memcpy_async(reinterpret_cast<uint2 *>(to + WARP) + half,
+                                    second + half * RUN_PIXELS / 2, sizeof(uint2));
+        }
+    }
+
+    template <frames_kind Kind> __device__ void fetch(unsigned into)
+    {
+        uint4 *to = own + into * STAGE_VECTORS;
+        const uint32_t vector = blockIdx.x * STAGE_VECTORS + warp_id() * 2 * WARP + lane_id();
+        if (fetched < end && Kind == FRAMES_OF_TILES) {
+            const frame_view view = frames_view(&batch, fetched++, blockIdx.y);
+            const uint32_t *runs = batch.tiles.runs + vector;
+            fetch_runs(to, view_run_words(view, runs[0]), view_run_words(view, runs[WARP]));
+        } else if (fetched < end) {
             const uint4 *from =
-                reinterpret_cast<const uint4 *>(frames_pixels(&batch, fetched++, blockIdx.y)) +
-                (blockIdx.x * STAGE_VECTORS + warp_id() * 2 * WARP + lane_id());
-            __pipeline_memcpy_async(own + into * STAGE_VECTORS, from, sizeof(uint4));
-            __pipeline_memcpy_async(own + into * STAGE_VECTORS + WARP, from + WARP, sizeof(uint4));
+                reinterpret_cast<const uint4 *>(frames_pixels(&batch, fetched++, blockIdx.y)) + vector;
+            __pipeline_memcpy_async(to, from, sizeof(uint4));
+            __pipeline_memcpy_async(to + WARP, from + WARP, sizeof(uint4));
         }
         __pipeline_commit();
     }

@@ -46,11 +46,6 @@ static inline void frame_load_chunk(const struct frame *frame, uint32_t chunk, f
     frames_load_chunk(&frame->job->frames, frame->event, frame->panel, chunk, values);
 }
 
-static inline const uint16_t *frame_words(const struct frame *frame)
-{
-    return (const uint16_t *)frames_pixels(&frame->job->frames, frame->event, frame->panel);
-}
-
 typedef size_t chunk_encoder(const struct frame *frame, uint32_t chunk, uint8_t *to);
 
 static inline size_t frame_encode_chunks(const struct frame *frame, chunk_encoder *encode, uint8_t *stream)

@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(THREADS) unpack_kernel(const __grid_constant__
             reinterpret_cast<uint8_t *>(unpack_image(&job, first + threadIdx.x)) - job.images;
     }
     for (uint32_t i = threadIdx.x; i < frames * tiles; i += THREADS)
-        starts[i] = job.tile_starts[first * tiles + i];
+        starts[i] = unpack_starts(&job, first + i / tiles)[i % tiles];
     __syncthreads();
     if (group * UNPACK_GROUP >= job.pixels)
         return;
@@ -95,6 +95,8 @@ enum status cuda_unpack(device *, device_queue *queue, const unpack_job *job, st
     constexpr unsigned BLOCK_PIXELS = THREADS * UNPACK_GROUP;
     TRY(cuda_launch("parse", parse_kernel, (job->frames + PARSE_THREADS - 1) / PARSE_THREADS, PARSE_THREADS,
                     0, queue, error, *job));
+    if (!job->images)
+        return STATUS_OK;
     const dim3 blocks((job->pixels + BLOCK_PIXELS - 1) / BLOCK_PIXELS,
                       (job->frames + FRAMES_PER_BLOCK - 1) / FRAMES_PER_BLOCK);
     return cuda_launch(

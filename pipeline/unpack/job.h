@@ -1,5 +1,5 @@
-/* Batches in DMA buffers that are to become images, as both back ends take them. Frame n of a job is panel
- * n mod cards of position first + n / cards. */
+/* Batches in DMA buffers that are to be parsed and may become images, as both back ends take them. Frame n of
+ * a job is panel n mod cards of position first + n / cards. */
 #pragma once
 
 #include "common/detector/batcher.h"
@@ -23,19 +23,26 @@ struct unpack_job {
     uint32_t zeros_start; /* from which an absent piece is read */
     const uint32_t *sources;
     uint32_t pixels;
-    uint8_t *images; /* (place, panel) */
+    uint8_t *images; /* (place, panel); NULL where the stages read the tiles in place */
     uint64_t image_stride;
     uint32_t places;
 
+    uint32_t *tile_starts; /* (buffer, panel, piece); the first is NO_TILE_START where there is no image */
+
     uint32_t first_buffer, first_place, frames;
-    uint32_t *tile_starts; /* (frame, piece); the first is NO_TILE_START where there is no image */
-    uint8_t *verdicts;     /* host memory: each frame's enum batcher_verdict */
+    uint8_t *verdicts; /* host memory: each frame's enum batcher_verdict */
 };
 
 PORTABLE const uint8_t *unpack_buffer(const struct unpack_job *job, uint32_t frame)
 {
     const struct buffer_ring *ring = &job->ring;
     return ring_buffer(ring, (job->first_buffer + frame / ring->cards) % ring->buffers, frame % ring->cards);
+}
+
+PORTABLE uint32_t *unpack_starts(const struct unpack_job *job, uint32_t frame)
+{
+    const uint32_t cards = job->ring.cards, buffer = (job->first_buffer + frame / cards) % job->ring.buffers;
+    return job->tile_starts + ((size_t)buffer * cards + frame % cards) * job->layout.pieces;
 }
 
 PORTABLE uint16_t *unpack_image(const struct unpack_job *job, uint32_t frame)
@@ -48,7 +55,7 @@ PORTABLE void unpack_parse(const struct unpack_job *job, uint32_t frame)
 {
     const uint8_t *buffer = unpack_buffer(job, frame);
     const uint32_t size = ((const struct dma_header *)buffer)->bytes;
-    uint32_t *starts = job->tile_starts + (size_t)frame * job->layout.pieces;
+    uint32_t *starts = unpack_starts(job, frame);
     const enum batcher_verdict verdict =
         size > job->most_bytes ? BATCHER_MALFORMED
                                : batcher_parse(&job->layout, buffer + job->ring.bus_width, size, starts);

@@ -20,10 +20,32 @@ static uint32_t place_of(enum packing packing, uint32_t sample)
     return 2 * byte + bit % 8 / 4;
 }
 
-static enum status upload_sources(struct unpack_job *job, const struct pipeline_run *run, struct error *error)
+/* Replaces the sources by the descriptions of runs, if all pixels lie in such. */
+static bool find_runs(uint32_t *sources, uint32_t pixels)
+{
+    const uint32_t place_mask = (1u << SOURCE_PLACE_BITS) - 1;
+    for (const uint32_t *run = sources; run < sources + pixels; run += RUN_PIXELS) {
+        const uint32_t step = run[1] < run[0] ? -(uint32_t)SOURCE_WORD_STEP : SOURCE_WORD_STEP;
+        for (uint32_t i = 1; i < RUN_PIXELS; i++)
+            if (run[i] != run[0] + i * step)
+                return false;
+        if (min_u64(run[0], run[RUN_PIXELS - 1]) % (RUN_PIXELS / 2 * SOURCE_WORD_STEP))
+            return false;
+    }
+    for (size_t i = 0; i < pixels / RUN_PIXELS; i++) {
+        const uint32_t first = sources[i * RUN_PIXELS], last = sources[(i + 1) * RUN_PIXELS - 1];
+        sources[i] = first >> SOURCE_PLACE_BITS << RUN_TILE_SHIFT |
+                     ((last < first ? last : first) & place_mask) / 2 | (last < first ? RUN_BACKWARDS : 0);
+    }
+    memset(sources + pixels / RUN_PIXELS, 0, (pixels - pixels / RUN_PIXELS) * sizeof *sources);
+    return true;
+}
+
+static enum status upload_sources(struct unpack_job *job, const struct pipeline_run *run,
+                                  struct frame_tiles *in_place, struct error *error)
 {
     const uint32_t tile_pixels = job->pixels / job->layout.pieces;
-    const size_t padded = round_up(job->pixels, UNPACK_GROUP);
+    const size_t padded = round_up(job->pixels, CHUNK_VALUES);
     uint32_t *sources = calloc(2 * padded, sizeof *sources);
     if (!sources)
         return FAIL_NO_MEMORY(error);
@@ -31,15 +53,21 @@ static enum status upload_sources(struct unpack_job *job, const struct pipeline_
     tiling_stored_order(run->detector, order);
     for (uint32_t i = 0; i < job->pixels; i++)
         sources[order[i]] = i / tile_pixels << SOURCE_PLACE_BITS | place_of(job->packing, i % tile_pixels);
-    enum status status =
-        device_upload(run->device, sources, padded * sizeof *sources, (void *)&job->sources, error);
+    enum status status;
+    if (in_place && job->packing == PACKING_WORDS && job->pixels % RUN_PIXELS == 0 &&
+        find_runs(sources, job->pixels)) {
+        *in_place = (struct frame_tiles){.starts = job->tile_starts, .count = job->layout.pieces};
+        status = device_upload(run->device, sources, padded / RUN_PIXELS * sizeof *sources,
+                               (void *)&in_place->runs, error);
+    } else {
+        status = device_upload(run->device, sources, padded * sizeof *sources, (void *)&job->sources, error);
+    }
     free(sources);
     return status;
 }
 
 enum status unpack_describe(struct unpack_job *job, const struct pipeline_run *run,
-                            const struct ingest *ingest, uint8_t *images, uint64_t image_stride,
-                            uint32_t places, struct error *error)
+                            const struct ingest *ingest, struct frame_tiles *in_place, struct error *error)
 {
     *job = (struct unpack_job){
         .layout = batcher_layout_of(run->detector),
@@ -48,20 +76,18 @@ enum status unpack_describe(struct unpack_job *job, const struct pipeline_run *r
         .most_bytes = ingest->checker.event_bytes,
         .zeros_start = ingest_zeros_start(run->fibre->shape),
         .pixels = (uint32_t)detector_pixels(run->detector),
-        .image_stride = image_stride,
-        .places = places,
     };
-    job->images = images;
-    return upload_sources(job, run, error);
+    const size_t starts = (size_t)job->ring.buffers * job->ring.cards * job->layout.pieces;
+    TRY(device_acquire(run->device, RESOURCE_MEMORY, starts * sizeof *job->tile_starts, &job->tile_starts,
+                       error));
+    return upload_sources(job, run, in_place, error);
 }
 
 enum status unpack_allocate(struct unpack_job *job, struct device *device, uint32_t positions,
                             struct error *error)
 {
-    size_t frames = (size_t)positions * job->ring.cards;
-    TRY(device_acquire(device, RESOURCE_MEMORY, frames * job->layout.pieces * sizeof *job->tile_starts,
-                       &job->tile_starts, error));
-    return device_acquire(device, RESOURCE_HOST_MEMORY, frames, &job->verdicts, error);
+    return device_acquire(device, RESOURCE_HOST_MEMORY, (size_t)positions * job->ring.cards, &job->verdicts,
+                          error);
 }
 
 enum status unpack_launch(struct unpack_job *job, struct device *device, struct device_queue *queue,

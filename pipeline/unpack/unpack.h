@@ -1,13 +1,15 @@
-/* For a detector with a batcher: parses each frame on the device, and makes an image of its tiles. */
+/* For a detector with a batcher, this parses each frame on the device. It then makes an image of the tiles,
+ * unless the later stages read those in place. */
 #pragma once
 
+#include "pipeline/calibrate/frames.h"
 #include "pipeline/ingest/ingest.h"
 #include "pipeline/unpack/job.h"
 
-/* Sets what a run's jobs share. `images` is a ring of (places, panels), whose stride is a multiple of 16. */
+/* Sets what a run's jobs share. It fills in *in_place, if that is given and the detector's tiles allow it.
+ * The caller sets `places`, and otherwise also the images, whose stride is a multiple of 16. */
 enum status unpack_describe(struct unpack_job *job, const struct pipeline_run *run,
-                            const struct ingest *ingest, uint8_t *images, uint64_t image_stride,
-                            uint32_t places, struct error *error);
+                            const struct ingest *ingest, struct frame_tiles *in_place, struct error *error);
 
 /* Gives a copy of that its own room for so many positions. */
 enum status unpack_allocate(struct unpack_job *job, struct device *device, uint32_t positions,

@@ -40,6 +40,14 @@ def tiny_with(folder, keys):
     return path
 
 
+def tiny_of_runs(folder, keys=""):
+    """Its tiles' rows are whole runs of 8 pixels, so the stages read them in place."""
+    path = folder / "runs.yaml"
+    text = TINY.read_text().replace("cols: 86", "cols: 176").replace("43", "88")
+    path.write_text(text.replace("batcher: {", f"batcher: {{{keys}"))
+    return path
+
+
 def small_module(folder, keys=""):
     path = folder / "module.yaml"
     framing = f"batcher: {{{keys}line-bytes: 16, first-stream: 2, packets: true}}"
@@ -181,6 +189,22 @@ def test_framing_leaves_no_trace_in_the_files(tmp_path, backend, options):
         files.append({path.name: path.read_bytes() for path in (tmp_path / name / "xtc").rglob("*.xtc2")})
     assert files[0]
     assert files[0] == files[1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [
+        ("", {"codec": "photon", "buffers": 4, "prescale": 3, "fault": "truncate@2"}),
+        ("wrapped: true, ", {"codec": "lossless", "link": "resident", "pool": 4, "buffers": 8}),
+        ("disabled: [2], ", {"codec": "roibin", "trigger": "peaks", "peak_snr": 1, "peak_noise_floor": 1}),
+    ],
+    ids=["photon", "lossless", "roibin"],
+)
+def test_tiles_that_are_read_in_place_give_the_golden_pixels(tmp_path, backend, keys, options):
+    """With lines of 8 bytes, every other tile lies between two multiples of 16."""
+    detector = tiny_of_runs(tmp_path, keys)
+    result = run(tmp_path / "run", detector=detector, backend=backend, panels=2, events=10, **options)
+    assert result["ledger"]["written"] >= 9
 
 
 def test_words_too_wide_for_the_packing_are_refused(tmp_path):

@@ -145,6 +145,19 @@ def test_the_twin_agrees_on_random_words(tmp_path, backend):
     assert set(peaks.panel) == {0, 1, 2}
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"buffers": 4, "hold": 7, "teb_latency": "1ms"}, {"common_mode": "7,3,200", "batch": 40}],
+    ids=str,
+)
+def test_peaks_wait_with_their_own_event(tmp_path, backend, options):
+    """Every third event is vetoed, so a batch's events are not those of a search."""
+    spots = [[(5 + event % 20, 10 + 2 * event)] * (event % 3 > 0) for event in range(45)]
+    source = planted(tmp_path, [scene(*own) for own in spots])
+    result = run(tmp_path / "run", backend=backend, trigger="peaks", threshold=1, **source, **options)
+    assert (result["verdict"], result["ledger"]["written"]) == ("pass", 30)
+
+
 def test_the_scenes_spots_are_found_and_little_else(tmp_path, backend):
     peaks = find(tmp_path, backend=backend, panels=2, events=24, hit_fraction=0.5, seed=3)
     with h5py.File(tmp_path / "run" / "golden.h5") as golden:

@@ -8,7 +8,8 @@ VECTORISED static size_t lossless_chunk(const struct frame *frame, uint32_t chun
     _Alignas(64) int32_t bins[CHUNK_VALUES];
     const size_t first = (size_t)chunk * CHUNK_VALUES,
                  count = frames_chunk_values(&frame->job->frames, chunk);
-    const uint16_t *words = frame_words(frame) + first;
+    uint16_t room[CHUNK_VALUES];
+    const uint16_t *words = frames_chunk_words(&frame->job->frames, frame->event, frame->panel, chunk, room);
     const uint16_t *predicted = JOB_OWN(frame->job, struct lossless_prediction)->words +
                                 frames_panel_start(&frame->job->frames, frame->panel) + first;
     const uint32_t adc_shift = frame->job->frames.calibration.adc_shift;

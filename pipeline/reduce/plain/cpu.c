@@ -22,8 +22,15 @@ static enum status prepare_raw(struct reduce_job *job, const struct reduce_setup
 static size_t encode_raw(const struct frame *frame, uint8_t *stream)
 {
     const struct raw_order *order = JOB_OWN(frame->job, struct raw_order);
-    return tiling_store(order->packing, order->pixel_at, frame->job->frames.values, frame_words(frame),
-                        stream);
+    const struct frames *frames = &frame->job->frames;
+    const struct frame_view view = frames_view(frames, frame->event, frame->panel);
+    if (!frames->tiles.runs)
+        return tiling_store(order->packing, order->pixel_at, frames->values, (const uint16_t *)view.pixels,
+                            stream);
+    for (size_t i = 0; i < frames->values; i++)
+        store_u16(stream + i * sizeof(uint16_t),
+                  view_word(frames, FRAMES_OF_TILES, view, order->pixel_at[i]));
+    return frames->values * sizeof(uint16_t);
 }
 
 static enum status prepare_calib(struct reduce_job *job, const struct reduce_setup *setup,

@@ -20,11 +20,16 @@ class StoredOrderInput
 
     __device__ void next(uint32_t (&words)[GROUP_VALUES])
     {
-        const uint16_t *frame =
-            reinterpret_cast<const uint16_t *>(frames_pixels(&job.frames, event++, blockIdx.y));
+        const frame_view view = frames_view(&job.frames, event++, blockIdx.y);
+        if (job.frames.tiles.runs) {
+#pragma unroll
+            for (int i = 0; i < GROUP_VALUES; i++)
+                words[i] = view_word(&job.frames, FRAMES_OF_TILES, view, pixels[i]);
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < GROUP_VALUES; i++)
-            words[i] = __ldg(frame + pixels[i]);
+            words[i] = __ldg(reinterpret_cast<const uint16_t *>(view.pixels) + pixels[i]);
     }
 
   private:

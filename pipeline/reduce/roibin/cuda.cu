@@ -1,5 +1,6 @@
 /* `roibin`: one kernel marks the boxes and copies their pixels, and the next bins the rest. Then `pack` runs
  * on the binned images. */
+#include "pipeline/calibrate/inputs.cuh"
 #include "pipeline/reduce/kernels.cuh"
 
 extern "C" {
@@ -11,7 +12,7 @@ namespace
 
 constexpr unsigned BOX_THREADS = 512;
 constexpr uint32_t MARKS_PER_WORD = 32;
-constexpr uint32_t EVENTS_PER_BLOCK = 4; /* which find their constants in the cache */
+constexpr uint32_t EVENTS_PER_BLOCK = 4; /* of bin_kernel; they find their constants in the cache */
 
 /* Offsets in a stream's scratch, which begins with what `pack` needs. */
 struct Places {
@@ -50,20 +51,25 @@ __device__ void mark_boxes(const reduce_job &job, const uint32_t *centres, uint3
 }
 
 /* Writes the marked pixels' numbers in order, and returns how many there are. */
-__device__ uint32_t list_marked(const uint32_t *marks, uint32_t words, uint32_t *list)
+__device__ uint32_t list_marked(const uint4 *marks, uint32_t vectors, uint32_t *list)
 {
     __shared__ uint32_t warp_sums[BOX_THREADS / WARP];
-    const uint32_t share = (words + BOX_THREADS - 1) / BOX_THREADS;
-    const uint32_t first = threadIdx.x * share, end = min(first + share, words);
-    uint32_t count = 0;
-    for (uint32_t word = first; word < end; word++)
-        count += __popc(marks[word]);
-    const Scan scan = block_scan(count, warp_sums);
-    list += scan.before;
-    for (uint32_t word = first; count && word < end; word++)
-        for (uint32_t bits = marks[word]; bits; bits &= bits - 1)
-            *list++ = word * MARKS_PER_WORD + __ffs(bits) - 1;
-    return scan.total;
+    uint32_t listed = 0;
+    for (uint32_t vector = threadIdx.x; vector - threadIdx.x < vectors; vector += BOX_THREADS) {
+        const uint4 own = vector < vectors ? marks[vector] : uint4{};
+        const uint32_t words[] = {own.x, own.y, own.z, own.w};
+        const Scan scan =
+            block_scan(__popc(own.x) + __popc(own.y) + __popc(own.z) + __popc(own.w), warp_sums);
+        uint32_t place = listed + scan.before;
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++)
+#pragma unroll 1
+            for (uint32_t bits = words[i]; bits; bits &= bits - 1)
+                list[place++] = (4 * vector + i) * MARKS_PER_WORD + __ffs(bits) - 1;
+        listed += scan.total;
+        __syncthreads();
+    }
+    return listed;
 }
 
 /* A block for each frame. */
@@ -75,12 +81,13 @@ __global__ void __launch_bounds__(BOX_THREADS)
     uint32_t *marks = reinterpret_cast<uint32_t *>(scratch + places.marks);
     roibin_head *head = reinterpret_cast<roibin_head *>(scratch + places.preamble);
     uint32_t *centres = reinterpret_cast<uint32_t *>(head + 1);
-    const uint32_t words = job.frames.chunks * (CHUNK_VALUES / MARKS_PER_WORD);
+    uint4 *mark_vectors = reinterpret_cast<uint4 *>(marks);
+    const uint32_t vectors = job.frames.chunks * (CHUNK_VALUES / MARKS_PER_WORD / 4);
 
     if (threadIdx.x == 0)
         boxes = job.peaks.counts[blockIdx.x]; /* once, since it crosses the bus */
-    for (uint32_t word = threadIdx.x; word < words; word += BOX_THREADS)
-        marks[word] = 0;
+    for (uint32_t vector = threadIdx.x; vector < vectors; vector += BOX_THREADS)
+        mark_vectors[vector] = {};
     __syncthreads();
     for (uint32_t box = threadIdx.x; box < boxes; box += BOX_THREADS)
         centres[box] = roibin_centre(&job, blockIdx.x, box);
@@ -88,28 +95,27 @@ __global__ void __launch_bounds__(BOX_THREADS)
     mark_boxes(job, centres, boxes, marks);
     __syncthreads();
     uint32_t *kept = centres + boxes;
-    const uint32_t pixels = list_marked(marks, words, kept);
-    __syncthreads();
+    const uint32_t pixels = boxes ? list_marked(mark_vectors, vectors, kept) : 0;
 
-    const uint32_t event = blockIdx.x / job.frames.panels, panel = blockIdx.x % job.frames.panels;
+    const frame_view view =
+        frames_view(&job.frames, blockIdx.x / job.frames.panels, blockIdx.x % job.frames.panels);
     for (uint32_t i = threadIdx.x; i < pixels; i += BOX_THREADS)
-        kept[i] = bits_of(frames_value(&job.frames, event, panel, kept[i]));
+        kept[i] = bits_of(view_value(&job.frames, frames_kind_of(&job.frames), view, kept[i]));
     if (threadIdx.x == 0)
         roibin_finish_preamble(&job, head, boxes, pixels);
 }
 
 /* Pixels in boxes add 0, which changes no sum, so that no load waits for a mark. */
-template <bool Floats>
-__device__ __forceinline__ float block_mean(const frames &batch, uint32_t event, const uint32_t *marks,
-                                            uint32_t corner, uint32_t height, uint32_t width)
+__device__ __forceinline__ float block_mean(const frames &batch, frames_kind kind, frame_view view,
+                                            const uint32_t *marks, uint32_t corner, uint32_t height,
+                                            uint32_t width)
 {
-    __builtin_assume(batch.input_is_float == Floats);
     float sum = 0;
     uint32_t count = 0;
     for (uint32_t row = 0; row < height; row++)
         for (uint32_t col = 0; col < width; col++) {
             const uint32_t pixel = corner + row * batch.cols + col;
-            const float value = frames_value(&batch, event, blockIdx.y, pixel);
+            const float value = view_value(&batch, kind, view, pixel);
             const bool boxed = marks[pixel / MARKS_PER_WORD] >> pixel % MARKS_PER_WORD & 1;
             sum += boxed ? 0 : value;
             count += !boxed;
@@ -118,7 +124,7 @@ __device__ __forceinline__ float block_mean(const frames &batch, uint32_t event,
 }
 
 /* A thread has one binned value of panel y, in the z-th run of events. */
-template <bool Floats>
+template <frames_kind Kind>
 __global__ void __launch_bounds__(THREADS) bin_kernel(const __grid_constant__ reduce_job job, Places places)
 {
     const uint32_t value = blockIdx.x * THREADS + threadIdx.x, bin = roibin_sizes(&job)->bin;
@@ -132,11 +138,104 @@ __global__ void __launch_bounds__(THREADS) bin_kernel(const __grid_constant__ re
     for (uint32_t event = first; event < end; event++) {
         uint8_t *scratch = stream_scratch(job, event * job.frames.panels + blockIdx.y);
         const uint32_t *marks = reinterpret_cast<const uint32_t *>(scratch + places.marks);
+        const frame_view view = frames_view(&job.frames, event, blockIdx.y);
         /* The usual size as a constant, so that its loads are under way together. */
         reinterpret_cast<float *>(scratch + places.binned)[value] =
-            height == 2 && width == 2 ? block_mean<Floats>(job.frames, event, marks, corner, 2, 2)
-                                      : block_mean<Floats>(job.frames, event, marks, corner, height, width);
+            height == 2 && width == 2 ? block_mean(job.frames, Kind, view, marks, corner, 2, 2)
+                                      : block_mean(job.frames, Kind, view, marks, corner, height, width);
     }
+}
+
+/* Gives the four means of two runs that lie one above the other. `boxed` has a bit for each of their pixels.
+ */
+__device__ float4 bin_runs(const float (&values)[GROUP_VALUES], uint32_t boxed)
+{
+    float means[RUN_PIXELS / 2];
+#pragma unroll
+    for (int i = 0; i < RUN_PIXELS / 2; i++) {
+        const int pixels[] = {2 * i, 2 * i + 1, RUN_PIXELS + 2 * i, RUN_PIXELS + 2 * i + 1};
+        float sum = 0;
+#pragma unroll
+        for (int pixel : pixels)
+            sum += boxed >> pixel & 1 ? 0 : values[pixel];
+        /* Only a third needs the division, since the other counts' inverses are exact. */
+        const uint32_t count = __popc(~boxed & 0x303 << 2 * i);
+        means[i] = count == 3 ? roibin_mean(sum, count)
+                              : calibration_settle_nan(sum * (count == 4   ? 0.25f
+                                                              : count == 2 ? 0.5f
+                                                                           : 1));
+    }
+    return {means[0], means[1], means[2], means[3]};
+}
+
+bool bins_runs(const reduce_job &job)
+{
+    const frames &batch = job.frames;
+    return roibin_sizes(&job)->bin == 2 && !batch.input_is_float && batch.rows % 2 == 0 &&
+           batch.cols % RUN_PIXELS == 0;
+}
+
+/* This bins the usual 2 x 2 pixels at the speed of memory. A thread has two runs, one above the other, of
+ * panel y. It keeps their constants in registers for the z-th run of events, and reads one event ahead. */
+template <frames_kind Kind>
+__global__ void __launch_bounds__(THREADS, 3)
+    bin_runs_kernel(const __grid_constant__ reduce_job job, Places places, uint32_t events_per_block)
+{
+    const frames &batch = job.frames;
+    const uint32_t number = blockIdx.x * THREADS + threadIdx.x, across = batch.cols / RUN_PIXELS;
+    const uint32_t upper = number / across * 2 * batch.cols + number % across * RUN_PIXELS,
+                   lower = upper + batch.cols;
+    if (upper >= batch.values)
+        return;
+    const uint32_t first = blockIdx.z * events_per_block, end = min(first + events_per_block, batch.events);
+    Calibrator calibrate(batch.calibration, frames_panel_start(&batch, blockIdx.y) + upper,
+                         batch.cols - RUN_PIXELS);
+
+    struct Read {
+        uint4 upper, lower;
+        uint8_t upper_marks, lower_marks;
+    };
+    const auto read = [&](uint32_t event) {
+        const frame_view view = frames_view(&batch, event, blockIdx.y);
+        const uint8_t *marks = stream_scratch(job, event * batch.panels + blockIdx.y) + places.marks;
+        return Read{load_run(batch, Kind, view, upper), load_run(batch, Kind, view, lower),
+                    marks[upper / RUN_PIXELS], marks[lower / RUN_PIXELS]};
+    };
+    Read next = read(first);
+#pragma unroll 1
+    for (uint32_t event = first; event < end; event++) {
+        uint32_t pairs[GROUP_VALUES / 2];
+        join_runs(next.upper, next.lower, pairs);
+        const uint32_t boxed = next.upper_marks | next.lower_marks << RUN_PIXELS;
+        if (event + 1 < end)
+            next = read(event + 1);
+        float values[GROUP_VALUES];
+        calibrate(pairs, values);
+        uint8_t *binned = stream_scratch(job, event * batch.panels + blockIdx.y) + places.binned;
+        reinterpret_cast<float4 *>(binned)[number] =
+            __builtin_expect(boxed, 0) ? bin_runs(values, boxed) : bin_runs(values, 0);
+    }
+}
+
+enum status launch_binning(device_queue *queue, const reduce_job &job, const Places &places,
+                           struct error *error)
+{
+    const frames &batch = job.frames;
+    const frames_kind kind = frames_kind_of(&batch);
+    if (bins_runs(job)) {
+        const FrameGrid grid = frame_grid(batch);
+        return cuda_launch("bin",
+                           kind == FRAMES_OF_TILES ? bin_runs_kernel<FRAMES_OF_TILES>
+                                                   : bin_runs_kernel<FRAMES_OF_WORDS>,
+                           grid.blocks, THREADS, 0, queue, error, job, places, grid.events_per_block);
+    }
+    const dim3 blocks((places.binned_values + THREADS - 1) / THREADS, batch.panels,
+                      (batch.events + EVENTS_PER_BLOCK - 1) / EVENTS_PER_BLOCK);
+    return cuda_launch("bin",
+                       kind == FRAMES_OF_FLOATS  ? bin_kernel<FRAMES_OF_FLOATS>
+                       : kind == FRAMES_OF_TILES ? bin_kernel<FRAMES_OF_TILES>
+                                                 : bin_kernel<FRAMES_OF_WORDS>,
+                       blocks, THREADS, 0, queue, error, job, places);
 }
 
 uint64_t scratch_bytes(const reduce_job *job)
@@ -161,10 +260,7 @@ enum status encode(device *device, device_queue *queue, const reduce_job *job, s
     const Places places = places_of(*job);
     TRY(cuda_launch("boxes", box_kernel, batch.events * batch.panels, BOX_THREADS, 0, queue, error, *job,
                     places));
-    const dim3 blocks((places.binned_values + THREADS - 1) / THREADS, batch.panels,
-                      (batch.events + EVENTS_PER_BLOCK - 1) / EVENTS_PER_BLOCK);
-    TRY(cuda_launch("bin", batch.input_is_float ? bin_kernel<true> : bin_kernel<false>, blocks, THREADS, 0,
-                    queue, error, *job, places));
+    TRY(launch_binning(queue, *job, places, error));
     const reduce_job pack = pack_job_of(*job);
     return pack_cuda_ops.encode(device, queue, &pack, error);
 }

@@ -33,8 +33,9 @@ static enum status open_network(struct device *device, const struct trigger_sett
 }
 
 static enum status score_frames(void *state, struct device_queue *queue, const struct frames *frames,
-                                uint32_t *scores, struct error *error)
+                                const struct peak_places *places, uint32_t *scores, struct error *error)
 {
+    (void)places;
     return side_of(state)->score(state, queue, frames, scores, error);
 }
 

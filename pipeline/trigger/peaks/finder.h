@@ -13,21 +13,16 @@ enum {
     CORE_REACH = 1,
     BOX_REACH = 2,
     RING_REACH = 4,
-    BOX_SIDE = 2 * BOX_REACH + 1,
     WINDOW_SIDE = 2 * RING_REACH + 1,
     RING_LEAST_PIXELS = 8,
 };
 
-/* Windows are summed in whole levels, so that no order matters. A ring's squares fit 63 bits. */
+/* Windows are summed in whole levels, so that no order matters. A row's sum fits 31 bits, and a ring's
+ * squares 63. */
 enum {
     LEVELS_PER_KEV = 256,
     LEVEL_MOST = 1 << 27,
     LEVEL_ABSENT = -LEVEL_MOST - 1, /* off the panel, or not finite */
-};
-
-struct panel_view {
-    const struct frames *frames;
-    uint32_t event, panel;
 };
 
 PORTABLE float half_group_sum(const float *v)
@@ -59,19 +54,6 @@ PORTABLE bool group_has_seeds(const struct peak_settings *settings, const float 
     return brightest > pair_limit(settings, values);
 }
 
-/* A bit for each pixel. */
-PORTABLE uint32_t group_seeds(const struct peak_settings *settings, struct panel_view view, uint32_t group)
-{
-    float values[GROUP_VALUES];
-    for (uint32_t i = 0; i < GROUP_VALUES; i++)
-        values[i] = frames_value(view.frames, view.event, view.panel, group * GROUP_VALUES + i);
-    float limit = pair_limit(settings, values);
-    uint32_t seeds = 0;
-    for (int i = 0; i < GROUP_VALUES - 1; i++)
-        seeds |= values[i] + values[i + 1] > limit ? 3u << i : 0;
-    return seeds;
-}
-
 PORTABLE int32_t level_of(float kev)
 {
     float level = kev * LEVELS_PER_KEV;
@@ -80,39 +62,28 @@ PORTABLE int32_t level_of(float kev)
     return fabsf(kev) < INFINITY ? (int32_t)level : (int32_t)LEVEL_ABSENT;
 }
 
-/* `count` levels of a row, from `col` on. A place before the panel's first has wrapped round. The first loop
- * has no branch, so that a GPU thread has all its loads under way together. */
-PORTABLE void read_levels(struct panel_view view, uint32_t row, uint32_t col, uint32_t count, int32_t *levels)
+/* Gives a bit for each seed of the group that no neighbour within the group keeps from being a summit. */
+PORTABLE uint32_t group_candidates(const struct peak_settings *settings, const struct frames *frames,
+                                   uint32_t group, const float values[GROUP_VALUES])
 {
-    const struct frames *frames = view.frames;
-    bool inside[WINDOW_SIDE];
-    float kev[WINDOW_SIDE];
-    for (uint32_t i = 0; i < count; i++) {
-        inside[i] = (row < frames->rows) & (col + i < frames->cols);
-        kev[i] = frames_value(frames, view.event, view.panel, inside[i] ? row * frames->cols + col + i : 0);
-    }
-    for (uint32_t i = 0; i < count; i++)
-        levels[i] = level_of(inside[i] ? kev[i] : NAN);
+    const float limit = pair_limit(settings, values);
+    int32_t levels[GROUP_VALUES];
+    uint32_t seeds = 0, beaten = 0;
+    for (int i = 0; i < GROUP_VALUES; i++)
+        levels[i] = level_of(values[i]);
+    for (int i = 0; i < GROUP_VALUES - 1; i++)
+        seeds |= values[i] + values[i + 1] > limit ? 3u << i : 0;
+    for (int distance = 1; distance <= BOX_REACH; distance++)
+        for (int i = distance; i < GROUP_VALUES; i++)
+            beaten |= levels[i] > levels[i - distance] ? 1u << (i - distance) : 1u << i;
+    const bool in_one_row = group * GROUP_VALUES % frames->cols + GROUP_VALUES <= frames->cols;
+    return in_one_row ? seeds & ~beaten : seeds;
 }
 
-/* Whether a pixel is the brightest of its box. Of equals, the first is. */
-PORTABLE bool is_summit(struct panel_view view, uint32_t pixel)
+/* A place before the panel's first row or column has wrapped round. */
+PORTABLE bool is_on_panel(const struct frames *frames, uint32_t row, uint32_t col)
 {
-    uint32_t row = pixel / view.frames->cols, col = pixel % view.frames->cols;
-    int32_t top = LEVEL_ABSENT;
-    bool summit = true;
-    /* Rows 0, -1, 1, -2, 2: the nearest are the likeliest to end it. */
-    for (int turn = 0; summit && turn < BOX_SIDE; turn++) {
-        int down = turn % 2 ? -(turn + 1) / 2 : turn / 2;
-        int32_t levels[BOX_SIDE];
-        read_levels(view, row + down, col - BOX_REACH, BOX_SIDE, levels);
-        top = down ? top : levels[BOX_REACH];
-        for (int i = 0; i < BOX_SIDE; i++) {
-            bool earlier = down * BOX_SIDE + i < BOX_REACH;
-            summit &= levels[i] + earlier <= top; /* never so for an absent top */
-        }
-    }
-    return summit;
+    return (row < frames->rows) & (col < frames->cols);
 }
 
 struct level_sum {
@@ -124,42 +95,55 @@ struct window {
     struct level_sum core, box, ring;
     int64_t ring_squares;
     int32_t ring_lowest, ring_highest, top;
+    bool is_summit; /* so far, its centre is the brightest of its box, or the first of equals */
 };
 
-PORTABLE void level_sum_add(struct level_sum *total, int32_t level, bool counts)
+PORTABLE struct window window_start(void)
 {
-    total->sum += counts ? level : 0;
-    total->pixels += counts;
-}
-
-PORTABLE struct window window_sums(struct panel_view view, uint32_t row, uint32_t col)
-{
-    struct window window = {{0, 0}, {0, 0}, {0, 0}, 0, LEVEL_MOST, -LEVEL_MOST, 0};
-    for (int down = -RING_REACH; down <= RING_REACH; down++) {
-        int32_t levels[WINDOW_SIDE];
-        read_levels(view, row + down, col - RING_REACH, WINDOW_SIDE, levels);
-        window.top = down ? window.top : levels[RING_REACH];
-        for (int across = -RING_REACH; across <= RING_REACH; across++) {
-            int32_t level = levels[RING_REACH + across];
-            int distance = abs(down) > abs(across) ? abs(down) : abs(across);
-            bool present = level != LEVEL_ABSENT, in_ring = present & (distance > BOX_REACH);
-            level_sum_add(&window.core, level, present & (distance <= CORE_REACH));
-            level_sum_add(&window.box, level, present & (distance <= BOX_REACH));
-            level_sum_add(&window.ring, level, in_ring);
-            window.ring_squares += (int64_t)level * (in_ring ? level : 0);
-            window.ring_lowest = in_ring & (level < window.ring_lowest) ? level : window.ring_lowest;
-            window.ring_highest = in_ring & (level > window.ring_highest) ? level : window.ring_highest;
-        }
-    }
+    const struct window window = {{0, 0}, {0, 0}, {0, 0}, 0, LEVEL_MOST, -LEVEL_MOST, 0, true};
     return window;
 }
 
-/* Whether a summit is a peak. */
-PORTABLE bool measure_peak(const struct peak_settings *settings, struct panel_view view, uint32_t pixel,
-                           struct peak *peak)
+/* The rows are taken in the order 0, -1, 1, -2, 2 and so on, since the nearest are the likeliest to show that
+ * the centre is no summit. */
+PORTABLE int window_row(int turn)
 {
-    uint32_t row = pixel / view.frames->cols, col = pixel % view.frames->cols;
-    const struct window window = window_sums(view, row, col);
+    return turn % 2 ? -(turn + 1) / 2 : turn / 2;
+}
+
+PORTABLE void window_add_row(struct window *window, int down, const int32_t levels[WINDOW_SIDE])
+{
+    int32_t core = 0, box = 0, ring = 0;
+    window->top = down ? window->top : levels[RING_REACH];
+    for (int across = -RING_REACH; across <= RING_REACH; across++) {
+        const int32_t level = levels[RING_REACH + across];
+        const int distance = abs(down) > abs(across) ? abs(down) : abs(across);
+        const bool present = level != LEVEL_ABSENT, earlier = down < 0 || (down == 0 && across < 0);
+        const int32_t counted = present ? level : 0;
+        if (distance <= CORE_REACH) {
+            core += counted;
+            window->core.pixels += present;
+        }
+        if (distance <= BOX_REACH) {
+            box += counted;
+            window->box.pixels += present;
+            window->is_summit &= level + earlier <= window->top; /* never so for an absent top */
+            continue;
+        }
+        ring += counted;
+        window->ring.pixels += present;
+        window->ring_squares += (int64_t)counted * counted;
+        window->ring_lowest = present & (level < window->ring_lowest) ? level : window->ring_lowest;
+        window->ring_highest = level > window->ring_highest ? level : window->ring_highest;
+    }
+    window->core.sum += core;
+    window->box.sum += box;
+    window->ring.sum += ring;
+}
+
+/* Tells whether a summit with this whole window is a peak. */
+PORTABLE bool window_holds_peak(const struct peak_settings *settings, struct window window, struct peak *peak)
+{
     if (window.ring.pixels < RING_LEAST_PIXELS)
         return false;
 
@@ -175,8 +159,6 @@ PORTABLE bool measure_peak(const struct peak_settings *settings, struct panel_vi
     double core = window.core.pixels, rest = core - 1;
     double snr = ((double)window.core.sum - core * background) / sqrt(core * variance);
     double rest_signal = (double)(window.core.sum - window.top) - rest * background;
-    peak->row = row;
-    peak->col = col;
     peak->intensity = (float)(((double)window.box.sum - window.box.pixels * background) / LEVELS_PER_KEV);
     peak->snr = (float)snr;
     return snr >= settings->snr && 3 * rest_signal > 2.0 * settings->snr * sqrt(rest * variance);
@@ -191,15 +173,23 @@ PORTABLE uint32_t lowest_bit(uint32_t bits)
 #endif
 }
 
-/* A bit for each pixel. The steps are two loops, so that the threads of a warp measure at the same time. */
-PORTABLE uint32_t group_peaks(const struct peak_settings *settings, struct panel_view view, uint32_t group)
+/* One thread tells whether a candidate is a peak. */
+PORTABLE bool measure_peak(const struct peak_settings *settings, const struct frames *frames,
+                           struct frame_view view, uint32_t pixel, struct peak *peak)
 {
-    uint32_t first = group * GROUP_VALUES, summits = 0, peaks = 0;
-    for (uint32_t left = group_seeds(settings, view, group); left; left &= left - 1)
-        summits |= (uint32_t)is_summit(view, first + lowest_bit(left)) << lowest_bit(left);
-    for (uint32_t left = summits; left; left &= left - 1) {
-        struct peak peak;
-        peaks |= (uint32_t)measure_peak(settings, view, first + lowest_bit(left), &peak) << lowest_bit(left);
+    struct window window = window_start();
+    peak->row = pixel / frames->cols;
+    peak->col = pixel % frames->cols;
+    for (int turn = 0; window.is_summit && turn < WINDOW_SIDE; turn++) {
+        int32_t levels[WINDOW_SIDE];
+        for (uint32_t i = 0; i < WINDOW_SIDE; i++) {
+            const uint32_t row = peak->row + window_row(turn), col = peak->col - RING_REACH + i;
+            levels[i] =
+                is_on_panel(frames, row, col)
+                    ? level_of(view_value(frames, frames_kind_of(frames), view, row * frames->cols + col))
+                    : LEVEL_ABSENT;
+        }
+        window_add_row(&window, window_row(turn), levels);
     }
-    return peaks;
+    return window.is_summit && window_holds_peak(settings, window, peak);
 }
