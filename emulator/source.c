@@ -6,12 +6,7 @@
 #include "common/detector/batcher.h"
 #include "emulator/replay/placement.h"
 #include "emulator/replay/replay.h"
-#include "emulator/scenes/sensor.h"
-
-static const struct scene *const scenes[] = {
-    [SCENE_DARK] = &scene_dark,       [SCENE_SFX] = &scene_sfx,   [SCENE_SAXS] = &scene_saxs,
-    [SCENE_SPECKLE] = &scene_speckle, [SCENE_RAMP] = &scene_ramp,
-};
+#include "emulator/scenes/drawing.h"
 
 struct source {
     const struct source_settings *settings;
@@ -21,9 +16,9 @@ struct source {
     struct placement *placement; /* from --geometry */
 
     const struct scene *scene; /* NULL in a replay */
-    void *scene_state;
-
-    struct sensor *sensor;
+    struct drawing drawing;
+    struct drawer *drawer;  /* on the CPU */
+    struct spot_list spots; /* of source_shoot() */
 
     struct workers *workers;
     bool placed; /* in a beam whose geometry is known */
@@ -134,7 +129,7 @@ static enum status load_placement(struct source *source, double *photon_kev, str
 static enum status place_scene(struct source *source, const struct detector *detector, struct error *error)
 {
     return geometry_init(&source->geometry, &source->settings->beam, detector, source->panels,
-                         scenes[source->settings->scene.kind]->layout, error);
+                         scene_of(source->settings->scene.kind)->layout, error);
 }
 
 static enum status check_replay_geometry(struct source *source, const struct detector *detector,
@@ -221,18 +216,17 @@ static enum status open_replay(struct source *source, const struct scenario *sce
 static enum status open_scene(struct source *source, const struct detector *detector,
                               const struct constants *constants, struct error *error)
 {
-    const struct scene *scene = source->scene = scenes[source->settings->scene.kind];
-
-    source->truth.is_pattern = scene->draw;
-    if (scene->draw)
-        return STATUS_OK;
-    source->placed = scene->expect;
+    const struct scene *scene = source->scene = scene_of(source->settings->scene.kind);
+    source->placed = scene->map;
     TRY(place_scene(source, detector, error));
-    source->truth.photon_kev = source->geometry.beam.photon_kev;
-    TRY(scene->open(&source->settings->scene, &source->geometry, source->workers, &source->scene_state,
-                    &source->truth, error));
-    return sensor_create(detector, constants, source->truth.photon_kev, source->workers, &source->sensor,
-                         error);
+    TRY(drawing_open(&source->drawing, &source->settings->scene, detector, &source->geometry, constants,
+                     source->workers, error));
+    source->truth =
+        (struct source_truth){.is_pattern = scene->is_pattern,
+                              .photon_kev = scene->is_pattern ? 0 : source->geometry.beam.photon_kev,
+                              .mean = source->drawing.maps.mean,
+                              .pump_change = source->drawing.maps.pump_change};
+    return drawer_open(&source->drawing, NULL, 1, &source->drawer, error);
 }
 
 static enum status create_source(const struct scenario *scenario, const struct detector *detector,
@@ -315,7 +309,7 @@ enum status source_load_constants(const struct scenario *scenario, const struct 
 static double pixel_q(const void *context, struct point point)
 {
     const struct source *source = context;
-    bool shadowed = source->scene && hypot(point.x, point.y) < source->scene->beam_stop;
+    bool shadowed = source->scene && point_radius(point) < source->scene->beam_stop;
     return shadowed ? NAN : beam_q(&source->geometry.beam, point);
 }
 
@@ -383,21 +377,17 @@ enum status source_describe(struct source *source, const struct detector *detect
     return STATUS_OK;
 }
 
-static enum status make_frame(struct source *source, uint64_t frame, uint16_t *words,
+static enum status draw_frame(struct source *source, uint64_t frame, uint16_t *words,
                               struct frame_truth *truth, struct error *error)
 {
-    if (!source->scene)
-        return replay_read(&source->replay, frame, words, truth, error);
-    *truth = (struct frame_truth){0};
-    for (uint32_t panel = 0; source->scene->draw && panel < source->panels; panel++)
-        source->scene->draw(source->detector, frame, panel,
-                            words + panel * detector_pixels(source->detector));
-    if (source->scene->draw)
-        return STATUS_OK;
-    if (source->scene->shoot)
-        TRY(source->scene->shoot(source->scene_state, frame, truth, error));
-    sensor_expose(source->sensor, source->scene, source->scene_state, source->settings->scene.seed, frame,
-                  words, source->photons);
+    const struct draw_request request = {.frames = &frame,
+                                         .count = 1,
+                                         .panels = source->panels,
+                                         .words = words,
+                                         .panel_stride = detector_pixels(source->detector),
+                                         .photons = source->photons,
+                                         .truths = truth};
+    TRY(drawer_draw(source->drawer, NULL, &request, error));
     truth->photons = source->photons;
     return STATUS_OK;
 }
@@ -405,9 +395,31 @@ static enum status make_frame(struct source *source, uint64_t frame, uint16_t *w
 enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                          struct error *error)
 {
-    TRY(make_frame(source, frame, words, truth, error));
+    if (source->scene)
+        return draw_frame(source, frame, words, truth, error);
+    TRY(replay_read(&source->replay, frame, words, truth, error));
     batcher_blank_disabled(source->detector, source->panels, words, sizeof *words);
     return STATUS_OK;
+}
+
+enum status source_shoot(struct source *source, uint64_t frame, struct frame_truth *truth,
+                         struct error *error)
+{
+    *truth = (struct frame_truth){0};
+    return source->scene ? drawing_shoot(&source->drawing, frame, truth, &source->spots, error) : STATUS_OK;
+}
+
+bool source_is_hit(const struct source *source, uint64_t frame)
+{
+    return source->scene && drawing_is_hit(&source->drawing, frame);
+}
+
+enum status source_open_drawer(const struct source *source, struct device *device, uint32_t most_frames,
+                               struct drawer **drawer, struct error *error)
+{
+    if (!source->scene)
+        return FAIL(error, STATUS_BAD_INPUT, "only a scene's frames can be drawn, and this is a replay");
+    return drawer_open(&source->drawing, device, most_frames, drawer, error);
 }
 
 json_t *source_report(struct source *source)
@@ -422,9 +434,9 @@ void source_close(struct source *source)
         return;
     replay_close(&source->replay);
     free(source->placement);
-    sensor_destroy(source->sensor);
-    if (source->scene && source->scene->close)
-        source->scene->close(source->scene_state);
+    drawer_close(source->drawer);
+    free(source->spots.spots);
+    drawing_close(&source->drawing);
     free(source->q);
     free(source->correction);
     free(source->photons);

@@ -9,6 +9,7 @@
 #include "common/link/packets/counts.h"
 #include "emulator/replay/layout.h"
 #include "emulator/replay/reader.h"
+#include "emulator/scenes/drawer.h"
 
 /* Golden data by recipe names the drawing that made its frames. Whatever changes a word of a scene's frame,
  * or its truth, needs a new number. */
@@ -66,6 +67,18 @@ enum status source_describe(struct source *source, const struct detector *detect
  * `truth` points to lasts until the next call. */
 enum status source_frame(struct source *source, uint64_t frame, uint16_t *words, struct frame_truth *truth,
                          struct error *error);
+
+/* Gives a scene's truth without drawing the frame, and so without photons. Its spots last until the next
+ * call. */
+enum status source_shoot(struct source *source, uint64_t frame, struct frame_truth *truth,
+                         struct error *error);
+
+/* This draws nothing, and any thread may call it. A replay has no hits. */
+bool source_is_hit(const struct source *source, uint64_t frame);
+
+/* Opens a drawer of the scene's frames, as drawer_open() does. It shares the source's workers. */
+enum status source_open_drawer(const struct source *source, struct device *device, uint32_t most_frames,
+                               struct drawer **drawer, struct error *error);
 
 /* The report says what a replay has made of its file so far. It is NULL for a scene. */
 json_t *source_report(struct source *source);

@@ -1,19 +1,25 @@
-/* An absorber turns expected photons into charge, with shot noise and sharing between neighbours. */
+/* An absorber turns expected photons into charge on the CPU, with shot noise and sharing between
+ * neighbours. */
 #pragma once
 
-#include "common/base/random.h"
+#include "emulator/scenes/pixel.h"
 
-/* Each thread has its own, with tables and scratch space. */
+/* Each thread has its own, for scratch space. */
 struct absorber;
 
 /* The result is NULL when memory runs out. */
-struct absorber *absorber_create(uint32_t cols, double pitch_um);
+struct absorber *absorber_create(uint32_t cols);
 void absorber_destroy(struct absorber *absorber);
 
-/* This draws a row's photons, and adds their charge, in photons, to the image row at `charge` and to the rows
- * above and below it. The purpose of `row` is ignored. */
-void absorb_row(struct absorber *absorber, const struct random_stream *row, const float *expected,
-                float *charge);
+/* The caller fills this with the row's expected photons first. */
+float *absorber_expected(struct absorber *absorber);
 
-/* `photons` gets those that the last row drew, up to TRUTH_MOST_PHOTONS in a pixel. */
-void absorber_drawn(const struct absorber *absorber, uint8_t *photons);
+/* Draws a row's photons, and returns whether any pixel is bright. `bright` gets the counts of those and 0 for
+ * the others, and `drawn`, unless it is NULL, all counts for the truth. The purpose of `row` is ignored. */
+bool absorb_row(struct absorber *absorber, const struct sensor_tables *tables,
+                const struct random_stream *row, float *bright, uint8_t *drawn);
+
+/* This moves on by a row, whether or not the present one was absorbed. `photons` gets what the row before
+ * that has collected from pixels that are not bright, which is right from the third call of a run of rows on.
+ */
+void absorber_collect(struct absorber *absorber, float *photons);

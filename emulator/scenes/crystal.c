@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/base/random.h"
-#include "common/base/util.h"
+#include "common/base/random_blocks.h"
+#include "common/base/steady_math.h"
 
 #define FINEST_SPACING 1.2
 
@@ -16,8 +16,13 @@
 #define MEAN_SPOT_PHOTONS 2000.0
 #define FAINTEST_SPOT_PHOTONS 1.0
 
-/* In pixels, which is also in sigmas. */
-#define SPOT_REACH 6.0f
+/* A reflection that misses the Ewald sphere by more of its widths than this is dark. */
+#define FARTHEST_MISS 5.0
+
+enum {
+    LARGEST_H = 65, /* CELL_A / FINEST_SPACING, which is 65.96 */
+    LINES = 2 * LARGEST_H + 1,
+};
 
 /* z runs along the beam. */
 struct vector {
@@ -47,7 +52,7 @@ static struct crystal draw_crystal(const struct scene_settings *scene, uint64_t 
         .a = {a * (w * w + x * x - y * y - z * z), a * 2 * (x * y + w * z), a * 2 * (x * z - w * y)},
         .b = {a * 2 * (x * y - w * z), a * (w * w - x * x + y * y - z * z), a * 2 * (y * z + w * x)},
         .c = {c * 2 * (x * z + w * y), c * 2 * (y * z - w * x), c * (w * w - x * x - y * y + z * z)},
-        .photons = MEAN_SPOT_PHOTONS * exp(size) * brightness,
+        .photons = MEAN_SPOT_PHOTONS * steady_exp(size) * brightness,
         .b_factor = scene->b_factor,
         .anomalous = scene->anomalous};
 }
@@ -60,25 +65,20 @@ static double structure_factor(int h, int k, int l, double anomalous)
     uint32_t major = max_u64(abs(h), abs(k)), minor = min_u64(abs(h), abs(k));
     if ((major == 0 && (l == 0 || l % 4)) || (minor == 0 && l == 0 && major % 2))
         return 0;
-    uint32_t words[2];
-    random_words(&(struct random_stream){.purpose = RANDOM_STRUCTURE_FACTOR, .row = reflection_key(h, k, l)},
-                 words, COUNT_OF(words));
+    const struct random_stream stream = {.purpose = RANDOM_STRUCTURE_FACTOR, .row = reflection_key(h, k, l)};
+    const double mean = -steady_log(uniform_of_word(random_block(&stream, 0).v[0]));
     /* This product is the same under the rotations of 422, changes its sign under inversion, and is 0 for the
      * centric reflections. */
-    double mean = -log(uniform_of_word(words[0])), hand = (double)h * k * l * (h * h - k * k);
+    const double hand = (double)h * k * l * (h * h - k * k);
     if (hand == 0 || anomalous == 0)
         return mean;
-    return square(sqrt(mean) + copysign(anomalous / 2, hand) * normal_of_word(words[1]));
+    return square(sqrt(mean) + copysign(anomalous / 2, hand) * normal_of_word(random_block(&stream, 1).v[0]));
 }
 
-/* How much of a reflection meets the Ewald sphere, times its fall-off with resolution. */
-static double excitation(struct vector g, double wavelength, double b_factor)
+/* `g2` is the square of the reflection's 1/d. */
+static double squared_width(double g2, double wavelength)
 {
-    double g2 = square(g.x) + square(g.y) + square(g.z);
-    double miss = sqrt(g2 + 2 * g.z / wavelength + 1 / square(wavelength)) - 1 / wavelength;
-    double width2 =
-        square(WIDTH_FROM_SIZE) + square(MOSAIC_SPREAD) * g2 + square(BANDWIDTH * wavelength * g2 / 2);
-    return square(miss) > 25 * width2 ? 0 : exp(-square(miss) / (2 * width2) - b_factor * g2 / 2);
+    return square(WIDTH_FROM_SIZE) + square(MOSAIC_SPREAD) * g2 + square(BANDWIDTH * wavelength * g2 / 2);
 }
 
 static enum status append(struct spot_list *list, const struct bragg_spot *spot, struct error *error)
@@ -101,22 +101,24 @@ static bool reflect(const struct crystal *crystal, const struct geometry *geomet
     struct vector g = {h * crystal->a.x + k * crystal->b.x + l * crystal->c.x,
                        h * crystal->a.y + k * crystal->b.y + l * crystal->c.y,
                        h * crystal->a.z + k * crystal->b.z + l * crystal->c.z};
-    double excited = excitation(g, geometry->beam.wavelength, crystal->b_factor),
-           forward = g.z + 1 / geometry->beam.wavelength;
-    if (excited == 0 || forward <= 0)
+    const double wavelength = geometry->beam.wavelength, forward = g.z + 1 / wavelength;
+    const double g2 = square(g.x) + square(g.y) + square(g.z), width2 = squared_width(g2, wavelength);
+    const double miss = sqrt(g2 + 2 * g.z / wavelength + 1 / square(wavelength)) - 1 / wavelength;
+    if (g2 > 1 / square(FINEST_SPACING) || square(miss) > square(FARTHEST_MISS) * width2 || forward <= 0)
         return false;
     struct point point = {geometry->beam.distance * g.x / forward, geometry->beam.distance * g.y / forward};
     if (!geometry_find(geometry, point, &spot->panel, &spot->row, &spot->col))
         return false;
-    double factor = structure_factor(h, k, l, crystal->anomalous);
-    spot->photons = (float)(crystal->photons * factor * excited);
-    double g2 = square(g.x) + square(g.y) + square(g.z), fall_off = exp(-crystal->b_factor * g2 / 2);
+    const double partiality = steady_exp(-square(miss) / (2 * width2));
+    const double intensity =
+        structure_factor(h, k, l, crystal->anomalous) * steady_exp(-crystal->b_factor * g2 / 2);
+    spot->photons = (float)(crystal->photons * intensity * partiality);
     spot->h = (int16_t)h;
     spot->k = (int16_t)k;
     spot->l = (int16_t)l;
     spot->resolution = (float)sqrt(g2);
-    spot->intensity = (float)(factor * fall_off);
-    spot->partiality = (float)(excited / fall_off);
+    spot->intensity = (float)intensity;
+    spot->partiality = (float)partiality;
     return spot->photons >= FAINTEST_SPOT_PHOTONS;
 }
 
@@ -131,52 +133,86 @@ static int compare_spots(const void *first, const void *second)
     return (a->col > b->col) - (a->col < b->col);
 }
 
-static enum status diffract_line(const struct crystal *crystal, const struct geometry *geometry, int h, int k,
-                                 struct spot_list *list, struct error *error)
+/* Only reflections within `reach` of the origin, and within `slack` of the Ewald sphere, can make a spot. */
+struct search {
+    double wavelength, reach, slack;
+};
+
+/* A line of the lattice passes through the sphere twice at most. These are the spans of l there, by k. */
+struct crossings {
+    int first[2][LINES], last[2][LINES];
+};
+
+static double at_least(double value, double least)
 {
-    double line_g2 = (h * h + k * k) / square(CELL_A), line_z = h * crystal->a.z + k * crystal->b.z;
-    double room = 1 / square(FINEST_SPACING) - line_g2;
-    if (room < 0)
-        return STATUS_OK;
-    for (int last = (int)(CELL_C * sqrt(room)), l = -last; l <= last; l++) {
-        /* This is the miss to first order, and it rules out nearly all of the lattice. */
-        double g2 = line_g2 + l * l * (1 / square(CELL_C));
-        if (fabs(line_z + l * crystal->c.z + g2 * geometry->beam.wavelength / 2) > 0.01)
-            continue;
-        struct bragg_spot spot;
-        if (reflect(crystal, geometry, h, k, l, &spot))
-            TRY(append(list, &spot, error));
+    return value > least ? value : least;
+}
+
+/* Rounds up the start of a span that is cut off at -limit and limit. With signs turned, it does the end. */
+static int round_span_start(double l, double limit)
+{
+    const double within = at_least(-at_least(-l, -limit - 1), -limit);
+    return LINES - (int)(LINES - within);
+}
+
+/* To first order the miss is g.z + g2 x wavelength / 2, which along a line is a parabola in l. */
+VECTORISED static void find_crossings(const struct crystal *crystal, struct search search, int h, int last_k,
+                                      struct crossings *restrict crossings)
+{
+    const double flatness = 2 * square(CELL_C) / search.wavelength, vertex = -crystal->c.z * flatness / 2;
+    const double lowest_of_h = h * crystal->a.z - square(vertex) / flatness, step = crystal->b.z;
+    for (int i = 0; i <= 2 * last_k; i++) {
+        const int k = i - last_k;
+        const double line_g2 = (h * h + k * k) * (1 / square(CELL_A));
+        const double lowest = lowest_of_h + k * step + line_g2 * search.wavelength / 2;
+        const double outer = sqrt(at_least((search.slack - lowest) * flatness, 0));
+        const double inner = sqrt(at_least((-search.slack - lowest) * flatness, 0));
+        const double limit = CELL_C * sqrt(at_least(square(search.reach) - line_g2, 0));
+        const int last = -round_span_start(inner - vertex, limit),
+                  first = round_span_start(vertex + inner, limit);
+        crossings->first[0][i] = round_span_start(vertex - outer, limit);
+        crossings->last[0][i] = last;
+        crossings->first[1][i] = first > last ? first : last + 1;
+        crossings->last[1][i] = -round_span_start(-vertex - outer, limit);
     }
+}
+
+static enum status diffract_plane(const struct crystal *crystal, const struct geometry *geometry,
+                                  struct search search, int h, struct spot_list *list, struct error *error)
+{
+    const int last_k = (int)sqrt(at_least(square(search.reach * CELL_A) - h * h, 0));
+    struct crossings crossings;
+    struct bragg_spot spot = {0};
+    find_crossings(crystal, search, h, last_k, &crossings);
+    for (int side = 0; side < 2; side++)
+        for (int i = 0; i <= 2 * last_k; i++)
+            for (int l = crossings.first[side][i]; l <= crossings.last[side][i]; l++)
+                if (reflect(crystal, geometry, h, i - last_k, l, &spot))
+                    TRY(append(list, &spot, error));
     return STATUS_OK;
+}
+
+/* The search is wider than it need be by a part in ten thousand, so that its own rounding loses nothing. */
+static struct search plan_search(const struct geometry *geometry)
+{
+    const double wavelength = geometry->beam.wavelength, finest = 1 / FINEST_SPACING;
+    const double seen = geometry_largest_q(geometry) / (2 * M_PI);
+    const double reach = fmin(seen + FARTHEST_MISS * sqrt(squared_width(square(finest), wavelength)), finest);
+    const double miss = FARTHEST_MISS * sqrt(squared_width(square(reach), wavelength));
+    return (struct search){wavelength, 1.0001 * reach, 1.0001 * (miss + square(miss) * wavelength / 2)};
 }
 
 enum status crystal_diffract(const struct geometry *geometry, const struct scene_settings *scene,
-                             uint64_t frame, double brightness, struct spot_list *list, struct error *error)
+                             uint64_t frame, double brightness, struct spot_list *list, float *scale,
+                             struct error *error)
 {
-    struct crystal crystal = draw_crystal(scene, frame, brightness);
-    int last = (int)(CELL_A / FINEST_SPACING);
-    list->count = 0;
-    list->crystal_scale = (float)crystal.photons;
-    for (int h = -last; h <= last; h++)
-        for (int k = -last; k <= last; k++)
-            TRY(diffract_line(&crystal, geometry, h, k, list, error));
+    const struct crystal crystal = draw_crystal(scene, frame, brightness);
+    const struct search search = plan_search(geometry);
+    const int last_h = (int)(search.reach * CELL_A);
+    *scale = (float)crystal.photons;
+    for (int h = -last_h; h <= last_h; h++)
+        TRY(diffract_plane(&crystal, geometry, search, h, list, error));
     if (list->count)
         qsort(list->spots, list->count, sizeof *list->spots, compare_spots);
     return STATUS_OK;
-}
-
-void crystal_draw_row(const struct spot_list *list, uint32_t panel, uint32_t row, uint32_t cols,
-                      float *photons)
-{
-    for (size_t i = 0; i < list->count && list->spots[i].panel <= panel; i++) {
-        const struct bragg_spot *spot = &list->spots[i];
-        float down = (float)row - spot->row;
-        if (spot->panel != panel || fabsf(down) > SPOT_REACH)
-            continue;
-        uint64_t end = min_u64((uint64_t)(spot->col + SPOT_REACH) + 1, cols);
-        for (uint64_t col = (uint64_t)fmaxf(spot->col - SPOT_REACH, 0); col < end; col++) {
-            float across = (float)col - spot->col;
-            photons[col] += spot->photons * expf(-(down * down + across * across) / 2) / (float)(2 * M_PI);
-        }
-    }
 }

@@ -13,6 +13,11 @@
 const struct beam usual_beam = {
     .photon_kev = USUAL_PHOTON_KEV, .wavelength = KEV_TIMES_ANGSTROM / USUAL_PHOTON_KEV, .distance = 120};
 
+double point_radius(struct point point)
+{
+    return sqrt(point.x * point.x + point.y * point.y);
+}
+
 static double squared_path(const struct beam *beam, struct point point)
 {
     return point.x * point.x + point.y * point.y + beam->distance * beam->distance;
@@ -26,7 +31,8 @@ double beam_q(const struct beam *beam, struct point point)
 
 double beam_radius_of_q(const struct beam *beam, double q)
 {
-    return beam->distance * tan(2 * asin(q * beam->wavelength / (4 * M_PI)));
+    const double sine = q * beam->wavelength / (4 * M_PI); /* of half the angle */
+    return beam->distance * 2 * sine * sqrt(1 - sine * sine) / (1 - 2 * sine * sine);
 }
 
 double beam_attenuate(const struct beam *beam, struct point point, double intensity)
@@ -39,7 +45,7 @@ double beam_attenuate(const struct beam *beam, struct point point, double intens
 /* At wide angles the quadrants stand back until the ring crosses their first panel, however small that is. */
 static struct point quadrant_corner(enum layout layout, struct point size)
 {
-    double diagonal = hypot(size.x, size.y), back = PANEL_GAP_MM;
+    double diagonal = point_radius(size), back = PANEL_GAP_MM;
     if (layout == LAYOUT_WIDE_ANGLE)
         back = fmax(beam_radius_of_q(&usual_beam, SOLVENT_RING_Q) - 0.75 * diagonal, back);
     return (struct point){back * size.x / diagonal, back * size.y / diagonal};
@@ -54,8 +60,8 @@ static struct point take_nearest_cell(struct point corner, struct point size,
     for (uint32_t row = 0; row < DETECTOR_MAX_PANELS; row++) {
         struct point cell = {corner.x + filled[row] * (size.x + PANEL_GAP_MM),
                              corner.y + row * (size.y + PANEL_GAP_MM)};
-        if (hypot(cell.x + size.x / 2, cell.y + size.y / 2) <
-            hypot(best.x + size.x / 2, best.y + size.y / 2)) {
+        if (point_radius((struct point){cell.x + size.x / 2, cell.y + size.y / 2}) <
+            point_radius((struct point){best.x + size.x / 2, best.y + size.y / 2})) {
             best = cell;
             best_row = row;
         }
@@ -125,13 +131,32 @@ enum status geometry_init(struct geometry *geometry, const struct beam_settings 
 bool geometry_find(const struct geometry *geometry, struct point point, uint32_t *panel, float *row,
                    float *col)
 {
-    for (*panel = 0; *panel < geometry->panels; ++*panel) {
-        *col = (float)((point.x - geometry->first_pixel[*panel].x) / geometry->pitch);
-        *row = (float)((point.y - geometry->first_pixel[*panel].y) / geometry->pitch);
+    const double pitch = geometry->pitch, width = geometry->cols * pitch, height = geometry->rows * pitch;
+    for (uint32_t i = 0; i < geometry->panels; i++) {
+        const double x = point.x - geometry->first_pixel[i].x, y = point.y - geometry->first_pixel[i].y;
+        /* One rough test spares most panels the divisions. */
+        if (!((x > -pitch) & (x < width) & (y > -pitch) & (y < height)))
+            continue;
+        *panel = i;
+        *col = (float)(x / pitch);
+        *row = (float)(y / pitch);
         if (*col > -0.5 && *col < geometry->cols - 0.5 && *row > -0.5 && *row < geometry->rows - 0.5)
             return true;
     }
     return false;
+}
+
+double geometry_largest_q(const struct geometry *geometry)
+{
+    const double pitch = geometry->pitch;
+    double largest = 0;
+    for (const struct point *first = geometry->first_pixel; first < geometry->first_pixel + geometry->panels;
+         first++) {
+        const struct point corner = {fmax(pitch - first->x, first->x + geometry->cols * pitch),
+                                     fmax(pitch - first->y, first->y + geometry->rows * pitch)};
+        largest = fmax(largest, beam_q(&geometry->beam, corner));
+    }
+    return largest;
 }
 
 struct mapping {

@@ -14,6 +14,9 @@ struct point {
     double x, y; /* from the beam */
 };
 
+/* Unlike hypot(), this gives the same bits with any C library. */
+double point_radius(struct point point);
+
 struct beam {
     double photon_kev, wavelength; /* angstrom */
     double distance;               /* to the detector */
@@ -49,6 +52,9 @@ double beam_attenuate(const struct beam *beam, struct point point, double intens
 /* This finds the panel under `point`, and the point in its pixels. It gives false in a gap. */
 bool geometry_find(const struct geometry *geometry, struct point point, uint32_t *panel, float *row,
                    float *col);
+
+/* No point on a panel has a larger momentum transfer. */
+double geometry_largest_q(const struct geometry *geometry);
 
 typedef double pixel_function(const void *context, struct point point);
 

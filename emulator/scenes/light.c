@@ -1,8 +1,7 @@
 #include "emulator/scenes/light.h"
 
-#include <math.h>
-
 #include "common/base/random.h"
+#include "common/base/steady_math.h"
 #include "common/base/util.h"
 
 /* A gamma variate of this shape and mean 1 has an rms of 0.2. */
@@ -15,10 +14,11 @@ struct pulse pulse_draw(uint64_t seed, uint64_t frame)
     uint32_t words[PULSE_SHAPE + 1];
     random_words(&(struct random_stream){.seed = seed, .frame = frame, .purpose = RANDOM_PULSE}, words,
                  COUNT_OF(words));
-    double exponentials = 0;
+    /* A gamma variate is a sum of exponentials, and each of those the logarithm of a uniform variate. */
+    double product = 1;
     for (size_t i = 0; i < PULSE_SHAPE; i++)
-        exponentials -= log(uniform_of_word(words[i]));
-    return (struct pulse){(float)(exponentials / PULSE_SHAPE), uniform_of_word(words[PULSE_SHAPE])};
+        product *= uniform_of_word(words[i]);
+    return (struct pulse){(float)(-steady_log(product) / PULSE_SHAPE), uniform_of_word(words[PULSE_SHAPE])};
 }
 
 /* Measured on a shot at MFX, with solid angle and polarisation divided out. Level beyond its ends. */

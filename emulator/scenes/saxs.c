@@ -1,7 +1,7 @@
 /* Solution scattering from spheres, pumped in every other shot. */
 #include <math.h>
-#include <stdlib.h>
 
+#include "common/base/steady_math.h"
 #include "emulator/scenes/light.h"
 #include "emulator/scenes/scene.h"
 
@@ -15,12 +15,8 @@
 #define PUMPED_DISTANCE 10.0
 
 struct saxs {
-    const struct geometry *geometry;
-    uint64_t seed, delays;
+    const struct beam *beam;
     double sphere_scale, solvent_scale, pump_signal;
-    float *mean, *change; /* (panels, rows, cols) */
-
-    float pulse_scale, pump_scale;
 };
 
 /* The mean of (sin qR - qR cos qR)^2 / q^6 over normal radii, from the moments of exp(2iqR). */
@@ -31,8 +27,10 @@ static double sphere_intensity(double q)
     double x = q * MEAN_RADIUS, variance = q * q * RADIUS_SPREAD * RADIUS_SPREAD;
     double with_cosine = x * x - 1 - 3 * variance - 4 * variance * variance;
     double with_sine = 2 * x * (1 + 2 * variance);
-    double ripple = exp(-2 * variance) * (with_cosine * cos(2 * x) - with_sine * sin(2 * x));
-    return (1 + x * x + variance + ripple) / (2 * pow(q, 6));
+    double sine, cosine, cube = q * q * q;
+    steady_sincos(2 * x, &sine, &cosine);
+    double ripple = steady_exp(-2 * variance) * (with_cosine * cosine - with_sine * sine);
+    return (1 + x * x + variance + ripple) / (2 * cube * cube);
 }
 
 static double sphere_photons(const struct beam *beam, struct point point)
@@ -43,8 +41,8 @@ static double sphere_photons(const struct beam *beam, struct point point)
 static double mean_photons(const void *state, struct point point)
 {
     const struct saxs *saxs = state;
-    const struct beam *beam = &saxs->geometry->beam;
-    if (hypot(point.x, point.y) < BEAM_STOP_MM)
+    const struct beam *beam = saxs->beam;
+    if (point_radius(point) < BEAM_STOP_MM)
         return 0;
     return saxs->sphere_scale * sphere_photons(beam, point) +
            saxs->solvent_scale * solvent_intensity(beam, point);
@@ -53,67 +51,36 @@ static double mean_photons(const void *state, struct point point)
 static double pump_change(const void *state, struct point point)
 {
     const struct saxs *saxs = state;
-    return saxs->pump_signal * cos(PUMPED_DISTANCE * beam_q(&saxs->geometry->beam, point));
+    double sine, cosine;
+    steady_sincos(PUMPED_DISTANCE * beam_q(saxs->beam, point), &sine, &cosine);
+    return saxs->pump_signal * cosine;
 }
 
-static enum status saxs_open(const struct scene_settings *settings, const struct geometry *geometry,
-                             struct workers *workers, void **state, struct source_truth *truth,
-                             struct error *error)
+static enum status saxs_map(const struct scene_settings *settings, const struct geometry *geometry,
+                            struct workers *workers, struct scene_maps *maps, struct error *error)
 {
-    struct saxs *saxs = *state = malloc(sizeof *saxs);
-    if (!saxs)
-        return FAIL_NO_MEMORY(error);
-    double at_stop = sphere_photons(&geometry->beam, (struct point){0, BEAM_STOP_MM});
-    *saxs = (struct saxs){.geometry = geometry,
-                          .seed = settings->seed,
-                          .delays = settings->delays,
-                          .sphere_scale = settings->flux * STOP_PHOTONS / at_stop,
-                          .solvent_scale =
-                              settings->flux * settings->background * RING_PHOTONS / solvent_ring_intensity(),
-                          .pump_signal = settings->pump_signal};
-    TRY(geometry_map(geometry, mean_photons, saxs, workers, &saxs->mean, error));
-    TRY(geometry_map(geometry, pump_change, saxs, workers, &saxs->change, error));
-    truth->mean = saxs->mean;
-    truth->pump_change = saxs->change;
-    return STATUS_OK;
+    const double at_stop = sphere_photons(&geometry->beam, (struct point){0, BEAM_STOP_MM});
+    const struct saxs saxs = {.beam = &geometry->beam,
+                              .sphere_scale = settings->flux * STOP_PHOTONS / at_stop,
+                              .solvent_scale = settings->flux * settings->background * RING_PHOTONS /
+                                               solvent_ring_intensity(),
+                              .pump_signal = settings->pump_signal};
+    TRY(geometry_map(geometry, mean_photons, &saxs, workers, &maps->mean, error));
+    return geometry_map(geometry, pump_change, &saxs, workers, &maps->pump_change, error);
 }
 
-static enum status saxs_shoot(void *state, uint64_t frame, struct frame_truth *truth, struct error *error)
+static enum status saxs_shoot(const struct scene_settings *settings, const struct geometry *geometry,
+                              uint64_t frame, struct frame_truth *truth, struct spot_list *list,
+                              struct error *error)
 {
-    (void)error;
-    struct saxs *saxs = state;
-    *truth = (struct frame_truth){.pulse_scale = pulse_draw(saxs->seed, frame).scale, .pumped = frame % 2};
+    (void)geometry, (void)list, (void)error;
+    truth->pumped = frame % 2;
     if (truth->pumped) {
-        truth->delay = (uint16_t)(frame / 2 % saxs->delays);
-        truth->pump_scale = (float)exp(-truth->delay / (double)saxs->delays);
+        truth->delay = (uint16_t)(frame / 2 % settings->delays);
+        truth->pump_scale = (float)steady_exp(-truth->delay / (double)settings->delays);
     }
-    saxs->pulse_scale = truth->pulse_scale;
-    saxs->pump_scale = truth->pump_scale;
     return STATUS_OK;
 }
 
-static void saxs_expect(const void *state, uint32_t panel, uint32_t row, float *photons)
-{
-    const struct saxs *saxs = state;
-    size_t cols = saxs->geometry->cols, first = ((size_t)panel * saxs->geometry->rows + row) * cols;
-    const float *mean = saxs->mean + first, *change = saxs->change + first;
-    for (size_t col = 0; col < cols; col++)
-        photons[col] = saxs->pulse_scale * mean[col] * (1 + saxs->pump_scale * change[col]);
-}
-
-static void saxs_close(void *state)
-{
-    struct saxs *saxs = state;
-    if (!saxs)
-        return;
-    free(saxs->mean);
-    free(saxs->change);
-    free(saxs);
-}
-
-const struct scene scene_saxs = {.layout = LAYOUT_SMALL_ANGLE,
-                                 .beam_stop = BEAM_STOP_MM,
-                                 .open = saxs_open,
-                                 .shoot = saxs_shoot,
-                                 .expect = saxs_expect,
-                                 .close = saxs_close};
+const struct scene scene_saxs = {
+    .layout = LAYOUT_SMALL_ANGLE, .beam_stop = BEAM_STOP_MM, .map = saxs_map, .shoot = saxs_shoot};

@@ -6,27 +6,32 @@
 #include "common/detector/truth.h"
 #include "emulator/scenes/geometry.h"
 
-/* A scene without `shoot`, `expect` and `draw` is dark. */
+/* These images are (panels, rows, cols), and mean what they do in struct source_truth. */
+struct scene_maps {
+    float *mean, *pump_change;
+};
+
+/* The caller frees `spots`. */
+struct spot_list {
+    struct bragg_spot *spots;
+    size_t count, capacity;
+};
+
+/* A scene without `map` is dark, unless it is the test pattern, which has no sensor between. */
 struct scene {
     enum layout layout;
     double beam_stop; /* its radius in mm, or 0 */
+    bool has_crystals, has_speckle, is_pattern;
 
-    /* This gives `truth` its mean image, and any other that is the scene's own. `geometry` outlives the
-     * state, which is closed even after a failure. */
-    enum status (*open)(const struct scene_settings *settings, const struct geometry *geometry,
-                        struct workers *workers, void **state, struct source_truth *truth,
-                        struct error *error);
+    /* The caller frees the maps, after a failure too. */
+    enum status (*map)(const struct scene_settings *settings, const struct geometry *geometry,
+                       struct workers *workers, struct scene_maps *maps, struct error *error);
 
-    /* This decides what the panels of a frame share. */
-    enum status (*shoot)(void *state, uint64_t frame, struct frame_truth *truth, struct error *error);
-
-    /* This gives one row of the last shot. Many threads call it at once. */
-    void (*expect)(const void *state, uint32_t panel, uint32_t row, float *photons);
-
-    /* A test pattern has this alone. It gives one panel's words, with no sensor between. */
-    void (*draw)(const struct detector *detector, uint64_t frame, uint32_t panel, uint16_t *words);
-
-    void (*close)(void *state);
+    /* This adds what is the scene's own to a shot that has its pulse, or is NULL. Many threads call it at
+     * once, each with an empty list. */
+    enum status (*shoot)(const struct scene_settings *settings, const struct geometry *geometry,
+                         uint64_t frame, struct frame_truth *truth, struct spot_list *list,
+                         struct error *error);
 };
 
-extern const struct scene scene_dark, scene_sfx, scene_saxs, scene_speckle, scene_ramp;
+extern const struct scene scene_sfx, scene_saxs, scene_speckle;

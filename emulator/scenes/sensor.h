@@ -1,19 +1,23 @@
-/* The sensor reads a scene out: charge, read noise, common mode, bad pixels, range switching and the ADC. */
+/* The sensor reads a shot out: charge, read noise, common mode, bad pixels, range switching and the ADC. */
 #pragma once
 
-#include "common/detector/constants.h"
-#include "emulator/scenes/scene.h"
+#include "common/device/device.h"
+#include "emulator/scenes/pixel.h"
 
+/* This is the CPU's. `stage` and `workers` must outlive it. */
 struct sensor;
 
-/* `detector`, `constants` and `workers` must outlive the sensor. */
-enum status sensor_create(const struct detector *detector, const struct constants *constants,
-                          double photon_kev, struct workers *workers, struct sensor **sensor,
+enum status sensor_create(const struct stage *stage, struct workers *workers, struct sensor **sensor,
                           struct error *error);
-
-/* `words` get the scene's last shot as (panels, rows, cols). `photons`, unless it is NULL or the scene dark,
- * gets those that each pixel drew. */
-void sensor_expose(struct sensor *sensor, const struct scene *scene, const void *scene_state, uint64_t seed,
-                   uint64_t frame, uint16_t *words, uint8_t *photons);
-
 void sensor_destroy(struct sensor *sensor);
+
+/* Draws one shot. It leaves the caller to blank disabled tiles, and to move `next_frame` on. */
+void sensor_expose(struct sensor *sensor, const struct shot *shot, const struct exposure *exposure);
+
+/* *warps gets how many of the stage's rows the calling thread's GPU can draw side by side. */
+enum status sensor_prepare_cuda(const struct stage *stage, unsigned *warps, struct error *error);
+
+/* Queues `count` shots. They, and all that the arguments point to, lie on the GPU. */
+enum status sensor_expose_cuda(struct device_queue *queue, const struct stage *stage, unsigned warps,
+                               const struct shot *shots, uint32_t count, const struct exposure *exposure,
+                               struct error *error);

@@ -21,7 +21,7 @@ def reflections(folder, **options):
 
 
 def test_the_default_crystals_have_not_changed(tmp_path):
-    assert zlib.crc32(golden(tmp_path, COARSE, events=4, hit_fraction=1)["raw"].tobytes()) == 3658107901
+    assert zlib.crc32(golden(tmp_path, COARSE, events=4, hit_fraction=1)["raw"].tobytes()) == 189684961
 
 
 def test_the_b_factor_sets_the_fall_with_resolution(tmp_path):

@@ -12,7 +12,10 @@ NAMES = sorted(source.stem for source in (ROOT / "tests" / "unit").glob("*.c"))
     "command",
     [
         *([name] for name in NAMES),
-        *(pytest.param([name, "cuda"], marks=pytest.mark.gpu) for name in ("doorbells", "erase", "restarts")),
+        *(
+            pytest.param([name, "cuda"], marks=pytest.mark.gpu)
+            for name in ("doorbells", "drawing", "erase", "restarts")
+        ),
     ],
     ids="-".join,
 )
