@@ -10,16 +10,22 @@
 #include "common/base/log.h"
 #include "common/base/util.h"
 #include "pipeline/monitor/prometheus.h"
+#include "pipeline/record/spool.h"
 
-/* All of this is its thread's own, until that has been joined. */
+/* All of this is its thread's own, until that has been joined. With a spool, the writer and what counts its
+ * work belong to the spool's thread. */
 struct stream {
     struct recorder *recorder;
     void *sink_state;
     struct run_writer writer;
     struct xtc2_builder head;
     uint32_t *peak_columns;
-    bool has_configured;                                       /* the sink */
-    uint64_t run_events, run_whole_events, run_written_events; /* of all streams */
+    uint64_t run_written_events; /* of all streams */
+    struct spool *spool;         /* or NULL */
+
+    bool has_configured;                   /* the sink */
+    uint64_t run_events, run_whole_events; /* of all streams */
+    uint64_t uncounted_bytes;              /* of events, since the last flush */
 
     pthread_t thread;
     bool running;
@@ -97,7 +103,7 @@ static void judge_run(struct stream *stream, uint32_t number)
                  stream->run_events, number);
     if (stream->run_events && !stream->run_whole_events)
         note_loss(stream, &loss);
-    stream->run_events = stream->run_whole_events = stream->run_written_events = 0;
+    stream->run_events = stream->run_whole_events = 0;
 }
 
 static enum status write_transition(struct stream *stream, const struct arrival *arrival, struct error *error)
@@ -113,42 +119,71 @@ static enum status write_transition(struct stream *stream, const struct arrival 
     return STATUS_OK;
 }
 
-/* `taken` counts the batch's events so far in each set. A vetoed or damaged event leaves only its head. */
+/* Takes an event or a transition to the files. A vetoed or damaged event leaves only its head. */
+static enum status put(void *context, const struct encoded_event *event, bool holds_pixels,
+                       struct error *error)
+{
+    struct stream *stream = context;
+    struct run_writer *writer = &stream->writer;
+    const struct arrival *arrival = event->arrival;
+    const uint64_t offset = writer->data.size;
+    if (timing_service(&arrival->timing) != TRANSITION_L1_ACCEPT)
+        return write_transition(stream, arrival, error);
+    if (!writer->is_in_run) {
+        note_loss(stream, &(struct error){.message = "events have come outside a run, and are not recorded"});
+        return STATUS_OK;
+    }
+    stream->run_events++;
+    stream->run_whole_events += arrival->has_pixels && !(arrival->damage & DAMAGE_MISSING_DATA);
+    TRY(holds_pixels ? stream->recorder->sink->event(stream->sink_state, writer, event, error)
+                     : output_copy(&writer->data, event->head, event->head_bytes, error));
+    stream->uncounted_bytes += writer->data.size - offset;
+    return run_writer_index_event(writer, arrival, offset, error);
+}
+
+/* After it, the memory of the events that were put may be used again. */
+static enum status flush(void *context, struct error *error)
+{
+    struct stream *stream = context;
+    struct recorder *recorder = stream->recorder;
+    atomic_fetch_add(&recorder->event_bytes, stream->uncounted_bytes);
+    stream->uncounted_bytes = 0;
+    return recorder->sink->end_batch ? recorder->sink->end_batch(stream->sink_state, &stream->writer, error)
+                                     : STATUS_OK;
+}
+
+static enum status pass_on(struct stream *stream, const struct encoded_event *event, bool holds_pixels,
+                           struct error *error)
+{
+    return stream->spool ? spool_add(stream->spool, event, holds_pixels, error)
+                         : put(stream, event, holds_pixels, error);
+}
+
+/* `taken` counts the batch's events so far in each set. */
 static enum status write_event(struct stream *stream, const struct batch *batch,
                                const struct arrival *arrival, size_t taken[SETS], struct error *error)
 {
     struct recorder *recorder = stream->recorder;
-    struct run_writer *writer = &stream->writer;
-    const struct stream_share *share = &writer->share;
+    const struct stream_share *share = &stream->writer.share;
     struct encoded_event event = {.arrival = arrival,
                                   .first_panel = share->first_panel,
                                   .end_panel = share->first_panel + share->panels};
-    const uint64_t offset = writer->data.size;
     const size_t place = taken[SET_REDUCED];
     const bool written = arrival_is_written(arrival);
     if (written)
         event.sets[SET_REDUCED] = next_streams(&batch->reduced, &taken[SET_REDUCED]);
     if (written && arrival_is_prescaled(arrival) && run_adds_raw(recorder->run))
         event.sets[SET_RAW] = next_streams(&batch->raw, &taken[SET_RAW]);
-    if (!writer->is_in_run) {
-        note_loss(stream, &(struct error){.message = "events have come outside a run, and are not recorded"});
-        return STATUS_OK;
-    }
     /* Only an event with pixels ends a turn, so that a trigger's pattern cannot load one stream alone. The
      * other streams still get its head: psana misreads a stream that begins a chunk later than the rest. */
     const bool holds_pixels = written && stream->run_written_events++ % share->turns == share->turn;
-    stream->run_events++;
-    stream->run_whole_events += arrival->has_pixels && !(arrival->damage & DAMAGE_MISSING_DATA);
     datagram_begin_event(&stream->head, recorder->run, arrival);
     if (holds_pixels && run_lists_peaks(recorder->run))
         event.peak_bytes = add_peaks(stream, &batch->reduced.job, place);
     TRY(xtc2_build_end(&stream->head, error));
     event.head = stream->head.bytes;
     event.head_bytes = stream->head.size;
-    TRY(holds_pixels ? recorder->sink->event(stream->sink_state, writer, &event, error)
-                     : output_copy(&writer->data, event.head, event.head_bytes, error));
-    atomic_fetch_add(&recorder->event_bytes, writer->data.size - offset);
-    return run_writer_index_event(writer, arrival, offset, error);
+    return pass_on(stream, &event, holds_pixels, error);
 }
 
 static enum status write_batch(struct stream *stream, uint64_t number, struct error *error)
@@ -162,12 +197,15 @@ static enum status write_batch(struct stream *stream, uint64_t number, struct er
         enum transition service = timing_service(&arrival->timing);
         if (arrival->discarded)
             continue;
-        TRY(service == TRANSITION_L1_ACCEPT ? write_event(stream, batch, arrival, taken, error)
-                                            : write_transition(stream, arrival, error));
+        if (service == TRANSITION_BEGIN_RUN)
+            stream->run_written_events = 0;
+        TRY(service == TRANSITION_L1_ACCEPT
+                ? write_event(stream, batch, arrival, taken, error)
+                : pass_on(stream, &(struct encoded_event){.arrival = arrival}, false, error));
         events += service == TRANSITION_L1_ACCEPT;
     }
-    if (recorder->sink->end_batch)
-        TRY(recorder->sink->end_batch(stream->sink_state, &stream->writer, error));
+    if (!stream->spool)
+        TRY(flush(stream, error));
 
     /* The last stream to be done counts the batch and frees its slot. The next batch waits for that stream
      * too, so batches are counted one at a time and in order. */
@@ -192,6 +230,8 @@ static enum status write_batches(struct stream *stream, struct error *error)
             break;
         TRY(write_batch(stream, batch, error));
     }
+    if (stream->spool)
+        TRY(spool_finish(stream->spool, error));
     if (recorder->sink->finish)
         TRY(recorder->sink->finish(stream->sink_state, error));
     return run_writer_finish(&stream->writer, error);
@@ -202,6 +242,8 @@ static void *record(void *argument)
     struct stream *stream = argument;
     stream->status = write_batches(stream, &stream->error);
     if (stream->status) {
+        if (stream->spool)
+            spool_finish(stream->spool, &(struct error){""});
         run_writer_locate(&stream->writer, &stream->error);
         atomic_store(&stream->recorder->has_failed, true);
     }
@@ -228,6 +270,12 @@ static enum status open_stream(struct stream *stream, struct stream_share share,
                        &stream->sink_state, error));
     if (sink->describe)
         recorder->flow->sink_path = sink->describe(&stream->writer);
+    const uint64_t spool_bytes = stream_spool_bytes(recorder->run, recorder->stream_count);
+    const uint64_t most_bytes = KIB + most_event_bytes(recorder->run, recorder->batches) /
+                                          recorder->run->constants->panels * share.panels;
+    if (spool_bytes)
+        TRY(spool_open(spool_bytes, most_bytes, (struct spool_output){put, flush, stream}, &stream->spool,
+                       error));
     int failure = pthread_create(&stream->thread, NULL, record, stream);
     if (failure)
         return FAIL(error, STATUS_HOST, "cannot start the recorder: %s", strerror(failure));
@@ -278,7 +326,10 @@ void recorder_submit(struct recorder *recorder)
 enum status recorder_progress(struct recorder *recorder, uint64_t *batches, struct error *error)
 {
     *batches = atomic_load(&recorder->written);
-    return atomic_load(&recorder->has_failed) ? recorder_finish(recorder, error) : STATUS_OK;
+    bool has_failed = atomic_load(&recorder->has_failed);
+    for (uint32_t i = 0; i < recorder->stream_count && recorder->streams[i].spool; i++)
+        has_failed |= spool_has_failed(recorder->streams[i].spool);
+    return has_failed ? recorder_finish(recorder, error) : STATUS_OK;
 }
 
 static bool ends_earlier(const struct run_writer *one, const struct run_writer *other)
@@ -306,6 +357,7 @@ enum status recorder_finish(struct recorder *recorder, struct error *error)
         return failed->status;
     }
     flow->event_bytes = atomic_load(&recorder->event_bytes);
+    prometheus_note_batch(recorder->run->prometheus, recorder->batches->arrivals, 0, flow->event_bytes);
     for (const struct stream *stream = recorder->streams; stream < end; stream++) {
         const struct run_writer *writer = &stream->writer;
         flow->last_written_at = max_u64(flow->last_written_at, writer->finished_at);
@@ -323,6 +375,7 @@ void recorder_close(struct recorder *recorder)
     recorder_finish(recorder, &unused);
     for (uint32_t i = 0; i < recorder->stream_count; i++) {
         struct stream *stream = &recorder->streams[i];
+        spool_close(stream->spool);
         if (stream->sink_state)
             recorder->sink->close(stream->sink_state);
         run_writer_close(&stream->writer);

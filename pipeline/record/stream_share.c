@@ -2,12 +2,17 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 #include "common/base/util.h"
 #include "common/xtc2/run.h"
 
 /* One file takes about 3 GB/s, even in memory, and a stream must have some in hand to catch up. */
 #define STREAM_BYTES_PER_SECOND 2e9
+
+#define SPOOLED_SECONDS 0.25
+#define GPU_SPOOL_BYTES (2 * GIB) /* at most, in all streams and ranks */
+#define CPU_SPOOL_BYTES (32 * MIB)
 
 enum status stream_count_check(uint64_t streams, uint64_t ranks, struct error *error)
 {
@@ -47,6 +52,19 @@ uint32_t stream_count_choose(const struct pipeline_run *run)
     if (run_records_raw_words(run))
         most = min_u64(most, shape->panels / ranks);
     return (uint32_t)fmax(1, fmin(needed, (double)most));
+}
+
+uint64_t stream_spool_bytes(const struct pipeline_run *run, uint32_t count)
+{
+    const struct fibre_shape *shape = run->fibre->shape;
+    if (!shape->paced || !sink_rows[run->sink].has_streams)
+        return 0;
+    const uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    const uint64_t most =
+        min_u64(run->device->kind == BACKEND_CUDA ? GPU_SPOOL_BYTES : CPU_SPOOL_BYTES, memory / 16);
+    const double wanted = SPOOLED_SECONDS * shape->rate * (double)constants_plane_pixels(run->constants) *
+                          usual_pixel_bytes(run->reduce);
+    return max_u64(MIB, min_u64((uint64_t)wanted, most / run->ranks->count) / count);
 }
 
 struct stream_share stream_share_of(const struct pipeline_run *run, uint32_t index, uint32_t count)

@@ -17,6 +17,9 @@ enum status stream_count_check(uint64_t streams, uint64_t ranks, struct error *e
  * nothing that is measured, so a run that is repeated has the same files. */
 uint32_t stream_count_choose(const struct pipeline_run *run);
 
+/* Gives the size of the spool for each of `count` streams, or 0 where they need none. */
+uint64_t stream_spool_bytes(const struct pipeline_run *run, uint32_t count);
+
 struct stream_share stream_share_of(const struct pipeline_run *run, uint32_t index, uint32_t count);
 
 /* Tells whether the files have arrays that psana reads by itself. It cannot where streams take turns. */

@@ -41,6 +41,19 @@ __attribute__((visibility("default"))) ssize_t writev(int file, const struct iov
     return bytes;
 }
 """
+STALLED_FILES = r"""
+#define _GNU_SOURCE
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+__attribute__((visibility("default"))) int fdatasync(int file)
+{
+    struct stat info;
+    while (stat(getenv("STALL_UNTIL"), &info) || !info.st_size)
+        usleep(10000);
+    return file < 0;
+}
+"""
 
 
 def exported(folder):
@@ -215,3 +228,39 @@ def test_slow_storage_is_named_with_both_rates_and_streams_share_it(tmp_path, wr
     assert said in one["failures"][0]["message"]
     assert four["rate"]["storage_gb_s"] > 200e-6
     assert four["rate"]["seconds"] < one["rate"]["seconds"]
+
+
+@pytest.mark.parametrize("streams", [1, 4])
+def test_a_paced_run_writes_the_files_of_a_lockstep_one(tmp_path, backend, streams):
+    options = BUSY | {"codec": "calib", "events": 72, "pool": 8, "buffers": 128, "streams": streams}
+    options |= {"backend": backend, "fault": "truncate@2,drop@9", "threshold": 1, "hit_fraction": 0.8}
+    paced, lockstep = (
+        any_speed(tmp_path / "paced", **options | {"rate": "35kHz"}),
+        run(tmp_path / "lockstep", **options),
+    )
+    assert paced["ledger"]["written"] > 40
+    assert paced["files"] == lockstep["files"]
+
+
+def test_events_go_whole_around_the_ring_from_which_they_are_written(tmp_path):
+    """It holds 32 MiB, and they are 50."""
+    options = {"scene": "dark", "codec": "calib", "events": 64, "pool": 3, "buffers": 80, "backend": "cpu"}
+    assert any_speed(tmp_path, rate="35kHz", **options)["checked"]["decoded"] == 64
+
+
+def test_a_stall_of_the_storage_costs_no_trigger(tmp_path, wrap_pipeline, monkeypatch):
+    """The first chunk's flush lasts until the emulator is done. The buffers would hold 16 of its events."""
+    (tmp_path / "stall.c").write_text(STALLED_FILES)
+    library = build(tmp_path / "stall.c", tmp_path / "stall.so")
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0")
+    monkeypatch.setenv("STALL_UNTIL", str(tmp_path / "out/logs/emulator.json"))
+    wrap_pipeline(f'LD_PRELOAD={library} exec "$DRP" "$@"')
+    options = {
+        "rate": "100Hz",
+        "events": 80,
+        "pool": 2,
+        "buffers": 16,
+        "chunk_events": 10,
+        "peer_timeout": "20s",
+    }
+    assert any_speed(tmp_path / "out", **SMALL | options)["ledger"]["written"] > 50
