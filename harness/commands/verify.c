@@ -34,7 +34,7 @@ static enum status adopt_figures(struct verify_request *request, const char *out
         json_file_load(paths[RUN_RESULT], &stored->result, &(struct error){""}))
         return STATUS_OK;
     TRY(output_spares(paths[RUN_RESULT], output, error));
-    json_t *files = written_files(request->xtc_folder, !is_drp_gpus);
+    json_t *files = written_files(request->xtc_folder, !is_drp_gpus, request->workers);
     const bool same = stored->has_these_files = json_equal(files, json_object_get(stored->result, "files"));
     json_decref(files);
     printf("figures    %s %s\n", same ? "of the run, from" : "none: these are not the files of",

@@ -167,7 +167,7 @@ static enum status judge_recording(struct run *run, struct error *error)
     result->has_figures = true;
     result->rate = rate_measure(plan, &result->figures);
     TRY(replayed_load_report(plan, request.golden_path, &result->replay, error));
-    result->files = written_files(request.xtc_folder, plan->pipeline);
+    result->files = written_files(request.xtc_folder, plan->pipeline, request.workers);
     request.settings = settings_asked(&scenario->reduce, &plan->trigger, scenario->sink);
     enum status status =
         request.settings ? verify_run(&request, &result->verdict, error) : FAIL_NO_MEMORY(error);

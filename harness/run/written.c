@@ -73,28 +73,47 @@ static json_t *hash_contents(const char *path)
     return status ? inputs_hash_file(path) : inputs_hash_text(hash.high64, hash.low64);
 }
 
-static void add_files(json_t *files, const char *folder, size_t outer_length, bool by_contents)
+struct folder_job {
+    const char *folder;
+    struct dirent **entries;
+    json_t **hashes;
+    bool by_contents;
+};
+
+static void hash_entry(void *context, size_t item, unsigned worker)
 {
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_xtc2, alphasort);
-    for (int i = 0; i < count; i++) {
-        char path[PATH_MAX];
-        struct error unused;
-        if (!path_join(path, folder, entries[i]->d_name, &unused))
-            json_object_set_new(files, path + outer_length + 1,
-                                by_contents ? hash_contents(path) : inputs_hash_file(path));
-        free(entries[i]);
-    }
-    free((void *)entries);
+    (void)worker;
+    const struct folder_job *job = context;
+    char path[PATH_MAX];
+    if (!path_join(path, job->folder, job->entries[item]->d_name, &(struct error){""}))
+        job->hashes[item] = job->by_contents ? hash_contents(path) : inputs_hash_file(path);
 }
 
-json_t *written_files(const char *folder, bool by_contents)
+/* `prefix` comes before each name. */
+static void add_files(json_t *files, const char *folder, const char *prefix, bool by_contents,
+                      struct workers *workers)
+{
+    struct folder_job job = {folder, .by_contents = by_contents};
+    const int count = scandir(folder, &job.entries, is_xtc2, alphasort);
+    if (count > 0 && (job.hashes = (json_t **)calloc((size_t)count, sizeof *job.hashes)))
+        workers_run(workers, (size_t)count, hash_entry, &job);
+    for (int i = 0; i < count; i++) {
+        char name[PATH_MAX];
+        snprintf(name, sizeof name, "%s%s", prefix, job.entries[i]->d_name);
+        if (job.hashes)
+            json_object_set_new(files, name, job.hashes[i]);
+        free(job.entries[i]);
+    }
+    free((void *)job.hashes);
+    free((void *)job.entries);
+}
+
+json_t *written_files(const char *folder, bool by_contents, struct workers *workers)
 {
     char small[PATH_MAX];
-    struct error unused;
     json_t *files = json_object();
-    add_files(files, folder, strlen(folder), by_contents);
-    if (!path_join(small, folder, "smalldata", &unused))
-        add_files(files, small, strlen(folder), by_contents);
+    add_files(files, folder, "", by_contents, workers);
+    if (!path_join(small, folder, "smalldata", &(struct error){""}))
+        add_files(files, small, "smalldata/", by_contents, workers);
     return files;
 }

@@ -101,7 +101,7 @@ enum status contents_check_part(struct verifier *verifier, const struct event_pa
 {
     if (recording_lists_peaks(&verifier->recording))
         TRY(twins_prepare(verifier, sent->frame));
-    TRY(pixels_queue(verifier, part, sent, wrong));
+    TRY(repeats_queue(verifier, part, sent, wrong));
     const struct codec_facts *facts = codec_facts(verifier->recording.codec);
     if (facts->varies_by_event && !facts->plug_in)
         TRY(verifier_absorb(verifier, "stream", sent->index, check_origins(verifier, part)));

@@ -102,6 +102,7 @@ struct verifier {
     struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
     struct twins *twins;        /* NULL where neither scores nor peaks are needed */
     struct fidelity *fidelity;  /* NULL unless there are pixels and limits */
+    struct repeats *repeats;    /* NULL unless equal streams may come again */
     struct stage_check *stage;  /* NULL without one */
     struct stage_window stage_window;
     bool wrong_unheeded; /* Callers that need no answer pass this as `wrong`. */
@@ -262,6 +263,16 @@ void pixels_flush(struct verifier *verifier);
 /* Flushes, and writes the sample if one is asked for. */
 enum status pixels_finish(struct verifier *verifier);
 void pixels_destroy(struct pixel_check *check);
+
+/* repeats.c */
+
+/* It follows the other checks' creation. */
+enum status repeats_create(struct verifier *verifier);
+
+/* Does as pixels_queue(), but leaves out a part whose bytes have been found right for its frame. */
+enum status repeats_queue(struct verifier *verifier, const struct event_part *part,
+                          const struct sent_event *sent, bool *wrong);
+void repeats_destroy(struct repeats *repeats);
 
 /* fidelity.c */
 

@@ -96,7 +96,8 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
     TRY(twins_create(verifier));
     TRY(stage_create(verifier));
     TRY(pixels_create(verifier));
-    return fidelity_create(verifier);
+    TRY(fidelity_create(verifier));
+    return repeats_create(verifier);
 }
 
 /* All runs are decoded by the first one's Configure, so a later one must say the same. SLAC's programs leave
@@ -285,6 +286,7 @@ enum status verify_here(const struct verify_request *request, struct verdict *ve
     }
     fidelity_destroy(verifier.fidelity);
     pixels_destroy(verifier.pixels);
+    repeats_destroy(verifier.repeats);
     twins_destroy(&verifier);
     stage_destroy(verifier.stage);
     plan_check_close(&verifier.plan);

@@ -29,7 +29,7 @@ struct stream {
 
     pthread_t thread;
     bool running;
-    sem_t news; /* posted for each batch, and once more at the end */
+    sem_t news; /* posted after each batch, and at the end */
     enum status status;
     struct error error;
 };
@@ -43,7 +43,7 @@ struct recorder {
     _Atomic uint64_t submitted, written;
     _Atomic uint32_t streams_done[BATCH_SLOTS]; /* with the batch in that slot */
     _Atomic uint64_t event_bytes;               /* of all so far */
-    _Atomic bool has_failed;
+    _Atomic bool has_failed, is_ending;
     uint32_t stream_count;
     struct stream streams[];
 };
@@ -223,12 +223,18 @@ static enum status write_batches(struct stream *stream, struct error *error)
 {
     struct recorder *recorder = stream->recorder;
     TRY(recorder->run->device->ops->enter(recorder->run->device, error));
-    for (uint64_t batch = 0;; batch++) {
+    uint64_t batch = 0;
+    for (bool is_last = false; !is_last;) {
         while (sem_wait(&stream->news)) {
         }
-        if (batch == atomic_load(&recorder->submitted))
-            break;
-        TRY(write_batch(stream, batch, error));
+        is_last = atomic_load(&recorder->is_ending);
+        for (; batch < atomic_load(&recorder->submitted); batch++) {
+            /* The first stream wakes the others, which spares the thread that polls the cards a system call
+             * each. */
+            for (uint32_t i = 1; stream == recorder->streams && i < recorder->stream_count; i++)
+                sem_post(&recorder->streams[i].news);
+            TRY(write_batch(stream, batch, error));
+        }
     }
     if (stream->spool)
         TRY(spool_finish(stream->spool, error));
@@ -311,16 +317,10 @@ enum status recorder_open(const struct pipeline_run *run, const struct batch *ba
     return STATUS_OK;
 }
 
-static void wake_streams(struct recorder *recorder)
-{
-    for (uint32_t i = 0; i < recorder->stream_count; i++)
-        sem_post(&recorder->streams[i].news);
-}
-
 void recorder_submit(struct recorder *recorder)
 {
     atomic_fetch_add(&recorder->submitted, 1);
-    wake_streams(recorder);
+    sem_post(&recorder->streams->news);
 }
 
 enum status recorder_progress(struct recorder *recorder, uint64_t *batches, struct error *error)
@@ -344,7 +344,9 @@ enum status recorder_finish(struct recorder *recorder, struct error *error)
     struct flow_stats *flow = recorder->flow;
     struct stream *const end = recorder->streams + recorder->stream_count;
     const struct stream *failed = NULL;
-    wake_streams(recorder);
+    atomic_store(&recorder->is_ending, true);
+    for (struct stream *stream = recorder->streams; stream < end; stream++)
+        sem_post(&stream->news);
     for (struct stream *stream = recorder->streams; stream < end; stream++) {
         if (stream->running)
             pthread_join(stream->thread, NULL);
