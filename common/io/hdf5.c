@@ -234,13 +234,25 @@ hid_t hdf5_native_type(struct number_type type)
     return (type.kind == 'u' ? natural : whole)[__builtin_ctz(type.bytes)];
 }
 
+/* A list is read in order, so two chunks serve. HDF5's own cache would fill with 1 MiB of each long one. */
+static bool choose_list_cache(const struct dataset *dataset, size_t *slots, size_t *bytes)
+{
+    hsize_t length = 0;
+    hid_t creation = H5Dget_create_plist(dataset->id);
+    const bool is_chunked = H5Pget_layout(creation) == H5D_CHUNKED && H5Pget_chunk(creation, 1, &length) == 1;
+    H5Pclose(creation);
+    *slots = 3;
+    *bytes = 2 * length * dataset_type(dataset->id).bytes;
+    return is_chunked && *bytes < MIB;
+}
+
 /* The chunk cache for reading a stack of images one by one. False where HDF5's own serves. */
 static bool choose_cache(const struct dataset *dataset, const struct survey *survey, size_t *slots,
                          size_t *bytes)
 {
     *slots = *bytes = 0;
     if (dataset->shape.rank < 3)
-        return false;
+        return dataset->shape.rank == 1 && choose_list_cache(dataset, slots, bytes);
     /* Filtered chunks that span frames would otherwise be decompressed again for each. */
     if (survey->cache_bytes) {
         const uint64_t chunks = clamp_u64(MOST_CACHE_BYTES / survey->cache_bytes, 1, survey->cache_chunks);

@@ -62,3 +62,12 @@ def test_v1_packed_words_export_their_known_values(tmp_path):
 def test_v2_golden_file_holds_the_v1_runs_to_its_plan(name, said):
     golden = V1.with_name("golden-v2") / "golden.h5"
     assert said in beamrig("verify", V1 / name, golden=golden, status=int(name != "pack")).stdout
+
+
+def test_v3_golden_file_gives_the_frames_that_it_does_not_store(tmp_path):
+    folder = V1.with_name("golden-v3")
+    beamrig("verify", folder / "xtc", golden=folder / "golden.h5", json=tmp_path / "verdict.json")
+    verdict = json.loads((tmp_path / "verdict.json").read_text())
+    assert (verdict["checked"]["decoded"], verdict["max_error"]) == (6, 0)
+    with h5py.File(folder / "golden.h5") as file:
+        assert len(file["raw"]) == 1 < len(set(file["truth/spots/frame"]))

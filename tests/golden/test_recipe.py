@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from golden_data import TINY, TINY_PANEL, golden, limited, random_words, refusal, write_h5
-from rig import beamrig, run
+from rig import beamrig, peak_memory, run
 
 SMALL = {"detector": TINY, "panels": 2, "events": 9, "backend": "cpu", "threads": 3}
 KEV = np.random.default_rng(2).normal(5, 3, (9, 2, *TINY_PANEL)).astype("f4")
@@ -172,3 +172,14 @@ def test_a_sweep_by_recipe_finds_the_same(tmp_path):
         return setting["ratio"], setting["metrics"], setting["failures"]
 
     assert settings(2) == settings("all")
+
+
+def test_memory_stays_flat_at_ten_times_the_frames(tmp_path):
+    """Keeping the frames that were drawn again would add 18 MB."""
+    options = SMALL | {"panels": 1, "scene": "dark", "codec": "roibin", "golden_frames": 1}
+    peaks = []
+    for events in 60, 600:
+        out = tmp_path / str(events)
+        run(out, **options | {"events": events, "trigger": "peaks", "prescale": 8})
+        peaks.append(peak_memory("verify", out / "xtc", "--golden", out / "golden.h5", "--threads=2"))
+    assert peaks[1] - peaks[0] < 5 << 10, peaks
