@@ -169,11 +169,14 @@ static enum status send_event(struct emulator *emulator, const struct fault *fau
     struct sequence *sequence = &emulator->sequence;
     uint64_t frame = schedule_frame(sequence->schedule, sequence->events);
     uint32_t slot = (uint32_t)(shape->fixed_pool ? frame : sequence->events % shape->slots);
-    TRY(fill_slot(emulator, slot, frame, error));
+    if (!shape->numbering.is_fed)
+        TRY(fill_slot(emulator, slot, frame, error));
+    const uint32_t number = (uint32_t)(shape->numbering.is_pool ? frame : sequence->events);
 
     struct timing_header headers[TIMING_MOST_HEADERS];
     const struct timing_header *header = &headers[sequence_event(sequence, headers) - 1];
     struct fibre_descriptor descriptor = framer_describe(shape, header, arrival, slot);
+    descriptor.header.opaque = shape->numbering.frames ? number : 0;
     if (emulator->slots[slot].incomplete)
         descriptor.pixel_bytes = 0;
     if (header != headers)
@@ -181,7 +184,9 @@ static enum status send_event(struct emulator *emulator, const struct fault *fau
     TRY(fault ? publish_faulty(emulator, fault, &descriptor, error) : publish(emulator, &descriptor, error));
     if (!emulator->observer.event)
         return STATUS_OK;
-    struct event_truth event = {header->timestamp, timing_pulse_id(header), frame, emulator->slots[slot].hit};
+    const bool hit =
+        shape->numbering.is_fed ? source_is_hit(emulator->source, frame) : emulator->slots[slot].hit;
+    struct event_truth event = {header->timestamp, timing_pulse_id(header), frame, hit};
     return emulator->observer.event(emulator->observer.context, &event, error);
 }
 
@@ -417,6 +422,9 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
     shape.is_steered = schedule->is_steered;
     shape.period = schedule->frames < schedule->triggers || schedule->is_steered ? schedule->frames : 0;
     shape.fixed_pool = schedule->slots == schedule->frames;
+    if (schedule->numbers_frames)
+        shape.numbering = (struct frame_numbering){schedule->frames, schedule->triggers,
+                                                   shape.fixed_pool && !schedule->is_fed, schedule->is_fed};
     shape.has_spare = schedule->has_faults;
     shape.prescaled = schedule->prescale;
     shape.chunk_events = schedule->chunk_events;
@@ -435,7 +443,7 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
     struct target_request request = {settings, address, detector, &emulator->fibre};
     if (emulator->target)
         TRY(emulator->target->open(&request, &emulator->target_state, error));
-    for (uint32_t slot = 0; shape.fixed_pool && slot < shape.slots; slot++)
+    for (uint32_t slot = 0; (shape.fixed_pool || schedule->is_fed) && slot < shape.slots; slot++)
         TRY(fill_slot(emulator, slot, slot, error));
     return STATUS_OK;
 }

@@ -100,6 +100,7 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
         .counter_offset = (uint32_t)timing->counter_offset,
         .seed = scenario->source.scene.seed,
         .paced = paced,
+        .numbers_frames = sink_rows[scenario->sink].checks,
         .has_faults = scenario->faults.count,
         /* Each would take a DMA buffer, and so move the frames against the buffers that hold them. */
         .slow_updates = !resident,
@@ -114,11 +115,18 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
                     schedule->runs, schedule->steps, schedule->triggers);
     schedule->chunk_events = timing_chunk_events(timing->chunk_events, keeps_bytes, event_bytes);
 
-    bool fast = paced || resident || !keeps_bytes;
+    /* A batcher's framing is made on the host, so such a detector keeps to a pool. */
+    schedule->is_fed = schedule->numbers_frames && resident && !extent->frames && !timing->pool &&
+                       !detector->framing.line_bytes;
+    bool fast = !schedule->is_fed && (paced || resident || (!keeps_bytes && !schedule->numbers_frames));
     uint64_t frames = extent->frames ? extent->frames : fast ? usual_pool(event_bytes) : schedule->triggers;
     schedule->frames = min_u64(timing->pool ? timing->pool : frames, schedule->triggers);
     TRY(check_faults(scenario, schedule, error));
 
+    if (schedule->is_fed) {
+        schedule->slots = 1;
+        return STATUS_OK;
+    }
     bool cycles = schedule->frames < schedule->triggers && schedule->frames <= USUAL_POOL_BYTES / event_bytes;
     if (!paced && !resident && !cycles) {
         schedule->slots = (uint32_t)min_u64(
@@ -140,7 +148,7 @@ enum status schedule_steer(const struct scenario *scenario, const struct detecto
         return FAIL(error, STATUS_BAD_INPUT,
                     "--control takes no --runs, --steps or --fault: give those with 'beamrig control'");
     schedule->is_steered = schedule->has_faults = true;
-    schedule->swaps_frames = false;
+    schedule->swaps_frames = schedule->is_fed = false;
     if (!timing->events && timing->duration == 0)
         schedule->triggers = 0;
     schedule->frames = timing->pool     ? timing->pool

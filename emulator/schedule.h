@@ -20,6 +20,8 @@ struct schedule {
     bool paced;
     bool is_steered; /* by `beamrig control`; `triggers` are then those of each Enable, and 0 is no limit */
     bool swaps_frames;
+    bool numbers_frames; /* for the check sink */
+    bool is_fed;         /* That sink draws the frames inside drp-gpu, and the emulator sends only headers. */
     bool has_faults;
     bool slow_updates;
     struct packet_counts replayed_packets;

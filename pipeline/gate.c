@@ -197,7 +197,7 @@ static enum status contribute(struct gate *gate, const struct scoring *scoring, 
             unpack_judge(&scoring->unpack, (uint32_t)(gate->contributed - scoring->first), arrival,
                          &gate->ingest.checker.counters);
         /* A frame that could not be unpacked was scored all the same. */
-        if (needs_decision(arrival) && arrival->timing.opaque != TIMING_UNANSWERED)
+        if (needs_decision(arrival) && !timing_is_unanswered(&arrival->timing))
             contributions[count++] =
                 (struct contribution){timing_pulse_id(&arrival->timing), arrival->has_pixels ? score : 0};
     }

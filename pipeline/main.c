@@ -25,6 +25,7 @@ struct drp {
     const struct front_end *front_end;
     void *front_end_state;
     struct fibre fibre;
+    struct frame_feed feed;
     struct pipeline_stats stats;
     struct output *json; /* or NULL */
     bool has_begun;      /* and so keeps its Prometheus file itself */
@@ -125,6 +126,8 @@ static enum status serve(struct drp *program, const struct options *options, str
     run.constants = &program->constants;
     run.device = &program->device;
     run.fibre = &program->fibre;
+    run.feed = &program->feed;
+    run.scenario_path = options->arguments[0];
     TRY(front_end_find(&run, &program->front_end, error));
     TRY(detector_load(options->scenario.detector.name, &program->detector, error));
     if (program->front_end == &packet_front_end)
@@ -156,6 +159,7 @@ static enum status run_program(const struct options *options, struct error *erro
     status = status ? status : serve(&program, &settled, error);
     if (!program.has_begun)
         on_refusal(options, status);
+    json_decref(program.stats.flow.measured);
     device_close(&program.device);
     if (program.front_end_state)
         program.front_end->close(program.front_end_state);

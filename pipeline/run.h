@@ -21,7 +21,8 @@ struct pipeline_run {
     uint32_t first_run;                   /* the number of the first that is recorded */
     uint32_t asked_panels, asked_streams; /* or 0 */
     bool plants_teb_timeout;
-    const char *from; /* as the option */
+    const char *from;          /* as the option */
+    const char *scenario_path; /* or NULL */
 
     const struct detector *detector;
     const struct trigger_settings *trigger;
@@ -30,9 +31,15 @@ struct pipeline_run {
     uint32_t first_panel;
     struct device *device; /* holds the run's memory until it is closed, which must precede the fibre */
     struct fibre *fibre;
+    struct frame_feed *feed;       /* The check sink fills it. */
     const char *folder;            /* for the XTC2 files */
     struct prometheus *prometheus; /* or NULL */
 };
+
+static inline bool run_is_fed(const struct pipeline_run *run)
+{
+    return run->fibre->shape->numbering.is_fed;
+}
 
 static inline bool run_lists_peaks(const struct pipeline_run *run)
 {

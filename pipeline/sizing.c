@@ -80,8 +80,9 @@ static uint64_t choose_buffer_bytes(const struct pipeline_run *run)
         return min_u64(GPU_BUFFER_BYTES, run->device->free_memory / 5);
     /* An emulator in lockstep that makes each frame as it goes sets the pace, so there is no burst to absorb,
      * and a deep ring would only take more memory the longer the run is. */
-    bool unhurried = !shape->paced && !shape->fixed_pool && link_crosses_card(run->link->kind) &&
-                     !run->link->card.paths[0] && run->teb->latency + run->teb->jitter == 0;
+    bool unhurried = !shape->paced && !shape->fixed_pool &&
+                     (link_crosses_card(run->link->kind) || run_is_fed(run)) && !run->link->card.paths[0] &&
+                     run->teb->latency + run->teb->jitter == 0;
     return unhurried ? UNHURRIED_BUFFER_BYTES : CPU_BUFFER_BYTES;
 }
 
@@ -96,7 +97,7 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     TRY(ingest_most_buffers(run, &most, error));
     sizing->buffers = (uint32_t)(run->buffering->buffers ? run->buffering->buffers
                                                          : clamp_u64(buffers, FEWEST_BUFFERS, most));
-    if (resident)
+    if (resident && !run_is_fed(run))
         TRY(fit_pool(run->buffering, shape, &sizing->buffers, error));
     else if (!run->buffering->buffers && fibre_keeps_step(shape, sizing->buffers))
         sizing->buffers += sizing->buffers < most ? 1 : -1;
@@ -108,7 +109,8 @@ enum status sizing_choose(const struct pipeline_run *run, struct sizing *sizing,
     const struct sink *sink = sink_of(run->sink);
     sizing->fetches = gpu && !sink->writes_from_device && (!resident || sink->reads_streams);
     uint64_t passes = 1 + run_adds_raw(run) + (run->common_mode->passes != 0);
-    uint64_t bytes = !gpu ? HOST_BATCH_BYTES
+    /* A check of a batch takes some time however small that is. */
+    uint64_t bytes = !gpu || (!resident && sink_rows[run->sink].checks) ? HOST_BATCH_BYTES
                      : resident
                          ? min_u64(RESIDENT_BATCH_BYTES, memory / 2 / GPU_BYTES_PER_BATCH_BYTE / passes)
                          : PCIE_BATCH_BYTES;

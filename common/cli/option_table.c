@@ -116,7 +116,7 @@ const struct option_entry option_table[] = {
     {KEY("link", link.kind, LINK, CHOICE, "pcie"), NOTED_IN(link.is_named),
      .help = "resident leaves the pixels in the DMA buffers; udp and dpdk carry packets", CHOICES(link_rows)},
     {KEY("sink", sink, PIPELINE, CHOICE, "file"),
-     .help = "hash checks events by checksum and stores none; cufile writes from GPU memory",
+     .help = "check compares every pixel and hash a checksum, without storing; cufile writes from GPU memory",
      CHOICES(sink_rows)},
     {KEY("streams", streams, PIPELINE, COUNT, NULL), .value_name = "N",
      .help = "XTC2 streams that each rank writes at once (default: as many as --rate needs)", .low = 1,

@@ -1,6 +1,7 @@
 /* Scenario files: the options of a run as a YAML mapping. */
 #include <errno.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
@@ -92,6 +93,18 @@ enum status option_get_anywhere(const struct scenario *scenario, const struct op
         return FAIL(error, STATUS_HOST, "cannot name the current folder: %s", strerror(errno));
     memcpy(relative, text, sizeof relative);
     return path_join(text, here, relative, error);
+}
+
+enum status scenario_load(const char *path, struct scenario *scenario, struct error *error)
+{
+    struct options *options = malloc(sizeof *options);
+    if (!options)
+        return FAIL_NO_MEMORY(error);
+    options_set_defaults(options);
+    enum status status = options_load_scenario(options, path, error);
+    *scenario = options->scenario;
+    free(options);
+    return status;
 }
 
 static enum status add_keys(yaml_document_t *document, const struct scenario *scenario, bool only_named,

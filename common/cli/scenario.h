@@ -49,6 +49,9 @@ struct scenario {
  * of one. */
 bool scenario_take_from_list(struct scenario *scenario, enum option_list list, size_t index);
 
+/* Reads a file alone, with the defaults for what it lacks. */
+enum status scenario_load(const char *path, struct scenario *scenario, struct error *error);
+
 /* Writes every key, with absolute paths, so that the file alone repeats the run. */
 enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error);
 

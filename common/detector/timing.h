@@ -1,6 +1,7 @@
 /* Every frame opens with the LCLS-II timing header, whose times come from the machine's clock. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* These numbers are both the timing header's "service" and XTC2's transition id. */
@@ -38,8 +39,8 @@ struct timing_header {
 #define TIMING_READOUT_GROUPS_MASK 0xFFFFu
 #define TIMING_KEEP_RAW (1u << 22) /* in an event's env: the prescale */
 #define TIMING_ERROR (UINT64_C(1) << 63)
-/* With this value in `opaque`, the emulated event builder loses every contribution to the event. */
-#define TIMING_UNANSWERED UINT64_C(0x7265776E61206F6E)
+/* With this upper half of `opaque`, the emulated event builder loses every contribution to the event. */
+#define TIMING_UNANSWERED UINT64_C(0x7265776E00000000)
 
 /* The emulated detector is in readout group 0. */
 #define TIMING_READOUT_GROUPS 0x1u
@@ -61,6 +62,17 @@ static inline uint64_t timing_pulse_id(const struct timing_header *header)
 static inline enum transition timing_service(const struct timing_header *header)
 {
     return (enum transition)(header->pulse_and_control >> 56 & 0xF);
+}
+
+static inline bool timing_is_unanswered(const struct timing_header *header)
+{
+    return (header->opaque ^ TIMING_UNANSWERED) <= UINT32_MAX;
+}
+
+/* For the check sink, the emulator says in the lower half of `opaque` what an event carries. */
+static inline uint32_t timing_frame_number(const struct timing_header *header)
+{
+    return (uint32_t)header->opaque;
 }
 
 static inline unsigned timing_error_bit(const struct timing_header *header)

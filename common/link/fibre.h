@@ -22,6 +22,22 @@ enum {
     FIBRE_OPENING_TRANSITIONS = 4, /* descriptors before the first event */
 };
 
+/* This tells the check sink how timing_frame_number() leads to an event's frame. The verifier confirms each
+ * such frame from the golden data, so a wrong number cannot make an event pass. */
+struct frame_numbering {
+    uint64_t frames; /* distinct; 0 where the events have no numbers */
+    uint64_t events; /* at most */
+    bool is_pool; /* The number is the frame's. Else it is the event's, which has frame number mod frames. */
+    bool is_fed;  /* The sender draws nothing, and slot 0 stands for the frame that the consumer has drawn. */
+};
+
+/* find() gives a consumer's own panels of the numbered frame, on its device. It never waits, and gives NULL
+ * until they have been drawn. They last until that event has been checked. */
+struct frame_feed {
+    const uint8_t *(*find)(void *context, uint32_t number);
+    void *context;
+};
+
 struct fibre_shape {
     uint32_t panels, rows, cols;
     uint32_t slots;  /* of the pool, each with one event's panels */
@@ -35,6 +51,7 @@ struct fibre_shape {
     uint64_t period;       /* events after which the frames come again, or 0 */
     uint64_t chunk_events; /* after which a Disable and an Enable ask for the next chunk, or 0 */
     uint32_t counter_offset;
+    struct frame_numbering numbering;
     struct framing framing;
     uint32_t body_bytes; /* of an event's batch; the slot after the last then has a transition's body */
 };

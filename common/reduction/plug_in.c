@@ -100,27 +100,44 @@ static enum status try_loading(void *path, struct error *error)
     return plug_in_load(path, error);
 }
 
-enum status plug_ins_load(const char *list, struct error *error)
+/* Loading runs the plug-in's constructors, so a child tries it first. */
+static enum status load_guarded(void *path, struct error *error)
+{
+    enum status status = plug_in_guard((struct guarded_work){.run = try_loading, .context = path}, error);
+    status = status ? status : plug_in_load(path, error);
+    plug_in_guard_exit(getenv(PLUG_IN_LIST_VARIABLE));
+    return status;
+}
+
+static enum status load_each(enum status (*load)(void *path, struct error *error), const char *named_by,
+                             struct error *error)
 {
     char paths[PATH_MAX], *rest;
-    if (list && !list[strspn(list, ", ")])
-        return FAIL(error, STATUS_BAD_INPUT, "--plug-in names no file");
-    if (list && setenv(PLUG_IN_LIST_VARIABLE, list, 1))
-        return FAIL_NO_MEMORY(error);
     const char *inherited = getenv(PLUG_IN_LIST_VARIABLE);
     TRY(text_format(paths, sizeof paths, error, "%s", inherited ? inherited : ""));
     for (char *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest)) {
         path += strspn(path, " ");
-        /* Loading runs the plug-in's constructors, so a child tries it first. */
-        enum status status = plug_in_guard((struct guarded_work){.run = try_loading, .context = path}, error);
-        status = status ? status : plug_in_load(path, error);
-        plug_in_guard_exit(inherited);
+        enum status status = load(path, error);
         if (status) {
-            error_prefix(error, "%s %s", list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, path);
+            error_prefix(error, "%s %s", named_by, path);
             return status;
         }
     }
     return STATUS_OK;
+}
+
+enum status plug_ins_load(const char *list, struct error *error)
+{
+    if (list && !list[strspn(list, ", ")])
+        return FAIL(error, STATUS_BAD_INPUT, "--plug-in names no file");
+    if (list && setenv(PLUG_IN_LIST_VARIABLE, list, 1))
+        return FAIL_NO_MEMORY(error);
+    return load_each(load_guarded, list ? "--plug-in" : PLUG_IN_LIST_VARIABLE, error);
+}
+
+enum status plug_ins_adopt(struct error *error)
+{
+    return load_each(try_loading, PLUG_IN_LIST_VARIABLE, error);
 }
 
 enum status plug_in_find_name(const char *name, const char *const *names, const char *what, size_t *index,

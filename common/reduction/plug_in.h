@@ -20,6 +20,9 @@ extern const struct beamrig_stage *stage_plug_ins[1 + PLUG_INS_MAX];
  * NULL takes it from there. */
 enum status plug_ins_load(const char *list, struct error *error);
 
+/* Lists in a library's own copy of this file what the program has loaded. */
+enum status plug_ins_adopt(struct error *error);
+
 static inline bool plug_ins_are_loaded(void)
 {
     return codec_facts(FIRST_PLUG_IN_CODEC)->plug_in || stage_plug_ins[1];

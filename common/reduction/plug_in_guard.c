@@ -51,6 +51,16 @@ void plug_in_leave(enum plug_in_call call)
     own_watch->returned = true;
 }
 
+void *plug_in_guard_watch(void)
+{
+    return own_watch;
+}
+
+void plug_in_guard_share(void *watch)
+{
+    own_watch = watch;
+}
+
 static const char *loaded;
 
 /* Exit handlers run in reverse order, so this one comes before any of a plug-in's. */

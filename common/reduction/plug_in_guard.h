@@ -23,6 +23,10 @@ enum plug_in_call {
 void plug_in_enter(enum plug_in_call call, const char *name);
 void plug_in_leave(enum plug_in_call call);
 
+/* A library that has its own copy of this file reports its calls to the program's guard through these. */
+void *plug_in_guard_watch(void);
+void plug_in_guard_share(void *watch);
+
 struct guarded_work {
     enum status (*run)(void *context, struct error *error);
     void *context;

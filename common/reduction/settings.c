@@ -8,6 +8,7 @@ const struct sink_row sink_rows[] = {
     [SINK_FILE] = {.name = "file", .keeps_bytes = true, .has_streams = true},
     [SINK_HASH] = {.name = "hash"},
     [SINK_CUFILE] = {.name = "cufile", .keeps_bytes = true},
+    [SINK_CHECK] = {.name = "check", .checks = true},
     {.name = NULL},
 };
 

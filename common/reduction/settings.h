@@ -46,7 +46,8 @@ struct device_settings {
 enum sink_kind {
     SINK_FILE,
     SINK_HASH,
-    SINK_CUFILE
+    SINK_CUFILE,
+    SINK_CHECK
 };
 
 enum {
@@ -56,7 +57,8 @@ enum {
 /* Every part knows this of a sink. Its code is a `struct sink` in pipeline/record/. */
 struct sink_row {
     const char *name;
-    bool keeps_bytes; /* of every event; otherwise it keeps checksums and a sample */
+    bool keeps_bytes; /* of every event; otherwise it keeps a small record of each, and a few whole */
+    bool checks;      /* every event against the reference, as it passes */
     bool has_streams; /* It can write several at once. */
 };
 

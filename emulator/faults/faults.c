@@ -52,7 +52,7 @@ void fault_mark(const struct fault_planter *planter, const struct fault *fault,
         descriptor->planted.lost_packet = draw_place(planter, fault->event) | 1u << 31;
         break;
     case FAULT_TEB_TIMEOUT:
-        header->opaque = TIMING_UNANSWERED;
+        header->opaque |= TIMING_UNANSWERED;
         break;
     default:
         break;

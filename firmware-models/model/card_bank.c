@@ -12,19 +12,22 @@ struct lane {
 
 struct card_bank {
     struct fibre *fibre;
+    const struct frame_feed *feed;
     struct fibre_shape shape;
     uint32_t first_panel, cards;
     uint64_t stalled_position, stalled_until;
     struct lane lanes[];
 };
 
-enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t first_panel, uint32_t cards,
-                             struct card_bank **created, struct error *error)
+enum status card_bank_create(struct fibre *fibre, const struct frame_feed *feed, enum card_kind kind,
+                             uint32_t first_panel, uint32_t cards, struct card_bank **created,
+                             struct error *error)
 {
     struct card_bank *bank = calloc(1, sizeof *bank + cards * sizeof(struct lane));
     if (!bank)
         return FAIL_NO_MEMORY(error);
     bank->fibre = fibre;
+    bank->feed = feed;
     bank->shape = *fibre->shape;
     bank->first_panel = first_panel;
     bank->cards = cards;
@@ -78,6 +81,10 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
     bool passed = false;
     if (is_stalled(bank, position, all.planted.stall_ms))
         return false;
+    const uint8_t *drawn = NULL;
+    if (bank->feed && timing_service(&all.header) == TRANSITION_L1_ACCEPT &&
+        !(drawn = bank->feed->find(bank->feed->context, timing_frame_number(&all.header))))
+        return false;
     for (uint32_t i = 0; i < bank->cards; i++) {
         struct lane *lane = &bank->lanes[i];
         struct fibre_descriptor descriptor;
@@ -89,7 +96,9 @@ static bool offer(struct card_bank *bank, uint64_t position, struct dma_transfer
         if (lane->position == position && *next < end && card_model_receive(&lane->model, &frame, &dma)) {
             lane->position++;
             dma.header.status |= descriptor.planted.bus_error ? DMA_SLAVE_ERROR : 0;
-            const uint8_t *pixels = fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);
+            const uint8_t *pixels = drawn && !descriptor.slot
+                                        ? drawn + i * fibre_panel_bytes(&bank->shape)
+                                        : fibre_pixels(bank->fibre, descriptor.slot, bank->first_panel + i);
             if (dma.address)
                 *(*next)++ =
                     (struct dma_transfer){descriptor.header, dma.header, dma.address, pixels, i, dma.buffer};

@@ -6,8 +6,10 @@
 
 struct card_bank;
 
-enum status card_bank_create(struct fibre *fibre, enum card_kind kind, uint32_t first_panel, uint32_t cards,
-                             struct card_bank **bank, struct error *error);
+/* `feed` is NULL unless the fibre is fed, and need not be filled before the first take. */
+enum status card_bank_create(struct fibre *fibre, const struct frame_feed *feed, enum card_kind kind,
+                             uint32_t first_panel, uint32_t cards, struct card_bank **bank,
+                             struct error *error);
 void card_bank_destroy(struct card_bank *bank);
 
 struct card *card_bank_card(struct card_bank *bank, uint32_t card);

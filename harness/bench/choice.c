@@ -30,6 +30,21 @@ void work_apply(size_t work, struct scenario *scenario)
         scenario->reduce.codec = (enum codec)work;
 }
 
+/* The item is a case's whole name, or what comes before its slash. */
+static bool add_named(const char *item, struct choice *choice)
+{
+    bool found = false;
+    for (size_t i = 0; named_cases[i].name; i++) {
+        const char *name = named_cases[i].name;
+        const size_t group = strcspn(name, "/");
+        const bool is_meant =
+            names_equal(item, name) || (strlen(item) == group && !strncasecmp(item, name, group));
+        choice->named[i] |= is_meant;
+        found |= is_meant;
+    }
+    return found;
+}
+
 /* An item of --cases is a path, a work, or both. */
 static enum status add_item(char *item, bool has_gpu, struct choice *choice, struct error *error)
 {
@@ -88,7 +103,7 @@ enum status choice_make(const struct scenario *scenario, const struct bench_requ
     *choice = (struct choice){.per_call = asked->per_call};
     memcpy(list, asked->cases, sizeof list);
     for (char *item = strtok_r(list, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest)) {
-        enum status status = add_item(item, has_gpu, choice, error);
+        enum status status = add_named(item, choice) ? STATUS_OK : add_item(item, has_gpu, choice, error);
         if (status) {
             error_prefix(error, "--cases");
             return status;
@@ -103,6 +118,11 @@ enum status choice_make(const struct scenario *scenario, const struct bench_requ
         choice->packet_links[link] = choice->named_links[link] || (link_has_packets(link) && !narrowed);
         choice->any_link |= choice->packet_links[link];
     }
+    /* Without a GPU these take minutes, so there they are run only by name. */
+    const bool runs_all = has_gpu && !narrowed && !scenario->source.replay.path[0] &&
+                          !scenario->detector.is_named && !reduce_uses_plug_ins(&scenario->reduce);
+    for (size_t i = 0; named_cases[i].name; i++)
+        choice->any_named |= choice->named[i] |= runs_all;
     for (enum path path = 0; path < PATHS; path++) {
         for (size_t work = 0; work < WORKS; work++) {
             bool *chosen = &choice->cases[path][work];
@@ -112,7 +132,7 @@ enum status choice_make(const struct scenario *scenario, const struct bench_requ
             choice->any_case |= *chosen;
         }
     }
-    return choice->any_case || (choice->any_link && !asked->per_call)
+    return choice->any_case || ((choice->any_link || choice->any_named) && !asked->per_call)
                ? STATUS_OK
                : FAIL(error, STATUS_BAD_INPUT, "the options leave no case to run");
 }

@@ -1,9 +1,9 @@
-/* A choice says which cases the options ask for. A case is PATH/WORK, or a packet link. */
+/* A choice says which cases the options ask for. A case is PATH/WORK, a packet link, or a named one. */
 #pragma once
 
 #include <stddef.h>
 
-#include "common/cli/scenario.h"
+#include "harness/bench/named.h"
 
 struct bench_request {
     char cases[PATH_MAX];
@@ -31,7 +31,8 @@ struct choice {
     bool cases[PATHS][WORKS];
     bool packet_links[LINK_COUNT];
     bool named_links[LINK_COUNT]; /* those of them that the user asked for */
-    bool any_case, any_link;
+    bool named[NAMED_CASES_MAX];  /* in the order of named_cases */
+    bool any_case, any_link, any_named;
     bool per_call;  /* each case runs with 1, 2, 4 and more panels, and one event in a batch */
     bool fits_pool; /* to the number of panels, as the user has named none */
 };

@@ -17,13 +17,19 @@ uint64_t trials_usual_pool(uint64_t event_bytes)
     return pool;
 }
 
-enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error)
+enum status trials_make_folder(char folder[PATH_MAX], struct error *error)
 {
-    char folder[PATH_MAX];
     const char *temporary = getenv("TMPDIR");
     TRY(path_join(folder, temporary ? temporary : "/tmp", "beamrig-bench-XXXXXX", error));
     if (!mkdtemp(folder))
         return FAIL(error, STATUS_HOST, "cannot create %s: %s", folder, strerror(errno));
+    return STATUS_OK;
+}
+
+enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error)
+{
+    char folder[PATH_MAX];
+    TRY(trials_make_folder(folder, error));
     memcpy(trials->folder, folder, sizeof folder);
     snprintf(trials->address, sizeof trials->address, "fibre:%.40s", strrchr(folder, '/') + 1);
     TRY(path_join(trials->golden, folder, "pool.h5", error));

@@ -22,6 +22,9 @@ struct trial {
 /* Gives a pool of so many distinct events that no cache holds them. */
 uint64_t trials_usual_pool(uint64_t event_bytes);
 
+/* Makes an empty temporary folder, which the caller removes. */
+enum status trials_make_folder(char folder[PATH_MAX], struct error *error);
+
 /* Makes the pool's frames, in a temporary folder. Close it after failure too. */
 enum status trials_open(struct trials *trials, const struct scenario *scenario, struct error *error);
 

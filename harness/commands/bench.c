@@ -25,7 +25,7 @@ static enum status settle_input(struct scenario *scenario, const struct bench_re
                                 bool names_sink, struct error *error)
 {
     struct detector detector;
-    if (scenario->timing.rate > 0 || (names_sink && sink_rows[scenario->sink].keeps_bytes))
+    if (scenario->timing.rate > 0 || (names_sink && scenario->sink != SINK_HASH))
         return FAIL(error, STATUS_BAD_INPUT,
                     "bench sets the rate itself and uses the hash sink; for others, use run");
     if (scenario->faults.count)
@@ -126,6 +126,10 @@ static enum status perform(struct bench *bench, const struct options *options, s
     stop_catch_signals();
     bench->report = json_pack("{ss? ss}", "gpu", gpu ? gpu->name : NULL, "commit", beamrig_commit);
     enum status status = choice.any_case ? run_trials(bench, &choice, gpu, error) : STATUS_OK;
+    if (!status && choice.any_named) {
+        trials_close(&bench->trials);
+        status = bench_named(scenario, choice.named, gpu, bench->report, error);
+    }
     if (!status && choice.any_link)
         status = bench_network(scenario, &choice, bench->report, error);
     if (!status || status == STATUS_WRONG_DATA)
@@ -153,7 +157,7 @@ const struct command command_bench = {
     .groups = OPTIONS_SCENARIO & ~OPTIONS_LIMITS,
     .options = COMMAND_OPTIONS(
         OWN("cases", struct bench_request, cases, TEXT, .value_name = "LIST",
-            .help = "only these, as resident/pack,pcie or sz3"),
+            .help = "only these, as resident/pack,pcie or sz3,proof"),
         OWN("find-rate", struct bench_request, find_rate, FLAG,
             .help = "search for the highest rate with no dead time"),
         OWN("per-call", struct bench_request, per_call, FLAG,

@@ -149,7 +149,8 @@ static enum status run_golden(const struct options *options, struct error *error
 #define EMULATOR_OPTIONS                                                                                     \
     TAKES("force"), TAKES("link"), TAKES("interfaces"), TAKES("address"), TAKES("mac"),                      \
         TAKES("packet-window"), IGNORES("plug-in"),                                                          \
-        TAKES_AS("sink", NULL, "of the pipeline: with hash, the events cycle through a pool of frames"),     \
+        TAKES_AS("sink", NULL,                                                                               \
+                 "of the pipeline: which decides whether the events cycle through a pool of frames"),        \
         TAKES_AS("error-bound", NULL, "which verify demands, and a planted gain-error exceeds (default 3)")
 
 const struct command command_emulate = {

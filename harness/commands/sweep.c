@@ -63,7 +63,8 @@ static void take_measure(struct sweep *sweep)
     sweep->frames = schedule->frames;
     /* Stored frames would bring back neither a paced run's dead time nor a capture's missing packets. */
     const struct packet_counts *packets = &schedule->replayed_packets;
-    sweep->shares_golden = !schedule->paced && !packets->partial_frames && !packets->absent_frames;
+    sweep->shares_golden =
+        !schedule->paced && !schedule->numbers_frames && !packets->partial_frames && !packets->absent_frames;
     sweep->inputs = inputs_files(scenario, sweep->options->arguments[0], &sweep->plan.limits);
     /* The pipeline's own sizes are for speed, and only a long run would fill them. Neither changes a file. */
     if (!schedule->paced && link_crosses_card(scenario->link.kind) && !scenario->buffering.buffers &&

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "common/xtc2/check_record.h"
 #include "harness/recording/slac_recording.h"
 #include "harness/recording/turns.h"
 
@@ -73,6 +74,10 @@ static enum status take_part(struct decoder *decoder, const struct xtc2_event *e
     if (event->parts[stream] && event_find_checksum(event->parts[stream]))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s holds checksums in place of frames; repeat the run with --sink file",
+                    event->parts[stream]->file);
+    if (event->parts[stream] && check_record_read(event->parts[stream], &(struct check_record){0}))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s holds a check's findings in place of frames; repeat the run with --sink file",
                     event->parts[stream]->file);
     struct event_part part;
     TRY(event_read_part(recording, event, stream, &part, error));

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/util.h"
+#include "common/xtc2/check_record.h"
 
 /* Readers would disagree on which of two to take. */
 static enum status check_single(const struct xtc2_datagram *datagram, const struct xtc2_block *first,
@@ -70,6 +71,10 @@ enum status event_check_vetoed(const struct recording *recording, const struct x
 {
     for (size_t i = 0; i < event->stream_count; i++) {
         const struct xtc2_datagram *part = event->parts[i];
+        struct check_record checked;
+        if (part && check_record_read(part, &checked) && checked.panels_compared)
+            return XTC2_FAIL_AT(error, part, part->bytes,
+                                "it is vetoed, but its pixels reached the check sink");
         for (size_t b = 0; part && b < part->block_count; b++) {
             const struct xtc2_block *block = &part->blocks[b];
             const struct xtc2_names_record *record = &block->names->record;

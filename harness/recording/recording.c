@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/reduction/cnn_weights.h"
+#include "common/xtc2/check_record.h"
 #include "golden/reference/roibin.h"
 #include "harness/recording/settings.h"
 #include "harness/recording/slac_recording.h"
@@ -327,7 +328,10 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
         TRY(turns_join(recording, configure, i, error));
         if (recording_first_turn(recording, i) == i)
             TRY(add_panels(recording, part, i, error));
-        recording->has_checksums |= find_names(part, XTC2_EXPERIMENT, XTC2_CHECKSUM_ALGORITHM) != NULL;
+        if (find_names(part, XTC2_EXPERIMENT, XTC2_CHECKSUM_ALGORITHM))
+            recording->sink = SINK_HASH;
+        if (find_names(part, XTC2_EXPERIMENT, XTC2_CHECK_ALGORITHM))
+            recording->sink = SINK_CHECK;
     }
     const struct xtc2_datagram *first = configure->first;
     if (!recording->panels)
@@ -337,7 +341,7 @@ enum status recording_describe(struct recording *recording, const struct xtc2_ev
                             "Configure has no data of algorithm '%s', which gives codec and shape, and "
                             "declares none of SLAC's GPU reducers and no raw words",
                             XTC2_LAYOUT_ALGORITHM);
-    for (uint32_t panel = 0; panel < recording->panels; panel++)
+    for (uint32_t panel = unstated->first_panel; panel < recording->panels; panel++)
         if (!recording->layouts[panel].rows)
             return XTC2_FAIL_AT(error, first, first->bytes, "no stream declares panel %u of %u", panel,
                                 recording->panels);

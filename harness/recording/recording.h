@@ -29,6 +29,7 @@ struct unstated {
     const char *member;                      /* one of its files, where the folder may hold other runs */
     struct xtc2_identity identity;           /* of the user's detector, whose tiles the arrays may follow */
     struct tiling tiling;
+    uint32_t first_panel; /* of the streams at hand, where the earlier panels are another rank's */
 };
 
 struct recording {
@@ -36,7 +37,7 @@ struct recording {
     const char *algorithm; /* the codec's name in the files */
     const char *raw_field; /* in which SLAC's CPU pipeline keeps the words; else NULL */
     bool from_slac;
-    bool has_checksums;       /* some stream is the hash sink's */
+    enum sink_kind sink;      /* the hash or the check sink if some stream is theirs; else SINK_FILE */
     bool has_trigger_results; /* SLAC's timing stream says which events the trigger kept */
     enum codec codec;
     uint32_t panels, rows, cols;

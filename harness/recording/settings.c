@@ -17,7 +17,7 @@ struct settings {
     float error_bound;
     struct photon_settings photon;
     const char *codec_settings, *stage, *stage_settings;
-    bool keeps_bytes;
+    enum sink_kind sink;
     struct selection selection;
 };
 
@@ -25,16 +25,15 @@ static json_t *to_json(const struct settings *settings)
 {
     const struct selection *selection = &settings->selection;
     const struct trigger_settings *trigger = &selection->trigger;
-    return json_pack("{ss sf sf sf so so so ss ss sI sf sf si si so}", "codec", codec_names[settings->codec],
-                     "error_bound", settings->error_bound, "photon_energy", settings->photon.kev,
-                     "extra_beam_time", settings->photon.extra_beam_time, "codec_settings",
-                     text_or_hash(settings->codec_settings), "stage", text_or_hash(settings->stage),
-                     "stage_settings", text_or_hash(settings->stage_settings), "sink",
-                     sink_rows[settings->keeps_bytes ? SINK_FILE : SINK_HASH].name, "trigger",
-                     trigger_names[trigger->kind], "threshold", (json_int_t)trigger->threshold, "peak_snr",
-                     trigger->peaks.snr, "peak_noise_floor", trigger->peaks.noise_floor, "roi_radius",
-                     (int)selection->roi_radius, "bin", (int)selection->bin, "weights",
-                     json_sprintf("%016" PRIx64, XXH3_64bits(trigger->weights, trigger->weights_bytes)));
+    return json_pack(
+        "{ss sf sf sf so so so ss ss sI sf sf si si so}", "codec", codec_names[settings->codec],
+        "error_bound", settings->error_bound, "photon_energy", settings->photon.kev, "extra_beam_time",
+        settings->photon.extra_beam_time, "codec_settings", text_or_hash(settings->codec_settings), "stage",
+        text_or_hash(settings->stage), "stage_settings", text_or_hash(settings->stage_settings), "sink",
+        sink_rows[settings->sink].name, "trigger", trigger_names[trigger->kind], "threshold",
+        (json_int_t)trigger->threshold, "peak_snr", trigger->peaks.snr, "peak_noise_floor",
+        trigger->peaks.noise_floor, "roi_radius", (int)selection->roi_radius, "bin", (int)selection->bin,
+        "weights", json_sprintf("%016" PRIx64, XXH3_64bits(trigger->weights, trigger->weights_bytes)));
 }
 
 json_t *settings_asked(const struct reduce_settings *reduce, const struct trigger_settings *trigger,
@@ -47,7 +46,7 @@ json_t *settings_asked(const struct reduce_settings *reduce, const struct trigge
         .codec_settings = reduce->codec_settings,
         .stage = stage_names[reduce->stage],
         .stage_settings = reduce->stage_settings,
-        .keeps_bytes = sink_rows[sink].keeps_bytes,
+        .sink = sink_rows[sink].keeps_bytes ? SINK_FILE : sink,
         .selection = {*trigger, (uint32_t)reduce->roi_radius, (uint32_t)reduce->bin},
     });
 }
@@ -63,7 +62,7 @@ json_t *settings_stated(const struct recording *recording)
         .codec_settings = plug_ins->codec_settings,
         .stage = recording_has_stage(recording) ? plug_ins->stage : stage_names[0],
         .stage_settings = plug_ins->stage_settings,
-        .keeps_bytes = !recording->has_checksums,
+        .sink = recording->sink,
         .selection = recording->selection,
     });
     const struct {

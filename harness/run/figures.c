@@ -50,8 +50,8 @@ static enum status load_rank(const char *first_path, uint32_t rank, struct pipel
                   &to->latency_p99_ms, "host_cores", &to->host_cores, "events_per_second", &rates, "counters",
                   &to->counters, "incidents", &to->incidents, "kernels", &to->kernels, "packets", &packets));
     to->ranks = to->streams = 1;
-    TRY(json_take(to->file, path, error, "{s?I s?I s?F}", "streams", &to->streams, "event_bytes",
-                  &to->event_bytes, "storage_seconds", &to->storage_seconds));
+    TRY(json_take(to->file, path, error, "{s?I s?I s?F s?o}", "streams", &to->streams, "event_bytes",
+                  &to->event_bytes, "storage_seconds", &to->storage_seconds, "measured", &to->measured));
     /* The verifier walks through the counters, so it would not miss one. */
     TRY(json_take(to->counters, path, error, "{sI sI sI sI sI sI}", "dma_errors", &count, "header_errors",
                   &count, "counter_jumps", &count, "out_of_order", &count, "framing_errors", &count,

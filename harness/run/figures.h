@@ -25,6 +25,7 @@ struct pipeline_figures {
     double finished_at, longest_round_ms, latency_p50_ms, latency_p99_ms, host_cores;
     struct spread events_per_second; /* This is zero where the run was too short to measure it. */
     json_t *counters, *incidents, *kernels;
+    json_t *measured; /* These are the check sink's fidelity metrics, or NULL. */
     bool has_packets;
     struct packet_counts packets;
     json_t *file; /* This owns the texts and lists above. */

@@ -34,6 +34,10 @@ enum status plan_emulation(const struct scenario *scenario, const char *address,
         return FAIL(
             error, STATUS_BAD_INPUT,
             "--frames-from needs --golden-frames all, since the verifier runs no code to get a frame again");
+    if (plan->schedule.is_fed && settled->timing.golden_frames > 1)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "with --sink check and --link resident, drp-gpu draws the frames, so --golden-frames "
+                    "needs a --pool");
     settled->detector.panels = plan->schedule.panels;
     settled->timing.events = plan->schedule.triggers;
     settled->timing.duration = 0;
@@ -81,6 +85,8 @@ static enum status plan_pipeline(struct plan *plan, struct error *error)
     struct scenario *settled = &plan->scenario;
     TRY(reduce_settle(&settled->reduce, plan->extent.photon_kev, error));
     TRY(pipeline_check(settled, &plan->detector, error));
+    if (sink_rows[settled->sink].checks)
+        TRY(verify_check_sink_allows(settled, settled->ranks > 1, error));
     if (link_rows[settled->link.kind].resident)
         TRY(sizing_check_pool(&settled->buffering, plan->schedule.slots, error));
     TRY(trigger_settings_load(&settled->trigger, &plan->trigger, error));
@@ -180,6 +186,8 @@ uint64_t plan_stored_frames(const struct plan *plan)
         return frames;
     if (asked)
         return min_u64(asked, frames);
+    if (plan->schedule.numbers_frames)
+        return 1; /* The check sink stores only what is wrong, and a fed emulator draws no more. */
     if ((double)frames * stored_frame_bytes(plan) <= MOST_STORED_BYTES)
         return frames;
     return clamp_u64((uint64_t)(FIRST_FRAMES_BYTES / stored_frame_bytes(plan)), 1, MOST_FIRST_FRAMES);

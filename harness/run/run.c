@@ -165,6 +165,7 @@ static enum status judge_recording(struct run *run, struct error *error)
     TRY(figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON],
                      plan->pipeline ? 0 : (uint32_t)scenario->ranks, &result->figures, error));
     result->has_figures = true;
+    request.measured = result->figures.pipeline.measured;
     result->rate = rate_measure(plan, &result->figures);
     TRY(replayed_load_report(plan, request.golden_path, &result->replay, error));
     result->files = written_files(request.xtc_folder, plan->pipeline, request.workers);

@@ -54,19 +54,25 @@ static bool same_print(struct fingerprint a, struct fingerprint b)
     return a.checksum == b.checksum && a.bytes == b.bytes;
 }
 
+enum status stored_read_next(struct verifier *verifier, size_t stream, struct xtc2_reader *reader,
+                             const struct xtc2_datagram **datagram, struct event_part *part)
+{
+    TRY(xtc2_reader_next(reader, datagram, verifier->error));
+    if (!*datagram)
+        return STATUS_OK;
+    struct xtc2_event event = {.first = *datagram, .stream_count = stream + 1};
+    event.parts[stream] = *datagram;
+    return event_read_part(&verifier->recording, &event, stream, part, verifier->error);
+}
+
 /* *datagram is NULL at the end of the file. */
 static enum status read_at(struct verifier *verifier, struct checksum_check *check, uint64_t offset,
                            const struct xtc2_datagram **datagram)
 {
     check->part_offset = 0;
     xtc2_reader_seek(check->reader, offset);
-    TRY(xtc2_reader_next(check->reader, datagram, verifier->error));
-    if (!*datagram)
-        return STATUS_OK;
-    struct xtc2_event event = {.first = *datagram, .stream_count = check->stream + 1};
-    event.parts[check->stream] = *datagram;
-    TRY(event_read_part(&verifier->recording, &event, check->stream, &check->part, verifier->error));
-    check->part_offset = offset;
+    TRY(stored_read_next(verifier, check->stream, check->reader, datagram, &check->part));
+    check->part_offset = *datagram ? offset : 0;
     return STATUS_OK;
 }
 
@@ -130,21 +136,28 @@ static enum status store_until(struct verifier *verifier, struct checksum_check 
     return STATUS_OK;
 }
 
+enum status stored_open(struct verifier *verifier, size_t stream, struct xtc2_reader **reader)
+{
+    const struct stream_check *own = &verifier->streams[stream];
+    struct error *error = verifier->error;
+    char name[32], path[PATH_MAX];
+    xtc2_distinct_name((unsigned)stream, name, sizeof name);
+    TRY(path_join(path, verifier->request->xtc_folder, name, error));
+    if (!path_exists(path))
+        return FAIL(error, STATUS_WRONG_DATA, "the events are %s, but %s is missing",
+                    verifier->checked ? "a check's findings" : "checksums", name);
+    TRY(xtc2_reader_open(path, reader, error));
+    const struct xtc2_datagram *datagram;
+    TRY(xtc2_reader_next(*reader, &datagram, error));
+    if (datagram->size != own->configure_size || memcmp(datagram->bytes, own->configure, datagram->size) != 0)
+        return XTC2_FAIL_AT(error, datagram, datagram->bytes, "not the run's Configure");
+    return STATUS_OK;
+}
+
 static enum status open_stored_events(struct verifier *verifier, struct checksum_check *check)
 {
-    const struct stream_check *stream = &verifier->streams[check->stream];
-    struct error *error = verifier->error;
-    char path[PATH_MAX];
-    TRY(path_join(path, verifier->request->xtc_folder, check->name, error));
-    if (!path_exists(path))
-        return FAIL(error, STATUS_WRONG_DATA, "the events are checksums, but %s is missing", check->name);
-    TRY(xtc2_reader_open(path, &check->reader, error));
-    const struct xtc2_datagram *datagram;
-    TRY(xtc2_reader_next(check->reader, &datagram, error));
-    if (datagram->size != stream->configure_size ||
-        memcmp(datagram->bytes, stream->configure, datagram->size) != 0)
-        return XTC2_FAIL_AT(error, datagram, datagram->bytes, "not the run's Configure");
-    check->unread = check->read_to = datagram->size;
+    TRY(stored_open(verifier, check->stream, &check->reader));
+    check->unread = check->read_to = verifier->streams[check->stream].configure_size;
     return STATUS_OK;
 }
 

@@ -4,14 +4,20 @@
 #include "harness/recording/turns.h"
 #include "harness/verify/verifier.h"
 
-static void compare_decision(struct verifier *verifier, const struct sent_event *sent,
+static enum status score_frame(struct verifier *verifier, uint64_t frame, uint64_t *score)
+{
+    TRY(twins_prepare(verifier, frame));
+    const struct twin_panel *twins = twins_of(verifier, frame);
+    *score = 0;
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        *score += twins[panel].score;
+    return STATUS_OK;
+}
+
+static void compare_decision(struct verifier *verifier, const struct sent_event *sent, uint64_t score,
                              const struct recorded_decision *found)
 {
-    const struct twin_panel *twins = twins_of(verifier, sent->frame);
     uint32_t threshold = verifier->recording.selection.trigger.threshold;
-    uint64_t score = 0;
-    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
-        score += twins[panel].score;
     verifier->verdict->decisions_compared++;
     bool keep = score >= threshold;
     if (found->keep == keep && found->score == score)
@@ -119,6 +125,8 @@ static enum status check_stream(struct verifier *verifier, const struct xtc2_eve
                                 const struct sent_event *sent, enum check_depth *depth)
 {
     const struct xtc2_datagram *datagram = event->parts[stream];
+    if (verifier->checked)
+        return checked_check_written(verifier, stream, datagram, sent, depth);
     if (datagram && event_find_checksum(datagram))
         return checksums_check(verifier, stream, datagram, sent, depth);
     struct event_part part;
@@ -191,16 +199,21 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
     if (fault_takes_pixels(planted | verifier->delays.damage))
         return verifier_absorb(verifier, "damage", sent->index,
                                event_check_vetoed(recording, event, verifier->error));
+    uint64_t score = 0;
+    enum status status = verifier->checked ? checked_read(verifier, event, sent, &score) : STATUS_OK;
+    if (status)
+        return verifier_absorb(verifier, "check", sent->index, status);
     if (verifier->delays.damage)
         return check_undecided(verifier, event, sent);
-    enum status status = event_read_decision(recording, event, &decision, verifier->error);
+    status = event_read_decision(recording, event, &decision, verifier->error);
     if (!status && planted && decision_is_veto(&decision))
         verifier_fail(verifier, "decision", sent->index,
                       "was vetoed, although the event builder did not answer");
     /* The event builder keeps a damaged event whatever its score. */
     if (!status && !damaged && recording_has_trigger(recording)) {
-        TRY(twins_prepare(verifier, sent->frame));
-        compare_decision(verifier, sent, &decision);
+        if (!verifier->checked)
+            TRY(score_frame(verifier, sent->frame, &score));
+        compare_decision(verifier, sent, score, &decision);
     }
     TRY(verifier_absorb(verifier, "decision", sent->index, status));
     count_against_truth(&verifier->verdict->trigger, sent->hit, decision.keep);

@@ -114,7 +114,7 @@ enum status fidelity_create(struct verifier *verifier)
     const struct verify_request *request = verifier->request;
     const struct recording *recording = &verifier->recording;
     const size_t pixels = recording_pixels(recording) * recording->panels;
-    if (!request->limits)
+    if (!request->limits || verifier->checked)
         return STATUS_OK;
     struct fidelity *fidelity = verifier->fidelity = malloc(sizeof *fidelity);
     if (!fidelity)
@@ -263,6 +263,15 @@ static void record_gate(void *verdict, const char *name, const char *sentence)
                         json_string(name));
 }
 
+void fidelity_apply_gates(struct verifier *verifier, uint64_t frames_left_out)
+{
+    struct verdict *verdict = verifier->verdict;
+    json_object_update_new(verdict->fidelity, json_pack("{sb sI}", "gated", verifier->request->gated,
+                                                        "frames_left_out", (json_int_t)frames_left_out));
+    if (verifier->request->gated)
+        findings_list(verdict->metrics, verdict->fidelity, record_gate, verdict);
+}
+
 void fidelity_finish(struct verifier *verifier)
 {
     const struct fidelity *fidelity = verifier->fidelity;
@@ -272,11 +281,7 @@ void fidelity_finish(struct verifier *verifier)
     const struct run_size size = {(double)verdict->ledger.sent, (double)verdict->ledger.written,
                                   (double)verifier->file_bytes};
     metrics_finish(fidelity->metrics, size, &verdict->metrics, &verdict->fidelity);
-    json_object_update_new(verdict->fidelity,
-                           json_pack("{sb sI}", "gated", verifier->request->gated, "frames_left_out",
-                                     (json_int_t)fidelity->frames_left_out));
-    if (verifier->request->gated)
-        findings_list(verdict->metrics, verdict->fidelity, record_gate, verdict);
+    fidelity_apply_gates(verifier, fidelity->frames_left_out);
 }
 
 enum status fidelity_write_worst(const struct verifier *verifier, hid_t file)

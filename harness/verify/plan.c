@@ -256,7 +256,7 @@ enum status plan_check_end_run(struct verifier *verifier)
         xtc2_distinct_name((unsigned)i, distinct, sizeof distinct);
         const char *inner = smalldata + strlen(verifier->request->xtc_folder) + strlen("/");
         if (json_object_set_new_nocheck(verifier->plan.files, inner, json_null()) ||
-            (verifier->recording.has_checksums &&
+            (!sink_rows[verifier->recording.sink].keeps_bytes &&
              json_object_set_new(verifier->plan.files, distinct, json_null())))
             return FAIL_NO_MEMORY(verifier->error);
     }

@@ -1,55 +1,29 @@
 /* What a plug-in's stage should have made of the golden frames, by its own plain reference. */
 #include <stdlib.h>
 
-#include "common/base/text.h"
 #include "harness/verify/verifier.h"
-
-struct stage_check {
-    const struct beamrig_stage *table;
-    struct plug_in plug_in;
-};
 
 enum status stage_create(struct verifier *verifier)
 {
-    const struct recording *recording = &verifier->recording;
-    const struct recorded_plug_ins *recorded = &recording->plug_ins;
     struct verdict *verdict = verifier->verdict;
-    struct error *error = verifier->error;
-    size_t number;
-    if (!recording_has_stage(recording))
+    if (!recording_has_stage(&verifier->recording))
         return STATUS_OK;
-    if (!codec_facts(recording->codec)->follows_stage)
-        return FAIL(error, STATUS_WRONG_DATA, "codec %s cannot follow a stage", verdict->codec);
-    if (name_find(recorded->stage, stage_names, "stage", &number, error) || !number)
-        return plug_in_missing("stage", recorded->stage, error);
-    TRY(plug_in_check_version(&stage_plug_ins[number]->plug_in, recorded->stage_version, error));
-
-    struct stage_check *check = verifier->stage = calloc(1, sizeof *check);
-    if (!check)
-        return FAIL_NO_MEMORY(error);
-    check->table = stage_plug_ins[number];
-    const struct beamrig_setup setup = {sizeof setup,
-                                        BEAMRIG_USE_TO_CHECK,
-                                        recording->rows,
-                                        recording->cols,
-                                        0,
-                                        recording->panels,
-                                        1,
-                                        recording->error_bound,
-                                        recorded->stage_settings};
-    TRY(plug_in_open_stage(&check->plug_in, (uint32_t)number, &setup, error));
-    golden_keep_more_frames(verifier->golden, check->plug_in.promise.window);
-    verdict->stage = stage_names[number];
-    verdict->stage_tolerance = check->plug_in.promise.tolerance;
+    struct stage_reference *reference = verifier->stage = calloc(1, sizeof *reference);
+    if (!reference)
+        return FAIL_NO_MEMORY(verifier->error);
+    TRY(stage_reference_open(reference, &verifier->recording, verifier->error));
+    golden_keep_more_frames(verifier->golden, reference->plug_in.promise.window);
+    verdict->stage = reference->plug_in.name;
+    verdict->stage_tolerance = reference->plug_in.promise.tolerance;
     verdict->error_bound += verdict->stage_tolerance;
     return STATUS_OK;
 }
 
-void stage_destroy(struct stage_check *check)
+void stage_destroy(struct stage_reference *reference)
 {
-    if (check)
-        plug_in_close(&check->plug_in);
-    free(check);
+    if (reference)
+        plug_in_close(&reference->plug_in);
+    free(reference);
 }
 
 void stage_note_written(struct verifier *verifier, uint64_t frame, uint64_t timestamp)
@@ -70,18 +44,10 @@ void stage_note_written(struct verifier *verifier, uint64_t frame, uint64_t time
 static enum status apply_reference(const struct verifier *verifier, const uint64_t *frames,
                                    const struct beamrig_batch *batch, float *expected, struct error *error)
 {
-    const struct stage_check *check = verifier->stage;
     for (uint32_t i = 0; i < batch->events; i++)
         TRY(golden_read_values(verifier->golden, frames[i], batch->first_panel,
                                batch->values + i * batch->stride, error));
-    plug_in_blank(expected, batch->stride);
-    plug_in_enter(CALL_REFERENCE, check->plug_in.name);
-    const char *complaint = check->table->reference(check->plug_in.state, batch, expected);
-    plug_in_leave(CALL_REFERENCE);
-    if (complaint)
-        return FAIL(error, STATUS_WRONG_DATA, "the reference of stage %s failed: %s",
-                    check->table->plug_in.name, complaint);
-    return STATUS_OK;
+    return stage_reference_apply(verifier->stage, batch, expected, error);
 }
 
 enum status stage_expect(const struct verifier *verifier, const struct stage_window *window, uint32_t panel,

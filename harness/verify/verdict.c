@@ -199,6 +199,8 @@ static void print_checks(const struct verdict *verdict, FILE *to)
         fprintf(to, "%" PRIu64 " decisions; ", verdict->decisions_compared);
     if (verdict->ledger.vetoed && !verdict->ledger.written)
         fputs("no pixels, since every event was vetoed\n", to);
+    else if (verdict->was_checked_in_passing)
+        fprintf(to, "%" PRIu64 " events pixel by pixel, as they passed\n", verdict->events_decoded);
     else if (verdict->events_unsampled)
         fprintf(to,
                 "%" PRIu64 " events pixel by pixel (a seeded sample), %" PRIu64 " by their headers alone\n",

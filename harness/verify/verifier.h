@@ -8,6 +8,7 @@
 #include "golden/check/compare.h"
 #include "golden/file/reader.h"
 #include "harness/recording/recorded_event.h"
+#include "harness/recording/stage_reference.h"
 #include "harness/verify/verify.h"
 
 #define NO_EVENT UINT64_MAX
@@ -99,11 +100,12 @@ struct verifier {
     bool
         out_of_sequence; /* The present datagram has failed for its place or time, which is said only once. */
 
-    struct pixel_check *pixels; /* NULL unless Configure fits the golden data */
-    struct twins *twins;        /* NULL where neither scores nor peaks are needed */
-    struct fidelity *fidelity;  /* NULL unless there are pixels and limits */
-    struct repeats *repeats;    /* NULL unless equal streams may come again */
-    struct stage_check *stage;  /* NULL without one */
+    struct pixel_check *pixels;    /* NULL unless Configure fits the golden data */
+    struct twins *twins;           /* NULL where neither scores nor peaks are needed */
+    struct fidelity *fidelity;     /* NULL unless there are pixels and limits */
+    struct repeats *repeats;       /* NULL unless equal streams may come again */
+    struct checked *checked;       /* NULL but for the check sink's files */
+    struct stage_reference *stage; /* NULL without one */
     struct stage_window stage_window;
     bool wrong_unheeded; /* Callers that need no answer pass this as `wrong`. */
     struct stream_check streams[XTC2_MAX_STREAMS];
@@ -223,7 +225,7 @@ void twins_destroy(struct verifier *verifier);
 /* stage.c */
 
 enum status stage_create(struct verifier *verifier);
-void stage_destroy(struct stage_check *check);
+void stage_destroy(struct stage_reference *reference);
 
 /* Moves the verifier's window on to this event. */
 void stage_note_written(struct verifier *verifier, uint64_t frame, uint64_t timestamp);
@@ -292,10 +294,35 @@ enum status fidelity_end_event(struct verifier *verifier);
 
 /* Gives the verdict its metrics, and the gates' failures. */
 void fidelity_finish(struct verifier *verifier);
+
+/* Does the second for metrics that the verdict has already. */
+void fidelity_apply_gates(struct verifier *verifier, uint64_t frames_left_out);
 enum status fidelity_write_worst(const struct verifier *verifier, hid_t file);
 void fidelity_destroy(struct fidelity *fidelity);
 
+/* checked.c */
+
+enum status checked_create(struct verifier *verifier);
+void checked_destroy(struct checked *checked);
+
+/* Takes the records of an event that came with pixels, and gives the score that its frame should have. The
+ * second judges one stream's record of that event. */
+enum status checked_read(struct verifier *verifier, const struct xtc2_event *event,
+                         const struct sent_event *sent, uint64_t *score);
+enum status checked_check_written(struct verifier *verifier, size_t stream,
+                                  const struct xtc2_datagram *datagram, const struct sent_event *sent,
+                                  enum check_depth *depth);
+
+/* Gives the verdict the metrics that the sink has measured, and the gates' failures. */
+enum status checked_take_metrics(struct verifier *verifier);
+
 /* checksums.c */
+
+/* These read the events that the hash sink or the check sink has stored whole. *datagram is NULL at the end.
+ */
+enum status stored_open(struct verifier *verifier, size_t stream, struct xtc2_reader **reader);
+enum status stored_read_next(struct verifier *verifier, size_t stream, struct xtc2_reader *reader,
+                             const struct xtc2_datagram **datagram, struct event_part *part);
 
 /* Checks a datagram that holds a checksum in place of pixels. */
 enum status checksums_check(struct verifier *verifier, size_t stream, const struct xtc2_datagram *datagram,

@@ -93,6 +93,7 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
         memcpy(stream->configure, part->bytes, part->size);
         stream->configure_size = part->size;
     }
+    TRY(checked_create(verifier));
     TRY(twins_create(verifier));
     TRY(stage_create(verifier));
     TRY(pixels_create(verifier));
@@ -270,6 +271,7 @@ static enum status judge(struct verifier *verifier)
     uint64_t event_bytes = verifier->file_bytes - verifier->transition_bytes;
     verdict->event_ratio = event_bytes ? raw_bytes / (double)event_bytes : 0;
     fidelity_finish(verifier);
+    TRY(checked_take_metrics(verifier));
     return request->crystfel ? crystfel_finish(request->crystfel, &verdict->crystfel, verifier->error)
                              : STATUS_OK;
 }
@@ -285,6 +287,7 @@ enum status verify_here(const struct verify_request *request, struct verdict *ve
         free(verifier.streams[i].configure);
     }
     fidelity_destroy(verifier.fidelity);
+    checked_destroy(verifier.checked);
     pixels_destroy(verifier.pixels);
     repeats_destroy(verifier.repeats);
     twins_destroy(&verifier);

@@ -13,6 +13,7 @@
 #include "reports/metrics/limits.h"
 
 struct description;
+struct scenario;
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
@@ -28,6 +29,7 @@ struct verify_request {
     /* With the run's figures, only faults may explain drp-gpu's counters and lost packets, and a busy host
      * may explain damage. They may be NULL. */
     const struct run_figures *figures;
+    json_t *measured; /* the metrics that this run's check sink has measured against `limits`; or NULL */
     const char *link, *capture; /* Messages call the two sources of packets by these names. */
     struct crystfel *crystfel;  /* gets every pair that is measured; or NULL */
     /* With this, the files are another pipeline's, and each fault must show as its description says. */
@@ -67,6 +69,7 @@ struct verdict {
     uint64_t runs, steps;                   /* that were sent, in all; 0 where the golden data does not say */
     struct trigger_outcome trigger;
     uint64_t events_decoded, events_checksummed, events_unsampled, decisions_compared;
+    bool was_checked_in_passing;   /* by the check sink */
     const char *codec;             /* NULL where the files do not say */
     const char *unit;              /* of max_error, once codec is known */
     double error_bound;            /* that the pixels were judged by; 0 is bit for bit */
@@ -94,6 +97,9 @@ const char *verify_usual_limits(const struct source_settings *source);
 
 /* --limits, or else that set. Finds out whether the site's metrics load. */
 enum status verify_load_limits(const char *name, struct limits *limits, struct error *error);
+
+/* Refuses what the check sink cannot judge. */
+enum status verify_check_sink_allows(const struct scenario *scenario, bool has_ranks, struct error *error);
 
 /* Wrong data is a verdict, not an error: this fails only where it cannot judge. Free the verdict always. */
 enum status verify_run(const struct verify_request *request, struct verdict *verdict, struct error *error);

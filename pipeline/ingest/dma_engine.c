@@ -23,7 +23,8 @@ static enum status flush_copy(struct dma_engine *engine, struct device_copy *cop
 {
     if (copy->rows)
         TRY(engine->device->ops->copy(engine->copy_queue, copy, error));
-    engine->readout->bytes_moved += engine->resident ? 0 : copy->rows * copy->width;
+    engine->readout->bytes_moved +=
+        engine->resident || engine->readout->settings.feed ? 0 : copy->rows * copy->width;
     copy->rows = 0;
     return STATUS_OK;
 }

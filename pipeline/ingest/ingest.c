@@ -34,7 +34,8 @@ static enum status open_readout(const struct pipeline_run *run, struct readout *
         .fibre = run->fibre,
         .route = run->link->card.route,
         .model = run->link->card.kind,
-        .resident = link_rows[run->link->kind].resident,
+        .resident = link_rows[run->link->kind].resident && !run_is_fed(run),
+        .feed = run_is_fed(run) ? run->feed : NULL,
     };
     return readout_open(&settings, readout, error);
 }

@@ -16,7 +16,8 @@ struct readout_settings {
 
     /* Only models use the rest. */
     enum card_kind model;
-    bool resident;
+    bool resident;                 /* with a pool that stays in the buffers */
+    const struct frame_feed *feed; /* of a resident link whose frames are all new; else NULL */
 };
 
 struct readout {

@@ -90,6 +90,6 @@ enum status readout_open_models(const struct readout_settings *settings, struct 
     snprintf(models->readout.route, sizeof models->readout.route, "the %s model",
              card_names[settings->model]);
     models->readout.ring.bus_width = card_type_of(settings->model)->bus_width;
-    return card_bank_create(settings->fibre, settings->model, settings->first_panel, settings->cards,
-                            &models->bank, error);
+    return card_bank_create(settings->fibre, settings->feed, settings->model, settings->first_panel,
+                            settings->cards, &models->bank, error);
 }

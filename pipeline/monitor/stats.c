@@ -95,20 +95,21 @@ json_t *pipeline_stats_to_json(const struct pipeline_stats *stats)
                   (json_int_t)counters->header_errors, "counter_jumps", (json_int_t)counters->counter_jumps,
                   "out_of_order", (json_int_t)counters->out_of_order, "framing_errors",
                   (json_int_t)counters->framing_errors, "duplicates", (json_int_t)counters->duplicates);
-    return json_pack(
-        "{ss ss si si si sI so? sf sf sf sf sI sI sI so ss* so ss* so sf si sI sf}", "backend",
-        backend_names[stats->device->kind], "device", stats->device->name, "buffers",
-        (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold, "batch", (int)stats->sizing.batch,
-        "events", (json_int_t)flow->events, "events_per_second", steady_rates(flow), "finished_at",
-        seconds_of(flow->last_written_at), "latency_p50_ms", 1e3 * flow_latency(flow, 0.5), "latency_p99_ms",
-        1e3 * flow_latency(flow, 0.99), "host_cores",
-        (double)stats->processor_time / (double)max_u64(stats->elapsed, 1), "host_memory_bytes",
-        (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu", (json_int_t)stats->bytes_to_device,
-        "bytes_from_gpu", (json_int_t)stats->bytes_from_device, "counters", counts, "route",
-        stats->route[0] ? stats->route : NULL, "kernels", kernels_json(stats->device), "sink_path",
-        flow->sink_path, "incidents", incidents_json(&stats->incidents), "longest_round_ms",
-        1e3 * seconds_of(stats->longest_round), "streams", (int)flow->streams, "event_bytes",
-        (json_int_t)flow->event_bytes, "storage_seconds", seconds_of(flow->storage_time));
+    return json_pack("{ss ss si si si sI so? sf sf sf sf sI sI sI so ss* so ss* so sf si sI sf sO*}",
+                     "backend", backend_names[stats->device->kind], "device", stats->device->name, "buffers",
+                     (int)stats->sizing.buffers, "hold", (int)stats->sizing.hold, "batch",
+                     (int)stats->sizing.batch, "events", (json_int_t)flow->events, "events_per_second",
+                     steady_rates(flow), "finished_at", seconds_of(flow->last_written_at), "latency_p50_ms",
+                     1e3 * flow_latency(flow, 0.5), "latency_p99_ms", 1e3 * flow_latency(flow, 0.99),
+                     "host_cores", (double)stats->processor_time / (double)max_u64(stats->elapsed, 1),
+                     "host_memory_bytes", (json_int_t)usage.ru_maxrss * 1024, "bytes_to_gpu",
+                     (json_int_t)stats->bytes_to_device, "bytes_from_gpu",
+                     (json_int_t)stats->bytes_from_device, "counters", counts, "route",
+                     stats->route[0] ? stats->route : NULL, "kernels", kernels_json(stats->device),
+                     "sink_path", flow->sink_path, "incidents", incidents_json(&stats->incidents),
+                     "longest_round_ms", 1e3 * seconds_of(stats->longest_round), "streams",
+                     (int)flow->streams, "event_bytes", (json_int_t)flow->event_bytes, "storage_seconds",
+                     seconds_of(flow->storage_time), "measured", flow->measured);
 }
 
 enum status pipeline_stats_path(char path[PATH_MAX], const char *json, uint32_t rank, struct error *error)

@@ -20,6 +20,7 @@ struct flow_stats {
     uint64_t event_bytes;
     uint64_t storage_time; /* ns that the busiest stream has spent in writes and flushes */
     const char *sink_path; /* or NULL */
+    json_t *measured;      /* the check sink's fidelity metrics, which the owner releases; or NULL */
     struct error loss;     /* a run without pixels, or events without a run; empty otherwise */
     uint64_t latencies[LATENCY_BINS];
     uint32_t point_count, thinning; /* there is a point for every 2^thinning batches */

@@ -20,6 +20,7 @@ enum names_id {
     ID_PEAKS,
     ID_PLUG_INS,
     ID_TURNS,
+    ID_CHECK,
 };
 
 typedef void record_writer(struct xtc2_builder *builder, const struct xtc2_record *record);
@@ -64,6 +65,15 @@ static void checksum_info(struct xtc2_builder *builder, record_writer *write, ui
                                          scalar("bytes", XTC2_U64, &bytes)};
     write(builder, &(struct xtc2_record){ID_CHECKSUM, "beamrig", "beamrig", "", XTC2_CHECKSUM_ALGORITHM, 0,
                                          segment, entries, COUNT_OF(entries)});
+}
+
+static void check_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment,
+                       const struct check_record *record)
+{
+    struct xtc2_entry entries[CHECK_RECORD_FIELDS];
+    check_record_entries(record, entries);
+    write(builder, &(struct xtc2_record){ID_CHECK, XTC2_EXPERIMENT, XTC2_EXPERIMENT, "", XTC2_CHECK_ALGORITHM,
+                                         0, segment, entries, COUNT_OF(entries)});
 }
 
 static void trigger_record(struct xtc2_builder *builder, record_writer *write, enum names_id id,
@@ -245,7 +255,9 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
         peaks_info(builder, xtc2_build_names, share->number, NULL, 0);
     run_info(builder, xtc2_build_names, 0);
     chunk_info(builder, xtc2_build_names, "", 0);
-    if (!sink_rows[run->sink].keeps_bytes)
+    if (sink_rows[run->sink].checks)
+        check_info(builder, xtc2_build_names, share->number, &(struct check_record){0});
+    else if (!sink_rows[run->sink].keeps_bytes)
         checksum_info(builder, xtc2_build_names, share->number, 0, 0);
     return STATUS_OK;
 }
@@ -284,6 +296,21 @@ void datagram_add_offset(struct xtc2_builder *builder, uint64_t offset, uint64_t
 void datagram_add_checksum(struct xtc2_builder *builder, uint64_t checksum, uint64_t bytes)
 {
     checksum_info(builder, xtc2_build_data, 0, checksum, bytes);
+}
+
+void datagram_add_check(struct xtc2_builder *builder, const struct check_record *record)
+{
+    check_info(builder, xtc2_build_data, 0, record);
+}
+
+enum status datagram_make_configure(struct xtc2_builder *builder, const struct pipeline_run *run,
+                                    const struct arrival *arrival, struct error *error)
+{
+    const struct xtc2_datagram_header header = datagram_header(arrival);
+    const struct stream_share whole = stream_share_of(run, 0, 1);
+    xtc2_build_begin(builder, &header);
+    TRY(datagram_add_configure(builder, run, &whole, error));
+    return xtc2_build_end(builder, error);
 }
 
 void datagram_begin_event(struct xtc2_builder *builder, const struct pipeline_run *run,

@@ -1,7 +1,7 @@
 /* These put beamrig's records into XTC2 datagrams (docs/reference/formats.md). */
 #pragma once
 
-#include "common/xtc2/builder.h"
+#include "common/xtc2/check_record.h"
 #include "pipeline/ingest/arrival.h"
 #include "pipeline/record/stream_share.h"
 
@@ -15,6 +15,11 @@ void datagram_add_chunk_info(struct xtc2_builder *builder, const char *file_name
 void datagram_add_offset_names(struct xtc2_builder *builder);
 void datagram_add_offset(struct xtc2_builder *builder, uint64_t offset, uint64_t bytes);
 void datagram_add_checksum(struct xtc2_builder *builder, uint64_t checksum, uint64_t bytes);
+void datagram_add_check(struct xtc2_builder *builder, const struct check_record *record);
+
+/* Makes the whole Configure of a rank that writes one stream. */
+enum status datagram_make_configure(struct xtc2_builder *builder, const struct pipeline_run *run,
+                                    const struct arrival *arrival, struct error *error);
 
 /* Begins an event's datagram, with the trigger's decision where the run has one. */
 void datagram_begin_event(struct xtc2_builder *builder, const struct pipeline_run *run,

@@ -50,8 +50,10 @@ struct recorder {
 
 const struct sink *sink_of(enum sink_kind kind)
 {
-    static const struct sink *const sinks[] = {
-        [SINK_FILE] = &sink_file, [SINK_HASH] = &sink_hash, [SINK_CUFILE] = &sink_cufile};
+    static const struct sink *const sinks[] = {[SINK_FILE] = &sink_file,
+                                               [SINK_HASH] = &sink_hash,
+                                               [SINK_CUFILE] = &sink_cufile,
+                                               [SINK_CHECK] = &sink_check};
     return sinks[kind];
 }
 
@@ -183,7 +185,8 @@ static enum status write_event(struct stream *stream, const struct batch *batch,
     TRY(xtc2_build_end(&stream->head, error));
     event.head = stream->head.bytes;
     event.head_bytes = stream->head.size;
-    return pass_on(stream, &event, holds_pixels, error);
+    const bool is_sinks = holds_pixels || (stream->recorder->sink->takes_vetoed && arrival->has_pixels);
+    return pass_on(stream, &event, is_sinks, error);
 }
 
 static enum status write_batch(struct stream *stream, uint64_t number, struct error *error)
@@ -192,6 +195,8 @@ static enum status write_batch(struct stream *stream, uint64_t number, struct er
     const struct batch *batch = &recorder->batches[number % BATCH_SLOTS];
     size_t taken[SETS] = {0};
     uint32_t events = 0;
+    if (recorder->sink->begin_batch)
+        TRY(recorder->sink->begin_batch(stream->sink_state, batch, error));
     for (const struct arrival *arrival = batch->arrivals; arrival < batch->arrivals + batch->count;
          arrival++) {
         enum transition service = timing_service(&arrival->timing);
@@ -240,7 +245,10 @@ static enum status write_batches(struct stream *stream, struct error *error)
         TRY(spool_finish(stream->spool, error));
     if (recorder->sink->finish)
         TRY(recorder->sink->finish(stream->sink_state, error));
-    return run_writer_finish(&stream->writer, error);
+    TRY(run_writer_finish(&stream->writer, error));
+    if (recorder->sink->measured)
+        recorder->flow->measured = recorder->sink->measured(stream->sink_state);
+    return STATUS_OK;
 }
 
 static void *record(void *argument)
@@ -275,7 +283,7 @@ static enum status open_stream(struct stream *stream, struct stream_share share,
         TRY(sink->open(&stream->writer, most_event_bytes(recorder->run, recorder->batches),
                        &stream->sink_state, error));
     if (sink->describe)
-        recorder->flow->sink_path = sink->describe(&stream->writer);
+        recorder->flow->sink_path = sink->describe(stream->sink_state, &stream->writer);
     const uint64_t spool_bytes = stream_spool_bytes(recorder->run, recorder->stream_count);
     const uint64_t most_bytes = KIB + most_event_bytes(recorder->run, recorder->batches) /
                                           recorder->run->constants->panels * share.panels;

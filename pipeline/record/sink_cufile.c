@@ -6,8 +6,9 @@
 #include "pipeline/record/sink.h"
 #include "pipeline/record/staging.h"
 
-static const char *describe(const struct run_writer *writer)
+static const char *describe(const void *state, const struct run_writer *writer)
 {
+    (void)state;
     if (!staging_cufile(writer->data.staging)->is_direct)
         return "compatibility mode";
     return writer->run->device->kind == BACKEND_CUDA ? "direct" : "direct from host memory";
@@ -28,7 +29,8 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
         return status;
     }
     const struct cufile *cufile = staging_cufile(data->staging);
-    log_line("cuFile: %s%s%s", describe(writer), cufile->is_direct ? "" : ", through host memory, because ",
+    log_line("cuFile: %s%s%s", describe(NULL, writer),
+             cufile->is_direct ? "" : ", through host memory, because ",
              cufile->is_direct ? "" : cufile->why_not_direct.message);
     return STATUS_OK;
 }

@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include "pipeline/record/sink.h"
 
 uint64_t event_bytes(const struct encoded_event *event)
@@ -8,6 +10,31 @@ uint64_t event_bytes(const struct encoded_event *event)
              panel++)
             bytes += sizeof(struct xtc2_array_head) + event->sets[set].streams[panel].digest.bytes;
     return bytes;
+}
+
+enum status stream_set_fetch(const struct pipeline_run *run, struct device_queue *queue,
+                             struct stream_set *set, struct stream_result *copies, uint8_t *store,
+                             uint64_t *used, struct error *error)
+{
+    for (uint32_t panel = 0; panel < run->constants->panels; panel++) {
+        const struct stream_result *stream = &set->streams[panel];
+        TRY(device_copy(run->device, queue, store + *used, set->output + stream->offset, stream->digest.bytes,
+                        error));
+        copies[panel] = (struct stream_result){*used, stream->digest};
+        *used += stream->digest.bytes;
+    }
+    *set = (struct stream_set){copies, store};
+    return STATUS_OK;
+}
+
+enum status stream_check_copy(const struct encoded_event *event, uint32_t panel,
+                              const struct stream_digest *digest, const uint8_t *copy, struct error *error)
+{
+    if (checksum_stream(copy, digest->bytes).sum == digest->sum)
+        return STATUS_OK;
+    return FAIL(error, STATUS_WRONG_DATA,
+                "pulse %" PRIu64 ", panel %u: the output does not hold the stream that was encoded",
+                timing_pulse_id(&event->arrival->timing), panel);
 }
 
 enum status event_write(const struct pipeline_run *run, const struct encoded_event *event,

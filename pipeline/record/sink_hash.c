@@ -1,7 +1,6 @@
 /* Records each event's checksum, and keeps the first event with each checksum for the verifier to decode,
  * or a sample where all checksums differ. Those wait in memory, since they all come at the start of a run,
  * faster than a file takes them. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
@@ -69,20 +68,6 @@ static enum status write_kept(struct hash_sink *sink, struct error *error)
     return output_flush(&sink->distinct, error);
 }
 
-static enum status keep_streams(struct hash_sink *sink, struct stream_set *set, struct stream_result *copies,
-                                struct error *error)
-{
-    for (uint32_t panel = 0; panel < sink->run->constants->panels; panel++) {
-        const struct stream_result *stream = &set->streams[panel];
-        TRY(device_copy(sink->run->device, sink->queue, sink->store + sink->stored,
-                        set->output + stream->offset, stream->digest.bytes, error));
-        copies[panel] = (struct stream_result){sink->stored, stream->digest};
-        sink->stored += stream->digest.bytes;
-    }
-    *set = (struct stream_set){copies, sink->store};
-    return STATUS_OK;
-}
-
 static enum status keep(struct hash_sink *sink, const struct encoded_event *event, struct error *error)
 {
     if (sink->kept == MOST_KEPT || sink->stored + event_bytes(event) > sink->store_bytes)
@@ -95,9 +80,9 @@ static enum status keep(struct hash_sink *sink, const struct encoded_event *even
     sink->stored += event->head_bytes;
     for (size_t set = 0; set < SETS; set++)
         if (event->sets[set].streams)
-            TRY(keep_streams(sink, &copy->sets[set],
-                             sink->streams + (sink->kept * SETS + set) * sink->run->constants->panels,
-                             error));
+            TRY(stream_set_fetch(sink->run, sink->queue, &copy->sets[set],
+                                 sink->streams + (sink->kept * SETS + set) * sink->run->constants->panels,
+                                 sink->store, &sink->stored, error));
     sink->kept++;
     return sink->run->device->ops->finish(sink->queue, error);
 }
@@ -125,10 +110,8 @@ static enum status check_output(struct hash_sink *sink, const struct encoded_eve
         TRY(device_copy(sink->run->device, sink->queue, sink->one_stream, set->output + stream->offset,
                         stream->digest.bytes, error));
         TRY(sink->run->device->ops->finish(sink->queue, error));
-        if (checksum_stream(sink->one_stream, stream->digest.bytes).sum != stream->digest.sum)
-            return FAIL(error, STATUS_WRONG_DATA,
-                        "pulse %" PRIu64 ", panel %u: the output does not hold the stream that was encoded",
-                        timing_pulse_id(&event->arrival->timing), sink->run->first_panel + panel);
+        TRY(stream_check_copy(event, sink->run->first_panel + panel, &stream->digest, sink->one_stream,
+                              error));
     }
     return STATUS_OK;
 }
@@ -152,11 +135,7 @@ static enum status record_event(void *state, struct run_writer *writer, const st
 static enum status configure(void *state, const struct arrival *arrival, struct error *error)
 {
     struct hash_sink *sink = state;
-    struct xtc2_datagram_header header = datagram_header(arrival);
-    xtc2_build_begin(&sink->builder, &header);
-    const struct stream_share whole = stream_share_of(sink->run, 0, 1);
-    TRY(datagram_add_configure(&sink->builder, sink->run, &whole, error));
-    TRY(xtc2_build_end(&sink->builder, error));
+    TRY(datagram_make_configure(&sink->builder, sink->run, arrival, error));
     return output_copy(&sink->distinct, sink->builder.bytes, sink->builder.size, error);
 }
 

@@ -109,7 +109,7 @@ def test_completion_offers_each_commands_own_options(helps):
         ("beamrig card ", "exec regs"),
         ("beamrig detector ", "list show check"),
         ("beamrig run --codec p", "pack pfpl photon"),
-        ("beamrig run --sink=", "file hash cufile"),
+        ("beamrig run --sink=", "file hash cufile check"),
         ("beamrig run --sink=h", "hash"),
         ("beamrig sweep --codec lc,d", "lc,dither"),
         ("beamrig run --force --detector j", "jungfrau jungfrau-batcher"),

@@ -28,6 +28,7 @@ ONLY_LISTS = (
 )
 ONE_AT_A_TIME = "a night runs one test at a time, since some are timed; leave -n out"
 SCENARIO_SUFFIXES = (".yaml", ".yml")
+SECONDS_IN = {"s": 1, "min": 60, "h": 3600}
 MARKERS = {
     "needs(*needs)": f"skip, or with --require fail, without these: {', '.join(NEEDS)}",
     "time_limit(seconds)": "fail the test and end its processes after this long",
@@ -42,8 +43,9 @@ def list_of_needs(text: str) -> list[str]:
 
 
 def seconds(text: str) -> float:
+    unit = next((unit for unit in SECONDS_IN if text.endswith(unit)), "s")
     try:
-        return float(text.removesuffix("s"))
+        return float(text.removesuffix(unit)) * SECONDS_IN[unit]
     except ValueError:
         return math.nan
 
@@ -62,6 +64,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("node", "NAME", "this node in baselines and on the page (default: the host's name)")
     add("nights", "DIR", "where nights and their page are kept (default beamrig-nights)")
     add("time-limit", "SECONDS", f"of each test (default {DEFAULT_TIME_LIMIT})", type=seconds)
+    add("soak", "TIME", "add a test that checks new frames for this long, as 90s, 20min or 8h", type=seconds)
     add("plug-in", "FILE.so,...", "put these under test, in the suite's own_plug_in and in a site's runs")
     add("pipeline", "NAME|FILE.yaml", "put this under test, in the suite's own_pipeline and in a site's runs")
     add("on-red", "COMMAND", "a shell's command to call if the night is red; it reads the summary")
@@ -83,6 +86,8 @@ def check_options(option: argparse.Namespace) -> None:
             raise InputError(f"--require: '{need}' is none of {', '.join(NEEDS)}")
     if option.beamrig_time_limit is not None and not 0 < option.beamrig_time_limit < math.inf:
         raise InputError("--time-limit takes a number of seconds, above 0")
+    if option.beamrig_soak is not None and not 0 < option.beamrig_soak < math.inf:
+        raise InputError("--soak takes a time above 0, as 90s, 20min or 8h")
     if getattr(option, "numprocesses", None):
         raise InputError(ONE_AT_A_TIME)
     if option.beamrig_send_card and not option.beamrig_card:
@@ -226,6 +231,12 @@ def plug_in(request: pytest.FixtureRequest, rig: Rig) -> str:
 def pipeline(request: pytest.FixtureRequest, rig: Rig) -> str:
     """The --pipeline of the command line, likewise."""
     return under_test(request, "pipeline")
+
+
+@pytest.fixture
+def soak_seconds(request: pytest.FixtureRequest, rig: Rig) -> float:
+    """The --soak of the command line. Without one the suite has no test that takes this."""
+    return float(request.config.option.beamrig_soak or pytest.skip("[no soak] give --soak"))
 
 
 @pytest.fixture

@@ -202,3 +202,7 @@ def test_pairs(rig: Rig, case: pairs.Case) -> None:
 @each_scenario("rate")
 def test_rate(rig: Rig, scenario: Path) -> None:
     rig.run(scenario)
+
+
+def test_soak(rig: Rig, soak_seconds: float) -> None:
+    assert rig.soak(shared("scenarios/soak/proof.yaml"), soak_seconds) > 0

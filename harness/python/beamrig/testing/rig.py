@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import shutil
 import tempfile
 import time
@@ -30,6 +31,9 @@ SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
 # These are for a run that leaves no failure in a result.
 CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
 DEFAULT_PACED_SECONDS = 30
+FEWEST_SOAK_EVENTS = 16
+# So many pass the wrap of the event counter, and their records take 5 GB until they are verified.
+MOST_SOAK_EVENTS = 20_000_000
 
 
 @dataclass
@@ -160,6 +164,31 @@ class Rig:
             fail(*failure)
         self._session.used.update(needed)
         return done
+
+    def soak(self, path: str | Path, seconds: float) -> int:
+        """Runs a scenario with new seeds for about that long, and returns how many events were compared.
+        Their number varies from night to night, so it is held to no baseline."""
+        words = [str(Path(path).absolute()), *flags(backend=self.backend())]
+        self._session.night.runs[self._test] = Run(scenario.portable(scenario.given(words[:1])))
+        self._session.watch.extend(2 * seconds)
+        end, events, compared = time.monotonic() + seconds, FEWEST_SOAK_EVENTS, 0
+        while events >= FEWEST_SOAK_EVENTS:
+            if compared:
+                shutil.rmtree(self._runs[self._test].folder)
+            with self._session.watch.turn(alone=False):
+                start = time.monotonic()
+                done = self._start(self._test, words + flags(events=events, seed=secrets.randbits(31)))
+            if failure := judge(done, False, None):
+                self._session.night.runs[self._test].cause = failure[0]
+                print(done.output)
+                fail(*failure)
+            self._session.observe(done.result)
+            compared += done.result["checked"]["decoded"]
+            now = time.monotonic()
+            events = min(int(events * (end - now) / (now - start)), MOST_SOAK_EVENTS)
+        self._session.used.add("soak")
+        self._session.night.notes.append(f"{self._test} compared {compared} events, every pixel of each")
+        return compared
 
     def _with_what_is_under_test(self, words: list[str]) -> tuple[list[str], Options]:
         """A site's run gets the night's --pipeline and --plug-in, unless it names its own. A scenario with a

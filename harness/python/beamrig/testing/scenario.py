@@ -46,7 +46,7 @@ def is_paced(options: Options) -> bool:
 
 
 def is_timed(options: Options) -> bool:
-    at_full_speed = options.get("sink") == "hash" and "duration" in options
+    at_full_speed = options.get("sink") in ("hash", "check") and "duration" in options
     return "fault" not in options and (at_full_speed or is_paced(options))
 
 

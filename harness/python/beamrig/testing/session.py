@@ -197,6 +197,7 @@ class NightSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         lacking = {name.replace("-", "_") for name in UNDER_TEST if name not in self.under_test}
+        lacking |= set() if self.option.beamrig_soak else {"soak_seconds"}
         items[:] = [
             it for it in items if not is_shipped(it) or lacking.isdisjoint(getattr(it, "fixturenames", ()))
         ]
@@ -240,6 +241,8 @@ class NightSession:
                 night.problems.append("no test passed")
             for need in () if self.option.beamrig_only else sorted(self.required - self.used):
                 night.problems.append(f"{need} is required, but no run used it")
+            if self.option.beamrig_soak and "soak" not in self.used and not self.option.beamrig_only:
+                night.problems.append("--soak is given, but its test was left out")
             for name in () if self.option.beamrig_only else sorted(self.under_test.keys() - self.used):
                 night.problems.append(f"--{name} is given, but no run used it")
         if night.baseline and not self.option.beamrig_only:
