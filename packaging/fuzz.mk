@@ -3,7 +3,7 @@
 FUZZ_CC ?= clang
 FUZZ_CFLAGS := -O1 -g1 -fsanitize=fuzzer,address,undefined,float-cast-overflow -fno-sanitize-recover=all
 FUZZ_SOURCES := $(wildcard tests/fuzz/*.c golden/decode/*.c harness/recording/*record*.c harness/recording/settings.c harness/recording/turns.c harness/xtc/*.c \
-	emulator/replay/placement*.c) golden/reference/roibin.c emulator/replay/sls_format.c
+	emulator/replay/placement*.c) emulator/replay/sls_format.c
 FUZZ_LIBRARY := $(filter common/%.c,$(SOURCES))
 FUZZ_LIBS ?= $(shell pkg-config --libs $(PACKAGES))
 

@@ -6,3 +6,10 @@
 #else
 #define PORTABLE static inline
 #endif
+
+/* UNROLLED stands before a loop whose arrays a kernel must keep in registers. */
+#ifdef __CUDA_ARCH__
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED
+#endif

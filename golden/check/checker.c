@@ -4,8 +4,7 @@
 
 bool checker_has_kernels(const struct panel_layout *layout)
 {
-    (void)layout;
-    return false;
+    return decode_kernel_reach(layout) != KERNELS_DECODE_NONE;
 }
 
 enum status checker_open(struct device *device, const struct checker_setup *setup, struct checker **opened,
@@ -20,7 +19,7 @@ enum status checker_open(struct device *device, const struct checker_setup *setu
     *checker = (struct checker){
         .device = device,
         .setup = *setup,
-        .ops = &checker_cpu_ops,
+        .ops = DEVICE_CHOOSE(device, &checker_cpu_ops, &checker_cuda_ops),
         .pixels = (size_t)setup->layouts->rows * setup->layouts->cols,
         .holds_words = facts->holds_words,
         .keeps_boxes = keeps_boxes,
@@ -28,8 +27,6 @@ enum status checker_open(struct device *device, const struct checker_setup *setu
         .lists_peaks = compares && (keeps_boxes || trigger == TRIGGER_PEAKS),
         .runs_cnn = compares && trigger == TRIGGER_CNN,
     };
-    if (device->kind != BACKEND_CPU)
-        return FAIL(error, STATUS_HOST, "the checker needs the cpu back end");
     if (keeps_boxes && (!setup->trigger || !setup->promise.bin))
         return FAIL(error, STATUS_BAD_INPUT, "the checker needs the settings of the peaks and their boxes");
     return checker->ops->open(checker, error);

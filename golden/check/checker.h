@@ -45,7 +45,8 @@ struct check_frame {
 
 struct frame_findings {
     struct stream_findings stream, raw;
-    bool has_wrong_origin; /* the stream's dither was made for the event and the panel below */
+    bool was_decoded_on_host; /* although the back end is CUDA */
+    bool has_wrong_origin;    /* the stream's dither was made for the event and the panel below */
     uint32_t origin_panel;
     uint64_t origin_timestamp;
     uint32_t score, peak_count; /* by the reference; an event is kept if its panels' scores reach the
@@ -81,7 +82,8 @@ struct check_batch {
 struct checker;
 
 /* Says whether the CUDA back end decodes such streams on the GPU. Otherwise checker_launch() fetches them,
- * and waits while the device's workers decode them. */
+ * and waits while the device's workers decode them. It also waits for `sz3`, of which the host takes other
+ * writers' streams. */
 bool checker_has_kernels(const struct panel_layout *layout);
 
 /* The caller closes the checker, after failure too, and the device after it. */

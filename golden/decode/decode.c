@@ -2,43 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/base/util.h"
 #include "golden/decode/parts.h"
-
-enum status cursor_take(struct cursor *cursor, uint64_t size, const char *what, const uint8_t **part,
-                        struct error *error)
-{
-    if (size > cursor->size - cursor->at)
-        return MALFORMED(error, "cut short: %s at byte %zu needs %" PRIu64 " bytes, and %zu are left", what,
-                         cursor->at, size, cursor->size - cursor->at);
-    *part = cursor->bytes + cursor->at;
-    cursor->at += size;
-    return STATUS_OK;
-}
-
-enum status cursor_check_end(const struct cursor *cursor, struct error *error)
-{
-    if (cursor->at != cursor->size)
-        return MALFORMED(error, "%zu bytes follow its end at byte %zu", cursor->size - cursor->at,
-                         cursor->at);
-    return STATUS_OK;
-}
-
-static enum status check_range(uint64_t values, struct error *error)
-{
-    if (values == 0 || values > STREAM_MOST_VALUES)
-        return MALFORMED(error, "it claims %" PRIu64 " values, outside 1 to %d", values, STREAM_MOST_VALUES);
-    return STATUS_OK;
-}
-
-enum status layout_check_count(const struct panel_layout *layout, uint64_t values, struct error *error)
-{
-    TRY(check_range(values, error));
-    if (values != layout_pixels(layout))
-        return MALFORMED(error, "it holds %" PRIu64 " values, where the panel has %u x %u", values,
-                         layout->rows, layout->cols);
-    return STATUS_OK;
-}
 
 static enum status ask_plug_in(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
@@ -96,7 +60,7 @@ enum status decode_claims(enum codec codec, const uint8_t *stream, size_t bytes,
     *claims = (struct stream_claims){0};
     enum status status =
         decoder_of(codec)->read_claims((struct cursor){stream, bytes, 0, codec}, claims, error);
-    return name_codec(status ? status : check_range(claims->values, error), codec, error);
+    return name_codec(status ? status : check_count_range(claims->values, error), codec, error);
 }
 
 static enum status decode_tiles(const struct panel_layout *layout, struct cursor stream, void *pixels,
@@ -120,4 +84,12 @@ enum status decode_stream(const struct panel_layout *layout, const uint8_t *stre
     return name_codec(
         (tiled ? decode_tiles : decoder_of(layout->codec)->decode)(layout, whole, pixels, error),
         layout->codec, error);
+}
+
+enum kernel_reach decode_kernel_reach(const struct panel_layout *layout)
+{
+    const struct codec_facts *facts = codec_facts(layout->codec);
+    if (facts->plug_in || (layout->values_in_tiles && !facts->holds_words))
+        return KERNELS_DECODE_NONE;
+    return layout->codec == CODEC_SZ3 ? KERNELS_DECODE_OURS : KERNELS_DECODE_ALL;
 }

@@ -26,6 +26,15 @@ enum status decode_open(struct panel_layout *layout, uint32_t panel, const char 
 enum status decode_stream(const struct panel_layout *layout, const uint8_t *stream, size_t bytes,
                           void *pixels, struct error *error);
 
+/* This says which of a layout's streams the kernels of cuda.h decode. */
+enum kernel_reach {
+    KERNELS_DECODE_NONE,
+    KERNELS_DECODE_OURS, /* They also refuse sound streams of other writers. */
+    KERNELS_DECODE_ALL,
+};
+
+enum kernel_reach decode_kernel_reach(const struct panel_layout *layout);
+
 /* A stream's head says this about it. What it does not say is 0. */
 struct stream_claims {
     uint64_t values;

@@ -1,6 +1,5 @@
 /* `raw` and `calib` hold pixels as they are. */
-#include "common/base/util.h"
-#include "golden/decode/parts.h"
+#include "golden/decode/plain.h"
 
 static enum status read_claims(struct cursor stream, struct stream_claims *claims, struct error *error)
 {
@@ -33,7 +32,7 @@ static bool tiles_overlap(const struct tiling *tiling, const struct tile *a, con
 }
 
 /* The tiling comes from the file too, and a pixel that no tile covers would keep an earlier frame's word. */
-static enum status check_tiling(const struct panel_layout *layout, struct error *error)
+enum status layout_check_tiling(const struct panel_layout *layout, enum packing packing, struct error *error)
 {
     const struct tiling *tiling = &layout->tiling;
     if (tiling->count > DETECTOR_MAX_TILES || tiling->rows > layout->rows || tiling->cols > layout->cols ||
@@ -48,20 +47,20 @@ static enum status check_tiling(const struct panel_layout *layout, struct error 
             if (tiles_overlap(tiling, tile, &tiling->tiles[j]))
                 return MALFORMED(error, "tiles %u and %u overlap", j, i);
     }
+    if (packing == PACKING_UHR12 && (tiling->rows != PLAIN_UHR12_ROWS || tiling->cols != PLAIN_UHR12_COLS))
+        return MALFORMED(error, "uhr12 has no tiles of %u x %u", tiling->rows, tiling->cols);
     return STATUS_OK;
 }
 
 enum status layout_place_tiles(const struct panel_layout *layout, const uint8_t *from, size_t width,
                                void *pixels, struct error *error)
 {
-    TRY(check_tiling(layout, error));
-    const struct tiling *tiling = &layout->tiling;
-    for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++) {
-        for (uint32_t stored_row = 0; stored_row < tiling->rows; stored_row++) {
-            size_t row = tile->row + (tile->flip_rows ? tiling->rows - 1 - stored_row : stored_row);
-            uint8_t *to = (uint8_t *)pixels + (row * layout->cols + tile->col) * width;
-            for (size_t col = 0; col < tiling->cols; col++, from += width) {
-                uint8_t *pixel = to + (tile->flip_cols ? tiling->cols - 1 - col : col) * width;
+    TRY(layout_check_tiling(layout, PACKING_WORDS, error));
+    const struct panel_layout own = *layout; /* which no store can change, so the loops run faster */
+    for (const struct tile *tile = own.tiling.tiles; tile < own.tiling.tiles + own.tiling.count; tile++) {
+        for (uint32_t row = 0; row < own.tiling.rows; row++) {
+            for (uint32_t col = 0; col < own.tiling.cols; col++, from += width) {
+                uint8_t *pixel = (uint8_t *)pixels + plain_pixel(&own, tile, row, col) * width;
                 if (width == sizeof(uint16_t))
                     store_u16(pixel, load_u16(from));
                 else
@@ -79,31 +78,18 @@ static enum status decode_words(const struct panel_layout *layout, struct cursor
     return layout_place_tiles(layout, stream.bytes, sizeof(uint16_t), pixels, error);
 }
 
-/* docs/reference/framing.md has these steps. */
-static uint16_t uhr12_word(const uint8_t *tile, size_t row, size_t col)
-{
-    size_t r = 167 - row, y = r % 12, u = col % 6;
-    size_t group = 14 * (u < 3 ? 3 * y + u : 41 + 3 * y - u) + r / 12;
-    uint64_t number = 0;
-    for (size_t j = 0; j < 6; j++)
-        number |= (uint64_t)tile[8 * (6 * group + j) + col / 24] << 8 * j;
-    return number >> 12 * (col % 24 / 6) & 0xFFF;
-}
-
 static enum status decode_uhr12(const struct panel_layout *layout, struct cursor stream, void *pixels,
                                 struct error *error)
 {
-    TRY(check_tiling(layout, error));
+    TRY(layout_check_tiling(layout, PACKING_UHR12, error));
     const struct tiling *tiling = &layout->tiling;
-    if (tiling->rows != 168 || tiling->cols != 192)
-        return MALFORMED(error, "uhr12 has no tiles of %u x %u", tiling->rows, tiling->cols);
     for (const struct tile *tile = tiling->tiles; tile < tiling->tiles + tiling->count; tile++) {
         const uint8_t *stored;
-        TRY(cursor_take(&stream, 168 * 192 * 12 / 8, "a tile", &stored, error));
-        for (size_t row = 0; row < 168; row++)
-            for (size_t col = 0; col < 192; col++)
-                ((uint16_t *)pixels)[(tile->row + row) * layout->cols + tile->col + col] =
-                    uhr12_word(stored, tile->flip_rows ? 167 - row : row, tile->flip_cols ? 191 - col : col);
+        TRY(cursor_take(&stream, PLAIN_UHR12_BYTES, "a tile", &stored, error));
+        for (uint32_t row = 0; row < PLAIN_UHR12_ROWS; row++)
+            for (uint32_t col = 0; col < PLAIN_UHR12_COLS; col++)
+                ((uint16_t *)pixels)[plain_pixel(layout, tile, row, col)] =
+                    plain_uhr12_word(stored, row, col);
     }
     return cursor_check_end(&stream, error);
 }
