@@ -6,23 +6,23 @@
 static void plan_passes(struct common_mode_job *job, const struct common_mode_settings *settings,
                         const struct detector *detector)
 {
-    /* psana's order. A bank must reach the least number of pixels, and a line exceed it. */
+    /* A bank must reach the least number of pixels, and a line exceed it. */
     const struct {
         uint32_t bit, rows, cols, least_pixels;
-    } kinds[] = {
-        {COMMON_MODE_BANKS, detector->bank_rows, detector->bank_cols, settings->least_pixels},
-        {COMMON_MODE_ROWS, 1, detector->bank_cols, settings->least_pixels + 1},
-        {COMMON_MODE_COLUMNS, detector->bank_rows, 1, settings->least_pixels + 1},
+    } kinds[COMMON_MODE_PASSES] = {
+        [PASS_BANKS] = {COMMON_MODE_BANKS, detector->bank_rows, detector->bank_cols, settings->least_pixels},
+        [PASS_ROWS] = {COMMON_MODE_ROWS, 1, detector->bank_cols, settings->least_pixels + 1},
+        [PASS_COLUMNS] = {COMMON_MODE_COLUMNS, detector->bank_rows, 1, settings->least_pixels + 1},
     };
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (!(settings->passes & kinds[i].bit))
-            continue;
         const uint32_t across = (uint32_t)divide_up(detector->cols, kinds[i].cols);
-        job->passes[job->pass_count++] = (struct common_mode_pass){
+        job->passes[i] = (struct common_mode_pass){
             .rows = kinds[i].rows,
             .cols = kinds[i].cols,
             .across = across,
-            .groups = across * (uint32_t)divide_up(detector->rows, kinds[i].rows),
+            .groups = settings->passes & kinds[i].bit
+                          ? across * (uint32_t)divide_up(detector->rows, kinds[i].rows)
+                          : 0,
             .least_pixels = (uint32_t)max_u64(kinds[i].least_pixels, 1),
             .largest = settings->largest,
         };
@@ -46,6 +46,12 @@ enum status common_mode_open(struct device *device, const struct common_mode_set
         TRY(device_acquire(device, RESOURCE_MEMORY,
                            workers_count(device->workers) * state->bank_pixels * sizeof *state->keys,
                            &state->keys, error));
+    for (struct common_mode_pass *pass = state->job.passes; pass < state->job.passes + COMMON_MODE_PASSES;
+         pass++)
+        if (device->kind == BACKEND_CUDA && pass->groups)
+            TRY(device_acquire(device, RESOURCE_MEMORY,
+                               sizeof(float) * pass->groups * constants->panels * events, &pass->corrections,
+                               error));
     return device_acquire(device, RESOURCE_MEMORY,
                           round_up(pixels, CHUNK_VALUES) * sizeof(float) * constants->panels * events,
                           &state->job.values, error);

@@ -10,8 +10,22 @@ static inline uint32_t count_under(const uint32_t *keys, size_t size, uint32_t l
     return count;
 }
 
-/* Settles a limit bit by bit, until half of the keys lie under it. Unlike a partition, this vectorises. */
-static inline float find_correction(const struct common_mode_pass *pass, const uint32_t *keys, size_t size)
+static inline bool conclude(struct median_search *search, const uint32_t *keys, size_t size)
+{
+    const uint32_t low = median_key(search->low), high = median_key(search->high);
+    uint32_t least = COMMON_MODE_ABSENT_KEY, greatest = 0;
+    for (size_t i = 0; i < size; i++) {
+        const uint32_t from_low = keys[i] | -(uint32_t)(keys[i] < low),
+                       to_high = keys[i] & -(uint32_t)(keys[i] < high);
+        least = from_low < least ? from_low : least;
+        greatest = to_high > greatest ? to_high : greatest;
+    }
+    return median_conclude(search, median_value(least), median_value(greatest));
+}
+
+/* One group's median is the guess for the next. */
+static inline float find_correction(const struct common_mode_pass *pass, const uint32_t *keys, size_t size,
+                                    struct median_guess *guess)
 {
     uint32_t count = 0, nans = 0;
     for (size_t i = 0; i < size; i++) {
@@ -21,36 +35,27 @@ static inline float find_correction(const struct common_mode_pass *pass, const u
     if (nans || count < pass->least_pixels)
         return 0;
 
-    uint32_t limit = 0, under = 0;
-    for (uint32_t bit = 1u << 31; bit && under < count / 2; bit >>= 1) {
-        const uint32_t found = count_under(keys, size, limit | bit);
-        if (found <= count / 2) {
-            limit |= bit;
-            under = found;
-        }
-    }
-    uint32_t below = 0, middle = COMMON_MODE_ABSENT_KEY;
-    for (size_t i = 0; i < size; i++) {
-        const uint32_t side = -(uint32_t)(keys[i] < limit), low = keys[i] & side, high = keys[i] | side;
-        below = low > below ? low : below;
-        middle = high < middle ? high : middle;
-    }
-    return common_mode_correction(pass, count, under == count / 2 ? below : middle, middle);
+    struct median_search search = median_start((float)count, pass->largest, *guess);
+    do {
+        for (int probe = 0; probe < MEDIAN_PROBES && median_wants_probe(&search); probe++)
+            median_take_miss(&search, probe,
+                             median_miss(count_under(keys, size, median_key(search.pivot)), count));
+    } while (!conclude(&search, keys, size));
+    *guess = median_next_guess(&search, *guess);
+    return common_mode_correction(pass, search.median);
 }
 
 static inline void correct_group(const struct common_mode_pass *pass, struct pixel_group group, size_t cols,
-                                 float *restrict values, uint32_t *restrict keys)
+                                 float *restrict values, uint32_t *restrict keys, struct median_guess *guess)
 {
     values += group.first;
     for (size_t row = 0; row < group.rows; row++)
         for (size_t col = 0; col < group.cols; col++)
-            keys[row * group.cols + col] = common_mode_key(values[row * cols + col]);
-    const float correction = find_correction(pass, keys, (size_t)group.rows * group.cols);
+            keys[row * group.cols + col] = median_key(values[row * cols + col]);
+    const float correction = find_correction(pass, keys, (size_t)group.rows * group.cols, guess);
     for (size_t row = 0; correction != 0 && row < group.rows; row++)
-        for (size_t col = 0; col < group.cols; col++) {
-            const float value = values[row * cols + col];
-            values[row * cols + col] = value == value ? value - correction : value;
-        }
+        for (size_t col = 0; col < group.cols; col++)
+            values[row * cols + col] = common_mode_subtract(values[row * cols + col], correction);
 }
 
 VECTORISED static void correct_frame(void *context, size_t frame, unsigned worker)
@@ -63,10 +68,12 @@ VECTORISED static void correct_frame(void *context, size_t frame, unsigned worke
 
     for (uint32_t pixel = 0; pixel < job.words.values; pixel++)
         values[pixel] = common_mode_start(&job, panel, pixel, words[pixel]);
-    for (const struct common_mode_pass *pass = job.passes; pass < job.passes + job.pass_count; pass++)
+    for (const struct common_mode_pass *pass = job.passes; pass < job.passes + COMMON_MODE_PASSES; pass++) {
+        struct median_guess guess = median_first_guess(pass->rows * pass->cols);
         for (uint32_t group = 0; group < pass->groups; group++)
             correct_group(pass, common_mode_group(&job.words, pass, group), job.words.cols, values,
-                          state->keys + worker * state->bank_pixels);
+                          state->keys + worker * state->bank_pixels, &guess);
+    }
     for (uint32_t pixel = 0; pixel < job.words.values; pixel++)
         values[pixel] = common_mode_finish(&job.words, event, panel, pixel, values[pixel]);
 }

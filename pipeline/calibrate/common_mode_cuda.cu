@@ -1,10 +1,7 @@
-/* A kernel for each step. Block (x, y) works on frame y. A group belongs to a team of threads, a warp or a
- * whole block, which keeps as much of it in registers as fits. */
-#include "pipeline/block.cuh"
-
-extern "C" {
-#include "pipeline/calibrate/common_mode_job.h"
-}
+/* Each pass has a kernel, which reads the words, subtracts the corrections of the passes before it, and
+ * leaves its own in a table. So floats are written only once, at the end. The usual rows and columns take the
+ * kernels of common_mode_lines.cuh, and this file's take groups of any shape. */
+#include "pipeline/calibrate/common_mode_lines.cuh"
 
 namespace
 {
@@ -25,6 +22,7 @@ struct Highest {
 
 struct WarpTeam {
     static constexpr unsigned SIZE = WARP, PER_BLOCK = WARPS, KEPT = 8;
+    static constexpr bool IS_FIRST = false;
 
     template <class Operation> __device__ static uint32_t reduce(uint32_t value)
     {
@@ -34,6 +32,7 @@ struct WarpTeam {
 
 struct BlockTeam {
     static constexpr unsigned SIZE = WARP * WARP, PER_BLOCK = 1, KEPT = 32;
+    static constexpr bool IS_FIRST = true; /* it only has banks, so no pass comes before it */
 
     template <class Operation> __device__ static uint32_t reduce(uint32_t value)
     {
@@ -47,16 +46,45 @@ struct BlockTeam {
     }
 };
 
-/* One thread's pixels of a group. No other thread touches them. */
+/* Gives a pixel of frame y in ADU, after so many of the passes. */
+__device__ inline float value_after(const common_mode_job &job, int passes, uint32_t pixel)
+{
+    const uint32_t event = blockIdx.y / job.words.panels, panel = blockIdx.y % job.words.panels;
+    const uint16_t *words = reinterpret_cast<const uint16_t *>(frames_pixels(&job.words, event, panel));
+    float value = common_mode_start(&job, panel, pixel, words[pixel]);
+#pragma unroll 1
+    for (const common_mode_pass *pass = job.passes; pass < job.passes + passes; pass++)
+        if (pass->groups)
+            value = common_mode_subtract(
+                value, corrections_of(*pass, blockIdx.y)[common_mode_group_of(&job.words, pass, pixel)]);
+    return value;
+}
+
+/* Gives the key of a group's pixel. Few shapes need this, so it is compiled only once. */
+__device__ __noinline__ uint32_t key_after(const common_mode_job &job, int passes, pixel_group group,
+                                           uint32_t at)
+{
+    return median_key(
+        value_after(job, passes, group.first + at / group.cols * job.words.cols + at % group.cols));
+}
+
+/* This is one thread's share of a group, of which it keeps as much in registers as fits. */
 template <class Team> class Share
 {
   public:
-    __device__ Share(float *frame, uint32_t frame_cols, pixel_group group)
-        : corner(frame + group.first), frame_cols(frame_cols), cols(group.cols), size(group.rows * group.cols)
+    __device__ Share(const common_mode_job &job, int pass, pixel_group group)
+        : job(job), pass(pass), group(group), size(group.rows * group.cols)
     {
 #pragma unroll
-        for (uint32_t i = 0; i < Team::KEPT; i++)
-            kept[i] = own(i) < size ? common_mode_key(pixel(own(i))) : COMMON_MODE_ABSENT_KEY;
+        for (uint32_t i = 0; i < Team::KEPT; i++) {
+            const uint32_t at = min(own(i), size - 1);
+            const uint32_t key =
+                Team::IS_FIRST
+                    ? median_key(value_after(
+                          job, 0, group.first + at + at / group.cols * (job.words.cols - group.cols)))
+                    : key_after(job, pass, group, at);
+            kept[i] = own(i) < size ? key : COMMON_MODE_ABSENT_KEY;
+        }
     }
 
     template <class Visit> __device__ void for_keys(Visit visit) const
@@ -66,7 +94,7 @@ template <class Team> class Share
             visit(key);
 #pragma unroll 1
         for (uint32_t at = own(Team::KEPT); at < size; at += Team::SIZE)
-            visit(common_mode_key(pixel(at)));
+            visit(key_after(job, pass, group, at));
     }
 
     /* Over the whole team. */
@@ -77,87 +105,76 @@ template <class Team> class Share
         return Team::template reduce<Sum>(found);
     }
 
-    __device__ void subtract(float correction)
-    {
-        for (uint32_t at = own(0); at < size; at += Team::SIZE) {
-            float &value = pixel(at);
-            if (value == value)
-                value -= correction;
-        }
-    }
-
   private:
     __device__ static uint32_t own(uint32_t i)
     {
         return i * Team::SIZE + threadIdx.x % Team::SIZE;
     }
 
-    __device__ float &pixel(uint32_t at) const
-    {
-        return corner[at / cols * frame_cols + at % cols];
-    }
-
-    float *const corner;
-    const uint32_t frame_cols, cols, size;
+    const common_mode_job &job;
+    const int pass;
+    const pixel_group group;
+    const uint32_t size;
     uint32_t kept[Team::KEPT];
 };
 
-/* As on the CPU, a limit is settled bit by bit until half of the keys lie under it. Every branch is taken by
- * whole teams. */
+/* Every branch is taken by whole teams. */
+template <class Team> __device__ float find_correction(const common_mode_pass &pass, const Share<Team> &share)
+{
+    const uint32_t count = share.count([](uint32_t key) { return key != COMMON_MODE_ABSENT_KEY; });
+    if (count < pass.least_pixels || share.count([](uint32_t key) { return common_mode_key_is_nan(key); }))
+        return 0;
+    median_search search = median_start(count, pass.largest, median_first_guess(count));
+    uint32_t least, greatest;
+    do {
+#pragma unroll 1
+        for (int probe = 0; probe < MEDIAN_PROBES && median_wants_probe(&search); probe++) {
+            const uint32_t under = share.count([&](uint32_t key) { return key < median_key(search.pivot); });
+            median_take_miss(&search, probe, median_miss(under, count));
+        }
+        least = COMMON_MODE_ABSENT_KEY, greatest = 0;
+        share.for_keys([&](uint32_t key) {
+            least = key < median_key(search.low) ? least : min(least, key);
+            greatest = key < median_key(search.high) ? max(greatest, key) : greatest;
+        });
+        least = ~Team::template reduce<Highest>(~least);
+        greatest = Team::template reduce<Highest>(greatest);
+    } while (!median_conclude(&search, median_value(least), median_value(greatest)));
+    return common_mode_correction(&pass, search.median);
+}
+
+/* Block (x, y) works on frame y. A group belongs to a team of threads, which is a warp or a whole block. */
 template <class Team>
 __global__ void __launch_bounds__(Team::SIZE *Team::PER_BLOCK)
-    pass_kernel(const __grid_constant__ common_mode_job job, const common_mode_pass pass)
+    pass_kernel(const __grid_constant__ common_mode_job job, int number)
 {
+    const common_mode_pass &pass = job.passes[number];
     const uint32_t group = blockIdx.x * Team::PER_BLOCK + threadIdx.x / Team::SIZE;
     if (group >= pass.groups)
         return;
-    Share<Team> share(common_mode_values(&job, blockIdx.y), job.words.cols,
-                      common_mode_group(&job.words, &pass, group));
-    const uint32_t count = share.count([](uint32_t key) { return key != COMMON_MODE_ABSENT_KEY; });
-    if (count < pass.least_pixels || share.count([](uint32_t key) { return common_mode_key_is_nan(key); }))
-        return;
-
-    uint32_t limit = 0, under = 0;
-#pragma unroll 1
-    for (uint32_t bit = 1u << 31; bit && under < count / 2; bit >>= 1) {
-        const uint32_t found = share.count([=](uint32_t key) { return key < (limit | bit); });
-        if (found <= count / 2) {
-            limit |= bit;
-            under = found;
-        }
-    }
-    uint32_t below = 0, middle = COMMON_MODE_ABSENT_KEY;
-    share.for_keys([&](uint32_t key) {
-        if (key < limit)
-            below = max(below, key);
-        else
-            middle = min(middle, key);
-    });
-    below = Team::template reduce<Highest>(below);
-    middle = ~Team::template reduce<Highest>(~middle);
-    share.subtract(common_mode_correction(&pass, count, under == count / 2 ? below : middle, middle));
+    const Share<Team> share(job, number, common_mode_group(&job.words, &pass, group));
+    const float correction = find_correction(pass, share);
+    if (threadIdx.x % Team::SIZE == 0)
+        corrections_of(pass, blockIdx.y)[group] = correction;
 }
 
-template <bool Start>
-__global__ void __launch_bounds__(THREADS) pixel_kernel(const __grid_constant__ common_mode_job job)
+__global__ void __launch_bounds__(THREADS) finish_kernel(const __grid_constant__ common_mode_job job)
 {
     const uint32_t event = blockIdx.y / job.words.panels, panel = blockIdx.y % job.words.panels;
-    const uint16_t *words = reinterpret_cast<const uint16_t *>(frames_pixels(&job.words, event, panel));
     float *values = common_mode_values(&job, blockIdx.y);
     const uint32_t first = blockIdx.x * CHUNK_VALUES, end = min(first + CHUNK_VALUES, job.words.values);
     for (uint32_t pixel = first + threadIdx.x; pixel < end; pixel += THREADS)
-        values[pixel] = Start ? common_mode_start(&job, panel, pixel, words[pixel])
-                              : common_mode_finish(&job.words, event, panel, pixel, values[pixel]);
+        values[pixel] =
+            common_mode_finish(&job.words, event, panel, pixel, value_after(job, COMMON_MODE_PASSES, pixel));
 }
 
 template <class Team>
-enum status launch_pass(const common_mode_job &job, const common_mode_pass &pass, device_queue *queue,
-                        struct error *error)
+enum status launch_pass(const common_mode_job &job, int number, device_queue *queue, struct error *error)
 {
-    const dim3 blocks((pass.groups + Team::PER_BLOCK - 1) / Team::PER_BLOCK,
+    const dim3 blocks((job.passes[number].groups + Team::PER_BLOCK - 1) / Team::PER_BLOCK,
                       job.words.events * job.words.panels);
     return cuda_launch("common mode", pass_kernel<Team>, blocks, Team::SIZE * Team::PER_BLOCK, 0, queue,
-                       error, job, pass);
+                       error, job, number);
 }
 
 } // namespace
@@ -165,11 +182,21 @@ enum status launch_pass(const common_mode_job &job, const common_mode_pass &pass
 enum status cuda_common_mode(const common_mode *state, device_queue *queue, struct error *error)
 {
     const common_mode_job &job = state->job;
-    const dim3 chunks(job.words.chunks, job.words.events * job.words.panels);
-    TRY(cuda_launch("pedestals", pixel_kernel<true>, chunks, THREADS, 0, queue, error, job));
-    for (const common_mode_pass *pass = job.passes; pass < job.passes + job.pass_count; pass++) {
-        const bool large = pass->rows * pass->cols > BlockTeam::SIZE;
-        TRY((large ? launch_pass<BlockTeam> : launch_pass<WarpTeam>)(job, *pass, queue, error));
+    bool is_finished = false;
+    for (int number = 0; number < COMMON_MODE_PASSES; number++) {
+        const common_mode_pass &pass = job.passes[number];
+        if (!pass.groups)
+            continue;
+        is_finished = has_usual_lines(job, number);
+        if (is_finished)
+            TRY(launch_lines(job, number, queue, error));
+        else if (number == PASS_BANKS && pass.rows * pass.cols > BlockTeam::SIZE)
+            TRY(launch_pass<BlockTeam>(job, number, queue, error));
+        else
+            TRY(launch_pass<WarpTeam>(job, number, queue, error));
     }
-    return cuda_launch("gains", pixel_kernel<false>, chunks, THREADS, 0, queue, error, job);
+    if (is_finished)
+        return STATUS_OK;
+    return cuda_launch("gains", finish_kernel, dim3(job.words.chunks, job.words.events * job.words.panels),
+                       THREADS, 0, queue, error, job);
 }

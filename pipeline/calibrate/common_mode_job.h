@@ -1,28 +1,35 @@
-/* What the two back ends' common-mode corrections share. Both work in the output: they subtract the
- * pedestals, correct the groups of each pass, and multiply by the factors. */
+/* What the two back ends' common-mode corrections share. Both subtract the pedestals, correct the groups of
+ * each pass, and multiply by the factors. */
 #pragma once
 
-#include <math.h>
-
 #include "pipeline/calibrate/frames.h"
+#include "pipeline/calibrate/median.h"
 
 /* Until the last step, the NaN with this highest of all keys stands for a pixel that takes no part. */
 #define COMMON_MODE_ABSENT_KEY 0xFFFFFFFFu
 
+/* In psana's order. */
+enum {
+    PASS_BANKS,
+    PASS_ROWS,
+    PASS_COLUMNS,
+    COMMON_MODE_PASSES,
+};
+
 /* Cuts a panel into groups of this shape, which are smaller at its edges. */
 struct common_mode_pass {
     uint32_t rows, cols;
-    uint32_t across, groups; /* in a row of groups, and in the panel */
+    uint32_t across, groups; /* in a row of groups, and in the panel; no groups if the pass is off */
     uint32_t least_pixels;
     float largest;
+    float *corrections; /* the GPU's: (frame, group) */
 };
 
 struct common_mode_job {
-    struct frames words;
+    struct frames words; /* images */
     const uint8_t *mask; /* (panel, pixels), or NULL */
     float *values;       /* (frame, padded pixels) */
-    uint32_t pass_count;
-    struct common_mode_pass passes[3];
+    struct common_mode_pass passes[COMMON_MODE_PASSES];
 };
 
 struct common_mode {
@@ -50,25 +57,15 @@ PORTABLE struct pixel_group common_mode_group(const struct frames *frames,
     return group;
 }
 
+PORTABLE uint32_t common_mode_group_of(const struct frames *frames, const struct common_mode_pass *pass,
+                                       uint32_t pixel)
+{
+    return pixel / frames->cols / pass->rows * pass->across + pixel % frames->cols / pass->cols;
+}
+
 PORTABLE float *common_mode_values(const struct common_mode_job *job, uint32_t frame)
 {
     return job->values + (size_t)frame * job->words.chunks * CHUNK_VALUES;
-}
-
-/* Keys are in the order of their values. */
-PORTABLE uint32_t common_mode_key(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits ^ (bits >> 31 ? 0xFFFFFFFFu : 0x80000000u);
-}
-
-PORTABLE float common_mode_value(uint32_t key)
-{
-    const uint32_t bits = key ^ (key >> 31 ? 0x80000000u : 0xFFFFFFFFu);
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
 }
 
 PORTABLE bool common_mode_key_is_nan(uint32_t key)
@@ -82,32 +79,47 @@ PORTABLE size_t common_mode_usual_index(const struct frames *words, uint32_t pan
            pixel;
 }
 
+PORTABLE bool common_mode_is_masked(const struct common_mode_job *job, uint32_t panel, uint32_t pixel)
+{
+    return job->mask && !job->mask[(size_t)panel * job->words.values + pixel];
+}
+
+PORTABLE bool common_mode_takes_part(const struct common_mode_job *job, uint32_t panel, uint32_t pixel,
+                                     uint32_t word)
+{
+    const struct calibration *table = &job->words.calibration;
+    const bool is_masked = common_mode_is_masked(job, panel, pixel);
+    return ((word & table->range_mask) >> table->range_shift == table->usual_code) & !is_masked;
+}
+
 /* The first step, in ADU. */
 PORTABLE float common_mode_start(const struct common_mode_job *job, uint32_t panel, uint32_t pixel,
                                  uint32_t word)
 {
     const struct calibration *table = &job->words.calibration;
-    if ((word & table->range_mask) >> table->range_shift != table->usual_code ||
-        (job->mask && !job->mask[(size_t)panel * job->words.values + pixel]))
-        return common_mode_value(COMMON_MODE_ABSENT_KEY);
-    return calibrate_adc((word & table->adc_mask) >> table->adc_shift,
-                         table->pedestals[common_mode_usual_index(&job->words, panel, pixel)], 1);
+    const float adu = calibrate_adc((word & table->adc_mask) >> table->adc_shift,
+                                    table->pedestals[common_mode_usual_index(&job->words, panel, pixel)], 1);
+    return common_mode_takes_part(job, panel, pixel, word) ? adu : median_value(COMMON_MODE_ABSENT_KEY);
 }
 
-/* What to subtract from a group. `middle` is the key of rank count / 2, and `below` the one before it. */
-PORTABLE float common_mode_correction(const struct common_mode_pass *pass, uint32_t count, uint32_t below,
-                                      uint32_t middle)
+/* Gives what to subtract from a group. */
+PORTABLE float common_mode_correction(const struct common_mode_pass *pass, float median)
 {
-    const float median = (common_mode_value(count % 2 ? middle : below) + common_mode_value(middle)) / 2;
     return fabsf(median) < pass->largest ? median : 0;
+}
+
+/* Arithmetic need not keep one NaN apart from another. */
+PORTABLE float common_mode_subtract(float value, float correction)
+{
+    return value == value ? value - correction : value;
 }
 
 /* The last step, in keV. */
 PORTABLE float common_mode_finish(const struct frames *words, uint32_t event, uint32_t panel, uint32_t pixel,
                                   float value)
 {
-    if (common_mode_key(value) == COMMON_MODE_ABSENT_KEY)
-        return frames_value(words, event, panel, pixel);
+    if (median_key(value) == COMMON_MODE_ABSENT_KEY)
+        return view_value(words, FRAMES_OF_WORDS, frames_view(words, event, panel), pixel);
     return calibration_settle_nan(value *
                                   words->calibration.factors[common_mode_usual_index(words, panel, pixel)]);
 }

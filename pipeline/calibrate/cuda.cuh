@@ -22,6 +22,25 @@ __device__ inline void load_floats(const float *from, float (&to)[GROUP_VALUES],
     }
 }
 
+/* A pair holds two words. */
+constexpr uint32_t BOTH_HALVES = 0x10001;
+
+/* Gives the bits in which the words' ranges differ from the usual one. */
+__device__ inline uint32_t switched_in_pair(const calibration &table, uint32_t pair)
+{
+    return (pair ^ (table.usual_code << table.range_shift) * BOTH_HALVES) & table.range_mask * BOTH_HALVES;
+}
+
+/* Under the exponent of the carrier the ADC field lands on the units, which is quicker than a conversion
+ * instruction. */
+__device__ inline float adc_in_pair(const calibration &table, uint32_t pair, bool second)
+{
+    const uint32_t carrier = (127 + 23 - table.adc_shift) << 23;
+    return __uint_as_float(
+               __byte_perm(pair & table.adc_mask * BOTH_HALVES, carrier, second ? 0x7632 : 0x7610)) -
+           __uint_as_float(carrier);
+}
+
 /* One thread's pixels. Their constants are four times the size of a frame's words, so the usual range's stay
  * in registers while the thread walks through the frames of a batch. */
 class Calibrator
@@ -38,27 +57,18 @@ class Calibrator
         may_give_nan = !(sum < 0x1p100f);
     }
 
-    /* `pairs` holds two words each. */
     __device__ void operator()(const uint32_t (&pairs)[GROUP_VALUES / 2], float (&values)[GROUP_VALUES])
     {
-        const uint32_t usual = (table.usual_code << table.range_shift) * BOTH_HALVES;
-        uint32_t unusual = 0;
+        uint32_t switched = 0;
 #pragma unroll
         for (uint32_t pair : pairs)
-            unusual |= pair ^ usual;
-        bool rare = (unusual & table.range_mask * BOTH_HALVES) || may_give_nan;
+            switched |= switched_in_pair(table, pair);
+        const bool rare = switched || may_give_nan;
         if (rare)
-            load_switched(pairs, usual);
-
-        /* Under the exponent of this float the ADC field lands on the units, which is quicker than a
-         * conversion instruction. */
-        const uint32_t carrier = (127 + 23 - table.adc_shift) << 23;
+            load_switched(pairs);
 #pragma unroll
-        for (int i = 0; i < GROUP_VALUES; i++) {
-            uint32_t bits =
-                __byte_perm(pairs[i / 2] & table.adc_mask * BOTH_HALVES, carrier, i % 2 ? 0x7632 : 0x7610);
-            values[i] = (__uint_as_float(bits) - __uint_as_float(carrier) - pedestals[i]) * factors[i];
-        }
+        for (int i = 0; i < GROUP_VALUES; i++)
+            values[i] = (adc_in_pair(table, pairs[i / 2], i % 2) - pedestals[i]) * factors[i];
 
         if (rare) {
 #pragma unroll
@@ -69,8 +79,6 @@ class Calibrator
     }
 
   private:
-    static constexpr uint32_t BOTH_HALVES = 0x10001;
-
     __device__ void load_usual()
     {
         load_floats(table.pedestals + table.usual_code * table.plane + first, pedestals, gap);
@@ -79,12 +87,11 @@ class Calibrator
 
     /* Into the same registers, so that all these loads are under way together. A warp seldom has switched
      * pixels in more than one or two of its fours, and passes over the others. */
-    __device__ void load_switched(const uint32_t (&pairs)[GROUP_VALUES / 2], uint32_t usual)
+    __device__ void load_switched(const uint32_t (&pairs)[GROUP_VALUES / 2])
     {
 #pragma unroll
         for (int four = 0; four < GROUP_VALUES; four += 4) {
-            if (!(((pairs[four / 2] ^ usual) | (pairs[four / 2 + 1] ^ usual)) &
-                  table.range_mask * BOTH_HALVES))
+            if (!(switched_in_pair(table, pairs[four / 2]) | switched_in_pair(table, pairs[four / 2 + 1])))
                 continue;
 #pragma unroll
             for (int i = four; i < four + 4; i++) {

@@ -20,12 +20,17 @@ struct FrameGrid {
 
 /* Long runs save reading the constants again, so they are cut only to give each multiprocessor a few blocks.
  */
-inline FrameGrid frame_grid(const frames &batch)
+inline FrameGrid frame_grid(const frames &batch, uint32_t blocks_of_panel)
 {
     constexpr uint32_t ENOUGH_BLOCKS = 1024;
-    const uint32_t runs = std::max(1u, ENOUGH_BLOCKS / (batch.chunks * batch.panels));
+    const uint32_t runs = std::max(1u, ENOUGH_BLOCKS / (blocks_of_panel * batch.panels));
     const uint32_t length = (batch.events + runs - 1) / runs;
-    return {dim3(batch.chunks, batch.panels, (batch.events + length - 1) / length), length};
+    return {dim3(blocks_of_panel, batch.panels, (batch.events + length - 1) / length), length};
+}
+
+inline FrameGrid frame_grid(const frames &batch)
+{
+    return frame_grid(batch, batch.chunks);
 }
 
 /* Puts a run's words in the order of its pixels. */

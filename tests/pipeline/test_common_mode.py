@@ -38,7 +38,7 @@ def reference(words, constants, bank, mode, largest, least):
 
 def awkward_input(folder, events=2, shape=TINY_PANEL):
     """Two panels with offsets on either side of 30, and from no usable pixels to all. The second has
-    whole pedestals, which give ties, and some that are not finite."""
+    whole pedestals, which give ties, and some that are not finite. One row has values of every size."""
     rng = np.random.default_rng(6)
     size = (events, 2, *shape)
     offsets = rng.normal(0, 20, (*size[:3], 1)) + rng.normal(0, 20, (events, 2, 1, shape[1]))
@@ -47,6 +47,12 @@ def awkward_input(folder, events=2, shape=TINY_PANEL):
     pedestals = np.float32(rng.normal(2500, 1, (3, 2, *shape)))
     pedestals[:, 1] = 2500
     pedestals[0, 1, 30, 100], pedestals[0, 1, 3, 70:73], pedestals[0, 1, 5, 70] = np.nan, np.inf, -np.inf
+    pedestals[0, 1, 8, 48:], pedestals[0, 1, 9, 48::2], pedestals[0, 1, 10, 48::2] = np.inf, -np.inf, np.inf
+    pedestals[0, 1, 10, 49::2] = -np.inf
+    pedestals[0, 0, 12], words[:, 0, 12] = (
+        rng.normal(0, 1, shape[1]) * 10.0 ** rng.integers(-44, 3, shape[1]),
+        0,
+    )
     constants = {
         "pedestals": pedestals,
         "pixel_gain": np.float32(rng.choice([0, 41, 39.5, -1.4], pedestals.shape)),
@@ -102,17 +108,25 @@ def test_counts_and_the_limit_at_their_edges(tmp_path, backend, parameters, bank
     assert run(tmp_path / "run", codec="calib", backend=backend, **source)["max_error"] == 0
 
 
-@pytest.mark.parametrize(
-    ("shape", "bank", "least"),
-    [(TINY_PANEL, (16, 24), 10), (TINY_PANEL, (2, 3), 0), ((45, 1100), (40, 1100), 10)],
-    ids=["uneven banks", "small banks", "banks and rows beyond the registers"],
-)
-def test_the_pipeline_equals_golden_on_awkward_frames(tmp_path, backend, shape, bank, least):
+SHAPES = {
+    "uneven banks": (TINY_PANEL, (16, 24), 7, 10),
+    "small banks": (TINY_PANEL, (2, 3), 7, 0),
+    "banks and rows beyond the registers": ((45, 1100), (40, 1100), 7, 10),
+    "short lines of fours": ((37, 132), (16, 24), 7, 10),
+    "long lines of fours": ((260, 264), (250, 256), 3, 10),
+    "only rows of fours": ((37, 132), (16, 64), 5, 10),
+    "only columns of fours": ((37, 132), (37, 132), 2, 0),
+    "rows of fours and longer columns": ((270, 104), (270, 48), 3, 10),
+}
+
+
+@pytest.mark.parametrize(("shape", "bank", "mode", "least"), SHAPES.values(), ids=SHAPES)
+def test_the_pipeline_equals_golden_on_awkward_frames(tmp_path, backend, shape, bank, mode, least):
     detector = tiny_with_bank(tmp_path, bank)
     sized = detector.read_text().replace("rows: 37\ncols: 131", f"rows: {shape[0]}\ncols: {shape[1]}")
     detector.write_text(sized)
     files = awkward_input(tmp_path, 5, shape)[2]
-    options = {"detector": detector, "common_mode": f"7,7,30,{least}", "batch": 3, **files}
+    options = {"detector": detector, "common_mode": f"7,{mode},30,{least}", "batch": 3, **files}
     result = run(tmp_path / "run", codec="calib", backend=backend, **options)
     assert (result["ledger"]["written"], result["max_error"]) == (5, 0)
 
