@@ -89,7 +89,7 @@ PORTABLE bool median_is_too_large(const struct median_search *search)
 
 PORTABLE bool median_wants_probe(const struct median_search *search)
 {
-    return !median_is_enclosed(search) & !median_is_too_large(search);
+    return !(median_is_enclosed(search) | median_is_too_large(search));
 }
 
 /* These two only choose pivots, so a GPU may take its quickest instructions. */
@@ -146,9 +146,9 @@ PORTABLE bool median_conclude(struct median_search *search, float least, float g
 {
     const bool is_enclosed = median_is_enclosed(search);
     const bool only_least = is_enclosed ? search->low_miss == -0.5f : search->low >= search->largest;
-    const bool only_greatest = !only_least & (!is_enclosed | (search->high_miss == 0.5f));
+    const bool only_greatest = !only_least && (!is_enclosed || search->high_miss == 0.5f);
     search->median = ((only_greatest ? greatest : least) + (only_least ? least : greatest)) / 2;
-    if (!median_wants_probe(search) | (least == greatest))
+    if (!median_wants_probe(search) || least == greatest)
         return true;
     search->low = least;
     search->high = median_value(median_key(greatest) + 1);
