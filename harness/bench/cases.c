@@ -14,8 +14,8 @@ enum {
     FEWEST_EVENTS = 64,
 };
 
-/* Raw bytes for a case: a second or two on a GPU, and many times what its buffers hold. */
-static const double path_bytes[PATHS] = {1e12, 8e10, 2e9};
+/* Raw bytes for a case: about half a second on a GPU, and more than twice what its buffers hold. */
+static const double path_bytes[PATHS] = {5e11, 3e10, 2e9};
 
 struct session {
     struct trials *trials;
