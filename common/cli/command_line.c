@@ -11,6 +11,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/cli/help.h"
+#include "common/detector/detector.h"
+#include "common/link/datadev.h"
 #include "common/reduction/plug_in.h"
 
 #define STACK_BYTES (4 * MIB)
@@ -203,6 +205,23 @@ static enum status check_plug_in_use(const struct options *options, const struct
     return STATUS_OK;
 }
 
+/* A listed card that no panel takes would be passed over in silence, and its pixels lost. */
+static enum status count_panels_by_cards(struct options *options, struct error *error)
+{
+    const uint32_t cards = datadev_count_listed(options->scenario.link.card.paths);
+    uint64_t *panels = &options->scenario.detector.panels;
+    if (cards > DETECTOR_MAX_PANELS)
+        return FAIL(error, STATUS_BAD_INPUT, "%u cards are listed, and a detector has at most %d panels",
+                    cards, DETECTOR_MAX_PANELS);
+    if (*panels && *panels < cards)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%u cards are listed, and --panels is %u; list one for each panel", cards,
+                    (unsigned)*panels);
+    if (!*panels && cards > 1)
+        *panels = cards;
+    return STATUS_OK;
+}
+
 static enum status parse(const struct command *command, int argc, char **argv, struct options *options,
                          struct error *error)
 {
@@ -237,6 +256,7 @@ static enum status parse(const struct command *command, int argc, char **argv, s
     for (size_t i = 0; i < COUNT_OF(alternatives); i++)
         TRY(choose_between(options, alternatives[i], &flags, error));
     TRY(check_plug_in_use(options, &flags, error));
+    TRY(count_panels_by_cards(options, error));
     /* Else the user would count on a bound that nothing keeps. A saved scenario has the key whatever its
      * codec. */
     const enum codec codec = options->scenario.reduce.codec;

@@ -73,6 +73,14 @@ void datadev_list_present(char list[DATADEV_LIST_BYTES])
     globfree(&found);
 }
 
+uint32_t datadev_count_listed(const char *list)
+{
+    uint32_t count = 0;
+    for (; *(list += strspn(list, ", ")); list += strcspn(list, ", "))
+        count++;
+    return count;
+}
+
 bool datadev_is_listed_twice(const struct datadev *card, const char *list)
 {
     unsigned count = 0;

@@ -114,6 +114,7 @@ void datadev_close(struct datadev *card);
 /* The list has the paths of this host's cards, or of those that `beamrig card exec` serves in their place. */
 void datadev_list_present(char list[DATADEV_LIST_BYTES]);
 
+uint32_t datadev_count_listed(const char *list);
 bool datadev_is_listed_twice(const struct datadev *card, const char *list);
 
 /* This reads LANE.VC. */

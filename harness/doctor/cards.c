@@ -95,14 +95,6 @@ static void check_card(struct doctor *doctor, const char *list, uint32_t panel)
     real_card_close(&real);
 }
 
-static uint32_t items_in(const char *list)
-{
-    uint32_t count = 1;
-    for (; *list; list++)
-        count += *list == ',';
-    return count;
-}
-
 void doctor_check_cards(struct doctor *doctor)
 {
     const struct scenario *scenario = doctor->scenario;
@@ -114,7 +106,8 @@ void doctor_check_cards(struct doctor *doctor)
                     "there is no " DATADEV_PREFIX "*");
         return;
     }
-    const uint64_t count = *named ? max_u64(scenario->detector.panels, items_in(named)) : items_in(present);
+    const uint64_t count = *named ? max_u64(scenario->detector.panels, datadev_count_listed(named))
+                                  : datadev_count_listed(present);
     for (uint32_t panel = 0; panel < count; panel++)
         check_card(doctor, *named ? named : present, panel);
 }
