@@ -135,6 +135,7 @@ static enum status publish_faulty(struct emulator *emulator, const struct fault 
     const struct fibre *fibre = &emulator->fibre;
     struct sequence *sequence = &emulator->sequence;
     fault_mark(emulator->planter, fault, fibre->shape, descriptor);
+    emulator->counts->fault_pulse = timing_pulse_id(&descriptor->header);
     sequence->timing.counter = descriptor->header.counter;
     sequence->is_tight = fault->kind == FAULT_TIGHT_DISABLE;
     if (fault_changes_pixels(fault->kind)) {
@@ -354,15 +355,27 @@ bool emulator_lost_reader(const struct emulator *emulator)
     return emulator->reader == READER_STARTING && (emulator->gave_up || fibre_peer_gone(&emulator->fibre));
 }
 
-void emulator_reset(struct emulator *emulator)
+static void forget_run(struct emulator *emulator)
 {
     sequence_reset(&emulator->sequence, emulator->counts->sent);
     emulator->has_late = false;
 }
 
+/* The observer alone is told, so that a run's lack of EndRun can be told from a reader's loss of it. */
+enum status emulator_reset(struct emulator *emulator, struct error *error)
+{
+    struct sequence before = emulator->sequence;
+    forget_run(emulator);
+    if (before.state == STATE_UNCONFIGURED || !emulator->observer.transition)
+        return STATUS_OK;
+    struct timing_header header = sequence_transition(&before, state_rows[before.state].leave);
+    header.pulse_and_control = timing_pulse_id(&header) | (uint64_t)TRANSITION_RESET << 56;
+    return emulator->observer.transition(emulator->observer.context, &header, error);
+}
+
 void emulator_release_reader(struct emulator *emulator, bool by_force)
 {
-    emulator_reset(emulator);
+    forget_run(emulator);
     emulator->gave_up = false;
     if (by_force)
         fibre_dismiss(&emulator->fibre);

@@ -23,6 +23,7 @@ struct emulator_counts {
     uint64_t worst_delay; /* of a paced trigger behind its deadline, ns */
     uint64_t pause_depth;
     uint64_t faults;       /* that have struck */
+    uint64_t fault_pulse;  /* the pulse ID of the last of those */
     uint64_t readers_lost; /* by a steered emulator, between Configure and Unconfigure */
     uint64_t orphaned;     /* of the withheld: as dead time of those readers */
 };
@@ -95,7 +96,7 @@ bool emulator_lost_reader(const struct emulator *emulator);
 
 /* These go back to the state before Configure. The second also lets the reader go, and with `by_force` tells
  * it so. */
-void emulator_reset(struct emulator *emulator);
+enum status emulator_reset(struct emulator *emulator, struct error *error);
 void emulator_release_reader(struct emulator *emulator, bool by_force);
 
 /* The caller has changed the schedule's rate. */

@@ -168,10 +168,8 @@ static enum status make_transition(struct steering *steering, struct call *call,
     const enum transition transition = call->order.transition;
     if (transition == TRANSITION_DISABLE || transition == TRANSITION_RESET)
         end_triggers(steering, STATUS_HOST, "another call ended the triggers before the last");
-    if (transition == TRANSITION_RESET) {
-        emulator_reset(steering->emulator);
-        return STATUS_OK;
-    }
+    if (transition == TRANSITION_RESET)
+        return emulator_reset(steering->emulator, error);
     TRY(send_transition(steering, transition, error));
     if (transition != TRANSITION_ENABLE)
         return STATUS_OK;

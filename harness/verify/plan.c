@@ -167,6 +167,8 @@ static enum status reach_transition(struct verifier *verifier, const struct xtc2
     for (; !*sent && check->next_transition < verifier->info.transitions; check->next_transition++) {
         struct transition_row row;
         TRY(golden_read_transition(verifier->golden, check->next_transition, &row, verifier->error));
+        if (row.transition == TRANSITION_RESET && event->transition == TRANSITION_CONFIGURE)
+            continue;
         *sent = row.timestamp == event->timestamp && row.transition == event->transition;
         if (!*sent && row.timestamp >= event->timestamp)
             break;
@@ -245,6 +247,15 @@ static enum status report_strays(struct verifier *verifier, const char *inner)
             verifier_fail(verifier, "stray", NO_EVENT, "%s belongs to no stream of the run", path);
     }
     free((void *)entries);
+    return STATUS_OK;
+}
+
+enum status plan_check_reset(struct verifier *verifier, bool *was_reset)
+{
+    struct transition_row row = {0};
+    if (verifier->plan.next_transition < verifier->info.transitions)
+        TRY(golden_read_transition(verifier->golden, verifier->plan.next_transition, &row, verifier->error));
+    *was_reset = row.transition == TRANSITION_RESET;
     return STATUS_OK;
 }
 

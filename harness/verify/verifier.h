@@ -187,6 +187,8 @@ enum status plan_check_configure(struct verifier *verifier, const struct xtc2_ev
 enum status plan_check_event(struct verifier *verifier, const struct xtc2_event *event, uint64_t index);
 
 /* Notes the files that belong to a run beside its streams. */
+/* Call this at the end of a run's files. A reset leaves them without EndRun. */
+enum status plan_check_reset(struct verifier *verifier, bool *was_reset);
 enum status plan_check_end_run(struct verifier *verifier);
 
 /* Once all runs have been read, this reports those that are missing, and XTC2 files that are part of none. */

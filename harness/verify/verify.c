@@ -169,7 +169,12 @@ static enum status check_run(struct verifier *verifier, bool *is_whole)
             verifier->error->message[0] = '\0';
             return STATUS_OK;
         }
-        if (ends_early)
+        bool was_reset = false;
+        if (ends_early && !event)
+            TRY(plan_check_reset(verifier, &was_reset));
+        if (was_reset)
+            verifier->error->message[0] = '\0';
+        else if (ends_early)
             verifier_absorb(verifier, "order", NO_EVENT, STATUS_WRONG_DATA);
         if (!event)
             break;

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import shutil
 import signal
 import socket
 import subprocess
@@ -162,7 +163,19 @@ def test_a_reset_sends_nothing_and_a_signal_closes_the_run(steered):
     steered.emulator.terminate()
     assert (steered.emulator.wait(60), reader.wait(60)) == (4, 0)
     assert "run 1 has no EndRun" in reader.stdout.read()
-    steered.verify("xtc", status=1)
+    assert "5 sent = 5 written" in steered.verify("xtc")
+    # The second run did get its EndRun, of 24 bytes.
+    second = steered.folder / "xtc/beamrig-r0002-s000-c000.xtc2"
+    whole = second.read_bytes()
+    second.write_bytes(whole[:-24])
+    assert "without EndRun" in steered.verify("xtc", status=1)
+    second.write_bytes(whole)
+    # After a reader's death Configure comes next too, but there was no reset.
+    with h5py.File(shutil.copy(steered.golden, steered.folder / "died.h5"), "r+") as golden:
+        services = golden["transitions/service"]
+        services[list(services).index(1)] = 2
+    done = beamrig("verify", steered.folder / "xtc", golden=steered.folder / "died.h5", status=1)
+    assert "without EndRun" in done.stdout
     for path in (steered.folder / "xtc").rglob("*-r0001-*"):
         path.unlink()
     assert "3 sent = 3 written" in steered.verify("xtc", configuration=2)
