@@ -2,6 +2,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/stop.h"
+#include "common/base/text.h"
 #include "common/cli/help.h"
 #include "common/io/json_file.h"
 #include "common/link/packets/packet.h"
@@ -81,12 +82,27 @@ static enum status take_share(struct drp *program, const struct options *options
     return STATUS_OK;
 }
 
+/* Whoever runs drp-gpu by hand has no verdict that would tell of lost and damaged frames. */
+static void tell_counters(json_t *counters)
+{
+    char text[256] = "";
+    for (void *at = json_object_iter(counters); at; at = json_object_iter_next(counters, at)) {
+        const json_int_t count = json_integer_value(json_object_iter_value(at));
+        if (count)
+            text_append(text, sizeof text, "%s%" JSON_INTEGER_FORMAT " %s", text[0] ? ", " : "", count,
+                        json_object_iter_key(at));
+    }
+    if (text[0] && !process_has_our_parent())
+        log_line("not every frame came whole and in order: counted %s", text);
+}
+
 static enum status record(struct drp *program, const struct pipeline_run *run, struct error *error)
 {
     enum status status = pipeline_serve(run, &program->stats, error);
     json_t *figures = status ? NULL : pipeline_stats_to_json(&program->stats);
     if (program->front_end->finish)
         status = program->front_end->finish(program->front_end_state, status, figures, error);
+    tell_counters(json_object_get(figures, "counters"));
     /* A run can tell from the packets' counts whether the link or a busy host lost them. */
     const bool parent_judges = program->front_end == &packet_front_end && process_has_our_parent();
     if (!status && program->stats.flow.loss.message[0] && !parent_judges)

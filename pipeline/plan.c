@@ -70,7 +70,7 @@ struct pipeline_run pipeline_run_of(const struct scenario *scenario)
         .first_run = XTC2_RUN,
         .asked_panels = (uint32_t)scenario->detector.panels,
         .asked_streams = (uint32_t)scenario->streams,
-        .plants_teb_timeout = fault_requests_signs(&scenario->faults) & DAMAGE_TIMED_OUT,
+        .planted_signs = fault_requests_signs(&scenario->faults),
         .from = "",
     };
 }

@@ -7,6 +7,7 @@
 #include "common/link/fibre.h"
 #include "common/reduction/settings.h"
 #include "common/reduction/trigger.h"
+#include "common/xtc2/format.h"
 #include "pipeline/teb/ranks.h"
 
 struct pipeline_run {
@@ -20,9 +21,9 @@ struct pipeline_run {
     uint64_t seed;
     uint32_t first_run;                   /* the number of the first that is recorded */
     uint32_t asked_panels, asked_streams; /* or 0 */
-    bool plants_teb_timeout;
-    const char *from;          /* as the option */
-    const char *scenario_path; /* or NULL */
+    unsigned planted_signs;               /* of the faults that the user has announced */
+    const char *from;                     /* as the option */
+    const char *scenario_path;            /* or NULL */
 
     const struct detector *detector;
     const struct trigger_settings *trigger;
@@ -49,7 +50,7 @@ static inline bool run_lists_peaks(const struct pipeline_run *run)
 static inline bool run_uses_teb(const struct pipeline_run *run)
 {
     return run->trigger->kind != TRIGGER_NONE || run->teb->latency + run->teb->jitter > 0 ||
-           run->plants_teb_timeout;
+           run->planted_signs & DAMAGE_TIMED_OUT;
 }
 
 /* Tells whether prescaled events need their raw words besides the codec's stream. */

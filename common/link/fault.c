@@ -137,7 +137,8 @@ unsigned fault_requests_signs(const struct fault_requests *requests)
 {
     unsigned signs = 0;
     for (size_t i = 0; i < requests->count; i++)
-        signs |= fault_rows[requests->items[i].kind].signs;
+        signs |=
+            fault_signs(&(struct fault){.kind = requests->items[i].kind, .panel = requests->items[i].panel});
     return signs;
 }
 

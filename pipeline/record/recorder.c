@@ -23,9 +23,10 @@ struct stream {
     uint64_t run_written_events; /* of all streams */
     struct spool *spool;         /* or NULL */
 
-    bool has_configured;                   /* the sink */
-    uint64_t run_events, run_whole_events; /* of all streams */
-    uint64_t uncounted_bytes;              /* of events, since the last flush */
+    bool has_configured;                     /* the sink */
+    uint64_t run_events, run_whole_events;   /* of all streams */
+    uint64_t run_unannounced, run_overflows; /* events with damage that --fault does not explain */
+    uint64_t uncounted_bytes;                /* of events, since the last flush */
 
     pthread_t thread;
     bool running;
@@ -103,8 +104,16 @@ static void judge_run(struct stream *stream, uint32_t number)
     struct error loss;
     error_format(&loss, "all %" PRIu64 " events of run %u are damaged; is --detector right?",
                  stream->run_events, number);
-    if (stream->run_events && !stream->run_whole_events)
+    if (stream->run_events && !stream->run_whole_events && stream->run_unannounced)
         note_loss(stream, &loss);
+    /* SLAC's pipeline aborts at the first, since it means that the buffers are too small. */
+    error_format(&loss,
+                 "%" PRIu64 " of the %" PRIu64 " events of run %u overflowed the card's buffers, and have "
+                 "no pixels; is --detector right? A test announces that with --fault oversize@N",
+                 stream->run_overflows, stream->run_events, number);
+    if (stream->run_overflows && stream->recorder->run->link->card.paths[0])
+        note_loss(stream, &loss);
+    stream->run_unannounced = stream->run_overflows = 0;
     stream->run_events = stream->run_whole_events = 0;
 }
 
@@ -135,7 +144,10 @@ static enum status put(void *context, const struct encoded_event *event, bool ho
         note_loss(stream, &(struct error){.message = "events have come outside a run, and are not recorded"});
         return STATUS_OK;
     }
+    const unsigned unannounced = arrival->damage & ~stream->recorder->run->planted_signs;
     stream->run_events++;
+    stream->run_unannounced += unannounced != 0;
+    stream->run_overflows += (unannounced & DAMAGE_TRUNCATED) != 0;
     stream->run_whole_events += arrival->has_pixels && !(arrival->damage & DAMAGE_MISSING_DATA);
     TRY(holds_pixels ? stream->recorder->sink->event(stream->sink_state, writer, event, error)
                      : output_copy(&writer->data, event->head, event->head_bytes, error));

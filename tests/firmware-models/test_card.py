@@ -169,13 +169,16 @@ def test_a_fed_card_takes_the_models_faults(tmp_path, backend, cards, paths, sai
     golden, xtc = tmp_path / "golden.h5", tmp_path / "xtc"
     kinds = ["oversize", "dma-error", "stall", "truncate", "drop", "duplicate", "header-error"]
     faults = ",".join(f"{kind}@{3 + 5 * number}" for number, kind in enumerate(kinds))
-    words = flags(detector=SOURCE["detector"], panels=2, card=paths, codec="pack", backend=backend, out=xtc)
+    words = flags(detector=SOURCE["detector"], card=paths, codec="pack", backend=backend, out=xtc)
+    assert "2 cards are listed" in served(cards, DRP_GPU, *words, "--panels", "1", status=2).stderr
+    words += ["--fault", "oversize@3"]
     done = served(
         {**SOURCE, **cards, "panels": 2, "fault": faults, "readout_group": 5, "golden": golden},
         DRP_GPU,
         *words,
     )
     assert said in done.stderr
+    assert "counted 6 dma_errors, 2 header_errors, 1 counter_jumps, 1 duplicates" in done.stderr
     beamrig("verify", xtc, golden=golden)
     assert {datagram.env & 0xFFFF for datagram in xtc_files.read(xtc / xtc_files.FIRST_CHUNK)} == {1 << 5}
 
@@ -188,7 +191,7 @@ def test_the_pieces_of_a_long_frame_are_not_taken_for_frames(tmp_path, buffer_by
     frames[4] += pixels * 130
     frames = [Tail(pixels)] * (buffer_bytes == 4096) + frames
     cards = {"host_buffer_bytes": buffer_bytes}
-    feed(tmp_path, frames, card_options=cards, detector=SOURCE["detector"], route="host")
+    feed(tmp_path, frames, card_options=cards, detector=SOURCE["detector"], route="host", status=1)
     events = xtc_files.events(xtc_files.read(tmp_path / "xtc" / xtc_files.FIRST_CHUNK))
     assert [(event.root.damage, pixels in bytes(event)) for event in events] == [(1, False), (0, True)]
 

@@ -83,3 +83,17 @@ def test_a_reset_ends_a_run_and_the_next_has_the_new_configure(tmp_path):
 )
 def test_what_records_no_pixels_does_not_end_well(tmp_path, cards, said):
     assert said in feed(tmp_path, *cards, detector=TINY, status=1)
+
+
+def test_one_overflow_does_not_end_well_and_costs_only_its_event(tmp_path):
+    sent = frames(SESSION)
+    sent[4] += bytes(1 << 16)
+    assert "1 of the 2 events of run 1 overflowed" in feed(tmp_path, sent, detector=TINY, status=1)
+    assert recorded(tmp_path) == {(1, 0): WHOLE}
+
+
+@pytest.mark.parametrize("fault", ["truncate@1", "drop@1:1"])
+def test_a_planted_fault_may_take_a_runs_only_event(tmp_path, fault):
+    beamrig(
+        "run", detector=TINY, panels=2, events=2, runs=2, fault=fault, no_report=True, out=tmp_path / "run"
+    )
