@@ -219,7 +219,8 @@ static enum status repeat_night(const struct options *given, const char *out, st
     }
     free((void *)entries);
     TRY(status);
-    printf("%d of %d runs gave the same bytes and verdict\n", same, count);
+    printf("%d of %d runs gave the same %s and verdict\n", same, count,
+           given->scenario.pipeline[0] ? "bytes or contents," : "bytes");
     return same && same == count ? STATUS_OK : STATUS_WRONG_DATA;
 }
 

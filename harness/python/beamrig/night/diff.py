@@ -30,6 +30,12 @@ def expected_of(a: Run, b: Run) -> dict[str, Expected]:
     return expected
 
 
+def hashed(*runs: Run) -> str:
+    """What the hashes stand for: another pipeline's bytes vary, so its files count by their contents."""
+    kinds = {any(trait.startswith("pipeline ") for trait in run.traits) for run in runs}
+    return "bytes or contents" if len(kinds) > 1 else "contents" if True in kinds else "bytes"
+
+
 def compare_runs(a: Run, b: Run) -> Iterator[Finding]:
     for text in changes(a.options, b.options):
         yield Finding("option", text, counts=False)
@@ -37,9 +43,11 @@ def compare_runs(a: Run, b: Run) -> Iterator[Finding]:
         yield Finding("input", f"{name} has changed", counts=False)
     if (a.backend, b.backend) == ("cuda", "cpu"):
         yield Finding("back end", "cuda -> cpu")
-    if differing := [name for name in {**a.files, **b.files} if a.files.get(name) != b.files.get(name)]:
+    if hashed(a) != hashed(b):
+        yield Finding("files", f"the first is hashed by its {hashed(a)}, the second by its {hashed(b)}")
+    elif differing := [name for name in {**a.files, **b.files} if a.files.get(name) != b.files.get(name)]:
         known = bool(a.files and b.files)
-        yield Finding("bytes", f"differ in {some(differing)}" if known else "only one has hashes", known)
+        yield Finding(hashed(a), f"differ in {some(differing)}" if known else "only one has hashes", known)
     for figure, verdict, text in figures.compare(expected_of(a, b), b.figures):
         # Whether a single run has a rate depends on how long it took.
         untimed = figure not in b.figures and figures.kind_of(figure).better
@@ -93,6 +101,7 @@ def read_run(folder: Path) -> StoredRun:
         lines = read_regular(folder / "scenario.yaml").decode().splitlines()
         run = Run(
             {key: text for key, _, text in (line.partition(": ") for line in lines)},
+            traits=[f"pipeline {origin['pipeline']}"] if "pipeline" in origin else [],
             figures={name: [value] for name, value in figures.of_result(result, timed).items()},
             files=result.get("files", {}),
             inputs=results.inputs_of(result),
@@ -138,12 +147,13 @@ def diff(first: Path, second: Path) -> tuple[list[str], bool]:
         findings, pairs = list(compare_stored_runs(one, two)), [(one.run, two.run)]
     equal = sum(bool(x.files) and x.files == y.files for x, y in pairs)
     compared = sum(len(x.figures.keys() & y.figures.keys()) for x, y in pairs)
+    files = hashed(*(run for pair in pairs for run in pair))
     differ = any(finding.counts for finding in findings)
     if not (differ or equal or compared):
         why = "".join(f"\n{finding.label:<12}{finding.text}" for finding in findings)
-        raise InputError(f"{first} and {second} have no bytes or figures in common to compare{why}")
+        raise InputError(f"{first} and {second} have no {files} or figures in common to compare{why}")
     return [
         *(f"{finding.label:<12}{finding.text}" for finding in findings),
-        f"{'compared':<12}{compared} figures; the same bytes in {equal} of {len(pairs)} runs",
+        f"{'compared':<12}{compared} figures; the same {files} in {equal} of {len(pairs)} runs",
         "DIFFERENT" if differ else "SAME",
     ], differ
