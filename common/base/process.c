@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -133,6 +134,9 @@ static bool set_surroundings(const struct process *process)
     for (char *const *setting = process->environment; setting && *setting; setting++)
         if (putenv(*setting))
             return false;
+    struct rlimit locks;
+    if (process->lock_limit && !getrlimit(RLIMIT_LOCKS, &locks))
+        setrlimit(RLIMIT_LOCKS, &(struct rlimit){process->lock_limit, locks.rlim_max});
     return (!process->folder || !chdir(process->folder)) && (!process->leads_group || !setpgid(0, 0));
 }
 

@@ -39,6 +39,7 @@ struct process {
     int channel;        /* Unless 0, this becomes its standard input, and it prints to our standard error. */
     const char *folder; /* Unless NULL, it runs there. */
     char *const *environment; /* Unless NULL, it gets these NAME=VALUE too. */
+    uint64_t lock_limit;      /* Unless 0, this becomes its RLIMIT_LOCKS, if the hard limit allows. */
     bool leads_group; /* What it starts is killed when it ends, and a terminal signals none of them. */
 
     pid_t id; /* This is 0 once it has ended. */

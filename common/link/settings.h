@@ -82,6 +82,7 @@ struct link_settings {
     enum link_kind kind;
     bool is_named;
     double peer_timeout;
+    bool peer_timeout_is_named;
     struct card_settings card;
     struct packet_settings packets;
 };

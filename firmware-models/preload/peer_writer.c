@@ -94,6 +94,7 @@ static bool move_piece(const struct peer_writer *writer)
         dma->header.status &= DMA_OVERFLOW;
     else
         return false;
+    state->pulse_taken = max_u64(state->pulse_taken, piece->pulse_id);
     state->gpu.is_in_frame = piece->flags & DATADEV_CONTINUES;
     if (dma->header.bytes)
         dma->header.status |= piece->error | dma_user_bytes(piece->flags);

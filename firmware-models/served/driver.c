@@ -20,6 +20,7 @@ long served_read(struct served_card *card, uint32_t handle, struct datadev_read 
         struct served_buffer *buffer = &card->state->buffers[index];
         struct datadev_read *record = &records[count];
         bool fits = !record->data || record->room >= buffer->bytes;
+        card->state->pulse_taken = max_u64(card->state->pulse_taken, buffer->pulse_id);
         record->destination = buffer->destination;
         record->flags = buffer->flags;
         record->index = index;

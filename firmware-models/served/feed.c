@@ -43,6 +43,7 @@ static bool pass_on(const struct served_feed *feed, const struct fibre_descripto
             .flags = DATADEV_START_OF_FRAME,
             .bytes = (uint32_t)min_u64(bytes, room),
             .error = descriptor->planted.bus_error ? DMA_SLAVE_ERROR : 0,
+            .pulse_id = timing_pulse_id(&descriptor->header),
         };
         served_push(card, &state->inbound, index);
     }

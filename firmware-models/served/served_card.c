@@ -146,6 +146,7 @@ static bool deliver_to_host(struct served_card *card, uint32_t index, struct ser
                      (is_last ? frame->flags & ~0xFFu : DATADEV_CONTINUES),
             .bytes = is_last ? left : state->settings.buffer_bytes,
             .error = is_last ? frame->error : 0,
+            .pulse_id = frame->pulse_id,
         };
         memcpy(served_buffer(card, buffer), served_buffer(card, index) + frame->delivered,
                state->buffers[buffer].bytes);

@@ -57,6 +57,7 @@ struct served_state {
     struct served_settings settings;
     struct card_model model;
     uint32_t complaints;
+    uint64_t pulse_taken; /* the highest pulse ID that a program has read, or got into a GPU buffer */
     /* SLAC's DAQ frees buffers that are free, just before it turns writing off. So that complaint waits here,
      * and is made only if a frame comes first. */
     struct error held_complaint;
@@ -66,6 +67,7 @@ struct served_state {
         uint32_t holder; /* the handle that has it by index, or 0 */
         uint32_t destination, flags, bytes, error;
         uint32_t delivered; /* bytes of an inbound frame that the driver's buffers have taken */
+        uint64_t pulse_id;  /* of a frame from the fibre */
     } buffers[SERVED_BUFFERS];
     struct buffer_queue free_tx, free_rx, free_fibre;
     struct buffer_queue inbound; /* has come in over the fibre, and waits for a buffer */

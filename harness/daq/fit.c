@@ -82,10 +82,7 @@ enum status description_fit_scenario(const struct description *description, stru
             return FAIL(error, STATUS_BAD_INPUT,
                         "pipeline %s takes no fault on one panel; its description has no outcome for that",
                         description->name);
-    struct scenario usual;
-    const struct option_entry *timeout = option_named("peer-timeout");
-    TRY(option_parse(&usual, timeout, timeout->fallback, error));
-    if (scenario->link.peer_timeout == usual.link.peer_timeout)
+    if (!scenario->link.peer_timeout_is_named)
         scenario->link.peer_timeout = USUAL_TIMEOUT;
     if (description->detector[0] && !scenario->detector.is_named) {
         TRY(text_format(scenario->detector.name, sizeof scenario->detector.name, error, "%s",

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,7 +21,7 @@ enum {
     MOST_SEARCHES = 500,
 };
 
-static bool bears_mark(pid_t id, const char *mark)
+static bool has_variable(pid_t id, const char *mark)
 {
     char path[32], *setting = NULL;
     size_t size = 0;
@@ -36,7 +37,14 @@ static bool bears_mark(pid_t id, const char *mark)
     return found;
 }
 
-static bool kill_marked(const char *mark)
+static bool bears_mark(pid_t id, const struct keeper *keeper)
+{
+    struct rlimit limit;
+    return (!prlimit(id, RLIMIT_LOCKS, NULL, &limit) && limit.rlim_cur == keeper->lock_limit) ||
+           has_variable(id, keeper->mark);
+}
+
+static bool kill_marked(const struct keeper *keeper)
 {
     bool found = false;
     DIR *processes = opendir("/proc");
@@ -44,14 +52,14 @@ static bool kill_marked(const char *mark)
         return false;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         const pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
-        found |= id > 0 && bears_mark(id, mark) && !kill(id, SIGKILL);
+        found |= id > 0 && bears_mark(id, keeper) && !kill(id, SIGKILL);
     }
     closedir(processes);
     return found;
 }
 
 /* The leash ends when beamrig closes it, or dies. */
-static _Noreturn void keep(int leash, const char *mark)
+static _Noreturn void keep(int leash, const struct keeper *keeper)
 {
     sigset_t all;
     sigfillset(&all);
@@ -61,7 +69,7 @@ static _Noreturn void keep(int leash, const char *mark)
         continue;
     for (int searches = 0, empty = 0; searches < MOST_SEARCHES && empty < EMPTY_SEARCHES; searches++) {
         clock_sleep_until(clock_now() + 10 * NS_PER_MS);
-        empty = kill_marked(mark) ? 0 : empty + 1;
+        empty = kill_marked(keeper) ? 0 : empty + 1;
     }
     _exit(0);
 }
@@ -70,13 +78,15 @@ enum status keeper_start(struct keeper *keeper, struct error *error)
 {
     int ends[2];
     snprintf(keeper->mark, sizeof keeper->mark, "BEAMRIG_UNDER_TEST=%d-%" PRIx64, (int)getpid(), clock_now());
+    /* This is far from any limit that a person would set. */
+    keeper->lock_limit = (((uint64_t)getpid() << 40 ^ clock_now()) & (UINT64_MAX >> 2)) | UINT64_C(1) << 62;
     if (pipe2(ends, O_CLOEXEC))
         return FAIL(error, STATUS_HOST, "cannot make a pipe: %s", strerror(errno));
     const pid_t child = fork();
     const int problem = errno;
     close(ends[child > 0 ? 0 : 1]);
     if (!child)
-        keep(ends[0], keeper->mark);
+        keep(ends[0], keeper);
     if (child < 0) {
         close(ends[0]);
         return FAIL(error, STATUS_HOST, "cannot start a process: %s", strerror(problem));

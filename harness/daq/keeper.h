@@ -4,11 +4,15 @@
 
 #include "common/base/error.h"
 
+#include <stdint.h>
 #include <sys/types.h>
 
 /* The caller zeroes this. */
 struct keeper {
     char mark[64]; /* The programs need this NAME=VALUE in their environment, and pass it on. */
+    /* This second mark outlasts a cleared or overwritten environment. Linux hands RLIMIT_LOCKS on to every
+     * child and enforces nothing by it. A host that caps the limit has only the first mark. */
+    uint64_t lock_limit;
     pid_t id;
     int leash;
 };

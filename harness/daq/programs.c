@@ -28,7 +28,8 @@ struct launch {
     const struct description *description;
     const char *values[PLACEHOLDERS];
     const json_t *detector_words, *codec_words;
-    const char *cards, *work, *mark;
+    const char *cards, *work;
+    const struct keeper *keeper;
     struct words command, environment;
 };
 
@@ -99,7 +100,7 @@ static enum status make_environment(struct launch *launch, struct error *error)
         free(value);
         TRY(status);
     }
-    TRY(add_word(&launch->environment, strdup(launch->mark), error));
+    TRY(add_word(&launch->environment, strdup(launch->keeper->mark), error));
     return add_variable(launch, SERVED_CARDS_VARIABLE, launch->cards, error);
 }
 
@@ -126,6 +127,7 @@ static enum status start_program(struct started_program *program, struct launch 
                                         .preload = "lib/beamrig-pipeline.so",
                                         .folder = launch->work,
                                         .environment = launch->environment.items,
+                                        .lock_limit = launch->keeper->lock_limit,
                                         .leads_group = true};
     status =
         status ? status : process_start(&program->process, (const char *const *)launch->command.items, error);
@@ -186,7 +188,7 @@ enum status programs_start(struct programs *programs, const struct plan *plan,
                    [PLACE_SCENARIO] = scenario},
         .codec_words = json_object_get(description->codecs, codec_names[plan->scenario.reduce.codec]),
         .cards = cards,
-        .mark = programs->keeper.mark,
+        .keeper = &programs->keeper,
         .work = folder->paths[RUN_PIPELINE_WORK],
     };
     TRY(description_fit_detector(description, &plan->detector, &launch.detector_words, error));
@@ -247,9 +249,16 @@ void programs_free(struct programs *programs)
     free(programs->items);
 }
 
-static size_t read_end(const char *path, char text[QUOTED_BYTES])
+/* The programs run among their logs, and may have put anything in the place of one. */
+static FILE *open_log(const struct started_program *program)
 {
-    FILE *log = fopen(path, "re");
+    FILE *log;
+    return file_open(program->log_path, &log, &(uint64_t){0}, &(struct error){""}) ? NULL : log;
+}
+
+static size_t read_end(const struct started_program *program, char text[QUOTED_BYTES])
+{
+    FILE *log = open_log(program);
     if (!log)
         return 0;
     fseek(log, -QUOTED_BYTES, SEEK_END); /* A shorter log stays at its start. */
@@ -261,7 +270,7 @@ static size_t read_end(const char *path, char text[QUOTED_BYTES])
 void program_quote(const struct started_program *program, struct error *error)
 {
     char text[QUOTED_BYTES];
-    size_t end = read_end(program->log_path, text), lines = 0;
+    size_t end = read_end(program, text), lines = 0;
     while (end && isspace((unsigned char)text[end - 1]))
         end--;
     size_t start = end;
@@ -283,7 +292,7 @@ bool programs_have_said(const struct programs *programs, const char *words)
     size_t size = 0;
     bool found = false;
     for (size_t i = 0; !found && i < programs->count; i++) {
-        FILE *log = fopen(programs->items[i].log_path, "re");
+        FILE *log = open_log(&programs->items[i]);
         while (log && !found && getline(&line, &size, log) >= 0)
             found = strstr(line, words);
         if (log)

@@ -1,8 +1,10 @@
 #include "harness/daq/session.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/files.h"
@@ -113,16 +115,19 @@ static enum status stop(struct session *session, struct error *error)
                                                                                              : STATUS_OK;
 }
 
+static bool has_sent_all(const struct session *session)
+{
+    const struct emulator_counts *counts = &session->emulation.counts;
+    return counts->sent + counts->withheld >= session->plan->schedule.triggers;
+}
+
 static const char *step_of(const struct session *session)
 {
     if (session->is_controlled)
         return session->control.step;
     if (!session->rack.feed.has_begun)
         return "before its cards were read";
-    return session->emulation.counts.sent + session->emulation.counts.withheld <
-                   session->plan->schedule.triggers
-               ? "during the events"
-               : "after the last event was sent";
+    return has_sent_all(session) ? "after the last event was sent" : "during the events";
 }
 
 /* A program that is killed from outside, or that cannot even start, says nothing of the pipeline's quality.
@@ -167,16 +172,41 @@ static void report_failure(const struct session *session, enum status status, st
     verdict_add_error(&session->result->verdict, status, cause);
 }
 
-/* Any other abort, or one before the fault was sent, is a failure. */
+/* The emulator runs far ahead of a slow reader, so a fault that was sent need not have reached it. */
+static bool has_read_last_fault(const struct session *session)
+{
+    bool has_read = false;
+    for (uint32_t i = 0; i < session->rack.card_count; i++)
+        has_read |= session->rack.cards[i].state->pulse_taken >= session->emulation.counts.fault_pulse;
+    return has_read;
+}
+
+/* Any other abort, or one before the fault was read, is a failure. */
 static bool aborted_as_described(const struct session *session)
 {
     const struct description *description = session->plan->pipeline;
     const struct fault_list *faults = &session->emulation.planter.list;
     for (const struct fault *fault = faults->items; fault < faults->items + faults->count; fault++)
         if (description->signs[fault->kind] & SIGN_ABORT)
-            return fault->event < session->emulation.counts.sent &&
+            return fault->event < session->emulation.counts.sent && has_read_last_fault(session) &&
                    programs_have_said(&session->programs, description->abort_words[fault->kind]);
     return false;
+}
+
+/* This also finds psana's name for a file that is still being written, which the verifier then reports. */
+static int find_xtc2(const struct dirent *entry)
+{
+    return !fnmatch("*.xtc2*", entry->d_name, FNM_PERIOD);
+}
+
+/* A link would break on the way, and a pipe would keep its reader waiting. */
+static enum status move_file(const char *from, const char *to, struct error *error)
+{
+    struct stat info;
+    if (!lstat(from, &info) && !S_ISREG(info.st_mode))
+        return FAIL(error, STATUS_WRONG_DATA, "%s is not a regular file", from);
+    return rename(from, to) ? FAIL(error, STATUS_HOST, "cannot move %s to %s: %s", from, to, strerror(errno))
+                            : STATUS_OK;
 }
 
 static enum status move_files(const char *from, const char *to, struct error *error)
@@ -184,13 +214,10 @@ static enum status move_files(const char *from, const char *to, struct error *er
     char old_path[PATH_MAX], new_path[PATH_MAX];
     struct dirent **entries = NULL;
     enum status status = folder_create(to, error);
-    for (int i = 0, count = scandir(from, &entries, entry_is_visible, alphasort); i < count;
-         free(entries[i++])) {
+    for (int i = 0, count = scandir(from, &entries, find_xtc2, alphasort); i < count; free(entries[i++])) {
         status = status ? status : path_join(old_path, from, entries[i]->d_name, error);
         status = status ? status : path_join(new_path, to, entries[i]->d_name, error);
-        if (!status && rename(old_path, new_path))
-            status =
-                FAIL(error, STATUS_HOST, "cannot move %s to %s: %s", old_path, new_path, strerror(errno));
+        status = status ? status : move_file(old_path, new_path, error);
     }
     free((void *)entries);
     return status;
@@ -199,9 +226,12 @@ static enum status move_files(const char *from, const char *to, struct error *er
 /* Files that a pipeline left as whole are judged as they are. */
 static enum status collect_files(const struct session *session, bool cut_off, struct error *error)
 {
-    char from[PATH_MAX];
+    char from[PATH_MAX], small_from[PATH_MAX], small_to[PATH_MAX];
     TRY(path_join(from, session->folder->paths[RUN_PIPELINE_WORK], session->plan->pipeline->files, error));
     TRY(move_files(from, session->folder->paths[RUN_XTC], error));
+    TRY(path_join(small_from, from, "smalldata", error));
+    TRY(path_join(small_to, session->folder->paths[RUN_XTC], "smalldata", error));
+    TRY(move_files(small_from, small_to, error));
     if (cut_off)
         salvage_recording(session->folder->paths[RUN_XTC]);
     return STATUS_OK;
@@ -214,6 +244,8 @@ static int find_data(const struct dirent *entry)
 
 static enum status check_written(const struct session *session, struct error *error)
 {
+    if (!session->result->pipeline_aborted && !has_sent_all(session))
+        return FAIL(error, STATUS_WRONG_DATA, "the pipeline ended before the run did");
     struct dirent **entries = NULL;
     int count = scandir(session->folder->paths[RUN_XTC], &entries, find_data, NULL);
     for (int i = 0; i < count; i++)

@@ -73,7 +73,7 @@ def test_two_runs_share_a_node_and_have_the_same_contents_in_other_bytes(tmp_pat
     assert (result["ledger"]["written"], result["provenance"]["pipeline"]) == (6, "lcls2-drp")
     assert result["rate"]["events_per_second"] > 0 == result["rate"]["dead_time"]
     assert (a / "xtc" / xtc.FIRST_CHUNK).read_bytes() != (b / "xtc" / xtc.FIRST_CHUNK).read_bytes()
-    assert "in 1 of 1 runs" in beamrig("diff", a, b, status=None).stdout
+    assert "the same contents in 1 of 1 runs" in beamrig("diff", a, b, status=None).stdout
 
 
 def test_the_cameras_own_framing_passes_and_verify_and_export_read_its_files(tmp_path):
@@ -99,6 +99,7 @@ def test_a_wrong_pixel_fails_and_rerun_needs_the_flag(tmp_path, monkeypatch):
     done = beamrig("rerun", out, pipeline="lcls2-drp", no_report=True, force=True, status=1)
     assert "event 2, panel 0, row 0, column 5" in done.stdout
     assert "DIFFERENT contents" in done.stdout
+    assert "contents    differ in" in beamrig("diff", out, out / "rerun", status=1).stdout
 
 
 def test_two_runs_with_a_scan(tmp_path):
@@ -174,6 +175,13 @@ def test_an_abort_excuses_nothing_else(tmp_path, monkeypatch, bug, fault, said):
     assert said in messages(run(tmp_path / "out", status=1, **SMALL | {"events": 20, "fault": fault}))
 
 
+def test_an_abort_before_the_fault_was_read_is_a_failure(tmp_path, monkeypatch):
+    """In lockstep the fault is sent long before a slow reader comes to it."""
+    monkeypatch.setenv("SMALL_DAQ_BUG", "miscounts")
+    said = messages(run(tmp_path / "out", status=1, **SMALL | {"events": 20, "fault": "drop@18"}))
+    assert "tiny_0 was killed by SIGABRT" in said
+
+
 def test_the_small_pipeline_hangs_on_a_tight_disable_as_theirs_does(tmp_path):
     with start(tmp_path / "out", fault="tight-disable@5", **SMALL) as process:
         log = tmp_path / "out/logs/under-test/tiny_0.log"
@@ -195,11 +203,41 @@ def test_a_description_of_ones_own_without_run_control(tmp_path):
     assert (result["ledger"]["written"], result["ledger"]["lost_to_faults"]) == (5, 1)
 
 
+def scripted(folder, script):
+    """`record` in the script is drp-gpu."""
+    return described(folder, ["sh", "-c", script.replace("record", shlex.join(OUR_OWN))])
+
+
+def test_only_xtc2_files_leave_the_pipelines_folder(tmp_path):
+    mine = scripted(tmp_path, "record; mkdir xtc/notes; touch xtc/notes/a; mkfifo xtc/orders")
+    for _ in range(2):
+        run(tmp_path / "out", force=True, **SMALL | {"pipeline": mine})
+    assert sorted(path.name for path in (tmp_path / "out/xtc").iterdir()) == [xtc.FIRST_CHUNK, "smalldata"]
+    assert (tmp_path / "out/logs/under-test/xtc/notes/a").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("record; mkfifo xtc/beamrig-r0001-s001-c000.xtc2", "s001-c000.xtc2 is not a regular file"),
+        ("record; ln -s ../gone xtc/beamrig-r0001-s001-c000.xtc2", "s001-c000.xtc2 is not a regular file"),
+        ("record; rm it.log; mkfifo it.log; exit 1", "it ended with status 1"),
+        ("touch xtc/a.xtc2; echo bye", "were read: the pipeline ended before the run did; it last said: bye"),
+    ],
+)
+def test_what_a_pipeline_leaves_behind_does_not_hide_its_failure(tmp_path, script, said):
+    assert said in messages(
+        run(tmp_path / "out", status=1, **SMALL | {"pipeline": scripted(tmp_path, script)})
+    )
+
+
 def test_a_pipeline_is_told_the_scenes_photon_energy(tmp_path):
     out, options = tmp_path / "out", SMALL | {"pipeline": described(tmp_path, OUR_OWN)}
     assert run(out, **options)["provenance"]["codec"] == "photon"
     assert "photon-energy" not in (out / "scenario.yaml").read_text()
-    assert run(out, force=True, **options)["ledger"]["written"] == 6
+    assert "peer-timeout: 60s" in (out / "scenario.yaml").read_text()
+    assert run(out, force=True, peer_timeout="10min", **options)["ledger"]["written"] == 6
+    assert "peer-timeout: 600s" in (out / "scenario.yaml").read_text()
 
 
 def test_a_pipeline_is_told_a_replays_mask(tmp_path):
@@ -211,10 +249,12 @@ def test_a_pipeline_is_told_a_replays_mask(tmp_path):
     assert result["ledger"]["written"] == 6
 
 
-@pytest.mark.parametrize("ending", ["time-out", "SIGKILL"])
-def test_no_process_is_left_even_of_another_session(tmp_path, ending):
+@pytest.mark.parametrize(("ending", "clear"), [("time-out", ""), ("SIGKILL", ""), ("SIGKILL", "env -i")])
+def test_no_process_is_left_even_of_another_session(tmp_path, ending, clear):
     note = tmp_path / "id"
-    mine = described(tmp_path, ["sh", "-c", f"setsid sh -c 'echo $$ > {note}; exec sleep 600' & sleep 600"])
+    mine = described(
+        tmp_path, ["sh", "-c", f"{clear} setsid sh -c 'echo $$ > {note}; exec sleep 600' & sleep 600"]
+    )
     with start(
         tmp_path / "out",
         **SMALL | {"pipeline": mine, "peer_timeout": "2s" if ending == "time-out" else "60s"},

@@ -204,7 +204,7 @@ class Drp(Member):
             RUN_INFO_ID, "runinfo", "runinfo", [("expt", xtc.CHARSTR, 1), ("runnum", xtc.U32, 0)]
         )
         run_info.payload[1028] = 1
-        return [words, run_info]
+        return [words] * (int(OPTIONS["-W"]) if PROGRAM == "drp_gpu" else 1) + [run_info]
 
     def event_block(self, pixels):
         self.events += 1
@@ -235,6 +235,7 @@ class Drp(Member):
             return
         demand(pulse > self.last_pulse, "Pulse ID did not advance")
         due = 1 if service in (xtc.CONFIGURE, xtc.BEGIN_RUN) else self.last_counter + 1
+        due += BUG == "miscounts" and self.events == 13
         demand(counter == due or BUG == "ignores jumps", "Jump in TimingHeader evtCounter; jumping index")
         is_event = service == xtc.L1_ACCEPT
         blocks = [self.event_block(pixels)] if is_event else self.transition_blocks(service, pulse)
