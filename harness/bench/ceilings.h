@@ -22,3 +22,7 @@ enum status ceiling_of_memory(struct ceiling_probe *probe, double *gb_s, struct 
 /* Measures copies from host to device, while `back` times as much goes the other way. */
 enum status ceiling_to_device(struct ceiling_probe *probe, double back, double *gb_s, struct error *error);
 enum status ceiling_from_device(struct ceiling_probe *probe, double *gb_s, struct error *error);
+
+/* Measures writes of `bytes` in all to so many `files` in `folder` at once, with their flush. */
+enum status ceiling_of_storage(const char *folder, uint32_t files, uint64_t bytes, double *gb_s,
+                               struct error *error);
