@@ -1,5 +1,5 @@
-/* This case is a lockstep run over PCIe into files. It is timed until they are flushed, and held against what the
- * link and the same folder give to plain copies and writes. */
+/* This case is a lockstep run over PCIe into files. It is timed until they are flushed, and held against what
+ * the link and the same folder give to plain copies and writes. */
 #include <math.h>
 
 #include "common/base/files.h"
@@ -23,8 +23,8 @@ struct written {
     uint64_t bytes;
 };
 
-static enum status run_in(const char *folder, const struct plan *plan, struct written *written, json_t *figures,
-                          struct error *error)
+static enum status run_in(const char *folder, const struct plan *plan, struct written *written,
+                          json_t *figures, struct error *error)
 {
     struct run run;
     run_init(&run, plan, (struct run_place){folder, {0}, NULL, ""});
@@ -32,19 +32,22 @@ static enum status run_in(const char *folder, const struct plan *plan, struct wr
     enum status status = run_perform(&run, error);
     status = status ? status : verdict_status(&run.result.verdict, error);
     const struct pipeline_figures *pipeline = &run.result.figures.pipeline;
-    *written = (struct written){run.result.rate.raw_gb_s, run.result.verdict.ratio, (uint64_t)pipeline->event_bytes};
+    *written =
+        (struct written){run.result.rate.raw_gb_s, run.result.verdict.ratio, (uint64_t)pipeline->event_bytes};
     if (!status)
-        json_object_update_new(figures, json_pack("{ss sf sf sI sI sI sf}", "detector", plan->detector.name, "raw_gb_s",
-                                                  written->raw_gb_s, "ratio", written->ratio, "events", pipeline->events,
-                                                  "streams", pipeline->streams, "batch", pipeline->batch, "host_cores",
-                                                  pipeline->host_cores));
+        json_object_update_new(figures,
+                               json_pack("{ss sf sf sI sI sI sf}", "detector", plan->detector.name,
+                                         "raw_gb_s", written->raw_gb_s, "ratio", written->ratio, "events",
+                                         pipeline->events, "streams", pipeline->streams, "batch",
+                                         pipeline->batch, "host_cores", pipeline->host_cores));
     if (run.folder.output)
         run_folder_undo(&run.folder, &(struct error){""});
     run_free(&run);
     return status;
 }
 
-/* The storage's ceiling is not that of the run's own streams, if the most that it could have had do better. */
+/* The storage's ceiling is not that of the run's own streams, if the most that it could have had do better.
+ */
 static enum status note_ceilings(const char *folder, uint32_t streams, const struct written *written,
                                  struct device *gpu, json_t *figures, struct error *error)
 {
@@ -67,17 +70,20 @@ enum status measure_files(const struct named_case *self, const struct scenario *
 {
     struct scenario own = *scenario;
     struct plan plan = {0};
+    size_t codec;
+    TRY(name_find(self->codec, codec_names, "codec", &codec, error));
     own.sink = SINK_FILE;
     own.link.kind = LINK_PCIE;
     own.device.backend = gpu ? BACKEND_CUDA : BACKEND_CPU;
-    own.reduce.codec = self->codec;
+    own.reduce.codec = (enum codec)codec;
     own.reduce.codec_is_named = true;
     own.streams = own.streams ? own.streams : gpu ? GPU_STREAMS : 1;
     TRY(plan_emulation(&own, NULL, false, &plan, error));
-    const double event_bytes = (double)(plan.schedule.panels * detector_pixels(&plan.detector) * sizeof(uint16_t));
-    own.timing.pool = own.timing.pool ? own.timing.pool : plan.schedule.frames;
+    const double event_bytes =
+        (double)(plan.schedule.panels * detector_pixels(&plan.detector) * sizeof(uint16_t));
     if (!own.timing.events)
-        own.timing.events = clamp_u64((uint64_t)((gpu ? GPU_BYTES : CPU_BYTES) / event_bytes), FEWEST_EVENTS, MOST_EVENTS);
+        own.timing.events =
+            clamp_u64((uint64_t)((gpu ? GPU_BYTES : CPU_BYTES) / event_bytes), FEWEST_EVENTS, MOST_EVENTS);
 
     char folder[PATH_MAX];
     struct written written;

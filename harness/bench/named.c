@@ -7,6 +7,7 @@ const struct named_case named_cases[] = {
     {.name = "proof/photon", .measure = measure_proof, .codec = "photon"},
     {.name = "proof/pack", .measure = measure_proof, .codec = "pack"},
     {.name = "fidelity/sfx", .measure = measure_proof, .codec = "photon", .limits = "sfx"},
+    {.name = "file/photon", .measure = measure_files, .codec = "photon"},
     {.name = NULL},
 };
 _Static_assert(COUNT_OF(named_cases) <= NAMED_CASES_MAX, "a choice has room for all");
@@ -31,7 +32,12 @@ enum status bench_named(const struct scenario *scenario, const bool chosen[NAMED
             any_wrong = true;
         } else {
             TRY(status);
-            printf("%-21s%8.2f\n", one->name, json_number_at(figures, "raw_gb_s"));
+            const double gb_s = json_number_at(figures, "raw_gb_s"),
+                         ceiling = json_number_at(figures, "ceiling_gb_s");
+            printf("%-21s%8.2f", one->name, gb_s);
+            if (ceiling > 0)
+                printf("  %3.0f%% of %.1f", 100 * gb_s / ceiling, ceiling);
+            puts("");
         }
         fflush(stdout);
     }

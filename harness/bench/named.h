@@ -25,6 +25,10 @@ extern const struct named_case named_cases[];
 enum status bench_named(const struct scenario *scenario, const bool chosen[NAMED_CASES_MAX],
                         struct device *gpu, json_t *report, struct error *error);
 
+/* files.c */
+enum status measure_files(const struct named_case *self, const struct scenario *scenario, struct device *gpu,
+                          json_t *figures, struct error *error);
+
 /* proof.c */
 enum status measure_proof(const struct named_case *self, const struct scenario *scenario, struct device *gpu,
                           json_t *figures, struct error *error);

@@ -52,7 +52,8 @@ static void write_file(void *context, size_t item, unsigned worker)
         close(file);
 }
 
-static enum status time_files(struct storage_trial *trial, struct workers *workers, double *gb_s, struct error *error)
+static enum status time_files(struct storage_trial *trial, struct workers *workers, double *gb_s,
+                              struct error *error)
 {
     const unsigned files = workers_count(workers);
     double samples[RUNS];
@@ -64,13 +65,15 @@ static enum status time_files(struct storage_trial *trial, struct workers *worke
         samples[run] = (double)(files * trial->file_bytes) / (double)(clock_now() - start);
         TRY(path_remove(trial->folder, error));
         if (trial->failure)
-            return FAIL(error, STATUS_HOST, "cannot write in %s: %s", trial->folder, strerror(trial->failure));
+            return FAIL(error, STATUS_HOST, "cannot write in %s: %s", trial->folder,
+                        strerror(trial->failure));
     }
     *gb_s = spread_of(samples, RUNS).median;
     return STATUS_OK;
 }
 
-enum status ceiling_of_storage(const char *folder, uint32_t files, uint64_t bytes, double *gb_s, struct error *error)
+enum status ceiling_of_storage(const char *folder, uint32_t files, uint64_t bytes, double *gb_s,
+                               struct error *error)
 {
     struct storage_trial trial = {.file_bytes = divide_up(bytes, files)};
     struct workers *workers = NULL;

@@ -136,3 +136,13 @@ def test_the_batcher_and_the_common_mode_get_inputs_of_their_own(tmp_path, backe
 )
 def test_what_the_input_or_the_sweep_rules_out_is_refused(options, message):
     assert message in beamrig("bench", backend="cpu", status=2, **SMALL, **options).stderr
+
+
+def test_the_case_of_files_is_held_against_ceilings_of_its_own_run(tmp_path, backend):
+    report, said = bench_report(tmp_path, cases="file", events=40, backend=backend, **SMALL)
+    (case,) = report["cases"]
+    assert (case["name"], case["verified"], case["events"]) == ("file/photon", True, 40)
+    assert (case["streams"], "pcie_gb_s" in case) == ((8, True) if backend == "cuda" else (1, False))
+    limits = case["storage_gb_s"] * case["ratio"], case.get("pcie_gb_s", float("inf"))
+    assert case["ceiling_gb_s"] == pytest.approx(min(limits))
+    assert f"{100 * case['raw_gb_s'] / case['ceiling_gb_s']:.0f}% of" in said
