@@ -21,6 +21,7 @@ struct event_counts {
 struct comparison {
     struct compare_request request;
     struct workers *workers;
+    struct device device;
     struct limits limits;
     struct store original;
     struct constants constants;

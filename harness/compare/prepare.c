@@ -152,12 +152,31 @@ static struct peak_settings choose_peak_settings(const struct comparison *compar
                                   (float)(is_in_unit ? asked->peak_noise_floor : comparison->photon)};
 }
 
+/* A run's events are not counted beforehand, so it is taken to have this many. */
+#define USUAL_RUN_EVENTS 256
+
+/* By default, few frames are not worth starting CUDA for. */
+static enum status open_device(struct comparison *comparison, struct error *error)
+{
+    const struct scenario *scenario = comparison->request.scenario;
+    const struct store *original = &comparison->original;
+    const uint64_t most = scenario->timing.events,
+                   held = original->is_run ? USUAL_RUN_EVENTS : original->events;
+    const uint64_t frames = most ? min_u64(most, held) : held;
+    struct device_settings settings = scenario->device;
+    if (settings.backend == BACKEND_AUTO && !settings.gpu &&
+        !metrics_gain_from_gpu(values_count(&comparison->values), frames))
+        settings.backend = BACKEND_CPU;
+    return device_open(&comparison->device, &settings, comparison->workers, ALONE_ON_HOST, error);
+}
+
 static enum status start_metrics(struct comparison *comparison, struct error *error)
 {
     const struct frame_values *values = &comparison->values;
     struct metrics_setup setup = {
         .limits = &comparison->limits,
         .workers = comparison->workers,
+        .gpu = &comparison->device,
         .gates_only = !comparison->request.settings->all_metrics,
         .panels = values->panels,
         .rows = values->grid.rows,
@@ -203,6 +222,7 @@ enum status compare_open(const struct compare_request *request, struct compariso
         store_sort(&comparison->original, &(struct error){""});
     if (!(comparison->state = calloc(1, comparison->reduction->state_bytes)))
         return FAIL_NO_MEMORY(error);
+    TRY(open_device(comparison, error));
     TRY(comparison->reduction->open(comparison, error));
     return start_metrics(comparison, error);
 }
@@ -221,6 +241,7 @@ void compare_close(struct comparison *comparison)
     values_free(&comparison->values);
     constants_free(&comparison->constants);
     store_close(&comparison->original);
+    device_close(&comparison->device);
     workers_destroy(comparison->workers);
     json_decref(comparison->summary);
     json_decref(comparison->cautions);

@@ -27,7 +27,7 @@ struct fidelity {
     bool prescaled, taken[DETECTOR_MAX_PANELS];
     uint16_t *words;
     float *original, *encoded, *decoded, *expected;
-    uint8_t *boxes, *ranges, *photons, *good;
+    uint8_t *boxes, *photons, *good;
 };
 
 const char *verify_usual_limits(const struct source_settings *source)
@@ -94,6 +94,7 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
         .correction = info->has_geometry ? correction : NULL,
         .delays = info->delays,
         .peaks = choose_peak_settings(verifier),
+        .word = verifier->info.word,
         .has_bound = !codec_facts(recording->codec)->counts_photons,
         .error_bound = verifier->verdict->error_bound,
         .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
@@ -126,30 +127,18 @@ enum status fidelity_create(struct verifier *verifier)
         .chosen.index = NO_EVENT,
         .words = malloc(pixels * sizeof(uint16_t)),
         .original = malloc(4 * pixels * sizeof(float)),
-        .boxes = malloc(4 * pixels),
+        .boxes = malloc(3 * pixels),
     };
     if (!fidelity->done || !fidelity->words || !fidelity->original || !fidelity->boxes)
         return FAIL_NO_MEMORY(verifier->error);
     fidelity->encoded = fidelity->original + pixels;
     fidelity->decoded = fidelity->encoded + pixels;
     fidelity->expected = fidelity->decoded + pixels;
-    fidelity->ranges = fidelity->boxes + pixels;
-    fidelity->photons = fidelity->ranges + pixels;
+    fidelity->photons = fidelity->boxes + pixels;
     fidelity->good = fidelity->photons + pixels;
     TRY(golden_truth_open(verifier->golden, &verifier->info, &fidelity->truth, &fidelity->info,
                           verifier->error));
     return start_metrics(verifier, fidelity);
-}
-
-/* Words without range bits are all of one range, whatever the file says of codes. */
-static void find_ranges(const struct word_layout *layout, const uint16_t *words, size_t count,
-                        uint8_t *ranges)
-{
-    for (size_t i = 0; i < count; i++) {
-        uint32_t code = words[i] >> layout->range_shift & ((1u << layout->range_bits) - 1);
-        int32_t range = layout->range_bits ? layout->range_of_code[code] : 0;
-        ranges[i] = range >= 0 && range < DETECTOR_MAX_RANGES ? (uint8_t)range : NO_RANGE;
-    }
 }
 
 /* Reads what the golden file has of a panel besides the values that the codec was given. */
@@ -160,7 +149,6 @@ static enum status read_panel(const struct verifier *verifier, const struct fram
     struct error *error = verifier->error;
     if (!pair->decoded)
         TRY(golden_read_words(verifier->golden, pair->frame, panel, fidelity->words + first, error));
-    find_ranges(&verifier->info.word, fidelity->words + first, pixels, fidelity->ranges + first);
     if (fidelity->info.has_input)
         TRY(golden_read_input(fidelity->truth, pair->frame, panel, fidelity->original + first, error));
     else if (pair->original == fidelity->original)
@@ -181,7 +169,7 @@ static enum status measure(struct verifier *verifier, const struct sent_event *s
                               .original = codec_had_input ? fidelity->encoded : fidelity->original,
                               .decoded = decoded,
                               .encoded = fidelity->encoded,
-                              .ranges = fidelity->ranges,
+                              .words = fidelity->words,
                               .boxes = fidelity->boxes,
                               .expected = fidelity->expected,
                               .frame = sent->frame,

@@ -70,14 +70,24 @@ enum status value_encoder_encode(struct value_encoder *encoder, const float *val
     return plug_ins_check_streams(plug_ins, job, error);
 }
 
-enum status value_encoder_stream(struct value_encoder *encoder, uint32_t panel, const uint8_t **stream,
-                                 size_t *bytes, struct error *error)
+const uint8_t *value_encoder_stream(const struct value_encoder *encoder, uint32_t panel, size_t *bytes)
 {
     const struct stream_result *result = &encoder->job.results[panel];
-    *stream = encoder->stream;
     *bytes = result->digest.bytes;
-    return device_copy(&encoder->device, NULL, encoder->stream, encoder->job.output + result->offset, *bytes,
-                       error);
+    return encoder->job.output + result->offset;
+}
+
+enum status value_encoder_fetch(struct value_encoder *encoder, uint32_t panel, const uint8_t **stream,
+                                size_t *bytes, struct error *error)
+{
+    const uint8_t *on_device = value_encoder_stream(encoder, panel, bytes);
+    *stream = encoder->stream;
+    return device_copy(&encoder->device, NULL, encoder->stream, on_device, *bytes, error);
+}
+
+struct device *value_encoder_device(struct value_encoder *encoder)
+{
+    return &encoder->device;
 }
 
 void value_encoder_close(struct value_encoder *encoder)
@@ -105,7 +115,7 @@ enum status encode_values(const struct reduce_settings *reduce, const struct dev
     status = status
                  ? status
                  : value_encoder_encode(encoder, values, XXH3_64bits(values, count * sizeof *values), error);
-    status = status ? status : value_encoder_stream(encoder, 0, &held, bytes, error);
+    status = status ? status : value_encoder_fetch(encoder, 0, &held, bytes, error);
     if (!status) {
         *stream = encoder->stream;
         encoder->stream = NULL;

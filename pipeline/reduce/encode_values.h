@@ -6,6 +6,7 @@
 #include "common/base/workers.h"
 #include "common/reduction/settings.h"
 
+struct device;
 struct value_encoder;
 
 /* `reduce` and `workers` must outlive the encoder. The caller closes it after a failure too. */
@@ -17,9 +18,14 @@ enum status value_encoder_open(const struct reduce_settings *reduce, const struc
 enum status value_encoder_encode(struct value_encoder *encoder, const float *values, uint64_t timestamp,
                                  struct error *error);
 
-/* Gives one panel's stream of the last frame. It holds until the next call. */
-enum status value_encoder_stream(struct value_encoder *encoder, uint32_t panel, const uint8_t **stream,
-                                 size_t *bytes, struct error *error);
+/* Gives one panel's stream of the last frame, in the memory of the encoder's device. */
+const uint8_t *value_encoder_stream(const struct value_encoder *encoder, uint32_t panel, size_t *bytes);
+
+/* Gives a copy of that on the host, which holds until the next call. */
+enum status value_encoder_fetch(struct value_encoder *encoder, uint32_t panel, const uint8_t **stream,
+                                size_t *bytes, struct error *error);
+
+struct device *value_encoder_device(struct value_encoder *encoder);
 
 void value_encoder_close(struct value_encoder *encoder);
 

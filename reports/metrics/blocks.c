@@ -1,14 +1,9 @@
 #include "reports/metrics/blocks.h"
 
-#include <float.h>
-
 #include "common/base/util.h"
-
-/* A peak exceeds its level by this many sigmas and, where photons are sparse, by this many photons besides.
- */
-#define PEAK_SIGMAS 5
-#define PEAK_PHOTONS 3
-#define STRONG_PEAK 4
+#include "reports/metrics/block_steps.h"
+#include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
 
 /* A bin that scatters this many times as much as shot noise explains holds peaks that stay for some frames.
  */
@@ -20,7 +15,6 @@
 #define DIMMEST_LEVEL 0.125
 
 enum {
-    LOWEST_OCTAVE = -20,
     FEWEST_FOR_SIGMA = 32, /* blocks */
     CLIPPING_ROUNDS = 3,
 };
@@ -44,8 +38,11 @@ void blocks_open(struct experiment *experiment, struct blocks *blocks)
     blocks->tile_rows = divide_up(experiment->rows, TILE_PIXELS);
     blocks->tile_cols = divide_up(experiment->cols, TILE_PIXELS);
     blocks->tile_count = experiment->panel_count * blocks->tile_rows * blocks->tile_cols;
-    blocks->now.tiles = experiment_allocate(experiment, blocks->tile_count, sizeof(struct block_tile));
-    blocks->before.tiles = experiment_allocate(experiment, blocks->tile_count, sizeof(struct block_tile));
+    blocks->now.tiles = experiment_allocate_there(experiment, blocks->tile_count, sizeof(struct block_tile));
+    blocks->before.tiles =
+        experiment_allocate_there(experiment, blocks->tile_count, sizeof(struct block_tile));
+    if (experiment->gpu)
+        return;
     blocks->deviations = experiment_allocate(experiment, blocks->tile_count, sizeof(struct deviations));
     blocks->columns =
         experiment_allocate(experiment, SCRATCH_ROWS * blocks->tile_cols * TILE_PIXELS, sizeof(float));
@@ -71,28 +68,27 @@ VECTORISED static void add_contrasts(const uint8_t *valid, const float *x, const
                                      float *restrict detail_error)
 {
     for (size_t i = 0; i < cols; i++) {
-        float u = (float)valid[i] * (x[i] - mean_x[i]), e = (float)valid[i] * (error[i] - mean_error[i]);
-        float sign = fabsf(u) > clear ? copysignf(1, u) : 0;
-        squares[i] += u * u;
-        products[i] += u * e;
-        error_squares[i] += e * e;
-        detail[i] += sign * u;
-        detail_error[i] += sign * e;
+        const struct contrasts own =
+            contrasts_of(valid[i], x[i] - mean_x[i], error[i] - mean_error[i], clear);
+        squares[i] += own.squares;
+        products[i] += own.products;
+        error_squares[i] += own.error_squares;
+        detail[i] += own.detail;
+        detail_error[i] += own.detail_error;
     }
 }
 
 VECTORISED static void fold(const float *columns, size_t count, float *restrict sums)
 {
     for (size_t i = 0; i < count; i++)
-        sums[i] =
-            (columns[BLOCK * i] + columns[BLOCK * i + 1]) + (columns[BLOCK * i + 2] + columns[BLOCK * i + 3]);
+        sums[i] = sum_of_columns(columns + BLOCK * i);
 }
 
 VECTORISED static void spread_means(const float *sums, const float *pixels, size_t count,
                                     float *restrict columns)
 {
     for (size_t i = 0; i < count; i++) {
-        float mean = sums[i] / (pixels[i] > 1 ? pixels[i] : 1);
+        float mean = mean_of_block(sums[i], pixels[i]);
         for (size_t column = 0; column < BLOCK; column++)
             columns[BLOCK * i + column] = mean;
     }
@@ -133,58 +129,58 @@ static void sum_strip(const struct experiment *experiment, const struct panel *p
                    folded + i * count + col * TILE_BLOCKS, TILE_BLOCKS * sizeof(float));
 }
 
-/* The frame before the previous one leaves, and is added to each block's history as it goes. A peak that has
- * not come again is left out, or the block would pass for a bright one from then on. */
-VECTORISED static void advance(struct blocks *blocks)
+VECTORISED static void remember(const struct blocks *blocks)
+{
+    for (size_t at = 0; at < blocks->tile_count; at++) {
+        struct block_tile *restrict tile = &blocks->now.tiles[at];
+        const struct block_tile *restrict next = &blocks->before.tiles[at];
+        FOR_EACH_BLOCK (i)
+            block_remember(tile, next, i);
+    }
+}
+
+VECTORISED static struct frame_survey survey_tiles(const struct blocks *blocks)
+{
+    struct frame_survey survey = {0};
+    for (struct block_tile *tile = blocks->now.tiles; tile < blocks->now.tiles + blocks->tile_count; tile++) {
+        float roots[PER_TILE];
+        uint32_t filled = 0, lone = 0, lone_bits = 0;
+        FOR_EACH_BLOCK (i) {
+            const struct block_survey own = block_settle(tile, i);
+            roots[i] = own.root;
+            filled += own.filled;
+            lone += own.lone;
+            lone_bits += own.lone_bits;
+        }
+        survey.roots += sum_of_tile(roots);
+        survey.filled += filled;
+        survey.lone += lone;
+        survey.lone_bits += lone_bits;
+    }
+    return survey;
+}
+
+/* Sums the blocks of a new frame, and finds from all of them its scale and its photon. */
+static enum status advance(const struct experiment *experiment, struct blocks *blocks, struct error *error)
 {
     const struct block_frame leaving = blocks->before;
+    struct frame_survey survey;
     blocks->before = blocks->now;
     blocks->now = leaving;
     blocks->older_scale += leaving.scale;
-    for (size_t at = 0; at < blocks->tile_count; at++) {
-        struct block_tile *restrict tile = &leaving.tiles[at];
-        const struct block_tile *restrict next = &blocks->before.tiles[at];
-        FOR_EACH_BLOCK (i) {
-            const float own = tile->mean[i], following = next->mean[i];
-            tile->older[i] = next->older[i] +
-                             ((tile->kind[i] >= BLOCK_PEAK) & (next->kind[i] < BLOCK_PEAK) ? following : own);
-        }
+    if (experiment->gpu) {
+        TRY(ON_GPU(gpu_sum_blocks(experiment->gpu, blocks, &survey, error)));
+    } else {
+        remember(blocks);
+        for (uint32_t i = 0; i < experiment->panel_count; i++)
+            for (size_t top = 0; top < experiment->rows; top += BLOCK)
+                sum_strip(experiment, &experiment->panels[i], top, blocks);
+        survey = survey_tiles(blocks);
     }
-}
-
-/* Finds each block's mean, and from all of them the frame's scale and its photon, which is what a block with
- * one or two lit pixels mostly holds. */
-VECTORISED static void survey(struct blocks *blocks)
-{
-    struct magnitudes lone = {0};
-    double roots = 0, count = 0;
-    for (struct block_tile *tile = blocks->now.tiles; tile < blocks->now.tiles + blocks->tile_count; tile++) {
-        float root[PER_TILE];
-        uint32_t filled = 0, lone_count = 0, lone_bits = 0;
-        FOR_EACH_BLOCK (i) {
-            const float pixels = tile->sums[BLOCK_PIXELS][i], lit = tile->sums[BLOCK_LIT_PIXELS][i];
-            const uint32_t is_lone = (lit > 0) & (lit <= 2) & (pixels >= BLOCK);
-            tile->mean[i] = tile->sums[BLOCK_SIGNAL][i] / (pixels > 1 ? pixels : 1);
-            tile->kind[i] = pixels > 0 ? BLOCK_PLAIN : BLOCK_EMPTY;
-            root[i] = sqrtf(fabsf(tile->mean[i]));
-            filled += pixels > 0;
-            lone_count += is_lone;
-            lone_bits += is_lone * (bits_of_float(tile->sums[BLOCK_LIT_SIGNAL][i]) / PER_TILE);
-        }
-        roots += sum_of_tile(root);
-        count += filled;
-        lone.count += lone_count;
-        lone.bits += (uint64_t)lone_bits * PER_TILE;
-    }
-    blocks->now.scale = finite_or(square(roots / count), 0);
-    blocks->photon = (float)magnitudes_typical(&lone);
-}
-
-/* A float's exponent and the first bit of its fraction count half octaves. */
-static inline int32_t bin_of_level(float level)
-{
-    int bin = (int)(bits_of_float(level) >> 22) - 2 * (127 + LOWEST_OCTAVE);
-    return !(level > 0) | (bin < 0) ? 0 : bin < LEVEL_BINS ? bin : LEVEL_BINS - 1;
+    blocks->now.scale = finite_or(square(survey.roots / survey.filled), 0);
+    blocks->photon = (float)magnitudes_typical(
+        &(struct magnitudes){(uint64_t)survey.lone, (uint64_t)survey.lone_bits * PER_TILE});
+    return STATUS_OK;
 }
 
 double blocks_level_of_bin(size_t bin)
@@ -192,36 +188,23 @@ double blocks_level_of_bin(size_t bin)
     return bin ? ldexp(bin % 2 ? 1.5 : 1, (int)(bin / 2) + LOWEST_OCTAVE) : 0;
 }
 
-/* The first two frames have no history, and there the rest of its tile stands in for a block. */
-static void predict_from_neighbours(struct block_tile *tile)
+VECTORISED static void predict(const struct blocks *blocks, struct forecast forecast)
 {
-    double signal = 0, pixels = 0;
-    for (size_t i = 0; i < PER_TILE; i++) {
-        signal += tile->sums[BLOCK_SIGNAL][i];
-        pixels += tile->sums[BLOCK_PIXELS][i];
-    }
-    for (size_t i = 0; i < PER_TILE; i++)
-        tile->level[i] =
-            (float)((signal - tile->sums[BLOCK_SIGNAL][i]) / fmax(pixels - tile->sums[BLOCK_PIXELS][i], 1));
-}
-
-VECTORISED static void predict(const struct blocks *blocks, float typical)
-{
-    const float growth = (float)(blocks->now.scale / blocks->older_scale), dimmest = blocks->dimmest;
     for (size_t at = 0; at < blocks->tile_count; at++) {
         struct block_tile *restrict tile = &blocks->now.tiles[at];
         struct deviations *restrict deviations = &blocks->deviations[at];
-        if (blocks->older_scale > 0) {
+        if (forecast.has_history) {
             FOR_EACH_BLOCK (i)
-                tile->level[i] = growth * tile->older[i];
+                tile->level[i] = forecast.growth * tile->older[i];
         } else {
-            predict_from_neighbours(tile);
+            const struct tile_total total = total_of_tile(tile);
+            FOR_EACH_BLOCK (i)
+                tile->level[i] = level_of_neighbours(tile, i, total);
         }
         FOR_EACH_BLOCK (i) {
-            const float level = tile->level[i], size = fabsf(block_residual(tile, i));
-            tile->weight[i] = 1 / (level > typical ? level : typical);
-            deviations->bin[i] = tile->bin[i] = bin_of_level(level > dimmest ? level : dimmest);
-            deviations->size[i] = tile->kind[i] == BLOCK_EMPTY ? NAN : size;
+            block_classify(tile, i, forecast);
+            deviations->bin[i] = tile->bin[i];
+            deviations->size[i] = block_deviation(tile, i);
         }
     }
 }
@@ -247,59 +230,59 @@ void blocks_join_bins(const double populations[LEVEL_BINS], double fewest, const
         run_of_bin[bin] -= run && run_of_bin[bin] == run;
 }
 
-double blocks_peak_sigma(const struct blocks *blocks, const struct block_tile *tile, size_t i)
-{
-    const double sigma = fmax(tile->reach[i] - PEAK_PHOTONS * blocks->photon, 0) / PEAK_SIGMAS;
-    const double background =
-        fmax((double)tile->level[i] * tile->sums[BLOCK_PIXELS][i], sigma + blocks->photon);
-    return sigma > 0 ? sigma * sqrt(1 + block_residual(tile, i) / background) : 0;
-}
-
 /* Bins with few blocks share their scatter with their neighbours, as shot noise would have it. */
 struct scatter {
     uint8_t run_of_bin[LEVEL_BINS];
     double units[LEVEL_BINS]; /* the root of the level, or of the highest level of the first run */
-    float sigmas[LEVEL_BINS], reaches[LEVEL_BINS];
-    double sizes[LEVEL_BINS], counts[LEVEL_BINS]; /* of the blocks within reach */
+    float sigmas[LEVEL_BINS];
+    struct by_level reaches;
+    struct within_reach within[LEVEL_BINS];
 };
 
 /* Neighbours mostly share their bin, so they take turns among several sums, none of which waits for another.
  */
 static void add_within_reach(const struct blocks *blocks, struct scatter *scatter)
 {
-    struct {
-        float size, count;
-    } sums[LEVEL_BINS][PER_TILE] = {0};
+    struct within_reach sums[LEVEL_BINS][PER_TILE] = {0};
     for (const struct deviations *tile = blocks->deviations; tile < blocks->deviations + blocks->tile_count;
          tile++)
         for (size_t i = 0; i < PER_TILE; i++)
-            if (tile->size[i] <= scatter->reaches[tile->bin[i]]) {
-                sums[tile->bin[i]][i].size += tile->size[i];
+            if (tile->size[i] <= scatter->reaches.of[tile->bin[i]]) {
+                sums[tile->bin[i]][i].sizes += tile->size[i];
                 sums[tile->bin[i]][i].count++;
             }
     for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
-        scatter->sizes[bin] = scatter->counts[bin] = 0;
+        scatter->within[bin] = (struct within_reach){0};
         for (size_t i = 0; i < PER_TILE; i++) {
-            scatter->sizes[bin] += sums[bin][i].size;
-            scatter->counts[bin] += sums[bin][i].count;
+            scatter->within[bin].sizes += sums[bin][i].sizes;
+            scatter->within[bin].count += sums[bin][i].count;
         }
     }
+}
+
+static enum status find_within_reach(const struct experiment *experiment, const struct blocks *blocks,
+                                     struct scatter *scatter, struct error *error)
+{
+    if (experiment->gpu)
+        return ON_GPU(
+            gpu_add_within_reach(experiment->gpu, blocks, &scatter->reaches, scatter->within, error));
+    add_within_reach(blocks, scatter);
+    return STATUS_OK;
 }
 
 /* Gives each bin the sigma of its run's blocks that are within reach, and a new reach. */
 static void narrow(struct scatter *scatter, float photon)
 {
-    const double *sizes = scatter->sizes, *counts = scatter->counts;
     double run_sizes[LEVEL_BINS] = {0}, run_counts[LEVEL_BINS] = {0};
     for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
-        run_sizes[scatter->run_of_bin[bin]] += sizes[bin] / scatter->units[bin];
-        run_counts[scatter->run_of_bin[bin]] += counts[bin];
+        run_sizes[scatter->run_of_bin[bin]] += scatter->within[bin].sizes / scatter->units[bin];
+        run_counts[scatter->run_of_bin[bin]] += scatter->within[bin].count;
     }
     for (size_t bin = 0; bin < LEVEL_BINS; bin++) {
         const size_t run = scatter->run_of_bin[bin];
         scatter->sigmas[bin] =
             (float)(SIGMAS_PER_MEAN_SIZE * scatter->units[bin] * run_sizes[run] / fmax(run_counts[run], 1));
-        scatter->reaches[bin] = PEAK_SIGMAS * scatter->sigmas[bin] + PEAK_PHOTONS * photon;
+        scatter->reaches.of[bin] = PEAK_SIGMAS * scatter->sigmas[bin] + PEAK_PHOTONS * photon;
     }
 }
 
@@ -328,29 +311,24 @@ VECTORISED static void set_peaks_aside(const struct blocks *blocks, const float 
 {
     for (size_t at = 0; at < blocks->tile_count; at++) {
         struct block_tile *restrict tile = &blocks->now.tiles[at];
-        FOR_EACH_BLOCK (i) {
-            const float residual = block_residual(tile, i), reach = reaches[tile->bin[i]];
-            const int32_t far = residual < 0                     ? BLOCK_OUTLIER
-                                : residual > STRONG_PEAK * reach ? BLOCK_STRONG_PEAK
-                                                                 : BLOCK_PEAK;
-            tile->kind[i] = (tile->kind[i] != BLOCK_EMPTY) & (fabsf(residual) > reach) ? far : tile->kind[i];
-            tile->reach[i] = reach;
-            tile->weight[i] *= dampings[tile->bin[i]];
-        }
+        FOR_EACH_BLOCK (i)
+            block_set_aside(tile, i, reaches[tile->bin[i]], dampings[tile->bin[i]]);
     }
 }
 
 /* Takes the scatter of the blocks of each level, sets aside those that lie far out, and repeats. */
-static void find_peaks(const struct blocks *blocks, double typical)
+static enum status find_peaks(const struct experiment *experiment, const struct blocks *blocks,
+                              double typical, struct error *error)
 {
     struct scatter scatter;
     double populations[LEVEL_BINS];
-    float dampings[LEVEL_BINS];
+    struct by_level dampings;
     size_t lowest = 1;
     for (size_t bin = 0; bin < LEVEL_BINS; bin++)
-        scatter.reaches[bin] = FLT_MAX;
-    add_within_reach(blocks, &scatter);
-    memcpy(populations, scatter.counts, sizeof populations);
+        scatter.reaches.of[bin] = FLT_MAX;
+    TRY(find_within_reach(experiment, blocks, &scatter, error));
+    for (size_t bin = 0; bin < LEVEL_BINS; bin++)
+        populations[bin] = scatter.within[bin].count;
     blocks_join_bins(populations, FEWEST_FOR_SIGMA, NULL, 0, scatter.run_of_bin);
     for (size_t bin = 1; bin < LEVEL_BINS; bin++)
         lowest = !scatter.run_of_bin[bin] && populations[bin] > 0 ? bin : lowest;
@@ -358,26 +336,31 @@ static void find_peaks(const struct blocks *blocks, double typical)
         scatter.units[bin] = sqrt(blocks_level_of_bin(max_u64(bin, lowest)));
     narrow(&scatter, blocks->photon);
     for (int round = 1; round < CLIPPING_ROUNDS; round++) {
-        add_within_reach(blocks, &scatter);
+        TRY(find_within_reach(experiment, blocks, &scatter, error));
         narrow(&scatter, blocks->photon);
     }
-    find_dampings(scatter.sigmas, populations, typical, dampings);
-    set_peaks_aside(blocks, scatter.reaches, dampings);
+    find_dampings(scatter.sigmas, populations, typical, dampings.of);
+    if (experiment->gpu)
+        return ON_GPU(gpu_set_peaks_aside(experiment->gpu, blocks, &scatter.reaches, &dampings, error));
+    set_peaks_aside(blocks, scatter.reaches.of, dampings.of);
+    return STATUS_OK;
 }
 
-void blocks_load(const struct experiment *experiment, struct blocks *blocks)
+enum status blocks_load(const struct experiment *experiment, struct blocks *blocks, struct error *error)
 {
-    advance(blocks);
-    for (uint32_t i = 0; i < experiment->panel_count; i++)
-        for (size_t top = 0; top < experiment->rows; top += BLOCK)
-            sum_strip(experiment, &experiment->panels[i], top, blocks);
-    survey(blocks);
+    TRY(advance(experiment, blocks, error));
     for (uint32_t i = 0; !experiment->frames && i < experiment->panel_count; i++)
         blocks->dimmest +=
             (float)(DIMMEST_LEVEL * experiment->panels[i].read_noise / experiment->panel_count);
     blocks->typical_sum += fmax(blocks->now.scale, blocks->photon);
     const double typical =
         blocks->typical_sum == 0 ? 1 : blocks->typical_sum / (double)(experiment->frames + 1);
-    predict(blocks, (float)typical);
-    find_peaks(blocks, typical);
+    const struct forecast forecast = {blocks->older_scale > 0,
+                                      (float)(blocks->now.scale / blocks->older_scale), (float)typical,
+                                      blocks->dimmest};
+    if (experiment->gpu)
+        TRY(ON_GPU(gpu_predict_blocks(experiment->gpu, blocks, forecast, error)));
+    else
+        predict(blocks, forecast);
+    return find_peaks(experiment, blocks, typical, error);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "reports/metrics/family.h"
+#include "reports/metrics/panels.h"
 
 enum {
     BLOCK = 4,       /* pixels on a side */
@@ -52,15 +52,19 @@ struct block_tile {
 };
 
 /* The compiler vectorises this loop only if it has not unrolled it first. */
+#ifdef __CUDACC__
+#define FOR_EACH_BLOCK(i) for (size_t i = 0; (i) < PER_TILE; (i)++)
+#else
 #define FOR_EACH_BLOCK(i) _Pragma("GCC unroll 1") for (size_t i = 0; (i) < PER_TILE; (i)++)
+#endif
 
-static inline float block_residual(const struct block_tile *tile, size_t i)
+PORTABLE float block_residual(const struct block_tile *tile, size_t i)
 {
     return tile->sums[BLOCK_SIGNAL][i] - tile->level[i] * tile->sums[BLOCK_PIXELS][i];
 }
 
 /* It adds in pairs, which vectorises. */
-static inline float sum_of_tile(const float values[PER_TILE])
+PORTABLE float sum_of_tile(const float values[PER_TILE])
 {
     float quarters[TILE_BLOCKS];
     for (size_t i = 0; i < TILE_BLOCKS; i++)
@@ -69,7 +73,7 @@ static inline float sum_of_tile(const float values[PER_TILE])
 }
 
 struct block_frame {
-    struct block_tile *tiles; /* (panels, tile rows, tile cols) */
+    struct block_tile *tiles; /* (panels, tile rows, tile cols), on the GPU if there is one */
     double scale;             /* in proportion to the frame's intensity, and little moved by peaks */
 };
 
@@ -87,10 +91,7 @@ struct blocks {
 void blocks_open(struct experiment *experiment, struct blocks *blocks);
 
 /* Takes the experiment's frame as `now`. */
-void blocks_load(const struct experiment *experiment, struct blocks *blocks);
-
-/* Gives the noise of a peak in `now`, with its own shot noise. */
-double blocks_peak_sigma(const struct blocks *blocks, const struct block_tile *tile, size_t i);
+enum status blocks_load(const struct experiment *experiment, struct blocks *blocks, struct error *error);
 
 /* Gives the lowest level of a bin. */
 double blocks_level_of_bin(size_t bin);

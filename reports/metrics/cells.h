@@ -2,32 +2,9 @@
  * taken from the change of each block between consecutive frames, once the earlier is scaled to the later. */
 #pragma once
 
-#include "reports/metrics/blocks.h"
+#include <jansson.h>
 
-enum {
-    REGIONS = 256
-};
-
-/* Each sum is weighted by its block's weight. A spread has the square of it, and so is that of the sum. */
-struct cell {
-    double blocks, pixels, signal, error, read_noise;
-    double error_spread;
-    double contrast_squares, contrast_products, error_squares, detail, detail_error;
-
-    double pairs;    /* of a block and itself in the frame before */
-    double variance; /* of the signal */
-    double spread;
-    double added;    /* the variance of the error, with the part that stays from frame to frame */
-    double products; /* of the changes of signal and error */
-    double lit_signal, lit_error; /* those changes, times that of the lit signal, which has no read noise */
-};
-
-/* A weak spot is a block that stands out, but is no peak nor near one. The background's own fluctuations
- * count too, since no reduction can tell them from a spot. */
-struct weak_spots {
-    double count;
-    double signal, errors; /* less the background, and in units of each block's reach */
-};
+#include "reports/metrics/cell_terms.h"
 
 struct cells {
     struct cell bins[LEVEL_BINS], regions[REGIONS];
@@ -44,7 +21,7 @@ struct cell_lanes *cells_open(struct experiment *experiment);
 void cell_add(struct cell *to, const struct cell *more);
 
 /* Adds the frame that `blocks` has just loaded. */
-void cells_add_frame(const struct experiment *experiment, const struct blocks *blocks,
-                     struct cell_lanes *lanes, struct cells *cells);
+enum status cells_add_frame(const struct experiment *experiment, const struct blocks *blocks,
+                            struct cell_lanes *lanes, struct cells *cells, struct error *error);
 
 json_t *cells_name_region(const struct experiment *experiment, const struct blocks *blocks, size_t region);

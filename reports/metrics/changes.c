@@ -2,7 +2,9 @@
  * two halves, with a row between them so that they share no charge. What both halves do at once is signal,
  * however far below their noise it lies. */
 #include "common/base/util.h"
+#include "reports/metrics/averages.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
 
 /* The signal's variance is taken this many standard errors high, so that the share lost is the least. */
 #define STANDARD_ERRORS 3
@@ -10,17 +12,8 @@
 /* A shot's total gives its pulse energy only if the mean total is this many times its noise. */
 #define LEAST_TOTAL 10
 
-/* Patches with fewer photons a pixel are left out, since their common mode would outweigh all signal. */
-#define LEAST_PHOTONS 1
-
 /* Rounding removes only a part of a common mode. That is free for one of this size beside the read noise. */
 #define USUAL_COMMON_MODE 0.5
-
-enum {
-    TILE = 8, /* pixels on a side */
-    HALVES = 2,
-    HALF_ROWS = TILE / HALVES - 1,
-};
 
 enum grouping {
     BY_TILE,
@@ -28,110 +21,63 @@ enum grouping {
     GROUPINGS,
 };
 
-/* These are products of one half with the other, in units of their counting noise. */
-struct products {
-    double signal, signal_spread, lost, removed, common_mode;
-};
-
 struct sums {
     struct products of[GROUPINGS];
 };
 
-struct patch {
-    double signal[HALVES][SIDES];
-    double pixels;                     /* of a half */
-    double read_variance, common_mode; /* of a half's sum; the second as if its pixels all had one noise */
-};
-
 struct state {
-    size_t count;             /* of tiles */
-    struct patch *now, *past; /* the past is summed over the frames */
-    struct patch whole_past;
-    uint8_t *ring;
+    struct patches tiles;
+    struct halved_patch past_rings[RINGS + 1], whole_past;
 };
 
 static void open_family(struct experiment *experiment, void *own)
 {
-    struct state *state = own;
-    state->count = (size_t)experiment->panel_count * (experiment->rows / TILE) * (experiment->cols / TILE);
-    state->now = experiment_allocate(experiment, state->count, sizeof(struct patch));
-    state->past = experiment_allocate(experiment, state->count, sizeof(struct patch));
-    state->ring = experiment_allocate(experiment, state->count, 1);
+    struct patches *tiles = &((struct state *)own)->tiles;
+    tiles->count = (size_t)experiment->panel_count * (experiment->rows / PATCH) * (experiment->cols / PATCH);
+    tiles->now = experiment_allocate_there(experiment, tiles->count, sizeof(struct halved_patch));
+    tiles->past = experiment_allocate_there(experiment, tiles->count, sizeof(struct halved_patch));
 }
 
-static void add_patch(struct patch *to, const struct patch *more)
+static enum status sum_tiles(const struct experiment *experiment, const struct patches *tiles,
+                             struct halved_patch rings[RINGS + 1], struct error *error)
 {
-    for (size_t half = 0; half < HALVES; half++)
-        for (int side = X; side < SIDES; side++)
-            to->signal[half][side] += more->signal[half][side];
-    to->pixels += more->pixels;
-    to->read_variance += more->read_variance;
-    to->common_mode += more->common_mode;
-}
-
-static double sum_of_half(const float *first, size_t cols)
-{
-    float columns[TILE] = {0};
-    double sum = 0;
-    for (size_t row = 0; row < HALF_ROWS; row++)
-        for (size_t i = 0; i < TILE; i++)
-            columns[i] += first[row * cols + i];
-    for (size_t i = 0; i < TILE; i++)
-        sum += columns[i];
-    return sum;
-}
-
-static void sum_tiles(const struct experiment *experiment, struct state *state)
-{
-    const size_t cols = experiment->cols, pixels = HALF_ROWS * TILE;
-    size_t at = 0;
+    const size_t cols = experiment->cols;
+    struct halved_patch *tile = tiles->now;
+    if (experiment->gpu)
+        return ON_GPU(gpu_sum_patches(experiment->gpu, tiles, rings, error));
     for (const struct panel *panel = experiment->panels; panel < experiment->panels + experiment->panel_count;
          panel++) {
         const double read = read_variance(experiment, panel, 0);
-        for (size_t row = 0; row + TILE <= experiment->rows; row += TILE)
-            for (size_t col = 0; col + TILE <= cols; col += TILE, at++) {
-                struct patch *tile = &state->now[at];
-                for (size_t half = 0; half < HALVES; half++)
-                    for (int side = X; side < SIDES; side++)
-                        tile->signal[half][side] = sum_of_half(
-                            panel->values[side] + (row + half * TILE / HALVES) * cols + col, cols);
-                tile->pixels = (double)pixels;
-                tile->read_variance = (double)pixels * read;
-                tile->common_mode = (double)pixels * sqrt(read);
-                state->ring[at] = experiment_has(experiment, NEEDS_GEOMETRY)
-                                      ? panel->ring[(row + HALF_ROWS) * cols + col + TILE / 2]
-                                      : NO_RING;
+        for (size_t row = 0; row + PATCH <= experiment->rows; row += PATCH)
+            for (size_t col = 0; col + PATCH <= cols; col += PATCH, tile++) {
+                const size_t first = row * cols + col;
+                *tile = patch_at(panel->values[X] + first, panel->values[Y] + first, cols, read);
+                add_patch(
+                    &rings[experiment_has(experiment, NEEDS_GEOMETRY) ? panel->ring[patch_centre(first, cols)]
+                                                                      : NO_RING],
+                    tile);
             }
     }
+    return STATUS_OK;
 }
 
-/* `scales` take the past to what this shot would be without a change. */
-static void add_products(const struct experiment *experiment, const struct patch *now,
-                         const struct patch *past, const struct patch *scales, struct products *to)
+static enum status compare_tiles(const struct experiment *experiment, const struct patches *tiles,
+                                 const struct expectation *expectation, struct products *to,
+                                 struct error *error)
 {
-    const double photon = experiment->setup.photon;
-    const double usual = (past->signal[0][X] + past->signal[1][X]) / HALVES / (double)experiment->frames;
-    if (usual <= LEAST_PHOTONS * photon * now->pixels)
-        return;
-    const double weight = 1 / (now->read_variance + photon * usual);
-    double change[HALVES], error[HALVES];
-    for (size_t half = 0; half < HALVES; half++) {
-        change[half] = now->signal[half][X] - scales->signal[half][X] * past->signal[half][X];
-        error[half] = now->signal[half][Y] - scales->signal[half][Y] * past->signal[half][Y] - change[half];
-    }
-    to->signal += weight * change[0] * change[1];
-    to->signal_spread += square(weight * change[0] * change[1]);
-    to->lost -= weight * (change[0] * error[1] + change[1] * error[0]) / 2;
-    to->removed += weight * error[0] * error[1];
-    to->common_mode += weight * square(now->common_mode);
+    if (experiment->gpu)
+        return ON_GPU(gpu_compare_patches(experiment->gpu, tiles, expectation, to, error));
+    for (size_t at = 0; at < tiles->count; at++)
+        compare_patch(expectation, &tiles->now[at], &tiles->past[at], to);
+    return STATUS_OK;
 }
 
 /* Each half and side has a scale of its own, so that no noise passes from one half to the other. */
-static struct patch find_scales(const struct experiment *experiment, const struct patch *now,
-                                const struct patch *past)
+static struct halved_patch find_scales(const struct experiment *experiment, const struct halved_patch *now,
+                                       const struct halved_patch *past)
 {
     const double frames = (double)experiment->frames;
-    struct patch scales = {0};
+    struct halved_patch scales = {0};
     for (size_t half = 0; half < HALVES; half++) {
         const double usual = past->signal[half][X] / frames;
         const bool is_lit = usual > LEAST_TOTAL * sqrt(now->read_variance + experiment->setup.photon * usual);
@@ -144,25 +90,17 @@ static struct patch find_scales(const struct experiment *experiment, const struc
 
 static enum status add(const struct experiment *experiment, void *own, void *to, struct error *error)
 {
-    (void)error;
     struct state *state = own;
     struct sums *sums = to;
-    struct patch whole = {0}, rings[RINGS + 1] = {0}, past_rings[RINGS + 1] = {0};
-    sum_tiles(experiment, state);
-    for (size_t at = 0; at < state->count; at++) {
-        add_patch(&whole, &state->now[at]);
-        add_patch(&rings[state->ring[at]], &state->now[at]);
-        add_patch(&past_rings[state->ring[at]], &state->past[at]);
-    }
-    if (experiment->frames) {
-        const struct patch scales = find_scales(experiment, &whole, &state->whole_past);
-        for (size_t at = 0; at < state->count; at++)
-            add_products(experiment, &state->now[at], &state->past[at], &scales, &sums->of[BY_TILE]);
-        for (size_t ring = 0; ring < RINGS; ring++)
-            add_products(experiment, &rings[ring], &past_rings[ring], &scales, &sums->of[BY_RING]);
-    }
-    for (size_t at = 0; at < state->count; at++)
-        add_patch(&state->past[at], &state->now[at]);
+    struct halved_patch whole = {0}, rings[RINGS + 1] = {0};
+    TRY(sum_tiles(experiment, &state->tiles, rings, error));
+    for (size_t ring = 0; ring <= RINGS; ring++)
+        add_patch(&whole, &rings[ring]);
+    const struct expectation expectation = {experiment->setup.photon, (double)experiment->frames,
+                                            find_scales(experiment, &whole, &state->whole_past)};
+    TRY(compare_tiles(experiment, &state->tiles, &expectation, &sums->of[BY_TILE], error));
+    for (size_t ring = 0; ring < RINGS; ring++)
+        compare_patch(&expectation, &rings[ring], &state->past_rings[ring], &sums->of[BY_RING]);
     add_patch(&state->whole_past, &whole);
     return STATUS_OK;
 }
@@ -184,5 +122,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_changes = {"averages",          metrics,   NEEDS_PHOTON, FAMILY_SIZES,
-                                      .open = open_family, .add = add};
+const struct family family_changes = {
+    "averages", metrics, NEEDS_PHOTON, FAMILY_SIZES, .has_kernel = true, .open = open_family, .add = add};

@@ -40,11 +40,9 @@ static void open_family(struct experiment *experiment, void *own)
 
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
 {
-    (void)error;
     struct state *state = own;
-    blocks_load(experiment, &state->blocks);
-    cells_add_frame(experiment, &state->blocks, state->lanes, &((struct sums *)sums)->cells);
-    return STATUS_OK;
+    TRY(blocks_load(experiment, &state->blocks, error));
+    return cells_add_frame(experiment, &state->blocks, state->lanes, &((struct sums *)sums)->cells, error);
 }
 
 static struct cell cell_of(const struct state *state, const struct sums *sums, size_t at)
@@ -266,5 +264,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_classes = {"classes",  metrics,          FAMILY_SIZES, .open = open_family,
-                                      .add = add, .finish = finish, .draw = draw};
+const struct family family_classes = {"classes",           metrics,    FAMILY_SIZES,     .has_kernel = true,
+                                      .open = open_family, .add = add, .finish = finish, .draw = draw};

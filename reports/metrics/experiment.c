@@ -1,9 +1,9 @@
 #include "reports/metrics/experiment.h"
 
-#include <float.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "reports/metrics/gpu.h"
 
 /* The size of a normal variate has a geometric mean of this many sigmas. */
 #define TYPICAL_SIGMAS 0.53
@@ -205,11 +205,6 @@ enum status experiment_open(struct experiment *experiment, const struct metrics_
     return STATUS_OK;
 }
 
-static inline bool both_finite(float a, float b)
-{
-    return (fabsf(a) <= FLT_MAX) & (fabsf(b) <= FLT_MAX);
-}
-
 /* The bound is a promise about masked pixels too. Sizes are compared by their bits, which vectorises. */
 VECTORISED static void check_promise(const float *encoded, const float *decoded, const uint8_t *boxes,
                                      uint8_t everywhere, size_t pixels, double bound, struct panel *panel)
@@ -217,7 +212,7 @@ VECTORISED static void check_promise(const float *encoded, const float *decoded,
     uint32_t violations = 0;
     int64_t largest = 0;
     for (size_t i = 0; i < pixels; i++) {
-        double size = both_finite(encoded[i], decoded[i]) ? fabs((double)decoded[i] - encoded[i]) : 0;
+        double size = promised_error(encoded[i], decoded[i]);
         int64_t bits = (int64_t)load_u64(&size);
         largest = bits > largest ? bits : largest;
         violations += (size > bound) & (boxes[i] | everywhere);
@@ -230,9 +225,15 @@ VECTORISED static uint32_t count_changed_nonfinite(const float *encoded, const f
 {
     uint32_t changed = 0;
     for (size_t i = 0; i < pixels; i++)
-        changed +=
-            !both_finite(encoded[i], decoded[i]) & (bits_of_float(encoded[i]) != bits_of_float(decoded[i]));
+        changed += changes_nonfinite(encoded[i], decoded[i]);
     return changed;
+}
+
+VECTORISED static void find_ranges(struct word_layout layout, const uint16_t *words, size_t pixels,
+                                   uint8_t *restrict ranges)
+{
+    for (size_t i = 0; i < pixels; i++)
+        ranges[i] = range_of_word(layout, words[i]);
 }
 
 VECTORISED static void take_ranges(const uint8_t *ranges, size_t pixels, uint8_t *restrict valid,
@@ -275,15 +276,10 @@ VECTORISED static void take_values(const float *original, const float *decoded, 
     panel->highest = fmaxf(panel->highest, float_of_bits((uint32_t)ordered(highest)));
 }
 
-VECTORISED static void count_photons(const float *values, size_t count, double photon, uint16_t *photons)
+VECTORISED static void count_photons(const float *values, size_t count, double per_unit, uint16_t *photons)
 {
-    /* The excess is far below a float's last bit, and rounds exactly half a photon up as a division would. */
-    const double photons_per_unit = (1 + 1e-14) / photon;
-    for (size_t i = 0; i < count; i++) {
-        double rounded = values[i] * photons_per_unit + 0.5;
-        rounded = rounded > 0 ? rounded : 0;
-        photons[i] = (uint16_t)(int32_t)(rounded < UINT16_MAX ? rounded : UINT16_MAX);
-    }
+    for (size_t i = 0; i < count; i++)
+        photons[i] = photons_in(values[i], per_unit);
 }
 
 static void prepare_piece(const struct experiment *experiment, struct panel *panel, size_t at, size_t count,
@@ -295,10 +291,13 @@ static void prepare_piece(const struct experiment *experiment, struct panel *pan
     const float *original = pair->original + first,
                 *decoded = pair->decoded ? pair->decoded + first : original;
     float *x = panel->values[X] + at, *error = panel->error + at;
+    uint8_t ranges[PIECE];
 
     memcpy(panel->valid + at, panel->good + at, count);
-    if (pair->ranges)
-        take_ranges(pair->ranges + first, count, panel->valid + at, panel->range + at);
+    if (pair->words)
+        find_ranges(setup->word, pair->words + first, count, ranges);
+    if (pair->words || pair->ranges)
+        take_ranges(pair->words ? ranges : pair->ranges + first, count, panel->valid + at, panel->range + at);
     take_values(original, decoded, count, panel->valid + at, x, panel->values[Y] + at, error, panel);
     if (!pair->decoded)
         return;
@@ -314,9 +313,16 @@ static void prepare_piece(const struct experiment *experiment, struct panel *pan
     if (!experiment->counts_photons || !experiment_has(experiment, NEEDS_PHOTON))
         return;
     for (int side = X; side < SIDES; side++)
-        count_photons(panel->values[side] + at, count, setup->photon, panel->photons[side] + at);
+        count_photons(panel->values[side] + at, count, photons_per_unit(experiment),
+                      panel->photons[side] + at);
     panel->counts_identical &=
         !memcmp(panel->photons[X] + at, panel->photons[Y] + at, count * sizeof(uint16_t));
+}
+
+static void find_read_noise(struct panel *panel, const struct magnitudes *negative)
+{
+    const bool enough = (double)negative->count >= FEWEST_NEGATIVE * panel->valid_count;
+    panel->read_noise = enough ? magnitudes_typical(negative) / TYPICAL_SIGMAS : 0;
 }
 
 static void prepare_panel(void *context, size_t item, unsigned worker)
@@ -332,17 +338,46 @@ static void prepare_panel(void *context, size_t item, unsigned worker)
     panel->identical = panel->counts_identical = true;
     for (size_t at = 0; at < experiment->pixels; at += PIECE)
         prepare_piece(experiment, panel, at, min_u64(PIECE, experiment->pixels - at), &negative);
-    const bool enough = (double)negative.count >= FEWEST_NEGATIVE * panel->valid_count;
-    panel->read_noise = enough ? magnitudes_typical(&negative) / TYPICAL_SIGMAS : 0;
+    find_read_noise(panel, &negative);
 }
 
-void experiment_load(struct experiment *experiment)
+static enum status prepare_on_gpu(const struct experiment *experiment, struct error *error)
 {
-    workers_run(experiment->setup.workers, experiment->panel_count, prepare_panel, experiment);
+    struct panel_sums all[DETECTOR_MAX_PANELS];
+    struct panel_noise noises[DETECTOR_MAX_PANELS];
+    TRY(gpu_take_pair(experiment, error));
+    TRY(ON_GPU(gpu_prepare_panels(experiment, all, error)));
+    for (uint32_t i = 0; i < experiment->panel_count; i++) {
+        struct panel *panel = &experiment->panels[i];
+        const struct panel_sums *sums = &all[i];
+        panel->moments = sums->moments;
+        panel->valid_count = sums->valid;
+        panel->max_error = sums->max_error;
+        panel->violations = sums->violations;
+        panel->nonfinite_changed = sums->nonfinite_changed;
+        panel->lowest = (float)-sums->negated_lowest;
+        panel->highest = (float)sums->highest;
+        panel->identical = sums->changed == 0;
+        panel->counts_identical = sums->changed_counts == 0;
+        find_read_noise(panel,
+                        &(struct magnitudes){(uint64_t)sums->negatives, (uint64_t)sums->negative_bits});
+        noises[i] = (struct panel_noise){panel->read_noise, read_variance(experiment, panel, 0)};
+    }
+    return gpu_copy(experiment->gpu, experiment->gpu->frame.noises, noises,
+                    experiment->panel_count * sizeof *noises, error);
+}
+
+enum status experiment_load(struct experiment *experiment, struct error *error)
+{
+    if (experiment->gpu)
+        TRY(prepare_on_gpu(experiment, error));
+    else
+        workers_run(experiment->setup.workers, experiment->panel_count, prepare_panel, experiment);
     for (uint32_t i = 0; experiment->pair->decoded && i < experiment->panel_count; i++) {
         experiment->identical &= experiment->panels[i].identical;
         experiment->counts_identical &= experiment->panels[i].counts_identical;
         experiment->holds_photon |= experiment->panels[i].highest >= experiment->setup.photon / 2;
         experiment->valid_pixels += experiment->panels[i].valid_count;
     }
+    return STATUS_OK;
 }

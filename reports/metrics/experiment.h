@@ -8,7 +8,7 @@ enum status experiment_open(struct experiment *experiment, const struct metrics_
                             struct error *error);
 
 /* Fills the panels from `pair`. Of a dropped frame it gives only `valid` and the values of X. */
-void experiment_load(struct experiment *experiment);
+enum status experiment_load(struct experiment *experiment, struct error *error);
 
 struct lack {
     enum need need;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/io/json_file.h"
+#include "common/reduction/settings.h"
 
 enum {
     GATES_NAMED = 3
@@ -95,6 +96,21 @@ void findings_list(const json_t *metrics, const json_t *fidelity,
         note(context, NULL, NO_GATE);
 }
 
+/* The CPU goes without saying, unless it stands in for a GPU. */
+static void print_backend(const json_t *fidelity, FILE *to)
+{
+    if (*json_text_at(fidelity, "kept_on_cpu_by"))
+        fprintf(to, "           measured on the CPU, since %s has no GPU kernel\n",
+                json_text_at(fidelity, "kept_on_cpu_by"));
+    if (strcmp(json_text_at(fidelity, "backend"), backend_names[BACKEND_CUDA]) != 0)
+        return;
+    fputs("           measured on the GPU", to);
+    if (has_number(fidelity, "sample_frames"))
+        fprintf(to, "; metrics without a kernel, which are no gates, saw the first %.0f frames",
+                json_number_at(fidelity, "sample_frames"));
+    fputc('\n', to);
+}
+
 void findings_print(const json_t *metrics, const json_t *fidelity, FILE *to)
 {
     const json_t *beam_time = json_object_get(metrics, "extra_beam_time");
@@ -106,6 +122,7 @@ void findings_print(const json_t *metrics, const json_t *fidelity, FILE *to)
     if (count_gates(metrics, "not_judged"))
         fprintf(to, ", %zu not judged", count_gates(metrics, "not_judged"));
     fputc('\n', to);
+    print_backend(fidelity, to);
     if (has_number(beam_time, "value"))
         fprintf(to, "           extra beam time %.3g%%, in %s\n", 100 * json_number_at(beam_time, "value"),
                 json_text_at(beam_time, "where"));

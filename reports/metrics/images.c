@@ -1,7 +1,9 @@
 /* Averages over frames, pixel by pixel and delay by delay, for techniques that cannot average over rings. The
  * uncertainties come from the scatter between pixels, or for a single pixel from that between frames. */
 #include "common/base/util.h"
+#include "reports/metrics/averages.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
 
 /* What many pixels share is left to the other gates. A pixel is judged alone only if its largest error is
  * STANDS_OUT times the usual one, which USUAL_PIXELS of its panel have never exceeded, and is not negligible
@@ -42,23 +44,14 @@ struct suspect {
     double noise; /* the standard error of the original's mean */
 };
 
-/* Each sum of all pixels lies together, which vectorises. */
-struct pixel_sums {
-    double *errors, *squares, *signal, *signal_squares, *products;
-    float *largest; /* of the errors */
-    uint32_t *frames;
-};
-
-struct delay_pixel {
-    double signal[SIDES], exposure;
-};
-
 struct state {
     size_t count, delays;
     struct pixel_sums pixels;
     double *read_variances;   /* by panel, summed over the frames */
     double *shown_variances;  /* the same from the frames alone, whatever the detector's description says */
     struct delay_pixel *bins; /* the unpumped shots' image, and then each delay's */
+    struct pixel_sums pixels_on_gpu; /* these two are fetched at the end */
+    struct delay_pixel *bins_on_gpu;
     double bin_read_variances[DELAYS_JUDGED + 1], bin_exposures[DELAYS_JUDGED + 1]; /* of a pixel */
 
     struct moments floor; /* of each pixel's squared bias over its variance */
@@ -66,74 +59,84 @@ struct state {
     struct suspect suspects[SUSPICIONS]; /* the worst of each kind */
 };
 
+static struct pixel_sums allocate_sums(struct experiment *experiment, size_t count,
+                                       void *(*allocate)(struct experiment *, size_t, size_t))
+{
+    return (struct pixel_sums){
+        allocate(experiment, count, sizeof(double)),  allocate(experiment, count, sizeof(double)),
+        allocate(experiment, count, sizeof(double)),  allocate(experiment, count, sizeof(double)),
+        allocate(experiment, count, sizeof(double)),  allocate(experiment, count, sizeof(float)),
+        allocate(experiment, count, sizeof(uint32_t))};
+}
+
+static size_t count_bins(const struct state *state)
+{
+    return state->delays ? (state->delays + 1) * state->count : 0;
+}
+
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
     state->count = experiment->pixels * experiment->panel_count;
     if (!experiment->gates_only || limits_of(experiment->setup.limits, "pixel_difference_slope")->set)
         state->delays = min_u64(experiment->setup.delays, DELAYS_JUDGED);
-    state->pixels = (struct pixel_sums){experiment_allocate(experiment, state->count, sizeof(double)),
-                                        experiment_allocate(experiment, state->count, sizeof(double)),
-                                        experiment_allocate(experiment, state->count, sizeof(double)),
-                                        experiment_allocate(experiment, state->count, sizeof(double)),
-                                        experiment_allocate(experiment, state->count, sizeof(double)),
-                                        experiment_allocate(experiment, state->count, sizeof(float)),
-                                        experiment_allocate(experiment, state->count, sizeof(uint32_t))};
+    state->pixels = allocate_sums(experiment, state->count, experiment_allocate);
     state->read_variances = experiment_allocate(experiment, experiment->panel_count, sizeof(double));
     state->shown_variances = experiment_allocate(experiment, experiment->panel_count, sizeof(double));
-    state->bins = experiment_allocate(experiment, state->delays ? (state->delays + 1) * state->count : 0,
-                                      sizeof *state->bins);
+    state->bins = experiment_allocate(experiment, count_bins(state), sizeof *state->bins);
+    if (!experiment->gpu)
+        return;
+    state->pixels_on_gpu = allocate_sums(experiment, state->count, experiment_allocate_there);
+    state->bins_on_gpu = experiment_allocate_there(experiment, count_bins(state), sizeof *state->bins);
 }
 
-VECTORISED static void add_errors(const struct panel *panel, size_t count, double *restrict errors,
-                                  double *restrict squares, double *restrict signal,
-                                  double *restrict signal_squares, double *restrict products,
-                                  float *restrict largest, uint32_t *restrict frames)
+VECTORISED static void add_panel(const struct panel *panel, size_t pixels, const struct pixel_sums *sums,
+                                 double monitor, struct delay_pixel *bin)
 {
-    const float *error = panel->error, *x = panel->values[X];
-    const uint8_t *valid = panel->valid;
-    for (size_t i = 0; i < count; i++) {
-        errors[i] += error[i];
-        squares[i] += square(error[i]);
-        signal[i] += x[i];
-        signal_squares[i] += square(x[i]);
-        products[i] += (double)x[i] * error[i];
-        largest[i] = fabsf(error[i]) > largest[i] ? fabsf(error[i]) : largest[i];
-        frames[i] += valid[i];
-    }
-}
-
-static void add_signal(const struct panel *panel, size_t count, double monitor, struct delay_pixel *bin)
-{
-    for (size_t i = 0; i < count; i++) {
-        bin[i].signal[X] += panel->values[X][i];
-        bin[i].signal[Y] += panel->values[Y][i];
-        bin[i].exposure += monitor * panel->valid[i];
-    }
+    const size_t first = panel->index * pixels;
+    const float *x = panel->values[X], *y = panel->values[Y];
+    add_to_pixels(x, y, panel->valid, pixels, sums, first);
+    for (size_t i = 0; bin && i < pixels; i++)
+        add_to_delay(x[i], y[i], panel->valid[i], monitor, &bin[first + i]);
 }
 
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
 {
-    (void)sums, (void)error;
+    (void)sums;
     struct state *state = own;
     size_t bin =
         experiment->pair->shot.pumped && state->delays ? 1 + experiment->pair->shot.delay % state->delays : 0;
     for (uint32_t i = 0; i < experiment->panel_count; i++) {
-        size_t first = i * experiment->pixels;
-        const struct pixel_sums *to = &state->pixels;
-        add_errors(&experiment->panels[i], experiment->pixels, to->errors + first, to->squares + first,
-                   to->signal + first, to->signal_squares + first, to->products + first, to->largest + first,
-                   to->frames + first);
         state->read_variances[i] += read_variance(experiment, &experiment->panels[i], 0);
         state->shown_variances[i] += square(experiment->panels[i].read_noise);
         state->bin_read_variances[bin] +=
             read_variance(experiment, &experiment->panels[i], 0) / experiment->panel_count;
-        if (state->delays)
-            add_signal(&experiment->panels[i], experiment->pixels, shot_monitor(experiment),
-                       state->bins + bin * state->count + first);
     }
-    state->bin_exposures[bin] += shot_monitor(experiment);
+    const double monitor = shot_monitor(experiment);
+    state->bin_exposures[bin] += monitor;
+    struct delay_pixel *bins = experiment->gpu ? state->bins_on_gpu : state->bins;
+    struct delay_pixel *own_bin = state->delays ? bins + bin * state->count : NULL;
+    if (experiment->gpu)
+        return ON_GPU(gpu_add_pixels(experiment->gpu, &state->pixels_on_gpu, monitor, own_bin, error));
+    for (uint32_t i = 0; i < experiment->panel_count; i++)
+        add_panel(&experiment->panels[i], experiment->pixels, &state->pixels, monitor, own_bin);
     return STATUS_OK;
+}
+
+static enum status fetch(const struct experiment *experiment, void *own, struct error *error)
+{
+    const struct state *state = own;
+    const struct gpu *gpu = experiment->gpu;
+    const struct pixel_sums *to = &state->pixels, *from = &state->pixels_on_gpu;
+    const size_t bytes = state->count * sizeof(double);
+    TRY(gpu_copy(gpu, to->errors, from->errors, bytes, error));
+    TRY(gpu_copy(gpu, to->squares, from->squares, bytes, error));
+    TRY(gpu_copy(gpu, to->signal, from->signal, bytes, error));
+    TRY(gpu_copy(gpu, to->signal_squares, from->signal_squares, bytes, error));
+    TRY(gpu_copy(gpu, to->products, from->products, bytes, error));
+    TRY(gpu_copy(gpu, to->largest, from->largest, state->count * sizeof *to->largest, error));
+    TRY(gpu_copy(gpu, to->frames, from->frames, state->count * sizeof *to->frames, error));
+    return gpu_copy(gpu, state->bins, state->bins_on_gpu, count_bins(state) * sizeof *state->bins, error);
 }
 
 static double difference(const struct delay_pixel *on, const struct delay_pixel *off, enum side side)
@@ -303,5 +306,11 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_images = {"averages",          metrics,    .state_size = sizeof(struct state),
-                                     .open = open_family, .add = add, .finish = finish};
+const struct family family_images = {"averages",
+                                     metrics,
+                                     .state_size = sizeof(struct state),
+                                     .has_kernel = true,
+                                     .open = open_family,
+                                     .add = add,
+                                     .fetch = fetch,
+                                     .finish = finish};

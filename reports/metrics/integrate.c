@@ -1,36 +1,27 @@
-#include "reports/metrics/family.h"
+#include "reports/metrics/integrate.h"
 
-/* CrystFEL's default radii. */
-enum {
-    DISC = 4,
-    RING_INNER = 5,
-    RING_OUTER = 7,
-    FEWEST_IN_RING = 10,
-};
+#include "reports/metrics/gpu.h"
 
-struct integral integrate_spot(const struct experiment *experiment, const struct panel *panel, enum side side,
-                               int row, int col)
+void spots_open(struct experiment *experiment, struct spots *spots)
 {
-    const int rows = (int)experiment->rows, cols = (int)experiment->cols;
-    struct moments disc = {0}, ring = {0};
-    if (row < DISC || row >= rows - DISC || col < DISC || col >= cols - DISC)
-        return (struct integral){NAN, NAN, NAN};
-    for (int r = row - RING_OUTER; r <= row + RING_OUTER; r++)
-        for (int c = col - RING_OUTER; c <= col + RING_OUTER; c++) {
-            int distance2 = (r - row) * (r - row) + (c - col) * (c - col);
-            if (r < 0 || r >= rows || c < 0 || c >= cols || !panel->valid[r * cols + c])
-                continue;
-            if (distance2 <= DISC * DISC)
-                moments_add(&disc, panel->values[side][r * cols + c], 0);
-            else if (distance2 >= RING_INNER * RING_INNER && distance2 <= RING_OUTER * RING_OUTER)
-                moments_add(&ring, panel->values[side][r * cols + c], 0);
+    spots->places = experiment_allocate_shared(experiment, spots_room(experiment), sizeof *spots->places);
+    spots->integrals =
+        experiment_allocate_shared(experiment, spots_room(experiment), sizeof *spots->integrals);
+}
+
+enum status spots_integrate(const struct experiment *experiment, const struct spots *spots,
+                            struct error *error)
+{
+    const double photon = experiment->setup.photon;
+    if (experiment->gpu)
+        return spots->count ? ON_GPU(gpu_integrate_spots(experiment->gpu, spots, photon, error)) : STATUS_OK;
+    for (size_t i = 0; i < spots->count; i++)
+        for (int side = X; side < SIDES; side++) {
+            const struct spot_place place = spots->places[i];
+            const struct panel *panel = &experiment->panels[place.panel];
+            const struct spot_image image = {panel->values[side], panel->valid, (int)experiment->rows,
+                                             (int)experiment->cols};
+            spots->integrals[i][side] = integrate_spot(image, photon, place.row, place.col);
         }
-    if (ring.count < FEWEST_IN_RING)
-        return (struct integral){NAN, NAN, NAN};
-    double background = ring.a / ring.count, variance = fmax(ring.aa / ring.count - square(background), 0);
-    double intensity = disc.a - disc.count * background;
-    return (struct integral){intensity,
-                             sqrt(experiment->setup.photon * fmax(intensity, 0) +
-                                  disc.count * variance * (1 + disc.count / ring.count)),
-                             background};
+    return STATUS_OK;
 }

@@ -3,7 +3,9 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "common/base/util.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/integrate.h"
 
 /* Fainter observations would be scaled up into mostly noise. */
 #define LEAST_PARTIALITY 0.1
@@ -35,6 +37,7 @@ struct state {
     void *by_key;                    /* a tree, which owns the reflections */
     struct reflection **reflections; /* the same ones, to be sorted by resolution */
     size_t count, room;
+    struct spots spots;
     bool has_pairs, meaningful[SHELLS];
 };
 
@@ -79,32 +82,54 @@ static struct reflection *find_or_add(struct state *state, const struct bragg_sp
     return state->reflections[state->count++] = added;
 }
 
+static void open_family(struct experiment *experiment, void *own)
+{
+    spots_open(experiment, &((struct state *)own)->spots);
+}
+
 /* Least squares with the true scales and partialities, so that only noise is left between the halves. */
-static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
+static enum status observe(const struct frame_pair *pair, const struct bragg_spot *spot,
+                           const struct integral found[SIDES], struct state *state, struct error *error)
+{
+    if (!(found[X].sigma > 0))
+        return STATUS_OK;
+    struct reflection *reflection = find_or_add(state, spot);
+    if (!reflection)
+        return FAIL_NO_MEMORY(error);
+    const size_t half = pair->frame % 2;
+    const double scale = (double)pair->shot.crystal_scale * spot->partiality;
+    reflection->weight[half] += scale * scale;
+    reflection->observations++;
+    for (int side = X; side < SIDES; side++) {
+        reflection->weighed[side][half] += scale * found[side].intensity;
+        reflection->i_over_sigma[side] +=
+            found[side].sigma > 0 ? found[side].intensity / found[side].sigma : 0;
+    }
+    return STATUS_OK;
+}
+
+static bool is_merged(const struct experiment *experiment, const struct bragg_spot *spot)
+{
+    return spot->partiality >= LEAST_PARTIALITY && spot->panel < experiment->panel_count;
+}
+
+static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
 {
     (void)sums;
+    struct state *state = own;
+    struct spots *spots = &state->spots;
     const struct frame_truth *shot = &experiment->pair->shot;
-    const size_t half = experiment->pair->frame % 2;
-    for (const struct bragg_spot *spot = shot->spots; spot < shot->spots + shot->spot_count; spot++) {
-        if (spot->partiality < LEAST_PARTIALITY || spot->panel >= experiment->panel_count)
-            continue;
-        struct integral found[SIDES];
-        for (int side = X; side < SIDES; side++)
-            found[side] = integrate_spot(experiment, &experiment->panels[spot->panel], side,
-                                         (int)lrintf(spot->row), (int)lrintf(spot->col));
-        if (!(found[X].sigma > 0))
-            continue;
-        struct reflection *reflection = find_or_add(state, spot);
-        if (!reflection)
-            return FAIL_NO_MEMORY(error);
-        double scale = (double)shot->crystal_scale * spot->partiality;
-        reflection->weight[half] += scale * scale;
-        reflection->observations++;
-        for (int side = X; side < SIDES; side++) {
-            reflection->weighed[side][half] += scale * found[side].intensity;
-            reflection->i_over_sigma[side] +=
-                found[side].sigma > 0 ? found[side].intensity / found[side].sigma : 0;
-        }
+    for (size_t first = 0, end; first < shot->spot_count; first = end) {
+        end = min_u64(first + spots_room(experiment), shot->spot_count);
+        spots->count = 0;
+        for (const struct bragg_spot *spot = shot->spots + first; spot < shot->spots + end; spot++)
+            if (is_merged(experiment, spot))
+                spots->places[spots->count++] =
+                    (struct spot_place){spot->panel, (int)lrintf(spot->row), (int)lrintf(spot->col)};
+        TRY(spots_integrate(experiment, spots, error));
+        for (size_t i = first, listed = 0; i < end; i++)
+            if (is_merged(experiment, &shot->spots[i]))
+                TRY(observe(experiment->pair, &shot->spots[i], spots->integrals[listed++], state, error));
     }
     return STATUS_OK;
 }
@@ -233,6 +258,13 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_merging = {
-    "merging",        metrics,      NEEDS_CRYSTALS | NEEDS_INDICES, FAMILY_SIZES, .add = add,
-    .finish = finish, .draw = draw, .close = close_family};
+const struct family family_merging = {"merging",
+                                      metrics,
+                                      NEEDS_CRYSTALS | NEEDS_INDICES,
+                                      FAMILY_SIZES,
+                                      .has_kernel = true,
+                                      .open = open_family,
+                                      .add = add,
+                                      .finish = finish,
+                                      .draw = draw,
+                                      .close = close_family};

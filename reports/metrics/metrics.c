@@ -3,6 +3,7 @@
 
 #include "common/base/util.h"
 #include "reports/metrics/experiment.h"
+#include "reports/metrics/gpu.h"
 #include "reports/metrics/judge.h"
 #include "reports/metrics/site.h"
 
@@ -40,7 +41,37 @@ struct metrics {
     uint64_t group_frames;
     double powers[POWERS][GROUPS]; /* of the errors of each group's worst frame */
     struct worst_panel worst;
+
+    /* The rest is used where the setup has a GPU. */
+    struct gpu gpu;
+    struct frame_pair host_rooms; /* for the images of a pair on the GPU */
+    const char *keeps_on_cpu;     /* a gate without a kernel, so that the CPU measures everything */
+    struct metrics *sample;       /* the CPU's, for the metrics without a kernel; or NULL */
+    bool is_sample;
 };
+
+/* A family that reads no pixel needs no kernel. */
+static bool lacks_kernel(const struct family *family, const struct metric *metric)
+{
+    return (family->add && !family->has_kernel) || metric->lacks_kernel;
+}
+
+static bool any_lacks_kernel(const struct family *family)
+{
+    for (const struct metric *metric = family->metrics; metric->name; metric++)
+        if (lacks_kernel(family, metric))
+            return true;
+    return false;
+}
+
+static const char *find_gate_without_kernel(const struct limits *limits)
+{
+    for (size_t i = 0; i < FAMILIES; i++)
+        for (const struct metric *metric = families[i]->metrics; metric->name; metric++)
+            if (lacks_kernel(families[i], metric) && limits->of_metric[catalogue_index(metric)].set)
+                return metric->name;
+    return limits->site_count ? limits->site[0].name : NULL;
+}
 
 static bool has_gate(const struct limits *limits, const struct family *family)
 {
@@ -50,11 +81,16 @@ static bool has_gate(const struct limits *limits, const struct family *family)
     return false;
 }
 
-static void open_member(struct experiment *experiment, const struct family *family, struct member *member)
+static void open_member(struct metrics *metrics, const struct family *family, struct member *member)
 {
+    struct experiment *experiment = &metrics->experiment;
     const struct limits *limits = experiment->setup.limits;
     bool always = family == &family_size || !experiment->gates_only;
     member->wanted = family == &family_site ? limits->site_count > 0 : always || has_gate(limits, family);
+    if (metrics->is_sample)
+        member->wanted = any_lacks_kernel(family);
+    else if (experiment->gpu && family->add)
+        member->wanted &= family->has_kernel;
     member->width = family->sums_size / sizeof(double);
     member->state = experiment_allocate(experiment, 1, family->state_size);
     member->groups = experiment_allocate(experiment, GROUPS, family->sums_size);
@@ -68,13 +104,21 @@ static void open_member(struct experiment *experiment, const struct family *fami
         family->open(experiment, member->state);
 }
 
-enum status metrics_create(const struct metrics_setup *setup, struct metrics **created, struct error *error)
+static enum status open_metrics(const struct metrics_setup *setup, bool is_sample, struct metrics **opened,
+                                struct error *error)
 {
-    struct metrics *metrics = *created = calloc(1, sizeof *metrics);
+    struct metrics *metrics = *opened = calloc(1, sizeof *metrics);
     if (!metrics)
         return FAIL_NO_MEMORY(error);
     struct experiment *experiment = &metrics->experiment;
+    metrics->is_sample = is_sample;
     TRY(experiment_open(experiment, setup, error));
+    if (setup->gpu && setup->gpu->kind == BACKEND_CUDA) {
+        TRY(gpu_open(&metrics->gpu, setup->gpu, error));
+        metrics->host_rooms = gpu_host_rooms(experiment);
+        if (!(metrics->keeps_on_cpu = find_gate_without_kernel(setup->limits)))
+            TRY(gpu_join(&metrics->gpu, experiment, error));
+    }
     /* What a scene says of itself only saves work. A gate is judged by the frames, as in a replay of them. */
     experiment->has |= (has_gate(setup->limits, &family_peaks) ? NEEDS_CRYSTALS : 0) |
                        (has_gate(setup->limits, &family_speckle) ? NEEDS_SPECKLE : 0);
@@ -83,8 +127,20 @@ enum status metrics_create(const struct metrics_setup *setup, struct metrics **c
     for (int side = X; side < SIDES; side++)
         metrics->worst.images[side] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
     for (size_t i = 0; i < FAMILIES; i++)
-        open_member(experiment, families[i], &metrics->members[i]);
-    return experiment->out_of_memory ? FAIL_NO_MEMORY(error) : STATUS_OK;
+        open_member(metrics, families[i], &metrics->members[i]);
+    return experiment->out_of_memory ? FAIL_NO_MEMORY(error) : gpu_allocated(&metrics->gpu, error);
+}
+
+enum status metrics_create(const struct metrics_setup *setup, struct metrics **metrics, struct error *error)
+{
+    TRY(open_metrics(setup, false, metrics, error));
+    const struct experiment *experiment = &(*metrics)->experiment;
+    if (!experiment->gpu || experiment->gates_only)
+        return STATUS_OK;
+    struct metrics_setup on_cpu = *setup;
+    on_cpu.gpu = NULL;
+    on_cpu.q = on_cpu.correction = NULL;
+    return open_metrics(&on_cpu, true, &(*metrics)->sample, error);
 }
 
 static void add_to_member(void *context, size_t item, unsigned worker)
@@ -97,19 +153,24 @@ static void add_to_member(void *context, size_t item, unsigned worker)
         member->status = families[item]->add(&metrics->experiment, member->state, sums, &member->error);
 }
 
-static void keep_if_worst(struct worst_panel *worst, const struct experiment *experiment,
-                          const struct panel *panel)
+static enum status keep_if_worst(struct worst_panel *worst, const struct experiment *experiment,
+                                 const struct panel *panel, struct error *error)
 {
     const struct frame_pair *pair = experiment->pair;
-    size_t pixels = experiment->pixels;
+    const size_t first = panel->index * experiment->pixels, bytes = experiment->pixels * sizeof(float);
+    const float *const images[SIDES] = {pair->original + first, pair->decoded + first};
     double rmse = sqrt(panel->moments.bb / panel->valid_count);
     if (!(rmse > worst->rmse))
-        return;
+        return STATUS_OK;
     worst->event = pair->event;
     worst->panel = panel->index;
     worst->rmse = rmse;
-    memcpy(worst->images[X], pair->original + panel->index * pixels, pixels * sizeof(float));
-    memcpy(worst->images[Y], pair->decoded + panel->index * pixels, pixels * sizeof(float));
+    for (int side = X; side < SIDES; side++)
+        if (pair->on_gpu)
+            TRY(gpu_copy(experiment->gpu, worst->images[side], images[side], bytes, error));
+        else
+            memcpy(worst->images[side], images[side], bytes);
+    return STATUS_OK;
 }
 
 static void note_powers(struct metrics *metrics)
@@ -164,13 +225,13 @@ static enum status add_dropped(struct metrics *metrics, struct error *error)
     experiment->dropped++;
     for (size_t i = 0; i < FAMILIES; i++)
         if (metrics->members[i].runs && families[i]->drop) {
-            experiment_load(experiment);
+            TRY(experiment_load(experiment, error));
             TRY(families[i]->drop(experiment, metrics->members[i].state, error));
         }
     return STATUS_OK;
 }
 
-enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error)
+static enum status measure(struct metrics *metrics, const struct frame_pair *pair, struct error *error)
 {
     struct experiment *experiment = &metrics->experiment;
     experiment->pair = pair;
@@ -187,16 +248,40 @@ enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, 
             join_powers(metrics->powers[power]);
         metrics->group_frames *= 2;
     }
-    experiment_load(experiment);
-    workers_run(experiment->setup.workers, FAMILIES, add_to_member, metrics);
+    TRY(experiment_load(experiment, error));
+    /* On a GPU the families take turns with its queue and its sums. */
+    if (experiment->gpu)
+        for (size_t i = 0; i < FAMILIES; i++)
+            add_to_member(metrics, i, 0);
+    else
+        workers_run(experiment->setup.workers, FAMILIES, add_to_member, metrics);
     for (const struct member *member = metrics->members; member < metrics->members + FAMILIES; member++)
         if (member->status)
             return FAIL(error, member->status, "%s", member->error.message);
     for (uint32_t i = 0; i < experiment->panel_count; i++)
-        keep_if_worst(&metrics->worst, experiment, &experiment->panels[i]);
+        TRY(keep_if_worst(&metrics->worst, experiment, &experiment->panels[i], error));
     note_powers(metrics);
     experiment->frames++;
     return STATUS_OK;
+}
+
+enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error)
+{
+    const struct experiment *experiment = &metrics->experiment;
+    const size_t pixels = experiment->panel_count * experiment->pixels;
+    const uint64_t sample =
+        experiment->setup.sample_pixels ? experiment->setup.sample_pixels : METRICS_SAMPLE_PIXELS;
+    const bool is_sampled = metrics->sample && pair->decoded && experiment->frames * pixels < sample;
+    struct frame_pair on_host = *pair;
+    on_host.on_gpu = false;
+    if (metrics->gpu.queue) {
+        TRY(metrics->gpu.device.ops->enter(&metrics->gpu.device, error));
+        if (pair->on_gpu && (is_sampled || !experiment->gpu))
+            TRY(gpu_carry_pair(&metrics->gpu, pixels, pair, &metrics->host_rooms, &on_host, error));
+    }
+    if (is_sampled)
+        TRY(measure(metrics->sample, &on_host, error));
+    return measure(metrics, experiment->gpu ? pair : &on_host, error);
 }
 
 /* Each total without a group is the sum of those before it and those after it. Taking the group off the whole
@@ -261,6 +346,12 @@ static json_t *describe(const struct metrics *metrics)
         "photon_kev", json_finite(experiment_has(experiment, NEEDS_PHOTON) ? experiment->setup.photon : NAN),
         "error_bound", experiment->setup.error_bound, "unit", experiment_unit(experiment), "splits",
         "curves");
+    json_object_update_new(fidelity, json_pack("{ss ss*}", "backend",
+                                               backend_names[experiment->gpu ? BACKEND_CUDA : BACKEND_CPU],
+                                               "kept_on_cpu_by", metrics->keeps_on_cpu));
+    if (metrics->sample && metrics->sample->experiment.frames < experiment->frames)
+        json_object_set_new(fidelity, "sample_frames",
+                            json_integer((json_int_t)metrics->sample->experiment.frames));
     if (worst->rmse >= 0)
         json_object_set_new(fidelity, "worst_frame",
                             json_pack("{sI si so}", "event", (json_int_t)worst->event, "panel",
@@ -274,36 +365,75 @@ void metrics_withhold(struct metrics *metrics, const char *altered, const char *
     metrics->experiment.setup.unscaled = unscaled;
 }
 
+/* Where the GPU cannot give its sums, no gate may pass. */
+static void fetch_members(struct metrics *metrics)
+{
+    struct experiment *experiment = &metrics->experiment;
+    for (size_t i = 0; i < FAMILIES; i++) {
+        struct member *member = &metrics->members[i];
+        if (member->runs && families[i]->fetch &&
+            families[i]->fetch(experiment, member->state, &member->error))
+            experiment->setup.altered = member->error.message;
+    }
+}
+
+static void judge_member(const struct metrics *metrics, size_t index, json_t *judged, json_t *fidelity)
+{
+    const struct experiment *experiment = &metrics->experiment;
+    const struct limit *limits = experiment->setup.limits->of_metric;
+    const struct family *family = families[index];
+    const struct member *member = &metrics->members[index];
+    const uint64_t damaged = damaged_groups(metrics);
+    struct tally without[GROUPS], undamaged_without[GROUPS], undamaged;
+    if (!member->wanted)
+        return;
+    if (member->runs && family->finish)
+        family->finish(experiment, member->state, member->groups);
+    struct tally tally = make_tally(experiment, member, member->results, without);
+    if (damaged) {
+        undamaged = make_undamaged_tally(experiment, member, damaged, undamaged_without);
+        tally.undamaged = &undamaged;
+    }
+    for (const struct metric *metric = family->metrics; metric->name; metric++)
+        judge_metric(&tally, family, metric, limits[catalogue_index(metric)], judged);
+    if (family == &family_site)
+        site_judge(&tally, judged);
+    if (member->runs && family->draw && (experiment->frames || !family->add))
+        family->draw(&tally, fidelity);
+}
+
+/* Takes from the sample only what the GPU has not measured. */
+static void take_from_sample(const struct family *family, const json_t *sampled, json_t *judged,
+                             const json_t *fidelity)
+{
+    for (const struct metric *metric = family->metrics; metric->name; metric++)
+        if (lacks_kernel(family, metric)) {
+            json_object_set(judged, metric->name, json_object_get(sampled, metric->name));
+            json_object_set(json_object_get(judged, metric->name), "frames",
+                            json_object_get(fidelity, "sample_frames"));
+        }
+}
+
 void metrics_finish(struct metrics *metrics, struct run_size size, json_t **judged, json_t **fidelity)
 {
     struct experiment *experiment = &metrics->experiment;
-    const struct limit *limits = experiment->setup.limits->of_metric;
-    const uint64_t damaged = damaged_groups(metrics);
+    json_t *sampled = json_object();
     experiment->size = size;
     if (!(size.file_bytes > 0))
         experiment->has &= ~(unsigned)NEEDS_BYTES;
+    if (experiment->gpu)
+        fetch_members(metrics);
     *judged = json_object();
     *fidelity = describe(metrics);
     for (size_t i = 0; i < FAMILIES; i++) {
-        const struct family *family = families[i];
-        const struct member *member = &metrics->members[i];
-        struct tally without[GROUPS], undamaged_without[GROUPS], undamaged;
-        if (!member->wanted)
-            continue;
-        if (member->runs && family->finish)
-            family->finish(experiment, member->state, member->groups);
-        struct tally tally = make_tally(experiment, member, member->results, without);
-        if (damaged) {
-            undamaged = make_undamaged_tally(experiment, member, damaged, undamaged_without);
-            tally.undamaged = &undamaged;
-        }
-        for (const struct metric *metric = family->metrics; metric->name; metric++)
-            judge_metric(&tally, family, metric, limits[catalogue_index(metric)], *judged);
-        if (family == &family_site)
-            site_judge(&tally, *judged);
-        if (member->runs && family->draw && (experiment->frames || !family->add))
-            family->draw(&tally, *fidelity);
+        /* The sample draws first, so that what all frames show replaces its own. */
+        if (metrics->sample)
+            judge_member(metrics->sample, i, sampled, *fidelity);
+        judge_member(metrics, i, *judged, *fidelity);
+        if (metrics->sample)
+            take_from_sample(families[i], sampled, *judged, *fidelity);
     }
+    json_decref(sampled);
     judge_all(*judged, *fidelity);
 }
 
@@ -319,13 +449,20 @@ enum status metrics_write_worst(const struct metrics *metrics, hid_t file, struc
     return STATUS_OK;
 }
 
-void metrics_destroy(struct metrics *metrics)
+static void close_metrics(struct metrics *metrics)
 {
-    if (!metrics)
-        return;
     for (size_t i = 0; i < FAMILIES; i++)
         if (metrics->members[i].runs && families[i]->close)
             families[i]->close(metrics->members[i].state);
+    device_close(&metrics->gpu.device);
     experiment_free(&metrics->experiment);
     free(metrics);
+}
+
+void metrics_destroy(struct metrics *metrics)
+{
+    if (metrics && metrics->sample)
+        close_metrics(metrics->sample);
+    if (metrics)
+        close_metrics(metrics);
 }

@@ -2,13 +2,14 @@
 #include "common/base/util.h"
 #include "golden/reference/triggers.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
+#include "reports/metrics/integrate.h"
 
 #define STRONG 1.5 /* times the finder's cut; weaker peaks flicker */
 #define LEAST_I_OVER_SIGMA 3
 
 enum {
     MATCH_RADIUS = 2,
-    CENTROID_RADIUS = 2,
     CRYSTAL_PEAKS = 3, /* strong ones, which make a frame a crystal's; hot pixels give one or two */
     DECILES = 10,
     HALVES = 2, /* the elements after the deciles */
@@ -29,56 +30,55 @@ struct sums {
 };
 
 struct list {
-    struct peak peaks[PEAKS_MAX];
-    bool matched[PEAKS_MAX];
+    const struct peak *peaks;
     uint32_t count;
+    bool matched[PEAKS_MAX];
 };
 
 struct state {
-    struct list lists[SIDES];
+    struct peak *peaks[SIDES]; /* (panels, PEAKS_MAX) */
+    uint32_t *counts[SIDES];   /* by panel, with those that are not listed */
+    uint16_t *marks;           /* the GPU's scratch */
+    struct spots spots;
     uint8_t decile_of_bin[BINS];
     double crystals, crystals_lost;
 };
 
-/* One to one, the nearest pairs first. */
+static void open_family(struct experiment *experiment, void *own)
+{
+    struct state *state = own;
+    for (int side = X; side < SIDES; side++) {
+        state->peaks[side] =
+            experiment_allocate_shared(experiment, spots_room(experiment), sizeof(struct peak));
+        state->counts[side] =
+            experiment_allocate_shared(experiment, experiment->panel_count, sizeof(uint32_t));
+    }
+    if (experiment->gpu)
+        state->marks = experiment_allocate_there(
+            experiment, experiment->panel_count * divide_up(experiment->pixels, 16), sizeof *state->marks);
+    spots_open(experiment, &state->spots);
+}
+
+/* One to one, the nearest pairs first. Both lists go row by row, so only a few rows of `b` are searched. */
 static void match(struct list *a, struct list *b)
 {
     for (int most = 0; most <= MATCH_RADIUS * MATCH_RADIUS; most++)
-        for (uint32_t i = 0; i < a->count; i++)
-            for (uint32_t j = 0; j < b->count && !a->matched[i]; j++) {
+        for (uint32_t i = 0, first = 0; i < a->count; i++) {
+            const uint32_t row = a->peaks[i].row;
+            while (first < b->count && b->peaks[first].row + MATCH_RADIUS < row)
+                first++;
+            for (uint32_t j = first; j < b->count && b->peaks[j].row <= row + MATCH_RADIUS && !a->matched[i];
+                 j++) {
                 int64_t down = (int64_t)a->peaks[i].row - b->peaks[j].row;
                 int64_t across = (int64_t)a->peaks[i].col - b->peaks[j].col;
                 if (!b->matched[j] && down * down + across * across <= most)
                     a->matched[i] = b->matched[j] = true;
             }
-}
-
-/* Relative to the peak's pixel, of what is above the background that integration found. Negative weights
- * could cancel the others, and throw it anywhere. */
-static bool find_centroid(const struct experiment *experiment, const struct panel *panel, enum side side,
-                          const struct peak *peak, double background, double centroid[2])
-{
-    double weight = 0, moment[2] = {0};
-    for (int down = -CENTROID_RADIUS; down <= CENTROID_RADIUS; down++)
-        for (int across = -CENTROID_RADIUS; across <= CENTROID_RADIUS; across++) {
-            size_t at =
-                (size_t)((int)peak->row + down) * experiment->cols + (size_t)((int)peak->col + across);
-            double value = panel->valid[at] ? fmax(panel->values[side][at] - background, 0) : 0;
-            weight += value;
-            moment[0] += value * down;
-            moment[1] += value * across;
         }
-    centroid[0] = moment[0] / weight;
-    centroid[1] = moment[1] / weight;
-    return weight > 0;
 }
 
-/* At the original's position on both sides, so that a change of the finder's mind does not leak in. */
-static void measure(const struct experiment *experiment, const struct panel *panel, const struct peak *peak,
-                    bool matched, struct sums *sums)
+static void measure(struct integral x, struct integral y, bool matched, struct sums *sums)
 {
-    struct integral x = integrate_spot(experiment, panel, X, (int)peak->row, (int)peak->col);
-    struct integral y = integrate_spot(experiment, panel, Y, (int)peak->row, (int)peak->col);
     if (!(x.sigma > 0))
         return;
     sums->weighed++;
@@ -91,9 +91,8 @@ static void measure(const struct experiment *experiment, const struct panel *pan
         bin->sum[Y] += y.intensity;
         bin->variance += square(x.sigma);
     }
-    double before[2], after[2];
-    if (!matched || !find_centroid(experiment, panel, X, peak, x.background, before) ||
-        !find_centroid(experiment, panel, Y, peak, y.background, after))
+    const double *before = x.centroid, *after = y.centroid;
+    if (!matched || isnan(before[0]) || isnan(after[0]))
         return;
     sums->shifts++;
     for (size_t axis = 0; axis < 2; axis++) {
@@ -102,14 +101,23 @@ static void measure(const struct experiment *experiment, const struct panel *pan
     }
 }
 
-static enum status find_peaks(const struct experiment *experiment, const struct panel *panel, enum side side,
-                              struct list *list, struct error *error)
+static enum status find_peaks(const struct experiment *experiment, const struct state *state, enum side side,
+                              struct error *error)
 {
-    TRY(reference_peaks(&experiment->setup.peaks, panel->values[side], experiment->rows, experiment->cols,
-                        list->peaks, &list->count, error));
-    list->count = (uint32_t)min_u64(list->count, PEAKS_MAX);
-    memset(list->matched, 0, sizeof list->matched);
+    if (experiment->gpu)
+        return ON_GPU(
+            gpu_find_peaks(experiment, side, state->marks, state->peaks[side], state->counts[side], error));
+    for (size_t i = 0; i < experiment->panel_count; i++)
+        TRY(reference_peaks(&experiment->setup.peaks, experiment->panels[i].values[side], experiment->rows,
+                            experiment->cols, state->peaks[side] + i * PEAKS_MAX, &state->counts[side][i],
+                            error));
     return STATUS_OK;
+}
+
+static struct list list_of(const struct state *state, enum side side, size_t panel)
+{
+    return (struct list){state->peaks[side] + panel * PEAKS_MAX,
+                         .count = (uint32_t)min_u64(state->counts[side][panel], PEAKS_MAX)};
 }
 
 static bool is_strong(const struct experiment *experiment, const struct peak *peak)
@@ -117,8 +125,8 @@ static bool is_strong(const struct experiment *experiment, const struct peak *pe
     return peak->snr >= STRONG * experiment->setup.peaks.snr;
 }
 
-static void compare_lists(const struct experiment *experiment, const struct panel *panel, struct list *lists,
-                          struct sums *sums)
+static void compare_lists(const struct experiment *experiment, struct list *lists,
+                          struct integral (*integrals)[SIDES], struct sums *sums)
 {
     match(&lists[X], &lists[Y]);
     for (int side = X; side < SIDES; side++)
@@ -128,27 +136,36 @@ static void compare_lists(const struct experiment *experiment, const struct pane
             sums->matched[side][strong] += lists[side].matched[i];
         }
     for (uint32_t i = 0; i < lists[X].count; i++)
-        measure(experiment, panel, &lists[X].peaks[i], lists[X].matched[i], sums);
+        measure(integrals[i][X], integrals[i][Y], lists[X].matched[i], sums);
 }
 
-/* `sums` is NULL for a dropped frame. */
+/* Both sides are integrated at the original's positions, so that a change of the finder's mind does not leak
+ * in. `sums` is NULL for a dropped frame. */
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
 {
     struct state *state = own;
-    struct list *lists = state->lists;
+    struct spots *spots = &state->spots;
     size_t strong = 0;
-    for (uint32_t index = 0; index < experiment->panel_count; index++) {
-        const struct panel *panel = &experiment->panels[index];
-        TRY(find_peaks(experiment, panel, X, &lists[X], error));
-        for (uint32_t i = 0; i < lists[X].count; i++)
-            strong += is_strong(experiment, &lists[X].peaks[i]);
-        if (!sums)
-            continue;
-        TRY(find_peaks(experiment, panel, Y, &lists[Y], error));
-        compare_lists(experiment, panel, lists, sums);
+    spots->count = 0;
+    TRY(find_peaks(experiment, state, X, error));
+    for (uint32_t panel = 0; panel < experiment->panel_count; panel++) {
+        const struct list list = list_of(state, X, panel);
+        for (const struct peak *peak = list.peaks; peak < list.peaks + list.count; peak++) {
+            strong += is_strong(experiment, peak);
+            spots->places[spots->count++] = (struct spot_place){panel, (int)peak->row, (int)peak->col};
+        }
     }
     state->crystals += strong >= CRYSTAL_PEAKS;
     state->crystals_lost += strong >= CRYSTAL_PEAKS && (!sums || experiment->pair->prescaled);
+    if (!sums)
+        return STATUS_OK;
+    TRY(find_peaks(experiment, state, Y, error));
+    TRY(spots_integrate(experiment, spots, error));
+    for (size_t panel = 0, first = 0; panel < experiment->panel_count; panel++) {
+        struct list lists[SIDES] = {list_of(state, X, panel), list_of(state, Y, panel)};
+        compare_lists(experiment, lists, spots->integrals + first, sums);
+        first += lists[X].count;
+    }
     return STATUS_OK;
 }
 
@@ -262,5 +279,6 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_peaks = {"peaks",    metrics,      NEEDS_CRYSTALS,   FAMILY_SIZES,
-                                    .add = add, .drop = drop, .finish = finish, .draw = draw};
+const struct family family_peaks = {
+    "peaks",    metrics,      NEEDS_CRYSTALS,   FAMILY_SIZES, .has_kernel = true, .open = open_family,
+    .add = add, .drop = drop, .finish = finish, .draw = draw};

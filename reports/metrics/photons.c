@@ -1,15 +1,15 @@
 /* Photon counting: each value rounded to the nearest whole number of photons. */
 #include "common/base/util.h"
+#include "reports/metrics/counting.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
 
 enum {
-    COUNTS = 9, /* the last is "or more" */
-    JUDGED_COUNTS = 4,
+    JUDGED_COUNTS = 4
 };
 
 struct sums {
-    double pixels, miscounts;
-    double photons[SIDES], wrong[SIDES], histogram[SIDES][COUNTS];
+    struct photon_sums of;
 };
 
 VECTORISED static uint32_t count_different(const uint16_t *a, const uint16_t *b, size_t count)
@@ -21,7 +21,7 @@ VECTORISED static uint32_t count_different(const uint16_t *a, const uint16_t *b,
 }
 
 VECTORISED static void add_side(const struct panel *panel, size_t pixels, const uint8_t *drawn,
-                                enum side side, struct sums *sums)
+                                enum side side, struct photon_sums *sums)
 {
     const uint16_t *photons = panel->photons[side];
     uint64_t total = 0;
@@ -29,7 +29,7 @@ VECTORISED static void add_side(const struct panel *panel, size_t pixels, const 
     for (size_t i = 0; i < pixels; i++)
         total += photons[i];
     for (size_t i = 0; i < (drawn ? pixels : 0); i++)
-        wrong += panel->valid[i] & (drawn[i] < TRUTH_MOST_PHOTONS) & (photons[i] != drawn[i]);
+        wrong += is_miscounted(panel->valid[i], photons[i], drawn[i]);
     sums->photons[side] += (double)total;
     sums->wrong[side] += wrong;
     double at_least = panel->valid_count;
@@ -45,8 +45,10 @@ VECTORISED static void add_side(const struct panel *panel, size_t pixels, const 
 
 static enum status add(const struct experiment *experiment, void *state, void *to, struct error *error)
 {
-    (void)state, (void)error;
-    struct sums *sums = to;
+    (void)state;
+    struct photon_sums *sums = &((struct sums *)to)->of;
+    if (experiment->gpu)
+        return ON_GPU(gpu_count_photons(experiment, sums, error));
     for (uint32_t i = 0; i < experiment->panel_count; i++) {
         const struct panel *panel = &experiment->panels[i];
         sums->pixels += panel->valid_count;
@@ -65,14 +67,14 @@ static double growth(double before, double after)
     return after == before ? 0 : after / before - 1;
 }
 
-ESTIMATOR(miscount_rate, sums->miscounts / sums->pixels)
-ESTIMATOR(miscount_growth, growth(sums->wrong[X], sums->wrong[Y]))
-ESTIMATOR(total_error, sums->photons[Y] / sums->photons[X] - 1)
+ESTIMATOR(miscount_rate, sums->of.miscounts / sums->of.pixels)
+ESTIMATOR(miscount_growth, growth(sums->of.wrong[X], sums->of.wrong[Y]))
+ESTIMATOR(total_error, sums->of.photons[Y] / sums->of.photons[X] - 1)
 ESTIMATOR(histogram_error,
-          (sums->histogram[Y][at] - sums->histogram[X][at]) / fmax(sums->histogram[X][at], 1))
+          (sums->of.histogram[Y][at] - sums->of.histogram[X][at]) / fmax(sums->of.histogram[X][at], 1))
 ESTIMATOR(photon_count, (double)at)
-ESTIMATOR(original_share, sums->histogram[X][at] / sums->pixels)
-ESTIMATOR(decoded_share, sums->histogram[Y][at] / sums->pixels)
+ESTIMATOR(original_share, sums->of.histogram[X][at] / sums->of.pixels)
+ESTIMATOR(decoded_share, sums->of.histogram[Y][at] / sums->of.pixels)
 
 static void draw(const struct tally *tally, json_t *fidelity)
 {
@@ -94,6 +96,12 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_photons = {
-    "photons",         metrics,    NEEDS_PHOTON, .sums_size = sizeof(struct sums), .counts_photons = true,
-    .of_counts = true, .add = add, .draw = draw};
+const struct family family_photons = {"photons",
+                                      metrics,
+                                      NEEDS_PHOTON,
+                                      .sums_size = sizeof(struct sums),
+                                      .counts_photons = true,
+                                      .of_counts = true,
+                                      .has_kernel = true,
+                                      .add = add,
+                                      .draw = draw};

@@ -31,7 +31,8 @@ static void open_family(struct experiment *experiment, void *own)
     struct state *state = own;
     state->lowest = INFINITY;
     state->highest = -INFINITY;
-    state->sorts = !experiment->gates_only || limits_of(experiment->setup.limits, "error_uniformity")->set;
+    state->sorts = !experiment->gpu &&
+                   (!experiment->gates_only || limits_of(experiment->setup.limits, "error_uniformity")->set);
     experiment->counts_photons |= state->sorts;
     state->residual = experiment_allocate(experiment, experiment->pixels, sizeof(float));
 }
@@ -91,7 +92,8 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     state->highest = fmax(state->highest, panel->highest);
     if (state->sorts)
         sort_pixels(experiment, panel, state, sums);
-    for (int side = X; side < SIDES && experiment_has(experiment, NEEDS_EXPECTED); side++) {
+    for (int side = X; side < SIDES && experiment_has(experiment, NEEDS_EXPECTED) && !experiment->gpu;
+         side++) {
         const float *expected = experiment->pair->expected + panel->index * pixels;
         for (size_t i = 0; i < pixels; i++)
             state->residual[i] = panel->valid[i] ? panel->values[side][i] - expected[i] : 0;
@@ -202,17 +204,17 @@ static const struct metric metrics[] = {
      .undefined = "it is infinite without an error"},
     {"pearson", "Pearson correlation", "", pearson, .sense = LIMITS_BELOW, .ideal = 1},
     {"error_uniformity", "Distance of the errors from uniform", "", ks_distance, .needs = NEEDS_BOUND,
-     .sense = LIMITS_ABOVE, .own = true},
+     .sense = LIMITS_ABOVE, .own = true, .lacks_kernel = true},
     {"original_bias", "Original less truth, mean", unit_of_values, original_bias, .needs = NEEDS_EXPECTED,
-     .own = true},
+     .own = true, .lacks_kernel = true},
     {"original_rmse", "Original less truth, RMS", unit_of_values, original_rmse, .needs = NEEDS_EXPECTED,
-     .sense = LIMITS_ABOVE, .own = true},
+     .sense = LIMITS_ABOVE, .own = true, .lacks_kernel = true},
     {"decoded_bias", "Decoded less truth, mean", unit_of_values, decoded_bias, .needs = NEEDS_EXPECTED,
-     .own = true},
+     .own = true, .lacks_kernel = true},
     {"decoded_rmse", "Decoded less truth, RMS", unit_of_values, decoded_rmse, .needs = NEEDS_EXPECTED,
-     .sense = LIMITS_ABOVE, .own = true},
+     .sense = LIMITS_ABOVE, .own = true, .lacks_kernel = true},
     {0},
 };
 
-const struct family family_pointwise = {"pointwise",         metrics,    FAMILY_SIZES,
+const struct family family_pointwise = {"pointwise",         metrics,    FAMILY_SIZES, .has_kernel = true,
                                         .open = open_family, .add = add, .draw = draw};

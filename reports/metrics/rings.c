@@ -1,6 +1,8 @@
 /* Averages over rings of q and over frames, in which noise falls and a bias does not. */
 #include "common/base/util.h"
+#include "reports/metrics/averages.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
 
 /* A ring's I(q) may move by the larger of these. */
 #define TOLERATED_SHARE 1e-3
@@ -26,10 +28,6 @@ enum {
     FIRST_ZONE = RINGS + BANDS,
     STRETCH = 8, /* pixels that are added at once */
     DELAYS = 16, /* later bins are folded onto these */
-};
-
-struct ring {
-    double signal[SIDES], variance, read_variance, correction;
 };
 
 struct pumped_ring {
@@ -118,6 +116,8 @@ VECTORISED static void add_crossings(const struct crossing *crossing, const floa
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
+    if (experiment->gpu)
+        return;
     state->crossings = experiment_allocate(experiment, experiment->panel_count, sizeof(struct crossing *));
     for (uint32_t index = 0; state->crossings && index < experiment->panel_count; index++) {
         const struct panel *panel = &experiment->panels[index];
@@ -176,14 +176,16 @@ static void add_to_octaves(struct state *state, double errors[RINGS])
 
 static enum status add(const struct experiment *experiment, void *own, void *to, struct error *error)
 {
-    (void)error;
     struct state *state = own;
     struct sums *sums = to;
     struct ring rings[RINGS + 1] = {0};
     double errors[RINGS];
     const bool pumped = experiment->pair->shot.pumped;
-    for (uint32_t i = 0; i < experiment->panel_count; i++)
-        integrate(experiment, state, &experiment->panels[i], rings);
+    if (experiment->gpu)
+        TRY(ON_GPU(gpu_sum_rings(experiment->gpu, rings, error)));
+    else
+        for (uint32_t i = 0; i < experiment->panel_count; i++)
+            integrate(experiment, state, &experiment->panels[i], rings);
     for (size_t i = 0; i < RINGS; i++) {
         struct ring *ring = &rings[i];
         ring->variance = ring->read_variance + experiment->setup.photon * fmax(ring->signal[X], 0);
@@ -534,6 +536,7 @@ const struct family family_rings = {"averages",
                                     metrics,
                                     NEEDS_GEOMETRY | NEEDS_PHOTON,
                                     FAMILY_SIZES,
+                                    .has_kernel = true,
                                     .open = open_family,
                                     .add = add,
                                     .finish = finish,

@@ -1,15 +1,16 @@
 /* Speckle contrast and g2, from photon counts. Each is taken in the narrow rings, so that the slope of I(q)
  * does not pass for speckle, and pooled into bands of equal population. */
 #include "common/base/util.h"
+#include "reports/metrics/counting.h"
 #include "reports/metrics/family.h"
+#include "reports/metrics/gpu.h"
 
 /* Photons a pixel, up to which the contrast is also taken from P(0), P(1) and P(2). */
 #define SPARSE 0.1
 
 enum {
     ALL_BANDS = BANDS, /* as the index of a band */
-    LAGS = 8,
-    HISTORY = 17, /* events: the longest lag, and the one at hand */
+    HISTORY = 17,      /* events: the longest lag, and the one at hand */
 };
 
 static const unsigned lags[LAGS] = {1, 2, 3, 4, 6, 8, 12, 16};
@@ -36,6 +37,7 @@ struct past_event {
     uint16_t *counts[SIDES];
     struct lit_pixel *lit[SIDES];
     size_t lit_count[SIDES][RINGS];
+    uint32_t *on_gpu; /* in place of those, as gpu_count_rings() keeps them */
 };
 
 /* These are consecutive pixels of one ring, up to SPARE_COUNTS. */
@@ -85,6 +87,11 @@ static void open_family(struct experiment *experiment, void *own)
     for (size_t ring = 0; ring < RINGS; ring++)
         state->start[ring + 1] = state->start[ring] + (size_t)experiment->ring_pixels[ring];
     size_t pixels = state->start[RINGS];
+    if (experiment->gpu) {
+        for (size_t i = 0; i < HISTORY; i++)
+            state->history[i].on_gpu = experiment_allocate_there(experiment, pixels, sizeof(uint32_t));
+        return;
+    }
     size_t counts[RINGS + 1] = {0}, places[RINGS + 1] = {0};
     list_arcs(experiment, counts, NULL);
     for (size_t ring = 0; ring < RINGS; ring++)
@@ -168,61 +175,95 @@ VECTORISED static double count_equal(const uint16_t *counts, size_t count, uint1
     return (double)found;
 }
 
-static void add_ring(struct state *state, struct past_event *now, enum side side, size_t ring, size_t band,
-                     double valid, struct sums *sums)
+/* `then` has the event of each lag, or NULL. */
+static struct side_counts count_ring(const struct state *state, struct past_event *now,
+                                     const struct past_event *const then[LAGS], enum side side, size_t ring)
 {
     const size_t first = state->start[ring], count = state->start[ring + 1] - first;
     const uint16_t *counts = state->counts[side] + first;
-    double photons = now->photons[side][ring] = sum_of(counts, count),
-           squares = dot_of(counts, counts, count);
+    struct side_counts sums = {.photons = sum_of(counts, count), .squares = dot_of(counts, counts, count)};
+    for (size_t photons = 0; photons < COUNT_OF(sums.pixels_with); photons++)
+        sums.pixels_with[photons] = count_equal(counts, count, (uint16_t)photons);
+    const double most_if_sparse = SPARSE * (double)count;
+    if (sums.photons <= most_if_sparse)
+        now->lit_count[side][ring] = list_lit(counts, count, now->lit[side] + first_lit(state, ring));
+    else
+        memcpy(now->counts[side] + first, counts, count * sizeof *counts);
+    for (size_t i = 0; i < LAGS; i++)
+        if (then[i])
+            sums.products[i] = then[i]->photons[side][ring] <= most_if_sparse
+                                   ? dot_at(counts, then[i]->lit[side] + first_lit(state, ring),
+                                            then[i]->lit_count[side][ring])
+                                   : dot_of(counts, then[i]->counts[side] + first, count);
+    return sums;
+}
+
+static enum status count_rings(const struct experiment *experiment, const struct state *state,
+                               struct past_event *now, const struct past_event *const then[LAGS],
+                               struct ring_counts rings[RINGS], struct error *error)
+{
+    if (experiment->gpu) {
+        struct count_history history = {.now = now->on_gpu};
+        for (size_t i = 0; i < LAGS; i++)
+            history.then[i] = then[i] ? then[i]->on_gpu : NULL;
+        return ON_GPU(gpu_count_rings(experiment, &history, rings, error));
+    }
+    double valid[RINGS];
+    sort_into_rings(experiment, state, valid);
+    for (size_t ring = 0; ring < RINGS; ring++)
+        rings[ring] = (struct ring_counts){
+            valid[ring], {count_ring(state, now, then, X, ring), count_ring(state, now, then, Y, ring)}};
+    return STATUS_OK;
+}
+
+static void add_ring(struct state *state, struct past_event *now, const struct past_event *const then[LAGS],
+                     enum side side, size_t ring, size_t band, const struct ring_counts *counted,
+                     struct sums *sums)
+{
+    const struct side_counts *own = &counted->sides[side];
+    const double valid = counted->valid, photons = now->photons[side][ring] = own->photons;
     if (valid > 1) {
         /* Within one frame, so that pulses of different energy add no contrast. */
-        sums->same_pixel[side][band] += squares - photons;
-        sums->other_pixel[side][band] += (photons * photons - squares) / (valid - 1);
-        double zeros = count_equal(counts, count, 0) - ((double)count - valid),
-               ones = count_equal(counts, count, 1);
-        sums->zeros_and_twos[side][band] += zeros * count_equal(counts, count, 2) / valid;
+        sums->same_pixel[side][band] += own->squares - photons;
+        sums->other_pixel[side][band] += (photons * photons - own->squares) / (valid - 1);
+        const double invalid = (double)(state->start[ring + 1] - state->start[ring]) - valid;
+        const double zeros = own->pixels_with[0] - invalid, ones = own->pixels_with[1];
+        sums->zeros_and_twos[side][band] += zeros * own->pixels_with[2] / valid;
         sums->ones_and_ones[side][band] += ones * (ones - 1) / valid;
     }
     if (side == X) {
         state->photons[band] += photons;
         state->pixels[band] += valid;
     }
-    const double most_if_sparse = SPARSE * (double)count;
-    if (photons <= most_if_sparse)
-        now->lit_count[side][ring] = list_lit(counts, count, now->lit[side] + first_lit(state, ring));
-    else
-        memcpy(now->counts[side] + first, counts, count * sizeof *counts);
-    for (size_t i = 0; i < LAGS && lags[i] < now->after; i++) {
-        const struct past_event *then = &state->history[(now->after - lags[i]) % HISTORY];
+    for (size_t i = 0; i < LAGS; i++) {
         struct correlator *correlator = &sums->correlators[side][ring][i];
-        if (then->after != now->after - lags[i])
+        if (!then[i])
             continue;
         correlator->pairs += valid;
-        const double products =
-            then->photons[side][ring] <= most_if_sparse
-                ? dot_at(counts, then->lit[side] + first_lit(state, ring), then->lit_count[side][ring])
-                : dot_of(counts, then->counts[side] + first, count);
-        correlator->products += products / (now->monitor * then->monitor);
-        correlator->earlier += then->photons[side][ring] / then->monitor;
+        correlator->products += own->products[i] / (now->monitor * then[i]->monitor);
+        correlator->earlier += then[i]->photons[side][ring] / then[i]->monitor;
         correlator->later += photons / now->monitor;
     }
 }
 
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
 {
-    (void)error;
     struct state *state = own;
     struct past_event *now = &state->history[(experiment->pair->event + 1) % HISTORY];
-    double valid[RINGS];
+    const struct past_event *then[LAGS] = {0};
+    struct ring_counts rings[RINGS];
     now->after = experiment->pair->event + 1;
     state->has_close_events |= experiment->frames && experiment->pair->event - state->last_event <= 2;
     state->last_event = experiment->pair->event;
     now->monitor = shot_monitor(experiment);
-    sort_into_rings(experiment, state, valid);
+    for (size_t i = 0; i < LAGS && lags[i] < now->after; i++) {
+        const struct past_event *past = &state->history[(now->after - lags[i]) % HISTORY];
+        then[i] = past->after == now->after - lags[i] ? past : NULL;
+    }
+    TRY(count_rings(experiment, state, now, then, rings, error));
     for (int side = X; side < SIDES; side++)
         for (size_t ring = 0; ring < RINGS; ring++)
-            add_ring(state, now, side, ring, experiment->band_of_ring[ring], valid[ring], sums);
+            add_ring(state, now, then, side, ring, experiment->band_of_ring[ring], &rings[ring], sums);
     return STATUS_OK;
 }
 
@@ -425,6 +466,7 @@ const struct family family_speckle = {"speckle",
                                       FAMILY_SIZES,
                                       .counts_photons = true,
                                       .of_counts = true,
+                                      .has_kernel = true,
                                       .open = open_family,
                                       .add = add,
                                       .finish = finish,

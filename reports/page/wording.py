@@ -331,6 +331,10 @@ def headline(study: Study) -> Headline:
     if study.fidelity.get("frames_left_out"):
         measured = counted(study.fidelity["frames"], "frame")
         line.cautions.append(f"Fidelity was measured on the first {measured} only.")
+    if sample := study.fidelity.get("sample_frames"):
+        line.cautions.append(
+            f"Every gate saw all frames. Metrics without a GPU kernel, such as SSIM, saw the first {sample}."
+        )
     if replay := study.result.get("replay") or study.result.get("comparison"):
         line.cautions += replay.get("cautions", [])
     elif study.provenance.get("synthetic") is False and study.provenance.get("constants") == "nominal":

@@ -14,7 +14,7 @@ NAMES = sorted(source.stem for source in (ROOT / "tests" / "unit").glob("*.c"))
         *([name] for name in NAMES),
         *(
             pytest.param([name, "cuda"], marks=pytest.mark.gpu)
-            for name in ("checker", "doorbells", "drawing", "erase", "restarts")
+            for name in ("checker", "doorbells", "drawing", "erase", "metrics_on_device", "restarts")
         ),
     ],
     ids="-".join,
