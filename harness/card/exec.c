@@ -13,6 +13,7 @@
 #include "harness/run/emulation.h"
 
 #define SECONDS_TO_LET_GO 5.0 /* of the cards, once a steered emulator has quit */
+#define SECONDS_TO_LISTEN 2.0 /* on all cards, once a program has come to one */
 
 struct session {
     const struct exec_request *request;
@@ -142,12 +143,37 @@ static void follow_readers(struct session *session)
         log_line("the emulator has ended, and the cards get no more frames");
 }
 
+/* A program that reads too few cards, or another channel, would otherwise wait in silence for ever. Returns
+ * true once that has been said. */
+static bool tell_of_unread_card(struct rack *rack, struct wait_limit *patience)
+{
+    uint32_t unread = rack->card_count;
+    bool has_reader = false;
+    for (uint32_t i = rack->card_count; i--;) {
+        served_card_lock(&rack->cards[i]);
+        has_reader |= served_has_reader(&rack->cards[i]);
+        if (rack->cards[i].state->settings.panels && !served_has_listener(&rack->cards[i]))
+            unread = i;
+        served_card_unlock(&rack->cards[i]);
+    }
+    if (!has_reader || unread == rack->card_count || !wait_limit_is_over(patience, clock_now()))
+        return false;
+    const struct served_settings *settings = &rack->cards[unread].state->settings;
+    log_line("no frames come until every panel is read; card %u has %u, from lane %u on virtual channel %u",
+             unread, settings->panels, settings->destination / DATADEV_CHANNELS,
+             settings->destination % DATADEV_CHANNELS);
+    return true;
+}
+
 /* Returns once the program has ended, or a steered emulator has. */
 static void serve_program(struct session *session)
 {
     const struct steering *steering = session->emulation.steering;
+    struct wait_limit patience = {.seconds = SECONDS_TO_LISTEN};
+    bool has_told = steering || session->request->card->loopback;
     while (!(steering && steering_has_ended(steering)) && process_poll(&session->program)) {
         rack_serve(&session->rack);
+        has_told = has_told || session->rack.feed.has_begun || tell_of_unread_card(&session->rack, &patience);
         follow_readers(session);
     }
 }

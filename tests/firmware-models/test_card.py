@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import xtc as xtc_files
 from fed_card import SESSION, Tail, feed, headers, is_event
+from processes import started
 from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags, run
 
 CARD = "/dev/datadev_0"
@@ -181,6 +182,16 @@ def test_a_fed_card_takes_the_models_faults(tmp_path, backend, cards, paths, sai
     assert "counted 6 dma_errors, 2 header_errors, 1 counter_jumps, 1 duplicates" in done.stderr
     beamrig("verify", xtc, golden=golden)
     assert {datagram.env & 0xFFFF for datagram in xtc_files.read(xtc / xtc_files.FIRST_CHUNK)} == {1 << 5}
+
+
+def test_a_panel_without_a_reader_is_named(tmp_path):
+    cards = flags(detector=SOURCE["detector"], events=2, panels=2, channel="1.2")
+    words = flags(detector=SOURCE["detector"], card=f"{CARD}:1.2", backend="cpu", out=tmp_path / "xtc")
+    with started(BEAMRIG, "card", "exec", *cards, "--", DRP_GPU, *words, "--peer-timeout", "30s") as process:
+        said = next(line for line in process.stdout if "no frames come" in line)
+        process.terminate()
+        process.communicate(timeout=60)
+    assert "card 1 has 1, from lane 1 on virtual channel 2" in said
 
 
 @pytest.mark.parametrize("buffer_bytes", [4096, 12288])
