@@ -436,8 +436,9 @@ enum status emulator_open(const struct link_settings *settings, const char *addr
     shape.period = schedule->frames < schedule->triggers || schedule->is_steered ? schedule->frames : 0;
     shape.fixed_pool = schedule->slots == schedule->frames;
     if (schedule->numbers_frames)
-        shape.numbering = (struct frame_numbering){schedule->frames, schedule->triggers,
-                                                   shape.fixed_pool && !schedule->is_fed, schedule->is_fed};
+        shape.numbering =
+            (struct frame_numbering){schedule->frames, schedule->is_steered ? UINT64_MAX : schedule->triggers,
+                                     shape.fixed_pool && !schedule->is_fed, schedule->is_fed};
     shape.has_spare = schedule->has_faults;
     shape.prescaled = schedule->prescale;
     shape.chunk_events = schedule->chunk_events;

@@ -39,7 +39,8 @@ struct pipeline_run {
 
 static inline bool run_is_fed(const struct pipeline_run *run)
 {
-    return run->fibre->shape->numbering.is_fed;
+    return run->fibre->shape->numbering.is_fed && sink_rows[run->sink].checks &&
+           link_rows[run->link->kind].resident;
 }
 
 static inline bool run_lists_peaks(const struct pipeline_run *run)

@@ -94,6 +94,13 @@ static json_t *load_replay_report(hid_t file)
     return json_loads(text, 0, NULL);
 }
 
+void truth_note_nominal(struct truth_info *info, const json_t *report)
+{
+    info->rests_on_nominal = json_is_true(json_object_get(report, "nominal_calibration")) &&
+                             !json_is_false(json_object_get(report, "rests_on_nominal"));
+    info->rests_on_nominal_gains = json_is_true(json_object_get(report, "rests_on_nominal_gains"));
+}
+
 static enum status read_attributes(hid_t file, struct truth_info *info, struct error *error)
 {
     read_scene(file, info);
@@ -107,9 +114,7 @@ static enum status read_attributes(hid_t file, struct truth_info *info, struct e
     json_t *report = load_replay_report(file);
     info->lost_input =
         attribute_exists(calibrated.id, "common_mode") || json_number_at(report, "clipped_pixels") > 0;
-    info->rests_on_nominal = json_is_true(json_object_get(report, "nominal_calibration")) &&
-                             !json_is_false(json_object_get(report, "rests_on_nominal"));
-    info->rests_on_nominal_gains = json_is_true(json_object_get(report, "rests_on_nominal_gains"));
+    truth_note_nominal(info, report);
     json_decref(report);
     if (!attribute_exists(calibrated.id, "read_noise"))
         return STATUS_OK;

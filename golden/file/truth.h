@@ -3,6 +3,8 @@
 #pragma once
 
 #include "common/detector/settings.h"
+#include <jansson.h>
+
 #include "golden/file/reader.h"
 
 struct golden_truth;
@@ -26,6 +28,9 @@ struct truth_info {
     double pump_signal;
     double contrast, decay_rate; /* g2 = 1 + contrast exp(-2 decay_rate frames); 0 without speckle */
 };
+
+/* Sets the two `rests_on_nominal` from a replay's report, which may be NULL. */
+void truth_note_nominal(struct truth_info *info, const json_t *report);
 
 /* These are the members of struct source_truth. */
 enum truth_image {

@@ -23,6 +23,7 @@ struct check {
     struct workers *workers;
     struct device device;
 
+    bool keeps_input; /* The gates need each frame as it was before a replay digitised it. */
     struct originals *originals;
     struct judge *judge;
     struct staged *staged; /* NULL without a plug-in's stage */
@@ -45,6 +46,7 @@ struct original {
 };
 
 enum status originals_open(struct check *check, struct error *error);
+void originals_stop(struct originals *originals);
 void originals_close(struct originals *originals);
 struct frame_feed originals_feed(struct originals *originals);
 
@@ -90,4 +92,6 @@ void gates_close(struct gates *gates);
 /* Takes every event with pixels, whose panels are the batch's frames from `first` on. */
 enum status gates_add(struct check *check, const struct check_event *event, const struct original *original,
                       const struct check_batch *batch, uint32_t first, struct error *error);
-json_t *gates_finish(struct gates *gates, uint64_t file_bytes);
+
+/* It asks the source for its report, so the originals must have been stopped. */
+json_t *gates_finish(struct check *check, uint64_t file_bytes);

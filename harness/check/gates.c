@@ -1,7 +1,9 @@
-/* Measures the fidelity metrics on each distinct frame of a scene, while the checker has its images. */
+/* Measures the fidelity metrics on each distinct frame, while the checker has its images. */
 #include <math.h>
 #include <stdlib.h>
 
+#include "golden/file/truth.h"
+#include "golden/reference/frame.h"
 #include "harness/check/check.h"
 #include "harness/verify/verify.h"
 #include "reports/metrics/metrics.h"
@@ -11,16 +13,54 @@ struct gates {
     struct metrics *metrics;
     uint64_t sent, written;
     uint64_t next_frame; /* The first events carry the frames in order, and later ones repeat them. */
+
+    /* These are NULL unless digitising or a common mode has changed the values before the codec. */
+    struct device_queue *queue;
+    uint16_t *host_words;
+    float *host_input, *input;
 };
 
-static struct known_truth known_truth_of(const struct scene_settings *scene)
+static struct known_truth known_truth_of(const struct source_settings *source)
 {
+    const struct scene_settings *scene = &source->scene;
+    if (source->replay.path[0])
+        return (struct known_truth){.pump_is_idle = true};
     return (struct known_truth){.has_hits = scene->kind == SCENE_SFX,
                                 .has_indices = scene->kind == SCENE_SFX,
                                 .pump_is_idle = scene->kind != SCENE_SAXS || scene->pump_signal == 0,
                                 .is_dark = scene->kind == SCENE_DARK,
                                 .lacks_crystals = scene->kind != SCENE_SFX,
                                 .lacks_speckle = scene->kind != SCENE_SPECKLE};
+}
+
+static enum status open_input(struct check *check, struct error *error)
+{
+    struct gates *gates = check->gates;
+    struct device *device = &check->device;
+    const size_t pixels = constants_plane_pixels(&check->asked.constants);
+    TRY(device_acquire(device, RESOURCE_QUEUE, 0, &gates->queue, error));
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, pixels * sizeof(uint16_t), &gates->host_words, error));
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, pixels * sizeof(float), &gates->host_input, error));
+    return device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(float), &gates->input, error);
+}
+
+/* Fidelity is judged against the untouched input, which only the host can work out. */
+static enum status restore_input(const struct check *check, const struct original *original,
+                                 const float *values, struct error *error)
+{
+    const struct gates *gates = check->gates;
+    const struct asked_frames *asked = &check->asked;
+    const struct device *device = &check->device;
+    const struct calibrator calibrator = {&asked->detector, &asked->constants,
+                                          asked->scenario.detector.common_mode, check->workers};
+    const size_t pixels = constants_plane_pixels(&asked->constants);
+    TRY(device_copy(device, gates->queue, gates->host_words, original->words, pixels * sizeof(uint16_t),
+                    error));
+    TRY(device_copy(device, gates->queue, gates->host_input, values, pixels * sizeof(float), error));
+    TRY(device->ops->finish(gates->queue, error));
+    calibrator_restore_input(&calibrator, gates->host_words, original->shot->input, gates->host_input);
+    TRY(device_copy(device, gates->queue, gates->input, gates->host_input, pixels * sizeof(float), error));
+    return device->ops->finish(gates->queue, error);
 }
 
 static enum status start_metrics(struct check *check, struct error *error)
@@ -31,9 +71,13 @@ static enum status start_metrics(struct check *check, struct error *error)
     const struct trigger_request *trigger = &asked->scenario.trigger;
     const struct source_truth *truth;
     TRY(source_describe(asked->source, &asked->detector, &truth, error));
+    check->keeps_input = truth->digitised;
+    if (truth->digitised || asked->scenario.detector.common_mode.passes)
+        TRY(open_input(check, error));
     struct metrics_setup setup = {
         .limits = &check->gates->limits,
         .workers = check->workers,
+        .gpu = check->device.kind == BACKEND_CUDA ? &check->device : NULL,
         .panels = recording->panels,
         .rows = recording->rows,
         .cols = recording->cols,
@@ -41,13 +85,14 @@ static enum status start_metrics(struct check *check, struct error *error)
         .good = asked->constants.mask,
         .q = truth->q,
         .correction = truth->correction,
-        .delays = scene->kind == SCENE_SAXS ? (uint32_t)scene->delays : 0,
+        .delays = !truth->replayed && scene->kind == SCENE_SAXS ? (uint32_t)scene->delays : 0,
         .peaks = {(float)trigger->peak_snr, (float)trigger->peak_noise_floor},
         .has_bound = !codec_facts(recording->codec)->counts_photons,
         .error_bound = check->error_bound,
         .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
         .has_veto = recording_has_trigger(recording),
-        .truth = known_truth_of(scene),
+        .truth = known_truth_of(&asked->scenario.source),
+        .word = asked->detector.word,
     };
     for (uint32_t range = 0; range < asked->detector.range_count; range++)
         setup.read_noise[range] =
@@ -60,8 +105,6 @@ enum status gates_open(struct check *check, struct error *error)
     const struct scenario *scenario = &check->asked.scenario;
     if (!scenario->limits[0])
         return STATUS_OK;
-    if (check->device.kind == BACKEND_CUDA)
-        return FAIL(error, STATUS_BAD_INPUT, "--sink check judges --limits only with --backend cpu");
     struct gates *gates = check->gates = calloc(1, sizeof *gates);
     if (!gates)
         return FAIL_NO_MEMORY(error);
@@ -91,22 +134,33 @@ enum status gates_add(struct check *check, const struct check_event *event, cons
     if (original->frame < gates->next_frame)
         return STATUS_OK;
     gates->next_frame = original->frame + 1;
+    const float *values = batch->reference + start, *staged = batch->frames[first].staged;
+    if (gates->input)
+        TRY(restore_input(check, original, values, error));
     const struct frame_pair pair = {
         .event = original->frame,
-        .original = batch->reference + start,
+        .original = gates->input ? gates->input : values,
         .decoded = event->reduced ? batch->decoded + start : NULL,
         .shot = *original->shot,
-        .encoded = batch->frames[first].staged,
+        .encoded = staged ? staged : values,
+        .words = original->words,
         .boxes = batch->boxes ? batch->boxes + start : NULL,
         .frame = original->frame,
         .prescaled = event->is_prescaled && !event->is_kept,
+        .on_gpu = check->device.kind == BACKEND_CUDA,
     };
     return metrics_add(gates->metrics, &pair, error);
 }
 
-json_t *gates_finish(struct gates *gates, uint64_t file_bytes)
+json_t *gates_finish(struct check *check, uint64_t file_bytes)
 {
-    json_t *metrics, *fidelity;
+    struct gates *gates = check->gates;
+    struct truth_info info = {0};
+    json_t *metrics, *fidelity, *report = source_report(check->asked.source);
+    truth_note_nominal(&info, report);
+    json_decref(report);
+    metrics_withhold(gates->metrics, info.rests_on_nominal ? NOMINAL_BASIS : NULL,
+                     info.rests_on_nominal_gains ? NOMINAL_BASIS : NULL);
     const struct run_size size = {(double)gates->sent, (double)gates->written, (double)file_bytes};
     metrics_finish(gates->metrics, size, &metrics, &fidelity);
     return json_pack("{so so}", "metrics", metrics, "fidelity", fidelity);

@@ -84,7 +84,7 @@ enum status judge_open(struct check *check, struct error *error)
     const uint64_t bytes = check->device.kind == BACKEND_CUDA
                                ? min_u64(GPU_BATCH_BYTES, check->setup.free_memory / 20)
                                : CPU_BATCH_BYTES;
-    const uint64_t most = check->staged ? 1 : min_u64(MOST_EVENTS, max_u64(check->setup.numbering.events, 1));
+    const uint64_t most = check->staged ? 1 : min_u64(MOST_EVENTS, check->setup.numbering.events);
     const uint64_t events = clamp_u64(bytes / checker_frame_bytes(judge->checker) / panels, 1, most);
     TRY(checker_make_batch(judge->checker, (uint32_t)events * panels, &judge->batch, error));
     /* The recorder waits for this queue, so it must not stand behind frames that are drawn far ahead. */

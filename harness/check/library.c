@@ -100,7 +100,8 @@ static struct frame_feed feed(struct check *check)
 
 static json_t *finish(struct check *check, uint64_t file_bytes)
 {
-    return check->gates ? gates_finish(check->gates, file_bytes) : NULL;
+    originals_stop(check->originals);
+    return check->gates ? gates_finish(check, file_bytes) : NULL;
 }
 
 static const char *commit(void)

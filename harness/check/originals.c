@@ -42,6 +42,7 @@ struct originals {
     size_t slot_words;
     uint16_t *words;
     struct kept_shot *shots; /* by slot; NULL without gates */
+    float *inputs;           /* by slot, on the host; NULL unless the check keeps them */
 
     /* Numbers from `needed` up to `made` are in the ring. The card model has taken those below `fed`, and the
      * judge has done with those below `seen`. All four only rise. */
@@ -91,6 +92,9 @@ static enum status keep_shot(struct originals *originals, uint64_t number, const
 {
     struct kept_shot *shot = &originals->shots[number % originals->slots];
     shot->truth = *truth;
+    if (originals->inputs)
+        shot->truth.input = memcpy(originals->inputs + number % originals->slots * originals->slot_words,
+                                   truth->input, originals->slot_words * sizeof(float));
     const size_t count = shot->truth.spot_count;
     if (count > shot->capacity) {
         free(shot->spots);
@@ -108,6 +112,8 @@ static enum status replay_frame(struct originals *originals, uint64_t number, st
     struct frame_truth truth;
     TRY(source_frame(check->asked.source, number % originals->numbering.frames, originals->replayed, &truth,
                      error));
+    if (originals->shots)
+        TRY(keep_shot(originals, number, &truth, error));
     TRY(device_copy(&check->device, originals->queue, words_of(originals, number),
                     originals->replayed + check->setup.first_panel * check_panel_pixels(check),
                     originals->slot_words * sizeof(uint16_t), error));
@@ -174,7 +180,9 @@ static uint64_t choose_slots(const struct originals *originals)
     const struct check_setup *setup = &originals->check->setup;
     const uint64_t slot_bytes = originals->slot_words * sizeof(uint16_t);
     const bool is_gpu = setup->backend == BACKEND_CUDA;
-    const uint64_t usual = is_gpu ? min_u64(GPU_RING_BYTES, setup->free_memory / 10) : CPU_RING_BYTES;
+    const bool is_replay = originals->check->asked.scenario.source.replay.path[0];
+    const uint64_t usual =
+        is_gpu && !is_replay ? min_u64(GPU_RING_BYTES, setup->free_memory / 10) : CPU_RING_BYTES;
     const uint64_t for_waiting = is_gpu ? setup->free_memory / 10 : CPU_WAITING_BYTES;
     if (originals->numbering.is_pool)
         return originals->count;
@@ -215,6 +223,9 @@ enum status originals_open(struct check *check, struct error *error)
     originals->slots = choose_slots(originals);
     if (check->gates && !(originals->shots = calloc(originals->slots, sizeof *originals->shots)))
         return FAIL_NO_MEMORY(error);
+    if (check->keeps_input &&
+        !(originals->inputs = calloc(originals->slots * originals->slot_words, sizeof(float))))
+        return FAIL_NO_MEMORY(error);
     const size_t slot_bytes = originals->slot_words * sizeof(uint16_t);
     TRY(device_acquire(device, RESOURCE_MEMORY, originals->slots * slot_bytes + OVERSIZE_BYTES,
                        &originals->words, error));
@@ -231,17 +242,24 @@ enum status originals_open(struct check *check, struct error *error)
     return failure ? FAIL(error, STATUS_HOST, "cannot start a thread: %s", strerror(failure)) : STATUS_OK;
 }
 
+void originals_stop(struct originals *originals)
+{
+    originals->must_end = true;
+    if (originals->is_running)
+        pthread_join(originals->thread, NULL);
+    originals->is_running = false;
+}
+
 void originals_close(struct originals *originals)
 {
     if (!originals)
         return;
-    originals->must_end = true;
-    if (originals->is_running)
-        pthread_join(originals->thread, NULL);
+    originals_stop(originals);
     drawer_close(originals->drawer);
     for (uint64_t slot = 0; originals->shots && slot < originals->slots; slot++)
         free(originals->shots[slot].spots);
     free(originals->shots);
+    free(originals->inputs);
     free(originals);
 }
 

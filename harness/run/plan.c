@@ -34,6 +34,10 @@ enum status plan_emulation(const struct scenario *scenario, const char *address,
         return FAIL(
             error, STATUS_BAD_INPUT,
             "--frames-from needs --golden-frames all, since the verifier runs no code to get a frame again");
+    if (plan->schedule.is_fed && address && (!fibre_is_address(address) || settled->link.card.paths[0]))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "with --sink check and --link resident the emulator has no frames to send to %s",
+                    address);
     if (plan->schedule.is_fed && settled->timing.golden_frames > 1)
         return FAIL(error, STATUS_BAD_INPUT,
                     "with --sink check and --link resident, drp-gpu draws the frames, so --golden-frames "

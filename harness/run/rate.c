@@ -107,7 +107,9 @@ static void find_cause(const struct rate *rate, const struct plan *plan, const s
         error_format(cause, "the host is busy or too slow: drp-gpu was held up for up to %.0f ms at a time",
                      held_ms);
     else
-        error_format(cause, "the pipeline did not keep up");
+        error_format(cause, "the pipeline did not keep up%s",
+                     sink_rows[plan->scenario.sink].checks ? " beside the check; --sink hash leaves that out"
+                                                           : "");
 }
 
 void rate_judge(const struct rate *rate, const struct plan *plan, const struct run_figures *figures,

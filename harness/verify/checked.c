@@ -207,18 +207,14 @@ enum status checked_take_metrics(struct verifier *verifier)
 
 enum status verify_check_sink_allows(const struct scenario *scenario, bool has_ranks, struct error *error)
 {
-    const struct source_settings *source = &scenario->source;
-    if (source->replay.is_code)
+    if (scenario->source.replay.is_code)
         return FAIL(
             error, STATUS_BAD_INPUT,
             "--sink check makes each frame a second time, and the code of --frames-from need not give the "
             "same twice; use --sink file or hash");
-    const char *obstacle = source->replay.path[0]                  ? "a replay"
-                           : scenario->detector.common_mode.passes ? "--common-mode"
-                           : has_ranks                             ? "--ranks"
-                                                                   : NULL;
-    if (obstacle && scenario->limits[0])
-        return FAIL(error, STATUS_BAD_INPUT, "--sink check cannot judge --limits with %s; use --sink file",
-                    obstacle);
+    if (has_ranks && scenario->limits[0])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--sink check cannot judge --limits with --ranks, as the gates need whole frames; use "
+                    "--sink file");
     return STATUS_OK;
 }

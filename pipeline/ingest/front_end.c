@@ -10,11 +10,6 @@ enum status front_end_check_link(const struct pipeline_run *run, const struct fi
     if (flow->link != run->link->kind && (link_has_packets(flow->link) || link_has_packets(run->link->kind)))
         return FAIL(error, STATUS_BAD_INPUT, "give --link %s to both the emulator and drp-gpu, or to neither",
                     link_rows[link_has_packets(flow->link) ? flow->link : run->link->kind].name);
-    if (fibre->shape->numbering.is_fed &&
-        !(sink_rows[run->sink].checks && link_rows[run->link->kind].resident))
-        return FAIL(
-            error, STATUS_BAD_INPUT,
-            "the emulator has --sink check and --link resident, and sends no frames; give drp-gpu both too");
     if (link_has_packets(flow->link) && flow->interfaces != run->link->packets.interfaces)
         return FAIL(error, STATUS_BAD_INPUT, "the emulator has --interfaces %s, not %s",
                     interfaces_names[flow->interfaces], interfaces_names[run->link->packets.interfaces]);

@@ -82,6 +82,10 @@ enum status readout_open_models(const struct readout_settings *settings, struct 
                                            .release = release,
                                            .free = free_buffer,
                                            .close = close_models};
+    if (settings->fibre->shape->numbering.is_fed && !settings->feed)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the emulator has --sink check and --link resident, and sends no frames; only a drp-gpu "
+                    "with both can read it");
     struct models *models = calloc(1, sizeof *models);
     if (!models)
         return FAIL_NO_MEMORY(error);

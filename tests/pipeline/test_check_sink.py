@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 
+import numpy as np
 import pytest
 from golden_data import TINY
 from rig import PREFIX, ROOT, beamrig, peak_memory, run
@@ -138,19 +139,33 @@ def test_packets_and_a_replay_are_checked(tmp_path):
     assert [failure["event"] for failure in result["failures"]] == [3]
 
 
-@pytest.mark.parametrize("bound", [0.5, 30])
-def test_gates_give_the_verdicts_of_the_files(tmp_path, backend, bound):
-    options = {"limits": "sfx", "error_bound": bound, **PEAKS, "status": None}
-    checked = run(tmp_path / "check", backend=backend, **FRESH | options)
-    filed = run(tmp_path / "file", backend="cpu", **CHECK | options | {"sink": "file"})
+@pytest.fixture(scope="module")
+def energies(tmp_path_factory):
+    """Some are too large for the detector, so the untouched input is not what the codec gets."""
+    path = tmp_path_factory.mktemp("energies") / "frames.npy"
+    np.save(path, np.random.default_rng(1).exponential(8, (6, 37, 131)).astype("<f4") ** 3)
+    return path
+
+
+@pytest.mark.parametrize("case", ["fine", "coarse", "common-mode", "replay"])
+def test_gates_give_the_verdicts_of_the_files(tmp_path, backend, energies, case):
+    options = {
+        "fine": CHECK | PEAKS | {"limits": "sfx", "error_bound": 0.5},
+        "coarse": CHECK | {"limits": "sfx", "error_bound": 30, "pool": 9},
+        "common-mode": CHECK
+        | {"limits": "general", "common_mode": "7,3,200", "scene": "saxs", "hit_fraction": 0},
+        "replay": {"detector": TINY, "replay": energies, "units": "keV", "limits": "general"},
+    }[case] | {"status": None}
+    checked = run(tmp_path / "check", backend=backend, **options | {"sink": "check", "link": "resident"})
+    filed = run(tmp_path / "file", backend="cpu", **options | {"sink": "file"})
     gates = [failure["metric"] for failure in filed["failures"]]
     assert [failure["metric"] for failure in checked["failures"]] == gates
     assert checked["fidelity"]["verdict"] == filed["fidelity"]["verdict"]
-    assert bound < 30 or checked["fidelity"]["verdict"] == "fail"
+    assert case != "coarse" or checked["fidelity"]["verdict"] == "fail"
     assert checked["fidelity"]["frames"] == filed["fidelity"]["frames"] > 0
-    for name in [*gates, "rmse"]:
+    for name in ["rmse", *(name for name, metric in filed["metrics"].items() if metric.get("limit"))]:
         value = filed["metrics"][name]["value"]
-        assert checked["metrics"][name]["value"] == (value and pytest.approx(value, rel=1e-4))
+        assert checked["metrics"][name]["value"] == (value and pytest.approx(value, rel=1e-4)), name
 
 
 def test_a_library_that_draws_other_frames_fails_although_it_agrees_with_itself(tmp_path, wrap_pipeline):
@@ -197,11 +212,19 @@ def test_its_records_are_no_frames(tmp_path, kept):
     assert "keeps none" in done.stderr
 
 
-@pytest.mark.parametrize("obstacle", [{"ranks": 2}, {"common_mode": "7,3,200"}])
-def test_gates_that_it_cannot_judge_are_refused(tmp_path, obstacle):
-    done = beamrig("run", out=tmp_path / "run", limits="sfx", status=2, **FRESH | obstacle)
-    assert "cannot judge --limits" in done.stderr
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [({"ranks": 2, "limits": "sfx"}, "cannot judge --limits"), ({"golden_frames": "all"}, "needs a --pool")],
+)
+def test_what_it_cannot_do_is_refused(tmp_path, options, said):
+    assert said in beamrig("run", out=tmp_path / "run", status=2, **FRESH | options).stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_an_emulator_without_frames_serves_no_other_reader(tmp_path, wrap_pipeline):
+    assert "no frames" in beamrig("emulate", to=f"pcap:{tmp_path}/frames.pcap", status=2, **FRESH).stderr
+    wrap_pipeline('exec $DRP "$@" --sink hash')
+    assert "sends no frames" in beamrig("run", out=tmp_path / "run", status=2, **FRESH).stderr
 
 
 def test_a_missing_library_is_no_pass(tmp_path, monkeypatch):
