@@ -52,23 +52,28 @@ static enum status open_on_cpu(struct drawer *drawer, struct error *error)
     return STATUS_OK;
 }
 
-static enum status upload_stage(struct drawer *drawer, struct error *error)
+/* `handle` points to an image's pointer, which may be NULL, and gets that of a copy on the GPU. */
+static enum status upload_image(struct device *gpu, void *handle, size_t pixels, size_t width,
+                                struct error *error)
 {
-    struct stage *stage = &drawer->stage;
-    *stage = drawer->drawing->stage;
+    void *image, *copy;
+    memcpy(&image, handle, sizeof image);
+    if (!image)
+        return STATUS_OK;
+    TRY(device_acquire(gpu, RESOURCE_MEMORY, (pixels + SENSOR_SPARE_PIXELS) * width, &copy, error));
+    memcpy(handle, &copy, sizeof copy);
+    return device_copy(gpu, NULL, copy, image, pixels * width, error);
+}
+
+static enum status upload_stage(struct device *gpu, struct stage *stage, struct error *error)
+{
     const size_t pixels = (size_t)stage->panels * stage->rows * stage->cols;
-    const float **images[] = {&stage->mean, &stage->pump_change},
-                **planes[] = {&stage->pedestals, &stage->gains, &stage->offsets};
-    TRY(device_upload(drawer->gpu, stage->tables, sizeof *stage->tables, &stage->tables, error));
-    TRY(device_upload(drawer->gpu, stage->kinds, pixels, &stage->kinds, error));
-    for (size_t i = 0; i < COUNT_OF(images); i++)
-        if (*images[i])
-            TRY(device_upload(drawer->gpu, *images[i], pixels * sizeof(float), images[i], error));
-    for (size_t i = 0; i < COUNT_OF(planes); i++)
-        if (*planes[i])
-            TRY(device_upload(drawer->gpu, *planes[i], stage->range_count * pixels * sizeof(float), planes[i],
-                              error));
-    return STATUS_OK;
+    TRY(device_upload(gpu, stage->tables, sizeof *stage->tables, &stage->tables, error));
+    TRY(upload_image(gpu, &stage->kinds, pixels, sizeof *stage->kinds, error));
+    TRY(upload_image(gpu, &stage->mean, pixels, sizeof(float), error));
+    TRY(upload_image(gpu, &stage->pump_change, pixels, sizeof(float), error));
+    TRY(upload_image(gpu, &stage->bases, stage->range_count * pixels, sizeof(float), error));
+    return upload_image(gpu, &stage->gains, stage->range_count * pixels, sizeof(float), error);
 }
 
 static enum status open_on_gpu(struct drawer *drawer, struct error *error)
@@ -83,7 +88,8 @@ static enum status open_on_gpu(struct drawer *drawer, struct error *error)
 #if BEAMRIG_CUDA
     TRY(sensor_prepare_cuda(stage, &drawer->warps, error));
 #endif
-    TRY(upload_stage(drawer, error));
+    drawer->stage = *stage;
+    TRY(upload_stage(gpu, &drawer->stage, error));
     TRY(device_acquire(gpu, RESOURCE_MEMORY, parcel_bytes, &drawer->delivered, error));
     for (struct parcel *parcel = drawer->parcels; parcel < drawer->parcels + PARCELS; parcel++) {
         TRY(device_acquire(gpu, RESOURCE_HOST_MEMORY, parcel_bytes, &parcel->shots, error));
@@ -92,8 +98,9 @@ static enum status open_on_gpu(struct drawer *drawer, struct error *error)
     if (!stage->parts)
         return STATUS_OK;
     TRY(device_acquire(gpu, RESOURCE_MEMORY, stage->parts * grain_bytes, &drawer->exposure.fields, error));
-    return device_acquire(gpu, RESOURCE_MEMORY, drawer->most_frames * grain_bytes, &drawer->exposure.grains,
-                          error);
+    return device_acquire(gpu, RESOURCE_MEMORY,
+                          drawer->most_frames * grain_bytes + SENSOR_SPARE_PIXELS * sizeof(float),
+                          &drawer->exposure.grains, error);
 }
 
 enum status drawer_open(const struct drawing *drawing, struct device *device, uint32_t most_frames,

@@ -84,6 +84,17 @@ static void describe_speckle(struct stage *stage, const struct scene_settings *s
     stage->freshness = (float)sqrt(1 - (double)stage->memory * stage->memory);
 }
 
+static enum status add_offsets(struct drawing *drawing, const struct constants *constants,
+                               struct error *error)
+{
+    const size_t cells = constants->ranges * constants_plane_pixels(constants);
+    if (!(drawing->bases = malloc(cells * sizeof(float))))
+        return FAIL_NO_MEMORY(error);
+    for (size_t i = 0; i < cells; i++)
+        drawing->bases[i] = constants->pedestals[i] + constants->pixel_offset[i];
+    return STATUS_OK;
+}
+
 enum status drawing_open(struct drawing *drawing, const struct scene_settings *settings,
                          const struct detector *detector, const struct geometry *geometry,
                          const struct constants *constants, struct workers *workers, struct error *error)
@@ -96,6 +107,8 @@ enum status drawing_open(struct drawing *drawing, const struct scene_settings *s
         TRY(scene->map(settings, geometry, workers, &drawing->maps, error));
     else if (!scene->is_pattern && !(drawing->maps.mean = calloc(pixels, sizeof(float))))
         return FAIL_NO_MEMORY(error);
+    if (constants->pixel_offset)
+        TRY(add_offsets(drawing, constants, error));
     if (!(drawing->kinds = malloc(pixels)))
         return FAIL_NO_MEMORY(error);
     workers_run(workers, (size_t)geometry->panels * detector->rows, find_bad_pixels, drawing);
@@ -109,9 +122,8 @@ enum status drawing_open(struct drawing *drawing, const struct scene_settings *s
                                     .kinds = drawing->kinds,
                                     .mean = scene->map ? drawing->maps.mean : NULL,
                                     .pump_change = drawing->maps.pump_change,
-                                    .pedestals = constants->pedestals,
-                                    .gains = constants->pixel_gain,
-                                    .offsets = constants->pixel_offset};
+                                    .bases = drawing->bases ? drawing->bases : constants->pedestals,
+                                    .gains = constants->pixel_gain};
     describe_sensor(&drawing->stage, detector, (float)geometry->beam.photon_kev);
     if (scene->has_speckle)
         describe_speckle(&drawing->stage, settings);
@@ -148,4 +160,5 @@ void drawing_close(struct drawing *drawing)
     free(drawing->maps.mean);
     free(drawing->maps.pump_change);
     free(drawing->kinds);
+    free(drawing->bases);
 }

@@ -14,6 +14,7 @@ struct drawing {
     struct scene_maps maps; /* a dark scene's mean is 0, and the test pattern has none */
     struct sensor_tables tables;
     uint8_t *kinds;
+    float *bases; /* where the constants have offsets */
     struct stage stage;
 };
 

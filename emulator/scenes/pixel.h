@@ -67,8 +67,7 @@ struct stage {
     const struct sensor_tables *tables;
     const uint8_t *kinds;            /* enum pixel_kind */
     const float *mean, *pump_change; /* or NULL */
-    const float *pedestals, *gains;  /* an image for each range */
-    const float *offsets;            /* the same, or NULL */
+    const float *bases, *gains;      /* an image for each range; a base is a pedestal plus its offset */
 };
 
 /* A shot is what the panels of one frame share. */
@@ -257,7 +256,6 @@ PORTABLE float pixel_photons(uint32_t kind, float photons)
     return kind > PIXEL_STUCK ? photons : 0;
 }
 
-/* `base` is the pixel's pedestal plus its offset. */
 PORTABLE uint32_t pixel_word(const struct stage *stage, struct sensor_range range, float base, float gain,
                              float photons, float noise)
 {

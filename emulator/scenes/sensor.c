@@ -167,12 +167,10 @@ static void convert(const struct stage *stage, uint32_t plane, size_t pixel, siz
                     const float *photons, const float *noise, uint16_t *restrict words)
 {
     const size_t first = (size_t)plane * stage->panels * stage->rows * stage->cols + pixel;
-    const float *pedestals = stage->pedestals + first, *gains = stage->gains + first;
-    const float *offsets = stage->offsets ? stage->offsets + first : NULL;
+    const float *bases = stage->bases + first, *gains = stage->gains + first;
     for (size_t i = 0; i < count; i++)
         words[i] =
-            (uint16_t)pixel_word(stage, stage->ranges[plane], pedestals[i] + (offsets ? offsets[i] : 0),
-                                 gains[i], photons[i], noise[i]);
+            (uint16_t)pixel_word(stage, stage->ranges[plane], bases[i], gains[i], photons[i], noise[i]);
 }
 
 static void digitise(const struct stage *stage, size_t pixel, const float *photons, const float *noise,

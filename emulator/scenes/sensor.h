@@ -14,6 +14,11 @@ void sensor_destroy(struct sensor *sensor);
 /* Draws one shot. It leaves the caller to blank disabled tiles, and to move `next_frame` on. */
 void sensor_expose(struct sensor *sensor, const struct shot *shot, const struct exposure *exposure);
 
+/* The GPU reads up to this far past the end of the stage's images, and of the grains. */
+enum {
+    SENSOR_SPARE_PIXELS = 128
+};
+
 /* *warps gets how many of the stage's rows the calling thread's GPU can draw side by side. */
 enum status sensor_prepare_cuda(const struct stage *stage, unsigned *warps, struct error *error);
 

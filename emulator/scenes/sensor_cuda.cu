@@ -19,6 +19,7 @@ namespace
 constexpr unsigned MOST_WARPS = 8;
 constexpr unsigned OWN = RANDOM_BLOCK_WORDS; /* pixels or photons of a lane in one step */
 constexpr unsigned STEP = WARP * OWN;
+static_assert(STEP <= SENSOR_SPARE_PIXELS, "the last step of an image reads past its end");
 constexpr unsigned LIST = 4 * STEP;                 /* photons that can wait for their place */
 constexpr unsigned MOST_ROUNDS = 8;                 /* of a block, in each of which every warp takes a row */
 constexpr unsigned ENOUGH_BLOCKS = 2048;            /* to fill a GPU several times over */
@@ -26,15 +27,15 @@ constexpr unsigned GRAIN_SPAN = RANDOM_GROUP_WORDS; /* grains of a block, whose 
 constexpr unsigned MOST_PARTS = 64;
 constexpr unsigned RAMP_THREADS = 256;
 
-/* A block's shared memory holds the tables, then these for each warp, then two rings of rows. */
+/* A block's shared memory holds the tables, then these for each warp, then two rings of rows. Those are
+ * padded to whole steps, so that only stores to the frame need mind where a row ends. */
 struct Layout {
     unsigned warps, ring_rows, stride;
     unsigned warp_words; /* for a row's list of photons, and later for its common modes */
 
     __host__ __device__ Layout(const stage &stage, unsigned warps)
-        : warps(warps), ring_rows(warps + 2), stride(stage.cols + 2),
-          warp_words(max_u64(
-              LIST / 2, round_up((stage.cols + stage.bank_cols - 1) / stage.bank_cols, RANDOM_GROUP_WORDS)))
+        : warps(warps), ring_rows(warps + 2), stride(round_up(stage.cols, STEP) + 2),
+          warp_words(max_u64(LIST / 2, round_up(divide_up(stride, stage.bank_cols), RANDOM_GROUP_WORDS)))
     {
     }
 
@@ -135,9 +136,14 @@ __device__ void count_photons(const sensor_tables &tables, const float (&expecte
     }
 }
 
-/* A row's light. The pointers are at its column 0, and NULL where the scene has no such image. */
+/* A row's light. The pointers are at its column 0. */
 struct Light {
-    const float *mean, *change, *grains;
+    enum {
+        PLAIN,
+        PUMPED,
+        SPECKLED
+    } kind;
+    const float *mean, *other; /* the pump's change, or the grains */
     spot_span spots;
 };
 
@@ -145,21 +151,27 @@ struct Light {
 __device__ void expect(const shot &shot, const Light &light, unsigned row, unsigned col, unsigned cols,
                        float (&expected)[OWN])
 {
+    const float *mean = light.mean + col;
 #pragma unroll
     for (unsigned i = 0; i < OWN; i++)
-        expected[i] = col + i * RANDOM_LANES < cols ? __ldg(light.mean + col + i * RANDOM_LANES) : 0;
-    if (light.grains || light.change) {
-#pragma unroll
-        for (unsigned i = 0; i < OWN; i++) {
-            const unsigned at = min(col + i * RANDOM_LANES, cols - 1);
-            expected[i] = light.grains ? speckled_light(expected[i], light.grains[at / GRAIN_PIXELS])
-                                       : pumped_light(&shot, expected[i], light.change[at]);
-        }
-    } else {
+        expected[i] = __ldg(mean + i * RANDOM_LANES);
+    if (light.kind == Light::PLAIN) {
 #pragma unroll
         for (unsigned i = 0; i < OWN; i++)
             expected[i] = plain_light(&shot, expected[i]);
+    } else if (light.kind == Light::PUMPED) {
+#pragma unroll
+        for (unsigned i = 0; i < OWN; i++)
+            expected[i] = pumped_light(&shot, expected[i], __ldg(light.other + col + i * RANDOM_LANES));
+    } else {
+#pragma unroll
+        for (unsigned i = 0; i < OWN; i++)
+            expected[i] = speckled_light(
+                expected[i], __ldg(light.other + col / GRAIN_PIXELS + i * RANDOM_LANES / GRAIN_PIXELS));
     }
+#pragma unroll
+    for (unsigned i = 0; i < OWN; i++)
+        expected[i] = col + i * RANDOM_LANES < cols ? expected[i] : 0;
     /* A spot is narrower than the distance between a lane's pixels, so it lights one of them at most. */
     static_assert(2 * SPOT_REACH + 2 <= RANDOM_LANES, "a spot is too wide");
 #pragma unroll 1
@@ -198,8 +210,7 @@ __device__ bool absorb_row(const sensor_tables &tables, const shot &shot, const 
         }
 #pragma unroll
         for (unsigned i = 0; i < OWN; i++)
-            if (col + i * RANDOM_LANES < cols)
-                bright[col + i * RANDOM_LANES] = bright_counts[i];
+            bright[col + i * RANDOM_LANES] = bright_counts[i];
         if (photons) {
 #pragma unroll
             for (unsigned i = 0; i < OWN; i++)
@@ -256,16 +267,13 @@ __device__ void draw_modes(const stage &stage, const sensor_tables &tables, rand
     __syncwarp();
 }
 
-__device__ float base_of(const stage &stage, size_t cell)
-{
-    return __ldg(stage.pedestals + cell) + (stage.offsets ? __ldg(stage.offsets + cell) : 0);
-}
-
-/* Few pixels leave the first range. */
-__device__ uint32_t switched_word(const stage &stage, size_t pixel, float photons, float noise)
+/* This serves any pixel. Few are bad, or leave the first range. */
+__device__ uint32_t careful_word(const stage &stage, size_t pixel, unsigned kind, float photons, float normal,
+                                 float mode)
 {
     sensor_range range = stage.ranges[0];
     size_t cell = pixel;
+    photons = pixel_photons(kind, photons);
 #pragma unroll
     for (unsigned plane = 1; plane < DETECTOR_MAX_RANGES; plane++) {
         if (plane < stage.range_count && photons > stage.ranges[plane].threshold) {
@@ -273,7 +281,9 @@ __device__ uint32_t switched_word(const stage &stage, size_t pixel, float photon
             cell = pixel + static_cast<size_t>(plane) * stage.panels * stage.rows * stage.cols;
         }
     }
-    return pixel_word(&stage, range, base_of(stage, cell), __ldg(stage.gains + cell), photons, noise);
+    const uint32_t word = pixel_word(&stage, range, __ldg(stage.bases + cell), __ldg(stage.gains + cell),
+                                     photons, pixel_noise(kind, normal, mode));
+    return kind == PIXEL_DISABLED ? 0 : word;
 }
 
 /* What the host works out for a launch. */
@@ -294,36 +304,45 @@ __device__ void read_row(const stage &stage, const Plan &plan, const sensor_tabl
     for (unsigned first = 0; first < stage.cols; first += STEP) {
         const unsigned col = first + lane_offset();
         const size_t pixel = row_pixel + col;
-        float bases[OWN] = {}, gains[OWN] = {};
-        unsigned kinds[OWN] = {};
+        float bases[OWN], gains[OWN], photons[OWN], normals[OWN], own_modes[OWN];
+        unsigned kinds[OWN], found[OWN];
 #pragma unroll
         for (unsigned i = 0; i < OWN; i++) {
-            if (col + i * RANDOM_LANES < stage.cols) {
-                bases[i] = base_of(stage, pixel + i * RANDOM_LANES);
-                gains[i] = __ldg(stage.gains + pixel + i * RANDOM_LANES);
-                kinds[i] = __ldg(stage.kinds + pixel + i * RANDOM_LANES);
-            }
+            bases[i] = __ldg(stage.bases + pixel + i * RANDOM_LANES);
+            gains[i] = __ldg(stage.gains + pixel + i * RANDOM_LANES);
+            kinds[i] = __ldg(stage.kinds + pixel + i * RANDOM_LANES);
+            photons[i] = dim_photons(charge[col + i * RANDOM_LANES]);
+            charge[col + i * RANDOM_LANES] = 0;
         }
-        const threefry4x32_ctr_t normals = step_words(line, RANDOM_READ_NOISE, first);
+        if (bright.own) {
 #pragma unroll
-        for (unsigned i = 0; i < OWN; i++) {
-            const unsigned at = col + i * RANDOM_LANES;
-            if (at >= stage.cols)
-                break;
-            float photons = dim_photons(charge[at]);
-            charge[at] = 0;
-            if (bright.own)
-                photons +=
+            for (unsigned i = 0, at = col; i < OWN; i++, at += RANDOM_LANES)
+                photons[i] +=
                     bright_photons(stage.mean_leak, bright.above + at, bright.own + at, bright.below + at);
-            photons = pixel_photons(kinds[i], photons);
-            const float noise = pixel_noise(kinds[i], interpolate_normal(tables.quantiles, normals.v[i]),
-                                            modes[__umulhi(2 * at, plan.bank_reciprocal)]);
-            const uint32_t word =
-                photons > plan.lowest_threshold
-                    ? switched_word(stage, pixel + i * RANDOM_LANES, photons, noise)
-                    : pixel_word(&stage, stage.ranges[0], bases[i], gains[i], photons, noise);
-            words[at] = static_cast<uint16_t>(kinds[i] == PIXEL_DISABLED ? 0 : word);
         }
+        const threefry4x32_ctr_t drawn = step_words(line, RANDOM_READ_NOISE, first);
+        static_assert(PIXEL_GOOD == 3, "only a good pixel has both bits");
+        bool is_usual = (kinds[0] & kinds[1] & kinds[2] & kinds[3]) == PIXEL_GOOD;
+#pragma unroll
+        for (unsigned i = 0; i < OWN; i++) {
+            normals[i] = interpolate_normal(tables.quantiles, drawn.v[i]);
+            own_modes[i] = modes[__umulhi(2 * (col + i * RANDOM_LANES), plan.bank_reciprocal)];
+            found[i] = pixel_word(&stage, stage.ranges[0], bases[i], gains[i], photons[i],
+                                  pixel_noise(PIXEL_GOOD, normals[i], own_modes[i]));
+            is_usual &= photons[i] <= plan.lowest_threshold;
+        }
+        if (!is_usual) {
+#pragma unroll
+            for (unsigned i = 0; i < OWN; i++)
+                if (kinds[i] != PIXEL_GOOD || photons[i] > plan.lowest_threshold)
+                    found[i] = careful_word(stage, pixel + i * RANDOM_LANES, kinds[i], photons[i], normals[i],
+                                            own_modes[i]);
+        }
+        uint16_t *to = words + col;
+#pragma unroll
+        for (unsigned i = 0; i < OWN; i++)
+            if (col + i * RANDOM_LANES < stage.cols)
+                to[i * RANDOM_LANES] = static_cast<uint16_t>(found[i]);
     }
 }
 
@@ -334,9 +353,12 @@ __device__ Light light_of_row(const stage &stage, const exposure &exposure, cons
     const size_t grain_row =
         (static_cast<size_t>(blockIdx.x) * exposure.panels + blockIdx.z) * stage.grain_rows +
         line.row / GRAIN_PIXELS;
-    return {stage.mean + pixel, stage.pump_change ? stage.pump_change + pixel : nullptr,
-            stage.parts ? exposure.grains + grain_row * stage.grain_cols : nullptr,
-            spots_of_row(&shot, line.panel, line.row)};
+    const spot_span spots = spots_of_row(&shot, line.panel, line.row);
+    if (stage.parts)
+        return {Light::SPECKLED, stage.mean + pixel, exposure.grains + grain_row * stage.grain_cols, spots};
+    if (stage.pump_change)
+        return {Light::PUMPED, stage.mean + pixel, stage.pump_change + pixel, spots};
+    return {Light::PLAIN, stage.mean + pixel, nullptr, spots};
 }
 
 /* The grid is (shots, bands, panels), so that the blocks that run together share their constants. */
@@ -382,6 +404,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, 3)
                 {charges + start(above), charges + start(own), charges + start(below)}, brights + start(own),
                 is_kept ? exposure.photons + place + static_cast<size_t>(row) * stage.cols : nullptr);
         } else {
+#pragma unroll 1
             for (unsigned col = lane; col < stage.cols; col += WARP)
                 brights[start(own) + col] = 0;
         }
@@ -400,6 +423,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP, 3)
                 {brights + start(higher), is_near ? brights + start(above) : nullptr, brights + start(own)},
                 exposure.words + place + static_cast<size_t>(line.row) * stage.cols);
         } else {
+#pragma unroll 1
             for (unsigned col = lane; col < stage.cols; col += WARP)
                 charges[start(above) + col] = 0;
         }
