@@ -157,6 +157,11 @@ enum status schedule_steer(const struct scenario *scenario, const struct detecto
     return hold_all_frames(schedule, event_bytes, error);
 }
 
+uint64_t schedule_frames_made(const struct schedule *schedule)
+{
+    return schedule->is_fed || schedule->slots == schedule->frames ? schedule->slots : schedule->triggers;
+}
+
 uint64_t schedule_step_triggers(const struct schedule *schedule, uint32_t run, uint32_t step)
 {
     const uint64_t steps = (uint64_t)schedule->runs * schedule->steps;

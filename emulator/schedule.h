@@ -35,6 +35,10 @@ enum status schedule_steer(const struct scenario *scenario, const struct detecto
                            const struct source_extent *extent, struct schedule *schedule,
                            struct error *error);
 
+/* Says how many frames the emulator makes, apart from those for faults. It makes a pool that it holds only
+ * once. */
+uint64_t schedule_frames_made(const struct schedule *schedule);
+
 /* The steps share the triggers as evenly as they can. Both numbers count from 0. */
 uint64_t schedule_step_triggers(const struct schedule *schedule, uint32_t run, uint32_t step);
 

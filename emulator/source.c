@@ -6,7 +6,7 @@
 #include "common/detector/batcher.h"
 #include "emulator/replay/placement.h"
 #include "emulator/replay/replay.h"
-#include "emulator/scenes/drawing.h"
+#include "emulator/scenes/lookahead.h"
 
 struct source {
     const struct source_settings *settings;
@@ -17,8 +17,9 @@ struct source {
 
     const struct scene *scene; /* NULL in a replay */
     struct drawing drawing;
-    struct drawer *drawer;  /* on the CPU */
-    struct spot_list spots; /* of source_shoot() */
+    struct drawer *drawer;       /* on the CPU */
+    struct lookahead *lookahead; /* while a GPU draws */
+    struct spot_list spots;      /* of source_shoot() */
 
     struct workers *workers;
     bool placed; /* in a beam whose geometry is known */
@@ -387,7 +388,8 @@ static enum status draw_frame(struct source *source, uint64_t frame, uint16_t *w
                                          .panel_stride = detector_pixels(source->detector),
                                          .photons = source->photons,
                                          .truths = truth};
-    TRY(drawer_draw(source->drawer, NULL, &request, error));
+    TRY(source->lookahead ? lookahead_take(source->lookahead, frame, words, source->photons, truth, error)
+                          : drawer_draw(source->drawer, NULL, &request, error));
     truth->photons = source->photons;
     return STATUS_OK;
 }
@@ -422,6 +424,21 @@ enum status source_open_drawer(const struct source *source, struct device *devic
     return drawer_open(&source->drawing, device, most_frames, drawer, error);
 }
 
+enum status source_use_device(struct source *source, struct device *device, uint64_t frames,
+                              struct error *error)
+{
+    enum status status = lookahead_open(&source->drawing, device, frames, &source->lookahead, error);
+    if (status)
+        source_leave_device(source);
+    return status;
+}
+
+void source_leave_device(struct source *source)
+{
+    lookahead_close(source->lookahead);
+    source->lookahead = NULL;
+}
+
 json_t *source_report(struct source *source)
 {
     replay_finish(&source->replay);
@@ -434,6 +451,7 @@ void source_close(struct source *source)
         return;
     replay_close(&source->replay);
     free(source->placement);
+    source_leave_device(source);
     drawer_close(source->drawer);
     free(source->spots.spots);
     drawing_close(&source->drawing);

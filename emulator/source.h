@@ -80,6 +80,12 @@ bool source_is_hit(const struct source *source, uint64_t frame);
 enum status source_open_drawer(const struct source *source, struct device *device, uint32_t most_frames,
                                struct drawer **drawer, struct error *error);
 
+/* From the first of these to the second, source_frame() has the device draw a scene's frames ahead, up to
+ * frame `frames`. The device stays open meanwhile. */
+enum status source_use_device(struct source *source, struct device *device, uint64_t frames,
+                              struct error *error);
+void source_leave_device(struct source *source);
+
 /* The report says what a replay has made of its file so far. It is NULL for a scene. */
 json_t *source_report(struct source *source);
 

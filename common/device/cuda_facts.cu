@@ -24,6 +24,14 @@ void cuda_facts_versions(cuda_facts *facts)
     cudaDriverGetVersion(&facts->driver);
 }
 
+bool cuda_is_exclusive(int ordinal)
+{
+    int mode = cudaComputeModeDefault;
+    if (cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal))
+        cudaGetLastError(); /* Opening the device will say what is wrong. */
+    return mode == cudaComputeModeExclusiveProcess;
+}
+
 enum status cuda_facts_of_device(const device *device, cuda_facts *facts, struct error *error)
 {
     cudaDeviceProp properties;

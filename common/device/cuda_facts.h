@@ -1,4 +1,4 @@
-/* `beamrig doctor` asks here what CUDA knows of a host. */
+/* These say what CUDA knows of a host, chiefly for `beamrig doctor`. */
 #pragma once
 
 #include "common/device/device.h"
@@ -13,6 +13,9 @@ struct cuda_facts {
 
 /* The versions need no device. The driver's is 0 where there is no driver. */
 void cuda_facts_versions(struct cuda_facts *facts);
+
+/* This does not take the device. It says whether the first process to do so shuts all others out. */
+bool cuda_is_exclusive(int ordinal);
 
 /* An open device gives the other facts. */
 enum status cuda_facts_of_device(const struct device *device, struct cuda_facts *facts, struct error *error);

@@ -43,6 +43,7 @@ enum status trials_open(struct trials *trials, const struct scenario *scenario, 
     struct plan of_pool = trials->plan;
     of_pool.schedule.triggers = 0;
     TRY(output_check_room(folder, "the golden data", plan_golden_bytes(&of_pool), error));
+    trials->emulation.may_use_gpu = true;
     TRY(emulation_open(&trials->emulation, &trials->plan, trials->address, trials->golden, error));
     trials->event_bytes =
         trials->plan.schedule.panels * detector_pixels(&trials->plan.detector) * sizeof(uint16_t);

@@ -28,6 +28,7 @@ static enum status emulate(const struct options *options, const struct plan *pla
     if (golden)
         TRY(output_check_room(golden->path, "the golden data", plan_golden_bytes(plan), error));
     stop_catch_signals();
+    emulation.may_use_gpu = true;
     enum status status =
         golden ? named_settings_for_golden(options, &emulation.named_settings, error) : STATUS_OK;
     if (!status)
@@ -149,6 +150,9 @@ static enum status run_golden(const struct options *options, struct error *error
 #define EMULATOR_OPTIONS                                                                                     \
     TAKES("force"), TAKES("link"), TAKES("interfaces"), TAKES("address"), TAKES("mac"),                      \
         TAKES("packet-window"), IGNORES("plug-in"),                                                          \
+        TAKES_AS("backend", NULL,                                                                            \
+                 "cpu keeps a GPU from drawing the frames, which it does where that is faster"),             \
+        TAKES("gpu"),                                                                                        \
         TAKES_AS("sink", NULL,                                                                               \
                  "of the pipeline: which decides whether the events cycle through a pool of frames"),        \
         TAKES_AS("error-bound", NULL, "which verify demands, and a planted gain-error exceeds (default 3)")

@@ -2,11 +2,17 @@
 
 #include <stdlib.h>
 
+#include "common/base/log.h"
+#include "common/base/util.h"
+#include "common/device/cuda_facts.h"
 #include "common/link/fibre.h"
 #include "common/link/packets/endpoint.h"
 #include "common/xtc2/format.h"
 #include "harness/run/rate.h"
 #include "harness/run/recipe.h"
+
+/* A thread draws about this many pixels in the time that CUDA takes to start. */
+#define PIXELS_WORTH_A_GPU 0x1p26
 
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
                              struct error *error)
@@ -65,6 +71,47 @@ static enum status create_golden(struct emulation *emulation, const struct plan 
     return status;
 }
 
+static enum status take_gpu(struct emulation *emulation, const struct plan *plan, bool *absent,
+                            struct error *error)
+{
+    emulation->gpu.ordinal = (int)plan->scenario.device.gpu;
+#if BEAMRIG_CUDA
+    if (emulation->address && cuda_is_exclusive(emulation->gpu.ordinal))
+        return FAIL(error, STATUS_HOST, "the GPU serves one process at a time, and the pipeline may need it");
+#endif
+    TRY(cuda_device_open(&emulation->gpu, ALONE_ON_HOST, absent, error));
+    return source_use_device(emulation->source, &emulation->gpu, plan->schedule.frames, error);
+}
+
+static void leave_gpu(struct emulation *emulation)
+{
+    if (emulation->source)
+        source_leave_device(emulation->source);
+    device_close(&emulation->gpu);
+}
+
+/* The bytes are the same either way, so a GPU that will not serve is no reason to fail. */
+static void choose_who_draws(struct emulation *emulation, const struct plan *plan)
+{
+    const struct scenario *scenario = &plan->scenario;
+    const struct schedule *schedule = &plan->schedule;
+    const double pixels =
+        (double)schedule_frames_made(schedule) * schedule->panels * (double)detector_pixels(&plan->detector);
+    struct error error;
+    bool absent = false;
+    if (!emulation->may_use_gpu || scenario->device.backend == BACKEND_CPU ||
+        scenario->source.replay.path[0] || scenario->source.scene.kind == SCENE_RAMP ||
+        pixels < PIXELS_WORTH_A_GPU * workers_count(emulation->workers))
+        return;
+    if (!take_gpu(emulation, plan, &absent, &error)) {
+        log_line("drawing the frames on %s", emulation->gpu.name);
+        return;
+    }
+    leave_gpu(emulation);
+    if (!absent || scenario->device.backend == BACKEND_CUDA)
+        log_line("drawing the frames on the CPU (%s)", error.message);
+}
+
 enum status emulation_open(struct emulation *emulation, const struct plan *plan, const char *address,
                            const char *golden_path, struct error *error)
 {
@@ -95,8 +142,13 @@ enum status emulation_open(struct emulation *emulation, const struct plan *plan,
     }
     struct observer observer = {
         .frame = add_frame, .event = add_event, .transition = add_transition, .context = emulation->golden};
-    return emulator_open(&scenario->link, address, &plan->schedule, detector, emulation->source, planter,
-                         golden_path ? &observer : NULL, &emulation->emulator, error);
+    choose_who_draws(emulation, plan);
+    TRY(emulator_open(&scenario->link, address, &plan->schedule, detector, emulation->source, planter,
+                      golden_path ? &observer : NULL, &emulation->emulator, error));
+    /* A pool is drawn by now, and the pipeline has the GPU to itself. */
+    if (plan->schedule.slots == schedule_frames_made(&plan->schedule))
+        leave_gpu(emulation);
+    return STATUS_OK;
 }
 
 static enum status finish_golden(struct emulation *emulation, uint64_t withheld, struct error *error)
@@ -198,6 +250,7 @@ void emulation_close(struct emulation *emulation)
     emulator_close(emulation->emulator);
     golden_writer_close(emulation->golden);
     free(emulation->planter.list.items);
+    leave_gpu(emulation);
     source_close(emulation->source);
     constants_free(&emulation->constants);
     workers_destroy(emulation->workers);

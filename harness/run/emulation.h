@@ -15,6 +15,8 @@ struct emulation {
     struct steering *steering;  /* A steered schedule needs this. The caller opens and closes it. */
     struct monitor *monitor;    /* The caller may open this, and then closes it. */
     const struct plan *plan;
+    bool may_use_gpu; /* The caller sets this unless it will fork, which CUDA does not survive. */
+    struct device gpu;
     const char *address, *golden_path;
     struct workers *workers;
     struct constants constants;

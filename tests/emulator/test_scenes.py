@@ -268,6 +268,25 @@ def test_the_drawing_keeps_its_hashes_with_narrower_vectors(width):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_long_run_is_drawn_on_the_gpu_and_says_so(tmp_path, backend):
+    """The cpu case asks for a GPU that is not there."""
+    options = {
+        "scene": "dark" if backend == "cpu" else "sfx",
+        "threads": 1,
+        "golden_frames": 1,
+        "events": 348,
+    }
+    done = beamrig(
+        "golden", backend="cuda", gpu=1000 * (backend == "cpu"), out=tmp_path / "asked.h5", **options
+    )
+    assert "drawing the frames on " in done.stderr
+    assert ("on the CPU (" in done.stderr) == (backend == "cpu")
+    assert not beamrig("golden", backend="cpu", out=tmp_path / "cpu.h5", **options).stderr
+    with h5py.File(tmp_path / "asked.h5") as asked, h5py.File(tmp_path / "cpu.h5") as cpu:
+        assert len(set(cpu["frame_hash"][:])) == 348
+        np.testing.assert_array_equal(asked["frame_hash"], cpu["frame_hash"])
+
+
 def scattering_vectors(data, panel, row, col):
     """In 1/angstrom without the 2 pi, from the geometry that the file states."""
     x, y = (data["geometry/first_pixel"][panel] + np.stack([col, row], axis=-1) * data["@pitch_mm"]).T

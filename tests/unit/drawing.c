@@ -165,11 +165,9 @@ static void batches_are_the_same(const struct source *source, const struct drawn
     drawer_close(drawer);
 }
 
-static uint64_t draw_one_by_one(struct source *source, const struct detector *detector, struct drawn *drawn)
+static uint64_t draw_one_by_one(struct source *source, const struct source_truth *shared, struct drawn *drawn)
 {
     const size_t pixels = PANELS * drawn->pixels;
-    const struct source_truth *shared;
-    MUST(source_describe(source, detector, &shared, &error));
     uint64_t hash =
         mix(mix(0, shared->mean, pixels * sizeof(float)), shared->pump_change, pixels * sizeof(float));
     drawn->has_light = shared->q;
@@ -204,13 +202,18 @@ static void sample_keeps_its_hash(const struct sample *sample, struct workers *w
     struct drawn drawn = {.pixels = pixels,
                           .words = calloc(pixels * FRAMES * PANELS, sizeof(uint16_t)),
                           .photons = calloc(pixels * FRAMES * PANELS, 1)};
-    const uint64_t hash = draw_one_by_one(source, &detector, &drawn);
+    const struct source_truth *shared;
+    MUST(source_describe(source, &detector, &shared, &error));
+    const uint64_t hash = draw_one_by_one(source, shared, &drawn);
     if (hash != sample->hash)
         fprintf(stderr, "%s on %s has the hash 0x%016" PRIx64 " in place of 0x%" PRIx64 "\n", sample->scene,
                 sample->detector, hash, sample->hash);
     CHECK(hash == sample->hash);
-    if (in_batches)
+    if (in_batches) {
         batches_are_the_same(source, &drawn);
+        MUST(source_use_device(source, &device, 3, &error));
+        CHECK(draw_one_by_one(source, shared, &drawn) == sample->hash);
+    }
     free(drawn.words);
     free(drawn.photons);
     source_close(source);
