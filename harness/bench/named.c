@@ -4,6 +4,7 @@
 #include "common/io/json_file.h"
 
 const struct named_case named_cases[] = {
+    {.name = "draw/sfx", .measure = measure_drawing},
     {.name = "proof/photon", .measure = measure_proof, .codec = "photon"},
     {.name = "proof/pack", .measure = measure_proof, .codec = "pack"},
     {.name = "fidelity/sfx", .measure = measure_proof, .codec = "photon", .limits = "sfx"},

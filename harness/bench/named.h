@@ -29,6 +29,10 @@ enum status bench_named(const struct scenario *scenario, const bool chosen[NAMED
 enum status measure_files(const struct named_case *self, const struct scenario *scenario, struct device *gpu,
                           json_t *figures, struct error *error);
 
+/* draw.c */
+enum status measure_drawing(const struct named_case *self, const struct scenario *scenario,
+                            struct device *gpu, json_t *figures, struct error *error);
+
 /* proof.c */
 enum status measure_proof(const struct named_case *self, const struct scenario *scenario, struct device *gpu,
                           json_t *figures, struct error *error);

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from fidelity_case import COARSE
 from golden_data import TINY
 from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig
 
@@ -41,6 +42,15 @@ def test_each_case_has_its_figures(tmp_path, backend):
         assert case["host_cores"] > 0
         assert (case["bytes_to_gpu"] > 4000 * 3 * 37 * 131 * 2) == case["name"].startswith("pcie")
         assert case["name"] in done.stdout
+
+
+def test_the_drawing_is_measured_and_held_to_the_cpus(tmp_path, backend):
+    """A GPU's batches have more spots than one launch takes."""
+    events = 1600 if backend == "cuda" else 16
+    options = {"detector": COARSE, "panels": 4, "hit_fraction": 1, "photon_energy": 25, "events": events}
+    (case,) = bench_report(tmp_path, cases="draw", backend=backend, **options)[0]["cases"]
+    assert (case["name"], case["verified"], case["events"]) == ("draw/sfx", True, events)
+    assert 0 < case["lowest_gb_s"] <= case["raw_gb_s"] <= case["highest_gb_s"]
 
 
 def test_wrong_output_gets_no_figure(tmp_path, monkeypatch):
