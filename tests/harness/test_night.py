@@ -153,9 +153,9 @@ def test_a_sites_scenarios_and_tests(tmp_path):
 
 def test_the_card_serves_the_runs_that_fit_it(tmp_path):
     scenario(tmp_path / "site" / "one.yaml")
-    scenario(tmp_path / "site" / "two.yaml", panels=2)
-    words = pytest_command(tmp_path, "site", "--card=/dev/datadev_0", "--require=card")
-    assert "served by the model" in beamrig("card", "exec", "--loopback", "--", *words).stdout
+    scenario(tmp_path / "site" / "two.yaml", panels=3)
+    words = pytest_command(tmp_path, "site", "--card=/dev/datadev_0,/dev/datadev_1", "--require=card")
+    assert "served by the model" in beamrig("card", "exec", "--loopback", "--panels=2", "--", *words).stdout
     runs = json.loads((tmp_path / "beamrig-nights" / "latest" / "night.json").read_text())["runs"]
     assert "card /dev/datadev_0" in runs["one"]["traits"]
     assert "card c1100" in runs["two"]["traits"]

@@ -98,7 +98,7 @@ def test_nightly(rig: Rig, scenario: Path) -> None:
 def test_card(rig: Rig, real_card: str, detector: str) -> None:
     """More frames than buffers, with every word compared."""
     run = rig.run(detector=detector, codec="lossless", events=200, pool=8, buffers=16)
-    assert run.result["rate"]["card"] == real_card
+    assert run.result["rate"]["card"] == real_card.split(",")[0]
 
 
 @pytest.mark.parametrize(("codec", "stage"), [("bytes", "none"), ("pack", "average"), ("bytes", "average")])

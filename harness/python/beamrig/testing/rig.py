@@ -211,8 +211,11 @@ class Rig:
         if not cards or "card" in given or "pipeline" in given or scenario.is_timed(given):
             return {}
         plain = given.get("link", "pcie") == "pcie" and "fault" not in given
-        fits = int(given.get("panels", 1)) <= len(cards["card"].split(","))
-        return cards if not is_real(cards["card"]) or (plain and fits) else {}
+        panels = int(given.get("panels", 1))
+        if is_real(cards["card"]) and not (plain and panels <= len(cards["card"].split(","))):
+            return {}
+        # A run reads every card that it is given.
+        return {key: ",".join(listed.split(",")[:panels]) for key, listed in cards.items()}
 
     def _measure(
         self, name: str, words: list[str], options: Options, status: int | None
