@@ -69,8 +69,9 @@ def in_runs(values):
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize(("name", "extra"), CASES)
-def test_the_promise_and_the_largest_size_hold(backend, name, extra):
-    values, stream = hard_frames()[name], case_stream(name, extra, backend)
+def test_the_promise_and_the_largest_size_hold(name, extra):
+    """It holds for CUDA too, which the next test holds to these bytes."""
+    values, stream = hard_frames()[name], case_stream(name, extra, "cpu")
     decoded = decode(stream)
     assert len(stream) <= 34 + 16386 * -(-values.size // 4096)
     assert_same_bytes(decoded[~(abs(values) < 2e7)], values[~(abs(values) < 2e7)])
