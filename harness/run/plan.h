@@ -42,6 +42,11 @@ enum status plan_vary_run(const struct plan *plan, const struct scenario *scenar
 /* Counts the first frames, which golden.h5 stores. It holds a recipe if that is not all of them. */
 uint64_t plan_stored_frames(const struct plan *plan);
 
+static inline bool plan_reads_replay_again(const struct plan *plan)
+{
+    return plan->scenario.source.replay.path[0] && plan_stored_frames(plan) < plan->schedule.frames;
+}
+
 /* These give the least that golden.h5 and the XTC2 files can take. What a codec or a trigger will leave of
  * the pixels is not known, and counts as nothing. */
 double plan_golden_bytes(const struct plan *plan);

@@ -143,6 +143,11 @@ void result_print(const struct run_result *result, FILE *to)
         fprintf(to, "source     scene %s, seed %" PRIu64 ", %" PRIu64 " distinct frames\n",
                 scene_names[scenario->source.scene.kind], scenario->source.scene.seed,
                 result->plan->schedule.frames);
+    if (plan_reads_replay_again(result->plan))
+        fprintf(to,
+                "           golden.h5 stores only %" PRIu64
+                ", so keep that file, or use --golden-frames all\n",
+                plan_stored_frames(result->plan));
     replay_report_print(result->replay, to);
     if (result->has_figures)
         print_figures(result, to);

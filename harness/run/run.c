@@ -224,6 +224,9 @@ static enum status run_and_judge(struct run *run, struct error *error)
     TRY(run->plan->pipeline ? session_run(&run->folder, &run->result, error) : run_processes(run, error));
     TRY(path_remove(run->folder.paths[RUN_PIPELINE_CONSTANTS], error));
     enum status status = verdict_status(verdict, NULL) ? STATUS_OK : judge_recording(run, &cause);
+    /* A replayed file that has gone or changed since the run began is no reason to throw the run away. */
+    if (status == STATUS_BAD_INPUT && plan_reads_replay_again(run->plan))
+        status = STATUS_HOST;
     /* Files that the verifier cannot take are the fault of the pipeline that wrote them. */
     if (status == STATUS_BAD_INPUT && run->plan->pipeline)
         status = STATUS_WRONG_DATA;

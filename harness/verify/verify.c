@@ -244,6 +244,11 @@ static enum status judge(struct verifier *verifier)
     if (request->rows && (request->rows != info->rows || request->cols != info->cols))
         return FAIL(verifier->error, STATUS_BAD_INPUT, "%s has panels of %u x %u, not %u x %u",
                     request->golden_path, info->rows, info->cols, request->rows, request->cols);
+    const bool reads_replay = info->recipe && info->replayed;
+    if (request->moved && (request->moved->path[0] || request->moved->geometry[0]) && !reads_replay)
+        return FAIL(verifier->error, STATUS_BAD_INPUT,
+                    "%s reads no frames from a replayed file, so leave out --replay and --geometry",
+                    request->golden_path);
     TRY(recipe_attach(verifier->golden, info, request->golden_path, request->moved,
                       workers_count(request->workers), verifier->error));
     TRY(plan_check_open(verifier));

@@ -96,6 +96,7 @@ def drawn(tmp_path_factory):
 
 def test_a_wrong_pixel_in_a_frame_that_is_not_stored_is_named(drawn):
     verify(drawn / "clean", 0)
+    assert "leave out --replay" in verify(drawn / "clean", 2, replay="f.h5")
     said = beamrig("verify", drawn / "flipped/xtc", golden=drawn / "clean/golden.h5", status=1).stdout
     assert "event 7, panel" in said and "wrong pixels in this panel: 1" in said
 
@@ -151,6 +152,16 @@ def test_a_replayed_file_that_has_moved_or_changed_is_named(tmp_path, monkeypatc
         write_h5(moved, data=frames)
         said = verify(tmp_path / "run", 2, replay=moved)
         assert "g.h5:/data has changed since it was replayed" in said and cause in said
+
+
+def test_a_run_whose_replayed_file_goes_away_keeps_its_files(tmp_path, wrap_pipeline):
+    replay = write_h5(tmp_path / "f.h5", data=KEV)
+    wrap_pipeline(f'"$DRP" "$@" && rm {replay}')
+    done = beamrig(
+        "run", replay=replay, golden_frames=1, no_report=True, out=tmp_path / "run", status=4, **SMALL
+    )
+    assert "stores only 1, so keep that file" in done.stdout and "has moved or is gone" in done.stdout
+    verify(tmp_path / "run", 0, replay=write_h5(tmp_path / "g.h5", data=KEV))
 
 
 def test_the_first_frames_do_not_stand_in_for_all(tmp_path, drawn):
