@@ -158,9 +158,15 @@ static enum status check_recipe(const struct hdf5_frames *self, const struct rep
                                 struct error *error)
 {
     uint64_t frames;
-    if (*request->part || !attribute_exists(self->file, "drawing_version") ||
+    if (!attribute_exists(self->file, "drawing_version") ||
         attribute_read(self->file, "frames", H5T_NATIVE_UINT64, 1, &frames, &(struct error){""}))
         return STATUS_OK;
+    if (*request->part) {
+        contents_caution(self->contents,
+                         "This golden data stores only %" PRIu64 " of its %" PRIu64 " frames.",
+                         self->contents->frames, frames);
+        return STATUS_OK;
+    }
     return FAIL(error, STATUS_BAD_INPUT,
                 "%s is golden data that stores only %" PRIu64 " of its %" PRIu64
                 " frames; add ':%s' to take those, or make it with --golden-frames all",

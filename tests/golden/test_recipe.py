@@ -167,7 +167,9 @@ def test_a_run_whose_replayed_file_goes_away_keeps_its_files(tmp_path, wrap_pipe
 def test_the_first_frames_do_not_stand_in_for_all(tmp_path, drawn):
     short = drawn / "clean/golden.h5"
     assert "stores only 1 of its 9 frames" in refusal(tmp_path, replay=short)
-    assert len(golden(tmp_path, replay=f"{short}:/raw")["raw"]) == 1
+    named = golden(tmp_path, replay=f"{short}:/raw")
+    assert len(named["raw"]) == 1
+    assert "stores only 1 of its 9 frames" in named["@replay_report"]
 
 
 def test_frames_from_code_are_all_stored(tmp_path):
