@@ -69,8 +69,7 @@ class WordFeed
     };
 
     __device__ WordFeed(const frames &batch, Shared &shared, uint32_t first_event, uint32_t end_event)
-        : batch(batch), own(shared.stages[0] + warp_id() * 2 * WARP + lane_id()), fetched(first_event),
-          end(end_event)
+        : batch(batch), shared(shared), fetched(first_event), end(end_event)
     {
 #pragma unroll 1
         for (unsigned i = 0; i < STAGES - 1; i++)
@@ -83,7 +82,7 @@ class WordFeed
         __pipeline_wait_prior(STAGES - 2);
         __syncwarp();
         const unsigned free_stage = stage ? stage - 1 : STAGES - 1;
-        const uint4 *mine = own + stage * STAGE_VECTORS + lane_id();
+        const uint4 *mine = shared.stages[stage] + 2 * threadIdx.x;
         if (batch.tiles.runs) {
             const uint2 runs =
                 reinterpret_cast<const uint2 *>(batch.tiles.runs)[blockIdx.x * THREADS + threadIdx.x];
@@ -118,8 +117,8 @@ class WordFeed
 
     template <frames_kind Kind> __device__ void fetch(unsigned into)
     {
-        uint4 *to = own + into * STAGE_VECTORS;
-        const uint32_t vector = blockIdx.x * STAGE_VECTORS + warp_id() * 2 * WARP + lane_id();
+        const uint32_t own = threadIdx.x + warp_id() * WARP, vector = blockIdx.x * STAGE_VECTORS + own;
+        uint4 *to = shared.stages[into] + own;
         if (fetched < end && Kind == FRAMES_OF_TILES) {
             const frame_view view = frames_view(&batch, fetched++, blockIdx.y);
             const uint32_t *runs = batch.tiles.runs + vector;
@@ -134,7 +133,7 @@ class WordFeed
     }
 
     const frames &batch;
-    uint4 *const own;
+    Shared &shared;
     uint32_t fetched;
     const uint32_t end;
     unsigned stage = 0;

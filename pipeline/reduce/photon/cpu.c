@@ -135,7 +135,8 @@ static inline void make_hints(const struct frame *frame, uint32_t first_group, c
         out->hints[i] = photon_group_hint(
             group, run_remainder,
             photon_hint_dither(job->timestamps[frame->event], job->first_panel + frame->panel, number));
-        for (uint32_t ends = photon_row_ends(number, job->frames.cols); ends; ends &= ends - 1)
+        for (uint32_t ends = photon_row_ends(JOB_OWN(job, struct photon_coder), number, job->frames.cols);
+             ends; ends &= ends - 1)
             out->hints[i] = photon_add_end_hint(
                 out->hints[i], values[i * GROUP_VALUES + (size_t)__builtin_ctz(ends)], per_kev);
     }
@@ -269,7 +270,8 @@ static enum status prepare(struct reduce_job *job, const struct reduce_setup *se
                                  .root_scale = 1 / sqrtf(2.5f * extra),
                                  .fine_scale = 1 / (sqrtf(extra) * kev),
                                  .bright_level = (int32_t)ceil(PHOTON_RUN_VALUES / (3.0 * extra)),
-                                 .squares_per_level = (int32_t)(extra * (1 << PHOTON_FRACTION_BITS))};
+                                 .squares_per_level = (int32_t)(extra * (1 << PHOTON_FRACTION_BITS)),
+                                 .rows_per_pixel = UINT32_MAX / job->frames.cols};
     uint32_t codes[PHOTON_KINDS][PHOTON_TABLE_SIZE] = {{0}};
     for (uint32_t kind = PHOTON_KIND_SPARSE; kind < PHOTON_KINDS; kind++)
         make_codes(kind, codes[kind]);

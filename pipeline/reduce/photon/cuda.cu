@@ -119,7 +119,8 @@ __device__ inline photon_bits make_hints(const reduce_job &job, const Group &gro
     const uint32_t number = blockIdx.x * THREADS + threadIdx.x;
     photon_bits hints = photon_group_hint(group.sums, run_remainder,
                                           photon_hint_dither(key, job.first_panel + blockIdx.y, number));
-    for (uint32_t ends = photon_row_ends(number, job.frames.cols); ends; ends &= ends - 1)
+    for (uint32_t ends = photon_row_ends(JOB_OWN(&job, photon_coder), number, job.frames.cols); ends;
+         ends &= ends - 1)
         hints = photon_add_end_hint(hints, parked[__ffs(ends) - 1], JOB_OWN(&job, photon_coder)->per_kev);
     return hints;
 }

@@ -43,6 +43,7 @@ struct photon_coder {
     float root_scale, fine_scale; /* steps for each root of a photon, and for each keV */
     int32_t bright_level;         /* the least of a bright run */
     int32_t squares_per_level;    /* what rounding may cost for each photon */
+    uint32_t rows_per_pixel;      /* in units of 2^-32, rounded down, which spares each group a division */
 };
 
 /* Adding one of these floats rounds to a whole number, to 2^-8 and to 2^-12, and leaves the result in the
@@ -259,9 +260,11 @@ PORTABLE struct photon_bits photon_group_hint(struct photon_group group, int32_t
 }
 
 /* Bit i is set where value i of the group begins or ends a row. Rows shorter than a group have no ends. */
-PORTABLE uint32_t photon_row_ends(uint32_t group, uint32_t cols)
+PORTABLE uint32_t photon_row_ends(const struct photon_coder *coder, uint32_t group, uint32_t cols)
 {
-    const uint32_t col = group * GROUP_VALUES % cols, to_last = cols - 1 - col;
+    const uint32_t first = group * GROUP_VALUES;
+    const uint32_t rest = first - (uint32_t)((uint64_t)first * coder->rows_per_pixel >> 32) * cols;
+    const uint32_t col = rest < cols ? rest : rest - cols, to_last = cols - 1 - col;
     return cols < GROUP_VALUES ? 0 : ((col == 0) | (to_last < GROUP_VALUES ? 3u << to_last : 0)) & 0xFFFF;
 }
 
