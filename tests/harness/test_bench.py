@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 from fidelity_case import COARSE
 from golden_data import TINY
-from rig import BEAMRIG, DRP_GPU, PREFIX, beamrig
+from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags
 
 SMALL = {"detector": TINY, "panels": 3, "pool": 8}
 
@@ -51,6 +53,20 @@ def test_the_drawing_is_measured_and_held_to_the_cpus(tmp_path, backend):
     (case,) = bench_report(tmp_path, cases="draw", backend=backend, **options)[0]["cases"]
     assert (case["name"], case["verified"], case["events"]) == ("draw/sfx", True, events)
     assert 0 < case["lowest_gb_s"] <= case["raw_gb_s"] <= case["highest_gb_s"]
+
+
+def test_the_study_repeats_the_real_frames_over_the_panels(tmp_path, samples):
+    study = [
+        sys.executable,
+        ROOT / "reports/studies/bench_real_frames.py",
+        PREFIX / "bin",
+        samples / "frames",
+    ]
+    options = flags(panels=2, cases="cpu/pack", events=16, batch=1, backend="cpu", json=tmp_path / "b.json")
+    subprocess.run([*study, *options], check=True, timeout=120)
+    report = json.loads((tmp_path / "b.json").read_text())
+    assert (report["input"]["panels"], report["input"]["frames"]) == (2, 2)
+    assert report["cases"][0]["ratio"] == pytest.approx(4.25, rel=0.01)
 
 
 def test_wrong_output_gets_no_figure(tmp_path, monkeypatch):
