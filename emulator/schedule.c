@@ -135,7 +135,7 @@ enum status schedule_make(const struct scenario *scenario, const struct detector
     }
     /* A ramp's reader must know each event's frame without being told. */
     const bool is_ramp = !scenario->source.replay.path[0] && scenario->source.scene.kind == SCENE_RAMP;
-    schedule->swaps_frames = is_ramp ? resident || !keeps_bytes : fast;
+    schedule->swaps_frames = is_ramp ? resident || !keeps_bytes : fast || !keeps_bytes;
     return hold_all_frames(schedule, event_bytes, error);
 }
 

@@ -29,12 +29,12 @@ static enum status note_figures(const struct run *run, double event_bytes, json_
         return FAIL(error, STATUS_BAD_INPUT, "too few events to measure a rate; raise --events");
     json_object_update_new(
         figures,
-        json_pack("{ss sf sf sf sf sf sI sI sI sf sO}", "detector", run->plan->detector.name, "raw_gb_s",
+        json_pack("{ss sf sf sf sf sf sI sI sI sf}", "detector", run->plan->detector.name, "raw_gb_s",
                   run->result.rate.steady_gb_s, "lowest_gb_s", event_bytes / 1e9 * rates->lowest,
                   "highest_gb_s", event_bytes / 1e9 * rates->highest, "spread",
                   (rates->highest - rates->lowest) / rates->median, "ratio", verdict->ratio, "events",
                   pipeline->events, "decoded", (json_int_t)verdict->events_decoded, "batch", pipeline->batch,
-                  "host_cores", pipeline->host_cores, "kernels", pipeline->kernels));
+                  "host_cores", pipeline->host_cores));
     return STATUS_OK;
 }
 

@@ -199,11 +199,11 @@ static enum status record_event(void *state, struct run_writer *writer, const st
     if (event->sets[SET_REDUCED].streams) {
         record->is_stored = record->panels_wrong ? sink->wrong++ < MOST_WRONG_STORED : !sink->written;
         sink->written++;
+        if (reduced->fetched && event->sets[SET_REDUCED].streams == reduced->job.results)
+            TRY(check_fetched(sink, event, error));
     }
     if (record->is_stored)
         TRY(store(sink, event, error));
-    if (reduced->fetched && event->sets[SET_REDUCED].streams == reduced->job.results)
-        TRY(check_fetched(sink, event, error));
     datagram_begin_event(&sink->builder, sink->run, event->arrival);
     datagram_add_check(&sink->builder, record);
     TRY(xtc2_build_end(&sink->builder, error));

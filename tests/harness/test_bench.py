@@ -172,3 +172,17 @@ def test_the_case_of_files_is_held_against_ceilings_of_its_own_run(tmp_path, bac
     limits = case["storage_gb_s"] * case["ratio"], case.get("pcie_gb_s", float("inf"))
     assert case["ceiling_gb_s"] == pytest.approx(min(limits))
     assert f"{100 * case['raw_gb_s'] / case['ceiling_gb_s']:.0f}% of" in said
+
+
+def test_the_cases_of_the_check_sink_compare_every_event(tmp_path, backend):
+    options = {"detector": TINY, "panels": 2, "events": 64, "batch": 4, "backend": backend}
+    beamrig("bench", cases="proof,fidelity/sfx", json=tmp_path / "b.json", **options)
+    cases = json.loads((tmp_path / "b.json").read_text())["cases"]
+    assert [case["name"] for case in cases] == ["proof/photon", "proof/pack", "fidelity/sfx"]
+    assert all(case["verified"] and case["raw_gb_s"] > 0 and case["decoded"] == 64 for case in cases)
+
+
+def test_a_proof_with_wrong_output_gets_no_figure(wrap_pipeline):
+    wrap_pipeline('exec $DRP "$@" --error-bound 4')
+    done = beamrig("bench", cases="proof/pack", detector=TINY, panels=1, events=16, backend="cpu", status=1)
+    assert "WRONG OUTPUT" in done.stdout

@@ -44,7 +44,12 @@ def test_a_night_of_skips_is_red_and_so_is_a_need_that_nothing_used(tmp_path):
 
 @pytest.mark.parametrize(
     ("word", "said"),
-    [("--require=gpus", "'gpus' is none of"), ("--baseline=", "is empty"), ("--card=c110", "'c1100'")],
+    [
+        ("--require=gpus", "'gpus' is none of"),
+        ("--soak=8d", "takes a time"),
+        ("--baseline=", "is empty"),
+        ("--card=c110", "'c1100'"),
+    ],
 )
 def test_a_mistyped_option_starts_no_night(tmp_path, word, said):
     assert said in night(tmp_path, *SUITE, word, status=4).output
@@ -235,6 +240,15 @@ def test_a_fault_that_nothing_catches_is_red(tmp_path):
     morning = night(tmp_path, vetoed, status=1)
     assert morning.causes == {"vetoed": "fault missed"}
     assert "bitflip at event 2" in morning.screen
+
+
+def test_a_soak_compares_every_event_and_is_red_for_a_wrong_one(tmp_path):
+    words = (*SUITE, "-k", "soak", "--soak=0.01s")
+    assert "soak compared 8 events" in night(tmp_path, *words).screen
+    product = altered_product(tmp_path / "product", 'real "$@" --common-mode 7,1,200')
+    morning = night(tmp_path, *words, prefix=product, status=1)
+    assert morning.causes == {"soak": "wrong data"}
+    assert (morning.folder / "runs" / "soak" / "difference.png").exists()
 
 
 def test_a_calibration_bug_is_named_and_can_be_seen_again(tmp_path):

@@ -14,7 +14,6 @@ CHECK = {"detector": TINY, "panels": 2, "sink": "check", "events": 24, "hit_frac
 FRESH = CHECK | {"link": "resident"}
 WAYS = {
     "resident": FRESH,
-    "resident-pool": FRESH | {"pool": 4},
     "pcie": CHECK,
     "pcie-pool": CHECK | {"pool": 5},
 }

@@ -58,9 +58,10 @@ def test_the_frame_of_one_lap_ago_fails(tmp_path, stale, backend, way):
     )
 
 
+@pytest.mark.parametrize("sink", ["hash", "check"])
 @pytest.mark.parametrize("flags", ["BEAMRIG_CODEC_EXACT", "BEAMRIG_CODEC_VARIES_BY_EVENT"])
-def test_a_lag_of_whole_pools_fails_in_a_fast_run(tmp_path, stale, backend, flags):
-    options = CYCLING | {"plug_in": stale(flags), "backend": backend, "buffers": 16, "sink": "hash"}
+def test_a_lag_of_whole_pools_fails_in_a_fast_run(tmp_path, stale, backend, flags, sink):
+    options = CYCLING | {"plug_in": stale(flags), "backend": backend, "buffers": 16, "sink": sink}
     run(tmp_path, codec_settings="lags 16", error_bound=0.1, status=1, **options)
 
 

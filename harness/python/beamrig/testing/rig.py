@@ -31,7 +31,7 @@ SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
 # These are for a run that leaves no failure in a result.
 CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
 DEFAULT_PACED_SECONDS = 30
-FEWEST_SOAK_EVENTS = 16
+FEWEST_SOAK_EVENTS = 8
 # So many pass the wrap of the event counter, and their records take 5 GB until they are verified.
 MOST_SOAK_EVENTS = 20_000_000
 
