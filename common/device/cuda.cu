@@ -1,5 +1,6 @@
 #include "common/device/cuda.cuh"
 
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 
@@ -147,6 +148,8 @@ size_t list_kernels(kernel_usage usages[KERNELS_MAX])
     return count;
 }
 
+std::atomic<bool> has_started;
+
 const device_ops ops = {.enter = enter,
                         .acquire = acquire,
                         .release = release,
@@ -197,5 +200,12 @@ enum status cuda_device_open(device *device, host_place place, bool *absent, str
     device->free_memory = free_bytes / ((place.ranks + count - 1) / count);
     device->kind = BACKEND_CUDA;
     device->ops = &ops;
+    device->has_started_cuda = !has_started.exchange(true);
     return STATUS_OK;
+}
+
+void cuda_device_reset(void)
+{
+    cudaDeviceReset();
+    has_started = false;
 }

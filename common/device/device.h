@@ -64,6 +64,7 @@ struct device {
     uint64_t free_memory;    /* this rank's share, when opened; 0 on the CPU */
     struct workers *workers; /* the CPU's */
     struct holding *holdings;
+    bool has_started_cuda; /* No other was opened on a GPU before it. */
 };
 
 /* A process has this place among the ranks of its host. */
@@ -100,6 +101,9 @@ extern const struct device_ops cpu_device_ops;
 /* *absent says that there is no GPU at all, rather than a wrong or broken one. */
 enum status cuda_device_open(struct device *device, struct host_place place, bool *absent,
                              struct error *error);
+
+/* Frees all that the process holds on the GPU. */
+void cuda_device_reset(void);
 
 /* This picks a stage's side. A build without CUDA never names the second. */
 #if BEAMRIG_CUDA

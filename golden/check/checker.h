@@ -86,6 +86,12 @@ struct checker;
  * writers' streams. */
 bool checker_has_kernels(const struct panel_layout *layout);
 
+/* Says why a GPU would not help with files of such streams, for a `struct device_wish`; or gives NULL. */
+static inline const char *checker_hindrance(const struct panel_layout *layout)
+{
+    return checker_has_kernels(layout) ? NULL : "these streams have no decoder on the GPU";
+}
+
 /* The caller closes the checker, after failure too, and the device after it. */
 enum status checker_open(struct device *device, const struct checker_setup *setup, struct checker **checker,
                          struct error *error);

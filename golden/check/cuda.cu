@@ -4,6 +4,8 @@
 #include "golden/check/calibrate.cuh"
 
 extern "C" {
+#include "common/base/checksum.h"
+#include "golden/check/hash.h"
 #include "golden/reference/roibin.h"
 }
 
@@ -195,7 +197,32 @@ __global__ void __launch_bounds__(WARP) findings_kernel(const __grid_constant__ 
     findings.peak_count = min(job.peak_counts[frame], uint32_t{PEAKS_MAX});
 }
 
+/* A term takes four words. The grid has a row for each panel of each frame. */
+__global__ void __launch_bounds__(BLOCK_THREADS) hash_kernel(const hash_job job)
+{
+    const uint16_t *words = job.words + size_t{blockIdx.y} * job.pixels;
+    const uint32_t end = min((blockIdx.x + 1) * BLOCK_VALUES, job.pixels);
+    unsigned long long sum = 0;
+    for (uint32_t first = blockIdx.x * BLOCK_VALUES + 4 * threadIdx.x; first < end;
+         first += 4 * BLOCK_THREADS) {
+        const auto word = [&](uint32_t i) { return first + i < end ? uint32_t{words[first + i]} : 0; };
+        sum += checksum_term(word(0) | word(1) << 16, word(2) | word(3) << 16, first / 4);
+    }
+    for (unsigned distance = WARP / 2; distance; distance /= 2)
+        sum += __shfl_down_sync(ALL_LANES, sum, distance);
+    if (threadIdx.x % WARP == 0)
+        atomicAdd(for_atomics(&job.hashes[blockIdx.y / job.panels]),
+                  1ull * checksum_panel_share(sum, blockIdx.y % job.panels));
+}
+
 } // namespace
+
+enum status cuda_hash_frames(const hash_job *job, device_queue *queue, struct error *error)
+{
+    return cuda_launch("check_hash", hash_kernel,
+                       grid_of(job->pixels, BLOCK_VALUES, job->count * job->panels), BLOCK_THREADS, 0, queue,
+                       error, *job);
+}
 
 enum status cuda_calibrate_reference(const calibrate_job *job, device_queue *queue, struct error *error)
 {

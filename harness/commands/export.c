@@ -104,7 +104,7 @@ static enum status write_events(struct job *job, struct error *error)
         if (!found)
             break;
         if (decoder->fate == EVENT_WRITTEN) {
-            TRY(decoder_frame(decoder, exporter->pixels, error));
+            TRY(export_frames_decode(exporter, error));
             TRY(provenance_add(&exporter->provenance, decoder->timestamp, job->origins, error));
         }
         if (decoder->fate == EVENT_LOST)
@@ -135,17 +135,17 @@ static enum status write_file(struct job *job, struct output *output, struct err
 }
 
 /* Reading a run costs little beside decoding it, and tells how many frames it has. */
-static enum status check_room(const struct export_request *request, struct unstated unstated,
+static enum status check_room(const struct export_request *request, struct unstated unstated, double *frames,
                               struct error *error)
 {
     struct decoder decoder = {0};
     struct error reported_later;
-    double frames = 0;
+    *frames = 0;
     bool found = !decoder_open(&decoder, request->folder, unstated, 1, &reported_later);
     const struct recording *recording = &decoder.recording;
     while (found && !decoder_next(&decoder, &found, &reported_later))
-        frames += found && decoder.fate == EVENT_WRITTEN;
-    double pixels = frames * recording->panels * (double)recording_pixels(recording);
+        *frames += found && decoder.fate == EVENT_WRITTEN;
+    double pixels = *frames * recording->panels * (double)recording_pixels(recording);
     double bytes =
         pixels * (double)(codec_facts(recording->codec)->holds_words ? sizeof(uint16_t) : sizeof(float));
     decoder_close(&decoder);
@@ -193,12 +193,15 @@ static enum status export_run(struct job *job, const struct options *options, co
     unstated.member = member;
     TRY(decoder_open(&exporter->decoder, exporter->request->folder, unstated,
                      (unsigned)options->scenario.threads, error));
-    if (!(exporter->pixels = calloc(recording->panels, recording_pixels(recording) * sizeof(float))))
-        return FAIL_NO_MEMORY(error);
     TRY(provenance_open(&exporter->provenance, options->golden, exporter->request->folder, recording, error));
-    TRY(check_room(exporter->request, unstated, error));
+    double frames;
+    TRY(check_room(exporter->request, unstated, &frames, error));
+    TRY(export_frames_open(exporter, frames, error));
     TRY(write_file(job, output, error));
     TRY(job->format->report(exporter, error));
+    printf("decoded %s\n", exporter->frames.place.text);
+    if (exporter->frames.left_to_host)
+        printf("%" PRIu64 " events have streams that only the CPU decodes\n", exporter->frames.left_to_host);
     report_left_out(job);
     return STATUS_OK;
 }
@@ -216,6 +219,7 @@ static enum status run_export(const struct options *options, struct error *error
         .out = options->out,
         .guard = options_guard(options),
         .golden = options->golden,
+        .device = scenario->device,
         .detector = options_first_given(options, OPTIONS_FRAMES) ? scenario->detector.name : NULL,
         .beam = &scenario->source.beam,
         .peaks = {(float)scenario->trigger.peak_snr, (float)scenario->trigger.peak_noise_floor},
@@ -228,7 +232,7 @@ static enum status run_export(const struct options *options, struct error *error
     enum status status = export_run(&job, options, member, error);
     job.format->release(job.exporter.state);
     free(job.exporter.state);
-    free(job.exporter.pixels);
+    export_frames_close(&job.exporter);
     free(job.lost_table);
     free(job.origins);
     provenance_close(&job.exporter.provenance);
@@ -241,7 +245,7 @@ const struct command command_export = {
     .usage = "XTC_DIR --out FILE.h5|FILE.cxi [options]",
     .summary = "Decode a run's frames, decisions and peaks into HDF5, or into CXI for CrystFEL",
     .example = "beamrig export out/xtc --out frames.h5",
-    .groups = OPTIONS_THREADS,
+    .groups = OPTIONS_BACKEND | OPTIONS_THREADS,
     .options = COMMAND_OPTIONS(
         NEEDS("out", "FILE", "HDF5; or CXI where it ends with .cxi, with a .geom beside it"),
         TAKES_AS("detector", NULL, "gives the panels' shape for SLAC's files, and the pitch for CXI"),

@@ -75,6 +75,7 @@ static enum status verify(const struct options *options, json_t *settings, const
         .pipeline = pipeline,
         .configuration = ((const struct verify_own *)options->own)->configuration,
         .error_bound = unstated.error_bound,
+        .device = options->scenario.device,
         .rows = unstated.rows,
         .cols = unstated.cols,
     };
@@ -131,7 +132,7 @@ const struct command command_verify = {
     .usage = "XTC_DIR --golden FILE.h5 [options]",
     .summary = "Judge XTC2 files against golden data and the settings that it names, or those given here",
     .example = "beamrig verify out/xtc --golden out/golden.h5 --json verdict.json",
-    .groups = OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_THREADS,
+    .groups = OPTIONS_CODEC | OPTIONS_SELECTION | OPTIONS_LIMITS | OPTIONS_BACKEND | OPTIONS_THREADS,
     .options = COMMAND_OPTIONS(
         NEEDS("golden", "FILE.h5", "what the detector sent"),
         TAKES_AS("codec", NULL, "that the files must use (default: the golden data's, else any)"),

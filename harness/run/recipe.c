@@ -8,6 +8,7 @@
 #include "common/base/util.h"
 #include "common/cli/option_table.h"
 #include "emulator/replay/replay.h"
+#include "golden/check/hash.h"
 
 struct recipe_drawer {
     struct golden_reader *reader;
@@ -18,6 +19,10 @@ struct recipe_drawer {
     struct constants constants;
     struct workers *workers;
     struct source *source;
+
+    struct device *device;
+    struct drawer *on_gpu;
+    uint64_t *numbers, *hashes, *gpu_hashes; /* of the frames that it draws at once */
 };
 
 /* Besides the keys for frames, a replay depends on how many are wanted, and a capture on how it is read. */
@@ -190,6 +195,7 @@ static enum status draw(void *context, uint64_t frame, uint16_t *words, struct f
 static void close_drawer(void *context)
 {
     struct recipe_drawer *drawer = context;
+    drawer_close(drawer->on_gpu);
     source_close(drawer->source);
     constants_free(&drawer->constants);
     workers_destroy(drawer->workers);
@@ -215,7 +221,8 @@ static enum status open_drawer(struct recipe_drawer *drawer, const struct golden
 }
 
 enum status recipe_attach(struct golden_reader *reader, const struct golden_info *info, const char *path,
-                          const struct replay_settings *moved, unsigned threads, struct error *error)
+                          const struct replay_settings *moved, unsigned threads,
+                          struct recipe_drawer **attached, struct error *error)
 {
     if (!info->recipe)
         return STATUS_OK;
@@ -230,10 +237,61 @@ enum status recipe_attach(struct golden_reader *reader, const struct golden_info
         close_drawer(drawer);
         return status;
     }
-    const struct calibrator calibrator = {&drawer->detector, &drawer->constants,
-                                          drawer->scenario.detector.common_mode, drawer->workers};
-    TRY(golden_set_drawer(reader, &(struct golden_drawer){calibrator, drawer, draw, close_drawer}, error));
+    const struct golden_drawer for_reader = {recipe_calibrator(drawer), drawer, draw, close_drawer};
+    TRY(golden_set_drawer(reader, &for_reader, error));
+    *attached = drawer;
     /* Frames that have no hash are taken on trust, so the drawing must first give one that has. */
     struct frame_truth unused;
     return info->hashed_frames ? golden_redraw_shot(reader, 0, &unused, error) : STATUS_OK;
+}
+
+struct calibrator recipe_calibrator(const struct recipe_drawer *drawer)
+{
+    return (struct calibrator){&drawer->detector, &drawer->constants, drawer->scenario.detector.common_mode,
+                               drawer->workers};
+}
+
+enum status recipe_use_gpu(struct recipe_drawer *drawer, struct device *device, uint32_t most_frames,
+                           struct error *error)
+{
+    const size_t bytes = most_frames * sizeof(uint64_t);
+    if (drawer->scenario.source.replay.path[0])
+        return STATUS_OK;
+    drawer->device = device;
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, bytes, &drawer->numbers, error));
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, bytes, &drawer->hashes, error));
+    TRY(device_acquire(device, RESOURCE_MEMORY, bytes, &drawer->gpu_hashes, error));
+    return source_open_drawer(drawer->source, device, most_frames, &drawer->on_gpu, error);
+}
+
+bool recipe_can_draw_on_gpu(const struct recipe_drawer *drawer)
+{
+    return drawer && drawer->on_gpu;
+}
+
+enum status recipe_draw_on_gpu(struct recipe_drawer *drawer, struct device_queue *queue, uint64_t first,
+                               uint32_t count, uint16_t *words, struct error *error)
+{
+    const struct device *device = drawer->device;
+    const uint32_t panels = drawer->constants.panels, pixels = (uint32_t)detector_pixels(&drawer->detector);
+    const size_t bytes = count * sizeof *drawer->hashes;
+    for (uint32_t i = 0; i < count; i++)
+        drawer->numbers[i] = first + i;
+    memset(drawer->hashes, 0, bytes);
+    const struct draw_request request = {drawer->numbers,
+                                         count,
+                                         .panels = panels,
+                                         .words = words,
+                                         .frame_stride = (size_t)panels * pixels,
+                                         .panel_stride = pixels};
+    TRY(drawer_draw(drawer->on_gpu, queue, &request, error));
+    TRY(device_copy(device, queue, drawer->gpu_hashes, drawer->hashes, bytes, error));
+#if BEAMRIG_CUDA
+    TRY(cuda_hash_frames(&(struct hash_job){words, count, panels, pixels, drawer->gpu_hashes}, queue, error));
+#endif
+    TRY(device_copy(device, queue, drawer->hashes, drawer->gpu_hashes, bytes, error));
+    TRY(device->ops->finish(queue, error));
+    for (uint32_t i = 0; i < count && first + i < drawer->hashed_frames; i++)
+        TRY(blame_replay(drawer, check_hash(drawer, first + i, drawer->hashes[i], error), error));
+    return STATUS_OK;
 }

@@ -160,6 +160,7 @@ static enum status judge_recording(struct run *run, struct error *error)
         .pipeline_aborted = result->pipeline_aborted,
         .link = link_rows[scenario->link.kind].name,
         .capture = scenario->source.replay.path,
+        .device = scenario->device,
         .workers = run->emulation ? run->emulation->workers : run->workers,
     };
     TRY(figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON],

@@ -205,12 +205,17 @@ enum status fidelity_begin_event(struct verifier *verifier, const struct sent_ev
     return STATUS_OK;
 }
 
+bool fidelity_wants(const struct verifier *verifier, uint64_t event)
+{
+    return verifier->fidelity && event == verifier->fidelity->chosen.index;
+}
+
 enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event, uint32_t panel,
                                 const void *original, const void *decoded, const uint8_t *boxes,
                                 struct error *error)
 {
     struct fidelity *fidelity = verifier->fidelity;
-    if (!fidelity || event != fidelity->chosen.index)
+    if (!fidelity_wants(verifier, event))
         return STATUS_OK;
     const size_t pixels = recording_pixels(&verifier->recording), first = panel * pixels;
     uint16_t *words = fidelity->words + first;

@@ -1,5 +1,5 @@
-/* Decodes and compares panels on the workers, a queue at a time. Each worker reads its own golden panel, so
- * that one reads while the others compute. */
+/* Decodes and compares panels a queue at a time, on the GPU or on the workers. Each worker reads its own
+ * golden panel, so that one reads while the others compute. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -28,6 +28,7 @@ struct job {
     enum status status;
     struct error error;
     struct stream_findings findings;
+    bool knows_word; /* in the findings */
 };
 
 /* A worker's images, of words or of values. */
@@ -41,7 +42,8 @@ struct pixel_check {
     enum status status; /* of a job that could not be done */
     struct error error;
     struct job sample;
-    struct images *images; /* by worker */
+    struct images *images;  /* by worker */
+    struct gpu_item *items; /* by job */
     unsigned workers;
     size_t queued, job_count;
     struct job jobs[];
@@ -51,9 +53,12 @@ enum status pixels_create(struct verifier *verifier)
 {
     size_t pixels = recording_pixels(&verifier->recording);
     unsigned workers = workers_count(verifier->request->workers);
-    size_t count = clamp_u64(QUEUE_BYTES / (pixels * sizeof(float)), 1, (uint64_t)JOBS_PER_WORKER * workers);
+    size_t count = verifier->gpu ? gpu_batch(verifier->gpu)->most_frames
+                                 : clamp_u64(QUEUE_BYTES / (pixels * sizeof(float)), 1,
+                                             (uint64_t)JOBS_PER_WORKER * workers);
     struct pixel_check *check = verifier->pixels = calloc(1, sizeof *check + count * sizeof *check->jobs);
-    if (!check || !(check->images = calloc(workers, sizeof *check->images)))
+    if (!check || !(check->images = calloc(workers, sizeof *check->images)) ||
+        !(check->items = calloc(count, sizeof *check->items)))
         return FAIL_NO_MEMORY(verifier->error);
     check->job_count = count;
     check->workers = workers;
@@ -80,6 +85,7 @@ void pixels_destroy(struct pixel_check *check)
     }
     free(check->sample.stream);
     free(check->images);
+    free(check->items);
     free(check);
 }
 
@@ -125,6 +131,7 @@ static void run_job(void *context, size_t item, unsigned worker)
     const struct verifier *verifier = context;
     struct job *job = &verifier->pixels->jobs[item];
     const struct images *images = &verifier->pixels->images[worker];
+    job->knows_word = false;
     job->status = make_images(verifier, job, images, &job->error);
     if (job->status)
         return;
@@ -138,6 +145,63 @@ static void run_job(void *context, size_t item, unsigned worker)
     if (!job->prescaled)
         job->status = fidelity_take_panel(verifier, job->event, job->panel, original, images->decoded,
                                           images->exact, &job->error);
+}
+
+/* The metrics take the GPU's decoded panel beside the golden one. */
+static enum status pass_to_fidelity(const struct verifier *verifier, const struct job *job, uint32_t index,
+                                    struct error *error)
+{
+    const struct images *images = verifier->pixels->images;
+    TRY(gpu_fetch_images(verifier, index, images->decoded, images->exact, error));
+    TRY(holds_words(verifier, job)
+            ? golden_read_words(verifier->golden, job->frame, job->panel, images->expected, error)
+            : golden_read_values(verifier->golden, job->frame, job->panel, images->expected, error));
+    return fidelity_take_panel(verifier, job->event, job->panel, images->expected, images->decoded,
+                               images->exact, error);
+}
+
+/* Only the CPU's decoder can say what is wrong with a stream. */
+static void take_findings(struct verifier *verifier, size_t number, uint32_t index)
+{
+    const struct check_batch *batch = gpu_batch(verifier->gpu);
+    const struct frame_findings *findings = &batch->findings[index];
+    struct job *job = &verifier->pixels->jobs[number];
+    job->findings = job->prescaled ? findings->raw : findings->stream;
+    job->knows_word = batch->frames[index].words;
+    job->status = STATUS_OK;
+    if (job->findings.is_malformed) {
+        run_job(verifier, number, 0);
+        if (!job->status)
+            job->status = FAIL(&job->error, STATUS_HOST,
+                               "event %" PRIu64 ", panel %u: the GPU refused a stream that the CPU decodes; "
+                               "verify with --backend cpu",
+                               job->event, job->panel);
+        return;
+    }
+    verifier->verdict->streams_left_to_host += findings->was_decoded_on_host;
+    if (!job->prescaled && fidelity_wants(verifier, job->event))
+        job->status = pass_to_fidelity(verifier, job, index, &job->error);
+}
+
+static enum status run_jobs_on_gpu(struct verifier *verifier, struct error *error)
+{
+    const struct pixel_check *check = verifier->pixels;
+    const struct check_batch *batch = gpu_batch(verifier->gpu);
+    for (size_t i = 0; i < check->queued; i++) {
+        const struct job *job = &check->jobs[i];
+        check->items[i] =
+            (struct gpu_item){job->frame, job->panel, job->prescaled, job->stream, job->stream_size};
+    }
+    for (size_t first = 0; first < check->queued; first += max_u64(batch->count, 1)) {
+        TRY(gpu_check_items(verifier, check->items + first, check->queued - first, error));
+        for (uint32_t i = 0; i < batch->count; i++)
+            take_findings(verifier, first + i, i);
+        if (!batch->count) {
+            run_job(verifier, first, 0);
+            verifier->verdict->streams_left_to_host += !check->jobs[first].status;
+        }
+    }
+    return STATUS_OK;
 }
 
 struct pixel_value {
@@ -185,8 +249,10 @@ void pixels_report_wrong(struct verifier *verifier, uint64_t event, uint32_t pan
 static enum status report_wrong_pixel(struct verifier *verifier, struct job *job)
 {
     uint16_t *words = verifier->pixels->images[0].expected;
-    TRY(golden_read_words(verifier->golden, job->frame, job->panel, words, &job->error));
-    job->findings.word = words[job->findings.pixels.first_wrong];
+    if (!job->knows_word) {
+        TRY(golden_read_words(verifier->golden, job->frame, job->panel, words, &job->error));
+        job->findings.word = words[job->findings.pixels.first_wrong];
+    }
     pixels_report_wrong(verifier, job->event, job->panel, holds_words(verifier, job), &job->findings);
     return STATUS_OK;
 }
@@ -238,7 +304,10 @@ void pixels_flush(struct verifier *verifier)
     struct pixel_check *check = verifier->pixels;
     if (!check || !check->queued)
         return;
-    workers_run(verifier->request->workers, check->queued, run_job, verifier);
+    if (!verifier->gpu)
+        workers_run(verifier->request->workers, check->queued, run_job, verifier);
+    else if (!check->status)
+        check->status = run_jobs_on_gpu(verifier, &check->error);
     for (struct job *job = check->jobs; !check->status && job < check->jobs + check->queued; job++)
         if ((check->status = judge_job(verifier, job)))
             check->error = job->error;

@@ -29,19 +29,32 @@ struct twins {
     struct twin_worker workers[];
 };
 
+static struct twin_panel *empty_twin(const struct twins *twins, uint64_t frame, uint32_t panel)
+{
+    struct twin_panel *twin = &twins->panels[frame % twins->rows * twins->verifier->info.panels + panel];
+    free(twin->peaks);
+    *twin = (struct twin_panel){0};
+    return twin;
+}
+
+static enum status keep_peaks(struct twin_panel *twin, const struct peak *peaks, uint32_t count,
+                              struct error *error)
+{
+    if (!(twin->peaks = malloc(count * sizeof *peaks)))
+        return FAIL_NO_MEMORY(error);
+    memcpy(twin->peaks, peaks, count * sizeof *peaks);
+    twin->peak_count = count;
+    return STATUS_OK;
+}
+
 static enum status list_peaks(const struct recording *recording, struct twin_worker *worker,
                               struct twin_panel *twin)
 {
     TRY(reference_peaks(&recording->selection.trigger.peaks, worker->image, recording->rows, recording->cols,
                         worker->peaks, &twin->score, &worker->error));
-    twin->peak_count = (uint32_t)min_u64(twin->score, PEAKS_MAX);
-    size_t bytes = twin->peak_count * sizeof *twin->peaks;
-    if (!bytes)
-        return STATUS_OK;
-    if (!(twin->peaks = malloc(bytes)))
-        return FAIL_NO_MEMORY(&worker->error);
-    memcpy(twin->peaks, worker->peaks, bytes);
-    return STATUS_OK;
+    return twin->score
+               ? keep_peaks(twin, worker->peaks, (uint32_t)min_u64(twin->score, PEAKS_MAX), &worker->error)
+               : STATUS_OK;
 }
 
 static enum status examine(const struct twins *twins, struct twin_worker *worker, uint64_t frame,
@@ -50,9 +63,7 @@ static enum status examine(const struct twins *twins, struct twin_worker *worker
     const struct verifier *verifier = twins->verifier;
     const struct recording *recording = &verifier->recording;
     const struct trigger_settings *trigger = &recording->selection.trigger;
-    struct twin_panel *twin = &twins->panels[frame % twins->rows * recording->panels + panel];
-    free(twin->peaks);
-    *twin = (struct twin_panel){0};
+    struct twin_panel *twin = empty_twin(twins, frame, panel);
     if (!worker->image && !(worker->image = malloc(recording_pixels(recording) * sizeof(float))))
         return FAIL_NO_MEMORY(&worker->error);
     TRY(golden_read_values(verifier->golden, frame, panel, worker->image, &worker->error));
@@ -73,6 +84,28 @@ static void run_item(void *context, size_t item, unsigned id)
         worker->status = examine(twins, worker, twins->first + item / panels, (uint32_t)(item % panels));
 }
 
+/* The frames fit one batch, as there are no more than `ahead`. */
+static enum status examine_on_gpu(const struct twins *twins, struct error *error)
+{
+    const uint32_t panels = twins->verifier->info.panels;
+    const size_t count = (twins->end - twins->first) * panels;
+    const struct check_batch *batch = gpu_batch(twins->verifier->gpu);
+    struct gpu_item *items = malloc(count * sizeof *items);
+    if (!items)
+        return FAIL_NO_MEMORY(error);
+    for (size_t i = 0; i < count; i++)
+        items[i] = (struct gpu_item){twins->first + i / panels, .panel = (uint32_t)(i % panels)};
+    enum status status = gpu_check_items(twins->verifier, items, count, error);
+    for (size_t i = 0; !status && i < count; i++) {
+        struct twin_panel *twin = empty_twin(twins, items[i].frame, items[i].panel);
+        twin->score = batch->findings[i].score;
+        if (batch->findings[i].peak_count)
+            status = keep_peaks(twin, batch->peaks + i * PEAKS_MAX, batch->findings[i].peak_count, error);
+    }
+    free(items);
+    return status;
+}
+
 enum status twins_create(struct verifier *verifier)
 {
     const struct recording *recording = &verifier->recording;
@@ -85,7 +118,8 @@ enum status twins_create(struct verifier *verifier)
         return FAIL_NO_MEMORY(verifier->error);
     twins->verifier = verifier;
     twins->worker_count = workers;
-    twins->ahead = divide_up((uint64_t)PANELS_PER_WORKER * workers, info->panels);
+    twins->ahead = verifier->gpu ? gpu_batch(verifier->gpu)->most_frames / info->panels
+                                 : divide_up((uint64_t)PANELS_PER_WORKER * workers, info->panels);
     const uint64_t pool =
         info->events > info->frames ? min_u64(info->frames, MOST_PANELS_KEPT / info->panels) : 0;
     twins->rows = max_u64(twins->ahead, pool);
@@ -109,6 +143,8 @@ enum status twins_prepare(struct verifier *verifier, uint64_t frame)
     const uint64_t most = min_u64(frame + (frame == twins->end ? twins->ahead : 1), verifier->info.frames);
     for (twins->first = twins->end = frame; twins->end < most && !is_held(twins, twins->end); twins->end++)
         twins->held[twins->end % twins->rows] = twins->end + 1;
+    if (verifier->gpu)
+        return examine_on_gpu(twins, verifier->error);
     workers_run(verifier->request->workers, (twins->end - frame) * verifier->info.panels, run_item, twins);
     for (const struct twin_worker *worker = twins->workers; worker < twins->workers + twins->worker_count;
          worker++)

@@ -140,6 +140,8 @@ json_t *verdict_to_json(const struct verdict *verdict)
                   verdict->max_error, "checked", checked, "failure_count", (json_int_t)failure_count(verdict),
                   "failures", verdict->failures ? json_deep_copy(verdict->failures) : json_array());
     json_object_set_new(json, "faults", verdict->faults ? json_incref(verdict->faults) : json_array());
+    if (verdict->place.text[0])
+        json_object_set_new(json, "verified_on", json_string(verdict->used_gpu ? "cuda" : "cpu"));
     if (verdict->metrics) {
         json_object_set(json, "metrics", verdict->metrics);
         json_object_set(json, "fidelity", verdict->fidelity);
@@ -246,6 +248,11 @@ static void print_findings(const struct verdict *verdict, FILE *to)
         fprintf(to, "           %.4g%% of the pixels are %s\n", 100 * verdict->dead_share,
                 verdict->knows_mask ? "masked or not finite"
                                     : "not finite; the golden file does not count the masked ones");
+    if (verdict->place.text[0] && !verdict->was_checked_in_passing)
+        fprintf(to, "           %s\n", verdict->place.text);
+    if (verdict->streams_left_to_host)
+        fprintf(to, "           but for %" PRIu64 " streams that only the CPU decodes\n",
+                verdict->streams_left_to_host);
     if (verdict->events_decoded || verdict->decisions_compared)
         fprintf(to, "ratio      %.3f with %s\n", verdict->ratio, verdict->codec);
     if (verdict->events_decoded && verdict->event_ratio > NOTABLE_OVERHEAD * verdict->ratio)

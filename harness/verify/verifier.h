@@ -4,8 +4,9 @@
 
 #include <inttypes.h>
 
+#include "common/device/choice.h"
 #include "common/io/hdf5.h"
-#include "golden/check/compare.h"
+#include "golden/check/checker.h"
 #include "golden/file/reader.h"
 #include "harness/recording/recorded_event.h"
 #include "harness/recording/stage_reference.h"
@@ -84,6 +85,7 @@ struct verifier {
 
     struct golden_reader *golden;
     struct golden_info info;
+    struct recipe_drawer *recipe;     /* NULL where the golden file stores every frame */
     struct xtc2_first_chunks members; /* one file of each run in the folder */
     size_t run_index;                 /* of the one that is being read */
     struct xtc2_run *run;
@@ -100,6 +102,8 @@ struct verifier {
     bool
         out_of_sequence; /* The present datagram has failed for its place or time, which is said only once. */
 
+    struct device device;          /* either back end, once there are pixels */
+    struct gpu_check *gpu;         /* NULL on the CPU */
     struct pixel_check *pixels;    /* NULL unless Configure fits the golden data */
     struct twins *twins;           /* NULL where neither scores nor peaks are needed */
     struct fidelity *fidelity;     /* NULL unless there are pixels and limits */
@@ -246,6 +250,31 @@ enum status contents_check(struct verifier *verifier, const struct xtc2_event *e
 enum status contents_check_part(struct verifier *verifier, const struct event_part *part,
                                 const struct sent_event *sent, bool *wrong);
 
+/* gpu.c */
+
+/* This is a golden panel, with a stream to hold to it, or with none where it is only to be scored. */
+struct gpu_item {
+    uint64_t frame;
+    uint32_t panel;
+    bool is_raw; /* a prescaled event's words */
+    const uint8_t *stream;
+    size_t bytes;
+};
+
+/* Chooses the verifier's device, and prepares it if it is a GPU. */
+enum status gpu_create(struct verifier *verifier);
+void gpu_destroy(struct gpu_check *gpu);
+
+/* Checks as many of the first items as fit into one batch, whose `count` is 0 if the first stream alone is
+ * too large. The batch always takes as many consecutive whole frames without streams as it has room for. */
+enum status gpu_check_items(const struct verifier *verifier, const struct gpu_item *items, size_t count,
+                            struct error *error);
+const struct check_batch *gpu_batch(const struct gpu_check *gpu);
+
+/* Copies what an item of that batch decoded to, and its boxes where there are any. */
+enum status gpu_fetch_images(const struct verifier *verifier, uint32_t index, void *decoded, uint8_t *boxes,
+                             struct error *error);
+
 /* pixels.c */
 
 enum status pixels_create(struct verifier *verifier);
@@ -285,6 +314,8 @@ enum status fidelity_create(struct verifier *verifier);
 /* Books the decision, and chooses whether this event is to be measured. */
 enum status fidelity_begin_event(struct verifier *verifier, const struct sent_event *sent,
                                  const struct recorded_decision *decision);
+
+bool fidelity_wants(const struct verifier *verifier, uint64_t event);
 
 /* Workers call this for every panel that decodes. The images are words where the codec holds words. */
 enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event, uint32_t panel,

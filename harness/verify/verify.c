@@ -94,8 +94,9 @@ static enum status prepare_contents(struct verifier *verifier, const struct xtc2
         stream->configure_size = part->size;
     }
     TRY(checked_create(verifier));
-    TRY(twins_create(verifier));
     TRY(stage_create(verifier));
+    TRY(gpu_create(verifier));
+    TRY(twins_create(verifier));
     TRY(pixels_create(verifier));
     TRY(fidelity_create(verifier));
     return repeats_create(verifier);
@@ -250,7 +251,7 @@ static enum status judge(struct verifier *verifier)
                     "%s reads no frames from a replayed file, so leave out --replay and --geometry",
                     request->golden_path);
     TRY(recipe_attach(verifier->golden, info, request->golden_path, request->moved,
-                      workers_count(request->workers), verifier->error));
+                      workers_count(request->workers), &verifier->recipe, verifier->error));
     TRY(plan_check_open(verifier));
     TRY(xtc2_run_open_member(request->xtc_folder,
                              verdict->runs > 1 ? verifier->members.entries[0]->d_name : NULL, &verifier->run,
@@ -309,5 +310,7 @@ enum status verify_here(const struct verify_request *request, struct verdict *ve
     xtc2_first_chunks_free(&verifier.members);
     if (verifier.golden)
         golden_reader_close(verifier.golden);
+    gpu_destroy(verifier.gpu);
+    device_leave(&verifier.device);
     return status;
 }

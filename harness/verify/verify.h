@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "common/base/text.h"
 #include "common/base/workers.h"
 #include "common/detector/settings.h"
 #include "golden/file/faults.h"
@@ -36,6 +37,7 @@ struct verify_request {
     const struct description *pipeline;
     bool pipeline_aborted; /* It did so on the last fault, and the files may end anywhere before that. */
     struct workers *workers;
+    struct device_settings device;
     uint32_t rows, cols; /* that the golden data must have; 0: any */
 };
 
@@ -77,6 +79,9 @@ struct verdict {
     bool against_promise;          /* roibin's, in place of the golden values */
     const char *stage;             /* whose reference stands in for the golden values; or NULL */
     double stage_tolerance;        /* part of error_bound */
+    struct short_text place;       /* where they were, as device_choose() says it; or empty */
+    bool used_gpu;
+    uint64_t streams_left_to_host; /* although it did */
     uint64_t values_compared, values_not_finite;
     double dead_share; /* of the golden pixels, which are masked or not finite */
     bool knows_mask;   /* else that share has only the values that are not finite */
