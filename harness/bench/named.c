@@ -8,6 +8,7 @@ const struct named_case named_cases[] = {
     {.name = "proof/photon", .measure = measure_proof, .codec = "photon"},
     {.name = "proof/pack", .measure = measure_proof, .codec = "pack"},
     {.name = "fidelity/sfx", .measure = measure_proof, .codec = "photon", .limits = "sfx"},
+    {.name = "verify/photon", .measure = measure_files, .codec = "photon", .times_verifier = true},
     {.name = "file/photon", .measure = measure_files, .codec = "photon"},
     {.name = NULL},
 };

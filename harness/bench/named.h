@@ -16,6 +16,7 @@ struct named_case {
     enum status (*measure)(const struct named_case *self, const struct scenario *scenario, struct device *gpu,
                            json_t *figures, struct error *error);
     const char *codec, *limits; /* Each may be NULL. */
+    bool times_verifier;
 };
 
 /* A NULL name ends them. */

@@ -164,6 +164,14 @@ def test_what_the_input_or_the_sweep_rules_out_is_refused(options, message):
     assert message in beamrig("bench", backend="cpu", status=2, **SMALL, **options).stderr
 
 
+def test_the_case_of_the_verifier_decodes_every_event(tmp_path, backend):
+    report, _ = bench_report(tmp_path, cases="verify", events=40, backend=backend, **SMALL)
+    (case,) = report["cases"]
+    assert (case["name"], case["verified"], case["decoded"]) == ("verify/photon", True, 40)
+    assert case["verified_on"] == backend
+    assert case["raw_gb_s"] > 0
+
+
 def test_the_case_of_files_is_held_against_ceilings_of_its_own_run(tmp_path, backend):
     report, said = bench_report(tmp_path, cases="file", events=40, backend=backend, **SMALL)
     (case,) = report["cases"]

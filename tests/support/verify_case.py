@@ -75,6 +75,7 @@ def record(folder, done=None, **options):
         "seed",
         "events",
         "pool",
+        "golden_frames",
         "chunk_events",
         "prescale",
         "ranks",
