@@ -200,7 +200,8 @@ uint64_t plan_stored_frames(const struct plan *plan)
 double plan_golden_bytes(const struct plan *plan)
 {
     /* A pixel has a pedestal and a gain in each range. An event has three numbers and a flag. */
-    const double constant_bytes = 2 * sizeof(float) * plan->detector.range_count * frame_pixels(plan);
+    const double constant_bytes =
+        (double)(2 * sizeof(float) * plan->detector.range_count) * frame_pixels(plan);
     const double event_bytes = 3 * sizeof(uint64_t) + 1;
     return constant_bytes + (double)plan_stored_frames(plan) * stored_frame_bytes(plan) +
            (double)plan->schedule.triggers * event_bytes;

@@ -95,7 +95,7 @@ static void add_files(json_t *files, const char *folder, const char *prefix, boo
 {
     struct folder_job job = {folder, .by_contents = by_contents};
     const int count = scandir(folder, &job.entries, is_xtc2, alphasort);
-    if (count > 0 && (job.hashes = (json_t **)calloc((size_t)count, sizeof *job.hashes)))
+    if (count > 0 && (job.hashes = (json_t **)calloc((size_t)count, sizeof(json_t *))))
         workers_run(workers, (size_t)count, hash_entry, &job);
     for (int i = 0; i < count; i++) {
         char name[PATH_MAX];

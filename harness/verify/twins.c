@@ -122,7 +122,7 @@ enum status twins_create(struct verifier *verifier)
                                  : divide_up((uint64_t)PANELS_PER_WORKER * workers, info->panels);
     const uint64_t pool =
         info->events > info->frames ? min_u64(info->frames, MOST_PANELS_KEPT / info->panels) : 0;
-    twins->rows = max_u64(twins->ahead, pool);
+    twins->rows = max_u64(max_u64(twins->ahead, pool), 1);
     twins->held = calloc(twins->rows, sizeof *twins->held);
     twins->panels = calloc(twins->rows * info->panels, sizeof *twins->panels);
     return twins->held && twins->panels ? STATUS_OK : FAIL_NO_MEMORY(verifier->error);
