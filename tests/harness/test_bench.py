@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from fidelity_case import COARSE
 from golden_data import TINY
 from rig import BEAMRIG, DRP_GPU, PREFIX, ROOT, beamrig, flags
 
@@ -48,8 +47,11 @@ def test_each_case_has_its_figures(tmp_path, backend):
 
 def test_the_drawing_is_measured_and_held_to_the_cpus(tmp_path, backend):
     """A GPU's batches have more spots than one launch takes."""
-    events = 1600 if backend == "cuda" else 16
-    options = {"detector": COARSE, "panels": 4, "hit_fraction": 1, "photon_energy": 25, "events": events}
+    events, detector = 800 if backend == "cuda" else 16, tmp_path / "huge-pixels.yaml"
+    detector.write_text(
+        "{name: huge, rows: 12, cols: 15, pitch-um: 5000, ranges: [{gain: 0.01, pedestal: 99}]}"
+    )
+    options = {"detector": detector, "panels": 4, "hit_fraction": 1, "photon_energy": 25, "events": events}
     (case,) = bench_report(tmp_path, cases="draw", backend=backend, **options)[0]["cases"]
     assert (case["name"], case["verified"], case["events"]) == ("draw/sfx", True, events)
     assert 0 < case["lowest_gb_s"] <= case["raw_gb_s"] <= case["highest_gb_s"]

@@ -73,6 +73,19 @@ FORBID(asin, double x)
 FORBID(pow, double x, double y __attribute__((unused)))
 FORBID(hypot, double x, double y __attribute__((unused)))
 
+float expf(float x)
+{
+    library_calls++;
+    return x;
+}
+
+/* The compiler makes this of a sine and a cosine. */
+void sincos(double x, double *sine, double *cosine)
+{
+    library_calls++;
+    *sine = *cosine = x;
+}
+
 static void steady_functions_are_accurate(void)
 {
     long double worst = 0, worst_erfc = 0;
