@@ -151,12 +151,14 @@ static void show_progress(const struct sweep *sweep, const struct setting *setti
     log_line("setting %zu of %zu: %s%s", done + 1, count, setting->name, left);
 }
 
-/* What `auto` chose holds for the other settings, which then need not say it again. */
+/* Where `auto` found no GPU, the other settings need not say so again. Where it found one, it stays `auto`,
+ * so that the verifier still leaves few frames to the CPU. */
 static enum status keep_backend(struct sweep *sweep, const struct run *run, struct error *error)
 {
     size_t backend;
     TRY(name_find(run->result.figures.pipeline.backend, backend_names, "back end", &backend, error));
-    sweep->plan.scenario.device.backend = (enum backend_kind)backend;
+    if (backend == BACKEND_CPU)
+        sweep->plan.scenario.device.backend = BACKEND_CPU;
     return STATUS_OK;
 }
 

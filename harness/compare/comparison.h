@@ -22,6 +22,7 @@ struct comparison {
     struct compare_request request;
     struct workers *workers;
     struct device device;
+    struct short_text place; /* as device_choose() says it */
     struct limits limits;
     struct store original;
     struct constants constants;

@@ -1,6 +1,8 @@
 /* Settles what a comparison compares, in what unit, and where its pixels stand. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "common/device/choice.h"
 #include "harness/compare/comparison.h"
 #include "harness/verify/verify.h"
 
@@ -163,11 +165,9 @@ static enum status open_device(struct comparison *comparison, struct error *erro
     const uint64_t most = scenario->timing.events,
                    held = original->is_run ? USUAL_RUN_EVENTS : original->events;
     const uint64_t frames = most ? min_u64(most, held) : held;
-    struct device_settings settings = scenario->device;
-    if (settings.backend == BACKEND_AUTO && !settings.gpu &&
-        !metrics_gain_from_gpu(values_count(&comparison->values), frames))
-        settings.backend = BACKEND_CPU;
-    return device_open(&comparison->device, &settings, comparison->workers, ALONE_ON_HOST, error);
+    const bool gains = metrics_gain_from_gpu(values_count(&comparison->values), frames);
+    const struct device_wish wish = {scenario->device, gains ? INFINITY : 0, comparison->workers, NULL};
+    return device_choose(&comparison->device, &wish, &comparison->place, error);
 }
 
 static enum status start_metrics(struct comparison *comparison, struct error *error)

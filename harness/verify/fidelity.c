@@ -28,6 +28,10 @@ struct fidelity {
     uint16_t *words;
     float *original, *encoded, *decoded, *expected;
     uint8_t *boxes, *photons, *good;
+
+    /* Where the checker and the metrics both work on the GPU, an event is gathered in these. */
+    bool stays_on_gpu;
+    struct frame_pair on_gpu;
 };
 
 const char *verify_usual_limits(const struct source_settings *source)
@@ -68,6 +72,21 @@ static struct known_truth known_truth_of(const struct truth_info *info)
                                 .lacks_speckle = info->synthetic && info->contrast == 0};
 }
 
+/* A report without gates takes too few frames for a GPU. */
+static bool measures_on_gpu(const struct verifier *verifier)
+{
+    return verifier->gpu && verifier->request->gated &&
+           (verifier->request->device.backend == BACKEND_CUDA || fidelity_gains_from_gpu(verifier));
+}
+
+bool fidelity_gains_from_gpu(const struct verifier *verifier)
+{
+    const struct golden_info *info = &verifier->info;
+    return verifier->request->limits && verifier->request->gated &&
+           metrics_gain_from_gpu(recording_pixels(&verifier->recording) * info->panels,
+                                 min_u64(info->events, info->frames));
+}
+
 static enum status start_metrics(const struct verifier *verifier, struct fidelity *fidelity)
 {
     const struct recording *recording = &verifier->recording;
@@ -85,6 +104,7 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
     struct metrics_setup setup = {
         .limits = verifier->request->limits,
         .workers = verifier->request->workers,
+        .gpu = measures_on_gpu(verifier) ? &verifier->device : NULL,
         .panels = recording->panels,
         .rows = verifier->info.rows,
         .cols = verifier->info.cols,
@@ -108,6 +128,22 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
     };
     memcpy(setup.read_noise, info->noise_kev, sizeof setup.read_noise);
     return metrics_create(&setup, &fidelity->metrics, verifier->error);
+}
+
+/* Only the host has an input that is not the golden values, and CrystFEL takes its frames there. */
+static enum status make_room_on_gpu(struct verifier *verifier, size_t pixels)
+{
+    struct frame_pair *images = &verifier->fidelity->on_gpu;
+    struct device *device = &verifier->device;
+    struct error *error = verifier->error;
+    if (!measures_on_gpu(verifier) || verifier->fidelity->info.has_input || verifier->stage ||
+        verifier->request->crystfel)
+        return STATUS_OK;
+    if (gpu_batch(verifier->gpu)->boxes)
+        TRY(device_acquire(device, RESOURCE_MEMORY, pixels, &images->boxes, error));
+    TRY(device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(uint16_t), &images->words, error));
+    TRY(device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(float), &images->decoded, error));
+    return device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(float), &images->original, error);
 }
 
 enum status fidelity_create(struct verifier *verifier)
@@ -138,6 +174,7 @@ enum status fidelity_create(struct verifier *verifier)
     fidelity->good = fidelity->photons + pixels;
     TRY(golden_truth_open(verifier->golden, &verifier->info, &fidelity->truth, &fidelity->info,
                           verifier->error));
+    TRY(make_room_on_gpu(verifier, pixels));
     return start_metrics(verifier, fidelity);
 }
 
@@ -153,34 +190,58 @@ static enum status read_panel(const struct verifier *verifier, const struct fram
         TRY(golden_read_input(fidelity->truth, pair->frame, panel, fidelity->original + first, error));
     else if (pair->original == fidelity->original)
         TRY(golden_read_values(verifier->golden, pair->frame, panel, fidelity->original + first, error));
-    if (pair->decoded && fidelity->info.has_expected)
+    if (!pair->decoded || !metrics_measure_on_host(fidelity->metrics))
+        return STATUS_OK;
+    if (fidelity->info.has_expected)
         TRY(golden_read_expected(fidelity->truth, pair->frame, panel, fidelity->expected + first, error));
-    if (pair->decoded && fidelity->info.has_photons)
+    if (fidelity->info.has_photons)
         TRY(golden_read_photons(fidelity->truth, pair->frame, panel, fidelity->photons + first, error));
     return STATUS_OK;
 }
 
-/* `decoded` is NULL for a vetoed event. */
-static enum status measure(struct verifier *verifier, const struct sent_event *sent, const float *decoded)
+static enum status gather_on_host(const struct verifier *verifier, bool is_vetoed, struct frame_pair *pair)
+{
+    const struct fidelity *fidelity = verifier->fidelity;
+    const bool codec_had_input = !is_vetoed && !verifier->stage && !fidelity->info.has_input;
+    pair->original = codec_had_input ? fidelity->encoded : fidelity->original;
+    pair->decoded = is_vetoed ? NULL : fidelity->decoded;
+    pair->encoded = fidelity->encoded;
+    pair->words = fidelity->words;
+    pair->boxes = fidelity->boxes;
+    pair->expected = fidelity->expected;
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        TRY(read_panel(verifier, pair, panel));
+    return STATUS_OK;
+}
+
+/* A vetoed event has no streams, so its frame goes through the checker here, for its values. */
+static enum status gather_on_gpu(const struct verifier *verifier, bool is_vetoed, struct frame_pair *pair)
+{
+    const struct frame_pair *images = &verifier->fidelity->on_gpu;
+    const struct check_batch *batch = gpu_batch(verifier->gpu);
+    struct gpu_item items[DETECTOR_MAX_PANELS];
+    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
+        items[panel] = (struct gpu_item){pair->frame, .panel = panel};
+    if (is_vetoed)
+        TRY(gpu_check_items(verifier, items, verifier->recording.panels, verifier->error));
+    pair->on_gpu = true;
+    pair->original = is_vetoed ? batch->reference : images->original;
+    pair->words = is_vetoed ? batch->frames->words : images->words;
+    pair->decoded = is_vetoed ? NULL : images->decoded;
+    pair->boxes = images->boxes;
+    return STATUS_OK;
+}
+
+static enum status measure(struct verifier *verifier, const struct sent_event *sent, bool is_vetoed)
 {
     struct fidelity *fidelity = verifier->fidelity;
-    const bool codec_had_input = decoded && !verifier->stage && !fidelity->info.has_input;
-    struct frame_pair pair = {.event = sent->index,
-                              .original = codec_had_input ? fidelity->encoded : fidelity->original,
-                              .decoded = decoded,
-                              .encoded = fidelity->encoded,
-                              .words = fidelity->words,
-                              .boxes = fidelity->boxes,
-                              .expected = fidelity->expected,
-                              .frame = sent->frame,
-                              .prescaled = fidelity->prescaled};
-    for (uint32_t panel = 0; panel < verifier->recording.panels; panel++)
-        TRY(read_panel(verifier, &pair, panel));
+    struct frame_pair pair = {.event = sent->index, .frame = sent->frame, .prescaled = fidelity->prescaled};
+    TRY((fidelity->stays_on_gpu ? gather_on_gpu : gather_on_host)(verifier, is_vetoed, &pair));
     TRY(golden_read_shot(fidelity->truth, sent->frame, &pair.shot, verifier->error));
     pair.shot.hit = sent->hit;
-    pair.shot.photons = fidelity->photons;
+    pair.shot.photons = pair.on_gpu ? NULL : fidelity->photons;
     fidelity->done[sent->frame] = true;
-    fidelity->frames_allowed -= decoded != NULL;
+    fidelity->frames_allowed -= !is_vetoed;
     if (verifier->request->crystfel)
         TRY(crystfel_add(verifier->request->crystfel, &pair, fidelity->good, verifier->error));
     return metrics_add(fidelity->metrics, &pair, verifier->error);
@@ -198,8 +259,9 @@ enum status fidelity_begin_event(struct verifier *verifier, const struct sent_ev
         return STATUS_OK;
     }
     fidelity->prescaled = !decision->keep && decision->prescaled;
+    fidelity->stays_on_gpu = fidelity->on_gpu.original && !metrics_measure_on_host(fidelity->metrics);
     if (decision_is_veto(decision))
-        return measure(verifier, sent, NULL);
+        return measure(verifier, sent, true);
     fidelity->chosen = *sent;
     memset(fidelity->taken, 0, sizeof fidelity->taken);
     return STATUS_OK;
@@ -208,6 +270,41 @@ enum status fidelity_begin_event(struct verifier *verifier, const struct sent_ev
 bool fidelity_wants(const struct verifier *verifier, uint64_t event)
 {
     return verifier->fidelity && event == verifier->fidelity->chosen.index;
+}
+
+bool fidelity_stays_on_gpu(const struct verifier *verifier)
+{
+    return verifier->fidelity->stays_on_gpu;
+}
+
+/* Copies `count` panels, from either side, to their place in the event on the GPU. */
+static enum status take_on_gpu(const struct verifier *verifier, uint32_t panel, uint32_t count,
+                               struct frame_pair from, struct error *error)
+{
+    struct fidelity *fidelity = verifier->fidelity;
+    const struct device *device = &verifier->device;
+    const struct frame_pair *to = &fidelity->on_gpu;
+    const size_t pixels = recording_pixels(&verifier->recording), first = panel * pixels,
+                 all = count * pixels;
+    TRY(device_copy(device, NULL, (float *)to->original + first, from.original, all * sizeof(float), error));
+    TRY(device_copy(device, NULL, (float *)to->decoded + first, from.decoded, all * sizeof(float), error));
+    TRY(device_copy(device, NULL, (uint16_t *)to->words + first, from.words, all * sizeof(uint16_t), error));
+    if (to->boxes)
+        TRY(device_copy(device, NULL, (uint8_t *)to->boxes + first, from.boxes, all, error));
+    memset(fidelity->taken + panel, true, count);
+    return STATUS_OK;
+}
+
+enum status fidelity_take_from_batch(const struct verifier *verifier, uint32_t index, uint32_t count,
+                                     struct error *error)
+{
+    const struct check_batch *batch = gpu_batch(verifier->gpu);
+    const size_t first = index * recording_pixels(&verifier->recording);
+    const struct frame_pair from = {.original = batch->reference + first,
+                                    .decoded = batch->decoded + first,
+                                    .words = batch->frames[index].words,
+                                    .boxes = batch->boxes ? batch->boxes + first : NULL};
+    return take_on_gpu(verifier, batch->frames[index].panel, count, from, error);
 }
 
 enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event, uint32_t panel,
@@ -233,6 +330,11 @@ enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event,
     }
     if (codec_facts(verifier->recording.codec)->keeps_boxes)
         memcpy(fidelity->boxes + first, boxes, pixels);
+    /* A stream that is too large for the GPU's batch comes this way. */
+    if (fidelity->stays_on_gpu)
+        return take_on_gpu(verifier, panel, 1,
+                           (struct frame_pair){.original = x, .decoded = y, .words = words, .boxes = boxes},
+                           error);
     fidelity->taken[panel] = true;
     return STATUS_OK;
 }
@@ -247,7 +349,7 @@ enum status fidelity_end_event(struct verifier *verifier)
     fidelity->chosen.index = NO_EVENT;
     if (memchr(fidelity->taken, false, verifier->recording.panels))
         return STATUS_OK;
-    return measure(verifier, &sent, fidelity->decoded);
+    return measure(verifier, &sent, false);
 }
 
 static void record_gate(void *verdict, const char *name, const char *sentence)

@@ -58,6 +58,8 @@ static enum status choose_device(struct verifier *verifier)
     const struct verify_request *request = verifier->request;
     struct device_wish wish = {request->device, pixels_of_work(verifier), request->workers,
                                .hindrance = checker_hindrance(verifier->recording.layouts)};
+    if (fidelity_gains_from_gpu(verifier))
+        wish.pixels = INFINITY;
     if (plug_ins_are_loaded())
         wish.hindrance = "plug-ins are checked there";
     /* The few events that such files store show whether the sink's checker agrees with this one. */
@@ -76,7 +78,8 @@ static enum status open_checker(struct verifier *verifier, struct gpu_check *gpu
     struct checker_setup setup = {.panels = info->panels,
                                   .layouts = recording->layouts,
                                   .promise = pixels_promise(verifier),
-                                  .trigger = &recording->selection.trigger};
+                                  .trigger = &recording->selection.trigger,
+                                  .fills_values = verifier->request->gated};
     if (verifier->recipe) {
         const struct calibrator calibrator = recipe_calibrator(verifier->recipe);
         setup.detector = calibrator.detector;
@@ -216,7 +219,8 @@ static enum status give_frame(const struct verifier *verifier, const struct gpu_
     place->last_batch = gpu->batches;
     const bool is_stored = item->frame < verifier->info.stored_frames;
     const bool needs_values = is_stored && gpu->batch.reference;
-    const bool needs_words = !is_stored || item->is_raw || gpu->batch.decoded_words;
+    const bool needs_words =
+        !is_stored || item->is_raw || gpu->batch.decoded_words || verifier->request->gated;
     if (needs_values && !place->has_values)
         TRY(upload_frame(verifier, item->frame, false, error));
     if (needs_words && !place->has_words)

@@ -179,8 +179,29 @@ static void take_findings(struct verifier *verifier, size_t number, uint32_t ind
         return;
     }
     verifier->verdict->streams_left_to_host += findings->was_decoded_on_host;
-    if (!job->prescaled && fidelity_wants(verifier, job->event))
+    if (!job->prescaled && fidelity_wants(verifier, job->event) && !fidelity_stays_on_gpu(verifier))
         job->status = pass_to_fidelity(verifier, job, index, &job->error);
+}
+
+static bool is_measured_on_gpu(const struct verifier *verifier, const struct job *job)
+{
+    return !job->status && !job->prescaled && fidelity_wants(verifier, job->event) &&
+           fidelity_stays_on_gpu(verifier);
+}
+
+/* `jobs` are those of the batch. Consecutive panels go at once, since each copy costs a wait. */
+static enum status pass_on_gpu(const struct verifier *verifier, const struct job *jobs, struct error *error)
+{
+    const uint32_t end = gpu_batch(verifier->gpu)->count;
+    for (uint32_t first = 0, count; first < end; first += count ? count : 1) {
+        count = 0;
+        while (first + count < end && is_measured_on_gpu(verifier, &jobs[first + count]) &&
+               jobs[first + count].panel == jobs[first].panel + count)
+            count++;
+        if (count)
+            TRY(fidelity_take_from_batch(verifier, first, count, error));
+    }
+    return STATUS_OK;
 }
 
 static enum status run_jobs_on_gpu(struct verifier *verifier, struct error *error)
@@ -196,6 +217,7 @@ static enum status run_jobs_on_gpu(struct verifier *verifier, struct error *erro
         TRY(gpu_check_items(verifier, check->items + first, check->queued - first, error));
         for (uint32_t i = 0; i < batch->count; i++)
             take_findings(verifier, first + i, i);
+        TRY(pass_on_gpu(verifier, check->jobs + first, error));
         if (!batch->count) {
             run_job(verifier, first, 0);
             verifier->verdict->streams_left_to_host += !check->jobs[first].status;

@@ -317,6 +317,15 @@ enum status fidelity_begin_event(struct verifier *verifier, const struct sent_ev
 
 bool fidelity_wants(const struct verifier *verifier, uint64_t event);
 
+/* Says whether the gates alone are worth starting a GPU for. It needs no fidelity_create(). */
+bool fidelity_gains_from_gpu(const struct verifier *verifier);
+
+/* The wanted event's panels then go through fidelity_take_from_batch(), which takes `count` consecutive ones
+ * from the item `index` of the GPU's batch on. */
+bool fidelity_stays_on_gpu(const struct verifier *verifier);
+enum status fidelity_take_from_batch(const struct verifier *verifier, uint32_t index, uint32_t count,
+                                     struct error *error);
+
 /* Workers call this for every panel that decodes. The images are words where the codec holds words. */
 enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event, uint32_t panel,
                                 const void *original, const void *decoded, const uint8_t *boxes,

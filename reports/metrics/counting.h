@@ -14,12 +14,7 @@ struct photon_sums {
     double photons[SIDES], wrong[SIDES], histogram[SIDES][COUNTS];
 };
 
-PORTABLE uint32_t is_miscounted(uint8_t valid, uint16_t photons, uint8_t drawn)
-{
-    return valid & (drawn < TRUTH_MOST_PHOTONS) & (photons != drawn);
-}
-
-/* Adds the frame to `sums`. */
+/* Adds the frame to all of `sums` but `wrong`. */
 enum status gpu_count_photons(const struct experiment *experiment, struct photon_sums *sums,
                               struct error *error);
 

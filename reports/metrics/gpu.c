@@ -43,14 +43,13 @@ static struct frame_pair make_rooms(struct experiment *experiment,
                                     void *(*allocate)(struct experiment *, size_t, size_t))
 {
     const size_t pixels = experiment->panel_count * experiment->pixels;
-    return (struct frame_pair){
-        .original = allocate(experiment, pixels, sizeof(float)),
-        .decoded = allocate(experiment, pixels, sizeof(float)),
-        .encoded = allocate(experiment, pixels, sizeof(float)),
-        .ranges = allocate(experiment, pixels, 1),
-        .words = allocate(experiment, pixels, sizeof(uint16_t)),
-        .boxes = experiment->setup.bound_in_boxes ? allocate(experiment, pixels, 1) : NULL,
-        .shot.photons = experiment_has(experiment, NEEDS_DRAWN) ? allocate(experiment, pixels, 1) : NULL};
+    return (struct frame_pair){.original = allocate(experiment, pixels, sizeof(float)),
+                               .decoded = allocate(experiment, pixels, sizeof(float)),
+                               .encoded = allocate(experiment, pixels, sizeof(float)),
+                               .ranges = allocate(experiment, pixels, 1),
+                               .words = allocate(experiment, pixels, sizeof(uint16_t)),
+                               .boxes =
+                                   experiment->setup.bound_in_boxes ? allocate(experiment, pixels, 1) : NULL};
 }
 
 struct frame_pair gpu_host_rooms(struct experiment *experiment)
@@ -59,6 +58,8 @@ struct frame_pair gpu_host_rooms(struct experiment *experiment)
     if (experiment_has(experiment, NEEDS_EXPECTED))
         rooms.expected =
             experiment_allocate(experiment, experiment->panel_count * experiment->pixels, sizeof(float));
+    if (experiment_has(experiment, NEEDS_DRAWN))
+        rooms.shot.photons = experiment_allocate(experiment, experiment->panel_count * experiment->pixels, 1);
     return rooms;
 }
 

@@ -178,6 +178,8 @@ static struct finding find(const struct tally *tally, const struct family *famil
     if (lack)
         return without_value(lack->is_unknown && limit.set && !limit.optional ? NOT_JUDGED : NOT_APPLICABLE,
                              lack->reason);
+    if (experiment->gpu && metric->lacks_kernel)
+        return without_value(limit.set ? NOT_JUDGED : REPORTED, "it has no GPU kernel, and no gate needs it");
     if (experiment->setup.altered && limit.set && !metric->own)
         return without_value(NOT_JUDGED, experiment->setup.altered);
     if (experiment->setup.unscaled && limit.set && (family->needs | metric->needs) & NEEDS_PHOTON)

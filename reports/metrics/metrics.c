@@ -265,13 +265,20 @@ static enum status measure(struct metrics *metrics, const struct frame_pair *pai
     return STATUS_OK;
 }
 
+bool metrics_measure_on_host(const struct metrics *metrics)
+{
+    const struct experiment *experiment = &metrics->experiment;
+    const uint64_t sample =
+        experiment->setup.sample_pixels ? experiment->setup.sample_pixels : METRICS_SAMPLE_PIXELS;
+    return !experiment->gpu ||
+           (metrics->sample && experiment->frames * experiment->panel_count * experiment->pixels < sample);
+}
+
 enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error)
 {
     const struct experiment *experiment = &metrics->experiment;
     const size_t pixels = experiment->panel_count * experiment->pixels;
-    const uint64_t sample =
-        experiment->setup.sample_pixels ? experiment->setup.sample_pixels : METRICS_SAMPLE_PIXELS;
-    const bool is_sampled = metrics->sample && pair->decoded && experiment->frames * pixels < sample;
+    const bool is_sampled = metrics->sample && pair->decoded && metrics_measure_on_host(metrics);
     struct frame_pair on_host = *pair;
     on_host.on_gpu = false;
     if (metrics->gpu.queue) {

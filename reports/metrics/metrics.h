@@ -18,6 +18,9 @@ enum status metrics_create(const struct metrics_setup *setup, struct metrics **m
  * pair's images must be complete, and are free again on return. */
 enum status metrics_add(struct metrics *metrics, const struct frame_pair *pair, struct error *error);
 
+/* Says whether the CPU will read the next pair. Only then are `expected` and the shot's `photons` needed. */
+bool metrics_measure_on_host(const struct metrics *metrics);
+
 /* Sets `altered` and `unscaled` of the setup, for reasons that show only in the frames. */
 void metrics_withhold(struct metrics *metrics, const char *altered, const char *unscaled);
 

@@ -29,7 +29,7 @@ VECTORISED static void add_side(const struct panel *panel, size_t pixels, const 
     for (size_t i = 0; i < pixels; i++)
         total += photons[i];
     for (size_t i = 0; i < (drawn ? pixels : 0); i++)
-        wrong += is_miscounted(panel->valid[i], photons[i], drawn[i]);
+        wrong += panel->valid[i] & (drawn[i] < TRUTH_MOST_PHOTONS) & (photons[i] != drawn[i]);
     sums->photons[side] += (double)total;
     sums->wrong[side] += wrong;
     double at_least = panel->valid_count;
@@ -86,8 +86,8 @@ static const struct metric metrics[] = {
     {"miscount_rate", "Pixels whose photon count changes", "", miscount_rate, .sense = LIMITS_ABOVE,
      .or_else = "miscount_growth"},
     {"miscount_growth", "Growth of counting errors against the truth", "", miscount_growth,
-     .needs = NEEDS_DRAWN, .sense = LIMITS_ABOVE, .or_else = "miscount_rate", .vacuous = true,
-     .undefined = "the original frames have no counting error"},
+     .needs = NEEDS_DRAWN, .lacks_kernel = true, .sense = LIMITS_ABOVE, .or_else = "miscount_rate",
+     .vacuous = true, .undefined = "the original frames have no counting error"},
     {"photon_total_error", "Error in the number of photons", "", total_error, .needs = NEEDS_SIGNAL,
      .undefined = "the frames hold no photon; check --photon-energy and --units"},
     {"photon_histogram_error", "Error in the photon histogram", "", histogram_error,

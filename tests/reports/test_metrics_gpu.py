@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from comparisons import compare, failed
-from fidelity_case import limits_file
+from fidelity_case import Recorded, limits_file
+from rig import FIXTURES, beamrig
 
 PHOTON = 9.5
 BEAM = {"photon_energy": PHOTON, "distance": 100, "beam_pixel": "20,25", "units": "keV"}
@@ -29,6 +30,9 @@ def assert_agree(gpu, cpu):
     assert list(gpu["metrics"]) == list(cpu["metrics"])
     for name, expected in cpu["metrics"].items():
         found = gpu["metrics"][name]
+        if "no GPU kernel" in found.get("reason", ""):
+            assert expected["limit"] is None
+            continue
         assert (found["verdict"], found.get("reason")) == (expected["verdict"], expected.get("reason")), name
         for key in ("value", "uncertainty"):
             assert found[key] == near(expected[key]), (name, key)
@@ -158,6 +162,38 @@ def test_a_codec_is_tried_on_the_gpu_and_its_result_repeats(tmp_path, codec):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("gates_only", "options"),
+    [
+        ("true", {"codec": "roibin", "trigger": "peaks", "prescale": 3, "hit_fraction": 0.5}),
+        ("true", {"codec": "photon", "trigger": "peaks", "hit_fraction": 0.5, "golden_frames": 2}),
+        ("true", {"codec": "lossless", "scene": "speckle"}),
+        ("true", {"codec": "pack", "scene": "saxs", "delays": 2, "common_mode": "7,2,100"}),
+        ("false", {"codec": "pack", "hit_fraction": 1, "golden_frames": 2}),
+    ],
+    ids=["roibin", "vetoes", "words", "common mode", "all metrics"],
+)
+def test_verify_judges_a_run_alike(tmp_path, gates_only, options):
+    """With gates-only, no frame is sampled, so that all stay on the GPU."""
+    run = Recorded(tmp_path / "run", events=10, panels=2, **options)
+    limits = limits_file(tmp_path, f"extends: {options.get('scene', 'sfx')}\ngates-only: {gates_only}")
+    gpu, cpu = (run.verify(limits, backend=backend) for backend in ("cuda", "cpu"))
+    assert gpu["fidelity"]["frames"] == gpu["ledger"]["written"] > 0
+    assert (gpu["ledger"]["vetoed"] > 0) == ("trigger" in options)
+    assert_agree(gpu, cpu)
+    assert run.verify(limits)["fidelity"]["backend"] == "cpu"
+
+
+@pytest.mark.gpu
+def test_frames_with_more_tiles_than_a_grid_has_threads_for(tmp_path):
+    detector = FIXTURES / "detectors/epixuhr.yaml"
+    run = Recorded(tmp_path / "run", detector=detector, events=3, panels=45, hit_fraction=1, codec="pack")
+    gates = "{iq_error: 1, shot_change_loss: 1, contrast_error: 1, droplet_shift: 1, miscount_rate: 1}"
+    limits = limits_file(tmp_path, f"extends: sfx\ngates-only: true\nlimits: {gates}")
+    assert_agree(*(run.verify(limits, backend=backend) for backend in ("cuda", "cpu")))
+
+
+@pytest.mark.gpu
 def test_a_gate_without_a_kernel_is_judged_on_the_cpu(tmp_path):
     np.save(tmp_path / "a.npy", crystals(np.random.default_rng(1), (4, *SHAPE)).astype("f4"))
     limits = limits_file(tmp_path, "limits: {ssim: 0.5}")
@@ -169,3 +205,11 @@ def test_few_frames_are_measured_on_the_cpu_by_default(tmp_path):
     np.save(tmp_path / "a.npy", crystals(np.random.default_rng(1), (4, *SHAPE)).astype("f4"))
     result = compare(tmp_path, tmp_path / "a.npy", codec="pack", status=None)
     assert result["fidelity"]["backend"] == "cpu"
+    assert "on the CPU (so few pixels are not worth starting a GPU)" in result["comparison"]["summary"]
+
+
+def test_a_missing_gpu_fails_a_comparison_that_asks_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    np.save(tmp_path / "a.npy", dark(np.random.default_rng(1), (2, *SHAPE)).astype("f4"))
+    files = tmp_path / "a.npy", tmp_path / "a.npy"
+    assert "no CUDA device" in beamrig("compare", *files, backend="cuda", out=tmp_path / "v", status=4).stderr

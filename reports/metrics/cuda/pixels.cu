@@ -96,12 +96,10 @@ __global__ void __launch_bounds__(THREADS)
         add_to_delay(x, y, valid, monitor, &bin[at]);
 }
 
-/* `drawn` may be NULL. */
-__global__ void __launch_bounds__(THREADS)
-    count_photons(gpu_frame frame, double per_unit, const uint8_t *drawn, photon_sums *parts)
+__global__ void __launch_bounds__(THREADS) count_photons(gpu_frame frame, double per_unit, photon_sums *parts)
 {
     const size_t first = static_cast<size_t>(blockIdx.y) * frame.pixels;
-    uint32_t pixels = 0, miscounts = 0, wrong[SIDES] = {}, histogram[SIDES][COUNTS] = {};
+    uint32_t pixels = 0, miscounts = 0, histogram[SIDES][COUNTS] = {};
     uint64_t photons[SIDES] = {};
 #pragma unroll 2
     for (unsigned i = first_item(); i < frame.pixels; i += item_stride()) {
@@ -113,18 +111,13 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
         for (unsigned side = X; side < SIDES; side++) {
             photons[side] += counts[side];
-            wrong[side] += drawn ? is_miscounted(valid, counts[side], drawn[first + i]) : 0;
 #pragma unroll
             for (unsigned count = 0; count < COUNTS; count++)
                 histogram[side][count] +=
                     valid & (count + 1 < COUNTS ? counts[side] == count : counts[side] >= count);
         }
     }
-    photon_sums sums = {double(pixels),
-                        double(miscounts),
-                        {double(photons[X]), double(photons[Y])},
-                        {double(wrong[X]), double(wrong[Y])},
-                        {}};
+    photon_sums sums = {double(pixels), double(miscounts), {double(photons[X]), double(photons[Y])}, {}, {}};
 #pragma unroll
     for (unsigned at = 0; at < SIDES * COUNTS; at++)
         sums.histogram[at / COUNTS][at % COUNTS] = histogram[at / COUNTS][at % COUNTS];
@@ -236,7 +229,7 @@ enum status gpu_count_photons(const struct experiment *experiment, photon_sums *
     const gpu *gpu = experiment->gpu;
     const dim3 grid = row_for_each_panel<photon_sums>(gpu);
     TRY(launch(gpu, "count_photons", count_photons, grid, error, gpu->frame, photons_per_unit(experiment),
-               experiment_has(experiment, NEEDS_DRAWN) ? gpu->pair.shot.photons : nullptr,
+
                parts_of<photon_sums>(gpu)));
     return fold_into(gpu, grid, sums, error);
 }
