@@ -19,15 +19,13 @@ job=${SLURM_JOB_ID:?start this with sbatch}
 
 nights=beamrig-nights node=${HOSTNAME%%.*} on_red= previous=
 for word; do
-    case $previous=$word in
-    --nights=*) nights=$word ;;
-    --node=*) node=$word ;;
-    --on-red=*) on_red=$word ;;
-    *=--nights=*) nights=${word#*=} ;;
-    *=--node=*) node=${word#*=} ;;
-    *=--on-red=*) on_red=${word#*=} ;;
+    case $previous in --nights | --node | --on-red) word=$previous=$word ;; esac
+    case $word in
+    --nights=*) nights=${word#*=} ;;
+    --node=*) node=${word#*=} ;;
+    --on-red=*) on_red=${word#*=} ;;
     esac
-    previous=${word//=/:}
+    previous=$word
 done
 nights=${nights:-beamrig-nights} problem="job $job has not started pytest; see its log"
 export BEAMRIG_PREPARED_NIGHT=$(date -u +%FT%H%M%S)-${node//[^[:alnum:]_.-]/-}-job$job
@@ -67,10 +65,12 @@ if [[ ! -s $page ]] || grep -qF -- "$title" "$page"; then
     drawn=$(grep -qsF -- "$place" "$page" && cat -- "$page" || echo "<!DOCTYPE html>$title$place")
     replace "$page" "$(sed "s|$place|&$alarm|" <<<"$drawn")"
 fi
-green="beamrig_night_green{node=\"$quoted_node\"}"
+green="beamrig_night_green{node=\"$quoted_node\"}" state="beamrig_night_state{node=\"$quoted_node\",state="
 if grep -qsxF -- "$green 1" "$nights/nights.prom"; then
     metrics=$(<"$nights/nights.prom")
-    replace "$nights/nights.prom" "${metrics/"$green 1"/"$green 0"}"
+    metrics=${metrics/"$green 1"/"$green 0"}
+    metrics=${metrics/"$state\"green\"} 1"/"$state\"green\"} 0"}
+    replace "$nights/nights.prom" "${metrics/"$state\"incomplete\"} 0"/"$state\"incomplete\"} 1"}"
 fi
 if [[ ! -e $nights/latest || $(readlink -- "$nights/latest") == [0-9][0-9][0-9][0-9]-*T* ]]; then
     # Several nodes may do this at once, and only a rename is one step.

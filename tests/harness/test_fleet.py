@@ -2,16 +2,19 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 from conftest import unavailable
 from fleets import HOST, listed, started, store
-from nights import SUITE, TINY, night, scenario
+from nights import SUITE, TINY, edited, night, scenario
 from rig import DRP_GPU, FIXTURES, PREFIX, beamrig
 
 
 def test_a_node_is_green_only_if_all_its_tests_are_and_lately(tmp_path):
     other = {"selection": "other.yaml"}
+    slower = {"tests": ["rate"], "failed": ["rate"], "baseline": "b.json"}
     histories = {
         "mended": ("GREEN", [{"failed": "a"}, {}]),
         "retried": ("PARTIAL", [{"failed": "a"}, {"tests": "a", **other}]),
@@ -24,6 +27,18 @@ def test_a_node_is_green_only_if_all_its_tests_are_and_lately(tmp_path):
         "absent": ("RED", [{}, {"tests": "ab", "absent": ["c"], "shortfalls": ["it lacks c"]}]),
         "killed": ("INCOMPLETE", [{}, {"tests": "a", "complete": False}]),
         "none-ran": ("RED", [{"failed": "a"}, {"tests": "", "problems": ["none"]}, {"tests": "z", **other}]),
+        "skipped-since": ("RED", [{"failed": "a"}, {"skipped": "a"}]),
+        "skip-accepted": (
+            "GREEN",
+            [{"skipped": "c", "absent": ["c"], "shortfalls": ["c"]}, {"skipped": "c"}],
+        ),
+        "no-plug-in": ("RED", [{"failed": "c", "given": ["plug-in"]}, {"tests": "ab"}]),
+        "no-soak": ("RED", [{"tests": ["a", "soak"], "failed": ["soak"], "given": ["soak"]}, {"tests": "a"}]),
+        "beside-a-soak": ("GREEN", [{"failed": "a", "given": ["soak"]}, {}]),
+        "on-the-cpu": ("RED", [{"failed": "a", "host": {"gpu": "H100"}}, {}]),
+        "not-compared": ("RED", [slower, {"tests": ["rate"]}]),
+        "compared": ("GREEN", [slower, {"tests": ["rate"], "baseline": "b.json"}]),
+        "needs-no-baseline": ("GREEN", [{"failed": "a", "baseline": "b.json"}, {}]),
         "upgraded": ("GREEN", [{"failed": "c", "selection": ""}, {"tests": "abd"}]),
     }
     for node, (_, nights) in histories.items():
@@ -34,6 +49,7 @@ def test_a_node_is_green_only_if_all_its_tests_are_and_lately(tmp_path):
         "missed-one": ("STALE", 1.1),
         "old": ("STALE", 60),
         "ahead": ("STALE", -9),
+        "hours-ahead": ("STALE", -0.5),
     }
     for node, (_, days) in late.items():
         store(tmp_path, node, days)
@@ -42,6 +58,7 @@ def test_a_node_is_green_only_if_all_its_tests_are_and_lately(tmp_path):
         node: state for node, (state, _) in (histories | late).items()
     }
     assert "left out 3 tests" in said["partial"] and "60 days ago" in said["old"]
+    assert "the last night had no baseline" in said["not-compared"]
     assert not (tmp_path / "fleet").exists()
     beamrig("nights", "page", nights=tmp_path, stale_after=74)
     assert listed(tmp_path, "--node=missed-one", status=0)["missed-one"].startswith("GREEN")
@@ -92,6 +109,104 @@ def test_pruning_keeps_what_explains_a_red_test_and_what_is_not_ours(tmp_path):
     beamrig("nights", "prune", nights=tmp_path, retire="red")
     assert list(listed(tmp_path, status=0)) == ["green"]
     assert not list(tmp_path.glob("fleet/red*"))
+
+
+def test_pruning_changes_no_state_and_spares_any_new_name(tmp_path):
+    (nights := tmp_path / "nights").mkdir()
+    old = [store(nights, "n", back) for back in range(1, 8)]
+    last = store(nights, "n", 0, tests="a", selection="a")
+    endings = ("-keep", ".bak", " (good)", "-20261224")
+    kept = {old.pop().rename(f"{old[0]}{ending}") for ending in endings}
+    kept |= {shutil.copytree(last, nights / "reference"), last, old[0], old[1]}
+    old[1].symlink_to(old[1].rename(tmp_path / "archived"))
+    assert "deleted 1 night" in beamrig("nights", "prune", nights=nights, keep=1).stdout
+    assert {path for path in nights.iterdir() if (path / "night.json").exists()} == kept
+    assert listed(nights, status=1)["n"].startswith("PARTIAL")
+
+
+def test_no_cache_keeps_a_node_green_whose_nights_have_changed(tmp_path):
+    nights, other = tmp_path / "nights", {"tests": "abz", "selection": "other"}
+    nodes = (
+        "replaced",
+        "damaged",
+        "retyped",
+        "untrue",
+        "unwritten",
+        "moved",
+        "progressed",
+        "forgetful",
+        "sound",
+    )
+    early = {node: store(nights, node, 1, "a") for node in nodes if node != "replaced"}
+    early["replaced"] = store(nights, "replaced", 1, "c")
+    last = {
+        node: store(nights, node, 0, **other, failed="a" * (node in ("untrue", "moved"))) for node in nodes
+    }
+    edited(
+        last["progressed"] / "night.json",
+        last["progressed"] / "night.json",
+        lambda it: it.update(complete=False),
+    )
+    beamrig("nights", "page", nights=nights)
+
+    def edit(folder, change):
+        edited(folder / "night.json", folder / "night.json", change)
+
+    edit(early["replaced"], lambda it: it["tests"]["c"].update(verdict="fail", cause="crash"))
+    edit(last["progressed"], lambda it: it["tests"]["z"].update(verdict="fail", cause="crash"))
+    edit(last["retyped"], lambda it: it.update(host=None))
+    edit(last["untrue"], lambda it: it["tests"].pop("a"))
+    (last["damaged"] / "night.json").write_text("")
+    store(nights, "unwritten", -0.01).joinpath("night.json").unlink()
+    last["moved"].symlink_to(last["moved"].rename(tmp_path / "archived"))
+    (nights / "fleet/forgetful.history").unlink()
+    beamrig("nights", "page", nights=nights)
+    said = listed(nights, status=1)
+    states = dict.fromkeys(nodes, "INCOMPLETE") | {"replaced": "RED", "moved": "RED"}
+    assert {node: said[node].split()[0] for node in nodes} == states | {
+        "forgetful": "GREEN",
+        "sound": "GREEN",
+    }
+    assert "z: crash" in said["progressed"] and f"not read: {last['damaged'].name}" in said["damaged"]
+    assert 'beamrig_night_green{node="damaged"} 0' in (nights / "nights.prom").read_text()
+    assert "2 nights" in (nights / "fleet/forgetful.html").read_text().partition("never moved")[2]
+
+
+# The second node ends and draws everything just after the first has looked at the folder.
+OVERTAKEN = """
+import pathlib, shutil, sys
+from beamrig.night import fleet, pages
+nights, own, late = map(pathlib.Path, sys.argv[1:])
+draw = pages.draw_fleet
+def overtaken(*facts):
+    pages.draw_fleet = draw
+    shutil.move(late, nights)
+    pages.publish(fleet.Fleet(nights, own=("second", late.name)))
+    draw(*facts)
+pages.draw_fleet = overtaken
+pages.publish(fleet.Fleet(nights, own=("first", own.name)))
+"""
+
+
+def test_a_node_that_draws_slowly_does_not_cover_anothers_red_night(tmp_path):
+    nights = tmp_path / "nights"
+    store(nights, "second", 0.5)
+    beamrig("nights", "page", nights=nights)
+    folders = nights, store(nights, "first", 0), store(tmp_path, "second", 0, failed="a")
+    subprocess.run(
+        [sys.executable, "-c", OVERTAKEN, *folders], cwd=PREFIX / "share/beamrig/python", check=True
+    )
+    assert 'title="second: RED"' in (nights / "index.html").read_text()
+
+
+def test_a_night_comes_after_the_last_one_whatever_the_clock_says(tmp_path):
+    nights = tmp_path / "beamrig-nights"
+    store(nights, "n", -0.06, "a")  # half an hour ahead
+    beamrig("nights", "page", nights=nights)
+    red = night(tmp_path, scenario(tmp_path / "a.yaml", codek="lc"), "--node=n", "--soak=1s", status=1)
+    assert red.stored["given"] == ["soak"]
+    assert listed(nights, status=1)["n"].startswith("RED")
+    assert red.folder.name in beamrig("baseline", nights, last=1, out=tmp_path / "b.json", status=2).stderr
 
 
 def test_the_caches_follow_the_folder(tmp_path):
@@ -188,7 +303,8 @@ def test_a_night_takes_in_few_old_ones_and_none_again(tmp_path):
         )
 
     assert 0 < old_nights_read() <= 2 * 24
-    assert "Not shown yet: 12 earlier nights" in (nights / "index.html").read_text()
+    grid = (nights / "index.html").read_text()
+    assert "Not shown yet: 12 earlier nights" in grid and 'title="n: INCOMPLETE"' in grid
     beamrig("nights", "page", nights=nights)
     assert old_nights_read() == 0
 

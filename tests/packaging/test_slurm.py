@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -109,9 +110,10 @@ def test_a_job_whose_python_fails_stays_red_among_the_other_nodes(tmp_path):
     assert "other: GREEN" in page and "job 2" not in page
     metrics = tmp_path / "our nights/nights.prom"
     assert 'beamrig_night_green{node="other"} 1' in metrics.read_text()
-    page = job(3, "false", "--nights=our nights", "--node=other")
+    page = job(3, "false", "--nights=our nights", "--node=other", "--on-red=true x=--node=y")
     assert "b: INCOMPLETE" in page and "job3: RED, incomplete: job 3 has not started pytest" in page
     assert 'beamrig_night_green{node="other"} 0' in metrics.read_text()
+    assert re.findall(r'"other",state="(\w+)"} 1', metrics.read_text()) == ["incomplete"]
 
 
 NODES_OWN_CODEC = f"""
@@ -150,8 +152,9 @@ def test_a_regression_on_one_node_shows_with_its_cause_and_is_told(slurm, tmp_pa
     told = (tmp_path / "told of gpu2").read_text()
     assert told.count("RED: gpu2") == 1 and since in told
     assert "socket buffers" in (red / "job.log").read_text() and junit_failures(red / "junit.xml")
-    wait_until((slurm.home / "mails").exists)
-    (mail,) = (slurm.home / "mails").read_text().splitlines()
+    mails = slurm.home / "mails"
+    wait_until(lambda: mails.exists() and mails.read_text())
+    (mail,) = mails.read_text().splitlines()
     assert "Name=beamrig-gpu2 Failed" in mail and mail.endswith("us@localhost")
 
 

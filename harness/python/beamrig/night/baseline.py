@@ -8,6 +8,7 @@ from pathlib import Path
 from beamrig.night import figures, summary
 from beamrig.night.files import InputError
 from beamrig.night.stored import (
+    CAUSED_BY_A_BASELINE,
     NIGHT_FILE,
     Night,
     NodeBaseline,
@@ -17,9 +18,6 @@ from beamrig.night.stored import (
     update_baselines,
 )
 
-# What a new baseline is there to accept.
-ACCEPTABLE = ("slower", "changed", "no baseline")
-
 
 def why_unfit(night: Night) -> str:
     """Returns why the night can be no baseline, or nothing."""
@@ -28,7 +26,7 @@ def why_unfit(night: Night) -> str:
     failed = [
         f"{name} failed ({test.cause})"
         for name, test in night.having("fail").items()
-        if test.cause not in ACCEPTABLE
+        if test.cause not in CAUSED_BY_A_BASELINE
     ]
     if problems := failed + night.problems:
         return problems[0]
@@ -37,7 +35,7 @@ def why_unfit(night: Night) -> str:
 
 def find_nights(paths: list[Path], lines: list[str]) -> dict[str, dict[Path, bool]]:
     """Each node's nights, the oldest first, and whether each is green. A path may be a folder of nights."""
-    found: dict[Path, tuple[str, str, bool]] = {}
+    found: dict[Path, tuple[str, float, bool]] = {}
     for path in paths:
         inside = (
             [] if (path / NIGHT_FILE).exists() else [file.parent for file in path.glob(f"*/{NIGHT_FILE}")]

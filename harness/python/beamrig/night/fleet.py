@@ -1,7 +1,7 @@
 """A folder of nights as a whole: its nodes, where each stands, and which are late.
 
 Nodes share the folder without a lock. Whoever has written looks at the nights once more, and writes again if
-one began or ended meanwhile, so the last to write leaves the truth.
+anything shown has changed, so the last to write leaves the truth.
 """
 
 from __future__ import annotations
@@ -24,12 +24,14 @@ from beamrig.night.stored import (
     SUMMARY_FILE,
     Json,
     Submission,
+    folder_name_of,
+    is_named_for,
     read,
     read_night,
     read_roster,
     seconds_of,
 )
-from beamrig.night.wording import counted
+from beamrig.night.wording import counted, some
 
 NODES_FOLDER = "fleet"
 HOUR = 3600
@@ -42,14 +44,33 @@ def node_file(nights: Path, node: str, suffix: str) -> Path:
     return nights / NODES_FOLDER / f"{quote(node, safe='', errors='surrogateescape')}{suffix}"
 
 
-def stamp_of(folder: Path) -> str:
-    """Changes when a night begins or ends, but not with each of its tests."""
+def stamp_of(path: Path) -> str:
     try:
-        info = (folder / SUMMARY_FILE).stat()
+        info = path.stat()
     except OSError:
         return "none"
     # Lustre counts whole seconds, and a file system may use an inode again.
     return f"{info.st_ino} {info.st_mtime_ns} {info.st_size}"
+
+
+def stamps_of(folder: Path) -> list[str]:
+    """The first changes when a night begins or ends, and the second with each of its tests too."""
+    return [stamp_of(folder / name) for name in (SUMMARY_FILE, NIGHT_FILE)]
+
+
+def leads_outside(link: Path) -> bool:
+    return Path(os.path.realpath(link)).parent != link.parent.resolve()
+
+
+def folders_in(nights: Path) -> set[str]:
+    """A link counts where its night was moved elsewhere, and not as a second name, such as `latest`."""
+    with os.scandir(nights) as listing:
+        return {
+            entry.name
+            for entry in listing
+            if entry.name != "latest"
+            and (leads_outside(Path(entry)) if entry.is_symlink() else entry.is_dir())
+        }
 
 
 def newest_of_each_node_first(folders: set[str]) -> list[str]:
@@ -67,6 +88,12 @@ def _standing_from(stored: Json) -> Standing:
     return Standing(**stored, cells=cells)
 
 
+def read_standing(path: Path) -> Standing | None:
+    with contextlib.suppress(InputError):
+        return read(path, "a standing", _standing_from)
+    return None
+
+
 @dataclass
 class Row:
     """A node as the page, the list and Prometheus show it."""
@@ -76,17 +103,21 @@ class Row:
     missing: str  # why a night that was asked for is not there
     began: float  # of its last night, in seconds since 1970; or 0
     stale: bool
+    unknown: list[str]  # its nights that were not read, any of which may be red
 
     @property
     def state(self) -> str:
         if self.missing or not self.standing:
             return "MISSING"
-        return "STALE" if self.stale and self.standing.state in ("GREEN", "PARTIAL") else self.standing.state
+        if self.standing.state in ("GREEN", "PARTIAL") and (self.unknown or self.stale):
+            return "INCOMPLETE" if self.unknown else "STALE"
+        return self.standing.state
 
     @property
     def remarks(self) -> list[str]:
         """What the red tests do not say."""
         said = [self.missing] if self.missing else []
+        said += [f"not read: {some(self.unknown)}"] if self.unknown else []
         if standing := self.standing:
             causes = {cell.why.partition(":")[0] for cell in standing.having("fail").values()}
             said += [why for why in standing.why if why not in causes]
@@ -101,7 +132,7 @@ def describe_missing(asked: Submission | None, standing: Standing | None) -> str
     if not asked:
         return ""
     # The job's number counts too, as the node's clock may be behind that of the host that submitted it.
-    if standing and (standing.started >= asked.when or standing.nights[-1].endswith(f"-job{asked.job}")):
+    if standing and (standing.started > asked.when or standing.nights[-1].endswith(f"-job{asked.job}")):
         return ""
     if asked.refusal:
         return f"Slurm refused its job at {asked.when}: {asked.refusal}"
@@ -111,9 +142,10 @@ def describe_missing(asked: Submission | None, standing: Standing | None) -> str
 
 
 class Fleet:
-    def __init__(self, nights: Path, own: str | None = None, anew: bool = False) -> None:
-        """`own` is the folder of the night that asks, which has time for only a few that nobody has read yet.
-        With `anew` every night is read again."""
+    def __init__(self, nights: Path, own: tuple[str, str] | None = None, anew: bool = False) -> None:
+        """`own` is the node and the folder of the night that asks. That has time for only a few nights
+        which nobody has read yet, and to check only its own node's caches. With `anew` every night is read
+        again."""
         self.nights = nights
         self.standings: dict[str, Standing] = {}
         self.unreadable: dict[str, str] = {}
@@ -121,6 +153,8 @@ class Fleet:
         self.taken_in: dict[str, set[str]] = {}  # the folders that were read, by node
         self._own, self.anew = own, anew
         self._histories: dict[str, list[Entry]] = {}
+        self._checked: set[str] = set()  # the nodes whose caches were held against all their nights
+        self._bare: set[str] = set()  # folders with no night.json in sight
 
     def history(self, node: str) -> list[Entry]:
         if node not in self._histories:
@@ -154,41 +188,66 @@ class Fleet:
             standing = self.standings.get(node)
             began = seconds_of(standing.started) if standing else 0
             missing = describe_missing(roster.nodes.get(node), standing)
-            # A night from the future would otherwise stay green until then.
-            rows.append(Row(node, standing, missing, began, bool(standing) and abs(now - began) > limit))
+            # A night from the future would otherwise stay green until then, and a day longer.
+            stale = bool(standing) and not -HOUR <= now - began <= limit
+            rows.append(
+                Row(node, standing, missing, began, stale, self._unknown(standing) if standing else [])
+            )
         return rows, limit
+
+    def _unknown(self, standing: Standing) -> list[str]:
+        """A night that could write nothing, or that is closed to us, counts until its node's next one."""
+        last = folder_name_of(standing.node, standing.started)
+        folders = {*self.unreadable, *self.unread, *(folder for folder in self._bare if folder >= last)}
+        return sorted((folder for folder in folders if is_named_for(folder, standing.node)), reverse=True)
 
     def _read_standings(self) -> None:
         """What this process has worked out itself stays, so that it notices if that has become wrong."""
         for path in () if self.anew else (self.nights / NODES_FOLDER).glob("*.standing"):
-            with contextlib.suppress(InputError):
-                standing = read(path, "a standing", _standing_from)
-                if standing.node not in self._histories:
-                    self.standings[standing.node] = standing
+            if (standing := read_standing(path)) and standing.node not in self._histories:
+                self.standings[standing.node] = standing
+
+    def _outdated(self, standing: Standing) -> set[str]:
+        """The nights that are no longer as the caches have them. Only the first look minds the progress of
+        running nights, since twenty of those would never let the page settle."""
+        folders = {
+            folder
+            for folder, stamps in standing.stamps.items()
+            if stamps_of(self.nights / folder)[0] != stamps[0]
+        }
+        if standing.node not in self._checked and (not self._own or standing.node == self._own[0]):
+            self._checked.add(standing.node)
+            cached = {entry.folder: entry.stamps for entry in self.history(standing.node)} | standing.stamps
+            folders |= {
+                it for it in cached.keys() & standing.nights if stamps_of(self.nights / it) != cached[it]
+            }
+        return folders
 
     def _take_in(self) -> set[str]:
         self._read_standings()
-        with os.scandir(self.nights) as listing:
-            present = {entry.name for entry in listing if entry.is_dir(follow_symlinks=False)}
-        intact = present - {
-            folder
-            for standing in self.standings.values()
-            for folder, stamp in standing.stamps.items()
-            if stamp_of(self.nights / folder) != stamp
-        }
+        present = folders_in(self.nights)
+        intact = present.difference(*map(self._outdated, self.standings.values()))
         known = {folder for standing in self.standings.values() for folder in standing.nights}
+        # Another process may have read or deleted them meanwhile.
+        self.unread &= present - known
+        self.unreadable = {
+            it: why for it, why in self.unreadable.items() if it in present and it not in known
+        }
         found: dict[str, list[Entry]] = {
-            node: [] for node, standing in self.standings.items() if not intact.issuperset(standing.nights)
+            node: []
+            for node, standing in self.standings.items()
+            if not intact.issuperset(standing.nights)
+            or (node in self._histories and [it.folder for it in self._histories[node]] != standing.nights)
         }
         for folder in [*present - intact, *self._choose(present - known)]:
-            # The stamp comes first, so that a night which ends just now is read again.
-            stamp = stamp_of(self.nights / folder)
+            # The stamps come first, so that a night which ends just now is read again.
+            stamps = stamps_of(self.nights / folder)
             try:
                 night = read_night(self.nights / folder)
             except InputError as problem:
                 self.unreadable[folder] = str(problem)
             else:
-                found.setdefault(night.node, []).append(entry_of(folder, night, stamp))
+                found.setdefault(night.node, []).append(entry_of(folder, night, stamps))
                 self.taken_in.setdefault(night.node, set()).add(folder)
         for node, entries in found.items():
             self._merge(node, [*(entry for entry in self.history(node) if entry.folder in intact), *entries])
@@ -197,13 +256,14 @@ class Fleet:
     def _choose(self, unknown: set[str]) -> list[str]:
         unknown = unknown - self.unread - self.unreadable.keys()
         nights = {folder for folder in unknown if os.path.lexists(self.nights / folder / NIGHT_FILE)}
+        self._bare = unknown - nights
         if self._own:
-            self.unread.update(newest_of_each_node_first(nights - {self._own})[MOST_READ_BY_A_NIGHT:])
+            self.unread.update(newest_of_each_node_first(nights - {self._own[1]})[MOST_READ_BY_A_NIGHT:])
         return list(nights - self.unread)
 
     def _merge(self, node: str, found: list[Entry]) -> None:
         entries = {entry.folder: entry for entry in found}
-        self._histories[node] = sorted(entries.values(), key=lambda entry: (entry.started, entry.folder))
+        self._histories[node] = sorted(entries.values(), key=lambda entry: (entry.sorted_at, entry.folder))
         self.standings.pop(node, None)
         if entries:
             self.standings[node] = standing_of(node, self._histories[node])

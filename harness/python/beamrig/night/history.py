@@ -12,9 +12,11 @@ from pathlib import Path
 
 from beamrig.night import figures, summary
 from beamrig.night.files import InputError, write_whole
-from beamrig.night.stored import Json, Night, read
+from beamrig.night.stored import Json, Night, read, seconds_of
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
+# A night knows these only if one of its runs used them.
+FACTS_OF_RUNS = ("gpu", "card")
 
 
 @dataclass
@@ -30,6 +32,10 @@ class Result:
     figures: dict[str, float] = field(default_factory=dict)
     bands: dict[str, list[float]] = field(default_factory=dict)
 
+    @property
+    def cause(self) -> str:
+        return self.why.partition(":")[0]
+
 
 @dataclass
 class Entry:
@@ -37,16 +43,18 @@ class Entry:
 
     folder: str
     started: str
+    sorted_at: float
     title: str
     tally: str
     why: list[str]  # it is red
     sound: bool  # it ran to its end, whatever its tests found
     selection: str
+    had: list[str]  # the means to find a fault, such as a GPU or a baseline
     host: dict[str, str]
     programs: dict[str, str]
     timings: dict[str, float]  # by a figure's label
     results: dict[str, Result]
-    stamp: str  # see fleet.stamp_of()
+    stamps: list[str]  # see fleet.stamps_of()
 
     @functools.cached_property
     def size(self) -> int:
@@ -57,7 +65,7 @@ def label_of(run: str, figure: str) -> str:
     return f"{run}\t{figure}"
 
 
-def entry_of(folder: str, night: Night, stamp: str) -> Entry:
+def entry_of(folder: str, night: Night, stamps: list[str]) -> Entry:
     results = {}
     for name, test in night.tests.items():
         # Whoever stopped the night learned nothing of the test that was running.
@@ -80,16 +88,18 @@ def entry_of(folder: str, night: Night, stamp: str) -> Entry:
     return Entry(
         folder,
         night.started,
+        night.sorted_at or seconds_of(night.started),
         summary.title(night),
         summary.tally(night),
         [*summary.by_cause(night.having("fail")), *map(summary.shortened, night.problems + night.shortfalls)],
         night.complete and not night.problems,
         night.selection,
+        sorted({*night.given, *(night.host.keys() & FACTS_OF_RUNS), *["baseline"] * bool(night.baseline)}),
         night.host,
         night.programs,
         timings,
         results,
-        stamp,
+        stamps,
     )
 
 

@@ -164,7 +164,7 @@ def draw_lacking_nights(fleet: Fleet, node: str, drawn: set[str]) -> None:
 
 
 def publish(fleet: Fleet, every_node: bool = False) -> list[Row]:
-    """Brings the pages, the metrics and the caches up to date, until no night has changed meanwhile."""
+    """Brings the pages, the metrics and the caches up to date, until nothing has changed meanwhile."""
     metrics = fleet.nights / alerts.METRICS_FILE
     check_own(metrics, alerts.METRICS_MARK, "a file of nightly metrics")
     (fleet.nights / NODES_FOLDER).mkdir(exist_ok=True)
@@ -184,5 +184,7 @@ def publish(fleet: Fleet, every_node: bool = False) -> list[Row]:
         for node in changed:
             fleet.save(node)
         every_node = False
-        if not (changed := fleet.catch_up()):
+        changed = fleet.catch_up()
+        # Another node may have drawn and saved its news meanwhile, and this one has then drawn over them.
+        if not changed and fleet.rows(now) == (rows, stale_after):
             return rows

@@ -16,22 +16,26 @@ from xml.etree import ElementTree
 
 from beamrig.night import alerts, summary
 from beamrig.night.files import InputError, check_own, write_whole
-from beamrig.night.fleet import Fleet, node_file
+from beamrig.night.fleet import Fleet, node_file, read_standing
 from beamrig.night.history import entry_of, read_history
 from beamrig.night.standing import Cell, trace_failure
 from beamrig.night.stored import (
+    FOLDER_TIME,
     NIGHT_PAGE,
     PAGE_FILE,
     PAGE_MARK,
     SUMMARY_FILE,
     Night,
+    folder_name_of,
     read_night,
+    seconds_of,
     time_text,
     write_night,
 )
 
 JUNIT_MARK = "<testsuite"
-FOLDER_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}-[^/]*")
+FOLDER_NAME = re.compile(rf"{FOLDER_TIME}-[^/]*")
+MILLISECOND = 0.001
 UNFINISHED = "it has not ended: it was killed, or is still running"
 
 
@@ -52,12 +56,10 @@ def red_junit(problems: list[str]) -> str:
 class Record:
     def __init__(self, node: str, nights: Path, junit: Path | None, prepared: str | None) -> None:
         """`prepared` is a folder of `nights` that a job's script has made, to be red while Python starts."""
-        now = time.time()
-        self.night = Night(node, time_text(now))
+        self.night = Night(node, time_text(time.time()))
         self.nights, self.page, self._latest = nights, nights / PAGE_FILE, nights / "latest"
         self._metrics = nights / alerts.METRICS_FILE
-        stem = time.strftime("%Y-%m-%dT%H%M%S-", time.gmtime(now))
-        self.folder = nights / (stem + re.sub(r"[^\w.-]", "-", node))
+        self.folder = nights / folder_name_of(node, self.night.started)
         self.screen: list[str] = []  # is empty until the night has ended
         self._junit, self._prepared = junit, prepared
         self._is_open = False
@@ -81,6 +83,7 @@ class Record:
             self.folder = self.nights / self._prepared if self._prepared else self._new_folder()
             self.folder.mkdir(exist_ok=True)
             self._is_open = True
+            self._follow_last_night()
             self._publish(self._unfinished(""), begins=True)
 
     def note_progress(self, test: str) -> None:
@@ -118,7 +121,7 @@ class Record:
         """Notes since when each failed test is red. Returns the node's last green night."""
         history = read_history(node_file(self.nights, self.night.node, ".history"))
         earlier = [entry for entry in history if entry.folder != self.folder.name]
-        tonight = entry_of(self.folder.name, self.night, "")
+        tonight = entry_of(self.folder.name, self.night, [])
         for name, test in self.night.having("fail").items():
             if tonight.results[name].verdict == "fail" and any(name in entry.results for entry in earlier):
                 test.since = trace_failure([*earlier, tonight], name, Cell("fail", tonight.folder)).since
@@ -138,6 +141,12 @@ class Record:
             self.night.notes.insert(0, problem)
             self.end()
         return problem
+
+    def _follow_last_night(self) -> None:
+        """A clock that is behind, or was ahead, must not hide this night behind an earlier one."""
+        last = read_standing(node_file(self.nights, self.night.node, ".standing"))
+        if last and last.sorted_at >= seconds_of(self.night.started):
+            self.night.sorted_at = last.sorted_at + MILLISECOND
 
     def _new_folder(self) -> Path:
         while True:
@@ -191,7 +200,7 @@ class Record:
             from beamrig.night import pages
 
             pages.draw_night(self.folder, night)
-            pages.publish(Fleet(self.nights, own=self.folder.name))
+            pages.publish(Fleet(self.nights, own=(night.node, self.folder.name)))
         except (ImportError, InputError, OSError) as problem:
             screen.append(summary.line("page", f"not drawn, so no other node is shown: {problem}"))
             self._remove(self.folder / NIGHT_PAGE)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from beamrig.night.history import Entry
+from beamrig.night.history import FACTS_OF_RUNS, Entry
 from beamrig.night.holding import changed_inputs
+from beamrig.night.stored import CAUSED_BY_A_BASELINE
 from beamrig.night.wording import changes, counted
 
 DAYS_SHOWN = 14
-# A night knows these only if one of its runs used them.
-FACTS_OF_RUNS = ("gpu", "card")
 
 
 @dataclass
@@ -27,8 +26,9 @@ class Cell:
 class Standing:
     node: str
     nights: list[str]  # all of its folders, the oldest first
-    stamps: dict[str, str]  # of those that may still change
-    started: str  # this and the next three are of the last night
+    stamps: dict[str, list[str]]  # of those that may still change
+    started: str  # this and the next four are of the last night
+    sorted_at: float
     title: str
     tally: str
     why: list[str]
@@ -59,15 +59,32 @@ class Standing:
         return "PARTIAL" if self.left_out else "GREEN"
 
 
-def retires(later: Entry, earlier: Entry, test: str) -> bool:
-    """Whether a test that the later night did not run is gone, and not just left out for once."""
-    if not later.sound:
+def lacked(later: Entry, earlier: Entry, test: str) -> list[str]:
+    """What the later night would have needed to show the earlier one's failure again."""
+    result = earlier.results[test]
+    if result.verdict != "fail":
+        return []
+    matters = {"baseline": result.cause in CAUSED_BY_A_BASELINE, "soak": test == "soak"}
+    return [means for means in earlier.had if means not in later.had and matters.get(means, True)]
+
+
+def replaces(later: Entry, earlier: Entry, test: str) -> bool:
+    """Whether the earlier night's result of a test gives way: to a new one, or since the test is gone."""
+    old, new = earlier.results[test], later.results.get(test)
+    if new and (new.verdict == "fail" or old.verdict == "skip"):
+        return True
+    if lacked(later, earlier, test):
+        return False
+    if new and new.verdict == "pass":
+        return True
+    # A skip mends nothing, unless the failure was only that the baseline missed the test.
+    if not later.sound or (new and old.verdict == "fail" and old.cause != "absent"):
         return False
     if not earlier.selection:  # Nights of version 1 do not say what they were asked to run.
         return later.size >= earlier.size
     if later.selection == earlier.selection:
         return True
-    return later.size > earlier.size and earlier.results[test].verdict != "fail"
+    return later.size > earlier.size and old.verdict != "fail"
 
 
 def what_changed(before: Entry, after: Entry, test: str) -> list[str]:
@@ -86,14 +103,15 @@ def what_changed(before: Entry, after: Entry, test: str) -> list[str]:
 
 
 def trace_failure(entries: list[Entry], test: str, cell: Cell) -> Cell:
-    """Follows a red test back to its last pass. Nights that did not run it say nothing."""
+    """Follows a red test back to its last pass. Nights that did not run it say nothing,
+    and neither do passes since its last failure, which lacked the means to show that."""
     red: list[Entry] = []
     cause = "it has no pass on record"
     for entry in reversed(entries):
         verdict = entry.results[test].verdict if test in entry.results else "skip"
         if verdict == "fail":
             red.append(entry)
-        elif verdict == "pass":
+        elif verdict == "pass" and red:
             cell.last_green = entry.folder
             changed = ", ".join(what_changed(entry, red[-1], test))
             cause = f"changed that night: {changed}" if changed else "nothing on record changed that night"
@@ -106,21 +124,15 @@ def trace_failure(entries: list[Entry], test: str, cell: Cell) -> Cell:
 def cells_of(entries: list[Entry]) -> dict[str, Cell]:
     deciding: dict[str, Entry] = {}
     for entry in entries:
-        made = {name: entry for name, result in entry.results.items() if result.verdict != "skip"}
-        kept = {
-            name: earlier
-            for name, earlier in deciding.items()
-            if name not in made and not retires(entry, earlier, name)
-        }
-        skipped = [
-            name for name in entry.results if name in kept and kept[name].results[name].verdict == "skip"
-        ]
-        deciding = dict.fromkeys(entry.results, entry) | kept | dict.fromkeys(skipped, entry)
+        kept = {name: earlier for name, earlier in deciding.items() if not replaces(entry, earlier, name)}
+        deciding = dict.fromkeys(entry.results, entry) | kept
     cells = {}
     for name, entry in deciding.items():
         cell = cells[name] = Cell(entry.results[name].verdict, entry.folder, entry.results[name].why)
         if cell.verdict == "fail":
             trace_failure(entries, name, cell)
+            if means := lacked(entries[-1], entry, name):
+                cell.since += f"; the last night had no {' or '.join(means)}"
     return cells
 
 
@@ -133,8 +145,9 @@ def standing_of(node: str, entries: list[Entry]) -> Standing:
     return Standing(
         node,
         [entry.folder for entry in entries],
-        {entry.folder: entry.stamp for entry in entries if entry is last or "incomplete" in entry.title},
+        {entry.folder: entry.stamps for entry in entries if entry is last or "incomplete" in entry.title},
         last.started,
+        last.sorted_at,
         last.title,
         last.tally,
         last.why,

@@ -20,8 +20,11 @@ PAGE_FILE = "index.html"
 # Every page has this title, also the one of packaging/slurm/nightly.sbatch.
 PAGE_MARK = "<title>beamrig: nights</title>"
 ROSTER_FILE = "fleet.json"
+FOLDER_TIME = r"\d{4}-\d\d-\d\dT\d{6}"
 # A run that takes 20% longer has 16.7% less rate, which must show however much the rates scatter.
 WIDEST_RATE_TOLERANCE = 0.15
+# The failures that a new baseline is there to accept.
+CAUSED_BY_A_BASELINE = ("slower", "changed", "no baseline", "absent")
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -33,6 +36,17 @@ def time_text(seconds: float) -> str:
 
 def seconds_of(text: str) -> float:
     return datetime.fromisoformat(text.replace(" UTC", "+00:00")).timestamp()
+
+
+def folder_name_of(node: str, started: str) -> str:
+    """Unless it is taken. packaging/slurm/nightly.sbatch adds its job's number."""
+    return f"{started[:10]}T{started[11:19].replace(':', '')}-" + re.sub(r"[^\w.-]", "-", node)
+
+
+def is_named_for(folder: str, node: str) -> bool:
+    """Whether a night of this node may have given the folder its name."""
+    own = re.escape(re.sub(r"[^\w.-]", "-", node))
+    return bool(re.fullmatch(rf"{FOLDER_TIME}-{own}(-[1-9]\d?|-job\d+)?", folder))
 
 
 def file_name_of(test: str) -> str:
@@ -85,6 +99,10 @@ class Outcome:
     seconds: float = 0
     since: str = ""  # when a failure began, and what changed that night
 
+    def __post_init__(self) -> None:
+        if self.verdict not in ("pass", "fail", "skip"):
+            raise ValueError(f"'{self.verdict}' is no verdict")
+
 
 @dataclass
 class Night:
@@ -106,6 +124,9 @@ class Night:
     selection: str = ""  # all the words that chose its tests
     left_out: list[str] = field(default_factory=list)  # the site's tests that -m did not choose
     programs: dict[str, str] = field(default_factory=dict)  # hashes of what was under test, by name
+    given: list[str] = field(default_factory=list)  # of plug-in, pipeline, soak, and a required gpu or card
+    # Where `started` does not come after the node's previous night, a time that does, in seconds since 1970.
+    sorted_at: float = 0
 
     def test_of(self, run: str) -> str:
         """A test's later runs are called TEST+1, TEST+2 and so on."""
@@ -207,8 +228,13 @@ def read_night(folder: Path) -> Night:
         body = _body(stored, "beamrig night")
         tests, runs = _each(Outcome, body.pop("tests")), _each(Run, body.pop("runs"), expected=_expected)
         night = Night(**body, tests=tests, runs=runs)
-        if not isinstance(night.node, str) or not seconds_of(night.started):
-            raise ValueError("it has no node, or no time")
+        for name, blank in vars(Night("", "", seconds=0.0, sorted_at=0.0)).items():
+            if not isinstance(getattr(night, name), (int, float) if type(blank) is float else type(blank)):
+                raise ValueError(f"its '{name}' is no {type(blank).__name__}")
+        if not seconds_of(night.started):
+            raise ValueError("it has no time")
+        if night.verdict == "pass" and (stored.get("verdict") == "fail" or not night.having("pass")):
+            raise ValueError("its tests do not bear out its verdict")
         if stored["format_version"] == 1:
             _upgrade_night(night)
         return night
@@ -216,12 +242,13 @@ def read_night(folder: Path) -> Night:
     return read(folder / NIGHT_FILE, "a night", build)
 
 
-def read_heading(folder: Path) -> tuple[str, str, bool]:
-    """A night's node, its time and whether it is green, which take less work than all of it."""
+def read_heading(folder: Path) -> tuple[str, float, bool]:
+    """A night's node, its place in time and whether it is green, which take less work than all of it."""
 
-    def build(stored: Json) -> tuple[str, str, bool]:
+    def build(stored: Json) -> tuple[str, float, bool]:
         is_green = stored.get("verdict") == "pass" and not stored.get("problems")
-        return _body(stored, "beamrig night")["node"], stored["started"], is_green
+        node = _body(stored, "beamrig night")["node"]
+        return node, float(stored.get("sorted_at") or seconds_of(stored["started"])), is_green
 
     return read(folder / NIGHT_FILE, "a night", build)
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from beamrig.night import slurm
 from beamrig.night.files import InputError
 from beamrig.night.fleet import NODES_FOLDER, Fleet, Row, node_file
-from beamrig.night.record import FOLDER_NAME
 from beamrig.night.standing import Standing
 from beamrig.night.stored import (
     NIGHT_FILE,
@@ -22,6 +21,7 @@ from beamrig.night.stored import (
     ROSTER_FILE,
     Roster,
     Submission,
+    is_named_for,
     time_text,
     update_roster,
 )
@@ -151,15 +151,21 @@ def page(options: Options, _: list[str]) -> int:
     return 0
 
 
+def is_untouched(fleet: Fleet, node: str, folder: str) -> bool:
+    return is_named_for(folder, node) and not (fleet.nights / folder).is_symlink()
+
+
 def expendable(fleet: Fleet, standing: Standing, keep: int) -> list[str]:
-    """A red test keeps the nights that the page leads to, so pruning neither hides it nor loses its cause."""
-    cells = standing.having("fail").values()
+    """The nights that the grid leads to stay, so pruning neither turns a node green nor loses a cause."""
+    cells = [cell for cell in standing.cells.values() if cell.verdict != "skip"]
     needed = {folder for cell in cells for folder in (cell.night, cell.first_red, cell.last_green)}
     # One that has not ended may still be running, beside a later one.
     lately = time_text(time.time() - LONGEST_NIGHT)
     needed |= {
         it.folder for it in fleet.history(standing.node) if "incomplete" in it.title and it.started > lately
     }
+    # A copy takes no night's place among the last ones.
+    needed.update([it for it in standing.nights if is_untouched(fleet, standing.node, it)][-keep:])
     return [folder for folder in standing.nights[:-keep] if folder not in needed]
 
 
@@ -179,18 +185,20 @@ def prune(options: Options, _: list[str]) -> int:
     fleet, retired = Fleet(folder_of(options)), options.get("retire", "")
     fleet.catch_up()
     if not retired:
-        folders = [
-            it
+        folders = {
+            it: standing.node
             for standing in fleet.standings.values()
             for it in expendable(fleet, standing, int(options["keep"]))
-        ]
+        }
     elif retired in (row.node for row in fleet.rows(time.time())[0]):
-        folders = fleet.standings[retired].nights if retired in fleet.standings else []
+        folders = dict.fromkeys(
+            fleet.standings[retired].nights if retired in fleet.standings else [], retired
+        )
     else:
         raise InputError(f"{fleet.nights} has no node {retired}")
-    doomed = sorted(filter(FOLDER_NAME.fullmatch, folders))
+    doomed = sorted(folder for folder, node in folders.items() if is_untouched(fleet, node, folder))
     for folder in sorted({*folders} - {*doomed}):
-        print(f"kept {folder}, as somebody has renamed it")
+        print(f"kept {folder}, as somebody has renamed or moved it")
     if "dry-run" in options:
         print(
             *(fleet.nights / folder for folder in doomed),
@@ -198,8 +206,12 @@ def prune(options: Options, _: list[str]) -> int:
             sep="\n",
         )
         return 0
+    stuck = []
     for folder in doomed:
-        delete_night(fleet.nights / folder)
+        try:
+            delete_night(fleet.nights / folder)
+        except OSError as problem:
+            stuck.append(f"cannot delete {folder}: {problem}")
     if retired:
         update_roster(fleet.nights / ROSTER_FILE, lambda roster: roster.nodes.pop(retired, None))
         for suffix in (".html", ".log"):
@@ -207,7 +219,9 @@ def prune(options: Options, _: list[str]) -> int:
     if (latest := fleet.nights / "latest").is_symlink() and str(latest.readlink()) in doomed:
         latest.unlink()
     publish(Fleet(fleet.nights))
-    print(f"deleted {counted(len(doomed), 'night')}")
+    print(f"deleted {counted(len(doomed) - len(stuck), 'night')}")
+    if stuck:
+        raise OSError("\n".join(stuck))
     return 0
 
 

@@ -17,6 +17,7 @@ import pytest
 from beamrig.night import holding
 from beamrig.night.baseline import why_unfit
 from beamrig.night.files import InputError
+from beamrig.night.history import FACTS_OF_RUNS
 from beamrig.night.record import Record
 from beamrig.night.stored import Json, Outcome, Run, file_name_of, read_baselines
 from beamrig.night.wording import counted
@@ -97,6 +98,8 @@ class NightSession:
         if self.option.markexpr and not re.search(r"\bscenario\b", self.option.markexpr):
             self.option.markexpr = f"({self.option.markexpr}) or scenario"
         self._find_programs()
+        soak = ["soak"] if self.option.beamrig_soak else []
+        self.night.given = sorted([*self.under_test, *soak, *self.required.intersection(FACTS_OF_RUNS)])
         self._read_baseline()
         host.adopt_orphans()
         self.watch = Watch(fail)
