@@ -104,7 +104,7 @@ static enum status write_events(struct job *job, struct error *error)
         if (!found)
             break;
         if (decoder->fate == EVENT_WRITTEN) {
-            TRY(export_frames_decode(exporter, error));
+            TRY(gpu_decoder_frame(&exporter->on_gpu, &exporter->decoder, exporter->pixels, error));
             TRY(provenance_add(&exporter->provenance, decoder->timestamp, job->origins, error));
         }
         if (decoder->fate == EVENT_LOST)
@@ -176,6 +176,19 @@ static enum status check_geometry_options(const struct options *options, struct 
     return STATUS_OK;
 }
 
+/* Chooses the back end for so many frames, and makes `pixels`. */
+static enum status open_device(struct exporter *exporter, double frames, struct error *error)
+{
+    const struct recording *recording = &exporter->decoder.recording;
+    struct device *device = &exporter->device;
+    const size_t pixels = recording->panels * recording_pixels(recording);
+    const struct device_wish wish = {exporter->request->device, frames * (double)pixels,
+                                     exporter->decoder.workers, checker_hindrance(recording->layouts)};
+    TRY(device_choose(device, &wish, &exporter->place, error));
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, pixels * sizeof(float), &exporter->pixels, error));
+    return gpu_decoder_open(&exporter->on_gpu, recording, device, error);
+}
+
 static enum status export_run(struct job *job, const struct options *options, const char *member,
                               struct error *error)
 {
@@ -196,12 +209,12 @@ static enum status export_run(struct job *job, const struct options *options, co
     TRY(provenance_open(&exporter->provenance, options->golden, exporter->request->folder, recording, error));
     double frames;
     TRY(check_room(exporter->request, unstated, &frames, error));
-    TRY(export_frames_open(exporter, frames, error));
+    TRY(open_device(exporter, frames, error));
     TRY(write_file(job, output, error));
     TRY(job->format->report(exporter, error));
-    printf("decoded %s\n", exporter->frames.place.text);
-    if (exporter->frames.left_to_host)
-        printf("%" PRIu64 " events have streams that only the CPU decodes\n", exporter->frames.left_to_host);
+    printf("decoded %s\n", exporter->place.text);
+    if (exporter->on_gpu.left_to_host)
+        printf("%" PRIu64 " events have streams that only the CPU decodes\n", exporter->on_gpu.left_to_host);
     report_left_out(job);
     return STATUS_OK;
 }
@@ -232,7 +245,8 @@ static enum status run_export(const struct options *options, struct error *error
     enum status status = export_run(&job, options, member, error);
     job.format->release(job.exporter.state);
     free(job.exporter.state);
-    export_frames_close(&job.exporter);
+    gpu_decoder_close(&job.exporter.on_gpu);
+    device_leave(&job.exporter.device);
     free(job.lost_table);
     free(job.origins);
     provenance_close(&job.exporter.provenance);

@@ -223,6 +223,9 @@ enum status compare_open(const struct compare_request *request, struct compariso
     if (!(comparison->state = calloc(1, comparison->reduction->state_bytes)))
         return FAIL_NO_MEMORY(error);
     TRY(open_device(comparison, error));
+    /* Another reduction takes only the raw words of a lossy run. */
+    if (!comparison->original.is_sample || comparison->reduction == &reduction_of_run)
+        TRY(store_use_device(&comparison->original, &comparison->device, error));
     TRY(comparison->reduction->open(comparison, error));
     return start_metrics(comparison, error);
 }

@@ -193,6 +193,7 @@ static enum status open_second_file(struct comparison *comparison, struct error 
         .panels = comparison->values.panels,
     };
     TRY(store_open(reduced, &wanted, error));
+    TRY(store_use_device(reduced, &comparison->device, error));
     TRY(check_distinct(original, reduced, error));
     TRY(match_shape(comparison, reduced, error));
     TRY(match_units(comparison, reduced, error));

@@ -180,7 +180,7 @@ json_t *comparison_result(struct comparison *comparison)
     metrics_finish(comparison->metrics, size, &metrics, &fidelity);
     json_object_update_new(fidelity, json_pack("{sb si}", "gated", true, "frames_left_out", 0));
     note_findings(comparison);
-    comparison_note(comparison->summary, "%s", comparison->place.text);
+    comparison_note(comparison->summary, "measured %s", comparison->place.text);
     judge_events(comparison, metrics, failures);
     findings_list(metrics, fidelity, add_gate, failures);
     const double words = size.sent * (double)values_count(&comparison->values) * sizeof(uint16_t);

@@ -231,8 +231,13 @@ enum status store_next(struct store *store, bool *found, struct error *error)
     return STATUS_OK;
 }
 
-enum status store_decode(const struct store *store, void *numbers, struct stored_frame *frame,
-                         struct error *error)
+enum status store_use_device(struct store *store, struct device *device, struct error *error)
+{
+    return store->is_run ? gpu_decoder_open(&store->on_gpu, &store->decoder.recording, device, error)
+                         : STATUS_OK;
+}
+
+enum status store_decode(struct store *store, void *numbers, struct stored_frame *frame, struct error *error)
 {
     const struct decoder *decoder = &store->decoder;
     *frame = (struct stored_frame){
@@ -242,7 +247,7 @@ enum status store_decode(const struct store *store, void *numbers, struct stored
     };
     for (uint32_t panel = 0; panel < decoder->recording.panels; panel++)
         frame->bytes += (double)decoder->reduced[panel].size;
-    return locate(store, decoder_frame(decoder, numbers, error), error);
+    return locate(store, gpu_decoder_frame(&store->on_gpu, decoder, numbers, error), error);
 }
 
 enum status store_read(struct store *store, struct stored_frame *frame, struct error *error)
@@ -262,6 +267,7 @@ enum status store_read(struct store *store, struct stored_frame *frame, struct e
 void store_close(struct store *store)
 {
     replay_close(&store->replay);
+    gpu_decoder_close(&store->on_gpu);
     decoder_close(&store->decoder);
     free(store->times.timestamps);
     free(store->shots);

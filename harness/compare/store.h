@@ -5,7 +5,7 @@
 #include "common/cli/scenario.h"
 #include "emulator/replay/replay.h"
 #include "harness/compare/column.h"
-#include "harness/recording/decoder.h"
+#include "harness/recording/gpu_decoder.h"
 
 /* A frame's numbers are kept as the file has them. They hold until the store moves on. */
 struct stored_frame {
@@ -69,12 +69,16 @@ struct store {
     bool is_run, is_sample;
     char folder[PATH_MAX];
     struct decoder decoder;
+    struct gpu_decoder on_gpu;
     uint64_t vetoed;
 
     uint64_t damaged; /* events so far, of either kind of store */
 };
 
 enum status store_open(struct store *store, const struct store_request *request, struct error *error);
+
+/* Has a GPU decode a run's reduced frames. The store must be closed before the device. */
+enum status store_use_device(struct store *store, struct device *device, struct error *error);
 
 /* Does what column_load_values() does, but `place` may also name a value that code gives with each shot. */
 enum status store_load_values(struct store *store, const char *place, struct event_column *column,
@@ -89,8 +93,7 @@ enum status store_next(struct store *store, bool *found, struct error *error);
 enum status store_read(struct store *store, struct stored_frame *frame, struct error *error);
 
 /* Decodes the reduced frame of a run's event in hand into `numbers`, which has room for floats. */
-enum status store_decode(const struct store *store, void *numbers, struct stored_frame *frame,
-                         struct error *error);
+enum status store_decode(struct store *store, void *numbers, struct stored_frame *frame, struct error *error);
 
 static inline struct shape store_shape(const struct store *store)
 {

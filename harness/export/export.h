@@ -5,9 +5,8 @@
 #include "common/io/hdf5.h"
 #include "common/io/outputs.h"
 #include "emulator/scenes/geometry.h"
-#include "golden/check/checker.h"
 #include "harness/export/provenance.h"
-#include "harness/recording/decoder.h"
+#include "harness/recording/gpu_decoder.h"
 
 enum {
     NUMBERS_PER_CHUNK = 1024
@@ -25,35 +24,18 @@ struct export_request {
     const char *peak_option; /* one that the user gave, or NULL */
 };
 
-/* Only the first two are there on the CPU. */
-struct export_frames {
-    struct device device;
-    struct short_text place;
-    struct checker *checker;
-    struct check_batch batch;
-    struct device_queue *queue;
-    size_t stream_room;
-    uint8_t *host_streams, *streams;
-    uint64_t left_to_host; /* events */
-};
-
 struct exporter {
     const struct export_request *request;
     struct decoder decoder;
-    struct export_frames frames;
+    struct device device;
+    struct short_text place; /* as device_choose() says it */
+    struct gpu_decoder on_gpu;
     struct provenance provenance;
     hid_t file;
     void *pixels; /* room for a frame of floats */
     uint64_t written;
     void *state; /* the format's; zeroed at first */
 };
-
-/* Chooses the back end for so many frames, and makes `pixels`. The caller closes it after failure too. */
-enum status export_frames_open(struct exporter *exporter, double frames, struct error *error);
-
-/* Decodes the decoder's event into `pixels`. */
-enum status export_frames_decode(struct exporter *exporter, struct error *error);
-void export_frames_close(struct exporter *exporter);
 
 struct export_format {
     size_t state_size;

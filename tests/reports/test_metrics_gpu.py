@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from comparisons import compare, failed
-from fidelity_case import Recorded, limits_file
+from fidelity_case import COARSE, Recorded, limits_file
 from rig import FIXTURES, beamrig
 
 PHOTON = 9.5
@@ -185,6 +185,20 @@ def test_verify_judges_a_run_alike(tmp_path, gates_only, options):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("form", ["run", "files"])
+def test_compare_decodes_a_run_alike(tmp_path, form):
+    run = Recorded(tmp_path / "run", events=6, panels=2, codec="photon", prescale=1).folder
+    files = [f"{run}/golden.h5:/calibrated", run / "xtc", "--by-order"] if form == "files" else [run / "xtc"]
+    options = {"units": "keV"} if form == "files" else {"constants": run / "golden.h5"}
+    gpu, cpu = (
+        compare(tmp_path, *files, detector=COARSE, status=None, backend=b, **options) for b in ("cuda", "cpu")
+    )
+    assert gpu["provenance"]["pairs_hash"] == cpu["provenance"]["pairs_hash"]
+    assert gpu["fidelity"]["frames"] == 6
+    assert_agree(gpu, cpu)
+
+
+@pytest.mark.gpu
 def test_frames_with_more_tiles_than_a_grid_has_threads_for(tmp_path):
     detector = FIXTURES / "detectors/epixuhr.yaml"
     run = Recorded(tmp_path / "run", detector=detector, events=3, panels=45, hit_fraction=1, codec="pack")
@@ -205,7 +219,8 @@ def test_few_frames_are_measured_on_the_cpu_by_default(tmp_path):
     np.save(tmp_path / "a.npy", crystals(np.random.default_rng(1), (4, *SHAPE)).astype("f4"))
     result = compare(tmp_path, tmp_path / "a.npy", codec="pack", status=None)
     assert result["fidelity"]["backend"] == "cpu"
-    assert "on the CPU (so few pixels are not worth starting a GPU)" in result["comparison"]["summary"]
+    said = result["comparison"]["summary"]
+    assert "measured on the CPU (so few pixels are not worth starting a GPU)" in said
 
 
 def test_a_missing_gpu_fails_a_comparison_that_asks_for_it(tmp_path, monkeypatch):
