@@ -182,7 +182,7 @@ static const struct command page = {
 static const struct command prune = {
     .name = "nights prune",
     .usage = "--keep N | --retire NODE [options]",
-    .summary = "Delete old nights, but not those that explain a red test",
+    .summary = "Delete old nights, but not those that the grid's tests lead to",
     .example = "beamrig nights prune --keep 400",
     .options = COMMAND_OPTIONS(NIGHTS, NUMBER("keep", keep, "N", "keep each node's last N nights"),
                                WORDS("retire", node, "NODE", "delete all nights of this node, and its row"),

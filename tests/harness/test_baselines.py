@@ -167,6 +167,23 @@ update_baselines(pathlib.Path({str(path)!r}), add)
     assert not exists or path.stat().st_mode & 0o777 == 0o660
 
 
+def test_a_file_system_without_locks_takes_updates_with_a_warning(tmp_path):
+    script = f"""
+import errno, fcntl, sys
+from beamrig.night.commands import main
+def refuse(*_): raise OSError(errno.ENOSYS, "as on Lustre")
+fcntl.flock = refuse
+sys.exit(main("baseline", "out=" + sys.argv[1], "--", {str(FROZEN)!r}))
+"""
+    path = shutil.copy(FROZEN / "baseline.json", tmp_path)
+    words = [sys.executable, "-c", script, path]
+    done = subprocess.run(
+        words, cwd=PREFIX / "share/beamrig/python", capture_output=True, text=True, check=True
+    )
+    assert "cannot be locked" in done.stderr
+    assert json.loads((tmp_path / "baseline.json").read_text())["format_version"] == 2
+
+
 def test_a_pipe_is_neither_a_baseline_nor_a_night(tmp_path):
     os.mkfifo(tmp_path / "night.json")
     assert "not a regular file" in beamrig("baseline", FROZEN, out=tmp_path / "night.json", status=2).stderr

@@ -327,7 +327,8 @@ def test_a_marker_keeps_a_sites_scenarios_and_a_plug_in_reaches_them(tmp_path):
     scenario(tmp_path / "site/packed.yaml", codec="pack")
     (tmp_path / "site/test_own.py").write_text(f"def test_it(rig): rig.run(detector={str(TINY)!r})")
     plug_in = f"--plug-in={PREFIX}/lib/beamrig-examples.so"
-    morning = night(tmp_path, *SUITE, "site/", "-m", "smoke", "-k", "site or (own_plug_in and dark)", plug_in)
+    # Python has a module called site too.
+    morning = night(tmp_path, *SUITE, "site", "-m", "smoke", "-k", "site or (own_plug_in and dark)", plug_in)
     runs = morning.stored["runs"]
     assert set(runs) == {"own_plug_in[dark]", "plain", "packed"}
     assert ["codec bytes" in runs[name]["traits"] for name in sorted(runs)] == [True, False, True]

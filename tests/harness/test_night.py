@@ -132,7 +132,7 @@ def test_a_sites_scenarios_and_tests(tmp_path):
     scenario(site / "coarse.yaml", limits="dark", scene="dark", error_bound=50, events=20)
     scenario(site / "detectors" / "no-scenario.yaml", rows=3)
     (site / "test_site.py").write_text(SITE_TESTS)
-    morning = night(tmp_path, site, "--node=<script>", status=1)
+    morning = night(tmp_path, site, "--node=<script>", "--on-red", ": password", status=1)
     assert morning.causes == {
         "good": "",
         "typo": "bad input",
@@ -153,7 +153,7 @@ def test_a_sites_scenarios_and_tests(tmp_path):
     for name in ("../index.html", "../fleet/%3Cscript%3E.html", "night.html"):
         page = (morning.folder / name).read_text().replace("<script>// A page is drawn", "")
         assert "&lt;b&gt;too big" in page
-        assert not any(text in page for text in ("<script", "<b>too", "://", "src="))
+        assert not any(text in page for text in ("<script", "<b>too", "://", "src=", "password"))
 
 
 def test_the_card_serves_the_runs_that_fit_it(tmp_path):

@@ -211,7 +211,8 @@ def test_scrontab_gets_an_entry_for_each_node_and_keeps_the_users_own(slurm, tmp
     (tmp_path / "down").touch()
     assert "no answer" in cron("gpu1", "off", status=4)
     (tmp_path / "down").unlink()
-    cron("gpu[1-2]", "off")
+    table.write_text(table.read_text().replace("gpu2", "gone"))
+    cron("gpu1,gone", "off")
     assert table.read_text() == own
 
 

@@ -159,9 +159,18 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}: {text}")
 
 
+def prefer_paths_to_modules(config: pytest.Config) -> None:
+    """Under --pyargs, pytest would take a folder called `site` or `profile` for Python's module."""
+    for place, word in enumerate(config.args):
+        if "/" not in (path := word.partition("::")[0]) and (config.invocation_params.dir / path).exists():
+            config.args[place] = f"./{word}"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
+    if config.option.pyargs and is_asked_for(config.option, config.args):
+        prefer_paths_to_modules(config)
     if is_asked_for(config.option, config.args) or any(
         word.lower().endswith(SCENARIO_SUFFIXES) for word in config.args
     ):

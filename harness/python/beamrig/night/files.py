@@ -1,16 +1,20 @@
 """How a night's files and a baseline are replaced: whole, only where they are ours, and by one at a time."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 LONGEST_WAIT_FOR_A_LOCK = 60
 POLL_SECONDS = 0.05
+# Lustre without its flock option, and NFS without a lock daemon.
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 class InputError(Exception):
@@ -65,6 +69,10 @@ def _update_existing(path: Path, make_text: Callable[[bool], str]) -> bool:
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        except OSError as problem:
+            if problem.errno not in NO_LOCKS:
+                raise
+            print(f"beamrig: {path} cannot be locked, so update it from one place at a time", file=sys.stderr)
         with path.open("rb") as present:
             if not os.path.sameopenfile(held.fileno(), present.fileno()):
                 return False

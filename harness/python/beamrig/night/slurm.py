@@ -38,13 +38,26 @@ def call(*words: str, given: str = "") -> str:
     return done.stdout
 
 
-def expand(listed: str) -> list[str]:
+def expand(listed: str, also_known: list[str]) -> list[str]:
     """Slurm reads the list, so gpu[01-20] means what it does to sbatch."""
-    known = call("sinfo", "--all", "--noheader", "--Node", "--format=%N").split()
+    known = call("sinfo", "--all", "--noheader", "--Node", "--format=%N").split() + also_known
     nodes = list(dict.fromkeys(call("scontrol", "show", "hostnames", listed).split()))
     if unknown := [node for node in nodes if node not in known] or ([] if nodes else [listed]):
         raise InputError(f"--nodes: Slurm has no node {', '.join(unknown)}; nothing was submitted")
     return nodes
+
+
+def read_table() -> str:
+    try:
+        return call("scrontab", "-l")
+    except RefusedError as problem:
+        if not str(problem).startswith("no crontab for"):
+            raise
+        return ""
+
+
+def scheduled_nodes() -> list[str]:
+    return re.findall(r"^# beamrig nights of (\S+) in ", read_table(), re.MULTILINE)
 
 
 @dataclass
@@ -96,12 +109,7 @@ class Job:
         """Replaces the entries of these nodes and this folder, and keeps the rest of the user's table."""
         if when != "off" and not CRON_TIME.fullmatch(when):
             raise InputError(f"--cron: '{when}' is not off, or a time such as '0 2 * * *' or @daily")
-        try:
-            table = call("scrontab", "-l")
-        except RefusedError as problem:
-            if not str(problem).startswith("no crontab for"):
-                raise
-            table = ""
+        table = read_table()
         table += "\n" if table and not table.endswith("\n") else ""
         for node in nodes:
             begin, end = self._marks(node)

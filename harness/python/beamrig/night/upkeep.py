@@ -78,12 +78,14 @@ def submit(options: Options, words: list[str]) -> int:
     own += [f"--partition={options['partition']}"] if "partition" in options else []
     own += [f"--mail-user={options['mail']}", "--mail-type=FAIL"] if "mail" in options else []
     nights = Path(options.get("nights", "beamrig-nights")).absolute()
-    job, nodes = slurm.Job(nights, own, pytest_words(options, words)), slurm.expand(options["nodes"])
+    job, when = slurm.Job(nights, own, pytest_words(options, words)), options.get("cron", "").strip()
+    # A node that has left the cluster may still have an entry to remove.
+    nodes = slurm.expand(options["nodes"], slurm.scheduled_nodes() if when == "off" else [])
     (nights / NODES_FOLDER).mkdir(parents=True, exist_ok=True)
     # Whatever would keep the jobs off the page shows before there are any.
     page(options, [])
 
-    if (when := options.get("cron", "").strip()) == "off":
+    if when == "off":
         job.schedule(nodes, when)
         print(f"scrontab starts no more nights on {some(nodes)}")
         return 0

@@ -68,8 +68,17 @@ def read_failure(report: pytest.TestReport | pytest.CollectReport, fallback: str
 def selection_of(config: pytest.Config) -> str:
     """Two nights that have the same one were asked to run the same tests."""
     chosen = {name: getattr(config.option, name, None) for name in CHOOSERS}
-    paths = sorted(word.rstrip("/") for word in config.args)
+    paths = sorted(word.removeprefix("./").rstrip("/") for word in config.args)
     return shlex.join([*paths, *(f"{name}={value}" for name, value in chosen.items() if value)])
+
+
+def without(words: list[str], *options: str) -> list[str]:
+    """Each of these options takes a value, after `=` or as the next word."""
+    return [
+        word
+        for previous, word in zip(["", *words], words)
+        if previous not in options and word.partition("=")[0] not in options
+    ]
 
 
 def hash_of(path: Path) -> str:
@@ -186,13 +195,15 @@ class NightSession:
         return marker.args[0]
 
     def _pytest_again(self, name: str) -> str:
-        """The night's own command for this test alone, which works from any folder and shell."""
+        """The night's own command for this test alone, which works from any folder and shell. Pages and
+        mails show it, so it lacks --on-red's command, which may hold a password."""
         folder = self.folder / "again"  # so that it is not the node's last night
         own = [f"--only={name}", f"--nights={folder}"]
         own += [f"--junitxml={folder / 'junit.xml'}"] if self.config.getoption("xmlpath", None) else []
-        words = list(map(str, self.config.invocation_params.args))
+        given = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *self.config.invocation_params.args]
+        words = without(list(map(str, given)), "--on-red", "--nights", "--junitxml")
         end = words.index("--") if "--" in words else len(words)
-        kept = ("BEAMRIG_PREFIX", "BEAMRIG_PLUG_IN", "BEAMRIG_LOCKS", "PYTHONPATH", "PYTEST_ADDOPTS")
+        kept = ("BEAMRIG_PREFIX", "BEAMRIG_PLUG_IN", "BEAMRIG_LOCKS", "PYTHONPATH")
         variables = [f"{key}={os.environ[key]}" for key in kept if key in os.environ]
         start = ["env", "-C", str(self.config.invocation_params.dir), *variables, sys.executable]
         return shlex.join([*start, "-m", "pytest", *words[:end], *own, *words[end:]])
