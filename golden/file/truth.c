@@ -280,11 +280,11 @@ enum status golden_read_shot(struct golden_truth *truth, uint64_t frame, struct 
     return STATUS_OK;
 }
 
-static void add_spot(const struct golden_truth *truth, const struct bragg_spot *spot, float *kev)
+static void add_spot(const struct expected_panel *panel, const struct bragg_spot *spot, float *kev)
 {
     long top = lroundf(spot->row) - SPOT_REACH, left = lroundf(spot->col) - SPOT_REACH;
-    long rows = truth->golden.rows, cols = truth->golden.cols;
-    double height = truth->info.photon_kev * spot->photons / (2 * M_PI);
+    long rows = panel->rows, cols = panel->cols;
+    double height = panel->photon_kev * spot->photons / (2 * M_PI);
     for (long row = top; row <= top + 2L * SPOT_REACH; row++) {
         for (long col = left; col <= left + 2L * SPOT_REACH; col++) {
             double down = (double)row - spot->row, across = (double)col - spot->col;
@@ -294,24 +294,30 @@ static void add_spot(const struct golden_truth *truth, const struct bragg_spot *
     }
 }
 
+void truth_expect(const struct expected_panel *panel, const struct frame_truth *shot, float *kev)
+{
+    const size_t pixels = (size_t)panel->rows * panel->cols;
+    const float scale = (float)(panel->photon_kev * shot->pulse_scale);
+    for (size_t i = 0; i < pixels; i++)
+        kev[i] = panel->mean[i] * scale;
+    for (size_t i = 0; shot->pumped && i < pixels; i++)
+        kev[i] *= 1 + shot->pump_scale * panel->pump_change[i];
+    for (size_t i = 0; i < shot->spot_count; i++)
+        if (shot->spots[i].panel == panel->index)
+            add_spot(panel, &shot->spots[i], kev);
+}
+
 enum status golden_read_expected(struct golden_truth *truth, uint64_t frame, uint32_t panel, float *kev,
                                  struct error *error)
 {
+    const struct expected_panel images = {
+        panel, truth->golden.rows, truth->golden.cols, truth->info.photon_kev, kev, truth->change};
     struct frame_truth shot;
-    size_t pixels = panel_pixels(truth);
     TRY(golden_read_shot(truth, frame, &shot, error));
     TRY(golden_read_image(truth, TRUTH_MEAN, panel, kev, error));
-    float scale = (float)(truth->info.photon_kev * shot.pulse_scale);
-    for (size_t i = 0; i < pixels; i++)
-        kev[i] *= scale;
-    if (shot.pumped) {
+    if (shot.pumped)
         TRY(golden_read_image(truth, TRUTH_PUMP_CHANGE, panel, truth->change, error));
-        for (size_t i = 0; i < pixels; i++)
-            kev[i] *= 1 + shot.pump_scale * truth->change[i];
-    }
-    for (size_t i = 0; i < shot.spot_count; i++)
-        if (shot.spots[i].panel == panel)
-            add_spot(truth, &shot.spots[i], kev);
+    truth_expect(&images, &shot, kev);
     return STATUS_OK;
 }
 

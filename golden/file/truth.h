@@ -53,8 +53,17 @@ enum status golden_read_photons(struct golden_truth *truth, uint64_t frame, uint
 enum status golden_read_input(struct golden_truth *truth, uint64_t frame, uint32_t panel, float *kev,
                               struct error *error);
 
-/* Reads the signal that a frame expects, in keV: pulse, pump and spots, but no speckle and no charge sharing.
- */
+struct expected_panel {
+    uint32_t index, rows, cols;
+    double photon_kev;
+    const float *mean, *pump_change; /* this panel's; only a pumped shot needs the second */
+};
+
+/* Gives the signal that a shot expects, in keV: pulse, pump and spots, but no speckle and no charge sharing.
+ * `kev` may be the panel's `mean`. */
+void truth_expect(const struct expected_panel *panel, const struct frame_truth *shot, float *kev);
+
+/* Reads what truth_expect() needs, and calls it. */
 enum status golden_read_expected(struct golden_truth *truth, uint64_t frame, uint32_t panel, float *kev,
                                  struct error *error);
 

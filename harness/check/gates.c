@@ -14,18 +14,28 @@ struct gates {
     uint64_t sent, written;
     uint64_t next_frame; /* The first events carry the frames in order, and later ones repeat them. */
 
-    /* These are NULL unless digitising or a common mode has changed the values before the codec. */
     struct device_queue *queue;
     uint16_t *host_words;
-    float *host_input, *input;
+    float *host_values;
+    float *input; /* NULL unless digitising or a common mode has changed the values before the codec */
+
+    /* Some metrics that the host measures need a scene's true signal and photons. A second source gives them,
+     * since the first is busy with later frames. It is NULL where they are not needed. */
+    const struct source_truth *truth;
+    struct source *second_source;
+    float *expected;
+    uint8_t *photons;
 };
 
-static struct known_truth known_truth_of(const struct source_settings *source)
+static struct known_truth known_truth_of(const struct source_settings *source,
+                                         const struct source_truth *truth)
 {
     const struct scene_settings *scene = &source->scene;
     if (source->replay.path[0])
         return (struct known_truth){.pump_is_idle = true};
-    return (struct known_truth){.has_hits = scene->kind == SCENE_SFX,
+    return (struct known_truth){.has_expected = truth->mean && truth->photon_kev > 0,
+                                .has_photons = !truth->is_pattern,
+                                .has_hits = scene->kind == SCENE_SFX,
                                 .has_indices = scene->kind == SCENE_SFX,
                                 .pump_is_idle = scene->kind != SCENE_SAXS || scene->pump_signal == 0,
                                 .is_dark = scene->kind == SCENE_DARK,
@@ -33,15 +43,52 @@ static struct known_truth known_truth_of(const struct source_settings *source)
                                 .lacks_speckle = scene->kind != SCENE_SPECKLE};
 }
 
-static enum status open_input(struct check *check, struct error *error)
+static enum status open_rooms(struct check *check, bool has_photons, struct error *error)
 {
     struct gates *gates = check->gates;
+    struct asked_frames *asked = &check->asked;
     struct device *device = &check->device;
-    const size_t pixels = constants_plane_pixels(&check->asked.constants);
+    const size_t pixels = constants_plane_pixels(&asked->constants);
+    const bool needs_input = gates->truth->digitised || asked->scenario.detector.common_mode.passes;
+    const bool needs_truth = has_photons && metrics_measure_on_host(gates->metrics);
+    if (!needs_input && !needs_truth)
+        return STATUS_OK;
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &gates->queue, error));
     TRY(device_acquire(device, RESOURCE_HOST_MEMORY, pixels * sizeof(uint16_t), &gates->host_words, error));
-    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, pixels * sizeof(float), &gates->host_input, error));
-    return device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(float), &gates->input, error);
+    TRY(device_acquire(device, RESOURCE_HOST_MEMORY, pixels * sizeof(float), &gates->host_values, error));
+    if (needs_input)
+        TRY(device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(float), &gates->input, error));
+    if (!needs_truth)
+        return STATUS_OK;
+    TRY(device_acquire(device, RESOURCE_MEMORY, pixels * sizeof(float), &gates->expected, error));
+    TRY(device_acquire(device, RESOURCE_MEMORY, pixels, &gates->photons, error));
+    return source_reopen(&asked->scenario, &asked->detector, check->workers, &asked->constants,
+                         &gates->second_source, error);
+}
+
+static enum status add_truth(const struct check *check, struct frame_pair *pair, struct error *error)
+{
+    const struct gates *gates = check->gates;
+    const struct source_truth *truth = gates->truth;
+    const struct device *device = &check->device;
+    const size_t pixels = check_panel_pixels(check), all = check->setup.panels * pixels;
+    struct frame_truth drawn;
+    TRY(source_frame(gates->second_source, pair->frame, gates->host_words, &drawn, error));
+    for (uint32_t panel = 0; truth->mean && panel < check->setup.panels; panel++) {
+        const size_t first = panel * pixels;
+        const struct expected_panel images = {panel,
+                                              check->recording.rows,
+                                              check->recording.cols,
+                                              truth->photon_kev,
+                                              truth->mean + first,
+                                              truth->pump_change ? truth->pump_change + first : NULL};
+        truth_expect(&images, &drawn, gates->host_values + first);
+    }
+    TRY(device_copy(device, gates->queue, gates->expected, gates->host_values, all * sizeof(float), error));
+    TRY(device_copy(device, gates->queue, gates->photons, drawn.photons, all, error));
+    pair->expected = gates->expected;
+    pair->shot.photons = gates->photons;
+    return device->ops->finish(gates->queue, error);
 }
 
 /* Fidelity is judged against the untouched input, which only the host can work out. */
@@ -56,10 +103,10 @@ static enum status restore_input(const struct check *check, const struct origina
     const size_t pixels = constants_plane_pixels(&asked->constants);
     TRY(device_copy(device, gates->queue, gates->host_words, original->words, pixels * sizeof(uint16_t),
                     error));
-    TRY(device_copy(device, gates->queue, gates->host_input, values, pixels * sizeof(float), error));
+    TRY(device_copy(device, gates->queue, gates->host_values, values, pixels * sizeof(float), error));
     TRY(device->ops->finish(gates->queue, error));
-    calibrator_restore_input(&calibrator, gates->host_words, original->shot->input, gates->host_input);
-    TRY(device_copy(device, gates->queue, gates->input, gates->host_input, pixels * sizeof(float), error));
+    calibrator_restore_input(&calibrator, gates->host_words, original->shot->input, gates->host_values);
+    TRY(device_copy(device, gates->queue, gates->input, gates->host_values, pixels * sizeof(float), error));
     return device->ops->finish(gates->queue, error);
 }
 
@@ -72,8 +119,7 @@ static enum status start_metrics(struct check *check, struct error *error)
     const struct source_truth *truth;
     TRY(source_describe(asked->source, &asked->detector, &truth, error));
     check->keeps_input = truth->digitised;
-    if (truth->digitised || asked->scenario.detector.common_mode.passes)
-        TRY(open_input(check, error));
+    check->gates->truth = truth;
     struct metrics_setup setup = {
         .limits = &check->gates->limits,
         .workers = check->workers,
@@ -91,13 +137,14 @@ static enum status start_metrics(struct check *check, struct error *error)
         .error_bound = check->error_bound,
         .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
         .has_veto = recording_has_trigger(recording),
-        .truth = known_truth_of(&asked->scenario.source),
+        .truth = known_truth_of(&asked->scenario.source, truth),
         .word = asked->detector.word,
     };
     for (uint32_t range = 0; range < asked->detector.range_count; range++)
         setup.read_noise[range] =
             asked->detector.ranges[range].noise / fabs(asked->detector.ranges[range].gain);
-    return metrics_create(&setup, &check->gates->metrics, error);
+    TRY(metrics_create(&setup, &check->gates->metrics, error));
+    return open_rooms(check, setup.truth.has_photons, error);
 }
 
 enum status gates_open(struct check *check, struct error *error)
@@ -117,6 +164,7 @@ void gates_close(struct gates *gates)
     if (!gates)
         return;
     metrics_destroy(gates->metrics);
+    source_close(gates->second_source);
     free(gates);
 }
 
@@ -137,7 +185,7 @@ enum status gates_add(struct check *check, const struct check_event *event, cons
     const float *values = batch->reference + start, *staged = batch->frames[first].staged;
     if (gates->input)
         TRY(restore_input(check, original, values, error));
-    const struct frame_pair pair = {
+    struct frame_pair pair = {
         .event = original->frame,
         .original = gates->input ? gates->input : values,
         .decoded = event->reduced ? batch->decoded + start : NULL,
@@ -149,6 +197,8 @@ enum status gates_add(struct check *check, const struct check_event *event, cons
         .prescaled = event->is_prescaled && !event->is_kept,
         .on_gpu = check->device.kind == BACKEND_CUDA,
     };
+    if (gates->second_source && pair.decoded && metrics_measure_on_host(gates->metrics))
+        TRY(add_truth(check, &pair, error));
     return metrics_add(gates->metrics, &pair, error);
 }
 

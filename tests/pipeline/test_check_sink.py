@@ -26,6 +26,7 @@ REDUCTIONS = {
     "roibin": {"codec": "roibin", **PEAKS, "prescale": 5},
     "cnn": {"codec": "sz3", "trigger": "cnn", "runs": 2},
 }
+AGAINST_THE_TRUTH = ["variance_inflation", "noise_relative_error", "decoded_rmse", "miscount_growth"]
 EXAMPLES = PREFIX / "lib" / "beamrig-examples.so"
 
 
@@ -162,7 +163,8 @@ def test_gates_give_the_verdicts_of_the_files(tmp_path, backend, energies, case)
     assert checked["fidelity"]["verdict"] == filed["fidelity"]["verdict"]
     assert case != "coarse" or checked["fidelity"]["verdict"] == "fail"
     assert checked["fidelity"]["frames"] == filed["fidelity"]["frames"] > 0
-    for name in ["rmse", *(name for name, metric in filed["metrics"].items() if metric.get("limit"))]:
+    gated = [name for name, metric in filed["metrics"].items() if metric.get("limit")]
+    for name in ["rmse", *AGAINST_THE_TRUTH, *gated]:
         value = filed["metrics"][name]["value"]
         assert checked["metrics"][name]["value"] == (value and pytest.approx(value, rel=1e-4)), name
 
