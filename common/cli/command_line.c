@@ -264,6 +264,10 @@ static enum status parse(const struct command *command, int argc, char **argv, s
         return FAIL(error, STATUS_BAD_INPUT,
                     "codec %s has no error bound: give it --extra-beam-time, or choose --codec pack",
                     codec_names[codec]);
+    if (flag_value(&flags, "extra-beam-time") && !codec_facts(codec)->counts_photons &&
+        !command->takes_lists && (options_given(options, "codec") || options_given(options, "error-bound")))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "codec %s does not limit the extra beam time: choose --codec photon", codec_names[codec]);
     return settle_scene_settings(options, &flags, error);
 }
 

@@ -116,12 +116,25 @@ static bool plan_names_run(const struct verifier *verifier)
     return verifier->info.plan && (!verifier->recording.from_slac || verifier->request->pipeline);
 }
 
+/* A saved scenario has an error bound whatever its codec, so one beside a named codec asks for nothing. */
+static bool lacks_asked_bound(const struct verifier *verifier)
+{
+    const struct plan_check *plan = &verifier->plan;
+    const bool is_asked = verifier->request->error_bound > 0 ||
+                          (plan->error_bound > 0 && !json_object_get(plan->settings, "codec"));
+    return is_asked && codec_facts(verifier->recording.codec)->counts_photons;
+}
+
 enum status plan_check_configure(struct verifier *verifier, const struct xtc2_event *configure)
 {
     json_t *stated = settings_stated(&verifier->recording);
     enum status status = settings_compare(stated, verifier->plan.settings, "in the files, ", verifier->error);
     json_decref(stated);
     TRY(verifier_absorb(verifier, "configure", NO_EVENT, status));
+    if (lacks_asked_bound(verifier))
+        verifier_fail(verifier, "configure", NO_EVENT,
+                      "the files use codec %s, which keeps no error bound, and %.7g keV was asked for",
+                      codec_names[verifier->recording.codec], verifier->plan.error_bound);
     if (verifier->recording.from_slac && verifier->request->figures)
         verifier_fail(verifier, "configure", NO_EVENT,
                       "drp-gpu ran, but the files are those of SLAC's pipeline");

@@ -301,6 +301,26 @@ def test_files_with_other_settings_than_were_asked_fail(replayed, asked):
     assert f"in the files, {next(iter(asked))} is " in done.stdout
 
 
+def test_files_fail_where_a_bound_was_asked(replayed, tmp_path):
+    said = "keeps no error bound, and 0.5 keV was asked for"
+    assert (
+        said
+        in beamrig(
+            "verify", replayed / "xtc", golden=replayed / "golden.h5", error_bound=0.5, status=1
+        ).stdout
+    )
+    shutil.copy(replayed / "golden.h5", tmp_path)
+    with h5py.File(tmp_path / "golden.h5", "r+") as golden:
+        golden.attrs["settings"] = '{"error_bound": 0.5}'
+    assert said in beamrig("verify", replayed / "xtc", golden=tmp_path / "golden.h5", status=1).stdout
+
+
+@pytest.mark.parametrize("other", [{"codec": "lc"}, {"error_bound": 1}])
+def test_no_other_codec_takes_its_setting(tmp_path, other):
+    done = beamrig("run", extra_beam_time="20%", out=tmp_path / "out", status=2, **other)
+    assert "does not limit the extra beam time" in done.stderr
+
+
 def test_a_stream_that_is_coarser_than_its_run_says_fails(tmp_path):
     for name, extra in (("fine", 0.1), ("coarse", 0.15)):
         run(tmp_path / name, backend="cpu", scene="saxs", flux=30, events=2, extra_beam_time=extra, **SMALL)
