@@ -242,3 +242,10 @@ def test_a_malformed_sweep_is_named(tmp_path, changes):
     summary = json.loads((FROZEN_SWEEP / "sweep.json").read_text())
     (tmp_path / "sweep.json").write_text(json.dumps(summary | changes))
     assert "sweep.json" in beamrig("report", tmp_path, status=2).stderr
+
+
+def test_the_page_says_that_some_metrics_saw_a_sample(tmp_path):
+    result = run(tmp_path, detector=TINY, events=3)
+    result["fidelity"]["sample_frames"] = 2
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    assert "Metrics without a GPU kernel, such as SSIM, saw the first 2." in Page(tmp_path).text
