@@ -7,9 +7,12 @@
 #define PORTABLE static inline
 #endif
 
-/* UNROLLED stands before a loop whose arrays a kernel must keep in registers. */
+/* UNROLLED stands before a loop whose arrays a kernel must keep in registers, and ROLLED before one that nvcc
+ * would unroll at a cost in build time and to no gain. */
 #ifdef __CUDA_ARCH__
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #else
 #define UNROLLED
+#define ROLLED
 #endif

@@ -9,7 +9,7 @@ extern "C" {
 #include "golden/reference/common_mode.h"
 }
 
-constexpr unsigned CALIBRATED_AT_ONCE = 8; /* pixels of a thread, whose words are loaded together */
+constexpr unsigned CALIBRATED_AT_ONCE = 8; /* pixels of a thread */
 
 template <bool ToAdu, bool ToKev>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
@@ -26,17 +26,15 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     }
     const constants own = reference_from_panel(&job.constants, frame.panel);
     const word_layout *layout = &job.detector.word;
-    uint16_t words[CALIBRATED_AT_ONCE];
-#pragma unroll
-    for (uint32_t i = 0; i < CALIBRATED_AT_ONCE; i++)
-        words[i] = first + i * BLOCK_THREADS < end ? frame.words[first + i * BLOCK_THREADS] : 0;
-#pragma unroll
-    for (uint32_t i = 0; i < CALIBRATED_AT_ONCE; i++) {
-        const uint32_t pixel = first + i * BLOCK_THREADS;
-        if (pixel >= end)
-            return;
-        const float adu = ToAdu ? reference_adu(layout, &own, pixel, words[i]) : values[pixel];
-        values[pixel] = ToKev ? reference_kev(layout, &own, pixel, words[i], adu) : adu;
+    const uint16_t *words = frame.words;
+    uint16_t next = first < end ? words[first] : 0;
+#pragma unroll 1
+    for (uint32_t pixel = first; pixel < end; pixel += BLOCK_THREADS) {
+        /* The next word is on its way while this one's constants are. */
+        const uint16_t word = next;
+        next = pixel + BLOCK_THREADS < end ? words[pixel + BLOCK_THREADS] : 0;
+        const float adu = ToAdu ? reference_adu(layout, &own, pixel, word) : values[pixel];
+        values[pixel] = ToKev ? reference_kev(layout, &own, pixel, word, adu) : adu;
     }
 }
 

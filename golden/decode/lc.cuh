@@ -19,6 +19,7 @@ __device__ inline enum status expand_map(const uint8_t *record, uint32_t *left, 
     if (kept.total > *left)
         return STATUS_WRONG_DATA;
     *left -= kept.total;
+    ROLLED
     for (uint32_t i = 0, taken = kept.before; threadIdx.x < bytes && i < 8; i++) {
         taken += flags >> i & 1;
         larger[8 * threadIdx.x + i] = taken ? record[*left + taken - 1] : 0;
@@ -80,6 +81,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS) lc_kernel(const __grid_c
     if (chunk.size > length)
         return refuse(job, blockIdx.y);
     if (chunk.size == length) {
+        ROLLED
         for (uint32_t i = threadIdx.x; i < chunk.count; i += BLOCK_THREADS) {
             const uint32_t word = load_u32(chunk.bytes + i * sizeof word);
             values[i] = codec == CODEC_LC ? lc_value(word, step) : word;
@@ -94,6 +96,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS) lc_kernel(const __grid_c
         if (threadIdx.x < SLEEK_RUNS_OF_CHUNK)
             starts[threadIdx.x] = static_cast<uint32_t>(sleek_run_start(chunk.bytes, threadIdx.x));
         __syncthreads();
+        ROLLED
         for (uint32_t i = threadIdx.x; i < chunk.count; i += BLOCK_THREADS) {
             const uint32_t run = i / SLEEK_VALUES_OF_RUN;
             if (sleek_read_value(chunk.bytes + starts[run], chunk.bytes[run], i % SLEEK_VALUES_OF_RUN, step,
@@ -107,6 +110,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS) lc_kernel(const __grid_c
         return refuse(job, blockIdx.y);
     /* The words after the last whole row were not transposed. */
     const uint32_t whole = chunk.count / LC_PLANES;
+    ROLLED
     for (uint32_t i = threadIdx.x; i < DECODE_CHUNK; i += BLOCK_THREADS) {
         uint32_t flagged;
         const uint32_t word = restored_word(chunk.bytes, maps, i, &flagged);
@@ -124,10 +128,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS) lc_kernel(const __grid_c
         const uint32_t first = threadIdx.x * LC_PLANES;
         const uint32_t count = first < chunk.count ? min(chunk.count - first, uint32_t{LC_PLANES}) : 0;
         const uint32_t before = sum_in_block(count ? lc_sum_differences(rows[threadIdx.x], count) : 0).before;
+        ROLLED
         for (uint32_t i = 0; i < count; i++)
             rows[threadIdx.x][i] += before;
     }
     __syncthreads();
+    ROLLED
     for (uint32_t i = threadIdx.x; i < chunk.count; i += BLOCK_THREADS)
         values[i] = lc_value(rows[i / LC_PLANES][i % LC_PLANES], step);
 }

@@ -62,8 +62,10 @@ PORTABLE enum status lc_check_length(const uint8_t *chunk, size_t size, size_t l
 PORTABLE void lc_transpose(uint32_t rows[LC_PLANES])
 {
     uint32_t mask = 0xFFFF;
+    ROLLED
     for (uint32_t half = 16; half; half /= 2, mask ^= mask << half) {
         for (uint32_t block = 0; block < LC_PLANES; block += 2 * half) {
+            ROLLED
             for (size_t i = block; i < block + half; i++) {
                 uint32_t differing = (rows[i] ^ rows[i + half] >> half) & mask;
                 rows[i] ^= differing;
@@ -77,6 +79,7 @@ PORTABLE void lc_transpose(uint32_t rows[LC_PLANES])
 PORTABLE uint32_t lc_sum_differences(uint32_t *words, size_t count)
 {
     uint32_t sum = 0;
+    ROLLED
     for (size_t i = 0; i < count; i++) {
         sum += (words[i] ^ 0xAAAAAAAAU) - 0xAAAAAAAAU;
         words[i] = sum;
@@ -95,6 +98,7 @@ PORTABLE uint32_t lc_value(uint32_t word, float step)
 PORTABLE size_t sleek_run_start(const uint8_t *chunk, size_t run)
 {
     size_t start = SLEEK_RUNS_OF_CHUNK;
+    ROLLED
     for (size_t i = 0; i < run; i++)
         start += (size_t)chunk[i] * SLEEK_VALUES_OF_RUN / 8;
     return start;
@@ -103,6 +107,7 @@ PORTABLE size_t sleek_run_start(const uint8_t *chunk, size_t run)
 PORTABLE enum status sleek_check_chunk(const uint8_t *chunk, size_t size, size_t length, struct error *error)
 {
     const size_t runs = min_u64(SLEEK_RUNS_OF_CHUNK, size);
+    ROLLED
     for (size_t run = 0; run < runs; run++)
         if (chunk[run] > 32)
             return MALFORMED(error, "run %zu has codes of %u bits", run, chunk[run]);

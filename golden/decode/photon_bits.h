@@ -131,6 +131,7 @@ PORTABLE int32_t bits_take_number(struct bit_reader *bits)
 {
     const uint32_t most_zeros = 11;
     uint32_t zeros = 0;
+    ROLLED
     while (zeros < most_zeros && !(bits_peek(bits) << zeros >> 31))
         zeros++;
     const uint32_t code = bits_take(bits, 2 * zeros + 4);
@@ -202,6 +203,7 @@ PORTABLE struct coded_group coded_read_group(struct bit_reader *bits, const stru
     const bool has_codes =
         run.kind != CODED_KIND_EMPTY && (run.kind != CODED_KIND_SPARSE || bits_take(bits, 1));
     uint64_t digits = 0;
+    ROLLED
     for (uint32_t code = 0; has_codes && code < 2 * width; code++)
         digits |= (uint64_t)bits_take_index(bits, &tables[run.kind]) << 8 * code;
 

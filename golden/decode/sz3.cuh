@@ -67,6 +67,7 @@ __device__ inline enum status sz3_read_codes(cursor body, uint32_t values, Sz3Co
     /* Each entry counts up as its symbols are placed, and so ends as that of the next length. */
     uint32_t *next = codes.shorter;
     next[0] = next[1] = 0;
+    ROLLED
     for (uint32_t length = 2; length <= SZ3_MOST_CODE_BITS; length++)
         next[length] = next[length - 1] + static_cast<uint32_t>(list.counts[length - 1]);
     listed_code code = list.start;
@@ -74,6 +75,7 @@ __device__ inline enum status sz3_read_codes(cursor body, uint32_t values, Sz3Co
         TRY(sz3_read_listed_code(&body, &code, nullptr));
         codes.symbols[next[code.length]++] = static_cast<uint32_t>(code.symbol);
     }
+    ROLLED
     for (uint32_t length = SZ3_MOST_CODE_BITS; length; length--)
         next[length] = next[length - 1];
 
@@ -101,6 +103,7 @@ __device__ inline Sz3Walk sz3_walk(const Sz3Codes &codes, const uint32_t *body, 
         const uint32_t next = __funnelshift_l(__byte_perm(body[walk.at / 32 + 1], 0, 0x0123),
                                               __byte_perm(body[walk.at / 32], 0, 0x0123), walk.at);
         uint32_t length = 1, rank = 0;
+        ROLLED
         for (; length <= SZ3_MOST_CODE_BITS; length++) {
             rank = (next >> (32 - length)) - static_cast<uint32_t>(codes.list.firsts[length]);
             if (rank < static_cast<uint32_t>(codes.list.counts[length]))

@@ -62,8 +62,10 @@ PORTABLE enum status sz3_read_shape(struct cursor *stream, uint64_t *values, str
     *values = load_u64(count);
 
     uint64_t product = 1;
+    ROLLED
     for (size_t axis = 0, at = 0; axis < rank; axis++) {
         uint64_t extent = 0;
+        ROLLED
         for (size_t bit = 0; bit < width; bit++, at++)
             extent |= (uint64_t)(extents[at / 8] >> at % 8 & 1) << bit;
         product *= extent;
@@ -166,6 +168,7 @@ PORTABLE enum status sz3_read_gamma(const struct cursor *body, uint64_t *at, int
 {
     const uint64_t next = sz3_bits_at(body->bytes, *at);
     uint64_t zeros = 0;
+    ROLLED
     while (zeros < 32 && !(next << zeros >> 63))
         zeros++;
     if (zeros >= 32 || *at + 2 * zeros + 1 > 8 * body->size)
@@ -201,6 +204,7 @@ PORTABLE enum status sz3_find_first_codes(const struct cursor *body, int64_t rad
         TRY(sz3_check_symbol(code.symbol, radius, error));
         counts[code.length]++;
     }
+    ROLLED
     for (size_t length = 1; length <= SZ3_MOST_CODE_BITS; length++) {
         firsts[length] = 2 * (firsts[length - 1] + counts[length - 1]);
         if (firsts[length] + counts[length] > UINT64_C(1) << length)

@@ -59,7 +59,9 @@ PORTABLE bool finder_read_level(const struct finder_image *image, int row, int c
 
 PORTABLE bool finder_tops_its_box(const struct finder_image *image, int row, int col, int64_t top)
 {
+    ROLLED
     for (int r = row - FINDER_BOX; r <= row + FINDER_BOX; r++) {
+        ROLLED
         for (int c = col - FINDER_BOX; c <= col + FINDER_BOX; c++) {
             int64_t level;
             bool earlier = r < row || (r == row && c < col);
@@ -74,7 +76,9 @@ PORTABLE struct finder_sums finder_sum_around(const struct finder_image *image, 
                                               int farthest)
 {
     struct finder_sums sums = {0, 0, 0, INT64_MAX, INT64_MIN};
+    ROLLED
     for (int r = row - farthest; r <= row + farthest; r++) {
+        ROLLED
         for (int c = col - farthest; c <= col + farthest; c++) {
             int64_t level;
             if ((abs(r - row) < nearest && abs(c - col) < nearest) || !finder_read_level(image, r, c, &level))

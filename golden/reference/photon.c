@@ -33,6 +33,10 @@ VECTORISED void photon_find_broken(struct photon_settings settings, double toler
     const struct photon_rule rule = photon_rule_of(settings, tolerance);
     for (size_t first = 0; first < count; first += PROMISED_RUN) {
         const size_t wanted = min_u64(PROMISED_RUN, count - first);
+        if (wanted == PROMISED_RUN) {
+            judge_run(&rule, original + first, decoded + first, broken + first);
+            continue;
+        }
         float before[PROMISED_RUN] = {0}, after[PROMISED_RUN] = {0};
         uint8_t marks[PROMISED_RUN];
         memcpy(before, original + first, wanted * sizeof *before);

@@ -26,6 +26,14 @@ enum {
 #define PROMISED_SUM_SLACK 0.05
 #define PROMISED_SQUARES_SLACK 0.02
 
+/* A kernel keeps a group in registers only if its loops are unrolled, and GCC vectorises them only if they
+ * are not. */
+#if defined(__CUDACC__) || defined(__clang__)
+#define OVER_GROUP UNROLLED
+#else
+#define OVER_GROUP _Pragma("GCC unroll 1")
+#endif
+
 /* All but the first are in photons. */
 struct photon_rule {
     double per_kev, tolerance;
@@ -51,23 +59,37 @@ enum promise_kind {
     PROMISED_LOOSELY,
 };
 
+/* The condition is 1 or 0. With a branch in place of this, the loop below would not vectorise. */
+PORTABLE double zero_unless(uint64_t condition, double value)
+{
+    const uint64_t bits = load_u64(&value) & (0 - condition);
+    return load_f64(&bits);
+}
+
 PORTABLE struct promised_group promised_describe(const struct photon_rule *rule, const float *original,
                                                  const float *decoded)
 {
-    struct promised_group group = {0, 0, 0, 0, 0};
-    UNROLLED
-    for (uint32_t i = 0; i < PROMISED_GROUP; i++) {
+    double squares[PROMISED_GROUP], errors[PROMISED_GROUP], levels[PROMISED_GROUP];
+    const double most = PROMISED_LARGEST_LEVEL;
+    uint64_t counted = 0, kept = 0;
+    OVER_GROUP
+    for (uint64_t i = 0; i < PROMISED_GROUP; i++) {
         const double before = original[i] * rule->per_kev, after = decoded[i] * rule->per_kev;
         const double count = rint(before), remainder = before - count;
-        const bool has_count = fabs(count) <= PROMISED_LARGEST_COUNT;
-        const bool keeps_count = (fabs(after - count) < 0.5) | (after == before);
-        const double level =
-            fabs(count) < PROMISED_LARGEST_LEVEL ? count : copysign((double)PROMISED_LARGEST_LEVEL, count);
-        group.level += has_count ? level : 0;
-        group.squares += has_count ? remainder * remainder : 0;
-        group.error_sum += has_count & keeps_count ? after - before : 0;
-        group.uncounted |= (uint32_t)!has_count << i;
-        group.miscounted |= (uint32_t)(has_count & !keeps_count) << i;
+        const uint64_t has_count = fabs(count) <= PROMISED_LARGEST_COUNT;
+        const uint64_t keeps_count = has_count & ((uint64_t)(fabs(after - count) < 0.5) | (after == before));
+        levels[i] = zero_unless(has_count, copysign(fabs(count) < most ? fabs(count) : most, count));
+        squares[i] = zero_unless(has_count, remainder * remainder);
+        errors[i] = zero_unless(keeps_count, after - before);
+        counted |= has_count << i;
+        kept |= keeps_count << i;
+    }
+    struct promised_group group = {0, 0, 0, (uint16_t)~counted, (uint32_t)(counted & ~kept)};
+    UNROLLED
+    for (uint32_t i = 0; i < PROMISED_GROUP; i++) {
+        group.level += levels[i];
+        group.squares += squares[i];
+        group.error_sum += errors[i];
     }
     return group;
 }
@@ -100,7 +122,16 @@ PORTABLE enum promise_kind promised_choose(const struct photon_rule *rule,
 PORTABLE double promised_root_bound(const struct photon_rule *rule, double photons)
 {
     const double step = rule->root_step;
-    return photons > -0.25 ? step * sqrt(photons + 0.25) + step * step / 6 : 0;
+    const double bound = step * sqrt(fabs(photons + 0.25)) + step * step / 6;
+    return photons > -0.25 ? bound : 0;
+}
+
+/* Gives 1 or 0. */
+PORTABLE uint64_t promised_exceeds(const struct photon_rule *rule, float original, float decoded,
+                                   double bound)
+{
+    const double error = fabs(decoded * rule->per_kev - original * rule->per_kev);
+    return error <= bound * PROMISED_BOUND_SLACK + rule->tolerance ? 0 : 1;
 }
 
 /* Marks the values of a group that break its run's promise, unless they come back bit for bit. */
@@ -112,14 +143,18 @@ PORTABLE uint32_t promised_broken(const struct photon_rule *rule, enum promise_k
         return group->uncounted | group->miscounted;
     if (kind == PROMISED_SUM_BROKEN)
         return (1u << PROMISED_GROUP) - 1;
-    uint32_t broken = 0;
-    UNROLLED
-    for (uint32_t i = 0; i < PROMISED_GROUP; i++) {
-        const double before = original[i] * rule->per_kev, after = decoded[i] * rule->per_kev;
-        double bound =
-            kind == PROMISED_FINE ? rule->fine_bound : promised_root_bound(rule, before + rule->tolerance);
-        bound = kind == PROMISED_LOOSELY && bound < 1 ? 1 : bound;
-        broken |= (uint32_t) !(fabs(after - before) <= bound * PROMISED_BOUND_SLACK + rule->tolerance) << i;
+    const double least = kind == PROMISED_LOOSELY ? 1 : 0;
+    uint64_t broken = 0;
+    if (kind == PROMISED_FINE) {
+        OVER_GROUP
+        for (uint64_t i = 0; i < PROMISED_GROUP; i++)
+            broken |= promised_exceeds(rule, original[i], decoded[i], rule->fine_bound) << i;
+        return (uint32_t)broken;
     }
-    return broken;
+    OVER_GROUP
+    for (uint64_t i = 0; i < PROMISED_GROUP; i++) {
+        const double bound = promised_root_bound(rule, original[i] * rule->per_kev + rule->tolerance);
+        broken |= promised_exceeds(rule, original[i], decoded[i], bound < least ? least : bound) << i;
+    }
+    return (uint32_t)broken;
 }
