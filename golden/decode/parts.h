@@ -50,7 +50,7 @@ PORTABLE enum status cursor_check_end(const struct cursor *cursor, struct error 
 
 PORTABLE bool has_magic(const uint8_t *bytes, const char magic[4])
 {
-    return bytes[0] == magic[0] && bytes[1] == magic[1] && bytes[2] == magic[2] && bytes[3] == magic[3];
+    return load_u32(bytes) == load_u32(magic);
 }
 
 PORTABLE uint32_t count_ones(uint32_t bits)

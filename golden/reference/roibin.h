@@ -33,9 +33,8 @@ PORTABLE struct pixel_area roibin_box_round(uint32_t rows, uint32_t cols, uint32
 PORTABLE void roibin_mark(uint8_t *marks, uint32_t cols, struct pixel_area box)
 {
     for (size_t row = box.top; row < box.bottom; row++)
-        ROLLED
-    for (size_t col = box.left; col < box.right; col++)
-        marks[row * cols + col] = 1;
+        for (size_t col = box.left; col < box.right; col++)
+            marks[row * cols + col] = 1;
 }
 
 PORTABLE float roibin_mean_outside_boxes(const float *image, const uint8_t *exact, size_t cols,
@@ -43,12 +42,11 @@ PORTABLE float roibin_mean_outside_boxes(const float *image, const uint8_t *exac
 {
     float sum = 0, count = 0;
     for (size_t row = block.top; row < block.bottom; row++)
-        ROLLED
-    for (size_t col = block.left; col < block.right; col++)
-        if (!exact[row * cols + col]) {
-            sum += image[row * cols + col];
-            count++;
-        }
+        for (size_t col = block.left; col < block.right; col++)
+            if (!exact[row * cols + col]) {
+                sum += image[row * cols + col];
+                count++;
+            }
     if (isnan(sum))
         return float_of_bits(0x7FC00000);
     return count > 0 ? sum / count : 0;
@@ -61,7 +59,6 @@ PORTABLE void roibin_promise_bin(const float *image, const uint8_t *exact, uint3
     const struct pixel_area block = {top, min_u64(top + bin, rows), left, min_u64(left + bin, cols)};
     const float mean = roibin_mean_outside_boxes(image, exact, cols, block);
     for (size_t row = block.top; row < block.bottom; row++)
-        ROLLED
-    for (size_t col = block.left; col < block.right; col++)
-        expected[row * cols + col] = exact[row * cols + col] ? image[row * cols + col] : mean;
+        for (size_t col = block.left; col < block.right; col++)
+            expected[row * cols + col] = exact[row * cols + col] ? image[row * cols + col] : mean;
 }

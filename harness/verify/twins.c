@@ -90,7 +90,7 @@ static enum status examine_on_gpu(const struct twins *twins, struct error *error
     const uint32_t panels = twins->verifier->info.panels;
     const size_t count = (twins->end - twins->first) * panels;
     const struct check_batch *batch = gpu_batch(twins->verifier->gpu);
-    struct gpu_item *items = malloc(count * sizeof *items);
+    struct gpu_item *items = malloc(batch->most_frames * sizeof *items);
     if (!items)
         return FAIL_NO_MEMORY(error);
     for (size_t i = 0; i < count; i++)

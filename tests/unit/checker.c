@@ -71,8 +71,11 @@ static double draw_kev(uint32_t frame, uint32_t row, uint32_t col)
     const double mean = means[(frame % 4 * 2 + row / 12) % COUNT_OF(means)];
     const double noise = frame == 5 && row % 16 < 5 ? 14 : 1.5;
     double photons = mean > 30 ? mean + sqrt(12 * mean) * (uniform() - 0.5) : -1;
-    for (double product = 1; mean <= 30 && product >= exp(-mean); product *= uniform())
+    double product = 1;
+    while (mean <= 30 && product >= exp(-mean)) {
+        product *= uniform();
         photons++;
+    }
     photons -= photons > 0 && !random_below(4) ? uniform() : 0;
     photons += frame < 4 && row % 17 / 3 == 2 && col % 23 / 3 == 2 ? 60 - 25.0 * (row % 17 != 7) : 0;
     return photons * PHOTON_KEV + noise * (uniform() + uniform() - 1);
