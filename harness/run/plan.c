@@ -3,6 +3,7 @@
 #include "common/base/util.h"
 #include "common/link/packets/endpoint.h"
 #include "common/link/packets/packet.h"
+#include "common/xtc2/check_record.h"
 #include "common/xtc2/format.h"
 #include "emulator/targets/target.h"
 #include "harness/crystfel/crystfel.h"
@@ -211,6 +212,8 @@ double plan_recording_bytes(const struct plan *plan)
 {
     const struct scenario *scenario = &plan->scenario;
     double event_bytes = 2 * sizeof(struct xtc2_datagram_header); /* with its smalldata */
+    if (sink_rows[scenario->sink].checks)
+        event_bytes += sizeof(struct check_record);
     if (sink_rows[scenario->sink].keeps_bytes && scenario->trigger.kind == TRIGGER_NONE)
         event_bytes += frame_pixels(plan) * codec_facts(scenario->reduce.codec)->least_pixel_bytes;
     return (double)plan->schedule.triggers * event_bytes;

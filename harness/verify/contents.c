@@ -109,9 +109,11 @@ enum status contents_check_part(struct verifier *verifier, const struct event_pa
         TRY(twins_prepare(verifier, sent->frame));
     TRY(repeats_queue(verifier, part, sent, wrong));
     const struct codec_facts *facts = codec_facts(verifier->recording.codec);
-    if (facts->varies_by_event && !facts->plug_in)
-        TRY(verifier_absorb(verifier, "stream", sent->index, check_origins(verifier, part)));
-    enum status status = check_raw_presence(verifier, part, sent->prescaled);
+    enum status status =
+        facts->varies_by_event && !facts->plug_in ? check_origins(verifier, part) : STATUS_OK;
+    *wrong |= status != STATUS_OK;
+    TRY(verifier_absorb(verifier, "stream", sent->index, status));
+    status = check_raw_presence(verifier, part, sent->prescaled);
     *wrong |= status != STATUS_OK;
     TRY(verifier_absorb(verifier, "prescale", sent->index, status));
     if (!part->peak_data.bytes)

@@ -367,13 +367,15 @@ void fidelity_apply_gates(struct verifier *verifier, uint64_t frames_left_out)
         findings_list(verdict->metrics, verdict->fidelity, record_gate, verdict);
 }
 
-void fidelity_finish(struct verifier *verifier)
+void fidelity_finish(struct verifier *verifier, uint64_t without_pixels)
 {
     const struct fidelity *fidelity = verifier->fidelity;
     struct verdict *verdict = verifier->verdict;
     if (!fidelity)
         return;
-    const struct run_size size = {(double)verdict->ledger.sent, (double)verdict->ledger.written,
+    const struct ledger *ledger = &verdict->ledger;
+    const uint64_t written = ledger->written - min_u64(without_pixels, ledger->written);
+    const struct run_size size = {(double)(written + ledger->vetoed + ledger->unexplained), (double)written,
                                   (double)verifier->file_bytes};
     metrics_finish(fidelity->metrics, size, &verdict->metrics, &verdict->fidelity);
     fidelity_apply_gates(verifier, fidelity->frames_left_out);

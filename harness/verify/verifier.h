@@ -335,7 +335,8 @@ enum status fidelity_take_panel(const struct verifier *verifier, uint64_t event,
 enum status fidelity_end_event(struct verifier *verifier);
 
 /* Gives the verdict its metrics, and the gates' failures. */
-void fidelity_finish(struct verifier *verifier);
+/* `without_pixels` counts the written events whose pixels a fault took. */
+void fidelity_finish(struct verifier *verifier, uint64_t without_pixels);
 
 /* Does the second for metrics that the verdict has already. */
 void fidelity_apply_gates(struct verifier *verifier, uint64_t frames_left_out);

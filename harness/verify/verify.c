@@ -273,15 +273,16 @@ static enum status judge(struct verifier *verifier)
                       request->pipeline_aborted ? "; plant the fault that ends the pipeline later" : "");
     judge_dead_pixels(verifier);
     /* Losing pixels is no reduction. */
-    uint64_t lost = verdict->ledger.lost_to_faults;
+    uint64_t without_pixels = 0;
     for (size_t i = 0; i < verdict->planted.list.count; i++)
-        lost += fault_takes_pixels(verdict->signs[i]);
+        without_pixels += fault_takes_pixels(verdict->signs[i]);
+    const uint64_t lost = verdict->ledger.lost_to_faults + without_pixels;
     double raw_bytes =
         (double)(verdict->ledger.sent - lost) * info->panels * info->rows * info->cols * sizeof(uint16_t);
     verdict->ratio = verifier->file_bytes ? raw_bytes / (double)verifier->file_bytes : 0;
     uint64_t event_bytes = verifier->file_bytes - verifier->transition_bytes;
     verdict->event_ratio = event_bytes ? raw_bytes / (double)event_bytes : 0;
-    fidelity_finish(verifier);
+    fidelity_finish(verifier, without_pixels);
     TRY(checked_take_metrics(verifier));
     return request->crystfel ? crystfel_finish(request->crystfel, &verdict->crystfel, verifier->error)
                              : STATUS_OK;

@@ -89,6 +89,7 @@ def test_the_other_events_are_those_of_a_clean_run(tmp_path):
 def test_lost_pixels_do_not_raise_the_ratio(tmp_path):
     result = run(tmp_path, **TINY, codec="raw", fault="drop@30%,truncate@30%")
     assert 0.8 < result["event_ratio"] < 1
+    assert result["metrics"]["ratio"]["value"] == pytest.approx(result["ratio"])
 
 
 @pytest.mark.parametrize("seed", range(4))
