@@ -3,6 +3,8 @@
  * second argument is the number of those for each stream. */
 #include "golden/check/checker.h"
 
+#include <zstd.h>
+
 #include "pipeline/calibrate/common_mode.h"
 #include "pipeline/reduce/reducer.h"
 #include "tests/unit/small_run.h"
@@ -274,7 +276,7 @@ static void gpu_agrees(const struct checker_setup *setup, const struct input *in
         CHECK(!a->peak_count || !memcmp(cpu->peaks + i * PEAKS_MAX, gpu->peaks + i * PEAKS_MAX,
                                         a->peak_count * sizeof *cpu->peaks));
         CHECK(same_image(&outcome.device, cpu->reference, gpu->reference, i, sizeof(float)));
-        CHECK(i >= FRAMES || b->was_decoded_on_host == !checker_has_kernels(setup->layouts));
+        CHECK(i >= FRAMES || b->was_decoded_on_host == (i == 0 && setup->layouts->codec == CODEC_SZ3));
         if (inputs[i].stream.at && !a->stream.is_malformed) {
             CHECK(same_image(&outcome.device, cpu->decoded, gpu->decoded, i, sizeof(float)));
             CHECK(same_image(&outcome.device, cpu->decoded_words, gpu->decoded_words, i, sizeof(uint16_t)));
@@ -301,6 +303,22 @@ static struct bytes damaged(struct bytes sound)
     else
         copy.at[at] ^= (uint8_t)(1 << random_below(8));
     return copy;
+}
+
+/* Upstream's SZ3 compresses the body, which only the host can undo. */
+static void compress_body(struct bytes *stream)
+{
+    const size_t frame_bytes = load_u64(stream->at + 8) - 8, body_bytes = load_u64(stream->at + 16);
+    const size_t settings_bytes = stream->size - 24 - frame_bytes, room = ZSTD_compressBound(body_bytes);
+    uint8_t *body = malloc(body_bytes), *other = malloc(24 + room + settings_bytes);
+    CHECK(ZSTD_decompress(body, body_bytes, stream->at + 24, frame_bytes) == body_bytes);
+    const size_t packed_bytes = ZSTD_compress(other + 24, room, body, body_bytes, 1);
+    memcpy(other, stream->at, 24);
+    store_u64(other + 8, packed_bytes + 8);
+    memcpy(other + 24 + packed_bytes, stream->at + 24 + frame_bytes, settings_bytes);
+    free(body);
+    free(stream->at);
+    *stream = (struct bytes){other, 24 + packed_bytes + settings_bytes};
 }
 
 enum planted {
@@ -357,6 +375,8 @@ static void run_trial(struct trial trial, unsigned damaged_copies)
         if (i < 2 || i == PLANTED_CUT || i == PLANTED_WRONG_RAW)
             inputs[i].raw = copy_of(raws[frame].at, raws[frame].size);
     }
+    if (trial.codec == CODEC_SZ3)
+        compress_body(&inputs[0].stream);
     inputs[PLANTED_OTHER_TIME].timestamp++;
     inputs[PLANTED_CUT].stream.size -= 4;
     inputs[PLANTED_CUT].raw.size -= 2;
