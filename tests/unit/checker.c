@@ -78,6 +78,9 @@ static double draw_kev(uint32_t frame, uint32_t row, uint32_t col)
         product *= uniform();
         photons++;
     }
+    /* With so large a remainder, the hints of some groups would change a count, and their run ignores all. */
+    if (mean == 2.5 && row % 12 < 8)
+        return (photons + 0.3 + 0.01 * (row % 12)) * PHOTON_KEV;
     photons -= photons > 0 && !random_below(4) ? uniform() : 0;
     photons += frame < 4 && row % 17 / 3 == 2 && col % 23 / 3 == 2 ? 60 - 25.0 * (row % 17 != 7) : 0;
     return photons * PHOTON_KEV + noise * (uniform() + uniform() - 1);
