@@ -257,10 +257,12 @@ static enum status parse(const struct command *command, int argc, char **argv, s
         TRY(choose_between(options, alternatives[i], &flags, error));
     TRY(check_plug_in_use(options, &flags, error));
     TRY(count_panels_by_cards(options, error));
-    /* Else the user would count on a bound that nothing keeps. A saved scenario has the key whatever its
-     * codec. */
+    /* Else the user would count on a bound that nothing keeps. But a --codec flag may replace a scenario's
+     * codec, and its bound with it. */
     const enum codec codec = options->scenario.reduce.codec;
-    if (flag_value(&flags, "error-bound") && codec_facts(codec)->counts_photons && !command->takes_lists)
+    const bool wants_bound = flag_value(&flags, "error-bound") ||
+                             (options_given(options, "error-bound") && !flag_value(&flags, "codec"));
+    if (wants_bound && codec_facts(codec)->counts_photons && !command->takes_lists)
         return FAIL(error, STATUS_BAD_INPUT,
                     "codec %s has no error bound: give it --extra-beam-time, or choose --codec pack",
                     codec_names[codec]);

@@ -118,6 +118,10 @@ static enum status add_keys(yaml_document_t *document, const struct scenario *sc
         if (only_named && entry->group == OPTIONS_CODEC && entry->named_offset &&
             !*((const bool *)scenario + entry->named_offset))
             continue;
+        /* A run refuses a bound beside that codec, while a sweep may list both. */
+        if (!only_named && !strcmp(entry->name, "error-bound") &&
+            codec_facts(scenario->reduce.codec)->counts_photons)
+            continue;
         TRY(option_get_anywhere(scenario, entry, text, error));
         if (!text[0])
             continue;

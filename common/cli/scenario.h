@@ -52,7 +52,7 @@ bool scenario_take_from_list(struct scenario *scenario, enum option_list list, s
 /* Reads a file alone, with the defaults for what it lacks. */
 enum status scenario_load(const char *path, struct scenario *scenario, struct error *error);
 
-/* Writes every key, with absolute paths, so that the file alone repeats the run. */
+/* Writes every key that applies, with absolute paths, so that the file alone repeats the run. */
 enum status scenario_save(const struct scenario *scenario, const char *path, struct error *error);
 
 /* Leaves out the codec and those of its settings that the user did not name, since a sweep searches for

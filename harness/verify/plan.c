@@ -116,7 +116,7 @@ static bool plan_names_run(const struct verifier *verifier)
     return verifier->info.plan && (!verifier->recording.from_slac || verifier->request->pipeline);
 }
 
-/* A saved scenario has an error bound whatever its codec, so one beside a named codec asks for nothing. */
+/* A --codec flag replaces a scenario's codec and leaves its bound, which then asks for nothing. */
 static bool lacks_asked_bound(const struct verifier *verifier)
 {
     const struct plan_check *plan = &verifier->plan;

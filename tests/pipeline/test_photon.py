@@ -321,6 +321,15 @@ def test_no_other_codec_takes_its_setting(tmp_path, other):
     assert "does not limit the extra beam time" in done.stderr
 
 
+def test_a_bound_in_a_scenario_is_not_ignored(replayed, tmp_path):
+    saved, edited = (replayed / "scenario.yaml").read_text(), tmp_path / "edited.yaml"
+    assert "error-bound" not in saved
+    edited.write_text(saved + "error-bound: 0.5\n")
+    assert "photon has no error bound" in beamrig("run", edited, out=tmp_path / "out", status=2).stderr
+    edited.write_text(saved.replace("codec: photon", "codec: pack\nerror-bound: 0.5"))
+    beamrig("scenario", edited, codec="photon")
+
+
 def test_a_stream_that_is_coarser_than_its_run_says_fails(tmp_path):
     for name, extra in (("fine", 0.1), ("coarse", 0.15)):
         run(tmp_path / name, backend="cpu", scene="saxs", flux=30, events=2, extra_beam_time=extra, **SMALL)
