@@ -83,7 +83,8 @@ __device__ uint32_t break_photon_promise(const compare_job &job, const float *ex
 }
 
 template <bool InPhotons>
-__global__ void __launch_bounds__(BLOCK_THREADS, 3) values_kernel(const __grid_constant__ compare_job job)
+__global__ void __launch_bounds__(BLOCK_THREADS, InPhotons ? 2 : 3)
+    values_kernel(const __grid_constant__ compare_job job)
 {
     const uint32_t frame = blockIdx.y, first = blockIdx.x * BLOCK_VALUES + threadIdx.x * THREAD_VALUES;
     if (!is_decoded(job.streams[frame]))
