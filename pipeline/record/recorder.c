@@ -259,7 +259,7 @@ static enum status write_batches(struct stream *stream, struct error *error)
         TRY(recorder->sink->finish(stream->sink_state, error));
     TRY(run_writer_finish(&stream->writer, error));
     if (recorder->sink->measured)
-        recorder->flow->measured = recorder->sink->measured(stream->sink_state);
+        recorder->flow->measured = recorder->sink->measured(stream->sink_state, &stream->writer);
     return STATUS_OK;
 }
 

@@ -126,6 +126,7 @@ static enum status write_transition(struct run_writer *writer, const struct arri
         datagram_add_chunk_info(builder, next_name, writer->chunk + 1);
     TRY(xtc2_build_end(builder, error));
     TRY(output_copy(&writer->data, builder->bytes, builder->size, error));
+    writer->transition_bytes += builder->size;
     if (transition == TRANSITION_CONFIGURE)
         datagram_add_offset_names(builder);
     TRY(add_smalldata(writer, error));

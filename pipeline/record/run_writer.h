@@ -16,7 +16,8 @@ struct run_writer {
     uint32_t number; /* of that run, or else of the next */
     uint32_t chunk;
     uint64_t chunk_events;
-    uint64_t finished_at; /* when the last run's data were on disk, where the sink keeps the bytes */
+    uint64_t transition_bytes; /* in the data files of all runs */
+    uint64_t finished_at;      /* when the last run's data were on disk, where the sink keeps the bytes */
     struct last_event {
         uint64_t count, timestamp;
     } indexed, flushed;

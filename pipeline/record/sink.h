@@ -47,7 +47,7 @@ struct sink {
     enum status (*end_batch)(void *state, struct run_writer *writer, struct error *error);
     enum status (*finish)(void *state, struct error *error);
     /* Gives the caller the fidelity metrics that the sink has measured, or NULL. It follows `finish`. */
-    json_t *(*measured)(void *state);
+    json_t *(*measured)(void *state, const struct run_writer *writer);
     void (*close)(void *state);
 };
 

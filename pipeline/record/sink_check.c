@@ -35,7 +35,7 @@ struct check_sink {
     struct output_file stored;
     uint8_t *store; /* for one event's streams */
     uint64_t written, wrong;
-    uint64_t file_bytes; /* that Configure and the events would have taken */
+    uint64_t event_bytes; /* that the events would have taken in files */
 };
 
 static enum status load_library(const struct check_library **library, struct error *error)
@@ -117,7 +117,6 @@ static enum status configure(void *state, const struct arrival *arrival, struct 
 {
     struct check_sink *sink = state;
     TRY(datagram_make_configure(&sink->builder, sink->run, arrival, error));
-    sink->file_bytes += sink->builder.size;
     return output_copy(&sink->stored, sink->builder.bytes, sink->builder.size, error);
 }
 
@@ -192,7 +191,7 @@ static enum status record_event(void *state, struct run_writer *writer, const st
     struct check_sink *sink = state;
     const struct encoding *reduced = &sink->batch->reduced;
     struct check_record *record = &sink->records[event->arrival - sink->batch->arrivals];
-    sink->file_bytes += record->bytes = event_bytes(event);
+    sink->event_bytes += record->bytes = event_bytes(event);
     if (record->panels_wrong && !sink->wrong)
         log_line("the event of pulse %" PRIu64 " is the first that is wrong",
                  timing_pulse_id(&event->arrival->timing));
@@ -216,10 +215,10 @@ static enum status finish(void *state, struct error *error)
     return output_finish(&sink->stored, error);
 }
 
-static json_t *measured(void *state)
+static json_t *measured(void *state, const struct run_writer *writer)
 {
     struct check_sink *sink = state;
-    return sink->library->finish(sink->check, sink->file_bytes);
+    return sink->library->finish(sink->check, sink->event_bytes + writer->transition_bytes);
 }
 
 static void close_sink(void *state)

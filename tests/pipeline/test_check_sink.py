@@ -169,6 +169,12 @@ def test_gates_give_the_verdicts_of_the_files(tmp_path, backend, energies, case)
         assert checked["metrics"][name]["value"] == (value and pytest.approx(value, rel=1e-4)), name
 
 
+def test_the_gated_ratio_counts_every_transition(tmp_path):
+    result = run(tmp_path / "run", status=None, **CHECK | {"limits": "general", "runs": 2})
+    assert result["metrics"]["ratio"]["value"] == pytest.approx(result["ratio"], rel=1e-9)
+    assert result["ratio"] < 0.95 * result["event_ratio"]
+
+
 def test_a_library_that_draws_other_frames_fails_although_it_agrees_with_itself(tmp_path, wrap_pipeline):
     wrap_pipeline(
         'sed "s/^seed: .*/seed: 99/" "$1" > "$1.other"; first=$1; shift; exec $DRP "$first.other" "$@"'
