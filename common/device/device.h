@@ -29,7 +29,7 @@ struct device_copy {
 };
 
 enum {
-    KERNELS_MAX = 32
+    KERNELS_MAX = 64
 };
 
 struct kernel_usage {
