@@ -103,6 +103,9 @@ static inline bool xtc2_chunk_is_due(uint64_t bytes, uint64_t events, uint64_t c
 /* Streams that hold the same panels, and take turns at their events, say so under this algorithm. */
 #define XTC2_TURNS_ALGORITHM "turns"
 
+/* A stream with only some of the run's panels gives their whole number under this algorithm. */
+#define XTC2_WHOLE_ALGORITHM "whole"
+
 /* The hash sink writes this algorithm in place of an event, and keeps each distinct event once, in the file
  * that xtc2_distinct_name() names. */
 #define XTC2_CHECKSUM_ALGORITHM "checksum"

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "common/base/util.h"
 #include "common/xtc2/check_record.h"
 #include "harness/recording/slac_recording.h"
 #include "harness/recording/turns.h"
@@ -24,6 +25,19 @@ static enum status check_agreement(const struct recording *recording, const stru
     return STATUS_OK;
 }
 
+/* Without its last stream, a run would pass for that of a smaller detector. */
+static enum status check_last_panel(const struct recording *recording, const struct xtc2_datagram *configure,
+                                    struct error *error)
+{
+    const struct xtc2_block *block = xtc2_find_block(configure, XTC2_EXPERIMENT, XTC2_WHOLE_ALGORITHM);
+    struct xtc2_value all;
+    if (block && xtc2_find_value(block, "panels", XTC2_U32, 0, &all) &&
+        load_u32(all.data) > recording->panels)
+        return XTC2_FAIL_AT(error, configure, block->start, "no stream declares panel %u of %u",
+                            recording->panels, load_u32(all.data));
+    return STATUS_OK;
+}
+
 enum status decoder_configure(struct decoder *decoder, const struct xtc2_event *configure,
                               const struct unstated *unstated, unsigned threads, struct error *error)
 {
@@ -31,6 +45,7 @@ enum status decoder_configure(struct decoder *decoder, const struct xtc2_event *
         return XTC2_FAIL_AT(error, configure->first, configure->first->bytes,
                             "the run does not begin with Configure");
     TRY(recording_describe(&decoder->recording, configure, unstated, error));
+    TRY(check_last_panel(&decoder->recording, configure->first, error));
     TRY(check_agreement(&decoder->recording, unstated, error));
     if (recording_lists_peaks(&decoder->recording) &&
         !(decoder->peaks = calloc(decoder->recording.panels, PEAKS_MAX * sizeof *decoder->peaks)))

@@ -21,6 +21,7 @@ enum names_id {
     ID_PLUG_INS,
     ID_TURNS,
     ID_CHECK,
+    ID_WHOLE,
 };
 
 typedef void record_writer(struct xtc2_builder *builder, const struct xtc2_record *record);
@@ -122,6 +123,13 @@ static void turns_info(struct xtc2_builder *builder, record_writer *write, const
                                          scalar("turns", XTC2_U32, &share->turns)};
     write(builder, &(struct xtc2_record){ID_TURNS, XTC2_EXPERIMENT, XTC2_EXPERIMENT, "", XTC2_TURNS_ALGORITHM,
                                          1 << 16, share->number, entries, COUNT_OF(entries)});
+}
+
+static void whole_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment, uint32_t panels)
+{
+    const struct xtc2_entry entry = scalar("panels", XTC2_U32, &panels);
+    write(builder, &(struct xtc2_record){ID_WHOLE, XTC2_EXPERIMENT, XTC2_EXPERIMENT, "", XTC2_WHOLE_ALGORITHM,
+                                         1 << 16, segment, &entry, 1});
 }
 
 static void decision_info(struct xtc2_builder *builder, record_writer *write, uint32_t segment, uint32_t keep,
@@ -248,6 +256,11 @@ enum status datagram_add_configure(struct xtc2_builder *builder, const struct pi
     if (share->turns > 1) {
         turns_info(builder, xtc2_build_names, share);
         turns_info(builder, xtc2_build_data, share);
+    }
+    const uint32_t all_panels = run->fibre->shape->panels;
+    if (share->panels < all_panels && sink_rows[run->sink].keeps_bytes) {
+        whole_info(builder, xtc2_build_names, share->number, all_panels);
+        whole_info(builder, xtc2_build_data, share->number, all_panels);
     }
     if (run->trigger->kind != TRIGGER_NONE)
         decision_info(builder, xtc2_build_names, share->number, 0, 0);

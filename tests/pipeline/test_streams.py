@@ -150,6 +150,14 @@ def lose_stream(folder):
         path.unlink()
 
 
+def test_a_run_without_its_last_stream_is_not_exported_as_a_smaller_detector(tmp_path):
+    run(tmp_path / "run", panels=4, streams=2, events=2, **SMALL)
+    lose_stream(tmp_path / "run")
+    done = beamrig("export", tmp_path / "run" / "xtc", out=tmp_path / "frames.h5", status=1)
+    assert "no stream declares panel 2 of 4" in done.stderr
+    assert not (tmp_path / "frames.h5").exists()
+
+
 def change_second(change):
     def spoil(folder):
         first, second = xtc.read(folder / xtc.FIRST_CHUNK), xtc.read(folder / SECOND)
