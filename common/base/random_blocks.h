@@ -3,11 +3,7 @@
  * lane + 32 and lane + 48. C++ includes this outside extern "C". */
 #pragma once
 
-/* In C++ the library would throw, from parts that are not used here, and our CUDA has no exceptions. */
-#ifdef __CUDACC__
-#define R123_USE_SSE 0
-#define R123_THROW(exception) R123_ASSERT(0)
-#endif
+#include "common/base/random123_setup.h"
 
 #include <Random123/threefry.h>
 

@@ -1,10 +1,9 @@
 /* `dither` and `photon` draw their dither from Philox-4x32-7, by a stream's origin. */
 #pragma once
 
-/* In C++ the library would throw, from parts that are not used here, and our CUDA has no exceptions. */
+#include "common/base/random123_setup.h"
+
 #ifdef __CUDACC__
-#define R123_USE_SSE 0
-#define R123_THROW(exception) R123_ASSERT(0)
 extern "C++" {
 #include <Random123/philox.h>
 }

@@ -2,11 +2,7 @@
  */
 #pragma once
 
-/* In C++ the library would throw, from parts that are not used here, and our CUDA has no exceptions. */
-#ifdef __CUDACC__
-#define R123_USE_SSE 0
-#define R123_THROW(exception) R123_ASSERT(0)
-#endif
+#include "common/base/random123_setup.h"
 
 #include <Random123/philox.h>
 #include <string.h>
