@@ -2,8 +2,13 @@
 
 #include <stdio.h>
 
-/* A thread decodes and compares about this many pixels in the time that CUDA takes to start. */
+/* A thread draws, or decodes and compares, about this many pixels in the time that CUDA takes to start. */
 #define PIXELS_WORTH_STARTING 0x1p26
+
+bool device_is_worth_starting(double pixels, struct workers *workers)
+{
+    return pixels >= PIXELS_WORTH_STARTING * workers_count(workers);
+}
 
 enum status device_choose(struct device *device, const struct device_wish *wish, struct short_text *place,
                           struct error *error)
@@ -12,8 +17,7 @@ enum status device_choose(struct device *device, const struct device_wish *wish,
     const char *reason = backend == BACKEND_CPU ? "" : wish->hindrance;
     struct error cause;
     *device = (struct device){0};
-    if (!reason && backend == BACKEND_AUTO &&
-        wish->pixels < PIXELS_WORTH_STARTING * workers_count(wish->workers))
+    if (!reason && backend == BACKEND_AUTO && !device_is_worth_starting(wish->pixels, wish->workers))
         reason = "so few pixels are not worth starting a GPU";
     if (!reason) {
         const struct device_settings gpu = {BACKEND_CUDA, wish->settings.gpu};

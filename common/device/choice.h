@@ -12,6 +12,9 @@ struct device_wish {
     const char *hindrance; /* why only the CPU will do; or NULL */
 };
 
+/* Says whether these workers would take longer over so many pixels than a GPU takes to start. */
+bool device_is_worth_starting(double pixels, struct workers *workers);
+
 /* Only BACKEND_CUDA fails for want of a GPU. `place` completes "it ran", as in "on NVIDIA H100" or "on the
  * CPU (why)". The caller ends with device_leave(), after a failure too. */
 enum status device_choose(struct device *device, const struct device_wish *wish, struct short_text *place,

@@ -4,15 +4,13 @@
 
 #include "common/base/log.h"
 #include "common/base/util.h"
+#include "common/device/choice.h"
 #include "common/device/cuda_facts.h"
 #include "common/link/fibre.h"
 #include "common/link/packets/endpoint.h"
 #include "common/xtc2/format.h"
 #include "harness/run/rate.h"
 #include "harness/run/recipe.h"
-
-/* A thread draws about this many pixels in the time that CUDA takes to start. */
-#define PIXELS_WORTH_A_GPU 0x1p26
 
 static enum status add_frame(void *golden, const uint16_t *words, const struct frame_truth *truth,
                              struct error *error)
@@ -101,7 +99,7 @@ static void choose_who_draws(struct emulation *emulation, const struct plan *pla
     bool absent = false;
     if (!emulation->may_use_gpu || scenario->device.backend == BACKEND_CPU ||
         scenario->source.replay.path[0] || scenario->source.scene.kind == SCENE_RAMP ||
-        pixels < PIXELS_WORTH_A_GPU * workers_count(emulation->workers))
+        !device_is_worth_starting(pixels, emulation->workers))
         return;
     if (!take_gpu(emulation, plan, &absent, &error)) {
         log_line("drawing the frames on %s", emulation->gpu.name);
