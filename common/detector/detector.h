@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -122,6 +123,11 @@ double detector_full_scale(const struct detector *detector, const struct gain_ra
 static inline int32_t word_range(const struct word_layout *layout, uint16_t word)
 {
     return layout->range_of_code[word >> layout->range_shift & ((1u << layout->range_bits) - 1)];
+}
+
+static inline double range_noise_kev(const struct gain_range *range)
+{
+    return range->noise / fabs(range->gain);
 }
 
 static inline size_t detector_pixels(const struct detector *detector)

@@ -110,7 +110,7 @@ static enum status write_noise(hid_t calibrated, const struct detector *detector
 {
     double kev[DETECTOR_MAX_RANGES] = {0};
     for (uint32_t range = 0; range < detector->range_count; range++)
-        kev[range] = detector->ranges[range].noise / fabs(detector->ranges[range].gain);
+        kev[range] = range_noise_kev(&detector->ranges[range]);
     return attribute_write(calibrated, "read_noise", H5T_NATIVE_DOUBLE, COUNT_OF(kev), kev, error);
 }
 

@@ -1,5 +1,4 @@
 /* Measures the fidelity metrics on each distinct frame, while the checker has its images. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "golden/file/truth.h"
@@ -141,8 +140,7 @@ static enum status start_metrics(struct check *check, struct error *error)
         .word = asked->detector.word,
     };
     for (uint32_t range = 0; range < asked->detector.range_count; range++)
-        setup.read_noise[range] =
-            asked->detector.ranges[range].noise / fabs(asked->detector.ranges[range].gain);
+        setup.read_noise[range] = range_noise_kev(&asked->detector.ranges[range]);
     TRY(metrics_create(&setup, &check->gates->metrics, error));
     return open_rooms(check, setup.truth.has_photons, error);
 }

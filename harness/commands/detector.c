@@ -37,8 +37,8 @@ static void explain(const struct detector *detector)
            detector->tiling.count == 1 ? "" : "s");
     for (uint32_t i = 0; i < detector->range_count; i++) {
         const struct gain_range *range = &detector->ranges[i];
-        printf("range      %s: noise %.3g keV, full scale %.6g keV", range->name,
-               range->noise / fabs(range->gain), detector_full_scale(detector, range));
+        printf("range      %s: noise %.3g keV, full scale %.6g keV", range->name, range_noise_kev(range),
+               detector_full_scale(detector, range));
         if (i + 1 < detector->range_count)
             printf(", switches at %.6g keV", range->switch_kev);
         puts("");

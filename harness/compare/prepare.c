@@ -193,7 +193,7 @@ static enum status start_metrics(struct comparison *comparison, struct error *er
         .has_veto = comparison->has_veto,
     };
     for (uint32_t range = 0; range < values->grid.range_count; range++)
-        setup.read_noise[range] = values->grid.ranges[range].noise / fabs(values->grid.ranges[range].gain);
+        setup.read_noise[range] = range_noise_kev(&values->grid.ranges[range]);
     return metrics_create(&setup, &comparison->metrics, error);
 }
 
