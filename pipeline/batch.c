@@ -26,6 +26,7 @@ static enum status open_stages(struct batch *batch, const struct gate *gate, str
         TRY(peak_lister_open(device, run->trigger, &gate->frames, gate->sizing.batch,
                              gate->trigger != &trigger_peaks, &batch->peak_lister, error));
     TRY(device_acquire(device, RESOURCE_QUEUE, 0, &batch->queue, error));
+    TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->encoded, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->read, error));
     TRY(device_acquire(device, RESOURCE_MARK, 0, &batch->assembled, error));
     return device_acquire(device, RESOURCE_MARK, 0, &batch->copied, error);
@@ -49,10 +50,12 @@ enum status batches_open(struct batch batches[BATCH_SLOTS], const struct gate *g
     TRY(reducer_prepare(&reduced, setup.settings->codec, &setup, error));
     if (adds_raw)
         TRY(reducer_prepare(&raw, PRESCALE_CODEC, &setup, error));
+    TRY(device_acquire(run->device, RESOURCE_URGENT_QUEUE, 0, &batches->last_queue, error));
     for (struct batch *batch = batches; batch < batches + BATCH_SLOTS; batch++) {
         TRY(open_encoding(&batch->reduced, &reduced, gate, error));
         batch->reduced.job.timestamps = batch->timestamps;
         batch->plug_ins = batches->plug_ins;
+        batch->last_queue = batches->last_queue;
         if (adds_raw)
             TRY(open_encoding(&batch->raw, &raw, gate, error));
         TRY(open_stages(batch, gate, error));
@@ -113,12 +116,15 @@ enum status batch_launch(struct batch *batch, struct gate *gate, uint64_t first,
             TRY(reducer_erase(device, batch->queue, jobs[i], error));
     if (batch->reduced.job.frames.events)
         TRY(encode(batch, gate, error));
-    TRY(gate_end_reading(gate, batch->queue, first, batch->count, error));
-    TRY(device->ops->set_mark(batch->queue, batch->read, error));
+    TRY(device->ops->set_mark(batch->queue, batch->encoded, error));
+
+    TRY(device->ops->await_mark(batch->last_queue, batch->encoded, error));
+    TRY(gate_end_reading(gate, batch->last_queue, first, batch->count, error));
+    TRY(device->ops->set_mark(batch->last_queue, batch->read, error));
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
         if (jobs[i]->frames.events)
-            TRY(reducer_assemble(batch->queue, jobs[i], error));
-    return device->ops->set_mark(batch->queue, batch->assembled, error);
+            TRY(reducer_assemble(batch->last_queue, jobs[i], error));
+    return device->ops->set_mark(batch->last_queue, batch->assembled, error);
 }
 
 static enum status fetch(struct batch *batch, const struct encoding *encoding, const struct device *device,

@@ -20,7 +20,10 @@ struct batch {
     struct plug_ins *plug_ins; /* one for all batches; NULL without any */
 
     struct device_queue *queue;
-    struct device_mark *read, *assembled, *copied;
+    /* All batches end in this urgent queue. In their own, their last kernels would wait behind the later
+     * batches' encoders, so that all would end together and leave the GPU idle. */
+    struct device_queue *last_queue;
+    struct device_mark *encoded, *read, *assembled, *copied;
 };
 
 /* Close them after failure too, and before the device. */
