@@ -1,5 +1,5 @@
-/* `roibin`: one kernel marks the boxes and copies their pixels, and the next bins the rest. Then `pack` runs
- * on the binned images. */
+/* `roibin`: one kernel marks the boxes' pixels and numbers them. The next copies those and bins the rest.
+ * Then `pack` runs on the binned images. */
 #include "pipeline/calibrate/inputs.cuh"
 #include "pipeline/reduce/kernels.cuh"
 
@@ -17,6 +17,7 @@ constexpr uint32_t EVENTS_PER_BLOCK = 4; /* of bin_kernel; they find their const
 /* Offsets in a stream's scratch, which begins with what `pack` needs. */
 struct Places {
     uint64_t binned, marks, preamble, end;
+    uint64_t ranks; /* for each word that has marks, its first marked pixel's place in the preamble's words */
     uint32_t binned_cols, binned_values;
 };
 
@@ -27,7 +28,9 @@ Places places_of(const reduce_job &job)
     Places places;
     places.binned = chunk_scratch_bytes(pack, GATHER_SLOT_BYTES);
     places.marks = places.binned + uint64_t{pack.frames.chunks} * CHUNK_VALUES * sizeof(float);
-    places.preamble = places.marks + uint64_t{job.frames.chunks} * CHUNK_VALUES / 8;
+    const uint64_t mark_bytes = uint64_t{job.frames.chunks} * CHUNK_VALUES / 8;
+    places.ranks = places.marks + mark_bytes;
+    places.preamble = places.ranks + mark_bytes;
     places.end = places.preamble + (roibin_largest_preamble(&job) + LINE - 1) / LINE * LINE;
     places.binned_cols = pack.frames.cols;
     places.binned_values = pack.frames.values;
@@ -50,26 +53,29 @@ __device__ void mark_boxes(const reduce_job &job, const uint32_t *centres, uint3
     }
 }
 
-/* Writes the marked pixels' numbers in order, and returns how many there are. */
-__device__ uint32_t list_marked(const uint4 *marks, uint32_t vectors, uint32_t *list)
+/* Counts the marks on from `rank`, and returns where that ends. A thread takes a whole sector of memory. */
+__device__ uint32_t rank_marks(const uint4 *marks, uint32_t vectors, uint32_t rank, uint4 *ranks)
 {
     __shared__ uint32_t warp_sums[BOX_THREADS / WARP];
-    uint32_t listed = 0;
-    for (uint32_t vector = threadIdx.x; vector - threadIdx.x < vectors; vector += BOX_THREADS) {
-        const uint4 own = vector < vectors ? marks[vector] : uint4{};
-        const uint32_t words[] = {own.x, own.y, own.z, own.w};
-        const Scan scan =
-            block_scan(__popc(own.x) + __popc(own.y) + __popc(own.z) + __popc(own.w), warp_sums);
-        uint32_t place = listed + scan.before;
+    for (uint32_t vector = 2 * threadIdx.x; vector - 2 * threadIdx.x < vectors; vector += 2 * BOX_THREADS) {
+        const uint4 front = vector < vectors ? marks[vector] : uint4{};
+        const uint4 back = vector < vectors ? marks[vector + 1] : uint4{};
+        uint32_t words[] = {front.x, front.y, front.z, front.w, back.x, back.y, back.z, back.w}, marked = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < 4; i++)
-#pragma unroll 1
-            for (uint32_t bits = words[i]; bits; bits &= bits - 1)
-                list[place++] = (4 * vector + i) * MARKS_PER_WORD + __ffs(bits) - 1;
-        listed += scan.total;
+        for (uint32_t &word : words) {
+            const uint32_t before = marked;
+            marked += __popc(word);
+            word = before;
+        }
+        const Scan scan = block_scan(marked, warp_sums);
+        if (const uint32_t own = rank + scan.before; marked) {
+            ranks[vector] = {own + words[0], own + words[1], own + words[2], own + words[3]};
+            ranks[vector + 1] = {own + words[4], own + words[5], own + words[6], own + words[7]};
+        }
+        rank += scan.total;
         __syncthreads();
     }
-    return listed;
+    return rank;
 }
 
 /* A block for each frame. */
@@ -94,21 +100,39 @@ __global__ void __launch_bounds__(BOX_THREADS)
     __syncthreads();
     mark_boxes(job, centres, boxes, marks);
     __syncthreads();
-    uint32_t *kept = centres + boxes;
-    const uint32_t pixels = boxes ? list_marked(mark_vectors, vectors, kept) : 0;
-
-    const frame_view view =
-        frames_view(&job.frames, blockIdx.x / job.frames.panels, blockIdx.x % job.frames.panels);
-    for (uint32_t i = threadIdx.x; i < pixels; i += BOX_THREADS)
-        kept[i] = bits_of(view_value(&job.frames, frames_kind_of(&job.frames), view, kept[i]));
+    const uint32_t first = sizeof *head / sizeof(uint32_t) + boxes;
+    uint4 *ranks = reinterpret_cast<uint4 *>(scratch + places.ranks);
+    const uint32_t end = boxes ? rank_marks(mark_vectors, vectors, first, ranks) : first;
     if (threadIdx.x == 0)
-        roibin_finish_preamble(&job, head, boxes, pixels);
+        roibin_finish_preamble(&job, head, boxes, end - first);
 }
 
-/* Pixels in boxes add 0, which changes no sum, so that no load waits for a mark. */
-__device__ __forceinline__ float block_mean(const frames &batch, frames_kind kind, frame_view view,
-                                            const uint32_t *marks, uint32_t corner, uint32_t height,
-                                            uint32_t width)
+/* This is what box_kernel has left of one frame. */
+struct Boxes {
+    uint8_t *scratch;
+    const Places &places;
+
+    /* Gives the marks of this pixel's run, from this pixel on. */
+    __device__ uint32_t marks_from(uint32_t pixel) const
+    {
+        return __ldg(scratch + places.marks + pixel / RUN_PIXELS) >> pixel % RUN_PIXELS;
+    }
+
+    /* Gives the place of the first marked pixel from this one on, if its run has one. */
+    __device__ float *place_of(uint32_t pixel) const
+    {
+        const auto word = [&](uint64_t table) {
+            return __ldg(reinterpret_cast<const uint32_t *>(scratch + table) + pixel / MARKS_PER_WORD);
+        };
+        return reinterpret_cast<float *>(scratch + places.preamble) +
+               (word(places.ranks) + __popc(word(places.marks) & ((1u << pixel % MARKS_PER_WORD) - 1)));
+    }
+};
+
+/* Pixels in boxes add 0, which changes no sum. They are kept in a second loop, so that no load waits for a
+ * mark. */
+__device__ __forceinline__ float bin_block(const frames &batch, frames_kind kind, frame_view view,
+                                           Boxes boxes, uint32_t corner, uint32_t height, uint32_t width)
 {
     float sum = 0;
     uint32_t count = 0;
@@ -116,10 +140,16 @@ __device__ __forceinline__ float block_mean(const frames &batch, frames_kind kin
         for (uint32_t col = 0; col < width; col++) {
             const uint32_t pixel = corner + row * batch.cols + col;
             const float value = view_value(&batch, kind, view, pixel);
-            const bool boxed = marks[pixel / MARKS_PER_WORD] >> pixel % MARKS_PER_WORD & 1;
+            const bool boxed = boxes.marks_from(pixel) & 1;
             sum += boxed ? 0 : value;
             count += !boxed;
         }
+#pragma unroll 1
+    for (uint32_t i = 0; count < height * width && i < height * width; i++) {
+        const uint32_t pixel = corner + i / width * batch.cols + i % width;
+        if (boxes.marks_from(pixel) & 1)
+            *boxes.place_of(pixel) = view_value(&batch, kind, view, pixel);
+    }
     return roibin_mean(sum, count);
 }
 
@@ -136,13 +166,12 @@ __global__ void __launch_bounds__(THREADS) bin_kernel(const __grid_constant__ re
     const uint32_t first = blockIdx.z * EVENTS_PER_BLOCK,
                    end = min(first + EVENTS_PER_BLOCK, job.frames.events);
     for (uint32_t event = first; event < end; event++) {
-        uint8_t *scratch = stream_scratch(job, event * job.frames.panels + blockIdx.y);
-        const uint32_t *marks = reinterpret_cast<const uint32_t *>(scratch + places.marks);
+        const Boxes boxes = {stream_scratch(job, event * job.frames.panels + blockIdx.y), places};
         const frame_view view = frames_view(&job.frames, event, blockIdx.y);
         /* The usual size as a constant, so that its loads are under way together. */
-        reinterpret_cast<float *>(scratch + places.binned)[value] =
-            height == 2 && width == 2 ? block_mean(job.frames, Kind, view, marks, corner, 2, 2)
-                                      : block_mean(job.frames, Kind, view, marks, corner, height, width);
+        reinterpret_cast<float *>(boxes.scratch + places.binned)[value] =
+            height == 2 && width == 2 ? bin_block(job.frames, Kind, view, boxes, corner, 2, 2)
+                                      : bin_block(job.frames, Kind, view, boxes, corner, height, width);
     }
 }
 
@@ -158,12 +187,10 @@ __device__ float4 bin_runs(const float (&values)[GROUP_VALUES], uint32_t boxed)
 #pragma unroll
         for (int pixel : pixels)
             sum += boxed >> pixel & 1 ? 0 : values[pixel];
-        /* Only a third needs the division, since the other counts' inverses are exact. */
+        /* A third in double precision rounds as a division does, and the other inverses are exact. */
         const uint32_t count = __popc(~boxed & 0x303 << 2 * i);
-        means[i] = count == 3 ? roibin_mean(sum, count)
-                              : calibration_settle_nan(sum * (count == 4   ? 0.25f
-                                                              : count == 2 ? 0.5f
-                                                                           : 1));
+        const float inverse = count == 4 ? 0.25f : count == 2 ? 0.5f : 1;
+        means[i] = calibration_settle_nan(count == 3 ? static_cast<float>(sum * (1.0 / 3)) : sum * inverse);
     }
     return {means[0], means[1], means[2], means[3]};
 }
@@ -193,27 +220,36 @@ __global__ void __launch_bounds__(THREADS, 3)
 
     struct Read {
         uint4 upper, lower;
-        uint8_t upper_marks, lower_marks;
+        uint32_t upper_marks, lower_marks;
+    };
+    const auto boxes_of = [&](uint32_t event) {
+        return Boxes{stream_scratch(job, event * batch.panels + blockIdx.y), places};
     };
     const auto read = [&](uint32_t event) {
         const frame_view view = frames_view(&batch, event, blockIdx.y);
-        const uint8_t *marks = stream_scratch(job, event * batch.panels + blockIdx.y) + places.marks;
         return Read{load_run(batch, Kind, view, upper), load_run(batch, Kind, view, lower),
-                    marks[upper / RUN_PIXELS], marks[lower / RUN_PIXELS]};
+                    boxes_of(event).marks_from(upper), boxes_of(event).marks_from(lower)};
     };
     Read next = read(first);
 #pragma unroll 1
     for (uint32_t event = first; event < end; event++) {
         uint32_t pairs[GROUP_VALUES / 2];
         join_runs(next.upper, next.lower, pairs);
+        const Boxes boxes = boxes_of(event);
         const uint32_t boxed = next.upper_marks | next.lower_marks << RUN_PIXELS;
         if (event + 1 < end)
             next = read(event + 1);
         float values[GROUP_VALUES];
         calibrate(pairs, values);
-        uint8_t *binned = stream_scratch(job, event * batch.panels + blockIdx.y) + places.binned;
-        reinterpret_cast<float4 *>(binned)[number] =
+        reinterpret_cast<float4 *>(boxes.scratch + places.binned)[number] =
             __builtin_expect(boxed, 0) ? bin_runs(values, boxed) : bin_runs(values, 0);
+        if (!boxed)
+            continue;
+        float *kept[] = {boxes.place_of(upper), boxes.place_of(lower)};
+#pragma unroll
+        for (int i = 0; i < GROUP_VALUES; i++)
+            if (boxed >> i & 1)
+                *kept[i / RUN_PIXELS]++ = values[i];
     }
 }
 
