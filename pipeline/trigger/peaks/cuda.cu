@@ -89,6 +89,44 @@ struct WarpRoom {
     int32_t levels[BAND_ROWS][WARP * WINDOW_SIDE]; /* the candidates' rows side by side */
 };
 
+/* Asks for the usual range's constants together with the words, since few words are of another. */
+template <frames_kind Kind, int Count>
+__device__ __forceinline__ void load_values(const frames &batch, const frame_view (&views)[Count],
+                                            const uint32_t (&pixels)[Count], float (&kev)[Count])
+{
+    if constexpr (Kind == FRAMES_OF_FLOATS) {
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            kev[i] = view_value(&batch, Kind, views[i], pixels[i]);
+    } else {
+        const calibration &table = batch.calibration;
+        uint32_t words[Count], switched = 0;
+        float pedestals[Count], factors[Count];
+        const auto load_constants = [&](int i, uint32_t code) {
+            const size_t panel = code * table.plane + views[i].panel_start;
+            pedestals[i] = __ldg(table.pedestals + panel + pixels[i]);
+            factors[i] = __ldg(table.factors + panel + pixels[i]);
+        };
+#pragma unroll
+        for (int i = 0; i < Count; i++) {
+            words[i] = view_word(&batch, Kind, views[i], pixels[i]);
+            load_constants(i, table.usual_code);
+        }
+        __syncwarp(); /* or the compiler would wait for some words before it asks for the others */
+#pragma unroll
+        for (uint32_t word : words)
+            switched |= word ^ table.usual_code << table.range_shift;
+        if (switched & table.range_mask) {
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                load_constants(i, (words[i] & table.range_mask) >> table.range_shift);
+        }
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            kev[i] = (adc_in_pair(table, words[i], false) - pedestals[i]) * factors[i];
+    }
+}
+
 /* The cache serves one line a cycle, so neighbouring lanes read neighbouring pixels. No branch lies between
  * the loads: a lane with no pixel to read takes the panel's first. */
 template <frames_kind Kind>
@@ -98,8 +136,8 @@ __device__ __forceinline__ void load_band(const frames &batch, WarpRoom &room, u
 #pragma unroll 1
     for (uint32_t first = lane_id(); first - lane_id() < columns; first += COLUMNS_AT_ONCE * WARP) {
         constexpr int PIXELS = COLUMNS_AT_ONCE * BAND_ROWS;
-        size_t in_plane[PIXELS];
-        uint32_t read[PIXELS];
+        frame_view views[PIXELS];
+        uint32_t pixels[PIXELS];
         bool inside[PIXELS];
 #pragma unroll
         for (int i = 0; i < PIXELS; i++) {
@@ -107,18 +145,12 @@ __device__ __forceinline__ void load_band(const frames &batch, WarpRoom &room, u
             const Candidate of = room.candidates[column / WINDOW_SIDE];
             const uint32_t row = of.row + window_row(band * BAND_ROWS + i % BAND_ROWS),
                            col = of.col + column % WINDOW_SIDE - RING_REACH;
+            views[i] = of.view;
             inside[i] = is_on_panel(&batch, row, col);
-            const uint32_t pixel = inside[i] ? row * batch.cols + col : 0;
-            in_plane[i] = of.view.panel_start + pixel;
-            read[i] = Kind == FRAMES_OF_FLOATS ? bits_of(view_value(&batch, Kind, of.view, pixel))
-                                               : view_word(&batch, Kind, of.view, pixel);
+            pixels[i] = inside[i] ? row * batch.cols + col : 0;
         }
-        __syncwarp(); /* or the compiler would wait for some words before it asks for the others */
         float kev[PIXELS];
-#pragma unroll
-        for (int i = 0; i < PIXELS; i++)
-            kev[i] = Kind == FRAMES_OF_FLOATS ? __uint_as_float(read[i])
-                                              : calibrate_pixel(&batch.calibration, in_plane[i], read[i]);
+        load_values<Kind>(batch, views, pixels, kev);
 #pragma unroll
         for (int i = 0; i < PIXELS; i++)
             room.levels[i % BAND_ROWS][first + i / BAND_ROWS * WARP] = level_of(inside[i] ? kev[i] : NAN);
