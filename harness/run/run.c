@@ -163,6 +163,9 @@ static enum status judge_recording(struct run *run, struct error *error)
         .device = scenario->device,
         .workers = run->emulation ? run->emulation->workers : run->workers,
     };
+    /* The back end was named for the pipeline. The verifier starts a GPU again only where that pays. */
+    if (request.device.backend == BACKEND_CUDA)
+        request.device.backend = BACKEND_AUTO;
     TRY(figures_load(paths[RUN_EMULATOR_JSON], paths[RUN_PIPELINE_JSON],
                      plan->pipeline ? 0 : (uint32_t)scenario->ranks, &result->figures, error));
     result->has_figures = true;

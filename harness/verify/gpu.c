@@ -6,7 +6,7 @@
 #include "harness/run/recipe.h"
 #include "harness/verify/verifier.h"
 
-#define BATCH_PIXELS (64 * MIB)
+#define BATCH_PIXELS (192 * MIB) /* photon takes the same time to outline few streams as many */
 #define STREAM_ROOM (64 * MIB)
 
 enum {

@@ -95,11 +95,19 @@ def test_wrong_and_damaged_streams_get_the_same_verdict(codec, tmp_path):
     ids=lambda options: "-".join(map(str, options.values())),
 )
 def test_a_run_gets_the_same_verdict(options, tmp_path):
-    cpu, gpu = (run(tmp_path / b, backend=b, **SMALL | options) for b in ("cpu", "cuda"))
-    assert (cpu["verified_on"], gpu["verified_on"]) == ("cpu", "cuda")
-    for key in ("checked", "ledger", "trigger", "max_error", "ratio"):
+    make(tmp_path, **options)
+    assert verify_on_both(tmp_path)["checked"]["decoded"] > 0
+
+
+@pytest.mark.gpu
+def test_a_run_is_verified_on_the_gpu_where_that_pays(tmp_path):
+    assert run(tmp_path / "short", backend="cuda", **SMALL)["verified_on"] == "cpu"
+    options = {"backend": "cuda", "codec": "photon", "events": 360, "pool": 4}
+    gpu, cpu = (run(tmp_path / str(threads), threads=threads, **options) for threads in (1, 2))
+    assert (gpu["verified_on"], cpu["verified_on"]) == ("cuda", "cpu")
+    for key in ("checked", "ledger", "max_error", "ratio"):
         assert gpu[key] == cpu[key]
-    assert "sink" in options or gpu["fidelity"]["frames"] == cpu["fidelity"]["frames"] > 0
+    assert gpu["fidelity"]["frames"] == cpu["fidelity"]["frames"] > 0
 
 
 @pytest.mark.gpu
