@@ -4,6 +4,7 @@
 enum {
     CUDA_IO_MEMORY = 0x4,
     CUDA_HAS_FIRST_STREAM_MEMORY_CALLS = 92,
+    CUDA_HAS_GPUDIRECT_RDMA = 116,
 };
 
 /* Not the next in line, since the library may have been loaded for one module alone. */
@@ -25,12 +26,12 @@ int serve_host_register(void *memory, size_t bytes, unsigned flags)
     return result;
 }
 
-/* This deprecated attribute reads 0 unless root has set an option of NVIDIA's module. Programs test it before
- * stream waits and writes, whose present versions work without it. */
+/* Programs stop if these attributes are 0. The first is deprecated and needs an option of NVIDIA's module,
+ * though today's stream waits and writes work without it. A served card's copies do not need the second. */
 int serve_get_attribute(int *value, int attribute, int device)
 {
     int result = OF_CUDA(serve_get_attribute, cuDeviceGetAttribute)(value, attribute, device);
-    if (!result && attribute == CUDA_HAS_FIRST_STREAM_MEMORY_CALLS)
+    if (!result && (attribute == CUDA_HAS_FIRST_STREAM_MEMORY_CALLS || attribute == CUDA_HAS_GPUDIRECT_RDMA))
         *value = 1;
     return result;
 }
