@@ -153,14 +153,6 @@ PORTABLE void add_errors(const float *x, const float *y, const uint8_t *valid, s
     }
 }
 
-/* Adds `count` pixels to the sums from `first` on. */
-PORTABLE void add_to_pixels(const float *x, const float *y, const uint8_t *valid, size_t count,
-                            const struct pixel_sums *to, size_t first)
-{
-    add_errors(x, y, valid, count, to->errors + first, to->squares + first, to->signal + first,
-               to->signal_squares + first, to->products + first, to->largest + first, to->frames + first);
-}
-
 PORTABLE void add_to_delay(float x, float y, uint8_t valid, double monitor, struct delay_pixel *bin)
 {
     bin->signal[X] += x;
@@ -168,6 +160,7 @@ PORTABLE void add_to_delay(float x, float y, uint8_t valid, double monitor, stru
     bin->exposure += monitor * valid;
 }
 
-/* `bin` is NULL where the shots have no delays. */
-enum status gpu_add_pixels(struct gpu *gpu, const struct pixel_sums *sums, double monitor,
-                           struct delay_pixel *bin, struct error *error);
+/* Adds the first `frames` of those that the GPU keeps. */
+enum status gpu_add_pixels(struct gpu *gpu, unsigned frames, const struct pixel_sums *sums,
+                           struct error *error);
+enum status gpu_add_delay(struct gpu *gpu, double monitor, struct delay_pixel *bin, struct error *error);

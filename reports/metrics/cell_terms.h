@@ -87,20 +87,30 @@ PORTABLE double between_counts(double threshold, double photon)
     return photon > 0 ? (ceil(threshold / photon - 0.5) + 0.5) * photon : threshold;
 }
 
+/* Gives the block that is PEAK_SKIRT before `place` on an axis of `tiles`, or else the one at the edge. */
+PORTABLE uint32_t skirt_place(uint32_t place, uint32_t tiles)
+{
+    const uint32_t block = place > PEAK_SKIRT ? place - PEAK_SKIRT : 0, last = tiles * TILE_BLOCKS - 1;
+    return block < last ? block : last;
+}
+
+/* It has no branch, so that a kernel waits for all its loads at once. */
 PORTABLE bool is_near_peak(const struct blocks *blocks, size_t tile, size_t i)
 {
-    const size_t tiles = blocks->tile_rows * blocks->tile_cols, place = tile % tiles;
+    const uint32_t tile_rows = (uint32_t)blocks->tile_rows, tile_cols = (uint32_t)blocks->tile_cols;
+    const uint32_t place = (uint32_t)tile % (tile_rows * tile_cols);
     const struct block_tile *panel = blocks->now.tiles + (tile - place);
-    const size_t own_row = place / blocks->tile_cols * TILE_BLOCKS + i / TILE_BLOCKS;
-    const size_t own_col = place % blocks->tile_cols * TILE_BLOCKS + i % TILE_BLOCKS;
-    const size_t end_row = min_u64(own_row + PEAK_SKIRT + 1, blocks->tile_rows * TILE_BLOCKS);
-    const size_t end_col = min_u64(own_col + PEAK_SKIRT + 1, blocks->tile_cols * TILE_BLOCKS);
-    for (size_t row = own_row - min_u64(own_row, PEAK_SKIRT); row < end_row; row++)
-        for (size_t col = own_col - min_u64(own_col, PEAK_SKIRT); col < end_col; col++)
-            if (panel[row / TILE_BLOCKS * blocks->tile_cols + col / TILE_BLOCKS]
-                    .kind[row % TILE_BLOCKS * TILE_BLOCKS + col % TILE_BLOCKS] >= BLOCK_PEAK)
-                return true;
-    return false;
+    const uint32_t own_row = place / tile_cols * TILE_BLOCKS + (uint32_t)i / TILE_BLOCKS;
+    const uint32_t own_col = place % tile_cols * TILE_BLOCKS + (uint32_t)i % TILE_BLOCKS;
+    bool is_near = false;
+    for (uint32_t down = 0; down <= 2 * PEAK_SKIRT; down++)
+        for (uint32_t across = 0; across <= 2 * PEAK_SKIRT; across++) {
+            const uint32_t row = skirt_place(own_row + down, tile_rows),
+                           col = skirt_place(own_col + across, tile_cols);
+            is_near |= panel[row / TILE_BLOCKS * tile_cols + col / TILE_BLOCKS]
+                           .kind[row % TILE_BLOCKS * TILE_BLOCKS + col % TILE_BLOCKS] >= BLOCK_PEAK;
+        }
+    return is_near;
 }
 
 /* A reduction may spare the surroundings of peaks, so those would hide what it does to a weak spot. */
@@ -117,12 +127,14 @@ PORTABLE bool is_weak_spot(const struct blocks *blocks, size_t at, size_t i, dou
 PORTABLE void add_weak_spot(const struct block_tile *tile, size_t spot, struct weak_spots *spots)
 {
     double pixels = 0, residuals = 0, errors = 0;
-    for (size_t i = 0; i < PER_TILE; i++)
-        if (i != spot && tile->kind[i] == BLOCK_PLAIN) {
-            pixels += tile->sums[BLOCK_PIXELS][i];
-            residuals += block_residual(tile, i);
-            errors += tile->sums[BLOCK_ERROR][i];
-        }
+    for (size_t i = 0; i < PER_TILE; i++) {
+        const bool counts = (i != spot) & (tile->kind[i] == BLOCK_PLAIN);
+        const float own = tile->sums[BLOCK_PIXELS][i], residual = block_residual(tile, i),
+                    error = tile->sums[BLOCK_ERROR][i];
+        pixels += counts ? own : 0;
+        residuals += counts ? residual : 0;
+        errors += counts ? error : 0;
+    }
     const double share = tile->sums[BLOCK_PIXELS][spot] / pixels, reach = tile->reach[spot];
     if (!(share <= 1 && share * residuals < WEAK_SPOT * reach / 2))
         return;

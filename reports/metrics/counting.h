@@ -79,14 +79,15 @@ PORTABLE struct droplet gather(const float *centre, ptrdiff_t cols)
     return droplet;
 }
 
-/* Of equal neighbours, the first is the maximum. */
+/* Of equal neighbours, the first is the maximum. It has no branch, so that a kernel waits for all its loads
+ * at once. */
 PORTABLE bool is_maximum(const float *centre, ptrdiff_t cols)
 {
     const ptrdiff_t earlier[] = {-1, -cols - 1, -cols, -cols + 1};
+    bool is_beaten = false;
     for (size_t i = 0; i < COUNT_OF(earlier); i++)
-        if (centre[earlier[i]] >= *centre || centre[-earlier[i]] > *centre)
-            return false;
-    return true;
+        is_beaten |= (centre[earlier[i]] >= *centre) | (centre[-earlier[i]] > *centre);
+    return !is_beaten;
 }
 
 /* These are sums over the negative values in a panel's whole stretches, with themselves and with their

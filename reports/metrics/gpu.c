@@ -102,10 +102,14 @@ enum status gpu_carry_pair(const struct gpu *gpu, size_t pixels, const struct fr
 enum status gpu_take_pair(const struct experiment *experiment, struct error *error)
 {
     struct gpu *gpu = experiment->gpu;
+    const size_t pixels = experiment->panel_count * experiment->pixels;
+    const size_t room = experiment->frames % GPU_KEPT_FRAMES * pixels;
+    gpu->frame.valid = gpu->oldest.valid + room;
+    gpu->frame.x = gpu->oldest.x + room;
+    gpu->frame.y = gpu->oldest.y + room;
     gpu->pair = *experiment->pair;
     return gpu->pair.on_gpu ? STATUS_OK
-                            : gpu_carry_pair(gpu, experiment->panel_count * experiment->pixels,
-                                             experiment->pair, &gpu->rooms, &gpu->pair, error);
+                            : gpu_carry_pair(gpu, pixels, experiment->pair, &gpu->rooms, &gpu->pair, error);
 }
 
 static enum status send_rings(struct gpu *gpu, struct experiment *experiment, struct error *error)
@@ -140,15 +144,15 @@ enum status gpu_join(struct gpu *gpu, struct experiment *experiment, struct erro
 {
     const size_t pixels = experiment->pixels, all = experiment->panel_count * pixels;
     experiment->gpu = gpu;
-    gpu->frame = (struct gpu_frame){
+    gpu->frame = gpu->oldest = (struct gpu_frame){
         experiment->panel_count,
         experiment->rows,
         experiment->cols,
         (uint32_t)pixels,
         .good = experiment_allocate_there(experiment, all, 1),
-        .valid = experiment_allocate_there(experiment, all, 1),
-        .x = experiment_allocate_there(experiment, all, sizeof(float)),
-        .y = experiment_allocate_there(experiment, all, sizeof(float)),
+        .valid = experiment_allocate_there(experiment, GPU_KEPT_FRAMES * all, 1),
+        .x = experiment_allocate_there(experiment, GPU_KEPT_FRAMES * all, sizeof(float)),
+        .y = experiment_allocate_there(experiment, GPU_KEPT_FRAMES * all, sizeof(float)),
         .noises = experiment_allocate_there(experiment, experiment->panel_count, sizeof(struct panel_noise))};
     gpu->rooms = make_rooms(experiment, experiment_allocate_there);
     gpu->parts = experiment_allocate_there(experiment, GPU_PARTS, sizeof(double));

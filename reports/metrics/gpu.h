@@ -14,6 +14,11 @@ enum {
     GPU_TOTALS = 1 << 13,
 };
 
+/* The measured frames take turns in this many rooms, so that a kernel can add several at once. */
+enum {
+    GPU_KEPT_FRAMES = 8
+};
+
 struct panel_noise {
     double shown;    /* the panel's `read_noise` */
     double variance; /* its read_variance() in the first range */
@@ -36,6 +41,7 @@ struct gpu {
     struct device device; /* the caller's, but with holdings of its own */
     struct device_queue *queue;
     struct gpu_frame frame;
+    struct gpu_frame oldest; /* has the first room of `valid`, `x` and `y`, which the others follow */
     struct frame_pair pair;  /* the one at hand, with its images on the GPU */
     struct frame_pair rooms; /* on the GPU, for the images of a pair on the host */
     double *parts, *totals;
@@ -68,7 +74,7 @@ struct frame_pair gpu_host_rooms(struct experiment *experiment);
 enum status gpu_carry_pair(const struct gpu *gpu, size_t pixels, const struct frame_pair *from,
                            const struct frame_pair *rooms, struct frame_pair *to, struct error *error);
 
-/* Makes the experiment's pair the GPU's. */
+/* Makes the experiment's pair the GPU's, and gives the frame its room. */
 enum status gpu_take_pair(const struct experiment *experiment, struct error *error);
 
 struct panel_sums {

@@ -95,9 +95,22 @@ VECTORISED static void add_panel(const struct panel *panel, size_t pixels, const
 {
     const size_t first = panel->index * pixels;
     const float *x = panel->values[X], *y = panel->values[Y];
-    add_to_pixels(x, y, panel->valid, pixels, sums, first);
+    add_errors(x, y, panel->valid, pixels, sums->errors + first, sums->squares + first, sums->signal + first,
+               sums->signal_squares + first, sums->products + first, sums->largest + first,
+               sums->frames + first);
     for (size_t i = 0; bin && i < pixels; i++)
         add_to_delay(x[i], y[i], panel->valid[i], monitor, &bin[first + i]);
+}
+
+/* The frames wait until the GPU keeps no more of them, and fetch() adds the last few. */
+static enum status add_on_gpu(const struct experiment *experiment, const struct state *state, double monitor,
+                              struct delay_pixel *bin, struct error *error)
+{
+    if (bin)
+        TRY(ON_GPU(gpu_add_delay(experiment->gpu, monitor, bin, error)));
+    if ((experiment->frames + 1) % GPU_KEPT_FRAMES)
+        return STATUS_OK;
+    return ON_GPU(gpu_add_pixels(experiment->gpu, GPU_KEPT_FRAMES, &state->pixels_on_gpu, error));
 }
 
 static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
@@ -117,7 +130,7 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
     struct delay_pixel *bins = experiment->gpu ? state->bins_on_gpu : state->bins;
     struct delay_pixel *own_bin = state->delays ? bins + bin * state->count : NULL;
     if (experiment->gpu)
-        return ON_GPU(gpu_add_pixels(experiment->gpu, &state->pixels_on_gpu, monitor, own_bin, error));
+        return add_on_gpu(experiment, state, monitor, own_bin, error);
     for (uint32_t i = 0; i < experiment->panel_count; i++)
         add_panel(&experiment->panels[i], experiment->pixels, &state->pixels, monitor, own_bin);
     return STATUS_OK;
@@ -126,9 +139,10 @@ static enum status add(const struct experiment *experiment, void *own, void *sum
 static enum status fetch(const struct experiment *experiment, void *own, struct error *error)
 {
     const struct state *state = own;
-    const struct gpu *gpu = experiment->gpu;
+    struct gpu *gpu = experiment->gpu;
     const struct pixel_sums *to = &state->pixels, *from = &state->pixels_on_gpu;
     const size_t bytes = state->count * sizeof(double);
+    TRY(ON_GPU(gpu_add_pixels(gpu, experiment->frames % GPU_KEPT_FRAMES, from, error)));
     TRY(gpu_copy(gpu, to->errors, from->errors, bytes, error));
     TRY(gpu_copy(gpu, to->squares, from->squares, bytes, error));
     TRY(gpu_copy(gpu, to->signal, from->signal, bytes, error));

@@ -376,10 +376,12 @@ void metrics_withhold(struct metrics *metrics, const char *altered, const char *
 static void fetch_members(struct metrics *metrics)
 {
     struct experiment *experiment = &metrics->experiment;
+    const struct device *device = &metrics->gpu.device;
     for (size_t i = 0; i < FAMILIES; i++) {
         struct member *member = &metrics->members[i];
         if (member->runs && families[i]->fetch &&
-            families[i]->fetch(experiment, member->state, &member->error))
+            (device->ops->enter(device, &member->error) ||
+             families[i]->fetch(experiment, member->state, &member->error)))
             experiment->setup.altered = member->error.message;
     }
 }

@@ -105,20 +105,18 @@ __global__ void __launch_bounds__(THREADS)
     add_within_reach(struct blocks blocks, const by_level reaches, ReachTable *parts)
 {
     __shared__ KeyedSums<LEVEL_BINS, within_reach> sums;
-    __shared__ float sizes[THREADS];
-    __shared__ int bins[THREADS];
+    __shared__ by_level limits; /* A parameter is slow to read at another place in each lane. */
+    if (threadIdx.x < LEVEL_BINS)
+        limits.of[threadIdx.x] = reaches.of[threadIdx.x];
     sums.clear();
+    __syncthreads();
     for (unsigned first = blockIdx.x * THREADS; first < count_blocks(blocks); first += item_stride()) {
         const unsigned at = first + threadIdx.x, i = at % PER_TILE;
-        bins[threadIdx.x] = NO_BIN;
-        if (at < count_blocks(blocks)) {
-            const block_tile *tile = &blocks.now.tiles[at / PER_TILE];
-            const float size = sizes[threadIdx.x] = block_deviation(tile, i);
-            if (size <= reaches.of[tile->bin[i]])
-                bins[threadIdx.x] = tile->bin[i];
-        }
-        sums.add([&](unsigned item, unsigned) { return bins[item]; },
-                 [&](unsigned item, unsigned column) { return column ? 1 : sizes[item]; });
+        const bool exists = at < count_blocks(blocks);
+        const block_tile *tile = &blocks.now.tiles[(exists ? at : first) / PER_TILE];
+        const float size = block_deviation(tile, i);
+        const int bin = tile->bin[i];
+        sums.add(exists & (size <= limits.of[bin]) ? bin : NO_BIN, {size, 1});
     }
     sums.store(own_part(parts)->of);
 }
@@ -155,22 +153,15 @@ struct Region {
     }
 };
 
-/* The tiles' terms and their weak spots take turns in this memory. */
-union Items {
-    struct terms terms[TILES];
-    weak_spots spots[THREADS];
-};
-
 /* A row of the grid has one region, whose sums are therefore those of all bins together. */
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 3)
     sum_cells(struct blocks blocks, cell_plan plan, const panel_noise *noises, level_sums *level_parts,
               cell *region_parts)
 {
     __shared__ KeyedSums<LEVEL_BINS, cell> cells;
     __shared__ KeyedSums<LEVEL_BINS, weak_spots> spots;
-    __shared__ Items items;
+    __shared__ struct terms terms[TILES];
     __shared__ struct changes changes[TILES];
-    __shared__ int bins[2][THREADS]; /* of the blocks, and of their pairs */
     const Region region(blocks, static_cast<unsigned>(plan.side), blockIdx.y);
     const float read_noise = static_cast<float>(noises[region.panel].shown);
     const unsigned slot = threadIdx.x / PER_TILE, i = threadIdx.x % PER_TILE;
@@ -183,28 +174,19 @@ __global__ void __launch_bounds__(THREADS)
         const block_tile *now = &blocks.now.tiles[at], *before = &blocks.before.tiles[at];
         find_change(now, before, i, plan.mixture, &changes[slot]);
         __syncwarp();
-        const int bin = weigh_block(now, i, read_noise, &items.terms[slot]);
+        const int bin = weigh_block(now, i, read_noise, &terms[slot]);
         const int pair_bin = weigh_pair(now, before, i, plan.mixture, &changes[slot],
-                                        change_of_tile(now, before, &changes[slot]), &items.terms[slot]);
-        bins[0][threadIdx.x] = exists ? bin : NO_BIN;
-        bins[1][threadIdx.x] = exists ? pair_bin : NO_BIN;
-        cells.add([&](unsigned item, unsigned term) { return bins[term >= TERM(pairs)][item]; },
-                  [&](unsigned item, unsigned term) {
-                      return items.terms[item / PER_TILE].of[term][item % PER_TILE];
-                  });
+                                        change_of_tile(now, before, &changes[slot]), &terms[slot]);
+        const auto term_of = [&](unsigned term) { return terms[slot].of[term][i]; };
+        cells.add<0, TERM(pairs)>(exists ? bin : NO_BIN, term_of);
+        cells.add<TERM(pairs), TERMS>(exists ? pair_bin : NO_BIN, term_of);
 
         weak_spots spot = {};
         if (exists && now->kind[i] >= BLOCK_PEAK)
             add_peak(&blocks, now, i, &peaks);
         else if (exists && is_weak_spot(&blocks, at, i, plan.photon))
             add_weak_spot(now, i, &spot);
-        items.spots[threadIdx.x] = spot;
-        bins[0][threadIdx.x] = spot.count > 0 ? bin : NO_BIN;
-        if (__syncthreads_or(spot.count > 0))
-            spots.add([&](unsigned item, unsigned) { return bins[0][item]; },
-                      [&](unsigned item, unsigned term) {
-                          return reinterpret_cast<const double *>(&items.spots[item])[term];
-                      });
+        spots.add(spot.count > 0 ? bin : NO_BIN, spot);
     }
     cells.store(own_part(level_parts)->bins);
     spots.store(own_part(level_parts)->weak_spots);

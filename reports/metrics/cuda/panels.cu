@@ -9,61 +9,102 @@ extern "C" {
 namespace
 {
 
-constexpr unsigned SLICES = THREADS / WARP;
+constexpr unsigned FOLDED_COLUMNS = 4; /* Memory is read 32 bytes at a time. */
 
-/* A block takes a warp's width of columns, and each of its warps a slice of the parts. */
+/* A block takes only a few columns, so that each of its threads has few parts. */
 __global__ void __launch_bounds__(THREADS)
     fold_parts(const double *__restrict__ parts, unsigned count, unsigned width, unsigned maxima,
                double *__restrict__ totals)
 {
-    __shared__ double slices[SLICES][WARP];
-    const unsigned lane = threadIdx.x % WARP, slice = threadIdx.x / WARP, column = blockIdx.x * WARP + lane;
+    __shared__ double warps[THREADS / WARP][FOLDED_COLUMNS];
+    const unsigned place = threadIdx.x % FOLDED_COLUMNS, column = blockIdx.x * FOLDED_COLUMNS + place;
     const bool is_maximum = column < maxima;
     double total = is_maximum ? -INFINITY : 0;
-    if (column < width) {
-#pragma unroll 8
-        for (unsigned part = slice; part < count; part += SLICES)
-            total = join(total, parts[(blockIdx.y * count + part) * width + column], is_maximum);
-    }
-    slices[slice][lane] = total;
+    for_items<16>(
+        threadIdx.x / FOLDED_COLUMNS, column < width ? count : 0, THREADS / FOLDED_COLUMNS,
+        [&](unsigned part) { return parts[(blockIdx.y * count + part) * width + column]; },
+        [&](double part) { total = join(total, part, is_maximum); });
+#pragma unroll
+    for (unsigned distance = WARP / 2; distance >= FOLDED_COLUMNS; distance /= 2)
+        total = join(total, __shfl_xor_sync(ALL_LANES, total, distance), is_maximum);
+    if (threadIdx.x % WARP < FOLDED_COLUMNS)
+        warps[threadIdx.x / WARP][place] = total;
     __syncthreads();
-    if (slice || column >= width)
+    if (threadIdx.x >= FOLDED_COLUMNS || column >= width)
         return;
-    for (unsigned other = 1; other < SLICES; other++)
-        total = join(total, slices[other][lane], is_maximum);
+    for (unsigned warp = 1; warp < THREADS / WARP; warp++)
+        total = join(total, warps[warp][place], is_maximum);
     totals[blockIdx.y * width + column] = total;
 }
 
 constexpr unsigned PANEL_MAXIMA = offsetof(panel_sums, moments) / sizeof(double);
 
+/* This says quickly which words, or which ranges, leave their pixel out. */
+struct RangeCodes {
+    uint32_t shift, mask, unknown; /* the last has a bit for each code, and its highest for all beyond */
+
+    __device__ bool is_known(uint32_t word) const
+    {
+        return !(unknown >> min(word >> shift & mask, 31u) & 1);
+    }
+};
+
+RangeCodes codes_of(word_layout layout)
+{
+    RangeCodes codes = {layout.range_shift, (1u << layout.range_bits) - 1, 0};
+    for (uint32_t code = 0; code < DETECTOR_MAX_RANGES; code++)
+        codes.unknown |= (range_of_word(layout, static_cast<uint16_t>(code << codes.shift)) == NO_RANGE)
+                         << code;
+    return codes;
+}
+
+constexpr RangeCodes PLAIN_RANGES = {0, UINT8_MAX, UINT32_MAX << DETECTOR_MAX_RANGES};
+
 struct Source {
     const float *original, *decoded, *encoded;
     const uint8_t *ranges, *boxes; /* these and the words may be NULL */
     const uint16_t *words;
-    word_layout layout;
+    RangeCodes codes;
     double bound, photons_per_unit; /* the second is 0 where nothing counts photons */
 };
 
+struct SourcePixel {
+    unsigned at;
+    float original, decoded, encoded;
+    uint32_t good, is_promised, code; /* the last is the word if there are words, or else the range */
+};
+
+__device__ inline SourcePixel load_pixel(const gpu_frame &frame, const Source &source, unsigned at)
+{
+    SourcePixel pixel = {at,
+                         __ldg(source.original + at),
+                         __ldg(source.decoded + at),
+                         __ldg(source.encoded + at),
+                         __ldg(frame.good + at),
+                         1,
+                         0};
+    if (source.boxes)
+        pixel.is_promised = __ldg(source.boxes + at);
+    if (source.ranges)
+        pixel.code = __ldg(source.ranges + at);
+    if (source.words)
+        pixel.code = __ldg(source.words + at);
+    return pixel;
+}
+
 __global__ void __launch_bounds__(THREADS) prepare_panels(gpu_frame frame, Source source, panel_sums *parts)
 {
-    const size_t first = static_cast<size_t>(blockIdx.y) * frame.pixels;
+    const unsigned first = blockIdx.y * frame.pixels;
     struct moments moments = {};
     double max_error = 0;
     float lowest = INFINITY, highest = -INFINITY;
     uint32_t pixels = 0, valid_count = 0, violations = 0, nonfinite = 0, changed = 0, changed_counts = 0,
              negatives = 0;
     uint64_t negative_bits = 0;
-#pragma unroll 2
-    for (unsigned i = first_item(); i < frame.pixels; i += item_stride()) {
-        const size_t at = first + i;
-        const float original = __ldg(source.original + at), decoded = __ldg(source.decoded + at),
-                    encoded = __ldg(source.encoded + at);
-        const uint8_t good = __ldg(frame.good + at),
-                      is_promised = source.boxes ? __ldg(source.boxes + at) : 1;
-        const uint8_t range = source.words    ? range_of_word(source.layout, __ldg(source.words + at))
-                              : source.ranges ? __ldg(source.ranges + at)
-                                              : 0;
-        const bool valid = good && range < DETECTOR_MAX_RANGES && both_finite(original, decoded);
+    const auto load = [&](unsigned i) { return load_pixel(frame, source, first + i); };
+    for_items<4>(first_item(), frame.pixels, item_stride(), load, [&](const SourcePixel &pixel) {
+        const auto [at, original, decoded, encoded, good, is_promised, code] = pixel;
+        const bool valid = (good != 0) & source.codes.is_known(code) & both_finite(original, decoded);
         const float x = valid ? original : 0, y = valid ? decoded : 0;
         frame.valid[at] = valid;
         frame.x[at] = x;
@@ -88,7 +129,7 @@ __global__ void __launch_bounds__(THREADS) prepare_panels(gpu_frame frame, Sourc
         if (source.photons_per_unit > 0)
             changed_counts +=
                 photons_in(x, source.photons_per_unit) != photons_in(y, source.photons_per_unit);
-    }
+    });
     moments.count = pixels;
     const panel_sums sums = {max_error,
                              -lowest,
@@ -125,8 +166,9 @@ enum status fold_doubles(const gpu *gpu, const double *parts, dim3 grid, unsigne
 {
     if (grid.y * width > GPU_TOTALS)
         return FAIL(error, STATUS_HOST, "the metrics have no room for %u sums of %u numbers", grid.y, width);
-    TRY(launch(gpu, "fold_parts", fold_parts, dim3(static_cast<unsigned>(divide_up(width, WARP)), grid.y),
-               error, parts, grid.x, width, maxima, gpu->totals));
+    TRY(launch(gpu, "fold_parts", fold_parts,
+               dim3(static_cast<unsigned>(divide_up(width, FOLDED_COLUMNS)), grid.y), error, parts, grid.x,
+               width, maxima, gpu->totals));
     return await(gpu, error);
 }
 
@@ -142,7 +184,7 @@ enum status gpu_prepare_panels(const struct experiment *experiment, panel_sums *
                            pair.ranges,
                            pair.decoded && setup.bound_in_boxes ? pair.boxes : nullptr,
                            pair.words,
-                           setup.word,
+                           pair.words ? codes_of(setup.word) : PLAIN_RANGES,
                            setup.error_bound,
                            counts ? photons_per_unit(experiment) : 0};
     const dim3 grid = grid_for<panel_sums>(gpu->frame.panels, gpu->frame.pixels, 8);

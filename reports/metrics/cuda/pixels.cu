@@ -24,21 +24,36 @@ template <class Sums> dim3 row_for_each_panel(const gpu *gpu)
     return grid_for<Sums>(gpu->frame.panels, gpu->frame.pixels, 8);
 }
 
+struct Pixel {
+    float values[SIDES];
+    uint8_t valid;
+};
+
+__device__ inline Pixel pixel_at(const gpu_frame &frame, size_t at)
+{
+    return {{frame.x[at], frame.y[at]}, frame.valid[at]};
+}
+
 __global__ void __launch_bounds__(THREADS) sum_rings(gpu_frame frame, ring *parts)
 {
-    const unsigned end = frame.ring_starts[blockIdx.y + 1];
+    struct Item {
+        Pixel pixel;
+        float correction;
+        double variance;
+    };
     ring sums = {};
-#pragma unroll 4
-    for (unsigned place = frame.ring_starts[blockIdx.y] + first_item(); place < end; place += item_stride()) {
-        const unsigned at = frame.by_ring[place];
-        const double variance = frame.noises[at / frame.pixels].variance;
-        const float correction = frame.correction[at];
-        const bool valid = frame.valid[at];
-        sums.signal[X] += frame.x[at];
-        sums.signal[Y] += frame.y[at];
-        sums.read_variance += valid ? variance : 0;
-        sums.correction += valid ? correction : 0;
-    }
+    for_items<4>(
+        frame.ring_starts[blockIdx.y] + first_item(), frame.ring_starts[blockIdx.y + 1], item_stride(),
+        [&](unsigned place) {
+            const unsigned at = frame.by_ring[place];
+            return Item{pixel_at(frame, at), frame.correction[at], frame.noises[at / frame.pixels].variance};
+        },
+        [&](const Item &item) {
+            sums.signal[X] += item.pixel.values[X];
+            sums.signal[Y] += item.pixel.values[Y];
+            sums.read_variance += item.pixel.valid ? item.variance : 0;
+            sums.correction += item.pixel.valid ? item.correction : 0;
+        });
     block_total(sums, own_part(parts));
 }
 
@@ -47,25 +62,20 @@ using PatchTable = Table<RINGS + 1, halved_patch>;
 __global__ void __launch_bounds__(THREADS) sum_patches(gpu_frame frame, patches tiles, PatchTable *parts)
 {
     __shared__ KeyedSums<RINGS + 1, halved_patch> sums;
-    __shared__ halved_patch items[THREADS];
-    __shared__ int rings[THREADS];
     const unsigned across = frame.cols / PATCH, down = frame.rows / PATCH;
     sums.clear();
     for (unsigned first = blockIdx.x * THREADS; first < tiles.count; first += item_stride()) {
         const unsigned at = first + threadIdx.x, panel = at / across / down;
-        rings[threadIdx.x] = -1;
+        halved_patch patch = {};
+        int ring = -1;
         if (at < tiles.count) {
             const size_t pixel = static_cast<size_t>(panel) * frame.pixels +
                                  (at / across % down * frame.cols + at % across) * PATCH;
-            tiles.now[at] = items[threadIdx.x] =
+            tiles.now[at] = patch =
                 patch_at(frame.x + pixel, frame.y + pixel, frame.cols, frame.noises[panel].variance);
-            rings[threadIdx.x] =
-                frame.ring ? frame.ring[patch_centre(pixel, frame.cols)] : static_cast<int>(NO_RING);
+            ring = frame.ring ? frame.ring[patch_centre(pixel, frame.cols)] : static_cast<int>(NO_RING);
         }
-        sums.add([&](unsigned item, unsigned) { return rings[item]; },
-                 [&](unsigned item, unsigned term) {
-                     return reinterpret_cast<const double *>(&items[item])[term];
-                 });
+        sums.add(ring, patch);
     }
     sums.store(own_part(parts)->of);
 }
@@ -83,39 +93,65 @@ __global__ void __launch_bounds__(THREADS)
     block_total(sums, own_part(parts));
 }
 
-__global__ void __launch_bounds__(THREADS)
-    add_pixels(gpu_frame frame, pixel_sums sums, double monitor, delay_pixel *bin)
+/* A pixel's sums are five times as large as its values, so they are read and written once for several frames.
+ */
+__global__ void __launch_bounds__(THREADS) add_pixels(gpu_frame oldest, unsigned count, pixel_sums sums)
+{
+    const size_t at = first_item(), all = count_pixels(oldest);
+    if (at >= all)
+        return;
+    double errors = sums.errors[at], squares = sums.squares[at], signal = sums.signal[at],
+           signal_squares = sums.signal_squares[at], products = sums.products[at];
+    float largest = sums.largest[at];
+    uint32_t frames = sums.frames[at];
+    for_items<GPU_KEPT_FRAMES / 2>(
+        0, count, 1, [&](unsigned frame) { return pixel_at(oldest, frame * all + at); },
+        [&](const Pixel &pixel) {
+            add_errors(&pixel.values[X], &pixel.values[Y], &pixel.valid, 1, &errors, &squares, &signal,
+                       &signal_squares, &products, &largest, &frames);
+        });
+    sums.errors[at] = errors;
+    sums.squares[at] = squares;
+    sums.signal[at] = signal;
+    sums.signal_squares[at] = signal_squares;
+    sums.products[at] = products;
+    sums.largest[at] = largest;
+    sums.frames[at] = frames;
+}
+
+__global__ void __launch_bounds__(THREADS) add_delay(gpu_frame frame, double monitor, delay_pixel *bin)
 {
     const unsigned at = first_item();
-    if (at >= count_pixels(frame))
-        return;
-    const float x = frame.x[at], y = frame.y[at];
-    const uint8_t valid = frame.valid[at];
-    add_to_pixels(&x, &y, &valid, 1, &sums, at);
-    if (bin)
-        add_to_delay(x, y, valid, monitor, &bin[at]);
+    if (at < count_pixels(frame))
+        add_to_delay(frame.x[at], frame.y[at], frame.valid[at], monitor, &bin[at]);
 }
+
+/* A thread counts a run of pixels in one word, which has a field of bits for each count. */
+constexpr unsigned FIELD_BITS = 64 / COUNTS, FIELD_MOST = (1 << FIELD_BITS) - 1;
 
 __global__ void __launch_bounds__(THREADS) count_photons(gpu_frame frame, double per_unit, photon_sums *parts)
 {
-    const size_t first = static_cast<size_t>(blockIdx.y) * frame.pixels;
+    const unsigned first = blockIdx.y * frame.pixels, run = FIELD_MOST * item_stride();
     uint32_t pixels = 0, miscounts = 0, histogram[SIDES][COUNTS] = {};
     uint64_t photons[SIDES] = {};
-#pragma unroll 2
-    for (unsigned i = first_item(); i < frame.pixels; i += item_stride()) {
-        const uint8_t valid = frame.valid[first + i];
-        const uint16_t counts[SIDES] = {photons_in(frame.x[first + i], per_unit),
-                                        photons_in(frame.y[first + i], per_unit)};
-        pixels += valid;
-        miscounts += counts[X] != counts[Y];
+    const auto load = [&](unsigned i) { return pixel_at(frame, first + i); };
+    for (unsigned start = first_item(); start < frame.pixels; start += run) {
+        uint64_t fields[SIDES] = {};
+        for_items<4>(start, min(start + run, frame.pixels), item_stride(), load, [&](const Pixel &pixel) {
+            const unsigned counts[SIDES] = {photons_in(pixel.values[X], per_unit),
+                                            photons_in(pixel.values[Y], per_unit)};
+            pixels += pixel.valid;
+            miscounts += counts[X] != counts[Y];
 #pragma unroll
-        for (unsigned side = X; side < SIDES; side++) {
-            photons[side] += counts[side];
+            for (unsigned side = X; side < SIDES; side++) {
+                photons[side] += counts[side];
+                fields[side] += uint64_t{pixel.valid} << FIELD_BITS * min(counts[side], COUNTS - 1u);
+            }
+        });
 #pragma unroll
-            for (unsigned count = 0; count < COUNTS; count++)
-                histogram[side][count] +=
-                    valid & (count + 1 < COUNTS ? counts[side] == count : counts[side] >= count);
-        }
+        for (unsigned at = 0; at < SIDES * COUNTS; at++)
+            histogram[at / COUNTS][at % COUNTS] +=
+                fields[at / COUNTS] >> at % COUNTS * FIELD_BITS & FIELD_MOST;
     }
     photon_sums sums = {double(pixels), double(miscounts), {double(photons[X]), double(photons[Y])}, {}, {}};
 #pragma unroll
@@ -174,20 +210,53 @@ struct RemovedNoise {
     float of[DETECTOR_MAX_PANELS];
 };
 
+constexpr unsigned SEARCHED = 16 * WARP; /* pixels that a warp searches at a time */
+
+/* Few pixels are the centre of a droplet, and each of those is much work. So a warp first lists the pixels
+ * that may be one, and then shares them out among its lanes. */
 __global__ void __launch_bounds__(THREADS)
     add_droplets(gpu_frame frame, double photon, const RemovedNoise noises, droplet_sums *parts)
 {
+    __shared__ unsigned lists[THREADS / WARP][SEARCHED];
+    unsigned *list = lists[threadIdx.x / WARP];
     const size_t first = static_cast<size_t>(blockIdx.y) * frame.pixels;
-    const float noise = noises.of[blockIdx.y];
+    const float *x = frame.x + first, *y = frame.y + first;
+    const float noise = noises.of[blockIdx.y], seed = droplet_seed(photon);
+    const unsigned lane = threadIdx.x % WARP, margin = frame.cols + 1;
     droplet_sums sums = {};
-    for (unsigned i = frame.cols + first_item(); i + frame.cols < frame.pixels; i += item_stride()) {
-        const unsigned col = i % frame.cols;
-        if (!col || col + 1 == frame.cols)
-            continue;
-        add_if_droplet(frame.x + first + i, frame.y + first + i, frame.cols, photon, noise, &sums);
-        add_if_invented(frame.x + first + i, frame.y + first + i, frame.cols, photon, &sums);
+    for (unsigned start = first_item() / WARP * SEARCHED; frame.pixels > 2 * margin && start < frame.pixels;
+         start += item_stride() / WARP * SEARCHED) {
+        unsigned count = 0;
+        for_items<4>(
+            0, SEARCHED, WARP,
+            [&](unsigned step) {
+                const unsigned at = start + step + lane, i = min(max(at, margin), frame.pixels - margin - 1);
+                const bool may_count =
+                    ((x[i] >= seed) & is_maximum(x + i, frame.cols)) | (y[i] - x[i] >= seed);
+                return may_count & (i == at) ? at : 0;
+            },
+            [&](unsigned at) {
+                const unsigned listing = __ballot_sync(ALL_LANES, at);
+                if (at)
+                    list[count + __popc(listing & lanes_below())] = at;
+                count += __popc(listing);
+            });
+        __syncwarp();
+        for (unsigned place = lane; place < count; place += WARP) {
+            const unsigned at = list[place], col = at % frame.cols;
+            if (!col || col + 1 == frame.cols)
+                continue;
+            add_if_droplet(x + at, y + at, frame.cols, photon, noise, &sums);
+            add_if_invented(x + at, y + at, frame.cols, photon, &sums);
+        }
+        __syncwarp();
     }
     block_total(sums, own_part(parts));
+}
+
+dim3 thread_for_each_pixel(const gpu *gpu)
+{
+    return static_cast<unsigned>(divide_up(count_pixels(gpu->frame), THREADS));
 }
 
 } // namespace
@@ -216,12 +285,15 @@ enum status gpu_compare_patches(gpu *gpu, const patches *tiles, const struct exp
     return fold_into(gpu, grid, to, error);
 }
 
-enum status gpu_add_pixels(gpu *gpu, const pixel_sums *sums, double monitor, delay_pixel *bin,
-                           struct error *error)
+enum status gpu_add_pixels(gpu *gpu, unsigned frames, const pixel_sums *sums, struct error *error)
 {
-    return launch(gpu, "add_pixels", add_pixels,
-                  static_cast<unsigned>(divide_up(count_pixels(gpu->frame), THREADS)), error, gpu->frame,
-                  *sums, monitor, bin);
+    return launch(gpu, "add_pixels", add_pixels, thread_for_each_pixel(gpu), error, gpu->oldest, frames,
+                  *sums);
+}
+
+enum status gpu_add_delay(gpu *gpu, double monitor, delay_pixel *bin, struct error *error)
+{
+    return launch(gpu, "add_delay", add_delay, thread_for_each_pixel(gpu), error, gpu->frame, monitor, bin);
 }
 
 enum status gpu_count_photons(const struct experiment *experiment, photon_sums *sums, struct error *error)
@@ -229,7 +301,6 @@ enum status gpu_count_photons(const struct experiment *experiment, photon_sums *
     const gpu *gpu = experiment->gpu;
     const dim3 grid = row_for_each_panel<photon_sums>(gpu);
     TRY(launch(gpu, "count_photons", count_photons, grid, error, gpu->frame, photons_per_unit(experiment),
-
                parts_of<photon_sums>(gpu)));
     return fold_into(gpu, grid, sums, error);
 }

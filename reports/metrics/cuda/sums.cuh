@@ -77,6 +77,30 @@ __device__ inline unsigned item_stride()
     return gridDim.x * THREADS;
 }
 
+/* Takes a thread through the items from `first` to `end`. It loads a batch of them before it uses any, so
+ * that the waits for memory overlap. */
+template <unsigned Batch, class Load, class Use>
+__device__ inline void for_items(unsigned first, unsigned end, unsigned stride, Load load, Use use)
+{
+    static_assert(Batch == 1 || Batch % 4 == 0);
+    for (; first + (Batch - 1) * stride < end; first += Batch * stride) {
+        decltype(load(first)) items[Batch];
+#pragma unroll
+        for (unsigned i = 0; i < Batch; i++)
+            items[i] = load(first + i * stride);
+#pragma unroll
+        for (unsigned i = 0; i < Batch; i++)
+            use(items[i]);
+    }
+    if constexpr (Batch > 1)
+        for_items<Batch / 4>(first, end, stride, load, use);
+}
+
+__device__ inline unsigned lanes_below()
+{
+    return (1u << threadIdx.x % WARP) - 1;
+}
+
 template <class Sums> __device__ inline Sums *own_part(Sums *parts)
 {
     return parts + blockIdx.y * gridDim.x + blockIdx.x;
@@ -110,8 +134,26 @@ template <unsigned Maxima = 0, class Sums> __device__ inline void block_total(co
     reinterpret_cast<double *>(to)[threadIdx.x] = total;
 }
 
-/* A block keeps these sums by key in shared memory, and all its threads call each function together. One
- * thread owns each sum, so none needs an atomic operation. */
+/* Adds up the terms of a warp's lanes that have the same key, and returns true in the lowest of them, which
+ * has the sum. Each lane points at the next with its key, and every round doubles how far it points. */
+template <class Term, unsigned Count> __device__ inline bool add_peers(int key, Term (&terms)[Count])
+{
+    const unsigned peers = __match_any_sync(ALL_LANES, key), lane = threadIdx.x % WARP;
+    int next = key < 0 ? -1 : __ffs(peers & ~lanes_below() & ~(1u << lane)) - 1;
+    while (__any_sync(ALL_LANES, next >= 0)) {
+        const int from = next >= 0 ? next : lane;
+#pragma unroll
+        for (unsigned i = 0; i < Count; i++) {
+            const Term more = __shfl_sync(ALL_LANES, terms[i], from);
+            if (next >= 0)
+                terms[i] += more;
+        }
+        next = __shfl_sync(ALL_LANES, next, from);
+    }
+    return key >= 0 && !(peers & lanes_below());
+}
+
+/* A block keeps these sums by key in shared memory, and all its threads call each function together. */
 template <unsigned Keys, class Sums> struct KeyedSums {
     static constexpr unsigned COLUMNS = WIDTH<Sums>;
     double table[Keys * COLUMNS];
@@ -122,23 +164,29 @@ template <unsigned Keys, class Sums> struct KeyedSums {
             table[i] = 0;
     }
 
-    /* Each thread has left an item in shared memory. Both functions take an item and a column, and a negative
-     * key leaves that term out. The items may be overwritten on return. */
-    template <class Key, class Term> __device__ void add(Key key_of, Term term_of)
+    /* Each thread adds term_of(column) to the columns from `First` to `End` of its key, unless that is
+     * negative. The warps take turns, since atomic additions would come in any order. */
+    template <unsigned First, unsigned End, class TermOf> __device__ void add(int key, TermOf term_of)
     {
-        constexpr unsigned OWNERS = COLUMNS <= 2 ? 128 : COLUMNS <= 8 ? 32 : 8;
-        static_assert(OWNERS * COLUMNS <= THREADS);
-        const unsigned column = threadIdx.x % COLUMNS, owner = threadIdx.x / COLUMNS;
-        __syncthreads();
-        if (owner < OWNERS) {
-#pragma unroll 4
-            for (unsigned item = 0; item < THREADS; item++) {
-                const int key = key_of(item, column);
-                if (key >= 0 && static_cast<unsigned>(key) % OWNERS == owner)
-                    table[key * COLUMNS + column] += term_of(item, column);
-            }
+        decltype(term_of(First)) terms[End - First];
+#pragma unroll
+        for (unsigned column = First; column < End; column++)
+            terms[column - First] = term_of(column);
+        const bool has_sum = add_peers(key, terms);
+#pragma unroll 1
+        for (unsigned warp = 0; warp < THREADS / WARP; warp++) {
+            __syncthreads();
+            if (!has_sum || threadIdx.x / WARP != warp)
+                continue;
+#pragma unroll
+            for (unsigned column = First; column < End; column++)
+                table[key * COLUMNS + column] += terms[column - First];
         }
-        __syncthreads();
+    }
+
+    __device__ void add(int key, const Sums &own)
+    {
+        add<0, COLUMNS>(key, [&](unsigned column) { return reinterpret_cast<const double *>(&own)[column]; });
     }
 
     __device__ void store(Sums *to) const
