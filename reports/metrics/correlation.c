@@ -58,9 +58,10 @@ static size_t place_of(const struct experiment *experiment, const struct panel *
     return (frame % LAGS * experiment->panel_count + panel->index) * experiment->pixels;
 }
 
-static void add_panel(const struct experiment *experiment, const struct panel *panel, struct state *state,
-                      struct sums *sums)
+static void add_panel(const struct experiment *experiment, const struct panel *panel, void *own, void *to)
 {
+    struct state *state = own;
+    struct sums *sums = to;
     const size_t pixels = experiment->pixels;
     sums->pixels += panel->valid_count;
     sums->errors += array_sum(panel->error, pixels);
@@ -78,14 +79,6 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     size_t now = place_of(experiment, panel, experiment->frames);
     memcpy(state->errors + now, panel->error, pixels * sizeof(float));
     memcpy(state->valid + now, panel->valid, pixels);
-}
-
-static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
-{
-    (void)error;
-    for (uint32_t i = 0; i < experiment->panel_count; i++)
-        add_panel(experiment, &experiment->panels[i], state, sums);
-    return STATUS_OK;
 }
 
 static double correlation(const struct sums *sums, enum direction direction, size_t lag)
@@ -119,5 +112,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_correlation = {"pointwise",         metrics,    FAMILY_SIZES,
-                                          .open = open_family, .add = add, .draw = draw};
+const struct family family_correlation = {
+    "pointwise", metrics, FAMILY_SIZES, .open = open_family, .add_panel = add_panel, .draw = draw};

@@ -179,20 +179,23 @@ static void make_rings(struct experiment *experiment)
 enum status experiment_open(struct experiment *experiment, const struct metrics_setup *setup,
                             struct error *error)
 {
-    *experiment = (struct experiment){.setup = *setup,
-                                      .has = needs_met(setup),
-                                      .gates_only = setup->gates_only || setup->limits->gates_only,
-                                      .panel_count = setup->panels,
-                                      .rows = setup->rows,
-                                      .cols = setup->cols,
-                                      .pixels = (size_t)setup->rows * setup->cols,
-                                      .identical = true,
-                                      .counts_identical = true};
+    *experiment =
+        (struct experiment){.setup = *setup,
+                            .has = needs_met(setup),
+                            .gates_only = setup->gates_only || setup->limits->gates_only,
+                            .panel_count = setup->panels,
+                            .lanes = (uint32_t)min_u64(setup->panels, workers_count(setup->workers)),
+                            .rows = setup->rows,
+                            .cols = setup->cols,
+                            .pixels = (size_t)setup->rows * setup->cols,
+                            .identical = true,
+                            .counts_identical = true};
     if (!(experiment->panels = experiment_allocate(experiment, setup->panels, sizeof(struct panel))))
         return FAIL_NO_MEMORY(error);
     for (uint32_t index = 0; index < setup->panels; index++) {
         struct panel *panel = &experiment->panels[index];
         panel->index = index;
+        panel->lane = index % experiment->lanes;
         allocate_panel(experiment, panel);
         if (experiment->out_of_memory)
             return FAIL_NO_MEMORY(error);

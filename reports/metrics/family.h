@@ -104,6 +104,10 @@ struct family {
     /* Each may be NULL. On the CPU, different families' add() run at the same time. */
     void (*open)(struct experiment *experiment, void *state);
     enum status (*add)(const struct experiment *experiment, void *state, void *sums, struct error *error);
+    /* Only the CPU calls this, at the same time for the panels of different lanes. `sums` is the panel's own.
+     */
+    void (*add_panel)(const struct experiment *experiment, const struct panel *panel, void *state,
+                      void *sums);
     enum status (*drop)(const struct experiment *experiment, void *state, struct error *error); /* X alone */
     void (*decide)(const struct experiment *experiment, void *state); /* every event, without its panels */
     enum status (*fetch)(const struct experiment *experiment, void *state,
@@ -112,6 +116,11 @@ struct family {
     void (*draw)(const struct tally *tally, json_t *fidelity);
     void (*close)(void *state);
 };
+
+static inline bool family_reads_pixels(const struct family *family)
+{
+    return family->add || family->add_panel;
+}
 
 #define FAMILY_SIZES .state_size = sizeof(struct state), .sums_size = sizeof(struct sums)
 

@@ -13,13 +13,18 @@ struct sums {
     struct moments shells[SHELLS + 1]; /* of which `a` and `b` stay 0 */
 };
 
-struct state {
+struct lane {
     struct transform *transform;
     float complex *spectra[2];
+};
+
+struct state {
+    struct lane lanes[DETECTOR_MAX_PANELS];
     size_t terms;
-    uint8_t *shell;          /* by term of a spectrum */
-    uint8_t *multiplicity;   /* 2 where the term stands for its mirror image too */
-    float *halves[SIDES][2]; /* (panels, rows, cols) */
+    uint8_t *shell;                     /* by term of a spectrum */
+    uint8_t *multiplicity;              /* 2 where the term stands for its mirror image too */
+    float *halves[SIDES][2];            /* (panels, rows, cols) */
+    struct sums (*panel_halves)[SIDES]; /* each panel's share of the next */
     struct moments between_halves[SIDES][SHELLS + 1];
 };
 
@@ -41,25 +46,28 @@ static void open_family(struct experiment *experiment, void *own)
     state->terms = spectrum_terms(experiment);
     state->shell = experiment_allocate(experiment, state->terms, 1);
     state->multiplicity = experiment_allocate(experiment, state->terms, 1);
-    state->transform = transform_open(experiment);
-    for (size_t i = 0; i < 2; i++) {
-        state->spectra[i] = experiment_allocate(experiment, state->terms, sizeof(float complex));
+    state->panel_halves =
+        experiment_allocate(experiment, experiment->panel_count, sizeof *state->panel_halves);
+    for (struct lane *lane = state->lanes; lane < state->lanes + experiment->lanes; lane++) {
+        lane->transform = transform_open(experiment);
+        for (size_t i = 0; i < 2; i++)
+            lane->spectra[i] = experiment_allocate(experiment, state->terms, sizeof(float complex));
+    }
+    for (size_t i = 0; i < 2; i++)
         for (int side = X; side < SIDES; side++)
             state->halves[side][i] =
                 experiment_allocate(experiment, experiment->pixels * experiment->panel_count, sizeof(float));
-    }
     if (!experiment->out_of_memory)
         assign_shells(experiment, state);
 }
 
-static void correlate(struct state *state, const float *first, const float *second,
-                      struct moments shells[SHELLS + 1])
+static void correlate(const struct state *state, const struct lane *lane, const float *first,
+                      const float *second, struct moments shells[SHELLS + 1])
 {
-    transform_image(state->transform, first, state->spectra[0]);
-    transform_image(state->transform, second, state->spectra[1]);
+    transform_image(lane->transform, first, lane->spectra[0]);
+    transform_image(lane->transform, second, lane->spectra[1]);
     for (size_t term = 0; term < state->terms; term++) {
-        const float *a = (const float *)&state->spectra[0][term],
-                    *b = (const float *)&state->spectra[1][term];
+        const float *a = (const float *)&lane->spectra[0][term], *b = (const float *)&lane->spectra[1][term];
         struct moments *shell = &shells[state->shell[term]];
         double times = state->multiplicity[term];
         shell->count += times;
@@ -69,32 +77,51 @@ static void correlate(struct state *state, const float *first, const float *seco
     }
 }
 
-static enum status add(const struct experiment *experiment, void *own, void *sums, struct error *error)
+static void add_panel(const struct experiment *experiment, const struct panel *panel, void *own, void *to)
 {
-    (void)error;
-    struct state *state = own;
-    size_t half = experiment->frames % 2;
-    for (uint32_t index = 0; index < experiment->panel_count; index++) {
-        const struct panel *panel = &experiment->panels[index];
-        correlate(state, panel->values[X], panel->values[Y], ((struct sums *)sums)->shells);
-        for (int side = X; side < SIDES; side++) {
-            float *sum = state->halves[side][half] + index * experiment->pixels;
-            for (size_t i = 0; i < experiment->pixels; i++)
-                sum[i] += panel->values[side][i];
-        }
+    const struct state *state = own;
+    correlate(state, &state->lanes[panel->lane], panel->values[X], panel->values[Y],
+              ((struct sums *)to)->shells);
+    for (int side = X; side < SIDES; side++) {
+        float *sum = state->halves[side][experiment->frames % 2] + panel->index * experiment->pixels;
+        for (size_t i = 0; i < experiment->pixels; i++)
+            sum[i] += panel->values[side][i];
     }
-    return STATUS_OK;
+}
+
+struct job {
+    const struct experiment *experiment;
+    const struct state *state;
+};
+
+static void correlate_halves(void *context, size_t lane, unsigned worker)
+{
+    (void)worker;
+    const struct experiment *experiment = ((const struct job *)context)->experiment;
+    const struct state *state = ((const struct job *)context)->state;
+    for (size_t panel = lane; panel < experiment->panel_count; panel += experiment->lanes)
+        for (int side = X; side < SIDES; side++)
+            correlate(state, &state->lanes[lane], state->halves[side][0] + panel * experiment->pixels,
+                      state->halves[side][1] + panel * experiment->pixels,
+                      state->panel_halves[panel][side].shells);
 }
 
 static void finish(const struct experiment *experiment, void *own, void *groups)
 {
     (void)groups;
     struct state *state = own;
-    for (int side = X; side < SIDES; side++)
-        for (size_t first = 0; first < experiment->pixels * experiment->panel_count;
-             first += experiment->pixels)
-            correlate(state, state->halves[side][0] + first, state->halves[side][1] + first,
-                      state->between_halves[side]);
+    workers_run(experiment->setup.workers, experiment->lanes, correlate_halves,
+                &(struct job){experiment, state});
+    for (uint32_t panel = 0; panel < experiment->panel_count; panel++)
+        for (int side = X; side < SIDES; side++)
+            for (size_t at = 0; at <= SHELLS; at++) {
+                const struct moments *more = &state->panel_halves[panel][side].shells[at];
+                struct moments *shell = &state->between_halves[side][at];
+                shell->count += more->count;
+                shell->aa += more->aa;
+                shell->bb += more->bb;
+                shell->ab += more->ab;
+            }
 }
 
 static double correlation_of(const struct moments *shell)
@@ -159,5 +186,6 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_fourier = {"imaging",  metrics,          FAMILY_SIZES, .open = open_family,
-                                      .add = add, .finish = finish, .draw = draw};
+const struct family family_fourier = {
+    "imaging",        metrics,     FAMILY_SIZES, .open = open_family, .add_panel = add_panel,
+    .finish = finish, .draw = draw};

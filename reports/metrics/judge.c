@@ -184,7 +184,7 @@ static struct finding find(const struct tally *tally, const struct family *famil
         return without_value(NOT_JUDGED, experiment->setup.altered);
     if (experiment->setup.unscaled && limit.set && (family->needs | metric->needs) & NEEDS_PHOTON)
         return without_value(NOT_JUDGED, experiment->setup.unscaled);
-    if (experiment->valid_pixels == 0 && family->add && !(family->drop && metric->own))
+    if (experiment->valid_pixels == 0 && family_reads_pixels(family) && !(family->drop && metric->own))
         return without_value(limit.set ? TOO_LITTLE_DATA : REPORTED, "no valid pixel was written");
     struct finding finding = find_worst(tally, metric, limit);
     if (metric->own || !(family->of_counts ? experiment->counts_identical : experiment->identical))

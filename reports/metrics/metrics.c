@@ -21,9 +21,10 @@ enum power {
 struct member {
     bool wanted, runs;
     void *state;
-    size_t width;    /* of its sums, in doubles */
-    double *groups;  /* GROUPS sets of sums */
-    double *results; /* the total, and then the total without each group; twice, for two tallies */
+    size_t width;     /* of its sums, in doubles */
+    double *groups;   /* GROUPS sets of sums */
+    double *results;  /* the total, and then the total without each group; twice, for two tallies */
+    double *by_panel; /* the sums of add_panel(); NULL where that is not called */
     enum status status;
     struct error error;
 };
@@ -53,7 +54,7 @@ struct metrics {
 /* A family that reads no pixel needs no kernel. */
 static bool lacks_kernel(const struct family *family, const struct metric *metric)
 {
-    return (family->add && !family->has_kernel) || metric->lacks_kernel;
+    return (family_reads_pixels(family) && !family->has_kernel) || metric->lacks_kernel;
 }
 
 static bool any_lacks_kernel(const struct family *family)
@@ -89,7 +90,7 @@ static void open_member(struct metrics *metrics, const struct family *family, st
     member->wanted = family == &family_site ? limits->site_count > 0 : always || has_gate(limits, family);
     if (metrics->is_sample)
         member->wanted = any_lacks_kernel(family);
-    else if (experiment->gpu && family->add)
+    else if (experiment->gpu && family_reads_pixels(family))
         member->wanted &= family->has_kernel;
     member->width = family->sums_size / sizeof(double);
     member->state = experiment_allocate(experiment, 1, family->state_size);
@@ -100,6 +101,8 @@ static void open_member(struct metrics *metrics, const struct family *family, st
     /* The pages are taken now, so that a run that has begun needs no more. */
     if (member->runs)
         memset(member->groups, 0, GROUPS * family->sums_size);
+    if (member->runs && family->add_panel && !experiment->gpu)
+        member->by_panel = experiment_allocate(experiment, experiment->panel_count, family->sums_size);
     if (member->runs && family->open)
         family->open(experiment, member->state);
 }
@@ -143,14 +146,49 @@ enum status metrics_create(const struct metrics_setup *setup, struct metrics **m
     return open_metrics(&on_cpu, true, &(*metrics)->sample, error);
 }
 
-static void add_to_member(void *context, size_t item, unsigned worker)
+static double *current_sums(const struct metrics *metrics, const struct member *member)
+{
+    return member->groups + metrics->experiment.frames / metrics->group_frames * member->width;
+}
+
+static void add_to_member(struct metrics *metrics, size_t index)
+{
+    struct member *member = &metrics->members[index];
+    if (member->runs && families[index]->add)
+        member->status = families[index]->add(&metrics->experiment, member->state,
+                                              current_sums(metrics, member), &member->error);
+}
+
+/* The first items are the families, and the others each lane of each family. */
+static void add_item(void *context, size_t item, unsigned worker)
 {
     (void)worker;
     struct metrics *metrics = context;
-    struct member *member = &metrics->members[item];
-    double *sums = member->groups + metrics->experiment.frames / metrics->group_frames * member->width;
-    if (member->runs && families[item]->add)
-        member->status = families[item]->add(&metrics->experiment, member->state, sums, &member->error);
+    const struct experiment *experiment = &metrics->experiment;
+    if (item < FAMILIES) {
+        add_to_member(metrics, item);
+        return;
+    }
+    const size_t index = (item - FAMILIES) / experiment->lanes, lane = (item - FAMILIES) % experiment->lanes;
+    const struct member *member = &metrics->members[index];
+    for (size_t i = lane; member->by_panel && i < experiment->panel_count; i += experiment->lanes)
+        families[index]->add_panel(experiment, &experiment->panels[i], member->state,
+                                   member->by_panel + i * member->width);
+}
+
+/* The panels' sums are added in their order, so that the number of workers changes no result. */
+static void add_on_cpu(struct metrics *metrics)
+{
+    const struct experiment *experiment = &metrics->experiment;
+    workers_run(experiment->setup.workers, FAMILIES * (1 + (size_t)experiment->lanes), add_item, metrics);
+    for (const struct member *member = metrics->members; member < metrics->members + FAMILIES; member++) {
+        double *sums = current_sums(metrics, member), *own = member->by_panel;
+        for (uint32_t panel = 0; own && panel < experiment->panel_count; panel++)
+            for (size_t i = 0; i < member->width; i++, own++) {
+                sums[i] += *own;
+                *own = 0;
+            }
+    }
 }
 
 static enum status keep_if_worst(struct worst_panel *worst, const struct experiment *experiment,
@@ -252,9 +290,9 @@ static enum status measure(struct metrics *metrics, const struct frame_pair *pai
     /* On a GPU the families take turns with its queue and its sums. */
     if (experiment->gpu)
         for (size_t i = 0; i < FAMILIES; i++)
-            add_to_member(metrics, i, 0);
+            add_to_member(metrics, i);
     else
-        workers_run(experiment->setup.workers, FAMILIES, add_to_member, metrics);
+        add_on_cpu(metrics);
     for (const struct member *member = metrics->members; member < metrics->members + FAMILIES; member++)
         if (member->status)
             return FAIL(error, member->status, "%s", member->error.message);
@@ -407,7 +445,7 @@ static void judge_member(const struct metrics *metrics, size_t index, json_t *ju
         judge_metric(&tally, family, metric, limits[catalogue_index(metric)], judged);
     if (family == &family_site)
         site_judge(&tally, judged);
-    if (member->runs && family->draw && (experiment->frames || !family->add))
+    if (member->runs && family->draw && (experiment->frames || !family_reads_pixels(family)))
         family->draw(&tally, fidelity);
 }
 

@@ -15,7 +15,7 @@ struct sums {
 struct state {
     float *previous[SIDES];
     uint8_t *was_valid;
-    float *scratch, *variance;
+    float *scratch[DETECTOR_MAX_PANELS], *variance[DETECTOR_MAX_PANELS]; /* by lane */
 };
 
 static void open_family(struct experiment *experiment, void *own)
@@ -26,8 +26,10 @@ static void open_family(struct experiment *experiment, void *own)
     for (int side = X; side < SIDES; side++)
         state->previous[side] = experiment_allocate(experiment, count, sizeof(float));
     state->was_valid = experiment_allocate(experiment, count, 1);
-    state->variance = experiment_allocate(experiment, experiment->pixels, sizeof(float));
-    state->scratch = experiment_allocate(experiment, experiment->pixels, sizeof(float));
+    for (uint32_t lane = 0; lane < experiment->lanes; lane++) {
+        state->variance[lane] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
+        state->scratch[lane] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
+    }
 }
 
 static void guess_tile(const struct experiment *experiment, const struct panel *panel, size_t top,
@@ -76,16 +78,18 @@ VECTORISED static void subtract(const float *values, const float *base, const ui
         residual[i] = (float)(valid[i] & base_valid[i]) * (values[i] - base[i]);
 }
 
-static void add_panel(const struct experiment *experiment, const struct panel *panel, struct state *state,
-                      struct sums *sums)
+static void add_panel(const struct experiment *experiment, const struct panel *panel, void *own, void *to)
 {
+    const struct state *state = own;
+    struct sums *sums = to;
+    float *scratch = state->scratch[panel->lane], *variance = state->variance[panel->lane];
     const size_t pixels = experiment->pixels, first = panel->index * pixels;
     const bool has_truth = experiment_has(experiment, NEEDS_EXPECTED);
     const float *expected = has_truth ? experiment->pair->expected + first : NULL;
     if (experiment_has(experiment, NEEDS_PHOTON)) {
-        model_noise(experiment, panel, expected, state->variance);
-        weigh(panel->error, state->variance, pixels, state->scratch);
-        sums->weighed_squares += array_dot(panel->error, state->scratch, pixels);
+        model_noise(experiment, panel, expected, variance);
+        weigh(panel->error, variance, pixels, scratch);
+        sums->weighed_squares += array_dot(panel->error, scratch, pixels);
         sums->weighed_pixels += panel->valid_count;
     }
 
@@ -93,22 +97,14 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     sums->pixels += array_count_both(panel->valid, base_valid, pixels);
     for (int side = X; side < SIDES; side++) {
         subtract(panel->values[side], has_truth ? expected : state->previous[side] + first, panel->valid,
-                 base_valid, pixels, state->scratch);
-        sums->residuals[side] += array_sum(state->scratch, pixels);
-        sums->squares[side] += array_dot(state->scratch, state->scratch, pixels);
+                 base_valid, pixels, scratch);
+        sums->residuals[side] += array_sum(scratch, pixels);
+        sums->squares[side] += array_dot(scratch, scratch, pixels);
         if (!has_truth)
             memcpy(state->previous[side] + first, panel->values[side], pixels * sizeof(float));
     }
     if (!has_truth)
         memcpy(state->was_valid + first, panel->valid, pixels);
-}
-
-static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
-{
-    (void)error;
-    for (uint32_t i = 0; i < experiment->panel_count; i++)
-        add_panel(experiment, &experiment->panels[i], state, sums);
-    return STATUS_OK;
 }
 
 static double scatter(const struct sums *sums, enum side side)
@@ -128,4 +124,4 @@ static const struct metric metrics[] = {
 };
 
 const struct family family_noise = {
-    "noise", metrics, FAMILY_SIZES, .counts_photons = true, .open = open_family, .add = add};
+    "noise", metrics, FAMILY_SIZES, .counts_photons = true, .open = open_family, .add_panel = add_panel};

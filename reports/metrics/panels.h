@@ -56,6 +56,7 @@ struct moments {
  * images of the frame stay there, and only the sums below them are filled in. */
 struct panel {
     uint32_t index;
+    uint32_t lane;     /* The panels of a lane are measured in turn, and so can share their scratch. */
     uint8_t *good;     /* the mask; this and the next two never change */
     uint8_t *ring;     /* NEEDS_GEOMETRY; NO_RING where masked or behind the beam stop */
     float *correction; /* NEEDS_GEOMETRY */
@@ -76,7 +77,7 @@ struct experiment {
     unsigned has;        /* the needs that it meets */
     bool counts_photons; /* some family that runs reads the panels' `photons` */
     bool gates_only;
-    uint32_t panel_count, rows, cols;
+    uint32_t panel_count, lanes, rows, cols;
     size_t pixels; /* of a panel */
     struct panel *panels;
     double ring_edges[RINGS + 1], ring_pixels[RINGS]; /* the last rings may be unused, and empty */

@@ -21,8 +21,8 @@ struct sums {
 
 struct state {
     double max_error, lowest, highest;
-    struct errors by_panel[DETECTOR_MAX_PANELS], by_range[DETECTOR_MAX_RANGES], by_level[LEVELS];
-    float *residual;
+    struct errors by_panel[DETECTOR_MAX_PANELS], cells[DETECTOR_MAX_PANELS][DETECTOR_MAX_RANGES][LEVELS];
+    float *residuals[DETECTOR_MAX_PANELS]; /* by lane */
     bool sorts; /* the histogram and the splits cost more than all the rest, so gates alone do without */
 };
 
@@ -34,7 +34,8 @@ static void open_family(struct experiment *experiment, void *own)
     state->sorts = !experiment->gpu &&
                    (!experiment->gates_only || limits_of(experiment->setup.limits, "error_uniformity")->set);
     experiment->counts_photons |= state->sorts;
-    state->residual = experiment_allocate(experiment, experiment->pixels, sizeof(float));
+    for (uint32_t lane = 0; lane < experiment->lanes; lane++)
+        state->residuals[lane] = experiment_allocate(experiment, experiment->pixels, sizeof(float));
 }
 
 static void add_errors(struct errors *to, struct errors more)
@@ -65,16 +66,28 @@ static void sort_pixels(const struct experiment *experiment, const struct panel 
             sums->bins[error < 0 ? 0 : FINE_BINS + 1]++;
     }
     for (size_t range = 0; range < DETECTOR_MAX_RANGES; range++)
-        for (size_t level = 0; level < LEVELS; level++) {
-            add_errors(&state->by_range[range], cells[range][level]);
-            add_errors(&state->by_level[level], cells[range][level]);
-        }
+        for (size_t level = 0; level < LEVELS; level++)
+            add_errors(&state->cells[panel->index][range][level], cells[range][level]);
 }
 
-static void add_panel(const struct experiment *experiment, const struct panel *panel, struct state *state,
-                      struct sums *sums)
+static void add_panel(const struct experiment *experiment, const struct panel *panel, void *own, void *to)
 {
+    struct state *state = own;
+    struct sums *sums = to;
     const size_t pixels = experiment->pixels;
+    float *residual = state->residuals[panel->lane];
+    if (state->sorts)
+        sort_pixels(experiment, panel, state, sums);
+    for (int side = X; side < SIDES && experiment_has(experiment, NEEDS_EXPECTED); side++) {
+        const float *expected = experiment->pair->expected + panel->index * pixels;
+        for (size_t i = 0; i < pixels; i++)
+            residual[i] = panel->valid[i] ? panel->values[side][i] - expected[i] : 0;
+        add_errors(&sums->against_truth[side], errors_of(panel, residual, pixels));
+    }
+}
+
+static void add_totals(const struct panel *panel, struct state *state, struct sums *sums)
+{
     const struct moments *moments = &panel->moments;
     struct errors errors = {panel->valid_count, moments->b, moments->bb};
     add_errors(&sums->errors, errors);
@@ -90,22 +103,13 @@ static void add_panel(const struct experiment *experiment, const struct panel *p
     state->max_error = fmax(state->max_error, panel->max_error);
     state->lowest = fmin(state->lowest, panel->lowest);
     state->highest = fmax(state->highest, panel->highest);
-    if (state->sorts)
-        sort_pixels(experiment, panel, state, sums);
-    for (int side = X; side < SIDES && experiment_has(experiment, NEEDS_EXPECTED) && !experiment->gpu;
-         side++) {
-        const float *expected = experiment->pair->expected + panel->index * pixels;
-        for (size_t i = 0; i < pixels; i++)
-            state->residual[i] = panel->valid[i] ? panel->values[side][i] - expected[i] : 0;
-        add_errors(&sums->against_truth[side], errors_of(panel, state->residual, pixels));
-    }
 }
 
 static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
 {
     (void)error;
     for (uint32_t i = 0; i < experiment->panel_count; i++)
-        add_panel(experiment, &experiment->panels[i], state, sums);
+        add_totals(&experiment->panels[i], state, sums);
     return STATUS_OK;
 }
 
@@ -182,9 +186,16 @@ static void draw(const struct tally *tally, json_t *fidelity)
     json_object_set_new(splits, "panel", split(state->by_panel, experiment->panel_count, NULL));
     if (!state->sorts)
         return;
-    json_object_set_new(splits, "gain_range", split(state->by_range, DETECTOR_MAX_RANGES, NULL));
+    struct errors by_range[DETECTOR_MAX_RANGES] = {0}, by_level[LEVELS] = {0};
+    for (uint32_t panel = 0; panel < experiment->panel_count; panel++)
+        for (size_t range = 0; range < DETECTOR_MAX_RANGES; range++)
+            for (size_t level = 0; level < LEVELS; level++) {
+                add_errors(&by_range[range], state->cells[panel][range][level]);
+                add_errors(&by_level[level], state->cells[panel][range][level]);
+            }
+    json_object_set_new(splits, "gain_range", split(by_range, DETECTOR_MAX_RANGES, NULL));
     if (experiment_has(experiment, NEEDS_PHOTON))
-        json_object_set_new(splits, "photons", split(state->by_level, LEVELS, levels));
+        json_object_set_new(splits, "photons", split(by_level, LEVELS, levels));
     if (experiment_has(experiment, NEEDS_BOUND))
         json_object_set_new(json_object_get(fidelity, "curves"), "error_histogram",
                             histogram(tally->sums, experiment->setup.error_bound));
@@ -216,5 +227,6 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_pointwise = {"pointwise",         metrics,    FAMILY_SIZES, .has_kernel = true,
-                                        .open = open_family, .add = add, .draw = draw};
+const struct family family_pointwise = {
+    "pointwise",         metrics,    FAMILY_SIZES,           .has_kernel = true,
+    .open = open_family, .add = add, .add_panel = add_panel, .draw = draw};

@@ -18,16 +18,20 @@ struct sums {
     double similarity, windows;
 };
 
+/* Both are by lane. */
 struct state {
-    double *columns; /* (MOMENTS, cols), over the window's rows */
-    float *similarity;
+    double *columns[DETECTOR_MAX_PANELS]; /* (MOMENTS, cols), over the window's rows */
+    float *similarity[DETECTOR_MAX_PANELS];
 };
 
 static void open_family(struct experiment *experiment, void *own)
 {
     struct state *state = own;
-    state->columns = experiment_allocate(experiment, MOMENTS * (size_t)experiment->cols, sizeof(double));
-    state->similarity = experiment_allocate(experiment, experiment->cols, sizeof(float));
+    for (uint32_t lane = 0; lane < experiment->lanes; lane++) {
+        state->columns[lane] =
+            experiment_allocate(experiment, MOMENTS * (size_t)experiment->cols, sizeof(double));
+        state->similarity[lane] = experiment_allocate(experiment, experiment->cols, sizeof(float));
+    }
 }
 
 VECTORISED static void sum_columns(const float *x, const float *y, size_t cols, double *restrict sum_x,
@@ -72,29 +76,24 @@ VECTORISED static void compare_windows(const double *columns, size_t cols, doubl
     }
 }
 
-static void add_panel(const struct experiment *experiment, const struct panel *panel, struct state *state,
-                      struct sums *sums)
+static void add_panel(const struct experiment *experiment, const struct panel *panel, void *own, void *to)
 {
+    const struct state *state = own;
+    struct sums *sums = to;
+    if (experiment->cols < WINDOW || !(panel->highest > panel->lowest))
+        return;
     const size_t cols = experiment->cols, windows = cols - (WINDOW - 1);
-    double *columns = state->columns;
+    double *columns = state->columns[panel->lane];
+    float *similarity = state->similarity[panel->lane];
     for (size_t top = 0; top + WINDOW <= experiment->rows; top++) {
         const uint8_t *centres = panel->valid + (top + WINDOW / 2) * cols + WINDOW / 2;
         sum_columns(panel->values[X] + top * cols, panel->values[Y] + top * cols, cols,
                     columns + SUM_X * cols, columns + SUM_Y * cols, columns + SUM_SQUARES * cols,
                     columns + SUM_PRODUCTS * cols);
-        compare_windows(columns, cols, (double)panel->highest - panel->lowest, centres, state->similarity);
-        sums->similarity += array_sum(state->similarity, windows);
+        compare_windows(columns, cols, (double)panel->highest - panel->lowest, centres, similarity);
+        sums->similarity += array_sum(similarity, windows);
         sums->windows += array_count_both(centres, centres, windows);
     }
-}
-
-static enum status add(const struct experiment *experiment, void *state, void *sums, struct error *error)
-{
-    (void)error;
-    for (uint32_t i = 0; i < experiment->panel_count && experiment->cols >= WINDOW; i++)
-        if (experiment->panels[i].highest > experiment->panels[i].lowest)
-            add_panel(experiment, &experiment->panels[i], state, sums);
-    return STATUS_OK;
 }
 
 ESTIMATOR(ssim, sums->similarity / sums->windows)
@@ -105,4 +104,5 @@ static const struct metric metrics[] = {
     {0},
 };
 
-const struct family family_ssim = {"pointwise", metrics, FAMILY_SIZES, .open = open_family, .add = add};
+const struct family family_ssim = {"pointwise", metrics, FAMILY_SIZES, .open = open_family,
+                                   .add_panel = add_panel};
