@@ -244,7 +244,7 @@ void compare_close(struct comparison *comparison)
     values_free(&comparison->values);
     constants_free(&comparison->constants);
     store_close(&comparison->original);
-    device_close(&comparison->device);
+    device_leave(&comparison->device);
     workers_destroy(comparison->workers);
     json_decref(comparison->summary);
     json_decref(comparison->cautions);
