@@ -11,7 +11,8 @@ struct gates {
     struct limits limits;
     struct metrics *metrics;
     uint64_t sent, written;
-    uint64_t next_frame; /* The first events carry the frames in order, and later ones repeat them. */
+    uint64_t next_event;
+    bool *is_measured; /* by frame; NULL where no frame comes twice */
 
     struct device_queue *queue;
     uint16_t *host_words;
@@ -26,20 +27,24 @@ struct gates {
     uint8_t *photons;
 };
 
-static struct known_truth known_truth_of(const struct source_settings *source,
-                                         const struct source_truth *truth)
+/* Gives what the metrics would learn from a golden file of these frames. */
+static struct truth_info truth_info_of(const struct asked_frames *asked, const struct source_truth *truth)
 {
-    const struct scene_settings *scene = &source->scene;
-    if (source->replay.path[0])
-        return (struct known_truth){.pump_is_idle = true};
-    return (struct known_truth){.has_expected = truth->mean && truth->photon_kev > 0,
-                                .has_photons = !truth->is_pattern,
-                                .has_hits = scene->kind == SCENE_SFX,
-                                .has_indices = scene->kind == SCENE_SFX,
-                                .pump_is_idle = scene->kind != SCENE_SAXS || scene->pump_signal == 0,
-                                .is_dark = scene->kind == SCENE_DARK,
-                                .lacks_crystals = scene->kind != SCENE_SFX,
-                                .lacks_speckle = scene->kind != SCENE_SPECKLE};
+    const struct scene_settings *scene = &asked->scenario.source.scene;
+    struct truth_info info = {.photon_kev = truth->photon_kev};
+    for (uint32_t range = 0; range < asked->detector.range_count; range++)
+        info.noise_kev[range] = range_noise_kev(&asked->detector.ranges[range]);
+    if (asked->scenario.source.replay.path[0])
+        return info;
+    info.synthetic = true;
+    info.scene = scene->kind;
+    info.has_expected = truth->mean && truth->photon_kev > 0;
+    info.has_photons = !truth->is_pattern;
+    info.has_indices = scene->kind == SCENE_SFX;
+    info.delays = scene->kind == SCENE_SAXS ? (uint32_t)scene->delays : 0;
+    info.pump_signal = scene->kind == SCENE_SAXS ? scene->pump_signal : 0;
+    info.contrast = scene->kind == SCENE_SPECKLE ? 1 / (double)scene->speckle_modes : 0;
+    return info;
 }
 
 static enum status open_rooms(struct check *check, bool has_photons, struct error *error)
@@ -65,24 +70,33 @@ static enum status open_rooms(struct check *check, bool has_photons, struct erro
                          &gates->second_source, error);
 }
 
+struct expecting {
+    const struct check *check;
+    const struct frame_truth *shot;
+};
+
+static void expect_panel(void *context, size_t panel, unsigned worker)
+{
+    (void)worker;
+    const struct expecting *job = context;
+    const struct check *check = job->check;
+    const struct source_truth *truth = check->gates->truth;
+    const size_t first = panel * check_panel_pixels(check);
+    const struct expected_panel images = {
+        (uint32_t)panel,   check->recording.rows, check->recording.cols,
+        truth->photon_kev, truth->mean + first,   truth->pump_change ? truth->pump_change + first : NULL};
+    truth_expect(&images, job->shot, check->gates->host_values + first);
+}
+
 static enum status add_truth(const struct check *check, struct frame_pair *pair, struct error *error)
 {
     const struct gates *gates = check->gates;
-    const struct source_truth *truth = gates->truth;
     const struct device *device = &check->device;
-    const size_t pixels = check_panel_pixels(check), all = check->setup.panels * pixels;
+    const size_t all = check->setup.panels * check_panel_pixels(check);
     struct frame_truth drawn;
     TRY(source_frame(gates->second_source, pair->frame, gates->host_words, &drawn, error));
-    for (uint32_t panel = 0; truth->mean && panel < check->setup.panels; panel++) {
-        const size_t first = panel * pixels;
-        const struct expected_panel images = {panel,
-                                              check->recording.rows,
-                                              check->recording.cols,
-                                              truth->photon_kev,
-                                              truth->mean + first,
-                                              truth->pump_change ? truth->pump_change + first : NULL};
-        truth_expect(&images, &drawn, gates->host_values + first);
-    }
+    if (gates->truth->mean)
+        workers_run(check->workers, check->setup.panels, expect_panel, &(struct expecting){check, &drawn});
     TRY(device_copy(device, gates->queue, gates->expected, gates->host_values, all * sizeof(float), error));
     TRY(device_copy(device, gates->queue, gates->photons, drawn.photons, all, error));
     pair->expected = gates->expected;
@@ -112,35 +126,21 @@ static enum status restore_input(const struct check *check, const struct origina
 static enum status start_metrics(struct check *check, struct error *error)
 {
     struct asked_frames *asked = &check->asked;
-    const struct recording *recording = &check->recording;
-    const struct scene_settings *scene = &asked->scenario.source.scene;
     const struct trigger_request *trigger = &asked->scenario.trigger;
     const struct source_truth *truth;
     TRY(source_describe(asked->source, &asked->detector, &truth, error));
     check->keeps_input = truth->digitised;
     check->gates->truth = truth;
-    struct metrics_setup setup = {
-        .limits = &check->gates->limits,
-        .workers = check->workers,
-        .gpu = check->device.kind == BACKEND_CUDA ? &check->device : NULL,
-        .panels = recording->panels,
-        .rows = recording->rows,
-        .cols = recording->cols,
-        .photon = truth->photon_kev,
-        .good = asked->constants.mask,
-        .q = truth->q,
-        .correction = truth->correction,
-        .delays = !truth->replayed && scene->kind == SCENE_SAXS ? (uint32_t)scene->delays : 0,
-        .peaks = {(float)trigger->peak_snr, (float)trigger->peak_noise_floor},
-        .has_bound = !codec_facts(recording->codec)->counts_photons,
-        .error_bound = check->error_bound,
-        .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
-        .has_veto = recording_has_trigger(recording),
-        .truth = known_truth_of(&asked->scenario.source, truth),
-        .word = asked->detector.word,
-    };
-    for (uint32_t range = 0; range < asked->detector.range_count; range++)
-        setup.read_noise[range] = range_noise_kev(&asked->detector.ranges[range]);
+    const struct truth_info info = truth_info_of(asked, truth);
+    struct metrics_setup setup = verify_metrics_setup(&check->recording, &info, check->error_bound);
+    setup.limits = &check->gates->limits;
+    setup.workers = check->workers;
+    setup.gpu = check->device.kind == BACKEND_CUDA ? &check->device : NULL;
+    setup.good = asked->constants.mask;
+    setup.q = truth->q;
+    setup.correction = truth->correction;
+    setup.peaks = (struct peak_settings){(float)trigger->peak_snr, (float)trigger->peak_noise_floor};
+    setup.word = asked->detector.word;
     TRY(metrics_create(&setup, &check->gates->metrics, error));
     return open_rooms(check, setup.truth.has_photons, error);
 }
@@ -148,10 +148,14 @@ static enum status start_metrics(struct check *check, struct error *error)
 enum status gates_open(struct check *check, struct error *error)
 {
     const struct scenario *scenario = &check->asked.scenario;
+    const struct frame_numbering *numbering = &check->setup.numbering;
     if (!scenario->limits[0])
         return STATUS_OK;
     struct gates *gates = check->gates = calloc(1, sizeof *gates);
     if (!gates)
+        return FAIL_NO_MEMORY(error);
+    if (numbering->frames < numbering->events &&
+        !(gates->is_measured = calloc(numbering->frames, sizeof(bool))))
         return FAIL_NO_MEMORY(error);
     TRY(verify_load_limits(scenario->limits, &gates->limits, error));
     return start_metrics(check, error);
@@ -163,7 +167,23 @@ void gates_close(struct gates *gates)
         return;
     metrics_destroy(gates->metrics);
     source_close(gates->second_source);
+    free(gates->is_measured);
     free(gates);
+}
+
+/* Says whether the frame is new, and leaves `next_event` just after its event. The events go round the frames
+ * in order, so one that was lost is measured on a later lap. */
+static bool take_frame(struct gates *gates, uint64_t frames, uint64_t frame)
+{
+    if (!gates->is_measured) {
+        const bool is_new = frame >= gates->next_event;
+        gates->next_event = max_u64(gates->next_event, frame + 1);
+        return is_new;
+    }
+    const bool is_new = !gates->is_measured[frame];
+    gates->is_measured[frame] = true;
+    gates->next_event += (frame + frames - gates->next_event % frames) % frames + 1;
+    return is_new;
 }
 
 enum status gates_add(struct check *check, const struct check_event *event, const struct original *original,
@@ -177,14 +197,13 @@ enum status gates_add(struct check *check, const struct check_event *event, cons
     for (uint32_t frame = first; frame < first + check->setup.panels; frame++)
         if (batch->findings[frame].stream.is_malformed)
             return STATUS_OK;
-    if (original->frame < gates->next_frame)
+    if (!take_frame(gates, check->setup.numbering.frames, original->frame))
         return STATUS_OK;
-    gates->next_frame = original->frame + 1;
     const float *values = batch->reference + start, *staged = batch->frames[first].staged;
     if (gates->input)
         TRY(restore_input(check, original, values, error));
     struct frame_pair pair = {
-        .event = original->frame,
+        .event = gates->next_event - 1,
         .original = gates->input ? gates->input : values,
         .decoded = event->reduced ? batch->decoded + start : NULL,
         .shot = *original->shot,

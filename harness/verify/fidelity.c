@@ -72,6 +72,30 @@ static struct known_truth known_truth_of(const struct truth_info *info)
                                 .lacks_speckle = info->synthetic && info->contrast == 0};
 }
 
+struct metrics_setup verify_metrics_setup(const struct recording *recording, const struct truth_info *info,
+                                          double error_bound)
+{
+    struct metrics_setup setup = {
+        .panels = recording->panels,
+        .rows = recording->rows,
+        .cols = recording->cols,
+        .photon = info->photon_kev,
+        .delays = info->delays,
+        .has_bound = !codec_facts(recording->codec)->counts_photons,
+        .error_bound = error_bound,
+        .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
+        .has_veto = recording_has_trigger(recording),
+        .truth = known_truth_of(info),
+        .altered = info->lost_input ? "the golden data lack the frames as they were before clipping or the "
+                                      "common-mode correction; make them again"
+                   : info->rests_on_nominal ? NOMINAL_BASIS
+                                            : NULL,
+        .unscaled = info->rests_on_nominal_gains ? NOMINAL_BASIS : NULL,
+    };
+    memcpy(setup.read_noise, info->noise_kev, sizeof setup.read_noise);
+    return setup;
+}
+
 /* A report without gates takes too few frames for a GPU. */
 static bool measures_on_gpu(const struct verifier *verifier)
 {
@@ -101,32 +125,15 @@ static enum status start_metrics(const struct verifier *verifier, struct fidelit
         TRY(golden_read_image(fidelity->truth, TRUTH_Q, panel, q + first, verifier->error));
         TRY(golden_read_image(fidelity->truth, TRUTH_CORRECTION, panel, correction + first, verifier->error));
     }
-    struct metrics_setup setup = {
-        .limits = verifier->request->limits,
-        .workers = verifier->request->workers,
-        .gpu = measures_on_gpu(verifier) ? &verifier->device : NULL,
-        .panels = recording->panels,
-        .rows = verifier->info.rows,
-        .cols = verifier->info.cols,
-        .photon = info->photon_kev,
-        .good = fidelity->good,
-        .q = info->has_geometry ? q : NULL,
-        .correction = info->has_geometry ? correction : NULL,
-        .delays = info->delays,
-        .peaks = choose_peak_settings(verifier),
-        .word = verifier->info.word,
-        .has_bound = !codec_facts(recording->codec)->counts_photons,
-        .error_bound = verifier->verdict->error_bound,
-        .bound_in_boxes = codec_facts(recording->codec)->keeps_boxes,
-        .has_veto = recording_has_trigger(recording),
-        .truth = known_truth_of(info),
-        .altered = info->lost_input ? "the golden data lack the frames as they were before clipping or the "
-                                      "common-mode correction; make them again"
-                   : info->rests_on_nominal ? NOMINAL_BASIS
-                                            : NULL,
-        .unscaled = info->rests_on_nominal_gains ? NOMINAL_BASIS : NULL,
-    };
-    memcpy(setup.read_noise, info->noise_kev, sizeof setup.read_noise);
+    struct metrics_setup setup = verify_metrics_setup(recording, info, verifier->verdict->error_bound);
+    setup.limits = verifier->request->limits;
+    setup.workers = verifier->request->workers;
+    setup.gpu = measures_on_gpu(verifier) ? &verifier->device : NULL;
+    setup.good = fidelity->good;
+    setup.q = info->has_geometry ? q : NULL;
+    setup.correction = info->has_geometry ? correction : NULL;
+    setup.peaks = choose_peak_settings(verifier);
+    setup.word = verifier->info.word;
     return metrics_create(&setup, &fidelity->metrics, verifier->error);
 }
 

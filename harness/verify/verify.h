@@ -11,10 +11,11 @@
 #include "golden/file/faults.h"
 #include "harness/recording/recording.h"
 #include "harness/run/figures.h"
-#include "reports/metrics/limits.h"
+#include "reports/metrics/setup.h"
 
 struct description;
 struct scenario;
+struct truth_info;
 
 struct verify_request {
     const char *xtc_folder, *golden_path;
@@ -102,6 +103,11 @@ const char *verify_usual_limits(const struct source_settings *source);
 
 /* --limits, or else that set. Finds out whether the site's metrics load. */
 enum status verify_load_limits(const char *name, struct limits *limits, struct error *error);
+
+/* Gives what follows from the recording and the truth, for the verifier and the check sink alike. The caller
+ * adds the limits, the workers, the GPU, the images, the peak finder and the words' layout. */
+struct metrics_setup verify_metrics_setup(const struct recording *recording, const struct truth_info *info,
+                                          double error_bound);
 
 /* Refuses what the check sink cannot judge. */
 enum status verify_check_sink_allows(const struct scenario *scenario, bool has_ranks, struct error *error);

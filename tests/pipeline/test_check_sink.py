@@ -147,11 +147,12 @@ def energies(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("case", ["fine", "coarse", "common-mode", "replay"])
+@pytest.mark.parametrize("case", ["fine", "coarse", "lost", "common-mode", "replay"])
 def test_gates_give_the_verdicts_of_the_files(tmp_path, backend, energies, case):
     options = {
         "fine": CHECK | PEAKS | {"limits": "sfx", "error_bound": 0.5},
         "coarse": CHECK | {"limits": "sfx", "error_bound": 30, "pool": 9},
+        "lost": CHECK | {"limits": "general", "pool": 9, "fault": "drop@3"},
         "common-mode": CHECK
         | {"limits": "general", "common_mode": "7,3,200", "scene": "saxs", "hit_fraction": 0},
         "replay": {"detector": TINY, "replay": energies, "units": "keV", "limits": "general"},
@@ -163,6 +164,7 @@ def test_gates_give_the_verdicts_of_the_files(tmp_path, backend, energies, case)
     assert checked["fidelity"]["verdict"] == filed["fidelity"]["verdict"]
     assert case != "coarse" or checked["fidelity"]["verdict"] == "fail"
     assert checked["fidelity"]["frames"] == filed["fidelity"]["frames"] > 0
+    assert case != "lost" or checked["fidelity"]["frames"] == 9
     gated = [name for name, metric in filed["metrics"].items() if metric.get("limit")]
     for name in ["rmse", *AGAINST_THE_TRUTH, *gated]:
         value = filed["metrics"][name]["value"]
