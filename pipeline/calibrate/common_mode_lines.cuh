@@ -28,6 +28,26 @@ __device__ inline uint32_t afresh(uint32_t value)
     return value;
 }
 
+/* Gives the j-th of places that lie `step` apart. The compiler then needs one instruction for each, where it
+ * would otherwise derive each anew from the start of its array. */
+template <class Value> class Places
+{
+  public:
+    __device__ Places(Value *first, uint32_t step) : first(first), bytes(step * sizeof(Value))
+    {
+        asm volatile("" : "+l"(this->first));
+    }
+
+    __device__ Value *operator[](uint32_t j) const
+    {
+        return reinterpret_cast<Value *>(reinterpret_cast<uintptr_t>(first) + uint64_t{bytes} * j);
+    }
+
+  private:
+    Value *first;
+    uint32_t bytes;
+};
+
 /* Where a line has fewer lanes than the most, a lane is joined with itself. */
 template <class Value, class Join> __device__ inline Value join_lanes(Value value, uint32_t lanes, Join join)
 {
@@ -49,10 +69,15 @@ __device__ inline float count_in_line(const float (&values)[Count], uint32_t lan
            (float(lanes) / MOST_LINE_LANES);
 }
 
-/* The whole warp calls this, and goes on until all its lines have their medians. */
-template <int Count>
-__device__ inline float correction_of_line(const common_mode_pass &pass, const float (&values)[Count],
-                                           uint32_t lanes, median_guess &guess)
+/* What a line keeps from one event to the next. */
+struct LineMemory {
+    median_guess guess;
+    float count = 0;
+    bool was_plain = false; /* no pixel was switched or spoiling, and all such events have the same count */
+};
+
+/* Gives how many values take part, or 0 if one spoils the line. */
+template <int Count> __device__ inline float count_usable(const float (&values)[Count], uint32_t lanes)
 {
     uint32_t highest = 0;
 #pragma unroll
@@ -60,20 +85,40 @@ __device__ inline float correction_of_line(const common_mode_pass &pass, const f
         highest = __vimax3_u32(highest, bits_of(values[i]), bits_of(values[i + 1]));
     highest = join_lanes(highest, lanes, [](uint32_t a, uint32_t b) { return max(a, b); });
     const float count = count_in_line(values, lanes, [](float value) { return value == value; });
+    return highest == SPOILING_NAN ? 0 : count;
+}
 
-    median_search search = median_start(count, pass.largest, guess);
-    bool is_done = count < pass.least_pixels || highest == SPOILING_NAN;
+/* A warp nearly always needs so many probes, so it takes them without asking. */
+constexpr int SURE_PROBES = 4;
+
+/* The whole warp calls this, and goes on until all its lines have their medians. */
+template <int Count>
+__device__ inline float correction_of_line(const common_mode_pass &pass, const float (&values)[Count],
+                                           uint32_t lanes, bool is_plain, LineMemory &line)
+{
+    is_plain = __all_sync(ALL_LANES, is_plain);
+    if (!(is_plain && line.was_plain))
+        line.count = count_usable(values, lanes);
+    line.was_plain = is_plain;
+    const float count = line.count;
+
+    median_search search = median_start(count, pass.largest, line.guess);
+    const auto take_probe = [&](int probe) {
+        const float under = count_in_line(values, lanes, [&](float value) { return value < search.pivot; });
+        median_take_miss(&search, probe, under - count / 2);
+    };
+#pragma unroll
+    for (int probe = 0; probe < SURE_PROBES; probe++)
+        take_probe(probe);
+
+    bool is_done = count < pass.least_pixels;
     float correction = 0;
     for (bool is_first_round = true; __any_sync(ALL_LANES, !is_done); is_first_round = false) {
         search.bisects = !is_first_round; /* which the compiler then knows for the whole warp */
 #pragma unroll 1
-        for (int probe = 0; probe < MEDIAN_PROBES; probe++) {
-            const float under =
-                count_in_line(values, lanes, [&](float value) { return value < search.pivot; });
-            median_take_miss(&search, probe, under - count / 2);
-            if (!__any_sync(ALL_LANES, !is_done & median_wants_probe(&search)))
-                break;
-        }
+        for (int probe = SURE_PROBES;
+             probe < MEDIAN_PROBES && __any_sync(ALL_LANES, !is_done & median_wants_probe(&search)); probe++)
+            take_probe(probe);
         float least = INFINITY, greatest = -INFINITY;
 #pragma unroll
         for (float value : values) {
@@ -86,30 +131,42 @@ __device__ inline float correction_of_line(const common_mode_pass &pass, const f
         greatest = join_lanes(greatest, lanes, [](float a, float b) { return fmaxf(a, b); });
         if (!is_done && (is_done = median_conclude(&search, least, greatest))) {
             correction = common_mode_correction(&pass, search.median);
-            guess = median_next_guess(&search, guess);
+            line.guess = median_next_guess(&search, line.guess);
         }
     }
     return correction;
 }
 
+/* These lie in shared memory. The registers have no room for them, and a load at the time of need would leave
+ * the warp waiting. A thread touches only its own, so there is no barrier. */
+template <int Fours> struct FetchedFours {
+    float4 factors[Fours][THREADS];
+    uint2 words[Fours][THREADS]; /* of the next event */
+};
+
 /* A thread's pixels are `count` fours, which lie `step` pixels apart from `first` on, within one bank. */
 template <int Fours> class OwnFours
 {
   public:
-    using Values = float[FOUR * Fours];
-
-    __device__ OwnFours(const common_mode_job &job, uint32_t first, uint32_t step, uint32_t count)
-        : job(job), first(count ? first : 0), step(step), count(count),
+    __device__ OwnFours(const common_mode_job &job, FetchedFours<Fours> &shared, uint32_t first,
+                        uint32_t step, uint32_t count, uint32_t first_event, bool finishes)
+        : job(job), shared(shared), first(count ? first : 0), step(step), count(count),
           bank(job.passes[PASS_BANKS].groups
                    ? common_mode_group_of(&job.words, &job.passes[PASS_BANKS], this->first)
                    : 0)
     {
-        const float *usual =
-            job.words.calibration.pedestals + common_mode_usual_index(&job.words, blockIdx.y, 0);
+        const calibration &table = job.words.calibration;
+        const size_t usual = common_mode_usual_index(&job.words, blockIdx.y, 0);
+        if (finishes)
+            fetch(table.factors + usual, shared.factors);
+        fetch_words(first_event);
 #pragma unroll
         for (uint32_t j = 0; j < Fours; j++) {
+            const uint32_t unswitched = (table.usual_code << table.range_shift) * BOTH_HALVES;
+            if (j >= count)
+                shared.words[j][threadIdx.x] = uint2{unswitched, unswitched};
             const uint32_t pixel = j < count ? first + j * step : 0;
-            const float4 four = __ldg(reinterpret_cast<const float4 *>(usual + pixel));
+            const float4 four = __ldg(reinterpret_cast<const float4 *>(table.pedestals + usual + pixel));
             const float loaded[] = {four.x, four.y, four.z, four.w};
             const uint32_t good = j >= count  ? 0
                                   : !job.mask ? ~0u
@@ -124,69 +181,85 @@ template <int Fours> class OwnFours
         }
     }
 
-    /* Gives ADU, less the bank's correction and then each four's own. */
-    __device__ void read(uint32_t event, const float (&corrections)[Fours], Values &values) const
+    /* Starts to fetch what read() takes next. */
+    __device__ void fetch_words(uint32_t event) const
+    {
+        fetch(reinterpret_cast<const uint16_t *>(frames_pixels(&job.words, event, blockIdx.y)), shared.words);
+    }
+
+    /* Hands each four to `take` in ADU, less the bank's correction and then its own. Tells whether the event
+     * is plain in these pixels. */
+    template <class Take>
+    __device__ bool read(uint32_t event, const float (&corrections)[Fours], Take take) const
     {
         const calibration &table = job.words.calibration;
         const common_mode_pass &banks = job.passes[PASS_BANKS];
-        uint2 fours[Fours];
-        load(reinterpret_cast<const uint16_t *>(frames_pixels(&job.words, event, blockIdx.y)), fours);
-        const auto pair_of = [&](uint32_t i) { return i % FOUR < 2 ? fours[i / FOUR].x : fours[i / FOUR].y; };
-        const float of_bank = banks.groups ? corrections_of(banks, frame_of(event))[bank] : 0;
-
+        __pipeline_wait_prior(0);
+        uint2 words[Fours];
         uint32_t switched = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < FOUR * Fours; i++) {
-            values[i] = adc_in_pair(table, pair_of(i), i % 2) - pedestals[i];
-            switched |= switched_in_pair(table, pair_of(i));
+        for (uint32_t j = 0; j < Fours; j++) {
+            words[j] = shared.words[j][threadIdx.x];
+            switched |= switched_in_pair(table, words[j].x) | switched_in_pair(table, words[j].y);
         }
-        if (banks.groups) {
+
+        const auto convert = [&](bool has_banks, bool is_plain) {
+            const float of_bank = has_banks ? corrections_of(banks, frame_of(event))[afresh(bank)] : 0;
+            const uint32_t spoilt = is_plain ? 0 : afresh(spoiling);
 #pragma unroll
-            for (float &value : values)
-                value -= of_bank;
-        }
+            for (uint32_t j = 0; j < Fours; j++) {
+                float adu[FOUR];
 #pragma unroll
-        for (uint32_t i = 0; i < FOUR * Fours; i++)
-            values[i] -= corrections[i / FOUR];
-        if (switched | spoiling) {
-            const uint32_t spoilt = afresh(spoiling);
-#pragma unroll
-            for (uint32_t i = 0; i < FOUR * Fours; i++) {
-                if (spoilt >> i & 1)
-                    values[i] = __uint_as_float(SPOILING_NAN);
-                if (switched_in_pair(table, pair_of(i)) & (i % 2 ? 0xFFFF0000 : 0xFFFF))
-                    values[i] = NAN;
+                for (uint32_t i = 0; i < FOUR; i++) {
+                    const uint32_t pair = i < 2 ? words[j].x : words[j].y;
+                    adu[i] =
+                        adc_in_pair(table, pair, i % 2) - pedestals[FOUR * j + i] - of_bank - corrections[j];
+                    if (spoilt >> (FOUR * j + i) & 1)
+                        adu[i] = __uint_as_float(SPOILING_NAN);
+                    if (!is_plain && switched_in_pair(table, pair) & (i % 2 ? 0xFFFF0000 : 0xFFFF))
+                        adu[i] = NAN;
+                }
+                take(j, float4{adu[0], adu[1], adu[2], adu[3]});
             }
-        }
+        };
+        /* Each case gets code of its own, without what it does not need. */
+        if (switched | spoiling)
+            convert(banks.groups, false);
+        else if (banks.groups)
+            convert(true, true);
+        else
+            convert(false, true);
+        return !(switched | spoiling);
     }
 
     /* Writes keV, from the ADU that `corrected` gives for each four. */
     template <class Corrected> __device__ void finish(uint32_t event, Corrected corrected) const
     {
         float *values = common_mode_values(&job, frame_of(event));
-        float4 factors[Fours];
-        load(job.words.calibration.factors + common_mode_usual_index(&job.words, blockIdx.y, 0), factors);
-        const uint32_t own = afresh(first);
-        uint32_t nans = 0;
+        const Places<float> to(values + first, step);
+        float4 kev[Fours];
+        float any = 0; /* a NaN if any of the values is one */
 #pragma unroll
         for (uint32_t j = 0; j < Fours; j++) {
-            const float4 adu = corrected(j);
-            const float kev[] = {adu.x * factors[j].x, adu.y * factors[j].y, adu.z * factors[j].z,
-                                 adu.w * factors[j].w};
-            if (j < count)
-                __stcs(reinterpret_cast<float4 *>(values + (own + j * step)),
-                       float4{kev[0], kev[1], kev[2], kev[3]});
-#pragma unroll
-            for (uint32_t i = 0; i < FOUR; i++)
-                if (kev[i] != kev[i])
-                    nans |= 1u << (FOUR * j + i);
+            const float4 adu = corrected(j), factor = shared.factors[j][threadIdx.x];
+            kev[j] = float4{adu.x * factor.x, adu.y * factor.y, adu.z * factor.z, adu.w * factor.w};
+            if (j < count) {
+                __stcs(reinterpret_cast<float4 *>(to[j]), kev[j]);
+                any = __fmaf_rn(kev[j].x, kev[j].y, __fmaf_rn(kev[j].z, kev[j].w, any));
+            }
         }
+        if (any == any)
+            return;
 
         /* Pixels that took no part are calibrated as they are. */
+        uint32_t nans = 0;
+#pragma unroll
+        for (uint32_t i = 0; i < FOUR * Fours; i++)
+            nans |= uint32_t{isnan(reinterpret_cast<const float *>(kev)[i])} << i;
 #pragma unroll 1
         for (nans &= (uint64_t{1} << FOUR * count) - 1; nans; nans &= nans - 1) {
             const frame_view view = frames_view(&job.words, event, blockIdx.y);
-            const uint32_t i = __ffs(nans) - 1, pixel = own + i / FOUR * step + i % FOUR;
+            const uint32_t i = __ffs(nans) - 1, pixel = afresh(first) + i / FOUR * step + i % FOUR;
             const uint32_t word = view_word(&job.words, FRAMES_OF_WORDS, view, pixel);
             values[pixel] = common_mode_takes_part(&job, blockIdx.y, pixel, word)
                                 ? __uint_as_float(CALIBRATION_NAN)
@@ -200,16 +273,19 @@ template <int Fours> class OwnFours
         return event * job.words.panels + blockIdx.y;
     }
 
-    /* A four that the thread lacks is read from its first, so that no branch lies between the loads. */
-    template <class Pixel, class Four> __device__ void load(const Pixel *panel, Four (&fours)[Fours]) const
+    template <class Pixel, class Four>
+    __device__ void fetch(const Pixel *panel, Four (&fours)[Fours][THREADS]) const
     {
-        const uint32_t own = afresh(first);
+        const Places<const Pixel> from(panel + first, step);
 #pragma unroll
         for (uint32_t j = 0; j < Fours; j++)
-            fours[j] = __ldg(reinterpret_cast<const Four *>(panel + (j < count ? own + j * step : own)));
+            if (j < count)
+                __pipeline_memcpy_async(&fours[j][threadIdx.x], from[j], sizeof(Four));
+        __pipeline_commit();
     }
 
     const common_mode_job &job;
+    FetchedFours<Fours> &shared;
     const uint32_t first, step, count, bank;
     uint32_t spoiling = 0; /* a bit for each pixel with a NaN as its pedestal */
     float pedestals[FOUR * Fours];
@@ -221,6 +297,12 @@ __device__ inline uint32_t places_before(uint32_t end, uint32_t own, uint32_t st
     return own < end ? (end - own + step - 1) / step : 0;
 }
 
+template <class Shared> __device__ inline Shared &shared_memory()
+{
+    extern __shared__ float4 memory_of_lines[];
+    return *reinterpret_cast<Shared *>(memory_of_lines);
+}
+
 /* Neighbouring lanes have neighbouring fours of a row. */
 template <int Fours>
 __global__ void __launch_bounds__(THREADS, Fours == FEW_FOURS ? 3 : 2)
@@ -229,16 +311,23 @@ __global__ void __launch_bounds__(THREADS, Fours == FEW_FOURS ? 3 : 2)
     const common_mode_pass &pass = job.passes[PASS_ROWS];
     const uint32_t group = (blockIdx.x * THREADS + threadIdx.x) / lanes, col = threadIdx.x % lanes * FOUR;
     const pixel_group row = group < pass.groups ? common_mode_group(&job.words, &pass, group) : pixel_group{};
-    const OwnFours<Fours> own(job, row.first + col, lanes * FOUR, places_before(row.cols, col, lanes * FOUR));
     const uint32_t first = blockIdx.z * events_per_block,
                    end = min(first + events_per_block, job.words.events);
-    median_guess guess = median_first_guess(pass.cols);
+    const bool finishes = !job.passes[PASS_COLUMNS].groups;
+    const OwnFours<Fours> own(job, shared_memory<FetchedFours<Fours>>(), row.first + col, lanes * FOUR,
+                              places_before(row.cols, col, lanes * FOUR), first, finishes);
+    LineMemory line = {median_first_guess(pass.cols)};
 #pragma unroll 1
     for (uint32_t event = first; event < end; event++) {
         float values[FOUR * Fours];
-        own.read(event, {}, values);
-        const float correction = correction_of_line(pass, values, lanes, guess);
-        if (!job.passes[PASS_COLUMNS].groups)
+        const bool is_plain = own.read(event, {}, [&](uint32_t j, float4 adu) {
+            float *four = values + FOUR * j;
+            four[0] = adu.x, four[1] = adu.y, four[2] = adu.z, four[3] = adu.w;
+        });
+        if (event + 1 < end)
+            own.fetch_words(event + 1);
+        const float correction = correction_of_line(pass, values, lanes, is_plain, line);
+        if (finishes)
             own.finish(event, [&](uint32_t j) {
                 const float *four = values + FOUR * j;
                 return float4{four[0] - correction, four[1] - correction, four[2] - correction,
@@ -253,15 +342,24 @@ __global__ void __launch_bounds__(THREADS, Fours == FEW_FOURS ? 3 : 2)
 constexpr uint32_t STRIP_COLS = THREADS / MOST_LINE_LANES, STRIP_FOURS = STRIP_COLS / FOUR;
 constexpr uint32_t STRIP_ROWS_AT_ONCE = THREADS / STRIP_FOURS;
 
-/* Threads read and write along the rows, and turn the strip in shared memory to find the medians. */
-template <int Fours>
+template <int Fours> struct StripShared {
+    FetchedFours<Fours> own;
+    /* With a spare four, a warp's 8 rows of 4 columns lie in 32 different banks of the memory. */
+    float4 strip[STRIP_ROWS_AT_ONCE * Fours][STRIP_FOURS + 1];
+    float4 corrections[STRIP_FOURS];
+};
+
+/* The columns of an ePixUHR or ePix10k fill only so many of the places in a lane's few fours. */
+constexpr uint32_t SHORT_COLUMN_VALUES = 22;
+
+/* Threads read and write along the rows, and turn the strip in shared memory to find the medians. A lane then
+ * has Count values of a column. */
+template <int Fours, int Count>
 __global__ void __launch_bounds__(THREADS, Fours == FEW_FOURS ? 3 : 2)
     columns_kernel(const __grid_constant__ common_mode_job job, uint32_t strips_across,
                    uint32_t events_per_block)
 {
-    /* With a spare four, a warp's 8 rows of 4 columns lie in 32 different banks of the memory. */
-    __shared__ float4 strip[STRIP_ROWS_AT_ONCE * Fours][STRIP_FOURS + 1];
-    __shared__ float4 corrections[STRIP_FOURS];
+    StripShared<Fours> &shared = shared_memory<StripShared<Fours>>();
     const common_mode_pass &pass = job.passes[PASS_COLUMNS], &rows = job.passes[PASS_ROWS];
     const uint32_t row = threadIdx.x / STRIP_FOURS, four = threadIdx.x % STRIP_FOURS;
     const uint32_t top = blockIdx.x / strips_across * pass.rows,
@@ -269,41 +367,49 @@ __global__ void __launch_bounds__(THREADS, Fours == FEW_FOURS ? 3 : 2)
     const uint32_t height = col < job.words.cols ? min(pass.rows, job.words.rows - top) : 0;
     const uint32_t count = places_before(height, row, STRIP_ROWS_AT_ONCE),
                    pixel = (top + row) * job.words.cols + col;
-    const OwnFours<Fours> own(job, pixel, STRIP_ROWS_AT_ONCE * job.words.cols, count);
-    const uint32_t first_row_group = rows.groups ? common_mode_group_of(&job.words, &rows, pixel) : 0;
-
     const uint32_t first = blockIdx.z * events_per_block,
                    end = min(first + events_per_block, job.words.events);
-    median_guess guess = median_first_guess(pass.rows);
+    const OwnFours<Fours> own(job, shared.own, pixel, STRIP_ROWS_AT_ONCE * job.words.cols, count, first,
+                              true);
+    const auto own_four = [&](uint32_t j) -> float4 & {
+        return shared.strip[row + j * STRIP_ROWS_AT_ONCE][four];
+    };
+
+    const uint32_t first_row_group = rows.groups ? common_mode_group_of(&job.words, &rows, pixel) : 0;
+    float of_rows[Fours];
+    const auto load_of_rows = [&](uint32_t event) {
+        const Places<const float> from(corrections_of(rows, event * job.words.panels + blockIdx.y) +
+                                           afresh(first_row_group),
+                                       STRIP_ROWS_AT_ONCE * rows.across);
+#pragma unroll
+        for (uint32_t j = 0; j < Fours; j++)
+            of_rows[j] = j < (rows.groups ? count : 0) ? __ldg(from[j]) : 0;
+    };
+    load_of_rows(first);
+
+    LineMemory line = {median_first_guess(pass.rows)};
 #pragma unroll 1
     for (uint32_t event = first; event < end; event++) {
-        const float *of_frame = corrections_of(rows, event * job.words.panels + blockIdx.y);
-        const uint32_t group = afresh(first_row_group);
-        float of_rows[Fours], values[FOUR * Fours];
-#pragma unroll
-        for (uint32_t j = 0; j < Fours; j++)
-            of_rows[j] = rows.groups && j < count
-                             ? __ldg(of_frame + (group + j * STRIP_ROWS_AT_ONCE * rows.across))
-                             : 0;
-        own.read(event, of_rows, values);
-#pragma unroll
-        for (uint32_t j = 0; j < Fours; j++)
-            strip[row + j * STRIP_ROWS_AT_ONCE][four] = {values[FOUR * j], values[FOUR * j + 1],
-                                                         values[FOUR * j + 2], values[FOUR * j + 3]};
-        __syncthreads();
+        const bool own_is_plain =
+            own.read(event, of_rows, [&](uint32_t j, float4 adu) { own_four(j) = adu; });
+        if (event + 1 < end)
+            own.fetch_words(event + 1);
+        const bool is_plain = __syncthreads_and(own_is_plain);
 
         const uint32_t column = threadIdx.x / MOST_LINE_LANES, lane = threadIdx.x % MOST_LINE_LANES;
+        float values[Count];
 #pragma unroll
-        for (uint32_t i = 0; i < FOUR * Fours; i++)
-            values[i] = reinterpret_cast<const float *>(strip[lane + i * MOST_LINE_LANES])[column];
-        const float correction = correction_of_line(pass, values, MOST_LINE_LANES, guess);
+        for (uint32_t i = 0; i < Count; i++)
+            values[i] = reinterpret_cast<const float *>(shared.strip[lane + i * MOST_LINE_LANES])[column];
+        const float correction = correction_of_line(pass, values, MOST_LINE_LANES, is_plain, line);
         if (lane == 0)
-            reinterpret_cast<float *>(corrections)[column] = correction;
+            reinterpret_cast<float *>(shared.corrections)[column] = correction;
+        load_of_rows(min(event + 1, end - 1)); /* as early as there are registers for them */
         __syncthreads();
 
-        const float4 less = corrections[four];
+        const float4 less = shared.corrections[four];
         own.finish(event, [&](uint32_t j) {
-            const float4 adu = strip[row + j * STRIP_ROWS_AT_ONCE][four];
+            const float4 adu = own_four(j);
             return float4{adu.x - less.x, adu.y - less.y, adu.z - less.z, adu.w - less.w};
         });
     }
@@ -316,21 +422,41 @@ inline bool has_usual_lines(const common_mode_job &job, int number)
            pass.rows * pass.cols <= MOST_LINE_LANES * MANY_FOURS * FOUR;
 }
 
+template <int Fours>
+enum status launch_rows(const common_mode_job &job, uint32_t lanes, device_queue *queue, struct error *error)
+{
+    const FrameGrid grid =
+        frame_grid(job.words, (job.passes[PASS_ROWS].groups * lanes + THREADS - 1) / THREADS);
+    return cuda_launch("rows", rows_kernel<Fours>, grid.blocks, THREADS, sizeof(FetchedFours<Fours>), queue,
+                       error, job, lanes, grid.events_per_block);
+}
+
+template <int Fours, int Count>
+enum status launch_columns(const common_mode_job &job, device_queue *queue, struct error *error)
+{
+    const common_mode_pass &pass = job.passes[PASS_COLUMNS];
+    const uint32_t across = (job.words.cols + STRIP_COLS - 1) / STRIP_COLS;
+    const FrameGrid grid = frame_grid(job.words, across * (pass.groups / pass.across));
+    const auto kernel = columns_kernel<Fours, Count>;
+    constexpr size_t BYTES = sizeof(StripShared<Fours>);
+    TRY(cuda_check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                                        cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES),
+                   "allowing shared memory", error));
+    return cuda_launch("columns", kernel, grid.blocks, THREADS, BYTES, queue, error, job, across,
+                       grid.events_per_block);
+}
+
 inline enum status launch_lines(const common_mode_job &job, int number, device_queue *queue,
                                 struct error *error)
 {
-    const common_mode_pass &pass = job.passes[number];
-    uint32_t lanes = number == PASS_COLUMNS ? MOST_LINE_LANES : 1;
-    while (lanes * MANY_FOURS * FOUR < pass.rows * pass.cols)
+    const uint32_t length = job.passes[number].rows * job.passes[number].cols;
+    if (number == PASS_COLUMNS)
+        return length <= MOST_LINE_LANES * SHORT_COLUMN_VALUES
+                   ? launch_columns<FEW_FOURS, SHORT_COLUMN_VALUES>(job, queue, error)
+                   : launch_columns<MANY_FOURS, MANY_FOURS * FOUR>(job, queue, error);
+    uint32_t lanes = 1;
+    while (lanes * MANY_FOURS * FOUR < length)
         lanes *= 2;
-    const bool few = lanes * FEW_FOURS * FOUR >= pass.rows * pass.cols;
-    if (number == PASS_ROWS) {
-        const FrameGrid grid = frame_grid(job.words, (pass.groups * lanes + THREADS - 1) / THREADS);
-        return cuda_launch("rows", few ? rows_kernel<FEW_FOURS> : rows_kernel<MANY_FOURS>, grid.blocks,
-                           THREADS, 0, queue, error, job, lanes, grid.events_per_block);
-    }
-    const uint32_t across = (job.words.cols + STRIP_COLS - 1) / STRIP_COLS;
-    const FrameGrid grid = frame_grid(job.words, across * (pass.groups / pass.across));
-    return cuda_launch("columns", few ? columns_kernel<FEW_FOURS> : columns_kernel<MANY_FOURS>, grid.blocks,
-                       THREADS, 0, queue, error, job, across, grid.events_per_block);
+    return length <= lanes * FEW_FOURS * FOUR ? launch_rows<FEW_FOURS>(job, lanes, queue, error)
+                                              : launch_rows<MANY_FOURS>(job, lanes, queue, error);
 }

@@ -8,9 +8,10 @@ from rig import run
 ROWS, COLUMNS, BANKS = 1, 2, 4
 
 
-def tiny_with_bank(folder, bank):
+def tiny_with_bank(folder, bank, shape=TINY_PANEL):
     path = folder / "banked.yaml"
-    path.write_text(TINY.read_text() + f"bank: {{rows: {bank[0]}, cols: {bank[1]}}}\n")
+    sized = TINY.read_text().replace("rows: 37\ncols: 131", f"rows: {shape[0]}\ncols: {shape[1]}")
+    path.write_text(sized + f"bank: {{rows: {bank[0]}, cols: {bank[1]}}}\n")
     return path
 
 
@@ -122,13 +123,38 @@ SHAPES = {
 
 @pytest.mark.parametrize(("shape", "bank", "mode", "least"), SHAPES.values(), ids=SHAPES)
 def test_the_pipeline_equals_golden_on_awkward_frames(tmp_path, backend, shape, bank, mode, least):
-    detector = tiny_with_bank(tmp_path, bank)
-    sized = detector.read_text().replace("rows: 37\ncols: 131", f"rows: {shape[0]}\ncols: {shape[1]}")
-    detector.write_text(sized)
+    detector = tiny_with_bank(tmp_path, bank, shape)
     files = awkward_input(tmp_path, 5, shape)[2]
     options = {"detector": detector, "common_mode": f"7,{mode},30,{least}", "batch": 3, **files}
     result = run(tmp_path / "run", codec="calib", backend=backend, **options)
     assert (result["ledger"]["written"], result["max_error"]) == (5, 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", [1, 3, 7])
+def test_a_gpu_carries_nothing_wrong_from_one_event_to_the_next(tmp_path, mode):
+    """With so many panels a block walks through several events, and half of them have a switched pixel."""
+    rng = np.random.default_rng(7)
+    size = (events, panels, rows, cols) = (32, 96, 12, 16)
+    words = np.uint16(rng.normal(2505, 9, size))
+    words[:, :, 3, 5] |= np.uint16(rng.integers(0, 2, (events, panels)) << 14)
+    planes = (3, panels, rows, cols)
+    constants = {
+        "pedestals": np.float32(rng.normal(2500, 1, planes)),
+        "pixel_gain": np.float32(rng.normal(40, 1, planes)),
+        "mask": np.uint8(rng.random(planes[1:]) < 0.95),
+    }
+    result = run(
+        tmp_path / "run",
+        codec="calib",
+        backend="cuda",
+        batch=events,
+        detector=tiny_with_bank(tmp_path, (rows, cols), (rows, cols)),
+        replay=write_h5(tmp_path / "frames.h5", frames=words),
+        constants=write_h5(tmp_path / "constants.h5", **constants),
+        common_mode=f"7,{mode},30,4",
+    )
+    assert (result["ledger"]["written"], result["max_error"]) == (events, 0)
 
 
 @pytest.mark.parametrize("detector", ["epixuhr", "jungfrau"])
