@@ -83,6 +83,12 @@ static enum status read_amount(hid_t file, const char *name, double *value, stru
     return STATUS_OK;
 }
 
+enum status golden_read_photon_energy(struct golden_reader *reader, double *kev, struct error *error)
+{
+    *kev = 0;
+    return read_amount(golden_reader_file(reader), "photon_kev", kev, error);
+}
+
 /* Returns NULL where the file has none. */
 static json_t *load_replay_report(hid_t file)
 {

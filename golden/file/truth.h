@@ -45,6 +45,9 @@ enum truth_image {
 enum status golden_truth_open(struct golden_reader *reader, const struct golden_info *golden,
                               struct golden_truth **truth, struct truth_info *info, struct error *error);
 
+/* Gives the `photon_kev` of truth_info alone. */
+enum status golden_read_photon_energy(struct golden_reader *reader, double *kev, struct error *error);
+
 /* These fill one panel, and fail where the file lacks it. */
 enum status golden_read_image(struct golden_truth *truth, enum truth_image image, uint32_t panel,
                               float *values, struct error *error);

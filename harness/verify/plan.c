@@ -6,6 +6,7 @@
 
 #include "common/base/files.h"
 #include "common/base/util.h"
+#include "golden/file/truth.h"
 #include "harness/recording/settings.h"
 #include "harness/verify/verifier.h"
 
@@ -125,8 +126,23 @@ static bool lacks_asked_bound(const struct verifier *verifier)
     return is_asked && codec_facts(verifier->recording.codec)->counts_photons;
 }
 
+/* Photons of the files' own size would excuse any loss, so the beam's energy is asked for where no other is.
+ */
+static enum status ask_for_beams_energy(struct verifier *verifier)
+{
+    json_t *settings = verifier->plan.settings;
+    if (!codec_facts(verifier->recording.codec)->counts_photons || json_object_get(settings, "photon_energy"))
+        return STATUS_OK;
+    double kev;
+    TRY(golden_read_photon_energy(verifier->golden, &kev, verifier->error));
+    return kev > 0 && json_object_set_new(settings, "photon_energy", json_real(kev))
+               ? FAIL_NO_MEMORY(verifier->error)
+               : STATUS_OK;
+}
+
 enum status plan_check_configure(struct verifier *verifier, const struct xtc2_event *configure)
 {
+    TRY(ask_for_beams_energy(verifier));
     json_t *stated = settings_stated(&verifier->recording);
     enum status status = settings_compare(stated, verifier->plan.settings, "in the files, ", verifier->error);
     json_decref(stated);
