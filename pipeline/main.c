@@ -169,9 +169,9 @@ static enum status run_program(const struct options *options, struct error *erro
 {
     struct drp program = {.fibre = FIBRE_CLOSED};
     struct options settled = *options;
-    reduce_choose_codec(&settled.scenario.reduce, settled.scenario.source.beam.photon_kev > 0);
-    enum status status =
-        reduce_settle(&settled.scenario.reduce, settled.scenario.source.beam.photon_kev, error);
+    const double photon_kev = settled.scenario.source.beam.photon_kev;
+    enum status status = scenario_choose_codec(&settled.scenario, photon_kev, error);
+    status = status ? status : reduce_settle(&settled.scenario.reduce, photon_kev, error);
     status = status ? status : serve(&program, &settled, error);
     if (!program.has_begun)
         on_refusal(options, status);

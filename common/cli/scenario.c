@@ -14,6 +14,20 @@ bool option_names_file(const struct option_entry *entry, const char *text)
     return entry->kind == OPTION_PATH || (entry->kind == OPTION_DETECTOR && strpbrk(text, "./"));
 }
 
+enum status scenario_choose_codec(struct scenario *scenario, double photon_kev, struct error *error)
+{
+    struct reduce_settings *reduce = &scenario->reduce;
+    if (reduce->extra_time_is_named && !reduce->codec_is_named && codec_facts(reduce->codec)->plug_in)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "codec %s does not limit the extra beam time: choose --codec photon",
+                    codec_names[reduce->codec]);
+    /* A dark run is taken for its noise, which counting would drop, and a test pattern has no photons. */
+    const enum scene_kind scene = scenario->source.scene.kind;
+    const bool has_photons = scenario->source.replay.path[0] || (scene != SCENE_DARK && scene != SCENE_RAMP);
+    reduce_choose_codec(reduce, has_photons && photon_kev > 0, scenario->detector.common_mode.passes != 0);
+    return STATUS_OK;
+}
+
 static bool is_relative_path(const struct option_entry *entry, const char *text)
 {
     return option_names_file(entry, text) && text[0] != '/' && !place_is_psanas(text);

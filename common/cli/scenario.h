@@ -49,6 +49,9 @@ struct scenario {
  * of one. */
 bool scenario_take_from_list(struct scenario *scenario, enum option_list list, size_t index);
 
+/* Gives a run its codec, if none is named. The beam's `photon_kev` is 0 where it is not known. */
+enum status scenario_choose_codec(struct scenario *scenario, double photon_kev, struct error *error);
+
 /* Reads a file alone, with the defaults for what it lacks. */
 enum status scenario_load(const char *path, struct scenario *scenario, struct error *error);
 

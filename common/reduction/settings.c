@@ -12,15 +12,16 @@ const struct sink_row sink_rows[] = {
     {.name = NULL},
 };
 
-/* What a stage makes of a frame need not be whole photons any more. */
-void reduce_choose_codec(struct reduce_settings *reduce, bool has_known_photons)
+/* What a stage makes of a frame need not be whole photons any more. Raw words would hold neither its work nor
+ * a common-mode correction. */
+void reduce_choose_codec(struct reduce_settings *reduce, bool has_known_photons, bool has_common_mode)
 {
     if (reduce->codec_is_named || reduce->bound_is_named || codec_facts(reduce->codec)->plug_in)
         return;
     if (reduce->extra_time_is_named || (has_known_photons && !reduce->stage))
         reduce->codec = COUNTING_CODEC;
     else
-        reduce->codec = reduce->stage ? EXACT_VALUES_CODEC : EXACT_WORDS_CODEC;
+        reduce->codec = reduce->stage || has_common_mode ? EXACT_VALUES_CODEC : EXACT_WORDS_CODEC;
 }
 
 enum status reduce_settle(struct reduce_settings *reduce, double photon_kev, struct error *error)

@@ -18,7 +18,7 @@ struct reduce_settings {
 };
 
 /* Chooses a codec that does no harm, unless the user has named one, its bound or a plug-in's. */
-void reduce_choose_codec(struct reduce_settings *reduce, bool has_known_photons);
+void reduce_choose_codec(struct reduce_settings *reduce, bool has_known_photons, bool has_common_mode);
 
 /* Completes the settings with the beam's photon energy, which is 0 where nobody knows it. */
 enum status reduce_settle(struct reduce_settings *reduce, double photon_kev, struct error *error);

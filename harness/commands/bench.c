@@ -39,6 +39,10 @@ static enum status settle_input(struct scenario *scenario, const struct bench_re
             "--per-call gives one GPU one event a call, so it takes no --batch, --ranks or --find-rate");
     if (request->find_rate && link_has_packets(scenario->link.kind))
         return FAIL(error, STATUS_BAD_INPUT, "--find-rate is for --link pcie and resident");
+    /* These run one codec, which must be the one whose setting was given. */
+    if (scenario->reduce.extra_time_is_named && !request->cases[0] &&
+        (request->per_call || request->find_rate || scenario->trigger.kind != TRIGGER_NONE))
+        TRY(scenario_choose_codec(scenario, scenario->source.beam.photon_kev, error));
     if (request->find_rate || scenario->source.replay.path[0])
         return STATUS_OK;
     TRY(detector_load(scenario->detector.name, &detector, error));

@@ -29,7 +29,7 @@ static enum status encode(const struct options *options, struct buffer in, struc
     struct reduce_settings reduce = options->scenario.reduce;
     uint8_t *stream;
     if (options->scenario.source.beam.photon_kev > 0 || reduce.extra_time_is_named)
-        reduce_choose_codec(&reduce, true);
+        reduce_choose_codec(&reduce, true, false);
     TRY(reduce_settle(&reduce, options->scenario.source.beam.photon_kev, error));
     TRY(encode_values(&reduce, &options->scenario.device, in.bytes, count,
                       (uint32_t)(columns ? columns : count), &stream, &out->size, error));

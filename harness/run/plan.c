@@ -135,10 +135,8 @@ enum status plan_run(const struct scenario *scenario, struct plan *plan, struct 
     TRY(check_packet_settings(scenario, error));
     TRY(scenario->pipeline[0] ? plan_other_pipeline(scenario, plan, error)
                               : plan_emulation(scenario, "fibre:run", true, plan, error));
-    /* A dark run is taken for its noise, which counting would drop. */
-    const bool is_dark = !settled->source.replay.path[0] && settled->source.scene.kind == SCENE_DARK;
     const bool is_ramp = !settled->source.replay.path[0] && settled->source.scene.kind == SCENE_RAMP;
-    reduce_choose_codec(&settled->reduce, plan->extent.photon_kev > 0 && !is_dark && !is_ramp);
+    TRY(scenario_choose_codec(settled, plan->extent.photon_kev, error));
     TRY(plan_pipeline(plan, error));
 
     TRY(plan_crystfel(plan, error));

@@ -140,6 +140,12 @@ def test_per_call_doubles_the_panels_and_counts_cards(tmp_path, backend):
     assert f"that {name} can serve: {most}\n" in said
 
 
+def test_per_call_measures_the_codec_whose_setting_is_given(tmp_path):
+    options = SMALL | {"panels": 1, "events": 64, "backend": "cpu"}
+    report, _ = bench_report(tmp_path, per_call=True, extra_beam_time="20%", **options)
+    assert [case["name"] for case in report["cases"]] == ["cpu/photon"]
+
+
 def test_the_batcher_and_the_common_mode_get_inputs_of_their_own(tmp_path, backend):
     path = "cpu" if backend == "cpu" else "resident"
     names = [f"{path}/{work}" for work in ("pack", "batcher", "common-mode")]

@@ -40,6 +40,7 @@ def test_a_refusal_comes_before_any_process(tmp_path, options, cause):
         ({"error_bound": 1}, "pack"),
         ({"replay": "frames.npy"}, "lossless"),
         ({"replay": "frames.npy", "photon_energy": 12}, "photon"),
+        ({"replay": "frames.npy", "common_mode": "7,1,200"}, "calib"),
         ({"scene": "dark", "extra_beam_time": "20%"}, "photon"),
     ],
 )

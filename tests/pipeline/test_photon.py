@@ -12,7 +12,8 @@ from codec_cases import assert_same_bytes, filtered, refusal
 from frozen import V1, v1_energies
 from golden_data import TINY
 from photon_cases import KEV, code_lengths, frame, hard_frames, read_stream
-from rig import FIXTURES, beamrig, run
+from processes import started
+from rig import DRP_GPU, FIXTURES, beamrig, flags, run
 from verify_case import Case
 
 FROZEN = FIXTURES / "formats" / "photon-v1"
@@ -299,6 +300,28 @@ def test_the_verifier_asks_no_more_than_the_promise(replayed, tmp_path):
 def test_files_with_other_settings_than_were_asked_fail(replayed, asked):
     done = beamrig("verify", replayed / "xtc", golden=replayed / "golden.h5", status=1, **asked)
     assert f"in the files, {next(iter(asked))} is " in done.stdout
+
+
+def by_hand(folder, *scenario, **pipelines_options):
+    """Records a scene with the two programs, which are not told of each other's options."""
+    fibre = f"fibre:{abs(hash(folder))}"
+    own = flags(detector=TINY, backend="cpu", out=folder / "xtc", **pipelines_options)
+    with started(DRP_GPU, *scenario, "--from", fibre, *own) as pipeline:
+        beamrig("emulate", *scenario, detector=TINY, events=2, to=fibre, golden=folder / "golden.h5")
+        assert pipeline.wait(60) == 0
+
+
+def test_photons_of_another_energy_than_the_beams_fail_unless_they_are_asked_for(tmp_path):
+    by_hand(tmp_path, photon_energy=95)
+    done = beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", status=1)
+    assert "in the files, photon_energy is 95, not 9.5" in done.stdout
+    beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", photon_energy=95)
+
+
+def test_the_pipeline_alone_counts_no_photons_in_a_dark_scenario(tmp_path):
+    (tmp_path / "dark.yaml").write_text("scene: dark\nphoton-energy: 9.5\n")
+    by_hand(tmp_path, tmp_path / "dark.yaml")
+    beamrig("verify", tmp_path / "xtc", golden=tmp_path / "golden.h5", codec="lossless")
 
 
 def test_files_fail_where_a_bound_was_asked(replayed, tmp_path):

@@ -247,6 +247,8 @@ def test_settings_reach_the_plug_in_or_are_refused(tmp_path, plug_in):
     done = beamrig("run", plug_in=plug_in("average_stage"), stage_settings="many", **options)
     assert "stage average cannot open: its setting is the number of frames" in done.stderr
     assert "none is loaded" in beamrig("run", codec_settings="fast", **options).stderr
+    done = beamrig("run", plug_in=plug_in("bytes_codec"), extra_beam_time="20%", **options)
+    assert "codec bytes does not limit the extra beam time" in done.stderr
 
 
 def test_no_file_loads_code_that_the_user_did_not_name(tmp_path, plug_in):
