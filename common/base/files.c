@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/pipe_stream.h"
 #include "common/base/process.h"
 #include "common/base/stop.h"
 #include "common/base/text.h"
@@ -169,7 +170,8 @@ enum status file_create(const char *path, FILE **file, struct error *error)
                         limit.seconds);
         clock_sleep_until(clock_now() + 10 * NS_PER_MS);
     }
-    if (opened >= 0 && !fcntl(opened, F_SETFL, 0) && (*file = fdopen(opened, "wb")))
+    if (opened >= 0 && !fstat(opened, &info) && !fcntl(opened, F_SETFL, 0) &&
+        (*file = S_ISFIFO(info.st_mode) ? pipe_stream_open(opened) : fdopen(opened, "wb")))
         return STATUS_OK;
     error_format(error, "cannot create %s: %s", path, strerror(errno));
     if (opened >= 0)

@@ -39,7 +39,7 @@ enum status path_remove(const char *path, struct error *error);
 /* Opens a regular file for reading, and refuses any other kind. */
 enum status file_open(const char *path, FILE **file, uint64_t *size, struct error *error);
 
-/* Creates or empties a file. A named pipe gets process_timeout() to find a reader. */
+/* Creates or empties a file. A named pipe gets process_timeout() to find a reader, and for each write. */
 enum status file_create(const char *path, FILE **file, struct error *error);
 
 /* Moves a file from its first byte to where text_find_start() says. */

@@ -6,6 +6,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "common/base/pipe_stream.h"
+#include "common/base/process.h"
 #include "common/base/signal_name.h"
 #include "common/base/util.h"
 
@@ -41,6 +43,9 @@ void stop_catch_signals(void)
     /* These then fail the write, and the program still closes its files. */
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
+    /* No signal ends a blocked write from now on. Our own parent always reads, or gives up itself. */
+    if (!process_has_our_parent())
+        pipe_stream_replace_standard();
 }
 
 static void end_if_orphaned(int number)

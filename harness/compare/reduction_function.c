@@ -28,6 +28,7 @@ static enum status open_function(struct comparison *comparison, struct error *er
     if (!*name || !path_exists(file))
         return FAIL(error, STATUS_BAD_INPUT, "--function: '%s' is not FILE.py:NAME, with a file that exists",
                     named);
+    TRY(path_refuse_pipe(file, error));
     text_append(comparison->name.text, sizeof comparison->name.text, "%s:%s", basename(file), name);
     comparison_take_bound(comparison);
     if (!(self->numbers = calloc(values_count(values), sizeof(double))))

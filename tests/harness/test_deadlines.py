@@ -1,5 +1,6 @@
 """Plug-ins, children and inputs that crash, hang or leave without a word."""
 
+import fcntl
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 
 import h5py
+import numpy as np
 import pytest
 import xtc
 from fidelity_case import limits_file
@@ -14,6 +16,7 @@ from golden_data import TINY
 from processes import flowing_run, ids_of, members, started, wait_until
 from rig import BEAMRIG, DRP_GPU, beamrig, flags, run
 
+F_GETPIPE_SZ = 1032  # Python names it only from 3.10 on.
 QUICK = {"detector": TINY, "events": 3, "backend": "cpu"}
 SAID = {
     "segv": "crashed with SIGSEGV",
@@ -154,6 +157,22 @@ def test_a_hanging_plug_in_does_not_outlive_the_run(tmp_path, monkeypatch, unrul
         assert process.wait() == (4 if number == signal.SIGINT else -number)
 
 
+@pytest.mark.parametrize("signalled", [False, True])
+def test_a_full_pipe_on_standard_output_does_not_hold_a_run(tmp_path, signalled):
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, F_GETPIPE_SZ)))
+    words = flags(out=tmp_path, no_report=True, peer_timeout="10min" if signalled else "2s", **QUICK)
+    with subprocess.Popen([BEAMRIG, "run", *words], stdout=writer, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until((tmp_path / "result.json").exists)
+            if signalled:
+                process.terminate()
+            assert process.wait(30) == 4
+        finally:
+            os.close(reader)
+            os.close(writer)
+
+
 def test_a_stopped_child_does_not_outlive_the_run(tmp_path):
     # The shell keeps the process group from being orphaned, on which the kernel would wake the child itself.
     words = flags(out=tmp_path, pool=1, **QUICK | {"rate": "100Hz", "events": 10**5})
@@ -184,15 +203,18 @@ def test_a_program_that_ignores_sigterm_does_not_outlive_card_exec():
         "run --trigger cnn --weights pipe.cnn --out out",
         "run --replay virtual.h5 --units keV --out out",
         "verify {xtc} --golden pipe.h5",
+        "compare frames.npy --function pipe.py:reduce --out out",
+        "run --frames-from pipe.py:frames --out out",
         "xtc stat pipe.xtc2",
         "codec encode pipe.raw out",
         "drp-gpu --detector jungfrau --backend cpu --from pcap:pipe.pcap --out out",
     ],
 )
 def test_a_named_pipe_as_input_is_refused(tmp_path, recorded, line):
-    for suffix in ("yaml", "h5", "npy", "pcap", "raw", "xtc2", "so", "cnn"):
+    for suffix in ("yaml", "h5", "npy", "pcap", "raw", "xtc2", "so", "cnn", "py"):
         os.mkfifo(tmp_path / f"pipe.{suffix}")
     os.mkfifo(tmp_path / "pedestals.npy")
+    np.save(tmp_path / "frames.npy", np.ones((2, 37, 131), "f4"))
     with h5py.File(tmp_path / "virtual.h5", "w") as file:
         layout = h5py.VirtualLayout((2, 37, 131), "f4")
         layout[:] = h5py.VirtualSource("pipe.h5", "data", (2, 37, 131))
