@@ -212,8 +212,13 @@ double plan_recording_bytes(const struct plan *plan)
     double event_bytes = 2 * sizeof(struct xtc2_datagram_header); /* with its smalldata */
     if (sink_rows[scenario->sink].checks)
         event_bytes += sizeof(struct check_record);
-    if (sink_rows[scenario->sink].keeps_bytes && scenario->trigger.kind == TRIGGER_NONE)
-        event_bytes += frame_pixels(plan) * codec_facts(scenario->reduce.codec)->least_pixel_bytes;
+    const struct codec_facts *codec = codec_facts(scenario->reduce.codec);
+    const double prescaled = scenario->timing.prescale ? 1 / (double)scenario->timing.prescale : 0;
+    const double surely_kept = scenario->trigger.kind == TRIGGER_NONE ? 1 : prescaled;
+    const double with_raw_words = codec->keeps_tiles ? 0 : prescaled;
+    if (sink_rows[scenario->sink].keeps_bytes)
+        event_bytes += frame_pixels(plan) * (surely_kept * codec->least_pixel_bytes +
+                                             with_raw_words * codec_facts(PRESCALE_CODEC)->least_pixel_bytes);
     return (double)plan->schedule.triggers * event_bytes;
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -116,6 +117,13 @@ def test_a_pipe_that_nobody_reads_meets_the_deadline(made, tmp_path, name):
     os.mkfifo(tmp_path / "pipe")
     words = [str(word).replace("{}", str(tmp_path / "pipe")) for word in writers(made)[name]]
     assert "nothing has read" in beamrig(*words, peer_timeout="0.1s", status=4, timeout=60).stderr
+
+
+def test_a_pipe_whose_reader_stalls_meets_the_deadline(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)):
+        done = beamrig("emulate", to=f"pcap:{pipe}", peer_timeout="0.2s", status=4, timeout=60, **MODULE)
+    assert f"cannot write {pipe}: Timer expired" in done.stderr
 
 
 def test_files_of_the_first_release_count_as_beamrigs(tmp_path):
@@ -280,12 +288,13 @@ def test_a_signal_leaves_no_partial_file(tmp_path, tmp_path_factory, command, nu
     [
         ["run", "--events=1e10"],
         ["run", "--events=1e9", "--pool=2", "--codec=raw"],
+        ["run", "--events=1e8", "--pool=2", "--prescale=1", "--panels=64", "--trigger=peaks"],
         ["sweep", "--events=1e10"],
         ["golden", "--events=1e10"],
     ],
 )
 def test_what_cannot_fit_the_disk_is_refused_at_the_start(tmp_path, words):
-    words = [word.replace("1e10", "10000000000").replace("1e9", "1000000000") for word in words]
+    words = [re.sub(r"1e\d+", lambda number: f"{float(number[0]):.0f}", word) for word in words]
     assert "GB free" in beamrig(*words, detector=TINY, out=tmp_path / "out", status=4, timeout=20).stderr
     assert not list(tmp_path.iterdir())
 
