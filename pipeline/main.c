@@ -1,3 +1,6 @@
+#include <errno.h>
+#include <unistd.h>
+
 #include "common/base/files.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -54,7 +57,35 @@ static enum status join_job(struct drp *program, const struct options *options, 
     return rank || process_has_our_parent() ? STATUS_OK : prometheus_claim(options->prometheus, error);
 }
 
-/* Loads the constants of this rank's share of the emulator's panels. */
+static enum status load_constants(struct drp *program, const struct options *options, uint32_t panels,
+                                  struct error *error)
+{
+    return constants_load(options->scenario.detector.constants, &program->detector, panels, program->workers,
+                          &program->constants, error);
+}
+
+/* The emulator may be long in coming, and a refusal after that would end its run too. Only the constants'
+ * contents may have to wait, where it is the emulator that names the panels. */
+static enum status check_before_waiting(struct drp *program, const struct options *options,
+                                        struct error *error)
+{
+    const struct detector_settings *detector = &options->scenario.detector;
+    char inside[PATH_MAX];
+    if (sink_rows[options->scenario.sink].checks && !options->arguments[0])
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "--sink check makes the frames again, so give drp-gpu the emulator's scenario file");
+    if (detector->panels)
+        TRY(load_constants(program, options, (uint32_t)detector->panels, error));
+    else if (detector->constants[0] && access(detector->constants, R_OK))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s", detector->constants, strerror(errno));
+    TRY(folder_create(options->out, error));
+    TRY(path_join(inside, options->out, ".", error));
+    return access(inside, W_OK)
+               ? FAIL(error, STATUS_HOST, "cannot create files in %s: %s", options->out, strerror(errno))
+               : STATUS_OK;
+}
+
+/* Keeps the constants of this rank's share of the emulator's panels. */
 static enum status take_share(struct drp *program, const struct options *options, uint32_t *first_panel,
                               struct error *error)
 {
@@ -74,8 +105,8 @@ static enum status take_share(struct drp *program, const struct options *options
         return FAIL(error, STATUS_BAD_INPUT,
                     "the emulator has %u panels and --ranks %u, but drp-gpu has %u ranks, %u on this host",
                     panels, shape->consumers, ranks->count, ranks->local_count);
-    TRY(constants_load(options->scenario.detector.constants, detector, panels, program->workers,
-                       &program->constants, error));
+    if (!options->scenario.detector.panels)
+        TRY(load_constants(program, options, panels, error));
     *first_panel = panels * ranks->rank / ranks->count;
     constants_keep_panels(&program->constants, *first_panel,
                           panels * (ranks->rank + 1) / ranks->count - *first_panel);
@@ -123,7 +154,7 @@ static enum status read_out(struct drp *program, const struct options *options, 
     TRY(workers_create((unsigned)options->scenario.threads, &program->workers, error));
     TRY(device_open(&program->device, &options->scenario.device, program->workers,
                     (struct host_place){ranks->local_rank, ranks->local_count}, error));
-
+    TRY(check_before_waiting(program, options, error));
     TRY(program->front_end->open(run, &program->front_end_state, error));
     TRY(take_share(program, options, &run->first_panel, error));
     return record(program, run, error);

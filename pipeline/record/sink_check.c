@@ -88,9 +88,6 @@ static enum status open_sink(struct run_writer *writer, uint64_t most_event_byte
     const struct pipeline_run *run = writer->run;
     if (!run->fibre->shape->numbering.frames)
         return FAIL(error, STATUS_BAD_INPUT, "--sink check needs an emulator that has --sink check too");
-    if (!run->scenario_path)
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "--sink check makes the frames again, so give drp-gpu the emulator's scenario file");
     struct check_sink *sink = *state = calloc(1, sizeof *sink);
     if (!sink)
         return FAIL_NO_MEMORY(error);

@@ -1,11 +1,12 @@
 """A run's options are refused before it starts a process or writes a file."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
 from golden_data import TINY
-from rig import FIXTURES, beamrig
+from rig import DRP_GPU, FIXTURES, beamrig, flags
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,23 @@ def test_a_refusal_comes_before_any_process(tmp_path, options, cause):
     assert done.stderr.startswith("beamrig: ")
     assert cause in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "cause"),
+    [
+        ({"sink": "check"}, 2, "the emulator's scenario file"),
+        ({"constants": "absent.h5"}, 2, "absent.h5: No such file"),
+        ({"constants": "notes", "panels": 1}, 2, "notes"),
+        ({"out": "notes"}, 4, "notes: Not a directory"),
+    ],
+)
+def test_drp_gpu_refuses_before_it_waits_for_an_emulator(tmp_path, options, status, cause):
+    (tmp_path / "notes").write_text("mine")
+    usual = {"detector": TINY, "backend": "cpu", "from": "fibre:nobody", "peer_timeout": "1s", "out": "xtc"}
+    command = [DRP_GPU, *flags(**usual | options)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
 
 
 @pytest.mark.parametrize(
