@@ -209,8 +209,25 @@ static enum status move_file(const char *from, const char *to, struct error *err
                             : STATUS_OK;
 }
 
-static enum status move_files(const char *from, const char *to, struct error *error)
+/* A link may lead to a folder of other runs' files, which are not ours to take. */
+static enum status check_within(const char *folder, const char *work, struct error *error)
 {
+    char real[PATH_MAX], root[PATH_MAX];
+    if (!realpath(folder, real) || !realpath(work, root))
+        return STATUS_OK;
+    const size_t length = strlen(root);
+    if (!strncmp(real, root, length) && (real[length] == '/' || !real[length]))
+        return STATUS_OK;
+    return FAIL(
+        error, STATUS_WRONG_DATA,
+        "%s leads to %s, outside the run's folder, so its files stay there; choose the disk with --out",
+        folder, real);
+}
+
+static enum status move_files(const struct session *session, const char *from, const char *to,
+                              struct error *error)
+{
+    TRY(check_within(from, session->folder->paths[RUN_PIPELINE_WORK], error));
     char old_path[PATH_MAX], new_path[PATH_MAX];
     struct dirent **entries = NULL;
     enum status status = folder_create(to, error);
@@ -228,10 +245,10 @@ static enum status collect_files(const struct session *session, bool cut_off, st
 {
     char from[PATH_MAX], small_from[PATH_MAX], small_to[PATH_MAX];
     TRY(path_join(from, session->folder->paths[RUN_PIPELINE_WORK], session->plan->pipeline->files, error));
-    TRY(move_files(from, session->folder->paths[RUN_XTC], error));
+    TRY(move_files(session, from, session->folder->paths[RUN_XTC], error));
     TRY(path_join(small_from, from, "smalldata", error));
     TRY(path_join(small_to, session->folder->paths[RUN_XTC], "smalldata", error));
-    TRY(move_files(small_from, small_to, error));
+    TRY(move_files(session, small_from, small_to, error));
     if (cut_off)
         salvage_recording(session->folder->paths[RUN_XTC]);
     return STATUS_OK;

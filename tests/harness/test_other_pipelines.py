@@ -231,6 +231,17 @@ def test_what_a_pipeline_leaves_behind_does_not_hide_its_failure(tmp_path, scrip
     )
 
 
+@pytest.mark.parametrize("link", ["xtc", "xtc/smalldata"])
+def test_files_behind_a_pipelines_link_stay_where_they_are(tmp_path, link):
+    (earlier := tmp_path / "disk" / "beamrig-r0000-s000-c000.xtc2").parent.mkdir()
+    earlier.write_text("an earlier run")
+    mine = scripted(tmp_path, f"rm -rf {link}; ln -s {earlier.parent} {link}; record")
+    assert "outside the run's folder" in messages(
+        run(tmp_path / "out", status=1, **SMALL | {"pipeline": mine})
+    )
+    assert earlier.read_text() == "an earlier run"
+
+
 def test_a_pipeline_is_told_the_scenes_photon_energy(tmp_path):
     out, options = tmp_path / "out", SMALL | {"pipeline": described(tmp_path, OUR_OWN)}
     assert run(out, **options)["provenance"]["codec"] == "photon"
