@@ -118,6 +118,8 @@ def test_pruning_changes_no_state_and_spares_any_new_name(tmp_path):
     endings = ("-keep", ".bak", " (good)", "-20261224")
     kept = {old.pop().rename(f"{old[0]}{ending}") for ending in endings}
     kept |= {shutil.copytree(last, nights / "reference"), last, old[0], old[1]}
+    kept.add(annotated := store(nights, "n", 9))
+    (annotated / "notes.txt").write_text("the fan was changed")
     old[1].symlink_to(old[1].rename(tmp_path / "archived"))
     assert "deleted 1 night" in beamrig("nights", "prune", nights=nights, keep=1).stdout
     assert {path for path in nights.iterdir() if (path / "night.json").exists()} == kept

@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from beamrig.night import slurm
+from beamrig.night.alerts import HOOK_LOG
 from beamrig.night.files import InputError
 from beamrig.night.fleet import NODES_FOLDER, Fleet, Row, node_file
 from beamrig.night.standing import Standing
 from beamrig.night.stored import (
     NIGHT_FILE,
+    NIGHT_PAGE,
     PAGE_FILE,
     ROSTER_FILE,
+    SUMMARY_FILE,
     Roster,
     Submission,
     is_named_for,
@@ -32,6 +35,9 @@ Options = dict[str, str]
 NOT_GREEN, UNFIT_HOST = 1, 4
 LONGEST_NIGHT = 86400
 PASSED_TO_PYTEST = ("baseline", "on-red")
+# A night's folder gets the second line from Slurm's job, and from repeats of its tests and runs.
+OWN_ENTRIES = {NIGHT_FILE, NIGHT_PAGE, SUMMARY_FILE, HOOK_LOG, "runs", "logs"}
+OWN_ENTRIES |= {"job.log", "junit.xml", "draft", "again", "rerun"}
 
 
 def folder_of(options: Options) -> Path:
@@ -157,6 +163,14 @@ def is_untouched(fleet: Fleet, node: str, folder: str) -> bool:
     return is_named_for(folder, node) and not (fleet.nights / folder).is_symlink()
 
 
+def has_additions(folder: Path) -> bool:
+    """A link holds nothing, and hidden files are drafts or a file manager's."""
+    return any(
+        path.name not in OWN_ENTRIES and not path.name.startswith(".") and not path.is_symlink()
+        for path in folder.iterdir()
+    )
+
+
 def expendable(fleet: Fleet, standing: Standing, keep: int) -> list[str]:
     """The nights that the grid leads to stay, so pruning neither turns a node green nor loses a cause."""
     cells = [cell for cell in standing.cells.values() if cell.verdict != "skip"]
@@ -198,9 +212,13 @@ def prune(options: Options, _: list[str]) -> int:
         )
     else:
         raise InputError(f"{fleet.nights} has no node {retired}")
-    doomed = sorted(folder for folder, node in folders.items() if is_untouched(fleet, node, folder))
+    doomed = sorted(
+        folder
+        for folder, node in folders.items()
+        if is_untouched(fleet, node, folder) and not has_additions(fleet.nights / folder)
+    )
     for folder in sorted({*folders} - {*doomed}):
-        print(f"kept {folder}, as somebody has renamed or moved it")
+        print(f"kept {folder}, as somebody has renamed or moved it, or added to it")
     if "dry-run" in options:
         print(
             *(fleet.nights / folder for folder in doomed),
