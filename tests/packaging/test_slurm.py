@@ -116,6 +116,15 @@ def test_a_job_whose_python_fails_stays_red_among_the_other_nodes(tmp_path):
     assert re.findall(r'"other",state="(\w+)"} 1', metrics.read_text()) == ["incomplete"]
 
 
+def test_a_job_fails_and_tells_if_code_under_test_exits_with_0(tmp_path):
+    (tmp_path / "test_site.py").write_text("import ctypes\ndef test_quits(): ctypes.CDLL(None).exit(0)\n")
+    env = {"SLURM_JOB_ID": "1", "BEAMRIG_PREFIX": str(PREFIX), "BEAMRIG_PYTHON": sys.executable}
+    env |= {"BEAMRIG_LOCKS": str(tmp_path)}
+    words = ["bash", SCRIPT, "test_site.py", "-k", "test_quits", "--on-red=cat >told"]
+    assert subprocess.run(words, cwd=tmp_path, env=os.environ | env, check=False).returncode == 1
+    assert (tmp_path / "told").read_text().startswith("RED, incomplete")
+
+
 NODES_OWN_CODEC = f"""
 import os
 
