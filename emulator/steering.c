@@ -102,9 +102,9 @@ static bool look(void *context)
     char words[CONTROL_WORDS_SIZE];
     for (int caller; control_take(&steering->control, &caller, words);)
         take_call(steering, caller, words);
-    double *patience = &steering->schedule.peer_timeout;
-    if (steering->quits && (*patience == 0 || *patience > SECONDS_TO_QUIT))
-        *patience = SECONDS_TO_QUIT;
+    double *timeout = &steering->schedule.peer_timeout;
+    if (steering->quits && (*timeout == 0 || *timeout > SECONDS_TO_QUIT))
+        *timeout = SECONDS_TO_QUIT;
     monitor_note(steering->monitor, steering->emulator);
     return steering->call_count || steering->quits;
 }

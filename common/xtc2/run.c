@@ -78,11 +78,6 @@ static enum status open_streams(struct xtc2_run *run, const char *member, struct
     return STATUS_OK;
 }
 
-enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct error *error)
-{
-    return xtc2_run_open_member(folder, NULL, run, error);
-}
-
 enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **opened,
                                  struct error *error)
 {

@@ -20,11 +20,8 @@ struct xtc2_event {
     const struct xtc2_datagram *parts[XTC2_MAX_STREAMS]; /* NULL where a stream has none */
 };
 
-/* Fails with STATUS_BAD_INPUT unless the folder holds exactly one run. `folder` must outlive the reader. */
-enum status xtc2_run_open(const char *folder, struct xtc2_run **run, struct error *error);
-
 /* Opens the run that the file `member` of the folder is a part of, or that file alone where its name is not
- * as psana's. NULL is the folder's only run. */
+ * as psana's. NULL is the folder's only run. `folder` must outlive the reader. */
 enum status xtc2_run_open_member(const char *folder, const char *member, struct xtc2_run **run,
                                  struct error *error);
 

@@ -145,7 +145,7 @@ static void follow_readers(struct session *session)
 
 /* A program that reads too few cards, or another channel, would otherwise wait in silence for ever. Returns
  * true once that has been said. */
-static bool tell_of_unread_card(struct rack *rack, struct wait_limit *patience)
+static bool tell_of_unread_card(struct rack *rack, struct wait_limit *limit)
 {
     uint32_t unread = rack->card_count;
     bool has_reader = false;
@@ -156,7 +156,7 @@ static bool tell_of_unread_card(struct rack *rack, struct wait_limit *patience)
             unread = i;
         served_card_unlock(&rack->cards[i]);
     }
-    if (!has_reader || unread == rack->card_count || !wait_limit_is_over(patience, clock_now()))
+    if (!has_reader || unread == rack->card_count || !wait_limit_is_over(limit, clock_now()))
         return false;
     const struct served_settings *settings = &rack->cards[unread].state->settings;
     log_line("no frames come until every panel is read; card %u has %u, from lane %u on virtual channel %u",
@@ -169,11 +169,11 @@ static bool tell_of_unread_card(struct rack *rack, struct wait_limit *patience)
 static void serve_program(struct session *session)
 {
     const struct steering *steering = session->emulation.steering;
-    struct wait_limit patience = {.seconds = SECONDS_TO_LISTEN};
+    struct wait_limit limit = {.seconds = SECONDS_TO_LISTEN};
     bool has_told = steering || session->request->card->loopback;
     while (!(steering && steering_has_ended(steering)) && process_poll(&session->program)) {
         rack_serve(&session->rack);
-        has_told = has_told || session->rack.feed.has_begun || tell_of_unread_card(&session->rack, &patience);
+        has_told = has_told || session->rack.feed.has_begun || tell_of_unread_card(&session->rack, &limit);
         follow_readers(session);
     }
 }
