@@ -216,7 +216,21 @@ __global__ void __launch_bounds__(BLOCK_THREADS) hash_kernel(const hash_job job)
                   1ull * checksum_panel_share(sum, blockIdx.y % job.panels));
 }
 
+__global__ void __launch_bounds__(BLOCK_THREADS) copy_kernel(uint64_t *to, const uint64_t *from, size_t words)
+{
+    if (const size_t i = size_t{blockIdx.x} * BLOCK_THREADS + threadIdx.x; i < words)
+        to[i] = from[i];
+}
+
 } // namespace
+
+enum status cuda_copy_tables(void *to, const void *from, size_t bytes, device_queue *queue,
+                             struct error *error)
+{
+    const size_t words = bytes / sizeof(uint64_t);
+    return cuda_launch("check_tables", copy_kernel, grid_of(words, BLOCK_THREADS, 1), BLOCK_THREADS, 0, queue,
+                       error, static_cast<uint64_t *>(to), static_cast<const uint64_t *>(from), words);
+}
 
 enum status cuda_hash_frames(const hash_job *job, device_queue *queue, struct error *error)
 {

@@ -22,6 +22,11 @@ struct calibrate_job {
 enum status cuda_calibrate_reference(const struct calibrate_job *job, struct device_queue *queue,
                                      struct error *error);
 
+/* A kernel does this copy, which would otherwise wait behind the frames that cross the link. The host's side
+ * is RESOURCE_HOST_MEMORY, and the size a multiple of 8. */
+enum status cuda_copy_tables(void *to, const void *from, size_t bytes, struct device_queue *queue,
+                             struct error *error);
+
 struct compare_job {
     struct pixel_promise promise;
     struct photon_rule rule;

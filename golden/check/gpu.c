@@ -25,6 +25,8 @@ struct tables {
     (sizeof(struct check_frame) + 2 * sizeof(struct stream_item) + sizeof(struct frame_findings) +           \
      2 * sizeof(uint32_t))
 
+_Static_assert(TABLES_BYTES % 8 == 0 && sizeof(struct frame_findings) % 8 == 0, "for cuda_copy_tables()");
+
 enum scratch_kind {
     SCRATCH_TABLES,
     SCRATCH_DECODER,
@@ -154,8 +156,8 @@ static enum status send_tables(struct pass *pass, struct error *error)
         pass->host.raws[i] = (struct stream_item){frame->raw, frame->raw_bytes, .panel = frame->panel};
         pass->has_raw |= frame->raw != NULL;
     }
-    return device_copy(pass->checker->device, pass->queue, pass->gpu.frames, pass->host.frames,
-                       batch->count * TABLES_BYTES, error);
+    return cuda_copy_tables(pass->gpu.frames, pass->host.frames, batch->count * TABLES_BYTES, pass->queue,
+                            error);
 }
 
 static enum status make_reference(const struct pass *pass, struct error *error)
@@ -316,8 +318,8 @@ static enum status compare(const struct pass *pass, struct error *error)
     if (setup->promise.photon.kev > 0)
         job.rule = photon_rule_of(setup->promise.photon, setup->promise.tolerance);
     TRY(cuda_compare(&job, pass->queue, error));
-    return device_copy(checker->device, pass->queue, batch->findings, pass->gpu.findings,
-                       batch->count * sizeof *batch->findings, error);
+    return cuda_copy_tables(batch->findings, pass->gpu.findings, batch->count * sizeof *batch->findings,
+                            pass->queue, error);
 }
 
 static enum status launch(const struct checker *checker, const struct check_batch *batch,
