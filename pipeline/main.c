@@ -147,12 +147,24 @@ static enum status record(struct drp *program, const struct pipeline_run *run, s
     return status ? status : saved;
 }
 
+/* Such a run is over in less time than the GPU takes to start. */
+static bool is_brief(const struct scenario *scenario)
+{
+    enum {
+        MOST_FRAMES = 2000
+    };
+    const struct timing_settings *timing = &scenario->timing;
+    return timing->rate == 0 && timing->events && timing->events * scenario->detector.panels <= MOST_FRAMES;
+}
+
 static enum status read_out(struct drp *program, const struct options *options, struct pipeline_run *run,
                             struct error *error)
 {
     const struct ranks *ranks = run->ranks;
     TRY(workers_create((unsigned)options->scenario.threads, &program->workers, error));
-    TRY(device_open(&program->device, &options->scenario.device, program->workers,
+    struct device_settings device = options->scenario.device;
+    device.has_many_queues = !is_brief(&options->scenario);
+    TRY(device_open(&program->device, &device, program->workers,
                     (struct host_place){ranks->local_rank, ranks->local_count}, error));
     TRY(check_before_waiting(program, options, error));
     TRY(program->front_end->open(run, &program->front_end_state, error));

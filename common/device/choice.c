@@ -20,7 +20,7 @@ enum status device_choose(struct device *device, const struct device_wish *wish,
     if (!reason && backend == BACKEND_AUTO && !device_is_worth_starting(wish->pixels, wish->workers))
         reason = "so few pixels are not worth starting a GPU";
     if (!reason) {
-        const struct device_settings gpu = {BACKEND_CUDA, wish->settings.gpu};
+        const struct device_settings gpu = {.backend = BACKEND_CUDA, .gpu = wish->settings.gpu};
         const enum status status = device_open(device, &gpu, wish->workers, ALONE_ON_HOST, &cause);
         if (!status) {
             snprintf(place->text, sizeof place->text, "on %.200s", device->name);

@@ -23,18 +23,29 @@ enum status cuda_device_open(struct device *device, struct host_place place, boo
 }
 #endif
 
+/* Queues that share a connection wait for each other, but each connection adds some 20 ms to CUDA's start.
+ * The variable is taken back, since a child process has its own needs. */
+static enum status open_gpu(struct device *device, const struct device_settings *settings,
+                            struct host_place place, bool *absent, struct error *error)
+{
+    static const char connections[] = "CUDA_DEVICE_MAX_CONNECTIONS";
+    const bool is_given = getenv(connections);
+    setenv(connections, settings->has_many_queues ? "16" : "4", 0);
+    /* Loading a kernel at its first launch would stall the first events of a paced run. */
+    setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+    const enum status status = cuda_device_open(device, place, absent, error);
+    if (!is_given)
+        unsetenv(connections);
+    return status;
+}
+
 enum status device_open(struct device *device, const struct device_settings *settings,
                         struct workers *workers, struct host_place place, struct error *error)
 {
-    /* Loading a kernel at its first launch would stall the first events of a paced run, and queues that share
-     * a connection wait for each other. */
-    setenv("CUDA_MODULE_LOADING", "EAGER", 0);
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
-
     *device = (struct device){.ordinal = (int)settings->gpu, .workers = workers};
     if (settings->backend != BACKEND_CPU) {
         bool absent = false;
-        enum status status = cuda_device_open(device, place, &absent, error);
+        enum status status = open_gpu(device, settings, place, &absent, error);
         if (!absent || settings->backend == BACKEND_CUDA || settings->gpu)
             return status;
         log_line("using the cpu back end (%s)", error->message);

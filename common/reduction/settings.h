@@ -41,6 +41,7 @@ enum backend_kind {
 struct device_settings {
     enum backend_kind backend;
     uint64_t gpu;
+    bool has_many_queues; /* that must not wait for each other; this makes a GPU slower to start */
 };
 
 enum sink_kind {

@@ -37,7 +37,8 @@ struct easel {
 static enum status open_easel(struct easel *easel, bool on_gpu, uint64_t *batches, struct error *error)
 {
     const struct scenario *scenario = &easel->scenario;
-    const struct device_settings backend = {on_gpu ? BACKEND_CUDA : BACKEND_CPU, scenario->device.gpu};
+    const struct device_settings backend = {.backend = on_gpu ? BACKEND_CUDA : BACKEND_CPU,
+                                            .gpu = scenario->device.gpu};
     const uint32_t panels = (uint32_t)scenario->detector.panels;
     TRY(detector_load(scenario->detector.name, &easel->detector, error));
     const size_t panel_pixels = detector_pixels(&easel->detector),

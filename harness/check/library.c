@@ -61,7 +61,7 @@ static enum status open_check(const struct check_setup *setup, struct check **op
     TRY(open_frames(&check->asked, setup, error));
     TRY(read_configure(check, error));
     TRY(workers_create(setup->threads, &check->workers, error));
-    const struct device_settings same = {setup->backend, (uint64_t)setup->ordinal};
+    const struct device_settings same = {.backend = setup->backend, .gpu = (uint64_t)setup->ordinal};
     TRY(device_open(&check->device, &same, check->workers, ALONE_ON_HOST, error));
     TRY(judge_open(check, error));
     TRY(gates_open(check, error));
