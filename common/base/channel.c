@@ -43,10 +43,17 @@ enum status channel_open(struct channel *channel, const char *const *words, stru
 {
     int ends[2];
     char ready = 0;
+    *channel = (struct channel){0};
+    TRY(keeper_start(&channel->keeper, error));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return FAIL(error, STATUS_HOST, "cannot make a socket: %s", strerror(errno));
-    *channel = (struct channel){{.name = words[0], .channel = ends[1]}, ends[0], 0};
+    channel->socket = ends[0];
+    channel->child = (struct process){.name = words[0],
+                                      .channel = ends[1],
+                                      .environment = (char *const[]){channel->keeper.mark, NULL},
+                                      .lock_limit = channel->keeper.lock_limit};
     enum status status = process_start(&channel->child, words, error);
+    channel->child.environment = NULL;
     close(ends[1]);
     if (status)
         close(ends[0]);
@@ -68,21 +75,23 @@ enum status channel_receive(struct channel *channel, void *bytes, size_t size, s
 
 void channel_close(struct channel *channel)
 {
-    if (!channel->child.id)
-        return;
-    close(channel->socket);
-    processes_wait(&channel->child, 1, NULL);
+    if (channel->child.id) {
+        close(channel->socket);
+        processes_wait(&channel->child, 1, NULL);
+    }
+    keeper_finish(&channel->keeper);
 }
 
 bool channel_end(struct channel *channel, double seconds)
 {
     struct wait_limit limit = {.seconds = seconds};
-    if (!channel->child.id)
-        return false;
-    close(channel->socket);
+    const bool was_running = channel->child.id;
+    if (was_running)
+        close(channel->socket);
     while (process_poll(&channel->child) && !wait_limit_is_over(&limit, clock_now()))
         clock_sleep_until(clock_now() + NS_PER_MS);
-    const bool has_ended = !channel->child.id;
+    const bool has_ended = was_running && !channel->child.id;
     process_kill(&channel->child);
+    keeper_finish(&channel->keeper);
     return has_ended;
 }

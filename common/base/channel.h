@@ -2,13 +2,15 @@
  * prints goes to our standard error, where it cannot pass for a line of the verdict. */
 #pragma once
 
+#include "common/base/keeper.h"
 #include "common/base/process.h"
 
 /* The caller zeroes it first. */
 struct channel {
     struct process child;
     int socket;
-    double seconds; /* for an answer; 0 stands for process_timeout() */
+    double seconds;       /* for an answer; 0 stands for process_timeout() */
+    struct keeper keeper; /* of what the child starts */
 };
 
 /* Returns once the child has sent one byte, to say that it is ready. The caller closes it after a failure
@@ -19,7 +21,7 @@ enum status channel_open(struct channel *channel, const char *const *words, stru
 enum status channel_send(struct channel *channel, const void *bytes, size_t size, struct error *error);
 enum status channel_receive(struct channel *channel, void *bytes, size_t size, struct error *error);
 
-/* Waits for the child to end, if there is one. */
+/* Waits for the child to end, if there is one, and kills what it has started. */
 void channel_close(struct channel *channel);
 
 /* The same, but kills it after `seconds`. Returns whether it ended by itself. */

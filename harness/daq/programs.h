@@ -1,8 +1,8 @@
 /* These start the programs of a description, watch them, and end them with all that they have started. */
 #pragma once
 
+#include "common/base/keeper.h"
 #include "common/base/process.h"
-#include "harness/daq/keeper.h"
 #include "harness/run/folder.h"
 #include "harness/run/plan.h"
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from comparisons import compare, events, failed, kev_frames, photon_frames, refusal, rounded, values
 from golden_data import write_h5
-from rig import beamrig
+from processes import members, started, wait_until
+from rig import BEAMRIG, beamrig, flags
 from site_build import EXAMPLES, build
 
 FRAMES = kev_frames(shape=(2, 37, 70))
@@ -188,6 +189,19 @@ def test_a_function_that_stalls_is_ended(tmp_path, original):
     assert "event 0: no answer came within" in refusal(
         tmp_path, original, function=stalling, peer_timeout="0.2s"
     )
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_what_a_function_starts_ends_with_the_command(tmp_path, original, killed):
+    start = "import os, subprocess\nchild = subprocess.Popen(['sleep', '600'], preexec_fn=os.setpgrp)"
+    body = "print('working', flush=True); " + ("child.wait()" if killed else "return frame")
+    options = flags(function=function(tmp_path, body, start), out=tmp_path / "out", events=2, no_report=True)
+    with started(BEAMRIG, "compare", original, *options) as process:
+        assert "working\n" in process.stdout
+        if killed:
+            process.kill()
+        process.wait()
+        wait_until(lambda: not members(process.pid), seconds=20 if killed else 0.01)
 
 
 PUMPED = np.arange(160) % 2 == 1

@@ -1,4 +1,4 @@
-/* The keeper is a process that ends whatever a pipeline's programs have started. It finds also those that
+/* The keeper is a process that ends whatever a user's programs have started. It finds also those that
  * have left their process group, and it does so also after beamrig itself has been killed. */
 #pragma once
 
@@ -17,7 +17,6 @@ struct keeper {
     int leash;
 };
 
-/* It inherits every open file, so it starts before the run opens any. */
 enum status keeper_start(struct keeper *keeper, struct error *error);
 
 /* Returns once every marked process has been killed. */

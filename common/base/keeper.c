@@ -1,4 +1,4 @@
-#include "harness/daq/keeper.h"
+#include "common/base/keeper.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -58,6 +58,20 @@ static bool kill_marked(const struct keeper *keeper)
     return found;
 }
 
+/* An inherited socket would hide its closing from the other end, and an inherited lock would stay held. */
+static void close_inherited(int leash)
+{
+    DIR *files = opendir("/proc/self/fd");
+    if (!files)
+        return;
+    for (const struct dirent *entry; (entry = readdir(files));) {
+        const int file = (int)strtol(entry->d_name, NULL, 10);
+        if (file > STDERR_FILENO && file != leash && file != dirfd(files))
+            close(file);
+    }
+    closedir(files);
+}
+
 /* The leash ends when beamrig closes it, or dies. */
 static _Noreturn void keep(int leash, const struct keeper *keeper)
 {
@@ -65,6 +79,7 @@ static _Noreturn void keep(int leash, const struct keeper *keeper)
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     setpgid(0, 0);
+    close_inherited(leash);
     while (read(leash, &(char){0}, 1) < 0 && errno == EINTR)
         continue;
     for (int searches = 0, empty = 0; searches < MOST_SEARCHES && empty < EMPTY_SEARCHES; searches++) {
