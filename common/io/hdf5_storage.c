@@ -5,6 +5,7 @@
 
 #include "common/base/files.h"
 #include "common/base/util.h"
+#include "common/io/outputs.h"
 
 enum {
     MOST_DEPTH = 4, /* of soft links to soft links */
@@ -58,6 +59,14 @@ static bool explain_link(hid_t file, const char *name, unsigned depth, struct er
     return false;
 }
 
+static enum status note_linked_file(hid_t file, hid_t dataset, struct error *error)
+{
+    char named[PATH_MAX] = "", reached[PATH_MAX] = "";
+    H5Fget_name(file, named, sizeof named);
+    H5Fget_name(dataset, reached, sizeof reached);
+    return strcmp(named, reached) ? input_note_indirect(reached, error) : STATUS_OK;
+}
+
 enum status storage_open(hid_t file, const char *name, hid_t settings, struct dataset *dataset,
                          struct error *error)
 {
@@ -70,7 +79,7 @@ enum status storage_open(hid_t file, const char *name, hid_t settings, struct da
         H5Sclose(space);
         dataset->shape.rank = rank < 0 ? 0 : rank;
         if (rank >= 0)
-            return STATUS_OK;
+            return note_linked_file(file, dataset->id, error);
         error_format(error, "cannot read its shape");
     }
     /* A link to an object in a newer form looks broken, though it is not. */

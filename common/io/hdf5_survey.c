@@ -7,6 +7,7 @@
 #include "common/base/files.h"
 #include "common/base/util.h"
 #include "common/io/hdf5_storage.h"
+#include "common/io/outputs.h"
 
 static uint64_t row_count(const struct dataset *dataset)
 {
@@ -104,6 +105,7 @@ static enum status survey_raw_file(const struct dataset *dataset, hid_t creation
     if (!size)
         return STATUS_OK;
     TRY(path_refuse_pipe(path, error));
+    TRY(input_note_indirect(path, error));
     if (stat(path, &info))
         return FAIL(
             error, STATUS_BAD_INPUT,

@@ -9,6 +9,7 @@
 #include "common/base/util.h"
 #include "common/io/hdf5_storage.h"
 #include "common/io/hdf5_survey.h"
+#include "common/io/outputs.h"
 
 /* A selection takes, on each axis, `count` blocks that begin `stride` apart. */
 struct selection {
@@ -213,6 +214,7 @@ static enum status survey_source(const struct mapping *mapping, uint64_t block, 
     if (!find_source(mapping, name, path))
         return FAIL(error, STATUS_BAD_INPUT, "is virtual, and its source file %s is missing", name);
     TRY(path_refuse_pipe(path, error));
+    TRY(input_note_indirect(path, error));
     /* As HDF5 opens it, since a file cannot be open in two ways. */
     hid_t file =
         strcmp(name, ".") ? H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT) : H5Iget_file_id(mapping->whole->id);

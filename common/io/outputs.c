@@ -179,6 +179,28 @@ enum status output_spares(const char *input, const char *output, struct error *e
     return STATUS_OK;
 }
 
+/* The keys of this object are the paths. */
+static json_t *indirect_inputs;
+
+enum status input_note_indirect(const char *path, struct error *error)
+{
+    if (!indirect_inputs)
+        indirect_inputs = json_object();
+    return json_object_set_new_nocheck(indirect_inputs, path, json_null()) ? FAIL_NO_MEMORY(error)
+                                                                           : STATUS_OK;
+}
+
+enum status output_spares_all(const struct output_guard *guard, const char *output, struct error *error)
+{
+    /* An option such as --golden is an input to one command and the output of another. */
+    for (const char *const *input = guard->inputs; *input; input++)
+        if (*input != output)
+            TRY(output_spares(*input, output, error));
+    for (void *at = json_object_iter(indirect_inputs); at; at = json_object_iter_next(indirect_inputs, at))
+        TRY(output_spares(json_object_iter_key(at), output, error));
+    return STATUS_OK;
+}
+
 /* A link stays, and what it points to is replaced. */
 static enum status name_claim(const char *path, struct output *wanted, char folder[PATH_MAX],
                               struct error *error)
@@ -224,10 +246,7 @@ enum status output_check_replaceable(const struct output_guard *guard, const cha
 {
     char folder[PATH_MAX];
     struct output others;
-    /* An option such as --golden is an input to one command and the output of another. */
-    for (const char *const *input = guard->inputs; *input; input++)
-        if (*input != path)
-            TRY(output_spares(*input, path, error));
+    TRY(output_spares_all(guard, path, error));
     TRY(name_claim(path, &others, folder, error));
     /* drp-gpu claims nothing, and locks its XTC2 files themselves. */
     if (another_holds_in(others.claim, LOCK_NAME) || another_holds(path))
@@ -297,6 +316,8 @@ enum status output_claim_folder(const char *path, struct output **output, struct
 static enum status put_in_place(const struct output *output, struct error *error)
 {
     struct stat earlier;
+    /* An input may have led here only after the claim. */
+    TRY(output_spares_all(&(struct output_guard){0}, output->path, error));
     if (path_exists(output->path) && !(output->replaces && is_ours(output->path, output->replaces)))
         return FAIL(error, STATUS_HOST, "another program has written %s meanwhile, and its file stays",
                     output->path);

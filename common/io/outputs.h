@@ -62,6 +62,12 @@ enum status output_check_replaceable(const struct output_guard *guard, const cha
 /* Refuses an output that is this input, or a folder around it. */
 enum status output_spares(const char *input, const char *output, struct error *error);
 
+/* Notes a file that an input leads to, as an HDF5 link does, so that this process never replaces it. */
+enum status input_note_indirect(const char *path, struct error *error);
+
+/* Does as output_spares() for each input of the guard, and each that was noted. */
+enum status output_spares_all(const struct output_guard *guard, const char *output, struct error *error);
+
 /* Refuses `bytes` of `what` that the disk under `path` cannot take. The path need not exist yet. */
 enum status output_check_room(const char *path, const char *what, double bytes, struct error *error);
 

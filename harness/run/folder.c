@@ -139,8 +139,8 @@ static enum status check_entry(struct walk *walk, const char *path, const char *
     if (is_own && !matches(SETTING, name) && !is_real_folder(path))
         return FAIL(error, STATUS_BAD_INPUT, "%s is a file or a link, where a run needs its own folder",
                     path);
-    for (const char *const *input = walk->guard->inputs; *input && is_own; input++)
-        TRY(output_spares(*input, path, error));
+    if (is_own)
+        TRY(output_spares_all(walk->guard, path, error));
     if (matches(ANY_XTC2, name))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s is not beamrig's, and would be read as part of the run; choose another folder", path);

@@ -194,6 +194,27 @@ def test_a_run_never_replaces_its_own_scenario(tmp_path, command):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("way", ["virtual", "link", "storage"])
+def test_no_file_is_replaced_that_an_input_leads_to(made, tmp_path, way):
+    out = shutil.copytree(made / "run", tmp_path / "run")
+    golden, view = out / "golden.h5", tmp_path / "view.h5"
+    with h5py.File(golden) as source, h5py.File(view, "w") as file:
+        raw = source["raw"]
+        if way == "virtual":
+            layout = h5py.VirtualLayout(raw.shape, raw.dtype)
+            layout[:] = h5py.VirtualSource("run/golden.h5", "raw", raw.shape)
+            file.create_virtual_dataset("data", layout)
+        elif way == "link":
+            file["data"] = h5py.ExternalLink("run/golden.h5", "raw")
+        else:
+            stored = [(golden, raw.id.get_chunk_info(0).byte_offset, raw[0].nbytes)]
+            file.create_dataset("data", raw[:1].shape, raw.dtype, external=stored)
+    before, options = contents(out), {"force": True, "status": 2, **QUICK}
+    assert "golden.h5 is an input" in beamrig("run", replay=view, out=out, **options).stderr
+    assert "golden.h5 is an input" in beamrig("golden", replay=view, out=golden, **options).stderr
+    assert contents(out) == before
+
+
 def test_verify_never_replaces_the_result_that_it_reads(made):
     folder = made / "run"
     options = {"golden": folder / "golden.h5", "json": folder / "result.json", "force": True}
