@@ -10,6 +10,7 @@
 #include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/base/util.h"
+#include "emulator/replay/assumed_kev.h"
 #include "emulator/scenes/geometry.h"
 
 /* The first that claims a file reads it. Those that go by its content come first. */
@@ -332,11 +333,31 @@ static enum status survey_later_frames(struct replay *replay, struct replay_fram
     return STATUS_OK;
 }
 
+static enum status check_assumed_kev(const struct replay *replay, const struct replay_frame *frame,
+                                     struct error *error)
+{
+    const struct number_type type = replay->contents.type;
+    struct assumed_kev signs = {.photon = replay->photon_kev};
+    for (size_t i = 0; i < (size_t)replay->slab.rows * replay->slab.cols; i++) {
+        double value;
+        numbers_widen(type, (const uint8_t *)frame->values + i * type.bytes, 1, &value);
+        assumed_kev_add(&signs, frame->bad && frame->bad[i] ? NAN : value);
+    }
+    const char *objection = assumed_kev_objection(&signs);
+    if (!objection)
+        return STATUS_OK;
+    return FAIL(error, STATUS_BAD_INPUT,
+                "does not state its unit, and has %s for keV at %g keV a photon; give --units photons or keV",
+                objection, signs.photon);
+}
+
 static enum status mask_markers(struct replay *replay, struct constants *constants, struct error *error)
 {
     struct replay_frame frame = {0};
     for (uint64_t index = 0; index < min_u64(replay->contents.frames, REPLAY_MASK_FRAMES); index++) {
         TRY(read_frame(replay, index, replay->values, &frame, error));
+        if (replay->units_assumed && replay->units == UNITS_KEV && replay->photon_kev > 0)
+            TRY(locate(replay, check_assumed_kev(replay, &frame, error), error));
         TRY(digitiser_survey(&replay->digitiser, replay->units == UNITS_RAW ? NULL : frame.values, frame.bad,
                              error));
     }

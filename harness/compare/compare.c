@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "emulator/replay/assumed_kev.h"
 #include "golden/reference/psana.h"
 #include "harness/compare/comparison.h"
 
 enum {
     PAIR_HASHES = 1 << 16, /* that are remembered, half of them at most at a time */
-    FEWEST_PAIRS = 100,    /* of pixels, to tell the noise from */
 };
 
 /* A pair that comes again brings the same noise, and would only make the gates surer than the data allow. */
@@ -70,26 +70,18 @@ static enum status measure(struct comparison *comparison, const struct stored_fr
     return STATUS_OK;
 }
 
-/* Shot noise makes the variance of values in keV at least their mean times the photon's energy, less what
- * charge sharing takes. Photons that passed for keV would be too faint for any gate that counts them. */
 static enum status check_assumed_kev(const struct comparison *comparison, struct error *error)
 {
-    const struct frame_values *values = &comparison->values;
-    const double photon = comparison->photon;
-    double sum = 0, pairs = 0;
-    for (size_t i = 2; i < values_count(values); i++) {
-        const double a = values->original[i - 2], b = values->original[i];
-        if (a + b > photon / 2 && isfinite(a + b)) {
-            sum += fmin((a - b) * (a - b) / (a + b), 2 * photon);
-            pairs++;
-        }
-    }
-    if (pairs < FEWEST_PAIRS || sum / pairs > photon / 4)
+    struct assumed_kev frame = {.photon = comparison->photon};
+    for (size_t i = 0; i < values_count(&comparison->values); i++)
+        assumed_kev_add(&frame, comparison->values.original[i]);
+    const char *objection = assumed_kev_objection(&frame);
+    if (!objection)
         return STATUS_OK;
     return FAIL(error, STATUS_BAD_INPUT,
-                "%s does not state its unit, and has too little shot noise for keV at %g keV a photon; give "
-                "--units or --photon-signal",
-                comparison->original.place, photon);
+                "%s does not state its unit, and has %s for keV at %g keV a photon; give --units or "
+                "--photon-signal",
+                comparison->original.place, objection, frame.photon);
 }
 
 static void note_nominal(struct comparison *comparison, const uint16_t *image)

@@ -56,6 +56,17 @@ def test_each_value_takes_its_range_and_clipped_ones_are_counted(tmp_path):
     assert (report["units"], report["units_assumed"]) == ("keV", True)
 
 
+@pytest.mark.parametrize(("mean", "noise"), [(5, 0), (5, 0.1), (0.02, 0), (0.02, 0.1)])
+def test_photons_without_a_unit_do_not_pass_for_kev(tmp_path, mean, noise):
+    random = np.random.default_rng(1)
+    photons = (random.poisson(mean, COUNTS.shape) + random.normal(0, noise, COUNTS.shape)).astype("f4")
+    path = write_h5(tmp_path / "f.h5", data=photons)
+    said = refusal(tmp_path, replay=path, photon_energy=9.5)
+    assert "f.h5" in said and "give --units" in said
+    assert replayed(tmp_path, path, photon_energy=9.5, units="keV")[2]["units"] == "keV"
+    assert replayed(tmp_path, write_h5(path, data=photons * 9.5), photon_energy=9.5)[2]["units"] == "keV"
+
+
 def test_the_pipeline_masks_them_too_and_the_summary_counts(tmp_path, backend):
     values = COUNTS.astype("i4")
     values[:, 7], values[:, 8, :9], values[2, 9, :3] = -1, -2, 10**6
