@@ -91,5 +91,5 @@ enum kernel_reach decode_kernel_reach(const struct panel_layout *layout)
     const struct codec_facts *facts = codec_facts(layout->codec);
     if (facts->plug_in || (layout->values_in_tiles && !facts->holds_words))
         return KERNELS_DECODE_NONE;
-    return layout->codec == CODEC_SZ3 ? KERNELS_DECODE_OURS : KERNELS_DECODE_ALL;
+    return decoder_of(layout->codec)->kernels_decode_only_ours ? KERNELS_DECODE_OURS : KERNELS_DECODE_ALL;
 }

@@ -69,6 +69,7 @@ struct codec_decoder {
     /* Fills the layout's pixels, and fails unless the stream holds as many. */
     enum status (*decode)(const struct panel_layout *layout, struct cursor stream, void *pixels,
                           struct error *error);
+    bool kernels_decode_only_ours; /* The GPU refuses some sound streams of other writers. */
 };
 
 #define DECLARE_DECODER(constant, name, ...) extern const struct codec_decoder name##_decoder;

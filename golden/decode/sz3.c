@@ -201,4 +201,5 @@ static enum status decode(const struct panel_layout *layout, struct cursor strea
     return status;
 }
 
-const struct codec_decoder sz3_decoder = {.read_claims = read_claims, .decode = decode};
+const struct codec_decoder sz3_decoder = {
+    .read_claims = read_claims, .decode = decode, .kernels_decode_only_ours = true};
