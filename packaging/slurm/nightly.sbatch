@@ -105,5 +105,5 @@ while kill -0 $suite 2>/dev/null; do
     wait $suite || true
 done
 wait $suite
-# Code under test that calls exit(0) inside pytest ends it with that status, and leaves the night red.
+# A pytest that only lists its tests succeeds, and leaves the night red.
 grep -q '^GREEN' -- "$night/summary.txt"

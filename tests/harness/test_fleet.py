@@ -126,6 +126,25 @@ def test_pruning_changes_no_state_and_spares_any_new_name(tmp_path):
     assert listed(nights, status=1)["n"].startswith("PARTIAL")
 
 
+def test_pruning_spares_a_users_file_at_any_depth(tmp_path):
+    ours = ["logs/a.log", "runs/a/result.json", "runs/a/logs/emulator.log", "runs/a/rerun/golden.h5"]
+    ours += ["rerun/a/xtc/beamrig-r0001-s000-c000.xtc2", "again/2026-01-01T000000-n/logs/a.log", ".DS_Store"]
+    users = ["runs/a/notes.txt", "runs/a/xtc/e.h5", "logs/dmesg.log", "again/why.txt", "rerun/a/b", ".notes"]
+    nights = [store(tmp_path, "n", back) for back in range(len(users) + 1)]
+    for folder, added in zip(nights, [*users, ours[0]], strict=True):
+        for name in [*ours, added]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).touch()
+    assert "deleted 1 night" in beamrig("nights", "prune", nights=tmp_path, retire="n").stdout
+    assert [folder for folder in nights if folder.exists()] == nights[:-1]
+
+
+def test_nights_run_fails_if_a_test_ends_pytest_with_status_0(tmp_path):
+    (site := tmp_path / "test_site.py").write_text("import os\ndef test_quits(): os._exit(0)\n")
+    done = beamrig("nights", "run", f"--nights={tmp_path}", "--", site, "-k", "test_quits", status=1)
+    assert "the night is red" in done.stderr
+
+
 def test_no_cache_keeps_a_node_green_whose_nights_have_changed(tmp_path):
     nights, other = tmp_path / "nights", {"tests": "abz", "selection": "other"}
     nodes = (

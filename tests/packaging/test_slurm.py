@@ -177,11 +177,21 @@ def test_a_node_whose_job_is_refused_or_waits_is_missing(slurm, tmp_path):
         store(tmp_path / "beamrig-nights", node, 0)
     assert "invalid partition" in submit("gpu2", "--partition=none", status=4)
     slurm("scontrol", "update", "nodename=gpu3", "state=drain", "reason=test")
+    assert "gpu3  MISSING" in submit("gpu3", SMALL_JOB, "--wait", status=1)
+    slurm("scancel", "--name=beamrig-gpu3")
     job = submit("gpu3", SMALL_JOB, status=0).split()[-1]
     slurm("scancel", job)
     said = listed(tmp_path / "beamrig-nights", status=1)
     assert said["gpu2"].startswith("MISSING") and "Slurm refused its job" in said["gpu2"]
     assert said["gpu3"].startswith("MISSING") and f"job {job}, submitted at" in said["gpu3"]
+
+
+def test_the_wait_for_a_job_that_never_starts_has_an_end():
+    code = "from beamrig.night import slurm; slurm.POLL_SECONDS = 0.01\n"
+    code += "slurm.call = lambda program, *_: '7 PENDING' * (program == 'squeue')\n"
+    code += "print(*slurm.wait_for({'7': 'gpu1', '8': 'gpu2'}, 0.05))"
+    env = os.environ | {"PYTHONPATH": str(PREFIX / "share" / "beamrig" / "python")}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, timeout=60) == b"7\n"
 
 
 # Debian's Slurm has no scrontab. This one answers and refuses as that of Slurm 22.05 does.

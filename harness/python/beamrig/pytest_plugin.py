@@ -15,6 +15,7 @@ import pytest
 
 from beamrig.night.files import InputError
 from beamrig.night.record import UNFINISHED, Record
+from beamrig.night.stored import FOLDER_PIPE
 from beamrig.testing import scenario
 from beamrig.testing.needs import NEEDS
 from beamrig.testing.rig import Rig
@@ -129,6 +130,9 @@ def open_record(config: pytest.Config, option: argparse.Namespace) -> None:
         record.write_junit([UNFINISHED])
         check_options(option)
         record.open()
+        if descriptor := os.environ.pop(FOLDER_PIPE, None):
+            with os.fdopen(int(descriptor), "wb") as pipe:
+                pipe.write(os.fsencode(record.folder))
     except (InputError, OSError) as problem:
         raise pytest.UsageError(str(problem)) from problem
 

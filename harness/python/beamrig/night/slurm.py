@@ -38,9 +38,13 @@ def call(*words: str, given: str = "") -> str:
     return done.stdout
 
 
+def known_nodes(*filters: str) -> list[str]:
+    return call("sinfo", "--all", "--noheader", "--Node", "--format=%N", *filters).split()
+
+
 def expand(listed: str, also_known: list[str]) -> list[str]:
     """Slurm reads the list, so gpu[01-20] means what it does to sbatch."""
-    known = call("sinfo", "--all", "--noheader", "--Node", "--format=%N").split() + also_known
+    known = known_nodes() + also_known
     nodes = list(dict.fromkeys(call("scontrol", "show", "hostnames", listed).split()))
     if unknown := [node for node in nodes if node not in known] or ([] if nodes else [listed]):
         raise InputError(f"--nodes: Slurm has no node {', '.join(unknown)}; nothing was submitted")
@@ -119,6 +123,18 @@ class Job:
         call("scrontab", "-" if table.strip() else "-r", given=table)
 
 
-def wait_for(jobs: set[str]) -> None:
-    while jobs & set(call("squeue", "--me", "--noheader", "--format=%A").split()):
+def wait_for(nodes_by_job: dict[str, str], seconds: float) -> list[str]:
+    """Slurm's time limit binds only a job that has started. Returns the jobs that it gave up on."""
+    deadline = time.monotonic() + seconds
+    while True:
+        queue = call("squeue", "--me", "--noheader", "--format=%A %T").splitlines()
+        states = {job: state for job, state in map(str.split, queue) if job in nodes_by_job}
+        pending = {nodes_by_job[job] for job, state in states.items() if state == "PENDING"}
+        # Slurm is asked about the nodes only once no job is running.
+        if len(pending) == len(states) and (
+            not pending or pending <= set(known_nodes("--states=down,drain"))
+        ):
+            return list(states)
+        if time.monotonic() > deadline:
+            return list(states)
         time.sleep(POLL_SECONDS)

@@ -20,6 +20,8 @@ PAGE_FILE = "index.html"
 # Every page has this title, also the one of packaging/slurm/nightly.sbatch.
 PAGE_MARK = "<title>beamrig: nights</title>"
 ROSTER_FILE = "fleet.json"
+# This variable names a descriptor on which pytest tells `nights run` the night's folder.
+FOLDER_PIPE = "BEAMRIG_FOLDER_PIPE"
 FOLDER_TIME = r"\d{4}-\d\d-\d\dT\d{6}"
 # A run that takes 20% longer has 16.7% less rate, which must show however much the rates scatter.
 WIDEST_RATE_TOLERANCE = 0.15

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import os
 import shlex
 import shutil
+import signal
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from beamrig.night import slurm
-from beamrig.night.alerts import HOOK_LOG
+from beamrig.night.additions import has_additions
 from beamrig.night.files import InputError
-from beamrig.night.fleet import NODES_FOLDER, Fleet, Row, node_file
+from beamrig.night.fleet import HOUR, NODES_FOLDER, Fleet, Row, node_file
 from beamrig.night.standing import Standing
 from beamrig.night.stored import (
+    FOLDER_PIPE,
     NIGHT_FILE,
-    NIGHT_PAGE,
     PAGE_FILE,
     ROSTER_FILE,
-    SUMMARY_FILE,
     Roster,
     Submission,
     is_named_for,
+    read_night,
+    read_roster,
     time_text,
     update_roster,
 )
@@ -32,12 +36,10 @@ from beamrig.night.wording import age, counted, some
 from beamrig.programs import prefix
 
 Options = dict[str, str]
-NOT_GREEN, UNFIT_HOST = 1, 4
+NOT_GREEN, UNFIT_HOST, KILLED = 1, 4, 128
+PR_SET_PDEATHSIG = 1
 LONGEST_NIGHT = 86400
 PASSED_TO_PYTEST = ("baseline", "on-red")
-# A night's folder gets the second line from Slurm's job, and from repeats of its tests and runs.
-OWN_ENTRIES = {NIGHT_FILE, NIGHT_PAGE, SUMMARY_FILE, HOOK_LOG, "runs", "logs"}
-OWN_ENTRIES |= {"job.log", "junit.xml", "draft", "again", "rerun"}
 
 
 def folder_of(options: Options) -> Path:
@@ -60,15 +62,45 @@ def pytest_words(options: Options, words: list[str]) -> list[str]:
     return [*(f"--{name}={options[name]}" for name in PASSED_TO_PYTEST if name in options), *words]
 
 
+def stand_for(command: list[str], env: dict[str, str], descriptor: int) -> int:
+    """Runs a child that gets our signals and dies with us, and returns its status as a shell would."""
+    awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+
+    def prepare() -> None:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+    os.set_inheritable(descriptor, True)
+    child = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=prepare)  # noqa: PLW1509
+    while (status := child.poll()) is None:
+        got = signal.sigwaitinfo(awaited)
+        # A terminal's Ctrl-C has no sender, and reaches the child by itself.
+        if got.si_signo != signal.SIGCHLD and (got.si_pid or got.si_signo != signal.SIGINT):
+            child.send_signal(got.si_signo)
+    if status < 0:
+        print(f"beamrig: pytest was killed: {signal.strsignal(-status)}", file=sys.stderr)
+    return status if status >= 0 else KILLED - status
+
+
 def run(options: Options, words: list[str]) -> int:
-    """Becomes pytest, so that signals and the exit status are the night's own."""
+    """Code under test can end pytest with status 0, so the night's record has the last word."""
     words = pytest_words(
         options, [*([f"--nights={options['nights']}"] if "nights" in options else []), *words]
     )
     packages = [sys.path[0], *filter(None, [os.environ.get("PYTHONPATH")])]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(packages), "BEAMRIG_PREFIX": str(prefix())}
     suite = ["-m", "pytest", "-p", "no:cacheprovider", "--pyargs", "beamrig.suite"]
-    os.execve(sys.executable, [sys.executable, *suite, *words], env)
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    status = stand_for([sys.executable, *suite, *words], env | {FOLDER_PIPE: str(writing)}, writing)
+    with os.fdopen(reading, "rb") as pipe:
+        folder = os.fsdecode(pipe.read() or b"")  # There is none where pytest only lists.
+    if not status and folder and read_night(Path(folder)).verdict != "pass":
+        print(f"beamrig: pytest ended with status 0, but the night is red: {folder}", file=sys.stderr)
+        return NOT_GREEN
+    return status
 
 
 def submit(options: Options, words: list[str]) -> int:
@@ -106,7 +138,10 @@ def submit(options: Options, words: list[str]) -> int:
     update_roster(nights / ROSTER_FILE, lambda roster: roster.nodes.update(asked))
     publish(Fleet(nights))
     if "wait" in options:
-        slurm.wait_for({submission.job for submission in asked.values()})
+        hours = read_roster(nights / ROSTER_FILE).stale_after_hours
+        jobs = {submission.job: node for node, submission in asked.items()}
+        if left := slurm.wait_for(jobs, hours * HOUR):
+            print(f"still in Slurm's queue, for a node that is down or drained, or after {hours} h:", *left)
         # A job that died before Python started could not draw the page.
         return show([row for row in publish(Fleet(nights)) if row.node in nodes])
     return UNFIT_HOST if any(submission.refusal for submission in asked.values()) else 0
@@ -161,14 +196,6 @@ def page(options: Options, _: list[str]) -> int:
 
 def is_untouched(fleet: Fleet, node: str, folder: str) -> bool:
     return is_named_for(folder, node) and not (fleet.nights / folder).is_symlink()
-
-
-def has_additions(folder: Path) -> bool:
-    """A link holds nothing, and hidden files are drafts or a file manager's."""
-    return any(
-        path.name not in OWN_ENTRIES and not path.name.startswith(".") and not path.is_symlink()
-        for path in folder.iterdir()
-    )
 
 
 def expendable(fleet: Fleet, standing: Standing, keep: int) -> list[str]:
