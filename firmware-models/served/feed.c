@@ -11,7 +11,8 @@ static bool all_have_listeners(const struct served_feed *feed)
 {
     bool all = true;
     for (uint32_t i = 0; all && i * panels_per_card(feed) < feed->fibre->shape->panels; i++) {
-        served_card_lock(&feed->cards[i]);
+        if (!served_card_try_lock(&feed->cards[i]))
+            return false;
         served_reap_handles(&feed->cards[i]);
         all = served_has_listener(&feed->cards[i]);
         served_card_unlock(&feed->cards[i]);
@@ -31,7 +32,8 @@ static bool pass_on(const struct served_feed *feed, const struct fibre_descripto
     struct served_card *card = &feed->cards[feed->panel / panels_per_card(feed)];
     struct served_state *state = card->state;
     const uint32_t room = state->settings.frame_bytes;
-    served_card_lock(card);
+    if (!served_card_try_lock(card))
+        return false;
     bool has_room = state->free_fibre.count;
     if (has_room) {
         uint32_t index = served_pop(card, &state->free_fibre);

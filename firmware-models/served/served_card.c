@@ -6,9 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/util.h"
 
 #define MAGIC (UINT64_C(0x4452414352420000) + sizeof(struct served_state))
+#define LOCK_WAIT_NS ((long)(50 * NS_PER_MS))
 #define STATE_BYTES round_up(sizeof(struct served_state), 64 * KIB)
 
 static size_t start_of_bar(const struct served_settings *settings)
@@ -127,6 +129,22 @@ void served_card_lock(struct served_card *card)
     if (pthread_mutex_lock(&card->state->lock) == EOWNERDEAD)
         pthread_mutex_consistent(&card->state->lock);
     served_take_stores(card);
+}
+
+bool served_card_try_lock(struct served_card *card)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += LOCK_WAIT_NS;
+    deadline.tv_sec += deadline.tv_nsec / (long)NS_PER_SECOND;
+    deadline.tv_nsec %= (long)NS_PER_SECOND;
+    const int result = pthread_mutex_timedlock(&card->state->lock, &deadline);
+    if (result == EOWNERDEAD)
+        pthread_mutex_consistent(&card->state->lock);
+    else if (result)
+        return false;
+    served_take_stores(card);
+    return true;
 }
 
 /* A frame that is longer than a buffer goes on in the next. Its first user byte comes with the first piece,

@@ -107,6 +107,10 @@ void served_card_close(struct served_card *card);
 void served_card_lock(struct served_card *card);
 void served_card_unlock(struct served_card *card);
 
+/* The card's server takes the lock this way, and gives up after a moment. A program can stop or hang while it
+ * holds the lock, as in a call of CUDA's, and the server must still get to its time-outs and signals. */
+bool served_card_try_lock(struct served_card *card);
+
 uint8_t *served_buffer(const struct served_card *card, uint32_t index);
 uint32_t *served_register(const struct served_card *card, uint32_t offset);
 

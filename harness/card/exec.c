@@ -108,7 +108,10 @@ static uint32_t count_read_cards(struct rack *rack)
 {
     uint32_t count = 0;
     for (struct served_card *card = rack->cards; card < rack->cards + rack->card_count; card++) {
-        served_card_lock(card);
+        if (!served_card_try_lock(card)) {
+            count++; /* by the program that holds it */
+            continue;
+        }
         const bool is_read = served_has_reader(card);
         while (!is_read && !rack->feed.position && card->state->inbound.count)
             served_recycle(card, served_pop(card, &card->state->inbound));
@@ -150,7 +153,8 @@ static bool tell_of_unread_card(struct rack *rack, struct wait_limit *limit)
     uint32_t unread = rack->card_count;
     bool has_reader = false;
     for (uint32_t i = rack->card_count; i--;) {
-        served_card_lock(&rack->cards[i]);
+        if (!served_card_try_lock(&rack->cards[i]))
+            return false;
         has_reader |= served_has_reader(&rack->cards[i]);
         if (rack->cards[i].state->settings.panels && !served_has_listener(&rack->cards[i]))
             unread = i;

@@ -112,7 +112,8 @@ static bool is_fed(const struct rack *rack)
 void rack_serve(struct rack *rack)
 {
     for (uint32_t i = 0; i < rack->card_count; i++) {
-        served_card_lock(&rack->cards[i]);
+        if (!served_card_try_lock(&rack->cards[i]))
+            continue;
         served_reap_handles(&rack->cards[i]);
         served_card_unlock(&rack->cards[i]);
     }

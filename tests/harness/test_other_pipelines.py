@@ -151,6 +151,26 @@ def test_a_pipeline_that_never_answers_fails_at_the_time_out(tmp_path):
     )
 
 
+HOLDS_THE_CARD = """
+import ctypes, mmap, os, time
+with open(os.environ["BEAMRIG_SERVED_CARDS"].split("=")[1], "r+b") as file:
+    card = mmap.mmap(file.fileno(), 0)
+state = next(at for at in range(len(card) - 65536, 0, -65536) if card[at + 4 : at + 8] == b"CARD")
+assert not ctypes.CDLL(None).pthread_mutex_lock(ctypes.byref(ctypes.c_char.from_buffer(card, state + 8)))
+print("stuck in a copy", flush=True)
+time.sleep(600)
+"""
+
+
+def test_a_pipeline_that_hangs_with_the_cards_lock_fails_at_the_time_out(tmp_path):
+    """SLAC's drp_gpu does so when a call of CUDA's waits for its endless graphs."""
+    (tmp_path / "holds.py").write_text(HOLDS_THE_CARD)
+    stuck = described(tmp_path, [sys.executable, "-S", str(tmp_path / "holds.py")])
+    said = messages(run(tmp_path / "out", status=1, **SMALL | {"pipeline": stuck, "peer_timeout": "3s"}))
+    assert "took no frame for 3 s" in said
+    assert "stuck in a copy" in said
+
+
 def test_a_fault_must_end_the_pipeline_as_described_after_right_events(tmp_path):
     long = SMALL | {"events": 20, "panels": 2}
     result = run(tmp_path / "aborts", fault="header-error@1,drop@14", **long)
