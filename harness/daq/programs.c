@@ -15,6 +15,7 @@
 enum {
     QUOTED_LINES = 3,
     QUOTED_BYTES = 480,
+    SEARCHED_BYTES = 16384,
     CARD_PATH_SIZE = 24,
 };
 
@@ -256,25 +257,30 @@ static FILE *open_log(const struct started_program *program)
     return file_open(program->log_path, &log, &(uint64_t){0}, &(struct error){""}) ? NULL : log;
 }
 
-static size_t read_end(const struct started_program *program, char text[QUOTED_BYTES])
+/* The frames of a backtrace, which end in an address as "[0x7f0a]", would push out the cause before them. */
+static size_t read_end(const struct started_program *program, char text[SEARCHED_BYTES])
 {
     FILE *log = open_log(program);
     if (!log)
         return 0;
-    fseek(log, -QUOTED_BYTES, SEEK_END); /* A shorter log stays at its start. */
-    size_t length = fread(text, 1, QUOTED_BYTES, log);
+    fseek(log, 1 - SEARCHED_BYTES, SEEK_END); /* A shorter log stays at its start. */
+    size_t length = 0;
+    for (char *line;
+         length + 1 < SEARCHED_BYTES && (line = fgets(text + length, (int)(SEARCHED_BYTES - length), log));)
+        length += fnmatch("*\\[0x*]\n", line, 0) ? strlen(line) : 0;
     fclose(log);
     return length;
 }
 
 void program_quote(const struct started_program *program, struct error *error)
 {
-    char text[QUOTED_BYTES];
+    char text[SEARCHED_BYTES];
     size_t end = read_end(program, text), lines = 0;
     while (end && isspace((unsigned char)text[end - 1]))
         end--;
     size_t start = end;
-    while (start && (text[start - 1] != '\n' || text[start] == '\n' || ++lines < QUOTED_LINES))
+    while (start && end - start < QUOTED_BYTES &&
+           (text[start - 1] != '\n' || text[start] == '\n' || ++lines < QUOTED_LINES))
         start--;
     text_append(error->message, sizeof error->message, end ? "; %s last said: " : "; %s said nothing",
                 program->name);

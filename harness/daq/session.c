@@ -144,6 +144,10 @@ static void report_death(const struct session *session, const struct started_pro
     else
         error_format(&cause, "%s, %s ended with status %d", step_of(session), program->name, code);
     program_quote(program, &cause);
+    /* The first to end may only have followed one that is slow to die, as one is that holds a GPU. */
+    for (size_t i = 0; program->place_of_end == 1 && i < min_u64(session->programs.count, MOST_QUOTED); i++)
+        if (!session->programs.items[i].place_of_end)
+            program_quote(&session->programs.items[i], &cause);
     const bool by_itself = process_was_killed(process) ? process_crashed(process) : has_begun;
     verdict_add_error(&session->result->verdict, by_itself ? STATUS_WRONG_DATA : STATUS_HOST, &cause);
 }

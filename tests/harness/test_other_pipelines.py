@@ -151,6 +151,17 @@ def test_a_pipeline_that_never_answers_fails_at_the_time_out(tmp_path):
     )
 
 
+def test_last_words_are_the_cause_and_not_the_backtrace_after_it(tmp_path):
+    frames = "for i in $(seq 40); do echo '/lib/libc.so.6(abort+0xdf)[0x7f0a620288ff]'; done"
+    programs = [
+        {"name": "first", "command": ["sh", "-c", f"sleep 0.3; echo lost its peer; {frames}; kill -ABRT $$"]},
+        {"name": "slow", "command": ["sh", "-c", f"echo header too large; {frames}; exec sleep 600"]},
+    ]
+    mine = described(tmp_path, None, programs=programs)
+    said = messages(run(tmp_path / "out", status=1, **SMALL | {"pipeline": mine}))
+    assert "first last said: lost its peer; slow last said: header too large" in said
+
+
 HOLDS_THE_CARD = """
 import ctypes, mmap, os, time
 with open(os.environ["BEAMRIG_SERVED_CARDS"].split("=")[1], "r+b") as file:
