@@ -1,15 +1,23 @@
 """The shipped tests, the quickest first. rig.run() fails a test itself, with the cause."""
 
 import json
+import os
 import re
+import select
+import socket
+import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Optional
 
+import h5py
+import numpy as np
 import pytest
 
 from beamrig.programs import prefix, program, shared
 from beamrig.suite import known_bytes, pairs
+from beamrig.testing.host import started
 from beamrig.testing.rig import Rig
 from beamrig.testing.scenario import flags
 
@@ -59,6 +67,18 @@ def test_bare_stream(rig: Rig, tmp_path: Path) -> None:
     )
 
 
+@pytest.mark.parametrize("codec", ["sz3", "sleek"])
+def test_wide_values(rig: Rig, tmp_path: Path, codec: str) -> None:
+    """They fill all 2048 bins of sz3's tree, and a few lie beyond the 2^23 steps that sleek rounds."""
+    values = (known_bytes.drawn("high", 40000) * 256 + known_bytes.drawn("low", 40000)) / 32 - 1024
+    values[::997] *= 2**20
+    given, stream, back = (tmp_path / name for name in ("values.f32", "stream", "back.f32"))
+    values.astype("<f4").tofile(given)
+    rig.command("codec", "encode", given, stream, codec=codec, error_bound=0.5, backend=rig.backend())
+    rig.command("codec", "decode", stream, back, codec=codec, error_bound=0.5, backend="cpu")
+    assert np.abs(np.fromfile(back, "<f4") - values).max() <= 0.5
+
+
 def read_counters(path: Path) -> dict[str, float]:
     text = path.read_text() if path.exists() else ""
     return {name: float(value) for name, value in re.findall(r"^(\w+)\{.*\} (\S+)$", text, re.M)}
@@ -87,6 +107,95 @@ def test_counters(rig: Rig, tmp_path: Path) -> None:
     assert 0.95 * recorded < counters["DRP_RecordSize"] < recorded  # which leaves the transitions out
     assert counters["DRP_evtCtr"] == 24 + 8
     assert 0 < max(rates) < 1000
+
+
+def test_scan(rig: Rig) -> None:
+    """Runs and steps, in streams that take turns, while one card falls out of step. The bound is so fine that
+    pack keeps bright groups as floats, and some rows have just the pixels that the common mode asks for."""
+    run = rig.run(
+        detector=shared(SMALL_DETECTOR),
+        panels=2,
+        pool=4,
+        runs=2,
+        steps=2,
+        streams=3,
+        pulse_offset=2**32,
+        fault=["drop@9:1", "duplicate@70:0"],
+        common_mode="7,3,2000,125",
+        codec="pack",
+        error_bound=0.0002,
+    )
+    with h5py.File(run.folder / "golden.h5") as golden:
+        pulses = golden["events/pulse_id"][:]
+    assert len(pulses) == 100, "the default number of events has changed"
+    assert pulses.min() > 2**32
+
+
+def test_overload(rig: Rig, tmp_path: Path) -> None:
+    """A rate that neither the card nor the event builder can keep costs triggers, and no event."""
+    path, out, detector = tmp_path / "rig.prom", tmp_path / "run", tmp_path / "taller.yaml"
+    detector.write_text(shared(SMALL_DETECTOR).read_text().replace("rows: 45", "rows: 122"))
+    said = rig.command(
+        "run",
+        *flags(detector=detector, panels=2, card="kcu1500", codec="pack", pool=2),
+        *flags(rate="220kHz", events=20000, hold=16, teb_latency="1ms", backend="cpu"),
+        *flags(no_report=True, prometheus=path, out=out),
+        status=3,
+    )
+    result = json.loads((out / "result.json").read_text())
+    written, withheld = result["ledger"]["written"], result["ledger"]["withheld"]
+    assert withheld and written + withheld == 20000
+    assert result["rate"]["streams"] == 2, "this rate needs a stream for each panel"
+    assert "the kcu1500 carries 7.2," in said
+    assert read_counters(path)["beamrig_triggers_withheld_total"] == withheld
+    assert 'detname="odd"' in path.read_text()
+
+
+def test_steered(rig: Rig, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Two readers in turn, each as srun starts one task, and a rate that changes while triggers come."""
+    name, golden, xtc = uuid.uuid4().hex, tmp_path / "golden.h5", tmp_path / "xtc"
+    common = flags(detector=shared(SMALL_DETECTOR), backend="cpu", threads=1)
+    own = flags(control=name, to=f"fibre:{name}", pool=3, golden=golden, json=tmp_path / "sent.json")
+    reader = [program("drp-gpu"), *common, f"--from=fibre:{name}", f"--out={xtc}"]
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "1")
+
+    def tell(verbs: str) -> None:
+        for verb in verbs.split(", "):
+            rig.command("control", name, *verb.split())
+
+    with started(program(), "emulate", *common, *own) as emulator:
+        with started(*reader) as first:
+            tell("configure, beginrun, beginstep, enable 3")
+            began = time.monotonic()
+            tell("disable, endstep, endrun, unconfigure")
+            assert first.wait() == 0
+        with started(*reader, "--run-number=2") as second:
+            tell("rate 1Hz, configure, beginrun, beginstep, enable")
+            time.sleep(0.2)
+            changed = time.monotonic()
+            tell("rate 200Hz, disable")
+            ended = time.monotonic()
+            tell("quit")
+            assert (second.wait(), emulator.wait()) == (0, 0)
+    rig.command("verify", xtc, golden=golden, backend="cpu")
+    sent = json.loads((tmp_path / "sent.json").read_text())
+    assert sent["seconds"] >= ended - began
+    # Each rate gives its first trigger at once. A busy host can only give fewer.
+    assert sent["sent"] <= 3 + 2 + (ended - began) + 200 * (ended - changed)
+
+
+def test_late_rank() -> None:
+    """A steered emulator keeps its first rank while the second still loads its constants."""
+    name = uuid.uuid4().hex
+    address = f"\0beamrig-{os.getuid()}-fibre:{name}".ljust(108, "\0")  # as local_socket_open() has it
+    options = flags(detector=shared(SMALL_DETECTOR), panels=2, ranks=2, pool=1, backend="cpu")
+    options += flags(control=name, to=f"fibre:{name}")
+    with started(program(), "emulate", *options) as emulator, socket.socket(socket.AF_UNIX) as first:
+        while first.connect_ex(address):
+            assert emulator.poll() is None
+            time.sleep(0.02)
+        assert first.recv(1)
+        assert not select.select([first], [], [], 1.2)[0], "the emulator hung up"
 
 
 @each_scenario("nightly")
@@ -165,6 +274,13 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
     )
     taken = json.loads((tmp_path / "run" / "result.json").read_text())["rate"]["route"]
     assert taken.startswith("GPUDirect" if route.startswith("direct") else "copied")
+
+
+def test_many_served_cards(rig: Rig, tmp_path: Path) -> None:
+    """With one buffer each, the run stands still if a round of polling passes over a card."""
+    cards = ["card", "exec", "--loopback", "--panels=6", "--", program(), "run", "--card=/dev/datadev_0"]
+    run = flags(detector=shared(SMALL_DETECTOR), panels=6, codec="raw", events=60, pool=3, buffers=1)
+    rig.command(*cards, *run, route="host", backend="cpu", no_report=True, out=tmp_path / "run")
 
 
 def test_card_shared_later(rig: Rig, tmp_path: Path) -> None:

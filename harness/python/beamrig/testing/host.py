@@ -12,7 +12,7 @@ import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from beamrig.night.files import InputError
@@ -30,8 +30,8 @@ def _found_in(path: str, pattern: str) -> str:
     return match[1] if match else ""
 
 
-def run_beamrig(*words: object, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
-    """The program gets SIGTERM if pytest dies, even of SIGKILL."""
+def _ending_with_us() -> Callable[[], None]:
+    """A preexec_fn, by which the program gets SIGTERM if pytest dies, even of SIGKILL."""
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
     def follow_parent() -> None:
@@ -39,6 +39,24 @@ def run_beamrig(*words: object, timeout: float | None = None) -> subprocess.Comp
         if os.getppid() != parent:
             os._exit(1)
 
+    return follow_parent
+
+
+@contextlib.contextmanager
+def started(*words: object) -> Iterator[subprocess.Popen[bytes]]:
+    """A program that runs beside the test, and no longer than the block."""
+    with subprocess.Popen(
+        list(map(str, words)),
+        stdin=subprocess.DEVNULL,
+        preexec_fn=_ending_with_us(),  # noqa: PLW1509
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def run_beamrig(*words: object, timeout: float | None = None) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [program(), *map(str, words)],
         stdin=subprocess.DEVNULL,
@@ -46,7 +64,7 @@ def run_beamrig(*words: object, timeout: float | None = None) -> subprocess.Comp
         text=True,
         errors="replace",
         timeout=timeout,
-        preexec_fn=follow_parent,
+        preexec_fn=_ending_with_us(),
         check=False,
     )
 
