@@ -164,8 +164,8 @@ def test_steered(rig: Rig, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> N
             rig.command("control", name, *verb.split())
 
     with started(program(), "emulate", *common, *own) as emulator:
-        with started(*reader) as first:
-            tell("configure, beginrun, beginstep, enable 3")
+        with started(*reader, "--batch=1") as first:
+            tell("configure, beginrun, beginstep, enable 1200")  # more batches than drp-gpu keeps times of
             began = time.monotonic()
             tell("disable, endstep, endrun, unconfigure")
             assert first.wait() == 0
@@ -181,7 +181,7 @@ def test_steered(rig: Rig, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> N
     sent = json.loads((tmp_path / "sent.json").read_text())
     assert sent["seconds"] >= ended - began
     # Each rate gives its first trigger at once. A busy host can only give fewer.
-    assert sent["sent"] <= 3 + 2 + (ended - began) + 200 * (ended - changed)
+    assert sent["sent"] <= 1200 + 2 + (ended - began) + 200 * (ended - changed)
 
 
 def test_late_rank() -> None:
@@ -277,10 +277,12 @@ def test_served_card(rig: Rig, tmp_path: Path, card: dict[str, object], route: s
 
 
 def test_many_served_cards(rig: Rig, tmp_path: Path) -> None:
-    """With one buffer each, the run stands still if a round of polling passes over a card."""
-    cards = ["card", "exec", "--loopback", "--panels=6", "--", program(), "run", "--card=/dev/datadev_0"]
+    """The oldest driver refuses GPUDirect. With one buffer each, the run stands still if a round of polling
+    passes over a card."""
+    cards = flags(loopback=True, panels=6, driver="7.4", core_version=4, peer_fault="pin")
     run = flags(detector=shared(SMALL_DETECTOR), panels=6, codec="raw", events=60, pool=3, buffers=1)
-    rig.command(*cards, *run, route="host", backend="cpu", no_report=True, out=tmp_path / "run")
+    run += flags(card="/dev/datadev_0", backend="cpu", no_report=True, out=tmp_path / "run")
+    rig.command("card", "exec", *cards, "--", program(), "run", *run)
 
 
 def test_card_shared_later(rig: Rig, tmp_path: Path) -> None:
