@@ -1,8 +1,8 @@
 # `make mutants` plants one-line faults in the C code, and `make mutants-cuda` in the kernels, and each runs the
 # nightly suite on them (docs/develop/development.md). They are too slow for CI, and resume where they stopped.
 
-SEED ?= 1
-MUTANTS_c := --count 90
+SEED ?= 2
+MUTANTS_c := --count 100
 MUTANTS_cuda := --count 15 --cuda CUDA_ARCHS=$(lastword $(CUDA_ARCHS)) NVCC=$(NVCC)
 
 .PHONY: mutants mutants-c mutants-cuda
