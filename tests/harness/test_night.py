@@ -30,7 +30,9 @@ def test_the_smoke_set_passes_and_keeps_only_summaries(tmp_path):
 
 def test_requiring_what_the_host_lacks_is_red(tmp_path):
     morning = night(tmp_path, *SUITE, "--require", "GPU, card", "-k", "not cpu-", status=1)
-    assert set(morning.causes.values()) == {"no gpu", "no card"}
+    cpu_only = {"overload", "steered", "late_rank", "many_served_cards"}
+    assert {name for name, test in morning.stored["tests"].items() if test["verdict"] == "pass"} == cpu_only
+    assert {cause for name, cause in morning.causes.items() if name not in cpu_only} == {"no gpu", "no card"}
     assert "gpu is required: no CUDA device" in morning.screen
 
 
