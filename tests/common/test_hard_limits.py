@@ -191,7 +191,7 @@ def test_values_of_a_stream(tmp_path):
         sizes = np.full(len(lengths), 2, "<u2")
         return saved(tmp_path / "s.lc", struct.pack("<Q", 4 * count) + sizes.tobytes() + lengths.tobytes())
 
-    capped("codec", "decode", zeros(40_000_000), os.devnull, codec="lc")
+    capped("codec", "decode", zeros(40_000_000), os.devnull, codec="lc", error_bound=3)
     message = refusal("codec", "decode", zeros(40_000_001), os.devnull, codec="lc")
     assert "it claims 40000001 values, outside 1 to 40000000" in message
 

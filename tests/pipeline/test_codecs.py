@@ -291,7 +291,7 @@ def test_random_damage_never_crashes_a_decoder(codec):
     for _ in range(60):
         stream = bytearray(case_stream("33-values", codec, 3, "cpu"))
         stream[rng.integers(len(stream))] ^= int(rng.integers(1, 256))
-        statuses.add(filtered("decode", stream, codec=codec, status=None)[0].returncode)
+        statuses.add(filtered("decode", stream, codec=codec, error_bound=3, status=None)[0].returncode)
     assert statuses == {0, 2}
 
 
@@ -315,11 +315,21 @@ def test_sleek_codes_that_the_bound_makes_no_float_are_refused():
     assert "is no float32 at this error bound" in done.stderr
 
 
+@pytest.mark.parametrize("codec", LOSSY)
+def test_decoding_never_guesses_the_bound(codec):
+    stream = encode(np.arange(100, dtype="f4"), codec, bound=0.5)
+    done, written = filtered("decode", stream, codec=codec, status=2 if codec in ("lc", "sleek") else 0)
+    if done.returncode:
+        assert "give --error-bound" in done.stderr
+    else:
+        assert np.abs(np.frombuffer(written, "f4") - np.arange(100)).max() <= 0.5
+
+
 def test_the_output_is_replaced_unless_it_is_the_input(tmp_path):
     source, target, alias = tmp_path / "in", tmp_path / "out", tmp_path / "alias"
     source.write_bytes(vector("tiny.lc"))
     alias.symlink_to(source)
-    beamrig("codec", "decode", source, target, codec="lc")
+    beamrig("codec", "decode", source, target, codec="lc", error_bound=3)
     assert target.read_bytes() == vector("tiny.decoded.f32")
     assert "is an input" in beamrig("codec", "decode", source, alias, codec="lc", status=2).stderr
     assert source.read_bytes() == vector("tiny.lc")

@@ -108,7 +108,7 @@ def test_reduced_arrays_decode_to_the_golden_frames(tmp_path, codec, by):
         assert json.loads(str(found[f"layout {panel}"])) == [codec, 336, 576, 3]
         found[f"stream {event} {panel}"].tofile(tmp_path / "stream")
         decoded = tmp_path / f"values-{event}-{panel}"
-        beamrig("codec", "decode", tmp_path / "stream", decoded, codec=codec)
+        beamrig("codec", "decode", tmp_path / "stream", decoded, codec=codec, error_bound=3)
         values = np.fromfile(decoded, "f4").astype("f8")
         assert np.abs(values - calibrated[event, panel].ravel()).max() <= 3
 

@@ -18,7 +18,8 @@ def filtered(direction, data, **options):
 
 
 def refusal(stream, codec):
-    done, written = filtered("decode", stream, codec=codec, status=2)
+    bound = {"error_bound": 3} if codec in ("lc", "sleek") else {}
+    done, written = filtered("decode", stream, codec=codec, **bound, status=2)
     assert written is None
     assert f"in put: {codec} stream" in done.stderr
     return done.stderr
