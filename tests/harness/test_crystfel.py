@@ -232,7 +232,7 @@ def test_masked_pixels_are_kept_from_crystfel(tmp_path, programs):
     frames[:, 5, 7] = np.nan
     np.save(tmp_path / "f.npy", frames)
     beam = {"photon_energy": 9, "distance": 80, "beam_pixel": "10,10"}
-    analyse(tmp_path, replay=tmp_path / "f.npy", events=4, cell=TINY, point_group="1", **beam)
+    analyse(tmp_path, replay=tmp_path / "f.npy", units="keV", events=4, cell=TINY, point_group="1", **beam)
     for side in "original", "reduced":
         assert np.argwhere(np.isnan(given(programs, side, 2))).tolist() == [[5, 7]]
 
