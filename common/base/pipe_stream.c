@@ -68,18 +68,20 @@ FILE *pipe_stream_open(int pipe)
 }
 
 /* A stream that has been replaced has no descriptor, and so is passed over the next time. */
-static void replace(FILE **standard, int buffering)
+static void replace(FILE **standard, struct pipe_stream *stream, int buffering)
 {
     struct stat info;
     if (fstat(fileno(*standard), &info) || !S_ISFIFO(info.st_mode) || fflush(*standard))
         return;
-    FILE *file = pipe_stream_open(fileno(*standard));
+    stream->pipe = fileno(*standard);
+    FILE *file = fopencookie(stream, "w", (cookie_io_functions_t){.write = write_pipe});
     if (file && !setvbuf(file, NULL, buffering, 0))
         *standard = file;
 }
 
 void pipe_stream_replace_standard(void)
 {
-    replace(&stdout, _IOFBF);
-    replace(&stderr, _IONBF);
+    static struct pipe_stream output, errors; /* These last as long as the process. */
+    replace(&stdout, &output, _IOFBF);
+    replace(&stderr, &errors, _IONBF);
 }
