@@ -124,11 +124,20 @@ void served_card_close(struct served_card *card)
     *card = (struct served_card){0};
 }
 
+/* `result` is that of a wait for the lock. A holder that has died leaves it to the next. */
+static bool enter(struct served_card *card, int result)
+{
+    if (result == EOWNERDEAD)
+        pthread_mutex_consistent(&card->state->lock);
+    else if (result)
+        return false;
+    served_take_stores(card);
+    return true;
+}
+
 void served_card_lock(struct served_card *card)
 {
-    if (pthread_mutex_lock(&card->state->lock) == EOWNERDEAD)
-        pthread_mutex_consistent(&card->state->lock);
-    served_take_stores(card);
+    enter(card, pthread_mutex_lock(&card->state->lock));
 }
 
 bool served_card_try_lock(struct served_card *card)
@@ -138,13 +147,7 @@ bool served_card_try_lock(struct served_card *card)
     deadline.tv_nsec += LOCK_WAIT_NS;
     deadline.tv_sec += deadline.tv_nsec / (long)NS_PER_SECOND;
     deadline.tv_nsec %= (long)NS_PER_SECOND;
-    const int result = pthread_mutex_timedlock(&card->state->lock, &deadline);
-    if (result == EOWNERDEAD)
-        pthread_mutex_consistent(&card->state->lock);
-    else if (result)
-        return false;
-    served_take_stores(card);
-    return true;
+    return enter(card, pthread_mutex_timedlock(&card->state->lock, &deadline));
 }
 
 /* A frame that is longer than a buffer goes on in the next. Its first user byte comes with the first piece,
