@@ -11,6 +11,11 @@ const struct codec_facts *codec_facts(enum codec codec)
     return &rows[codec];
 }
 
+bool codec_needs_given_bound(enum codec codec)
+{
+    return rows[codec].slac_name && rows[codec].bounded && !rows[codec].states_bound;
+}
+
 void codec_add_plug_in(enum codec codec, const struct beamrig_codec *table)
 {
     codec_names[codec] = table->plug_in.name;

@@ -74,5 +74,8 @@ extern const char *codec_names[CODECS_MAX + 1];
 
 const struct codec_facts *codec_facts(enum codec codec);
 
+/* Such a codec of SLAC's scales its values by a bound that its streams do not state. */
+bool codec_needs_given_bound(enum codec codec);
+
 /* Fills the free row `codec` from a plug-in's table. */
 void codec_add_plug_in(enum codec codec, const struct beamrig_codec *table);

@@ -42,9 +42,7 @@ static enum status decode_values(const struct options *options, struct buffer in
 {
     struct stream_claims claims;
     TRY(decode_claims(options->scenario.reduce.codec, in.bytes, in.size, &claims, error));
-    const struct codec_facts *facts = codec_facts(options->scenario.reduce.codec);
-    if (facts->slac_name && facts->bounded && !facts->states_bound &&
-        !options->scenario.reduce.bound_is_named)
+    if (codec_needs_given_bound(options->scenario.reduce.codec) && !options->scenario.reduce.bound_is_named)
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s stream: it does not state its bound, which scales its values; give --error-bound",
                     codec_names[options->scenario.reduce.codec]);

@@ -169,15 +169,10 @@ static float first_bound(const struct recording *recording, const struct unstate
     return isfinite(claims.error_bound) && claims.error_bound > 0 ? claims.error_bound : 0;
 }
 
-static bool needs_given_bound(enum codec codec)
-{
-    return codec_facts(codec)->bounded && !codec_facts(codec)->states_bound;
-}
-
 static enum status check_given(const struct recording *recording, const struct unstated *unstated,
                                struct error *error)
 {
-    bool no_shape = !unstated->rows, no_bound = needs_given_bound(recording->codec) &&
+    bool no_shape = !unstated->rows, no_bound = codec_needs_given_bound(recording->codec) &&
                                                 unstated->error_bound == 0 && !unstated->needs_no_bound;
     if (!no_shape && !no_bound)
         return STATUS_OK;
@@ -249,7 +244,7 @@ enum status slac_describe(struct recording *recording, const struct xtc2_event *
     recording->from_slac = true;
     recording->rows = unstated->rows;
     recording->cols = unstated->cols;
-    if (needs_given_bound(recording->codec))
+    if (codec_needs_given_bound(recording->codec))
         recording->error_bound = unstated->error_bound;
     if (codec_facts(recording->codec)->states_bound && unstated->folder)
         recording->error_bound = first_bound(recording, unstated);
