@@ -154,7 +154,8 @@ static bool is_brief(const struct scenario *scenario)
         MOST_FRAMES = 2000
     };
     const struct timing_settings *timing = &scenario->timing;
-    return timing->rate == 0 && timing->events && timing->events * scenario->detector.panels <= MOST_FRAMES;
+    const uint64_t frames = timing->events * scenario->detector.panels; /* 0 where either is not known */
+    return timing->rate == 0 && frames && frames <= MOST_FRAMES;
 }
 
 static enum status read_out(struct drp *program, const struct options *options, struct pipeline_run *run,
