@@ -41,6 +41,7 @@ struct emulator {
     bool gave_up;          /* on a consumer that stood still */
     bool has_begun_target; /* for the present consumer */
     enum reader_state reader;
+    struct wait_limit rank_wait; /* for a steered run's next rank */
     struct sequence sequence;
     struct emulator_counts *counts;
     uint64_t start;         /* when trigger 0 is due, on the monotonic clock */
@@ -320,10 +321,17 @@ void emulator_watch(struct emulator *emulator, struct watcher watcher)
     emulator->watcher = watcher;
 }
 
+static bool lacks_rank(const struct emulator *emulator)
+{
+    return emulator->reader == READER_STARTING && emulator->has_consumer &&
+           fibre_lacks_consumer(&emulator->fibre);
+}
+
 struct emulator_survey emulator_survey(const struct emulator *emulator)
 {
     const struct sequence *sequence = &emulator->sequence;
-    const bool is_ready = emulator->reader == READER_STARTING && fibre_pause_depth(&emulator->fibre);
+    const bool is_ready =
+        emulator->reader == READER_STARTING && !lacks_rank(emulator) && fibre_pause_depth(&emulator->fibre);
     return (struct emulator_survey){
         sequence->state,          is_ready ? READER_READY : emulator->reader,
         sequence->configurations, sequence->runs,
@@ -331,11 +339,23 @@ struct emulator_survey emulator_survey(const struct emulator *emulator)
         *emulator->counts};
 }
 
-static enum status accept_reader(struct emulator *emulator, double limit, struct error *error)
+static void begin_reader(struct emulator *emulator)
 {
     emulator->reader = READER_STARTING;
     emulator->has_begun_target = false;
-    return emulator->has_consumer ? fibre_accept(&emulator->fibre, limit, error) : STATUS_OK;
+    emulator->rank_wait = (struct wait_limit){.seconds = SECONDS_BETWEEN_RANKS};
+}
+
+/* It returns without waiting for a rank, so that the watcher is answered meanwhile. */
+static enum status gather_ranks(struct emulator *emulator, struct error *error)
+{
+    while (lacks_rank(emulator)) {
+        if (!emulator_has_caller(emulator))
+            return fibre_keep_waiting(&emulator->rank_wait, "waiting for a consumer", error);
+        TRY(fibre_take_caller(&emulator->fibre, error));
+        emulator->rank_wait.spent = 0;
+    }
+    return STATUS_OK;
 }
 
 enum status emulator_attend(struct emulator *emulator, struct error *error)
@@ -343,11 +363,15 @@ enum status emulator_attend(struct emulator *emulator, struct error *error)
     if (emulator->reader == READER_LEAVING && fibre_is_vacant(&emulator->fibre))
         emulator->reader = READER_ABSENT;
     if (emulator->reader == READER_ABSENT && (!emulator->has_consumer || emulator_has_caller(emulator))) {
-        enum status status = accept_reader(emulator, SECONDS_BETWEEN_RANKS, error);
-        emulator->gave_up = status && !stop_was_asked();
-        return status;
+        begin_reader(emulator);
+        if (emulator->has_consumer)
+            fibre_begin_run(&emulator->fibre);
+    } else if (emulator_lost_reader(emulator)) {
+        return FAIL(error, STATUS_HOST, "a consumer went away");
     }
-    return emulator_lost_reader(emulator) ? FAIL(error, STATUS_HOST, "a consumer went away") : STATUS_OK;
+    enum status status = gather_ranks(emulator, error);
+    emulator->gave_up = status && !stop_was_asked();
+    return status;
 }
 
 bool emulator_lost_reader(const struct emulator *emulator)
@@ -408,7 +432,10 @@ enum status emulator_begin(struct emulator *emulator, const struct schedule *sch
     emulator->has_late = false;
     emulator->stalled_event = 0;
     sequence_begin(&emulator->sequence, schedule);
-    return schedule->is_steered ? STATUS_OK : accept_reader(emulator, schedule->peer_timeout, error);
+    if (schedule->is_steered)
+        return STATUS_OK;
+    begin_reader(emulator);
+    return emulator->has_consumer ? fibre_accept(&emulator->fibre, schedule->peer_timeout, error) : STATUS_OK;
 }
 
 enum status emulator_end(struct emulator *emulator, struct error *error)

@@ -207,27 +207,42 @@ static void close_peers(struct fibre *fibre)
         close(fibre->peers[--fibre->peer_count]);
 }
 
-enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
+void fibre_begin_run(struct fibre *fibre)
 {
     close_peers(fibre);
     atomic_store(&fibre->shared->published, 0);
     atomic_store(&fibre->shared->withheld, 0);
     memset(fibre->shared->ends, 0, sizeof fibre->shared->ends);
     memset(fibre->last_use, 0, (fibre_spare_slot(fibre->shape) + 1) * sizeof *fibre->last_use);
-    for (uint32_t place = 0; place < fibre->shape->consumers; place++) {
-        uint8_t end = (uint8_t)place;
+}
+
+bool fibre_lacks_consumer(const struct fibre *fibre)
+{
+    return fibre->peer_count < fibre->shape->consumers;
+}
+
+enum status fibre_take_caller(struct fibre *fibre, struct error *error)
+{
+    uint8_t end = (uint8_t)fibre->peer_count;
+    int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (peer < 0)
+        return system_failure("accept", error);
+    if (check_same_user(peer, error)) {
+        close(peer);
+        return STATUS_HOST;
+    }
+    fibre->peers[fibre->peer_count++] = peer;
+    return pass_memory(fibre, peer, &end, true) ? STATUS_OK
+                                                : FAIL(error, STATUS_HOST, "a consumer went away");
+}
+
+enum status fibre_accept(struct fibre *fibre, double limit, struct error *error)
+{
+    fibre_begin_run(fibre);
+    while (fibre_lacks_consumer(fibre)) {
         TRY(await_readable(fibre->listener, (struct wait){.limit.seconds = limit}, "waiting for a consumer",
                            error));
-        int peer = accept4(fibre->listener, NULL, NULL, SOCK_CLOEXEC);
-        if (peer < 0)
-            return system_failure("accept", error);
-        if (check_same_user(peer, error)) {
-            close(peer);
-            return STATUS_HOST;
-        }
-        fibre->peers[fibre->peer_count++] = peer;
-        if (!pass_memory(fibre, peer, &end, true))
-            return FAIL(error, STATUS_HOST, "a consumer went away");
+        TRY(fibre_take_caller(fibre, error));
     }
     return STATUS_OK;
 }

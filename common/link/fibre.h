@@ -99,11 +99,14 @@ enum status fibre_check_address(const char *address, struct error *error);
 enum status fibre_create(struct fibre *fibre, const char *address, const struct fibre_shape *shape,
                          struct error *error);
 
-/* A consumer is calling if fibre_accept() would not have to wait. */
-bool fibre_has_caller(const struct fibre *fibre);
-
 /* The sender begins a run, and waits `limit` seconds for each consumer, where 0 is for ever. */
 enum status fibre_accept(struct fibre *fibre, double limit, struct error *error);
+
+/* These are its steps, for a sender that has other work meanwhile. A caller is taken without a wait. */
+void fibre_begin_run(struct fibre *fibre);
+bool fibre_lacks_consumer(const struct fibre *fibre);
+bool fibre_has_caller(const struct fibre *fibre);
+enum status fibre_take_caller(struct fibre *fibre, struct error *error);
 
 /* A consumer waits for the emulator likewise, and refuses one of another build. The second form logs nothing,
  * and fails with STATUS_TOO_SLOW past its deadline. */

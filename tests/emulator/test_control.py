@@ -145,6 +145,23 @@ def test_ranks_come_again_after_one_has_died(steered):
     assert "3 sent = 3 written" in steered.verify("second", configuration=2)
 
 
+def test_a_missing_rank_blocks_no_call(steered):
+    steered.emulate(ranks=2)
+    assert steered.status()["reader"] == "absent"
+    address = f"\0beamrig-{os.getuid()}-fibre:{steered.name}".ljust(108, "\0")
+    for leaves in (True, False):
+        with socket.socket(socket.AF_UNIX) as first:
+            first.connect(address)
+            assert first.recv(1)
+            assert steered.status()["reader"] == "starting"
+            if leaves:
+                first.close()
+                wait_until(lambda: steered.status()["reader"] == "absent")
+            else:
+                steered.tell("quit")
+                assert steered.emulator.wait(30) is not None
+
+
 def test_a_stuck_reader_is_dropped_and_blocks_no_status(steered):
     steered.emulate(peer_timeout="3s")
     reader = steered.reader("xtc")
