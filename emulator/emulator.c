@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/stop.h"
 #include "common/base/util.h"
 #include "common/link/fibre.h"
@@ -343,17 +344,23 @@ static void begin_reader(struct emulator *emulator)
 {
     emulator->reader = READER_STARTING;
     emulator->has_begun_target = false;
-    emulator->rank_wait = (struct wait_limit){.seconds = SECONDS_BETWEEN_RANKS};
 }
 
 /* It returns without waiting for a rank, so that the watcher is answered meanwhile. */
 static enum status gather_ranks(struct emulator *emulator, struct error *error)
 {
     while (lacks_rank(emulator)) {
-        if (!emulator_has_caller(emulator))
-            return fibre_keep_waiting(&emulator->rank_wait, "waiting for a consumer", error);
-        TRY(fibre_take_caller(&emulator->fibre, error));
-        emulator->rank_wait.spent = 0;
+        if (emulator_has_caller(emulator)) {
+            TRY(fibre_take_caller(&emulator->fibre, error));
+            emulator->rank_wait = (struct wait_limit){.seconds = SECONDS_BETWEEN_RANKS};
+            continue;
+        }
+        if (!wait_limit_is_over(&emulator->rank_wait, clock_now()))
+            return STATUS_OK;
+        error_format(error, "only %u of the %u --ranks came, and no more for %g s",
+                     emulator->fibre.peer_count, emulator->fibre.shape->consumers, SECONDS_BETWEEN_RANKS);
+        log_line("%s; dropping that reader", error->message);
+        return STATUS_HOST;
     }
     return STATUS_OK;
 }
