@@ -21,6 +21,23 @@ plan=$(dirname "$0")/$(sed -n 's/^codec: //p' "$1")
 sed -i "s/\\"median\\": [0-9.e+]*/\\"median\\": $(head -n 1 "$plan")/" "$7"
 sed -i 1d "$plan"
 """
+# Nor is the host's speed real. The loop takes its milliseconds from the next line of `loops`, or the last.
+PLANS_THE_HOST = """
+import pathlib
+from beamrig.testing import rig, session
+
+def time_loop(plan=pathlib.Path(__file__).with_name("loops")):
+    first, *rest = plan.read_text().split()
+    plan.write_text("\\n".join(rest or [first]))
+    return float(first)
+
+rig.time_loop, rig.PAUSE_BETWEEN_ROUNDS = time_loop, 0
+"""
+
+
+def plan_the_host(site, loops, more=""):
+    (site / "conftest.py").write_text(PLANS_THE_HOST + more)
+    (site / "loops").write_text("\n".join(map(str, loops)))
 
 
 def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
@@ -28,6 +45,7 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     baseline = tmp_path / "baseline.json"
     for codec in ("pack", "lc"):
         scenario(tmp_path / "site" / f"{codec}.yaml", codec=codec, **TIMED)
+    plan_the_host(tmp_path / "site", [10])
 
     def with_rates(pack, lc, status):
         for codec, rates in (("pack", pack), ("lc", lc)):
@@ -64,6 +82,56 @@ def test_a_slowdown_of_a_fifth_is_red_until_it_is_accepted(tmp_path):
     noisy = with_rates([1 / 1.2] * 3, [0.6 / 1.2] * 6, status=1)
     assert "lc: rate 0.5816 GB/s -> 0.4847 GB/s (-16.7%, tolerance 15%)" in noisy.screen
     assert "(-16.7%, tolerance 15%)" in beamrig("diff", after.folder, noisy.folder, status=1).stdout
+
+
+def test_a_slowed_host_is_waited_for_and_excuses_nothing(tmp_path):
+    product = altered_product(tmp_path / "product", REPORTS_PLANNED_RATES)
+    baseline, plan = tmp_path / "baseline.json", product / "bin" / "pack"
+    scenario(tmp_path / "site" / "pack.yaml", codec="pack", **TIMED)
+
+    def with_rounds(rates, loops, status, more=""):
+        plan.write_text("".join(f"{rate * 1e5}\n" * 3 for rate in rates))
+        plan_the_host(tmp_path / "site", [loop for loop in loops for _ in range(4)], more)
+        morning = night(tmp_path, "site", "--baseline", baseline, prefix=product, status=status)
+        assert not plan.read_text(), "a planned round was not made"
+        return morning
+
+    beamrig("baseline", with_rounds([1], [10], status=1).folder, out=baseline)
+
+    waited = with_rounds([0.6, 0.7, 0.6, 1], [15, 14, 15, 10], status=0)
+    assert "s on a slowed host" in waited.screen
+    assert waited.stored["runs"]["pack"]["figures"]["rate"] == pytest.approx([0.9694] * 3, rel=1e-3)
+
+    lucky = with_rounds([0.9, 1, 1, 0.9], [15, 15, 15, 10.4], status=1)
+    assert lucky.stored["tests"]["pack"]["message"].endswith("(-10%, tolerance 8%)")
+    assert (lucky.folder / "runs" / "pack" / "result.json").exists()
+
+    stays_slow = with_rounds([0.6] * 3, [15], status=1, more="session.SECONDS_FOR_A_SLOWED_HOST = 0.001")
+    assert stays_slow.causes == {"pack": "slower"}
+    assert "slow too: a fixed loop took 50% longer" in stays_slow.stored["tests"]["pack"]["message"]
+
+    edited(baseline, baseline, lambda stored: next(iter(stored["nodes"].values()))["host"].update(python="3"))
+    assert "slow too" not in with_rounds([0.6] * 2, [15], status=1).screen
+
+    baseline.write_text(baseline.read_text().replace('"loop_ms": 10', '"loop_ms": -10'))
+    assert "-10.0 is no time" in beamrig("baseline", waited.folder, out=baseline, status=2).stderr
+
+
+def test_the_loop_shows_a_core_that_is_shared():
+    """Beside three busy processes on its one core it gets a quarter of the time."""
+    script = """
+import os, subprocess, time
+from beamrig.testing.host import time_loop
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+others = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(3)]
+start = time.process_time()
+took = sum(time_loop() for _ in range(10))
+print(took / 1e3 / (time.process_time() - start))
+for other in others:
+    other.kill()
+"""
+    env = os.environ | {"PYTHONPATH": f"{PREFIX}/share/beamrig/python"}
+    assert float(subprocess.check_output([sys.executable, "-c", script], env=env)) > 2
 
 
 def test_ratio_and_fidelity_are_held_by_node_and_by_options(tmp_path):
@@ -113,7 +181,7 @@ def test_version_1_files_still_open(tmp_path):
     frozen, made = (json.loads((folder / "baseline.json").read_text()) for folder in (FROZEN, tmp_path))
     assert made["nodes"]["node1"].pop("tests") == {"paced": "", "pack": ""}
     for entry in made["nodes"]["node1"]["runs"].values():
-        assert (entry.pop("backend"), entry.pop("inputs")) == ("cpu", {})
+        assert (entry.pop("backend"), entry.pop("inputs"), entry.pop("loop_ms")) == ("cpu", {}, 0)
     assert made["nodes"] == frozen["nodes"]
 
 
@@ -123,6 +191,7 @@ def test_version_2_files_still_open(tmp_path):
     shutil.copy(frozen / "baseline.json", tmp_path)
     beamrig("baseline", frozen, out=tmp_path / "baseline.json")
     stored, made = (json.loads((folder / "baseline.json").read_text()) for folder in (frozen, tmp_path))
+    assert not any(entry.pop("loop_ms") for entry in made["nodes"]["node1"]["runs"].values())
     assert made["nodes"] == stored["nodes"]
 
 

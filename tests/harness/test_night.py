@@ -237,6 +237,28 @@ def test_two_nights_wait_for_a_timed_run_and_then_share_the_node(tmp_path):
     assert "the same bytes in 1 of 1 runs" in beamrig("diff", *folders).stdout
 
 
+def test_a_command_waits_for_a_timed_run_unless_it_is_in_a_thread(tmp_path):
+    (tmp_path / "beamrig-node.lock").mkdir(mode=0o700)
+    timed_run = os.open(tmp_path / "beamrig-node.lock", os.O_RDONLY)
+    fcntl.flock(timed_run, fcntl.LOCK_EX)
+    (tmp_path / "test_own.py").write_text(
+        """
+import concurrent.futures, pathlib
+def test_own(rig):
+    concurrent.futures.ThreadPoolExecutor().submit(rig.command, "--version").result()
+    pathlib.Path("beside").touch()
+    rig.command("--version")
+    pathlib.Path("ended").touch()
+"""
+    )
+    with started(*pytest_command(tmp_path, *SUITE, "test_own.py", "-k", "test_own.py")) as process:
+        wait_until((tmp_path / "beside").exists)
+        time.sleep(1)
+        assert not (tmp_path / "ended").exists()
+        os.close(timed_run)
+        assert process.wait(120) == 0
+
+
 def test_a_fault_that_nothing_catches_is_red(tmp_path):
     vetoed = scenario(tmp_path / "vetoed.yaml", scene="dark", trigger="peaks", fault="bitflip@2")
     morning = night(tmp_path, vetoed, status=1)

@@ -1,11 +1,15 @@
-"""Finds the installed programs and their data."""
+"""Finds the installed programs and their data, and ties a started one to its parent."""
 
+import ctypes
 import os
 import shutil
+import signal
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 WHEEL_PREFIX = Path(__file__).resolve().parent / "prefix"
+PR_SET_PDEATHSIG = 1
 
 
 def prefix() -> Path:
@@ -38,3 +42,15 @@ def built_in_codecs() -> tuple[str, ...]:
     without_plug_ins = {name: value for name, value in os.environ.items() if name != "BEAMRIG_PLUG_IN"}
     usage = subprocess.check_output([program(), "run", "--help"], text=True, env=without_plug_ins)
     return tuple(usage.split("  --codec ")[1].split()[0].split("|"))
+
+
+def ending_with_us(number: signal.Signals) -> Callable[[], None]:
+    """A preexec_fn, by which the program gets that signal if this process dies, even of SIGKILL."""
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def follow_parent() -> None:
+        prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return follow_parent

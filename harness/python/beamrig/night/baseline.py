@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -94,7 +95,8 @@ def measure(nights: dict[Path, Night]) -> dict[str, RunBaseline]:
                             f"the nights differ in the {figure} of {name}; give only those after {folder}, "
                             "or use --last"
                         )
-        measured[name] = RunBaseline(last.options, expected, list(alike), last.backend, last.inputs)
+        loop_ms = statistics.median([run.loop_ms for run in alike.values() if run.loop_ms] or [0])
+        measured[name] = RunBaseline(last.options, expected, list(alike), last.backend, last.inputs, loop_ms)
     return measured
 
 

@@ -10,6 +10,8 @@ from beamrig.night.stored import Night, NodeBaseline, Run, RunBaseline
 from beamrig.night.wording import changes, some
 
 Failure = tuple[str, str]  # its cause and its message
+# The loop takes this many times as long as for the baseline, or more, on a host that counts as slowed.
+SLOWED_HOST = 1.05
 
 
 def hold_run(name: str, run: Run, known: RunBaseline, notes: list[str]) -> Failure | None:
@@ -23,6 +25,16 @@ def hold_run(name: str, run: Run, known: RunBaseline, notes: list[str]) -> Failu
         moved.setdefault(verdict, []).append(text)
     notes += [f"{name} beats its baseline: {text}" for text in moved.get("better", [])]
     return next(((cause, "; ".join(moved[cause])) for cause in ("changed", "slower") if cause in moved), None)
+
+
+def describe_slowed_host(name: str, night: Night, baseline: NodeBaseline | None) -> str:
+    """Returns nothing if the host was as fast as for the baseline. Another Python's loop cannot tell."""
+    if not baseline or name not in baseline.runs or baseline.host.get("python") != night.host["python"]:
+        return ""
+    now, before = night.runs[name].loop_ms, baseline.runs[name].loop_ms
+    if not before or now < SLOWED_HOST * before:
+        return ""
+    return f"the host was slow too: a fixed loop took {now / before - 1:.0%} longer"
 
 
 def absent(night: Night, baseline: NodeBaseline, deselected: set[str]) -> list[str]:

@@ -55,6 +55,11 @@ def file_name_of(test: str) -> str:
     return re.sub(r"[^\w.+-]+", "-", test)[:200].strip("-.")
 
 
+def _check_loop(loop_ms: object) -> None:
+    if not isinstance(loop_ms, (int, float)) or not 0 <= loop_ms < math.inf:
+        raise ValueError(f"a loop_ms of {loop_ms!r} is no time")
+
+
 @dataclass
 class Expected:
     """One figure of a baseline. The tolerance is in the figure's unit."""
@@ -80,6 +85,7 @@ class Run:
     cause: str = ""  # of its failure
     inputs: dict[str, str] = field(default_factory=dict)  # their hashes, by option and name
     kept: str = ""  # the name of its folder in runs/
+    loop_ms: float = 0  # what testing.host.time_loop() took beside a timed run
 
     @property
     def backend(self) -> str:
@@ -88,6 +94,7 @@ class Run:
     def __post_init__(self) -> None:
         if not all(samples and all(map(math.isfinite, samples)) for samples in self.figures.values()):
             raise ValueError("a figure has no finite value")
+        _check_loop(self.loop_ms)
 
 
 @dataclass
@@ -150,6 +157,10 @@ class RunBaseline:
     nights: list[str]  # that it was taken from
     backend: str = ""
     inputs: dict[str, str] = field(default_factory=dict)
+    loop_ms: float = 0  # the median of those nights
+
+    def __post_init__(self) -> None:
+        _check_loop(self.loop_ms)
 
 
 @dataclass

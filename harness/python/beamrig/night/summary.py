@@ -78,7 +78,7 @@ def baseline_lines(night: Night) -> Iterator[str]:
 
 
 def summary(night: Night) -> list[str]:
-    host = {key: text for key, text in night.host.items() if key not in ("cpu", "kernel")}
+    host = {key: text for key, text in night.host.items() if key not in ("cpu", "kernel", "python")}
     lines = [
         f"{title(night)}: {night.node}, {night.started}: {tally(night)}",
         *([line("ran on", ", ".join(f"{key} {text}" for key, text in host.items()))] if host else []),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.util
 import os
 import shlex
@@ -33,11 +32,10 @@ from beamrig.night.stored import (
     update_roster,
 )
 from beamrig.night.wording import age, counted, some
-from beamrig.programs import prefix
+from beamrig.programs import ending_with_us, prefix
 
 Options = dict[str, str]
 NOT_GREEN, UNFIT_HOST, KILLED = 1, 4, 128
-PR_SET_PDEATHSIG = 1
 LONGEST_NIGHT = 86400
 PASSED_TO_PYTEST = ("baseline", "on-red")
 
@@ -67,9 +65,10 @@ def stand_for(command: list[str], env: dict[str, str], descriptor: int) -> int:
     awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     earlier = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    follow_parent = ending_with_us(signal.SIGKILL)
 
     def prepare() -> None:
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        follow_parent()
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
     os.set_inheritable(descriptor, True)

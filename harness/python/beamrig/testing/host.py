@@ -1,4 +1,4 @@
-"""The node: what it is, the processes that a test leaves on it, and taking turns with another night."""
+"""The node: what it is, its speed, the processes that a test leaves on it, and turns with another night."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import platform
 import re
 import signal
 import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+import timeit
+from collections.abc import Iterator
 from pathlib import Path
 
 from beamrig.night.files import InputError
-from beamrig.programs import program
+from beamrig.programs import ending_with_us, program
 
-PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 SECONDS_BEFORE_KILL = 2
 SECONDS_FOR_THE_VERSION = 60
@@ -30,25 +31,13 @@ def _found_in(path: str, pattern: str) -> str:
     return match[1] if match else ""
 
 
-def _ending_with_us() -> Callable[[], None]:
-    """A preexec_fn, by which the program gets SIGTERM if pytest dies, even of SIGKILL."""
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
-
-    def follow_parent() -> None:
-        prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM), 0, 0, 0)
-        if os.getppid() != parent:
-            os._exit(1)
-
-    return follow_parent
-
-
 @contextlib.contextmanager
 def started(*words: object) -> Iterator[subprocess.Popen[bytes]]:
     """A program that runs beside the test, and no longer than the block."""
     with subprocess.Popen(
         list(map(str, words)),
         stdin=subprocess.DEVNULL,
-        preexec_fn=_ending_with_us(),  # noqa: PLW1509
+        preexec_fn=ending_with_us(signal.SIGTERM),  # noqa: PLW1509
     ) as process:
         try:
             yield process
@@ -64,7 +53,7 @@ def run_beamrig(*words: object, timeout: float | None = None) -> subprocess.Comp
         text=True,
         errors="replace",
         timeout=timeout,
-        preexec_fn=_ending_with_us(),
+        preexec_fn=ending_with_us(signal.SIGTERM),
         check=False,
     )
 
@@ -91,9 +80,16 @@ def describe() -> dict[str, str]:
         "cpu": _found_in("/proc/cpuinfo", r"model name\s*: (.*)"),
         "cores": str(len(os.sched_getaffinity(0))),
         "kernel": os.uname().release,
+        "python": platform.python_version(),
         "driver": _found_in("/proc/driver/nvidia/version", r"\s(\d+\.[\d.]+)\s"),
     }
     return {key: text for key, text in facts.items() if text}
+
+
+def time_loop() -> float:
+    """Milliseconds for work that has none of beamrig's code. It shows a lower clock, or a busy thread on the
+    same core, which a virtual machine sees in no other way."""
+    return 1e3 * timeit.timeit("sum(number * number for number in range(1000))", number=400)
 
 
 def adopt_orphans() -> None:
@@ -145,8 +141,13 @@ def _locked(purpose: str, mode: int) -> Iterator[None]:
     place, name = Path(os.environ.get("BEAMRIG_LOCKS") or "/tmp"), f"beamrig-{purpose}.lock"
     if not _own_locks(place, name):
         # Another user could take any name that can be foreseen.
-        place.mkdir(parents=True, exist_ok=True)
-        tempfile.mkdtemp(prefix=f"{name}.", dir=place)
+        try:
+            place.mkdir(parents=True, exist_ok=True)
+            tempfile.mkdtemp(prefix=f"{name}.", dir=place)
+        except OSError as problem:
+            raise InputError(
+                f"cannot make a lock in {place}: {problem.strerror}; set BEAMRIG_LOCKS"
+            ) from None
     with contextlib.ExitStack() as held:
         # Two nights may each have made one just now. Both then lock at least the earlier.
         for folder in _own_locks(place, name):

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import json
 import os
 import secrets
 import shutil
+import statistics
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,16 +22,19 @@ from beamrig.night.files import InputError
 from beamrig.night.record import unused
 from beamrig.night.stored import Json, Run, file_name_of
 from beamrig.testing import evidence, scenario
-from beamrig.testing.host import last_word, run_beamrig
+from beamrig.testing.host import last_word, run_beamrig, time_loop
 from beamrig.testing.needs import fail, is_real, needs_of
 from beamrig.testing.scenario import Options, flags
 
 if TYPE_CHECKING:
+    from beamrig.night.holding import Failure
     from beamrig.testing.session import NightSession
 
+    Round = tuple["Finished", Failure | None]
+
 MEASUREMENTS = 3
-# Seconds, for whatever kept the host busy through all of the first round.
-PAUSE_BEFORE_SECOND_ROUND = 3
+# Seconds, for whatever kept the host busy through all of a round.
+PAUSE_BETWEEN_ROUNDS = 3
 SELF_TEST_FAULTS = ("bitflip", "swap-panels", "stale-buffer", "gain-error")
 # These are for a run that leaves no failure in a result.
 CAUSES = {0: "unexpected pass", 1: "wrong data", 2: "bad input", 3: "too slow"}
@@ -53,7 +61,7 @@ class Finished:
         self.cause, self.reason = listed or (cause, last_word)
 
 
-def judge_self_test(done: Finished, planted: list[Json]) -> tuple[str, str] | None:
+def judge_self_test(done: Finished, planted: list[Json]) -> Failure | None:
     events = {fault["event"] for fault in planted}
     for failure in done.result["failures"]:
         if failure.get("event") not in events:
@@ -64,7 +72,7 @@ def judge_self_test(done: Finished, planted: list[Json]) -> tuple[str, str] | No
     return None if done.status == 1 else ("fault missed", f"the run ended with status {done.status}")
 
 
-def judge(done: Finished, timed: bool, status: int | None) -> tuple[str, str] | None:
+def judge(done: Finished, timed: bool, status: int | None) -> Failure | None:
     """The cause and the message of a failure."""
     faults = done.result.get("faults") or []
     planted = [fault for fault in faults if fault["kind"] in SELF_TEST_FAULTS]
@@ -77,6 +85,10 @@ def judge(done: Finished, timed: bool, status: int | None) -> tuple[str, str] | 
     if status:
         return "unexpected status", f"{done.status} in place of {status}: {done.reason}"
     return done.cause, done.reason
+
+
+def is_slow(failure: Failure | None) -> bool:
+    return failure is not None and failure[0] in ("slower", "too slow")
 
 
 def paced_seconds(options: Options) -> float:
@@ -93,6 +105,7 @@ class Rig:
         self._under_test = session.under_test if is_a_sites else {}
         self._scratch: Path | None = None
         self._runs: dict[str, Finished] = {}
+        self._round_seconds = 0.0  # of the last round, without its wait for another night
         self.loaded: list[str] = []  # the last run's flags that load code, which no scenario holds
         self.extends_time_limit = False  # by the length of paced runs
 
@@ -110,7 +123,10 @@ class Rig:
 
     def command(self, *words: object, status: int = 0, **options: object) -> str:
         """Any other command, as rig.command("export", run.folder / "xtc", out=path). Returns its output."""
-        done = run_beamrig(*words, *flags(**options))
+        # One in a thread runs beside the test, whose timed runs would wait for its turn to end.
+        is_beside = threading.current_thread() is not threading.main_thread()
+        with contextlib.nullcontext() if is_beside else self._session.watch.turn(alone=False):
+            done = run_beamrig(*words, *flags(**options))
         if done.returncode != status:
             fail(
                 "unexpected status",
@@ -143,18 +159,7 @@ class Rig:
 
         name = self._test + (f"+{len(self._runs)}" if self._runs else "")
         run = self._session.night.runs[name] = Run(scenario.portable(given | cards))
-        for pause in (0, PAUSE_BEFORE_SECOND_ROUND):
-            time.sleep(pause)
-            done, failure = self._measure(name, words, given | added, status)
-            if done.result:
-                self._session.observe(done.result)
-                run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
-                run.inputs = results.inputs_of(done.result)
-            failure = failure or self._session.compare(name, run)
-            if pause and not failure:
-                self._session.night.notes.append(f"{name} was slow at first, and passed in a second round")
-            if not failure or failure[0] not in ("slower", "too slow"):
-                break
+        done, failure = self._make_rounds(name, lambda: self._round(name, words, given, added, status))
         if failure:
             run.cause = failure[0]
             keys = ("range", "expected", "found")
@@ -217,34 +222,80 @@ class Rig:
         # A run reads every card that it is given.
         return {key: ",".join(listed.split(",")[:panels]) for key, listed in cards.items()}
 
-    def _measure(
-        self, name: str, words: list[str], options: Options, status: int | None
-    ) -> tuple[Finished, tuple[str, str] | None]:
-        """A timed run is made several times, and is too slow only if it always was."""
+    def _make_rounds(self, name: str, make_round: Callable[[], Round]) -> Round:
+        """A slow round gets one more. While the night has patience, those on a slowed host are void even if
+        they pass, so that waiting gives a slow product no further chance."""
+        session, night = self._session, self._session.night
+        run, noted, waited = night.runs[name], len(night.notes), 0.0
+        done, failure = make_round()
+        if not is_slow(failure):
+            return done, failure
+        # Figures from a slowed host would lower the next baseline.
+        counted = {} if session.describe_slowed_host(name) else run.figures
+        while True:
+            run.figures, night.notes[noted:], earlier = copy.deepcopy(counted), [], done
+            session.watch.extend(PAUSE_BETWEEN_ROUNDS + self._round_seconds)
+            time.sleep(PAUSE_BETWEEN_ROUNDS)
+            done, failure = make_round()
+            shutil.rmtree(earlier.folder)
+            slowed = session.describe_slowed_host(name)
+            if not slowed or session.patience <= 0 or (failure and not is_slow(failure)):
+                break
+            waited += PAUSE_BETWEEN_ROUNDS + self._round_seconds
+            session.patience -= PAUSE_BETWEEN_ROUNDS + self._round_seconds
+        after = f", after {waited:.0f} s on a slowed host" if waited else ""
+        if not failure:
+            night.notes.append(f"{name} was slow at first, and passed in a second round{after}")
+        elif is_slow(failure) and slowed:
+            failure = failure[0], f"{failure[1]}; {slowed}"
+        return done, failure
+
+    def _round(
+        self, name: str, words: list[str], given: Options, added: Options, status: int | None
+    ) -> Round:
+        run, options = self._session.night.runs[name], given | added
         timed = scenario.is_timed(options) and not status
+        with self._session.watch.turn(alone=timed or is_real(options.get("card", ""))):
+            start = time.monotonic()
+            done, failure = self._measure(name, words, options, status, timed)
+            self._round_seconds = time.monotonic() - start
+        if done.result:
+            self._session.observe(done.result)
+            run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
+            run.inputs = results.inputs_of(done.result)
+        return done, failure or self._session.compare(name, run)
+
+    def _measure(
+        self, name: str, words: list[str], options: Options, status: int | None, timed: bool
+    ) -> Round:
+        """A timed run is made several times, and is too slow only if it always was."""
         repeats = MEASUREMENTS if timed else 1
         if self.extends_time_limit and scenario.is_paced(options):
             self._session.watch.extend(repeats * paced_seconds(options))
-        samples = self._session.night.runs[name].figures
-        slow: list[tuple[str, str]] = []
+        run = self._session.night.runs[name]
+        samples = run.figures
+        slow: list[Failure] = []
         good = None
-        with self._session.watch.turn(alone=timed or is_real(options.get("card", ""))):
-            for _ in range(repeats):
-                done = self._start(name, words)
-                failure = judge(done, timed, status)
-                if failure and failure[0] != "too slow":
-                    return done, failure
-                if failure:
-                    slow.append(failure)
-                    if good:
-                        shutil.rmtree(done.folder)
-                    continue
+        loops = [time_loop()] if timed else []
+        for _ in range(repeats):
+            done = self._start(name, words)
+            if timed:
+                loops.append(time_loop())
+                run.loop_ms = round(statistics.median(loops), 3)
+            failure = judge(done, timed, status)
+            if failure and failure[0] != "too slow":
+                return done, failure
+            if failure:
+                slow.append(failure)
                 if good:
-                    shutil.rmtree(good.folder)
-                good = done
-                if not status and "fault" not in options:
-                    for figure, value in figures.of_result(done.result, timed).items():
-                        samples.setdefault(figure, []).append(value)
+                    shutil.rmtree(done.folder)
+                continue
+            if good:
+                shutil.rmtree(good.folder)
+            good = done
+            if not status and "fault" not in options:
+                for figure, value in figures.of_result(done.result, timed).items():
+                    samples.setdefault(figure, []).append(value)
         if not good:
             return done, slow[-1]
         if slow:

@@ -29,6 +29,7 @@ from beamrig.testing.watch import Watch
 
 DEFAULT_TIME_LIMIT = 120
 LEAST_TIME_TO_CLEAR_UP = 10
+SECONDS_FOR_A_SLOWED_HOST = 300
 PACKAGE = Path(__file__).resolve().parent.parent
 SUITE = PACKAGE / "suite"
 # What one run shows again. The others take the test around it.
@@ -91,6 +92,7 @@ class NightSession:
         self.config, self.option = config, config.option
         self.required = {need for listed in self.option.beamrig_require for need in listed}
         self.used: set[str] = set()
+        self.patience: float = SECONDS_FOR_A_SLOWED_HOST  # what is left of those for the whole night
         cards = {"card": self.option.beamrig_card, "send-card": self.option.beamrig_send_card}
         self.cards: dict[str, str] = {key: text for key, text in cards.items() if text}
         self._lacks: dict[str, str] = {}
@@ -166,6 +168,9 @@ class NightSession:
             self.night.host["gpu"] = result["provenance"]["device"]
         if needs.is_real(rate["card"]) and rate.get("route"):
             self.night.host["card"] = f"{rate['card']} ({rate['route']})"
+
+    def describe_slowed_host(self, name: str) -> str:
+        return holding.describe_slowed_host(name, self.night, self._baseline)
 
     def compare(self, name: str, run: Run) -> tuple[str, str] | None:
         """With the baseline. Returns the cause and the message of a failure."""
