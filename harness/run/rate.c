@@ -101,7 +101,7 @@ static void find_cause(const struct rate *rate, const struct plan *plan, const s
             rate->storage_needed_gb_s,
             sink_rows[plan->scenario.sink].has_streams ? "; more --streams help if each file is limited"
                                                        : "");
-    else if (delay_ms > bearable_ms)
+    else if (delay_ms > bearable_ms && delay_ms >= held_ms)
         error_format(cause, "the host is busy: the emulator itself was up to %.0f ms late", delay_ms);
     else if (held_ms > bearable_ms)
         error_format(cause, "the host is busy or too slow: drp-gpu was held up for up to %.0f ms at a time",

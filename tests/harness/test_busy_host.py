@@ -16,19 +16,21 @@ LOSSY = {"rate": "100Hz", "events": 100, "socket_buffer": 2**21, "packet_timeout
 RANKS = {"detector": TINY, "panels": 2, "ranks": 2, "pool": 8, "trigger": "peaks", "teb_timeout": "100ms"}
 
 
-def held_up(out, victim, status, seconds=0.4, index=0, **options):
-    """Returns result.json, and the messages of its failures."""
+def held_up(out, victim, status, seconds=0.4, index=0, briefly=None, **options):
+    """Returns result.json, and the messages of its failures. `briefly` names one more to hold up first."""
     with started(BEAMRIG, "run", *flags(out=out, backend="cpu", no_report=True, **options)) as process:
         wait_until(
             lambda: (
                 sum(path.stat().st_size > 0 for path in out.glob("*/smalldata/*")) == options.get("ranks", 1)
             )
         )
-        paused = ids_of(process, victim)[index]
+        pauses = [(ids_of(process, briefly)[0], 0.05)] if briefly else []
+        pauses.append((ids_of(process, victim)[index], seconds))
         time.sleep(0.05)  # past the opening transitions
-        os.kill(paused, signal.SIGSTOP)
-        time.sleep(seconds)
-        os.kill(paused, signal.SIGCONT)
+        for paused, length in pauses:
+            os.kill(paused, signal.SIGSTOP)
+            time.sleep(length)
+            os.kill(paused, signal.SIGCONT)
         said = process.communicate(timeout=120)[0]
         assert process.returncode == status, said
     result = json.loads((out / "result.json").read_text())
@@ -40,10 +42,10 @@ def held_up(out, victim, status, seconds=0.4, index=0, **options):
     return result, [failure["message"] for failure in result["failures"]]
 
 
-@pytest.mark.parametrize("victim", ["emulate", "drp-gpu"])
-def test_a_paced_run_has_dead_time(tmp_path, victim):
-    options = {"detector": TINY, "rate": "35kHz", "duration": "1s", "pool": 2, "sink": "hash", "codec": "raw"}
-    result, messages = held_up(tmp_path, victim, 3, **options)
+@pytest.mark.parametrize(("victim", "other"), [("emulate", "drp-gpu"), ("drp-gpu", "emulate")])
+def test_a_paced_run_has_dead_time_and_names_the_longer_hold_up(tmp_path, victim, other):
+    options = {"detector": TINY, "rate": "35kHz", "duration": "2s", "pool": 2, "sink": "hash", "codec": "raw"}
+    result, messages = held_up(tmp_path, victim, 3, briefly=other, **options)
     assert result["ledger"]["withheld"]
     assert len(messages) == 1
     assert "the host is busy" in messages[0]
