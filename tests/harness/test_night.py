@@ -275,6 +275,15 @@ def test_a_soak_compares_every_event_and_is_red_for_a_wrong_one(tmp_path):
     assert (morning.folder / "runs" / "soak" / "difference.png").exists()
 
 
+@pytest.mark.gpu
+def test_a_soak_alone_is_a_use_of_the_gpu(tmp_path):
+    words = (*SUITE, "-k", "soak", "--soak=0.01s", "--require=gpu")
+    command = [word for word in pytest_command(tmp_path, *words) if word != "CUDA_VISIBLE_DEVICES="]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout
+    assert "soak compared 8 events" in done.stdout
+
+
 def test_a_calibration_bug_is_named_and_can_be_seen_again(tmp_path):
     """Only the pipeline has the second range's gain 1% low, as a slip in its table would make it."""
     beamrig("golden", FIXTURES / "scenarios" / "smoke" / "calib.yaml", out=tmp_path / "golden.h5")

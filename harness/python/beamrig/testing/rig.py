@@ -173,7 +173,8 @@ class Rig:
     def soak(self, path: str | Path, seconds: float) -> int:
         """Runs a scenario with new seeds for about that long, and returns how many events were compared.
         Their number varies from night to night, so it is held to no baseline."""
-        words = [str(Path(path).absolute()), *flags(backend=self.backend())]
+        added = {"backend": self.backend()}
+        words = [str(Path(path).absolute()), *flags(**added)]
         self._session.night.runs[self._test] = Run(scenario.portable(scenario.given(words[:1])))
         self._session.watch.extend(2 * seconds)
         end, events, compared = time.monotonic() + seconds, FEWEST_SOAK_EVENTS, 0
@@ -191,7 +192,7 @@ class Rig:
             compared += done.result["checked"]["decoded"]
             now = time.monotonic()
             events = min(int(events * (end - now) / (now - start)), MOST_SOAK_EVENTS)
-        self._session.used.add("soak")
+        self._session.used.update(["soak", *needs_of(added)])
         self._session.night.notes.append(f"{self._test} compared {compared} events, every pixel of each")
         return compared
 
