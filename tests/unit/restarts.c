@@ -244,8 +244,27 @@ static size_t entries_of(const char *path)
     return count;
 }
 
+/* glibc counts the freed blocks that it caches for a thread as in use. A full cache always counts the same.
+ */
+static void fill_malloc_cache(void)
+{
+    enum {
+        SIZE_STEP = 16,
+        LARGEST_CACHED = 1032,
+        MORE_THAN_CACHED = 32
+    };
+    for (size_t size = LARGEST_CACHED; size > SIZE_STEP; size -= SIZE_STEP) {
+        void *volatile blocks[MORE_THAN_CACHED];
+        for (size_t i = 0; i < MORE_THAN_CACHED; i++)
+            blocks[i] = malloc(size);
+        for (size_t i = 0; i < MORE_THAN_CACHED; i++)
+            free(blocks[i]);
+    }
+}
+
 static struct usage usage_now(void)
 {
+    fill_malloc_cache();
     char sizes[128] = "", *rest;
     FILE *file = fopen("/proc/self/statm", "re");
     CHECK(file && fgets(sizes, sizeof sizes, file) && !fclose(file));
