@@ -63,7 +63,9 @@ static void note_other_images(struct survey *survey, const struct xtc2_names *na
 {
     static const char kinds[] = "uuuuiiiiff"; /* in the order of enum xtc2_data_type */
     const struct xtc2_names_record *record = &names->record;
-    if (!strcmp(record->algorithm, "config") || (*wanted && !names_equal(wanted, record->detector_name)))
+    const bool is_settings =
+        !strcmp(record->algorithm, "config") || !strcmp(record->algorithm, XTC2_LAYOUT_ALGORITHM);
+    if (is_settings || (*wanted && !names_equal(wanted, record->detector_name)))
         return;
     for (const struct xtc2_field_record *field = names->fields; field < names->fields + names->field_count;
          field++) {

@@ -60,8 +60,8 @@ static enum status check_run(const struct export_request *request, const struct 
 {
     if (codec_facts(recording->codec)->holds_words)
         return FAIL(error, STATUS_BAD_INPUT,
-                    "CXI holds calibrated frames, and %s holds raw words; calibrate them first, with "
-                    "'beamrig run --replay XTC_DIR --constants FILE --codec calib'",
+                    "CXI holds calibrated frames, and %s holds raw words; export them as HDF5, and calibrate "
+                    "that with 'beamrig run --replay FILE.h5 --constants FILE --codec calib'",
                     recording->algorithm);
     if (recording_lists_peaks(recording) && request->peak_option)
         return FAIL(error, STATUS_BAD_INPUT, "--%s is for a run without peak lists, and this one has its own",

@@ -151,3 +151,15 @@ def test_crystfel_reads_every_peak_at_its_resolution(hits):
         q = truth["geometry/q"][:].reshape(-1, COLS)[ours[:, 1].astype(int), ours[:, 2].astype(int)]
     expected = [ours[:, 2] + 0.5, ours[:, 1] + 0.5, 10 * q / (2 * np.pi), ours[:, 3], ours[:, 1] // ROWS]
     assert np.allclose(found, np.transpose(expected), rtol=0, atol=0.0051)
+
+
+def test_the_advice_for_lossless_words_leads_to_cxi(tmp_path):
+    """The detector is tiled, and its table of tiles must not be taken for an image of another type."""
+    words, calibrated = tmp_path / "words", tmp_path / "calibrated"
+    run(words, codec="lossless", detector=TINY, events=2)
+    assert "export them as HDF5" in export(words, status=2).stderr
+    refusal = beamrig("run", replay=words / "xtc", detector=TINY, out=calibrated, status=2).stderr
+    assert "from the file of `beamrig export`" in refusal
+    export(words, "words.h5")
+    run(calibrated, replay=words / "words.h5", detector=TINY, constants=words / "golden.h5", codec="calib")
+    export(calibrated)
