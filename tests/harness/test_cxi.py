@@ -154,7 +154,7 @@ def test_crystfel_reads_every_peak_at_its_resolution(hits):
 
 
 def test_the_advice_for_lossless_words_leads_to_cxi(tmp_path):
-    """The detector is tiled, and its table of tiles must not be taken for an image of another type."""
+    """The tables that describe the panel must not be taken for images of another type."""
     words, calibrated = tmp_path / "words", tmp_path / "calibrated"
     run(words, codec="lossless", detector=TINY, events=2)
     assert "export them as HDF5" in export(words, status=2).stderr
