@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from beamrig.night.holding import Failure
     from beamrig.testing.session import NightSession
 
-    Round = tuple["Finished", Failure | None]
-
 MEASUREMENTS = 3
 # Seconds, for whatever kept the host busy through all of a round.
 PAUSE_BETWEEN_ROUNDS = 3
@@ -61,6 +59,19 @@ class Finished:
         self.cause, self.reason = listed or (cause, last_word)
 
 
+@dataclass
+class Round:
+    """An untimed run, or the measurements of a timed one."""
+
+    done: Finished
+    failure: Failure | None
+    seconds: float  # without the wait for another night
+
+    @property
+    def is_slow(self) -> bool:
+        return self.failure is not None and self.failure[0] in ("slower", "too slow")
+
+
 def judge_self_test(done: Finished, planted: list[Json]) -> Failure | None:
     events = {fault["event"] for fault in planted}
     for failure in done.result["failures"]:
@@ -87,10 +98,6 @@ def judge(done: Finished, timed: bool, status: int | None) -> Failure | None:
     return done.cause, done.reason
 
 
-def is_slow(failure: Failure | None) -> bool:
-    return failure is not None and failure[0] in ("slower", "too slow")
-
-
 def paced_seconds(options: Options) -> float:
     if "duration" in options:
         return float(options["duration"].removesuffix("s"))
@@ -105,7 +112,6 @@ class Rig:
         self._under_test = session.under_test if is_a_sites else {}
         self._scratch: Path | None = None
         self._runs: dict[str, Finished] = {}
-        self._round_seconds = 0.0  # of the last round, without its wait for another night
         self.loaded: list[str] = []  # the last run's flags that load code, which no scenario holds
         self.extends_time_limit = False  # by the length of paced runs
 
@@ -159,7 +165,8 @@ class Rig:
 
         name = self._test + (f"+{len(self._runs)}" if self._runs else "")
         run = self._session.night.runs[name] = Run(scenario.portable(given | cards))
-        done, failure = self._make_rounds(name, lambda: self._round(name, words, given, added, status))
+        last = self._make_rounds(name, lambda: self._round(name, words, given, added, status))
+        done, failure = last.done, last.failure
         if failure:
             run.cause = failure[0]
             keys = ("range", "expected", "found")
@@ -228,28 +235,30 @@ class Rig:
         they pass, so that waiting gives a slow product no further chance."""
         session, night = self._session, self._session.night
         run, noted, waited = night.runs[name], len(night.notes), 0.0
-        done, failure = make_round()
-        if not is_slow(failure):
-            return done, failure
+        last = make_round()
+        if not last.is_slow:
+            return last
         # Figures from a slowed host would lower the next baseline.
         counted = {} if session.describe_slowed_host(name) else run.figures
         while True:
-            run.figures, night.notes[noted:], earlier = copy.deepcopy(counted), [], done
-            session.watch.extend(PAUSE_BETWEEN_ROUNDS + self._round_seconds)
+            run.figures = copy.deepcopy(counted)
+            del night.notes[noted:]
+            session.watch.extend(PAUSE_BETWEEN_ROUNDS + last.seconds)
             time.sleep(PAUSE_BETWEEN_ROUNDS)
-            done, failure = make_round()
-            shutil.rmtree(earlier.folder)
+            earlier, last = last, make_round()
+            shutil.rmtree(earlier.done.folder)
             slowed = session.describe_slowed_host(name)
-            if not slowed or session.patience <= 0 or (failure and not is_slow(failure)):
+            if not slowed or session.patience <= 0 or (last.failure and not last.is_slow):
                 break
-            waited += PAUSE_BETWEEN_ROUNDS + self._round_seconds
-            session.patience -= PAUSE_BETWEEN_ROUNDS + self._round_seconds
-        after = f", after {waited:.0f} s on a slowed host" if waited else ""
-        if not failure:
+            spent = PAUSE_BETWEEN_ROUNDS + last.seconds
+            waited += spent
+            session.patience -= spent
+        if not last.failure:
+            after = f", after {waited:.0f} s on a slowed host" if waited else ""
             night.notes.append(f"{name} was slow at first, and passed in a second round{after}")
-        elif is_slow(failure) and slowed:
-            failure = failure[0], f"{failure[1]}; {slowed}"
-        return done, failure
+        elif last.is_slow and slowed:
+            last.failure = last.failure[0], f"{last.failure[1]}; {slowed}"
+        return last
 
     def _round(
         self, name: str, words: list[str], given: Options, added: Options, status: int | None
@@ -259,16 +268,16 @@ class Rig:
         with self._session.watch.turn(alone=timed or is_real(options.get("card", ""))):
             start = time.monotonic()
             done, failure = self._measure(name, words, options, status, timed)
-            self._round_seconds = time.monotonic() - start
+            seconds = time.monotonic() - start
         if done.result:
             self._session.observe(done.result)
             run.traits, run.files = scenario.traits(given, done.result), done.result.get("files", {})
             run.inputs = results.inputs_of(done.result)
-        return done, failure or self._session.compare(name, run)
+        return Round(done, failure or self._session.compare(name, run), seconds)
 
     def _measure(
         self, name: str, words: list[str], options: Options, status: int | None, timed: bool
-    ) -> Round:
+    ) -> tuple[Finished, Failure | None]:
         """A timed run is made several times, and is too slow only if it always was."""
         repeats = MEASUREMENTS if timed else 1
         if self.extends_time_limit and scenario.is_paced(options):
@@ -282,7 +291,6 @@ class Rig:
             done = self._start(name, words)
             if timed:
                 loops.append(time_loop())
-                run.loop_ms = round(statistics.median(loops), 3)
             failure = judge(done, timed, status)
             if failure and failure[0] != "too slow":
                 return done, failure
@@ -297,6 +305,8 @@ class Rig:
             if not status and "fault" not in options:
                 for figure, value in figures.of_result(done.result, timed).items():
                     samples.setdefault(figure, []).append(value)
+        if timed:
+            run.loop_ms = round(statistics.median(loops), 3)
         if not good:
             return done, slow[-1]
         if slow:
