@@ -37,6 +37,10 @@ class Steered:
         )
         self.await_name()
 
+    def address(self, kind):
+        """As local_socket_open() has it."""
+        return f"\0beamrig-{os.getuid()}-{kind}:{self.name}".ljust(108, "\0")
+
     def await_name(self):
         wait_until(lambda: beamrig("control", self.name, "status", status=None).returncode == 0)
 
@@ -148,18 +152,19 @@ def test_ranks_come_again_after_one_has_died(steered):
 def test_a_missing_rank_blocks_no_call(steered):
     steered.emulate(ranks=2)
     assert steered.status()["reader"] == "absent"
-    address = f"\0beamrig-{os.getuid()}-fibre:{steered.name}".ljust(108, "\0")
-    for leaves in (True, False):
-        with socket.socket(socket.AF_UNIX) as first:
-            first.connect(address)
-            assert first.recv(1)
-            assert steered.status()["reader"] == "starting"
-            if leaves:
-                first.close()
-                wait_until(lambda: steered.status()["reader"] == "absent")
-            else:
-                steered.tell("quit")
-                assert steered.emulator.wait(30) is not None
+
+    def come_alone(rank):
+        rank.connect(steered.address("fibre"))
+        assert rank.recv(1)
+        assert steered.status()["reader"] == "starting"
+
+    with socket.socket(socket.AF_UNIX) as leaving:
+        come_alone(leaving)
+    wait_until(lambda: steered.status()["reader"] == "absent")
+    with socket.socket(socket.AF_UNIX) as staying:
+        come_alone(staying)
+        steered.tell("quit")
+        assert steered.emulator.wait(30) == 0
 
 
 def test_a_stuck_reader_is_dropped_and_blocks_no_status(steered):
@@ -228,7 +233,7 @@ def test_refusals_change_nothing(steered):
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
 def test_another_user_is_not_heard(steered):
     steered.emulate()
-    address = f"\0beamrig-0-control:{steered.name}".ljust(108, "\0")
+    address = steered.address("control")
 
     def answer(words, user):
         with (

@@ -120,15 +120,14 @@ def test_a_slowed_host_is_waited_for_and_excuses_nothing(tmp_path):
 def test_the_loop_shows_a_core_that_is_shared():
     """Beside three busy processes on its one core it gets a quarter of the time."""
     script = """
-import os, subprocess, time
-from beamrig.testing.host import time_loop
+import os, time
+from beamrig.testing.host import started, time_loop
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-others = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(3)]
-start = time.process_time()
-took = sum(time_loop() for _ in range(10))
-print(took / 1e3 / (time.process_time() - start))
-for other in others:
-    other.kill()
+busy = "sh", "-c", "while :; do :; done"
+with started(*busy), started(*busy), started(*busy):
+    start = time.process_time()
+    took = sum(time_loop() for _ in range(10))
+    print(took / 1e3 / (time.process_time() - start))
 """
     env = os.environ | {"PYTHONPATH": f"{PREFIX}/share/beamrig/python"}
     assert float(subprocess.check_output([sys.executable, "-c", script], env=env)) > 2
